@@ -1,0 +1,42 @@
+# Decides whether this build has the GPU path, sets BRAID_WITH_CUDA, and prepares the compiler.
+
+set(BRAID_CUDA AUTO CACHE STRING "Build the GPU path: ON, OFF, or AUTO (whenever nvcc exists)")
+set(BRAID_WITH_CUDA OFF)
+if(NOT BRAID_CUDA)
+  return()
+endif()
+
+find_program(CMAKE_CUDA_COMPILER nvcc HINTS ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES bin)
+if(NOT CMAKE_CUDA_COMPILER)
+  set(missing "nvcc was not found")
+elseif(NOT TARGET LibTorch::cuda)
+  set(missing "the LibTorch in ${LIBTORCH_ROOT} has no CUDA")
+endif()
+if(missing AND BRAID_CUDA STREQUAL AUTO)
+  message(STATUS "Building for CPUs only: ${missing}")
+  return()
+elseif(missing)
+  message(FATAL_ERROR "BRAID_CUDA is ${BRAID_CUDA}, but ${missing}.")
+endif()
+
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  # Ampere and Hopper, and PTX that the driver compiles for later cards.
+  set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+endif()
+set(CMAKE_CUDA_STANDARD 20)
+set(CMAKE_CUDA_STANDARD_REQUIRED ON)
+# One CUDA runtime in the process, shared with LibTorch.
+set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
+enable_language(CUDA)
+if(NOT CMAKE_CUDA20_EXTENSION_COMPILE_OPTION)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20) # CMake learnt this flag in 3.25.2
+endif()
+find_package(CUDAToolkit REQUIRED)
+
+# The wheel's own nccl.h comes first: c10d's class layouts depend on its version.
+find_path(NCCL_INCLUDE_DIR nccl.h REQUIRED NO_CMAKE_PATH
+          HINTS "${LIBTORCH_ROOT}/../nvidia/nccl/include" "${LIBTORCH_ROOT}/include"
+                ${CUDAToolkit_INCLUDE_DIRS})
+target_include_directories(LibTorch::cuda INTERFACE "${NCCL_INCLUDE_DIR}")
+target_link_libraries(LibTorch::cuda INTERFACE CUDA::cudart)
+set(BRAID_WITH_CUDA ON)

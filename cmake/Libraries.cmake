@@ -1,0 +1,21 @@
+# The small libraries: the system's where it has them, else a pinned release, which needs no root.
+
+include(FetchContent)
+
+macro(braid_find_or_fetch package least_version repository tag)
+  find_package(${package} ${least_version} CONFIG QUIET)
+  if(NOT ${package}_FOUND)
+    message(STATUS "Downloading ${package} ${tag} from github.com/${repository}")
+    FetchContent_Declare(${package} SYSTEM GIT_REPOSITORY https://github.com/${repository}.git
+                         GIT_TAG ${tag} GIT_SHALLOW ON)
+    FetchContent_MakeAvailable(${package})
+  endif()
+endmacro()
+
+braid_find_or_fetch(nlohmann_json 3.10 nlohmann/json v3.11.3)
+braid_find_or_fetch(cxxopts 3.0 jarro2783/cxxopts v3.2.1)
+if(BRAID_TESTS)
+  set(INSTALL_GTEST OFF)
+  braid_find_or_fetch(GTest 1.11 google/googletest v1.15.2)
+endif()
+find_package(Threads REQUIRED)

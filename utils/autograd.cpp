@@ -1,0 +1,75 @@
+#include "utils/autograd.h"
+
+#include <ATen/ops/empty.h>
+#include <c10/core/AutogradState.h>
+#include <c10/core/GradMode.h>
+#include <c10/util/ScopeExit.h>
+#include <torch/csrc/autograd/custom_function.h>
+#include <torch/csrc/autograd/engine.h>
+
+#include <utility>
+
+#include "utils/error.h"
+
+namespace braid {
+namespace {
+
+using torch::autograd::AutogradContext;
+using torch::autograd::variable_list;
+
+struct HeldBackward : torch::CustomClassHolder {
+  explicit HeldBackward(Backward function) : backward(std::move(function)) {}
+  Backward backward;
+};
+
+// The result is wrapped so that autograd does not take it for an input.
+struct Computed {
+  at::Tensor output;
+  c10::intrusive_ptr<HeldBackward> held;
+};
+
+struct BraidFunction : torch::autograd::Function<BraidFunction> {
+  static at::Tensor forward(AutogradContext* context, const at::Tensor& /*input*/,
+                            const Computed& computed) {
+    context->saved_data["backward"] = c10::IValue::make_capsule(computed.held);
+    // A new handle, or a backward that captured the output would keep its own node alive.
+    return computed.output.variable_data();
+  }
+
+  static variable_list backward(AutogradContext* context, const variable_list& gradients) {
+    const auto held = c10::static_intrusive_pointer_cast<HeldBackward>(
+        context->saved_data["backward"].toCapsule());
+    const Backward function = std::exchange(held->backward, nullptr);
+    require(function != nullptr, "a layer's backward can run only once for each forward");
+    return {function(gradients[0]), at::Tensor()};
+  }
+};
+
+}  // namespace
+
+at::Tensor attach_backward(const at::Tensor& input, const at::Tensor& output, Backward backward) {
+  if (!c10::GradMode::is_enabled()) return output;
+  if (input.defined() && input.requires_grad()) {
+    return BraidFunction::apply(
+        input, Computed{output, c10::make_intrusive<HeldBackward>(std::move(backward))});
+  }
+  // Autograd records a node only behind something that wants a gradient.
+  const at::Tensor anchor = at::empty({0}, output.options()).requires_grad_();
+  return attach_backward(anchor, output, [run = std::move(backward)](const at::Tensor& gradient) {
+    run(gradient);
+    return at::Tensor();
+  });
+}
+
+void run_backward(const at::Tensor& output, const at::Tensor& gradient) {
+  c10::AutogradState& state = c10::AutogradState::get_tls_state();
+  const auto restore = c10::make_scope_exit([&state, before = state.get_multithreading_enabled()] {
+    state.set_multithreading_enabled(before);
+  });
+  state.set_multithreading_enabled(false);
+  torch::autograd::Engine::get_default_engine().execute(
+      {torch::autograd::impl::gradient_edge(output)}, {gradient}, /*keep_graph=*/false,
+      /*create_graph=*/false, /*accumulate_grad=*/true);
+}
+
+}  // namespace braid

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <functional>
+
+// The two points at which Braid meets LibTorch's autograd.
+namespace braid {
+
+// Turns an output's gradient into the input's.
+using Backward = std::function<at::Tensor(const at::Tensor& gradient)>;
+
+// Returns `output`'s data as a graph node whose gradient reaches `input` through `backward`.
+// `input` is undefined for a layer that starts the graph. `backward` runs at most once, and what it
+// captured is freed after that, or with the graph. With gradients off nothing is kept.
+at::Tensor attach_backward(const at::Tensor& input, const at::Tensor& output, Backward backward);
+
+// Backpropagates from `output`, whose data may have been freed: only its graph is read.
+// Runs on the calling thread, because the engine's one queue per device would let a blocking
+// collective of one rank starve the others.
+void run_backward(const at::Tensor& output, const at::Tensor& gradient);
+
+}  // namespace braid

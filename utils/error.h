@@ -1,0 +1,30 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+#include <system_error>
+
+#include "utils/text.h"
+
+namespace braid {
+
+inline constexpr int kExitFailed = 1;
+inline constexpr int kExitBadInput = 2;
+
+// A mistake in a command line, a config or a file. It ends a job with kExitBadInput, so the message
+// must stand alone: the key or file, the value, and the mend.
+class InputError : public std::runtime_error {
+ public:
+  template <class... Parts>
+  explicit InputError(const Parts&... parts) : std::runtime_error(concat(parts...)) {}
+};
+
+// Guards a function's contract against its caller.
+template <class... Parts>
+void require(bool condition, const Parts&... parts) {
+  if (!condition) throw std::invalid_argument(concat(parts...));
+}
+
+inline std::string errno_text(int code) { return std::generic_category().message(code); }
+
+}  // namespace braid

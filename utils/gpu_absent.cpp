@@ -1,0 +1,19 @@
+#include <stdexcept>
+
+#include "utils/gpu.h"
+
+namespace braid {
+namespace {
+
+[[noreturn]] void no_cuda() { throw std::logic_error("this build of Braid has no CUDA"); }
+
+}  // namespace
+
+bool built_with_cuda() { return false; }
+int gpu_count() { return 0; }
+void select_gpu(int /*index*/) { no_cuda(); }
+GpuProperties gpu_properties(int /*index*/) { no_cuda(); }
+int64_t gpu_peak_bytes(int /*index*/) { no_cuda(); }
+void* current_gpu_stream() { no_cuda(); }
+
+}  // namespace braid

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <numeric>
+#include <span>
+
+#include "utils/error.h"
+
+namespace braid {
+
+// Exact division: a remainder throws std::invalid_argument.
+inline int64_t divide(int64_t numerator, int64_t denominator) {
+  if (denominator == 0 || numerator % denominator != 0) {
+    throw std::invalid_argument(concat(numerator, " is not divisible by ", denominator));
+  }
+  return numerator / denominator;
+}
+
+constexpr int64_t divide_up(int64_t numerator, int64_t denominator) {
+  return (numerator + denominator - 1) / denominator;
+}
+
+constexpr int64_t round_up(int64_t number, int64_t multiple) {
+  return divide_up(number, multiple) * multiple;
+}
+
+inline int64_t product(std::span<const int64_t> factors) {
+  return std::accumulate(factors.begin(), factors.end(), int64_t{1}, std::multiplies<>());
+}
+
+// [begin, end).
+struct Interval {
+  int64_t begin = 0;
+  int64_t end = 0;
+
+  int64_t size() const { return end - begin; }
+  bool empty() const { return end <= begin; }
+  Interval intersect(Interval other) const {
+    return {std::max(begin, other.begin), std::min(end, other.end)};
+  }
+  bool operator==(const Interval&) const = default;
+};
+
+}  // namespace braid

@@ -1,0 +1,69 @@
+#include "utils/text.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <iomanip>
+#include <numeric>
+#include <utility>
+
+#include "utils/error.h"
+
+namespace braid {
+
+std::string join(const std::vector<std::string>& parts, std::string_view separator) {
+  std::string text;
+  for (size_t i = 0; i < parts.size(); ++i) text.append(i > 0 ? separator : "").append(parts[i]);
+  return text;
+}
+
+std::string counted(int64_t count, std::string_view noun) {
+  return concat(with_commas(count), ' ', noun, count == 1 ? "" : "s");
+}
+
+std::string with_commas(int64_t number) {
+  std::string text = std::to_string(number);
+  const int64_t first_digit = number < 0 ? 1 : 0;
+  for (int64_t at = std::ssize(text) - 3; at > first_digit; at -= 3) text.insert(at, 1, ',');
+  return text;
+}
+
+std::string fixed(double number, int decimals) {
+  return concat(std::fixed, std::setprecision(decimals), number);
+}
+
+std::string duration_text(double seconds) {
+  const int64_t total = std::llround(seconds);
+  const auto two_units = [](int64_t large, char large_unit, int64_t small, char small_unit) {
+    return concat(large, large_unit, std::setfill('0'), std::setw(2), small, small_unit);
+  };
+  if (total < 60) return concat(total, 's');
+  if (total < 3600) return two_units(total / 60, 'm', total % 60, 's');
+  if (total < 86400) return two_units(total / 3600, 'h', total / 60 % 60, 'm');
+  return two_units(total / 86400, 'd', total / 3600 % 24, 'h');
+}
+
+int whole_number(std::string_view name, std::string_view text, int least, int most) {
+  int number = 0;
+  const auto [stop, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error != std::errc() || stop != text.end() || number < least || number > most) {
+    throw InputError(name, " is '", text, "', but must be a whole number from ", least, " to ",
+                     most);
+  }
+  return number;
+}
+
+size_t edit_distance(std::string_view from, std::string_view to) {
+  std::vector<size_t> row(to.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : from) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j < row.size(); ++j) {
+      const size_t replaced = diagonal + (letter == to[j - 1] ? 0 : 1);
+      diagonal = std::exchange(row[j], std::min({row[j] + 1, row[j - 1] + 1, replaced}));
+    }
+  }
+  return row.back();
+}
+
+}  // namespace braid

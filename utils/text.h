@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <sstream>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace braid {
+
+// Everything that can be streamed, one after the other.
+template <class... Parts>
+std::string concat(const Parts&... parts) {
+  std::ostringstream text;
+  (text << ... << parts);
+  return text.str();
+}
+
+std::string join(const std::vector<std::string>& parts, std::string_view separator);
+
+// "1 rank", "8 ranks".
+std::string counted(int64_t count, std::string_view noun);
+
+// "1,234,567".
+std::string with_commas(int64_t number);
+
+// With `decimals` digits after the point.
+std::string fixed(double number, int decimals);
+
+// "42s", "3m07s", "5h12m" or "2d03h".
+std::string duration_text(double seconds);
+
+// Reads the setting called `name`. Throws InputError unless `text` is such a number and no more.
+int whole_number(std::string_view name, std::string_view text, int least, int most);
+
+// The number of insertions, deletions and replacements that turn `from` into `to`.
+size_t edit_distance(std::string_view from, std::string_view to);
+
+}  // namespace braid
