@@ -1,0 +1,140 @@
+#include "kernels/attention.h"
+
+#include <ATen/ops/_scaled_dot_product_cudnn_attention.h>
+#include <ATen/ops/_scaled_dot_product_cudnn_attention_backward.h>
+#include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu.h>
+#include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu_backward.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/ones.h>
+#include <ATen/ops/stack.h>
+
+#include <cmath>
+#include <limits>
+#include <tuple>
+
+namespace braid {
+namespace {
+
+enum class AttentionForm : uint8_t { reference, tiled, cudnn };
+
+// Queries, keys and values, or their gradients, each [samples, heads, sequence, size].
+using Qkv = std::tuple<at::Tensor, at::Tensor, at::Tensor>;
+
+AttentionForm attention_form(Kernels kernels, const at::Tensor& packed, Heads heads) {
+  if (!kernels.is_fused()) return AttentionForm::reference;
+  if (!packed.is_cuda()) return AttentionForm::tiled;
+  return cudnn_can_attend(packed.scalar_type(), heads.size, packed.size(1))
+             ? AttentionForm::cudnn
+             : AttentionForm::reference;
+}
+
+at::Tensor by_head(const at::Tensor& rows, Heads heads) {
+  return rows.unflatten(2, {-1, heads.size}).transpose(1, 2);
+}
+
+at::Tensor by_token(const at::Tensor& headed) { return headed.transpose(1, 2).flatten(2); }
+
+Qkv unpack_heads(const at::Tensor& packed, Heads heads) {
+  const auto parts =
+      by_head(packed, heads).split_with_sizes({heads.queries, heads.keys, heads.keys}, 1);
+  return {parts[0], parts[1], parts[2]};
+}
+
+// One sample in float, as [keys, heads to a key, sequence, size], so that keys broadcast.
+at::Tensor grouped(const at::Tensor& headed, int64_t sample, Heads heads) {
+  return headed[sample].to(at::kFloat).unflatten(0, {heads.keys, -1});
+}
+
+double score_scale(Heads heads) { return 1 / std::sqrt(static_cast<double>(heads.size)); }
+
+at::Tensor causal_scores(const at::Tensor& queries, const at::Tensor& keys, Heads heads) {
+  const int64_t length = queries.size(2);
+  const at::Tensor future = at::ones({length, length}, queries.options().dtype(at::kBool)).triu_(1);
+  return queries.matmul(keys.mT())
+      .mul_(score_scale(heads))
+      .masked_fill_(future, -std::numeric_limits<double>::infinity());
+}
+
+Attended reference_attention(const Qkv& qkv, Heads heads) {
+  const auto& [q, k, v] = qkv;
+  std::vector<at::Tensor> outputs;
+  std::vector<at::Tensor> normalisers;
+  for (int64_t i = 0; i < q.size(0); ++i) {
+    const at::Tensor scores = causal_scores(grouped(q, i, heads), grouped(k, i, heads), heads);
+    normalisers.push_back(scores.logsumexp(-1).flatten(0, 1));
+    outputs.push_back(scores.softmax(-1).matmul(grouped(v, i, heads)).flatten(0, 1));
+  }
+  return {by_token(at::stack(outputs)).to(q.scalar_type()), at::stack(normalisers)};
+}
+
+Qkv reference_attention_backward(const at::Tensor& gradient, const Qkv& qkv, Heads heads) {
+  const auto& [q, k, v] = qkv;
+  std::vector<at::Tensor> dq;
+  std::vector<at::Tensor> dk;
+  std::vector<at::Tensor> dv;
+  for (int64_t i = 0; i < q.size(0); ++i) {
+    const at::Tensor queries = grouped(q, i, heads);
+    const at::Tensor keys = grouped(k, i, heads);
+    const at::Tensor dy = grouped(gradient, i, heads);
+    const at::Tensor shares = causal_scores(queries, keys, heads).softmax(-1);
+    const at::Tensor pull = dy.matmul(grouped(v, i, heads).mT());
+    const at::Tensor d_scores =
+        pull.sub_(pull.mul(shares).sum(-1, true)).mul_(shares).mul_(score_scale(heads));
+    dq.push_back(d_scores.matmul(keys).flatten(0, 1));
+    dk.push_back(d_scores.mT().matmul(queries).sum(1));
+    dv.push_back(shares.mT().matmul(dy).sum(1));
+  }
+  return {at::stack(dq), at::stack(dk), at::stack(dv)};
+}
+
+Qkv headed_gradients(AttentionForm form, const at::Tensor& dy, const Qkv& qkv, Heads heads,
+                     const Attended& attended) {
+  const auto& [q, k, v] = qkv;
+  const at::Tensor output = by_head(attended.output, heads);
+  if (form == AttentionForm::tiled) {
+    return at::_scaled_dot_product_flash_attention_for_cpu_backward(
+        dy, q, k, v, output, attended.log_sum_exp, /*dropout_p=*/0, /*is_causal=*/true);
+  }
+  if (form == AttentionForm::cudnn) {
+    return at::_scaled_dot_product_cudnn_attention_backward(
+        dy, q, k, v, output, attended.log_sum_exp.unsqueeze(-1), attended.cudnn_seed,
+        attended.cudnn_offset, /*attn_bias=*/{}, /*cum_seq_q=*/{}, /*cum_seq_k=*/{}, q.size(2),
+        k.size(2), /*dropout_p=*/0, /*is_causal=*/true);
+  }
+  return reference_attention_backward(dy, qkv, heads);
+}
+
+}  // namespace
+
+bool cudnn_can_attend(at::ScalarType dtype, int64_t head_size, int64_t sequence_length) {
+  return dtype == at::kBFloat16 && head_size % 8 == 0 && head_size <= 128 && sequence_length > 1;
+}
+
+Attended attention_forward(Kernels kernels, const at::Tensor& packed, Heads heads) {
+  const AttentionForm form = attention_form(kernels, packed, heads);
+  const Qkv qkv = unpack_heads(packed, heads);
+  const auto& [q, k, v] = qkv;
+  if (form == AttentionForm::tiled) {
+    const auto [output, log_sum_exp] = at::_scaled_dot_product_flash_attention_for_cpu(
+        q, k, v, /*dropout_p=*/0, /*is_causal=*/true);
+    return {by_token(output), log_sum_exp};
+  }
+  if (form == AttentionForm::cudnn) {
+    const auto result = at::_scaled_dot_product_cudnn_attention(
+        q, k, v, /*attn_bias=*/std::nullopt, /*compute_log_sumexp=*/true, /*dropout_p=*/0,
+        /*is_causal=*/true);
+    return {by_token(std::get<0>(result)), std::get<1>(result).flatten(2), std::get<6>(result),
+            std::get<7>(result)};
+  }
+  return reference_attention(qkv, heads);
+}
+
+at::Tensor attention_backward(Kernels kernels, const at::Tensor& gradient, const at::Tensor& packed,
+                              Heads heads, const Attended& attended) {
+  const auto [dq, dk, dv] =
+      headed_gradients(attention_form(kernels, packed, heads), by_head(gradient, heads),
+                       unpack_heads(packed, heads), heads, attended);
+  return at::cat({by_token(dq), by_token(dk), by_token(dv)}, 2).to(packed.scalar_type());
+}
+
+}  // namespace braid

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "kernels/kernels.h"
+
+// Causal attention with grouped queries, on a packed [samples, sequence, heads * size] tensor whose
+// heads are the queries, then the keys, then the values. The fused form is cuDNN's on a GPU and
+// LibTorch's tiled one on a CPU. Where cuDNN has no kernel, the reference runs.
+namespace braid {
+
+struct Heads {
+  int64_t queries;
+  int64_t keys;  // and as many values
+  int64_t size;
+};
+
+struct Attended {
+  at::Tensor output;       // [samples, sequence, queries * size]
+  at::Tensor log_sum_exp;  // float [samples, queries, sequence]
+  at::Tensor cudnn_seed;   // cuDNN's backward wants these two back, even without dropout
+  at::Tensor cudnn_offset;
+};
+
+// If not, attention on a GPU holds a sequence x sequence matrix for each head of a sample.
+bool cudnn_can_attend(at::ScalarType dtype, int64_t head_size, int64_t sequence_length);
+
+Attended attention_forward(Kernels kernels, const at::Tensor& packed, Heads heads);
+
+// The gradient of `packed`.
+at::Tensor attention_backward(Kernels kernels, const at::Tensor& gradient, const at::Tensor& packed,
+                              Heads heads, const Attended& attended);
+
+}  // namespace braid

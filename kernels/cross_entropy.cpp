@@ -1,0 +1,59 @@
+#include "kernels/cross_entropy.h"
+
+#include <ATen/ops/arange.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/stack.h>
+
+#include "kernels/operands.h"
+
+namespace braid {
+namespace {
+
+at::Tensor one_hot_in_shard(const at::Tensor& labels, Interval tokens) {
+  return labels.unsqueeze(1).eq(at::arange(tokens.begin, tokens.end, labels.options()));
+}
+
+at::Tensor unpadded(const at::Tensor& logits, Interval tokens) {
+  return logits.narrow(1, 0, tokens.size());
+}
+
+fused::LogitRows logit_rows(const at::Tensor& logits, const at::Tensor& labels, Interval tokens) {
+  require(labels.numel() == rows_of(logits) && tokens.size() <= logits.size(1),
+          "the loss needs a label for each row and a column for each token");
+  return {.data = elements(logits),
+          .labels = pointer<int64_t>(labels),
+          .first_token = tokens.begin,
+          .tokens = static_cast<int>(tokens.size()),
+          .width = width_of(logits)};
+}
+
+}  // namespace
+
+at::Tensor loss_statistics(Kernels kernels, const at::Tensor& logits, const at::Tensor& labels,
+                           Interval tokens) {
+  if (!kernels.is_fused()) {
+    const at::Tensor x = unpadded(logits, tokens).to(at::kFloat);
+    return at::stack({x.logsumexp(1), x.where(one_hot_in_shard(labels, tokens), 0).sum(1)});
+  }
+  const int64_t rows = logits.size(0);
+  at::Tensor statistics = at::empty({2, rows}, logits.options().dtype(at::kFloat));
+  auto* const first = pointer<float>(statistics);
+  launch(kernels, fused::LossStatistics{logit_rows(logits, labels, tokens), first, first + rows},
+         {rows, logits.size(1)}, {logits});
+  return statistics;
+}
+
+void loss_gradient(Kernels kernels, const at::Tensor& logits, const at::Tensor& labels,
+                   Interval tokens, const at::Tensor& log_sum_exp, const at::Tensor& token_count) {
+  if (!kernels.is_fused()) {
+    const at::Tensor softmax = unpadded(logits, tokens).sub(log_sum_exp.unsqueeze(1)).exp_();
+    const at::Tensor error = softmax.sub_(one_hot_in_shard(labels, tokens).to(at::kFloat));
+    unpadded(logits.zero_(), tokens).copy_(error.mul_(labels.ge(0).div(token_count).unsqueeze(1)));
+    return;
+  }
+  const fused::LossGradient kernel{logit_rows(logits, labels, tokens), pointer<float>(log_sum_exp),
+                                   pointer<float>(token_count)};
+  launch(kernels, kernel, {logits.size(0), logits.size(1)}, {logits});
+}
+
+}  // namespace braid

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "kernels/kernels.h"
+#include "utils/integers.h"
+
+// Cross-entropy over one shard of the vocabulary, in two phases; between them the caller combines
+// the shards' statistics. `logits` is [rows, width]: a column for each of `tokens`, and then
+// padding. `labels` is int64 [rows], and a negative one is masked.
+namespace braid {
+
+// Float [2, rows]: the shard's log-sum-exp, and the label's logit (0 if it is not in the shard).
+at::Tensor loss_statistics(Kernels kernels, const at::Tensor& logits, const at::Tensor& labels,
+                           Interval tokens);
+
+// Overwrites `logits` with the gradient of the summed loss over `token_count`, a float scalar.
+// `log_sum_exp` is float [rows], over the whole vocabulary.
+void loss_gradient(Kernels kernels, const at::Tensor& logits, const at::Tensor& labels,
+                   Interval tokens, const at::Tensor& log_sum_exp, const at::Tensor& token_count);
+
+}  // namespace braid

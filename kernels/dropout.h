@@ -1,0 +1,33 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "kernels/kernels.h"
+
+namespace braid {
+namespace fused {
+struct ResidualSum;
+}
+
+// A mask over [samples, sequence, width], as a function of (key, step, sample, position, column).
+// So it is the same in every layout, and backward draws it again instead of saving it.
+struct Dropout {
+  double rate = 0;  // at 0 the members below are not read
+  uint64_t key = 0;
+  at::Tensor step;        // int64 scalar
+  at::Tensor sample_ids;  // int64 [samples]
+  at::Tensor positions;   // int64 [samples, sequence]
+};
+
+// Overwrites `branch` with residual + dropout(branch).
+void add_dropout(Kernels kernels, const at::Tensor& residual, const at::Tensor& branch,
+                 const Dropout& dropout);
+
+// dropout(input), which is also its own backward. `input` itself at rate 0.
+at::Tensor apply_dropout(Kernels kernels, const at::Tensor& input, const Dropout& dropout);
+
+// For the fused kernels that begin with add_dropout.
+fused::ResidualSum residual_sum(const at::Tensor& residual, const at::Tensor& branch,
+                                const Dropout& dropout);
+
+}  // namespace braid

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "utils/integers.h"
+
+// Lookups in a table whose first rows are those of the ids in `held`. `ids` is int64, of any shape.
+namespace braid {
+
+// Zeros for the ids that are not held.
+at::Tensor embedding_forward(const at::Tensor& table, Interval held, const at::Tensor& ids);
+
+// Adds to the float `table_gradient`, in an order that repeats.
+void add_embedding_gradient(const at::Tensor& table_gradient, Interval held, const at::Tensor& ids,
+                            const at::Tensor& gradient);
+
+}  // namespace braid

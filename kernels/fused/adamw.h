@@ -1,0 +1,66 @@
+#pragma once
+
+#include "kernels/fused/lane.h"
+#include "kernels/fused/math.h"
+#include "kernels/fused/spans.h"
+
+namespace braid::fused {
+
+// One of Adam's running averages. It holds 1 - beta and ln(beta), as a float near 1 loses them.
+struct Average {
+  float rate;
+  float log_beta;
+
+  BRAID_HOST_DEVICE float update(float average, float value) const {
+    return average + rate * (value - average);
+  }
+  BRAID_HOST_DEVICE float correction(float step) const { return -expm1f(step * log_beta); }
+};
+
+// Clips, decays, updates and rounds in one pass. A pack that overhangs its chunk holds padding,
+// whose weights and gradients are zeros and so stay zeros.
+struct AdamW {
+  const Chunk* chunks;
+  Element* weights;
+  const float* gradients;
+  float* masters;  // null: the weights are float, and their own masters
+  float* first_moments;
+  float* second_moments;
+  const float* learning_rate;
+  const float* gradient_scale;
+  const float* step;
+  const bool* applies;
+  Average first;
+  Average second;
+  float eps;
+  float weight_decay;
+
+  template <class L>
+  BRAID_HOST_DEVICE void operator()(const L& lane, int64_t row) const {
+    if (!*applies) return;
+    const Chunk chunk = chunks[row];
+    const float scale = *gradient_scale;
+    const float kept = 1 - (chunk.decays != 0 ? *learning_rate * weight_decay : 0.0F);
+    const float step_size = *learning_rate / first.correction(*step);
+    const float unbias = 1 / sqrtf(second.correction(*step));
+    lane.for_packs(static_cast<int>(chunk.length), [&](int column) {
+      const int64_t at = chunk.offset + column;
+      const int64_t state = chunk.state_offset + column;
+      const auto g = L::load(gradients, at);
+      const auto old_m = L::load(first_moments, state);
+      const auto old_v = L::load(second_moments, state);
+      const auto old_w = masters != nullptr ? L::load(masters, state) : L::load(weights, at);
+      const auto m = L::store(first_moments, state,
+                              [&](int k) { return first.update(old_m[k], g[k] * scale); });
+      const auto v = L::store(second_moments, state, [&](int k) {
+        return second.update(old_v[k], (g[k] * scale) * (g[k] * scale));
+      });
+      const auto w = L::map(
+          [&](int k) { return old_w[k] * kept - step_size * m[k] / (sqrtf(v[k]) * unbias + eps); });
+      if (masters != nullptr) L::store(masters, state, [&](int k) { return w[k]; });
+      L::store(weights, at, [&](int k) { return w[k]; });
+    });
+  }
+};
+
+}  // namespace braid::fused

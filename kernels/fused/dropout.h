@@ -1,0 +1,57 @@
+#pragma once
+
+#include "kernels/fused/lane.h"
+#include "utils/hash.h"
+
+namespace braid::fused {
+
+// An element is dropped if the top kDropoutBits of its draw are under the threshold.
+inline constexpr int kDropoutBits = 24;
+
+// residual + dropout(branch), a pack at a time.
+struct ResidualSum {
+  const Element* residual;  // null: zeros
+  const Element* branch;
+  uint32_t threshold;  // 0: nothing is dropped, and the members below are not read
+  float kept_scale;
+  uint64_t key;
+  const int64_t* step;
+  const int64_t* sample_ids;  // by row / sequence_length
+  const int64_t* positions;   // by row
+  int sequence_length;
+
+  BRAID_HOST_DEVICE uint64_t row_key(int64_t row) const {
+    if (threshold == 0) return 0;
+    const uint64_t sample = random_bits(random_bits(key, *step), sample_ids[row / sequence_length]);
+    return random_bits(sample, positions[row]);
+  }
+
+  // Writes the pack at `at`, which lies at `column` of the row with `key_of_row`, and returns it.
+  template <class L>
+  BRAID_HOST_DEVICE auto write(Element* output, int64_t at, uint64_t key_of_row, int column) const {
+    auto added = L::load(branch, at);
+    const auto base = residual != nullptr ? L::load(residual, at) : typename L::Floats{};
+    if (threshold != 0) {
+      added = L::map([&](int k) {
+        const bool kept = random_bits(key_of_row, column + k) >> (64 - kDropoutBits) >= threshold;
+        return added[k] * (kept ? kept_scale : 0.0F);
+      });
+    }
+    return L::store(output, at, [&](int k) { return base[k] + added[k]; });
+  }
+};
+
+struct AddDropout {
+  ResidualSum sum;
+  Element* output;  // may be the branch
+  int width;
+
+  template <class L>
+  BRAID_HOST_DEVICE void operator()(const L& lane, int64_t row) const {
+    const uint64_t key = sum.row_key(row);
+    lane.for_packs(width,
+                   [&](int column) { sum.write<L>(output, row * width + column, key, column); });
+  }
+};
+
+}  // namespace braid::fused

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <c10/util/BFloat16.h>
+
+#include <cstdint>
+
+#include "utils/host_device.h"
+
+// A fused kernel is a struct of pointers whose call operator does one lane's share of one row. The
+// lanes of a team stride along their row a pack at a time and meet in reductions. On a GPU a team
+// is a warp or a block; on a CPU it is one lane. So the same source runs, and is tested, on both.
+namespace braid::fused {
+
+// Stands for the launch's element type, float or bfloat16. Arithmetic is always in float.
+struct Element;
+
+// Elements to a load when rows are aligned: 16 bytes of bfloat16.
+inline constexpr int kWidePack = 8;
+inline constexpr int kPackAlignment = 16;
+
+template <class T, int Width>
+struct alignas(Width == kWidePack ? kPackAlignment : alignof(T)) Pack {
+  T values[Width];
+
+  BRAID_HOST_DEVICE T& operator[](int k) { return values[k]; }
+  BRAID_HOST_DEVICE const T& operator[](int k) const { return values[k]; }
+};
+
+// A Team has index(), size(), and sum(float) and max(float), which all its lanes must call.
+template <class T, int Width, class Team>
+struct Lane {
+  using Floats = Pack<float, Width>;
+  static constexpr int kWidth = Width;
+
+  Team team;
+
+  BRAID_HOST_DEVICE bool leads() const { return team.index() == 0; }
+
+  // Calls `visit(column)` for the first column of each of this lane's packs.
+  template <class Visit>
+  BRAID_HOST_DEVICE void for_packs(int columns, Visit visit) const {
+    for (int column = team.index() * Width; column < columns; column += team.size() * Width) {
+      visit(column);
+    }
+  }
+
+  // The pack of value(0), value(1) and so on.
+  template <class Value>
+  BRAID_HOST_DEVICE static Floats map(Value value) {
+    Floats result;
+    BRAID_SIMD
+    for (int k = 0; k < Width; ++k) result[k] = value(k);
+    return result;
+  }
+
+  BRAID_HOST_DEVICE static Floats load(const Element* data, int64_t offset) {
+    return load(reinterpret_cast<const T*>(data), offset);
+  }
+  template <class Stored>
+  BRAID_HOST_DEVICE static Floats load(const Stored* data, int64_t offset) {
+    const auto stored = *reinterpret_cast<const Pack<Stored, Width>*>(data + offset);
+    return map([&](int k) { return static_cast<float>(stored[k]); });
+  }
+
+  // Stores a pack, and returns it as it was rounded.
+  template <class Value>
+  BRAID_HOST_DEVICE static Floats store(Element* data, int64_t offset, Value value) {
+    return store(reinterpret_cast<T*>(data), offset, value);
+  }
+  template <class Stored, class Value>
+  BRAID_HOST_DEVICE static Floats store(Stored* data, int64_t offset, Value value) {
+    Pack<Stored, Width> stored;
+    BRAID_SIMD
+    for (int k = 0; k < Width; ++k) stored[k] = static_cast<Stored>(value(k));
+    *reinterpret_cast<Pack<Stored, Width>*>(data + offset) = stored;
+    return map([&](int k) { return static_cast<float>(stored[k]); });
+  }
+
+  BRAID_HOST_DEVICE static float load_one(const Element* data, int64_t offset) {
+    return static_cast<float>(reinterpret_cast<const T*>(data)[offset]);
+  }
+
+  // Over the pack and over the team.
+  BRAID_HOST_DEVICE float sum(const Floats& partial) const {
+    float total = 0;
+    for (int k = 0; k < Width; ++k) total += partial[k];
+    return team.sum(total);
+  }
+};
+
+}  // namespace braid::fused

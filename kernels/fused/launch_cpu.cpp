@@ -1,0 +1,53 @@
+#include <ATen/Parallel.h>
+
+#include "kernels/fused/launch.h"
+#include "utils/integers.h"
+
+namespace braid::fused {
+namespace {
+
+// Under this, waking another thread costs more than it saves.
+constexpr int64_t kElementsPerThread = 32768;
+
+struct LoneTeam {
+  static int index() { return 0; }
+  static int size() { return 1; }
+  static float sum(float value) { return value; }
+  static float max(float value) { return value; }
+};
+
+// The kernel is taken by value, so that the compiler knows that no store changes it.
+template <class K, class L>
+[[gnu::flatten]] void run_rows(K kernel, L lane, int64_t begin, int64_t end) {
+  for (int64_t row = begin; row < end; ++row) kernel(lane, row);
+}
+
+#ifdef __x86_64__
+template <class K, class L>
+[[gnu::flatten, gnu::target("avx2")]] void run_rows_avx2(K kernel, L lane, int64_t begin,
+                                                         int64_t end) {
+  for (int64_t row = begin; row < end; ++row) kernel(lane, row);
+}
+#endif
+
+template <class K, class L>
+void run_rows_fastest(const K& kernel, L lane, int64_t begin, int64_t end) {
+#ifdef __x86_64__
+  if constexpr (L::kWidth == kWidePack) {
+    if (__builtin_cpu_supports("avx2")) return run_rows_avx2(kernel, lane, begin, end);
+  }
+#endif
+  run_rows(kernel, lane, begin, end);
+}
+
+}  // namespace
+
+void launch_on_cpu(const Launch& launch) {
+  const int64_t grain = divide_up(kElementsPerThread, launch.row_work);
+  at::parallel_for(0, launch.rows, grain, [&](int64_t begin, int64_t end) {
+    dispatch<LoneTeam>(
+        launch, [&](const auto& kernel, auto lane) { run_rows_fastest(kernel, lane, begin, end); });
+  });
+}
+
+}  // namespace braid::fused

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "kernels/fused/lane.h"
+
+namespace braid::fused {
+
+// A short run of a flat buffer: the row of the kernels that walk such buffers. Offsets are
+// multiples of kWidePack, and memory exists up to the next such multiple past the end.
+struct Chunk {
+  int64_t offset;
+  int64_t state_offset;
+  int64_t length;
+  int64_t decays;
+};
+
+struct SquareSums {
+  const Chunk* chunks;
+  const Element* data;
+  float* sums;  // by chunk
+
+  template <class L>
+  BRAID_HOST_DEVICE void operator()(const L& lane, int64_t row) const {
+    const int64_t offset = chunks[row].offset;
+    const int length = static_cast<int>(chunks[row].length);
+    typename L::Floats partial{};
+    lane.for_packs(length, [&](int column) {
+      const auto x = L::load(data, offset + column);
+      partial = L::map([&](int k) { return partial[k] + (column + k < length ? x[k] * x[k] : 0); });
+    });
+    const float total = lane.sum(partial);
+    if (lane.leads()) sums[row] = total;
+  }
+};
+
+}  // namespace braid::fused

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <initializer_list>
+
+#include "kernels/fused/launch.h"
+#include "kernels/kernels.h"
+#include "utils/error.h"
+
+// How this folder hands tensors to its fused kernels, which know only pointers.
+namespace braid {
+
+// Null for an undefined tensor.
+template <class T>
+T* pointer(const at::Tensor& tensor) {
+  if (!tensor.defined()) return nullptr;
+  require(tensor.is_contiguous(), "a fused kernel needs contiguous tensors");
+  if constexpr (std::is_same_v<T, fused::Element>) {
+    return static_cast<T*>(tensor.data_ptr());
+  } else {
+    return tensor.data_ptr<T>();
+  }
+}
+
+inline fused::Element* elements(const at::Tensor& tensor) {
+  return pointer<fused::Element>(tensor);
+}
+
+inline int width_of(const at::Tensor& tensor) { return static_cast<int>(tensor.size(-1)); }
+inline int64_t rows_of(const at::Tensor& tensor) { return tensor.numel() / tensor.size(-1); }
+
+struct Grid {
+  int64_t rows;
+  int64_t width;             // packs may be wide only if this is a whole number of them
+  int64_t row_work = width;  // elements that a team goes through for one row
+};
+
+// `operands` are the tensors that the kernel holds as Elements. They share one dtype.
+void launch(Kernels kernels, const fused::Kernel& kernel, Grid grid,
+            std::initializer_list<at::Tensor> operands);
+
+}  // namespace braid

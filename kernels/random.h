@@ -1,0 +1,18 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+// utils/hash.h on tensors, whose int64 values stand for the same 64 bits unsigned.
+namespace braid {
+
+// The arguments broadcast.
+at::Tensor random_bits(const at::Tensor& keys, const at::Tensor& counters);
+at::Tensor random_bits(uint64_t key, const at::Tensor& counters);
+
+// Bits `low` to `low + count - 1`, as a number.
+at::Tensor bit_field(const at::Tensor& bits, int low, int count);
+
+// A standard normal float for each counter.
+at::Tensor random_normal(uint64_t key, const at::Tensor& counters);
+
+}  // namespace braid

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "kernels/kernels.h"
+
+namespace braid {
+
+// Float [positions, 2, head_size / 2]: the cosines and sines of position * theta^(-2j / head_size).
+// The angles are taken in double, and the table stays float in every precision.
+at::Tensor rotary_table(int64_t positions, int64_t head_size, double theta, at::Device device);
+
+enum class Turn : int8_t { forward = 1, backward = -1 };
+
+// Rotates the first `heads` heads of each row in place, pairing channels j and j + head_size / 2.
+// `positions` is int64, one for each row. Turning backward is the gradient of turning forward.
+void rotate(Kernels kernels, const at::Tensor& rows, int64_t heads, const at::Tensor& table,
+            const at::Tensor& positions, Turn turn);
+
+}  // namespace braid

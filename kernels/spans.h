@@ -1,0 +1,44 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <vector>
+
+#include "kernels/kernels.h"
+
+namespace braid {
+namespace fused {
+struct Chunk;
+}
+
+// Spans start at multiples of this many elements, in buffers whose sizes are multiples too.
+inline constexpr int64_t kSpanAlignment = 64;
+
+// A run of one parameter's elements in the flat buffers.
+struct Span {
+  int64_t offset = 0;        // in the weights and the gradients
+  int64_t state_offset = 0;  // in the optimizer's state
+  int64_t length = 0;
+  bool decays = false;
+};
+
+// Spans, with a table on the device that lets one launch cover them all.
+class Spans {
+ public:
+  static constexpr int64_t kChunkLength = 8192;
+
+  Spans(std::vector<Span> spans, at::Device device);
+
+  const std::vector<Span>& list() const { return spans_; }
+  const fused::Chunk* chunks() const;
+  int64_t chunk_count() const { return table_.size(0); }
+
+ private:
+  std::vector<Span> spans_;
+  at::Tensor table_;
+};
+
+// The sum of the squares of `flat` over the spans, as a double scalar that repeats bit for bit.
+at::Tensor square_sum(Kernels kernels, const at::Tensor& flat, const Spans& spans);
+
+}  // namespace braid
