@@ -51,3 +51,4 @@ endfunction()
 # The floors, lowest first. Each includes only from those before it.
 add_subdirectory(utils)
 add_subdirectory(kernels)
+add_subdirectory(parallel)

@@ -1,0 +1,17 @@
+braid_library(braid_parallel
+  mesh.cpp parameter.cpp placement.cpp topology.cpp
+  comm/c10d_transport.cpp comm/communicator.cpp comm/gloo.cpp comm/partitioned_tensor.cpp
+  data/buckets.cpp data/distributed_data_parallel.cpp
+  pipeline/executor.cpp pipeline/module_layer.cpp pipeline/schedule.cpp pipeline/stage.cpp
+  pipeline/stage_partition.cpp
+  tensor/linear.cpp tensor/specs.cpp tensor/vocabulary.cpp
+  USES braid_kernels
+  CUDA comm/nccl.cpp
+  NO_CUDA comm/nccl_absent.cpp)
+
+# c10d's Gloo header includes these five, which no LibTorch ships. They are empty here, and
+# comm/gloo.cpp declares the little that it needs of them.
+foreach(header algorithm.h common/error.h context.h rendezvous/store.h transport/device.h)
+  file(CONFIGURE OUTPUT "${CMAKE_CURRENT_BINARY_DIR}/empty/gloo/${header}" CONTENT "")
+endforeach()
+target_include_directories(braid_parallel PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/empty")

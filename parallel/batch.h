@@ -1,0 +1,18 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+namespace braid {
+
+// One micro-batch. Every stage and tensor rank of a data replica has the same one. All of it is on
+// the device, so nothing in a step has to ask the host.
+struct Batch {
+  at::Tensor tokens;       // int64 [samples, sequence]
+  at::Tensor labels;       // int64 [samples, sequence]; a negative one is left out of the loss
+  at::Tensor positions;    // int64 [samples, sequence]
+  at::Tensor sample_ids;   // int64 [samples]: places in the run's order of samples
+  at::Tensor step;         // int64 scalar
+  at::Tensor token_count;  // float scalar: the labels that count in the global batch, at least 1
+};
+
+}  // namespace braid

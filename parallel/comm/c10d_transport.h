@@ -1,0 +1,25 @@
+#pragma once
+
+#include <chrono>
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+#include <torch/csrc/distributed/c10d/Store.hpp>
+
+#include "parallel/comm/transport.h"
+
+namespace braid {
+
+// How long a rank waits for its peers in one operation.
+inline constexpr std::chrono::minutes kOperationTimeout{10};
+
+// The store, with keys of this group's own.
+c10::intrusive_ptr<c10d::Store> store_for(const Group& group,
+                                          const c10::intrusive_ptr<c10d::Store>& store);
+
+// Starts the operation on a c10d back end, as that back end understands it. An exchange gives a
+// Work for each transfer.
+std::vector<c10::intrusive_ptr<c10d::Work>> post(c10d::Backend& backend,
+                                                 const Operation& operation);
+
+std::function<void()> waiter(std::vector<c10::intrusive_ptr<c10d::Work>> works);
+
+}  // namespace braid

@@ -1,0 +1,123 @@
+#include "parallel/comm/communicator.h"
+
+#include <array>
+
+#include "utils/integers.h"
+
+namespace braid {
+namespace {
+
+using Kind = Operation::Kind;
+
+// Gloo and NCCL both read a strided tensor as if it were not.
+at::Tensor flattened(const at::Tensor& tensor) {
+  require(tensor.is_contiguous(), "communication needs contiguous tensors");
+  return tensor.variable_data().view(-1);
+}
+
+void check_alike(const at::Tensor& a, const at::Tensor& b) {
+  require(a.scalar_type() == b.scalar_type() && a.device() == b.device(),
+          "a collective's input and output must share one dtype and one device");
+}
+
+Interval bytes_of(const at::Tensor& tensor) {
+  const auto begin = reinterpret_cast<int64_t>(tensor.data_ptr());
+  return {begin, begin + static_cast<int64_t>(tensor.nbytes())};
+}
+
+bool overlap(const at::Tensor& a, const at::Tensor& b) {
+  return !bytes_of(a).intersect(bytes_of(b)).empty();
+}
+
+void copy_unless_same(const at::Tensor& output, const at::Tensor& input) {
+  check_alike(output, input);
+  require(output.numel() == input.numel(), "a reduction's input and output must be of one size");
+  if (output.data_ptr() != input.data_ptr()) output.copy_(input);
+}
+
+}  // namespace
+
+const char* name_of(Kind kind) {
+  constexpr std::array kNames{"all-reduce",     "broadcast",  "reduce",  "all-gather",
+                              "reduce-scatter", "all-to-all", "exchange"};
+  return kNames.at(static_cast<size_t>(kind));
+}
+
+Communicator::Communicator(Group group, const Connect& connect)
+    : group_(std::move(group)), transport_(size() > 1 ? connect(group_) : nullptr) {}
+
+Pending Communicator::all_reduce(const at::Tensor& output, const at::Tensor& input) const {
+  copy_unless_same(flattened(output), flattened(input));
+  return start({Kind::all_reduce, flattened(output)});
+}
+
+Pending Communicator::broadcast(const at::Tensor& tensor, int root) const {
+  return start({.kind = Kind::broadcast, .output = flattened(tensor), .root = root});
+}
+
+Pending Communicator::reduce(const at::Tensor& output, const at::Tensor& input, int root) const {
+  const at::Tensor tensor = flattened(rank() == root ? output : input);
+  copy_unless_same(tensor, flattened(input));
+  return start({.kind = Kind::reduce, .output = tensor, .root = root});
+}
+
+Pending Communicator::all_gather(const at::Tensor& output, const at::Tensor& input) const {
+  check_parts(flattened(output), flattened(input));
+  return start({Kind::all_gather, flattened(output), flattened(input)});
+}
+
+Pending Communicator::reduce_scatter(const at::Tensor& output, const at::Tensor& input) const {
+  check_parts(flattened(input), flattened(output));
+  return start({Kind::reduce_scatter, flattened(output), flattened(input)});
+}
+
+Pending Communicator::all_to_all(const at::Tensor& output, const at::Tensor& input) const {
+  const Operation operation{Kind::all_to_all, flattened(output), flattened(input)};
+  check_alike(output, input);
+  require(output.numel() == input.numel() && input.numel() % size() == 0 && !overlap(output, input),
+          "all-to-all needs two separate tensors of ", size(), " equal parts");
+  return start(operation);
+}
+
+Pending Communicator::exchange(std::vector<Transfer> transfers) const {
+  for (Transfer& transfer : transfers) {
+    require(transfer.peer >= 0 && transfer.peer < size() && transfer.peer != rank(), "rank ",
+            rank(), " of ", size(), " has no peer ", transfer.peer);
+    transfer.tensor = flattened(transfer.tensor);
+  }
+  std::erase_if(transfers, [](const Transfer& transfer) { return transfer.tensor.numel() == 0; });
+  if (transfers.empty()) return {};
+  return start({.kind = Kind::exchange, .transfers = std::move(transfers)});
+}
+
+void Communicator::check_parts(const at::Tensor& whole, const at::Tensor& part) const {
+  check_alike(whole, part);
+  require(whole.numel() == part.numel() * size(), whole.numel(), " elements are not ", size(),
+          " parts of ", part.numel());
+  const at::Tensor own = whole.narrow(0, rank() * part.numel(), part.numel());
+  require(!overlap(whole, part) || own.data_ptr() == part.data_ptr(),
+          "in place, a rank's part must be at its own position in the whole");
+}
+
+Pending Communicator::start(const Operation& operation) const {
+  require(operation.root >= 0 && operation.root < size(), "there is no root ", operation.root,
+          " among ", size(), " ranks");
+  if (operation.output.defined() && operation.output.numel() == 0) return {};
+  if (!transport_) {
+    if (operation.input.defined()) copy_unless_same(operation.output, operation.input);
+    return {};
+  }
+  return Pending([finish = transport_->start(operation), kind = operation.kind, this] {
+    try {
+      finish();
+    } catch (const c10::Error& error) {
+      throw std::runtime_error(concat(name_of(kind), " in the ", group_.name,
+                                      " failed: ", error.what_without_backtrace()));
+    } catch (const std::runtime_error& error) {
+      throw std::runtime_error(
+          concat(name_of(kind), " in the ", group_.name, " failed: ", error.what()));
+    }
+  });
+}
+
+}  // namespace braid

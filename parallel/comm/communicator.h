@@ -1,0 +1,66 @@
+#pragma once
+
+#include <utility>
+
+#include "parallel/comm/transport.h"
+
+namespace braid {
+
+// An operation in flight. Until wait() its outputs must not be touched, nor its inputs changed.
+class [[nodiscard]] Pending {
+ public:
+  Pending() = default;
+  explicit Pending(std::function<void()> finish) : finish_(std::move(finish)) {}
+
+  // On a GPU the current stream waits, not the host.
+  void wait() {
+    if (finish_) std::exchange(finish_, nullptr)();
+  }
+
+ private:
+  std::function<void()> finish_;
+};
+
+// One rank's end of a group, under NCCL's rules: all members call the collectives in one order,
+// there are no tags, and a send may block until its receive is posted. Reductions sum. Tensors must
+// be contiguous. Ranks count within the group. An input is never changed unless it is also the
+// output.
+class Communicator {
+ public:
+  Communicator(Group group, const Connect& connect);
+
+  int rank() const { return group_.index; }
+  int size() const { return static_cast<int>(group_.ranks.size()); }
+  Share share() const { return {rank(), size()}; }
+
+  // Every rank gets the same bits.
+  Pending all_reduce(const at::Tensor& output, const at::Tensor& input) const;
+  Pending all_reduce(const at::Tensor& tensor) const { return all_reduce(tensor, tensor); }
+
+  Pending broadcast(const at::Tensor& tensor, int root) const;
+
+  // Only the root's `output` is used, and it may be `input`.
+  Pending reduce(const at::Tensor& output, const at::Tensor& input, int root) const;
+
+  // `output` holds size() inputs in rank order. `input` may be this rank's part of it.
+  Pending all_gather(const at::Tensor& output, const at::Tensor& input) const;
+
+  // `input` holds size() outputs in rank order. `output` may be this rank's part of it.
+  Pending reduce_scatter(const at::Tensor& output, const at::Tensor& input) const;
+
+  // Part j of rank i's input becomes part i of rank j's output. Never in place.
+  Pending all_to_all(const at::Tensor& output, const at::Tensor& input) const;
+
+  // Posts all the transfers at once, so two ranks can each send and receive without a deadlock.
+  // Only the peers take part. Messages between two ranks arrive in order.
+  Pending exchange(std::vector<Transfer> transfers) const;
+
+ private:
+  void check_parts(const at::Tensor& whole, const at::Tensor& part) const;
+  Pending start(const Operation& operation) const;
+
+  Group group_;
+  std::unique_ptr<Transport> transport_;  // null in a group of one
+};
+
+}  // namespace braid

@@ -1,0 +1,57 @@
+#include "parallel/comm/nccl.h"
+
+#include <ATen/ops/zeros.h>
+
+#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
+
+#include "parallel/comm/c10d_transport.h"
+
+namespace braid {
+namespace {
+
+// c10d runs each group on a stream of its own, which first waits for the caller's stream, and keeps
+// the tensors from being reused until the work has been waited for.
+class NcclTransport final : public Transport {
+ public:
+  NcclTransport(const c10::intrusive_ptr<c10d::Store>& store, const Group& group,
+                at::Device device) {
+    // High priority, or a reduction would queue behind the products that it should overlap.
+    auto options = c10d::ProcessGroupNCCL::Options::create(/*is_high_priority_stream=*/true);
+    options->timeout = kOperationTimeout;
+    options->group_name = group.name;
+    options->global_ranks_in_group.assign(group.ranks.begin(), group.ranks.end());
+    backend_ = c10::make_intrusive<c10d::ProcessGroupNCCL>(
+        store_for(group, store), group.index, static_cast<int>(group.ranks.size()), options);
+    // The first operation makes NCCL's communicator and needs all members, which an exchange lacks.
+    waiter(post(*backend_, {Operation::Kind::all_reduce, at::zeros({1}, device)}))();
+  }
+
+  NcclTransport(const NcclTransport&) = delete;
+  NcclTransport& operator=(const NcclTransport&) = delete;
+
+  // An orderly shutdown waits for peers, who may be stuck if this rank is failing.
+  ~NcclTransport() override {
+    std::uncaught_exceptions() > 0 ? backend_->abort() : backend_->shutdown();
+  }
+
+  std::function<void()> start(const Operation& operation) override {
+    if (operation.kind != Operation::Kind::exchange) return waiter(post(*backend_, operation));
+    backend_->startCoalescing();
+    post(*backend_, operation);
+    // The closure holds the tensors too: coalesced transfers have no work of their own to do so.
+    return [finish = waiter({backend_->endCoalescing()}), held = operation.transfers] { finish(); };
+  }
+
+ private:
+  c10::intrusive_ptr<c10d::Backend> backend_;
+};
+
+}  // namespace
+
+Connect nccl_connector(const c10::intrusive_ptr<c10d::Store>& store, at::Device device) {
+  return [store, device](const Group& group) {
+    return std::make_unique<NcclTransport>(store, group, device);
+  };
+}
+
+}  // namespace braid

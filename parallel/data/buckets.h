@@ -1,0 +1,42 @@
+#pragma once
+
+#include <vector>
+
+#include "parallel/topology.h"
+#include "utils/integers.h"
+
+namespace braid {
+
+// What the layout of the flat buffers needs to know of a parameter.
+struct BucketItem {
+  int64_t elements;
+  int layer;
+  std::vector<Axis> summed_over;
+};
+
+// A range of the flat buffers that is reduced in one operation.
+struct Bucket {
+  Interval range;
+  std::vector<Axis> summed_over;
+};
+
+struct BucketLayout {
+  struct Slot {
+    int64_t offset;
+    size_t bucket;
+  };
+
+  std::vector<Slot> slots;      // by item
+  std::vector<Bucket> buckets;  // end to end from 0, in the order that backward completes them
+
+  int64_t elements() const { return buckets.empty() ? 0 : buckets.back().range.end; }
+};
+
+// Lays out `items`, given in forward order, in reverse. A bucket closes at the first layer boundary
+// after it has `least_elements`, and wherever `summed_over` changes: so a tied embedding has its
+// own, laid out alike on both of its stages. Items, and each bucket's `shards` equal shards, start
+// at multiples of `alignment`.
+BucketLayout lay_out_buckets(const std::vector<BucketItem>& items, double least_elements,
+                             int shards, int64_t alignment);
+
+}  // namespace braid

@@ -1,0 +1,67 @@
+#pragma once
+
+#include "kernels/spans.h"
+#include "parallel/data/buckets.h"
+#include "parallel/mesh.h"
+#include "parallel/parameter.h"
+
+namespace braid {
+
+struct DataParallelOptions {
+  at::ScalarType dtype = at::kFloat;  // of the weights; gradients are always float
+  uint64_t seed = 0;
+  bool sharded = true;  // each data rank gets, and updates, only its shard of every bucket
+  bool overlap = true;  // reduce a bucket as soon as it is complete
+  double bucket_mib = 128;
+};
+
+// Keeps a rank's weights and gradients in two flat buffers, and sums the gradients over the ranks
+// that share them. It never averages: the loss is already divided by the global batch's tokens.
+// All ranks must construct it, and call its non-const members, together.
+class DistributedDataParallel {
+ public:
+  DistributedDataParallel(ParameterSet& parameters, const Mesh& mesh, DataParallelOptions options);
+  DistributedDataParallel(const DistributedDataParallel&) = delete;
+  DistributedDataParallel& operator=(const DistributedDataParallel&) = delete;
+
+  // Zeroes the gradients, and expects every use of every parameter `micro_batches` times.
+  void begin_step(int64_t micro_batches);
+
+  // After this, the gradients of owned_spans() are the global batch's.
+  void finish_gradients();
+
+  // Gives the weights of owned_spans() to the other data ranks.
+  void gather_weights();
+
+  const Mesh& mesh() const { return mesh_; }
+  const at::Tensor& weights() const { return weights_; }
+  const at::Tensor& gradients() const { return gradients_; }
+
+  // What this rank updates, without padding. State offsets lie within owned_elements().
+  std::vector<Span> owned_spans() const;
+  int64_t owned_elements() const { return layout_.elements() / owners(); }
+
+  // The part of owned_spans() that this rank counts, so that over the whole job a norm sees each
+  // logical element once.
+  std::vector<Span> counted_spans() const;
+
+ private:
+  int owners() const { return options_.sharded ? mesh_.data().size() : 1; }
+  Interval shard(const Bucket& bucket) const;
+  Interval owned(const Bucket& bucket) const;
+  void add_span(size_t parameter, Interval within, std::vector<Span>& spans) const;
+  void share_adopted_weights() const;
+  void count_use(size_t bucket);
+  void start_complete_buckets();
+
+  const Mesh& mesh_;
+  DataParallelOptions options_;
+  std::vector<const Parameter*> parameters_;
+  BucketLayout layout_;
+  at::Tensor weights_;
+  at::Tensor gradients_;
+  std::vector<int64_t> uses_left_;   // by bucket
+  std::vector<Pending> reductions_;  // of the first buckets
+};
+
+}  // namespace braid

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "kernels/kernels.h"
+#include "parallel/mesh.h"
+#include "parallel/parameter.h"
+#include "utils/memory_buffer.h"
+
+namespace braid {
+
+// What a rank lends to its layers. All of it outlives them.
+struct LayerContext {
+  const Mesh& mesh;
+  ParameterSet& parameters;
+  GlobalMemoryBuffer& scratch;
+  Kernels kernels;
+  at::ScalarType dtype;  // of weights and activations
+  uint64_t seed;
+};
+
+}  // namespace braid

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <map>
+
+#include "parallel/comm/communicator.h"
+#include "parallel/topology.h"
+
+namespace braid {
+
+// One rank's place in the job, and its groups. It is built once, by all ranks together, and handed
+// down; it must outlive whatever it was handed to.
+class Mesh {
+ public:
+  // `connect` is not called for a group of one, so a lone rank needs none.
+  Mesh(Topology topology, int rank, at::Device device, const Connect& connect);
+
+  const Topology& topology() const { return topology_; }
+  at::Device device() const { return device_; }
+  int rank() const { return world().rank(); }
+
+  const Communicator& group(Axis axis) const { return groups_.at(axis); }
+  const Communicator& world() const { return group(Axis::world); }
+  const Communicator& tensor() const { return group(Axis::tensor); }
+  const Communicator& data() const { return group(Axis::data); }
+  const Communicator& pipeline() const { return group(Axis::pipeline); }
+
+ private:
+  Topology topology_;
+  at::Device device_;
+  std::map<Axis, Communicator> groups_;
+};
+
+}  // namespace braid

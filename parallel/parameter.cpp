@@ -1,0 +1,73 @@
+#include "parallel/parameter.h"
+
+#include <ATen/ops/arange.h>
+
+#include <utility>
+
+#include "kernels/random.h"
+#include "utils/hash.h"
+
+namespace braid {
+namespace {
+
+// Each element is drawn from its index in the logical tensor, so every layout gets the same one.
+void draw_initial_values(const at::Tensor& weight, const Placement& placement, uint64_t seed) {
+  // Bounds the temporaries: within the cache on a CPU, and enough to fill a GPU.
+  const int64_t batch = weight.is_cuda() ? 1 << 22 : 1 << 15;
+  const uint64_t key = named_key(seed, placement.name);
+  const at::TensorOptions indices = weight.options().dtype(at::kLong);
+  for (int64_t begin = 0; begin < placement.held_elements(); begin += batch) {
+    for (const Region& region : placement.regions({begin, begin + batch})) {
+      const at::Tensor target =
+          weight.as_strided({region.rows, region.length}, {region.local_stride, 1},
+                            weight.storage_offset() + region.local_offset);
+      if (placement.initial.deviation == 0) {
+        target.fill_(placement.initial.mean);
+        continue;
+      }
+      const at::Tensor starts =
+          at::arange(region.rows, indices).mul_(region.logical_stride).add_(region.logical_offset);
+      const at::Tensor counters = starts.unsqueeze(1).add(at::arange(region.length, indices));
+      target.copy_(random_normal(key, counters)
+                       .mul_(placement.initial.deviation)
+                       .add_(placement.initial.mean));
+    }
+  }
+}
+
+}  // namespace
+
+Parameter::Parameter(Placement placement, int layer, at::Tensor adopted)
+    : placement_(std::move(placement)), layer_(layer), adopted_(std::move(adopted)) {}
+
+void Parameter::add_gradient(const at::Tensor& addition) const {
+  gradient_.add_(addition);
+  finish_use();
+}
+
+void Parameter::bind(at::Tensor weight, at::Tensor gradient, uint64_t seed,
+                     std::function<void()> on_use) {
+  weight_ = std::move(weight);
+  gradient_ = std::move(gradient);
+  on_use_ = std::move(on_use);
+  if (is_adopted()) {
+    weight_.copy_(adopted_.variable_data());
+    adopted_.set_data(weight_);
+  } else {
+    draw_initial_values(weight_, placement_, seed);
+  }
+}
+
+const Parameter& ParameterSet::declare(const Placement& placement, const at::Tensor& adopted) {
+  for (Parameter& known : parameters_) {
+    const bool same_tensor = adopted.defined() && known.adopted_.is_same(adopted);
+    if (known.placement().name != placement.name && !same_tensor) continue;
+    require(known.placement().shape == placement.shape && known.adopted_.is_same(adopted),
+            "two different parameters are named ", placement.name);
+    ++known.uses_;
+    return known;
+  }
+  return parameters_.emplace_back(placement, layer_, adopted);
+}
+
+}  // namespace braid

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "parallel/batch.h"
+#include "parallel/layer_context.h"
+#include "parallel/pipeline/layer_spec.h"
+
+namespace braid {
+
+class Layer {
+ public:
+  virtual ~Layer() = default;
+
+  // Gradient mode says whether this is training. The first layer's `input` is undefined. The last
+  // returns a float scalar: the sum of this micro-batch's losses over batch.token_count. Inputs and
+  // outputs are the same on all tensor ranks.
+  virtual at::Tensor forward(const at::Tensor& input, const Batch& batch) = 0;
+};
+
+// A model is a list of these. Every rank reads all the specs, and builds only its own layers.
+struct LayerDefinition {
+  LayerSpec spec;
+  std::function<std::unique_ptr<Layer>(const LayerContext&)> build;
+};
+
+}  // namespace braid

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "parallel/pipeline/layer.h"
+
+namespace torch::nn {
+class Module;
+}
+
+namespace braid {
+
+using LayerFunction = std::function<at::Tensor(const at::Tensor& input, const Batch& batch)>;
+
+// A plain LibTorch module as a layer. `forward` calls it, under Layer::forward's contract.
+//
+// Its trainable parameters are named `name`.<their own names>, move into the flat buffers, and
+// start from the values on the first data and tensor rank. One that a step does not use has a
+// gradient of zero. Each tensor rank runs all of the module. Its buffers and its own random draws
+// are not synchronised, so the layout changes the result of a module that has either.
+std::unique_ptr<Layer> make_module_layer(const std::string& name,
+                                         std::shared_ptr<torch::nn::Module> module,
+                                         LayerFunction forward, const LayerContext& context);
+
+}  // namespace braid

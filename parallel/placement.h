@@ -1,0 +1,65 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "parallel/topology.h"
+#include "utils/integers.h"
+
+namespace braid {
+
+// The normal distribution that a parameter's first values are drawn from.
+struct Initial {
+  double mean = 0;
+  double deviation = 0;
+};
+
+// `rows` runs of `length` elements, with where they lie in the flat local and logical tensors.
+struct Region {
+  int64_t rows;
+  int64_t length;
+  int64_t local_offset;
+  int64_t local_stride;
+  int64_t logical_offset;
+  int64_t logical_stride;
+};
+
+// How one rank's parameter relates to the logical tensor, the one that a single process would hold.
+// Whatever must not depend on the layout reads this record and needs no knowledge of the model.
+struct Placement {
+  std::string name;
+  std::vector<int64_t> shape;  // logical
+  Initial initial;
+
+  // The local tensor is these slices of `split_dimension` end to end, and then `padding` more
+  // indices, which hold zeros. No slices: all of the tensor. Only dimension 0 can be padded.
+  int split_dimension = 0;
+  std::vector<Interval> slices;
+  int64_t padding = 0;
+
+  // Besides the data axis, which is always both: where the same slices have copies, and over which
+  // of those each copy gets only a part of the gradient.
+  std::vector<Axis> copied_over;
+  std::vector<Axis> summed_over;
+
+  // Whole on every tensor rank.
+  static Placement replicated(std::string name, std::vector<int64_t> shape, Initial initial);
+
+  // `sections` lie end to end along `dimension`, as a fused QKV matrix's three do, and each is cut
+  // uniformly over the tensor ranks.
+  static Placement split(std::string name, std::vector<int64_t> shape, Initial initial,
+                         int dimension, const std::vector<int64_t>& sections, Share tensor);
+
+  // The same, as used by both the first and the last stage.
+  Placement tied() const;
+
+  std::vector<int64_t> local_shape() const;
+
+  // How many local elements are not padding. They come first.
+  int64_t held_elements() const;
+
+  // Maps a range of the flat local tensor, such as an optimizer's shard. Padding maps to nothing.
+  std::vector<Region> regions(Interval local) const;
+};
+
+}  // namespace braid

@@ -1,0 +1,34 @@
+#include "parallel/tensor/specs.h"
+
+#include <numeric>
+
+namespace braid {
+
+AffineSpec column_linear_spec(const std::string& name, int64_t inputs,
+                              const std::vector<int64_t>& sections, double deviation, bool has_bias,
+                              Share tensor) {
+  const int64_t outputs = std::reduce(sections.begin(), sections.end());
+  AffineSpec spec{
+      Placement::split(name + ".weight", {outputs, inputs}, {0, deviation}, 0, sections, tensor)};
+  if (has_bias) spec.bias = Placement::split(name + ".bias", {outputs}, {}, 0, sections, tensor);
+  return spec;
+}
+
+AffineSpec row_linear_spec(const std::string& name, int64_t inputs, int64_t outputs,
+                           double deviation, bool has_bias, Share tensor) {
+  AffineSpec spec{
+      Placement::split(name + ".weight", {outputs, inputs}, {0, deviation}, 1, {inputs}, tensor)};
+  if (has_bias) spec.bias = Placement::replicated(name + ".bias", {outputs}, {});
+  return spec;
+}
+
+Placement vocabulary_placement(const std::string& name, int64_t vocabulary, int64_t hidden,
+                               double deviation, Share tensor) {
+  Placement placement =
+      Placement::split(name, {vocabulary, hidden}, {0, deviation}, 0, {vocabulary}, tensor);
+  const int64_t rows = round_up(divide_up(vocabulary, tensor.count), kVocabularyAlignment);
+  placement.padding = rows - placement.slices.front().size();
+  return placement;
+}
+
+}  // namespace braid

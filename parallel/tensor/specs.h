@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+
+#include "parallel/placement.h"
+
+// How the tensor-parallel layers place their parameters. Matrices are [outputs, inputs].
+namespace braid {
+
+// The parameters of a linear layer or a norm.
+struct AffineSpec {
+  Placement weight;
+  std::optional<Placement> bias;
+};
+
+// The outputs are split. They come in `sections`, each of which is split by itself.
+AffineSpec column_linear_spec(const std::string& name, int64_t inputs,
+                              const std::vector<int64_t>& sections, double deviation, bool has_bias,
+                              Share tensor);
+
+// The inputs are split.
+AffineSpec row_linear_spec(const std::string& name, int64_t inputs, int64_t outputs,
+                           double deviation, bool has_bias, Share tensor);
+
+// Products are much slower unless a shard's rows are a multiple of this.
+inline constexpr int64_t kVocabularyAlignment = 64;
+
+// [vocabulary, hidden], with the tokens split as evenly as they go and each shard padded.
+Placement vocabulary_placement(const std::string& name, int64_t vocabulary, int64_t hidden,
+                               double deviation, Share tensor);
+
+}  // namespace braid
