@@ -1,0 +1,3 @@
+braid_library(braid_optimizer
+  distributed_optimizer.cpp learning_rate.cpp norms.cpp
+  USES braid_parallel)

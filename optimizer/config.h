@@ -1,0 +1,26 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+
+namespace braid {
+
+enum class OptimizerName : uint8_t { adamw };
+enum class RateSchedule : uint8_t { cosine, constant, linear, wsd };
+
+struct OptimizerConfig {
+  OptimizerName name = OptimizerName::adamw;
+  double lr = 3e-4;
+  double min_lr = 0;
+  std::array<double, 2> betas{0.9, 0.95};
+  double eps = 1e-8;
+  double weight_decay = 0.1;  // matrices and embeddings only
+  double clip_grad_norm = 1;  // 0: no clipping
+  RateSchedule schedule = RateSchedule::cosine;
+  int64_t warmup_steps = 0;
+  std::optional<int64_t> decay_steps;
+  bool distributed = true;
+};
+
+}  // namespace braid

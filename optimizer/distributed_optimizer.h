@@ -1,0 +1,48 @@
+#pragma once
+
+#include "kernels/adamw.h"
+#include "optimizer/config.h"
+#include "parallel/data/distributed_data_parallel.h"
+
+namespace braid {
+
+// Scalars on the device, the same on every rank.
+struct StepOutcome {
+  at::Tensor loss;           // double
+  at::Tensor gradient_norm;  // double, before clipping
+  at::Tensor applied;        // bool: false if either is not finite, and then nothing was changed
+};
+
+// AdamW on float master weights, with clipping by the global norm. A rank keeps state only for the
+// spans that it owns, so whether that is a shard or everything is DistributedDataParallel's choice.
+class DistributedOptimizer {
+ public:
+  // The masters start from the model's weights as they are now.
+  DistributedOptimizer(DistributedDataParallel& model, const OptimizerConfig& config,
+                       Kernels kernels);
+
+  // Call on all ranks, after finish_gradients(). The ranks' `loss_share`s, double scalars, are
+  // summed along with the norm. The host does not wait for the device.
+  StepOutcome step(double learning_rate, const at::Tensor& loss_share);
+
+  const DistributedDataParallel& model() const { return model_; }
+  const AdamWBuffers& buffers() const { return buffers_; }
+  Kernels kernels() const { return kernels_; }
+
+  // A float scalar: Adam's count, which leaves out the skipped steps.
+  const at::Tensor& steps_applied() const { return steps_applied_; }
+
+ private:
+  at::Tensor clip_factor(const at::Tensor& norm) const;
+
+  DistributedDataParallel& model_;
+  OptimizerConfig config_;
+  Kernels kernels_;
+  Spans owned_;
+  Spans counted_;
+  AdamWBuffers buffers_;
+  at::Tensor learning_rate_;
+  at::Tensor steps_applied_;
+};
+
+}  // namespace braid
