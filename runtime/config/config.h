@@ -1,0 +1,42 @@
+#pragma once
+
+#include "optimizer/config.h"
+#include "parallel/config.h"
+#include "runtime/data/config.h"
+#include "runtime/model/architecture.h"
+
+namespace braid {
+
+enum class DeviceChoice : uint8_t { automatic, cpu, cuda };
+enum class Precision : uint8_t { automatic, fp32, bf16 };
+enum class KernelChoice : uint8_t { fused, reference };
+
+struct TrainConfig {
+  int64_t steps = 0;
+  int64_t global_batch = 0;
+  int64_t micro_batch = 1;
+  int64_t seed = 1234;
+  DeviceChoice device = DeviceChoice::automatic;
+  Precision precision = Precision::automatic;
+  KernelChoice kernels = KernelChoice::fused;
+  int64_t eval_every = 0;
+  int64_t eval_batches = 20;
+};
+
+struct MonitorConfig {
+  int64_t log_every = 10;
+};
+
+struct Config {
+  std::string output;
+  ModelConfig model;
+  DataConfig data;
+  TrainConfig train;
+  OptimizerConfig optimizer;
+  ParallelConfig parallel;
+  MonitorConfig monitor;
+
+  Architecture architecture() const { return {model, data.sequence_length}; }
+};
+
+}  // namespace braid

@@ -1,0 +1,113 @@
+#include "runtime/config/keys.h"
+
+#include <algorithm>
+
+#include "runtime/config/value_types.h"
+
+namespace braid {
+namespace {
+
+using namespace value_types;  // NOLINT(google-build-using-namespace): the table's vocabulary
+
+// The bounds keep every row's width within an int, which is what the kernels index rows with.
+constexpr Integer kWidth{1, 1 << 24};
+constexpr Integer kSmallCount{1, 1 << 14};
+constexpr Integer kStepCount{1, 2'000'000'000};
+constexpr Integer kStepCountOrZero{0, kStepCount.most};
+constexpr Integer kSeed{0, std::numeric_limits<int64_t>::max()};
+
+template <class Field, class Type>
+Key key(const char* name, Field& field, const Type& type) {
+  const auto read = [&field, type](const Json& json) {
+    const auto value = type.read(json);
+    if (value) field = *value;
+    return value.has_value();
+  };
+  return {name, type.expected(), read, [&field, type] { return type.write(field); }};
+}
+
+template <class Field, class Type>
+Key nullable(const char* name, std::optional<Field>& field, const Type& type) {
+  return key(name, field, OrNull<Type>{type});
+}
+
+template <class Enum>
+Key choice(const char* name, Enum& field, std::initializer_list<std::string> names) {
+  return key(name, field, Choice<Enum>{names});
+}
+
+Key required(Key entry) {
+  entry.required = true;
+  return entry;
+}
+
+}  // namespace
+
+std::vector<Key> keys_of(Config& config) {
+  auto& [output, model, data, train, optimizer, parallel, monitor] = config;
+  return {
+      key("output", output, Path{}),
+
+      choice("model.family", model.family, {"gpt2", "llama"}),
+      required(key("model.layers", model.layers, kSmallCount)),
+      required(key("model.hidden", model.hidden, kWidth)),
+      required(key("model.heads", model.heads, kSmallCount)),
+      key("model.vocab", model.vocab, kWidth),
+      key("model.dropout", model.dropout, kFraction),
+      key("model.init_std", model.init_std, kNotNegative),
+      nullable("model.kv_heads", model.kv_heads, kSmallCount),
+      nullable("model.head_dim", model.head_dim, kSmallCount),
+      nullable("model.ffn", model.ffn, kWidth),
+      nullable("model.tie_embeddings", model.tie_embeddings, Flag{}),
+      nullable("model.norm_eps", model.norm_eps, kPositive),
+      nullable("model.rope_theta", model.rope_theta, kPositive),
+
+      required(key("data.train", data.train, Paths{})),
+      key("data.split", data.split, Proportions{}),
+      key("data.sequence_length", data.sequence_length, kWidth),
+      key("data.shuffle", data.shuffle, Flag{}),
+
+      required(key("train.steps", train.steps, kStepCount)),
+      required(key("train.global_batch", train.global_batch, kWidth)),
+      key("train.micro_batch", train.micro_batch, kWidth),
+      key("train.seed", train.seed, kSeed),
+      choice("train.device", train.device, {"auto", "cpu", "cuda"}),
+      choice("train.precision", train.precision, {"auto", "fp32", "bf16"}),
+      choice("train.kernels", train.kernels, {"fused", "reference"}),
+      key("train.eval_every", train.eval_every, kStepCountOrZero),
+      key("train.eval_batches", train.eval_batches, kStepCount),
+
+      choice("optimizer.name", optimizer.name, {"adamw"}),
+      key("optimizer.lr", optimizer.lr, kNotNegative),
+      key("optimizer.min_lr", optimizer.min_lr, kNotNegative),
+      key("optimizer.betas", optimizer.betas, Betas{}),
+      key("optimizer.eps", optimizer.eps, kPositive),
+      key("optimizer.weight_decay", optimizer.weight_decay, kNotNegative),
+      key("optimizer.clip_grad_norm", optimizer.clip_grad_norm, kNotNegative),
+      choice("optimizer.schedule", optimizer.schedule, {"cosine", "constant", "linear", "wsd"}),
+      key("optimizer.warmup_steps", optimizer.warmup_steps, kStepCountOrZero),
+      nullable("optimizer.decay_steps", optimizer.decay_steps, kStepCountOrZero),
+      key("optimizer.distributed", optimizer.distributed, Flag{}),
+
+      key("parallel.tensor", parallel.tensor, kSmallCount),
+      key("parallel.pipeline", parallel.pipeline, kSmallCount),
+      choice("parallel.schedule", parallel.schedule, {"gpipe", "1f1b"}),
+      key("parallel.overlap", parallel.overlap, Flag{}),
+      key("parallel.bucket_mib", parallel.bucket_mib, kNotNegative),
+      choice("parallel.partition", parallel.partition, {"balanced", "uniform"}),
+
+      key("monitor.log_every", monitor.log_every, kStepCount),
+  };
+}
+
+Json config_json(Config config) {
+  Json json;
+  for (const Key& entry : keys_of(config)) {
+    std::string pointer = "/" + entry.name;
+    std::ranges::replace(pointer, '.', '/');
+    json[Json::json_pointer(pointer)] = entry.write();
+  }
+  return json;
+}
+
+}  // namespace braid

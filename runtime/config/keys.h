@@ -1,0 +1,25 @@
+#pragma once
+
+#include <functional>
+
+#include "runtime/config/config.h"
+#include "runtime/config/json_text.h"
+
+namespace braid {
+
+// A config key, bound to its field.
+struct Key {
+  std::string name;  // dotted
+  std::string expected;
+  std::function<bool(const Json&)> read;  // false, and no change, if the value is not as expected
+  std::function<Json()> write;
+  bool required = false;
+};
+
+// The one list of keys. `config` must outlive it.
+std::vector<Key> keys_of(Config& config);
+
+// With every key. Loading the result gives the same config.
+Json config_json(Config config);
+
+}  // namespace braid

@@ -1,0 +1,161 @@
+#include "runtime/config/layout.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "utils/integers.h"
+
+namespace braid {
+namespace {
+
+constexpr size_t kSuggestions = 3;
+
+struct Layout {
+  int64_t world;
+  int64_t tensor;
+  int64_t pipeline;
+  int64_t micro_batch;
+  int64_t global_batch;
+
+  int64_t data() const { return world / (tensor * pipeline); }
+};
+
+// Why the layout cannot run, if it cannot.
+std::optional<std::string> obstacle(const Config& config, const Layout& layout) {
+  const Architecture model = config.architecture();
+  if (layout.world % (layout.tensor * layout.pipeline) != 0) {
+    return concat("parallel.tensor (", layout.tensor, ") x parallel.pipeline (", layout.pipeline,
+                  ") needs a multiple of ", layout.tensor * layout.pipeline, " ranks");
+  }
+  for (const auto& [key, size] : {std::pair{"model.heads", model.heads},
+                                  {"model.kv_heads", model.kv_heads},
+                                  {"model.ffn", model.ffn}}) {
+    if (size % layout.tensor != 0) {
+      return concat(key, " (", size, ") is not a multiple of parallel.tensor (", layout.tensor,
+                    ")");
+    }
+  }
+  // The head can be a stage by itself. So can the embedding, unless blocks are dealt out uniformly.
+  const int64_t most_stages =
+      model.layers + (config.parallel.partition == StagePartition::balanced ? 2 : 1);
+  if (layout.pipeline > most_stages) {
+    return concat("model.layers (", model.layers, ") fills at most ", most_stages,
+                  " stages, and parallel.pipeline is ", layout.pipeline);
+  }
+  if (layout.global_batch % (layout.data() * layout.micro_batch) != 0) {
+    return concat("train.global_batch (", layout.global_batch,
+                  ") is not a multiple of train.micro_batch (", layout.micro_batch, ") x ",
+                  counted(layout.data(), "data rank"));
+  }
+  return {};
+}
+
+std::vector<int64_t> divisors(int64_t number) {
+  std::vector<int64_t> found;
+  for (int64_t low = 1; low * low <= number; ++low) {
+    if (number % low != 0) continue;
+    found.push_back(low);
+    if (low * low != number) found.push_back(number / low);
+  }
+  std::ranges::sort(found);
+  return found;
+}
+
+double layout_distance(const Layout& a, const Layout& b) {
+  const auto ratio = [](int64_t x, int64_t y) {
+    return std::abs(std::log2(static_cast<double>(x) / static_cast<double>(y)));
+  };
+  return ratio(a.world, b.world) + ratio(a.tensor, b.tensor) + ratio(a.pipeline, b.pipeline) +
+         ratio(a.micro_batch, b.micro_batch) / 2;
+}
+
+std::vector<Layout> nearest_that_work(const Config& config, const Layout& asked,
+                                      std::vector<Layout> candidates, size_t most) {
+  std::erase_if(candidates,
+                [&](const Layout& layout) { return obstacle(config, layout).has_value(); });
+  std::ranges::stable_sort(candidates, {},
+                           [&](const Layout& layout) { return layout_distance(layout, asked); });
+  candidates.resize(std::min(candidates.size(), most));
+  return candidates;
+}
+
+// With the largest micro-batch that fits and is no larger than the one asked for, which fitted
+// memory.
+Layout with_fitting_micro_batch(Layout layout) {
+  const int64_t per_replica = std::max<int64_t>(layout.global_batch / layout.data(), 1);
+  const std::vector<int64_t> sizes = divisors(per_replica);
+  layout.micro_batch = *std::prev(std::ranges::upper_bound(sizes, layout.micro_batch));
+  return layout;
+}
+
+std::vector<Layout> on_the_same_ranks(const Layout& asked) {
+  std::vector<Layout> layouts;
+  for (const int64_t tensor : divisors(asked.world)) {
+    for (const int64_t pipeline : divisors(asked.world / tensor)) {
+      layouts.push_back(with_fitting_micro_batch(
+          {asked.world, tensor, pipeline, asked.micro_batch, asked.global_batch}));
+    }
+  }
+  return layouts;
+}
+
+// The same split on other ranks or, as a last resort, no split.
+std::vector<Layout> on_other_ranks(const Layout& asked, bool last_resort) {
+  std::vector<Layout> layouts;
+  for (const int64_t data : divisors(asked.global_batch)) {
+    Layout layout = asked;
+    layout.world = data * asked.tensor * asked.pipeline;
+    if (layout.world != asked.world) layouts.push_back(with_fitting_micro_batch(layout));
+    if (last_resort) {
+      layouts.push_back(
+          with_fitting_micro_batch({data, 1, 1, asked.micro_batch, asked.global_batch}));
+    }
+  }
+  return layouts;
+}
+
+Layout with_larger_batch(Layout layout) {
+  layout.global_batch =
+      round_up(layout.global_batch, std::max<int64_t>(layout.data(), 1) * layout.micro_batch);
+  return layout;
+}
+
+std::string suggestion(const Layout& layout, const Layout& asked) {
+  return concat(
+      "\n  parallel.tensor=", layout.tensor, " parallel.pipeline=", layout.pipeline,
+      layout.micro_batch != asked.micro_batch ? concat(" train.micro_batch=", layout.micro_batch)
+                                              : "",
+      layout.global_batch != asked.global_batch
+          ? concat(" train.global_batch=", layout.global_batch)
+          : "",
+      layout.world != asked.world ? concat("  (with braidrun --nproc-per-node ", layout.world, ")")
+                                  : "");
+}
+
+std::string suggestions(const Config& config, const Layout& asked) {
+  std::string text;
+  const auto add = [&](std::vector<Layout> candidates, size_t most) {
+    for (const Layout& layout : nearest_that_work(config, asked, std::move(candidates), most)) {
+      text += suggestion(layout, asked);
+    }
+  };
+  add(on_the_same_ranks(asked), kSuggestions);
+  add({with_larger_batch(asked)}, 1);
+  add(on_other_ranks(asked, text.empty()), 1);
+  return text;
+}
+
+}  // namespace
+
+Topology choose_topology(const Config& config, int world) {
+  const Layout asked{world, config.parallel.tensor, config.parallel.pipeline,
+                     config.train.micro_batch, config.train.global_batch};
+  if (const std::optional<std::string> reason = obstacle(config, asked)) {
+    throw InputError("this layout cannot run on ", counted(world, "rank"), ": ", *reason,
+                     ". The nearest that work:", suggestions(config, asked));
+  }
+  return {static_cast<int>(asked.tensor), static_cast<int>(asked.pipeline),
+          static_cast<int>(asked.data())};
+}
+
+}  // namespace braid

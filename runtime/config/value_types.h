@@ -1,0 +1,146 @@
+#pragma once
+
+#include <cmath>
+#include <optional>
+
+#include "runtime/config/json_text.h"
+#include "runtime/data/config.h"
+#include "utils/text.h"
+
+// The kinds of value that a key can have. Each says what it expects, reads a JSON value (or returns
+// nothing), and writes one.
+namespace braid::value_types {
+
+struct Integer {
+  int64_t least;
+  int64_t most;
+
+  std::string expected() const {
+    return concat("a whole number from ", least, " to ", with_commas(most));
+  }
+  std::optional<int64_t> read(const Json& json) const {
+    if (json.is_number_float()) {  // as in 1e5
+      const auto number = json.get<double>();
+      if (number != std::trunc(number) || std::abs(number) > 0x1p53) return {};
+      return read(static_cast<int64_t>(number));
+    }
+    // An unsigned number past int64 reads as a negative one, and no key takes those.
+    if (!json.is_number() || json.get<int64_t>() < least || json.get<int64_t>() > most) return {};
+    return json.get<int64_t>();
+  }
+  static Json write(int64_t value) { return value; }
+};
+
+struct Real {
+  const char* range;
+  bool (*accepts)(double);
+
+  std::string expected() const { return concat("a number ", range); }
+  std::optional<double> read(const Json& json) const {
+    if (!json.is_number() || !accepts(json.get<double>())) return {};
+    return json.get<double>();
+  }
+  static Json write(double value) { return value; }
+};
+
+// Bounded so that each is a normal float, which is what the kernels compute in.
+inline constexpr Real kPositive{"from 1e-30 to 1e30",
+                                [](double x) { return x >= 1e-30 && x <= 1e30; }};
+inline constexpr Real kNotNegative{"from 0 to 1e30", [](double x) { return x >= 0 && x <= 1e30; }};
+inline constexpr Real kFraction{"from 0 to less than 1", [](double x) { return x >= 0 && x < 1; }};
+
+struct Flag {
+  static std::string expected() { return "true or false"; }
+  static std::optional<bool> read(const Json& json) {
+    return json.is_boolean() ? std::optional(json.get<bool>()) : std::nullopt;
+  }
+  static Json write(bool value) { return value; }
+};
+
+struct Path {
+  static std::string expected() { return "a path"; }
+  static std::optional<std::string> read(const Json& json) {
+    if (!json.is_string()) return {};
+    auto path = json.get<std::string>();
+    if (path.empty() || path.find('\0') != std::string::npos) return {};
+    return path;
+  }
+  static Json write(const std::string& value) { return value; }
+};
+
+struct Paths {
+  static std::string expected() { return "a path or a list of paths"; }
+  static std::optional<std::vector<std::string>> read(const Json& json) {
+    std::vector<std::string> paths;
+    for (const Json& item : json.is_array() ? json : Json::array({json})) {
+      const std::optional<std::string> path = Path::read(item);
+      if (!path) return {};
+      paths.push_back(*path);
+    }
+    return paths.empty() ? std::nullopt : std::optional(paths);
+  }
+  static Json write(const std::vector<std::string>& value) { return value; }
+};
+
+struct Betas {
+  static std::string expected() {
+    return concat("two numbers ", kFraction.range, ", as [0.9, 0.95]");
+  }
+  static std::optional<std::array<double, 2>> read(const Json& json) {
+    if (!json.is_array() || json.size() != 2) return {};
+    const std::optional<double> first = kFraction.read(json[0]);
+    const std::optional<double> second = kFraction.read(json[1]);
+    if (!first || !second) return {};
+    return std::array{*first, *second};
+  }
+  static Json write(const std::array<double, 2>& value) { return value; }
+};
+
+struct Proportions {
+  static std::string expected() {
+    return R"(the shares of training (above 0) and validation, as "98,2")";
+  }
+  static std::optional<Split> read(const Json& json) {
+    if (!json.is_string()) return {};
+    const Json list = Json::parse(concat('[', json.get<std::string>(), ']'), nullptr, false);
+    Split split{{0, 0, 0}};
+    if (!list.is_array() || list.size() > split.parts.size()) return {};
+    for (size_t i = 0; i < list.size(); ++i) {
+      const std::optional<double> part = kNotNegative.read(list[i]);
+      if (!part) return {};
+      split.parts.at(i) = *part;
+    }
+    return split.parts[0] > 0 ? std::optional(split) : std::nullopt;
+  }
+  static Json write(const Split& value) { return value.text(); }
+};
+
+template <class Enum>
+struct Choice {
+  std::vector<std::string> names;  // in the order of the enumerators
+
+  std::string expected() const { return "one of: " + join(names, ", "); }
+  std::optional<Enum> read(const Json& json) const {
+    for (size_t i = 0; i < names.size(); ++i) {
+      if (json == names[i]) return static_cast<Enum>(i);
+    }
+    return {};
+  }
+  Json write(Enum value) const { return names.at(static_cast<size_t>(value)); }
+};
+
+template <class Type>
+struct OrNull {
+  using Value = decltype(std::declval<Type>().read(Json()));
+
+  Type type;
+
+  std::string expected() const { return type.expected() + ", or null"; }
+  std::optional<Value> read(const Json& json) const {
+    const Value value = type.read(json);
+    return value || json.is_null() ? std::optional<Value>(std::in_place, value) : std::nullopt;
+  }
+  Json write(const Value& value) const { return value ? type.write(*value) : Json(); }
+};
+
+}  // namespace braid::value_types

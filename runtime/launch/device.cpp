@@ -1,0 +1,100 @@
+#include "runtime/launch/device.h"
+
+#include <dlfcn.h>
+#include <malloc.h>
+#include <sched.h>
+
+#include <cstdlib>
+#include <limits>
+
+#include "utils/error.h"
+#include "utils/gpu.h"
+
+namespace braid {
+namespace {
+
+constexpr int kFirstVersionWithBf16 = 8;
+
+// Asks the driver itself, which needs no CUDA in this build.
+bool driver_sees_gpu() {
+  void* driver = dlopen("libcuda.so.1", RTLD_LAZY);
+  if (driver == nullptr) return false;
+  const auto start = reinterpret_cast<int (*)(unsigned)>(dlsym(driver, "cuInit"));
+  const auto count_gpus = reinterpret_cast<int (*)(int*)>(dlsym(driver, "cuDeviceGetCount"));
+  int count = 0;
+  return start != nullptr && count_gpus != nullptr && start(0) == 0 && count_gpus(&count) == 0 &&
+         count > 0;
+}
+
+// Refuses `auto` or `cuda` where there is no GPU to use, unless that is as the user would expect.
+void check_going_without_gpu(DeviceChoice asked) {
+  const bool has_gpu = driver_sees_gpu();
+  if (asked == DeviceChoice::automatic && !has_gpu) return;
+  const char* reason = "no GPU is visible (see nvidia-smi and CUDA_VISIBLE_DEVICES)";
+  if (!built_with_cuda()) {
+    reason =
+        "this build of Braid has no CUDA. Rebuild with `BRAID_CUDA=ON scripts/build`, or with "
+        "`cmake -DBRAID_CUDA=ON` given nvcc and a LibTorch with CUDA";
+  } else if (has_gpu) {
+    reason =
+        "LibTorch cannot use it. Most likely the driver is older than LibTorch's CUDA; update it";
+  }
+  throw InputError("train.device is ", asked == DeviceChoice::cuda ? "cuda" : "auto",
+                   has_gpu ? " and this machine has a GPU" : "", ", but ", reason,
+                   ". To train on the CPU, set train.device=cpu");
+}
+
+int usable_cores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : CPU_SETSIZE;
+}
+
+void prepare_cpu(const RankEnvironment& environment) {
+  // Keep freed tensors' pages: every step needs them again, and new ones each cost a fault.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, std::numeric_limits<int>::max());
+  if (environment.local_world > usable_cores()) {
+    // Gloo's socket thread spins on a lock, so it must not preempt the thread that holds it.
+    const sched_param priority{};
+    sched_setscheduler(0, SCHED_BATCH, &priority);
+  }
+}
+
+// NCCL refuses two ranks on one GPU of one host, so each poses as a host of its own.
+void let_ranks_share_gpus(const RankEnvironment& environment) {
+  setenv("NCCL_HOSTID", concat("braid-rank-", environment.rank).c_str(), /*replace=*/1);
+  setenv("NCCL_IB_DISABLE", "1", /*replace=*/0);
+  if (environment.one_machine()) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
+}
+
+}  // namespace
+
+void resolve_device(TrainConfig& config) {
+  const bool on_gpu = config.device != DeviceChoice::cpu && gpu_count() > 0;
+  if (!on_gpu && config.device != DeviceChoice::cpu) check_going_without_gpu(config.device);
+  config.device = on_gpu ? DeviceChoice::cuda : DeviceChoice::cpu;
+  if (config.precision == Precision::automatic) {
+    config.precision = on_gpu ? Precision::bf16 : Precision::fp32;
+  }
+  if (on_gpu && gpu_properties(0).major_version < kFirstVersionWithBf16) {
+    throw InputError("train.device: Braid needs an Ampere GPU or a later one, and this is a ",
+                     gpu_properties(0).name, ". To train on the CPU, set train.device=cpu");
+  }
+}
+
+bool ranks_share_gpus(const RankEnvironment& environment) {
+  return environment.local_world > gpu_count();
+}
+
+c10::Device claim_device(DeviceChoice resolved, const RankEnvironment& environment) {
+  if (resolved == DeviceChoice::cpu) {
+    prepare_cpu(environment);
+    return c10::kCPU;
+  }
+  if (ranks_share_gpus(environment)) let_ranks_share_gpus(environment);
+  const int index = environment.local_rank % gpu_count();
+  select_gpu(index);
+  return {c10::kCUDA, static_cast<c10::DeviceIndex>(index)};
+}
+
+}  // namespace braid

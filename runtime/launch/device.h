@@ -1,0 +1,20 @@
+#pragma once
+
+#include <c10/core/Device.h>
+
+#include "runtime/config/config.h"
+#include "runtime/launch/environment.h"
+
+namespace braid {
+
+// Replaces `auto` in the device and the precision by what this machine gets. Throws InputError if
+// they cannot be had, or if `auto` would leave a GPU idle that this build cannot use.
+void resolve_device(TrainConfig& config);
+
+// Whether this machine has more ranks than GPUs.
+bool ranks_share_gpus(const RankEnvironment& environment);
+
+// Sets this process up for its device, and returns it. Call before any thread is started.
+c10::Device claim_device(DeviceChoice resolved, const RankEnvironment& environment);
+
+}  // namespace braid

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace braid {
+
+// Absent if unset or empty.
+std::optional<std::string> environment_variable(const char* name);
+
+// What a launcher tells a rank, through torchrun's variables. The defaults are those of a lone
+// rank.
+struct RankEnvironment {
+  int rank = 0;
+  int world = 1;
+  int local_rank = 0;
+  int local_world = 1;
+  std::string store_host;
+  int store_port = 0;
+  bool launcher_serves_store = false;  // if not, rank 0 does
+  int attempt = 0;
+
+  bool one_machine() const { return local_world == world; }
+
+  // Throws InputError if a variable is missing or makes no sense.
+  static RankEnvironment read();
+};
+
+}  // namespace braid

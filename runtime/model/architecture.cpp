@@ -1,0 +1,34 @@
+#include "runtime/model/architecture.h"
+
+#include "utils/integers.h"
+
+namespace braid {
+
+Architecture::Architecture(const ModelConfig& config, int64_t tokens_per_sample)
+    : layers(config.layers),
+      hidden(config.hidden),
+      heads(config.heads),
+      kv_heads(config.kv_heads.value_or(heads)),
+      head_dim(config.head_dim.value_or(hidden / heads)),
+      vocab(config.vocab),
+      sequence_length(tokens_per_sample),
+      dropout(config.dropout),
+      init_std(config.init_std) {
+  switch (config.family) {
+    case Family::gpt2:
+      ffn = config.ffn.value_or(4 * hidden);
+      norm_eps = config.norm_eps.value_or(1e-5);
+      tied = config.tie_embeddings.value_or(true);
+      biases = true;
+      break;
+    case Family::llama:
+      ffn = config.ffn.value_or(round_up(divide_up(8 * hidden, 3), 256));
+      norm_eps = config.norm_eps.value_or(1e-6);
+      tied = config.tie_embeddings.value_or(false);
+      rope_theta = config.rope_theta.value_or(10000);
+      gated = true;
+      break;
+  }
+}
+
+}  // namespace braid

@@ -1,0 +1,52 @@
+#include "runtime/model/block.h"
+
+#include <utility>
+
+#include "utils/autograd.h"
+
+namespace braid {
+
+struct Block::Saved {
+  Dropout attention_dropout;
+  Dropout mlp_dropout;
+  Norm::Saved attention_norm;
+  Attention::Saved attention;
+  Norm::Saved mlp_norm;
+  Mlp::Saved mlp;
+};
+
+Block::Block(const Architecture& model, const BlockSpec& spec, const at::Tensor& rotary,
+             const LayerContext& context)
+    : attention_norm_(spec.attention_norm, model.norm_eps, context),
+      attention_(model, spec, rotary, context),
+      attention_dropout_(model.dropout, context.seed, spec.name + ".attention"),
+      mlp_norm_(spec.mlp_norm, model.norm_eps, context),
+      mlp_(model, spec, context),
+      mlp_dropout_(model.dropout, context.seed, spec.name + ".mlp"),
+      kernels_(context.kernels) {}
+
+at::Tensor Block::forward(const at::Tensor& input, const Batch& batch) {
+  Saved saved{attention_dropout_.mask(batch), mlp_dropout_.mask(batch)};
+  const at::Tensor x = input.variable_data();
+  const at::Tensor attended =
+      attention_.forward(attention_norm_.forward(x, saved.attention_norm), batch, saved.attention);
+  const at::Tensor output = mlp_.forward(
+      mlp_norm_.add_forward(x, attended, saved.attention_dropout, saved.mlp_norm), saved.mlp);
+  add_dropout(kernels_, saved.mlp_norm.input, output, saved.mlp_dropout);
+  return attach_backward(
+      input, output, [this, batch, kept = std::move(saved)](const at::Tensor& gradient) mutable {
+        return backward(gradient.contiguous(), batch, kept);
+      });
+}
+
+at::Tensor Block::backward(const at::Tensor& gradient, const Batch& batch, Saved& saved) const {
+  // The MLP's tensors are the largest, and are let go before attention needs room.
+  const at::Tensor from_mlp = mlp_.backward(apply_dropout(kernels_, gradient, saved.mlp_dropout),
+                                            std::exchange(saved.mlp, {}));
+  const at::Tensor middle = mlp_norm_.backward(from_mlp, gradient, saved.mlp_norm);
+  const at::Tensor from_attention = attention_.backward(
+      apply_dropout(kernels_, middle, saved.attention_dropout), batch, saved.attention);
+  return attention_norm_.backward(from_attention, middle, saved.attention_norm);
+}
+
+}  // namespace braid

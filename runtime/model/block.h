@@ -1,0 +1,34 @@
+#pragma once
+
+#include "parallel/pipeline/layer.h"
+#include "runtime/model/attention.h"
+#include "runtime/model/dropout_site.h"
+#include "runtime/model/mlp.h"
+#include "runtime/model/norm.h"
+
+namespace braid {
+
+// A pre-norm transformer block, of any family. It is one autograd node, so that kernels can be
+// fused across operations: here, each residual addition with its neighbouring norm.
+class Block final : public Layer {
+ public:
+  Block(const Architecture& model, const BlockSpec& spec, const at::Tensor& rotary,
+        const LayerContext& context);
+
+  at::Tensor forward(const at::Tensor& input, const Batch& batch) override;
+
+ private:
+  struct Saved;
+
+  at::Tensor backward(const at::Tensor& gradient, const Batch& batch, Saved& saved) const;
+
+  Norm attention_norm_;
+  Attention attention_;
+  DropoutSite attention_dropout_;
+  Norm mlp_norm_;
+  Mlp mlp_;
+  DropoutSite mlp_dropout_;
+  Kernels kernels_;
+};
+
+}  // namespace braid

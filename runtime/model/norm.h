@@ -1,0 +1,38 @@
+#pragma once
+
+#include "kernels/norm.h"
+#include "parallel/tensor/linear.h"
+
+namespace braid {
+
+class Norm {
+ public:
+  struct Saved {
+    at::Tensor input;
+    at::Tensor statistics;
+  };
+
+  Norm(const AffineSpec& spec, double eps, const LayerContext& context)
+      : parameters_(spec, context.parameters), eps_(eps), kernels_(context.kernels) {}
+
+  at::Tensor forward(const at::Tensor& input, Saved& saved) const;
+
+  // Of residual + dropout(branch), which takes the branch's memory and is left in saved.input.
+  at::Tensor add_forward(const at::Tensor& residual, const at::Tensor& branch,
+                         const Dropout& dropout, Saved& saved) const;
+
+  // Returns the input's gradient plus `bypass`, which may be undefined, in `gradient`'s memory.
+  at::Tensor backward(const at::Tensor& gradient, const at::Tensor& bypass,
+                      const Saved& saved) const;
+
+ private:
+  NormWeights weights() const {
+    return {parameters_.weight().weight(), parameters_.bias_values(), eps_};
+  }
+
+  Affine parameters_;
+  double eps_;
+  Kernels kernels_;
+};
+
+}  // namespace braid

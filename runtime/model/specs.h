@@ -1,0 +1,42 @@
+#pragma once
+
+#include "parallel/pipeline/layer_spec.h"
+#include "parallel/tensor/specs.h"
+#include "runtime/model/architecture.h"
+
+// The transformer's parameters and costs, for one tensor rank. The layers are built from these.
+namespace braid {
+
+struct EmbeddingSpec {
+  Placement tokens;
+  std::optional<Placement> positions;
+};
+
+struct BlockSpec {
+  std::string name;
+  AffineSpec attention_norm;
+  AffineSpec qkv;  // all the queries' rows, then the keys', then the values'
+  AffineSpec attention_output;
+  AffineSpec mlp_norm;
+  AffineSpec up;  // if gated: the gates' rows, then the values'
+  AffineSpec down;
+};
+
+struct HeadSpec {
+  AffineSpec norm;
+  Placement output;
+};
+
+EmbeddingSpec embedding_spec(const Architecture& model, Share tensor);
+BlockSpec block_spec(const Architecture& model, int64_t index, Share tensor);
+HeadSpec head_spec(const Architecture& model, Share tensor);
+
+// The embedding, the blocks and the head.
+std::vector<LayerSpec> layer_specs(const Architecture& model, Share tensor);
+
+// Of the logical model: a tied embedding counts once, and padding not at all.
+int64_t parameter_count(const std::vector<LayerSpec>& layers);
+
+double flops_per_token(const std::vector<LayerSpec>& layers);
+
+}  // namespace braid

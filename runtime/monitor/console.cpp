@@ -1,0 +1,94 @@
+#include "runtime/monitor/console.h"
+
+#include <cmath>
+#include <iomanip>
+
+#include "parallel/pipeline/stage_partition.h"
+#include "runtime/config/keys.h"
+#include "runtime/model/specs.h"
+
+namespace braid {
+namespace {
+
+std::string stages_text(const std::vector<LayerSpec>& layers, const ParallelConfig& parallel) {
+  const std::vector<int64_t> boundaries =
+      partition_stages(layers, parallel.pipeline, parallel.partition);
+  std::vector<std::string> stages;
+  for (size_t i = 1; i < boundaries.size(); ++i) {
+    const std::string& first = layers[boundaries[i - 1]].name;
+    const std::string& last = layers[boundaries[i] - 1].name;
+    stages.push_back(first == last ? first : concat(first, " to ", last));
+  }
+  return join(stages, " | ");
+}
+
+}  // namespace
+
+void Console::show_job(const Config& config, Topology topology, const std::string& device,
+                       const SplitSamples& samples) {
+  const Json json = config_json(config);
+  const auto word = [&](const char* section, const char* key) {
+    return json.at(section).at(key).get<std::string>();
+  };
+  const std::vector<LayerSpec> layers = layer_specs(config.architecture(), {});
+  const TrainConfig& train = config.train;
+  line("model", concat(word("model", "family"), ", ", counted(config.model.layers, "layer"), ", ",
+                       counted(parameter_count(layers), "parameter")));
+  line("layout", concat(counted(topology.world(), "rank"), " = tensor ", topology.tensor,
+                        " x pipeline ", topology.pipeline, " x data ", topology.data, ", on ",
+                        device, " in ", word("train", "precision")));
+  if (topology.pipeline > 1) {
+    line("stages",
+         concat(stages_text(layers, config.parallel), " (", word("parallel", "schedule"), ")"));
+  }
+  line("batch", concat(counted(train.global_batch, "sample"), " of ",
+                       counted(config.data.sequence_length, "token"), ", in micro-batches of ",
+                       train.micro_batch));
+  const double epochs = static_cast<double>(train.steps * train.global_batch) /
+                        static_cast<double>(samples.training.per_epoch());
+  line("data",
+       concat(counted(samples.training.token_count(), "token"), " for training (", fixed(epochs, 2),
+              " epochs), ", with_commas(samples.validation ? samples.validation->token_count() : 0),
+              " for validation"));
+}
+
+void Console::show_notice(const std::string& text) { line("notice", text); }
+
+void Console::show_step(const StepRecord& record, bool logged) {
+  seconds_since_shown_ += record.seconds;
+  seconds_in_all_ += record.seconds;
+  if (!record.applied) {
+    line("skipped", concat("step ", record.step, " changed nothing: loss ", record.loss,
+                           ", gradient norm ", record.grad_norm));
+  }
+  if (!logged) return;
+  const double rate =
+      static_cast<double>(record.tokens_seen - last_shown_.tokens_seen) / seconds_since_shown_;
+  const double pace = seconds_since_shown_ / static_cast<double>(record.step - last_shown_.step);
+  const auto digits = static_cast<int>(std::to_string(steps_).size());
+  line("step",
+       concat(std::setw(digits), record.step, '/', steps_, "  loss ", fixed(record.loss, 4),
+              "  grad norm ", fixed(record.grad_norm, 3), "  lr ", std::scientific,
+              std::setprecision(2), record.lr, "  ", with_commas(std::llround(rate)), " tokens/s",
+              record.mfu ? concat("  MFU ", fixed(*record.mfu * 100, 1), '%') : "",
+              record.peak_gib ? concat("  ", fixed(*record.peak_gib, 1), " GiB") : "", "  ",
+              duration_text(pace * static_cast<double>(steps_ - record.step)), " left"));
+  last_shown_ = record;
+  seconds_since_shown_ = 0;
+}
+
+void Console::show_eval(const EvalRecord& record) {
+  line("eval", concat("step ", record.step, "  loss ", fixed(record.loss, 4), "  perplexity ",
+                      fixed(std::exp(record.loss), 2), "  on ", counted(record.tokens, "token")));
+}
+
+void Console::show_end(const std::string& metrics_path) {
+  line("done", concat(counted(steps_, "step"), " in ", duration_text(seconds_in_all_),
+                      "; metrics are in ", metrics_path));
+}
+
+void Console::line(std::string_view label, const std::string& text) {
+  stream_ << concat(std::left, std::setw(8), label, text, '\n') << std::flush;
+}
+
+}  // namespace braid

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <ostream>
+
+#include "parallel/topology.h"
+#include "runtime/config/config.h"
+#include "runtime/data/samples.h"
+#include "runtime/monitor/records.h"
+
+namespace braid {
+
+// What a person watching the job sees: plain lines, which read the same in a log file.
+class Console {
+ public:
+  Console(std::ostream& stream, int64_t steps) : stream_(stream), steps_(steps) {}
+
+  // `config` is resolved. `device` is a name for people.
+  void show_job(const Config& config, Topology topology, const std::string& device,
+                const SplitSamples& samples);
+  void show_notice(const std::string& text);
+
+  // Takes every step, and shows the `logged` ones, with the rate since the last of those.
+  void show_step(const StepRecord& record, bool logged);
+  void show_eval(const EvalRecord& record);
+  void show_end(const std::string& metrics_path);
+
+ private:
+  void line(std::string_view label, const std::string& text);
+
+  std::ostream& stream_;
+  int64_t steps_;
+  StepRecord last_shown_;
+  double seconds_since_shown_ = 0;
+  double seconds_in_all_ = 0;
+};
+
+}  // namespace braid

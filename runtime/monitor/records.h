@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+namespace braid {
+
+struct StepRecord {
+  int64_t step = 0;
+  double lr = 0;
+  int64_t tokens_seen = 0;
+  double loss = 0;
+  double grad_norm = 0;
+  bool applied = true;
+  double seconds = 0;
+  double tokens_per_s = 0;
+  std::optional<double> param_norm;  // on logged steps
+  std::optional<double> mfu;         // on a GPU whose peak rate is known
+  std::optional<double> peak_gib;    // on a GPU
+};
+
+struct EvalRecord {
+  int64_t step;
+  double loss;
+  int64_t tokens;
+};
+
+}  // namespace braid

@@ -1,0 +1,99 @@
+#include "runtime/monitor/step_meter.h"
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/stack.h>
+#include <c10/core/Event.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include <array>
+#include <chrono>
+#include <utility>
+
+#include "utils/gpu.h"
+
+namespace braid {
+
+std::optional<double> peak_flops(std::string_view gpu_name) {
+  // The first match counts.
+  constexpr std::array<std::pair<std::string_view, double>, 11> kTeraflops{{{"GB200", 2500},
+                                                                            {"B200", 2250},
+                                                                            {"H200 NVL", 835},
+                                                                            {"H200", 989},
+                                                                            {"H100 NVL", 835},
+                                                                            {"H100 PCIe", 756},
+                                                                            {"H100", 989},
+                                                                            {"A100-", 312},
+                                                                            {"A100 ", 312},
+                                                                            {"L40S", 362},
+                                                                            {"RTX 4090", 165}}};
+  for (const auto& [model, teraflops] : kTeraflops) {
+    if (gpu_name.find(model) != std::string_view::npos) return teraflops * 1e12;
+  }
+  return {};
+}
+
+// The moment at which the device reaches the work queued so far.
+class StepMeter::Instant {
+ public:
+  explicit Instant(at::Device device) {
+    if (!device.is_cuda()) return;
+    event_.emplace(device.type(), c10::EventFlag::BACKEND_DEFAULT);  // this flag keeps the time
+    event_->record(c10::impl::VirtualGuardImpl(device.type()).getStream(device));
+  }
+
+  // Waits for this instant.
+  double seconds_since(const Instant& earlier) const {
+    if (!event_ || !earlier.event_)
+      return std::chrono::duration<double>(time_ - earlier.time_).count();
+    event_->synchronize();
+    return earlier.event_->elapsedTime(*event_) / 1000;
+  }
+
+ private:
+  std::chrono::steady_clock::time_point time_ = std::chrono::steady_clock::now();
+  std::optional<c10::Event> event_;
+};
+
+StepMeter::StepMeter(at::Device device, StepWork work) : device_(device), work_(work) {
+  if (device.is_cuda()) peak_flops_ = peak_flops(gpu_properties(device.index()).name);
+  restart_clock();
+}
+
+void StepMeter::restart_clock() { last_end_ = std::make_shared<Instant>(device_); }
+
+void StepMeter::add(int64_t step, double learning_rate, const StepOutcome& outcome,
+                    const at::Tensor& param_norm) {
+  std::vector<at::Tensor> scalars{outcome.loss, outcome.gradient_norm,
+                                  outcome.applied.to(at::kDouble)};
+  if (param_norm.defined()) scalars.push_back(param_norm);
+  const at::Tensor numbers =
+      at::empty({std::ssize(scalars)}, at::dtype(at::kDouble).pinned_memory(device_.is_cuda()));
+  numbers.copy_(at::stack(scalars), /*non_blocking=*/true);
+  const std::shared_ptr<const Instant> start = last_end_;
+  restart_clock();
+  queued_.push_back({step, learning_rate, numbers, start, last_end_});
+}
+
+std::optional<StepRecord> StepMeter::take(bool drain) {
+  if (queued_.size() <= (device_.is_cuda() && !drain ? 1 : 0)) return {};
+  const Queued oldest = std::move(queued_.front());
+  queued_.pop_front();
+  const double seconds = oldest.end->seconds_since(*oldest.start);
+  const auto* const numbers = oldest.numbers.const_data_ptr<double>();
+  StepRecord record{.step = oldest.step,
+                    .lr = oldest.learning_rate,
+                    .tokens_seen = oldest.step * work_.tokens,
+                    .loss = numbers[0],
+                    .grad_norm = numbers[1],
+                    .applied = numbers[2] != 0,
+                    .seconds = seconds,
+                    .tokens_per_s = static_cast<double>(work_.tokens) / seconds};
+  if (oldest.numbers.numel() > 3) record.param_norm = numbers[3];
+  if (peak_flops_) record.mfu = work_.flops_per_gpu / seconds / *peak_flops_;
+  if (device_.is_cuda()) {
+    record.peak_gib = static_cast<double>(gpu_peak_bytes(device_.index())) / (1 << 30);
+  }
+  return record;
+}
+
+}  // namespace braid

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <deque>
+#include <memory>
+
+#include "optimizer/distributed_optimizer.h"
+#include "runtime/monitor/records.h"
+
+namespace braid {
+
+// The dense bfloat16 FLOP/s of the data sheet, by the name that the driver gives. Absent if
+// unknown.
+std::optional<double> peak_flops(std::string_view gpu_name);
+
+struct StepWork {
+  int64_t tokens;
+  double flops_per_gpu;
+};
+
+// Turns steps into records without stalling a GPU: the numbers follow the step through the stream
+// into pinned memory, and are read once the next step has been queued behind them.
+class StepMeter {
+ public:
+  StepMeter(at::Device device, StepWork work);
+
+  // The time since the last step ended belongs to no step.
+  void restart_clock();
+
+  // Call when a step has been queued. `param_norm` may be undefined.
+  void add(int64_t step, double learning_rate, const StepOutcome& outcome,
+           const at::Tensor& param_norm);
+
+  // The oldest record not yet taken. On a GPU the newest is held back, unless `drain`.
+  std::optional<StepRecord> take(bool drain);
+
+ private:
+  class Instant;
+  struct Queued {
+    int64_t step;
+    double learning_rate;
+    at::Tensor numbers;
+    std::shared_ptr<const Instant> start;
+    std::shared_ptr<const Instant> end;
+  };
+
+  at::Device device_;
+  StepWork work_;
+  std::optional<double> peak_flops_;
+  std::shared_ptr<const Instant> last_end_;
+  std::deque<Queued> queued_;
+};
+
+}  // namespace braid

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "runtime/config/config.h"
+#include "runtime/launch/environment.h"
+
+namespace braid {
+
+// One rank's whole training job. All that can be wrong with the config, the layout or the files is
+// an InputError before any rank connects or allocates a weight; only a bad token can be one later.
+void train(Config config, const RankEnvironment& environment);
+
+}  // namespace braid

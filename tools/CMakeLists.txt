@@ -1,0 +1,10 @@
+add_executable(braid braid.cpp train.cpp)
+add_executable(braidrun braidrun.cpp)
+foreach(program braid braidrun)
+  braid_set_options(${program})
+  target_compile_definitions(${program} PRIVATE BRAID_VERSION="${PROJECT_VERSION}")
+  target_link_libraries(${program} PRIVATE braid_runtime)
+endforeach()
+target_link_libraries(braidrun PRIVATE cxxopts::cxxopts)
+# The launcher needs only the store, so it should not spend its start loading the CUDA libraries.
+target_link_options(braidrun PRIVATE LINKER:--as-needed)
