@@ -23,11 +23,10 @@ if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   # Ampere and Hopper, and PTX that the driver compiles for later cards.
   set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
 endif()
-set(CMAKE_CUDA_STANDARD 20)
-set(CMAKE_CUDA_STANDARD_REQUIRED ON)
 # One CUDA runtime in the process, shared with LibTorch.
 set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
 enable_language(CUDA)
+set(CMAKE_CUDA_STANDARD 20)
 if(NOT CMAKE_CUDA20_EXTENSION_COMPILE_OPTION)
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20) # CMake learnt this flag in 3.25.2
 endif()

@@ -1,19 +1,34 @@
 #include "kernels/embedding.h"
 
 #include <ATen/ops/embedding.h>
+#include <ATen/ops/empty.h>
+
+#include "kernels/operands.h"
 
 namespace braid {
 namespace {
 
 struct Lookup {
-  at::Tensor rows;
+  at::Tensor rows;    // an absent id gets any row
   at::Tensor absent;  // bool, with a last dimension of 1
 };
 
 Lookup look_up(const at::Tensor& table, Interval held, const at::Tensor& ids) {
-  // Absent ids are spread over the table: on a GPU, the additions to one row are serial.
   return {ids.sub(held.begin).remainder_(table.size(0)),
           ids.lt(held.begin).logical_or_(ids.ge(held.end)).unsqueeze(-1)};
+}
+
+void reference_embedding_gradient(const at::Tensor& table_gradient, Interval held,
+                                  const at::Tensor& ids, const at::Tensor& gradient) {
+  const Lookup lookup = look_up(table_gradient, held, ids.flatten());
+  const at::Tensor added = gradient.flatten(0, -2).to(at::kFloat).masked_fill(lookup.absent, 0);
+  // On each device, the other of these two uses atomics, and copies of the table would drift apart.
+  if (added.is_cuda()) {
+    table_gradient.index_put_(c10::List<std::optional<at::Tensor>>({lookup.rows}), added,
+                              /*accumulate=*/true);
+  } else {
+    table_gradient.index_add_(0, lookup.rows, added);
+  }
 }
 
 }  // namespace
@@ -23,19 +38,25 @@ at::Tensor embedding_forward(const at::Tensor& table, Interval held, const at::T
   return at::embedding(table, lookup.rows).masked_fill_(lookup.absent, 0);
 }
 
-void add_embedding_gradient(const at::Tensor& table_gradient, Interval held, const at::Tensor& ids,
-                            const at::Tensor& gradient) {
-  const Lookup lookup = look_up(table_gradient, held, ids.flatten());
-  const at::Tensor added = gradient.flatten(0, -2)
-                               .to(at::kFloat, /*non_blocking=*/false, /*copy=*/true)
-                               .masked_fill_(lookup.absent, 0);
-  // On each device, the other of these two uses atomics, and copies of the table would drift apart.
-  if (added.is_cuda()) {
-    table_gradient.index_put_(c10::List<std::optional<at::Tensor>>({lookup.rows}), added,
-                              /*accumulate=*/true);
-  } else {
-    table_gradient.index_add_(0, lookup.rows, added);
-  }
+void add_embedding_gradient(Kernels kernels, const at::Tensor& table_gradient, Interval held,
+                            const at::Tensor& ids, const at::Tensor& gradient) {
+  if (!kernels.is_fused()) return reference_embedding_gradient(table_gradient, held, ids, gradient);
+  const auto [sorted_ids, order] =
+      ids.flatten().sort(/*stable=*/true, /*dim=*/0, /*descending=*/false);
+  const int width = width_of(gradient);
+  const int64_t strips = divide_up(ids.numel(), fused::SortedLookups::kStripRows);
+  const at::Tensor carries = at::empty({strips, width}, table_gradient.options());
+  const fused::SortedLookups sorted{.ids = pointer<int64_t>(sorted_ids),
+                                    .rows = ids.numel(),
+                                    .first_held = held.begin,
+                                    .end_held = held.end,
+                                    .table = pointer<float>(table_gradient),
+                                    .carries = pointer<float>(carries),
+                                    .width = width};
+  const Grid grid{.rows = strips, .width = width, .depth = fused::SortedLookups::kStripRows};
+  launch(kernels, fused::EmbeddingRuns{sorted, pointer<int64_t>(order), elements(gradient)}, grid,
+         {gradient});
+  launch(kernels, fused::EmbeddingCarries{sorted}, grid, {gradient});
 }
 
 }  // namespace braid

@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include "kernels/kernels.h"
 #include "utils/integers.h"
 
 // Lookups in a table whose first rows are those of the ids in `held`. `ids` is int64, of any shape.
@@ -11,7 +12,7 @@ namespace braid {
 at::Tensor embedding_forward(const at::Tensor& table, Interval held, const at::Tensor& ids);
 
 // Adds to the float `table_gradient`, in an order that repeats.
-void add_embedding_gradient(const at::Tensor& table_gradient, Interval held, const at::Tensor& ids,
-                            const at::Tensor& gradient);
+void add_embedding_gradient(Kernels kernels, const at::Tensor& table_gradient, Interval held,
+                            const at::Tensor& ids, const at::Tensor& gradient);
 
 }  // namespace braid

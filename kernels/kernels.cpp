@@ -13,7 +13,7 @@ void launch(Kernels kernels, const fused::Kernel& kernel, Grid grid,
   const at::Tensor& first = *operands.begin();
   const at::ScalarType dtype = first.scalar_type();
   require(dtype == at::kFloat || dtype == at::kBFloat16, "no fused kernel takes ", dtype);
-  bool wide = grid.width % fused::kWidePack == 0;
+  bool wide = grid.group % fused::kWidePack == 0;
   for (const at::Tensor& operand : operands) {
     if (!operand.defined()) continue;
     require(operand.scalar_type() == dtype && operand.device() == first.device(),
@@ -21,7 +21,7 @@ void launch(Kernels kernels, const fused::Kernel& kernel, Grid grid,
     wide = wide && reinterpret_cast<uintptr_t>(operand.data_ptr()) % fused::kPackAlignment == 0;
   }
   if (grid.rows == 0) return;
-  kernels.launcher()({kernel, grid.rows, grid.row_work, dtype == at::kBFloat16, wide});
+  kernels.launcher()({kernel, grid.rows, grid.width, grid.depth, dtype == at::kBFloat16, wide});
 }
 
 }  // namespace braid

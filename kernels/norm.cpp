@@ -78,7 +78,7 @@ at::Tensor fused_parameter_gradients(Kernels kernels, const at::Tensor& gradient
                       .rows = rows_of(input),
                       .width = width,
                       .centered = centered};
-  launch(kernels, kernel, {strips, width, int64_t{width} * Kernel::kStripRows}, {input, gradient});
+  launch(kernels, kernel, {strips, width, Kernel::kStripRows}, {input, gradient});
   return partial_sums.sum(0);
 }
 

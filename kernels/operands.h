@@ -31,9 +31,10 @@ inline int width_of(const at::Tensor& tensor) { return static_cast<int>(tensor.s
 inline int64_t rows_of(const at::Tensor& tensor) { return tensor.numel() / tensor.size(-1); }
 
 struct Grid {
-  int64_t rows;
-  int64_t width;             // packs may be wide only if this is a whole number of them
-  int64_t row_work = width;  // elements that a team goes through for one row
+  int64_t rows;           // one for each team
+  int64_t width;          // columns, which a team's lanes share
+  int64_t depth = 1;      // for a kernel whose row is a strip: how many rows that has
+  int64_t group = width;  // no pack may straddle two groups of this many columns
 };
 
 // `operands` are the tensors that the kernel holds as Elements. They share one dtype.

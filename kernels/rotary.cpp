@@ -46,7 +46,7 @@ void rotate(Kernels kernels, const at::Tensor& rows, int64_t heads, const at::Te
                              .heads = static_cast<int>(heads),
                              .half = half,
                              .direction = static_cast<float>(turn)};
-  launch(kernels, kernel, {rows_of(rows), half, heads * half}, {rows});
+  launch(kernels, kernel, {.rows = rows_of(rows), .width = heads * half, .group = half}, {rows});
 }
 
 }  // namespace braid

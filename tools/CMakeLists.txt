@@ -6,5 +6,3 @@ foreach(program braid braidrun)
   target_link_libraries(${program} PRIVATE braid_runtime)
 endforeach()
 target_link_libraries(braidrun PRIVATE cxxopts::cxxopts)
-# The launcher needs only the store, so it should not spend its start loading the CUDA libraries.
-target_link_options(braidrun PRIVATE LINKER:--as-needed)

@@ -6,6 +6,7 @@
 #include "kernels/fused/adamw.h"
 #include "kernels/fused/cross_entropy.h"
 #include "kernels/fused/dropout.h"
+#include "kernels/fused/embedding.h"
 #include "kernels/fused/norm.h"
 #include "kernels/fused/rotary.h"
 #include "kernels/fused/spans.h"
@@ -13,14 +14,16 @@
 namespace braid::fused {
 
 // A kernel that is listed here is compiled for every processor, element type and pack width.
-using Kernel = std::variant<GeluForward, GeluBackward, SwigluForward, SwigluBackward, AddDropout,
-                            NormForward, NormBackward, NormParameterGradients, Rotate,
-                            LossStatistics, LossGradient, SquareSums, AdamW>;
+using Kernel =
+    std::variant<GeluForward, GeluBackward, SwigluForward, SwigluBackward, AddDropout, NormForward,
+                 NormBackward, NormParameterGradients, Rotate, LossStatistics, LossGradient,
+                 EmbeddingRuns, EmbeddingCarries, SquareSums, AdamW>;
 
 struct Launch {
   Kernel kernel;
   int64_t rows;
-  int64_t row_work;  // elements that a team goes through for one row; it sizes the team
+  int64_t width;  // these two only size the teams: the columns of a row, and the rows of a strip
+  int64_t depth;
   bool bfloat16;
   bool wide;  // whether every pack is whole and aligned
 };

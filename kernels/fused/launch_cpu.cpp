@@ -43,7 +43,7 @@ void run_rows_fastest(const K& kernel, L lane, int64_t begin, int64_t end) {
 }  // namespace
 
 void launch_on_cpu(const Launch& launch) {
-  const int64_t grain = divide_up(kElementsPerThread, launch.row_work);
+  const int64_t grain = divide_up(kElementsPerThread, launch.width * launch.depth);
   at::parallel_for(0, launch.rows, grain, [&](int64_t begin, int64_t end) {
     dispatch<LoneTeam>(
         launch, [&](const auto& kernel, auto lane) { run_rows_fastest(kernel, lane, begin, end); });

@@ -53,7 +53,9 @@ __global__ void __launch_bounds__(kMostLanes) run_rows(const K kernel, const int
 
 template <class K, class L>
 void queue(const Launch& launch, const K& kernel) {
-  const int64_t wanted = divide_up(launch.row_work, int64_t{L::kWidth} * kPacksPerLane);
+  // A lane that walks down a strip has enough to do with one pack.
+  const int64_t packs_per_lane = launch.depth > 1 ? 1 : kPacksPerLane;
+  const int64_t wanted = divide_up(launch.width, L::kWidth * packs_per_lane);
   const auto lanes = static_cast<unsigned>(std::min<int64_t>(round_up(wanted, kWarp), kMostLanes));
   const dim3 block(lanes, lanes == kWarp ? kWarpTeamsPerBlock : 1);
   const auto blocks = static_cast<unsigned>(divide_up(launch.rows, block.y));

@@ -11,7 +11,7 @@ BucketLayout lay_out_buckets(const std::vector<BucketItem>& items, double least_
     const auto fits_last_bucket = [&] {
       const Bucket& last = layout.buckets.back();
       const bool full = static_cast<double>(filled - last.range.begin) >= least_elements;
-      return last.summed_over == item.summed_over && !(full && item.layer != items[i + 1].layer);
+      return last.summed_over == item.summed_over && (!full || item.layer == items[i + 1].layer);
     };
     if (layout.buckets.empty() || !fits_last_bucket()) {
       filled = layout.elements();

@@ -1,7 +1,6 @@
 #include "parallel/tensor/vocabulary.h"
 
-#include <ATen/ops/empty_like.h>
-#include <ATen/ops/mm.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
@@ -28,7 +27,7 @@ at::Tensor VocabularyEmbedding::forward(const at::Tensor& tokens) const {
 }
 
 void VocabularyEmbedding::backward(const at::Tensor& gradient, const at::Tensor& tokens) const {
-  add_embedding_gradient(table_.gradient(), held_tokens(table_), tokens, gradient);
+  add_embedding_gradient(kernels_, table_.gradient(), held_tokens(table_), tokens, gradient);
   table_.finish_use();
 }
 
@@ -38,31 +37,35 @@ VocabularyLoss::VocabularyLoss(const Placement& placement, const LayerContext& c
       chunk_rows_(context.mesh.device().is_cuda() ? kGpuChunkRows : kCpuChunkRows) {}
 
 VocabularyLoss::Result VocabularyLoss::run(const at::Tensor& input, const Batch& batch) const {
-  const bool training = c10::GradMode::is_enabled();
-  const Interval tokens = held_tokens(table_);
-  const at::Tensor all_rows = input.flatten(0, -2);
-  Result result{at::zeros({}, input.options().dtype(at::kFloat)),
-                training ? at::empty_like(input) : at::Tensor()};
-  for (int64_t begin = 0; begin < all_rows.size(0); begin += chunk_rows_) {
-    const at::Tensor rows = all_rows.slice(0, begin, begin + chunk_rows_);
-    const at::Tensor labels = batch.labels.flatten().slice(0, begin, begin + chunk_rows_);
-    at::Tensor logits = context_.scratch.get_tensor({rows.size(0), table_.weight().size(0)},
-                                                    rows.scalar_type(), "logits");
-    at::mm_out(logits, rows, table_.weight().t());
-    const at::Tensor statistics =
-        combine_shards(loss_statistics(context_.kernels, logits, labels, tokens));
-    result.loss.add_(statistics[0].sub(statistics[1]).masked_fill_(labels.lt(0), 0).sum());
-    if (!training) continue;
-
-    loss_gradient(context_.kernels, logits, labels, tokens, statistics[0], batch.token_count);
-    at::Tensor gradient = result.input_gradient.flatten(0, -2).slice(0, begin, begin + chunk_rows_);
-    at::mm_out(gradient, logits, table_.weight());
-    Pending sum = context_.mesh.tensor().all_reduce(gradient);  // hidden behind the table's product
-    add_weight_gradient(table_.gradient(), logits, rows);
-    sum.wait();
+  const auto inputs = input.flatten(0, -2).split(chunk_rows_);
+  const auto labels = batch.labels.flatten().split(chunk_rows_);
+  const at::Tensor loss = at::zeros({}, batch.token_count.options());
+  std::vector<at::Tensor> gradients;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Result chunk = run_chunk(inputs[i], labels[i], batch.token_count);
+    loss.add_(chunk.loss);
+    gradients.push_back(chunk.input_gradient);
   }
-  if (training) table_.finish_use();
-  result.loss.div_(batch.token_count);
+  if (!c10::GradMode::is_enabled()) return {loss};
+  table_.finish_use();
+  return {loss, at::cat(gradients).view(input.sizes())};
+}
+
+VocabularyLoss::Result VocabularyLoss::run_chunk(const at::Tensor& rows, const at::Tensor& labels,
+                                                 const at::Tensor& token_count) const {
+  const Kernels kernels = context_.kernels;
+  const Interval tokens = held_tokens(table_);
+  const at::Tensor logits = linear_forward(kernels, rows, table_.weight(), {});
+  const at::Tensor statistics = combine_shards(loss_statistics(kernels, logits, labels, tokens));
+  const at::Tensor losses = statistics[0].sub(statistics[1]).masked_fill_(labels.lt(0), 0);
+  Result result{losses.sum().div_(token_count)};
+  if (!c10::GradMode::is_enabled()) return result;
+
+  loss_gradient(kernels, logits, labels, tokens, statistics[0], token_count);
+  result.input_gradient = linear_input_gradient(kernels, logits, table_.weight());
+  Pending sum = context_.mesh.tensor().all_reduce(result.input_gradient);
+  add_weight_gradient(kernels, table_.gradient(), logits, rows);  // hides the reduction
+  sum.wait();
   return result;
 }
 

@@ -10,7 +10,9 @@ namespace braid {
 class VocabularyEmbedding {
  public:
   VocabularyEmbedding(const Placement& placement, const LayerContext& context)
-      : table_(context.parameters.declare(placement)), group_(context.mesh.tensor()) {}
+      : table_(context.parameters.declare(placement)),
+        group_(context.mesh.tensor()),
+        kernels_(context.kernels) {}
 
   at::Tensor forward(const at::Tensor& tokens) const;
   void backward(const at::Tensor& gradient, const at::Tensor& tokens) const;
@@ -18,6 +20,7 @@ class VocabularyEmbedding {
  private:
   const Parameter& table_;
   const Communicator& group_;
+  Kernels kernels_;
 };
 
 // The output projection and the cross-entropy, as one. Logits exist for a chunk of rows at a time,
@@ -35,6 +38,9 @@ class VocabularyLoss {
   Result run(const at::Tensor& input, const Batch& batch) const;
 
  private:
+  Result run_chunk(const at::Tensor& rows, const at::Tensor& labels,
+                   const at::Tensor& token_count) const;
+
   // Float [2, rows]: the log-sum-exp over the whole vocabulary, and the label's logit.
   at::Tensor combine_shards(const at::Tensor& statistics) const;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 
 #include "utils/integers.h"
 
@@ -73,8 +74,9 @@ std::vector<Layout> nearest_that_work(const Config& config, const Layout& asked,
                                       std::vector<Layout> candidates, size_t most) {
   std::erase_if(candidates,
                 [&](const Layout& layout) { return obstacle(config, layout).has_value(); });
-  std::ranges::stable_sort(candidates, {},
-                           [&](const Layout& layout) { return layout_distance(layout, asked); });
+  std::ranges::sort(candidates, {}, [&](const Layout& layout) {
+    return std::tuple(layout_distance(layout, asked), layout.world, layout.tensor, layout.pipeline);
+  });
   candidates.resize(std::min(candidates.size(), most));
   return candidates;
 }

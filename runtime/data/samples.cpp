@@ -25,8 +25,7 @@ InputError too_short(const Corpus& corpus, const DataConfig& config, const Sampl
 
 int64_t permuted(int64_t index, int64_t count, uint64_t key) {
   // A Feistel network permutes the next power of 4; what lands outside is sent through again.
-  const auto half_bits =
-      static_cast<int>(divide_up(std::bit_width(static_cast<uint64_t>(count)), 2));
+  const auto half_bits = (std::bit_width(static_cast<uint64_t>(count)) + 1) / 2;
   const uint64_t mask = (uint64_t{1} << half_bits) - 1;
   do {
     uint64_t left = static_cast<uint64_t>(index) >> half_bits;
@@ -47,10 +46,12 @@ Samples::Samples(const Corpus& corpus, Interval tokens, int64_t sequence_length,
       shuffle_key_(shuffle_key) {}
 
 void Samples::read(int64_t sample, std::span<int64_t> tokens, std::span<int64_t> labels) const {
-  const int64_t epoch = sample / per_epoch();
-  const int64_t place = sample % per_epoch();
+  const int64_t windows = per_epoch();
+  if (windows == 0) throw std::invalid_argument("the range is too short for one sample");
+  const int64_t epoch = sample / windows;
+  const int64_t place = sample % windows;
   const int64_t window =
-      shuffle_key_ ? permuted(place, per_epoch(), random_bits(*shuffle_key_, epoch)) : place;
+      shuffle_key_ ? permuted(place, windows, random_bits(*shuffle_key_, epoch)) : place;
   const int64_t start = tokens_.begin + window * sequence_length_;
   corpus_->read(start, tokens);
   corpus_->read(start + 1, labels);

@@ -27,6 +27,8 @@ struct Failure {
   pid_t pid;
   Ending ending;
   std::optional<ErrorReport> report;
+
+  bool is_bad_input() const { return ending.status == kExitBadInput; }
 };
 
 Variables rank_variables(const LaunchPlan& plan, int rank,
@@ -74,14 +76,12 @@ std::vector<std::string> rank_command(std::vector<std::string> command, int rank
 // without a word, then the earliest report.
 const Failure& first_cause(const std::vector<Failure>& failures) {
   return *std::ranges::min_element(failures, {}, [](const Failure& failure) {
-    return std::tuple(!(failure.report && failure.ending.status == kExitBadInput),
-                      failure.report ? failure.report->time.count() : 0);
+    return std::tuple(!failure.is_bad_input(), failure.report ? failure.report->time.count() : 0);
   });
 }
 
 std::string failure_text(const Failure& failure) {
-  if (failure.report && failure.ending.status == kExitBadInput)
-    return "braid: " + failure.report->message;
+  if (failure.report && failure.is_bad_input()) return "braid: " + failure.report->message;
   const int signal = failure.ending.signal;
   return concat("braidrun: rank ", failure.rank, " (pid ", failure.pid, ") ",
                 signal != 0 ? concat("was killed by signal ", signal, " (", strsignal(signal), ")")
@@ -175,7 +175,7 @@ int Supervisor::run(const LaunchPlan& plan) const {
   if (ranks.failures().empty()) return 0;
   const Failure& cause = first_cause(ranks.failures());
   std::cerr << failure_text(cause) + '\n';
-  return cause.ending.status == kExitBadInput ? kExitBadInput : kExitFailed;
+  return cause.is_bad_input() ? kExitBadInput : kExitFailed;
 }
 
 }  // namespace braid

@@ -34,7 +34,8 @@ class EmbeddingLayer final : public Layer {
   void backward(const at::Tensor& gradient, const Batch& batch) const {
     tokens_.backward(gradient, batch.tokens);
     if (positions_ == nullptr) return;
-    add_embedding_gradient(positions_->gradient(), all_positions_, batch.positions, gradient);
+    add_embedding_gradient(kernels_, positions_->gradient(), all_positions_, batch.positions,
+                           gradient);
     positions_->finish_use();
   }
 

@@ -1,0 +1,83 @@
+#pragma once
+
+#include "kernels/fused/lane.h"
+
+// An embedding's backward, over its rows sorted by id. It needs no atomics, so its bits repeat; and
+// it goes by strips, so a token that fills a tenth of the text does not make one team work alone.
+namespace braid::fused {
+
+struct SortedLookups {
+  static constexpr int kStripRows = 32;
+
+  const int64_t* ids;  // ascending
+  int64_t rows;
+  int64_t first_held;
+  int64_t end_held;
+  float* table;
+  float* carries;  // [strips, width]: the sums of runs that began in an earlier strip
+  int width;
+
+  BRAID_HOST_DEVICE int64_t first_id(int64_t strip) const { return ids[strip * kStripRows]; }
+  BRAID_HOST_DEVICE bool carries_on(int64_t strip, int64_t id) const {
+    return strip > 0 && strip * kStripRows < rows && ids[strip * kStripRows - 1] == id &&
+           first_id(strip) == id;
+  }
+
+  template <class L, class Floats>
+  BRAID_HOST_DEVICE void add_to_table(int64_t id, int column, const Floats& sum) const {
+    if (id < first_held || id >= end_held) return;
+    const int64_t at = (id - first_held) * width + column;
+    const auto before = L::load(table, at);
+    L::store(table, at, [&](int k) { return before[k] + sum[k]; });
+  }
+};
+
+// Only the strip in which a run begins writes to its row of the table.
+struct EmbeddingRuns {
+  SortedLookups sorted;
+  const int64_t* order;  // the gradient's row, for each sorted id
+  const Element* gradient;
+
+  template <class L>
+  BRAID_HOST_DEVICE void operator()(const L& lane, int64_t strip) const {
+    const int64_t first = strip * SortedLookups::kStripRows;
+    const int64_t limit = first + SortedLookups::kStripRows;
+    const int64_t end = limit < sorted.rows ? limit : sorted.rows;
+    lane.for_packs(sorted.width, [&](int column) {
+      typename L::Floats sum{};
+      for (int64_t row = first; row < end; ++row) {
+        const int64_t id = sorted.ids[row];
+        const auto dy = L::load(gradient, order[row] * sorted.width + column);
+        sum = L::map([&](int k) { return sum[k] + dy[k]; });
+        if (row + 1 < end && sorted.ids[row + 1] == id) continue;
+        if (sorted.carries_on(strip, id)) {
+          L::store(sorted.carries, strip * sorted.width + column, [&](int k) { return sum[k]; });
+        } else {
+          sorted.add_to_table<L>(id, column, sum);
+        }
+        sum = {};
+      }
+    });
+  }
+};
+
+// Runs afterwards. The first strip that carries a run on adds all of that run's carries.
+struct EmbeddingCarries {
+  SortedLookups sorted;
+
+  template <class L>
+  BRAID_HOST_DEVICE void operator()(const L& lane, int64_t strip) const {
+    const int64_t id = sorted.first_id(strip);
+    if (!sorted.carries_on(strip, id) || sorted.carries_on(strip - 1, id)) return;
+    lane.for_packs(sorted.width, [&](int column) {
+      typename L::Floats sum{};
+      for (int64_t next = strip; sorted.carries_on(next, id); ++next) {
+        const auto carry = L::load(sorted.carries, next * sorted.width + column);
+        sum = L::map([&](int k) { return sum[k] + carry[k]; });
+      }
+      sorted.add_to_table<L>(id, column, sum);
+    });
+  }
+};
+
+}  // namespace braid::fused
