@@ -55,3 +55,8 @@ add_subdirectory(parallel)
 add_subdirectory(optimizer)
 add_subdirectory(runtime)
 add_subdirectory(tools)
+
+if(BRAID_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

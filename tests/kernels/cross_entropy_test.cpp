@@ -1,0 +1,61 @@
+#include "kernels/cross_entropy.h"
+
+#include <ATen/ATen.h>
+
+#include "tests/kernels/kernel_test.h"
+
+namespace braid::test {
+namespace {
+
+TEST_P(Kernel, CrossEntropyInShards) {
+  for (const int64_t vocabulary : {3, 37, 5000}) {
+    SCOPED_TRACE(vocabulary);
+    const at::Tensor whole = operand({6, vocabulary}, 1, 4);
+    const int64_t edge = vocabulary / 2;
+    const at::Tensor labels =
+        at::tensor(std::vector<int64_t>{0, edge - 1, edge, vocabulary - 1, -1, 1});
+    const at::Tensor x = exact(whole);
+    const at::Tensor losses = at::cross_entropy_loss(x, labels, {}, at::Reduction::None, -1);
+    (losses.sum() / 7).backward();
+
+    // The last shard is empty. Padding is filled with a value that would swamp the rest.
+    const std::array<Interval, 3> shards{{{0, edge}, {edge, vocabulary}, {vocabulary, vocabulary}}};
+    const std::array<int64_t, 3> widths{round_up(edge, 64), vocabulary - edge + 1, 8};
+    std::vector<at::Tensor> logits;
+    std::vector<at::Tensor> statistics;
+    for (size_t i = 0; i < shards.size(); ++i) {
+      logits.push_back(at::full({6, widths.at(i)}, 500, whole.options()));
+      logits[i]
+          .slice(1, 0, shards.at(i).size())
+          .copy_(whole.slice(1, shards.at(i).begin, shards.at(i).end));
+      statistics.push_back(
+          loss_statistics(kernels(), logits[i], labels.to(device()), shards.at(i)));
+    }
+    const at::Tensor log_sum_exp = at::stack(statistics).select(1, 0).logsumexp(0);
+    const at::Tensor label_logits = at::stack(statistics).select(1, 1).sum(0);
+    EXPECT_TRUE(agree((log_sum_exp - label_logits).cpu() * labels.ge(0), losses));
+
+    std::vector<at::Tensor> gradients;
+    for (size_t i = 0; i < shards.size(); ++i) {
+      loss_gradient(kernels(), logits[i], labels.to(device()), shards.at(i), log_sum_exp,
+                    at::full({}, 7.0, device()));
+      gradients.push_back(logits[i].slice(1, 0, shards.at(i).size()));
+      EXPECT_EQ(norm_of(logits[i].slice(1, shards.at(i).size())), 0);
+    }
+    EXPECT_TRUE(matches(at::cat(gradients, 1), x.grad()));
+  }
+}
+
+TEST_P(Kernel, CrossEntropyTakesHugeLogitsAndReportsBadOnes) {
+  const at::Tensor logits = operand({4, 64}, 1, 3000);
+  logits[1].sub_(1e5);
+  logits[2][20] = NAN;
+  logits[3][41] = INFINITY;
+  const at::Tensor labels = at::zeros({4}, at::device(device()).dtype(at::kLong));
+  const at::Tensor log_sum_exp = loss_statistics(kernels(), logits, labels, {0, 64})[0];
+  EXPECT_TRUE(agree(log_sum_exp.slice(0, 0, 2), exact(logits).logsumexp(1).slice(0, 0, 2)));
+  EXPECT_FALSE(log_sum_exp.slice(0, 2).isfinite().any().item<bool>());
+}
+
+}  // namespace
+}  // namespace braid::test

@@ -1,0 +1,60 @@
+#include "tests/kernels/lockstep_launcher.h"
+
+#include <algorithm>
+#include <array>
+#include <barrier>
+#include <numeric>
+#include <thread>
+#include <vector>
+
+#include "kernels/fused/launch.h"
+
+namespace braid::test {
+namespace {
+
+constexpr int kLanes = 3;
+using LaneValues = std::array<float, kLanes>;
+
+struct Meeting {
+  std::barrier<> barrier{kLanes};
+  LaneValues values{};
+};
+
+struct LockstepTeam {
+  int lane = 0;
+  Meeting* meeting = nullptr;
+
+  int index() const { return lane; }
+  static int size() { return kLanes; }
+  float max(float value) const { return std::ranges::max(share(value)); }
+  float sum(float value) const {
+    const LaneValues all = share(value);
+    return std::accumulate(all.begin(), all.end(), 0.0F);
+  }
+
+  LaneValues share(float value) const {
+    meeting->values.at(lane) = value;
+    meeting->barrier.arrive_and_wait();
+    const LaneValues all = meeting->values;
+    meeting->barrier.arrive_and_wait();
+    return all;
+  }
+};
+
+}  // namespace
+
+void launch_in_lockstep(const fused::Launch& launch) {
+  Meeting meeting;
+  const auto run_lane = [&](int index) {
+    fused::dispatch<LockstepTeam>(launch, [&](const auto& kernel, auto lane) {
+      lane.team = {index, &meeting};
+      // Backwards, since a GPU promises no order of rows.
+      for (int64_t row = launch.rows - 1; row >= 0; --row) kernel(lane, row);
+    });
+  };
+  std::vector<std::jthread> lanes;
+  lanes.reserve(kLanes);
+  for (int index = 0; index < kLanes; ++index) lanes.emplace_back(run_lane, index);
+}
+
+}  // namespace braid::test

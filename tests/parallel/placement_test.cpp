@@ -1,0 +1,99 @@
+#include <ATen/ATen.h>
+#include <gtest/gtest.h>
+
+#include <random>
+#include <set>
+
+#include "parallel/data/buckets.h"
+#include "parallel/tensor/specs.h"
+
+namespace braid::test {
+namespace {
+
+using Groups = std::set<std::vector<int>>;
+
+Groups groups_along(Topology topology, Axis axis) {
+  Groups groups;
+  std::map<std::string, std::vector<int>> by_name;
+  for (int rank = 0; rank < topology.world(); ++rank) {
+    const Group group = topology.group(axis, rank);
+    EXPECT_EQ(group.ranks.at(group.index), rank);
+    EXPECT_EQ(by_name.try_emplace(group.name, group.ranks).first->second, group.ranks);
+    if (group.ranks.size() > 1) groups.insert(group.ranks);
+  }
+  return groups;
+}
+
+TEST(Topology, HasMegatronsGroups) {
+  const Topology grid{.tensor = 2, .pipeline = 4, .data = 2};
+  EXPECT_EQ(groups_along(grid, Axis::tensor),
+            (Groups{{0, 1}, {2, 3}, {4, 5}, {6, 7}, {8, 9}, {10, 11}, {12, 13}, {14, 15}}));
+  EXPECT_EQ(groups_along(grid, Axis::data),
+            (Groups{{0, 2}, {1, 3}, {4, 6}, {5, 7}, {8, 10}, {9, 11}, {12, 14}, {13, 15}}));
+  EXPECT_EQ(groups_along(grid, Axis::pipeline),
+            (Groups{{0, 4, 8, 12}, {1, 5, 9, 13}, {2, 6, 10, 14}, {3, 7, 11, 15}}));
+  EXPECT_EQ(groups_along(grid, Axis::ends), (Groups{{0, 12}, {1, 13}, {2, 14}, {3, 15}}));
+  EXPECT_TRUE(groups_along({.tensor = 2, .data = 2}, Axis::ends).empty());
+  EXPECT_THROW(grid.group(Axis::world, 16), std::invalid_argument);
+}
+
+// For each local element, its index in the logical tensor; by slicing a tensor of indices.
+at::Tensor logical_indices(const Placement& placement) {
+  const at::Tensor all = at::arange(product(placement.shape)).view(placement.shape);
+  std::vector<at::Tensor> pieces;
+  pieces.reserve(placement.slices.size());
+  for (const Interval slice : placement.slices) {
+    pieces.push_back(all.narrow(placement.split_dimension, slice.begin, slice.size()));
+  }
+  return (pieces.empty() ? all : at::cat(pieces, placement.split_dimension)).flatten();
+}
+
+TEST(Placement, MapsAnyLocalRangeToItsLogicalElements) {
+  std::mt19937 random(1);
+  for (const Placement& placement :
+       {Placement::replicated("whole", {5, 7}, {}),
+        column_linear_spec("qkv", 5, {12, 6, 6}, 1, false, {1, 3}).weight,
+        row_linear_spec("down", 12, 7, 1, false, {2, 3}).weight,
+        Placement::split("inner", {3, 10, 2}, {}, 1, {4, 6}, {1, 2}),
+        vocabulary_placement("padded", 37, 3, 1, {3, 4}),
+        vocabulary_placement("empty", 2, 3, 1, {3, 4})}) {
+    const at::Tensor expected = logical_indices(placement);
+    const int64_t elements = product(placement.local_shape());
+    EXPECT_EQ(placement.held_elements(), expected.numel());
+    for (int trial = 0; trial < 200; ++trial) {
+      const auto point = [&] { return static_cast<int64_t>(random() % (expected.numel() + 4)); };
+      const Interval range = trial == 0 ? Interval{0, elements} : Interval{point(), point()};
+      const at::Tensor found = at::zeros({elements}, at::kLong);
+      for (const Region& region : placement.regions(range)) {
+        for (int64_t row = 0; row < region.rows; ++row) {
+          found.narrow(0, region.local_offset + row * region.local_stride, region.length) +=
+              at::arange(region.length) + region.logical_offset + row * region.logical_stride + 1;
+        }
+      }
+      const at::Tensor wanted = at::zeros_like(found);
+      wanted.slice(0, 0, expected.numel()).slice(0, range.begin, range.end) +=
+          expected.slice(0, range.begin, range.end) + 1;
+      ASSERT_TRUE(found.equal(wanted)) << placement.name << ' ' << range.begin << ' ' << range.end;
+    }
+  }
+}
+
+TEST(Buckets, AreAlignedReversedAndEndAtLayers) {
+  const std::vector<BucketItem> items{
+      {100, 0, {Axis::ends}}, {10, 0, {}}, {200, 1, {}}, {70, 1, {}},
+      {130, 2, {}},           {1, 2, {}},  {5, 3, {}}};
+  const BucketLayout layout = lay_out_buckets(items, 128, 3, 64);
+  std::vector<int64_t> offsets;
+  offsets.reserve(layout.slots.size());
+  for (const BucketLayout::Slot& slot : layout.slots) offsets.push_back(slot.offset);
+  EXPECT_EQ(offsets, (std::vector<int64_t>{960, 768, 512, 384, 128, 64, 0}));
+  std::vector<Interval> ranges;
+  ranges.reserve(layout.buckets.size());
+  for (const Bucket& bucket : layout.buckets) ranges.push_back(bucket.range);
+  EXPECT_EQ(ranges, (std::vector<Interval>{{0, 384}, {384, 768}, {768, 960}, {960, 1152}}));
+  EXPECT_EQ(layout.buckets.back().summed_over, std::vector{Axis::ends});
+  EXPECT_EQ(lay_out_buckets({}, 128, 3, 64).elements(), 0);
+}
+
+}  // namespace
+}  // namespace braid::test

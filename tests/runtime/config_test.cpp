@@ -1,0 +1,192 @@
+#include <random>
+
+#include "runtime/config/keys.h"
+#include "runtime/config/layout.h"
+#include "runtime/config/load.h"
+#include "tests/support/errors.h"
+#include "tests/support/process.h"
+
+namespace braid::test {
+namespace {
+
+constexpr const char* kLeastConfig = R"({
+  "model": {"layers": 4, "hidden": 96, "heads": 6},
+  "data": {"train": ["a.txt"]},
+  "train": {"steps": 100, "global_batch": 16}
+})";
+
+Config load_text(const std::string& text, const Words& overrides = {}) {
+  const TemporaryFolder folder;
+  replace_file(folder.path() / "mine.json", text);
+  return load_config(folder.path() / "mine.json", overrides);
+}
+
+Config load_with(const Words& overrides) { return load_text(kLeastConfig, overrides); }
+
+TEST(Config, HasTheDocumentedDefaults) {
+  EXPECT_EQ(config_json(load_with({})), Json::parse(R"({
+    "output": "runs/mine",
+    "model": {"family": "llama", "layers": 4, "hidden": 96, "heads": 6, "vocab": 256, "dropout": 0.0,
+              "init_std": 0.02, "kv_heads": 6, "head_dim": 16, "ffn": 256, "tie_embeddings": false,
+              "norm_eps": 1e-6, "rope_theta": 10000},
+    "data": {"train": ["a.txt"], "split": "98,2", "sequence_length": 1024, "shuffle": true},
+    "train": {"steps": 100, "global_batch": 16, "micro_batch": 1, "seed": 1234, "device": "auto",
+              "precision": "auto", "kernels": "fused", "eval_every": 0, "eval_batches": 20},
+    "optimizer": {"name": "adamw", "lr": 3e-4, "min_lr": 0, "betas": [0.9, 0.95], "eps": 1e-8,
+                  "weight_decay": 0.1, "clip_grad_norm": 1, "schedule": "cosine", "warmup_steps": 0,
+                  "decay_steps": null, "distributed": true},
+    "parallel": {"tensor": 1, "pipeline": 1, "schedule": "1f1b", "overlap": true, "bucket_mib": 128,
+                 "partition": "balanced"},
+    "monitor": {"log_every": 10}
+  })"));
+  const ModelConfig gpt2 = load_with({"model.family=gpt2"}).model;
+  EXPECT_EQ(gpt2.ffn, 384);
+  EXPECT_EQ(gpt2.tie_embeddings, true);
+  EXPECT_EQ(gpt2.norm_eps, 1e-5);
+  EXPECT_EQ(gpt2.rope_theta, std::nullopt);
+}
+
+TEST(Config, TheResolvedFormLoadsAsItself) {
+  const Json resolved = config_json(load_with({"model.family=gpt2", "data.split=969.5,30,1"}));
+  EXPECT_EQ(config_json(load_text(json_text(resolved))), resolved);
+}
+
+TEST(Config, TakesCommentsAByteOrderMarkAndWindowsLines) {
+  const Config config = load_text(
+      "\xEF\xBB\xBF// mine\r\n{\"model\": {\"layers\": 4, /* wide */ \"hidden\": 96, \"heads\": "
+      "6},\r\n"
+      "\"data.train\": \"a.txt\", \"train\": {\"steps\": 1e2, \"global_batch\": 16.0}}\r\n");
+  EXPECT_EQ(config_json(config), config_json(load_with({})));
+}
+
+TEST(Config, OverridesAreJsonOrBareStringsAndTheLastStands) {
+  const Config config = load_with(
+      {"optimizer.lr=1", "optimizer.lr=5e-3", "optimizer.betas=[0.8,0.9]", "data.train=my é=b.txt",
+       "data.split=100", "output=2024", R"(parallel={"schedule":"gpipe"})", "data.shuffle=false",
+       "model.ffn=64", "model.ffn=null", "train.seed=9223372036854775807"});
+  EXPECT_EQ(config.optimizer.lr, 5e-3);
+  EXPECT_EQ(config.optimizer.betas, (std::array{0.8, 0.9}));
+  EXPECT_EQ(config.data.train, Words{"my é=b.txt"});
+  EXPECT_FALSE(config.data.split.has_validation());
+  EXPECT_EQ(config.output, "2024");
+  EXPECT_EQ(config.parallel.schedule, PipelineSchedule::gpipe);
+  EXPECT_FALSE(config.data.shuffle);
+  EXPECT_EQ(config.model.ffn, 256);
+  EXPECT_EQ(config.train.seed, INT64_MAX);
+}
+
+TEST(Config, AMistakeNamesTheKeyTheValueAndTheMend) {
+  const std::vector<std::pair<Words, Words>> cases{
+      {{"model.layer=3"}, {"unknown key 'model.layer'", "model.layers?"}},
+      {{"lr=3"}, {"optimizer.lr?"}},
+      {{"train.lr=3"}, {"optimizer.lr?"}},
+      {{R"(optimiser={"eps":1})"}, {"optimizer.eps?"}},
+      {{"parallel=2"}, {"parallel is 2", "an object"}},
+      {{"train.steps"}, {"'train.steps'", "key=value"}},
+      {{"train.steps=0"}, {"train.steps is 0", "from 1"}},
+      {{"train.steps=2.5"}, {"train.steps is 2.5", "whole"}},
+      {{"train.steps=1e30"}, {"train.steps is 1e+30"}},
+      {{"train.seed=18446744073709551615"}, {"train.seed is 18446744073709551615"}},
+      {{"train.steps=null"}, {"train.steps is null"}},
+      {{"model.dropout=1"}, {"model.dropout is 1", "less than 1"}},
+      {{"model.family=bert"}, {R"(model.family is "bert")", "gpt2, llama"}},
+      {{"optimizer.eps=0"}, {"optimizer.eps is 0"}},
+      {{"optimizer.lr=1e999"}, {"optimizer.lr"}},
+      {{"optimizer.betas=[0.9]"}, {"optimizer.betas is [0.9]", "two numbers"}},
+      {{"data.shuffle=1"}, {"true or false"}},
+      {{"data.train=[]"}, {"data.train is []"}},
+      {{"data.split=0,2"}, {"data.split", "98,2"}},
+      {{"data.split=98;2"}, {"data.split", "98,2"}},
+      {{"model.heads=5"}, {"model.hidden (96)", "model.heads (5)", "model.head_dim"}},
+      {{"model.kv_heads=4"}, {"model.heads (6)", "model.kv_heads (4)"}},
+      {{"model.head_dim=7"}, {"model.head_dim is 7", "even"}},
+      {{"model.family=gpt2", "model.rope_theta=5"}, {"model.rope_theta is 5", "remove"}},
+      {{"optimizer.min_lr=1"}, {"optimizer.min_lr (1)", "optimizer.lr"}},
+      {{"train.eval_every=5", "data.split=100,0"}, {"train.eval_every is 5", "data.split"}},
+  };
+  for (const auto& mistake : cases) {
+    for (const std::string& part : mistake.second) {
+      EXPECT_THAT([&] { load_with(mistake.first); }, fails_saying(part));
+    }
+  }
+}
+
+TEST(Config, ABadFileIsNamed) {
+  EXPECT_THAT([] { load_config("/nowhere/a.json", {}); },
+              fails_saying("/nowhere/a.json", "No such file"));
+  EXPECT_THAT([] { load_config("/", {}); }, fails_saying("Is a directory"));
+  EXPECT_THAT([] { load_text("{\n\"model\": {,}}"); }, fails_saying("mine.json", "line 2"));
+  EXPECT_THAT([] { load_text("[1]"); }, fails_saying("mine.json", "object"));
+  EXPECT_THAT([] { load_text("{}"); }, fails_saying("model.layers", "train.steps", "required"));
+  EXPECT_THAT([] { load_text(std::string(100000, '[')); }, fails_saying("nested"));
+  for (const char* text :
+       {R"({"model": {"heads": 1, "heads": 2}})", R"({"model": {"heads": 1}, "model.heads": 2})"}) {
+    EXPECT_THAT([&] { load_text(text); }, fails_saying("model.heads is given twice"));
+  }
+}
+
+TEST(Config, TheManualHasEveryKeyAndEveryShippedConfigLoads) {
+  const std::string manual = read_file(BRAID_SOURCE_DIR "/docs/configuration.md", "manual");
+  Config config;
+  for (const Key& key : keys_of(config)) EXPECT_THAT(manual, says("| `" + key.name + "` |"));
+  int shipped = 0;
+  for (const auto& entry :
+       std::filesystem::recursive_directory_iterator(BRAID_SOURCE_DIR "/configs")) {
+    if (!entry.is_regular_file()) continue;
+    EXPECT_EQ(choose_topology(load_config(entry, {}), 1).world(), 1);
+    ++shipped;
+  }
+  EXPECT_GT(shipped, 0);
+}
+
+TEST(Layout, ARefusalGivesTheReasonAndTheNearest) {
+  const auto on = [](int world, const Words& overrides) {
+    return [=] { choose_topology(load_with(overrides), world); };
+  };
+  EXPECT_THAT(on(8, {"parallel.tensor=4"}),
+              fails_saying("model.heads (6)", "work:\n  parallel.tensor=2 parallel.pipeline=1\n"));
+  EXPECT_THAT(on(1, {"parallel.tensor=2", "parallel.pipeline=2"}),
+              fails_saying("a multiple of 4 ranks", "--nproc-per-node 4"));
+  EXPECT_THAT(on(8, {"parallel.pipeline=8"}),
+              fails_saying("at most 6 stages", "parallel.pipeline=4"));
+  EXPECT_THAT(
+      on(4, {"train.micro_batch=8"}),
+      fails_saying("train.global_batch (16)", "train.micro_batch=4", "train.global_batch=32"));
+}
+
+// Applies one line of a refusal to the job that was refused.
+Topology follow(const std::string& suggestion, Words overrides, int world) {
+  std::istringstream words(suggestion);
+  for (std::string word; words >> word;) {
+    if (word == "--nproc-per-node") words >> world;
+    if (word.find('=') != std::string::npos) overrides.push_back(word);
+  }
+  return choose_topology(load_with(overrides), world);
+}
+
+TEST(Layout, EveryRefusalSuggestsSomethingAndAllOfItWorks) {
+  std::mt19937 random(1);
+  const auto up_to = [&](unsigned most) { return static_cast<int>(1 + random() % most); };
+  int refused = 0;
+  for (int trial = 0; trial < 200; ++trial) {
+    const int world = up_to(24);
+    const Words overrides{
+        concat("parallel.tensor=", up_to(4)), concat("parallel.pipeline=", up_to(7)),
+        concat("train.micro_batch=", up_to(4)), concat("train.global_batch=", up_to(24)),
+        trial % 2 == 0 ? "parallel.partition=uniform" : "parallel.partition=balanced"};
+    try {
+      EXPECT_EQ(choose_topology(load_with(overrides), world).world(), world);
+    } catch (const InputError& error) {
+      ++refused;
+      EXPECT_THAT(error.what(), says("work:\n"));
+      std::istringstream lines(error.what());
+      lines.ignore(1000, '\n');
+      for (std::string line; std::getline(lines, line);)
+        EXPECT_NO_THROW(follow(line, overrides, world));
+    }
+  }
+  EXPECT_GT(refused, 100);
+}
+
+}  // namespace
+}  // namespace braid::test

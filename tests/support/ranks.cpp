@@ -1,0 +1,65 @@
+#include "tests/support/ranks.h"
+
+#include <array>
+#include <thread>
+
+#include "runtime/launch/device.h"
+#include "runtime/launch/job.h"
+#include "tests/support/process.h"
+#include "tests/support/thread_fabric.h"
+#include "utils/gpu.h"
+
+namespace braid::test {
+namespace {
+
+constexpr const char* kIsRankVariable = "BRAID_TEST_IS_RANK";
+
+void run_as_this_rank(Wire wire, Topology topology, const RankBody& body) {
+  const RankEnvironment environment = RankEnvironment::read();
+  const DeviceChoice device = wire == Wire::nccl ? DeviceChoice::cuda : DeviceChoice::cpu;
+  const Job job(environment, topology, claim_device(device, environment));
+  body(job.mesh());
+  job.finish();
+}
+
+void start_this_test_as_ranks(int ranks) {
+  const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
+  const Finished job = run_program(
+      Words{"env", concat(kIsRankVariable, "=1")} +
+      launched(ranks, {program("braid_tests"),
+                       concat("--gtest_filter=", test.test_suite_name(), '.', test.name())}));
+  EXPECT_EQ(job.status, 0) << job.output << job.errors;
+  EXPECT_EQ(occurrences(job.output, "] 1 test."), ranks) << "not every rank passed";
+}
+
+}  // namespace
+
+void run_threads(Topology topology, const RankBody& body) {
+  ThreadFabric fabric(topology.world());
+  const auto run_rank = [&](int rank) {
+    try {
+      body(Mesh(topology, rank, at::kCPU, fabric.connector()));
+      fabric.leave(rank, "");
+    } catch (const std::exception& error) {
+      fabric.leave(rank, error.what());
+    }
+  };
+  std::vector<std::jthread> threads;
+  threads.reserve(topology.world());
+  for (int rank = 0; rank < topology.world(); ++rank) threads.emplace_back(run_rank, rank);
+  threads.clear();
+  if (!fabric.failure().empty()) throw std::runtime_error(fabric.failure());
+}
+
+void run_ranks(Wire wire, Topology topology, const RankBody& body) {
+  if (wire == Wire::threads) return run_threads(topology, body);
+  if (wire == Wire::nccl && gpu_count() == 0) GTEST_SKIP() << "needs a GPU";
+  if (environment_variable(kIsRankVariable)) return run_as_this_rank(wire, topology, body);
+  start_this_test_as_ranks(topology.world());
+}
+
+std::string wire_name(const testing::TestParamInfo<Wire>& info) {
+  return std::array{"threads", "gloo", "nccl"}.at(static_cast<size_t>(info.param));
+}
+
+}  // namespace braid::test

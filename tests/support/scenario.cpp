@@ -1,0 +1,190 @@
+#include "tests/support/scenario.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/full.h>
+#include <ATen/ops/randint.h>
+#include <ATen/ops/scalar_tensor.h>
+#include <ATen/ops/stack.h>
+
+#include <cmath>
+
+#include "runtime/model/transformer.h"
+#include "tests/support/ranks.h"
+
+namespace braid::test {
+namespace {
+
+constexpr double kNotHeld = INFINITY;
+
+EngineOptions options_on(const Scenario& scenario, at::Device device) {
+  EngineOptions options = scenario.options;
+  options.kernels = scenario.fused ? Kernels::fused_on(device) : Kernels::reference();
+  return options;
+}
+
+// By the slices alone, so as not to depend on Placement::regions.
+void place(const at::Tensor& logical, const at::Tensor& local, const Placement& placement) {
+  if (placement.slices.empty()) logical.copy_(local);
+  int64_t start = 0;
+  for (const Interval slice : placement.slices) {
+    logical.narrow(placement.split_dimension, slice.begin, slice.size())
+        .copy_(local.narrow(placement.split_dimension, start, slice.size()));
+    start += slice.size();
+  }
+}
+
+}  // namespace
+
+Scenario::Scenario(Family family)
+    : model{.family = family,
+            .layers = 3,
+            .hidden = 32,
+            .heads = 8,
+            .vocab = 37,
+            .dropout = 0.1,
+            .init_std = 0.1,
+            .kv_heads = 4,
+            .ffn = 48},
+      options{.parallel = {.bucket_mib = 0.03},
+              // A smaller eps would amplify the rounding noise in gradients that are near zero.
+              .optimizer = {.lr = 1e-2, .eps = 1e-3, .clip_grad_norm = 0.5},
+              .seed = 7} {}
+
+Scenario Scenario::reference() const {
+  Scenario plain = *this;
+  plain.micro_batch = global_batch;
+  plain.fused = false;
+  plain.options.dtype = at::kFloat;
+  return plain;
+}
+
+Batch Scenario::batch(int64_t step) const {
+  const at::Tensor text = at::randint(model.vocab, {global_batch, sequence_length + 1},
+                                      at::detail::createCPUGenerator(step), at::kLong);
+  const at::Tensor labels = text.slice(1, 1).contiguous();
+  for (int64_t i = 0; i < std::ssize(live_labels); ++i)
+    labels[i].slice(0, live_labels[i]).fill_(-1);
+  return {.tokens = text.slice(1, 0, -1).contiguous(),
+          .labels = labels,
+          .positions = at::arange(sequence_length).repeat({global_batch, 1}),
+          .sample_ids = at::arange(global_batch).add_((step - 1) * global_batch),
+          .step = at::scalar_tensor(step, at::kLong),
+          .token_count = labels.ge(0).sum().clamp_min(1).to(at::kFloat)};
+}
+
+Training::Training(const Scenario& scenario, const Mesh& mesh)
+    : scenario_(scenario),
+      mesh_(mesh),
+      layers_(scenario.layers
+                  ? scenario.layers(mesh)
+                  : define_transformer({scenario.model, scenario.sequence_length}, mesh)),
+      engine_(layers_, mesh, options_on(scenario, mesh.device())) {}
+
+std::vector<Batch> Training::micro_batches(int64_t step) const {
+  const Batch whole = scenario_.batch(step);
+  const int64_t size = scenario_.micro_batch;
+  const int64_t count = divide(scenario_.global_batch, size * mesh_.data().size());
+  std::vector<Batch> batches;
+  for (int64_t i = 0; i < count; ++i) {
+    const auto rows = [&](const at::Tensor& field) {
+      return field.narrow(0, (mesh_.data().rank() * count + i) * size, size).to(mesh_.device());
+    };
+    batches.push_back({rows(whole.tokens), rows(whole.labels), rows(whole.positions),
+                       rows(whole.sample_ids), whole.step.to(mesh_.device()),
+                       whole.token_count.to(mesh_.device())});
+  }
+  return batches;
+}
+
+double Training::evaluate(int64_t step) {
+  const at::Tensor loss = engine_.evaluate(micro_batches(step));
+  mesh_.world().all_reduce(loss).wait();
+  return loss.item<double>();
+}
+
+NamedTensors Training::weights() { return gather(engine_.optimizer().buffers().weights.cpu()); }
+
+NamedTensors Training::gradients() {
+  return gather_owned(engine_.optimizer().buffers().gradients, &Span::offset);
+}
+
+NamedTensors Training::state(const at::Tensor& buffer) {
+  return gather_owned(buffer, &Span::state_offset);
+}
+
+NamedTensors Training::gather_owned(const at::Tensor& buffer, int64_t Span::* offset) {
+  const DistributedDataParallel& model = engine_.optimizer().model();
+  const at::Tensor flat = at::full(model.weights().sizes(), kNotHeld);
+  for (const Span& span : model.owned_spans()) {
+    flat.narrow(0, span.offset, span.length).copy_(buffer.narrow(0, span.*offset, span.length));
+  }
+  return gather(flat);
+}
+
+NamedTensors Training::gather(const at::Tensor& flat) const {
+  NamedTensors tensors;
+  int64_t elements = 0;
+  for (const LayerDefinition& layer : layers_) {
+    for (const Placement& placement : layer.spec.parameters) {
+      if (!tensors.emplace(placement.name, at::empty(placement.shape)).second) continue;
+      elements += product(placement.shape);
+    }
+  }
+  const at::Tensor mine = at::full({elements}, kNotHeld);
+  int64_t start = 0;
+  for (auto& [name, tensor] : tensors) {
+    tensor = mine.narrow(0, start, tensor.numel()).view(tensor.sizes());
+    start += tensor.numel();
+  }
+  for (const Parameter& parameter : engine_.parameters()) {
+    const at::Tensor& weight = parameter.weight();
+    place(tensors.at(parameter.placement().name),
+          flat.narrow(0, weight.storage_offset(), weight.numel()).view(weight.sizes()),
+          parameter.placement());
+  }
+
+  const at::Tensor all = at::empty({mesh_.world().size(), elements}, mesh_.device());
+  mesh_.world().all_gather(all, mine.to(mesh_.device())).wait();
+  mine.copy_(all.amin(0));
+  EXPECT_TRUE(mine.isfinite().all().item<bool>()) << "some element is held by no rank, or is NaN";
+  EXPECT_TRUE(all.masked_fill(all.eq(kNotHeld), -kNotHeld).amax(0).cpu().equal(mine))
+      << "some element's copies differ";
+  return tensors;
+}
+
+Outcome train(const Scenario& scenario, const Mesh& mesh) {
+  Training training(scenario, mesh);
+  Outcome outcome{training.weights()};
+  std::vector<at::Tensor> losses;
+  std::vector<at::Tensor> norms;
+  for (int64_t step = 1; step <= scenario.steps; ++step) {
+    const StepOutcome result = training.step(step);
+    if (step == 1) outcome.first_gradients = training.gradients();
+    losses.push_back(result.loss);
+    norms.push_back(result.gradient_norm);
+  }
+  outcome.last_weights = training.weights();
+  outcome.losses = at::stack(losses).cpu();
+  outcome.norms = at::stack(norms).cpu();
+  return outcome;
+}
+
+Outcome train(const Scenario& scenario, Topology topology) {
+  Outcome outcome;
+  run_threads(topology, [&](const Mesh& mesh) {
+    Outcome mine = train(scenario, mesh);
+    if (mesh.rank() == 0) outcome = std::move(mine);
+  });
+  return outcome;
+}
+
+void expect_agreement(const Outcome& actual, const Outcome& expected) {
+  EXPECT_TRUE(agree(actual.first_gradients, expected.first_gradients));
+  EXPECT_TRUE(agree(actual.last_weights, expected.last_weights));
+  EXPECT_TRUE(agree(actual.losses, expected.losses));
+  EXPECT_TRUE(agree(actual.norms, expected.norms));
+}
+
+}  // namespace braid::test

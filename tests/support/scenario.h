@@ -1,0 +1,76 @@
+#pragma once
+
+#include "runtime/engine.h"
+#include "runtime/model/architecture.h"
+#include "tests/support/agreement.h"
+
+namespace braid::test {
+
+// A few steps of training, described apart from the layout that runs them.
+struct Scenario {
+  // With grouped queries, dropout, an odd vocabulary, and clipping that bites.
+  explicit Scenario(Family family = Family::llama);
+
+  ModelConfig model;
+  int64_t sequence_length = 8;
+  int64_t global_batch = 12;
+  int64_t micro_batch = 2;
+  int64_t steps = 1;
+  bool fused = true;
+  EngineOptions options;
+  std::vector<int64_t> live_labels;  // by sample: how many labels count. Empty: all
+  std::function<std::vector<LayerDefinition>(const Mesh&)> layers;  // null: the transformer
+
+  // The oracle: the whole batch at once, in float, on the reference kernels. Run it on one rank.
+  Scenario reference() const;
+
+  // The global batch of a step.
+  Batch batch(int64_t step) const;
+};
+
+// A scenario on one rank. The results are logical tensors on the CPU, and all ranks must ask for
+// them together. Asking also checks that every element is held, and that its copies have the same
+// bits.
+class Training {
+ public:
+  Training(const Scenario& scenario, const Mesh& mesh);
+
+  Engine& engine() { return engine_; }
+  std::vector<Batch> micro_batches(int64_t step) const;
+  StepOutcome step(int64_t step) {
+    return engine_.step(micro_batches(step), scenario_.options.optimizer.lr);
+  }
+  double evaluate(int64_t step);
+
+  NamedTensors weights();
+  NamedTensors gradients();
+
+  // Of one of the optimizer's own buffers.
+  NamedTensors state(const at::Tensor& buffer);
+
+ private:
+  NamedTensors gather_owned(const at::Tensor& buffer, int64_t Span::* offset);
+  NamedTensors gather(const at::Tensor& flat) const;
+
+  Scenario scenario_;
+  const Mesh& mesh_;
+  std::vector<LayerDefinition> layers_;
+  Engine engine_;
+};
+
+struct Outcome {
+  NamedTensors first_weights;
+  NamedTensors first_gradients;
+  NamedTensors last_weights;
+  at::Tensor losses;  // by step
+  at::Tensor norms;
+};
+
+Outcome train(const Scenario& scenario, const Mesh& mesh);
+
+// Over threads.
+Outcome train(const Scenario& scenario, Topology topology = {});
+
+void expect_agreement(const Outcome& actual, const Outcome& expected);
+
+}  // namespace braid::test
