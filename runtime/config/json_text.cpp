@@ -48,7 +48,10 @@ Json parse_json(const std::string& text, const std::string& source) {
                        /*ignore_comments=*/true);
   } catch (const Json::exception& error) {
     const std::string_view message = error.what();
-    throw InputError(source, ": not valid UTF-8 JSON: ", message.substr(message.find("] ") + 2));
+    const bool at_closer = message.find("unexpected '}'") != std::string_view::npos ||
+                           message.find("unexpected ']'") != std::string_view::npos;
+    throw InputError(source, ": not valid UTF-8 JSON: ", message.substr(message.find("] ") + 2),
+                     at_closer ? ". If a comma comes just before it, remove that" : "");
   }
 }
 

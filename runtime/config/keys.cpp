@@ -1,6 +1,8 @@
 #include "runtime/config/keys.h"
 
 #include <algorithm>
+#include <limits>
+#include <locale>
 
 #include "runtime/config/value_types.h"
 
@@ -16,10 +18,21 @@ constexpr Integer kStepCount{1, 2'000'000'000};
 constexpr Integer kStepCountOrZero{0, kStepCount.most};
 constexpr Integer kSeed{0, std::numeric_limits<int64_t>::max()};
 
+// Text that is not right as it stands may be right in lower case, or without its quotes.
+template <class Type>
+auto read_as_meant(const Type& type, const Json& json) {
+  const auto as_it_stands = type.read(json);
+  if (as_it_stands || !json.is_string()) return as_it_stands;
+  auto text = json.get<std::string>();
+  for (char& letter : text) letter = std::tolower(letter, std::locale::classic());
+  const Json unquoted = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  return type.read(unquoted.is_number() || unquoted.is_boolean() ? unquoted : Json(text));
+}
+
 template <class Field, class Type>
 Key key(const char* name, Field& field, const Type& type) {
   const auto read = [&field, type](const Json& json) {
-    const auto value = type.read(json);
+    const auto value = read_as_meant(type, json);
     if (value) field = *value;
     return value.has_value();
   };

@@ -59,6 +59,14 @@ TEST(Config, TakesCommentsAByteOrderMarkAndWindowsLines) {
   EXPECT_EQ(config_json(config), config_json(load_with({})));
 }
 
+TEST(Config, TakesQuotedNumbersAndAnyLetterCaseButNotInPaths) {
+  EXPECT_EQ(config_json(load_with({R"(model.layers="8")", R"(optimizer.lr="1E-3")",
+                                   "model.family=GPT2", "data.shuffle=False"})),
+            config_json(load_with({"model.layers=8", "optimizer.lr=0.001", "model.family=gpt2",
+                                   "data.shuffle=false"})));
+  EXPECT_EQ(load_with({"output=Runs/A"}).output, "Runs/A");
+}
+
 TEST(Config, OverridesAreJsonOrBareStringsAndTheLastStands) {
   const Config config = load_with(
       {"optimizer.lr=1", "optimizer.lr=5e-3", "optimizer.betas=[0.8,0.9]", "data.train=my é=b.txt",
@@ -116,6 +124,7 @@ TEST(Config, ABadFileIsNamed) {
               fails_saying("/nowhere/a.json", "No such file"));
   EXPECT_THAT([] { load_config("/", {}); }, fails_saying("Is a directory"));
   EXPECT_THAT([] { load_text("{\n\"model\": {,}}"); }, fails_saying("mine.json", "line 2"));
+  EXPECT_THAT([] { load_text(R"({"output": "a",})"); }, fails_saying("column 16", "comma"));
   EXPECT_THAT([] { load_text("[1]"); }, fails_saying("mine.json", "object"));
   EXPECT_THAT([] { load_text("{}"); }, fails_saying("model.layers", "train.steps", "required"));
   EXPECT_THAT([] { load_text(std::string(100000, '[')); }, fails_saying("nested"));
