@@ -1,6 +1,22 @@
 #include "parallel/mesh.h"
 
+#include <ATen/ops/zeros.h>
+
 namespace braid {
+namespace {
+
+// Schedules batch their transfers differently on two neighbours, which a first use does not allow.
+void connect_neighbours(const Communicator& stages, at::Device device) {
+  std::vector<Transfer> transfers;
+  for (const int peer : {stages.rank() - 1, stages.rank() + 1}) {
+    if (peer < 0 || peer == stages.size()) continue;
+    transfers.push_back({Transfer::Direction::send, peer, at::zeros({1}, device)});
+    transfers.push_back({Transfer::Direction::receive, peer, at::zeros({1}, device)});
+  }
+  stages.exchange(std::move(transfers)).wait();
+}
+
+}  // namespace
 
 Mesh::Mesh(Topology topology, int rank, at::Device device, const Connect& connect)
     : topology_(topology), device_(device) {
@@ -8,6 +24,7 @@ Mesh::Mesh(Topology topology, int rank, at::Device device, const Connect& connec
   for (const Axis axis : {Axis::world, Axis::tensor, Axis::data, Axis::pipeline, Axis::ends}) {
     groups_.try_emplace(axis, topology.group(axis, rank), connect);
   }
+  connect_neighbours(pipeline(), device);
 }
 
 }  // namespace braid

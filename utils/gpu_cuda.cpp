@@ -16,6 +16,9 @@ int gpu_count() { return c10::cuda::device_count(); }
 void select_gpu(int index) {
   c10::cuda::set_device(static_cast<c10::DeviceIndex>(index));
   at::globalContext().lazyInitDevice(at::kCUDA);
+  // Or cuBLAS may add a product's partial sums in bfloat16, and does so for some layouts' shapes
+  // only.
+  at::globalContext().setAllowBF16ReductionCuBLAS(false);
 }
 
 GpuProperties gpu_properties(int index) {

@@ -53,6 +53,8 @@ class Communicator {
 
   // Posts all the transfers at once, so two ranks can each send and receive without a deadlock.
   // Only the peers take part. Messages between two ranks arrive in order.
+  // NCCL connects each way between two ranks at its first use, so if one of them first sends and
+  // receives in a single call, the other must too. The Mesh has done that for neighbouring stages.
   Pending exchange(std::vector<Transfer> transfers) const;
 
  private:

@@ -20,7 +20,9 @@ class Kernel : public testing::TestWithParam<std::tuple<Form, at::ScalarType>> {
   static constexpr std::array<int64_t, 4> kWidths{3, 37, 64, 2056};
 
   void SetUp() override {
-    if (device().is_cuda() && gpu_count() == 0) GTEST_SKIP() << "needs a GPU";
+    if (device().is_cpu()) return;
+    if (gpu_count() == 0) GTEST_SKIP() << "needs a GPU";
+    select_gpu(0);
   }
 
   static Form form() { return std::get<0>(GetParam()); }

@@ -49,6 +49,16 @@ TEST(ThreadFabric, CatchesMismatches) {
   });
 }
 
+TEST(ThreadFabric, PeersMustFirstUseTheirTwoWaysAlike) {
+  expect_caught("connect different ways", [](const Mesh& mesh) {
+    const Transfer send{Transfer::Direction::send, 1 - mesh.rank(), at::ones({2})};
+    const Transfer receive{Transfer::Direction::receive, 1 - mesh.rank(), at::ones({2})};
+    if (mesh.rank() == 0) return mesh.data().exchange({send, receive}).wait();
+    mesh.data().exchange({receive}).wait();
+    mesh.data().exchange({send}).wait();
+  });
+}
+
 TEST(ThreadFabric, CatchesMisuseOfAnOperationInFlight) {
   expect_caught("never waited",
                 [](const Mesh& mesh) { (void)mesh.data().all_reduce(at::ones({2})); });

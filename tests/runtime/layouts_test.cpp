@@ -15,21 +15,31 @@
 namespace braid::test {
 namespace {
 
-using Sweep = testing::TestWithParam<std::tuple<int, int, int>>;
-
-TEST_P(Sweep, AgreesWithOneProcess) {
-  const auto [tensor, pipeline, data] = GetParam();
+// Five steps of both families, with the optimizer sharded and not.
+void expect_one_process_agrees(const std::function<Outcome(const Scenario&)>& train_split,
+                               at::Device device) {
   for (const Family family : {Family::gpt2, Family::llama}) {
     Scenario scenario(family);
     scenario.steps = 5;
     const Outcome expected = train(scenario.reference());
     for (const bool sharded : {true, false}) {
       scenario.options.optimizer.distributed = sharded;
-      const Outcome actual = train(scenario, {tensor, pipeline, data});
-      EXPECT_TRUE(identical(actual.first_weights, expected.first_weights));
+      const Outcome actual = train_split(scenario);
+      // A GPU's logarithm and cosine round otherwise than those of the oracle's CPU.
+      EXPECT_TRUE(device.is_cpu() ? identical(actual.first_weights, expected.first_weights)
+                                  : agree(actual.first_weights, expected.first_weights));
       expect_agreement(actual, expected);
     }
   }
+}
+
+using Sweep = testing::TestWithParam<std::tuple<int, int, int>>;
+
+TEST_P(Sweep, AgreesWithOneProcess) {
+  const auto [tensor, pipeline, data] = GetParam();
+  const Topology topology{tensor, pipeline, data};
+  expect_one_process_agrees([&](const Scenario& scenario) { return train(scenario, topology); },
+                            at::kCPU);
 }
 
 std::string layout_name(const testing::TestParamInfo<Sweep::ParamType>& info) {
@@ -46,15 +56,8 @@ using TwoByTwoByTwo = OnEachWire;
 
 TEST_P(TwoByTwoByTwo, AgreesWithOneProcess) {
   run_ranks(GetParam(), {2, 2, 2}, [](const Mesh& mesh) {
-    for (const Family family : {Family::gpt2, Family::llama}) {
-      Scenario scenario(family);
-      scenario.steps = 5;
-      const Outcome expected = train(scenario.reference());
-      for (const bool sharded : {true, false}) {
-        scenario.options.optimizer.distributed = sharded;
-        expect_agreement(train(scenario, mesh), expected);
-      }
-    }
+    expect_one_process_agrees([&](const Scenario& scenario) { return train(scenario, mesh); },
+                              mesh.device());
   });
 }
 
@@ -77,6 +80,18 @@ TEST_P(TwoByTwoByTwo, AgreesInBf16AfterAnEvaluation) {
             agree_in_bf16(training.gradients(), rounded.first_gradients, exact.first_gradients));
         training.weights();  // which checks that the copies are still equal
       }
+    }
+  });
+}
+
+TEST_P(TwoByTwoByTwo, AgreesWhenTheFirstStepHasOneMicroBatchOrAllForwardsFirst) {
+  run_ranks(GetParam(), {2, 2, 2}, [](const Mesh& mesh) {
+    Scenario scenario;
+    const Outcome expected = train(scenario.reference());
+    scenario.options.parallel.schedule = PipelineSchedule::gpipe;
+    for (const int64_t micro_batch : {6, 2}) {
+      scenario.micro_batch = micro_batch;
+      expect_agreement(train(scenario, mesh), expected);
     }
   });
 }

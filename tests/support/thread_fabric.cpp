@@ -186,6 +186,7 @@ bool ThreadFabric::try_exchange(Posted& sender) {
     const std::optional<size_t> receive =
         receiver->next_transfer(Direction::receive, sender.group.index);
     if (!send || !receive) continue;
+    connect_ways(sender, *receiver);
     const at::Tensor& from = sender.operation.transfers[*send].tensor;
     const at::Tensor& to = receiver->operation.transfers[*receive].tensor;
     if (from.numel() != to.numel() || from.scalar_type() != to.scalar_type()) {
@@ -203,6 +204,27 @@ bool ThreadFabric::try_exchange(Posted& sender) {
     return true;
   }
   return false;
+}
+
+// NCCL connects each way between two ranks at its first use, in one handshake for the whole
+// exchange.
+void ThreadFabric::connect_ways(const Posted& one, const Posted& other) {
+  const auto new_ways = [&](const Posted& side, const Posted& peer) {
+    std::set<std::string> ways;
+    for (const Transfer& transfer : side.operation.transfers) {
+      const bool sends = transfer.direction == Direction::send;
+      const std::string way = concat(side.group.name, ' ', sends ? side.rank() : peer.rank(),
+                                     " to ", sends ? peer.rank() : side.rank());
+      if (transfer.peer == peer.group.index && !connected_ways_.contains(way)) ways.insert(way);
+    }
+    return ways;
+  };
+  std::set<std::string> ways = new_ways(one, other);
+  if (ways != new_ways(other, one)) {
+    fail(concat("mismatch: ranks ", one.rank(), " and ", other.rank(),
+                " connect different ways at once"));
+  }
+  connected_ways_.merge(ways);
 }
 
 void ThreadFabric::check_for_deadlock() {

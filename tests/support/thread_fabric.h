@@ -3,6 +3,7 @@
 #include <condition_variable>
 #include <deque>
 #include <mutex>
+#include <set>
 
 #include "parallel/comm/transport.h"
 
@@ -42,12 +43,14 @@ class ThreadFabric {
   bool advance();
   bool try_collective(const Posted& first);
   bool try_exchange(Posted& sender);
+  void connect_ways(const Posted& one, const Posted& other);
   void check_for_deadlock();
   void fail(const std::string& reason);
 
   std::mutex mutex_;
   std::condition_variable changed_;
   std::vector<Rank> ranks_;
+  std::set<std::string> connected_ways_;
   std::string failure_;
 };
 
