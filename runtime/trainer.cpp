@@ -43,11 +43,7 @@ StepWork step_work(const Config& config, const RankEnvironment& environment, at:
 }
 
 void show_notices(Reporter& reporter, const Config& config, const RankEnvironment& environment) {
-  if (reporter.folder.had_metrics()) {
-    reporter.console.show_notice(concat("appending to the earlier run in ",
-                                        reporter.folder.metrics_path().string(),
-                                        "; set output to keep runs apart"));
-  }
+  if (!reporter.folder.notice().empty()) reporter.console.show_notice(reporter.folder.notice());
   if (config.train.device != DeviceChoice::cuda) return;
   if (ranks_share_gpus(environment)) {
     reporter.console.show_notice(concat(environment.local_world, " ranks share ",

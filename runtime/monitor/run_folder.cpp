@@ -11,6 +11,9 @@
 namespace braid {
 namespace {
 
+constexpr const char* kConfigName = "config.json";
+constexpr const char* kMetricsName = "metrics.jsonl";
+
 // Numbers keep all their digits. One that is not finite becomes null, as JSON has no other way.
 std::string event_line(std::string_view event, int64_t step, const Json& fields) {
   const std::chrono::duration<double> now = std::chrono::system_clock::now().time_since_epoch();
@@ -26,17 +29,38 @@ bool ends_within_a_line(const std::filesystem::path& path) {
   return file.seekg(-1, std::ios::end) && file.get() != '\n';
 }
 
+// Returns what it did, for people.
+std::string make_way(const std::filesystem::path& folder, const std::string& config_text) {
+  const bool has_config = std::filesystem::exists(folder / kConfigName);
+  const bool same = has_config && read_file(folder / kConfigName, "output") == config_text;
+  if (!std::filesystem::exists(folder / kMetricsName)) {
+    if (same || !has_config) return "";
+    throw InputError(
+        "output: '", folder.string(), "' has a ", kConfigName,
+        " that no run wrote, and that this one would replace. Set output to another folder");
+  }
+  if (same) return "appending to the earlier run of this config in " + folder.string();
+  int number = 1;
+  const auto shelf = [&] { return folder / "earlier" / std::to_string(number); };
+  while (!std::filesystem::create_directories(shelf())) ++number;
+  // Copied, since it may be the very config that other ranks are still opening.
+  if (has_config) std::filesystem::copy_file(folder / kConfigName, shelf() / kConfigName);
+  std::filesystem::rename(folder / kMetricsName, shelf() / kMetricsName);
+  return "moved the earlier run, whose config differs, to " + shelf().string();
+}
+
 }  // namespace
 
 RunFolder::RunFolder(const Config& config)
-    : metrics_path_(std::filesystem::path(config.output) / "metrics.jsonl") {
+    : metrics_path_(std::filesystem::path(config.output) / kMetricsName) {
+  const std::filesystem::path folder = config.output;
+  const std::string config_text = json_text(config_json(config), 2) + '\n';
   try {
-    std::filesystem::create_directories(config.output);
-    had_metrics_ = std::filesystem::exists(metrics_path_);
+    std::filesystem::create_directories(folder);
+    notice_ = make_way(folder, config_text);
     metrics_.open(metrics_path_, std::ios::app);
     append(ends_within_a_line(metrics_path_) ? "\n" : "");
-    replace_file(metrics_path_.parent_path() / "config.json",
-                 json_text(config_json(config), 2) + '\n');
+    replace_file(folder / kConfigName, config_text);
   } catch (const std::system_error& error) {
     throw InputError("output: cannot write in '", config.output, "': ", error.code().message(),
                      ". Set output to another folder");

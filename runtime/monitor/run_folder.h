@@ -11,11 +11,15 @@ namespace braid {
 // config.json and metrics.jsonl, which one rank writes. Each record is flushed as it is written.
 class RunFolder {
  public:
-  // Appends to the metrics that are there already. Throws InputError if it cannot write.
+  // The same config as last time appends to that run's metrics. Any other moves that run's files
+  // into earlier/. Throws InputError if it cannot write, or if the folder has a config.json of the
+  // user's.
   explicit RunFolder(const Config& config);
 
   const std::filesystem::path& metrics_path() const { return metrics_path_; }
-  bool had_metrics() const { return had_metrics_; }
+
+  // What became of an earlier run in this folder. Empty if there was none.
+  const std::string& notice() const { return notice_; }
 
   void record_step(const StepRecord& record);
   void record_eval(const EvalRecord& record);
@@ -25,7 +29,7 @@ class RunFolder {
   void append(const std::string& line);
 
   std::filesystem::path metrics_path_;
-  bool had_metrics_ = false;
+  std::string notice_;
   std::ofstream metrics_;
 };
 
