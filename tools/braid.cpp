@@ -1,4 +1,6 @@
 #include <c10/util/Exception.h>
+#include <fcntl.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <exception>
@@ -32,6 +34,13 @@ Commands:
   std::abort();
 }
 
+// If one of the first three descriptors is closed, the next file takes its place and its text.
+void fill_closed_standard_streams() {
+  int descriptor = 0;
+  while (descriptor >= 0 && descriptor <= STDERR_FILENO) descriptor = open("/dev/null", O_RDWR);
+  close(descriptor);
+}
+
 void run_command(const std::vector<std::string>& words) {
   if (words.empty()) throw InputError("a command is missing, as in: braid train CONFIG");
   const std::string& command = words.front();
@@ -56,5 +65,6 @@ int main(int argc, char** argv) {
   // reported too.
   std::set_terminate(braid::report_uncaught_exception);
   std::signal(SIGPIPE, SIG_IGN);  // a closed console or socket must not end training without a word
+  braid::fill_closed_standard_streams();
   braid::run_command({argv + 1, argv + argc});
 }

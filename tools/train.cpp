@@ -28,8 +28,13 @@ void train_command(const std::vector<std::string>& arguments) {
     }
   }
   if (arguments.empty()) throw InputError("a config is missing: braid train CONFIG [key=value...]");
-  const Config config = load_config(arguments.front(), {arguments.begin() + 1, arguments.end()});
-  train(config, RankEnvironment::read());
+  const std::string& file = arguments.front();
+  const RankEnvironment environment = RankEnvironment::read();
+  if (environment.world > 1 && std::filesystem::is_fifo(file)) {
+    throw InputError("config: '", file,
+                     "' is a pipe, which only one rank can read; save it to a file");
+  }
+  train(load_config(file, {arguments.begin() + 1, arguments.end()}), environment);
 }
 
 }  // namespace braid

@@ -116,10 +116,22 @@ class Ranks {
 
   void send(int signal) {
     sent_.push_back(signal);
-    for (const Worker& worker : workers_) worker.signal_group(signal);
+    signal_all(signal);
+    signal_all(SIGCONT);  // or a stopped rank would not act on it
+  }
+
+  // The terminal's Ctrl-Z reaches only the launcher, since each rank has a session of its own.
+  void suspend_with_launcher() const {
+    signal_all(SIGSTOP);
+    raise(SIGSTOP);
+    signal_all(SIGCONT);
   }
 
  private:
+  void signal_all(int signal) const {
+    for (const Worker& worker : workers_) worker.signal_group(signal);
+  }
+
   std::filesystem::path error_file(int rank) const {
     return folder_.path() / concat("error-", rank, ".json");
   }
@@ -142,7 +154,7 @@ class Ranks {
 Supervisor::Supervisor() {
   sigemptyset(&signals_);
   std::signal(SIGCHLD, SIG_DFL);  // if it were ignored, children would leave no status
-  for (const int signal : {SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGQUIT}) {
+  for (const int signal : {SIGCHLD, SIGTSTP, SIGTERM, SIGINT, SIGHUP, SIGQUIT}) {
     struct sigaction action{};
     sigaction(signal, nullptr, &action);
     if (action.sa_handler != SIG_IGN) sigaddset(&signals_, signal);  // nohup keeps its meaning
@@ -157,7 +169,8 @@ int Supervisor::run(const LaunchPlan& plan) const {
   while (ranks.any_running()) {
     constexpr timespec kPoll{.tv_sec = 0, .tv_nsec = 100'000'000};
     const int signal = sigtimedwait(&signals_, nullptr, &kPoll);
-    const bool told_to_stop = signal > 0 && signal != SIGCHLD;
+    if (signal == SIGTSTP) ranks.suspend_with_launcher();
+    const bool told_to_stop = signal > 0 && signal != SIGCHLD && signal != SIGTSTP;
     ranks.collect_endings();
     if (deadline) {
       if (told_to_stop || Clock::now() > *deadline) ranks.send(SIGKILL);

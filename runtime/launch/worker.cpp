@@ -82,10 +82,7 @@ std::optional<Ending> Worker::ending() const {
                                     : Ending{.signal = info.si_status};
 }
 
-void Worker::signal_group(int signal) const {
-  kill(-pid_, signal);
-  kill(-pid_, SIGCONT);  // or a stopped process would not act on it
-}
+void Worker::signal_group(int signal) const { kill(-pid_, signal); }
 
 void Worker::kill_and_reap() const {
   signal_group(SIGKILL);
