@@ -11,20 +11,21 @@ namespace {
 
 using namespace value_types;  // NOLINT(google-build-using-namespace): the table's vocabulary
 
-// The bounds keep every row's width within an int, which is what the kernels index rows with.
-constexpr Integer kWidth{1, 1 << 24};
+constexpr Integer kWidth{1, kWidestRow};
+constexpr Integer kHiddenWidth{1, kWidestRow / 4};  // so that the usual ffn is within kWidth
 constexpr Integer kSmallCount{1, 1 << 14};
 constexpr Integer kStepCount{1, 2'000'000'000};
 constexpr Integer kStepCountOrZero{0, kStepCount.most};
 constexpr Integer kSeed{0, std::numeric_limits<int64_t>::max()};
 
-// Text that is not right as it stands may be right in lower case, or without its quotes.
+// Text that is not right as it stands may be right in lower case, or as a number such as .5.
 template <class Type>
 auto read_as_meant(const Type& type, const Json& json) {
   const auto as_it_stands = type.read(json);
   if (as_it_stands || !json.is_string()) return as_it_stands;
   auto text = json.get<std::string>();
   for (char& letter : text) letter = std::tolower(letter, std::locale::classic());
+  if (text.starts_with('.')) text.insert(0, 1, '0');
   const Json unquoted = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   return type.read(unquoted.is_number() || unquoted.is_boolean() ? unquoted : Json(text));
 }
@@ -63,13 +64,13 @@ std::vector<Key> keys_of(Config& config) {
 
       choice("model.family", model.family, {"gpt2", "llama"}),
       required(key("model.layers", model.layers, kSmallCount)),
-      required(key("model.hidden", model.hidden, kWidth)),
+      required(key("model.hidden", model.hidden, kHiddenWidth)),
       required(key("model.heads", model.heads, kSmallCount)),
       key("model.vocab", model.vocab, kWidth),
       key("model.dropout", model.dropout, kFraction),
       key("model.init_std", model.init_std, kNotNegative),
       nullable("model.kv_heads", model.kv_heads, kSmallCount),
-      nullable("model.head_dim", model.head_dim, kSmallCount),
+      nullable("model.head_dim", model.head_dim, kWidth),
       nullable("model.ffn", model.ffn, kWidth),
       nullable("model.tie_embeddings", model.tie_embeddings, Flag{}),
       nullable("model.norm_eps", model.norm_eps, kPositive),

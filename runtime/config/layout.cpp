@@ -143,7 +143,9 @@ std::string suggestions(const Config& config, const Layout& asked) {
   };
   add(on_the_same_ranks(asked), kSuggestions);
   add({with_larger_batch(asked)}, 1);
-  add(on_other_ranks(asked, text.empty()), 1);
+  const bool only_the_micro_batch =
+      !obstacle(config, {asked.world, asked.tensor, asked.pipeline, 1, asked.global_batch});
+  if (!only_the_micro_batch) add(on_other_ranks(asked, text.empty()), 1);
   return text;
 }
 

@@ -61,13 +61,31 @@ class Assigner {
                                [&](const Key& key) { return key.name.starts_with(name + "."); });
   }
 
-  // A key that is right but for its section counts as one edit away.
-  const std::string& nearest_key(const std::string& name) const {
-    const auto distance = [&](const Key& key) {
-      return std::min(edit_distance(name, key.name),
-                      edit_distance(last_word(name), last_word(key.name)) + 1);
+  // The names that may follow `prefix`, which is empty or a section and its dot.
+  std::string choices_after(const std::string& prefix) const {
+    std::vector<std::string> names;
+    for (const Key& key : keys_) {
+      if (!key.name.starts_with(prefix)) continue;
+      const std::string name = key.name.substr(0, key.name.find('.', prefix.size()));
+      if (names.empty() || names.back() != name) names.push_back(name);
+    }
+    return join(names, ", ");
+  }
+
+  // The nearest key if it is near, and otherwise what could have stood there.
+  std::string help_with(const std::string& unknown) const {
+    const auto distance = [&](const Key& key) -> size_t {
+      if (key.name.starts_with(unknown + "_")) return 1;  // as warmup for warmup_steps
+      // A key that is right but for its section counts as one edit away.
+      return std::min(edit_distance(unknown, key.name),
+                      edit_distance(last_word(unknown), last_word(key.name)) + 1);
     };
-    return std::ranges::min_element(keys_, {}, distance)->name;
+    const Key& nearest = *std::ranges::min_element(keys_, {}, distance);
+    if (distance(nearest) <= 1 + (last_word(unknown).size() + 1) / 4) {
+      return concat("Did you mean ", nearest.name, "?");
+    }
+    const std::string section = unknown.substr(0, unknown.find('.'));
+    return "Choose from: " + choices_after(is_section(section) ? section + "." : "");
   }
 
   void assign(const std::string& name, const Json& value, const std::string& source,
@@ -86,9 +104,9 @@ class Assigner {
       }
     } else if (is_section(name)) {
       throw InputError(source, ": ", name, " is ", json_text(value),
-                       ", but must be an object with keys such as ", nearest_key(name + "."));
+                       ", but must be an object with some of: ", choices_after(name + "."));
     } else {
-      throw InputError(source, ": unknown key '", name, "'. Did you mean ", nearest_key(name), "?");
+      throw InputError(source, ": unknown key '", name, "'. ", help_with(name));
     }
   }
 
@@ -101,6 +119,10 @@ void check_model(const Config& config) {
   if (!config.model.head_dim && model.hidden % model.heads != 0) {
     throw InputError("model.hidden (", model.hidden, ") is not a multiple of model.heads (",
                      model.heads, "); change one of them, or set model.head_dim");
+  }
+  if (model.heads * model.head_dim > kWidestRow) {
+    throw InputError("model.heads (", model.heads, ") x model.head_dim (", model.head_dim,
+                     ") is over ", with_commas(kWidestRow), "; lower one of them");
   }
   if (model.heads % model.kv_heads != 0) {
     throw InputError("model.heads (", model.heads, ") is not a multiple of model.kv_heads (",
