@@ -92,7 +92,7 @@ need_torch() {
 
   if [[ $1 == OFF && -z $(find_nvcc) ]] && ! have_gpu; then
     pip_install "PyTorch $torch_version for CPUs (200 MB, from download.pytorch.org)" --retries 1 \
-      --no-deps --index-url https://download.pytorch.org/whl/cpu "torch==$torch_version" ||
+      --index-url https://download.pytorch.org/whl/cpu "torch==$torch_version" ||
       say "That failed; the wheel on PyPI will do too"
   elif find_torch libtorch_cpu.so | grep -qF "$venv/"; then
     "$venv/bin/python" -m pip uninstall --quiet --yes torch # pip would take it for the CUDA one

@@ -26,7 +26,14 @@ struct alignas(Width == kWidePack ? kPackAlignment : alignof(T)) Pack {
   BRAID_HOST_DEVICE const T& operator[](int k) const { return values[k]; }
 };
 
-// A Team has index(), size(), and sum(float) and max(float), which all its lanes must call.
+// What a Team has, as a CPU's team of one has it. All of a team's lanes must call a reduction.
+struct LoneTeam {
+  static int index() { return 0; }
+  static int size() { return 1; }
+  static float sum(float value) { return value; }
+  static float max(float value) { return value; }
+};
+
 template <class T, int Width, class Team>
 struct Lane {
   using Floats = Pack<float, Width>;

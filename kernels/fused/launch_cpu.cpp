@@ -9,13 +9,6 @@ namespace {
 // Under this, waking another thread costs more than it saves.
 constexpr int64_t kElementsPerThread = 32768;
 
-struct LoneTeam {
-  static int index() { return 0; }
-  static int size() { return 1; }
-  static float sum(float value) { return value; }
-  static float max(float value) { return value; }
-};
-
 // The kernel is taken by value, so that the compiler knows that no store changes it.
 template <class K, class L>
 [[gnu::flatten]] void run_rows(K kernel, L lane, int64_t begin, int64_t end) {

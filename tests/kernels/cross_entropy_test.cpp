@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 
+#include "kernels/fused/launch.h"
 #include "tests/kernels/kernel_test.h"
 
 namespace braid::test {
@@ -55,6 +56,25 @@ TEST_P(Kernel, CrossEntropyTakesHugeLogitsAndReportsBadOnes) {
   const at::Tensor log_sum_exp = loss_statistics(kernels(), logits, labels, {0, 64})[0];
   EXPECT_TRUE(agree(log_sum_exp.slice(0, 0, 2), exact(logits).logsumexp(1).slice(0, 0, 2)));
   EXPECT_FALSE(log_sum_exp.slice(0, 2).isfinite().any().item<bool>());
+}
+
+void launch_last_row_only(const fused::Launch& launch) {
+  fused::dispatch<fused::LoneTeam>(
+      launch, [&](const auto& kernel, auto lane) { kernel(lane, launch.rows - 1); });
+}
+
+TEST(CrossEntropy, IndexesPastTwoToTheThirtyFirst) {
+  // Only the last row's pages are ever touched.
+  const at::Tensor logits = at::empty({17000, 128256}, at::kBFloat16);
+  const at::Tensor row = logits[-1].zero_();
+  row[128255] = 3;
+  const at::Tensor labels = at::full({17000}, 128255, at::kLong);
+  const Kernels kernels(launch_last_row_only);
+  const at::Tensor statistics = loss_statistics(kernels, logits, labels, {0, 128256});
+  EXPECT_NEAR(statistics[0][-1].item<double>(), std::log(128255 + std::exp(3)), 1e-4);
+  EXPECT_EQ(statistics[1][-1].item<double>(), 3);
+  loss_gradient(kernels, logits, labels, {0, 128256}, statistics[0], at::ones({}));
+  EXPECT_EQ(row[128255].item<double>(), -1);
 }
 
 }  // namespace

@@ -166,6 +166,15 @@ TEST_P(Contract, OperationsInFlightKeepTheirInputsAndMayBeWaitedForInAnyOrder) {
   });
 }
 
+TEST_P(Contract, AnOperationComesAfterTheWorkQueuedBeforeIt) {
+  run_ranks(GetParam(), {.data = 2}, [](const Mesh& mesh) {
+    const at::Tensor tensor = at::zeros({100000}, mesh.device());
+    for (int i = 0; i < 100; ++i) tensor.add_(1);
+    mesh.data().reduce(tensor, tensor, 0).wait();
+    EXPECT_TRUE(tensor.eq(mesh.rank() == 0 ? 200 : 100).all().item<bool>());
+  });
+}
+
 TEST_P(Contract, StridedOrIllFittingTensorsAreRefused) {
   run_ranks(GetParam(), {.data = 2}, [](const Mesh& mesh) {
     const Communicator& group = mesh.data();

@@ -61,9 +61,9 @@ TEST(Config, TakesCommentsAByteOrderMarkAndWindowsLines) {
 
 TEST(Config, TakesQuotedNumbersAndAnyLetterCaseButNotInPaths) {
   EXPECT_EQ(config_json(load_with({R"(model.layers="8")", R"(optimizer.lr="1E-3")",
-                                   "model.family=GPT2", "data.shuffle=False"})),
+                                   "model.family=GPT2", "data.shuffle=False", "model.dropout=.5"})),
             config_json(load_with({"model.layers=8", "optimizer.lr=0.001", "model.family=gpt2",
-                                   "data.shuffle=false"})));
+                                   "data.shuffle=false", "model.dropout=0.5"})));
   EXPECT_EQ(load_with({"output=Runs/A"}).output, "Runs/A");
 }
 
@@ -86,10 +86,15 @@ TEST(Config, OverridesAreJsonOrBareStringsAndTheLastStands) {
 TEST(Config, AMistakeNamesTheKeyTheValueAndTheMend) {
   const std::vector<std::pair<Words, Words>> cases{
       {{"model.layer=3"}, {"unknown key 'model.layer'", "model.layers?"}},
+      {{"optimizer.warmup=3"}, {"optimizer.warmup_steps?"}},
       {{"lr=3"}, {"optimizer.lr?"}},
       {{"train.lr=3"}, {"optimizer.lr?"}},
       {{R"(optimiser={"eps":1})"}, {"optimizer.eps?"}},
-      {{"parallel=2"}, {"parallel is 2", "an object"}},
+      {{"parallel=2"}, {"parallel is 2", "an object", "parallel.tensor"}},
+      {{"optimizer.learning_rate=1"}, {"Choose from: optimizer.name, optimizer.lr,"}},
+      {{"parallel.tp=2"}, {"Choose from: parallel.tensor,"}},
+      {{"logging.level=1"}, {"Choose from: output, model, data, train,"}},
+      {{"model.head_dim=16000000"}, {"model.heads (6) x model.head_dim (16000000)"}},
       {{"train.steps"}, {"'train.steps'", "key=value"}},
       {{"train.steps=0"}, {"train.steps is 0", "from 1"}},
       {{"train.steps=2.5"}, {"train.steps is 2.5", "whole"}},

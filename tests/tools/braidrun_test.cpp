@@ -13,10 +13,11 @@ Words shell_ranks(int ranks, const std::string& script) {
   return launched(ranks, {"sh", "-c", script});
 }
 
-bool is_running(pid_t pid) {
+// As ps shows it. A process that is gone counts as a zombie.
+char state_of(pid_t pid) {
   std::string stat;
   std::getline(std::ifstream(concat("/proc/", pid, "/stat")), stat);
-  return !stat.empty() && stat.find(") Z ") == std::string::npos;
+  return stat.empty() ? 'Z' : stat.at(stat.rfind(')') + 2);
 }
 
 // The process ids that the ranks print, one to a line.
@@ -26,8 +27,9 @@ std::vector<pid_t> printed_pids(const Process& job, int count) {
   return {std::istream_iterator<pid_t>(lines), {}};
 }
 
-void expect_all_gone(const std::vector<pid_t>& pids) {
-  EXPECT_TRUE(eventually([&] { return std::ranges::none_of(pids, is_running); }));
+void expect_all_reach(char state, const std::vector<pid_t>& pids) {
+  const auto is_there = [&](pid_t pid) { return state_of(pid) == state; };
+  EXPECT_TRUE(eventually([&] { return std::ranges::all_of(pids, is_there); })) << state;
 }
 
 TEST(Braidrun, GivesRanksTorchrunsVariablesAndTheirArgumentsUntouched) {
@@ -56,7 +58,7 @@ TEST(Braidrun, NoDescendantOutlivesAKilledRankEvenIfItIgnoresSigterm) {
   const Finished finished = job.wait();
   EXPECT_EQ(finished.status, 1);
   EXPECT_THAT(finished.errors, says(concat("(pid ", pids[0], ") was killed by signal 9")));
-  expect_all_gone(pids);
+  expect_all_reach('Z', pids);
 }
 
 TEST(Braidrun, RanksEndWithTheLauncher) {
@@ -67,8 +69,20 @@ TEST(Braidrun, RanksEndWithTheLauncher) {
     const std::vector<pid_t> pids = printed_pids(job, 2);
     kill(job.pid(), signal);
     EXPECT_EQ(job.wait().status, 128 + signal);
-    expect_all_gone(pids);
+    expect_all_reach('Z', pids);
   }
+}
+
+TEST(Braidrun, RanksAreSuspendedAndResumedWithTheLauncher) {
+  Process job(shell_ranks(2, "echo $$; exec sleep 900"));
+  std::vector<pid_t> pids = printed_pids(job, 2);
+  pids.push_back(job.pid());
+  kill(job.pid(), SIGTSTP);
+  expect_all_reach('T', pids);
+  kill(job.pid(), SIGCONT);
+  expect_all_reach('S', pids);
+  kill(job.pid(), SIGTERM);
+  EXPECT_EQ(job.wait().status, 128 + SIGTERM);
 }
 
 TEST(Braidrun, BadUsageGetsStatusTwoAndOneLine) {

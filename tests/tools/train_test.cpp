@@ -129,6 +129,29 @@ TEST_F(Train, TheResolvedConfigRepeatsTheRunBitForBitAndAppends) {
   EXPECT_EQ(events("again", "step").size(), 6U);
 }
 
+TEST_F(Train, NothingInTheOutputFolderIsLost) {
+  succeed(command("run", {}));
+  EXPECT_THAT(succeed(command("run", {"train.steps=1"})).output, says("moved the earlier run"));
+  EXPECT_EQ(events("run/earlier/1", "step").size(), 3U);
+  EXPECT_THAT(read_file(path("run/earlier/1/config.json"), "test"), says(R"("steps": 3)"));
+  EXPECT_EQ(events("run", "step").size(), 1U);
+
+  replace_file(path("config.json"), "the user's own");
+  expect_refusal(command("", {}), {"config.json that no run wrote"});
+  EXPECT_EQ(read_file(path("config.json"), "test"), "the user's own");
+}
+
+TEST_F(Train, AClosedConsoleDoesNotEndUpInTheMetrics) {
+  succeed(Words{"sh", "-c", R"(exec "$@" >&-)", "sh"} + command("run", {}));
+  EXPECT_EQ(events("run", "step").size(), 3U);
+}
+
+TEST_F(Train, APipedConfigIsRefusedOnSeveralRanks) {
+  expect_refusal(Words{"sh", "-c", R"(cat configs/tiny.json | "$@")", "sh"} +
+                     launched(2, {"braid", "train", "/dev/stdin"}),
+                 {"is a pipe"});
+}
+
 TEST_F(Train, RunsWithoutALauncherWhenRankZeroServesTheStore) {
   const int port = StoreServer(0).port();
   std::deque<Process> ranks;
