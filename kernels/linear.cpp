@@ -10,7 +10,7 @@ namespace {
 
 bool on_amd_processor() {
 #ifdef __x86_64__
-  return static_cast<bool>(__builtin_cpu_is("amd"));
+  return __builtin_cpu_is("amd");
 #else
   return false;
 #endif

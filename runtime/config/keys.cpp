@@ -21,7 +21,7 @@ constexpr Integer kSeed{0, std::numeric_limits<int64_t>::max()};
 // Text that is not right as it stands may be right in lower case, or as a number such as .5.
 template <class Type>
 auto read_as_meant(const Type& type, const Json& json) {
-  const auto as_it_stands = type.read(json);
+  auto as_it_stands = type.read(json);
   if (as_it_stands || !json.is_string()) return as_it_stands;
   auto text = json.get<std::string>();
   for (char& letter : text) letter = std::tolower(letter, std::locale::classic());
