@@ -5,6 +5,8 @@
 #include <ATen/ops/addmm.h>
 #include <ATen/ops/linear.h>
 
+#include "kernels/operands.h"
+
 namespace braid {
 namespace {
 
@@ -21,7 +23,7 @@ bool on_amd_processor() {
 bool prefers_onednn(Kernels kernels, const at::Tensor& activations, const at::Tensor& weight) {
   constexpr int64_t kLeastRows = 64;
   constexpr int64_t kLeastMultiplications = 1 << 23;
-  const int64_t rows = activations.numel() / activations.size(-1);
+  const int64_t rows = rows_of(activations);
   return kernels.is_fused() && activations.is_cpu() && activations.scalar_type() == at::kFloat &&
          rows >= kLeastRows && rows * weight.numel() >= kLeastMultiplications &&
          on_amd_processor() && at::hasMKLDNN();

@@ -14,7 +14,6 @@ class Mesh {
   // `connect` is not called for a group of one, so a lone rank needs none.
   Mesh(Topology topology, int rank, at::Device device, const Connect& connect);
 
-  const Topology& topology() const { return topology_; }
   at::Device device() const { return device_; }
   int rank() const { return world().rank(); }
 
@@ -25,7 +24,6 @@ class Mesh {
   const Communicator& pipeline() const { return group(Axis::pipeline); }
 
  private:
-  Topology topology_;
   at::Device device_;
   std::map<Axis, Communicator> groups_;
 };

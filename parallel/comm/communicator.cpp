@@ -47,8 +47,9 @@ Communicator::Communicator(Group group, const Connect& connect)
     : group_(std::move(group)), transport_(size() > 1 ? connect(group_) : nullptr) {}
 
 Pending Communicator::all_reduce(const at::Tensor& output, const at::Tensor& input) const {
-  copy_unless_same(flattened(output), flattened(input));
-  return start({Kind::all_reduce, flattened(output)});
+  const at::Tensor tensor = flattened(output);
+  copy_unless_same(tensor, flattened(input));
+  return start({Kind::all_reduce, tensor});
 }
 
 Pending Communicator::broadcast(const at::Tensor& tensor, int root) const {
@@ -62,13 +63,15 @@ Pending Communicator::reduce(const at::Tensor& output, const at::Tensor& input, 
 }
 
 Pending Communicator::all_gather(const at::Tensor& output, const at::Tensor& input) const {
-  check_parts(flattened(output), flattened(input));
-  return start({Kind::all_gather, flattened(output), flattened(input)});
+  const Operation operation{Kind::all_gather, flattened(output), flattened(input)};
+  check_parts(operation.output, operation.input);
+  return start(operation);
 }
 
 Pending Communicator::reduce_scatter(const at::Tensor& output, const at::Tensor& input) const {
-  check_parts(flattened(input), flattened(output));
-  return start({Kind::reduce_scatter, flattened(output), flattened(input)});
+  const Operation operation{Kind::reduce_scatter, flattened(output), flattened(input)};
+  check_parts(operation.input, operation.output);
+  return start(operation);
 }
 
 Pending Communicator::all_to_all(const at::Tensor& output, const at::Tensor& input) const {
