@@ -14,6 +14,23 @@ endmacro()
 
 braid_find_or_fetch(nlohmann_json 3.10 nlohmann/json v3.11.3)
 braid_find_or_fetch(cxxopts 3.0 jarro2783/cxxopts v3.2.1)
+
+# Debian and Ubuntu build cpp-httplib as a shared library, and describe it to pkg-config alone.
+find_package(httplib CONFIG QUIET)
+find_package(PkgConfig QUIET)
+if(NOT httplib_FOUND AND PKG_CONFIG_FOUND)
+  pkg_check_modules(system_httplib QUIET IMPORTED_TARGET cpp-httplib>=0.11)
+endif()
+if(system_httplib_FOUND AND NOT httplib_FOUND)
+  add_library(httplib::httplib ALIAS PkgConfig::system_httplib)
+else()
+  foreach(extra OPENSSL ZLIB BROTLI ZSTD)
+    set(HTTPLIB_USE_${extra}_IF_AVAILABLE OFF)
+  endforeach()
+  set(HTTPLIB_INSTALL OFF)
+  braid_find_or_fetch(httplib "" yhirose/cpp-httplib v0.43.2)
+endif()
+
 if(BRAID_TESTS)
   set(INSTALL_GTEST OFF)
   braid_find_or_fetch(GTest 1.11 google/googletest v1.15.2)

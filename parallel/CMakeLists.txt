@@ -1,7 +1,8 @@
 braid_library(braid_parallel
   mesh.cpp parameter.cpp placement.cpp topology.cpp
-  comm/c10d_transport.cpp comm/communicator.cpp comm/gloo.cpp comm/partitioned_tensor.cpp
-  data/buckets.cpp data/distributed_data_parallel.cpp
+  comm/c10d_transport.cpp comm/communicator.cpp comm/gather.cpp comm/gloo.cpp
+  comm/partitioned_tensor.cpp
+  data/buckets.cpp data/distributed_data_parallel.cpp data/param_hashes.cpp data/tensor_copies.cpp
   pipeline/executor.cpp pipeline/module_layer.cpp pipeline/schedule.cpp pipeline/stage.cpp
   pipeline/stage_partition.cpp
   tensor/linear.cpp tensor/specs.cpp tensor/vocabulary.cpp

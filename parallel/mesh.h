@@ -13,7 +13,10 @@ class Mesh {
  public:
   // `connect` is not called for a group of one, so a lone rank needs none.
   Mesh(Topology topology, int rank, at::Device device, const Connect& connect);
+  Mesh(const Mesh&) = delete;
+  Mesh& operator=(const Mesh&) = delete;
 
+  Topology topology() const { return topology_; }
   at::Device device() const { return device_; }
   int rank() const { return world().rank(); }
 
@@ -23,8 +26,12 @@ class Mesh {
   const Communicator& data() const { return group(Axis::data); }
   const Communicator& pipeline() const { return group(Axis::pipeline); }
 
+  Watchers& watchers() const { return watchers_; }
+
  private:
+  Topology topology_;
   at::Device device_;
+  mutable Watchers watchers_;  // watching changes nothing that a rank computes
   std::map<Axis, Communicator> groups_;
 };
 

@@ -1,14 +1,16 @@
 #include "parallel/topology.h"
 
+#include <array>
+
 #include "utils/error.h"
 
 namespace braid {
 namespace {
 
-Group line_through(int rank, const char* axis, int stride, int count) {
+Group line_through(int rank, Axis axis, int stride, int count) {
   const int index = rank / stride % count;
   const int first = rank - index * stride;
-  Group group{concat(axis, " group of rank ", first), {}, index};
+  Group group{concat(name_of(axis), " group of rank ", first), {}, index, axis};
   for (int i = 0; i < count; ++i) group.ranks.push_back(first + i * stride);
   return group;
 }
@@ -16,22 +18,36 @@ Group line_through(int rank, const char* axis, int stride, int count) {
 Group ends_of(const Group& stages, int rank) {
   const int first = stages.ranks.front();
   const int last = stages.ranks.back();
-  if (first == last || (rank != first && rank != last))
-    return line_through(rank, "embedding", 1, 1);
-  return {concat("embedding group of rank ", first), {first, last}, rank == first ? 0 : 1};
+  if (first == last || (rank != first && rank != last)) return line_through(rank, Axis::ends, 1, 1);
+  return {
+      concat("embedding group of rank ", first), {first, last}, rank == first ? 0 : 1, Axis::ends};
 }
 
 }  // namespace
+
+const char* name_of(Axis axis) {
+  constexpr std::array kNames{"world", "tensor", "data", "pipeline", "embedding"};
+  return kNames.at(static_cast<size_t>(axis));
+}
 
 Group Topology::group(Axis axis, int rank) const {
   require(tensor > 0 && pipeline > 0 && data > 0 && rank >= 0 && rank < world(),
           "there is no rank ", rank, " in tensor ", tensor, " x pipeline ", pipeline, " x data ",
           data);
-  if (axis == Axis::world) return line_through(rank, "world", 1, world());
-  if (axis == Axis::tensor) return line_through(rank, "tensor", 1, tensor);
-  if (axis == Axis::data) return line_through(rank, "data", tensor, data);
-  const Group stages = line_through(rank, "pipeline", tensor * data, pipeline);
+  if (axis == Axis::world) return line_through(rank, axis, 1, world());
+  if (axis == Axis::tensor) return line_through(rank, axis, 1, tensor);
+  if (axis == Axis::data) return line_through(rank, axis, tensor, data);
+  const Group stages = line_through(rank, Axis::pipeline, tensor * data, pipeline);
   return axis == Axis::pipeline ? stages : ends_of(stages, rank);
+}
+
+int Topology::first_in_group(Axis axis, int rank) const {
+  const Coordinates place = coordinates(rank);
+  if (axis == Axis::world) return 0;
+  if (axis == Axis::tensor) return rank - place.tensor;
+  if (axis == Axis::data) return rank - place.data * tensor;
+  const bool is_alone = axis == Axis::ends && place.stage != pipeline - 1;
+  return is_alone ? rank : rank % (tensor * data);
 }
 
 }  // namespace braid

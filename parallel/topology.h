@@ -14,6 +14,8 @@ enum class Axis : uint8_t {
   ends,  // a pipeline's first and last stages, which share a tied embedding; other stages are alone
 };
 
+const char* name_of(Axis axis);
+
 // A place among `count` equals: which tensor shard, say, or which stage.
 struct Share {
   int index = 0;
@@ -28,6 +30,14 @@ struct Group {
   std::string name;        // the same for all members, and unique in the job
   std::vector<int> ranks;  // global, ascending
   int index = 0;           // the viewer's, in `ranks`
+  Axis axis = Axis::world;
+};
+
+// A rank's index along each axis.
+struct Coordinates {
+  int tensor;
+  int data;
+  int stage;
 };
 
 // The grid of ranks, in Megatron's order: rank = t + tensor * (d + data * p).
@@ -38,6 +48,13 @@ struct Topology {
 
   int world() const { return tensor * pipeline * data; }
   Group group(Axis axis, int rank) const;
+
+  // That group's lowest rank, without listing it.
+  int first_in_group(Axis axis, int rank) const;
+
+  Coordinates coordinates(int rank) const {
+    return {rank % tensor, rank / tensor % data, rank / (tensor * data)};
+  }
 };
 
 }  // namespace braid

@@ -1,19 +1,19 @@
 #include "runtime/trainer.h"
 
-#include <iostream>
-
 #include "kernels/attention.h"
 #include "optimizer/learning_rate.h"
 #include "optimizer/norms.h"
 #include "runtime/config/layout.h"
 #include "runtime/data/batch_loader.h"
 #include "runtime/engine.h"
+#include "runtime/health/layout_facts.h"
 #include "runtime/launch/device.h"
 #include "runtime/launch/job.h"
 #include "runtime/model/specs.h"
 #include "runtime/model/transformer.h"
 #include "runtime/monitor/reporter.h"
 #include "runtime/monitor/step_meter.h"
+#include "runtime/watch.h"
 #include "utils/gpu.h"
 
 namespace braid {
@@ -43,15 +43,14 @@ StepWork step_work(const Config& config, const RankEnvironment& environment, at:
 }
 
 void show_notices(Reporter& reporter, const Config& config, const RankEnvironment& environment) {
-  if (!reporter.folder.notice().empty()) reporter.console.show_notice(reporter.folder.notice());
   if (config.train.device != DeviceChoice::cuda) return;
   if (ranks_share_gpus(environment)) {
-    reporter.console.show_notice(concat(environment.local_world, " ranks share ",
-                                        counted(gpu_count(), "GPU"), ", which is right but slow"));
+    reporter.notice(concat(environment.local_world, " ranks share ", counted(gpu_count(), "GPU"),
+                           ", which is right but slow"));
   }
   const Architecture model = config.architecture();
   if (!cudnn_can_attend(dtype_of(config), model.head_dim, model.sequence_length)) {
-    reporter.console.show_notice(
+    reporter.notice(
         "attention is not fused: that needs bf16, and a model.head_dim of 8, 16, ... or 128");
   }
 }
@@ -59,8 +58,8 @@ void show_notices(Reporter& reporter, const Config& config, const RankEnvironmen
 class Trainer {
  public:
   // `reporter` is null on all ranks but one.
-  Trainer(const Config& config, const Mesh& mesh, const SplitSamples& samples, StepWork work,
-          Reporter* reporter)
+  Trainer(const Config& config, const RankEnvironment& environment, const Mesh& mesh,
+          const SplitSamples& samples, Reporter* reporter)
       : config_(config),
         mesh_(mesh),
         samples_(samples),
@@ -69,39 +68,50 @@ class Trainer {
                 engine_options(config, mesh.device())),
         loader_({config.train.global_batch, config.train.micro_batch, config.data.sequence_length},
                 mesh.data().share(), mesh.device()),
-        meter_(mesh.device(), work) {}
+        watch_(config, environment, mesh, engine_, reporter),
+        meter_(mesh.device(), step_work(config, environment, mesh.device())) {}
 
   void run() {
     const TrainConfig& train = config_.train;
     for (int64_t step = 1; step <= train.steps; ++step) {
-      const double rate = learning_rate(config_.optimizer, step, train.steps);
-      const StepOutcome outcome =
-          engine_.step(loader_.training_batch(samples_.training, step), rate);
-      meter_.add(step, rate, outcome,
-                 is_logged(step) ? calc_params_l2_norm(engine_.optimizer()) : at::Tensor());
+      watch_.begin_step(step);
+      queue_step(step);
+      const std::vector<Mismatch> mismatches = watch_.end_step();
 
-      const bool pauses =
+      const bool evaluates =
           step == train.steps || (train.eval_every > 0 && step % train.eval_every == 0);
-      while (const std::optional<StepRecord> record = meter_.take(pauses)) account_for(*record);
-      if (pauses && samples_.validation) evaluate(*samples_.validation, step);
+      const bool drains = evaluates || !mismatches.empty();
+      while (const std::optional<StepRecord> record = meter_.take(drains)) account_for(*record);
+      if (!mismatches.empty()) watch_.stop_for(mismatches);
+      watch_.report(drains);
+      if (evaluates && samples_.validation) evaluate(*samples_.validation, step);
     }
-    if (reporter_ == nullptr) return;
-    reporter_->folder.record_end(train.steps, "finished");
-    reporter_->console.show_end(reporter_->folder.metrics_path());
+    if (reporter_ != nullptr) reporter_->finish(train.steps);
   }
 
  private:
+  void queue_step(int64_t step) {
+    const double rate = learning_rate(config_.optimizer, step, config_.train.steps);
+    std::span<const Batch> batches;
+    at::Tensor loss;
+    StepOutcome outcome;
+    watch_.load([&] { batches = loader_.training_batch(samples_.training, step); });
+    watch_.compute([&] { loss = engine_.compute_gradients(batches); });
+    watch_.update([&] { outcome = engine_.optimizer().step(rate, loss); });
+    meter_.add(step, rate, outcome,
+               is_logged(step) ? calc_params_l2_norm(engine_.optimizer()) : at::Tensor());
+  }
+
   bool is_logged(int64_t step) const {
     return step == 1 || step == config_.train.steps || step % config_.monitor.log_every == 0;
   }
 
   void account_for(const StepRecord& record) {
     if (reporter_ == nullptr) return;
-    reporter_->folder.record_step(record);
-    reporter_->console.show_step(record, is_logged(record.step));
+    reporter_->step(record, is_logged(record.step));
     skips_in_a_row_ = record.applied ? 0 : skips_in_a_row_ + 1;
     if (skips_in_a_row_ < std::min(kMostSkipsInARow, config_.train.steps)) return;
-    reporter_->folder.record_end(record.step, "non-finite");
+    reporter_->fail(record.step, "non-finite");
     throw std::runtime_error(concat("the loss or the gradient has not been finite since step ",
                                     record.step - skips_in_a_row_ + 1,
                                     ". Try a lower optimizer.lr or model.init_std"));
@@ -116,10 +126,7 @@ class Trainer {
     }
     mesh_.world().all_reduce(loss).wait();
     const EvalRecord record{step, loss.item<double>(), total * validation.sequence_length()};
-    if (reporter_ != nullptr) {
-      reporter_->folder.record_eval(record);
-      reporter_->console.show_eval(record);
-    }
+    if (reporter_ != nullptr) reporter_->eval(record);
     meter_.restart_clock();
   }
 
@@ -129,6 +136,7 @@ class Trainer {
   Reporter* reporter_;
   Engine engine_;
   BatchLoader loader_;
+  Watch watch_;
   StepMeter meter_;
   int64_t skips_in_a_row_ = 0;
 };
@@ -137,6 +145,7 @@ class Trainer {
 
 void train(Config config, const RankEnvironment& environment) {
   const Topology topology = choose_topology(config, environment.world);
+  config.health.drills = resolve_drills(config, topology);
   const Corpus corpus(config.data.train, config.model.vocab);
   const SplitSamples samples = split_corpus(corpus, config.data, config.train.seed);
   resolve_device(config.train);
@@ -145,14 +154,11 @@ void train(Config config, const RankEnvironment& environment) {
   std::unique_ptr<Reporter> reporter;
   if (environment.rank == 0) {
     reporter = std::make_unique<Reporter>(
-        Reporter{RunFolder(config), Console(std::cout, config.train.steps)});
-    reporter->console.show_job(
         config, topology, device.is_cuda() ? gpu_properties(device.index()).name : "CPU", samples);
     show_notices(*reporter, config, environment);
   }
   const Job job(environment, topology, device);
-  Trainer(config, job.mesh(), samples, step_work(config, environment, device), reporter.get())
-      .run();
+  Trainer(config, environment, job.mesh(), samples, reporter.get()).run();
   job.finish();
 }
 

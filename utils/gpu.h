@@ -10,6 +10,7 @@ namespace braid {
 struct GpuProperties {
   std::string name;
   int major_version = 0;  // of the compute capability
+  std::string uuid;       // as nvidia-smi and NVML spell it
 };
 
 bool built_with_cuda();

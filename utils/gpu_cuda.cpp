@@ -5,9 +5,25 @@
 #include <ATen/Context.h>
 #include <ATen/cuda/CUDAContextLight.h>
 
+#include <iomanip>
+#include <sstream>
+
 #include "utils/gpu.h"
 
 namespace braid {
+namespace {
+
+std::string uuid_text(const cudaUUID_t& uuid) {
+  std::ostringstream text;
+  text << "GPU" << std::hex << std::setfill('0');
+  for (size_t i = 0; i < sizeof uuid.bytes; ++i) {
+    if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10) text << '-';
+    text << std::setw(2) << int{static_cast<unsigned char>(uuid.bytes[i])};
+  }
+  return text.str();
+}
+
+}  // namespace
 
 bool built_with_cuda() { return true; }
 
@@ -23,7 +39,7 @@ void select_gpu(int index) {
 
 GpuProperties gpu_properties(int index) {
   const cudaDeviceProp* found = at::cuda::getDeviceProperties(static_cast<c10::DeviceIndex>(index));
-  return {found->name, found->major};
+  return {found->name, found->major, uuid_text(found->uuid)};
 }
 
 int64_t gpu_peak_bytes(int index) {

@@ -31,6 +31,7 @@ struct LoneTeam {
   static int index() { return 0; }
   static int size() { return 1; }
   static float sum(float value) { return value; }
+  static uint64_t sum(uint64_t value) { return value; }
   static float max(float value) { return value; }
 };
 

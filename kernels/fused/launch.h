@@ -7,6 +7,7 @@
 #include "kernels/fused/cross_entropy.h"
 #include "kernels/fused/dropout.h"
 #include "kernels/fused/embedding.h"
+#include "kernels/fused/hash.h"
 #include "kernels/fused/norm.h"
 #include "kernels/fused/rotary.h"
 #include "kernels/fused/spans.h"
@@ -17,7 +18,7 @@ namespace braid::fused {
 using Kernel =
     std::variant<GeluForward, GeluBackward, SwigluForward, SwigluBackward, AddDropout, NormForward,
                  NormBackward, NormParameterGradients, Rotate, LossStatistics, LossGradient,
-                 EmbeddingRuns, EmbeddingCarries, SquareSums, AdamW>;
+                 EmbeddingRuns, EmbeddingCarries, SquareSums, ChunkHashes, AdamW>;
 
 struct Launch {
   Kernel kernel;

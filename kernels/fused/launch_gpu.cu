@@ -20,22 +20,23 @@ constexpr int kPacksPerLane = 4;
 struct GpuTeam {
   __device__ static int index() { return static_cast<int>(threadIdx.x); }
   __device__ static int size() { return static_cast<int>(blockDim.x); }
-  __device__ static float sum(float value) {
-    return reduce(value, [](float a, float b) { return a + b; });
+  template <class Number>
+  __device__ static Number sum(Number value) {
+    return reduce(value, [](Number a, Number b) { return a + b; });
   }
   __device__ static float max(float value) {
     return reduce(value, [](float a, float b) { return fmaxf(a, b); });
   }
 
   // Every lane combines in an equivalent order, and so gets the same bits.
-  template <class Combine>
-  __device__ static float reduce(float value, Combine combine) {
+  template <class Number, class Combine>
+  __device__ static Number reduce(Number value, Combine combine) {
     for (int distance = kWarp / 2; distance > 0; distance /= 2) {
       value = combine(value, __shfl_xor_sync(0xffffffffU, value, distance));
     }
     if (size() == kWarp) return value;
 
-    __shared__ float by_warp[kMostLanes / kWarp];
+    __shared__ Number by_warp[kMostLanes / kWarp];
     __syncthreads();  // the previous reduction may still be read
     if (index() % kWarp == 0) by_warp[index() / kWarp] = value;
     __syncthreads();

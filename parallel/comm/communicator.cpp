@@ -43,8 +43,10 @@ const char* name_of(Kind kind) {
   return kNames.at(static_cast<size_t>(kind));
 }
 
-Communicator::Communicator(Group group, const Connect& connect)
-    : group_(std::move(group)), transport_(size() > 1 ? connect(group_) : nullptr) {}
+Communicator::Communicator(Group group, const Connect& connect, const Watchers& watchers)
+    : group_(std::move(group)),
+      watchers_(watchers),
+      transport_(size() > 1 ? connect(group_) : nullptr) {}
 
 Pending Communicator::all_reduce(const at::Tensor& output, const at::Tensor& input) const {
   const at::Tensor tensor = flattened(output);
@@ -110,17 +112,25 @@ Pending Communicator::start(const Operation& operation) const {
     if (operation.input.defined()) copy_unless_same(operation.output, operation.input);
     return {};
   }
-  return Pending([finish = transport_->start(operation), kind = operation.kind, this] {
+  return Pending([finish = transport_->start(operation), wait = waiting_for(operation), this] {
     try {
-      finish();
+      watchers_.during(wait, finish);
     } catch (const c10::Error& error) {
-      throw std::runtime_error(concat(name_of(kind), " in the ", group_.name,
+      throw std::runtime_error(concat(wait.operation, " in the ", group_.name,
                                       " failed: ", error.what_without_backtrace()));
     } catch (const std::runtime_error& error) {
       throw std::runtime_error(
-          concat(name_of(kind), " in the ", group_.name, " failed: ", error.what()));
+          concat(wait.operation, " in the ", group_.name, " failed: ", error.what()));
     }
   });
+}
+
+Activity Communicator::waiting_for(const Operation& operation) const {
+  Activity wait{.axis = group_.axis, .operation = name_of(operation.kind)};
+  for (const Transfer& transfer : operation.transfers) {
+    (transfer.peer < rank() ? wait.with_lower : wait.with_higher) = true;
+  }
+  return wait;
 }
 
 }  // namespace braid

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "parallel/activity.h"
 #include "parallel/comm/transport.h"
 
 namespace braid {
@@ -27,7 +28,8 @@ class [[nodiscard]] Pending {
 // output.
 class Communicator {
  public:
-  Communicator(Group group, const Connect& connect);
+  // `watchers` are told of every wait, and must outlive it.
+  Communicator(Group group, const Connect& connect, const Watchers& watchers);
 
   int rank() const { return group_.index; }
   int size() const { return static_cast<int>(group_.ranks.size()); }
@@ -60,8 +62,10 @@ class Communicator {
  private:
   void check_parts(const at::Tensor& whole, const at::Tensor& part) const;
   Pending start(const Operation& operation) const;
+  Activity waiting_for(const Operation& operation) const;
 
   Group group_;
+  const Watchers& watchers_;
   std::unique_ptr<Transport> transport_;  // null in a group of one
 };
 

@@ -20,23 +20,30 @@ BucketLayout lay_out(const ParameterSet& parameters, double bucket_mib, int data
   return lay_out_buckets(items, bucket_mib * (1 << 20) / sizeof(float), data_ranks, kSpanAlignment);
 }
 
+std::vector<const Parameter*> addresses_of(const ParameterSet& parameters) {
+  std::vector<const Parameter*> addresses;
+  for (const Parameter& parameter : parameters) addresses.push_back(&parameter);
+  return addresses;
+}
+
 }  // namespace
 
 DistributedDataParallel::DistributedDataParallel(ParameterSet& parameters, const Mesh& mesh,
                                                  DataParallelOptions options)
     : mesh_(mesh),
       options_(options),
+      parameters_(addresses_of(parameters)),
       layout_(lay_out(parameters, options.bucket_mib, mesh.data().size())),
       weights_(at::zeros({layout_.elements()}, at::device(mesh.device()).dtype(options.dtype))),
       gradients_(at::zeros({layout_.elements()}, at::device(mesh.device()).dtype(at::kFloat))),
-      uses_left_(layout_.buckets.size()) {
+      uses_left_(layout_.buckets.size()),
+      tensor_copies_(mesh, tensor_copy_ranges()) {
   for (Parameter& parameter : parameters) {
-    const BucketLayout::Slot slot = layout_.slots[parameters_.size()];
+    const BucketLayout::Slot slot = slot_of(parameter);
     const std::vector<int64_t> shape = parameter.placement().local_shape();
     const Interval range{slot.offset, slot.offset + product(shape)};
     parameter.bind(part_of(weights_, range).view(shape), part_of(gradients_, range).view(shape),
                    options.seed, [this, slot] { count_use(slot.bucket); });
-    parameters_.push_back(&parameter);
   }
   share_adopted_weights();
 }
@@ -86,6 +93,7 @@ void DistributedDataParallel::finish_gradients() {
       mesh_.group(axis).all_reduce(part_of(gradients_, owned(bucket))).wait();
     }
   }
+  tensor_copies_.align(gradients_);
 }
 
 void DistributedDataParallel::gather_weights() {
@@ -109,23 +117,33 @@ Interval DistributedDataParallel::owned(const Bucket& bucket) const {
   return options_.sharded ? shard(bucket) : bucket.range;
 }
 
-void DistributedDataParallel::add_span(size_t parameter, Interval within,
-                                       std::vector<Span>& spans) const {
-  const Placement& placement = parameters_[parameter]->placement();
-  const BucketLayout::Slot slot = layout_.slots[parameter];
+BucketLayout::Slot DistributedDataParallel::slot_of(const Parameter& parameter) const {
+  return layout_.slots.at(std::ranges::find(parameters_, &parameter) - parameters_.begin());
+}
+
+Span DistributedDataParallel::span_within(const Parameter& parameter, Interval range) const {
+  const Placement& placement = parameter.placement();
+  const BucketLayout::Slot slot = slot_of(parameter);
   const Bucket& bucket = layout_.buckets[slot.bucket];
-  const Interval part = within.intersect({slot.offset, slot.offset + placement.held_elements()});
-  if (part.empty()) return;
-  spans.push_back({.offset = part.begin,
-                   .state_offset = bucket.range.begin / owners() + part.begin - owned(bucket).begin,
-                   .length = part.size(),
-                   .decays = placement.shape.size() > 1});
+  const Interval part = range.intersect({slot.offset, slot.offset + placement.held_elements()});
+  return {.offset = part.begin,
+          .state_offset = bucket.range.begin / owners() + part.begin - owned(bucket).begin,
+          .length = std::max<int64_t>(part.size(), 0),
+          .decays = placement.shape.size() > 1};
+}
+
+Span DistributedDataParallel::span_of(const Parameter& parameter) const {
+  return span_within(parameter, {0, layout_.elements()});
+}
+
+Span DistributedDataParallel::owned_span_of(const Parameter& parameter) const {
+  return span_within(parameter, owned(layout_.buckets[slot_of(parameter).bucket]));
 }
 
 std::vector<Span> DistributedDataParallel::owned_spans() const {
   std::vector<Span> spans;
-  for (size_t i = 0; i < parameters_.size(); ++i) {
-    add_span(i, owned(layout_.buckets[layout_.slots[i].bucket]), spans);
+  for (const Parameter* parameter : parameters_) {
+    if (const Span span = owned_span_of(*parameter); span.length > 0) spans.push_back(span);
   }
   return spans;
 }
@@ -133,12 +151,22 @@ std::vector<Span> DistributedDataParallel::owned_spans() const {
 std::vector<Span> DistributedDataParallel::counted_spans() const {
   const auto holds_first_copy = [&](Axis axis) { return mesh_.group(axis).rank() == 0; };
   std::vector<Span> spans;
-  for (size_t i = 0; i < parameters_.size(); ++i) {
-    if (std::ranges::all_of(parameters_[i]->placement().copied_over, holds_first_copy)) {
-      add_span(i, shard(layout_.buckets[layout_.slots[i].bucket]), spans);
-    }
+  for (const Parameter* parameter : parameters_) {
+    if (!std::ranges::all_of(parameter->placement().copied_over, holds_first_copy)) continue;
+    const Span span = span_within(*parameter, shard(layout_.buckets[slot_of(*parameter).bucket]));
+    if (span.length > 0) spans.push_back(span);
   }
   return spans;
+}
+
+std::vector<Interval> DistributedDataParallel::tensor_copy_ranges() const {
+  std::vector<Interval> ranges;
+  for (const Parameter* parameter : parameters_) {
+    if (std::ranges::count(parameter->placement().copied_over, Axis::tensor) == 0) continue;
+    const Span span = owned_span_of(*parameter);
+    if (span.length > 0) ranges.push_back({span.offset, span.offset + span.length});
+  }
+  return ranges;
 }
 
 }  // namespace braid

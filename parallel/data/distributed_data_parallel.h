@@ -2,6 +2,7 @@
 
 #include "kernels/spans.h"
 #include "parallel/data/buckets.h"
+#include "parallel/data/tensor_copies.h"
 #include "parallel/mesh.h"
 #include "parallel/parameter.h"
 
@@ -37,6 +38,13 @@ class DistributedDataParallel {
   const at::Tensor& weights() const { return weights_; }
   const at::Tensor& gradients() const { return gradients_; }
 
+  bool is_sharded() const { return options_.sharded; }
+
+  // A parameter's place in the buffers, without padding, and the part of it that this rank updates,
+  // which may have no length. Only the latter's state offset means anything.
+  Span span_of(const Parameter& parameter) const;
+  Span owned_span_of(const Parameter& parameter) const;
+
   // What this rank updates, without padding. State offsets lie within owned_elements().
   std::vector<Span> owned_spans() const;
   int64_t owned_elements() const { return layout_.elements() / owners(); }
@@ -49,7 +57,9 @@ class DistributedDataParallel {
   int owners() const { return options_.sharded ? mesh_.data().size() : 1; }
   Interval shard(const Bucket& bucket) const;
   Interval owned(const Bucket& bucket) const;
-  void add_span(size_t parameter, Interval within, std::vector<Span>& spans) const;
+  BucketLayout::Slot slot_of(const Parameter& parameter) const;
+  Span span_within(const Parameter& parameter, Interval range) const;
+  std::vector<Interval> tensor_copy_ranges() const;
   void share_adopted_weights() const;
   void count_use(size_t bucket);
   void start_complete_buckets();
@@ -62,6 +72,7 @@ class DistributedDataParallel {
   at::Tensor gradients_;
   std::vector<int64_t> uses_left_;   // by bucket
   std::vector<Pending> reductions_;  // of the first buckets
+  TensorCopies tensor_copies_;
 };
 
 }  // namespace braid

@@ -114,12 +114,15 @@ class Executor {
 at::Tensor run_schedule(const Schedule& schedule, const Stage& stage,
                         std::span<const Batch> batches) {
   Executor executor(stage, batches);
+  const Watchers& watchers = stage.context().mesh.watchers();
   for (auto action = schedule.begin(); action != schedule.end();) {
     auto next = action + 1;
     if (action->kind == Action::Kind::forward) {
-      executor.forward(action->micro_batch);
+      watchers.during({Activity::Kind::forward, action->micro_batch},
+                      [&] { executor.forward(action->micro_batch); });
     } else if (action->kind == Action::Kind::backward) {
-      executor.backward(action->micro_batch);
+      watchers.during({Activity::Kind::backward, action->micro_batch},
+                      [&] { executor.backward(action->micro_batch); });
     } else {
       next = std::ranges::find_if_not(action, schedule.end(), &Action::is_transfer);
       executor.exchange({action, next});

@@ -3,7 +3,9 @@
 #include "optimizer/config.h"
 #include "parallel/config.h"
 #include "runtime/data/config.h"
+#include "runtime/health/config.h"
 #include "runtime/model/architecture.h"
+#include "runtime/monitor/config.h"
 
 namespace braid {
 
@@ -23,10 +25,6 @@ struct TrainConfig {
   int64_t eval_batches = 20;
 };
 
-struct MonitorConfig {
-  int64_t log_every = 10;
-};
-
 struct Config {
   std::string output;
   ModelConfig model;
@@ -34,6 +32,7 @@ struct Config {
   TrainConfig train;
   OptimizerConfig optimizer;
   ParallelConfig parallel;
+  HealthConfig health;
   MonitorConfig monitor;
 
   Architecture architecture() const { return {model, data.sequence_length}; }

@@ -5,6 +5,7 @@
 #include <locale>
 
 #include "runtime/config/value_types.h"
+#include "utils/error.h"
 
 namespace braid {
 namespace {
@@ -55,12 +56,70 @@ Key required(Key entry) {
   return entry;
 }
 
+// Those of a drill of this fault.
+std::vector<Key> drill_keys(Drill& drill) {
+  std::vector<Key> keys{required(choice("fault", drill.fault, {"slow", "flip"})),
+                        required(key("rank", drill.rank, kStepCountOrZero)),
+                        key("step", drill.step, kStepCount)};
+  if (drill.fault == Fault::flip) {
+    keys.push_back(nullable("tensor", drill.tensor, Text{"a parameter's name"}));
+    return keys;
+  }
+  keys.push_back(choice("phase", drill.phase, {"forward", "backward", "data"}));
+  keys.push_back(nullable("ms", drill.ms,
+                          Real{"from 0 to 60,000", [](double x) { return x >= 0 && x <= 6e4; }}));
+  keys.push_back(nullable("until", drill.until, kStepCount));
+  return keys;
+}
+
+Drill read_drill(const Json& json) {
+  Drill drill;
+  const auto read = [&](const Key& entry) {
+    const auto value = json.find(entry.name);
+    if (value == json.end() ? !entry.required : entry.read(*value)) return;
+    throw InputError("health.drill: in ", json_text(json), ", \"", entry.name, "\" must be ",
+                     entry.expected);
+  };
+  read(drill_keys(drill).front());  // the fault decides the other keys
+  std::vector<std::string> names;
+  for (const Key& entry : drill_keys(drill)) names.push_back(entry.name);
+  for (const auto& [name, value] : json.items()) {
+    if (std::ranges::count(names, name) > 0) continue;
+    throw InputError("health.drill: in ", json_text(json), ", '", name,
+                     "' is no key of this fault. Choose from: ", join(names, ", "));
+  }
+  std::ranges::for_each(drill_keys(drill), read);
+  return drill;
+}
+
+struct DrillList {
+  static std::string expected() {
+    return R"(a list of drills, as '[{"fault": "slow", "rank": 1, "step": 5}]')";
+  }
+  static std::optional<std::vector<Drill>> read(const Json& json) {
+    std::vector<Drill> drills;
+    for (const Json& item : json.is_array() ? json : Json::array({json})) {
+      if (!item.is_object()) return {};
+      drills.push_back(read_drill(item));
+    }
+    return drills;
+  }
+  static Json write(const std::vector<Drill>& drills) {
+    Json list = Json::array();
+    for (Drill drill : drills) {
+      list.push_back(Json::object());
+      for (const Key& entry : drill_keys(drill)) list.back()[entry.name] = entry.write();
+    }
+    return list;
+  }
+};
+
 }  // namespace
 
 std::vector<Key> keys_of(Config& config) {
-  auto& [output, model, data, train, optimizer, parallel, monitor] = config;
+  auto& [output, model, data, train, optimizer, parallel, health, monitor] = config;
   return {
-      key("output", output, Path{}),
+      key("output", output, Text{"a path"}),
 
       choice("model.family", model.family, {"gpt2", "llama"}),
       required(key("model.layers", model.layers, kSmallCount)),
@@ -110,7 +169,14 @@ std::vector<Key> keys_of(Config& config) {
       key("parallel.bucket_mib", parallel.bucket_mib, kNotNegative),
       choice("parallel.partition", parallel.partition, {"balanced", "uniform"}),
 
+      key("health.hash_check_every", health.hash_check_every, kStepCountOrZero),
+      key("health.straggler.enabled", health.straggler_enabled, Flag{}),
+      key("health.drill", health.drills, DrillList{}),
+
+      key("monitor.host", monitor.host, Text{"an address or a name of this machine"}),
+      nullable("monitor.port", monitor.port, Integer{0, 65535}),
       key("monitor.log_every", monitor.log_every, kStepCount),
+      key("monitor.trace_steps", monitor.trace_steps, Integers{kStepCount}),
   };
 }
 

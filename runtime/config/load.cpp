@@ -152,6 +152,21 @@ void check_training(const Config& config) {
   }
 }
 
+void check_chosen_steps(const Config& config) {
+  const auto check = [&](const char* key, int64_t step) {
+    if (step <= config.train.steps) return;
+    throw InputError(key, " has step ", step, ", but train.steps is ", config.train.steps,
+                     "; choose an earlier one");
+  };
+  for (const int64_t step : config.monitor.trace_steps) check("monitor.trace_steps", step);
+  for (const Drill& drill : config.health.drills) {
+    check("health.drill", drill.step);
+    if (drill.until.value_or(drill.step) >= drill.step) continue;
+    throw InputError("health.drill has \"until\" before \"step\" (", drill.step,
+                     "), so it would never happen; raise it");
+  }
+}
+
 void fill_in_family_defaults(Config& config) {
   const Architecture model = config.architecture();
   config.model.kv_heads = model.kv_heads;
@@ -172,6 +187,7 @@ Config load_config(const std::filesystem::path& file, const std::vector<std::str
   assigner.check_required(file);
   check_model(config);
   check_training(config);
+  check_chosen_steps(config);
   fill_in_family_defaults(config);
   return config;
 }

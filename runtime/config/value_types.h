@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <optional>
+#include <set>
 
 #include "runtime/config/json_text.h"
 #include "runtime/data/config.h"
@@ -57,13 +58,15 @@ struct Flag {
   static Json write(bool value) { return value; }
 };
 
-struct Path {
-  static std::string expected() { return "a path"; }
+struct Text {
+  const char* what;
+
+  std::string expected() const { return what; }
   static std::optional<std::string> read(const Json& json) {
     if (!json.is_string()) return {};
-    auto path = json.get<std::string>();
-    if (path.empty() || path.find('\0') != std::string::npos) return {};
-    return path;
+    auto text = json.get<std::string>();
+    if (text.empty() || text.find('\0') != std::string::npos) return {};
+    return text;
   }
   static Json write(const std::string& value) { return value; }
 };
@@ -73,13 +76,32 @@ struct Paths {
   static std::optional<std::vector<std::string>> read(const Json& json) {
     std::vector<std::string> paths;
     for (const Json& item : json.is_array() ? json : Json::array({json})) {
-      const std::optional<std::string> path = Path::read(item);
+      const std::optional<std::string> path = Text::read(item);
       if (!path) return {};
       paths.push_back(*path);
     }
     return paths.empty() ? std::nullopt : std::optional(paths);
   }
   static Json write(const std::vector<std::string>& value) { return value; }
+};
+
+// Ascending, and each once, however they are given.
+struct Integers {
+  Integer item;
+
+  std::string expected() const {
+    return concat("a list, as [10, 11], of which each is ", item.expected());
+  }
+  std::optional<std::vector<int64_t>> read(const Json& json) const {
+    std::set<int64_t> numbers;
+    for (const Json& given : json.is_array() ? json : Json::array({json})) {
+      const std::optional<int64_t> number = item.read(given);
+      if (!number) return {};
+      numbers.insert(*number);
+    }
+    return std::vector(numbers.begin(), numbers.end());
+  }
+  static Json write(const std::vector<int64_t>& value) { return value; }
 };
 
 struct Betas {

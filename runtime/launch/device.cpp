@@ -9,6 +9,7 @@
 
 #include "utils/error.h"
 #include "utils/gpu.h"
+#include "utils/host.h"
 
 namespace braid {
 namespace {
@@ -44,16 +45,11 @@ void check_going_without_gpu(DeviceChoice asked) {
                    ". To train on the CPU, set train.device=cpu");
 }
 
-int usable_cores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : CPU_SETSIZE;
-}
-
 void prepare_cpu(const RankEnvironment& environment) {
   // Keep freed tensors' pages: every step needs them again, and new ones each cost a fault.
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, std::numeric_limits<int>::max());
-  if (environment.local_world > usable_cores()) {
+  if (ranks_share_cores(environment)) {
     // Gloo's socket thread spins on a lock, so it must not preempt the thread that holds it.
     const sched_param priority{};
     sched_setscheduler(0, SCHED_BATCH, &priority);
@@ -84,6 +80,10 @@ void resolve_device(TrainConfig& config) {
 
 bool ranks_share_gpus(const RankEnvironment& environment) {
   return environment.local_world > gpu_count();
+}
+
+bool ranks_share_cores(const RankEnvironment& environment) {
+  return environment.local_world > usable_cores();
 }
 
 c10::Device claim_device(DeviceChoice resolved, const RankEnvironment& environment) {

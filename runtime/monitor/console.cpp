@@ -32,33 +32,31 @@ void Console::show_job(const Config& config, Topology topology, const std::strin
   };
   const std::vector<LayerSpec> layers = layer_specs(config.architecture(), {});
   const TrainConfig& train = config.train;
-  line("model", concat(word("model", "family"), ", ", counted(config.model.layers, "layer"), ", ",
+  show("model", concat(word("model", "family"), ", ", counted(config.model.layers, "layer"), ", ",
                        counted(parameter_count(layers), "parameter")));
-  line("layout", concat(counted(topology.world(), "rank"), " = tensor ", topology.tensor,
+  show("layout", concat(counted(topology.world(), "rank"), " = tensor ", topology.tensor,
                         " x pipeline ", topology.pipeline, " x data ", topology.data, ", on ",
                         device, " in ", word("train", "precision")));
   if (topology.pipeline > 1) {
-    line("stages",
+    show("stages",
          concat(stages_text(layers, config.parallel), " (", word("parallel", "schedule"), ")"));
   }
-  line("batch", concat(counted(train.global_batch, "sample"), " of ",
+  show("batch", concat(counted(train.global_batch, "sample"), " of ",
                        counted(config.data.sequence_length, "token"), ", in micro-batches of ",
                        train.micro_batch));
   const double epochs = static_cast<double>(train.steps * train.global_batch) /
                         static_cast<double>(samples.training.per_epoch());
-  line("data",
+  show("data",
        concat(counted(samples.training.token_count(), "token"), " for training (", fixed(epochs, 2),
               " epochs), ", with_commas(samples.validation ? samples.validation->token_count() : 0),
               " for validation"));
 }
 
-void Console::show_notice(const std::string& text) { line("notice", text); }
-
 void Console::show_step(const StepRecord& record, bool logged) {
   seconds_since_shown_ += record.seconds;
   seconds_in_all_ += record.seconds;
   if (!record.applied) {
-    line("skipped", concat("step ", record.step, " changed nothing: loss ", record.loss,
+    show("skipped", concat("step ", record.step, " changed nothing: loss ", record.loss,
                            ", gradient norm ", record.grad_norm));
   }
   if (!logged) return;
@@ -66,7 +64,7 @@ void Console::show_step(const StepRecord& record, bool logged) {
       static_cast<double>(record.tokens_seen - last_shown_.tokens_seen) / seconds_since_shown_;
   const double pace = seconds_since_shown_ / static_cast<double>(record.step - last_shown_.step);
   const auto digits = static_cast<int>(std::to_string(steps_).size());
-  line("step",
+  show("step",
        concat(std::setw(digits), record.step, '/', steps_, "  loss ", fixed(record.loss, 4),
               "  grad norm ", fixed(record.grad_norm, 3), "  lr ", std::scientific,
               std::setprecision(2), record.lr, "  ", with_commas(std::llround(rate)), " tokens/s",
@@ -78,16 +76,16 @@ void Console::show_step(const StepRecord& record, bool logged) {
 }
 
 void Console::show_eval(const EvalRecord& record) {
-  line("eval", concat("step ", record.step, "  loss ", fixed(record.loss, 4), "  perplexity ",
+  show("eval", concat("step ", record.step, "  loss ", fixed(record.loss, 4), "  perplexity ",
                       fixed(std::exp(record.loss), 2), "  on ", counted(record.tokens, "token")));
 }
 
 void Console::show_end(const std::string& metrics_path) {
-  line("done", concat(counted(steps_, "step"), " in ", duration_text(seconds_in_all_),
+  show("done", concat(counted(steps_, "step"), " in ", duration_text(seconds_in_all_),
                       "; metrics are in ", metrics_path));
 }
 
-void Console::line(std::string_view label, const std::string& text) {
+void Console::show(std::string_view label, const std::string& text) {
   stream_ << concat(std::left, std::setw(8), label, text, '\n') << std::flush;
 }
 

@@ -17,7 +17,7 @@ class Console {
   // `config` is resolved. `device` is a name for people.
   void show_job(const Config& config, Topology topology, const std::string& device,
                 const SplitSamples& samples);
-  void show_notice(const std::string& text);
+  void show(std::string_view label, const std::string& text);
 
   // Takes every step, and shows the `logged` ones, with the rate since the last of those.
   void show_step(const StepRecord& record, bool logged);
@@ -25,8 +25,6 @@ class Console {
   void show_end(const std::string& metrics_path);
 
  private:
-  void line(std::string_view label, const std::string& text);
-
   std::ostream& stream_;
   int64_t steps_;
   StepRecord last_shown_;

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <optional>
 
+#include "runtime/config/json_text.h"
+
 namespace braid {
 
 struct StepRecord {
@@ -24,5 +26,9 @@ struct EvalRecord {
   double loss;
   int64_t tokens;
 };
+
+// As the metrics have them, without the step.
+Json fields_of(const StepRecord& record);
+Json fields_of(const EvalRecord& record);
 
 }  // namespace braid

@@ -1,27 +1,20 @@
 #include "runtime/monitor/run_folder.h"
 
 #include <cerrno>
-#include <chrono>
-#include <cmath>
 
 #include "runtime/config/keys.h"
 #include "utils/error.h"
 #include "utils/files.h"
+#include "utils/host.h"
 
 namespace braid {
 namespace {
 
 constexpr const char* kConfigName = "config.json";
 constexpr const char* kMetricsName = "metrics.jsonl";
-
-// Numbers keep all their digits. One that is not finite becomes null, as JSON has no other way.
-std::string event_line(std::string_view event, int64_t step, const Json& fields) {
-  const std::chrono::duration<double> now = std::chrono::system_clock::now().time_since_epoch();
-  Json record{{"event", event}, {"step", step}};
-  record.update(fields);
-  record["time"] = now.count();
-  return json_text(record) + '\n';
-}
+constexpr const char* kUrlName = "monitor.url";
+constexpr const char* kTensorBoardName = "tensorboard";
+constexpr const char* kTraceName = "trace.json";
 
 // A job that was killed, or ran out of disk, may have left half a line.
 bool ends_within_a_line(const std::filesystem::path& path) {
@@ -45,13 +38,16 @@ std::string make_way(const std::filesystem::path& folder, const std::string& con
   while (!std::filesystem::create_directories(shelf())) ++number;
   // Copied, since it may be the very config that other ranks are still opening.
   if (has_config) std::filesystem::copy_file(folder / kConfigName, shelf() / kConfigName);
-  std::filesystem::rename(folder / kMetricsName, shelf() / kMetricsName);
+  for (const char* name : {kTensorBoardName, kTraceName, kMetricsName}) {
+    if (std::filesystem::exists(folder / name))
+      std::filesystem::rename(folder / name, shelf() / name);
+  }
   return "moved the earlier run, whose config differs, to " + shelf().string();
 }
 
 }  // namespace
 
-RunFolder::RunFolder(const Config& config)
+RunFolder::RunFolder(const Config& config, const std::string& monitor_url)
     : metrics_path_(std::filesystem::path(config.output) / kMetricsName) {
   const std::filesystem::path folder = config.output;
   const std::string config_text = json_text(config_json(config), 2) + '\n';
@@ -61,37 +57,31 @@ RunFolder::RunFolder(const Config& config)
     metrics_.open(metrics_path_, std::ios::app);
     append(ends_within_a_line(metrics_path_) ? "\n" : "");
     replace_file(folder / kConfigName, config_text);
+    tensorboard_.emplace(folder / kTensorBoardName, /*first_step=*/1);
+    std::filesystem::remove(folder / kUrlName);
+    if (!monitor_url.empty()) replace_file(folder / kUrlName, monitor_url + '\n');
   } catch (const std::system_error& error) {
     throw InputError("output: cannot write in '", config.output, "': ", error.code().message(),
                      ". Set output to another folder");
   }
 }
 
-void RunFolder::record_step(const StepRecord& record) {
-  Json fields{{"loss", record.loss},
-              {"grad_norm", record.grad_norm},
-              {"lr", record.lr},
-              {"tokens_seen", record.tokens_seen},
-              {"tokens_per_s", record.tokens_per_s},
-              {"step_s", record.seconds}};
-  if (record.param_norm) fields["param_norm"] = *record.param_norm;
-  if (record.mfu) fields["mfu"] = *record.mfu;
-  if (record.peak_gib) fields["peak_gib"] = *record.peak_gib;
-  append(event_line("step", record.step, fields));
-  if (!record.applied) {
-    const char* reason = std::isfinite(record.loss) ? "non-finite gradient" : "non-finite loss";
-    append(event_line("skipped", record.step, {{"reason", reason}}));
+Json RunFolder::record(std::string_view event, int64_t step, const Json& fields) {
+  Json record{{"event", event}, {"step", step}};
+  record.update(fields);
+  record["time"] = unix_time();
+  // Numbers keep all their digits. One that is not finite becomes null, as JSON has no other way.
+  append(json_text(record) + '\n');
+  if (tensorboard_ && (event == "step" || event == "eval")) {
+    tensorboard_->add(step, event == "eval" ? "eval/" : "", fields);
   }
+  return record;
 }
 
-void RunFolder::record_eval(const EvalRecord& record) {
-  append(event_line(
-      "eval", record.step,
-      {{"loss", record.loss}, {"perplexity", std::exp(record.loss)}, {"tokens", record.tokens}}));
-}
-
-void RunFolder::record_end(int64_t step, std::string_view reason) {
-  append(event_line("end", step, {{"reason", reason}}));
+std::filesystem::path RunFolder::write_trace(const std::string& text) const {
+  std::filesystem::path path = metrics_path_.parent_path() / kTraceName;
+  replace_file(path, text);
+  return path;
 }
 
 void RunFolder::append(const std::string& line) {

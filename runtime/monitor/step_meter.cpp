@@ -2,11 +2,8 @@
 
 #include <ATen/ops/empty.h>
 #include <ATen/ops/stack.h>
-#include <c10/core/Event.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <array>
-#include <chrono>
 #include <utility>
 
 #include "utils/gpu.h"
@@ -31,28 +28,6 @@ std::optional<double> peak_flops(std::string_view gpu_name) {
   }
   return {};
 }
-
-// The moment at which the device reaches the work queued so far.
-class StepMeter::Instant {
- public:
-  explicit Instant(at::Device device) {
-    if (!device.is_cuda()) return;
-    event_.emplace(device.type(), c10::EventFlag::BACKEND_DEFAULT);  // this flag keeps the time
-    event_->record(c10::impl::VirtualGuardImpl(device.type()).getStream(device));
-  }
-
-  // Waits for this instant.
-  double seconds_since(const Instant& earlier) const {
-    if (!event_ || !earlier.event_)
-      return std::chrono::duration<double>(time_ - earlier.time_).count();
-    event_->synchronize();
-    return earlier.event_->elapsedTime(*event_) / 1000;
-  }
-
- private:
-  std::chrono::steady_clock::time_point time_ = std::chrono::steady_clock::now();
-  std::optional<c10::Event> event_;
-};
 
 StepMeter::StepMeter(at::Device device, StepWork work) : device_(device), work_(work) {
   if (device.is_cuda()) peak_flops_ = peak_flops(gpu_properties(device.index()).name);

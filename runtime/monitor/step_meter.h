@@ -7,6 +7,7 @@
 
 #include "optimizer/distributed_optimizer.h"
 #include "runtime/monitor/records.h"
+#include "utils/instant.h"
 
 namespace braid {
 
@@ -36,7 +37,6 @@ class StepMeter {
   std::optional<StepRecord> take(bool drain);
 
  private:
-  class Instant;
   struct Queued {
     int64_t step;
     double learning_rate;

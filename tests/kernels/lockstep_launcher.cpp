@@ -5,6 +5,7 @@
 #include <barrier>
 #include <numeric>
 #include <thread>
+#include <tuple>
 #include <vector>
 
 #include "kernels/fused/launch.h"
@@ -13,11 +14,12 @@ namespace braid::test {
 namespace {
 
 constexpr int kLanes = 3;
-using LaneValues = std::array<float, kLanes>;
+template <class Number>
+using LaneValues = std::array<Number, kLanes>;
 
 struct Meeting {
   std::barrier<> barrier{kLanes};
-  LaneValues values{};
+  std::tuple<LaneValues<float>, LaneValues<uint64_t>> values;
 };
 
 struct LockstepTeam {
@@ -27,15 +29,18 @@ struct LockstepTeam {
   int index() const { return lane; }
   static int size() { return kLanes; }
   float max(float value) const { return std::ranges::max(share(value)); }
-  float sum(float value) const {
-    const LaneValues all = share(value);
-    return std::accumulate(all.begin(), all.end(), 0.0F);
+  template <class Number>
+  Number sum(Number value) const {
+    const LaneValues<Number> all = share(value);
+    return std::accumulate(all.begin(), all.end(), Number{0});
   }
 
-  LaneValues share(float value) const {
-    meeting->values.at(lane) = value;
+  template <class Number>
+  LaneValues<Number> share(Number value) const {
+    auto& values = std::get<LaneValues<Number>>(meeting->values);
+    values.at(lane) = value;
     meeting->barrier.arrive_and_wait();
-    const LaneValues all = meeting->values;
+    const LaneValues<Number> all = values;
     meeting->barrier.arrive_and_wait();
     return all;
   }

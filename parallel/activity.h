@@ -1,0 +1,62 @@
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "parallel/topology.h"
+
+// What a rank is doing, told as it happens to whoever times, traces or disturbs it.
+namespace braid {
+
+struct Activity {
+  enum class Kind : uint8_t { load, forward, backward, update, wait };
+
+  Kind kind = Kind::wait;
+  int64_t micro_batch = 0;  // of a forward or a backward
+
+  // Of a wait. The last two say on which sides, within the group, an exchange has peers.
+  Axis axis = Axis::world;
+  const char* operation = "";
+  bool with_lower = false;
+  bool with_higher = false;
+};
+
+class Watcher;
+
+// One rank's watchers, for that rank's thread alone.
+class Watchers {
+ public:
+  // Calls may nest. If `work` throws, the activity is never left.
+  template <class Work>
+  void during(const Activity& activity, Work work) const;
+
+ private:
+  friend class Watcher;
+
+  std::vector<Watcher*> all_;
+};
+
+// Watches for as long as it lives. One made earlier enters earlier and leaves later. On a GPU it is
+// told as the work is queued, and an Instant gives the time at which the work runs.
+class Watcher {
+ public:
+  explicit Watcher(Watchers& watchers) : watchers_(watchers) { watchers_.all_.push_back(this); }
+  Watcher(const Watcher&) = delete;
+  Watcher& operator=(const Watcher&) = delete;
+  virtual ~Watcher() { std::erase(watchers_.all_, this); }
+
+  virtual void enter(const Activity& activity) = 0;
+  virtual void leave(const Activity& activity) = 0;
+
+ private:
+  Watchers& watchers_;
+};
+
+template <class Work>
+void Watchers::during(const Activity& activity, Work work) const {
+  for (Watcher* watcher : all_) watcher->enter(activity);
+  work();
+  std::for_each(all_.rbegin(), all_.rend(), [&](Watcher* watcher) { watcher->leave(activity); });
+}
+
+}  // namespace braid

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "parallel/comm/communicator.h"
+#include "utils/instant.h"
+
+// Brings what ranks know to the host, over a group whose tensors are on `device`. All members call.
+namespace braid {
+
+// An all-gather that follows the work queued so far, and that the host reads whenever it likes: a
+// step later, on a GPU, it has nothing to wait for.
+class Gathered {
+ public:
+  // `row` is on the host or on the device, and is of one size on all ranks.
+  Gathered(const Communicator& group, at::Device device, const at::Tensor& row);
+
+  template <class Plain>
+  static Gathered of(const Communicator& group, at::Device device, const Plain& value) {
+    static_assert(std::is_trivially_copyable_v<Plain>);
+    return {group, device, host_bytes(&value, sizeof value, device)};
+  }
+
+  // The rows, in rank order. Waits for the device.
+  template <class Plain>
+  std::span<const Plain> read() const {
+    copied_.wait();
+    return {static_cast<const Plain*>(rows_.const_data_ptr()), rows_.nbytes() / sizeof(Plain)};
+  }
+
+ private:
+  static at::Tensor host_bytes(const void* data, size_t size, at::Device device);
+
+  at::Tensor rows_;
+  Instant copied_;  // taken after the copy into `rows_` is queued
+};
+
+// Every rank's text, of any length, on rank 0; the others get nothing. Waits for the device.
+std::vector<std::string> gather_text(const Communicator& group, at::Device device,
+                                     std::string_view text);
+
+// Rank 0's text, on every rank. Waits for the device.
+std::string broadcast_text(const Communicator& group, at::Device device, std::string text);
+
+}  // namespace braid

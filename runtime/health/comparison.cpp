@@ -1,0 +1,108 @@
+#include "runtime/health/comparison.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+namespace braid {
+namespace {
+
+constexpr double kStandardErrors = 3;
+
+// The variance of a median over that of a mean.
+constexpr double kMedianVariance = 1.57;
+
+}  // namespace
+
+Finding Standing::judge(Bar bar, double noise) {
+  Finding finding{trend_.expected(), trend_.newer_excess()};
+  const double limit =
+      std::max({bar.relative * finding.expected, bar.seconds, kStandardErrors * noise});
+  finding.suspect = finding.excess > limit / 2;
+  slow_ = slow_ ? finding.suspect : trend_.is_ready() && trend_.lasting_excess() > limit;
+  finding.slow = slow_;
+  return finding;
+}
+
+Comparison::Comparison(std::span<const uint64_t> kinds) : among_peers_(kinds.size()) {
+  std::map<uint64_t, Kind> by_number;
+  for (size_t unit = 0; unit < kinds.size(); ++unit) by_number[kinds[unit]].units.push_back(unit);
+  for (auto& [number, kind] : by_number) kinds_.push_back(std::move(kind));
+}
+
+void Comparison::add(std::span<const double> seconds) {
+  std::vector<double> medians;
+  for (const Kind& kind : kinds_) {
+    std::vector<double> values;
+    values.reserve(kind.units.size());
+    for (const size_t unit : kind.units) values.push_back(seconds[unit]);
+    const std::vector<double> expected = values.size() > 1 ? medians_of_others(values) : values;
+    for (size_t i = 0; i < values.size(); ++i)
+      among_peers_[kind.units[i]].add(values[i], expected[i]);
+    medians.push_back(low_median(std::move(values)));
+  }
+  if (kinds_.size() > 1) add_against_pasts(medians);
+}
+
+void Comparison::add_against_pasts(std::span<const double> medians) {
+  double all_now = 0;
+  double all_usually = 0;
+  for (size_t i = 0; i < kinds_.size(); ++i) {
+    all_now += medians[i];
+    all_usually += kinds_[i].past.usual();
+  }
+  for (size_t i = 0; i < kinds_.size(); ++i) {
+    Kind& kind = kinds_[i];
+    const double others_usually = all_usually - kind.past.usual();
+    // That the others have become faster does not make this one slow.
+    const double drift =
+        others_usually > 0 ? std::max((all_now - medians[i]) / others_usually, 1.0) : 1.0;
+    if (kind.past.is_seeded()) kind.standing.add(medians[i], kind.past.usual() * drift);
+    kind.past.add(medians[i]);
+  }
+}
+
+std::vector<Finding> Comparison::judge(Bar bar) {
+  std::vector<double> variations;
+  variations.reserve(kinds_.size());
+  for (const Kind& kind : kinds_) variations.push_back(kind.standing.trend().variation());
+  const double variation = low_median(variations);
+
+  std::vector<Finding> findings(among_peers_.size());
+  for (Kind& kind : kinds_) {
+    judge_among_peers(kind, bar, findings);
+    if (!kind.standing.trend().is_ready()) continue;
+    const Finding whole = judge_against_past(kind, bar, variation);
+    if (!whole.slow && kind.units.size() > 1) continue;
+    for (const size_t unit : kind.units) {
+      if (!findings[unit].slow) findings[unit] = whole;
+    }
+  }
+  return findings;
+}
+
+void Comparison::judge_among_peers(const Kind& kind, Bar bar, std::vector<Finding>& findings) {
+  // The typical unit's variation, so that an erratic one does not raise its own limit.
+  std::vector<double> variations;
+  variations.reserve(kind.units.size());
+  for (const size_t unit : kind.units) variations.push_back(among_peers_[unit].trend().variation());
+  const double variation = low_median(variations);
+  for (const size_t unit : kind.units) {
+    const Trend& trend = among_peers_[unit].trend();
+    const double error = std::sqrt(2 / std::max(trend.half_size(), 1.0));
+    findings[unit] = among_peers_[unit].judge(bar, variation * trend.expected() * error);
+  }
+}
+
+Finding Comparison::judge_against_past(Kind& kind, Bar bar, double variation) {
+  const Trend& trend = kind.standing.trend();
+  // Twice each term: the other kinds' present and past are as uncertain as this one's.
+  const double error = std::sqrt(2 / trend.half_size() + 2 * kMedianVariance / kind.past.count());
+  bar.seconds = std::max(bar.seconds, kind.past.scatter());
+  Finding finding = kind.standing.judge(bar, variation * trend.expected() * error);
+  kind.past.settle(!finding.suspect);
+  finding.against_past = true;
+  return finding;
+}
+
+}  // namespace braid

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+
+#include "runtime/health/statistics.h"
+
+namespace braid {
+
+// The least excess that matters, however steady the timings: the greater of the two.
+struct Bar {
+  double relative;
+  double seconds;
+};
+
+struct Finding {
+  double expected = 0;  // seconds a step
+  double excess = 0;
+  bool slow = false;
+  bool suspect = false;  // slow lately, if not yet for long enough
+  bool against_past = false;
+};
+
+// One series' standing. It is slow once it has passed its limit in both halves of a Trend, and
+// stays so until it is under half of that, so that a series near the limit is not named again and
+// again.
+class Standing {
+ public:
+  void add(double value, double expected) { trend_.add(value, expected); }
+  const Trend& trend() const { return trend_; }
+
+  // `noise` is the standard error of the trend's excess, in seconds.
+  Finding judge(Bar bar, double noise);
+
+ private:
+  Trend trend_;
+  bool slow_ = false;
+};
+
+// Finds the slow ones among units, such as ranks or links, that are each timed at every step.
+//
+// A unit is compared with the others of its kind, step by step. Each kind is also compared with its
+// own past, allowing for what has slowed the other kinds too. So kinds may differ as much as they
+// like, and a kind of one, or one that is slow as a whole, is still found.
+class Comparison {
+ public:
+  // By unit. Equal numbers are one kind.
+  explicit Comparison(std::span<const uint64_t> kinds);
+
+  // One sample, by unit.
+  void add(std::span<const double> seconds);
+
+  // By unit.
+  std::vector<Finding> judge(Bar bar);
+
+ private:
+  struct Kind {
+    std::vector<size_t> units;
+    Past past;
+    Standing standing;
+  };
+
+  void add_against_pasts(std::span<const double> medians);
+  void judge_among_peers(const Kind& kind, Bar bar, std::vector<Finding>& findings);
+  static Finding judge_against_past(Kind& kind, Bar bar, double variation);
+
+  std::vector<Kind> kinds_;
+  std::vector<Standing> among_peers_;  // by unit
+};
+
+}  // namespace braid

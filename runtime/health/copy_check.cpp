@@ -1,0 +1,101 @@
+#include "runtime/health/copy_check.h"
+
+#include <ATen/ops/cat.h>
+#include <ATen/ops/zeros.h>
+
+#include <array>
+
+#include "kernels/hash.h"
+#include "utils/hash.h"
+
+namespace braid {
+namespace {
+
+// Those along which a tensor can have copies.
+constexpr std::array kCopyAxes{Axis::data, Axis::tensor, Axis::ends};
+
+uint64_t piece_key(const Placement& placement, const char* buffer, Interval range) {
+  uint64_t key = named_key(named_key(0, buffer), placement.name);
+  for (const Interval slice : placement.slices) key = random_bits(key, slice.begin);
+  return random_bits(random_bits(key, range.begin), range.end);
+}
+
+}  // namespace
+
+CopyCheck::CopyCheck(const ParameterSet& parameters, const DistributedOptimizer& optimizer)
+    : model_(optimizer.model()), kernels_(optimizer.kernels()) {
+  const AdamWBuffers& buffers = optimizer.buffers();
+  add("weight", buffers.weights, /*is_state=*/false, parameters);
+  if (buffers.masters.defined()) add("master weight", buffers.masters, true, parameters);
+  add("first moment", buffers.first_moments, true, parameters);
+  add("second moment", buffers.second_moments, true, parameters);
+
+  const at::Tensor factors = at::zeros({std::ssize(kCopyAxes), std::ssize(pieces_)}, at::kLong);
+  auto* factor = factors.data_ptr<int64_t>();
+  for (const Axis axis : kCopyAxes) {
+    for (const Piece& piece : pieces_) {
+      // Odd, so that no change to one hash can vanish in the product.
+      *factor++ =
+          std::ranges::count(piece.axes, axis) > 0 ? static_cast<int64_t>(piece.key | 1) : 0;
+    }
+  }
+  factors_ = factors.to(model_.mesh().device());
+}
+
+void CopyCheck::add(const char* name, const at::Tensor& flat, bool is_state,
+                    const ParameterSet& parameters) {
+  const Mesh& mesh = model_.mesh();
+  std::vector<Span> spans;
+  for (const Parameter& parameter : parameters) {
+    const Placement& placement = parameter.placement();
+    std::vector<Axis> axes = placement.copied_over;
+    if (!is_state || !model_.is_sharded()) axes.push_back(Axis::data);
+    std::erase_if(axes, [&](Axis axis) { return mesh.group(axis).size() == 1; });
+    const Span whole = model_.span_of(parameter);
+    const Span held = is_state ? model_.owned_span_of(parameter) : whole;
+    if (axes.empty() || held.length == 0) continue;
+    const int64_t first = held.offset - whole.offset;
+    pieces_.push_back(
+        {placement.name, name, piece_key(placement, name, {first, first + held.length}), axes});
+    spans.push_back({is_state ? held.state_offset : held.offset, first, held.length});
+  }
+  buffers_.push_back({flat, Spans(std::move(spans), mesh.device())});
+}
+
+void CopyCheck::post() {
+  std::vector<at::Tensor> hashes;
+  hashes.reserve(buffers_.size());
+  for (const Buffer& buffer : buffers_)
+    hashes.push_back(span_hashes(kernels_, buffer.flat, buffer.spans));
+  hashes_ = at::cat(hashes);
+  const Mesh& mesh = model_.mesh();
+  digests_.emplace(mesh.world(), mesh.device(), factors_.mul(hashes_).sum(1));
+}
+
+std::vector<Mismatch> CopyCheck::finish() {
+  const std::optional<Gathered> digests = std::exchange(digests_, {});
+  if (!digests || digests_agree(digests->read<int64_t>())) return {};
+  return find_mismatches();
+}
+
+bool CopyCheck::digests_agree(std::span<const int64_t> digests) const {
+  const Topology topology = model_.mesh().topology();
+  for (int rank = 0; rank < topology.world(); ++rank) {
+    for (size_t i = 0; i < kCopyAxes.size(); ++i) {
+      const int first = topology.first_in_group(kCopyAxes.at(i), rank);
+      if (digests[rank * kCopyAxes.size() + i] != digests[first * kCopyAxes.size() + i])
+        return false;
+    }
+  }
+  return true;
+}
+
+std::vector<Mismatch> CopyCheck::find_mismatches() const {
+  const Mesh& mesh = model_.mesh();
+  const at::Tensor hashes = hashes_.cpu();
+  const std::string own = hash_list(pieces_, {hashes.const_data_ptr<int64_t>(), pieces_.size()});
+  const Json found = compare_hash_lists(gather_text(mesh.world(), mesh.device(), own));
+  return Json::parse(broadcast_text(mesh.world(), mesh.device(), json_text(found)));
+}
+
+}  // namespace braid

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "optimizer/distributed_optimizer.h"
+#include "parallel/comm/gather.h"
+#include "runtime/health/mismatch.h"
+
+namespace braid {
+
+// Checks that all copies of everything have the same bits: weights, master weights and moments,
+// over the data replicas and over whatever other axes their Placements name. All ranks must call.
+//
+// Each rank hashes on its device, and shares one digest for each axis. Only if some differ are the
+// hashes of the single tensors gathered.
+class CopyCheck {
+ public:
+  CopyCheck(const ParameterSet& parameters, const DistributedOptimizer& optimizer);
+
+  // Of the buffers as they are after the work queued so far. The host does not wait.
+  void post();
+
+  // Waits for what was posted. Every rank gets the same answer, which is empty if all is well.
+  std::vector<Mismatch> finish();
+
+ private:
+  struct Buffer {
+    at::Tensor flat;
+    Spans spans;
+  };
+
+  void add(const char* name, const at::Tensor& flat, bool is_state, const ParameterSet& parameters);
+  bool digests_agree(std::span<const int64_t> digests) const;
+  std::vector<Mismatch> find_mismatches() const;
+
+  const DistributedDataParallel& model_;
+  Kernels kernels_;
+  std::vector<Buffer> buffers_;
+  std::vector<Piece> pieces_;  // in the order of the buffers' spans
+  at::Tensor factors_;         // [axes, pieces]: what each piece counts for in each digest
+  at::Tensor hashes_;
+  std::optional<Gathered> digests_;
+};
+
+}  // namespace braid

@@ -1,0 +1,64 @@
+#include "runtime/health/job_pace.h"
+
+#include <algorithm>
+
+#include "utils/text.h"
+
+namespace braid {
+namespace {
+
+constexpr double kLeastJobSlowdown = 0.1;
+
+// With nothing to compare it with, the job must leave its usual range by a wide margin.
+constexpr double kScatters = 2.5;
+
+}  // namespace
+
+void JobPace::add(std::span<const Timing> timings) {
+  ++samples_since_suspect_;
+  for (Series* series : all()) {
+    std::vector<double> by_rank;
+    for (const Timing& timing : timings) by_rank.push_back(timing.*series->field / timing.steps);
+    const double typical = low_median(std::move(by_rank));
+    series->standing.add(typical, series->past.is_seeded() ? series->past.usual() : typical);
+    series->past.add(typical);
+  }
+}
+
+double JobPace::step_seconds() const {
+  return whole_.standing.trend().expected() + whole_.excess();
+}
+
+std::optional<JobSlowdown> JobPace::judge(std::span<const RankVerdict> ranks, bool any_suspect) {
+  const Finding found =
+      whole_.standing.judge({kLeastJobSlowdown, kScatters * whole_.past.scatter()}, 0);
+  if (whole_.standing.trend().is_ready()) {
+    for (Series* series : all()) series->past.settle(!found.suspect);
+  }
+  const bool explained = std::ranges::any_of(
+      ranks, [](const RankVerdict& rank) { return rank.diagnosis.has_value(); });
+  if (explained || any_suspect) samples_since_suspect_ = 0;
+  const bool is_clear =
+      static_cast<double>(samples_since_suspect_) >= whole_.standing.trend().half_size();
+  reported_ = found.slow && !explained && (reported_ || is_clear);
+  if (!reported_) return {};
+  return JobSlowdown{
+      step_seconds() / found.expected,
+      {cause(ranks), concat("a step takes ", milliseconds_text(step_seconds()),
+                            ", and used to take ", milliseconds_text(found.expected))}};
+}
+
+Cause JobPace::cause(std::span<const RankVerdict> ranks) const {
+  // Ranks are busy for only a part of a step, so a third of its growth is enough to explain it.
+  const double enough = whole_.excess() / 3;
+  if (paused_.excess() + queued_.excess() > enough) return Cause::throttling;
+  if (loading_.excess() > std::max(enough, compute_.excess())) return Cause::data;
+  if (compute_.excess() < enough) return Cause::network;
+  const auto throttled = std::ranges::count_if(
+      ranks, [](const RankVerdict& rank) { return rank.gpu.is_forced_slow(); });
+  return 2 * throttled > std::ssize(ranks) ? Cause::throttling : Cause::compute;
+}
+
+std::string milliseconds_text(double seconds) { return fixed(seconds * 1000, 1) + " ms"; }
+
+}  // namespace braid

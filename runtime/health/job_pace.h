@@ -1,0 +1,45 @@
+#pragma once
+
+#include "runtime/health/comparison.h"
+#include "runtime/health/verdict.h"
+
+namespace braid {
+
+// Compares the whole job's steps with its own past.
+class JobPace {
+ public:
+  // One sample, by rank.
+  void add(std::span<const Timing> timings);
+
+  // `ranks` are the same report's. A straggler among them explains the job's pace.
+  std::optional<JobSlowdown> judge(std::span<const RankVerdict> ranks, bool any_suspect);
+
+  // Lately.
+  double step_seconds() const;
+
+ private:
+  // The typical rank's seconds a step.
+  struct Series {
+    double Timing::* field;
+    Past past;
+    Standing standing;
+
+    double excess() const { return standing.trend().newer_excess(); }
+  };
+
+  std::array<Series*, 5> all() { return {&whole_, &compute_, &loading_, &paused_, &queued_}; }
+  Cause cause(std::span<const RankVerdict> ranks) const;
+
+  Series whole_{&Timing::whole};
+  Series compute_{&Timing::compute};
+  Series loading_{&Timing::loading};
+  Series paused_{&Timing::paused};
+  Series queued_{&Timing::queued};
+  int64_t samples_since_suspect_ = 0;
+  bool reported_ = false;
+};
+
+// "53.1 ms".
+std::string milliseconds_text(double seconds);
+
+}  // namespace braid

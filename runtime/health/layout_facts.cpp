@@ -1,0 +1,84 @@
+#include "runtime/health/layout_facts.h"
+
+#include <bit>
+#include <map>
+
+#include "parallel/pipeline/stage_partition.h"
+#include "runtime/model/specs.h"
+#include "utils/hash.h"
+
+namespace braid {
+namespace {
+
+std::vector<LayerSpec> layers_of_rank(const Config& config, Topology topology, int rank) {
+  const Coordinates place = topology.coordinates(rank);
+  const std::vector<LayerSpec> layers =
+      layer_specs(config.architecture(), {place.tensor, topology.tensor});
+  const std::vector<int64_t> boundaries =
+      partition_stages(layers, topology.pipeline, config.parallel.partition);
+  return {layers.begin() + boundaries[place.stage], layers.begin() + boundaries[place.stage + 1]};
+}
+
+// Those with the most copies first, since it takes three to name a rank.
+std::vector<std::string> tensors_with_copies(const Config& config, Topology topology, int rank) {
+  std::multimap<size_t, std::string, std::greater<>> by_copies;
+  for (const LayerSpec& layer : layers_of_rank(config, topology, rank)) {
+    for (const Placement& placement : layer.parameters) {
+      size_t copies = topology.data;
+      for (const Axis axis : placement.copied_over)
+        copies *= topology.group(axis, rank).ranks.size();
+      if (copies > 1 && placement.held_elements() > 0) by_copies.emplace(copies, placement.name);
+    }
+  }
+  std::vector<std::string> names;
+  for (const auto& [copies, name] : by_copies) names.push_back(name);
+  return names;
+}
+
+std::string tensor_to_flip(const Config& config, Topology topology, const Drill& drill) {
+  if (config.health.hash_check_every == 0) {
+    throw InputError(
+        "health.drill: nothing would find a flip, since health.hash_check_every is 0; set it to "
+        "100");
+  }
+  const std::vector<std::string> names =
+      tensors_with_copies(config, topology, static_cast<int>(drill.rank));
+  if (names.empty()) {
+    throw InputError(
+        "health.drill: nothing would find a flip, since no other rank has a copy of any of rank ",
+        drill.rank, "'s weights; run on several data or tensor ranks");
+  }
+  const std::string wanted = drill.tensor.value_or(names.front());
+  const std::string& nearest = *std::ranges::min_element(
+      names, {}, [&](const std::string& name) { return edit_distance(name, wanted); });
+  if (nearest == wanted) return wanted;
+  throw InputError("health.drill: rank ", drill.rank, " has no tensor '", wanted,
+                   "' of which another rank has a copy. The nearest that it has is ", nearest);
+}
+
+}  // namespace
+
+uint64_t work_signature(const Config& config, Topology topology, int rank) {
+  uint64_t signature = 0;
+  for (const LayerSpec& layer : layers_of_rank(config, topology, rank)) {
+    signature = random_bits(signature, std::bit_cast<uint64_t>(layer.flops_per_token));
+    for (const Placement& placement : layer.parameters) {
+      signature = random_bits(signature, product(placement.local_shape()));
+    }
+  }
+  return signature;
+}
+
+std::vector<Drill> resolve_drills(const Config& config, Topology topology) {
+  std::vector<Drill> drills = config.health.drills;
+  for (Drill& drill : drills) {
+    if (drill.rank >= topology.world()) {
+      throw InputError("health.drill: there is no rank ", drill.rank, " among ",
+                       counted(topology.world(), "rank"), "; they count from 0");
+    }
+    if (drill.fault == Fault::flip) drill.tensor = tensor_to_flip(config, topology, drill);
+  }
+  return drills;
+}
+
+}  // namespace braid

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "runtime/health/comparison.h"
+#include "runtime/health/timing.h"
+
+namespace braid {
+
+struct LinkBlame {
+  Finding finding;
+  Axis axis;
+};
+
+// Finds slow transfers. A link is a tensor group, a data group or two neighbouring stages, and its
+// time is that of the member that waited least: that one arrived last, so it waited for the
+// transfer alone. No clocks need to agree.
+class Links {
+ public:
+  explicit Links(const Roster& roster);
+
+  // One sample, by rank.
+  void add(std::span<const Timing> timings);
+
+  // By rank. Of a slow link's members, those on the most slow links are blamed. A link with an
+  // `excused` member is passed over: a rank that stalls in a transfer looks like a slow network.
+  std::vector<std::optional<LinkBlame>> judge(Bar bar, const std::vector<bool>& excused);
+
+ private:
+  struct Link {
+    Axis axis;
+    std::vector<int> ranks;
+  };
+
+  static std::vector<Link> links_of(Topology topology);
+  static std::vector<uint64_t> kinds_of(const std::vector<Link>& links, const Roster& roster);
+
+  std::vector<Link> links_;
+  Comparison comparison_;
+};
+
+}  // namespace braid

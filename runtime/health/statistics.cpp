@@ -1,0 +1,118 @@
+#include "runtime/health/statistics.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+namespace braid {
+namespace {
+
+constexpr size_t kTrendSamples = 20;
+constexpr size_t kLeastTrendSamples = 8;
+constexpr size_t kSeedSamples = 3;
+constexpr size_t kMostPastSamples = 128;
+constexpr size_t kPauseSamples = 60;
+
+template <class Range>
+double sum_of(const Range& values) {
+  return std::reduce(values.begin(), values.end());
+}
+
+double trimmed_mean(std::span<const double> values) {
+  const auto count = static_cast<double>(values.size());
+  if (count < 4) return sum_of(values) / std::max(count, 1.0);
+  const auto [least, most] = std::ranges::minmax(values);
+  return (sum_of(values) - least - most) / (count - 2);
+}
+
+template <class Series>
+void append_within(size_t most, Series& series, double value) {
+  if (series.size() == most) series.erase(series.begin());
+  series.push_back(value);
+}
+
+}  // namespace
+
+double low_median(std::vector<double> values) {
+  if (values.empty()) return 0;
+  const auto middle = values.begin() + (std::ssize(values) - 1) / 2;
+  std::ranges::nth_element(values, middle);
+  return *middle;
+}
+
+std::vector<double> medians_of_others(std::span<const double> values) {
+  std::vector<double> sorted(values.begin(), values.end());
+  std::ranges::sort(sorted);
+  std::vector<double> medians;
+  medians.reserve(values.size());
+  for (const double own : values) {
+    const auto other = [&](size_t i) { return sorted[i] < own ? sorted[i] : sorted[i + 1]; };
+    medians.push_back((other((values.size() - 2) / 2) + other((values.size() - 1) / 2)) / 2);
+  }
+  return medians;
+}
+
+void Trend::add(double value, double expected) {
+  append_within(kTrendSamples, values_, value);
+  append_within(kTrendSamples, expected_, expected);
+  append_within(kTrendSamples, excesses_, value - expected);
+}
+
+bool Trend::is_ready() const { return values_.size() >= kLeastTrendSamples; }
+
+double Trend::expected() const { return trimmed_mean(std::span(expected_).subspan(middle())); }
+
+double Trend::newer_excess() const { return trimmed_mean(std::span(excesses_).subspan(middle())); }
+
+double Trend::lasting_excess() const {
+  return std::min(trimmed_mean(std::span(excesses_).first(middle())), newer_excess());
+}
+
+double Trend::variation() const {
+  const auto count = static_cast<double>(values_.size());
+  if (count < 2 || sum_of(values_) <= 0) return 0;
+  const double mean = sum_of(values_) / count;
+  double squares = 0;
+  for (const double value : values_) squares += (value - mean) * (value - mean);
+  return std::sqrt(squares / (count - 1)) / mean;
+}
+
+bool Past::is_seeded() const { return kept_.size() >= kSeedSamples; }
+
+void Past::add(double value) { is_seeded() ? waiting_.push_back(value) : keep({&value, 1}); }
+
+void Past::settle(bool keeps) {
+  if (keeps && !waiting_.empty()) keep(waiting_);
+  waiting_.clear();
+}
+
+void Past::keep(std::span<const double> values) {
+  for (const double value : values) {
+    if (offered_++ % stride_ == 0) kept_.push_back(value);
+    if (kept_.size() < kMostPastSamples) continue;
+    for (size_t i = 0; i < kMostPastSamples / 2; ++i) kept_[i] = kept_[2 * i];
+    kept_.resize(kMostPastSamples / 2);
+    stride_ *= 2;
+  }
+  std::vector<double> sorted = kept_;
+  std::ranges::sort(sorted);
+  usual_ = sorted[sorted.size() / 2];
+  scatter_ = sorted[(sorted.size() - 1) * 9 / 10] - usual_;
+}
+
+void PausedShare::add(double paused_seconds, double whole_seconds) {
+  append_within(kPauseSamples, paused_, std::max(paused_seconds, 0.0));
+  append_within(kPauseSamples, whole_, whole_seconds);
+}
+
+double PausedShare::repeated() const {
+  if (paused_.size() < kLeastTrendSamples) return 0;
+  const auto longest = std::ranges::max_element(paused_) - paused_.begin();
+  return (sum_of(paused_) - paused_[longest]) / (sum_of(whole_) - whole_[longest]);
+}
+
+double PausedShare::in_all() const {
+  return paused_.empty() ? 0 : sum_of(paused_) / sum_of(whole_);
+}
+
+}  // namespace braid

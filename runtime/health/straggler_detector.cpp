@@ -1,0 +1,129 @@
+#include "runtime/health/straggler_detector.h"
+
+#include "runtime/health/report_line.h"
+#include "runtime/health/straggler_routes.h"
+#include "utils/error.h"
+#include "utils/gpu.h"
+#include "utils/host.h"
+
+namespace braid {
+
+StragglerDetector::StragglerDetector() = default;
+StragglerDetector::~StragglerDetector() = default;
+
+void StragglerDetector::configure(const Mesh& mesh, StragglerOptions options) {
+  if (configured()) return;
+  require(options.amp > 0, "amp must be positive");
+  mesh_ = &mesh;
+  options_ = std::move(options);
+  if (!options_.board) options_.board = std::make_shared<StragglerBoard>(options_.enabled);
+  introduce_ranks();
+  set_enabled(options_.enabled);
+  if (mesh.rank() != 0 || !options_.port) return;
+  server_ = std::make_unique<HttpServer>("127.0.0.1", *options_.port, Tokens{});
+  add_straggler_routes(*server_, board(), "/straggler");
+  server_->start();
+}
+
+void StragglerDetector::introduce_ranks() {
+  const at::Device device = mesh_->device();
+  Json own{{"host", host_name()},
+           {"local_rank", options_.local_rank},
+           {"work", options_.work.value_or(mesh_->pipeline().rank())}};
+  if (device.is_cuda()) {
+    const std::string uuid = gpu_properties(device.index()).uuid;
+    sensors_.emplace(uuid);
+    own["gpu_uuid"] = uuid;
+  }
+  Roster roster{mesh_->topology()};
+  for (const std::string& text : gather_text(mesh_->world(), device, json_text(own))) {
+    const Json rank = Json::parse(text);
+    roster.ranks.push_back(
+        {.host = rank.at("host"), .local_rank = rank.at("local_rank"), .work = rank.at("work")});
+    if (rank.contains("gpu_uuid"))
+      roster.ranks.back().gpu_uuid = rank.at("gpu_uuid").get<std::string>();
+  }
+  if (mesh_->rank() == 0) board().publish(std::move(roster));
+}
+
+// Each time that it is turned on it starts afresh, since nothing is known of the time between.
+void StragglerDetector::set_enabled(bool on) {
+  board().set_enabled(on);
+  if (!on) {
+    timer_.reset();
+    judge_.reset();
+  } else if (!timer_) {
+    timer_.emplace(*mesh_, options_.prefill, options_.ranks_share_cores);
+    if (mesh_->rank() == 0) judge_.emplace(*board().view().roster);
+  }
+}
+
+std::optional<int> StragglerDetector::port() const {
+  return server_ ? std::optional(server_->port()) : std::nullopt;
+}
+
+void StragglerDetector::start(bool bdata) {
+  if (timer_) timer_->start(bdata);
+}
+
+void StragglerDetector::stop() {
+  if (timer_) timer_->stop();
+}
+
+void StragglerDetector::end_step() {
+  if (timer_) timer_->end_step();
+}
+
+Elapsed StragglerDetector::elapsed() { return take_times(/*drain=*/true, 1).elapsed; }
+
+WorkTimer::Times StragglerDetector::take_times(bool drain, int64_t open_steps) {
+  if (!timer_) return {};
+  WorkTimer::Times times = timer_->take(drain, open_steps);
+  if (sensors_) times.elapsed.gpu = sensors_->read();
+  return times;
+}
+
+bool StragglerDetector::report(double total_flops, int64_t log_interval) {
+  if (!configured()) return false;
+  const bool judges = enabled() && total_flops > 0 && log_interval > 0;
+  steps_reported_ += std::max<int64_t>(log_interval, 0);
+  posted_ = {gather(judges ? take_times(/*drain=*/true, log_interval) : WorkTimer::Times()),
+             total_flops, judges ? log_interval : 0, steps_reported_};
+  return finish_report();
+}
+
+void StragglerDetector::post_report(double flops_per_step, int64_t step, bool drain) {
+  require(configured() && !posted_, "a report needs configure(), and the one before finished");
+  const WorkTimer::Times times = take_times(drain, 1);
+  const int64_t steps = std::ssize(times.steps);
+  posted_ = {gather(times), flops_per_step * static_cast<double>(steps), steps, step};
+}
+
+Gathered StragglerDetector::gather(const WorkTimer::Times& times) const {
+  const Row own{RankReport::of(times.elapsed, times.steps), board().view().wanted};
+  return Gathered::of(mesh_->world(), mesh_->device(), own);
+}
+
+bool StragglerDetector::finish_report() {
+  if (!posted_) return false;
+  const Posted posted = std::move(*posted_);
+  posted_.reset();
+  const std::span<const Row> rows = posted.rows.read<Row>();
+  const bool reports = judge_ && posted.steps > 0;
+  if (reports) conclude(rows, posted);
+  set_enabled(rows.front().wanted);
+  return reports;
+}
+
+void StragglerDetector::conclude(std::span<const Row> rows, const Posted& posted) {
+  if (!judge_) return;
+  std::vector<RankReport> reports;
+  for (const Row& row : rows) reports.push_back(row.report);
+  const double flops = posted.total_flops / options_.amp / static_cast<double>(rows.size());
+  *options_.log << report_lines(reports, {flops, posted.steps, options_.mmcnt}) << std::flush;
+  Verdict verdict = judge_->judge(reports);
+  verdict.step = posted.last_step;
+  board().publish(std::move(verdict));
+}
+
+}  // namespace braid

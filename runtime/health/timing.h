@@ -1,0 +1,64 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "parallel/topology.h"
+#include "runtime/health/gpu_sensors.h"
+
+// What each rank tells rank 0.
+namespace braid {
+
+// One rank's seconds, summed over some steps.
+struct Timing {
+  double steps = 0;
+  double whole = 0;
+  double compute = 0;  // without waits for other ranks
+  double loading = 0;
+  double paused = 0;  // in which the process did not run at all; they are within the others too
+  double queued = 0;  // without a core, if ranks share them
+
+  // Waits: for the tensor and the data group, and for transfers with each neighbouring stage.
+  double tensor_waits = 0;
+  double data_waits = 0;
+  double previous_stage = 0;
+  double next_stage = 0;
+
+  Timing& operator+=(const Timing& more);
+};
+
+// Megatron's six values.
+struct Elapsed {
+  double compute_ms = 0;          // in all
+  double longest_loading_ms = 0;  // of one interval
+  GpuReadings gpu;
+};
+
+struct RankReport {
+  static constexpr size_t kMostSamples = 10;
+
+  Elapsed elapsed;
+  std::array<Timing, kMostSamples> samples;  // in order; those of no steps are unused
+
+  // Joins neighbouring steps if there are more than fit.
+  static RankReport of(const Elapsed& elapsed, std::span<const Timing> steps);
+
+  Timing total() const;
+};
+
+struct RankIdentity {
+  std::string host;
+  int local_rank = 0;
+  std::optional<std::string> gpu_uuid;
+  uint64_t work = 0;  // ranks with the same number should take the same time
+};
+
+struct Roster {
+  Topology topology;
+  std::vector<RankIdentity> ranks;
+};
+
+}  // namespace braid

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/config/json_text.h"
+#include "runtime/health/timing.h"
+
+namespace braid {
+
+enum class Cause : uint8_t { compute, data, throttling, network };
+
+const char* name_of(Cause cause);
+
+struct Diagnosis {
+  Cause cause;
+  std::string evidence;  // for people
+};
+
+struct RankVerdict {
+  double compute_ms = 0;  // a step, since the report before
+  double loading_ms = 0;
+  double slowdown = 1;                 // its time over what was expected of it
+  std::optional<Diagnosis> diagnosis;  // of a straggler
+  GpuReadings gpu;
+};
+
+// Of a job whose steps take longer than they used to, with no straggler to explain it.
+struct JobSlowdown {
+  double slowdown;
+  Diagnosis diagnosis;
+};
+
+struct Verdict {
+  int64_t step = 0;  // the last that the report covers
+  std::vector<RankVerdict> ranks;
+  std::optional<JobSlowdown> job;
+
+  std::vector<int> stragglers() const;
+};
+
+// Who and where a rank is and, if `verdict` has it, how it does.
+Json rank_json(const Roster& roster, const Verdict& verdict, int rank);
+Json slowdown_json(const JobSlowdown& job);
+
+// "rank 3 (node7, GPU 3) is 12% slower, from compute: ..."
+std::string straggler_text(const Roster& roster, const Verdict& verdict, int rank);
+std::string slowdown_text(const JobSlowdown& job);
+
+// "rank 3", "ranks 1, 3 and 5", or the first few and how many more.
+std::string ranks_text(const std::vector<int>& ranks);
+
+// "node7", or "node7, GPU 3".
+std::string place_text(const RankIdentity& rank);
+
+}  // namespace braid

@@ -1,0 +1,131 @@
+#include "runtime/health/work_timer.h"
+
+#include "utils/error.h"
+
+namespace braid {
+namespace {
+
+// Most waits for a neighbouring stage are bubbles. The step's last, for the last gradient, is one
+// for which its sender has nothing else to wait for, so it stands for all the transfers.
+struct NeighbourWaits {
+  double last = 0;
+  double count = 0;
+
+  void add(double seconds) {
+    last = seconds;
+    ++count;
+  }
+};
+
+}  // namespace
+
+WorkTimer::WorkTimer(const Mesh& mesh, int prefill, bool share_cores)
+    : Watcher(mesh.watchers()), device_(mesh.device()) {
+  if (share_cores && device_.is_cpu()) queued_.emplace();
+  for (int i = 0; i < prefill && device_.is_cuda(); ++i) spare_.emplace_back(device_);
+}
+
+void WorkTimer::start(bool loading) {
+  require(interval_ == Mark::State::outside, "the StragglerDetector's intervals do not nest");
+  if (marks_.empty()) paused_before_step_ = paused_.seconds();
+  interval_ = loading ? Mark::State::loading : Mark::State::computing;
+  mark(interval_);
+}
+
+void WorkTimer::stop() {
+  if (interval_ == Mark::State::outside) return;
+  interval_ = Mark::State::outside;
+  mark(interval_);
+}
+
+void WorkTimer::enter(const Activity& activity) {
+  if (activity.kind != Activity::Kind::wait || interval_ == Mark::State::outside) return;
+  mark(Mark::State::waiting, activity);
+}
+
+void WorkTimer::leave(const Activity& activity) {
+  if (activity.kind == Activity::Kind::wait && interval_ != Mark::State::outside) mark(interval_);
+}
+
+void WorkTimer::mark(Mark::State state, const Activity& wait) {
+  if (spare_.empty()) {
+    spare_.emplace_back(device_);
+  } else {
+    spare_.back().renew();
+  }
+  marks_.push_back({state, wait, std::move(spare_.back()), queued_ ? queued_->seconds() : 0});
+  spare_.pop_back();
+}
+
+void WorkTimer::end_step() {
+  close_step(1);
+  while (unread_.size() > (device_.is_cuda() ? 1 : 0)) read_oldest_step();
+}
+
+WorkTimer::Times WorkTimer::take(bool drain, int64_t open_steps) {
+  if (drain) close_step(open_steps);
+  while (drain && !unread_.empty()) read_oldest_step();
+  return std::exchange(times_, {});
+}
+
+void WorkTimer::close_step(int64_t count) {
+  require(interval_ == Mark::State::outside, "one of the StragglerDetector's intervals is open");
+  if (marks_.empty()) return;
+  unread_.push_back({std::exchange(marks_, {}), paused_.seconds() - paused_before_step_, count});
+}
+
+void WorkTimer::read_oldest_step() {
+  Step& step = unread_.front();
+  times_.steps.push_back(timing_of(step));
+  add_intervals(step.marks);
+  for (Mark& used : step.marks) spare_.push_back(std::move(used.instant));
+  unread_.pop_front();
+}
+
+Timing WorkTimer::timing_of(const Step& step) const {
+  const std::vector<Mark>& marks = step.marks;
+  Timing timing{.steps = static_cast<double>(step.count),
+                .whole = marks.back().instant.seconds_since(marks.front().instant),
+                .paused = step.paused_seconds,
+                .queued = marks.back().queued_seconds - marks.front().queued_seconds};
+  NeighbourWaits previous;
+  NeighbourWaits next;
+  for (size_t i = 0; i + 1 < marks.size(); ++i) {
+    const Mark& from = marks[i];
+    const double seconds = marks[i + 1].instant.seconds_since(from.instant);
+    const double running =
+        std::max(seconds - (marks[i + 1].queued_seconds - from.queued_seconds), 0.0);
+    if (from.state == Mark::State::computing) timing.compute += running;
+    if (from.state == Mark::State::loading) timing.loading += running;
+    if (from.state != Mark::State::waiting || queued_) continue;
+    if (from.wait.axis == Axis::tensor) timing.tensor_waits += seconds;
+    if (from.wait.axis == Axis::data) timing.data_waits += seconds;
+    if (from.wait.axis == Axis::pipeline && from.wait.with_lower) previous.add(seconds);
+    if (from.wait.axis == Axis::pipeline && from.wait.with_higher) next.add(seconds);
+  }
+  timing.previous_stage = previous.last * previous.count;
+  timing.next_stage = next.last * next.count;
+  return timing;
+}
+
+// As Megatron counts an interval: the longer of the device's time and the host's.
+void WorkTimer::add_intervals(std::span<const Mark> marks) {
+  const Mark* first = marks.data();
+  double waited = 0;
+  for (const Mark& here : marks.subspan(1)) {
+    const Mark& before = *(&here - 1);
+    if (before.state == Mark::State::waiting) waited += here.instant.seconds_since(before.instant);
+    if (here.state != Mark::State::outside) continue;
+    const double ms = 1000 * (std::max(here.instant.seconds_since(first->instant),
+                                       here.instant.host_seconds_since(first->instant)) -
+                              waited);
+    Elapsed& elapsed = times_.elapsed;
+    if (first->state == Mark::State::computing) elapsed.compute_ms += ms;
+    if (first->state == Mark::State::loading)
+      elapsed.longest_loading_ms = std::max(elapsed.longest_loading_ms, ms);
+    first = &here + 1;
+    waited = 0;
+  }
+}
+
+}  // namespace braid

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <deque>
+
+#include "parallel/mesh.h"
+#include "runtime/health/scheduling.h"
+#include "runtime/health/timing.h"
+#include "utils/instant.h"
+
+namespace braid {
+
+// Times one rank's intervals of compute and loading, less the waits within them. It only marks
+// instants as work is queued, and reads a GPU's a step later.
+class WorkTimer final : private Watcher {
+ public:
+  struct Times {
+    Elapsed elapsed;  // without the GPU's readings
+    std::vector<Timing> steps;
+  };
+
+  // If ranks `share_cores`, time without a core is a wait for other ranks too, and waits say
+  // nothing of the network.
+  WorkTimer(const Mesh& mesh, int prefill, bool share_cores);
+
+  // Intervals do not nest.
+  void start(bool loading);
+  void stop();
+
+  void end_step();
+
+  // Hands over what has been read. `drain` first waits for the device and reads the rest, taking
+  // intervals since the last end_step() as `open_steps` steps.
+  Times take(bool drain, int64_t open_steps = 1);
+
+ private:
+  // Says what the rank does from here to the next mark.
+  struct Mark {
+    enum class State : uint8_t { outside, computing, loading, waiting };
+
+    State state;
+    Activity wait;
+    Instant instant;
+    double queued_seconds;
+  };
+  struct Step {
+    std::vector<Mark> marks;
+    double paused_seconds = 0;
+    int64_t count = 1;
+  };
+
+  void enter(const Activity& activity) override;
+  void leave(const Activity& activity) override;
+  void mark(Mark::State state, const Activity& wait = {});
+  void close_step(int64_t count);
+  void read_oldest_step();
+  Timing timing_of(const Step& step) const;
+  void add_intervals(std::span<const Mark> marks);
+
+  at::Device device_;
+  std::optional<RunQueueClock> queued_;  // if ranks share cores
+  PauseClock paused_;
+  double paused_before_step_ = 0;
+  std::vector<Instant> spare_;
+  Mark::State interval_ = Mark::State::outside;
+  std::vector<Mark> marks_;
+  std::deque<Step> unread_;
+  Times times_;
+};
+
+}  // namespace braid

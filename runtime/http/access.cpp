@@ -1,0 +1,91 @@
+#include "runtime/http/access.h"
+
+#include <arpa/inet.h>
+#include <strings.h>
+
+#include <algorithm>
+
+#include "runtime/launch/environment.h"
+#include "utils/error.h"
+
+namespace braid {
+namespace {
+
+std::optional<std::string> token_variable(const char* name) {
+  std::optional<std::string> token = environment_variable(name);
+  if (token &&
+      !std::ranges::all_of(*token, [](char c) { return c > ' ' && c <= '~' && c != '%'; })) {
+    throw InputError(name,
+                     " has a space, a line end, a % or a letter outside ASCII, which a header "
+                     "cannot carry as it is. ",
+                     "Make one with: openssl rand -hex 16");
+  }
+  return token;
+}
+
+// Takes as long wherever the two differ.
+bool is_token(std::string_view given, const std::optional<std::string>& token) {
+  if (!token || given.size() != token->size()) return false;
+  int difference = 0;
+  for (size_t i = 0; i < given.size(); ++i) difference |= given[i] ^ (*token)[i];
+  return difference == 0;
+}
+
+std::string bearer_token(const std::string& authorization) {
+  const std::string scheme = "Bearer ";
+  if (strncasecmp(authorization.c_str(), scheme.c_str(), scheme.size()) != 0) return "";
+  return authorization.substr(scheme.size());
+}
+
+bool is_from_another_site(const HeaderOf& header) {
+  if (const std::string site = header("Sec-Fetch-Site"); !site.empty() && site != "same-origin")
+    return true;
+  const std::string origin = header("Origin");
+  // Behind a proxy the two hosts may differ, and then the browser's own word above stands.
+  return header("Sec-Fetch-Site").empty() && !origin.empty() &&
+         !origin.ends_with("://" + header("Host"));
+}
+
+}  // namespace
+
+Tokens Tokens::from_environment() {
+  return {token_variable("BRAID_TOKEN"), token_variable("BRAID_READ_TOKEN")};
+}
+
+bool is_from_browser(const HeaderOf& header) {
+  return header("User-Agent").starts_with("Mozilla/") || !header("Sec-Fetch-Site").empty() ||
+         !header("Origin").empty() || !header("Referer").empty() ||
+         header("Accept").find("text/html") != std::string::npos;
+}
+
+Access::Access(Tokens tokens, bool on_loopback, std::string host)
+    : tokens_(std::move(tokens)), on_loopback_(on_loopback), host_(std::move(host)) {}
+
+std::optional<Refusal> Access::check(const HeaderOf& header, bool changes) const {
+  if (changes && is_from_another_site(header)) {
+    return Refusal{403, "a page on another site cannot change this job"};
+  }
+  // Another site can point its own name at loopback, but then the request carries that name.
+  if (on_loopback_ && is_local_name(header("Host"))) return {};
+  const std::string token = bearer_token(header("Authorization"));
+  if (is_token(token, tokens_.full)) return {};
+  if (is_token(token, tokens_.read_only)) {
+    return changes ? std::optional(Refusal{403, "this token may only read"}) : std::nullopt;
+  }
+  if (!tokens_.full && !tokens_.read_only) {
+    return Refusal{403, "ask for this server as localhost, or start the job with BRAID_TOKEN"};
+  }
+  return Refusal{401, "send the job's token, as Authorization: Bearer TOKEN"};
+}
+
+bool Access::is_local_name(std::string host) const {
+  if (const size_t colon = host.rfind(':'); colon != std::string::npos && !host.ends_with(']'))
+    host.erase(colon);
+  in_addr address{};
+  if (inet_pton(AF_INET, host.c_str(), &address) == 1)
+    return host.starts_with("127.") || host == "0.0.0.0";
+  return host.empty() || host == "[::1]" || strcasecmp(host.c_str(), "localhost") == 0 ||
+         strcasecmp(host.c_str(), host_.c_str()) == 0;
+}
+
+}  // namespace braid

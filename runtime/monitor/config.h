@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace braid {
+
+struct MonitorConfig {
+  std::string host = "127.0.0.1";
+  std::optional<int64_t> port = 65535;  // absent: no monitor
+  int64_t log_every = 10;
+  std::vector<int64_t> trace_steps;  // ascending
+};
+
+}  // namespace braid

@@ -1,0 +1,74 @@
+import { element } from "./dom.js";
+import { clockTime, precise, slowness, whole } from "./format.js";
+import { placeOf } from "./ranks.js";
+
+/** @typedef {import("./api.js").JobEvent} JobEvent */
+
+const MOST_ALERTS = 3;
+
+/** @type {Record<string, [title: string, tone: string]>} */
+const EVENT_LOOKS = {
+  eval: ["Validation", ""],
+  detector: ["Detector", ""],
+  straggler: ["Straggler", "bad"],
+  slowdown: ["Slow job", "warn"],
+  recovered: ["Recovered", "good"],
+  skipped: ["Skipped", "warn"],
+  hash_mismatch: ["Copies differ", "bad"],
+  end: ["End", ""],
+};
+
+/** @param {JobEvent} event */
+export function isAlarm(event) {
+  return ["bad", "warn"].includes(EVENT_LOOKS[event.event]?.[1]);
+}
+
+/** @param {JobEvent} event */
+export function eventItem(event) {
+  const [title, tone] = EVENT_LOOKS[event.event] ?? [event.event, ""];
+  const text = event.event === "eval"
+    ? `loss ${precise(event.loss)}, perplexity ${precise(event.perplexity)}`
+    : event.message ?? event.reason ?? "";
+  return element(
+    "li",
+    {},
+    element("span", { class: "note", title: clockTime(event.time) }, `step ${whole(event.step)}`),
+    element("span", {}, element("b", { class: tone }, title), text),
+  );
+}
+
+/**
+ * What is wrong now, worst first.
+ * @param {import("./api.js").Stragglers} stragglers
+ */
+export function alertItems({ ranks, job }) {
+  const item = (/** @type {string} */ title, /** @type {string} */ text) =>
+    element("li", {}, element("b", {}, title), text);
+  const named = ranks.filter((rank) => rank.cause).sort((a, b) =>
+    (b.slowdown ?? 0) - (a.slowdown ?? 0)
+  );
+  const items = named.slice(0, MOST_ALERTS).map((rank) =>
+    item(
+      `Rank ${rank.rank} is slow (${slowness(rank.slowdown)})`,
+      `on ${placeOf(rank)}, from ${rank.cause}: ${rank.evidence}.`,
+    )
+  );
+  if (named.length > MOST_ALERTS) {
+    const hosts = new Set(named.map((rank) => rank.host)).size;
+    items.push(
+      item(
+        `${whole(named.length)} stragglers in all`,
+        `on ${hosts === 1 ? "one host" : `${hosts} hosts`}.`,
+      ),
+    );
+  }
+  if (job) {
+    items.push(
+      item(
+        `The whole job is slow (${slowness(job.slowdown)})`,
+        `from ${job.cause}: ${job.evidence}.`,
+      ),
+    );
+  }
+  return items;
+}

@@ -1,0 +1,224 @@
+import { keepToken, Refused, request, snapshot } from "./api.js";
+import { Chart } from "./chart.js";
+import { byId, element, showChildren, showText } from "./dom.js";
+import { alertItems, eventItem, isAlarm } from "./events.js";
+import { clockTime, compact, duration, precise, whole } from "./format.js";
+import { RankGrid } from "./ranks.js";
+
+/** @typedef {import("./api.js").Status} Status */
+/** @typedef {import("./api.js").Stragglers} Stragglers */
+/** @typedef {"good" | "warn" | "bad" | ""} Tone */
+
+const POLL_MS = 1000;
+const HIDDEN_POLL_MS = 10_000; // only the tab's title and icon can be seen
+const ICON_COLOURS = { good: "#0b8a7a", warn: "#d98a00", bad: "#d92638", "": "#8f99b0" };
+
+/** @param {Status} status */
+function summaryOf({ family, parameters, layout, device, precision }) {
+  const ranks = layout.world === 1
+    ? "1 rank"
+    : `${
+      whole(layout.world)
+    } ranks = tensor ${layout.tensor} × pipeline ${layout.pipeline} × data ${layout.data}`;
+  return `${family}, ${compact(parameters)} parameters · ${ranks} · ${device}, ${precision}`;
+}
+
+/** @param {Status} status */
+function tilesOf(status) {
+  const { step, usual_step_s: pace, tokens_seen: tokens, left_s: left, mfu, peak_gib: memory } =
+    status;
+  const gpu = [mfu && `MFU ${(mfu * 100).toFixed(1)}%`, memory && `${memory.toFixed(1)} GiB`]
+    .filter(Boolean).join(", ");
+  const checked = status.hash_checked_step;
+  return [
+    [
+      "Step",
+      whole(step),
+      `of ${whole(status.steps)}${
+        status.skipped_steps ? `, ${whole(status.skipped_steps)} skipped` : ""
+      }`,
+    ],
+    [
+      "Loss",
+      precise(status.loss),
+      status.eval_loss == null ? "" : `validation ${precise(status.eval_loss)}`,
+    ],
+    [
+      "Gradient norm",
+      precise(status.grad_norm, 3),
+      status.lr == null ? "" : `learning rate ${status.lr.toExponential(2)}`,
+    ],
+    [
+      "Tokens a second",
+      compact(pace && tokens && tokens / step / pace),
+      gpu || (pace ? `${precise(pace, 3)} s a step` : ""),
+    ],
+    ["Tokens seen", compact(tokens), checked ? `copies agreed at step ${whole(checked)}` : ""],
+    [
+      "Time left",
+      duration(left),
+      left
+        ? `ends ${clockTime(Date.now() / 1000 + left)}, ${duration(status.elapsed_s)} so far`
+        : "",
+    ],
+  ].map(([name, figure, note]) =>
+    element(
+      "div",
+      {},
+      element("dt", {}, name),
+      element("dd", { class: "figure" }, figure),
+      element("dd", { class: "note" }, note),
+    )
+  );
+}
+
+/**
+ * @param {Status} status
+ * @param {Stragglers} stragglers
+ * @returns {[string, Tone]}
+ */
+function stateOf(
+  { state, since_step_s: silence = 0, usual_step_s: pace = 0 },
+  { stragglers, job },
+) {
+  if (state === "failed") return ["Failed", "bad"];
+  if (state === "finished") return ["Finished", "good"];
+  if (state === "starting") return ["Starting", ""];
+  if (silence > Math.max(5 * pace, 10)) return [`No step for ${duration(silence)}`, "warn"];
+  if (stragglers.length > 0) {
+    return [stragglers.length === 1 ? "1 straggler" : `${stragglers.length} stragglers`, "bad"];
+  }
+  return job ? ["Slow", "warn"] : ["Training", "good"];
+}
+
+/**
+ * @param {string} text
+ * @param {Tone} tone
+ */
+function showState(text, tone) {
+  showText(byId("state"), text);
+  byId("state").className = `pill ${tone}`;
+  const dot =
+    `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 8 8"><circle cx="4" cy="4" r="3.5" fill="${
+      ICON_COLOURS[tone]
+    }"/></svg>`;
+  byId("icon").setAttribute("href", `data:image/svg+xml,${encodeURIComponent(dot)}`);
+}
+
+class Dashboard {
+  #charts = {
+    loss: new Chart(byId("loss")),
+    norm: new Chart(byId("grad_norm")),
+    rate: new Chart(byId("tokens_per_s")),
+  };
+  #grid = new RankGrid(byId("grid"), byId("rank"));
+  #latestOnly = false;
+  #toggleError = "";
+  #turn = 0;
+  /** @type {Status | undefined} */
+  #status;
+
+  constructor() {
+    for (const [id, latestOnly] of Object.entries({ "whole-run": false, latest: true })) {
+      byId(id).addEventListener("click", () => this.#choose(latestOnly));
+    }
+    byId("detector").addEventListener("click", () => this.#toggleDetector());
+    byId("sign-in").addEventListener("submit", (event) => {
+      event.preventDefault();
+      keepToken(/** @type {HTMLInputElement} */ (byId("token")).value);
+      this.refresh();
+    });
+    document.addEventListener("visibilitychange", () => this.refresh());
+  }
+
+  /** Now, and then again and again until the next call. */
+  async refresh() {
+    const turn = ++this.#turn;
+    while (turn === this.#turn) {
+      const answer = await snapshot(this.#latestOnly).catch((/** @type {Error} */ error) => error);
+      if (turn !== this.#turn) return;
+      answer instanceof Error ? this.#showFailure(answer) : this.#show(answer);
+      await new Promise((done) => setTimeout(done, document.hidden ? HIDDEN_POLL_MS : POLL_MS));
+    }
+  }
+
+  /** @param {boolean} latestOnly */
+  #choose(latestOnly) {
+    this.#latestOnly = latestOnly;
+    byId("latest").ariaPressed = String(latestOnly);
+    byId("whole-run").ariaPressed = String(!latestOnly);
+    this.refresh();
+  }
+
+  async #toggleDetector() {
+    const path = byId("detector").ariaChecked === "true" ? "straggler/disable" : "straggler/enable";
+    this.#toggleError = await request("POST", path).then(
+      () => "",
+      (error) => `Not changed: ${error.message}`,
+    );
+    this.refresh();
+  }
+
+  /** @param {Awaited<ReturnType<typeof snapshot>>} answer */
+  #show({ status, stragglers, events, history }) {
+    this.#status = status;
+    byId("sign-in").hidden = true;
+    byId("main").hidden = false;
+    byId("main").classList.remove("stale");
+    const share = status.step / status.steps;
+    document.title = `${Math.floor(share * 100)}% · ${precise(status.loss)} · ${status.name}`;
+    showText(byId("name"), status.name);
+    showText(byId("summary"), summaryOf(status));
+    showState(...stateOf(status, stragglers));
+    showChildren(byId("alerts"), alertItems(stragglers));
+    showChildren(byId("tiles"), tilesOf(status));
+    showChildren(byId("events"), events.toReversed().map(eventItem));
+    byId("progress").setAttribute("value", String(share));
+
+    const common = {
+      steps: history.step,
+      alarms: events.filter(isAlarm).map((event) => event.step),
+    };
+    const dots = { steps: history.eval.step, values: history.eval.loss.mean };
+    this.#charts.loss.show({ ...common, series: history.loss, dots });
+    this.#charts.norm.show({ ...common, series: history.grad_norm });
+    this.#charts.rate.show({ ...common, series: history.tokens_per_s, fromZero: true });
+    this.#showRanks(stragglers);
+  }
+
+  /** @param {Stragglers} stragglers */
+  #showRanks({ enabled, pending, step, ranks }) {
+    const wanted = enabled !== pending;
+    byId("detector").ariaChecked = String(wanted);
+    const settled = enabled
+      ? (step > 0 ? `As of step ${whole(step)}` : "Measuring")
+      : "Not measured";
+    const note = pending ? `Turns ${wanted ? "on" : "off"} at the next logged step` : settled;
+    showText(byId("detector-note"), this.#toggleError || note);
+    this.#grid.show(ranks);
+  }
+
+  /** @param {Error} error */
+  #showFailure(error) {
+    const wantsToken = error instanceof Refused && error.status === 401;
+    byId("sign-in").hidden = !wantsToken;
+    byId("main").hidden = !this.#status;
+    if (wantsToken) {
+      showText(byId("summary"), "");
+      return showState(sessionStorage.getItem("token") ? "Wrong token" : "Locked", "warn");
+    }
+    // The monitor ends with its job. What it last said stays, and a restarted job is picked up.
+    byId("main").classList.add("stale");
+    showState(
+      this.#status ? `Ended or unreachable after step ${whole(this.#status.step)}` : "Unreachable",
+      "",
+    );
+  }
+}
+
+// A link may carry the token after a #, which is sent to no server.
+if (location.hash.startsWith("#token=")) {
+  keepToken(location.hash.slice("#token=".length));
+  history.replaceState(null, "", location.pathname);
+}
+new Dashboard().refresh();

@@ -1,0 +1,148 @@
+import { element, showChildren, showText } from "./dom.js";
+import { precise, slowness, whole } from "./format.js";
+
+/** @typedef {import("./api.js").Rank} Rank */
+
+// Up to this many ranks have cells with room for text.
+const MOST_LABELLED = 64;
+
+// Slowdowns at which a cell starts to turn, and has turned.
+const ON_PACE = 1.03;
+const FAR_BEHIND = 1.25;
+
+/** @param {Rank} rank */
+export function placeOf(rank) {
+  return rank.gpu_uuid ? `${rank.host}, GPU ${rank.local_rank}` : rank.host;
+}
+
+/** @param {number} count */
+function cellSize(count) {
+  if (count <= 16) return { width: 84, height: 46, gap: 4 };
+  if (count <= MOST_LABELLED) return { width: 44, height: 36, gap: 3 };
+  const side = Math.round(Math.min(Math.max(330 / Math.sqrt(count), 4), 24));
+  return { width: side, height: side, gap: count > 256 ? 1 : 2 };
+}
+
+/** @param {Rank} rank */
+function factsOf(rank) {
+  const withUnit = (/** @type {number | null | undefined} */ value, /** @type {string} */ unit) =>
+    value == null ? "" : `${value < 1000 ? precise(value, 3) : whole(value)} ${unit}`;
+  const facts = [
+    [`Rank ${rank.rank}`, placeOf(rank)],
+    ["Stage, data, tensor", `${rank.stage}, ${rank.data_rank}, ${rank.tensor_rank}`],
+    ["Compute", withUnit(rank.compute_ms, "ms")],
+    ["Loading", withUnit(rank.data_ms, "ms")],
+    ["Against expected", rank.slowdown == null ? "" : slowness(rank.slowdown)],
+    ["Cause", rank.cause],
+    ["Temperature", withUnit(rank.temperature_c, "°C")],
+    ["Power", withUnit(rank.power_w, "W")],
+    ["Clock", withUnit(rank.clock_mhz, "MHz")],
+    ["Throttled by", rank.throttle_reasons?.join(", ")],
+    ["UUID", rank.gpu_uuid],
+  ];
+  return facts.flatMap(([name, value]) =>
+    name && value ? element("div", {}, element("dt", {}, name), element("dd", {}, value)) : []
+  );
+}
+
+/** A row of cells for each stage, and the figures of the rank pointed at, chosen, or slowest. */
+export class RankGrid {
+  /** @type {Rank[]} */
+  #ranks = [];
+  /** @type {HTMLElement[]} */
+  #cells = [];
+  /** @type {number | undefined} */
+  #chosen;
+  /** @type {number | undefined} */
+  #pointedAt;
+  #shape = "";
+  #grid;
+  #details;
+
+  /**
+   * @param {HTMLElement} grid
+   * @param {HTMLElement} details
+   */
+  constructor(grid, details) {
+    this.#grid = grid;
+    this.#details = details;
+    const rankAt = (/** @type {Event} */ event) => {
+      const index = this.#cells.indexOf(/** @type {HTMLElement} */ (event.target));
+      return index < 0 ? undefined : index;
+    };
+    grid.addEventListener("pointerover", (event) => this.#point(rankAt(event) ?? this.#pointedAt));
+    grid.addEventListener("pointerleave", () => this.#point(undefined));
+    grid.addEventListener("click", (event) => {
+      this.#chosen = rankAt(event) === this.#chosen ? undefined : rankAt(event);
+      this.show(this.#ranks);
+    });
+  }
+
+  /** @param {Rank[]} ranks */
+  show(ranks) {
+    this.#ranks = ranks;
+    const last = ranks.at(-1);
+    const layout = `${last?.stage} ${last?.data_rank} ${last?.tensor_rank}`;
+    if (layout !== this.#shape) this.#build();
+    this.#shape = layout;
+    ranks.forEach((rank) => this.#paint(rank));
+    this.#showDetails();
+  }
+
+  #build() {
+    const { width, height, gap } = cellSize(this.#ranks.length);
+    this.#grid.style.cssText = `--width: ${width}px; --height: ${height}px; --gap: ${gap}px`;
+    this.#cells = this.#ranks.map(({ rank }) =>
+      element("button", { class: "cell", "data-rank": rank })
+    );
+    // A tensor group's cells stand together.
+    const hasGroups = this.#ranks.some((rank) => rank.tensor_rank > 0);
+    const stages = [...Map.groupBy(this.#ranks, (rank) => rank.stage)];
+    this.#grid.replaceChildren(...stages.flatMap(([stage, ranks]) => {
+      const replicas = [...Map.groupBy(ranks, (rank) => (hasGroups ? rank.data_rank : 0)).values()]
+        .map((group) =>
+          element("div", { class: "replica" }, ...group.map(({ rank }) => this.#cells[rank]))
+        );
+      return [
+        element("span", { class: "note" }, `Stage ${stage}`),
+        element("div", { class: "stage" }, ...replicas),
+      ];
+    }));
+  }
+
+  /** @param {Rank} rank */
+  #paint(rank) {
+    const cell = this.#cells[rank.rank];
+    const heat = Math.min(
+      Math.max(((rank.slowdown ?? 1) - ON_PACE) / (FAR_BEHIND - ON_PACE), 0),
+      1,
+    );
+    cell.style.setProperty("--heat", `${Math.round(heat * 100)}%`);
+    cell.classList.toggle("hot", heat > 0.5);
+    cell.classList.toggle("unknown", rank.slowdown == null);
+    cell.classList.toggle("straggler", rank.cause != null);
+    cell.ariaPressed = String(rank.rank === this.#chosen);
+    cell.ariaLabel = `Rank ${rank.rank}, ${rank.cause ? "straggler, " : ""}${
+      slowness(rank.slowdown)
+    }`;
+    const isLabelled = this.#ranks.length <= MOST_LABELLED;
+    cell.tabIndex = isLabelled || rank.cause ? 0 : -1;
+    const name = this.#ranks.length <= 16 ? `rank ${rank.rank}` : rank.rank;
+    showText(cell, isLabelled ? `${name}\n${slowness(rank.slowdown)}` : "");
+  }
+
+  /** @param {number | undefined} rank */
+  #point(rank) {
+    this.#pointedAt = rank;
+    this.#showDetails();
+  }
+
+  #showDetails() {
+    const slowest =
+      this.#ranks.filter((rank) => rank.cause).sort((a, b) =>
+        (b.slowdown ?? 0) - (a.slowdown ?? 0)
+      )[0];
+    const shown = this.#ranks[this.#pointedAt ?? this.#chosen ?? slowest?.rank ?? 0];
+    showChildren(this.#details, shown ? factsOf(shown) : []);
+  }
+}

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "runtime/health/straggler_board.h"
+#include "runtime/http/server.h"
+#include "runtime/monitor/progress.h"
+
+namespace braid {
+
+// Starts the job's HTTP server. `progress` and `stragglers` must outlive it. Throws InputError for
+// a host that it cannot or may not listen on.
+std::unique_ptr<HttpServer> start_monitor(const std::string& host, int port,
+                                          const Progress& progress, StragglerBoard& stragglers);
+
+}  // namespace braid

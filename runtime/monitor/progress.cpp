@@ -1,0 +1,96 @@
+#include "runtime/monitor/progress.h"
+
+#include <algorithm>
+#include <array>
+
+#include "utils/host.h"
+
+namespace braid {
+namespace {
+
+constexpr size_t kMostEvents = 200;
+
+// How many steps the pace is averaged over, for the time left.
+constexpr int64_t kPaceSteps = 50;
+
+std::vector<std::string> charted() { return {"loss", "grad_norm", "tokens_per_s"}; }
+
+}  // namespace
+
+Progress::Progress(Json facts, int64_t steps)
+    : facts_(std::move(facts)),
+      steps_(steps),
+      start_time_(unix_time()),
+      whole_run_(charted(), History::Reach::whole_run),
+      latest_steps_(charted(), History::Reach::latest),
+      evaluations_({"loss"}, History::Reach::whole_run) {}
+
+void Progress::add_step(const StepRecord& record) {
+  const std::array values{record.loss, record.grad_norm, record.tokens_per_s};
+  const std::scoped_lock lock(mutex_);
+  whole_run_.add(record.step, values);
+  latest_steps_.add(record.step, values);
+  latest_.state = "training";
+  latest_.step = record;
+  latest_.step_time = unix_time();
+  latest_.skipped_steps += record.applied ? 0 : 1;
+  // The second step replaces the first, which warms up.
+  const auto steps = static_cast<double>(std::clamp<int64_t>(record.step - 1, 1, kPaceSteps));
+  latest_.usual_step_seconds += (record.seconds - latest_.usual_step_seconds) / steps;
+}
+
+void Progress::add_eval(const EvalRecord& record) {
+  const std::scoped_lock lock(mutex_);
+  evaluations_.add(record.step, {&record.loss, 1});
+  latest_.eval = record;
+}
+
+void Progress::add_event(Json event) {
+  const std::scoped_lock lock(mutex_);
+  if (events_.size() == kMostEvents) events_.pop_front();
+  events_.push_back(std::make_shared<Json>(std::move(event)));
+}
+
+void Progress::set_state(std::string state) {
+  const std::scoped_lock lock(mutex_);
+  latest_.state = std::move(state);
+}
+
+void Progress::set_copies_checked(int64_t step) {
+  const std::scoped_lock lock(mutex_);
+  latest_.copies_checked = step;
+}
+
+Json Progress::status() const {
+  const Latest latest = copy_of(latest_);
+  Json status = facts_;
+  status.update({{"state", latest.state},
+                 {"step", latest.step ? latest.step->step : 0},
+                 {"steps", steps_},
+                 {"skipped_steps", latest.skipped_steps},
+                 {"elapsed_s", unix_time() - start_time_}});
+  if (latest.step) {
+    status.update(fields_of(*latest.step));
+    status["usual_step_s"] = latest.usual_step_seconds;
+    status["left_s"] = latest.usual_step_seconds * static_cast<double>(steps_ - latest.step->step);
+    status["since_step_s"] = unix_time() - latest.step_time;
+  }
+  if (latest.eval)
+    status.update({{"eval_loss", latest.eval->loss}, {"eval_step", latest.eval->step}});
+  if (latest.copies_checked) status["hash_checked_step"] = *latest.copies_checked;
+  return status;
+}
+
+Json Progress::history(History::Reach reach) const {
+  Json history = copy_of(reach == History::Reach::latest ? latest_steps_ : whole_run_).json();
+  history["eval"] = copy_of(evaluations_).json();
+  return history;
+}
+
+Json Progress::events() const {
+  Json events = Json::array();
+  for (const auto& event : copy_of(events_)) events.push_back(*event);
+  return events;
+}
+
+}  // namespace braid

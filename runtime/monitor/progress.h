@@ -1,0 +1,56 @@
+#pragma once
+
+#include <deque>
+#include <mutex>
+
+#include "runtime/monitor/history.h"
+#include "runtime/monitor/records.h"
+
+namespace braid {
+
+// How far the job is. The trainer's thread writes and the monitor's reads; a reader only copies
+// under the lock, so it cannot hold up a step.
+class Progress {
+ public:
+  // `facts` are the part of the status that never changes.
+  Progress(Json facts, int64_t steps);
+
+  void add_step(const StepRecord& record);
+  void add_eval(const EvalRecord& record);
+  void add_event(Json event);
+  void set_state(std::string state);
+  void set_copies_checked(int64_t step);
+
+  Json status() const;
+  Json history(History::Reach reach) const;
+  Json events() const;
+
+ private:
+  struct Latest {
+    std::string state = "starting";
+    std::optional<StepRecord> step;
+    double step_time = 0;  // since 1970
+    std::optional<EvalRecord> eval;
+    int64_t skipped_steps = 0;
+    std::optional<int64_t> copies_checked;
+    double usual_step_seconds = 0;
+  };
+
+  template <class Value>
+  Value copy_of(const Value& value) const {
+    const std::scoped_lock lock(mutex_);
+    return value;
+  }
+
+  const Json facts_;
+  const int64_t steps_;
+  const double start_time_;
+  mutable std::mutex mutex_;
+  Latest latest_;
+  History whole_run_;
+  History latest_steps_;
+  History evaluations_;
+  std::deque<std::shared_ptr<const Json>> events_;
+};
+
+}  // namespace braid

@@ -1,0 +1,24 @@
+#include "runtime/monitor/records.h"
+
+#include <cmath>
+
+namespace braid {
+
+Json fields_of(const StepRecord& record) {
+  Json fields{{"loss", record.loss},
+              {"grad_norm", record.grad_norm},
+              {"lr", record.lr},
+              {"tokens_seen", record.tokens_seen},
+              {"tokens_per_s", record.tokens_per_s},
+              {"step_s", record.seconds}};
+  if (record.param_norm) fields["param_norm"] = *record.param_norm;
+  if (record.mfu) fields["mfu"] = *record.mfu;
+  if (record.peak_gib) fields["peak_gib"] = *record.peak_gib;
+  return fields;
+}
+
+Json fields_of(const EvalRecord& record) {
+  return {{"loss", record.loss}, {"perplexity", std::exp(record.loss)}, {"tokens", record.tokens}};
+}
+
+}  // namespace braid

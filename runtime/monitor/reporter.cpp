@@ -1,0 +1,156 @@
+#include "runtime/monitor/reporter.h"
+
+#include <algorithm>
+#include <cmath>
+#include <iostream>
+
+#include "runtime/config/keys.h"
+#include "runtime/model/specs.h"
+
+namespace braid {
+namespace {
+
+// When a whole rack slows down, the console shows this many of its ranks, and the records all.
+constexpr size_t kMostStragglersShown = 8;
+
+Json facts_of(const Config& config, Topology topology, const std::string& device) {
+  const Json json = config_json(config);
+  return {{"name", config.output},
+          {"family", json.at("model").at("family")},
+          {"parameters", parameter_count(layer_specs(config.architecture(), {}))},
+          {"device", device},
+          {"precision", json.at("train").at("precision")},
+          {"layout",
+           {{"world", topology.world()},
+            {"tensor", topology.tensor},
+            {"pipeline", topology.pipeline},
+            {"data", topology.data}}}};
+}
+
+std::vector<int> stragglers_only_in(const Verdict& one, const Verdict& other) {
+  std::vector<int> ranks;
+  std::ranges::set_difference(one.stragglers(), other.stragglers(), std::back_inserter(ranks));
+  return ranks;
+}
+
+}  // namespace
+
+Reporter::Reporter(const Config& config, Topology topology, const std::string& device,
+                   const SplitSamples& samples)
+    : stragglers_(std::make_shared<StragglerBoard>(config.health.straggler_enabled)),
+      progress_(facts_of(config, topology, device), config.train.steps),
+      monitor_(config.monitor.port
+                   ? start_monitor(config.monitor.host, static_cast<int>(*config.monitor.port),
+                                   progress_, *stragglers_)
+                   : nullptr),
+      folder_(config, monitor_ ? monitor_->url() : ""),
+      console_(std::cout, config.train.steps),
+      reviewed_(stragglers_->view()) {
+  console_.show_job(config, topology, device, samples);
+  if (monitor_) {
+    const int64_t asked = config.monitor.port.value_or(0);
+    const bool moved = asked != 0 && asked != monitor_->port();
+    console_.show("monitor", concat(monitor_->url(), "/ui",
+                                    moved ? concat("  (port ", asked, " was not free)") : ""));
+  }
+  if (!folder_.notice().empty()) notice(folder_.notice());
+}
+
+void Reporter::step(const StepRecord& record, bool logged) {
+  folder_.record("step", record.step, fields_of(record));
+  progress_.add_step(record);
+  console_.show_step(record, logged);
+  if (record.applied) return;
+  event("skipped", record.step,
+        {{"reason", std::isfinite(record.loss) ? "non-finite gradient" : "non-finite loss"}});
+}
+
+void Reporter::eval(const EvalRecord& record) {
+  event("eval", record.step, fields_of(record));
+  progress_.add_eval(record);
+  console_.show_eval(record);
+}
+
+void Reporter::trace(const std::string& text) {
+  console_.show("trace", concat(folder_.write_trace(text).string(),
+                                ", for ui.perfetto.dev or chrome://tracing"));
+}
+
+void Reporter::review_stragglers(int64_t step) {
+  const StragglerBoard::View view = stragglers_->view();
+  if (view.enabled != reviewed_.enabled) {
+    announce("detector", step, {{"enabled", view.enabled}},
+             concat("the straggler detector is now ", view.enabled ? "on" : "off"));
+  }
+  if (view.enabled && view.verdict != reviewed_.verdict) {
+    review_ranks(step, view);
+    review_job(step, *view.verdict);
+  }
+  reviewed_ = view;
+}
+
+void Reporter::review_ranks(int64_t step, const StragglerBoard::View& view) {
+  const Verdict& verdict = *view.verdict;
+  const std::vector<int> named = stragglers_only_in(verdict, *reviewed_.verdict);
+  for (size_t i = 0; i < named.size(); ++i) {
+    Json fields{{"ranks", {named[i]}}};
+    fields.update(rank_json(*view.roster, verdict, named[i]));
+    fields["message"] = straggler_text(*view.roster, verdict, named[i]);
+    event("straggler", step, fields);
+    if (i < kMostStragglersShown) console_.show("slow", fields.at("message"));
+  }
+  if (named.size() > kMostStragglersShown) {
+    console_.show("slow",
+                  "and so are " + ranks_text({named.begin() + kMostStragglersShown, named.end()}));
+  }
+  const std::vector<int> cleared = stragglers_only_in(*reviewed_.verdict, verdict);
+  if (cleared.empty()) return;
+  announce("recovered", step, {{"cleared", cleared}},
+           concat(ranks_text(cleared), cleared.size() == 1 ? " is" : " are", " no longer slow"));
+}
+
+void Reporter::review_job(int64_t step, const Verdict& verdict) {
+  const bool was_slow = reviewed_.verdict->job.has_value();
+  if (verdict.job && !was_slow) {
+    announce("slowdown", step, slowdown_json(*verdict.job), slowdown_text(*verdict.job));
+  } else if (!verdict.job && was_slow && verdict.stragglers().empty()) {
+    announce("recovered", step, {{"cleared", Json::array()}}, "the job is back at its usual pace");
+  }
+}
+
+void Reporter::copies_differ(int64_t step, const std::vector<Mismatch>& mismatches) {
+  constexpr ptrdiff_t kMostListed = 20;
+  const std::shared_ptr<const Roster> roster = stragglers_->view().roster;
+  Json fields = mismatches.at(0);
+  for (const int rank : mismatches.front().ranks)
+    fields["hosts"].push_back(roster->ranks.at(rank).host);
+  fields["others"] = std::vector(
+      mismatches.begin() + 1, mismatches.begin() + std::min(std::ssize(mismatches), kMostListed));
+  fields["message"] = mismatch_text(mismatches);
+  event("hash_mismatch", step, fields);
+  fail(step, "hash_mismatch");
+}
+
+void Reporter::finish(int64_t step) {
+  event("end", step, {{"reason", "finished"}});
+  progress_.set_state("finished");
+  console_.show_end(folder_.metrics_path());
+}
+
+void Reporter::fail(int64_t step, std::string_view reason) {
+  event("end", step, {{"reason", reason}});
+  progress_.set_state("failed");
+}
+
+void Reporter::event(std::string_view kind, int64_t step, const Json& fields) {
+  progress_.add_event(folder_.record(kind, step, fields));
+}
+
+void Reporter::announce(std::string_view kind, int64_t step, Json fields,
+                        const std::string& message) {
+  fields["message"] = message;
+  event(kind, step, fields);
+  console_.show(kind == "slowdown" ? "slow" : "notice", message);
+}
+
+}  // namespace braid

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <filesystem>
+#include <fstream>
+
+#include "runtime/config/json_text.h"
+
+namespace braid {
+
+// A new TensorBoard event file. It supersedes what earlier files in the folder say of `first_step`
+// and later ones. Writing throws std::system_error.
+class TensorBoardFile {
+ public:
+  TensorBoardFile(const std::filesystem::path& folder, int64_t first_step);
+
+  // A scalar for each number in the object `fields`, tagged with `prefix` and its key.
+  void add(int64_t step, const std::string& prefix, const Json& fields);
+
+ private:
+  void write_event(int64_t step, const std::string& content);
+
+  std::filesystem::path path_;
+  std::ofstream file_;
+};
+
+}  // namespace braid

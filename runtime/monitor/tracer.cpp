@@ -1,0 +1,135 @@
+#include "runtime/monitor/tracer.h"
+
+#include <array>
+#include <chrono>
+#include <cmath>
+
+#include "parallel/comm/gather.h"
+#include "runtime/config/json_text.h"
+#include "utils/hash.h"
+#include "utils/host.h"
+#include "utils/text.h"
+
+namespace braid {
+namespace {
+
+double steady_seconds() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+Json slice_event(const Activity& activity, int64_t step) {
+  constexpr std::array kNames{"load", "forward", "backward", "update"};
+  Json event{{"ph", "X"}, {"args", {{"step", step}}}};
+  if (activity.kind == Activity::Kind::wait) {
+    const bool is_bubble = activity.axis == Axis::pipeline;
+    event["name"] = is_bubble ? "bubble" : concat(name_of(activity.axis), ' ', activity.operation);
+    event["cat"] = "wait";
+    event["cname"] = "grey";
+    return event;
+  }
+  const char* const name = kNames.at(static_cast<size_t>(activity.kind));
+  event["name"] = name;
+  event["cat"] = "work";
+  if (activity.kind == Activity::Kind::forward || activity.kind == Activity::Kind::backward) {
+    event["args"]["micro_batch"] = activity.micro_batch;
+  }
+  return event;
+}
+
+std::string heading_events(const Mesh& mesh) {
+  const Coordinates place = mesh.topology().coordinates(mesh.rank());
+  const std::string name = concat("rank ", mesh.rank(), ": stage ", place.stage, ", data ",
+                                  place.data, ", tensor ", place.tensor, ", ", host_name());
+  const auto event = [&](const char* kind, const Json& arguments) {
+    return json_text({{"ph", "M"},
+                      {"name", kind},
+                      {"pid", mesh.rank()},
+                      {"tid", 0},
+                      {"args", arguments}}) +
+           ",\n";
+  };
+  // The stages of one pipeline stand together, so that a micro-batch can be followed down them.
+  const Topology topology = mesh.topology();
+  const int order = (place.data * topology.tensor + place.tensor) * topology.pipeline + place.stage;
+  return event("process_name", {{"name", name}}) +
+         event("process_sort_index", {{"sort_index", order}});
+}
+
+}  // namespace
+
+Tracer::Tracer(const Mesh& mesh, std::vector<int64_t> steps)
+    : Watcher(mesh.watchers()), mesh_(mesh), steps_(std::move(steps)), origin_(steady_seconds()) {}
+
+bool Tracer::is_traced(int64_t step) const { return std::ranges::binary_search(steps_, step); }
+
+void Tracer::begin_step(int64_t step) {
+  step_ = step;
+  recording_ = is_traced(step);
+}
+
+void Tracer::enter(const Activity& activity) {
+  if (!recording_) return;
+  open_.push_back(slices_.size());
+  slices_.push_back({activity, step_, Instant(mesh_.device())});
+}
+
+void Tracer::leave(const Activity& /*activity*/) {
+  if (!recording_) return;
+  slices_[open_.back()].end.emplace(mesh_.device());
+  open_.pop_back();
+}
+
+std::optional<std::string> Tracer::end_step() {
+  if (!std::exchange(recording_, false) || is_traced(step_ + 1)) return {};
+  const std::vector<std::string> by_rank =
+      gather_text(mesh_.world(), mesh_.device(), events_text());
+  if (by_rank.empty()) return {};
+  for (const std::string& events : by_rank) events_ += events;
+  const std::string_view without_last_comma =
+      std::string_view(events_).substr(0, events_.size() - 2);
+  return concat(R"({"displayTimeUnit":"ms","traceEvents":[)", '\n', without_last_comma, "\n]}\n");
+}
+
+// Ranks of one host share a clock. Those of two hosts are matched at the end of a collective: on
+// each host, the first rank to leave it is taken to do so at the same moment.
+double Tracer::seconds_at(const Instant& anchor) const {
+  struct Reading {
+    uint64_t host;
+    double now;
+    double origin;
+  };
+  anchor.wait();
+  const Reading own{named_key(0, host_name()), steady_seconds(), origin_};
+  const Gathered gathered = Gathered::of(mesh_.world(), mesh_.device(), own);
+  const std::span<const Reading> all = gathered.read<Reading>();
+  const auto first_on = [&](uint64_t host) {
+    double first = INFINITY;
+    for (const Reading& reading : all)
+      first = reading.host == host ? std::min(first, reading.now) : first;
+    return first;
+  };
+  return own.now - first_on(own.host) + first_on(all.front().host) - all.front().origin;
+}
+
+std::string Tracer::events_text() {
+  const Gathered meeting = Gathered::of(mesh_.world(), mesh_.device(), step_);
+  const Instant anchor(mesh_.device());
+  const double anchor_seconds = seconds_at(anchor);
+  const auto microseconds = [&](const Instant& instant) {
+    return std::llround((anchor_seconds - anchor.seconds_since(instant)) * 1e6);
+  };
+  std::string text = slices_.front().step == steps_.front() ? heading_events(mesh_) : "";
+  for (const Slice& slice : std::exchange(slices_, {})) {
+    if (!slice.end) continue;
+    Json event = slice_event(slice.activity, slice.step);
+    const int64_t begin = microseconds(slice.begin);
+    event.update({{"pid", mesh_.rank()},
+                  {"tid", 0},
+                  {"ts", begin},
+                  {"dur", microseconds(*slice.end) - begin}});
+    text += json_text(event) + ",\n";
+  }
+  return text;
+}
+
+}  // namespace braid

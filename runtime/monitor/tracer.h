@@ -1,0 +1,45 @@
+#pragma once
+
+#include "parallel/mesh.h"
+#include "utils/instant.h"
+
+namespace braid {
+
+// Records the activities of chosen steps, as Chrome's trace format has them: a process for each
+// rank, on one time line. All ranks must call.
+class Tracer final : private Watcher {
+ public:
+  // `steps` ascend.
+  Tracer(const Mesh& mesh, std::vector<int64_t> steps);
+
+  void begin_step(int64_t step);
+
+  // After the last of a run of traced steps it gathers them, and rank 0 gets the whole trace so
+  // far.
+  std::optional<std::string> end_step();
+
+ private:
+  struct Slice {
+    Activity activity;
+    int64_t step;
+    Instant begin;
+    std::optional<Instant> end;
+  };
+
+  void enter(const Activity& activity) override;
+  void leave(const Activity& activity) override;
+  bool is_traced(int64_t step) const;
+  double seconds_at(const Instant& anchor) const;
+  std::string events_text();
+
+  const Mesh& mesh_;
+  std::vector<int64_t> steps_;
+  double origin_;  // this host's clock when tracing was set up
+  int64_t step_ = 0;
+  bool recording_ = false;
+  std::vector<Slice> slices_;
+  std::vector<size_t> open_;
+  std::string events_;  // on rank 0: everyone's so far
+};
+
+}  // namespace braid

@@ -1,0 +1,95 @@
+#include "runtime/watch.h"
+
+#include <thread>
+
+#include "runtime/health/layout_facts.h"
+#include "runtime/launch/device.h"
+#include "runtime/model/specs.h"
+
+namespace braid {
+namespace {
+
+constexpr std::chrono::seconds kTimeForBlamedRank{3};
+
+}  // namespace
+
+Watch::Watch(const Config& config, const RankEnvironment& environment, const Mesh& mesh,
+             Engine& engine, Reporter* reporter)
+    : config_(config),
+      mesh_(mesh),
+      reporter_(reporter),
+      flops_per_step_(flops_per_token(layer_specs(config.architecture(), {})) *
+                      static_cast<double>(config.train.global_batch * config.data.sequence_length)),
+      copies_(engine.parameters(), engine.optimizer()),
+      tracer_(mesh, config.monitor.trace_steps),
+      drills_(config.health.drills, mesh, engine.parameters()) {
+  detector_.configure(mesh, {.amp = 1,
+                             .port = std::nullopt,
+                             .enabled = config.health.straggler_enabled,
+                             .local_rank = environment.local_rank,
+                             .ranks_share_cores = ranks_share_cores(environment),
+                             .work = work_signature(config, mesh.topology(), mesh.rank()),
+                             .board = reporter != nullptr ? reporter->stragglers() : nullptr});
+}
+
+bool Watch::is_due(int64_t every) const {
+  return every > 0 && (step_ % every == 0 || step_ == config_.train.steps);
+}
+
+void Watch::begin_step(int64_t step) {
+  step_ = step;
+  tracer_.begin_step(step);
+  drills_.begin_step(step);
+}
+
+void Watch::load(const std::function<void()>& work) {
+  const StragglerDetector::Scope timed = detector_.loading();
+  mesh_.watchers().during({Activity::Kind::load}, work);
+}
+
+void Watch::compute(const std::function<void()>& work) {
+  const StragglerDetector::Scope timed = detector_.compute();
+  work();
+}
+
+void Watch::update(const std::function<void()>& work) {
+  if (is_due(config_.health.hash_check_every)) {
+    drills_.flip_due_bits();
+    copies_.post();
+  }
+  compute([&] { mesh_.watchers().during({Activity::Kind::update}, work); });
+}
+
+std::vector<Mismatch> Watch::end_step() {
+  detector_.end_step();
+  drills_.end_step();
+  const std::optional<std::string> trace = tracer_.end_step();
+  std::vector<Mismatch> mismatches = copies_.finish();
+  if (reporter_ == nullptr) return mismatches;
+  if (trace) reporter_->trace(*trace);
+  if (mismatches.empty() && is_due(config_.health.hash_check_every)) reporter_->copies_agree(step_);
+  return mismatches;
+}
+
+void Watch::stop_for(const std::vector<Mismatch>& mismatches) {
+  if (reporter_ != nullptr) reporter_->copies_differ(step_, mismatches);
+  const Gathered recorded = Gathered::of(mesh_.world(), mesh_.device(), step_);
+  recorded.read<int64_t>();
+  // A launcher names the first rank to fail, and ends the rest.
+  if (mesh_.rank() != mismatches.at(0).ranks.at(0)) std::this_thread::sleep_for(kTimeForBlamedRank);
+  throw std::runtime_error(concat("hash check at step ", step_, ": ", mismatch_text(mismatches)));
+}
+
+void Watch::report(bool drain) {
+  finish_report();
+  if (!is_due(config_.monitor.log_every)) return;
+  detector_.post_report(flops_per_step_, step_, drain);
+  if (drain || mesh_.device().is_cpu()) finish_report();
+}
+
+void Watch::finish_report() {
+  detector_.finish_report();
+  if (reporter_ != nullptr) reporter_->review_stragglers(step_);
+}
+
+}  // namespace braid

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "runtime/config/config.h"
+#include "runtime/engine.h"
+#include "runtime/health/copy_check.h"
+#include "runtime/health/drills.h"
+#include "runtime/health/straggler_detector.h"
+#include "runtime/launch/environment.h"
+#include "runtime/monitor/reporter.h"
+#include "runtime/monitor/tracer.h"
+
+namespace braid {
+
+// All by which a rank of the trainer watches itself: the straggler detector, the hash check, the
+// trace and the drills. All ranks must call, in the order of the members here.
+class Watch {
+ public:
+  // `reporter` is null on all ranks but one.
+  Watch(const Config& config, const RankEnvironment& environment, const Mesh& mesh, Engine& engine,
+        Reporter* reporter);
+
+  void begin_step(int64_t step);
+
+  // Each runs `work` as that part of the step.
+  void load(const std::function<void()>& work);
+  void compute(const std::function<void()>& work);
+
+  // Copies are hashed first, since the update overwrites most of them with their owner's.
+  void update(const std::function<void()>& work);
+
+  // Returns the copies that differ. If there are any, call stop_for().
+  std::vector<Mismatch> end_step();
+  [[noreturn]] void stop_for(const std::vector<Mismatch>& mismatches);
+
+  // Once the step is recorded. Unless `drain`, a GPU's report is read a step late.
+  void report(bool drain);
+
+ private:
+  bool is_due(int64_t every) const;
+  void finish_report();
+
+  const Config& config_;
+  const Mesh& mesh_;
+  Reporter* reporter_;
+  double flops_per_step_;
+  StragglerDetector detector_;
+  CopyCheck copies_;
+  Tracer tracer_;
+  Drills drills_;  // after the tracer, so that a delay lies within the activity that it delays
+  int64_t step_ = 0;
+};
+
+}  // namespace braid

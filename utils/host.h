@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+// Facts about the machine that this process runs on.
+namespace braid {
+
+std::string host_name();
+
+// The cores that this process may run on.
+int usable_cores();
+
+// Seconds since 1970.
+double unix_time();
+
+}  // namespace braid
