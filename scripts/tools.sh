@@ -55,6 +55,19 @@ pip_install() {
   "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "${@:2}"
 }
 
+# The clients and readers that the tests of whole jobs use. Without Chromium, its tests are skipped.
+need_test_tools() {
+  need_system_tools
+  local wanted=$root/tests/jobs/requirements.txt
+  if ! cmp --silent "$wanted" "$venv/test-requirements.txt"; then
+    pip_install "pytest, Playwright, TensorBoard and others (150 MB)" --requirement "$wanted"
+    cp "$wanted" "$venv/test-requirements.txt"
+  fi
+  if ((EUID == 0)) && have apt-get && ! have chromium && ! have google-chrome; then
+    apt_install chromium || say "Going on without it"
+  fi
+}
+
 need_cmake() {
   PATH=$PATH:$venv/bin
   local version

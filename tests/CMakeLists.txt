@@ -1,10 +1,11 @@
-# One program. Each line is compiled as one file, in parallel with the others.
+# One program has most of them. Each line is compiled as one file, in parallel with the others.
 set(groups
   "support/*.cpp"
   "utils/*.cpp optimizer/*.cpp tools/*.cpp"
   "kernels/*.cpp"
   "parallel/*.cpp"
-  "runtime/*.cpp")
+  "runtime/*.cpp"
+  "runtime/health/*.cpp runtime/http/*.cpp runtime/monitor/*.cpp")
 
 add_executable(braid_tests)
 braid_set_options(braid_tests)
@@ -12,6 +13,7 @@ set_target_properties(braid_tests PROPERTIES UNITY_BUILD_MODE GROUP)
 foreach(group IN LISTS groups)
   separate_arguments(patterns UNIX_COMMAND "${group}")
   file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+  list(FILTER sources EXCLUDE REGEX "simulated_job|judge_test")
   string(MAKE_C_IDENTIFIER "${group}" name)
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${name})
   target_sources(braid_tests PRIVATE ${sources})
@@ -22,16 +24,29 @@ add_library(fake_gpu_driver SHARED fake_gpu_driver.cpp)
 set_target_properties(fake_gpu_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                       LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/fake_gpu_driver")
 
+add_library(fake_nvml SHARED fake_nvml.cpp)
+
+# These simulate millions of steps, so they are apart from the unoptimised templates of the rest.
+braid_library(simulated_job support/simulated_job.cpp USES braid_reporting)
+add_executable(judge_tests runtime/health/judge_test.cpp)
+add_executable(large_job large_job.cpp)
+foreach(program judge_tests large_job)
+  braid_set_options(${program})
+  target_link_libraries(${program} PRIVATE simulated_job)
+endforeach()
+target_link_libraries(judge_tests PRIVATE GTest::gmock GTest::gtest_main)
+
 # The time goes into the libraries, so optimising the tests themselves would only slow the build.
 target_compile_options(braid_tests PRIVATE -O0)
 target_compile_definitions(braid_tests PRIVATE BRAID_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                            BRAID_BINARY_DIR="${PROJECT_BINARY_DIR}")
 target_link_libraries(braid_tests PRIVATE braid_runtime GTest::gmock GTest::gtest)
-add_dependencies(braid_tests braid braidrun fake_gpu_driver)
+add_dependencies(braid_tests braid braidrun fake_gpu_driver fake_nvml)
 
 include(GoogleTest)
 gtest_discover_tests(braid_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 NO_PRETTY_VALUES
                      TEST_FILTER -Each/Kernel.* PROPERTIES TIMEOUT 600)
+gtest_discover_tests(judge_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120)
 
 # Loading LibTorch takes longer than a kernel's test, so those of one form share a process.
 foreach(form reference cpu lockstep gpu_reference gpu)
@@ -39,4 +54,15 @@ foreach(form reference cpu lockstep gpu_reference gpu)
   add_test(NAME Kernels/${form} COMMAND braid_tests --gtest_filter=${names})
   set_tests_properties(Kernels/${form} PROPERTIES SKIP_REGULAR_EXPRESSION "needs a GPU"
                        FAIL_REGULAR_EXPRESSION "Running 0 tests")
+endforeach()
+
+# Whole jobs, with other people's clients and readers. A file is skipped if a package is missing.
+find_program(BRAID_TEST_PYTHON python3 HINTS "${PROJECT_SOURCE_DIR}/.venv/bin" NO_CACHE)
+file(GLOB job_tests CONFIGURE_DEPENDS jobs/test_*.py)
+foreach(file IN LISTS job_tests)
+  string(REGEX REPLACE ".*/test_(.*)\\.py" "Jobs/\\1" name "${file}")
+  add_test(NAME ${name} COMMAND "${BRAID_TEST_PYTHON}" -B -m pytest -q -p no:cacheprovider "${file}")
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600 COST 100
+                       ENVIRONMENT "BRAID_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}"
+                       SKIP_REGULAR_EXPRESSION "No module named pytest;\n[0-9]+ skipped in ")
 endforeach()

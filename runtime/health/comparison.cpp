@@ -9,6 +9,9 @@ namespace {
 
 constexpr double kStandardErrors = 3;
 
+// How much a doubtful excess must have cost: 10% must last for 20 s.
+constexpr double kConvincingLossSeconds = 2;
+
 // The variance of a median over that of a mean.
 constexpr double kMedianVariance = 1.57;
 
@@ -19,7 +22,13 @@ Finding Standing::judge(Bar bar, double noise) {
   const double limit =
       std::max({bar.relative * finding.expected, bar.seconds, kStandardErrors * noise});
   finding.suspect = finding.excess > limit / 2;
-  slow_ = slow_ ? finding.suspect : trend_.is_ready() && trend_.lasting_excess() > limit;
+  const double ratio = finding.suspect ? finding.excess / finding.expected : 0;
+  lost_seconds_ =
+      finding.suspect ? lost_seconds_ + std::min(ratio, 1.0) * bar.seconds_since_last : 0;
+  const double lasting = trend_.lasting_excess();
+  const bool is_beyond_doubt =
+      lasting > bar.doubtful_under * finding.expected || lost_seconds_ > kConvincingLossSeconds;
+  slow_ = slow_ ? finding.suspect : trend_.is_ready() && lasting > limit && is_beyond_doubt;
   finding.slow = slow_;
   return finding;
 }

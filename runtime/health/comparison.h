@@ -6,10 +6,14 @@
 
 namespace braid {
 
-// The least excess that matters, however steady the timings: the greater of the two.
+// What it takes to be slow, however steady the timings.
 struct Bar {
-  double relative;
+  double relative;  // the least excess is the greater of these two
   double seconds;
+
+  // A relative excess under this may be the machine's own wandering, and must first last for long.
+  double doubtful_under = 0;
+  double seconds_since_last = 0;  // of the job, since the judging before
 };
 
 struct Finding {
@@ -33,6 +37,7 @@ class Standing {
 
  private:
   Trend trend_;
+  double lost_seconds_ = 0;  // since it became suspect
   bool slow_ = false;
 };
 

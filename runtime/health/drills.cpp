@@ -34,7 +34,7 @@ void Drills::begin_step(int64_t step) {
 }
 
 double Drills::default_delay_ms() const {
-  return std::max(shortest_step_seconds_.value_or(0) * 1000 / 2, kLeastDefaultDelayMs);
+  return std::max(shortest_step_seconds_.value_or(0) * 1000, kLeastDefaultDelayMs);
 }
 
 void Drills::enter(const Activity& activity) {

@@ -7,8 +7,6 @@
 namespace braid {
 namespace {
 
-constexpr double kLeastJobSlowdown = 0.1;
-
 // With nothing to compare it with, the job must leave its usual range by a wide margin.
 constexpr double kScatters = 2.5;
 
@@ -29,9 +27,10 @@ double JobPace::step_seconds() const {
   return whole_.standing.trend().expected() + whole_.excess();
 }
 
-std::optional<JobSlowdown> JobPace::judge(std::span<const RankVerdict> ranks, bool any_suspect) {
-  const Finding found =
-      whole_.standing.judge({kLeastJobSlowdown, kScatters * whole_.past.scatter()}, 0);
+std::optional<JobSlowdown> JobPace::judge(Bar bar, std::span<const RankVerdict> ranks,
+                                          bool any_suspect) {
+  bar.seconds = std::max(bar.seconds, kScatters * whole_.past.scatter());
+  const Finding found = whole_.standing.judge(bar, 0);
   if (whole_.standing.trend().is_ready()) {
     for (Series* series : all()) series->past.settle(!found.suspect);
   }

@@ -12,7 +12,7 @@ class JobPace {
   void add(std::span<const Timing> timings);
 
   // `ranks` are the same report's. A straggler among them explains the job's pace.
-  std::optional<JobSlowdown> judge(std::span<const RankVerdict> ranks, bool any_suspect);
+  std::optional<JobSlowdown> judge(Bar bar, std::span<const RankVerdict> ranks, bool any_suspect);
 
   // Lately.
   double step_seconds() const;

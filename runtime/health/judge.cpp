@@ -9,6 +9,12 @@ namespace {
 
 // Healthy GPUs of one model differ by a few percent.
 constexpr double kLeastSlowdown = 0.05;
+constexpr double kLeastJobSlowdown = 0.1;
+
+// A healthy core, unlike a GPU, shares its caches or itself with whatever else runs, and its speed
+// wanders by up to this much for seconds at a time.
+constexpr double kCoreWander = 0.5;
+constexpr double kSocketWander = 2;  // the same cores serve the sockets
 
 // Under either of these, an excess costs the job too little to name anyone.
 constexpr double kLeastShareOfStep = 0.02;
@@ -71,7 +77,8 @@ std::optional<std::string> gpu_throttling(const GpuReadings& gpu, double usual_m
 }  // namespace
 
 Judge::Judge(const Roster& roster)
-    : joined_(roster.ranks.size()),
+    : on_gpus_(roster.ranks.at(0).gpu_uuid.has_value()),
+      joined_(roster.ranks.size()),
       compute_(works_of(roster)),
       loading_(std::vector<uint64_t>(roster.ranks.size())),  // every rank loads as much
       paused_(roster.ranks.size()),
@@ -80,10 +87,13 @@ Judge::Judge(const Roster& roster)
 
 Verdict Judge::judge(std::span<const RankReport> reports) {
   for (size_t i = 0; i < RankReport::kMostSamples; ++i) take_sample(reports, i);
-  const double least = std::max(kLeastShareOfStep * pace_.step_seconds(), kLeastSeconds);
-  const std::vector<Finding> compute = compute_.judge({kLeastSlowdown, least});
-  const std::vector<Finding> loading =
-      loading_.judge({0, std::max(kLeastSlowdown * pace_.step_seconds(), least)});
+  const double passed = reports.front().total().whole;
+  const auto bar = [&](double relative, double share_of_step, double wander = kCoreWander) {
+    return Bar{relative, std::max(share_of_step * pace_.step_seconds(), kLeastSeconds),
+               on_gpus_ ? 0 : wander, passed};
+  };
+  const std::vector<Finding> compute = compute_.judge(bar(kLeastSlowdown, kLeastShareOfStep));
+  const std::vector<Finding> loading = loading_.judge(bar(0, kLeastSlowdown));
   const double clock = usual_clock(reports);
 
   Verdict verdict;
@@ -96,8 +106,9 @@ Verdict Judge::judge(std::span<const RankReport> reports) {
                            kLeastSlowdown * pace_.step_seconds() ||
                        paused_[rank].in_all() > kLeastShareOfStep);
   }
-  blame_links(suspects, verdict.ranks);
-  verdict.job = pace_.judge(verdict.ranks, std::ranges::count(suspects, true) > 0);
+  blame_links(bar(kLeastLinkSlowdown, kLeastSlowdown, kSocketWander), suspects, verdict.ranks);
+  verdict.job =
+      pace_.judge(bar(kLeastJobSlowdown, 0), verdict.ranks, std::ranges::count(suspects, true) > 0);
   return verdict;
 }
 
@@ -152,10 +163,9 @@ void Judge::diagnose(const Evidence& evidence, RankVerdict& rank) {
   }
 }
 
-void Judge::blame_links(const std::vector<bool>& excused, std::vector<RankVerdict>& ranks) {
-  const double step = pace_.step_seconds();
-  const auto blames =
-      links_.judge({kLeastLinkSlowdown, std::max(kLeastSlowdown * step, kLeastSeconds)}, excused);
+void Judge::blame_links(Bar bar, const std::vector<bool>& excused,
+                        std::vector<RankVerdict>& ranks) {
+  const std::vector<std::optional<LinkBlame>> blames = links_.judge(bar, excused);
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
     const std::optional<LinkBlame>& blame = blames[rank];
     if (!blame || ranks[rank].diagnosis) continue;

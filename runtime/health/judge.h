@@ -26,8 +26,9 @@ class Judge {
   void compare(std::span<const Timing> timings);
   double lasting_pauses(size_t rank);
   static void diagnose(const Evidence& evidence, RankVerdict& rank);
-  void blame_links(const std::vector<bool>& excused, std::vector<RankVerdict>& ranks);
+  void blame_links(Bar bar, const std::vector<bool>& excused, std::vector<RankVerdict>& ranks);
 
+  bool on_gpus_;
   int64_t samples_ = 0;
   std::vector<Timing> joined_;  // by rank: steps that do not yet make a sample
   Comparison compute_;

@@ -37,7 +37,8 @@ TEST(Config, HasTheDocumentedDefaults) {
                   "decay_steps": null, "distributed": true},
     "parallel": {"tensor": 1, "pipeline": 1, "schedule": "1f1b", "overlap": true, "bucket_mib": 128,
                  "partition": "balanced"},
-    "monitor": {"log_every": 10}
+    "health": {"hash_check_every": 100, "straggler": {"enabled": true}, "drill": []},
+    "monitor": {"host": "127.0.0.1", "port": 65535, "log_every": 10, "trace_steps": []}
   })"));
   const ModelConfig gpt2 = load_with({"model.family=gpt2"}).model;
   EXPECT_EQ(gpt2.ffn, 384);
@@ -49,6 +50,33 @@ TEST(Config, HasTheDocumentedDefaults) {
 TEST(Config, TheResolvedFormLoadsAsItself) {
   const Json resolved = config_json(load_with({"model.family=gpt2", "data.split=969.5,30,1"}));
   EXPECT_EQ(config_json(load_text(json_text(resolved))), resolved);
+}
+
+TEST(Config, ReadsDrillsAndTraceStepsAndWritesThemBack) {
+  const Json resolved = config_json(load_with(
+      {R"(health.drill=[{"rank": "1", "fault": "Slow", "phase": "data"}, {"fault": "flip", "rank": 0, "step": 7}])",
+       "monitor.trace_steps=[9, 3, 9]", "monitor.port=null"}));
+  EXPECT_EQ(resolved.at("health").at("drill"), Json::parse(R"([
+    {"fault": "slow", "rank": 1, "step": 1, "phase": "data", "ms": null, "until": null},
+    {"fault": "flip", "rank": 0, "step": 7, "tensor": null}])"));
+  EXPECT_EQ(resolved.at("monitor").at("trace_steps"), Json::parse("[3, 9]"));
+  EXPECT_EQ(config_json(load_text(json_text(resolved))), resolved);
+}
+
+TEST(Config, RefusesDrillsAndTraceStepsThatCannotBe) {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {R"(health.drill={"fault": "melt", "rank": 1})", "must be one of: slow, flip"},
+      {R"(health.drill={"fault": "slow"})", R"("rank" must be a whole number)"},
+      {R"(health.drill={"fault": "flip", "rank": 1, "ms": 5})", "'ms' is no key of this fault"},
+      {R"(health.drill={"fault": "slow", "rank": 1, "step": 101})", "train.steps is 100"},
+      {R"(health.drill={"fault": "slow", "rank": 1, "step": 9, "until": 8})", "never happen"},
+      {"health.drill=[{fault:slow}]", "must be a list of drills"},
+      {"monitor.trace_steps=101", "train.steps is 100"},
+      {"monitor.trace_steps=[0]", "from 1"},
+      {"health.straggler=false", "health.straggler.enabled"}};
+  for (const auto& [text, complaint] : cases) {
+    EXPECT_THAT([&given = text] { load_with({given}); }, fails_saying(complaint));
+  }
 }
 
 TEST(Config, TakesCommentsAByteOrderMarkAndWindowsLines) {

@@ -30,7 +30,7 @@ class Train : public testing::Test {
     return Words{program("braid"),      "train",
                  "configs/tiny.json",   "data.train=" + path("corpus.txt"),
                  "output=" + path(run), "train.device=cpu",
-                 "train.steps=3"} +
+                 "train.steps=3",       "monitor.port=0"} +
            overrides;
   }
 

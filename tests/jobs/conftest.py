@@ -1,0 +1,121 @@
+"""Runs the real programs, from the folder that BRAID_BIN names."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+import urllib.request
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+BIN = Path(os.environ.get("BRAID_BIN", ROOT / "build/bin"))
+
+# Steps of a few milliseconds.
+SMALL = {
+    "data.sequence_length": 16,
+    "train.global_batch": 8,
+    "train.micro_batch": 2,
+    "train.eval_every": 0,
+    "train.eval_batches": 1,
+    "train.device": "cpu",
+    "train.steps": 1_000_000,
+    "monitor.port": 0,
+}
+
+
+class Job:
+    def __init__(self, folder, ranks, settings, environment):
+        self.folder = folder
+        self.log = folder.parent / f"log-{time.monotonic_ns()}"
+        overrides = {**SMALL, "output": str(folder), **settings}
+        words = [f"{key}={json.dumps(value)}" for key, value in overrides.items()]
+        # On two cores whatever the machine, so that what else runs on it slows all ranks alike.
+        cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))
+        launcher = ["taskset", "-c", cores, BIN / "braidrun", "--nproc-per-node", str(ranks)]
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(
+                [*launcher, "braid", "train", "configs/tiny.json", *words],
+                cwd=ROOT,
+                env={**os.environ, "OMP_NUM_THREADS": "1", **environment},
+                stdout=log,
+                stderr=log,
+            )
+
+    def output(self):
+        return self.log.read_text()
+
+    def finish(self, status=0):
+        assert self.process.wait(timeout=120) == status, self.output()
+        return self
+
+    def wait_for(self, condition):
+        """Returns the condition's first true value."""
+        deadline = time.monotonic() + 90
+        while not (value := condition()):
+            assert self.process.poll() is None, self.output()
+            assert time.monotonic() < deadline, self.output()
+            time.sleep(0.02)
+        return value
+
+    def events(self, kind):
+        path = self.folder / "metrics.jsonl"
+        lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        return [record for record in map(json.loads, lines) if record["event"] == kind]
+
+    @property
+    def url(self):
+        self.wait_for((self.folder / "monitor.url").exists)
+        return (self.folder / "monitor.url").read_text().strip()
+
+    def ask(self, path, method="GET"):
+        request = urllib.request.Request(self.url + path, method=method)
+        with urllib.request.urlopen(request, timeout=30) as reply:
+            return reply.read().decode()
+
+    def get(self, path):
+        return json.loads(self.ask(path))
+
+    def wait_for_steps(self, count):
+        goal = self.get("/status")["step"] + count
+        self.wait_for(lambda: self.get("/status")["step"] >= goal)
+
+    def pid_of(self, rank):
+        launcher = self.process.pid
+        for pid in Path(f"/proc/{launcher}/task/{launcher}/children").read_text().split():
+            if f"RANK={rank}".encode() in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
+                return int(pid)
+        raise LookupError(rank)
+
+    def stop(self):
+        self.process.send_signal(signal.SIGKILL)
+        self.process.wait()
+
+
+@pytest.fixture(autouse=True)
+def no_proxy(monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+
+
+@pytest.fixture
+def start(tmp_path):
+    """start(ranks, {key: value}) starts a job, which ends with the test at the latest."""
+    jobs = []
+
+    def start_job(ranks, settings=None, name=None, environment=None):
+        folder = tmp_path / (name or f"run-{len(jobs)}")
+        jobs.append(Job(folder, ranks, settings or {}, environment or {}))
+        return jobs[-1]
+
+    yield start_job
+    for job in jobs:
+        job.stop()
+
+
+@pytest.fixture
+def large_job_url():
+    with subprocess.Popen([BIN / "large_job"], stdout=subprocess.PIPE, text=True) as process:
+        yield process.stdout.readline().strip()
+        process.kill()

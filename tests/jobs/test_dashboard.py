@@ -1,0 +1,139 @@
+"""In headless Chromium. With BRAID_PICTURES set to a folder, it leaves screenshots there."""
+
+import os
+import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+
+playwright = pytest.importorskip("playwright.sync_api")
+CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
+expect = playwright.expect
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=CHROMIUM)
+
+
+@pytest.fixture
+def page(browser):
+    context = browser.new_context(viewport={"width": 1360, "height": 860}, color_scheme="dark")
+    page = context.new_page()
+    errors = []
+    page.on("pageerror", errors.append)
+    yield page
+    context.close()
+    assert errors == []
+
+
+def keep_picture(page, name):
+    if folder := os.environ.get("BRAID_PICTURES"):
+        page.screenshot(path=Path(folder, name), full_page=True)
+
+
+def test_toggles_the_detector_and_shows_the_straggler(start, page):
+    drill = {"fault": "slow", "rank": 2, "phase": "backward"}
+    settings = {"parallel.pipeline": 2, "health.straggler.enabled": False, "health.drill": [drill]}
+    job = start(4, settings, name='<img src=x onerror="document.title=1"> &amp; <b>run')
+    requested = []
+    page.on("request", lambda request: requested.append(request.url))
+    page.goto(job.url)
+    assert page.url == job.url + "/ui"
+    expect(page.locator("#name")).to_have_text(str(job.folder))
+    assert page.locator("img, #name *").count() == 0
+    expect(page.locator(".cell.unknown")).to_have_count(4)
+    assert not job.get("/straggler")["pending"], "opening / must toggle nothing"
+
+    switch = page.get_by_role("switch", name="Straggler detector")
+    switch.click()
+    expect(switch).to_be_checked()
+    expect(page.locator(".cell.straggler")).to_have_attribute("data-rank", "2")
+    expect(page.locator("#alerts")).to_contain_text("Rank 2 is slow")
+    expect(page.locator("#events")).to_contain_text("from compute")
+    assert page.locator(".stage").nth(1).locator(".straggler").count() == 1
+    assert page.locator(".chart .mean").count() == 3
+    keep_picture(page, "live.png")
+
+    switch.click()
+    expect(page.locator(".cell.unknown")).to_have_count(4)
+    assert all(url.startswith((job.url, "data:")) for url in requested)
+    job.stop()
+    expect(page.locator("#state")).to_contain_text("Ended or unreachable")
+    assert page.locator(".chart .mean").count() == 3
+
+
+@pytest.fixture
+def other_site():
+    """Any page of another origin will do, and this server's says that it has none."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield f"http://localhost:{server.server_port}"
+        server.shutdown()
+
+
+def test_a_page_on_another_site_changes_nothing(start, other_site, page):
+    job = start(1)
+    job.wait_for_steps(1)
+    requested = []
+    page.on("request", lambda request: requested.append(request.url))
+    page.goto(other_site)
+    page.evaluate(
+        """async (url) => {
+          const image = Object.assign(new Image(), { referrerPolicy: "no-referrer", src: url });
+          await image.decode().catch(() => {});
+          await fetch(url, { mode: "no-cors", referrerPolicy: "no-referrer" });
+          await fetch(url + "/straggler/disable", { method: "POST", mode: "no-cors" });
+        }""",
+        job.url,
+    )
+    assert job.url + "/ui" in requested, "the requests must have reached the job"
+    job.wait_for_steps(25)
+    assert job.get("/straggler")["enabled"]
+
+
+def test_asks_for_the_token_off_loopback(start, page):
+    tokens = {"BRAID_TOKEN": "full", "BRAID_READ_TOKEN": "read"}
+    job = start(1, {"monitor.host": "0.0.0.0"}, environment=tokens)
+    address = f"http://127.0.0.1:{urlsplit(job.url).port}/ui"
+    page.goto(address)
+    for token, shown, text in (("wrong", "#state", "Wrong token"), ("read", "#name", "run-0")):
+        page.locator("#token").fill(token)
+        page.keyboard.press("Enter")
+        expect(page.locator(shown)).to_contain_text(text)
+    page.get_by_role("switch").click()
+    expect(page.locator("#detector-note")).to_contain_text("may only read")
+
+    page.goto("about:blank")
+    page.goto(address + "#token=full")
+    expect(page.get_by_role("switch")).to_be_checked()
+    page.get_by_role("switch").click()
+    job.wait_for(lambda: job.events("detector"))
+    assert page.url == address
+
+
+def test_stays_readable_with_1024_ranks_and_100000_steps(large_job_url, page):
+    page.goto(large_job_url + "/ui")
+    expect(page.locator(".cell")).to_have_count(1024)
+    expect(page.locator(".cell.straggler")).to_have_attribute("data-rank", "717")
+    expect(page.locator("#rank")).to_contain_text("software thermal")
+    expect(page.locator("#tiles")).to_contain_text("100,000")
+    assert page.locator("#grid").bounding_box()["height"] < 400
+    assert page.locator(".cell.straggler").bounding_box()["width"] >= 8
+    assert page.locator("#grad_norm .beyond").count() == 2, "the start, and the one spike"
+    keep_picture(page, "large.png")
+
+    page.locator('[data-rank="70"]').hover()
+    expect(page.locator("#rank")).to_contain_text("node8, GPU 6")
+    page.get_by_role("button", name="Last 1,000 steps").click()
+    expect(page.locator("#loss")).to_contain_text("99.4K")
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.emulate_media(color_scheme="light")
+    page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")
+    keep_picture(page, "narrow.png")

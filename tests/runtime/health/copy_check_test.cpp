@@ -1,0 +1,182 @@
+#include "runtime/health/copy_check.h"
+
+#include <random>
+
+#include "tests/support/errors.h"
+#include "tests/support/ranks.h"
+#include "tests/support/scenario.h"
+
+namespace braid::test {
+namespace {
+
+using testing::ElementsAre;
+using testing::IsEmpty;
+
+Scenario tied_gpt2(at::ScalarType dtype, bool distributed) {
+  Scenario scenario(Family::gpt2);
+  scenario.model.layers = 2;
+  scenario.options.dtype = dtype;
+  scenario.options.optimizer.distributed = distributed;
+  return scenario;
+}
+
+std::vector<Mismatch> check_now(CopyCheck& check) {
+  check.post();
+  return check.finish();
+}
+
+void flip(const at::Tensor& flat, int64_t element, uint64_t bit) {
+  bit %= 8 * flat.element_size();
+  flat.view(-1)
+      .view(at::kByte)[element * flat.element_size() + static_cast<int64_t>(bit / 8)]
+      .bitwise_xor_(1 << bit % 8);
+}
+
+// By rank: each tensor that it holds, and the first index of its slices. Equal ones are copies.
+using Holdings = std::vector<std::map<std::string, int64_t>>;
+
+Holdings gather_holdings(const Mesh& mesh, const ParameterSet& parameters) {
+  Json own;
+  for (const Parameter& parameter : parameters) {
+    const Placement& placement = parameter.placement();
+    own[placement.name] = placement.slices.empty() ? 0 : placement.slices.front().begin;
+  }
+  Json all;
+  for (const std::string& text : gather_text(mesh.world(), mesh.device(), json_text(own)))
+    all.push_back(Json::parse(text));
+  return Json::parse(broadcast_text(mesh.world(), mesh.device(), json_text(all)));
+}
+
+void expect_blame(const std::vector<Mismatch>& found, const Holdings& holdings, int culprit,
+                  const std::string& name) {
+  std::vector<int> holders;
+  for (int rank = 0; rank < std::ssize(holdings); ++rank) {
+    const auto held = holdings[rank].find(name);
+    if (held != holdings[rank].end() && held->second == holdings[culprit].at(name))
+      holders.push_back(rank);
+  }
+  ASSERT_EQ(found.size(), holders.size() > 1 ? 1U : 0U) << name << " on rank " << culprit;
+  if (found.empty()) return;
+  EXPECT_EQ(found[0].tensor, name);
+  EXPECT_EQ(found[0].buffer, "weight");
+  EXPECT_EQ(found[0].copies, std::ssize(holders));
+  EXPECT_EQ(found[0].ranks, holders.size() > 2 ? std::vector{culprit} : holders) << name;
+}
+
+// One bit, in turn, of every `stride`th tensor on every rank.
+void flip_each_copy(const Scenario& scenario, const Mesh& mesh, int stride) {
+  Training training(scenario, mesh);
+  const ParameterSet& parameters = training.engine().parameters();
+  CopyCheck check(parameters, training.engine().optimizer());
+  for (int step = 1; step <= 2; ++step) training.step(step);
+  EXPECT_THAT(check_now(check), IsEmpty());
+
+  const Holdings holdings = gather_holdings(mesh, parameters);
+  std::mt19937_64 random(1);
+  int turn = 0;
+  for (int culprit = 0; culprit < std::ssize(holdings); ++culprit) {
+    for (const auto& held : holdings[culprit]) {
+      if (turn++ % stride != 0) continue;
+      const uint64_t element = random();
+      const uint64_t bit = random();
+      const auto flip_it = [&] {
+        for (const Parameter& parameter : parameters) {
+          if (mesh.rank() != culprit || parameter.placement().name != held.first) continue;
+          flip(parameter.weight(),
+               static_cast<int64_t>(element % parameter.placement().held_elements()), bit);
+        }
+      };
+      flip_it();
+      expect_blame(check_now(check), holdings, culprit, held.first);
+      flip_it();
+    }
+  }
+  EXPECT_THAT(check_now(check), IsEmpty());
+}
+
+TEST(CopyCheck, FindsOneFlippedBitInAnyCopyOfAnyWeight) {
+  const std::vector<Topology> topologies{
+      {.data = 2}, {.data = 3}, {.tensor = 4}, {.pipeline = 3}, {2, 2, 2}};
+  for (size_t i = 0; i < topologies.size(); ++i) {
+    const Scenario scenario = tied_gpt2(i % 2 == 0 ? at::kFloat : at::kBFloat16, i != 1);
+    run_threads(topologies[i], [&](const Mesh& mesh) { flip_each_copy(scenario, mesh, 1); });
+  }
+}
+
+using CopyCheckOn = OnEachWire;
+INSTANTIATE_TEST_SUITE_P(Each, CopyCheckOn, all_wires(), wire_name);
+
+TEST_P(CopyCheckOn, FindsFlippedBits) {
+  run_ranks(GetParam(), {.tensor = 2, .data = 2},
+            [](const Mesh& mesh) { flip_each_copy(tied_gpt2(at::kBFloat16, true), mesh, 11); });
+}
+
+TEST(CopyCheck, SeesTheOptimizersStateWhereverThatHasCopies) {
+  for (const bool distributed : {false, true}) {
+    run_threads({.tensor = 2, .data = 2}, [&](const Mesh& mesh) {
+      Training training(tied_gpt2(at::kBFloat16, distributed), mesh);
+      DistributedOptimizer& optimizer = training.engine().optimizer();
+      CopyCheck check(training.engine().parameters(), optimizer);
+      training.step(1);
+      const AdamWBuffers& buffers = optimizer.buffers();
+      for (const auto& [name, state] : {std::pair{"master weight", buffers.masters},
+                                        {"first moment", buffers.first_moments},
+                                        {"second moment", buffers.second_moments}}) {
+        // The state starts with the head's, of which the norm is on both tensor ranks.
+        const Parameter& norm = *std::prev(training.engine().parameters().end());
+        const Span span = optimizer.model().owned_span_of(norm);
+        if (mesh.rank() == 1) flip(state, span.state_offset, 0);
+        const std::vector<Mismatch> found = check_now(check);
+        if (mesh.rank() == 1) flip(state, span.state_offset, 0);
+        ASSERT_EQ(found.size(), 1U);
+        EXPECT_EQ(found[0].tensor, norm.placement().name);
+        EXPECT_EQ(found[0].buffer, name);
+        EXPECT_EQ(found[0].ranks, distributed ? (std::vector{0, 1}) : std::vector{1});
+      }
+    });
+  }
+}
+
+TEST(CopyCheck, CannotSeeAShardThatOnlyItsOwnerUpdates) {
+  run_threads({.data = 3}, [](const Mesh& mesh) {
+    Training training(tied_gpt2(at::kBFloat16, true), mesh);
+    CopyCheck check(training.engine().parameters(), training.engine().optimizer());
+    if (mesh.rank() == 1) training.engine().optimizer().buffers().masters.add_(1);
+    training.step(1);
+    EXPECT_THAT(check_now(check), IsEmpty());
+  });
+}
+
+TEST(CopyCheck, TensorRanksStayAlikeIfTheirDataGroupsSumInDifferentOrders) {
+  run_threads({.tensor = 2, .data = 3}, [](const Mesh& mesh) {
+    ParameterSet parameters;
+    const Parameter& norm = parameters.declare(Placement::replicated("norm", {500}, {1, 0}));
+    DistributedDataParallel model(parameters, mesh, {});
+    DistributedOptimizer optimizer(model, {}, Kernels::reference());
+    model.begin_step(1);
+    norm.add_gradient(noise({500}, mesh.data().rank()).mul(1 + 1e-6 * mesh.tensor().rank()));
+    model.finish_gradients();
+    optimizer.step(0.1, noise({}, 0).to(at::kDouble));
+    CopyCheck check(parameters, optimizer);
+    EXPECT_THAT(check_now(check), IsEmpty());
+    EXPECT_FALSE(norm.weight().eq(1).any().item<bool>());
+  });
+}
+
+TEST(Mismatch, NeedsAMajorityToNameARank) {
+  const auto compare = [](const std::vector<int64_t>& hashes) {
+    std::vector<std::string> lists;
+    lists.reserve(hashes.size());
+    for (const int64_t hash : hashes) lists.push_back(hash_list({{"w", "weight", 7}}, {&hash, 1}));
+    return compare_hash_lists(lists);
+  };
+  EXPECT_THAT(compare({5, 5, 5}), IsEmpty());
+  EXPECT_THAT(compare({1, 5, 2, 5, 5}).at(0).ranks, ElementsAre(0, 2));
+  EXPECT_EQ(mismatch_text(compare({9, 5, 5})),
+            "the weight of w on rank 0 differs from its 2 other copies");
+  EXPECT_THAT(mismatch_text(compare({1, 1, 2, 2})),
+              says("between ranks 0, 1, 2 and 3", "no majority"));
+}
+
+}  // namespace
+}  // namespace braid::test

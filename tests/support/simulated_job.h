@@ -1,0 +1,46 @@
+#pragma once
+
+#include <functional>
+#include <random>
+
+#include "runtime/health/judge.h"
+
+namespace braid::test {
+
+// Seeded timings of a job on GPUs, eight to a host, with the judge of them.
+class SimulatedJob {
+ public:
+  struct Options {
+    Topology topology;
+    uint64_t seed = 1;
+    double noise = 0.03;  // of each time, at each step
+    int steps_to_a_report = 10;
+    bool uneven_stages = false;  // if so, no two have the same work
+    bool on_gpus = true;
+  };
+
+  explicit SimulatedJob(const Options& options);
+
+  // May change a rank's step before the waits that it causes are worked out.
+  std::function<void(int rank, int64_t step, Timing& timing)> disturb;
+  std::function<void(int rank, GpuReadings& readings)> disturb_gpu;
+
+  // Runs for one more report.
+  Verdict report();
+
+  const Roster& roster() const { return roster_; }
+
+ private:
+  std::vector<Timing> step();
+  void add_waits(std::vector<Timing>& timings) const;
+  double noisy(double seconds) { return seconds * (1 + options_.noise * normal_(random_)); }
+
+  Options options_;
+  Roster roster_;
+  Judge judge_;
+  std::mt19937_64 random_;
+  std::normal_distribution<double> normal_;
+  int64_t step_ = 0;
+};
+
+}  // namespace braid::test
