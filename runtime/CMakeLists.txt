@@ -20,10 +20,10 @@ braid_library(braid_http
 target_link_libraries(braid_http PRIVATE httplib::httplib)
 
 braid_library(braid_reporting
-  health/comparison.cpp health/gpu_sensors.cpp health/job_pace.cpp health/judge.cpp
-  health/layout_facts.cpp health/links.cpp health/mismatch.cpp health/report_line.cpp
-  health/scheduling.cpp health/statistics.cpp health/straggler_board.cpp
-  health/straggler_routes.cpp health/timing.cpp health/verdict.cpp
+  health/bursts.cpp health/comparison.cpp health/gpu_sensors.cpp health/job_pace.cpp
+  health/judge.cpp health/layout_facts.cpp health/links.cpp health/mismatch.cpp
+  health/rank_record.cpp health/report_line.cpp health/scheduling.cpp health/statistics.cpp
+  health/straggler_board.cpp health/straggler_routes.cpp health/timing.cpp health/verdict.cpp
   monitor/console.cpp monitor/history.cpp monitor/monitor.cpp monitor/progress.cpp
   monitor/prometheus.cpp monitor/records.cpp monitor/reporter.cpp monitor/run_folder.cpp
   monitor/tensorboard.cpp dashboard_page.cpp

@@ -23,13 +23,15 @@ Watch::Watch(const Config& config, const RankEnvironment& environment, const Mes
       copies_(engine.parameters(), engine.optimizer()),
       tracer_(mesh, config.monitor.trace_steps),
       drills_(config.health.drills, mesh, engine.parameters()) {
-  detector_.configure(mesh, {.amp = 1,
-                             .port = std::nullopt,
-                             .enabled = config.health.straggler_enabled,
-                             .local_rank = environment.local_rank,
-                             .ranks_share_cores = ranks_share_cores(environment),
-                             .work = work_signature(config, mesh.topology(), mesh.rank()),
-                             .board = reporter != nullptr ? reporter->stragglers() : nullptr});
+  detector_.configure(
+      mesh, {.amp = 1,
+             .port = std::nullopt,
+             .enabled = config.health.straggler_enabled,
+             .local_rank = environment.local_rank,
+             .ranks_share_devices = mesh.device().is_cuda() ? ranks_share_gpus(environment)
+                                                            : ranks_share_cores(environment),
+             .work = work_signature(config, mesh.topology(), mesh.rank()),
+             .board = reporter != nullptr ? reporter->stragglers() : nullptr});
 }
 
 bool Watch::is_due(int64_t every) const {
@@ -73,8 +75,7 @@ std::vector<Mismatch> Watch::end_step() {
 
 void Watch::stop_for(const std::vector<Mismatch>& mismatches) {
   if (reporter_ != nullptr) reporter_->copies_differ(step_, mismatches);
-  const Gathered recorded = Gathered::of(mesh_.world(), mesh_.device(), step_);
-  recorded.read<int64_t>();
+  Gathered::of(mesh_.world(), mesh_.device(), step_).wait();  // until that is on record
   // A launcher names the first rank to fail, and ends the rest.
   if (mesh_.rank() != mismatches.at(0).ranks.at(0)) std::this_thread::sleep_for(kTimeForBlamedRank);
   throw std::runtime_error(concat("hash check at step ", step_, ": ", mismatch_text(mismatches)));
@@ -82,9 +83,10 @@ void Watch::stop_for(const std::vector<Mismatch>& mismatches) {
 
 void Watch::report(bool drain) {
   finish_report();
-  if (!is_due(config_.monitor.log_every)) return;
+  const bool can_be_on = config_.health.straggler_enabled || config_.monitor.port;
+  if (!can_be_on || !is_due(config_.monitor.log_every)) return;
   detector_.post_report(flops_per_step_, step_, drain);
-  if (drain || mesh_.device().is_cpu()) finish_report();
+  if (drain) finish_report();
 }
 
 void Watch::finish_report() {

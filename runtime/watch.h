@@ -32,7 +32,7 @@ class Watch {
   std::vector<Mismatch> end_step();
   [[noreturn]] void stop_for(const std::vector<Mismatch>& mismatches);
 
-  // Once the step is recorded. Unless `drain`, a GPU's report is read a step late.
+  // Once the step is recorded. Unless `drain`, a report is read a step late.
   void report(bool drain);
 
  private:

@@ -43,12 +43,22 @@ target_compile_definitions(braid_tests PRIVATE BRAID_SOURCE_DIR="${PROJECT_SOURC
 target_link_libraries(braid_tests PRIVATE braid_runtime GTest::gmock GTest::gtest)
 add_dependencies(braid_tests braid braidrun fake_gpu_driver fake_nvml)
 
+# Loading LibTorch takes longer than most tests, so those of each of these suites share a process.
+set(quick_suites Config Data History HttpServer LearningRate PartitionBalanced Text ThreadFabric
+                 Viewless Each/Sweep)
+foreach(suite IN LISTS quick_suites)
+  add_test(NAME ${suite} COMMAND braid_tests --gtest_filter=${suite}.*)
+  set_tests_properties(${suite} PROPERTIES FAIL_REGULAR_EXPRESSION "Running 0 tests")
+endforeach()
+list(JOIN quick_suites ".*:" grouped)
+
 include(GoogleTest)
 gtest_discover_tests(braid_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 NO_PRETTY_VALUES
-                     TEST_FILTER -Each/Kernel.* PROPERTIES TIMEOUT 600)
+                     TEST_FILTER -${grouped}.*:Each/Kernel.*
+                     PROPERTIES TIMEOUT 600)
 gtest_discover_tests(judge_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120)
 
-# Loading LibTorch takes longer than a kernel's test, so those of one form share a process.
+# So do the kernels' tests of one form.
 foreach(form reference cpu lockstep gpu_reference gpu)
   set(names "Each/Kernel.*/${form}_Float:Each/Kernel.*/${form}_BFloat16")
   add_test(NAME Kernels/${form} COMMAND braid_tests --gtest_filter=${names})

@@ -15,6 +15,8 @@ void Instant::renew() {
   if (event_) event_->record(c10::impl::VirtualGuardImpl(device_.type()).getStream(device_));
 }
 
+bool Instant::is_reached() const { return !event_ || event_->query(); }
+
 void Instant::wait() const {
   if (event_) event_->synchronize();
 }

@@ -16,6 +16,8 @@ class Instant {
   // Moves it to now. On a GPU that is cheaper than making another.
   void renew();
 
+  bool is_reached() const;
+
   // Until the device has reached it.
   void wait() const;
 

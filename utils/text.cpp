@@ -32,6 +32,8 @@ std::string fixed(double number, int decimals) {
   return concat(std::fixed, std::setprecision(decimals), number);
 }
 
+std::string milliseconds_text(double seconds) { return fixed(seconds * 1000, 1) + " ms"; }
+
 std::string duration_text(double seconds) {
   const int64_t total = std::llround(seconds);
   const auto two_units = [](int64_t large, char large_unit, int64_t small, char small_unit) {

@@ -27,6 +27,9 @@ std::string with_commas(int64_t number);
 // With `decimals` digits after the point.
 std::string fixed(double number, int decimals);
 
+// "53.1 ms".
+std::string milliseconds_text(double seconds);
+
 // "42s", "3m07s", "5h12m" or "2d03h".
 std::string duration_text(double seconds);
 

@@ -12,20 +12,12 @@ namespace {
 // Bounds the device memory that gathering text takes, whatever the size of the job.
 constexpr size_t kTextBytesAtOnce = 16 << 20;
 
-at::Tensor gather_to_host(const Communicator& group, at::Device device, const at::Tensor& row) {
-  const at::Tensor all = at::empty({group.size(), row.numel()}, row.options().device(device));
-  group.all_gather(all, row.to(device, row.scalar_type(), /*non_blocking=*/true)).wait();
-  if (device.is_cpu()) return all;
-  return at::empty(all.sizes(), at::dtype(all.dtype()).pinned_memory(true))
-      .copy_(all, /*non_blocking=*/true);
-}
-
 at::Tensor bytes_in(std::string& text) {
   return at::from_blob(text.data(), {std::ssize(text)}, at::kByte);
 }
 
 std::vector<size_t> text_lengths(const Communicator& group, at::Device device, size_t own) {
-  const Gathered gathered = Gathered::of(group, device, own);
+  Gathered gathered = Gathered::of(group, device, own);
   const std::span<const size_t> lengths = gathered.read<size_t>();
   return {lengths.begin(), lengths.end()};
 }
@@ -33,7 +25,19 @@ std::vector<size_t> text_lengths(const Communicator& group, at::Device device, s
 }  // namespace
 
 Gathered::Gathered(const Communicator& group, at::Device device, const at::Tensor& row)
-    : rows_(gather_to_host(group, device, row)), copied_(device) {}
+    : rows_(at::empty({group.size(), row.numel()}, row.options().device(device))),
+      arrival_(group.all_gather(rows_, row.to(device, row.scalar_type(), /*non_blocking=*/true))) {
+  if (device.is_cpu()) return;
+  arrival_.wait();
+  rows_ = at::empty(rows_.sizes(), at::dtype(rows_.dtype()).pinned_memory(true))
+              .copy_(rows_, /*non_blocking=*/true);
+  copied_.emplace(device);
+}
+
+void Gathered::wait() {
+  arrival_.wait();
+  if (copied_) copied_->wait();
+}
 
 at::Tensor Gathered::host_bytes(const void* data, size_t size, at::Device device) {
   at::Tensor bytes =
@@ -51,7 +55,7 @@ std::vector<std::string> gather_text(const Communicator& group, at::Device devic
   for (size_t done = 0; done < longest; done += piece) {
     std::string own(text.substr(std::min(done, text.size()), piece));
     own.resize(piece);
-    const Gathered gathered(group, device, bytes_in(own));
+    Gathered gathered(group, device, bytes_in(own));
     const char* const pieces = gathered.read<char>().data();
     for (size_t rank = 0; rank < texts.size(); ++rank) {
       texts[rank].append(pieces + rank * piece,

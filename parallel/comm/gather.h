@@ -10,8 +10,8 @@
 // Brings what ranks know to the host, over a group whose tensors are on `device`. All members call.
 namespace braid {
 
-// An all-gather that follows the work queued so far, and that the host reads whenever it likes: a
-// step later, on a GPU, it has nothing to wait for.
+// An all-gather that follows the work queued so far, and that the host must read, whenever it
+// likes: a step later, it has nothing to wait for.
 class Gathered {
  public:
   // `row` is on the host or on the device, and is of one size on all ranks.
@@ -23,10 +23,13 @@ class Gathered {
     return {group, device, host_bytes(&value, sizeof value, device)};
   }
 
-  // The rows, in rank order. Waits for the device.
+  // Until the rows are on the host.
+  void wait();
+
+  // The rows, in rank order. It waits for them.
   template <class Plain>
-  std::span<const Plain> read() const {
-    copied_.wait();
+  std::span<const Plain> read() {
+    wait();
     return {static_cast<const Plain*>(rows_.const_data_ptr()), rows_.nbytes() / sizeof(Plain)};
   }
 
@@ -34,7 +37,8 @@ class Gathered {
   static at::Tensor host_bytes(const void* data, size_t size, at::Device device);
 
   at::Tensor rows_;
-  Instant copied_;  // taken after the copy into `rows_` is queued
+  Pending arrival_;                // on a CPU
+  std::optional<Instant> copied_;  // on a GPU
 };
 
 // Every rank's text, of any length, on rank 0; the others get nothing. Waits for the device.

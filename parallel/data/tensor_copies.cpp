@@ -19,7 +19,7 @@ TensorCopies::TensorCopies(const Mesh& mesh, const std::vector<Interval>& ranges
         at::arange(range.begin, range.end, at::device(mesh.device()).dtype(at::kLong)));
   }
   // Uneven splits, which no built-in layer has, can give the tensor ranks different shards.
-  const Gathered layouts = Gathered::of(group_, mesh.device(), layout);
+  Gathered layouts = Gathered::of(group_, mesh.device(), layout);
   const bool alike = std::ranges::count(layouts.read<uint64_t>(), layout) == group_.size();
   if (alike && !indices.empty()) indices_ = at::cat(indices);
 }

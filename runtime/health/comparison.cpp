@@ -39,7 +39,7 @@ Comparison::Comparison(std::span<const uint64_t> kinds) : among_peers_(kinds.siz
   for (auto& [number, kind] : by_number) kinds_.push_back(std::move(kind));
 }
 
-void Comparison::add(std::span<const double> seconds) {
+std::vector<double> Comparison::add(std::span<const double> seconds) {
   std::vector<double> medians;
   for (const Kind& kind : kinds_) {
     std::vector<double> values;
@@ -51,6 +51,15 @@ void Comparison::add(std::span<const double> seconds) {
     medians.push_back(low_median(std::move(values)));
   }
   if (kinds_.size() > 1) add_against_pasts(medians);
+
+  std::vector<double> excesses(seconds.size());
+  for (const Kind& kind : kinds_) {
+    for (const size_t unit : kind.units) {
+      excesses[unit] =
+          (kind.units.size() > 1 ? among_peers_[unit] : kind.standing).trend().latest_excess();
+    }
+  }
+  return excesses;
 }
 
 void Comparison::add_against_pasts(std::span<const double> medians) {

@@ -51,8 +51,8 @@ class Comparison {
   // By unit. Equal numbers are one kind.
   explicit Comparison(std::span<const uint64_t> kinds);
 
-  // One sample, by unit.
-  void add(std::span<const double> seconds);
+  // One sample, by unit. Returns by how much each is over what was expected.
+  std::vector<double> add(std::span<const double> seconds);
 
   // By unit.
   std::vector<Finding> judge(Bar bar);

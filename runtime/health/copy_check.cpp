@@ -73,7 +73,7 @@ void CopyCheck::post() {
 }
 
 std::vector<Mismatch> CopyCheck::finish() {
-  const std::optional<Gathered> digests = std::exchange(digests_, {});
+  std::optional<Gathered> digests = std::exchange(digests_, {});
   if (!digests || digests_agree(digests->read<int64_t>())) return {};
   return find_mismatches();
 }

@@ -10,10 +10,13 @@ namespace {
 // With nothing to compare it with, the job must leave its usual range by a wide margin.
 constexpr double kScatters = 2.5;
 
+// A delay can cost a step more than its length, so this much of the growth is enough to explain it.
+constexpr double kExplainingShare = 1.0 / 3;
+
 }  // namespace
 
 void JobPace::add(std::span<const Timing> timings) {
-  ++samples_since_suspect_;
+  ++samples_unexplained_;
   for (Series* series : all()) {
     std::vector<double> by_rank;
     for (const Timing& timing : timings) by_rank.push_back(timing.*series->field / timing.steps);
@@ -28,17 +31,17 @@ double JobPace::step_seconds() const {
 }
 
 std::optional<JobSlowdown> JobPace::judge(Bar bar, std::span<const RankVerdict> ranks,
-                                          bool any_suspect) {
+                                          double largest_delay) {
   bar.seconds = std::max(bar.seconds, kScatters * whole_.past.scatter());
   const Finding found = whole_.standing.judge(bar, 0);
   if (whole_.standing.trend().is_ready()) {
     for (Series* series : all()) series->past.settle(!found.suspect);
   }
-  const bool explained = std::ranges::any_of(
-      ranks, [](const RankVerdict& rank) { return rank.diagnosis.has_value(); });
-  if (explained || any_suspect) samples_since_suspect_ = 0;
+  const bool explained = found.suspect && largest_delay > kExplainingShare * found.excess;
+  if (explained) samples_unexplained_ = 0;
+  // A straggler that has just recovered is still in the trend.
   const bool is_clear =
-      static_cast<double>(samples_since_suspect_) >= whole_.standing.trend().half_size();
+      static_cast<double>(samples_unexplained_) >= whole_.standing.trend().half_size();
   reported_ = found.slow && !explained && (reported_ || is_clear);
   if (!reported_) return {};
   return JobSlowdown{
@@ -48,8 +51,7 @@ std::optional<JobSlowdown> JobPace::judge(Bar bar, std::span<const RankVerdict> 
 }
 
 Cause JobPace::cause(std::span<const RankVerdict> ranks) const {
-  // Ranks are busy for only a part of a step, so a third of its growth is enough to explain it.
-  const double enough = whole_.excess() / 3;
+  const double enough = kExplainingShare * whole_.excess();
   if (paused_.excess() + queued_.excess() > enough) return Cause::throttling;
   if (loading_.excess() > std::max(enough, compute_.excess())) return Cause::data;
   if (compute_.excess() < enough) return Cause::network;
@@ -57,7 +59,5 @@ Cause JobPace::cause(std::span<const RankVerdict> ranks) const {
       ranks, [](const RankVerdict& rank) { return rank.gpu.is_forced_slow(); });
   return 2 * throttled > std::ssize(ranks) ? Cause::throttling : Cause::compute;
 }
-
-std::string milliseconds_text(double seconds) { return fixed(seconds * 1000, 1) + " ms"; }
 
 }  // namespace braid

@@ -11,8 +11,10 @@ class JobPace {
   // One sample, by rank.
   void add(std::span<const Timing> timings);
 
-  // `ranks` are the same report's. A straggler among them explains the job's pace.
-  std::optional<JobSlowdown> judge(Bar bar, std::span<const RankVerdict> ranks, bool any_suspect);
+  // `ranks` are the same report's. `largest_delay` is the most seconds a step that any one of
+  // them costs, which may explain the job's pace.
+  std::optional<JobSlowdown> judge(Bar bar, std::span<const RankVerdict> ranks,
+                                   double largest_delay);
 
   // Lately.
   double step_seconds() const;
@@ -35,11 +37,8 @@ class JobPace {
   Series loading_{&Timing::loading};
   Series paused_{&Timing::paused};
   Series queued_{&Timing::queued};
-  int64_t samples_since_suspect_ = 0;
+  int64_t samples_unexplained_ = 0;
   bool reported_ = false;
 };
-
-// "53.1 ms".
-std::string milliseconds_text(double seconds);
 
 }  // namespace braid

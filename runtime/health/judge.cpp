@@ -1,6 +1,7 @@
 #include "runtime/health/judge.h"
 
 #include <algorithm>
+#include <set>
 
 #include "utils/text.h"
 
@@ -11,10 +12,11 @@ namespace {
 constexpr double kLeastSlowdown = 0.05;
 constexpr double kLeastJobSlowdown = 0.1;
 
-// A healthy core, unlike a GPU, shares its caches or itself with whatever else runs, and its speed
-// wanders by up to this much for seconds at a time.
+// A healthy core, unlike a GPU that one rank has to itself, shares its caches or itself with
+// whatever else runs, and its speed wanders by up to this much for seconds at a time.
 constexpr double kCoreWander = 0.5;
-constexpr double kSocketWander = 2;  // the same cores serve the sockets
+constexpr double kSocketWander = 2;   // the same cores serve the sockets
+constexpr double kCoreStalls = 0.25;  // the share of its time that its stalls can take
 
 // Under either of these, an excess costs the job too little to name anyone.
 constexpr double kLeastShareOfStep = 0.02;
@@ -23,10 +25,18 @@ constexpr double kLeastSeconds = 0.0005;
 // Transfers vary far more than compute does.
 constexpr double kLeastLinkSlowdown = 0.5;
 
-// A machine's speed flickers, so short steps are joined into samples of this long. The first few
-// are not: they are all the past that there is, should a rank slow down at once.
+// Where speed wanders it also flickers, so short steps are joined into samples of this long. The
+// first few are not: they are all the past that there is, should a rank slow down at once.
 constexpr double kLeastSampleSeconds = 0.05;
 constexpr int64_t kUnjoinedSamples = 4;
+
+bool all_have_own_gpus(const Roster& roster) {
+  std::set<std::string> gpus;
+  for (const RankIdentity& rank : roster.ranks) {
+    if (rank.gpu_uuid) gpus.insert(*rank.gpu_uuid);
+  }
+  return gpus.size() == roster.ranks.size();
+}
 
 std::vector<uint64_t> works_of(const Roster& roster) {
   std::vector<uint64_t> works;
@@ -57,58 +67,41 @@ RankVerdict measurements_of(const RankReport& report) {
           .gpu = report.elapsed.gpu};
 }
 
-std::string comparison_text(const char* what, const Finding& finding) {
-  return concat(what, ' ', milliseconds_text(finding.expected + finding.excess),
-                " a step, against ", milliseconds_text(finding.expected),
-                finding.against_past ? " in its own past" : " for its peers");
-}
-
-// Says how, if the GPU's clock accounts for half of `slowdown` or is being forced down.
-std::optional<std::string> gpu_throttling(const GpuReadings& gpu, double usual_mhz,
-                                          double slowdown) {
-  const bool runs_slow = gpu.clock_mhz && usual_mhz > *gpu.clock_mhz * (1 + slowdown) / 2;
-  if (!runs_slow && !gpu.is_forced_slow()) return {};
-  std::vector<std::string> facts = gpu.throttle_reasons();
-  if (gpu.temperature_c) facts.push_back(concat(*gpu.temperature_c, " C"));
-  if (gpu.clock_mhz) facts.push_back(concat(*gpu.clock_mhz, " MHz against ", usual_mhz));
-  return join(facts, ", ");
-}
-
 }  // namespace
 
 Judge::Judge(const Roster& roster)
-    : on_gpus_(roster.ranks.at(0).gpu_uuid.has_value()),
+    : has_own_gpus_(all_have_own_gpus(roster)),
       joined_(roster.ranks.size()),
       compute_(works_of(roster)),
       loading_(std::vector<uint64_t>(roster.ranks.size())),  // every rank loads as much
-      paused_(roster.ranks.size()),
-      is_paused_(roster.ranks.size()),
+      records_(roster.ranks.size()),
       links_(roster) {}
 
 Verdict Judge::judge(std::span<const RankReport> reports) {
+  is_host_bound_ = std::ranges::any_of(reports, [](const RankReport& report) {
+    return 2 * report.total().starved_steps > report.total().steps;
+  });
   for (size_t i = 0; i < RankReport::kMostSamples; ++i) take_sample(reports, i);
-  const double passed = reports.front().total().whole;
+  const double step = pace_.step_seconds();
   const auto bar = [&](double relative, double share_of_step, double wander = kCoreWander) {
-    return Bar{relative, std::max(share_of_step * pace_.step_seconds(), kLeastSeconds),
-               on_gpus_ ? 0 : wander, passed};
+    return Bar{relative, std::max(share_of_step * step, kLeastSeconds), is_steady() ? 0 : wander,
+               reports.front().total().whole};
   };
   const std::vector<Finding> compute = compute_.judge(bar(kLeastSlowdown, kLeastShareOfStep));
   const std::vector<Finding> loading = loading_.judge(bar(0, kLeastSlowdown));
+  const double least_stalled = is_steady() ? kLeastSlowdown : kCoreStalls;
   const double clock = usual_clock(reports);
 
   Verdict verdict;
-  std::vector<bool> suspects;
+  std::vector<double> delays;
   for (size_t rank = 0; rank < reports.size(); ++rank) {
+    const RankRecord::Evidence evidence{compute[rank], loading[rank], least_stalled, clock};
     verdict.ranks.push_back(measurements_of(reports[rank]));
-    diagnose({compute[rank], loading[rank], lasting_pauses(rank), clock}, verdict.ranks.back());
-    // Enough to account for a slow link or a slow job, even if it has not yet been named.
-    suspects.push_back(std::max(compute[rank].excess, loading[rank].excess) >
-                           kLeastSlowdown * pace_.step_seconds() ||
-                       paused_[rank].in_all() > kLeastShareOfStep);
+    records_[rank].judge(evidence, verdict.ranks.back());
+    delays.push_back(records_[rank].delay(evidence, step));
   }
-  blame_links(bar(kLeastLinkSlowdown, kLeastSlowdown, kSocketWander), suspects, verdict.ranks);
-  verdict.job =
-      pace_.judge(bar(kLeastJobSlowdown, 0), verdict.ranks, std::ranges::count(suspects, true) > 0);
+  blame_links(bar(kLeastLinkSlowdown, kLeastSlowdown, kSocketWander), delays, verdict.ranks);
+  verdict.job = pace_.judge(bar(kLeastJobSlowdown, 0), verdict.ranks, std::ranges::max(delays));
   return verdict;
 }
 
@@ -117,63 +110,46 @@ void Judge::take_sample(std::span<const RankReport> reports, size_t index) {
     return report.samples.at(index).steps == 0;
   };
   if (std::ranges::any_of(reports, lacks_it)) return;
-  for (size_t rank = 0; rank < reports.size(); ++rank)
-    joined_[rank] += reports[rank].samples.at(index);
-  if (samples_ >= kUnjoinedSamples && joined_.front().whole < kLeastSampleSeconds) return;
+  for (size_t rank = 0; rank < reports.size(); ++rank) {
+    Timing sample = reports[rank].samples.at(index);
+    // When hosts set the pace, the slowest one's GPU idles within its compute, while the others'
+    // run through their backlog and then wait. Only the hosts' own times can be compared.
+    if (is_host_bound_) sample.compute = std::max(sample.compute, sample.host);
+    joined_[rank] += sample;
+  }
+  const bool is_too_short = !is_steady() && joined_.front().whole < kLeastSampleSeconds;
+  if (is_too_short && samples_ >= kUnjoinedSamples) return;
   if (samples_++ > 0) compare(joined_);  // the first step warms everything up
   std::ranges::fill(joined_, Timing{});
 }
 
 void Judge::compare(std::span<const Timing> timings) {
-  compute_.add(per_step(timings, &Timing::compute));
-  loading_.add(per_step(timings, &Timing::loading));
+  const std::vector<double> compute = compute_.add(per_step(timings, &Timing::compute));
+  const std::vector<double> loading = loading_.add(per_step(timings, &Timing::loading));
   links_.add(timings);
   pace_.add(timings);
   const std::vector<double> paused = per_step(timings, &Timing::paused);
-  const double typical = low_median(paused);
+  const double typical_pause = low_median(paused);
+  const double step = pace_.step_seconds();
   for (size_t rank = 0; rank < timings.size(); ++rank) {
-    paused_[rank].add((paused[rank] - typical) * timings[rank].steps, timings[rank].whole);
+    records_[rank].add({compute[rank], loading[rank], paused[rank] - typical_pause}, timings[rank],
+                       step);
   }
 }
 
-double Judge::lasting_pauses(size_t rank) {
-  const double share = paused_[rank].repeated();
-  is_paused_[rank] = share > (is_paused_[rank] ? kLeastSlowdown / 2 : kLeastSlowdown);
-  return is_paused_[rank] ? std::min(share, 0.99) : 0;
-}
-
-void Judge::diagnose(const Evidence& evidence, RankVerdict& rank) {
-  const auto& [compute, loading, paused, usual_clock_mhz] = evidence;
-  const double expected = compute.expected + loading.expected;
-  if (expected > 0) rank.slowdown = 1 + (compute.excess + loading.excess) / expected;
-  const bool is_slow = compute.slow || loading.slow;
-  const double from_pauses = 1 / (1 - paused);
-  // The pauses are remembered for longer, so they may explain only a part of a recent slowdown.
-  if (paused > 0 && (!is_slow || 4 * paused > 1 - 1 / rank.slowdown)) {
-    rank.slowdown = std::max(rank.slowdown, from_pauses);
-    rank.diagnosis = {Cause::throttling, concat("its process is stopped for ",
-                                                fixed(paused * 100, 0), "% of the time")};
-  } else if (loading.slow && (!compute.slow || loading.excess > compute.excess)) {
-    rank.diagnosis = {Cause::data, comparison_text("loading takes", loading)};
-  } else if (compute.slow) {
-    const std::string times = comparison_text("it computes for", compute);
-    const auto throttling = gpu_throttling(rank.gpu, usual_clock_mhz, rank.slowdown);
-    rank.diagnosis = throttling ? Diagnosis{Cause::throttling, concat(*throttling, "; ", times)}
-                                : Diagnosis{Cause::compute, times};
-  }
-}
-
-void Judge::blame_links(Bar bar, const std::vector<bool>& excused,
-                        std::vector<RankVerdict>& ranks) {
-  const std::vector<std::optional<LinkBlame>> blames = links_.judge(bar, excused);
+// Adds what the links cost to the delays.
+void Judge::blame_links(Bar bar, std::vector<double>& delays, std::vector<RankVerdict>& ranks) {
+  const std::vector<std::optional<LinkBlame>> blames = links_.judge(bar, delays);
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
     const std::optional<LinkBlame>& blame = blames[rank];
-    if (!blame || ranks[rank].diagnosis) continue;
+    if (!blame) continue;
+    delays[rank] += blame->finding.excess;
     // As the other causes are measured against its work, so is this.
     const double busy = (ranks[rank].compute_ms + ranks[rank].loading_ms) / 1000;
     ranks[rank].slowdown = 1 + blame->finding.excess / (busy + blame->finding.expected);
-    const std::string what = concat("its ", name_of(blame->axis), " transfers take");
-    ranks[rank].diagnosis = {Cause::network, comparison_text(what.c_str(), blame->finding)};
+    ranks[rank].diagnosis = {
+        Cause::network,
+        comparison_text(concat("its ", name_of(blame->axis), " transfers take"), blame->finding)};
   }
 }
 

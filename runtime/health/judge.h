@@ -2,6 +2,7 @@
 
 #include "runtime/health/job_pace.h"
 #include "runtime/health/links.h"
+#include "runtime/health/rank_record.h"
 
 namespace braid {
 
@@ -14,27 +15,20 @@ class Judge {
   Verdict judge(std::span<const RankReport> reports);
 
  private:
-  // What speaks against one rank.
-  struct Evidence {
-    Finding compute;
-    Finding loading;
-    double paused;  // a share of its time; zero if too little to matter
-    double usual_clock_mhz;
-  };
+  // Whether the times are those of GPUs that each rank has to itself, and keeps busy.
+  bool is_steady() const { return has_own_gpus_ && !is_host_bound_; }
 
   void take_sample(std::span<const RankReport> reports, size_t index);
   void compare(std::span<const Timing> timings);
-  double lasting_pauses(size_t rank);
-  static void diagnose(const Evidence& evidence, RankVerdict& rank);
-  void blame_links(Bar bar, const std::vector<bool>& excused, std::vector<RankVerdict>& ranks);
+  void blame_links(Bar bar, std::vector<double>& delays, std::vector<RankVerdict>& ranks);
 
-  bool on_gpus_;
+  bool has_own_gpus_;
+  bool is_host_bound_ = false;
   int64_t samples_ = 0;
   std::vector<Timing> joined_;  // by rank: steps that do not yet make a sample
   Comparison compute_;
   Comparison loading_;
-  std::vector<PausedShare> paused_;
-  std::vector<bool> is_paused_;
+  std::vector<RankRecord> records_;
   Links links_;
   JobPace pace_;
 };

@@ -7,9 +7,17 @@
 #include "utils/hash.h"
 
 namespace braid {
+namespace {
+
+// A rank's delay can show in a link's time several times over.
+constexpr double kMostEchoes = 4;
+
+}  // namespace
 
 Links::Links(const Roster& roster)
-    : links_(links_of(roster.topology)), comparison_(kinds_of(links_, roster)) {}
+    : topology_(roster.topology),
+      links_(links_of(roster.topology)),
+      comparison_(kinds_of(links_, roster)) {}
 
 std::vector<Links::Link> Links::links_of(Topology topology) {
   std::vector<Link> links;
@@ -58,21 +66,36 @@ void Links::add(std::span<const Timing> timings) {
   comparison_.add(seconds);
 }
 
-std::vector<std::optional<LinkBlame>> Links::judge(Bar bar, const std::vector<bool>& excused) {
-  const std::vector<Finding> findings = comparison_.judge(bar);
+// A member that stalls in a transfer slows it. And since a stage posts its transfers with both
+// neighbours at once, a delay anywhere in a replica can reach any of its stages' links.
+std::vector<size_t> Links::unexplained(std::span<const Finding> findings,
+                                       std::span<const double> delays) const {
+  std::vector<double> by_replica(topology_.data);
+  for (int rank = 0; rank < topology_.world(); ++rank) {
+    double& most = by_replica[topology_.coordinates(rank).data];
+    most = std::max(most, delays[rank]);
+  }
   std::vector<size_t> slow_links;
-  std::vector<int> counts(excused.size());
   for (size_t i = 0; i < links_.size(); ++i) {
-    const std::vector<int>& members = links_[i].ranks;
-    if (!findings[i].slow ||
-        std::ranges::any_of(members, [&](int rank) { return excused[rank]; })) {
-      continue;
-    }
-    slow_links.push_back(i);
-    for (const int rank : members) ++counts[rank];
+    const Link& link = links_[i];
+    double delay = link.axis == Axis::pipeline
+                       ? by_replica[topology_.coordinates(link.ranks.front()).data]
+                       : 0;
+    for (const int rank : link.ranks) delay = std::max(delay, delays[rank]);
+    if (findings[i].slow && findings[i].excess > kMostEchoes * delay) slow_links.push_back(i);
+  }
+  return slow_links;
+}
+
+std::vector<std::optional<LinkBlame>> Links::judge(Bar bar, std::span<const double> delays) {
+  const std::vector<Finding> findings = comparison_.judge(bar);
+  const std::vector<size_t> slow_links = unexplained(findings, delays);
+  std::vector<int> counts(delays.size());
+  for (const size_t i : slow_links) {
+    for (const int rank : links_[i].ranks) ++counts[rank];
   }
 
-  std::vector<std::optional<LinkBlame>> blames(excused.size());
+  std::vector<std::optional<LinkBlame>> blames(delays.size());
   for (const size_t i : slow_links) {
     const Link& link = links_[i];
     const int most =

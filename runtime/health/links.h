@@ -20,9 +20,9 @@ class Links {
   // One sample, by rank.
   void add(std::span<const Timing> timings);
 
-  // By rank. Of a slow link's members, those on the most slow links are blamed. A link with an
-  // `excused` member is passed over: a rank that stalls in a transfer looks like a slow network.
-  std::vector<std::optional<LinkBlame>> judge(Bar bar, const std::vector<bool>& excused);
+  // By rank. Of a slow link's members, those on the most slow links are blamed. `delays` are the
+  // seconds a step that each rank costs in other ways, which can look like a slow link.
+  std::vector<std::optional<LinkBlame>> judge(Bar bar, std::span<const double> delays);
 
  private:
   struct Link {
@@ -33,6 +33,10 @@ class Links {
   static std::vector<Link> links_of(Topology topology);
   static std::vector<uint64_t> kinds_of(const std::vector<Link>& links, const Roster& roster);
 
+  std::vector<size_t> unexplained(std::span<const Finding> findings,
+                                  std::span<const double> delays) const;
+
+  Topology topology_;
   std::vector<Link> links_;
   Comparison comparison_;
 };

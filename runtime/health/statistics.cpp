@@ -11,12 +11,8 @@ constexpr size_t kTrendSamples = 20;
 constexpr size_t kLeastTrendSamples = 8;
 constexpr size_t kSeedSamples = 3;
 constexpr size_t kMostPastSamples = 128;
-constexpr size_t kPauseSamples = 60;
 
-template <class Range>
-double sum_of(const Range& values) {
-  return std::reduce(values.begin(), values.end());
-}
+double sum_of(std::span<const double> values) { return std::reduce(values.begin(), values.end()); }
 
 double trimmed_mean(std::span<const double> values) {
   const auto count = static_cast<double>(values.size());
@@ -25,9 +21,8 @@ double trimmed_mean(std::span<const double> values) {
   return (sum_of(values) - least - most) / (count - 2);
 }
 
-template <class Series>
-void append_within(size_t most, Series& series, double value) {
-  if (series.size() == most) series.erase(series.begin());
+void slide(std::vector<double>& series, double value) {
+  if (series.size() == kTrendSamples) series.erase(series.begin());
   series.push_back(value);
 }
 
@@ -53,9 +48,9 @@ std::vector<double> medians_of_others(std::span<const double> values) {
 }
 
 void Trend::add(double value, double expected) {
-  append_within(kTrendSamples, values_, value);
-  append_within(kTrendSamples, expected_, expected);
-  append_within(kTrendSamples, excesses_, value - expected);
+  slide(values_, value);
+  slide(expected_, expected);
+  slide(excesses_, value - expected);
 }
 
 bool Trend::is_ready() const { return values_.size() >= kLeastTrendSamples; }
@@ -98,21 +93,6 @@ void Past::keep(std::span<const double> values) {
   std::ranges::sort(sorted);
   usual_ = sorted[sorted.size() / 2];
   scatter_ = sorted[(sorted.size() - 1) * 9 / 10] - usual_;
-}
-
-void PausedShare::add(double paused_seconds, double whole_seconds) {
-  append_within(kPauseSamples, paused_, std::max(paused_seconds, 0.0));
-  append_within(kPauseSamples, whole_, whole_seconds);
-}
-
-double PausedShare::repeated() const {
-  if (paused_.size() < kLeastTrendSamples) return 0;
-  const auto longest = std::ranges::max_element(paused_) - paused_.begin();
-  return (sum_of(paused_) - paused_[longest]) / (sum_of(whole_) - whole_[longest]);
-}
-
-double PausedShare::in_all() const {
-  return paused_.empty() ? 0 : sum_of(paused_) / sum_of(whole_);
 }
 
 }  // namespace braid

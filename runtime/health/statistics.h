@@ -1,6 +1,5 @@
 #pragma once
 
-#include <deque>
 #include <span>
 #include <vector>
 
@@ -23,6 +22,8 @@ class Trend {
   // Whether there are enough samples to decide.
   bool is_ready() const;
   double half_size() const { return static_cast<double>(middle()); }
+
+  double latest_excess() const { return excesses_.empty() ? 0 : excesses_.back(); }
 
   // These leave out the highest and lowest sample of a half.
   double expected() const;  // of the newer half
@@ -63,20 +64,6 @@ class Past {
   size_t stride_ = 1;
   double usual_ = 0;
   double scatter_ = 0;
-};
-
-// The share of its time for which a rank has lately been paused more than the others. Pauses come
-// in bursts that a Trend would take for outliers, so this looks further back, and leaves out only
-// the longest.
-class PausedShare {
- public:
-  void add(double paused_seconds, double whole_seconds);
-  double repeated() const;
-  double in_all() const;
-
- private:
-  std::deque<double> paused_;
-  std::deque<double> whole_;
 };
 
 }  // namespace braid

@@ -53,7 +53,7 @@ void StragglerDetector::set_enabled(bool on) {
     timer_.reset();
     judge_.reset();
   } else if (!timer_) {
-    timer_.emplace(*mesh_, options_.prefill, options_.ranks_share_cores);
+    timer_.emplace(*mesh_, options_.prefill, options_.ranks_share_devices);
     if (mesh_->rank() == 0) judge_.emplace(*board().view().roster);
   }
 }
@@ -106,7 +106,7 @@ Gathered StragglerDetector::gather(const WorkTimer::Times& times) const {
 
 bool StragglerDetector::finish_report() {
   if (!posted_) return false;
-  const Posted posted = std::move(*posted_);
+  Posted posted = std::move(*posted_);
   posted_.reset();
   const std::span<const Row> rows = posted.rows.read<Row>();
   const bool reports = judge_ && posted.steps > 0;

@@ -21,7 +21,7 @@ struct StragglerOptions {
 
   std::ostream* log = &std::cout;  // takes rank 0's report lines
   int local_rank = 0;
-  bool ranks_share_cores = false;
+  bool ranks_share_devices = false;  // this machine has more ranks than GPUs or, without, cores
 
   // Ranks with the same number are compared with each other. Absent: those of the same stage.
   std::optional<uint64_t> work;
@@ -71,8 +71,8 @@ class StragglerDetector {
   // and returns true. In every case, all ranks then take the state that rank 0 was asked for.
   bool report(double total_flops = 0, int64_t log_interval = 0);
 
-  // report() in two halves, so that a GPU need not run dry. The first covers the steps that the
-  // device has finished, of those up to `step`; queue another step before the second.
+  // report() in two halves, so that no rank waits: do another step between them. Unless `drain`, it
+  // covers only the steps that a GPU has finished. `step` is the number that the verdict gets.
   void post_report(double flops_per_step, int64_t step, bool drain);
   bool finish_report();
 

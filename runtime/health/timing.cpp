@@ -7,8 +7,8 @@ namespace braid {
 Timing& Timing::operator+=(const Timing& more) {
   for (double Timing::* field :
        {&Timing::steps, &Timing::whole, &Timing::compute, &Timing::loading, &Timing::paused,
-        &Timing::queued, &Timing::tensor_waits, &Timing::data_waits, &Timing::previous_stage,
-        &Timing::next_stage}) {
+        &Timing::queued, &Timing::host, &Timing::starved_steps, &Timing::tensor_waits,
+        &Timing::data_waits, &Timing::previous_stage, &Timing::next_stage}) {
     this->*field += more.*field;
   }
   return *this;

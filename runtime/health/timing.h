@@ -21,6 +21,11 @@ struct Timing {
   double paused = 0;  // in which the process did not run at all; they are within the others too
   double queued = 0;  // without a core, if ranks share them
 
+  // On a GPU: the host's time in queueing the compute, and the steps in which the GPU kept up with
+  // it.
+  double host = 0;
+  double starved_steps = 0;
+
   // Waits: for the tensor and the data group, and for transfers with each neighbouring stage.
   double tensor_waits = 0;
   double data_waits = 0;

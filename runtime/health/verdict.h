@@ -21,7 +21,7 @@ struct Diagnosis {
 struct RankVerdict {
   double compute_ms = 0;  // a step, since the report before
   double loading_ms = 0;
-  double slowdown = 1;                 // its time over what was expected of it
+  double slowdown = 1;                 // its time over what was expected, at least 1
   std::optional<Diagnosis> diagnosis;  // of a straggler
   GpuReadings gpu;
 };

@@ -19,15 +19,15 @@ struct NeighbourWaits {
 
 }  // namespace
 
-WorkTimer::WorkTimer(const Mesh& mesh, int prefill, bool share_cores)
-    : Watcher(mesh.watchers()), device_(mesh.device()) {
-  if (share_cores && device_.is_cpu()) queued_.emplace();
+WorkTimer::WorkTimer(const Mesh& mesh, int prefill, bool share_devices)
+    : Watcher(mesh.watchers()), device_(mesh.device()), share_devices_(share_devices) {
+  if (share_devices && device_.is_cpu()) queued_.emplace();
   for (int i = 0; i < prefill && device_.is_cuda(); ++i) spare_.emplace_back(device_);
 }
 
 void WorkTimer::start(bool loading) {
   require(interval_ == Mark::State::outside, "the StragglerDetector's intervals do not nest");
-  if (marks_.empty()) paused_before_step_ = paused_.seconds();
+  if (marks_.empty()) paused_at_start_ = paused_.seconds();
   interval_ = loading ? Mark::State::loading : Mark::State::computing;
   mark(interval_);
 }
@@ -71,7 +71,22 @@ WorkTimer::Times WorkTimer::take(bool drain, int64_t open_steps) {
 void WorkTimer::close_step(int64_t count) {
   require(interval_ == Mark::State::outside, "one of the StragglerDetector's intervals is open");
   if (marks_.empty()) return;
-  unread_.push_back({std::exchange(marks_, {}), paused_.seconds() - paused_before_step_, count});
+  // A GPU's host spends most of its time between steps, waiting, and may be paused there.
+  const double before = paused_at_start_ - std::exchange(paused_at_last_end_, paused_.seconds());
+  const bool starved = is_starved();
+  unread_.push_back(
+      {std::exchange(marks_, {}), before, paused_at_last_end_ - paused_at_start_, count, starved});
+}
+
+// Whether the GPU has done all but the last of several intervals of compute. One that sets the pace
+// is still far behind when the host ends a step.
+bool WorkTimer::is_starved() const {
+  std::vector<const Mark*> starts;
+  for (size_t i = 0; i < marks_.size(); ++i) {
+    const bool opens = i == 0 || marks_[i - 1].state == Mark::State::outside;
+    if (opens && marks_[i].state == Mark::State::computing) starts.push_back(&marks_[i]);
+  }
+  return device_.is_cuda() && starts.size() > 1 && starts.back()->instant.is_reached();
 }
 
 void WorkTimer::read_oldest_step() {
@@ -84,10 +99,12 @@ void WorkTimer::read_oldest_step() {
 
 Timing WorkTimer::timing_of(const Step& step) const {
   const std::vector<Mark>& marks = step.marks;
-  Timing timing{.steps = static_cast<double>(step.count),
-                .whole = marks.back().instant.seconds_since(marks.front().instant),
-                .paused = step.paused_seconds,
-                .queued = marks.back().queued_seconds - marks.front().queued_seconds};
+  Timing timing{
+      .steps = static_cast<double>(step.count),
+      .whole = marks.back().instant.seconds_since(marks.front().instant) + step.paused_before,
+      .paused = step.paused_before + step.paused_within,
+      .queued = marks.back().queued_seconds - marks.front().queued_seconds,
+      .starved_steps = step.starved ? static_cast<double>(step.count) : 0};
   NeighbourWaits previous;
   NeighbourWaits next;
   for (size_t i = 0; i + 1 < marks.size(); ++i) {
@@ -95,9 +112,12 @@ Timing WorkTimer::timing_of(const Step& step) const {
     const double seconds = marks[i + 1].instant.seconds_since(from.instant);
     const double running =
         std::max(seconds - (marks[i + 1].queued_seconds - from.queued_seconds), 0.0);
-    if (from.state == Mark::State::computing) timing.compute += running;
+    if (from.state == Mark::State::computing) {
+      timing.compute += running;
+      timing.host += marks[i + 1].instant.host_seconds_since(from.instant);
+    }
     if (from.state == Mark::State::loading) timing.loading += running;
-    if (from.state != Mark::State::waiting || queued_) continue;
+    if (from.state != Mark::State::waiting || share_devices_) continue;
     if (from.wait.axis == Axis::tensor) timing.tensor_waits += seconds;
     if (from.wait.axis == Axis::data) timing.data_waits += seconds;
     if (from.wait.axis == Axis::pipeline && from.wait.with_lower) previous.add(seconds);

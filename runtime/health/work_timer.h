@@ -18,9 +18,9 @@ class WorkTimer final : private Watcher {
     std::vector<Timing> steps;
   };
 
-  // If ranks `share_cores`, time without a core is a wait for other ranks too, and waits say
-  // nothing of the network.
-  WorkTimer(const Mesh& mesh, int prefill, bool share_cores);
+  // If ranks `share_devices`, waits say nothing of the network; and on a CPU, time without a core
+  // is a wait for other ranks too.
+  WorkTimer(const Mesh& mesh, int prefill, bool share_devices);
 
   // Intervals do not nest.
   void start(bool loading);
@@ -44,22 +44,27 @@ class WorkTimer final : private Watcher {
   };
   struct Step {
     std::vector<Mark> marks;
-    double paused_seconds = 0;
-    int64_t count = 1;
+    double paused_before;  // seconds, since the step before
+    double paused_within;
+    int64_t count;
+    bool starved;
   };
 
   void enter(const Activity& activity) override;
   void leave(const Activity& activity) override;
   void mark(Mark::State state, const Activity& wait = {});
   void close_step(int64_t count);
+  bool is_starved() const;
   void read_oldest_step();
   Timing timing_of(const Step& step) const;
   void add_intervals(std::span<const Mark> marks);
 
   at::Device device_;
+  bool share_devices_;
   std::optional<RunQueueClock> queued_;  // if ranks share cores
   PauseClock paused_;
-  double paused_before_step_ = 0;
+  double paused_at_last_end_ = 0;
+  double paused_at_start_ = 0;
   std::vector<Instant> spare_;
   Mark::State interval_ = Mark::State::outside;
   std::vector<Mark> marks_;

@@ -83,8 +83,8 @@ void Reporter::review_stragglers(int64_t step) {
              concat("the straggler detector is now ", view.enabled ? "on" : "off"));
   }
   if (view.enabled && view.verdict != reviewed_.verdict) {
-    review_ranks(step, view);
-    review_job(step, *view.verdict);
+    review_ranks(view.verdict->step, view);
+    review_job(view.verdict->step, *view.verdict);
   }
   reviewed_ = view;
 }
@@ -113,7 +113,8 @@ void Reporter::review_job(int64_t step, const Verdict& verdict) {
   const bool was_slow = reviewed_.verdict->job.has_value();
   if (verdict.job && !was_slow) {
     announce("slowdown", step, slowdown_json(*verdict.job), slowdown_text(*verdict.job));
-  } else if (!verdict.job && was_slow && verdict.stragglers().empty()) {
+  } else if (!verdict.job && was_slow &&
+             std::ranges::includes(reviewed_.verdict->stragglers(), verdict.stragglers())) {
     announce("recovered", step, {{"cleared", Json::array()}}, "the job is back at its usual pace");
   }
 }

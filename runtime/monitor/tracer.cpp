@@ -100,7 +100,7 @@ double Tracer::seconds_at(const Instant& anchor) const {
   };
   anchor.wait();
   const Reading own{named_key(0, host_name()), steady_seconds(), origin_};
-  const Gathered gathered = Gathered::of(mesh_.world(), mesh_.device(), own);
+  Gathered gathered = Gathered::of(mesh_.world(), mesh_.device(), own);
   const std::span<const Reading> all = gathered.read<Reading>();
   const auto first_on = [&](uint64_t host) {
     double first = INFINITY;
@@ -112,7 +112,7 @@ double Tracer::seconds_at(const Instant& anchor) const {
 }
 
 std::string Tracer::events_text() {
-  const Gathered meeting = Gathered::of(mesh_.world(), mesh_.device(), step_);
+  Gathered::of(mesh_.world(), mesh_.device(), step_).wait();
   const Instant anchor(mesh_.device());
   const double anchor_seconds = seconds_at(anchor);
   const auto microseconds = [&](const Instant& instant) {

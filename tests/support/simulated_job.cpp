@@ -30,14 +30,14 @@ std::vector<Timing> SimulatedJob::step() {
   std::vector<Timing> timings;
   for (int rank = 0; rank < options_.topology.world(); ++rank) {
     const int stage = options_.topology.coordinates(rank).stage;
-    const double work = options_.uneven_stages ? 0.1 * (1 + 0.3 * (stage % 4)) : 0.1;
+    const double work = options_.uneven_stages ? 1 + 0.3 * (stage % 4) : 1;
     Timing timing{.steps = 1,
                   .compute = noisy(work) * warm_up,
-                  .loading = noisy(0.001),
-                  .tensor_waits = options_.topology.tensor > 1 ? noisy(0.01) : 0,
-                  .data_waits = options_.topology.data > 1 ? noisy(0.01) : 0,
-                  .previous_stage = noisy(0.002),
-                  .next_stage = noisy(0.002)};
+                  .loading = noisy(0.01),
+                  .tensor_waits = options_.topology.tensor > 1 ? noisy(0.1) : 0,
+                  .data_waits = options_.topology.data > 1 ? noisy(0.1) : 0,
+                  .previous_stage = noisy(0.02),
+                  .next_stage = noisy(0.02)};
     if (disturb) disturb(rank, step_, timing);
     timings.push_back(timing);
   }

@@ -13,7 +13,8 @@ class SimulatedJob {
   struct Options {
     Topology topology;
     uint64_t seed = 1;
-    double noise = 0.03;  // of each time, at each step
+    double seconds = 0.1;  // of the lightest rank's compute
+    double noise = 0.03;   // of each time, at each step
     int steps_to_a_report = 10;
     bool uneven_stages = false;  // if so, no two have the same work
     bool on_gpus = true;
@@ -33,7 +34,9 @@ class SimulatedJob {
  private:
   std::vector<Timing> step();
   void add_waits(std::vector<Timing>& timings) const;
-  double noisy(double seconds) { return seconds * (1 + options_.noise * normal_(random_)); }
+  double noisy(double share) {
+    return share * options_.seconds * (1 + options_.noise * normal_(random_));
+  }
 
   Options options_;
   Roster roster_;

@@ -53,6 +53,5 @@ export function clockTime(unixSeconds) {
  */
 export function slowness(ratio) {
   if (ratio == null) return NOTHING;
-  const percent = Math.round((ratio - 1) * 100);
-  return ratio >= 2 ? `${ratio.toFixed(1)}×` : `${percent < 0 ? "−" : "+"}${Math.abs(percent)}%`;
+  return ratio >= 2 ? `${ratio.toFixed(1)}×` : `+${Math.round((ratio - 1) * 100)}%`;
 }

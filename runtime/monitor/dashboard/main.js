@@ -29,14 +29,13 @@ function tilesOf(status) {
     status;
   const gpu = [mfu && `MFU ${(mfu * 100).toFixed(1)}%`, memory && `${memory.toFixed(1)} GiB`]
     .filter(Boolean).join(", ");
+  const skipped = status.skipped_steps > 0 && `${whole(status.skipped_steps)} skipped`;
   const checked = status.hash_checked_step;
   return [
     [
       "Step",
       whole(step),
-      `of ${whole(status.steps)}${
-        status.skipped_steps ? `, ${whole(status.skipped_steps)} skipped` : ""
-      }`,
+      `of ${whole(status.steps)}, ${skipped || `in ${duration(status.elapsed_s)}`}`,
     ],
     [
       "Loss",
@@ -57,9 +56,7 @@ function tilesOf(status) {
     [
       "Time left",
       duration(left),
-      left
-        ? `ends ${clockTime(Date.now() / 1000 + left)}, ${duration(status.elapsed_s)} so far`
-        : "",
+      left ? `ends ${clockTime(Date.now() / 1000 + left)}` : "",
     ],
   ].map(([name, figure, note]) =>
     element(

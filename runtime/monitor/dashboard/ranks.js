@@ -5,6 +5,7 @@ import { precise, slowness, whole } from "./format.js";
 
 // Up to this many ranks have cells with room for text.
 const MOST_LABELLED = 64;
+const STAGE_LABEL_WIDTH = 76;
 
 // Slowdowns at which a cell starts to turn, and has turned.
 const ON_PACE = 1.03;
@@ -15,12 +16,20 @@ export function placeOf(rank) {
   return rank.gpu_uuid ? `${rank.host}, GPU ${rank.local_rank}` : rank.host;
 }
 
-/** @param {number} count */
-function cellSize(count) {
+/**
+ * @param {Rank} last the rank with the highest coordinates
+ * @param {number} room the width for a stage's cells
+ */
+function cellSize(last, room) {
+  const count = last.rank + 1;
   if (count <= 16) return { width: 84, height: 46, gap: 4 };
   if (count <= MOST_LABELLED) return { width: 44, height: 36, gap: 3 };
-  const side = Math.round(Math.min(Math.max(330 / Math.sqrt(count), 4), 24));
-  return { width: side, height: side, gap: count > 256 ? 1 : 2 };
+  const gap = count > 256 ? 1 : 2;
+  const side = Math.round(Math.min(Math.max(400 / Math.sqrt(count), 4), 24));
+  // A stage keeps to one row if that leaves its cells wide enough to point at.
+  const between = last.tensor_rank > 0 ? 2 * gap * last.data_rank : 0;
+  const fitting = Math.floor((room - between) / (count / (last.stage + 1)) - gap);
+  return { width: fitting >= 6 ? Math.min(fitting, side) : side, height: side, gap };
 }
 
 /** @param {Rank} rank */
@@ -70,6 +79,7 @@ export class RankGrid {
       const index = this.#cells.indexOf(/** @type {HTMLElement} */ (event.target));
       return index < 0 ? undefined : index;
     };
+    addEventListener("resize", () => this.#fit());
     grid.addEventListener("pointerover", (event) => this.#point(rankAt(event) ?? this.#pointedAt));
     grid.addEventListener("pointerleave", () => this.#point(undefined));
     grid.addEventListener("click", (event) => {
@@ -89,9 +99,15 @@ export class RankGrid {
     this.#showDetails();
   }
 
-  #build() {
-    const { width, height, gap } = cellSize(this.#ranks.length);
+  #fit() {
+    const last = this.#ranks.at(-1);
+    if (!last) return;
+    const { width, height, gap } = cellSize(last, this.#grid.clientWidth - STAGE_LABEL_WIDTH);
     this.#grid.style.cssText = `--width: ${width}px; --height: ${height}px; --gap: ${gap}px`;
+  }
+
+  #build() {
+    this.#fit();
     this.#cells = this.#ranks.map(({ rank }) =>
       element("button", { class: "cell", "data-rank": rank })
     );

@@ -116,10 +116,77 @@ TEST(Judge, SaysHowMuchAndWhereUntilTheRankRecovers) {
 TEST(Judge, TakesNoSingleHiccupForAStraggler) {
   SimulatedJob job({{.data = 4}});
   job.disturb = [](int rank, int64_t step, Timing& timing) {
-    if (rank == 1 && step % 50 == 0) timing.compute *= 30;
+    if (rank == 1 && (step == 50 || step == 120)) timing.compute *= 30;
     if (rank == 2 && step == 77) timing.paused = timing.compute = 5;
   };
   expect_quiet(job, 30);
+}
+
+TEST(Judge, NamesARankThatStallsAgainAndAgain) {
+  SimulatedJob job({{.data = 4}});
+  job.disturb = [](int rank, int64_t step, Timing& timing) {
+    if (rank == 1 && step % 50 == 0) timing.compute *= 30;
+    if (rank == 3 && step % 20 == 7) timing.loading += 1;
+  };
+  const Verdict verdict = after(job, 16);
+  ASSERT_THAT(verdict.stragglers(), ElementsAre(1, 3));
+  EXPECT_THAT(straggler_text(job.roster(), verdict, 1), says("from compute", "stalls again"));
+  EXPECT_EQ(cause_of(verdict, 3), "data");
+  job.disturb = nullptr;
+  EXPECT_THAT(after(job, 30).stragglers(), IsEmpty());
+}
+
+TEST(Judge, NeedsNoMoreReportsIfStepsAreShort) {
+  SimulatedJob job({.topology = {.data = 8}, .seconds = 0.01});
+  expect_quiet(job, 50);
+  job.disturb = slowing(6, 1.1);
+  expect_named_alone_in_three_reports(job, 6);
+}
+
+TEST(Judge, ComparesHostsWhenTheySetThePace) {
+  SimulatedJob job({{.data = 4}});
+  double slowest_host = 0.303;
+  job.disturb = [&](int rank, int64_t /*step*/, Timing& timing) {
+    timing.host = rank == 0 ? slowest_host : 0.3;
+    if (rank != 0) return;
+    timing.compute = timing.host;
+    timing.starved_steps = 1;
+  };
+  expect_quiet(job, 50);
+  slowest_host = 0.6;
+  expect_named_alone_in_three_reports(job, 0);
+}
+
+TEST(Judge, DoesNotTakeAStragglersEchoForASlowLink) {
+  SimulatedJob job({.topology = {.pipeline = 4}, .uneven_stages = true});
+  expect_quiet(job, 5);
+  job.disturb = [](int rank, int64_t /*step*/, Timing& timing) {
+    if (rank == 0) timing.compute *= 1.15;
+    timing.next_stage += rank < 3 ? 0.03 : 0;
+    timing.previous_stage += rank == 2 ? 0.03 : 0;
+  };
+  expect_named_alone_in_three_reports(job, 0);
+}
+
+TEST(Judge, DoesNotBlameAClockThatIsAsItAlwaysWas) {
+  SimulatedJob job({{.data = 4}});
+  expect_quiet(job, 5);
+  job.disturb = slowing(1, 1.12);
+  job.disturb_gpu = [](int rank, GpuReadings& gpu) {
+    if (rank != 1) gpu.clock_mhz = 1980;
+  };
+  expect_named_alone_in_three_reports(job, 1);
+}
+
+TEST(Judge, ReportsASlowJobThatASmallStragglerDoesNotExplain) {
+  SimulatedJob job({{.data = 8}});
+  job.disturb = slowing(4, 1.1);
+  EXPECT_EQ(cause_of_job(after(job, 10)), "none");
+  job.disturb = [](int rank, int64_t /*step*/, Timing& timing) {
+    timing.compute *= rank == 4 ? 1.1 : 1;
+    timing.loading += 0.1;
+  };
+  EXPECT_EQ(cause_of_job(after(job, 3)), "data");
 }
 
 TEST(Judge, FindsALoneStageThatSlowsAtItsFifthStep) {

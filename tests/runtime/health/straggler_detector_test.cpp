@@ -85,13 +85,13 @@ TEST_P(Detector, BehavesAsMegatrons) {
   });
 }
 
-// As the trainer drives it on a GPU: each report is read after the next step.
+// As the trainer drives it: each report is read after the next step.
 TEST_P(Detector, NamesTheCulpritAndNotThoseWhoWaitForIt) {
   run_ranks(GetParam(), {.data = 3}, [](const Mesh& mesh) {
     std::ostringstream log;
     StragglerDetector detector;
     detector.configure(
-        mesh, {.port = std::nullopt, .enabled = true, .log = &log, .ranks_share_cores = true});
+        mesh, {.port = std::nullopt, .enabled = true, .log = &log, .ranks_share_devices = true});
     const at::Tensor tensor = at::ones({1}, mesh.device());
     for (int step = 1; step <= 16; ++step) {
       {

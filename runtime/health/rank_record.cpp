@@ -1,0 +1,104 @@
+#include "runtime/health/rank_record.h"
+
+#include <algorithm>
+
+#include "utils/text.h"
+
+namespace braid {
+namespace {
+
+constexpr double kLeastPausedShare = 0.05;
+
+// A sample is a stall if its excess is this much of a step.
+constexpr double kStallShareOfStep = 0.5;
+
+// The weight of each new reading of the clock.
+constexpr double kClockSmoothing = 0.1;
+
+// As with a Standing, what has passed its limit stays until it is under half of that.
+bool passes(double share, double limit, bool has_passed) {
+  return share > (has_passed ? limit / 2 : limit);
+}
+
+double slowdown_from(double lost_share) { return 1 / (1 - std::min(lost_share, 0.99)); }
+
+std::string percent_text(double share) {
+  return fixed(std::min(share, 1.0) * 100, 0) + "% of the time";
+}
+
+}  // namespace
+
+void RankRecord::add(const Excess& excess, const Timing& sample, double usual_step_seconds) {
+  paused_.add(excess.paused * sample.steps, sample.whole);
+  const double own = std::max(excess.compute, excess.loading);
+  const bool is_stall = own > kStallShareOfStep * usual_step_seconds;
+  stalled_.add(is_stall ? own * sample.steps : 0, sample.whole);
+  if (is_stall) stall_cause_ = excess.loading > excess.compute ? Cause::data : Cause::compute;
+}
+
+void RankRecord::judge(const Evidence& evidence, RankVerdict& rank) {
+  const double expected = evidence.compute.expected + evidence.loading.expected;
+  // Never under 1: a straggler's only peer would seem to be very fast.
+  const double excess = std::max(evidence.compute.excess + evidence.loading.excess, 0.0);
+  if (expected > 0) rank.slowdown = 1 + excess / expected;
+  rank.diagnosis = diagnose_trends(evidence, rank);
+
+  const double paused = paused_.repeated();
+  is_paused_ = passes(paused, kLeastPausedShare, is_paused_);
+  if (rank.diagnosis || is_paused_) stalled_.forget();  // they are accounted for
+  const double stalled = stalled_.repeated();
+  is_stalling_ = passes(stalled, evidence.least_stalled_share, is_stalling_);
+
+  // Pauses are remembered for longer than trends, so they need explain only a part of one.
+  if (is_paused_ && (!rank.diagnosis || 4 * paused > 1 - 1 / rank.slowdown)) {
+    rank.slowdown = std::max(rank.slowdown, slowdown_from(paused));
+    rank.diagnosis = {Cause::throttling, "its process is stopped for " + percent_text(paused)};
+  } else if (is_stalling_) {
+    rank.slowdown = std::max(rank.slowdown, slowdown_from(stalled));
+    rank.diagnosis = {stall_cause_, "it stalls again and again, for " + percent_text(stalled)};
+  }
+  if (const std::optional<double> clock = rank.gpu.clock_mhz; clock && !evidence.compute.suspect) {
+    const double before = healthy_clock_mhz_.value_or(*clock);
+    healthy_clock_mhz_ = before + kClockSmoothing * (*clock - before);
+  }
+}
+
+double RankRecord::delay(const Evidence& evidence, double step_seconds) const {
+  return std::max(
+      {evidence.compute.excess, evidence.loading.excess, paused_.recent() * step_seconds});
+}
+
+std::optional<Diagnosis> RankRecord::diagnose_trends(const Evidence& evidence,
+                                                     const RankVerdict& rank) const {
+  const Finding& compute = evidence.compute;
+  if (evidence.loading.slow && (!compute.slow || evidence.loading.excess > compute.excess)) {
+    return Diagnosis{Cause::data, comparison_text("loading takes", evidence.loading)};
+  }
+  if (!compute.slow) return {};
+  const std::string times = comparison_text("it computes for", compute);
+  const std::optional<std::string> throttling = gpu_throttling(rank, evidence.peers_clock_mhz);
+  return throttling ? Diagnosis{Cause::throttling, concat(*throttling, "; ", times)}
+                    : Diagnosis{Cause::compute, times};
+}
+
+// Says how, if the GPU's clock accounts for half of the slowdown or is being forced down.
+std::optional<std::string> RankRecord::gpu_throttling(const RankVerdict& rank,
+                                                      double peers_mhz) const {
+  const GpuReadings& gpu = rank.gpu;
+  // Its own is the better measure: peers that wait for it draw less power, and speed up.
+  const double usual_mhz = std::min(peers_mhz, healthy_clock_mhz_.value_or(peers_mhz));
+  const bool runs_slow = gpu.clock_mhz && usual_mhz > *gpu.clock_mhz * (1 + rank.slowdown) / 2;
+  if (!runs_slow && !gpu.is_forced_slow()) return {};
+  std::vector<std::string> facts = gpu.throttle_reasons();
+  if (gpu.temperature_c) facts.push_back(concat(*gpu.temperature_c, " C"));
+  if (gpu.clock_mhz) facts.push_back(concat(*gpu.clock_mhz, " MHz against ", fixed(usual_mhz, 0)));
+  return join(facts, ", ");
+}
+
+std::string comparison_text(const std::string& what, const Finding& finding) {
+  return concat(what, ' ', milliseconds_text(finding.expected + finding.excess),
+                " a step, against ", milliseconds_text(finding.expected),
+                finding.against_past ? " in its own past" : " for its peers");
+}
+
+}  // namespace braid

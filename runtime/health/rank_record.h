@@ -1,0 +1,48 @@
+#pragma once
+
+#include "runtime/health/bursts.h"
+#include "runtime/health/comparison.h"
+#include "runtime/health/verdict.h"
+
+namespace braid {
+
+// What is remembered of one rank besides its trends, and the weighing of all of it into a cause.
+class RankRecord {
+ public:
+  // One sample's seconds a step, beyond what was expected.
+  struct Excess {
+    double compute;
+    double loading;
+    double paused;
+  };
+  struct Evidence {
+    Finding compute;
+    Finding loading;
+    double least_stalled_share;
+    double peers_clock_mhz;
+  };
+
+  void add(const Excess& excess, const Timing& sample, double usual_step_seconds);
+
+  // Fills in the slowdown and the diagnosis, if there is one.
+  void judge(const Evidence& evidence, RankVerdict& rank);
+
+  // The seconds a step that it has lately cost, named or not.
+  double delay(const Evidence& evidence, double step_seconds) const;
+
+ private:
+  std::optional<Diagnosis> diagnose_trends(const Evidence& evidence, const RankVerdict& rank) const;
+  std::optional<std::string> gpu_throttling(const RankVerdict& rank, double peers_mhz) const;
+
+  PausedShare paused_;
+  StalledShare stalled_;
+  Cause stall_cause_ = Cause::compute;  // of the latest
+  bool is_paused_ = false;
+  bool is_stalling_ = false;
+  std::optional<double> healthy_clock_mhz_;
+};
+
+// "loading takes 31.0 ms a step, against 1.0 ms for its peers".
+std::string comparison_text(const std::string& what, const Finding& finding);
+
+}  // namespace braid
