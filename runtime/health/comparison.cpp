@@ -114,8 +114,9 @@ void Comparison::judge_among_peers(const Kind& kind, Bar bar, std::vector<Findin
 
 Finding Comparison::judge_against_past(Kind& kind, Bar bar, double variation) {
   const Trend& trend = kind.standing.trend();
-  // Twice each term: the other kinds' present and past are as uncertain as this one's.
-  const double error = std::sqrt(2 / trend.half_size() + 2 * kMedianVariance / kind.past.count());
+  // The other kinds are as uncertain as this one, which doubles both terms. The past's is doubled
+  // again, since its error is the same in both halves of the trend.
+  const double error = std::sqrt(2 / trend.half_size() + 4 * kMedianVariance / kind.past.count());
   bar.seconds = std::max(bar.seconds, kind.past.scatter());
   Finding finding = kind.standing.judge(bar, variation * trend.expected() * error);
   kind.past.settle(!finding.suspect);

@@ -43,10 +43,13 @@ std::string without_costly_headers(const std::string& head) {
   return kept;
 }
 
-// The length of an oversized body stands, for cpp-httplib to refuse.
+bool is_oversized(const Request& request) {
+  return std::strtoull(request.get_header_value("Content-Length").c_str(), nullptr, 10) >
+         kLargestBody;
+}
+
 void ignore_body(Request& request) {
-  if (std::strtoull(request.get_header_value("Content-Length").c_str(), nullptr, 10) > kLargestBody)
-    return;
+  if (is_oversized(request)) return;  // it will be refused
   request.headers.erase("Content-Length");
   request.set_header("Content-Length", "0");
 }
@@ -84,7 +87,11 @@ class HttpServer::Router final : public httplib::Server {
         on_loopback() || tokens.full || tokens.read_only, "other machines could reach '", host,
         "', so it needs a token. Set BRAID_TOKEN, or BRAID_READ_TOKEN for one that may only read");
     ::listen(listener_.get(), SOMAXCONN);  // cpp-httplib's backlog is 5
-    set_payload_max_length(kLargestBody);
+    set_pre_routing_handler([](const Request& request, Response& response) {
+      if (!is_oversized(request)) return HandlerResponse::Unhandled;
+      say(response, 413, "no route takes a body");
+      return HandlerResponse::Handled;
+    });
     set_default_headers({{"Cache-Control", "no-store"},
                          {"Content-Security-Policy", kContentPolicy},
                          {"X-Content-Type-Options", "nosniff"}});

@@ -78,7 +78,7 @@ class Frame {
 
   /** @param {number} value */
   y(value) {
-    const share = Math.min(Math.max((value - this.low) / (this.high - this.low), 0), 1);
+    const share = Math.min(Math.max((value - this.low) / (this.high - this.low), 0), 2);
     return this.bottom - share * (this.bottom - MARGIN.top);
   }
 
