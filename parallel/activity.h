@@ -28,7 +28,7 @@ class Watchers {
  public:
   // Calls may nest. If `work` throws, the activity is never left.
   template <class Work>
-  void during(const Activity& activity, Work work) const;
+  void during(const Activity& activity, const Work& work) const;
 
  private:
   friend class Watcher;
@@ -53,7 +53,7 @@ class Watcher {
 };
 
 template <class Work>
-void Watchers::during(const Activity& activity, Work work) const {
+void Watchers::during(const Activity& activity, const Work& work) const {
   for (Watcher* watcher : all_) watcher->enter(activity);
   work();
   std::for_each(all_.rbegin(), all_.rend(), [&](Watcher* watcher) { watcher->leave(activity); });

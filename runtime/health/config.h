@@ -14,7 +14,7 @@ enum class DrillPhase : uint8_t { forward, backward, data };
 struct Drill {
   Fault fault = Fault::slow;
   int64_t rank = 0;
-  int64_t step = 1;
+  int64_t step = 5;  // the first at which a rank has a past to be compared with
 
   // Of `slow`.
   DrillPhase phase = DrillPhase::forward;

@@ -42,7 +42,7 @@ std::optional<JobSlowdown> JobPace::judge(Bar bar, std::span<const RankVerdict> 
   // A straggler that has just recovered is still in the trend.
   const bool is_clear =
       static_cast<double>(samples_unexplained_) >= whole_.standing.trend().half_size();
-  reported_ = found.slow && !explained && (reported_ || is_clear);
+  reported_ = found.slow && (reported_ || is_clear);
   if (!reported_) return {};
   return JobSlowdown{
       step_seconds() / found.expected,

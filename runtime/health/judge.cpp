@@ -98,7 +98,7 @@ Verdict Judge::judge(std::span<const RankReport> reports) {
     const RankRecord::Evidence evidence{compute[rank], loading[rank], least_stalled, clock};
     verdict.ranks.push_back(measurements_of(reports[rank]));
     records_[rank].judge(evidence, verdict.ranks.back());
-    delays.push_back(records_[rank].delay(evidence, step));
+    delays.push_back(records_[rank].delay(evidence, verdict.ranks.back(), step));
   }
   blame_links(bar(kLeastLinkSlowdown, kLeastSlowdown, kSocketWander), delays, verdict.ranks);
   verdict.job = pace_.judge(bar(kLeastJobSlowdown, 0), verdict.ranks, std::ranges::max(delays));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "parallel/topology.h"
 #include "runtime/config/config.h"
 
 // What the health checks need to know of a rank, from the specs alone.

@@ -58,12 +58,15 @@ std::vector<Mismatch> compare_hash_lists(const std::vector<std::string>& lists) 
       all[entry->second].ranks_by_hash[piece.at(1)].push_back(rank);
     }
   }
-  std::vector<Mismatch> mismatches;
+  std::multimap<size_t, Mismatch> by_ranks_blamed;
   for (const Copies& copies : all) {
-    if (copies.ranks_by_hash.size() > 1) mismatches.push_back(blame_minority(copies));
+    if (copies.ranks_by_hash.size() == 1) continue;
+    const Mismatch found = blame_minority(copies);
+    by_ranks_blamed.emplace(found.ranks.size(), found);
   }
-  std::ranges::stable_sort(mismatches, {},
-                           [](const Mismatch& found) { return found.ranks.size(); });
+  std::vector<Mismatch> mismatches;
+  mismatches.reserve(by_ranks_blamed.size());
+  for (const auto& [count, found] : by_ranks_blamed) mismatches.push_back(found);
   return mismatches;
 }
 

@@ -43,8 +43,8 @@ void RankRecord::judge(const Evidence& evidence, RankVerdict& rank) {
   if (expected > 0) rank.slowdown = 1 + excess / expected;
   rank.diagnosis = diagnose_trends(evidence, rank);
 
-  const double paused = paused_.repeated();
-  is_paused_ = passes(paused, kLeastPausedShare, is_paused_);
+  is_paused_ = passes(paused_.repeated(), kLeastPausedShare, is_paused_);
+  const double paused = std::max(paused_.repeated(), paused_.recent());
   if (rank.diagnosis || is_paused_) stalled_.forget();  // they are accounted for
   const double stalled = stalled_.repeated();
   is_stalling_ = passes(stalled, evidence.least_stalled_share, is_stalling_);
@@ -52,7 +52,8 @@ void RankRecord::judge(const Evidence& evidence, RankVerdict& rank) {
   // Pauses are remembered for longer than trends, so they need explain only a part of one.
   if (is_paused_ && (!rank.diagnosis || 4 * paused > 1 - 1 / rank.slowdown)) {
     rank.slowdown = std::max(rank.slowdown, slowdown_from(paused));
-    rank.diagnosis = {Cause::throttling, "its process is stopped for " + percent_text(paused)};
+    rank.diagnosis = {Cause::throttling,
+                      "its process has lately been stopped for at least " + percent_text(paused)};
   } else if (is_stalling_) {
     rank.slowdown = std::max(rank.slowdown, slowdown_from(stalled));
     rank.diagnosis = {stall_cause_, "it stalls again and again, for " + percent_text(stalled)};
@@ -63,7 +64,11 @@ void RankRecord::judge(const Evidence& evidence, RankVerdict& rank) {
   }
 }
 
-double RankRecord::delay(const Evidence& evidence, double step_seconds) const {
+double RankRecord::delay(const Evidence& evidence, const RankVerdict& rank,
+                         double step_seconds) const {
+  // A straggler is as slow within its transfers, where that is not measured.
+  if (rank.diagnosis)
+    return std::max(step_seconds * (1 - 1 / rank.slowdown), evidence.compute.excess);
   return std::max(
       {evidence.compute.excess, evidence.loading.excess, paused_.recent() * step_seconds});
 }

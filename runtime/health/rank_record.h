@@ -28,7 +28,7 @@ class RankRecord {
   void judge(const Evidence& evidence, RankVerdict& rank);
 
   // The seconds a step that it has lately cost, named or not.
-  double delay(const Evidence& evidence, double step_seconds) const;
+  double delay(const Evidence& evidence, const RankVerdict& rank, double step_seconds) const;
 
  private:
   std::optional<Diagnosis> diagnose_trends(const Evidence& evidence, const RankVerdict& rank) const;

@@ -23,8 +23,12 @@ double RunQueueClock::seconds() const {
 PauseClock::PauseClock() : thread_([this](const std::stop_token& stop) { watch(stop); }) {}
 
 void PauseClock::watch(const std::stop_token& stop) {
-  constexpr std::chrono::duration<double> kSleep{0.02};
-  constexpr double kShortestPause = 0.005;  // a timer can be a little late by itself
+  // The part of a pause that lies within a sleep is not seen, so for a while after a short pause
+  // the sleeps are short too.
+  constexpr double kLongSleep = 0.017;
+  constexpr double kShortSleep = 0.002;
+  constexpr double kAlertSeconds = 0.5;
+  constexpr double kShortestPause = 0.004;  // a timer can be a little late by itself
   const RunQueueClock queued;
   const auto now = [&] {
     const std::chrono::duration<double> time = std::chrono::steady_clock::now().time_since_epoch();
@@ -33,11 +37,15 @@ void PauseClock::watch(const std::stop_token& stop) {
   std::mutex mutex;
   std::unique_lock lock(mutex);
   std::condition_variable_any sleeper;
+  double alert_until = 0;
   for (double before = now(); !stop.stop_requested();) {
-    sleeper.wait_for(lock, stop, kSleep, [] { return false; });
+    const double sleep = before < alert_until ? kShortSleep : kLongSleep;
+    sleeper.wait_for(lock, stop, std::chrono::duration<double>(sleep), [] { return false; });
     const double after = now();
-    const double late = after - std::exchange(before, after) - kSleep.count();
-    if (late > kShortestPause) seconds_ += late;
+    const double late = after - std::exchange(before, after) - sleep;
+    if (late < kShortestPause) continue;
+    seconds_ += late;
+    if (late < 2 * kLongSleep) alert_until = after + kAlertSeconds;
   }
 }
 

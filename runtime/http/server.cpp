@@ -78,7 +78,7 @@ std::string bound_address(int socket) {
 // cpp-httplib binds, parses, routes and writes; serve_connections moves the bytes.
 class HttpServer::Router final : public httplib::Server {
  public:
-  Router(const std::string& host, int wanted_port, Tokens tokens)
+  Router(const std::string& host, int wanted_port, const Tokens& tokens)
       : port_(bind_to(host, wanted_port)),
         listener_(svr_sock_),
         address_(bound_address(listener_.get())),
@@ -185,8 +185,8 @@ class HttpServer::Router final : public httplib::Server {
   std::map<std::string, std::string> methods_;  // by path
 };
 
-HttpServer::HttpServer(const std::string& host, int port, Tokens tokens)
-    : router_(std::make_unique<Router>(host, port, std::move(tokens))) {}
+HttpServer::HttpServer(const std::string& host, int port, const Tokens& tokens)
+    : router_(std::make_unique<Router>(host, port, tokens)) {}
 
 HttpServer::~HttpServer() = default;
 

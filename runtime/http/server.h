@@ -23,7 +23,7 @@ class HttpServer {
 
   // Takes a free port if `port` is 0 or cannot be had. Throws std::invalid_argument if `host` is no
   // address of this machine, or is not loopback and there is no token.
-  HttpServer(const std::string& host, int port, Tokens tokens);
+  HttpServer(const std::string& host, int port, const Tokens& tokens);
   ~HttpServer();
 
   int port() const;

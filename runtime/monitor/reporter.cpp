@@ -113,8 +113,7 @@ void Reporter::review_job(int64_t step, const Verdict& verdict) {
   const bool was_slow = reviewed_.verdict->job.has_value();
   if (verdict.job && !was_slow) {
     announce("slowdown", step, slowdown_json(*verdict.job), slowdown_text(*verdict.job));
-  } else if (!verdict.job && was_slow &&
-             std::ranges::includes(reviewed_.verdict->stragglers(), verdict.stragglers())) {
+  } else if (!verdict.job && was_slow) {
     announce("recovered", step, {{"cleared", Json::array()}}, "the job is back at its usual pace");
   }
 }

@@ -98,6 +98,13 @@ def test_a_page_on_another_site_changes_nothing(start, other_site, page):
     assert job.get("/straggler")["enabled"]
 
 
+def test_says_when_the_loss_is_not_finite(start, page):
+    slow = {"fault": "slow", "rank": 0, "step": 2, "ms": 1000}
+    page.goto(start(1, {"optimizer.lr": 1e30, "health.drill": [slow]}).url)
+    expect(page.locator("#alerts")).to_contain_text("not finite")
+    expect(page.locator("#events")).to_contain_text("Skipped")
+
+
 def test_asks_for_the_token_off_loopback(start, page):
     tokens = {"BRAID_TOKEN": "full", "BRAID_READ_TOKEN": "read"}
     job = start(1, {"monitor.host": "0.0.0.0"}, environment=tokens)

@@ -26,8 +26,8 @@ def test_a_flipped_bit_stops_the_job_and_is_recorded_once(start, ranks, layout, 
 
 
 def test_the_last_step_is_always_checked(start):
-    job = start(2, {"train.steps": 3, "health.drill": [{"fault": "flip", "rank": 1}]}).finish(1)
-    assert job.events("hash_mismatch")[0]["step"] == 3
+    job = start(2, {"train.steps": 7, "health.drill": [{"fault": "flip", "rank": 1}]}).finish(1)
+    assert job.events("hash_mismatch")[0]["step"] == 7
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ TEST(Config, ReadsDrillsAndTraceStepsAndWritesThemBack) {
       {R"(health.drill=[{"rank": "1", "fault": "Slow", "phase": "data"}, {"fault": "flip", "rank": 0, "step": 7}])",
        "monitor.trace_steps=[9, 3, 9]", "monitor.port=null"}));
   EXPECT_EQ(resolved.at("health").at("drill"), Json::parse(R"([
-    {"fault": "slow", "rank": 1, "step": 1, "phase": "data", "ms": null, "until": null},
+    {"fault": "slow", "rank": 1, "step": 5, "phase": "data", "ms": null, "until": null},
     {"fault": "flip", "rank": 0, "step": 7, "tensor": null}])"));
   EXPECT_EQ(resolved.at("monitor").at("trace_steps"), Json::parse("[3, 9]"));
   EXPECT_EQ(config_json(load_text(json_text(resolved))), resolved);

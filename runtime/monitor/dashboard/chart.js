@@ -138,7 +138,8 @@ function curves({ steps, series }, frame) {
       class: "band",
       points: `${path(run, series.max)} ${path(run.toReversed(), series.min)}`,
     }),
-    shape("polyline", { class: "mean", points: path(run, series.mean) }),
+    // The first point is there twice, or one that is alone would not be drawn.
+    shape("polyline", { class: "mean", points: path([run[0], ...run], series.mean) }),
   ]);
 }
 

@@ -39,9 +39,10 @@ export function eventItem(event) {
 
 /**
  * What is wrong now, worst first.
+ * @param {import("./api.js").Status} status
  * @param {import("./api.js").Stragglers} stragglers
  */
-export function alertItems({ ranks, job }) {
+export function alertItems(status, { ranks, job }) {
   const item = (/** @type {string} */ title, /** @type {string} */ text) =>
     element("li", {}, element("b", {}, title), text);
   const named = ranks.filter((rank) => rank.cause).sort((a, b) =>
@@ -69,6 +70,9 @@ export function alertItems({ ranks, job }) {
         `from ${job.cause}: ${job.evidence}.`,
       ),
     );
+  }
+  if (status.loss === null || status.grad_norm === null) {
+    items.unshift(item("The loss or the gradient is not finite", "so steps are being skipped."));
   }
   return items;
 }

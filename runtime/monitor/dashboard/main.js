@@ -167,7 +167,7 @@ class Dashboard {
     showText(byId("name"), status.name);
     showText(byId("summary"), summaryOf(status));
     showState(...stateOf(status, stragglers));
-    showChildren(byId("alerts"), alertItems(stragglers));
+    showChildren(byId("alerts"), alertItems(status, stragglers));
     showChildren(byId("tiles"), tilesOf(status));
     showChildren(byId("events"), events.toReversed().map(eventItem));
     byId("progress").setAttribute("value", String(share));
@@ -206,6 +206,7 @@ class Dashboard {
     }
     // The monitor ends with its job. What it last said stays, and a restarted job is picked up.
     byId("main").classList.add("stale");
+    if (this.#status) showChildren(byId("tiles"), tilesOf({ ...this.#status, left_s: undefined }));
     showState(
       this.#status ? `Ended or unreachable after step ${whole(this.#status.step)}` : "Unreachable",
       "",
