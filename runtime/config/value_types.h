@@ -95,7 +95,8 @@ struct Integers {
   std::optional<std::vector<int64_t>> read(const Json& json) const {
     std::set<int64_t> numbers;
     for (const Json& given : json.is_array() ? json : Json::array({json})) {
-      const std::optional<int64_t> number = item.read(given);
+      const std::optional<int64_t> number = item.read(
+          given.is_string() ? Json::parse(given.get<std::string>(), nullptr, false) : given);
       if (!number) return {};
       numbers.insert(*number);
     }

@@ -55,7 +55,7 @@ TEST(Config, TheResolvedFormLoadsAsItself) {
 TEST(Config, ReadsDrillsAndTraceStepsAndWritesThemBack) {
   const Json resolved = config_json(load_with(
       {R"(health.drill=[{"rank": "1", "fault": "Slow", "phase": "data"}, {"fault": "flip", "rank": 0, "step": 7}])",
-       "monitor.trace_steps=[9, 3, 9]", "monitor.port=null"}));
+       R"(monitor.trace_steps=[9, "3", 9])", "monitor.port=null"}));
   EXPECT_EQ(resolved.at("health").at("drill"), Json::parse(R"([
     {"fault": "slow", "rank": 1, "step": 5, "phase": "data", "ms": null, "until": null},
     {"fault": "flip", "rank": 0, "step": 7, "tensor": null}])"));
