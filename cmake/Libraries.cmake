@@ -2,13 +2,17 @@
 
 include(FetchContent)
 
+macro(braid_fetch package repository tag)
+  message(STATUS "Downloading ${package} ${tag} from github.com/${repository}")
+  FetchContent_Declare(${package} SYSTEM GIT_REPOSITORY https://github.com/${repository}.git
+                       GIT_TAG ${tag} GIT_SHALLOW ON)
+  FetchContent_MakeAvailable(${package})
+endmacro()
+
 macro(braid_find_or_fetch package least_version repository tag)
   find_package(${package} ${least_version} CONFIG QUIET)
   if(NOT ${package}_FOUND)
-    message(STATUS "Downloading ${package} ${tag} from github.com/${repository}")
-    FetchContent_Declare(${package} SYSTEM GIT_REPOSITORY https://github.com/${repository}.git
-                         GIT_TAG ${tag} GIT_SHALLOW ON)
-    FetchContent_MakeAvailable(${package})
+    braid_fetch(${package} ${repository} ${tag})
   endif()
 endmacro()
 
@@ -29,6 +33,13 @@ else()
   endforeach()
   set(HTTPLIB_INSTALL OFF)
   braid_find_or_fetch(httplib "" yhirose/cpp-httplib v0.43.2)
+endif()
+
+# Only its header is used.
+find_path(XXHASH_INCLUDE_DIR xxhash.h)
+if(NOT XXHASH_INCLUDE_DIR)
+  braid_fetch(xxhash Cyan4973/xxHash v0.8.3)
+  set(XXHASH_INCLUDE_DIR "${xxhash_SOURCE_DIR}")
 endif()
 
 if(BRAID_TESTS)

@@ -1,7 +1,10 @@
 #include "kernels/attention.h"
 
+#include <ATen/Context.h>
 #include <ATen/ops/_scaled_dot_product_cudnn_attention.h>
 #include <ATen/ops/_scaled_dot_product_cudnn_attention_backward.h>
+#include <ATen/ops/_scaled_dot_product_flash_attention.h>
+#include <ATen/ops/_scaled_dot_product_flash_attention_backward.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu_backward.h>
 #include <ATen/ops/cat.h>
@@ -15,7 +18,7 @@
 namespace braid {
 namespace {
 
-enum class AttentionForm : uint8_t { reference, tiled, cudnn };
+enum class AttentionForm : uint8_t { reference, tiled, cudnn, flash };
 
 // Queries, keys and values, or their gradients, each [samples, heads, sequence, size].
 using Qkv = std::tuple<at::Tensor, at::Tensor, at::Tensor>;
@@ -23,9 +26,11 @@ using Qkv = std::tuple<at::Tensor, at::Tensor, at::Tensor>;
 AttentionForm attention_form(Kernels kernels, const at::Tensor& packed, Heads heads) {
   if (!kernels.is_fused()) return AttentionForm::reference;
   if (!packed.is_cuda()) return AttentionForm::tiled;
-  return cudnn_can_attend(packed.scalar_type(), heads.size, packed.size(1))
-             ? AttentionForm::cudnn
-             : AttentionForm::reference;
+  if (!cudnn_can_attend(packed.scalar_type(), heads.size, packed.size(1))) {
+    return AttentionForm::reference;
+  }
+  return at::globalContext().deterministicAlgorithms() ? AttentionForm::flash
+                                                       : AttentionForm::cudnn;
 }
 
 at::Tensor by_head(const at::Tensor& rows, Heads heads) {
@@ -97,9 +102,14 @@ Qkv headed_gradients(AttentionForm form, const at::Tensor& dy, const Qkv& qkv, H
   }
   if (form == AttentionForm::cudnn) {
     return at::_scaled_dot_product_cudnn_attention_backward(
-        dy, q, k, v, output, attended.log_sum_exp.unsqueeze(-1), attended.cudnn_seed,
-        attended.cudnn_offset, /*attn_bias=*/{}, /*cum_seq_q=*/{}, /*cum_seq_k=*/{}, q.size(2),
-        k.size(2), /*dropout_p=*/0, /*is_causal=*/true);
+        dy, q, k, v, output, attended.log_sum_exp.unsqueeze(-1), attended.seed, attended.offset,
+        /*attn_bias=*/{}, /*cum_seq_q=*/{}, /*cum_seq_k=*/{}, q.size(2), k.size(2), /*dropout_p=*/0,
+        /*is_causal=*/true);
+  }
+  if (form == AttentionForm::flash) {
+    return at::_scaled_dot_product_flash_attention_backward(
+        dy, q, k, v, output, attended.log_sum_exp, /*cum_seq_q=*/{}, /*cum_seq_k=*/{}, q.size(2),
+        k.size(2), /*dropout_p=*/0, /*is_causal=*/true, attended.seed, attended.offset);
   }
   return reference_attention_backward(dy, qkv, heads);
 }
@@ -124,6 +134,12 @@ Attended attention_forward(Kernels kernels, const at::Tensor& packed, Heads head
         q, k, v, /*attn_bias=*/std::nullopt, /*compute_log_sumexp=*/true, /*dropout_p=*/0,
         /*is_causal=*/true);
     return {by_token(std::get<0>(result)), std::get<1>(result).flatten(2), std::get<6>(result),
+            std::get<7>(result)};
+  }
+  if (form == AttentionForm::flash) {
+    const auto result =
+        at::_scaled_dot_product_flash_attention(q, k, v, /*dropout_p=*/0, /*is_causal=*/true);
+    return {by_token(std::get<0>(result)), std::get<1>(result), std::get<6>(result),
             std::get<7>(result)};
   }
   return reference_attention(qkv, heads);

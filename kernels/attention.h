@@ -6,7 +6,8 @@
 
 // Causal attention with grouped queries, on a packed [samples, sequence, heads * size] tensor whose
 // heads are the queries, then the keys, then the values. The fused form is cuDNN's on a GPU and
-// LibTorch's tiled one on a CPU. Where cuDNN has no kernel, the reference runs.
+// LibTorch's tiled one on a CPU. Where cuDNN has no kernel, the reference runs. cuDNN's
+// backward does not repeat bit for bit, so LibTorch's deterministic mode takes flash attention.
 namespace braid {
 
 struct Heads {
@@ -18,8 +19,8 @@ struct Heads {
 struct Attended {
   at::Tensor output;       // [samples, sequence, queries * size]
   at::Tensor log_sum_exp;  // float [samples, queries, sequence]
-  at::Tensor cudnn_seed;   // cuDNN's backward wants these two back, even without dropout
-  at::Tensor cudnn_offset;
+  at::Tensor seed;         // a GPU's backward wants these two back, even without dropout
+  at::Tensor offset;
 };
 
 // If not, attention on a GPU holds a sequence x sequence matrix for each head of a sample.

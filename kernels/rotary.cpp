@@ -1,11 +1,10 @@
 #include "kernels/rotary.h"
 
 #include <ATen/ops/arange.h>
-#include <ATen/ops/pow.h>
 #include <ATen/ops/stack.h>
+#include <ATen/ops/tensor.h>
 
 #include "kernels/operands.h"
-#include "utils/integers.h"
 
 namespace braid {
 namespace {
@@ -26,11 +25,11 @@ void reference_rotate(const at::Tensor& rows, int64_t heads, const at::Tensor& t
 
 }  // namespace
 
-at::Tensor rotary_table(int64_t positions, int64_t head_size, double theta, at::Device device) {
-  const int64_t half = divide(head_size, 2);
-  const at::Tensor frequencies = at::pow(theta, at::arange(half, at::kDouble).div_(-half));
-  const at::Tensor angles = at::arange(positions, at::kDouble).outer(frequencies);
-  return at::stack({angles.cos(), angles.sin()}, 1).to(device, at::kFloat);
+at::Tensor rotary_table(int64_t positions, const std::vector<double>& frequencies, double amplitude,
+                        at::Device device) {
+  const at::Tensor angles =
+      at::arange(positions, at::kDouble).outer(at::tensor(frequencies, at::kDouble));
+  return at::stack({angles.cos(), angles.sin()}, 1).mul_(amplitude).to(device, at::kFloat);
 }
 
 void rotate(Kernels kernels, const at::Tensor& rows, int64_t heads, const at::Tensor& table,

@@ -6,9 +6,10 @@
 
 namespace braid {
 
-// Float [positions, 2, head_size / 2]: the cosines and sines of position * theta^(-2j / head_size).
-// The angles are taken in double, and the table stays float in every precision.
-at::Tensor rotary_table(int64_t positions, int64_t head_size, double theta, at::Device device);
+// Float [positions, 2, head_size / 2]: the cosines and sines of position * frequency, times
+// `amplitude`. The angles are taken in double, and the table stays float in every precision.
+at::Tensor rotary_table(int64_t positions, const std::vector<double>& frequencies, double amplitude,
+                        at::Device device);
 
 enum class Turn : int8_t { forward = 1, backward = -1 };
 

@@ -32,14 +32,16 @@ DistributedOptimizer::DistributedOptimizer(DistributedDataParallel& model,
       counted_(model.counted_spans(), model.mesh().device()),
       buffers_(allocate_state(model, owned_)),
       learning_rate_(at::zeros({}, model.gradients().options())),
-      steps_applied_(at::zeros({}, model.gradients().options())) {}
+      steps_applied_(at::zeros({}, model.gradients().options())),
+      vote_(at::zeros({}, model.gradients().options().dtype(at::kDouble))) {}
 
-StepOutcome DistributedOptimizer::step(double learning_rate, const at::Tensor& loss_share) {
+StepOutcome DistributedOptimizer::step(double learning_rate, const at::Tensor& loss_share,
+                                       double vote) {
   // One sum over the job: all ranks get the same bits, and so clip alike and skip together.
-  const at::Tensor sums =
-      at::stack({loss_share, square_sum(kernels_, buffers_.gradients, counted_)});
+  const at::Tensor sums = at::stack(
+      {loss_share, square_sum(kernels_, buffers_.gradients, counted_), vote_.fill_(vote)});
   model_.mesh().world().all_reduce(sums).wait();
-  StepOutcome outcome{sums[0], sums[1].sqrt(), sums.isfinite().all()};
+  StepOutcome outcome{sums[0], sums[1].sqrt(), sums.isfinite().all(), sums[2]};
 
   steps_applied_.add_(outcome.applied);
   adamw_update(kernels_, buffers_, owned_,
@@ -48,6 +50,20 @@ StepOutcome DistributedOptimizer::step(double learning_rate, const at::Tensor& l
                 steps_applied_, outcome.applied});
   model_.gather_weights();
   return outcome;
+}
+
+at::Tensor DistributedOptimizer::masters_of(const Span& owned) const {
+  return buffers_.masters.defined() ? buffers_.masters.narrow(0, owned.state_offset, owned.length)
+                                    : buffers_.weights.narrow(0, owned.offset, owned.length);
+}
+
+void DistributedOptimizer::publish_masters() {
+  if (buffers_.masters.defined()) {
+    for (const Span& span : owned_.list()) {
+      buffers_.weights.narrow(0, span.offset, span.length).copy_(masters_of(span));
+    }
+  }
+  model_.gather_weights();
 }
 
 at::Tensor DistributedOptimizer::clip_factor(const at::Tensor& norm) const {

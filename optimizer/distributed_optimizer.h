@@ -11,6 +11,7 @@ struct StepOutcome {
   at::Tensor loss;           // double
   at::Tensor gradient_norm;  // double, before clipping
   at::Tensor applied;        // bool: false if either is not finite, and then nothing was changed
+  at::Tensor votes;          // double: the sum of the ranks' `vote`s
 };
 
 // AdamW on float master weights, with clipping by the global norm. A rank keeps state only for the
@@ -22,8 +23,15 @@ class DistributedOptimizer {
                        Kernels kernels);
 
   // Call on all ranks, after finish_gradients(). The ranks' `loss_share`s, double scalars, are
-  // summed along with the norm. The host does not wait for the device.
-  StepOutcome step(double learning_rate, const at::Tensor& loss_share);
+  // summed along with the norm. So are their `vote`s, by which they can agree on something at no
+  // cost. The host does not wait for the device.
+  StepOutcome step(double learning_rate, const at::Tensor& loss_share, double vote = 0);
+
+  // The float weights of a parameter's owned span: the masters or, in float, the weights.
+  at::Tensor masters_of(const Span& owned) const;
+
+  // Call on all ranks after writing to those: every rank's weights then follow them.
+  void publish_masters();
 
   const DistributedDataParallel& model() const { return model_; }
   const AdamWBuffers& buffers() const { return buffers_; }
@@ -43,6 +51,7 @@ class DistributedOptimizer {
   AdamWBuffers buffers_;
   at::Tensor learning_rate_;
   at::Tensor steps_applied_;
+  at::Tensor vote_;
 };
 
 }  // namespace braid

@@ -1,6 +1,7 @@
 #include "parallel/parameter.h"
 
 #include <ATen/ops/arange.h>
+#include <ATen/ops/zeros.h>
 
 #include <utility>
 
@@ -10,28 +11,32 @@
 namespace braid {
 namespace {
 
+// Each element's index in the flat logical tensor.
+at::Tensor logical_indices(const Box& box, const Shape& shape, at::Device device) {
+  const at::TensorOptions options = at::device(device).dtype(at::kLong);
+  at::Tensor indices = at::zeros({}, options);
+  for (size_t i = 0; i < shape.size(); ++i) {
+    indices = indices.mul(shape[i]).unsqueeze(-1).add(
+        at::arange(box.sides[i].begin, box.sides[i].end, options));
+  }
+  return indices;
+}
+
 // Each element is drawn from its index in the logical tensor, so every layout gets the same one.
 void draw_initial_values(const at::Tensor& weight, const Placement& placement, uint64_t seed) {
   // Bounds the temporaries: within the cache on a CPU, and enough to fill a GPU.
   const int64_t batch = weight.is_cuda() ? 1 << 22 : 1 << 15;
   const uint64_t key = named_key(seed, placement.name);
-  const at::TensorOptions indices = weight.options().dtype(at::kLong);
-  for (int64_t begin = 0; begin < placement.held_elements(); begin += batch) {
-    for (const Region& region : placement.regions({begin, begin + batch})) {
-      const at::Tensor target =
-          weight.as_strided({region.rows, region.length}, {region.local_stride, 1},
-                            weight.storage_offset() + region.local_offset);
-      if (placement.initial.deviation == 0) {
-        target.fill_(placement.initial.mean);
-        continue;
-      }
-      const at::Tensor starts =
-          at::arange(region.rows, indices).mul_(region.logical_stride).add_(region.logical_offset);
-      const at::Tensor counters = starts.unsqueeze(1).add(at::arange(region.length, indices));
-      target.copy_(random_normal(key, counters)
-                       .mul_(placement.initial.deviation)
-                       .add_(placement.initial.mean));
+  for (const Tile& tile : placement.tiles({0, placement.held_elements()}, batch)) {
+    const at::Tensor target =
+        weight.as_strided(tile.box.shape(), tile.strides, weight.storage_offset() + tile.offset);
+    if (placement.initial.deviation == 0) {
+      target.fill_(placement.initial.mean);
+      continue;
     }
+    target.copy_(random_normal(key, logical_indices(tile.box, placement.shape, weight.device()))
+                     .mul_(placement.initial.deviation)
+                     .add_(placement.initial.mean));
   }
 }
 
@@ -45,7 +50,7 @@ void Parameter::add_gradient(const at::Tensor& addition) const {
   finish_use();
 }
 
-void Parameter::bind(at::Tensor weight, at::Tensor gradient, uint64_t seed,
+void Parameter::bind(at::Tensor weight, at::Tensor gradient, std::optional<uint64_t> seed,
                      std::function<void()> on_use) {
   weight_ = std::move(weight);
   gradient_ = std::move(gradient);
@@ -53,8 +58,15 @@ void Parameter::bind(at::Tensor weight, at::Tensor gradient, uint64_t seed,
   if (is_adopted()) {
     weight_.copy_(adopted_.variable_data());
     adopted_.set_data(weight_);
-  } else {
-    draw_initial_values(weight_, placement_, seed);
+  } else if (seed) {
+    draw_initial_values(weight_, placement_, *seed);
+  }
+}
+
+void ParameterSet::freeze(const at::TensorOptions& options) {
+  for (Parameter& parameter : parameters_) {
+    parameter.bind(at::zeros(parameter.placement().local_shape(), options), {}, std::nullopt,
+                   nullptr);
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include <deque>
 #include <functional>
+#include <optional>
 
 #include "parallel/placement.h"
 
@@ -30,8 +31,10 @@ class Parameter {
   void finish_use() const { on_use_(); }
   void add_gradient(const at::Tensor& addition) const;
 
-  // Takes zeroed views of the local shape, and writes the first values.
-  void bind(at::Tensor weight, at::Tensor gradient, uint64_t seed, std::function<void()> on_use);
+  // Takes zeroed views of the local shape, and writes the first values. Without a seed none are
+  // drawn, for weights that will be loaded.
+  void bind(at::Tensor weight, at::Tensor gradient, std::optional<uint64_t> seed,
+            std::function<void()> on_use);
 
  private:
   friend class ParameterSet;
@@ -54,6 +57,9 @@ class ParameterSet {
 
   // Later declarations belong to the next layer.
   void end_layer() { ++layer_; }
+
+  // For a model that will not be trained: gives each a zeroed weight of its own, and no gradient.
+  void freeze(const at::TensorOptions& options);
 
   auto begin() { return parameters_.begin(); }
   auto end() { return parameters_.end(); }

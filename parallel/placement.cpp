@@ -13,27 +13,6 @@ int64_t total_size(const std::vector<Interval>& slices) {
   return size;
 }
 
-// Part of a matrix: the same columns of some rows.
-struct Band {
-  Interval rows;
-  Interval columns;
-};
-
-// A flat range is a partial row, whole rows, and another partial row.
-std::vector<Band> bands_of(Interval range, int64_t row_length) {
-  std::vector<Band> bands;
-  for (int64_t at = range.begin; at < range.end;) {
-    const int64_t row = at / row_length;
-    const int64_t column = at % row_length;
-    const int64_t whole_rows = column == 0 ? (range.end - at) / row_length : 0;
-    const Band band{{row, row + std::max<int64_t>(whole_rows, 1)},
-                    {column, std::min(row_length, column + range.end - at)}};
-    bands.push_back(band);
-    at += band.rows.size() * band.columns.size();
-  }
-  return bands;
-}
-
 }  // namespace
 
 Placement Placement::replicated(std::string name, std::vector<int64_t> shape, Initial initial) {
@@ -75,28 +54,29 @@ int64_t Placement::held_elements() const {
   return product(shape) / shape.at(split_dimension) * total_size(slices);
 }
 
-std::vector<Region> Placement::regions(Interval local) const {
-  const Interval held = local.intersect({0, held_elements()});
-  if (held.empty()) return {};
-  if (slices.empty()) return {{1, held.size(), held.begin, held.size(), held.begin, held.size()}};
-
-  // As matrices with a row for each index of the dimensions before the split one.
-  const int64_t inner = product(std::span(shape).subspan(split_dimension + 1));
-  const int64_t local_row = total_size(slices) * inner;
-  const int64_t logical_row = shape[split_dimension] * inner;
-  std::vector<Region> found;
-  for (const Band& band : bands_of(held, local_row)) {
+std::vector<Tile> Placement::tiles(Interval local) const {
+  const Shape strides = strides_of(local_shape());
+  std::vector<Tile> found;
+  for (const Box& box : boxes_of(local.intersect({0, held_elements()}), local_shape())) {
+    if (slices.empty()) found.push_back({box, box.offset(strides), strides});
     int64_t start = 0;
     for (const Interval slice : slices) {
-      const Interval columns = band.columns.intersect({start, start + slice.size() * inner});
-      if (!columns.empty()) {
-        const int64_t logical_column = slice.begin * inner + columns.begin - start;
-        found.push_back({band.rows.size(), columns.size(),
-                         band.rows.begin * local_row + columns.begin, local_row,
-                         band.rows.begin * logical_row + logical_column, logical_row});
-      }
-      start += slice.size() * inner;
+      Box part = box;
+      Interval& side = part.sides[split_dimension];
+      side = side.intersect({start, start + slice.size()});
+      const int64_t offset = part.offset(strides);
+      side = {side.begin - start + slice.begin, side.end - start + slice.begin};
+      if (!side.empty()) found.push_back({part, offset, strides});
+      start += slice.size();
     }
+  }
+  return found;
+}
+
+std::vector<Tile> Placement::tiles(Interval local, int64_t most) const {
+  std::vector<Tile> found;
+  for (const Interval part : cut_between_rows(local, local_shape(), most)) {
+    std::ranges::move(tiles(part), std::back_inserter(found));
   }
   return found;
 }

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "parallel/topology.h"
-#include "utils/integers.h"
+#include "utils/box.h"
 
 namespace braid {
 
@@ -14,14 +14,11 @@ struct Initial {
   double deviation = 0;
 };
 
-// `rows` runs of `length` elements, with where they lie in the flat local and logical tensors.
-struct Region {
-  int64_t rows;
-  int64_t length;
-  int64_t local_offset;
-  int64_t local_stride;
-  int64_t logical_offset;
-  int64_t logical_stride;
+// A box of the logical tensor, and where it lies in the flat local one.
+struct Tile {
+  Box box;
+  int64_t offset;
+  Shape strides;
 };
 
 // How one rank's parameter relates to the logical tensor, the one that a single process would hold.
@@ -59,7 +56,10 @@ struct Placement {
   int64_t held_elements() const;
 
   // Maps a range of the flat local tensor, such as an optimizer's shard. Padding maps to nothing.
-  std::vector<Region> regions(Interval local) const;
+  std::vector<Tile> tiles(Interval local) const;
+
+  // The same, in tiles of at most `most` elements.
+  std::vector<Tile> tiles(Interval local, int64_t most) const;
 };
 
 }  // namespace braid

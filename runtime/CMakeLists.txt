@@ -6,13 +6,23 @@ add_custom_command(OUTPUT dashboard_page.cpp DEPENDS ${dashboard_files} "${embed
 set_source_files_properties("${CMAKE_CURRENT_BINARY_DIR}/dashboard_page.cpp"
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-# These three are free of LibTorch's headers.
+# These four are free of LibTorch's tensors, whose headers are slow to compile.
 braid_library(braid_setup
-  config/json_text.cpp config/keys.cpp config/layout.cpp config/load.cpp
+  checkpoint/save_clock.cpp
+  config/assigner.cpp config/changes.cpp config/checks.cpp config/json_text.cpp config/keys.cpp
+  config/layout.cpp config/load.cpp
   data/corpus.cpp data/samples.cpp
+  hugging_face/export_config.cpp hugging_face/import_config.cpp hugging_face/names.cpp
+  hugging_face/spellings.cpp hugging_face/tokenizer.cpp
   launch/environment.cpp launch/error_report.cpp launch/supervisor.cpp launch/worker.cpp
-  model/architecture.cpp model/specs.cpp
+  model/architecture.cpp model/rope.cpp model/specs.cpp
   USES braid_parallel nlohmann_json::nlohmann_json)
+
+braid_library(braid_files
+  checkpoint/catalog.cpp checkpoint/manifest.cpp checkpoint/position.cpp checkpoint/safetensors.cpp
+  checkpoint/tensor_index.cpp checkpoint/untrusted_json.cpp
+  hugging_face/import_weights.cpp
+  USES braid_setup)
 
 braid_library(braid_http
   http/access.cpp http/connections.cpp http/server.cpp
@@ -26,14 +36,22 @@ braid_library(braid_reporting
   health/straggler_board.cpp health/straggler_routes.cpp health/timing.cpp health/verdict.cpp
   monitor/console.cpp monitor/history.cpp monitor/monitor.cpp monitor/progress.cpp
   monitor/prometheus.cpp monitor/records.cpp monitor/reporter.cpp monitor/run_folder.cpp
-  monitor/tensorboard.cpp dashboard_page.cpp
-  USES braid_http ${CMAKE_DL_LIBS})
+  monitor/run_lock.cpp monitor/run_status.cpp monitor/tensorboard.cpp dashboard_page.cpp
+  USES braid_files braid_http ${CMAKE_DL_LIBS})
+
+braid_library(braid_checkpoint
+  checkpoint/held_tensor.cpp checkpoint/save_board.cpp checkpoint/saved_model.cpp
+  checkpoint/saver.cpp checkpoint/shard.cpp checkpoint/source.cpp checkpoint/tensor_reader.cpp
+  hugging_face/export.cpp
+  USES braid_files braid_optimizer)
 
 braid_library(braid_runtime
-  engine.cpp trainer.cpp watch.cpp
+  engine.cpp evaluation.cpp notices.cpp origin.cpp saving.cpp setup.cpp trainer.cpp watch.cpp
   data/batch_loader.cpp
   health/copy_check.cpp health/drills.cpp health/straggler_detector.cpp health/work_timer.cpp
+  inference/decoder.cpp inference/prompt.cpp inference/sampling.cpp
   launch/device.cpp launch/job.cpp launch/store_server.cpp
-  model/attention.cpp model/block.cpp model/mlp.cpp model/norm.cpp model/transformer.cpp
+  model/attention.cpp model/block.cpp model/embedding.cpp model/head_norms.cpp model/mlp.cpp
+  model/norm.cpp model/transformer.cpp
   monitor/step_meter.cpp monitor/tracer.cpp
-  USES braid_reporting braid_optimizer)
+  USES braid_checkpoint braid_reporting)

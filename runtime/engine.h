@@ -14,6 +14,7 @@ struct EngineOptions {
   at::ScalarType dtype = at::kFloat;
   Kernels kernels = Kernels::reference();
   uint64_t seed = 0;
+  bool draws_weights = true;  // if not, they are zero until they are loaded
 };
 
 // One rank's part of training any list of layers: its stage, its flat buffers and its optimizer.
@@ -26,9 +27,6 @@ class Engine {
   // Returns this rank's share of the loss: summed over all ranks, it is the global batch's.
   at::Tensor compute_gradients(std::span<const Batch> batches);
 
-  // compute_gradients, and then the update.
-  StepOutcome step(std::span<const Batch> batches, double learning_rate);
-
   // This rank's share of the loss, with no dropout and no gradients.
   at::Tensor evaluate(std::span<const Batch> batches);
 
@@ -36,8 +34,6 @@ class Engine {
   DistributedOptimizer& optimizer() { return optimizer_; }
 
  private:
-  at::Tensor run(const Schedule& schedule, std::span<const Batch> batches) const;
-
   const Mesh& mesh_;
   PipelineSchedule schedule_;
   GlobalMemoryBuffer scratch_;

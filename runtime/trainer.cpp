@@ -1,18 +1,14 @@
 #include "runtime/trainer.h"
 
-#include "kernels/attention.h"
 #include "optimizer/learning_rate.h"
 #include "optimizer/norms.h"
-#include "runtime/config/layout.h"
-#include "runtime/data/batch_loader.h"
-#include "runtime/engine.h"
+#include "runtime/evaluation.h"
 #include "runtime/health/layout_facts.h"
-#include "runtime/launch/device.h"
 #include "runtime/launch/job.h"
-#include "runtime/model/specs.h"
 #include "runtime/model/transformer.h"
-#include "runtime/monitor/reporter.h"
 #include "runtime/monitor/step_meter.h"
+#include "runtime/notices.h"
+#include "runtime/saving.h"
 #include "runtime/watch.h"
 #include "utils/gpu.h"
 
@@ -22,144 +18,201 @@ namespace {
 // Skipped steps change no weight, so this many in a row will not mend themselves.
 constexpr int64_t kMostSkipsInARow = 20;
 
-at::ScalarType dtype_of(const Config& config) {
-  return config.train.precision == Precision::bf16 ? at::kBFloat16 : at::kFloat;
-}
-
-EngineOptions engine_options(const Config& config, at::Device device) {
-  const bool fused = config.train.kernels == KernelChoice::fused;
-  return {config.parallel, config.optimizer, dtype_of(config),
-          fused ? Kernels::fused_on(device) : Kernels::reference(),
-          static_cast<uint64_t>(config.train.seed)};
-}
-
-StepWork step_work(const Config& config, const RankEnvironment& environment, at::Device device) {
-  const int64_t tokens = config.train.global_batch * config.data.sequence_length;
-  const double flops =
-      flops_per_token(layer_specs(config.architecture(), {})) * static_cast<double>(tokens);
+StepWork step_work(const Setup& setup) {
   const int64_t ranks_per_gpu =
-      device.is_cuda() ? divide_up(environment.local_world, gpu_count()) : 1;
-  return {tokens, flops / environment.world * static_cast<double>(ranks_per_gpu)};
-}
-
-void show_notices(Reporter& reporter, const Config& config, const RankEnvironment& environment) {
-  if (config.train.device != DeviceChoice::cuda) return;
-  if (ranks_share_gpus(environment)) {
-    reporter.notice(concat(environment.local_world, " ranks share ", counted(gpu_count(), "GPU"),
-                           ", which is right but slow"));
-  }
-  const Architecture model = config.architecture();
-  if (!cudnn_can_attend(dtype_of(config), model.head_dim, model.sequence_length)) {
-    reporter.notice(
-        "attention is not fused: that needs bf16, and a model.head_dim of 8, 16, ... or 128");
-  }
+      setup.device.is_cuda() ? divide_up(setup.environment.local_world, gpu_count()) : 1;
+  return {
+      setup.config.train.global_batch * setup.config.data.sequence_length,
+      flops_per_step(setup.config) / setup.environment.world * static_cast<double>(ranks_per_gpu)};
 }
 
 class Trainer {
  public:
   // `reporter` is null on all ranks but one.
-  Trainer(const Config& config, const RankEnvironment& environment, const Mesh& mesh,
-          const SplitSamples& samples, Reporter* reporter)
-      : config_(config),
-        mesh_(mesh),
-        samples_(samples),
+  Trainer(const Setup& setup, const Job& job, Engine& engine, const Start& start,
+          Reporter* reporter)
+      : config_(setup.config),
+        samples_(setup.samples),
+        mesh_(job.mesh()),
+        engine_(engine),
         reporter_(reporter),
-        engine_(define_transformer(config.architecture(), mesh), mesh,
-                engine_options(config, mesh.device())),
-        loader_({config.train.global_batch, config.train.micro_batch, config.data.sequence_length},
-                mesh.data().share(), mesh.device()),
-        watch_(config, environment, mesh, engine_, reporter),
-        meter_(mesh.device(), step_work(config, environment, mesh.device())) {}
+        first_step_(start.position.step + 1),
+        position_(start.position),
+        loader_(make_loader(config_, mesh_)),
+        watch_(config_, setup.environment, mesh_, engine, first_step_, reporter),
+        saving_(setup, mesh_, job.store(), engine, start.tokenizer, reporter),
+        meter_(mesh_.device(), step_work(setup)) {}
 
-  void run() {
-    const TrainConfig& train = config_.train;
-    for (int64_t step = 1; step <= train.steps; ++step) {
-      watch_.begin_step(step);
-      queue_step(step);
-      const std::vector<Mismatch> mismatches = watch_.end_step();
-
-      const bool evaluates =
-          step == train.steps || (train.eval_every > 0 && step % train.eval_every == 0);
-      const bool drains = evaluates || !mismatches.empty();
-      while (const std::optional<StepRecord> record = meter_.take(drains)) account_for(*record);
-      if (!mismatches.empty()) watch_.stop_for(mismatches);
-      watch_.report(drains);
-      if (evaluates && samples_.validation) evaluate(*samples_.validation, step);
+  // Returns the exit status.
+  int run() {
+    while (true) {
+      const Wishes wishes = train_step();
+      if (position_.step == config_.train.steps) return finish();
+      if (wishes.stop || wishes.out_of_time) {
+        if (save_and_stop(wishes)) return wishes.stop ? 0 : kExitRunAgain;
+      } else if (wishes.save || config_.checkpoint.saves_at(position_.step)) {
+        saving_.save_in_background(prepare_save());
+        meter_.restart_clock();
+      }
+      if (evaluates_now()) evaluate();
     }
-    if (reporter_ != nullptr) reporter_->finish(train.steps);
   }
 
  private:
-  void queue_step(int64_t step) {
+  // Returns what the ranks have wished for. If a save or an evaluation follows, all steps so far
+  // are then on record.
+  Wishes train_step() {
+    const int64_t first_sample = position_.samples;
+    position_.advance(config_.train.global_batch);
+    watch_.begin_step(position_.step);
+    queue_step(first_sample);
+    const std::vector<Mismatch> mismatches = watch_.end_step();
+
+    const bool planned =
+        evaluates_now() || config_.checkpoint.saves_at(position_.step) || !mismatches.empty();
+    Wishes wishes;
+    while (const std::optional<StepRecord> record = meter_.take(planned || wishes.any())) {
+      wishes |= Wishes::in(record->votes);
+      account_for(*record);
+    }
+    stop_if(mismatches);
+    watch_.report(planned || wishes.any());
+    return wishes;
+  }
+
+  void queue_step(int64_t first_sample) {
+    const int64_t step = position_.step;
     const double rate = learning_rate(config_.optimizer, step, config_.train.steps);
     std::span<const Batch> batches;
     at::Tensor loss;
     StepOutcome outcome;
-    watch_.load([&] { batches = loader_.training_batch(samples_.training, step); });
+    watch_.load([&] { batches = loader_.training_batch(samples_.training, first_sample, step); });
     watch_.compute([&] { loss = engine_.compute_gradients(batches); });
-    watch_.update([&] { outcome = engine_.optimizer().step(rate, loss); });
-    meter_.add(step, rate, outcome,
+    const double vote = saving_.wishes().vote();
+    watch_.update([&] { outcome = engine_.optimizer().step(rate, loss, vote); });
+    meter_.add({.step = step, .lr = rate, .tokens_seen = position_.tokens_seen}, outcome,
                is_logged(step) ? calc_params_l2_norm(engine_.optimizer()) : at::Tensor());
   }
 
   bool is_logged(int64_t step) const {
-    return step == 1 || step == config_.train.steps || step % config_.monitor.log_every == 0;
+    return step == first_step_ || step == config_.train.steps ||
+           step % config_.monitor.log_every == 0;
+  }
+
+  bool evaluates_now() const {
+    const TrainConfig& train = config_.train;
+    return position_.step == train.steps ||
+           (train.eval_every > 0 && position_.step % train.eval_every == 0);
   }
 
   void account_for(const StepRecord& record) {
+    skips_in_a_row_ = record.applied ? 0 : skips_in_a_row_ + 1;
     if (reporter_ == nullptr) return;
     reporter_->step(record, is_logged(record.step));
-    skips_in_a_row_ = record.applied ? 0 : skips_in_a_row_ + 1;
     if (skips_in_a_row_ < std::min(kMostSkipsInARow, config_.train.steps)) return;
+    saving_.finish();
     reporter_->fail(record.step, "non-finite");
     throw std::runtime_error(concat("the loss or the gradient has not been finite since step ",
                                     record.step - skips_in_a_row_ + 1,
                                     ". Try a lower optimizer.lr or model.init_std"));
   }
 
-  void evaluate(const Samples& validation, int64_t step) {
-    const int64_t batch = config_.train.global_batch;
-    const int64_t total = std::min(validation.per_epoch(), config_.train.eval_batches * batch);
-    const at::Tensor loss = engine_.evaluate(loader_.evaluation_batch(validation, 0, total));
-    for (int64_t index = 1; index * batch < total; ++index) {
-      loss.add_(engine_.evaluate(loader_.evaluation_batch(validation, index, total)));
-    }
-    mesh_.world().all_reduce(loss).wait();
-    const EvalRecord record{step, loss.item<double>(), total * validation.sequence_length()};
+  void stop_if(const std::vector<Mismatch>& mismatches) {
+    if (mismatches.empty()) return;
+    saving_.finish();  // that one was checked, and is good
+    watch_.stop_for(mismatches);
+  }
+
+  // A state whose copies differ is not saved, and so never displaces a good one.
+  SaveOrder prepare_save() {
+    SaveOrder order = saving_.order(position_, /*sound=*/skips_in_a_row_ == 0);
+    stop_if(watch_.check_saved_state());
+    return order;
+  }
+
+  // If a stop that was only asked for cannot save, the job goes on, and so loses nothing.
+  bool save_and_stop(Wishes wishes) {
+    const bool saved = wishes.out_of_time ? save_or_fail() : saving_.save_now(prepare_save());
+    meter_.restart_clock();
+    if (reporter_ == nullptr) return saved;
+    if (saved) reporter_->stop(position_.step, /*on_request=*/wishes.stop);
+    if (!saved) reporter_->notice("training goes on, since stopping now would lose steps");
+    return saved;
+  }
+
+  // If it fails, the reporter's rank ends the job.
+  bool save_or_fail() {
+    if (saving_.save_now(prepare_save()) || reporter_ == nullptr) return true;
+    reporter_->fail(position_.step, "checkpoint_failed");
+    throw std::runtime_error(concat("step ", position_.step,
+                                    " was not saved: ", saving_.last_failure(),
+                                    ". Earlier checkpoints are as they were"));
+  }
+
+  int finish() {
+    save_or_fail();
+    evaluate();
+    if (reporter_ != nullptr) reporter_->finish(position_.step);
+    return 0;
+  }
+
+  void evaluate() {
+    if (!samples_.validation) return;
+    const EvalRecord record =
+        validate(*samples_.validation, config_.train, position_.step, mesh_, loader_,
+                 [&](std::span<const Batch> batches) { return engine_.evaluate(batches); });
     if (reporter_ != nullptr) reporter_->eval(record);
     meter_.restart_clock();
   }
 
   const Config& config_;
-  const Mesh& mesh_;
   const SplitSamples& samples_;
+  const Mesh& mesh_;
+  Engine& engine_;
   Reporter* reporter_;
-  Engine engine_;
+  int64_t first_step_;
+  Position position_;
   BatchLoader loader_;
   Watch watch_;
+  Saving saving_;
   StepMeter meter_;
   int64_t skips_in_a_row_ = 0;
 };
 
+int load_and_train(const Setup& setup, const Job& job, const Origin& origin, Reporter* reporter) {
+  EngineOptions options = setup.engine_options();
+  options.draws_weights = !origin.has_weights();
+  Engine engine(define_transformer(setup.config.architecture(), job.mesh()), job.mesh(), options);
+  const Start start = origin.load(job.mesh(), engine, [&](const PassedOver& passed) {
+    if (reporter != nullptr) reporter->warn(passed.text());
+  });
+  if (start.position.step >= setup.config.train.steps) {
+    if (reporter != nullptr) reporter->already_finished(start.position.step);
+    return 0;
+  }
+  if (reporter != nullptr) {
+    reporter->begin(start.position.step, start.position.tokens_seen, start.resumption);
+    for (const std::string& notice : notices_about(setup, start)) reporter->notice(notice);
+  }
+  return Trainer(setup, job, engine, start, reporter).run();
+}
+
 }  // namespace
 
-void train(Config config, const RankEnvironment& environment) {
-  const Topology topology = choose_topology(config, environment.world);
-  config.health.drills = resolve_drills(config, topology);
-  const Corpus corpus(config.data.train, config.model.vocab);
-  const SplitSamples samples = split_corpus(corpus, config.data, config.train.seed);
-  resolve_device(config.train);
-  const at::Device device = claim_device(config.train.device, environment);
-
+int train(Config config, const RankEnvironment& environment) {
+  const Setup setup(std::move(config), environment);
+  Origin origin(setup);  // before the run folder is made, so that a mistake leaves none
   std::unique_ptr<Reporter> reporter;
   if (environment.rank == 0) {
     reporter = std::make_unique<Reporter>(
-        config, topology, device.is_cuda() ? gpu_properties(device.index()).name : "CPU", samples);
-    show_notices(*reporter, config, environment);
+        setup.config, setup.topology,
+        setup.device.is_cuda() ? gpu_properties(setup.device.index()).name : "CPU", setup.samples);
   }
-  const Job job(environment, topology, device);
-  Trainer(config, environment, job.mesh(), samples, reporter.get()).run();
+  const Job job(environment, setup.topology, setup.device);
+  origin.agree(job.mesh());
+  const int status = load_and_train(setup, job, origin, reporter.get());
   job.finish();
+  return status;
 }
 
 }  // namespace braid

@@ -4,24 +4,27 @@
 
 #include "runtime/health/layout_facts.h"
 #include "runtime/launch/device.h"
-#include "runtime/model/specs.h"
 
 namespace braid {
 namespace {
 
 constexpr std::chrono::seconds kTimeForBlamedRank{3};
 
+std::vector<int64_t> steps_from(const std::vector<int64_t>& ascending, int64_t first) {
+  return {std::ranges::lower_bound(ascending, first), ascending.end()};
+}
+
 }  // namespace
 
 Watch::Watch(const Config& config, const RankEnvironment& environment, const Mesh& mesh,
-             Engine& engine, Reporter* reporter)
+             Engine& engine, int64_t first_step, Reporter* reporter)
     : config_(config),
       mesh_(mesh),
       reporter_(reporter),
-      flops_per_step_(flops_per_token(layer_specs(config.architecture(), {})) *
-                      static_cast<double>(config.train.global_batch * config.data.sequence_length)),
+      flops_per_step_(flops_per_step(config)),
       copies_(engine.parameters(), engine.optimizer()),
-      tracer_(mesh, config.monitor.trace_steps),
+      saved_copies_(engine.parameters(), engine.optimizer(), CopyCheck::Scope::saved_state),
+      tracer_(mesh, steps_from(config.monitor.trace_steps, first_step)),
       drills_(config.health.drills, mesh, engine.parameters()) {
   detector_.configure(
       mesh, {.amp = 1,
@@ -71,6 +74,11 @@ std::vector<Mismatch> Watch::end_step() {
   if (trace) reporter_->trace(*trace);
   if (mismatches.empty() && is_due(config_.health.hash_check_every)) reporter_->copies_agree(step_);
   return mismatches;
+}
+
+std::vector<Mismatch> Watch::check_saved_state() {
+  if (config_.health.hash_check_every > 0) saved_copies_.post();
+  return saved_copies_.finish();
 }
 
 void Watch::stop_for(const std::vector<Mismatch>& mismatches) {

@@ -17,7 +17,7 @@ class Watch {
  public:
   // `reporter` is null on all ranks but one.
   Watch(const Config& config, const RankEnvironment& environment, const Mesh& mesh, Engine& engine,
-        Reporter* reporter);
+        int64_t first_step, Reporter* reporter);
 
   void begin_step(int64_t step);
 
@@ -32,6 +32,9 @@ class Watch {
   std::vector<Mismatch> end_step();
   [[noreturn]] void stop_for(const std::vector<Mismatch>& mismatches);
 
+  // The same check, of what a checkpoint would hold now. It waits for the device.
+  std::vector<Mismatch> check_saved_state();
+
   // Once the step is recorded. Unless `drain`, a report is read a step late.
   void report(bool drain);
 
@@ -45,6 +48,7 @@ class Watch {
   double flops_per_step_;
   StragglerDetector detector_;
   CopyCheck copies_;
+  CopyCheck saved_copies_;
   Tracer tracer_;
   Drills drills_;  // after the tracer, so that a delay lies within the activity that it delays
   int64_t step_ = 0;

@@ -42,6 +42,7 @@ offer_small_libraries() {
   have_header nlohmann/json_fwd.hpp || missing+=(nlohmann-json3-dev)
   have_header cxxopts.hpp || missing+=(libcxxopts-dev)
   have_header httplib.h || missing+=(libcpp-httplib-dev)
+  have_header xxhash.h || missing+=(libxxhash-dev)
   have pkg-config || missing+=(pkg-config)
   have_header gmock/gmock.h || missing+=(libgtest-dev libgmock-dev)
   have ccache || missing+=(ccache)
@@ -60,7 +61,7 @@ need_test_tools() {
   need_system_tools
   local wanted=$root/tests/jobs/requirements.txt
   if ! cmp --silent "$wanted" "$venv/test-requirements.txt"; then
-    pip_install "pytest, Playwright, TensorBoard and others (150 MB)" --requirement "$wanted"
+    pip_install "pytest, transformers, Playwright and others (200 MB)" --requirement "$wanted"
     cp "$wanted" "$venv/test-requirements.txt"
   fi
   if ((EUID == 0)) && have apt-get && ! have chromium && ! have google-chrome; then

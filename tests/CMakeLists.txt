@@ -5,6 +5,7 @@ set(groups
   "kernels/*.cpp"
   "parallel/*.cpp"
   "runtime/*.cpp"
+  "runtime/checkpoint/*.cpp runtime/hugging_face/*.cpp runtime/inference/*.cpp"
   "runtime/health/*.cpp runtime/http/*.cpp runtime/monitor/*.cpp")
 
 add_executable(braid_tests)
@@ -25,6 +26,7 @@ set_target_properties(fake_gpu_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                       LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/fake_gpu_driver")
 
 add_library(fake_nvml SHARED fake_nvml.cpp)
+add_library(disk_faults SHARED disk_faults.cpp)
 
 # These simulate millions of steps, so they are apart from the unoptimised templates of the rest.
 braid_library(simulated_job support/simulated_job.cpp USES braid_reporting)
@@ -45,7 +47,7 @@ add_dependencies(braid_tests braid braidrun fake_gpu_driver fake_nvml)
 
 # Loading LibTorch takes longer than most tests, so those of each of these suites share a process.
 set(quick_suites Config Data History HttpServer LearningRate PartitionBalanced Text ThreadFabric
-                 Viewless Each/Sweep)
+                 Viewless Each/Sweep Checkpoints Catalogs Damage HubConfig HubFolder Sampler SaveClock)
 foreach(suite IN LISTS quick_suites)
   add_test(NAME ${suite} COMMAND braid_tests --gtest_filter=${suite}.*)
   set_tests_properties(${suite} PROPERTIES FAIL_REGULAR_EXPRESSION "Running 0 tests")

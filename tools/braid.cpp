@@ -2,6 +2,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <csignal>
 #include <exception>
 #include <iostream>
@@ -16,10 +18,25 @@ namespace {
 constexpr const char* kHelp = R"(Usage: braid COMMAND [ARGUMENTS...]
 
 Commands:
-  train CONFIG [key=value...]   train a model
+  train CONFIG [key=value...]   train a model, or continue from its newest checkpoint
+  eval CONFIG [key=value...]    print the validation loss and perplexity
+  sample SOURCE [--prompt TEXT] continue a prompt
+  export SOURCE DIR             write a run or a checkpoint as a Hugging Face folder
+  status RUN                    say how far a run is, who is slow and what last went wrong
 
 `braid COMMAND --help` says more, and `braid --version` gives the version.
 )";
+
+struct Command {
+  std::string_view name;
+  int (*run)(const Arguments&);
+};
+
+constexpr std::array<Command, 5> kCommands{{{"train", train_command},
+                                            {"eval", eval_command},
+                                            {"sample", sample_command},
+                                            {"export", export_command},
+                                            {"status", status_command}}};
 
 [[noreturn]] void report_uncaught_exception() {
   try {
@@ -41,18 +58,18 @@ void fill_closed_standard_streams() {
   close(descriptor);
 }
 
-void run_command(const std::vector<std::string>& words) {
+int run_command(const Arguments& words) {
   if (words.empty()) throw InputError("a command is missing, as in: braid train CONFIG");
-  const std::string& command = words.front();
-  if (command == "--help" || command == "-h") {
-    std::cout << kHelp;
-  } else if (command == "--version") {
-    std::cout << "braid " BRAID_VERSION "\n";
-  } else if (command == "train") {
-    train_command({words.begin() + 1, words.end()});
-  } else {
-    throw InputError("unknown command '", command, "'. Did you mean train?");
+  const std::string& name = words.front();
+  if (name == "--help" || name == "-h" || name == "--version") {
+    std::cout << (name == "--version" ? "braid " BRAID_VERSION "\n" : kHelp);
+    return 0;
   }
+  const Command& nearest = *std::ranges::min_element(
+      kCommands, {}, [&](const Command& command) { return edit_distance(name, command.name); });
+  if (nearest.name != name)
+    throw InputError("unknown command '", name, "'. Did you mean ", nearest.name, "?");
+  return nearest.run({words.begin() + 1, words.end()});
 }
 
 }  // namespace
@@ -65,6 +82,7 @@ int main(int argc, char** argv) {
   // reported too.
   std::set_terminate(braid::report_uncaught_exception);
   std::signal(SIGPIPE, SIG_IGN);  // a closed console or socket must not end training without a word
+  std::signal(SIGXFSZ, SIG_IGN);  // nor a limit on the size of files, which a save then reports
   braid::fill_closed_standard_streams();
-  braid::run_command({argv + 1, argv + argc});
+  return braid::run_command({argv + 1, argv + argc});
 }

@@ -3,9 +3,16 @@
 #include <string>
 #include <vector>
 
-// The subcommands of `braid`. Each takes the words after its name, and throws if it fails.
+// The subcommands of `braid`. Each takes the words after its name, and returns the exit status or
+// throws.
 namespace braid {
 
-void train_command(const std::vector<std::string>& arguments);
+using Arguments = std::vector<std::string>;
+
+int train_command(const Arguments& arguments);
+int eval_command(const Arguments& arguments);
+int export_command(const Arguments& arguments);
+int sample_command(const Arguments& arguments);
+int status_command(const Arguments& arguments);
 
 }  // namespace braid

@@ -1,16 +1,13 @@
-#include <iostream>
-
-#include "runtime/config/load.h"
 #include "runtime/trainer.h"
-#include "tools/commands.h"
-#include "utils/error.h"
+#include "tools/arguments.h"
 
 namespace braid {
 namespace {
 
 constexpr const char* kTrainHelp = R"(Usage: braid train CONFIG [key=value...]
 
-Trains the model that a JSON config describes. Alone it is one rank; braidrun starts several.
+Trains the model that a JSON config describes, or continues from the newest checkpoint in its
+`output`, in any layout. Alone it is one rank; braidrun starts several.
 An override's value is JSON or a bare string. docs/configuration.md lists the keys.
 
 Examples:
@@ -20,21 +17,10 @@ Examples:
 
 }  // namespace
 
-void train_command(const std::vector<std::string>& arguments) {
-  for (const std::string& word : arguments) {
-    if (word == "--help" || word == "-h") {
-      std::cout << kTrainHelp;
-      return;
-    }
-  }
-  if (arguments.empty()) throw InputError("a config is missing: braid train CONFIG [key=value...]");
-  const std::string& file = arguments.front();
+int train_command(const Arguments& arguments) {
   const RankEnvironment environment = RankEnvironment::read();
-  if (environment.world > 1 && std::filesystem::is_fifo(file)) {
-    throw InputError("config: '", file,
-                     "' is a pipe, which only one rank can read; save it to a file");
-  }
-  train(load_config(file, {arguments.begin() + 1, arguments.end()}), environment);
+  std::optional<Config> config = parse_config(arguments, "train", kTrainHelp);
+  return config ? train(std::move(*config), environment) : 0;
 }
 
 }  // namespace braid

@@ -1,5 +1,7 @@
 braid_library(braid_utils
-  autograd.cpp files.cpp host.cpp instant.cpp memory_buffer.cpp partition.cpp text.cpp viewless.cpp
+  autograd.cpp box.cpp checksum.cpp files.cpp host.cpp input_file.cpp instant.cpp memory_buffer.cpp
+  output_file.cpp partition.cpp text.cpp viewless.cpp
   USES LibTorch::cpu Threads::Threads
   CUDA gpu_cuda.cpp
   NO_CUDA gpu_absent.cpp)
+target_include_directories(braid_utils SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")

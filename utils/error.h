@@ -10,6 +10,7 @@ namespace braid {
 
 inline constexpr int kExitFailed = 1;
 inline constexpr int kExitBadInput = 2;
+inline constexpr int kExitRunAgain = 75;  // saved, and stopped early
 
 // A mistake in a command line, a config or a file. It ends a job with kExitBadInput, so the message
 // must stand alone: the key or file, the value, and the mend.

@@ -4,6 +4,9 @@
 #include <sys/utsname.h>
 
 #include <chrono>
+#include <sstream>
+
+#include "utils/files.h"
 
 namespace braid {
 
@@ -20,6 +23,20 @@ int usable_cores() {
 
 double unix_time() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
+double process_start_time() {
+  constexpr int kFieldsBeforeStart = 19;  // after the name, which may itself hold any character
+  const std::string facts = read_file("/proc/self/stat", "the time of the launch");
+  std::istringstream fields(facts.substr(facts.rfind(')') + 1));
+  std::string field;
+  for (int i = 0; i <= kFieldsBeforeStart; ++i) fields >> field;
+  timespec since_boot{};
+  clock_gettime(CLOCK_BOOTTIME, &since_boot);
+  const double age = static_cast<double>(since_boot.tv_sec) +
+                     static_cast<double>(since_boot.tv_nsec) * 1e-9 -
+                     std::stod(field) / static_cast<double>(sysconf(_SC_CLK_TCK));
+  return unix_time() - age;
 }
 
 }  // namespace braid

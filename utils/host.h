@@ -13,4 +13,7 @@ int usable_cores();
 // Seconds since 1970.
 double unix_time();
 
+// When this process began, which is well before main() if its libraries are on a slow disk.
+double process_start_time();
+
 }  // namespace braid

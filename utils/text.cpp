@@ -32,6 +32,16 @@ std::string fixed(double number, int decimals) {
   return concat(std::fixed, std::setprecision(decimals), number);
 }
 
+std::string bytes_text(int64_t bytes) {
+  std::string text = concat(bytes, " B");
+  auto size = static_cast<double>(bytes);
+  for (const char* unit : {" kB", " MB", " GB", " TB"}) {
+    size /= 1000;
+    if (size >= 1) text = fixed(size, size < 10 ? 2 : 1) + unit;
+  }
+  return text;
+}
+
 std::string milliseconds_text(double seconds) { return fixed(seconds * 1000, 1) + " ms"; }
 
 std::string duration_text(double seconds) {
@@ -53,6 +63,13 @@ int whole_number(std::string_view name, std::string_view text, int least, int mo
                      most);
   }
   return number;
+}
+
+double real_number(std::string_view name, const std::string& text, double least, double most) {
+  char* end = nullptr;
+  const double number = std::strtod(text.c_str(), &end);
+  if (!text.empty() && *end == '\0' && number >= least && number <= most) return number;
+  throw InputError(name, " is '", text, "', but must be a number from ", least, " to ", most);
 }
 
 size_t edit_distance(std::string_view from, std::string_view to) {

@@ -27,6 +27,9 @@ std::string with_commas(int64_t number);
 // With `decimals` digits after the point.
 std::string fixed(double number, int decimals);
 
+// "512 B" or "1.49 GB".
+std::string bytes_text(int64_t bytes);
+
 // "53.1 ms".
 std::string milliseconds_text(double seconds);
 
@@ -35,6 +38,7 @@ std::string duration_text(double seconds);
 
 // Reads the setting called `name`. Throws InputError unless `text` is such a number and no more.
 int whole_number(std::string_view name, std::string_view text, int least, int most);
+double real_number(std::string_view name, const std::string& text, double least, double most);
 
 // The number of insertions, deletions and replacements that turn `from` into `to`.
 size_t edit_distance(std::string_view from, std::string_view to);

@@ -34,8 +34,9 @@ struct BucketLayout {
 
 // Lays out `items`, given in forward order, in reverse. A bucket closes at the first layer boundary
 // after it has `least_elements`, and wherever `summed_over` changes: so a tied embedding has its
-// own, laid out alike on both of its stages. Items, and each bucket's `shards` equal shards, start
-// at multiples of `alignment`.
+// own, laid out alike on both of its stages. The few small items that are summed over the tensor
+// ranks come last, so that they do not cut every block's bucket in two. Items, and each bucket's
+// `shards` equal shards, start at multiples of `alignment`.
 BucketLayout lay_out_buckets(const std::vector<BucketItem>& items, double least_elements,
                              int shards, int64_t alignment);
 

@@ -26,6 +26,12 @@ std::vector<const Parameter*> addresses_of(const ParameterSet& parameters) {
   return addresses;
 }
 
+std::unordered_map<const Parameter*, size_t> places_of(const ParameterSet& parameters) {
+  std::unordered_map<const Parameter*, size_t> places;
+  for (const Parameter& parameter : parameters) places.emplace(&parameter, places.size());
+  return places;
+}
+
 }  // namespace
 
 DistributedDataParallel::DistributedDataParallel(ParameterSet& parameters, const Mesh& mesh,
@@ -33,6 +39,7 @@ DistributedDataParallel::DistributedDataParallel(ParameterSet& parameters, const
     : mesh_(mesh),
       options_(options),
       parameters_(addresses_of(parameters)),
+      places_(places_of(parameters)),
       layout_(lay_out(parameters, options.bucket_mib, mesh.data().size())),
       weights_(at::zeros({layout_.elements()}, at::device(mesh.device()).dtype(options.dtype))),
       gradients_(at::zeros({layout_.elements()}, at::device(mesh.device()).dtype(at::kFloat))),
@@ -118,7 +125,7 @@ Interval DistributedDataParallel::owned(const Bucket& bucket) const {
 }
 
 BucketLayout::Slot DistributedDataParallel::slot_of(const Parameter& parameter) const {
-  return layout_.slots.at(std::ranges::find(parameters_, &parameter) - parameters_.begin());
+  return layout_.slots.at(places_.at(&parameter));
 }
 
 Span DistributedDataParallel::span_within(const Parameter& parameter, Interval range) const {
@@ -148,13 +155,17 @@ std::vector<Span> DistributedDataParallel::owned_spans() const {
   return spans;
 }
 
-std::vector<Span> DistributedDataParallel::counted_spans() const {
+Span DistributedDataParallel::counted_span_of(const Parameter& parameter) const {
   const auto holds_first_copy = [&](Axis axis) { return mesh_.group(axis).rank() == 0; };
+  const bool counts = std::ranges::all_of(parameter.placement().copied_over, holds_first_copy);
+  return span_within(parameter,
+                     counts ? shard(layout_.buckets[slot_of(parameter).bucket]) : Interval());
+}
+
+std::vector<Span> DistributedDataParallel::counted_spans() const {
   std::vector<Span> spans;
   for (const Parameter* parameter : parameters_) {
-    if (!std::ranges::all_of(parameter->placement().copied_over, holds_first_copy)) continue;
-    const Span span = span_within(*parameter, shard(layout_.buckets[slot_of(*parameter).bucket]));
-    if (span.length > 0) spans.push_back(span);
+    if (const Span span = counted_span_of(*parameter); span.length > 0) spans.push_back(span);
   }
   return spans;
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unordered_map>
+
 #include "kernels/spans.h"
 #include "parallel/data/buckets.h"
 #include "parallel/data/tensor_copies.h"
@@ -10,7 +12,7 @@ namespace braid {
 
 struct DataParallelOptions {
   at::ScalarType dtype = at::kFloat;  // of the weights; gradients are always float
-  uint64_t seed = 0;
+  std::optional<uint64_t> seed = 0;   // absent: the weights stay zero, to be loaded
   bool sharded = true;  // each data rank gets, and updates, only its shard of every bucket
   bool overlap = true;  // reduce a bucket as soon as it is complete
   double bucket_mib = 128;
@@ -52,6 +54,7 @@ class DistributedDataParallel {
   // The part of owned_spans() that this rank counts, so that over the whole job a norm sees each
   // logical element once.
   std::vector<Span> counted_spans() const;
+  Span counted_span_of(const Parameter& parameter) const;
 
  private:
   int owners() const { return options_.sharded ? mesh_.data().size() : 1; }
@@ -67,6 +70,7 @@ class DistributedDataParallel {
   const Mesh& mesh_;
   DataParallelOptions options_;
   std::vector<const Parameter*> parameters_;
+  std::unordered_map<const Parameter*, size_t> places_;  // in parameters_
   BucketLayout layout_;
   at::Tensor weights_;
   at::Tensor gradients_;

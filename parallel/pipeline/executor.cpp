@@ -129,7 +129,8 @@ at::Tensor run_schedule(const Schedule& schedule, const Stage& stage,
     }
     action = next;
   }
-  return executor.loss();
+  // The tensor ranks all have the same.
+  return stage.context().mesh.tensor().rank() == 0 ? executor.loss() : executor.loss().zero_();
 }
 
 }  // namespace braid

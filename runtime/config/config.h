@@ -2,6 +2,7 @@
 
 #include "optimizer/config.h"
 #include "parallel/config.h"
+#include "runtime/checkpoint/config.h"
 #include "runtime/data/config.h"
 #include "runtime/health/config.h"
 #include "runtime/model/architecture.h"
@@ -16,10 +17,12 @@ enum class KernelChoice : uint8_t { fused, reference };
 struct TrainConfig {
   int64_t steps = 0;
   int64_t global_batch = 0;
+  std::optional<double> max_minutes;
   int64_t micro_batch = 1;
   int64_t seed = 1234;
   DeviceChoice device = DeviceChoice::automatic;
   Precision precision = Precision::automatic;
+  bool deterministic = false;
   KernelChoice kernels = KernelChoice::fused;
   int64_t eval_every = 0;
   int64_t eval_batches = 20;
@@ -32,8 +35,10 @@ struct Config {
   TrainConfig train;
   OptimizerConfig optimizer;
   ParallelConfig parallel;
+  CheckpointConfig checkpoint;
   HealthConfig health;
   MonitorConfig monitor;
+  std::vector<std::string> notices;  // no key: what loading it has to tell the user
 
   Architecture architecture() const { return {model, data.sequence_length}; }
 };

@@ -8,55 +8,94 @@
 namespace braid {
 namespace {
 
-constexpr int kDeepestNesting = 32;
+constexpr size_t kDeepestNesting = 32;
+constexpr size_t kLongestExcerpt = 200;
 
-// The parser itself would silently keep the last of two equal keys.
-class RepeatFinder {
+// Reads without building anything. The parser itself would silently keep the last of two equal
+// keys.
+class FlawFinder final : public Json::json_sax_t {
  public:
-  explicit RepeatFinder(std::string source) : source_(std::move(source)) {}
+  const std::optional<std::string>& flaw() const { return flaw_; }
 
-  bool operator()(int depth, Json::parse_event_t event, const Json& value) {
-    if (depth > kDeepestNesting) {
-      throw InputError(source_, ": nested more than ", kDeepestNesting, " deep");
-    }
-    if (event == Json::parse_event_t::object_start) {
-      seen_.emplace_back();
-      path_.emplace_back();
-    } else if (event == Json::parse_event_t::object_end) {
-      seen_.pop_back();
-      path_.pop_back();
-    } else if (event == Json::parse_event_t::key) {
-      path_.back() = value.get<std::string>();
-      if (!seen_.back().insert(path_.back()).second) {
-        throw InputError(source_, ": ", join(path_, "."), " is given twice; keep one");
-      }
-    }
-    return true;
+  bool null() override { return true; }
+  bool boolean(bool /*value*/) override { return true; }
+  bool number_integer(int64_t /*value*/) override { return true; }
+  bool number_unsigned(uint64_t /*value*/) override { return true; }
+  bool number_float(double /*value*/, const std::string& /*text*/) override { return true; }
+  bool string(std::string& /*value*/) override { return true; }
+  bool binary(binary_t& /*value*/) override { return true; }
+  bool start_array(size_t /*size*/) override { return enter(); }
+  bool end_array() override { return leave(); }
+  bool start_object(size_t /*size*/) override { return enter(); }
+  bool end_object() override { return leave(); }
+
+  bool key(std::string& name) override {
+    path_.back() = name;
+    if (seen_.back().insert(name).second) return true;
+    std::erase(path_, "");
+    const std::string quoted = excerpt(join(path_, "."));
+    return fail(quoted.substr(1, quoted.size() - 2) + " is given twice; keep one");
+  }
+
+  bool parse_error(size_t /*position*/, const std::string& /*token*/,
+                   const Json::exception& error) override {
+    const std::string_view message = error.what();
+    const bool at_closer = message.find("unexpected '}'") != std::string_view::npos ||
+                           message.find("unexpected ']'") != std::string_view::npos;
+    return fail(concat(
+        "not valid UTF-8 JSON: ", message.substr(message.find("] ") + 2, 2 * kLongestExcerpt),
+        at_closer ? ". If a comma comes just before it, remove that" : ""));
   }
 
  private:
-  std::string source_;
+  bool enter() {
+    seen_.emplace_back();
+    path_.emplace_back();
+    return path_.size() <= kDeepestNesting ||
+           fail(concat("nested more than ", kDeepestNesting, " deep"));
+  }
+
+  bool leave() {
+    seen_.pop_back();
+    path_.pop_back();
+    return true;
+  }
+
+  bool fail(std::string text) {
+    flaw_ = std::move(text);
+    return false;
+  }
+
   std::vector<std::set<std::string>> seen_;
   std::vector<std::string> path_;
+  std::optional<std::string> flaw_;
 };
 
 }  // namespace
 
+std::optional<std::string> json_flaw(const std::string& text) {
+  FlawFinder finder;
+  Json::sax_parse(text, &finder, Json::input_format_t::json, /*strict=*/true,
+                  /*ignore_comments=*/true);
+  if (!finder.flaw()) return {};
+  // The parser quotes the bytes that it stumbled on.
+  return valid_utf8(*finder.flaw());
+}
+
 Json parse_json(const std::string& text, const std::string& source) {
-  try {
-    return Json::parse(text, RepeatFinder(source), /*allow_exceptions=*/true,
-                       /*ignore_comments=*/true);
-  } catch (const Json::exception& error) {
-    const std::string_view message = error.what();
-    const bool at_closer = message.find("unexpected '}'") != std::string_view::npos ||
-                           message.find("unexpected ']'") != std::string_view::npos;
-    throw InputError(source, ": not valid UTF-8 JSON: ", message.substr(message.find("] ") + 2),
-                     at_closer ? ". If a comma comes just before it, remove that" : "");
-  }
+  if (const std::optional<std::string> flaw = json_flaw(text))
+    throw InputError(source, ": ", *flaw);
+  return Json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
 }
 
 std::string json_text(const Json& value, int indent) {
   return value.dump(indent, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
+}
+
+std::string valid_utf8(const std::string& bytes) { return Json::parse(json_text(bytes)); }
+
+std::string excerpt(const std::string& text) {
+  return json_text(text.size() > kLongestExcerpt ? text.substr(0, kLongestExcerpt) + "..." : text);
 }
 
 }  // namespace braid

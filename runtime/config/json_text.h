@@ -1,17 +1,30 @@
 #pragma once
 
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <string>
 
 namespace braid {
 
 using Json = nlohmann::ordered_json;
 
-// JSON as people write it: comments and a byte-order mark are fine. A syntax error or a repeated
-// key is an InputError that starts with `source`.
+// For objects with thousands of keys, which a Json searches one by one.
+using SortedJson = nlohmann::json;
+
+// Accepts JSON as people write it: comments and a byte-order mark are fine. Otherwise says what is
+// wrong: the syntax, a repeated key, or nesting so deep that it could overflow the stack.
+std::optional<std::string> json_flaw(const std::string& text);
+
+// Such a flaw is an InputError that starts with `source`.
 Json parse_json(const std::string& text, const std::string& source);
 
 // Never fails: bytes that are not UTF-8, as a file's name may hold, are replaced.
 std::string json_text(const Json& value, int indent = -1);
+
+// The same replacement, in plain text.
+std::string valid_utf8(const std::string& bytes);
+
+// For a message: text from a file, quoted, with its control characters escaped and its length cut.
+std::string excerpt(const std::string& text);
 
 }  // namespace braid

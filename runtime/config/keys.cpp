@@ -72,25 +72,46 @@ std::vector<Key> drill_keys(Drill& drill) {
   return keys;
 }
 
-Drill read_drill(const Json& json) {
-  Drill drill;
+// An object within `outer`, whose first key decides which others it has.
+template <class Value>
+Value read_object(const char* outer, const Json& json, std::vector<Key> (*keys_for)(Value&)) {
+  Value object;
   const auto read = [&](const Key& entry) {
     const auto value = json.find(entry.name);
     if (value == json.end() ? !entry.required : entry.read(*value)) return;
-    throw InputError("health.drill: in ", json_text(json), ", \"", entry.name, "\" must be ",
+    throw InputError(outer, ": in ", json_text(json), ", \"", entry.name, "\" must be ",
                      entry.expected);
   };
-  read(drill_keys(drill).front());  // the fault decides the other keys
+  read(keys_for(object).front());
   std::vector<std::string> names;
-  for (const Key& entry : drill_keys(drill)) names.push_back(entry.name);
+  for (const Key& entry : keys_for(object)) names.push_back(entry.name);
   for (const auto& [name, value] : json.items()) {
     if (std::ranges::count(names, name) > 0) continue;
-    throw InputError("health.drill: in ", json_text(json), ", '", name,
-                     "' is no key of this fault. Choose from: ", join(names, ", "));
+    throw InputError(outer, ": in ", json_text(json), ", '", name, "' is no key of this ",
+                     names.front(), ". Choose from: ", join(names, ", "));
   }
-  std::ranges::for_each(drill_keys(drill), read);
-  return drill;
+  std::ranges::for_each(keys_for(object), read);
+  return object;
 }
+
+Json write_object(const std::vector<Key>& keys) {
+  Json json;
+  for (const Key& entry : keys) json[entry.name] = entry.write();
+  return json;
+}
+
+struct Scaling {
+  static std::string expected() {
+    return R"(an object as transformers has it, such as '{"rope_type": "linear", "factor": 2}')";
+  }
+  static std::optional<RopeScaling> read(Json json) {
+    if (!json.is_object()) return {};
+    if (json.contains("type")) json.emplace("rope_type", Json(json.at("type")));  // its older name
+    json.erase("type");
+    return read_object("model.rope_scaling", json, rope_scaling_keys);
+  }
+  static Json write(RopeScaling scaling) { return write_object(rope_scaling_keys(scaling)); }
+};
 
 struct DrillList {
   static std::string expected() {
@@ -100,28 +121,23 @@ struct DrillList {
     std::vector<Drill> drills;
     for (const Json& item : json.is_array() ? json : Json::array({json})) {
       if (!item.is_object()) return {};
-      drills.push_back(read_drill(item));
+      drills.push_back(read_object("health.drill", item, drill_keys));
     }
     return drills;
   }
   static Json write(const std::vector<Drill>& drills) {
     Json list = Json::array();
-    for (Drill drill : drills) {
-      list.push_back(Json::object());
-      for (const Key& entry : drill_keys(drill)) list.back()[entry.name] = entry.write();
-    }
+    for (Drill drill : drills) list.push_back(write_object(drill_keys(drill)));
     return list;
   }
 };
 
-}  // namespace
-
-std::vector<Key> keys_of(Config& config) {
-  auto& [output, model, data, train, optimizer, parallel, health, monitor] = config;
+std::vector<Key> model_keys(ModelConfig& model) {
   return {
-      key("output", output, Text{"a path"}),
-
-      choice("model.family", model.family, {"gpt2", "llama"}),
+      nullable("model.pretrained", model.pretrained, Text{"a Hugging Face folder"}),
+      nullable("model.config", model.config, Text{"a Hugging Face folder or config.json"}),
+      nullable("model.tokenizer", model.tokenizer, Text{"a Hugging Face folder"}),
+      choice("model.family", model.family, {"gpt2", "llama", "qwen2", "qwen3"}),
       required(key("model.layers", model.layers, kSmallCount)),
       required(key("model.hidden", model.hidden, kHiddenWidth)),
       required(key("model.heads", model.heads, kSmallCount)),
@@ -134,6 +150,39 @@ std::vector<Key> keys_of(Config& config) {
       nullable("model.tie_embeddings", model.tie_embeddings, Flag{}),
       nullable("model.norm_eps", model.norm_eps, kPositive),
       nullable("model.rope_theta", model.rope_theta, kPositive),
+      nullable("model.rope_scaling", model.rope_scaling, Scaling{}),
+      nullable("model.positions", model.positions, kWidth),
+      nullable("model.attention_bias", model.attention_bias, Flag{}),
+      nullable("model.mlp_bias", model.mlp_bias, Flag{}),
+      nullable("model.pad_token", model.pad_token, Integer{0, kWidestRow}),
+  };
+}
+
+}  // namespace
+
+std::vector<Key> rope_scaling_keys(RopeScaling& scaling) {
+  std::vector<Key> keys{required(choice("rope_type", scaling.type, {"linear", "llama3", "yarn"})),
+                        required(key("factor", scaling.factor, kPositive))};
+  if (scaling.type == RopeType::linear) return keys;
+  keys.push_back(
+      required(key("original_max_position_embeddings", scaling.original_positions, kWidth)));
+  if (scaling.type == RopeType::llama3) {
+    keys.push_back(key("low_freq_factor", scaling.low_freq_factor, kPositive));
+    keys.push_back(key("high_freq_factor", scaling.high_freq_factor, kPositive));
+    return keys;
+  }
+  keys.push_back(key("beta_fast", scaling.beta_fast, kPositive));
+  keys.push_back(key("beta_slow", scaling.beta_slow, kPositive));
+  keys.push_back(nullable("attention_factor", scaling.attention_factor, kPositive));
+  keys.push_back(key("truncate", scaling.truncate, Flag{}));
+  return keys;
+}
+
+std::vector<Key> keys_of(Config& config) {
+  auto& [output, model, data, train, optimizer, parallel, checkpoint, health, monitor, notices] =
+      config;
+  std::vector<Key> keys{
+      key("output", output, Text{"a path"}),
 
       required(key("data.train", data.train, Paths{})),
       key("data.split", data.split, Proportions{}),
@@ -142,10 +191,12 @@ std::vector<Key> keys_of(Config& config) {
 
       required(key("train.steps", train.steps, kStepCount)),
       required(key("train.global_batch", train.global_batch, kWidth)),
+      nullable("train.max_minutes", train.max_minutes, kPositive),
       key("train.micro_batch", train.micro_batch, kWidth),
       key("train.seed", train.seed, kSeed),
       choice("train.device", train.device, {"auto", "cpu", "cuda"}),
       choice("train.precision", train.precision, {"auto", "fp32", "bf16"}),
+      key("train.deterministic", train.deterministic, Flag{}),
       choice("train.kernels", train.kernels, {"fused", "reference"}),
       key("train.eval_every", train.eval_every, kStepCountOrZero),
       key("train.eval_batches", train.eval_batches, kStepCount),
@@ -169,6 +220,14 @@ std::vector<Key> keys_of(Config& config) {
       key("parallel.bucket_mib", parallel.bucket_mib, kNotNegative),
       choice("parallel.partition", parallel.partition, {"balanced", "uniform"}),
 
+      key("checkpoint.every", checkpoint.every, kStepCountOrZero),
+      key("checkpoint.every_minutes", checkpoint.every_minutes, kNotNegative),
+      key("checkpoint.keep", checkpoint.keep, kStepCountOrZero),
+      key("checkpoint.keep_every", checkpoint.keep_every, kStepCountOrZero),
+      nullable("checkpoint.from", checkpoint.from, Text{"a checkpoint or run folder"}),
+      key("checkpoint.restore", checkpoint.restore,
+          Choices<StatePart>{{{"weights", "optimizer", "step", "data"}}}),
+
       key("health.hash_check_every", health.hash_check_every, kStepCountOrZero),
       key("health.straggler.enabled", health.straggler_enabled, Flag{}),
       key("health.drill", health.drills, DrillList{}),
@@ -178,15 +237,19 @@ std::vector<Key> keys_of(Config& config) {
       key("monitor.log_every", monitor.log_every, kStepCount),
       key("monitor.trace_steps", monitor.trace_steps, Integers{kStepCount}),
   };
+  const std::vector<Key> of_model = model_keys(model);
+  keys.insert(keys.begin() + 1, of_model.begin(), of_model.end());
+  return keys;
+}
+
+Json::json_pointer pointer_to(std::string key) {
+  std::ranges::replace(key, '.', '/');
+  return Json::json_pointer("/" + key);
 }
 
 Json config_json(Config config) {
   Json json;
-  for (const Key& entry : keys_of(config)) {
-    std::string pointer = "/" + entry.name;
-    std::ranges::replace(pointer, '.', '/');
-    json[Json::json_pointer(pointer)] = entry.write();
-  }
+  for (const Key& entry : keys_of(config)) json[pointer_to(entry.name)] = entry.write();
   return json;
 }
 

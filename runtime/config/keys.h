@@ -22,6 +22,12 @@ struct Key {
 // The one list of keys. `config` must outlive it.
 std::vector<Key> keys_of(Config& config);
 
+// Those within model.rope_scaling, for its type.
+std::vector<Key> rope_scaling_keys(RopeScaling& scaling);
+
+// Where a dotted key lies in config_json().
+Json::json_pointer pointer_to(std::string key);
+
 // With every key. Loading the result gives the same config.
 Json config_json(Config config);
 

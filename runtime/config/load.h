@@ -3,11 +3,19 @@
 #include <filesystem>
 
 #include "runtime/config/config.h"
+#include "runtime/config/json_text.h"
 
+// Any mistake is an InputError that names the key or the file.
 namespace braid {
 
-// Reads a config file, applies `key=value` overrides in order, checks the result and fills in the
-// family's defaults. Any mistake is an InputError that names the key or the file.
+// Reads a config file, applies `key=value` overrides in order, takes what they leave open from the
+// Hugging Face model that they name, checks the result and fills in the family's defaults.
 Config load_config(const std::filesystem::path& file, const std::vector<std::string>& overrides);
+
+// The resolved model of a run's config_json(), which was read from `source`.
+ModelConfig load_saved_model(const Json& config, const std::string& source);
+
+// That of a Hugging Face folder.
+ModelConfig load_hugging_face_model(const std::filesystem::path& folder);
 
 }  // namespace braid

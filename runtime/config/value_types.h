@@ -152,6 +152,30 @@ struct Choice {
   Json write(Enum value) const { return names.at(static_cast<size_t>(value)); }
 };
 
+template <class Enum>
+struct Choices {
+  Choice<Enum> item;
+
+  std::string expected() const {
+    return concat("a list, as '[\"", item.names.front(),
+                  "\"]', of some of: ", join(item.names, ", "));
+  }
+  std::optional<std::set<Enum>> read(const Json& json) const {
+    std::set<Enum> chosen;
+    for (const Json& given : json.is_array() ? json : Json::array({json})) {
+      const std::optional<Enum> one = item.read(given);
+      if (!one) return {};
+      chosen.insert(*one);
+    }
+    return chosen.empty() ? std::nullopt : std::optional(chosen);
+  }
+  Json write(const std::set<Enum>& value) const {
+    Json list = Json::array();
+    for (const Enum one : value) list.push_back(item.write(one));
+    return list;
+  }
+};
+
 template <class Type>
 struct OrNull {
   using Value = decltype(std::declval<Type>().read(Json()));

@@ -50,9 +50,9 @@ BatchLoader::BatchLoader(BatchShape shape, Share replica, at::Device device)
   }
 }
 
-std::span<const Batch> BatchLoader::training_batch(const Samples& samples, int64_t step) {
-  load(samples, {(step - 1) * shape_.global_batch, step * shape_.global_batch}, shape_.global_batch,
-       step);
+std::span<const Batch> BatchLoader::training_batch(const Samples& samples, int64_t first,
+                                                   int64_t step) {
+  load(samples, {first, first + shape_.global_batch}, shape_.global_batch, step);
   return batches_;
 }
 

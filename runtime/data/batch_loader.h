@@ -20,8 +20,8 @@ class BatchLoader {
  public:
   BatchLoader(BatchShape shape, Share replica, at::Device device);
 
-  // The global batch of `step`, counted from 1. It is valid until the next load.
-  std::span<const Batch> training_batch(const Samples& samples, int64_t step);
+  // The global batch of `step`, which starts at sample `first`. It is valid until the next load.
+  std::span<const Batch> training_batch(const Samples& samples, int64_t first, int64_t step);
 
   // Global batch number `index`, from 0, of a pass over the first `total` samples. The pass's
   // losses add up to their mean. Places past its end are masked.

@@ -22,13 +22,18 @@ uint64_t piece_key(const Placement& placement, const char* buffer, Interval rang
 
 }  // namespace
 
-CopyCheck::CopyCheck(const ParameterSet& parameters, const DistributedOptimizer& optimizer)
+CopyCheck::CopyCheck(const ParameterSet& parameters, const DistributedOptimizer& optimizer,
+                     Scope scope)
     : model_(optimizer.model()), kernels_(optimizer.kernels()) {
   const AdamWBuffers& buffers = optimizer.buffers();
-  add("weight", buffers.weights, /*is_state=*/false, parameters);
-  if (buffers.masters.defined()) add("master weight", buffers.masters, true, parameters);
-  add("first moment", buffers.first_moments, true, parameters);
-  add("second moment", buffers.second_moments, true, parameters);
+  if (scope == Scope::everything) {
+    add("weight", buffers.weights, Part::weight, parameters);
+  } else if (!buffers.masters.defined()) {
+    add("weight", buffers.weights, Part::owned_weight, parameters);
+  }
+  if (buffers.masters.defined()) add("master weight", buffers.masters, Part::state, parameters);
+  add("first moment", buffers.first_moments, Part::state, parameters);
+  add("second moment", buffers.second_moments, Part::state, parameters);
 
   const at::Tensor factors = at::zeros({std::ssize(kCopyAxes), std::ssize(pieces_)}, at::kLong);
   auto* factor = factors.data_ptr<int64_t>();
@@ -42,22 +47,22 @@ CopyCheck::CopyCheck(const ParameterSet& parameters, const DistributedOptimizer&
   factors_ = factors.to(model_.mesh().device());
 }
 
-void CopyCheck::add(const char* name, const at::Tensor& flat, bool is_state,
+void CopyCheck::add(const char* name, const at::Tensor& flat, Part part,
                     const ParameterSet& parameters) {
   const Mesh& mesh = model_.mesh();
   std::vector<Span> spans;
   for (const Parameter& parameter : parameters) {
     const Placement& placement = parameter.placement();
     std::vector<Axis> axes = placement.copied_over;
-    if (!is_state || !model_.is_sharded()) axes.push_back(Axis::data);
+    if (part == Part::weight || !model_.is_sharded()) axes.push_back(Axis::data);
     std::erase_if(axes, [&](Axis axis) { return mesh.group(axis).size() == 1; });
     const Span whole = model_.span_of(parameter);
-    const Span held = is_state ? model_.owned_span_of(parameter) : whole;
+    const Span held = part == Part::weight ? whole : model_.owned_span_of(parameter);
     if (axes.empty() || held.length == 0) continue;
     const int64_t first = held.offset - whole.offset;
     pieces_.push_back(
         {placement.name, name, piece_key(placement, name, {first, first + held.length}), axes});
-    spans.push_back({is_state ? held.state_offset : held.offset, first, held.length});
+    spans.push_back({part == Part::state ? held.state_offset : held.offset, first, held.length});
   }
   buffers_.push_back({flat, Spans(std::move(spans), mesh.device())});
 }

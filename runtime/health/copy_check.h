@@ -13,7 +13,11 @@ namespace braid {
 // hashes of the single tensors gathered.
 class CopyCheck {
  public:
-  CopyCheck(const ParameterSet& parameters, const DistributedOptimizer& optimizer);
+  // What a checkpoint saves leaves out the data replicas' weights, which follow from the masters.
+  enum class Scope : uint8_t { everything, saved_state };
+
+  CopyCheck(const ParameterSet& parameters, const DistributedOptimizer& optimizer,
+            Scope scope = Scope::everything);
 
   // Of the buffers as they are after the work queued so far. The host does not wait.
   void post();
@@ -27,7 +31,10 @@ class CopyCheck {
     Spans spans;
   };
 
-  void add(const char* name, const at::Tensor& flat, bool is_state, const ParameterSet& parameters);
+  // Which part of a parameter a buffer is hashed for, and how that is addressed.
+  enum class Part : uint8_t { weight, owned_weight, state };
+
+  void add(const char* name, const at::Tensor& flat, Part part, const ParameterSet& parameters);
   bool digests_agree(std::span<const int64_t> digests) const;
   std::vector<Mismatch> find_mismatches() const;
 

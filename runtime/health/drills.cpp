@@ -28,7 +28,7 @@ void Drills::begin_step(int64_t step) {
   in_step_ = true;
   if (drills_.empty() || has_delayed_) return;
   const std::optional<Instant> before = std::exchange(step_start_, Instant(device_));
-  if (!before || !step_start_ || step <= 2) return;  // the first step warms up
+  if (!before || !step_start_ || ++steps_timed_ == 1) return;  // the first step warms up
   const double seconds = step_start_->seconds_since(*before);
   shortest_step_seconds_ = std::min(seconds, shortest_step_seconds_.value_or(seconds));
 }

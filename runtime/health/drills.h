@@ -27,6 +27,7 @@ class Drills final : private Watcher {
   at::Device device_;
   const ParameterSet& parameters_;
   int64_t step_ = 0;
+  int64_t steps_timed_ = 0;
   std::optional<Instant> step_start_;
   std::optional<double> shortest_step_seconds_;
   bool in_step_ = false;

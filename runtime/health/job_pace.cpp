@@ -18,9 +18,7 @@ constexpr double kExplainingShare = 1.0 / 3;
 void JobPace::add(std::span<const Timing> timings) {
   ++samples_unexplained_;
   for (Series* series : all()) {
-    std::vector<double> by_rank;
-    for (const Timing& timing : timings) by_rank.push_back(timing.*series->field / timing.steps);
-    const double typical = low_median(std::move(by_rank));
+    const double typical = low_median(per_step(timings, series->field));
     series->standing.add(typical, series->past.is_seeded() ? series->past.usual() : typical);
     series->past.add(typical);
   }

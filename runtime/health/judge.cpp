@@ -45,12 +45,6 @@ std::vector<uint64_t> works_of(const Roster& roster) {
   return works;
 }
 
-std::vector<double> per_step(std::span<const Timing> timings, double Timing::* field) {
-  std::vector<double> seconds;
-  for (const Timing& timing : timings) seconds.push_back(timing.*field / timing.steps);
-  return seconds;
-}
-
 double usual_clock(std::span<const RankReport> reports) {
   std::vector<double> slowness;  // negated, so that of two clocks the median is the faster
   for (const RankReport& report : reports) {

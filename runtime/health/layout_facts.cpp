@@ -58,6 +58,11 @@ std::string tensor_to_flip(const Config& config, Topology topology, const Drill&
 
 }  // namespace
 
+double flops_per_step(const Config& config) {
+  return flops_per_token(layer_specs(config.architecture(), {})) *
+         static_cast<double>(config.train.global_batch * config.data.sequence_length);
+}
+
 uint64_t work_signature(const Config& config, Topology topology, int rank) {
   uint64_t signature = 0;
   for (const LayerSpec& layer : layers_of_rank(config, topology, rank)) {

@@ -6,6 +6,9 @@
 // What the health checks need to know of a rank, from the specs alone.
 namespace braid {
 
+// Forward and backward, over the whole job.
+double flops_per_step(const Config& config);
+
 // The same for ranks whose stages have the same FLOPs and the same shapes of parameters.
 uint64_t work_signature(const Config& config, Topology topology, int rank);
 

@@ -110,18 +110,17 @@ bool StragglerDetector::finish_report() {
   posted_.reset();
   const std::span<const Row> rows = posted.rows.read<Row>();
   const bool reports = judge_ && posted.steps > 0;
-  if (reports) conclude(rows, posted);
+  if (reports) conclude(*judge_, rows, posted);
   set_enabled(rows.front().wanted);
   return reports;
 }
 
-void StragglerDetector::conclude(std::span<const Row> rows, const Posted& posted) {
-  if (!judge_) return;
+void StragglerDetector::conclude(Judge& judge, std::span<const Row> rows, const Posted& posted) {
   std::vector<RankReport> reports;
   for (const Row& row : rows) reports.push_back(row.report);
   const double flops = posted.total_flops / options_.amp / static_cast<double>(rows.size());
   *options_.log << report_lines(reports, {flops, posted.steps, options_.mmcnt}) << std::flush;
-  Verdict verdict = judge_->judge(reports);
+  Verdict verdict = judge.judge(reports);
   verdict.step = posted.last_step;
   board().publish(std::move(verdict));
 }

@@ -96,7 +96,7 @@ class StragglerDetector {
   void set_enabled(bool enabled);
   WorkTimer::Times take_times(bool drain, int64_t open_steps);
   Gathered gather(const WorkTimer::Times& times) const;
-  void conclude(std::span<const Row> rows, const Posted& posted);
+  void conclude(Judge& judge, std::span<const Row> rows, const Posted& posted);
 
   const Mesh* mesh_ = nullptr;
   StragglerOptions options_;

@@ -14,6 +14,12 @@ Timing& Timing::operator+=(const Timing& more) {
   return *this;
 }
 
+std::vector<double> per_step(std::span<const Timing> timings, double Timing::* field) {
+  std::vector<double> seconds;
+  for (const Timing& timing : timings) seconds.push_back(timing.*field / timing.steps);
+  return seconds;
+}
+
 RankReport RankReport::of(const Elapsed& elapsed, std::span<const Timing> steps) {
   RankReport report{elapsed};
   const size_t used = std::min(steps.size(), kMostSamples);

@@ -35,6 +35,9 @@ struct Timing {
   Timing& operator+=(const Timing& more);
 };
 
+// One of the fields, by rank.
+std::vector<double> per_step(std::span<const Timing> timings, double Timing::* field);
+
 // Megatron's six values.
 struct Elapsed {
   double compute_ms = 0;          // in all

@@ -1,5 +1,6 @@
 #include "runtime/launch/device.h"
 
+#include <ATen/Context.h>
 #include <dlfcn.h>
 #include <malloc.h>
 #include <sched.h>
@@ -56,6 +57,13 @@ void prepare_cpu(const RankEnvironment& environment) {
   }
 }
 
+// Braid's own kernels always repeat bit for bit. This asks the same of LibTorch's and of cuBLAS.
+void make_deterministic() {
+  setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", /*replace=*/0);
+  at::globalContext().setDeterministicAlgorithms(true, /*warn_only=*/false);
+  at::globalContext().setDeterministicFillUninitializedMemory(false);
+}
+
 // NCCL refuses two ranks on one GPU of one host, so each poses as a host of its own.
 void let_ranks_share_gpus(const RankEnvironment& environment) {
   setenv("NCCL_HOSTID", concat("braid-rank-", environment.rank).c_str(), /*replace=*/1);
@@ -86,8 +94,9 @@ bool ranks_share_cores(const RankEnvironment& environment) {
   return environment.local_world > usable_cores();
 }
 
-c10::Device claim_device(DeviceChoice resolved, const RankEnvironment& environment) {
-  if (resolved == DeviceChoice::cpu) {
+c10::Device claim_device(const TrainConfig& resolved, const RankEnvironment& environment) {
+  if (resolved.deterministic) make_deterministic();
+  if (resolved.device == DeviceChoice::cpu) {
     prepare_cpu(environment);
     return c10::kCPU;
   }

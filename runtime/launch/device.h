@@ -16,6 +16,6 @@ bool ranks_share_gpus(const RankEnvironment& environment);
 bool ranks_share_cores(const RankEnvironment& environment);
 
 // Sets this process up for its device, and returns it. Call before any thread is started.
-c10::Device claim_device(DeviceChoice resolved, const RankEnvironment& environment);
+c10::Device claim_device(const TrainConfig& resolved, const RankEnvironment& environment);
 
 }  // namespace braid

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "utils/error.h"
+#include "utils/host.h"
 
 namespace braid {
 namespace {
@@ -22,6 +23,11 @@ int number_variable(const char* name, int least, int most, std::optional<int> fa
   return whole_number(name, needed_variable(name), least, most);
 }
 
+double read_launch_time() {
+  const std::optional<std::string> text = environment_variable(kLaunchTimeVariable);
+  return text ? real_number(kLaunchTimeVariable, *text, 0, 1e11) : process_start_time();
+}
+
 }  // namespace
 
 std::optional<std::string> environment_variable(const char* name) {
@@ -33,6 +39,7 @@ std::optional<std::string> environment_variable(const char* name) {
 RankEnvironment RankEnvironment::read() {
   constexpr int kMost = std::numeric_limits<int>::max();
   RankEnvironment found;
+  found.launch_time = read_launch_time();
   found.world = number_variable("WORLD_SIZE", 1, kMost, 1);
   if (found.world == 1) return found;
   found.rank = number_variable("RANK", 0, found.world - 1);

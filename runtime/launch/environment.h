@@ -5,6 +5,8 @@
 
 namespace braid {
 
+inline constexpr const char* kLaunchTimeVariable = "BRAID_LAUNCH_TIME";
+
 // Absent if unset or empty.
 std::optional<std::string> environment_variable(const char* name);
 
@@ -19,6 +21,7 @@ struct RankEnvironment {
   int store_port = 0;
   bool launcher_serves_store = false;  // if not, rank 0 does
   int attempt = 0;
+  double launch_time = 0;  // since 1970: the launcher's start, or else this process's
 
   bool one_machine() const { return local_world == world; }
 

@@ -1,5 +1,6 @@
 #include "runtime/launch/job.h"
 
+#include <torch/csrc/distributed/c10d/HashStore.hpp>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
@@ -15,7 +16,7 @@ bool serves_store(const RankEnvironment& environment) {
 }
 
 c10::intrusive_ptr<c10d::Store> open_store(const RankEnvironment& environment) {
-  if (environment.world == 1) return {};
+  if (environment.world == 1) return c10::make_intrusive<c10d::HashStore>();
   c10d::TCPStoreOptions options;
   options.port = static_cast<uint16_t>(environment.store_port);
   options.isServer = serves_store(environment);
@@ -28,7 +29,7 @@ c10::intrusive_ptr<c10d::Store> open_store(const RankEnvironment& environment) {
 
 Connect connector(const c10::intrusive_ptr<c10d::Store>& store, const RankEnvironment& environment,
                   at::Device device) {
-  if (!store) return nullptr;
+  if (environment.world == 1) return nullptr;
   return device.is_cuda() ? nccl_connector(store, device)
                           : gloo_connector(store, environment.one_machine());
 }
@@ -41,7 +42,6 @@ Job::Job(const RankEnvironment& environment, Topology topology, at::Device devic
       mesh_(topology, environment.rank, device, connector(store_, environment, device)) {}
 
 void Job::finish() const {
-  if (!store_) return;
   arrive_at("finished");
   store_->wait({"all finished"});
   arrive_at("left");

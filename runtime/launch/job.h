@@ -15,6 +15,9 @@ class Job {
 
   const Mesh& mesh() const { return mesh_; }
 
+  // Shared by the ranks. Any thread may use it.
+  c10d::Store& store() const { return *store_; }
+
   // Waits until every rank has finished, so that none closes a connection that another still reads.
   void finish() const;
 
@@ -22,7 +25,7 @@ class Job {
   void arrive_at(const std::string& point) const;
 
   RankEnvironment environment_;
-  c10::intrusive_ptr<c10d::Store> store_;  // null for a lone rank
+  c10::intrusive_ptr<c10d::Store> store_;
   Mesh mesh_;
 };
 

@@ -13,6 +13,7 @@
 #include "runtime/launch/worker.h"
 #include "utils/error.h"
 #include "utils/files.h"
+#include "utils/host.h"
 
 namespace braid {
 namespace {
@@ -29,6 +30,7 @@ struct Failure {
   std::optional<ErrorReport> report;
 
   bool is_bad_input() const { return ending.status == kExitBadInput; }
+  bool is_early_stop() const { return ending.status == kExitRunAgain; }
 };
 
 Variables rank_variables(const LaunchPlan& plan, int rank,
@@ -56,6 +58,8 @@ Variables rank_variables(const LaunchPlan& plan, int rank,
   const auto default_to_one = [&](const char* name) {
     variables[name] = environment_variable(name).value_or("1");
   };
+  variables[kLaunchTimeVariable] =
+      environment_variable(kLaunchTimeVariable).value_or(fixed(process_start_time(), 3));
   default_to_one("TORCH_NCCL_ASYNC_ERROR_HANDLING");
   if (plan.ranks > 1) default_to_one("OMP_NUM_THREADS");
   return variables;
@@ -73,10 +77,11 @@ std::vector<std::string> rank_command(std::vector<std::string> command, int rank
 
 // When one rank dies its peers lose their connections and fail too, and any of them may be seen
 // first. Such victims always leave a report, and a later one. So: bad input, then whoever ended
-// without a word, then the earliest report.
+// without a word, then the earliest report. A stop is the cause only if nothing failed.
 const Failure& first_cause(const std::vector<Failure>& failures) {
   return *std::ranges::min_element(failures, {}, [](const Failure& failure) {
-    return std::tuple(!failure.is_bad_input(), failure.report ? failure.report->time.count() : 0);
+    return std::tuple(failure.is_early_stop(), !failure.is_bad_input(),
+                      failure.report ? failure.report->time.count() : 0);
   });
 }
 
@@ -187,6 +192,7 @@ int Supervisor::run(const LaunchPlan& plan) const {
   }
   if (ranks.failures().empty()) return 0;
   const Failure& cause = first_cause(ranks.failures());
+  if (cause.is_early_stop()) return kExitRunAgain;
   std::cerr << failure_text(cause) + '\n';
   return cause.is_bad_input() ? kExitBadInput : kExitFailed;
 }

@@ -21,8 +21,8 @@ class Supervisor {
   Supervisor();
 
   // If a rank fails, ends the others and prints the first cause. A signal to this process is passed
-  // on. Returns the exit status: 0, the cause's if that is kExitBadInput, 128 + the signal, or
-  // kExitFailed.
+  // on. Returns the exit status: 0, the cause's if that is kExitBadInput or kExitRunAgain, 128 +
+  // the signal, or kExitFailed.
   int run(const LaunchPlan& plan) const;
 
  private:

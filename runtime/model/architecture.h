@@ -2,10 +2,13 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
+
+#include "runtime/model/rope.h"
 
 namespace braid {
 
-enum class Family : uint8_t { gpt2, llama };
+enum class Family : uint8_t { gpt2, llama, qwen2, qwen3 };
 
 // As the user gave it. What is absent is the family's usual.
 struct ModelConfig {
@@ -22,6 +25,16 @@ struct ModelConfig {
   std::optional<bool> tie_embeddings;
   std::optional<double> norm_eps;
   std::optional<double> rope_theta;
+  std::optional<RopeScaling> rope_scaling;
+  std::optional<int64_t> positions;
+  std::optional<bool> attention_bias;
+  std::optional<bool> mlp_bias;
+  std::optional<int64_t> pad_token;
+
+  // Hugging Face folders.
+  std::optional<std::string> pretrained;
+  std::optional<std::string> config;
+  std::optional<std::string> tokenizer;
 };
 
 // A model with every choice made. This is the one place that knows the families: the layers know
@@ -37,13 +50,19 @@ struct Architecture {
   int64_t ffn = 0;
   int64_t vocab;
   int64_t sequence_length;
+  int64_t positions;  // the longest context
   double dropout;
   double init_std;
   double norm_eps = 0;
-  std::optional<double> rope_theta;  // absent: positions are a learned table
+  std::optional<Rope> rope;          // absent: positions are a learned table
+  std::optional<int64_t> pad_token;  // looking it up gives its row no gradient
   bool tied = false;
-  bool gated = false;   // SwiGLU, or else GELU
-  bool biases = false;  // in every linear layer; and the norms are LayerNorm, or else RMSNorm
+  bool gated = false;        // SwiGLU, or else GELU
+  bool layer_norms = false;  // with biases; or else RMSNorm
+  bool head_norms = false;   // of each query head and key head
+  bool qkv_bias = false;
+  bool attention_output_bias = false;
+  bool mlp_bias = false;
 };
 
 }  // namespace braid

@@ -4,21 +4,42 @@
 
 namespace braid {
 
+at::Tensor rotary_table_of(const Architecture& model, at::Device device) {
+  if (!model.rope) return {};
+  return rotary_table(model.sequence_length, model.rope->frequencies(model.head_dim),
+                      model.rope->amplitude(), device);
+}
+
 Attention::Attention(const Architecture& model, const BlockSpec& spec, at::Tensor rotary,
                      const LayerContext& context)
-    : qkv_(spec.qkv, context),
-      output_(spec.attention_output, context),
-      heads_{divide(model.heads, context.mesh.tensor().size()),
+    : heads_{divide(model.heads, context.mesh.tensor().size()),
              divide(model.kv_heads, context.mesh.tensor().size()), model.head_dim},
+      qkv_(spec.qkv, context),
+      head_norms_(spec.head_norms
+                      ? std::optional(HeadNorms(*spec.head_norms, heads_, model.norm_eps, context))
+                      : std::nullopt),
+      output_(spec.attention_output, context),
       rotary_(std::move(rotary)),
       kernels_(context.kernels) {}
 
-at::Tensor Attention::forward(const at::Tensor& input, const Batch& batch, Saved& saved) const {
+void Attention::project(const at::Tensor& input, const Batch& batch, Saved& saved) const {
   saved.input = input;
   saved.qkv = qkv_.forward(input);
+  if (head_norms_) head_norms_->forward(saved.qkv, saved.head_norms);
   rotate_queries_and_keys(saved.qkv, batch, Turn::forward);
+}
+
+at::Tensor Attention::forward(const at::Tensor& input, const Batch& batch, Saved& saved) const {
+  project(input, batch, saved);
   saved.attended = attention_forward(kernels_, saved.qkv, heads_);
   return output_.forward(saved.attended.output);
+}
+
+at::Tensor Attention::extend(const at::Tensor& input, const Batch& batch,
+                             const KeyValueCache& cache) const {
+  Saved saved;
+  project(input, batch, saved);
+  return output_.forward(cached_attention(saved.qkv, heads_, batch.positions, cache));
 }
 
 at::Tensor Attention::backward(const at::Tensor& gradient, const Batch& batch,
@@ -27,6 +48,7 @@ at::Tensor Attention::backward(const at::Tensor& gradient, const Batch& batch,
       attention_backward(kernels_, output_.backward(gradient, saved.attended.output), saved.qkv,
                          heads_, saved.attended);
   rotate_queries_and_keys(qkv_gradient, batch, Turn::backward);
+  if (head_norms_) head_norms_->backward(qkv_gradient, saved.head_norms);
   return qkv_.backward(qkv_gradient, saved.input);
 }
 

@@ -39,6 +39,15 @@ at::Tensor Block::forward(const at::Tensor& input, const Batch& batch) {
       });
 }
 
+at::Tensor Block::extend(const at::Tensor& input, const Batch& batch,
+                         const KeyValueCache& cache) const {
+  Saved unused;
+  const at::Tensor middle =
+      attention_.extend(attention_norm_.forward(input, unused.attention_norm), batch, cache)
+          .add_(input);
+  return mlp_.forward(mlp_norm_.forward(middle, unused.mlp_norm), unused.mlp).add_(middle);
+}
+
 at::Tensor Block::backward(const at::Tensor& gradient, const Batch& batch, Saved& saved) const {
   // The MLP's tensors are the largest, and are let go before attention needs room.
   const at::Tensor from_mlp = mlp_.backward(apply_dropout(kernels_, gradient, saved.mlp_dropout),

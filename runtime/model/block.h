@@ -17,6 +17,9 @@ class Block final : public Layer {
 
   at::Tensor forward(const at::Tensor& input, const Batch& batch) override;
 
+  // Forward without dropout or gradients, for tokens that continue those in the cache.
+  at::Tensor extend(const at::Tensor& input, const Batch& batch, const KeyValueCache& cache) const;
+
  private:
   struct Saved;
 

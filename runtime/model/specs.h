@@ -12,10 +12,16 @@ struct EmbeddingSpec {
   std::optional<Placement> positions;
 };
 
+struct HeadNormSpecs {
+  AffineSpec queries;
+  AffineSpec keys;
+};
+
 struct BlockSpec {
   std::string name;
   AffineSpec attention_norm;
   AffineSpec qkv;  // all the queries' rows, then the keys', then the values'
+  std::optional<HeadNormSpecs> head_norms;
   AffineSpec attention_output;
   AffineSpec mlp_norm;
   AffineSpec up;  // if gated: the gates' rows, then the values'
@@ -34,8 +40,11 @@ HeadSpec head_spec(const Architecture& model, Share tensor);
 // The embedding, the blocks and the head.
 std::vector<LayerSpec> layer_specs(const Architecture& model, Share tensor);
 
+// Those of a lone rank, each once.
+std::vector<Placement> logical_parameters(const Architecture& model);
+
 // Of the logical model: a tied embedding counts once, and padding not at all.
-int64_t parameter_count(const std::vector<LayerSpec>& layers);
+int64_t parameter_count(const Architecture& model);
 
 double flops_per_token(const std::vector<LayerSpec>& layers);
 

@@ -33,7 +33,7 @@ void Console::show_job(const Config& config, Topology topology, const std::strin
   const std::vector<LayerSpec> layers = layer_specs(config.architecture(), {});
   const TrainConfig& train = config.train;
   show("model", concat(word("model", "family"), ", ", counted(config.model.layers, "layer"), ", ",
-                       counted(parameter_count(layers), "parameter")));
+                       counted(parameter_count(config.architecture()), "parameter")));
   show("layout", concat(counted(topology.world(), "rank"), " = tensor ", topology.tensor,
                         " x pipeline ", topology.pipeline, " x data ", topology.data, ", on ",
                         device, " in ", word("train", "precision")));
@@ -50,6 +50,11 @@ void Console::show_job(const Config& config, Topology topology, const std::strin
        concat(counted(samples.training.token_count(), "token"), " for training (", fixed(epochs, 2),
               " epochs), ", with_commas(samples.validation ? samples.validation->token_count() : 0),
               " for validation"));
+}
+
+void Console::begin(int64_t step, int64_t tokens_seen) {
+  steps_before_ = step;
+  last_shown_ = {.step = step, .tokens_seen = tokens_seen};
 }
 
 void Console::show_step(const StepRecord& record, bool logged) {
@@ -75,14 +80,15 @@ void Console::show_step(const StepRecord& record, bool logged) {
   seconds_since_shown_ = 0;
 }
 
-void Console::show_eval(const EvalRecord& record) {
-  show("eval", concat("step ", record.step, "  loss ", fixed(record.loss, 4), "  perplexity ",
-                      fixed(std::exp(record.loss), 2), "  on ", counted(record.tokens, "token")));
+void Console::show_eval(const EvalRecord& record, int decimals) {
+  show("eval",
+       concat("step ", record.step, "  loss ", fixed(record.loss, decimals), "  perplexity ",
+              fixed(std::exp(record.loss), 2), "  on ", counted(record.tokens, "token")));
 }
 
-void Console::show_end(const std::string& metrics_path) {
-  show("done", concat(counted(steps_, "step"), " in ", duration_text(seconds_in_all_),
-                      "; metrics are in ", metrics_path));
+void Console::show_end(const std::string& folder) {
+  show("done", concat(counted(steps_ - steps_before_, "step"), " in ",
+                      duration_text(seconds_in_all_), "; the run is in ", folder));
 }
 
 void Console::show(std::string_view label, const std::string& text) {

@@ -19,14 +19,18 @@ class Console {
                 const SplitSamples& samples);
   void show(std::string_view label, const std::string& text);
 
+  // Where the job takes up.
+  void begin(int64_t step, int64_t tokens_seen);
+
   // Takes every step, and shows the `logged` ones, with the rate since the last of those.
   void show_step(const StepRecord& record, bool logged);
-  void show_eval(const EvalRecord& record);
-  void show_end(const std::string& metrics_path);
+  void show_eval(const EvalRecord& record, int decimals = 4);
+  void show_end(const std::string& folder);
 
  private:
   std::ostream& stream_;
   int64_t steps_;
+  int64_t steps_before_ = 0;
   StepRecord last_shown_;
   double seconds_since_shown_ = 0;
   double seconds_in_all_ = 0;

@@ -19,7 +19,8 @@ std::unique_ptr<HttpServer> listen_on(const std::string& host, int port) {
 }  // namespace
 
 std::unique_ptr<HttpServer> start_monitor(const std::string& host, int port,
-                                          const Progress& progress, StragglerBoard& stragglers) {
+                                          const Progress& progress, StragglerBoard& stragglers,
+                                          Requests& requests) {
   std::unique_ptr<HttpServer> server = listen_on(host, port);
   add_straggler_routes(*server, stragglers, "/ui");
   server->add_page("/ui", dashboard_page());
@@ -36,6 +37,14 @@ std::unique_ptr<HttpServer> start_monitor(const std::string& host, int port,
                     [&] { return Reply::json(progress.history(History::Reach::whole_run)); });
   server->add_query("/history/latest",
                     [&] { return Reply::json(progress.history(History::Reach::latest)); });
+  server->add_command("/checkpoint", [&] {
+    requests.save = true;
+    return Reply{"Will save a checkpoint after the current step\n"};
+  });
+  server->add_command("/stop", [&] {
+    requests.stop = true;
+    return Reply{"Will save a checkpoint and stop after the current step\n"};
+  });
   server->start();
   return server;
 }

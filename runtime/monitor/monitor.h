@@ -3,12 +3,14 @@
 #include "runtime/health/straggler_board.h"
 #include "runtime/http/server.h"
 #include "runtime/monitor/progress.h"
+#include "runtime/monitor/requests.h"
 
 namespace braid {
 
-// Starts the job's HTTP server. `progress` and `stragglers` must outlive it. Throws InputError for
+// Starts the job's HTTP server. The last three must outlive it. Throws InputError for
 // a host that it cannot or may not listen on.
 std::unique_ptr<HttpServer> start_monitor(const std::string& host, int port,
-                                          const Progress& progress, StragglerBoard& stragglers);
+                                          const Progress& progress, StragglerBoard& stragglers,
+                                          Requests& requests);
 
 }  // namespace braid

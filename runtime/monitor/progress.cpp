@@ -35,7 +35,8 @@ void Progress::add_step(const StepRecord& record) {
   latest_.step_time = unix_time();
   latest_.skipped_steps += record.applied ? 0 : 1;
   // The second step replaces the first, which warms up.
-  const auto steps = static_cast<double>(std::clamp<int64_t>(record.step - 1, 1, kPaceSteps));
+  const auto steps =
+      static_cast<double>(std::clamp<int64_t>(record.step - latest_.first_step, 1, kPaceSteps));
   latest_.usual_step_seconds += (record.seconds - latest_.usual_step_seconds) / steps;
 }
 
@@ -56,6 +57,16 @@ void Progress::set_state(std::string state) {
   latest_.state = std::move(state);
 }
 
+void Progress::set_first_step(int64_t step) {
+  const std::scoped_lock lock(mutex_);
+  latest_.first_step = step;
+}
+
+void Progress::set_saved(int64_t step) {
+  const std::scoped_lock lock(mutex_);
+  latest_.saved = step;
+}
+
 void Progress::set_copies_checked(int64_t step) {
   const std::scoped_lock lock(mutex_);
   latest_.copies_checked = step;
@@ -65,7 +76,7 @@ Json Progress::status() const {
   const Latest latest = copy_of(latest_);
   Json status = facts_;
   status.update({{"state", latest.state},
-                 {"step", latest.step ? latest.step->step : 0},
+                 {"step", latest.step ? latest.step->step : latest.first_step - 1},
                  {"steps", steps_},
                  {"skipped_steps", latest.skipped_steps},
                  {"elapsed_s", unix_time() - start_time_}});
@@ -77,6 +88,7 @@ Json Progress::status() const {
   }
   if (latest.eval)
     status.update({{"eval_loss", latest.eval->loss}, {"eval_step", latest.eval->step}});
+  if (latest.saved) status["checkpoint_step"] = *latest.saved;
   if (latest.copies_checked) status["hash_checked_step"] = *latest.copies_checked;
   return status;
 }

@@ -19,6 +19,8 @@ class Progress {
   void add_eval(const EvalRecord& record);
   void add_event(Json event);
   void set_state(std::string state);
+  void set_first_step(int64_t step);
+  void set_saved(int64_t step);
   void set_copies_checked(int64_t step);
 
   Json status() const;
@@ -28,6 +30,8 @@ class Progress {
  private:
   struct Latest {
     std::string state = "starting";
+    int64_t first_step = 1;  // this job's
+    std::optional<int64_t> saved;
     std::optional<StepRecord> step;
     double step_time = 0;  // since 1970
     std::optional<EvalRecord> eval;

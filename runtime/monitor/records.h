@@ -14,6 +14,7 @@ struct StepRecord {
   double loss = 0;
   double grad_norm = 0;
   bool applied = true;
+  double votes = 0;
   double seconds = 0;
   double tokens_per_s = 0;
   std::optional<double> param_norm;  // on logged steps

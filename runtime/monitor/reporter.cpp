@@ -17,7 +17,7 @@ Json facts_of(const Config& config, Topology topology, const std::string& device
   const Json json = config_json(config);
   return {{"name", config.output},
           {"family", json.at("model").at("family")},
-          {"parameters", parameter_count(layer_specs(config.architecture(), {}))},
+          {"parameters", parameter_count(config.architecture())},
           {"device", device},
           {"precision", json.at("train").at("precision")},
           {"layout",
@@ -37,23 +37,84 @@ std::vector<int> stragglers_only_in(const Verdict& one, const Verdict& other) {
 
 Reporter::Reporter(const Config& config, Topology topology, const std::string& device,
                    const SplitSamples& samples)
-    : stragglers_(std::make_shared<StragglerBoard>(config.health.straggler_enabled)),
+    : config_(config),
+      stragglers_(std::make_shared<StragglerBoard>(config.health.straggler_enabled)),
       progress_(facts_of(config, topology, device), config.train.steps),
       monitor_(config.monitor.port
                    ? start_monitor(config.monitor.host, static_cast<int>(*config.monitor.port),
-                                   progress_, *stragglers_)
+                                   progress_, *stragglers_, requests_)
                    : nullptr),
-      folder_(config, monitor_ ? monitor_->url() : ""),
+      folder_(config),
       console_(std::cout, config.train.steps),
       reviewed_(stragglers_->view()) {
   console_.show_job(config, topology, device, samples);
+}
+
+void Reporter::already_finished(int64_t step) {
+  console_.show("done", concat("the run in ", config_.output, " is at step ", step,
+                               " already, and train.steps is ", config_.train.steps,
+                               ". To train, raise train.steps or set another output"));
+}
+
+void Reporter::begin(int64_t steps_done, int64_t tokens_seen,
+                     const std::optional<Resumption>& resumption) {
+  console_.begin(steps_done, tokens_seen);
+  progress_.set_first_step(steps_done + 1);
+  const std::vector<std::string> notices = folder_.begin(
+      steps_done + 1, resumption && resumption->is_own, monitor_ ? monitor_->url() : "");
+  if (resumption) resumed(steps_done, *resumption);
   if (monitor_) {
-    const int64_t asked = config.monitor.port.value_or(0);
+    const int64_t asked = config_.monitor.port.value_or(0);
     const bool moved = asked != 0 && asked != monitor_->port();
     console_.show("monitor", concat(monitor_->url(), "/ui",
                                     moved ? concat("  (port ", asked, " was not free)") : ""));
   }
-  if (!folder_.notice().empty()) notice(folder_.notice());
+  for (const std::string& text : notices) notice(text);
+}
+
+void Reporter::resumed(int64_t step, const Resumption& resumption) {
+  for (const std::string& text : resumption.passed_over)
+    event("checkpoint_damaged", step, {{"message", text}});
+  const Json parts =
+      config_json(resumption.is_own ? Config() : config_).at("checkpoint").at("restore");
+  const std::string message = concat("from ", resumption.folder,
+                                     resumption.is_own ? "" : ", taking its " + join(parts, ", "));
+  console_.show("resume", message);
+  Json changes = Json::object();
+  for (const Change& change : resumption.changes) {
+    changes[change.key] = {{"from", change.before}, {"to", change.after}};
+    console_.show("changed", concat(change.key, ": ", json_text(change.before), " -> ",
+                                    json_text(change.after)));
+  }
+  event("resume", step,
+        {{"path", resumption.folder},
+         {"restored", parts},
+         {"changes", changes},
+         {"load_s", resumption.seconds},
+         {"bytes_read", resumption.bytes_read},
+         {"message", message}});
+  if (resumption.is_own) progress_.set_saved(step);
+}
+
+void Reporter::checkpoint(const SaveOutcome& outcome) {
+  if (!outcome.failure.empty()) {
+    const std::string message = concat("step ", outcome.step, " was not saved: ", outcome.failure);
+    warn(message);  // first, since the disk may be too full for the record
+    return event("checkpoint_failed", outcome.step,
+                 {{"ranks", {outcome.failed_rank}}, {"message", message}});
+  }
+  const std::string message = concat(outcome.folder.string(), " (", bytes_text(outcome.bytes),
+                                     " in ", fixed(outcome.seconds, 2), " s)");
+  console_.show("saved", message);
+  event("checkpoint", outcome.step,
+        {{"path", outcome.folder},
+         {"bytes", outcome.bytes},
+         {"held_s", outcome.held_seconds},
+         {"save_s", outcome.seconds},
+         {"message", message}});
+  progress_.set_saved(outcome.step);
+  if (!outcome.pruning_failure.empty())
+    warn("older checkpoints were not pruned: " + outcome.pruning_failure);
 }
 
 void Reporter::step(const StepRecord& record, bool logged) {
@@ -83,20 +144,20 @@ void Reporter::review_stragglers(int64_t step) {
              concat("the straggler detector is now ", view.enabled ? "on" : "off"));
   }
   if (view.enabled && view.verdict != reviewed_.verdict) {
-    review_ranks(view.verdict->step, view);
-    review_job(view.verdict->step, *view.verdict);
+    review_ranks(view);
+    review_job(*view.verdict);
   }
   reviewed_ = view;
 }
 
-void Reporter::review_ranks(int64_t step, const StragglerBoard::View& view) {
+void Reporter::review_ranks(const StragglerBoard::View& view) {
   const Verdict& verdict = *view.verdict;
   const std::vector<int> named = stragglers_only_in(verdict, *reviewed_.verdict);
   for (size_t i = 0; i < named.size(); ++i) {
     Json fields{{"ranks", {named[i]}}};
     fields.update(rank_json(*view.roster, verdict, named[i]));
     fields["message"] = straggler_text(*view.roster, verdict, named[i]);
-    event("straggler", step, fields);
+    event("straggler", verdict.step, fields);
     if (i < kMostStragglersShown) console_.show("slow", fields.at("message"));
   }
   if (named.size() > kMostStragglersShown) {
@@ -105,16 +166,17 @@ void Reporter::review_ranks(int64_t step, const StragglerBoard::View& view) {
   }
   const std::vector<int> cleared = stragglers_only_in(*reviewed_.verdict, verdict);
   if (cleared.empty()) return;
-  announce("recovered", step, {{"cleared", cleared}},
+  announce("recovered", verdict.step, {{"cleared", cleared}},
            concat(ranks_text(cleared), cleared.size() == 1 ? " is" : " are", " no longer slow"));
 }
 
-void Reporter::review_job(int64_t step, const Verdict& verdict) {
+void Reporter::review_job(const Verdict& verdict) {
   const bool was_slow = reviewed_.verdict->job.has_value();
   if (verdict.job && !was_slow) {
-    announce("slowdown", step, slowdown_json(*verdict.job), slowdown_text(*verdict.job));
+    announce("slowdown", verdict.step, slowdown_json(*verdict.job), slowdown_text(*verdict.job));
   } else if (!verdict.job && was_slow) {
-    announce("recovered", step, {{"cleared", Json::array()}}, "the job is back at its usual pace");
+    announce("recovered", verdict.step, {{"cleared", Json::array()}},
+             "the job is back at its usual pace");
   }
 }
 
@@ -134,7 +196,15 @@ void Reporter::copies_differ(int64_t step, const std::vector<Mismatch>& mismatch
 void Reporter::finish(int64_t step) {
   event("end", step, {{"reason", "finished"}});
   progress_.set_state("finished");
-  console_.show_end(folder_.metrics_path());
+  console_.show_end(folder_.path());
+}
+
+void Reporter::stop(int64_t step, bool on_request) {
+  event("end", step, {{"reason", on_request ? "stopped" : "time_limit"}});
+  progress_.set_state("stopped");
+  console_.show("stopped",
+                concat("after step ", step, on_request ? ", on request" : ", for train.max_minutes",
+                       ". The same command goes on from there"));
 }
 
 void Reporter::fail(int64_t step, std::string_view reason) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "runtime/checkpoint/resumption.h"
+#include "runtime/checkpoint/save_outcome.h"
 #include "runtime/health/mismatch.h"
 #include "runtime/monitor/console.h"
 #include "runtime/monitor/monitor.h"
@@ -11,16 +13,26 @@ namespace braid {
 class Reporter {
  public:
   // `config` is resolved. `device` is a name for people. Throws InputError if the monitor cannot
-  // listen, which leaves the run folder as it was, or if that cannot be written.
+  // listen, which leaves the run folder as it was, or if that cannot be had. `config` must outlive
+  // it.
   Reporter(const Config& config, Topology topology, const std::string& device,
            const SplitSamples& samples);
 
   const std::shared_ptr<StragglerBoard>& stragglers() const { return stragglers_; }
 
   void notice(const std::string& text) { console_.show("notice", text); }
+  void warn(const std::string& text) { console_.show("warning", text); }
+
+  // One of these two comes before any record. The first leaves the run folder as it was.
+  void already_finished(int64_t step);
+  void begin(int64_t steps_done, int64_t tokens_seen, const std::optional<Resumption>& resumption);
+
   void step(const StepRecord& record, bool logged);
   void eval(const EvalRecord& record);
   void trace(const std::string& text);
+  void checkpoint(const SaveOutcome& outcome);
+
+  Wishes take_requests() { return requests_.take(); }
 
   // Reports what has changed on the stragglers' board since the last call.
   void review_stragglers(int64_t step);
@@ -29,16 +41,20 @@ class Reporter {
   void copies_differ(int64_t step, const std::vector<Mismatch>& mismatches);
 
   void finish(int64_t step);
+  void stop(int64_t step, bool on_request);
   void fail(int64_t step, std::string_view reason);
 
  private:
   void event(std::string_view kind, int64_t step, const Json& fields);
   void announce(std::string_view kind, int64_t step, Json fields, const std::string& message);
-  void review_ranks(int64_t step, const StragglerBoard::View& view);
-  void review_job(int64_t step, const Verdict& verdict);
+  void resumed(int64_t step, const Resumption& resumption);
+  void review_ranks(const StragglerBoard::View& view);
+  void review_job(const Verdict& verdict);
 
+  const Config& config_;
   std::shared_ptr<StragglerBoard> stragglers_;
   Progress progress_;
+  Requests requests_;
   std::unique_ptr<HttpServer> monitor_;  // null if the config has no port
   RunFolder folder_;
   Console console_;

@@ -3,6 +3,7 @@
 #include <cerrno>
 
 #include "runtime/config/keys.h"
+#include "runtime/monitor/run_files.h"
 #include "utils/error.h"
 #include "utils/files.h"
 #include "utils/host.h"
@@ -10,60 +11,77 @@
 namespace braid {
 namespace {
 
-constexpr const char* kConfigName = "config.json";
-constexpr const char* kMetricsName = "metrics.jsonl";
-constexpr const char* kUrlName = "monitor.url";
-constexpr const char* kTensorBoardName = "tensorboard";
-constexpr const char* kTraceName = "trace.json";
-
 // A job that was killed, or ran out of disk, may have left half a line.
 bool ends_within_a_line(const std::filesystem::path& path) {
   std::ifstream file(path, std::ios::binary);
   return file.seekg(-1, std::ios::end) && file.get() != '\n';
 }
 
-// Returns what it did, for people.
-std::string make_way(const std::filesystem::path& folder, const std::string& config_text) {
-  const bool has_config = std::filesystem::exists(folder / kConfigName);
-  const bool same = has_config && read_file(folder / kConfigName, "output") == config_text;
-  if (!std::filesystem::exists(folder / kMetricsName)) {
-    if (same || !has_config) return "";
-    throw InputError(
-        "output: '", folder.string(), "' has a ", kConfigName,
-        " that no run wrote, and that this one would replace. Set output to another folder");
+InputError unwritable(const std::filesystem::path& folder, const std::system_error& error) {
+  return InputError("output: cannot write in '", folder.string(), "': ", error.code().message(),
+                    ". Set output to another folder");
+}
+
+bool has_config(const std::filesystem::path& folder, const std::string& text) {
+  return exists(folder / kRunConfigName) && read_file(folder / kRunConfigName, "output") == text;
+}
+
+RunLock claim(const std::filesystem::path& folder, const std::string& config_text) {
+  try {
+    create_directories(folder);
+    if (exists(folder / kMetricsName) || !exists(folder / kRunConfigName) ||
+        has_config(folder, config_text))
+      return RunLock(folder);
+  } catch (const std::system_error& error) {
+    throw unwritable(folder, error);
   }
-  if (same) return "appending to the earlier run of this config in " + folder.string();
+  throw InputError(
+      "output: '", folder.string(), "' has a ", kRunConfigName,
+      " that no run wrote, and that this one would replace. Set output to another folder");
+}
+
+// For a run that starts again, having saved nothing. Returns what it did, for people.
+std::string make_way(const std::filesystem::path& folder, const std::string& config_text) {
+  if (has_config(folder, config_text)) {
+    return "appending to the earlier run of this config in " + folder.string() +
+           ", which saved no checkpoint";
+  }
   int number = 1;
   const auto shelf = [&] { return folder / "earlier" / std::to_string(number); };
-  while (!std::filesystem::create_directories(shelf())) ++number;
-  // Copied, since it may be the very config that other ranks are still opening.
-  if (has_config) std::filesystem::copy_file(folder / kConfigName, shelf() / kConfigName);
-  for (const char* name : {kTensorBoardName, kTraceName, kMetricsName}) {
-    if (std::filesystem::exists(folder / name))
-      std::filesystem::rename(folder / name, shelf() / name);
+  while (!create_directories(shelf())) ++number;
+  for (const char* name : {kRunConfigName, kTensorBoardName, kTraceName, kMetricsName}) {
+    if (exists(folder / name)) rename(folder / name, shelf() / name);
   }
-  return "moved the earlier run, whose config differs, to " + shelf().string();
+  return "moved the earlier run, which has another config and no checkpoint, to " +
+         shelf().string();
 }
 
 }  // namespace
 
-RunFolder::RunFolder(const Config& config, const std::string& monitor_url)
-    : metrics_path_(std::filesystem::path(config.output) / kMetricsName) {
-  const std::filesystem::path folder = config.output;
-  const std::string config_text = json_text(config_json(config), 2) + '\n';
+RunFolder::RunFolder(const Config& config)
+    : folder_(config.output),
+      config_text_(json_text(config_json(config), 2) + '\n'),
+      lock_(claim(folder_, config_text_)) {}
+
+std::vector<std::string> RunFolder::begin(int64_t first_step, bool continues,
+                                          const std::string& monitor_url) {
+  std::vector<std::string> notices;
+  if (!lock_.is_held())
+    notices.emplace_back(
+        "this file system has no locks, so nothing keeps a second job out of the run");
   try {
-    std::filesystem::create_directories(folder);
-    notice_ = make_way(folder, config_text);
-    metrics_.open(metrics_path_, std::ios::app);
-    append(ends_within_a_line(metrics_path_) ? "\n" : "");
-    replace_file(folder / kConfigName, config_text);
-    tensorboard_.emplace(folder / kTensorBoardName, /*first_step=*/1);
-    std::filesystem::remove(folder / kUrlName);
-    if (!monitor_url.empty()) replace_file(folder / kUrlName, monitor_url + '\n');
+    if (!continues && exists(folder_ / kMetricsName))
+      notices.push_back(make_way(folder_, config_text_));
+    metrics_.open(folder_ / kMetricsName, std::ios::app);
+    append(ends_within_a_line(folder_ / kMetricsName) ? "\n" : "");
+    replace_file(folder_ / kRunConfigName, config_text_);
+    tensorboard_.emplace(folder_ / kTensorBoardName, first_step);
+    std::filesystem::remove(folder_ / kUrlName);
+    if (!monitor_url.empty()) replace_file(folder_ / kUrlName, monitor_url + '\n');
   } catch (const std::system_error& error) {
-    throw InputError("output: cannot write in '", config.output, "': ", error.code().message(),
-                     ". Set output to another folder");
+    throw unwritable(folder_, error);
   }
+  return notices;
 }
 
 Json RunFolder::record(std::string_view event, int64_t step, const Json& fields) {
@@ -79,14 +97,15 @@ Json RunFolder::record(std::string_view event, int64_t step, const Json& fields)
 }
 
 std::filesystem::path RunFolder::write_trace(const std::string& text) const {
-  std::filesystem::path path = metrics_path_.parent_path() / kTraceName;
+  std::filesystem::path path = folder_ / kTraceName;
   replace_file(path, text);
   return path;
 }
 
 void RunFolder::append(const std::string& line) {
   if (!(metrics_ << line << std::flush)) {
-    throw std::system_error(errno, std::generic_category(), "writing " + metrics_path_.string());
+    throw std::system_error(errno, std::generic_category(),
+                            "writing " + (folder_ / kMetricsName).string());
   }
 }
 

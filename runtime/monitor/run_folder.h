@@ -4,6 +4,7 @@
 #include <fstream>
 
 #include "runtime/config/config.h"
+#include "runtime/monitor/run_lock.h"
 #include "runtime/monitor/tensorboard.h"
 
 namespace braid {
@@ -11,15 +12,17 @@ namespace braid {
 // The files of a run, which one rank writes. Each record is flushed as it is written.
 class RunFolder {
  public:
-  // The same config as last time appends to that run's metrics. Any other moves that run's files
-  // into earlier/. Throws InputError if it cannot write, or if the folder has a config.json of the
-  // user's. `monitor_url` is empty if there is no monitor.
-  RunFolder(const Config& config, const std::string& monitor_url);
+  // Makes the folder and takes its lock, and changes nothing else. Throws InputError if it cannot
+  // write, if a live job has it, or if it has a config.json of the user's.
+  explicit RunFolder(const Config& config);
 
-  const std::filesystem::path& metrics_path() const { return metrics_path_; }
+  // Starts this job's records. One that `continues` from a checkpoint of this run appends to its
+  // metrics, and so does one of the same config; any other first moves them into earlier/.
+  // `monitor_url` is empty if there is no monitor. Returns notices.
+  std::vector<std::string> begin(int64_t first_step, bool continues,
+                                 const std::string& monitor_url);
 
-  // What became of an earlier run in this folder. Empty if there was none.
-  const std::string& notice() const { return notice_; }
+  const std::filesystem::path& path() const { return folder_; }
 
   // Returns the record. Steps and evaluations go to TensorBoard's file too.
   Json record(std::string_view event, int64_t step, const Json& fields);
@@ -30,8 +33,9 @@ class RunFolder {
  private:
   void append(const std::string& line);
 
-  std::filesystem::path metrics_path_;
-  std::string notice_;
+  std::filesystem::path folder_;
+  std::string config_text_;
+  RunLock lock_;
   std::ofstream metrics_;
   std::optional<TensorBoardFile> tensorboard_;
 };

@@ -36,17 +36,17 @@ StepMeter::StepMeter(at::Device device, StepWork work) : device_(device), work_(
 
 void StepMeter::restart_clock() { last_end_ = std::make_shared<Instant>(device_); }
 
-void StepMeter::add(int64_t step, double learning_rate, const StepOutcome& outcome,
+void StepMeter::add(const StepRecord& known, const StepOutcome& outcome,
                     const at::Tensor& param_norm) {
   std::vector<at::Tensor> scalars{outcome.loss, outcome.gradient_norm,
-                                  outcome.applied.to(at::kDouble)};
+                                  outcome.applied.to(at::kDouble), outcome.votes};
   if (param_norm.defined()) scalars.push_back(param_norm);
   const at::Tensor numbers =
       at::empty({std::ssize(scalars)}, at::dtype(at::kDouble).pinned_memory(device_.is_cuda()));
   numbers.copy_(at::stack(scalars), /*non_blocking=*/true);
   const std::shared_ptr<const Instant> start = last_end_;
   restart_clock();
-  queued_.push_back({step, learning_rate, numbers, start, last_end_});
+  queued_.push_back({known, numbers, start, last_end_});
 }
 
 std::optional<StepRecord> StepMeter::take(bool drain) {
@@ -55,15 +55,14 @@ std::optional<StepRecord> StepMeter::take(bool drain) {
   queued_.pop_front();
   const double seconds = oldest.end->seconds_since(*oldest.start);
   const auto* const numbers = oldest.numbers.const_data_ptr<double>();
-  StepRecord record{.step = oldest.step,
-                    .lr = oldest.learning_rate,
-                    .tokens_seen = oldest.step * work_.tokens,
-                    .loss = numbers[0],
-                    .grad_norm = numbers[1],
-                    .applied = numbers[2] != 0,
-                    .seconds = seconds,
-                    .tokens_per_s = static_cast<double>(work_.tokens) / seconds};
-  if (oldest.numbers.numel() > 3) record.param_norm = numbers[3];
+  StepRecord record = oldest.known;
+  record.loss = numbers[0];
+  record.grad_norm = numbers[1];
+  record.applied = numbers[2] != 0;
+  record.votes = numbers[3];
+  if (oldest.numbers.numel() > 4) record.param_norm = numbers[4];
+  record.seconds = seconds;
+  record.tokens_per_s = static_cast<double>(work_.tokens) / seconds;
   if (peak_flops_) record.mfu = work_.flops_per_gpu / seconds / *peak_flops_;
   if (device_.is_cuda()) {
     record.peak_gib = static_cast<double>(gpu_peak_bytes(device_.index())) / (1 << 30);

@@ -29,17 +29,16 @@ class StepMeter {
   // The time since the last step ended belongs to no step.
   void restart_clock();
 
-  // Call when a step has been queued. `param_norm` may be undefined.
-  void add(int64_t step, double learning_rate, const StepOutcome& outcome,
-           const at::Tensor& param_norm);
+  // Call when a step has been queued. `known` has what the host knows of it, and `param_norm` may
+  // be undefined.
+  void add(const StepRecord& known, const StepOutcome& outcome, const at::Tensor& param_norm);
 
   // The oldest record not yet taken. On a GPU the newest is held back, unless `drain`.
   std::optional<StepRecord> take(bool drain);
 
  private:
   struct Queued {
-    int64_t step;
-    double learning_rate;
+    StepRecord known;
     at::Tensor numbers;
     std::shared_ptr<const Instant> start;
     std::shared_ptr<const Instant> end;

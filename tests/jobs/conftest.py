@@ -26,6 +26,22 @@ SMALL = {
 }
 
 
+def braid(*words, ranks=1, status=0):
+    """Runs a command to its end."""
+    launcher = [BIN / "braidrun", "--nproc-per-node", str(ranks)] if ranks > 1 else []
+    done = subprocess.run(
+        [*launcher, BIN / "braid", *words],
+        cwd=ROOT,
+        env={**os.environ, "OMP_NUM_THREADS": "1"},
+        capture_output=True,
+        encoding="utf-8",
+        timeout=120,
+        check=False,
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
 class Job:
     def __init__(self, folder, ranks, settings, environment):
         self.folder = folder

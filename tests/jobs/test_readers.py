@@ -2,6 +2,8 @@
 
 import urllib.request
 
+import shutil
+
 import pytest
 
 prometheus = pytest.importorskip("prometheus_client.parser")
@@ -21,7 +23,7 @@ def samples_of(text):
 def test_prometheus_reads_a_live_job(start):
     drill = {"fault": "slow", "rank": 1}
     job = start(4, {"health.drill": [drill]}, name='a "b" \\n\n} é')
-    job.wait_for(lambda: job.events("straggler"))
+    job.wait_for(lambda: job.get("/status")["stragglers"] == [1])
     samples = samples_of(job.ask("/metrics"))
     recorded = job.events("step")[int(samples["braid_step"][0].value) - 1]
     assert samples["braid_loss"][0].value == recorded["loss"]
@@ -44,10 +46,12 @@ def scalars_of(folder, tag):
     return [(point.step, point.value) for point in reader.Scalars(tag)]
 
 
-def test_tensorboard_reads_each_step_once_also_after_a_second_run(start):
-    settings = {"train.steps": 130, "train.eval_every": 50}
-    for _ in range(2):
-        job = start(1, settings, name="run").finish()
+def test_tensorboard_reads_each_step_once_also_after_a_resumed_run(start):
+    settings = {"train.steps": 130, "train.eval_every": 50, "checkpoint.every": 70}
+    job = start(1, settings, name="run").finish()
+    shutil.rmtree(job.folder / "checkpoints/step-00000130")
+    job = start(1, settings, name="run").finish()
+    assert len(job.events("step")) == 130 + 60
     for event, field, tag in [
         ("step", "loss", "loss"),
         ("step", "grad_norm", "grad_norm"),
@@ -57,6 +61,7 @@ def test_tensorboard_reads_each_step_once_also_after_a_second_run(start):
         latest = {record["step"]: pytest.approx(record[field]) for record in job.events(event)}
         assert scalars_of(job.folder, tag) == list(latest.items())
 
+    shutil.rmtree(job.folder / "checkpoints")
     start(1, {"train.steps": 3}, name="run").finish()
     assert len(scalars_of(job.folder / "earlier/1", "loss")) == 130
     assert len(scalars_of(job.folder, "loss")) == 3

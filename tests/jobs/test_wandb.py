@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -73,6 +74,7 @@ def test_one_run_across_restarts_of_the_job_and_of_the_script(start):
     assert len(steps) >= 45
     assert [row["step"] for row in rows if "eval/loss" in row] == [40]
 
+    shutil.rmtree(killed.folder / "checkpoints")
     other = start(1, {"train.steps": 2}, name="run").finish()
     assert follow(other.folder, "--once").wait(timeout=60) == 0
     assert len(logged_in(other.folder)) == 2, "another config is another run"

@@ -3,6 +3,7 @@
 #include "kernels/fused/math.h"
 #include "kernels/random.h"
 #include "kernels/rotary.h"
+#include "runtime/model/rope.h"
 #include "tests/support/agreement.h"
 #include "utils/hash.h"
 
@@ -41,7 +42,7 @@ TEST(Random, NormalsHaveTheRightMomentsAndAreIndependent) {
 }
 
 TEST(RotaryTable, TellsFarNeighboursApart) {
-  const at::Tensor table = rotary_table(4096, 64, 10000, at::kCPU);
+  const at::Tensor table = rotary_table(4096, Rope{10000}.frequencies(64), 1, at::kCPU);
   for (const int position : {256, 257, 4095}) {
     for (int j = 0; j < 32; ++j) {
       const double angle = position * std::pow(10000.0, -j / 32.0);

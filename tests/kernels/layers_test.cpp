@@ -6,6 +6,7 @@
 #include "kernels/linear.h"
 #include "kernels/norm.h"
 #include "kernels/rotary.h"
+#include "runtime/model/rope.h"
 #include "tests/kernels/kernel_test.h"
 #include "utils/hash.h"
 
@@ -138,7 +139,7 @@ TEST_P(Kernel, Rotary) {
                              .view(rows.sizes());
     y.backward(exact(gradient));
 
-    const at::Tensor table = rotary_table(4096, size, 5e5, device());
+    const at::Tensor table = rotary_table(4096, Rope{5e5}.frequencies(size), 1, device());
     rotate(kernels(), rows, 3, table, positions.to(device()), Turn::forward);
     EXPECT_TRUE(matches(rows, y)) << size;
     rotate(kernels(), gradient, 3, table, positions.to(device()), Turn::backward);

@@ -51,7 +51,7 @@ at::Tensor logical_indices(const Placement& placement) {
 TEST(Placement, MapsAnyLocalRangeToItsLogicalElements) {
   std::mt19937 random(1);
   for (const Placement& placement :
-       {Placement::replicated("whole", {5, 7}, {}),
+       {Placement::replicated("whole", {5, 7}, {}), Placement::replicated("scalar", {}, {}),
         column_linear_spec("qkv", 5, {12, 6, 6}, 1, false, {1, 3}).weight,
         row_linear_spec("down", 12, 7, 1, false, {2, 3}).weight,
         Placement::split("inner", {3, 10, 2}, {}, 1, {4, 6}, {1, 2}),
@@ -64,11 +64,15 @@ TEST(Placement, MapsAnyLocalRangeToItsLogicalElements) {
       const auto point = [&] { return static_cast<int64_t>(random() % (expected.numel() + 4)); };
       const Interval range = trial == 0 ? Interval{0, elements} : Interval{point(), point()};
       const at::Tensor found = at::zeros({elements}, at::kLong);
-      for (const Region& region : placement.regions(range)) {
-        for (int64_t row = 0; row < region.rows; ++row) {
-          found.narrow(0, region.local_offset + row * region.local_stride, region.length) +=
-              at::arange(region.length) + region.logical_offset + row * region.logical_stride + 1;
+      const int64_t most = 1 + trial % 40;
+      for (const Tile& tile :
+           trial % 2 == 0 ? placement.tiles(range) : placement.tiles(range, most)) {
+        at::Tensor logical = at::arange(product(placement.shape)).view(placement.shape);
+        for (int64_t i = 0; i < logical.dim(); ++i) {
+          logical = logical.slice(i, tile.box.sides[i].begin, tile.box.sides[i].end);
         }
+        ASSERT_TRUE(logical.numel() > 0 && (trial % 2 == 0 || logical.numel() <= most));
+        found.as_strided(logical.sizes(), tile.strides, tile.offset) += logical + 1;
       }
       const at::Tensor wanted = at::zeros_like(found);
       wanted.slice(0, 0, expected.numel()).slice(0, range.begin, range.end) +=
@@ -76,6 +80,15 @@ TEST(Placement, MapsAnyLocalRangeToItsLogicalElements) {
       ASSERT_TRUE(found.equal(wanted)) << placement.name << ' ' << range.begin << ' ' << range.end;
     }
   }
+}
+
+TEST(Buckets, ThoseSummedOverTensorRanksDoNotCutTheOthers) {
+  const std::vector<BucketItem> items{{64, 0, {}}, {8, 0, {Axis::tensor}}, {64, 0, {}},
+                                      {64, 1, {}}, {8, 1, {Axis::tensor}}, {64, 1, {}}};
+  const BucketLayout layout = lay_out_buckets(items, 1000, 1, 64);
+  ASSERT_EQ(layout.buckets.size(), 2U);
+  EXPECT_EQ(layout.buckets[1].range, (Interval{256, 384}));
+  EXPECT_EQ(layout.buckets[1].summed_over, std::vector{Axis::tensor});
 }
 
 TEST(Buckets, AreAlignedReversedAndEndAtLayers) {

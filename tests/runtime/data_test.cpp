@@ -116,8 +116,8 @@ TEST_F(Data, ReplicasShareOutTheGlobalBatchAtStableAddresses) {
   const Corpus corpus = counting_corpus(121);
   const Samples samples(corpus, {0, 121}, 4, std::nullopt);
   BatchLoader loader({.global_batch = 8, .micro_batch = 2, .sequence_length = 4}, {1, 2}, at::kCPU);
-  const void* address = loader.training_batch(samples, 1)[1].tokens.data_ptr();
-  const std::span<const Batch> batches = loader.training_batch(samples, 2);
+  const void* address = loader.training_batch(samples, 0, 1)[1].tokens.data_ptr();
+  const std::span<const Batch> batches = loader.training_batch(samples, 8, 2);
   const at::Tensor ids = at::cat({batches[0].sample_ids, batches[1].sample_ids});
   EXPECT_THAT(std::vector(ids.data_ptr<int64_t>(), ids.data_ptr<int64_t>() + 4),
               testing::ElementsAre(10, 11, 14, 15));

@@ -160,11 +160,10 @@ TEST(PlainModel, EvaluationHasNoDropout) {
 }
 
 TEST(Specs, CountGpt2SmallAsPublished) {
-  const std::vector<LayerSpec> layers = layer_specs(
-      {{.family = Family::gpt2, .layers = 12, .hidden = 768, .heads = 12, .vocab = 50257}, 1024},
-      {});
-  EXPECT_EQ(parameter_count(layers), 124'439'808);
-  EXPECT_EQ(flops_per_token(layers), 798'031'872);
+  const Architecture model{
+      {.family = Family::gpt2, .layers = 12, .hidden = 768, .heads = 12, .vocab = 50257}, 1024};
+  EXPECT_EQ(parameter_count(model), 124'439'808);
+  EXPECT_EQ(flops_per_token(layer_specs(model, {})), 798'031'872);
 }
 
 }  // namespace

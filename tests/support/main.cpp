@@ -1,8 +1,12 @@
 #include <ATen/Parallel.h>
 #include <gtest/gtest.h>
 
+#include <cstdlib>
+
 int main(int argc, char** argv) {
   at::set_num_threads(1);  // ranks are threads already
+  // Tests run side by side, so the threads of the programs that they start must not spin.
+  setenv("OMP_WAIT_POLICY", "passive", /*replace=*/0);
   testing::InitGoogleTest(&argc, argv);
   return RUN_ALL_TESTS();
 }

@@ -17,7 +17,7 @@ constexpr const char* kIsRankVariable = "BRAID_TEST_IS_RANK";
 void run_as_this_rank(Wire wire, Topology topology, const RankBody& body) {
   const RankEnvironment environment = RankEnvironment::read();
   const DeviceChoice device = wire == Wire::nccl ? DeviceChoice::cuda : DeviceChoice::cpu;
-  const Job job(environment, topology, claim_device(device, environment));
+  const Job job(environment, topology, claim_device({.device = device}, environment));
   body(job.mesh());
   job.finish();
 }

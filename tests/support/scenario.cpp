@@ -24,7 +24,7 @@ EngineOptions options_on(const Scenario& scenario, at::Device device) {
   return options;
 }
 
-// By the slices alone, so as not to depend on Placement::regions.
+// By the slices alone, so as not to depend on Placement::tiles.
 void place(const at::Tensor& logical, const at::Tensor& local, const Placement& placement) {
   if (placement.slices.empty()) logical.copy_(local);
   int64_t start = 0;

@@ -38,7 +38,8 @@ class Training {
   Engine& engine() { return engine_; }
   std::vector<Batch> micro_batches(int64_t step) const;
   StepOutcome step(int64_t step) {
-    return engine_.step(micro_batches(step), scenario_.options.optimizer.lr);
+    return engine_.optimizer().step(scenario_.options.optimizer.lr,
+                                    engine_.compute_gradients(micro_batches(step)));
   }
   double evaluate(int64_t step);
 

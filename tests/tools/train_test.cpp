@@ -118,19 +118,21 @@ TEST_F(Train, EightRanksRecordWhatOneDoes) {
   EXPECT_EQ(events("split", "eval").at(0).at("tokens"), 11 * 64);
 }
 
-TEST_F(Train, TheResolvedConfigRepeatsTheRunBitForBitAndAppends) {
+TEST_F(Train, TheResolvedConfigRepeatsTheRunBitForBit) {
   succeed(command("alone", {"model.family=gpt2", "model.dropout=0.2", "train.precision=bf16"}));
   const Words again{program("braid"), "train", path("alone/config.json"),
                     "output=" + path("again")};
   succeed(again);
   expect_same("step", "loss", "again", 0);
   expect_same("step", "grad_norm", "again", 0);
+  std::filesystem::remove_all(path("again/checkpoints"));
   EXPECT_THAT(succeed(again).output, says("appending to the earlier run"));
   EXPECT_EQ(events("again", "step").size(), 6U);
 }
 
 TEST_F(Train, NothingInTheOutputFolderIsLost) {
   succeed(command("run", {}));
+  std::filesystem::remove_all(path("run/checkpoints"));
   EXPECT_THAT(succeed(command("run", {"train.steps=1"})).output, says("moved the earlier run"));
   EXPECT_EQ(events("run/earlier/1", "step").size(), 3U);
   EXPECT_THAT(read_file(path("run/earlier/1/config.json"), "test"), says(R"("steps": 3)"));
@@ -175,6 +177,7 @@ TEST_F(Train, BadInputEndsWithStatusTwoAndOneMessageBeforeAnyWeight) {
       {{"data.train=" + path("")}, {"Is a directory"}},
       {{"data.train=" + path("short.txt")}, {"short.txt", "too short"}},
       {{"data.train=" + path("accents.txt"), "model.vocab=128"}, {"accents.txt", "offset 5000"}},
+      {{"checkpoint.from=" + path("nowhere")}, {"checkpoint.from", "nowhere"}},
       {{"parallel.tensor=3"}, {"4 ranks", "nearest", "parallel.tensor=4"}},
   };
   const Words too_large_to_allocate{"model.hidden=65536", "model.head_dim=16", "model.layers=1000"};
@@ -222,6 +225,23 @@ TEST_F(Train, OnGpusEightRanksLearnAndReportMemory) {
   EXPECT_EQ(occurrences(job.output, "ranks share"), gpu_count() < 8 ? 1 : 0);
   EXPECT_GT(events("run", "step").at(44).at("peak_gib"), 0);
   EXPECT_LT(events("run", "eval").at(0).at("loss"), 1);
+}
+
+TEST_F(Train, OnGpusADeterministicRunResumesBitForBit) {
+  if (gpu_count() == 0) GTEST_SKIP() << "needs a GPU";
+  const Words common{"train.device=auto",        "train.deterministic=true", "train.steps=6",
+                     "checkpoint.every=3",       "model.family=qwen3",       "model.kv_heads=2",
+                     "data.sequence_length=256", "data.split=90,10"};
+  ASSERT_EQ(run_program(launched(2, command("run", common))).status, 0);
+  const std::string last = path("run/checkpoints/step-00000006");
+  const std::string unbroken =
+      read_file(last + "/manifest.json", "test");  // which has all the checksums
+  std::filesystem::remove_all(last);
+  EXPECT_THAT(run_program(launched(2, command("run", common))).output, says("resume  from"));
+  EXPECT_EQ(read_file(last + "/manifest.json", "test"), unbroken);
+  EXPECT_THAT(
+      succeed({program("braid"), "sample", path("run"), "--device=cuda", "--prompt=braid"}).output,
+      says("braid"));
 }
 
 TEST_F(Train, EndlessNonFiniteStepsAreLoggedAndEndInAnError) {

@@ -15,6 +15,10 @@ const EVENT_LOOKS = {
   recovered: ["Recovered", "good"],
   skipped: ["Skipped", "warn"],
   hash_mismatch: ["Copies differ", "bad"],
+  checkpoint: ["Saved", ""],
+  checkpoint_failed: ["Not saved", "bad"],
+  checkpoint_damaged: ["Damaged checkpoint", "warn"],
+  resume: ["Resumed", ""],
   end: ["End", ""],
 };
 

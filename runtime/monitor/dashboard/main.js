@@ -80,6 +80,7 @@ function stateOf(
 ) {
   if (state === "failed") return ["Failed", "bad"];
   if (state === "finished") return ["Finished", "good"];
+  if (state === "stopped") return ["Stopped", ""];
   if (state === "starting") return ["Starting", ""];
   if (silence > Math.max(5 * pace, 10)) return [`No step for ${duration(silence)}`, "warn"];
   if (stragglers.length > 0) {

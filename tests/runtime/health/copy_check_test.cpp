@@ -137,6 +137,19 @@ TEST(CopyCheck, SeesTheOptimizersStateWhereverThatHasCopies) {
   }
 }
 
+TEST(CopyCheck, OfTheSavedStateSeesTheCopiesThatACheckpointWouldDrop) {
+  run_threads({.tensor = 2, .data = 2}, [](const Mesh& mesh) {
+    Training training(tied_gpt2(at::kFloat, true), mesh);
+    const ParameterSet& parameters = training.engine().parameters();
+    CopyCheck check(parameters, training.engine().optimizer(), CopyCheck::Scope::saved_state);
+    const at::Tensor norm = std::prev(parameters.end())->weight();  // the first data rank's
+    if (mesh.rank() == 3) flip(norm, 0, 0);
+    EXPECT_THAT(check_now(check), IsEmpty());
+    if (mesh.rank() == 1) flip(norm, 0, 0);
+    EXPECT_THAT(check_now(check).at(0).ranks, ElementsAre(0, 1));
+  });
+}
+
 TEST(CopyCheck, CannotSeeAShardThatOnlyItsOwnerUpdates) {
   run_threads({.data = 3}, [](const Mesh& mesh) {
     Training training(tied_gpt2(at::kBFloat16, true), mesh);

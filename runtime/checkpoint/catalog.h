@@ -1,0 +1,46 @@
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+#include "runtime/checkpoint/config.h"
+
+namespace braid {
+
+// The checkpoints/ folder of a run. Only the holder of the run's lock may change it.
+class Catalog {
+ public:
+  struct Entry {
+    int64_t step;
+    std::filesystem::path folder;
+  };
+
+  explicit Catalog(const std::filesystem::path& run) : folder_(run / "checkpoints") {}
+
+  const std::filesystem::path& folder() const { return folder_; }
+  std::filesystem::path folder_of(int64_t step) const;
+
+  // Those that were once complete, newest first. Throws InputError if it cannot look.
+  std::vector<Entry> list() const;
+
+  // Where a save is written. `job` keeps a dead job's last ranks out of its successor's folders.
+  std::filesystem::path partial_folder_of(int64_t step, const std::string& job) const;
+
+  // Gives a complete save its name, and returns once the disk has that. Whatever had the name,
+  // which can only be a checkpoint that was passed over, is moved aside.
+  void publish(const std::filesystem::path& partial, int64_t step) const;
+
+  // After publishing `step`. It spares, and does not count, what is unreadable or was passed over.
+  void prune(const CheckpointConfig& config, int64_t step) const;
+
+  // What killed jobs left: unfinished saves, and half-pruned ones.
+  void remove_partial_folders() const;
+
+ private:
+  std::filesystem::path folder_;
+};
+
+// Leaves the reason in the checkpoint's folder, if it can, which keeps it from being pruned.
+void mark_passed_over(const std::filesystem::path& checkpoint, const std::string& reason);
+
+}  // namespace braid

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <string>
+
+namespace braid {
+
+enum class StatePart : uint8_t { weights, optimizer, step, data };
+
+using StateParts = std::set<StatePart>;
+
+inline StateParts all_state_parts() {
+  return {StatePart::weights, StatePart::optimizer, StatePart::step, StatePart::data};
+}
+
+struct CheckpointConfig {
+  int64_t every = 0;
+  double every_minutes = 15;
+  int64_t keep = 3;  // 0: all
+  int64_t keep_every = 0;
+  std::optional<std::string> from;
+  StateParts restore = all_state_parts();
+
+  bool keeps_for_good(int64_t step) const { return keep_every > 0 && step % keep_every == 0; }
+  bool saves_at(int64_t step) const {
+    return (every > 0 && step % every == 0) || keeps_for_good(step);
+  }
+};
+
+}  // namespace braid

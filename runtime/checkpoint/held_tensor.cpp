@@ -1,0 +1,83 @@
+#include "runtime/checkpoint/held_tensor.h"
+
+#include "runtime/checkpoint/tensor_index.h"
+
+namespace braid {
+namespace {
+
+std::vector<TensorSlice> views_of(const HeldTensor& tensor, const std::vector<Tile>& tiles) {
+  std::vector<TensorSlice> slices;
+  for (const Tile& tile : tiles) {
+    const int64_t offset = tensor.values.storage_offset() + tile.offset - tensor.held.begin;
+    slices.push_back({tile.box, tensor.values.as_strided(tile.box.shape(), tile.strides, offset)});
+  }
+  return slices;
+}
+
+// One for each parameter of which this rank updates a part.
+HeldTensors owned_parts(const ParameterSet& parameters, const DistributedDataParallel& model,
+                        const std::string& prefix,
+                        const std::function<at::Tensor(const Span&)>& values_of) {
+  HeldTensors parts;
+  for (const Parameter& parameter : parameters) {
+    const int64_t start = model.span_of(parameter).offset;
+    const auto local = [&](const Span& span) {
+      return Interval{span.offset - start, span.offset - start + span.length};
+    };
+    const Span owned = model.owned_span_of(parameter);
+    if (owned.length == 0) continue;
+    parts.push_back({prefix + parameter.placement().name, parameter.placement(), local(owned),
+                     values_of(owned), local(model.counted_span_of(parameter))});
+  }
+  return parts;
+}
+
+}  // namespace
+
+HeldTensor HeldTensor::whole(const std::string& name, const at::Tensor& tensor, bool writes) {
+  const Interval all{0, tensor.numel()};
+  return {name, {name, tensor.sizes().vec()}, all, tensor.view(-1), writes ? all : Interval()};
+}
+
+std::vector<TensorSlice> HeldTensor::held_slices() const {
+  return views_of(*this, placement.tiles(held));
+}
+
+std::vector<TensorSlice> HeldTensor::written_slices() const {
+  return views_of(*this, placement.tiles(written, kSliceElements));
+}
+
+HeldTensors held_masters(const ParameterSet& parameters, const DistributedOptimizer& optimizer) {
+  return owned_parts(parameters, optimizer.model(), weights_name(""),
+                     [&](const Span& span) { return optimizer.masters_of(span); });
+}
+
+HeldTensors held_optimizer_state(const ParameterSet& parameters,
+                                 const DistributedOptimizer& optimizer) {
+  HeldTensors state{HeldTensor::whole("optimizer/steps", optimizer.steps_applied(),
+                                      /*writes=*/optimizer.model().mesh().rank() == 0)};
+  const auto add = [&](const char* prefix, const at::Tensor& flat) {
+    const auto part = [&](const Span& span) {
+      return flat.narrow(0, span.state_offset, span.length);
+    };
+    std::ranges::move(owned_parts(parameters, optimizer.model(), prefix, part),
+                      std::back_inserter(state));
+  };
+  add("first_moments/", optimizer.buffers().first_moments);
+  add("second_moments/", optimizer.buffers().second_moments);
+  return state;
+}
+
+HeldTensors held_weights(const ParameterSet& parameters) {
+  HeldTensors weights;
+  for (const Parameter& parameter : parameters) {
+    const Placement& placement = parameter.placement();
+    weights.push_back({weights_name(placement.name),
+                       placement,
+                       {0, placement.held_elements()},
+                       parameter.weight().view(-1)});
+  }
+  return weights;
+}
+
+}  // namespace braid

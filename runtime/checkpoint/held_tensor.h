@@ -1,0 +1,42 @@
+#pragma once
+
+#include "optimizer/distributed_optimizer.h"
+
+namespace braid {
+
+// The values of a box of a logical tensor.
+struct TensorSlice {
+  Box box;
+  at::Tensor values;  // of the box's shape
+};
+
+// One rank's part of a named piece of state. Whatever is to survive a restart is given to the
+// Saver and to the TensorReader as one of these, and then moves between layouts by itself.
+struct HeldTensor {
+  std::string name;
+  Placement placement;
+  Interval held;      // of the flat local tensor
+  at::Tensor values;  // flat: those of `held`
+  Interval written;   // the part that this rank saves; over all ranks, each element once
+
+  // A contiguous tensor that is not split. It is written by the one rank that `writes`.
+  static HeldTensor whole(const std::string& name, const at::Tensor& tensor, bool writes);
+
+  // Views of `values`: to be loaded, and to be saved.
+  std::vector<TensorSlice> held_slices() const;
+  std::vector<TensorSlice> written_slices() const;
+};
+
+using HeldTensors = std::vector<HeldTensor>;
+
+// The float master weights. After loading them, call publish_masters().
+HeldTensors held_masters(const ParameterSet& parameters, const DistributedOptimizer& optimizer);
+
+// The moments, and Adam's count.
+HeldTensors held_optimizer_state(const ParameterSet& parameters,
+                                 const DistributedOptimizer& optimizer);
+
+// The weights of a model that has no optimizer, to be loaded.
+HeldTensors held_weights(const ParameterSet& parameters);
+
+}  // namespace braid

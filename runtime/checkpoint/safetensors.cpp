@@ -1,0 +1,91 @@
+#include "runtime/checkpoint/safetensors.h"
+
+#include <bit>
+#include <cstring>
+
+#include "runtime/checkpoint/untrusted_json.h"
+#include "utils/checksum.h"
+
+namespace braid {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+constexpr int64_t kLengthBytes = sizeof(uint64_t);
+constexpr uint64_t kLongestHeader = 100'000'000;  // the format's own limit
+constexpr const char* kMetadataKey = "__metadata__";
+
+SafetensorsFile::Located locate(const std::string& name, const SortedJson& json,
+                                int64_t data_start) {
+  TensorEntry entry{name, read_dtype(json.at("dtype")), read_shape(json.at("shape"))};
+  const Shape range = read_sizes(json.at("data_offsets"));
+  if (range.size() == 2 && range[1] - range[0] == entry.bytes()) {
+    return {std::move(entry), data_start + range[0]};
+  }
+  throw std::invalid_argument(concat("the data_offsets of ", excerpt(name), ", ", shape_text(range),
+                                     ", do not fit its shape, ", shape_text(entry.shape)));
+}
+
+}  // namespace
+
+std::string safetensors_header(const std::vector<TensorEntry>& entries) {
+  SortedJson json{{kMetadataKey, {{"format", "pt"}}}};
+  int64_t offset = 0;
+  for (const TensorEntry& entry : entries) {
+    json[entry.name] = {{"dtype", dtype_name(entry.dtype)},
+                        {"shape", entry.shape},
+                        {"data_offsets", {offset, offset + entry.bytes()}}};
+    offset += entry.bytes();
+  }
+  std::string header = std::string(kLengthBytes, '\0') + json.dump();
+  header.resize(round_up(std::ssize(header), kLengthBytes), ' ');  // aligns the data
+  const uint64_t length = header.size() - kLengthBytes;
+  std::memcpy(header.data(), &length, kLengthBytes);
+  return header;
+}
+
+SafetensorsFile::SafetensorsFile(InputFile input) : file_(std::move(input)) {
+  const std::string header = read_header();
+  header_checksum_ = checksum_of(header);
+  read_untrusted(file_.path(), header.substr(kLengthBytes), [&](const SortedJson& json) {
+    for (const auto& [name, value] : json.items()) {
+      if (name != kMetadataKey) tensors_.emplace(name, locate(name, value, std::ssize(header)));
+    }
+    check_tiling(std::ssize(header));
+  });
+}
+
+std::string SafetensorsFile::read_header() const {
+  std::string header(kLengthBytes, '\0');
+  file_.read(0, header);
+  if (header == "version ") {
+    throw UnreadableFile(file_.path(),
+                         "is a Git LFS pointer, and not the weights; run `git lfs pull`");
+  }
+  uint64_t length = 0;
+  std::memcpy(&length, header.data(), kLengthBytes);
+  if (length > std::min<uint64_t>(kLongestHeader, file_.size() - kLengthBytes)) {
+    throw UnreadableFile(file_.path(), "is damaged, or is not safetensors: it claims a header of ",
+                         length, " bytes, and has ", with_commas(file_.size()), " in all");
+  }
+  header.resize(kLengthBytes + length);
+  file_.read(0, header);
+  return header;
+}
+
+void SafetensorsFile::check_tiling(int64_t data_start) const {
+  std::vector<std::pair<int64_t, int64_t>> ranges;
+  ranges.reserve(tensors_.size());
+  for (const auto& [name, tensor] : tensors_)
+    ranges.emplace_back(tensor.offset, tensor.entry.bytes());
+  std::ranges::sort(ranges);
+  int64_t end = data_start;
+  for (const auto& [offset, bytes] : ranges) {
+    require(offset == end, "its tensors overlap, or leave a gap, at byte ", std::min(offset, end));
+    end += bytes;
+  }
+  require(end == file_.size(), "its header describes ", counted(end, "byte"), ", and it has ",
+          with_commas(file_.size()));
+}
+
+}  // namespace braid

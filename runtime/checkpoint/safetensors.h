@@ -1,0 +1,47 @@
+#pragma once
+
+#include <c10/core/ScalarType.h>
+
+#include <map>
+
+#include "utils/box.h"
+#include "utils/input_file.h"
+
+namespace braid {
+
+struct TensorEntry {
+  std::string name;
+  c10::ScalarType dtype;
+  Shape shape;
+
+  int64_t bytes() const { return product(shape) * static_cast<int64_t>(c10::elementSize(dtype)); }
+};
+
+// All that comes before the data, in a safetensors file that has these tensors in this order.
+std::string safetensors_header(const std::vector<TensorEntry>& entries);
+
+// An open safetensors file, whose header is sound: its tensors fill the rest exactly. All errors
+// are UnreadableFiles.
+class SafetensorsFile {
+ public:
+  struct Located {
+    TensorEntry entry;
+    int64_t offset;  // in the file
+  };
+
+  explicit SafetensorsFile(InputFile input);
+
+  const InputFile& file() const { return file_; }
+  const std::map<std::string, Located>& tensors() const { return tensors_; }
+  const std::string& header_checksum() const { return header_checksum_; }
+
+ private:
+  std::string read_header() const;
+  void check_tiling(int64_t data_start) const;
+
+  InputFile file_;
+  std::map<std::string, Located> tensors_;
+  std::string header_checksum_;
+};
+
+}  // namespace braid

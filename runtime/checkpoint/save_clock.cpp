@@ -1,0 +1,50 @@
+#include "runtime/checkpoint/save_clock.h"
+
+#include <algorithm>
+
+namespace braid {
+namespace {
+
+// Until a save has been timed: a rank's share of a busy network file system.
+constexpr double kGuessedBytesPerSecond = 50e6;
+constexpr double kSaveMargin = 2;
+constexpr double kSecondsToExit = 1;
+
+}  // namespace
+
+SaveClock::SaveClock(double now, double interval, std::optional<double> deadline, int64_t bytes)
+    : interval_(interval),
+      deadline_(deadline),
+      last_save_(now),
+      guessed_save_seconds_(static_cast<double>(bytes) / kGuessedBytesPerSecond) {}
+
+Wishes SaveClock::tick(double now) {
+  const double gap = now - last_tick_.value_or(now);
+  last_tick_ = now;
+  longest_gap_ = std::max(longest_gap_, gap);
+  // A disk that is slower than the interval delays the saves, and not the steps.
+  const Wishes wishes{
+      .save = interval_ > 0 && now - last_save_ >= interval_ && saves_under_way_ == 0,
+      .out_of_time = deadline_ && now + seconds_to_stop(gap) >= *deadline_};
+  if (wishes.save) last_save_ = now;
+  return wishes;
+}
+
+// If it waits for the next tick. A GPU's votes are read a step late, and that step then ends.
+double SaveClock::seconds_to_stop(double latest_gap) const {
+  const double save =
+      longest_save_seconds_ > 0 ? kSaveMargin * longest_save_seconds_ : guessed_save_seconds_;
+  return longest_gap_ + 2 * latest_gap + (1 + saves_under_way_) * save + kSecondsToExit;
+}
+
+void SaveClock::save_began(double now) {
+  last_save_ = now;
+  ++saves_under_way_;
+}
+
+void SaveClock::save_ended(std::optional<double> seconds) {
+  longest_save_seconds_ = std::max(longest_save_seconds_, seconds.value_or(0));
+  --saves_under_way_;
+}
+
+}  // namespace braid

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+
+#include "runtime/checkpoint/wishes.h"
+
+namespace braid {
+
+// Says when checkpoint.every_minutes calls for a save, and when a job must begin its last one to be
+// gone by train.max_minutes. It reads no clock: all times are given, in seconds.
+class SaveClock {
+ public:
+  // `interval` is 0 for never. `bytes` are what one rank writes.
+  SaveClock(double now, double interval, std::optional<double> deadline, int64_t bytes);
+
+  // Call once in each step.
+  Wishes tick(double now);
+
+  void save_began(double now);
+  void save_ended(std::optional<double> seconds);  // absent if it failed
+
+  // Whether a save by the clock is near enough to prepare for.
+  bool is_half_way(double now) const { return interval_ > 0 && now - last_save_ >= interval_ / 2; }
+
+ private:
+  double seconds_to_stop(double latest_gap) const;
+
+  double interval_;
+  std::optional<double> deadline_;
+  double last_save_;
+  double guessed_save_seconds_;
+  double longest_save_seconds_ = 0;
+  int saves_under_way_ = 0;
+  std::optional<double> last_tick_;
+  double longest_gap_ = 0;  // between ticks, so with any evaluation
+};
+
+}  // namespace braid

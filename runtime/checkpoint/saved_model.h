@@ -1,0 +1,34 @@
+#pragma once
+
+#include "runtime/checkpoint/held_tensor.h"
+#include "runtime/checkpoint/manifest.h"
+#include "runtime/hugging_face/tokenizer.h"
+#include "runtime/model/architecture.h"
+
+namespace braid {
+
+// A checkpoint or a Hugging Face folder, which is known to list its model's weights. Damage is an
+// UnreadableFile, here or when they are read.
+struct SavedModel {
+  std::filesystem::path folder;
+  ModelConfig model;  // resolved
+  Manifest manifest;  // a Hugging Face folder has only the index
+
+  static SavedModel open_checkpoint(const std::filesystem::path& folder);
+  static SavedModel open_hugging_face(const std::filesystem::path& folder);
+
+  bool is_checkpoint() const { return !manifest.config.is_null(); }
+
+  // What it was trained in or, in a Hugging Face folder, is stored in.
+  c10::ScalarType dtype() const;
+
+  // Call before allocating by what the manifest says, unless a config of the user's agrees with it.
+  void check_all_files() const;
+
+  Tokenizer read_tokenizer() const;
+};
+
+// The files as state, for the one rank that saves them.
+HeldTensors held_tokenizer(const Tokenizer& tokenizer);
+
+}  // namespace braid

@@ -1,0 +1,163 @@
+#include "runtime/checkpoint/saver.h"
+
+#include <c10/core/DeviceGuard.h>
+
+#include <iomanip>
+#include <random>
+
+#include "parallel/comm/gather.h"
+
+namespace braid {
+namespace {
+
+std::string shard_name(int rank) {
+  return concat("shard-", std::setfill('0'), std::setw(5), rank, ".safetensors");
+}
+
+void check_visible(const TensorIndex& index) {
+  for (const StoredFile& file : index.files) {
+    if (std::filesystem::exists(file.path)) continue;
+    throw std::runtime_error(
+        concat("'", file.path.string(),
+               "' was written, but rank 0 does not see it. All ranks must share "
+               "the file system that `output` is on"));
+  }
+}
+
+}  // namespace
+
+Saver::Saver(const Mesh& mesh, c10d::Store& store, const HeldTensors& state, Catalog catalog,
+             CheckpointConfig config)
+    : mesh_(mesh),
+      store_(store),
+      live_(state),
+      catalog_(std::move(catalog)),
+      config_(std::move(config)) {
+  if (mesh.rank() == 0) catalog_.remove_partial_folders();
+  job_ = broadcast_text(mesh.world(), mesh.device(), concat(std::hex, std::random_device()()));
+}
+
+void Saver::reserve() {
+  if (copy_.valid()) return;
+  copy_ = std::async(std::launch::async, [this] {
+    const c10::DeviceGuard guard(mesh_.device());  // or pinning would wake the first GPU
+    return live_.make_host_copy();
+  });
+}
+
+void Saver::save_in_background(SaveOrder order) {
+  finish();
+  reserve();
+  const SaveBoard board = next_board();
+  try {
+    copy_.get().copy_from(live_);
+    writer_ = std::jthread([this, board, step = order.manifest.step, since = std::move(order.since),
+                            copied = Instant(mesh_.device())] {
+      const c10::DeviceGuard guard(mesh_.device());
+      write(copy_.get(), board, step, copied.seconds_since(since));  // which waits for the copy
+    });
+  } catch (const c10::Error& error) {
+    copy_ = {};
+    board.post_failed(
+        {mesh_.rank(), concat("cannot copy ", counted(bytes(), "byte"), " to host memory on ",
+                              host_name(), ": ", error.what_without_backtrace())});
+  }
+  if (mesh_.rank() != 0) return;
+  completer_ = std::jthread([this, board, kept = std::move(order)]() mutable {
+    complete(board, std::move(kept), /*holds=*/false);
+  });
+}
+
+bool Saver::save_now(SaveOrder order) {
+  finish();
+  const SaveBoard board = next_board();
+  write(live_, board, order.manifest.step, 0);
+  if (mesh_.rank() != 0) return board.wait_for_result();
+  const bool saved = complete(board, std::move(order), /*holds=*/true);
+  board.post_result(saved);
+  return saved;
+}
+
+void Saver::finish() {
+  if (writer_.joinable()) writer_.join();
+  if (completer_.joinable()) completer_.join();
+}
+
+SaveBoard Saver::next_board() {
+  return {store_, mesh_.world().size(), concat(job_, ' ', saves_++)};
+}
+
+std::filesystem::path Saver::partial_folder(int64_t step) const {
+  return catalog_.partial_folder_of(step, job_);
+}
+
+void Saver::write(const Shard& shard, const SaveBoard& board, int64_t step,
+                  double held_seconds) const {
+  TensorIndex index;
+  try {
+    std::filesystem::create_directories(partial_folder(step));
+    index = shard.write(partial_folder(step) / shard_name(mesh_.rank()));
+  } catch (const std::system_error& error) {
+    return board.post_failed({mesh_.rank(), concat(error.what(), " (on ", host_name(), ')')});
+  }
+  board.post_written(mesh_.rank(), {{"index", index_text(index)}, {"held_s", held_seconds}});
+}
+
+bool Saver::complete(const SaveBoard& board, SaveOrder order, bool holds) {
+  const int64_t step = order.manifest.step;
+  const auto fail = [&](const SaveBoard::Failure& failure) {
+    post({.step = step,
+          .failure = concat("rank ", failure.rank, ": ", failure.message),
+          .failed_rank = failure.rank});
+  };
+  std::optional<SaveOutcome> outcome;
+  if (const std::optional<std::vector<Json>> reports = board.collect(fail)) {
+    try {
+      outcome = publish(*reports, std::move(order.manifest));
+    } catch (const std::exception& error) {
+      fail({0, error.what()});
+    }
+  }
+  if (!outcome) {
+    std::error_code ignored;
+    std::filesystem::remove_all(partial_folder(step), ignored);
+    return false;
+  }
+  outcome->seconds = unix_time() - order.start_time;
+  if (holds) outcome->held_seconds = outcome->seconds;
+  try {
+    if (order.prunes) catalog_.prune(config_, step);
+  } catch (const std::exception& error) {
+    outcome->pruning_failure = error.what();
+  }
+  post(*outcome);
+  return true;
+}
+
+SaveOutcome Saver::publish(const std::vector<Json>& reports, Manifest manifest) const {
+  const std::filesystem::path partial = partial_folder(manifest.step);
+  SaveOutcome outcome{manifest.step, catalog_.folder_of(manifest.step)};
+  manifest.index = {partial / kManifestName};
+  for (const Json& report : reports) {
+    add_index_text(manifest.index, report.at("index"));
+    outcome.held_seconds = std::max(outcome.held_seconds, report.at("held_s").get<double>());
+  }
+  check_visible(manifest.index);
+  for (const StoredFile& file : manifest.index.files)
+    outcome.bytes += file.seal ? file.seal->bytes : 0;
+  write_manifest(partial, manifest);
+  catalog_.publish(partial, manifest.step);
+  return outcome;
+}
+
+void Saver::post(SaveOutcome outcome) {
+  const std::scoped_lock lock(mutex_);
+  outcomes_.push_back(std::move(outcome));
+}
+
+std::vector<SaveOutcome> Saver::take_outcomes() {
+  const std::scoped_lock lock(mutex_);
+  return std::exchange(outcomes_, {});
+}
+
+}  // namespace braid

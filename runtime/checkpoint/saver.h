@@ -1,0 +1,73 @@
+#pragma once
+
+#include <future>
+#include <mutex>
+#include <thread>
+
+#include "runtime/checkpoint/catalog.h"
+#include "runtime/checkpoint/manifest.h"
+#include "runtime/checkpoint/save_board.h"
+#include "runtime/checkpoint/save_outcome.h"
+#include "runtime/checkpoint/shard.h"
+#include "utils/host.h"
+#include "utils/instant.h"
+
+namespace braid {
+
+// Make it when training stops for the save, since it takes the time.
+struct SaveOrder {
+  Manifest manifest;  // without its index
+  bool prunes = true;
+  Instant since;
+  double start_time = unix_time();
+};
+
+// Saves a rank's state. Each rank writes and syncs its own shard; rank 0 then adds the manifest,
+// names the folder and prunes. All ranks must construct it, and call the two saves, together.
+class Saver {
+ public:
+  // `mesh` and `store` must outlive it.
+  Saver(const Mesh& mesh, c10d::Store& store, const HeldTensors& state, Catalog catalog,
+        CheckpointConfig config);
+
+  // This rank's.
+  int64_t bytes() const { return live_.bytes(); }
+
+  // Starts to get the host memory that a save in the background needs, if that is not done.
+  void reserve();
+
+  // Waits for the save before, copies the state to the host, and leaves the rest to threads.
+  void save_in_background(SaveOrder order);
+
+  // Needs no copy. All ranks learn whether it was saved.
+  bool save_now(SaveOrder order);
+
+  // Rank 0 gets one for each save, as soon as it has succeeded or failed. It does not wait.
+  std::vector<SaveOutcome> take_outcomes();
+
+  // Waits for this rank's part of the last save. Rank 0's part ends last.
+  void finish();
+
+ private:
+  SaveBoard next_board();
+  std::filesystem::path partial_folder(int64_t step) const;
+  void write(const Shard& shard, const SaveBoard& board, int64_t step, double held_seconds) const;
+  bool complete(const SaveBoard& board, SaveOrder order, bool holds);
+  SaveOutcome publish(const std::vector<Json>& reports, Manifest manifest) const;
+  void post(SaveOutcome outcome);
+
+  const Mesh& mesh_;
+  c10d::Store& store_;
+  Shard live_;
+  Catalog catalog_;
+  CheckpointConfig config_;
+  std::string job_;
+  int64_t saves_ = 0;
+  std::shared_future<Shard> copy_;
+  std::mutex mutex_;
+  std::vector<SaveOutcome> outcomes_;
+  std::jthread writer_;
+  std::jthread completer_;  // on rank 0
+};
+
+}  // namespace braid

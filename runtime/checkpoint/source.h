@@ -1,0 +1,40 @@
+#pragma once
+
+#include "parallel/mesh.h"
+#include "runtime/checkpoint/saved_model.h"
+
+namespace braid {
+
+// Where weights may come from: a run's checkpoints, newest first, or else a single folder.
+struct Source {
+  enum class Kind : uint8_t { run, checkpoint, hugging_face };
+
+  Kind kind = Kind::run;
+  std::vector<std::string> folders;  // none only for a run that has not saved yet
+
+  static Source of_run(const std::filesystem::path& run);
+
+  // Whichever of the three `path` is. Throws InputError, which starts with `role`, if it has no
+  // weights.
+  static Source at(const std::filesystem::path& path, std::string_view role);
+
+  SavedModel open(const std::string& folder) const;
+
+  // Rank 0's, on all ranks, which might each see the folder at another moment. All must call.
+  Source agreed(const Mesh& mesh) const;
+};
+
+struct PassedOver {
+  std::string folder;
+  std::string reason;
+
+  std::string text() const { return concat("passing over ", folder, ": ", reason); }
+};
+
+// Calls `load` with one folder after another, until it throws UnreadableFile on no rank. If none is
+// left, that is an InputError. All ranks must call, and `load` must not communicate.
+void load_newest_intact(const Source& source, const Mesh& mesh,
+                        const std::function<void(const SavedModel&)>& load,
+                        const std::function<void(const PassedOver&)>& warn);
+
+}  // namespace braid

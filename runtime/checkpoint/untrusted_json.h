@@ -1,0 +1,42 @@
+#pragma once
+
+#include <c10/core/ScalarType.h>
+
+#include "runtime/config/json_text.h"
+#include "utils/box.h"
+#include "utils/input_file.h"
+
+// For JSON from files that may be damaged or hostile: safetensors headers, indexes and manifests.
+namespace braid {
+
+// Returns `read(json)`. Whatever is wrong with the text, or that `read` throws for a key that is
+// missing, a value of the wrong type or a failed require(), becomes an UnreadableFile.
+template <class Read>
+auto read_untrusted(const std::filesystem::path& path, const std::string& text, const Read& read) {
+  try {
+    const std::optional<std::string> flaw = json_flaw(text);
+    require(!flaw, flaw.value_or(""));
+    SortedJson json = SortedJson::parse(text, nullptr, true, /*ignore_comments=*/true);
+    require(json.is_object(), "it is not a JSON object");
+    return read(json);
+  } catch (const SortedJson::exception& error) {
+    const std::string_view message = error.what();
+    throw UnreadableFile(path, "is damaged: ", message.substr(message.find("] ") + 2));
+  } catch (const std::invalid_argument& error) {
+    throw UnreadableFile(path, "is damaged: ", error.what());
+  }
+}
+
+// These take only what is far from overflowing: a size, or a shape's product, is below 2^56.
+int64_t read_size(const SortedJson& json);
+Shape read_sizes(const SortedJson& json);
+Shape read_shape(const SortedJson& json);
+
+// A name that cannot lead out of its folder.
+std::string read_file_name(const SortedJson& json);
+
+// By safetensors' names, as "BF16".
+c10::ScalarType read_dtype(const SortedJson& json);
+std::string dtype_name(c10::ScalarType dtype);
+
+}  // namespace braid

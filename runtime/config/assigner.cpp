@@ -1,0 +1,123 @@
+#include "runtime/config/assigner.h"
+
+#include <algorithm>
+
+#include "utils/error.h"
+
+namespace braid {
+namespace {
+
+std::string_view last_word(std::string_view name) { return name.substr(name.rfind('.') + 1); }
+
+}  // namespace
+
+Assigner::Names Assigner::read_file_json(const Json& json, const std::string& file) {
+  if (!json.is_object()) throw InputError(file, ": a config is a JSON object, in { and }");
+  Names in_file;
+  for (const auto& [name, value] : json.items()) assign(name, value, file, in_file);
+  return without_nulls(in_file);
+}
+
+Assigner::Names Assigner::read_override(const std::string& text) {
+  const size_t equals = text.find('=');
+  if (equals == std::string::npos) {
+    throw InputError("'", text, "' is not an override; write key=value, as in train.steps=100");
+  }
+  const std::string name = text.substr(0, equals);
+  const std::string bare = text.substr(equals + 1);
+  const std::string source = "command line";
+  Json value = Json::accept(bare) ? parse_json(bare, source) : Json(bare);
+  // A name such as 2024 is also a JSON number.
+  const Key* key = find(name);
+  if (key != nullptr && value.is_number() && !key->read(value) && key->read(bare)) value = bare;
+  Names in_override;
+  assign(name, value, source, in_override);
+  return without_nulls(in_override);
+}
+
+void Assigner::read_value(const std::string& name, const Json& value, const std::string& source,
+                          const std::string& alias) {
+  const Key* key = find(name);
+  if (key == nullptr) throw InputError(source, ": unknown key '", name, "'. ", help_with(name));
+  try {
+    if (!key->read(value))
+      throw InputError(alias, " is ", json_text(value), ", but must be ", key->expected);
+  } catch (const InputError& error) {  // a key with keys of its own throws too
+    throw InputError(source, ": ", error.what());
+  }
+  given_.insert(name);
+}
+
+void Assigner::check_required(const std::string& file) const {
+  std::vector<std::string> missing;
+  for (const Key& key : keys_) {
+    if (key.required && !given_.contains(key.name)) missing.push_back(key.name);
+  }
+  if (!missing.empty()) {
+    throw InputError(file, ": ", join(missing, ", "), missing.size() == 1 ? " is" : " are",
+                     " required, in the file or as key=value");
+  }
+}
+
+const Key* Assigner::find(const std::string& name) const {
+  const auto key = std::ranges::find(keys_, name, &Key::name);
+  return key != keys_.end() ? &*key : nullptr;
+}
+
+bool Assigner::is_section(const std::string& name) const {
+  return std::ranges::any_of(keys_,
+                             [&](const Key& key) { return key.name.starts_with(name + "."); });
+}
+
+// The names that may follow `prefix`, which is empty or a section and its dot.
+std::string Assigner::choices_after(const std::string& prefix) const {
+  std::vector<std::string> names;
+  for (const Key& key : keys_) {
+    if (!key.name.starts_with(prefix)) continue;
+    const std::string name = key.name.substr(0, key.name.find('.', prefix.size()));
+    if (names.empty() || names.back() != name) names.push_back(name);
+  }
+  return join(names, ", ");
+}
+
+// The nearest key if it is near, and otherwise what could have stood there.
+std::string Assigner::help_with(const std::string& unknown) const {
+  const auto distance = [&](const Key& key) -> size_t {
+    if (key.name.starts_with(unknown + "_")) return 1;  // as warmup for warmup_steps
+    if (unknown.starts_with(key.name + ".")) return 1;  // part of a key that is set as a whole
+    // A key that is right but for its section counts as one edit away.
+    return std::min(edit_distance(unknown, key.name),
+                    edit_distance(last_word(unknown), last_word(key.name)) + 1);
+  };
+  const Key& nearest = *std::ranges::min_element(keys_, {}, distance);
+  if (distance(nearest) <= 1 + (last_word(unknown).size() + 1) / 4) {
+    return concat("Did you mean ", nearest.name, "?");
+  }
+  const std::string section = unknown.substr(0, unknown.find('.'));
+  return "Choose from: " + choices_after(is_section(section) ? section + "." : "");
+}
+
+void Assigner::assign(const std::string& name, const Json& value, const std::string& source,
+                      Names& in_source) {
+  if (find(name) == nullptr && value.is_object() && (is_section(name) || !value.empty())) {
+    for (const auto& [part, inner] : value.items()) {
+      assign(concat(name, '.', part), inner, source, in_source);
+    }
+  } else if (is_section(name)) {
+    throw InputError(source, ": ", name, " is ", json_text(value),
+                     ", but must be an object with some of: ", choices_after(name + "."));
+  } else if (in_source.insert(name).second) {
+    read_value(name, value, source, name);
+  } else {
+    throw InputError(source, ": ", name, " is given twice; keep one");
+  }
+}
+
+Assigner::Names Assigner::without_nulls(Names names) const {
+  for (const Key& key : keys_) {
+    if (key.write().is_null()) names.erase(key.name);
+  }
+  return names;
+}
+
+}  // namespace braid

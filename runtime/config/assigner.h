@@ -1,0 +1,40 @@
+#pragma once
+
+#include <set>
+
+#include "runtime/config/keys.h"
+
+namespace braid {
+
+// Writes what a file and the overrides give into a config, which must outlive it. A mistake is an
+// InputError that names its source and its key.
+class Assigner {
+ public:
+  using Names = std::set<std::string>;
+
+  explicit Assigner(Config& config) : keys_(keys_of(config)) {}
+
+  // These two return the keys that they gave a value other than null.
+  Names read_file_json(const Json& json, const std::string& file);
+  Names read_override(const std::string& text);
+
+  // Sets key `name`, which `source` calls `alias`.
+  void read_value(const std::string& name, const Json& value, const std::string& source,
+                  const std::string& alias);
+
+  void check_required(const std::string& file) const;
+
+ private:
+  const Key* find(const std::string& name) const;
+  bool is_section(const std::string& name) const;
+  std::string choices_after(const std::string& prefix) const;
+  std::string help_with(const std::string& unknown) const;
+  void assign(const std::string& name, const Json& value, const std::string& source,
+              Names& in_source);
+  Names without_nulls(Names names) const;
+
+  std::vector<Key> keys_;
+  Names given_;
+};
+
+}  // namespace braid

@@ -1,0 +1,43 @@
+#include "runtime/config/changes.h"
+
+#include <set>
+
+#include "runtime/config/keys.h"
+
+namespace braid {
+
+std::vector<Change> config_changes(const Json& before, Config after) {
+  std::vector<Change> changes;
+  for (const Key& key : keys_of(after)) {
+    const Json::json_pointer place = pointer_to(key.name);
+    // As text would give it, and whatever the order of an object's keys.
+    const auto plain = [](const Json& value) { return SortedJson::parse(json_text(value)); };
+    if (before.contains(place) && plain(before.at(place)) != plain(key.write())) {
+      changes.push_back({key.name, before.at(place), key.write()});
+    }
+  }
+  return changes;
+}
+
+std::vector<Change> shape_changes(const ModelConfig& before, const ModelConfig& after) {
+  std::set<std::string> fixed_keys{
+      "model.family",   "model.layers",         "model.hidden",        "model.heads",
+      "model.kv_heads", "model.head_dim",       "model.ffn",           "model.vocab",
+      "model.mlp_bias", "model.tie_embeddings", "model.attention_bias"};
+  if (before.family == Family::gpt2) fixed_keys.insert("model.positions");
+  std::vector<Change> changes = config_changes(config_json({.model = before}), {.model = after});
+  std::erase_if(changes, [&](const Change& change) { return !fixed_keys.contains(change.key); });
+  return changes;
+}
+
+std::string differences_text(const std::vector<Change>& changes) {
+  std::vector<std::string> parts;
+  parts.reserve(changes.size());
+  for (const Change& change : changes) {
+    parts.push_back(concat(change.key, " is ", json_text(change.before), " there and ",
+                           json_text(change.after), " here"));
+  }
+  return join(parts, ", ");
+}
+
+}  // namespace braid

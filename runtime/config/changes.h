@@ -1,0 +1,23 @@
+#pragma once
+
+#include "runtime/config/config.h"
+#include "runtime/config/json_text.h"
+
+namespace braid {
+
+struct Change {
+  std::string key;
+  Json before;
+  Json after;
+};
+
+// Against an earlier config_json(). Keys that it lacks, being from an earlier release, are equal.
+std::vector<Change> config_changes(const Json& before, Config after);
+
+// Those changes that would give the weights another shape or meaning. Both are resolved.
+std::vector<Change> shape_changes(const ModelConfig& before, const ModelConfig& after);
+
+// "model.layers is 2 there and 4 here, ...".
+std::string differences_text(const std::vector<Change>& changes);
+
+}  // namespace braid

@@ -1,0 +1,135 @@
+#include "runtime/config/checks.h"
+
+#include "runtime/config/keys.h"
+#include "utils/error.h"
+
+namespace braid {
+namespace {
+
+bool has_attention_bias(Family family) {
+  return family == Family::llama || family == Family::qwen3;
+}
+
+void check_sizes(const ModelConfig& given, const Architecture& model) {
+  if (!given.head_dim && model.hidden % model.heads != 0) {
+    throw InputError("model.hidden (", model.hidden, ") is not a multiple of model.heads (",
+                     model.heads, "); change one of them, or set model.head_dim");
+  }
+  if (model.heads * model.head_dim > kWidestRow) {
+    throw InputError("model.heads (", model.heads, ") x model.head_dim (", model.head_dim,
+                     ") is over ", with_commas(kWidestRow), "; lower one of them");
+  }
+  if (model.heads % model.kv_heads != 0) {
+    throw InputError("model.heads (", model.heads, ") is not a multiple of model.kv_heads (",
+                     model.kv_heads, "); change one of them");
+  }
+  if (model.pad_token && *model.pad_token >= model.vocab) {
+    throw InputError("model.pad_token is ", *model.pad_token, ", outside model.vocab (",
+                     model.vocab, "); lower it");
+  }
+}
+
+void check_family_keys(const ModelConfig& model) {
+  const Json section = config_json({.model = model}).at("model");
+  const auto allow = [&](const char* key, bool allowed, const char* reason) {
+    if (allowed || section.at(key).is_null()) return;
+    throw InputError("model.", key, " is ", json_text(section.at(key)), ", but model.family ",
+                     json_text(section.at("family")), reason, "; remove the key");
+  };
+  const bool gpt2 = model.family == Family::gpt2;
+  allow("rope_theta", !gpt2, " learns its positions");
+  allow("rope_scaling", !gpt2, " learns its positions");
+  allow("pad_token", !gpt2, " trains every token's row");
+  allow("attention_bias", has_attention_bias(model.family), " has fixed biases");
+  allow("mlp_bias", model.family == Family::llama, " has fixed biases");
+}
+
+void check_positions(const Architecture& model) {
+  if (!model.rope) {
+    if (model.sequence_length <= model.positions) return;
+    throw InputError("data.sequence_length is ", model.sequence_length,
+                     ", but the model learns only ", counted(model.positions, "position"),
+                     " (model.positions); lower it");
+  }
+  if (model.head_dim % 2 != 0) {
+    throw InputError("model.head_dim is ", model.head_dim,
+                     ", but rotary positions pair up channels; set an even one");
+  }
+  const RopeScaling scaling = model.rope->scaling.value_or(RopeScaling());
+  if (scaling.high_freq_factor <= scaling.low_freq_factor) {
+    throw InputError("model.rope_scaling: high_freq_factor (", scaling.high_freq_factor,
+                     ") must be above low_freq_factor (", scaling.low_freq_factor, ")");
+  }
+  if (scaling.type == RopeType::yarn && model.rope->theta <= 1) {
+    throw InputError("model.rope_theta is ", model.rope->theta, ", but yarn needs one above 1");
+  }
+}
+
+void check_training(const Config& config) {
+  const OptimizerConfig& optimizer = config.optimizer;
+  const bool decays = optimizer.schedule != RateSchedule::constant;
+  if (decays && optimizer.min_lr > optimizer.lr) {
+    throw InputError("optimizer.min_lr (", optimizer.min_lr, ") is above optimizer.lr (",
+                     optimizer.lr, "); lower it");
+  }
+  if (config.train.eval_every > 0 && !config.data.split.has_validation()) {
+    throw InputError("train.eval_every is ", config.train.eval_every, ", but data.split (",
+                     config.data.split.text(),
+                     ") leaves nothing for validation; set train.eval_every=0 or data.split=98,2");
+  }
+}
+
+void check_chosen_steps(const Config& config) {
+  const auto check = [&](const char* key, int64_t step) {
+    if (step <= config.train.steps) return;
+    throw InputError(key, " has step ", step, ", but train.steps is ", config.train.steps,
+                     "; choose an earlier one");
+  };
+  for (const int64_t step : config.monitor.trace_steps) check("monitor.trace_steps", step);
+  for (const Drill& drill : config.health.drills) {
+    check("health.drill", drill.step);
+    if (drill.until.value_or(drill.step) >= drill.step) continue;
+    throw InputError("health.drill has \"until\" before \"step\" (", drill.step,
+                     "), so it would never happen; raise it");
+  }
+}
+
+void check_restoring(const CheckpointConfig& checkpoint) {
+  if (!checkpoint.from && checkpoint.restore != all_state_parts()) {
+    throw InputError(
+        "checkpoint.restore chooses what to take from checkpoint.from, which is not set. "
+        "A run always resumes with all of its own state; remove the key");
+  }
+  if (checkpoint.restore.contains(StatePart::optimizer) &&
+      !checkpoint.restore.contains(StatePart::weights)) {
+    throw InputError(
+        "checkpoint.restore has optimizer without weights, but moments fit only the "
+        "weights that they were gathered for; add weights");
+  }
+}
+
+}  // namespace
+
+void resolve_model(ModelConfig& model, int64_t sequence_length) {
+  const Architecture shape(model, sequence_length);
+  check_sizes(model, shape);
+  check_family_keys(model);
+  check_positions(shape);
+  model.kv_heads = shape.kv_heads;
+  model.head_dim = shape.head_dim;
+  model.ffn = shape.ffn;
+  model.tie_embeddings = shape.tied;
+  model.norm_eps = shape.norm_eps;
+  model.positions = std::max(shape.positions, sequence_length);
+  if (shape.rope) model.rope_theta = shape.rope->theta;
+  if (has_attention_bias(model.family)) model.attention_bias = shape.attention_output_bias;
+  if (model.family == Family::llama) model.mlp_bias = shape.mlp_bias;
+}
+
+void check_config(const Config& config) {
+  check_training(config);
+  check_chosen_steps(config);
+  check_restoring(config.checkpoint);
+}
+
+}  // namespace braid

@@ -1,0 +1,60 @@
+#include <array>
+
+#include "runtime/config/keys.h"
+#include "runtime/hugging_face/model_config.h"
+#include "runtime/hugging_face/spellings.h"
+
+namespace braid {
+namespace {
+
+Json rope_keys(const Json& section) {
+  Json scaling;
+  for (const auto& [name, value] : section.at("rope_scaling").items()) {
+    if (!value.is_null()) scaling[name] = value;
+  }
+  Json parameters = scaling.is_null() ? Json{{"rope_type", "default"}} : scaling;
+  parameters["rope_theta"] = section.at("rope_theta");
+  return {{"rope_parameters", parameters},
+          {"rope_theta", section.at("rope_theta")},
+          {"rope_scaling", scaling}};
+}
+
+}  // namespace
+
+std::optional<std::string> export_obstacle(const ModelConfig& model) {
+  const Architecture shape(model, 1);
+  if (model.family == Family::gpt2 && shape.kv_heads != shape.heads) {
+    return "transformers' gpt2 has no model.kv_heads other than model.heads";
+  }
+  if (model.family == Family::gpt2 && shape.heads * shape.head_dim != shape.hidden) {
+    return "transformers' gpt2 has no model.head_dim other than model.hidden / model.heads";
+  }
+  if (model.family == Family::llama && shape.hidden % shape.heads != 0) {
+    return "transformers' llama needs a model.hidden that is a multiple of model.heads";
+  }
+  return {};
+}
+
+Json export_config(const ModelConfig& model, const std::string& dtype, const Json& origin) {
+  constexpr std::array kClasses{"GPT2LMHeadModel", "LlamaForCausalLM", "Qwen2ForCausalLM",
+                                "Qwen3ForCausalLM"};
+  const Json section = config_json({.model = model}).at("model");
+  Json json{{"architectures", {kClasses.at(static_cast<size_t>(model.family))}},
+            {"model_type", section.at("family")},
+            {"dtype", dtype},
+            {"torch_dtype", dtype}};
+  for (const char* token : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
+    json[token] = origin.contains(token) ? origin.at(token) : Json();
+  }
+  for (const Spelling& key : spellings_of(model.family)) json[key.theirs] = section.at(key.ours);
+  if (model.family == Family::gpt2) {
+    json.update(
+        {{"activation_function", "gelu_new"}, {"embd_pdrop", model.dropout}, {"attn_pdrop", 0.0}});
+  } else {
+    json["hidden_act"] = "silu";
+    json.update(rope_keys(section));
+  }
+  return json;
+}
+
+}  // namespace braid

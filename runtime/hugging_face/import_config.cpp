@@ -1,0 +1,214 @@
+#include <algorithm>
+
+#include "runtime/config/keys.h"
+#include "runtime/hugging_face/model_config.h"
+#include "runtime/hugging_face/spellings.h"
+#include "utils/input_file.h"
+
+namespace braid {
+namespace {
+
+constexpr int64_t kLargestModelConfig = 1 << 20;
+constexpr const char* kOriginalPositions = "original_max_position_embeddings";
+
+// transformers asks whether a value is true in Python's sense.
+bool is_truthy(const Json& value) { return !value.empty() && value != false && value != 0; }
+
+class ConfigImporter {
+ public:
+  explicit ConfigImporter(const std::filesystem::path& file)
+      : result_{file}, json_(parse_json(InputFile(file).text(kLargestModelConfig), file)) {}
+
+  ImportedConfig run() {
+    const Family family = read_family();
+    accept("quantization_config", {nullptr}, "Give the model's unquantized weights");
+    accept("is_causal", {true, nullptr});
+    for (const Spelling& key : spellings_of(family)) {
+      set(key.ours, key.theirs, json_.value(key.theirs, key.usual));
+    }
+    if (family == Family::gpt2) {
+      read_gpt2();
+    } else {
+      accept("hidden_act", {"silu", "swish"});
+      if (family != Family::llama) refuse_sliding_windows();
+      read_rope();
+      read_pad_token();
+      drop_attention_dropout("attention_dropout", 0);
+    }
+    for (const char* key : {"kv_heads", "head_dim", "rope_theta", "rope_scaling", "attention_bias",
+                            "mlp_bias", "pad_token"}) {
+      entry(key);
+    }
+    return result_;
+  }
+
+ private:
+  ImportedKey& entry(const std::string& ours) {
+    const std::string name = "model." + ours;
+    const auto known = std::ranges::find(result_.keys, name, &ImportedKey::name);
+    return known != result_.keys.end() ? *known
+                                       : result_.keys.emplace_back(ImportedKey{name, ours});
+  }
+
+  void set(const std::string& ours, const std::string& theirs, const Json& value) {
+    entry(ours).alias = theirs;
+    entry(ours).value = value;
+  }
+
+  [[noreturn]] void refuse(const std::string& key, const Json& value,
+                           const std::string& why) const {
+    constexpr size_t kLongestValue = 200;
+    throw InputError(result_.file, ": ", key, " is ", json_text(value).substr(0, kLongestValue),
+                     ", but ", why);
+  }
+
+  // The first of `known` is what transformers takes if the key is absent.
+  void accept(const std::string& key, const std::vector<Json>& known,
+              const std::string& mend = "") const {
+    const Json value = json_.value(key, known.front());
+    if (std::ranges::count(known, value) > 0) return;
+    refuse(key, value,
+           concat("Braid computes only with ", json_text(known.front()), mend.empty() ? "" : ". ",
+                  mend));
+  }
+
+  Family read_family() {
+    if (!json_.is_object() || !json_.contains("model_type")) {
+      throw InputError(result_.file,
+                       " has no model_type, so it is not a Hugging Face model's config",
+                       json_.contains("train") ? ". To start from a run, set checkpoint.from" : "");
+    }
+    const std::vector<std::string> types = model_types();
+    const Json& type = json_.at("model_type");
+    const auto found = std::ranges::find(types, type.is_string() ? type.get<std::string>() : "");
+    if (found == types.end()) refuse("model_type", type, "Braid has only " + join(types, ", "));
+    set("family", "model_type", type);
+    return static_cast<Family>(found - types.begin());
+  }
+
+  void read_gpt2() {
+    for (const auto& [ours, theirs] : {std::pair{"hidden", "hidden_size"},
+                                       {"positions", "max_position_embeddings"},
+                                       {"heads", "num_attention_heads"},
+                                       {"layers", "num_hidden_layers"}}) {
+      if (json_.contains(theirs)) set(ours, theirs, json_.at(theirs));
+    }
+    accept("activation_function", {"gelu_new", "gelu_pytorch_tanh", "gelu_fast"});
+    accept("scale_attn_weights", {true});
+    accept("scale_attn_by_inverse_layer_idx", {false});
+    accept("add_cross_attention", {false});
+    drop_attention_dropout("attn_pdrop", 0.1);
+    ImportedKey& dropout = entry("dropout");
+    if (const Json rate = json_.value("embd_pdrop", Json(0.1)); rate != dropout.value) {
+      dropout.doubt = concat("embd_pdrop is ", json_text(rate), " and resid_pdrop is ",
+                             json_text(dropout.value), ", but Braid has one rate for both");
+    }
+  }
+
+  void drop_attention_dropout(const std::string& key, const Json& usual) {
+    const Json rate = json_.value(key, usual);
+    if (!is_truthy(rate)) return;
+    result_.notices.push_back(concat(key, " (", json_text(rate), ") of ", result_.file,
+                                     " is turned off: Braid has no dropout inside attention"));
+  }
+
+  void refuse_sliding_windows() {
+    const std::string why = "Braid has no sliding windows: each token sees all those before it";
+    const Json types = json_.value("layer_types", Json());
+    for (const Json& type : types) {
+      if (type != "full_attention") refuse("an item of layer_types", type, why);
+    }
+    const bool slides = is_truthy(json_.value("use_sliding_window", Json())) &&
+                        !json_.value("sliding_window", Json(4096)).is_null() &&
+                        json_.value("max_window_layers", Json(28)) < entry("layers").value;
+    if (types.is_null() && slides) refuse("use_sliding_window", true, why);
+  }
+
+  // A negative one counts from the end.
+  void read_pad_token() {
+    const Json vocab = entry("vocab").value;
+    Json& token = entry("pad_token").value;
+    if (token.is_number_integer() && token < 0 && vocab.is_number_unsigned()) {
+      token = token.get<double>() + vocab.get<double>();
+    }
+  }
+
+  void read_rope() {
+    const bool is_old = is_truthy(json_.value("rope_scaling", Json()));
+    const std::string key = is_old ? "rope_scaling" : "rope_parameters";
+    Json rope = json_.value(key, Json());
+    if (rope.is_null()) rope = Json::object();
+    const auto is_nested = [](const Json& item) { return item.is_object(); };
+    if (!rope.is_object() || std::any_of(rope.begin(), rope.end(), is_nested)) {
+      refuse(key, rope, "must be one object, for all the layers");
+    }
+    const auto inner_or_outer = [&](const char* name, const Json& usual) {
+      return rope.value(name, json_.value(name, usual));
+    };
+    set("rope_theta", "rope_theta", inner_or_outer("rope_theta", 10000));
+    const Json type = rope.value("rope_type", rope.value("type", Json("default")));
+    if (type == "default") return;
+    if (type != "linear" && type != "llama3" && type != "yarn") {
+      refuse(key + ".rope_type", type, "Braid has only default, linear, llama3 and yarn");
+    }
+    if (const Json part = inner_or_outer("partial_rotary_factor", 1);
+        part != 1 && !part.is_null()) {
+      refuse("partial_rotary_factor", part, "Braid rotates all of a head's channels");
+    }
+    rope["rope_type"] = type;
+    rope[kOriginalPositions] =
+        json_.value(kOriginalPositions, rope.value(kOriginalPositions, entry("positions").value));
+    if (type == "yarn") complete_yarn(rope);
+    set("rope_scaling", key, known_scaling_keys(rope));
+  }
+
+  void complete_yarn(Json& rope) {
+    const auto number = [&](const std::string& key, const Json& value) {
+      if (!value.is_number()) refuse(key, value, "must be a number");
+      return value.get<double>();
+    };
+    if (rope["factor"].is_null()) {
+      rope["factor"] = number("max_position_embeddings", entry("positions").value) /
+                       number(kOriginalPositions, rope.at(kOriginalPositions));
+    }
+    const auto amplitude = [&](const char* weight) {
+      return yarn_amplitude(number("factor", rope.at("factor")), number(weight, rope.at(weight)));
+    };
+    const bool weighted = is_truthy(rope["mscale"]) && is_truthy(rope["mscale_all_dim"]);
+    if (weighted && rope["attention_factor"].is_null()) {
+      rope["attention_factor"] = amplitude("mscale") / amplitude("mscale_all_dim");
+    }
+  }
+
+  // transformers ignores the others.
+  static Json known_scaling_keys(const Json& rope) {
+    const RopeType type = rope.at("rope_type") == "yarn"     ? RopeType::yarn
+                          : rope.at("rope_type") == "llama3" ? RopeType::llama3
+                                                             : RopeType::linear;
+    RopeScaling scaling{type};
+    Json known;
+    for (const Key& key : rope_scaling_keys(scaling)) {
+      if (!rope.value(key.name, Json()).is_null()) known[key.name] = rope.at(key.name);
+    }
+    return known;
+  }
+
+  ImportedConfig result_;
+  Json json_;
+};
+
+}  // namespace
+
+ImportedConfig import_config(const std::filesystem::path& place, std::string_view role) {
+  std::error_code error;
+  if (!std::filesystem::exists(place, error)) {
+    throw InputError(role, ": there is no '", place.string(), "' (paths are relative to ",
+                     std::filesystem::current_path().string(),
+                     "). Braid downloads nothing: fetch a model of the Hub with `hf download NAME "
+                     "--local-dir FOLDER`");
+  }
+  return ConfigImporter(std::filesystem::is_directory(place) ? place / kModelConfigName : place)
+      .run();
+}
+
+}  // namespace braid

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <filesystem>
+
+#include "runtime/config/json_text.h"
+#include "runtime/model/architecture.h"
+
+// Between a Hugging Face config.json and the `model` section of Braid's config.
+namespace braid {
+
+inline constexpr const char* kModelConfigName = "config.json";
+
+struct ImportedKey {
+  std::string name;   // Braid's
+  std::string alias;  // the file's
+  Json value;         // not yet checked
+  std::string doubt;  // if not empty: why the user must choose this key's value
+};
+
+struct ImportedConfig {
+  std::string file;
+  std::vector<ImportedKey> keys;  // all that describe the model, with null for those it lacks
+  std::vector<std::string> notices;
+};
+
+// `place` is the file or its folder. A key that would change the computation in a way that Braid
+// cannot follow is an InputError that names it.
+ImportedConfig import_config(const std::filesystem::path& place, std::string_view role);
+
+// Why transformers has no such model, if it has none. `model` is resolved.
+std::optional<std::string> export_obstacle(const ModelConfig& model);
+
+// In the spellings of both transformers 4 and 5. `dtype` is torch's name for it, and `origin` is
+// the config.json that came with the tokenizer, whose special tokens it takes.
+Json export_config(const ModelConfig& model, const std::string& dtype, const Json& origin);
+
+}  // namespace braid

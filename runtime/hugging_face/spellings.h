@@ -1,0 +1,20 @@
+#pragma once
+
+#include "runtime/config/json_text.h"
+#include "runtime/model/architecture.h"
+
+namespace braid {
+
+// A key that transformers and Braid both have.
+struct Spelling {
+  std::string theirs;
+  std::string ours;  // within `model`
+  Json usual;        // what transformers takes if the key is absent
+};
+
+// In the order of the families.
+std::vector<std::string> model_types();
+
+std::vector<Spelling> spellings_of(Family family);
+
+}  // namespace braid

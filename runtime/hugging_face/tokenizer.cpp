@@ -1,0 +1,116 @@
+#include "runtime/hugging_face/tokenizer.h"
+
+#include <iomanip>
+
+#include "runtime/hugging_face/model_config.h"
+#include "utils/input_file.h"
+
+namespace braid {
+namespace {
+
+constexpr const char* kTokenizerName = "tokenizer.json";
+constexpr const char* kTokenizerConfigName = "tokenizer_config.json";
+constexpr const char* kGenerationName = "generation_config.json";
+constexpr const char* kPlainTokenizerClass = "PreTrainedTokenizerFast";
+
+// Byte-level tokenizers spell a byte as its own character if that is visible, and else as the next
+// free one from U+0100.
+SortedJson byte_vocabulary(int64_t vocab) {
+  SortedJson tokens;
+  int64_t next_free = 0x100;
+  for (int64_t byte = 0; byte < std::min(vocab, Tokenizer::kByteValues); ++byte) {
+    const bool visible = (byte > ' ' && byte <= '~') || (byte > 0xa0 && byte != 0xad);
+    const std::string escape = concat("\"\\u", std::hex, std::setfill('0'), std::setw(4),
+                                      visible ? byte : next_free++, '"');
+    tokens[Json::parse(escape).get<std::string>()] = byte;
+  }
+  return tokens;
+}
+
+}  // namespace
+
+std::vector<std::string> Tokenizer::file_names() {
+  return {kTokenizerName,      kTokenizerConfigName,  "tokenizer.model",
+          "vocab.json",        "merges.txt",          "special_tokens_map.json",
+          "added_tokens.json", "chat_template.jinja", "chat_template.json",
+          kGenerationName,     kModelConfigName};
+}
+
+Tokenizer Tokenizer::in_folder(const std::filesystem::path& folder) {
+  Tokenizer tokenizer;
+  for (const std::string& name : file_names()) {
+    std::error_code ignored;
+    if (exists(folder / name, ignored))
+      tokenizer.files[name] = InputFile(folder / name).text(kLargestFile);
+  }
+  return tokenizer;
+}
+
+Tokenizer Tokenizer::of_bytes(int64_t vocab) {
+  const Json byte_level{{"type", "ByteLevel"},
+                        {"add_prefix_space", false},
+                        {"trim_offsets", false},
+                        {"use_regex", false}};
+  const Json tokenizer{
+      {"version", "1.0"},
+      {"added_tokens", Json::array()},
+      {"pre_tokenizer", byte_level},
+      {"decoder", byte_level},
+      {"model",
+       {{"type", "BPE"}, {"vocab", Json(byte_vocabulary(vocab))}, {"merges", Json::array()}}}};
+  const Json config{{"tokenizer_class", kPlainTokenizerClass},
+                    {"model_input_names", {"input_ids", "attention_mask"}},
+                    {"clean_up_tokenization_spaces", false},
+                    // A qwen2 model gets its own class whatever is named, and that would add these.
+                    {"unk_token", nullptr},
+                    {"eos_token", nullptr},
+                    {"pad_token", nullptr}};
+  return {{{kTokenizerName, json_text(tokenizer) + '\n'},
+           {kTokenizerConfigName, json_text(config, 2) + '\n'}}};
+}
+
+bool Tokenizer::has_vocabulary() const {
+  return files.contains(kTokenizerName) || files.contains("tokenizer.model") ||
+         files.contains("vocab.json");
+}
+
+bool Tokenizer::is_of_bytes(int64_t vocab) const {
+  constexpr size_t kLargestOfBytes = 1 << 16;  // spares the parsing of all others
+  const auto file = files.find(kTokenizerName);
+  if (file == files.end() || file->second.size() > kLargestOfBytes) return false;
+  const Json tokenizer = object_in(kTokenizerName);
+  const Json::json_pointer tokens("/model/vocab");
+  return tokenizer.contains(tokens) && SortedJson(tokenizer.at(tokens)) == byte_vocabulary(vocab);
+}
+
+Json Tokenizer::object_in(const std::string& name) const {
+  const auto file = files.find(name);
+  const Json json =
+      file == files.end() || json_flaw(file->second) ? Json() : parse_json(file->second, name);
+  return json.is_object() ? json : Json::object();
+}
+
+std::vector<int64_t> Tokenizer::special_tokens(const std::string& key) const {
+  std::vector<int64_t> tokens;
+  // Iterating over a lone number gives that number.
+  for (const Json& token :
+       object_in(kGenerationName).value(key, object_in(kModelConfigName).value(key, Json()))) {
+    if (token.is_number_unsigned()) tokens.push_back(token);
+  }
+  return tokens;
+}
+
+std::map<std::string, std::string> Tokenizer::files_for(const std::string& model_type) const {
+  std::map<std::string, std::string> exported = files;
+  exported.erase(kModelConfigName);
+  // Where no class is named, transformers goes by the model's type, which may now be another.
+  Json config = object_in(kTokenizerConfigName);
+  const Json origin = object_in(kModelConfigName).value("model_type", Json());
+  if (has_vocabulary() && !config.contains("tokenizer_class") && origin != model_type) {
+    config["tokenizer_class"] = origin == "gpt2" ? "GPT2Tokenizer" : kPlainTokenizerClass;
+    exported[kTokenizerConfigName] = json_text(config, 2) + '\n';
+  }
+  return exported;
+}
+
+}  // namespace braid

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+
+#include "runtime/config/json_text.h"
+
+namespace braid {
+
+// The files that say what a model's tokens mean. Braid does not run them: it carries them from
+// an import, through the checkpoints, to an export.
+struct Tokenizer {
+  static constexpr int64_t kLargestFile = 256 << 20;
+  static constexpr int64_t kByteValues = 256;
+
+  // By name. A config.json among them is there for its special tokens.
+  std::map<std::string, std::string> files;
+
+  // No other name is ever read or written.
+  static std::vector<std::string> file_names();
+
+  // Whichever of them the folder has. Throws InputError if one cannot be read.
+  static Tokenizer in_folder(const std::filesystem::path& folder);
+
+  // A token for each byte, as Braid reads text, or for those of them that `vocab` has room for.
+  static Tokenizer of_bytes(int64_t vocab);
+
+  bool has_vocabulary() const;
+  bool is_of_bytes(int64_t vocab) const;
+
+  // Empty unless it has that file, and the file is a JSON object.
+  Json object_in(const std::string& name) const;
+
+  // "bos_token_id" or "eos_token_id".
+  std::vector<int64_t> special_tokens(const std::string& key) const;
+
+  // The files of an export with this model_type, which writes a config.json of its own.
+  std::map<std::string, std::string> files_for(const std::string& model_type) const;
+};
+
+}  // namespace braid

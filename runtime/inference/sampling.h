@@ -1,0 +1,38 @@
+#pragma once
+
+#include "runtime/inference/decoder.h"
+
+namespace braid {
+
+struct Sampling {
+  double temperature = 1;  // 0: always the likeliest
+  int64_t top_k = 0;       // 0: all
+  uint64_t seed = 0;
+};
+
+// Draws from `logits`, float [tokens] on the CPU. The draw depends only on the seed and on `place`.
+int64_t choose_token(const at::Tensor& logits, const Sampling& sampling, int64_t place);
+
+// Continues a prompt, a token at a time. When the decoder's cache is full it starts again from the
+// latter half of the text, since the model has never seen a later position.
+class Continuation {
+ public:
+  // `prompt` is not empty. If `keeps_logits`, logits() has a row for each token that the model
+  // read.
+  Continuation(Decoder& decoder, std::vector<int64_t> prompt, Sampling sampling, bool keeps_logits);
+
+  // One of the first `choices` tokens.
+  int64_t next(int64_t choices);
+
+  at::Tensor logits() const;
+
+ private:
+  Decoder& decoder_;
+  std::vector<int64_t> tokens_;
+  Sampling sampling_;
+  bool keeps_logits_;
+  int64_t unread_;  // the last tokens, which the decoder has not had
+  std::vector<at::Tensor> logits_;
+};
+
+}  // namespace braid

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "parallel/pipeline/layer.h"
+#include "parallel/tensor/vocabulary.h"
+#include "runtime/model/dropout_site.h"
+#include "runtime/model/specs.h"
+
+namespace braid {
+
+// The first layer: the tokens' rows and, if positions are learned, theirs.
+class Embedding final : public Layer {
+ public:
+  Embedding(const Architecture& model, const EmbeddingSpec& spec, const LayerContext& context);
+
+  at::Tensor forward(const at::Tensor& input, const Batch& batch) override;
+
+ private:
+  void backward(const at::Tensor& gradient, const Batch& batch) const;
+
+  VocabularyEmbedding tokens_;
+  std::optional<int64_t> pad_token_;
+  const Parameter* positions_;
+  Interval all_positions_;
+  DropoutSite dropout_;
+  Kernels kernels_;
+};
+
+}  // namespace braid

@@ -1,0 +1,59 @@
+#include "runtime/model/rope.h"
+
+#include <cmath>
+#include <numbers>
+
+#include "utils/integers.h"
+
+namespace braid {
+namespace {
+
+constexpr double kTurn = 2 * std::numbers::pi;
+
+// These two give the share of a pair's frequency that is left unscaled, before clamping.
+double llama3_share(const RopeScaling& scaling, double frequency) {
+  const double turns = static_cast<double>(scaling.original_positions) * frequency / kTurn;
+  return (turns - scaling.low_freq_factor) / (scaling.high_freq_factor - scaling.low_freq_factor);
+}
+
+double yarn_share(const RopeScaling& scaling, double theta, double head_size, double pair) {
+  const auto pair_that_makes = [&](double turns) {
+    return head_size * std::log(static_cast<double>(scaling.original_positions) / (turns * kTurn)) /
+           (2 * std::log(theta));
+  };
+  const double fast = pair_that_makes(scaling.beta_fast);
+  const double slow = pair_that_makes(scaling.beta_slow);
+  const double first = std::max(scaling.truncate ? std::floor(fast) : fast, 0.0);
+  const double last = std::min(scaling.truncate ? std::ceil(slow) : slow, head_size - 1);
+  return 1 - (pair - first) / (last != first ? last - first : 1e-3);
+}
+
+}  // namespace
+
+std::vector<double> Rope::frequencies(int64_t head_size) const {
+  const auto size = static_cast<double>(head_size);
+  std::vector<double> found(divide(head_size, 2));
+  double pair = 0;
+  for (double& frequency : found) {
+    frequency = std::pow(theta, -2 * pair / size);
+    if (scaling) {
+      double share = 0;
+      if (scaling->type == RopeType::llama3) share = llama3_share(*scaling, frequency);
+      if (scaling->type == RopeType::yarn) share = yarn_share(*scaling, theta, size, pair);
+      frequency = std::lerp(frequency / scaling->factor, frequency, std::clamp(share, 0.0, 1.0));
+    }
+    ++pair;
+  }
+  return found;
+}
+
+double Rope::amplitude() const {
+  if (!scaling || scaling->type != RopeType::yarn) return 1;
+  return scaling->attention_factor.value_or(yarn_amplitude(scaling->factor));
+}
+
+double yarn_amplitude(double factor, double weight) {
+  return factor > 1 ? 1 + 0.1 * weight * std::log(factor) : 1;
+}
+
+}  // namespace braid

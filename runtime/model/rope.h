@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+namespace braid {
+
+enum class RopeType : uint8_t { linear, llama3, yarn };
+
+// Slows some or all of the rotations by `factor`, to fit a longer context. The fields are those of
+// transformers, and each type reads only its own.
+struct RopeScaling {
+  RopeType type = RopeType::linear;
+  double factor = 1;
+  int64_t original_positions = 0;  // llama3 and yarn
+  double low_freq_factor = 1;      // llama3
+  double high_freq_factor = 4;
+  double beta_fast = 32;  // yarn
+  double beta_slow = 1;
+  std::optional<double> attention_factor;
+  bool truncate = true;
+};
+
+// Rotary positions.
+struct Rope {
+  double theta;
+  std::optional<RopeScaling> scaling;
+
+  // Radians per position, for each pair of a head's channels.
+  std::vector<double> frequencies(int64_t head_size) const;
+
+  // What the cosines and sines are multiplied by.
+  double amplitude() const;
+};
+
+// YaRN's amplitude for a context `factor` times as long.
+double yarn_amplitude(double factor, double weight = 1);
+
+}  // namespace braid

@@ -1,0 +1,13 @@
+#pragma once
+
+// The names within a run folder.
+namespace braid {
+
+inline constexpr const char* kRunConfigName = "config.json";
+inline constexpr const char* kMetricsName = "metrics.jsonl";
+inline constexpr const char* kUrlName = "monitor.url";
+inline constexpr const char* kLockName = "lock";
+inline constexpr const char* kTensorBoardName = "tensorboard";
+inline constexpr const char* kTraceName = "trace.json";
+
+}  // namespace braid

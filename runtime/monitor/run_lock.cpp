@@ -1,0 +1,52 @@
+#include "runtime/monitor/run_lock.h"
+
+#include <fcntl.h>
+
+#include <cerrno>
+#include <fstream>
+#include <thread>
+
+#include "runtime/monitor/run_files.h"
+#include "utils/error.h"
+#include "utils/host.h"
+
+namespace braid {
+namespace {
+
+// A process that has just been killed keeps its lock until its memory is freed.
+constexpr int kLockAttempts = 40;
+constexpr std::chrono::milliseconds kBetweenLockAttempts{50};
+
+struct flock whole_file() { return {.l_type = F_WRLCK, .l_whence = SEEK_SET}; }
+
+}  // namespace
+
+RunLock::RunLock(const std::filesystem::path& folder)
+    : descriptor_(open((folder / kLockName).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
+  if (!descriptor_.is_open()) throw std::system_error(errno, std::generic_category());
+  // Unlike flock(), these locks can be asked about, and NFS and Lustre keep them across machines.
+  struct flock lock = whole_file();
+  for (int attempt = 1; fcntl(descriptor_.get(), F_OFD_SETLK, &lock) != 0; ++attempt) {
+    if (errno != EAGAIN && errno != EACCES) return;
+    if (attempt == kLockAttempts) {
+      throw InputError("output: '", folder.string(), "' is in use by a running job (",
+                       holder(folder).value_or("which has just ended"),
+                       "). Stop that one, or set another output");
+    }
+    std::this_thread::sleep_for(kBetweenLockAttempts);
+  }
+  held_ = true;
+  std::ofstream(folder / kLockName) << "process " << getpid() << " on " << host_name() << '\n';
+}
+
+std::optional<std::string> RunLock::holder(const std::filesystem::path& folder) {
+  const Descriptor file(open((folder / kLockName).c_str(), O_RDONLY | O_CLOEXEC));
+  struct flock lock = whole_file();
+  if (!file.is_open() || fcntl(file.get(), F_OFD_GETLK, &lock) != 0 || lock.l_type == F_UNLCK)
+    return {};
+  std::string name;
+  std::getline(std::ifstream(folder / kLockName), name);
+  return name;
+}
+
+}  // namespace braid

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "utils/descriptor.h"
+
+namespace braid {
+
+// Keeps a second job out of a run folder. It is the kernel's lock on a file, and not the file, so
+// it ends with its process, however that ends.
+class RunLock {
+ public:
+  // Throws InputError if a live job has it, and std::system_error if the folder cannot be written.
+  explicit RunLock(const std::filesystem::path& folder);
+
+  // False on a file system that has no locks.
+  bool is_held() const { return held_; }
+
+  // The live job's rank 0, as "process 4711 on node7". Absent if there is none.
+  static std::optional<std::string> holder(const std::filesystem::path& folder);
+
+ private:
+  Descriptor descriptor_;
+  bool held_ = false;
+};
+
+}  // namespace braid

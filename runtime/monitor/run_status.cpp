@@ -1,0 +1,198 @@
+#include "runtime/monitor/run_status.h"
+
+#include <cmath>
+#include <deque>
+#include <fstream>
+#include <iomanip>
+#include <map>
+
+#include "runtime/checkpoint/catalog.h"
+#include "runtime/config/json_text.h"
+#include "runtime/monitor/run_files.h"
+#include "runtime/monitor/run_lock.h"
+#include "utils/error.h"
+#include "utils/files.h"
+#include "utils/host.h"
+
+namespace braid {
+namespace {
+
+constexpr size_t kStepsForPace = 50;
+constexpr size_t kMostStragglersListed = 8;
+
+// Null for the half line that a killed job may leave.
+Json record_in(const std::string& line) {
+  const Json record = json_flaw(line) ? Json() : parse_json(line, "");
+  return record.contains("event") ? record : Json();
+}
+
+// A number that was not finite is null in a record.
+double number_in(const Json& record, const char* key) {
+  return record.contains(key) && record.at(key).is_number() ? record.at(key).get<double>() : NAN;
+}
+
+std::string text_in(const Json& record, const char* key) {
+  return record.contains(key) && record.at(key).is_string() ? record.at(key).get<std::string>()
+                                                            : "";
+}
+
+std::string whole_in(const Json& record, const char* key) {
+  return with_commas(std::llround(number_in(record, key)));
+}
+
+std::string age_of(const Json& record) {
+  return duration_text(std::max(unix_time() - number_in(record, "time"), 0.0)) + " ago";
+}
+
+// What the metrics say, in bounded memory.
+class Story {
+ public:
+  explicit Story(std::istream& metrics) {
+    for (std::string line; std::getline(metrics, line);) {
+      // Nearly all lines are steps, and only the last few of those are worth parsing.
+      if (!line.starts_with(R"({"event":"step",)")) {
+        add_event(record_in(line));
+        continue;
+      }
+      if (line.starts_with(R"({"event":"step","step":1,)")) begin_job();
+      step_lines_.push_back(line);
+      if (step_lines_.size() > kStepsForPace) step_lines_.pop_front();
+    }
+  }
+
+  std::vector<Json> latest_steps() const {
+    std::vector<Json> steps;
+    for (const std::string& line : step_lines_) steps.push_back(record_in(line));
+    std::erase(steps, Json());
+    return steps;
+  }
+
+  // These are the latest job's, or null.
+  Json resumption;
+  Json slowdown;
+  Json end;
+  std::map<Json, Json> stragglers;  // by rank
+
+  // These are the whole run's.
+  Json eval;
+  Json fault;
+
+ private:
+  void begin_job() {
+    step_lines_.clear();
+    stragglers.clear();
+    resumption = slowdown = end = Json();
+  }
+
+  void add_event(const Json& record) {
+    const std::string kind = text_in(record, "event");
+    if (kind == "resume") {
+      begin_job();
+      resumption = record;
+    }
+    if (kind == "eval") eval = record;
+    if (kind == "end") end = record;
+    if (kind == "slowdown") slowdown = record;
+    if (kind == "straggler") stragglers[record.value("rank", Json())] = record;
+    if (kind == "detector") stragglers.clear();
+    if (kind == "detector" || (kind == "recovered" && record.value("cleared", Json()).empty()))
+      slowdown = Json();
+    if (kind == "recovered") {
+      for (const Json& rank : record.value("cleared", Json())) stragglers.erase(rank);
+    }
+    if (kind == "hash_mismatch" || kind == "skipped" || kind == "checkpoint_failed" ||
+        kind == "checkpoint_damaged") {
+      fault = record;
+    }
+  }
+
+  std::deque<std::string> step_lines_;
+};
+
+std::string state_text(const Story& story, const std::optional<std::string>& holder) {
+  if (holder) return concat("running (rank 0 is ", *holder, ')');
+  if (story.end.is_null())
+    return "not running: its job was killed or crashed. The same command goes on from the last "
+           "checkpoint";
+  const std::string reason = text_in(story.end, "reason");
+  if (reason == "finished") return "finished " + age_of(story.end);
+  if (reason == "stopped" || reason == "time_limit") {
+    return concat("stopped ", age_of(story.end),
+                  reason == "stopped" ? ", on request" : ", at its time limit",
+                  ". The same command goes on");
+  }
+  return concat("failed ", age_of(story.end), " (", reason, ')');
+}
+
+std::string progress_text(const Story& story, double goal, bool running) {
+  const std::vector<Json> steps = story.latest_steps();
+  const std::string of_goal = " of " + with_commas(std::llround(goal));
+  if (steps.empty())
+    return (story.resumption.is_null() ? "0" : whole_in(story.resumption, "step")) + of_goal;
+  const Json& last = steps.back();
+  double seconds = 0;
+  for (const Json& step : steps) seconds += number_in(step, "step_s");
+  const double pace = seconds / static_cast<double>(steps.size());
+  const double tokens = number_in(last, "tokens_per_s") * number_in(last, "step_s");
+  return concat(
+      whole_in(last, "step"), of_goal, ", ", age_of(last), "  loss ",
+      fixed(number_in(last, "loss"), 4), "  ", with_commas(std::llround(tokens / pace)),
+      " tokens/s",
+      running ? concat("  ", duration_text(pace * (goal - number_in(last, "step"))), " left") : "");
+}
+
+std::string fault_text(const Json& fault) {
+  if (fault.is_null()) return "none on record";
+  return concat(text_in(fault, "event"), " at step ", whole_in(fault, "step"), ", ", age_of(fault),
+                ": ", text_in(fault, fault.contains("message") ? "message" : "reason"));
+}
+
+std::string saved_text(const std::vector<Catalog::Entry>& checkpoints) {
+  if (checkpoints.empty()) return "no checkpoint yet";
+  return concat("step ", with_commas(checkpoints.front().step), " in ",
+                checkpoints.front().folder.string(),
+                checkpoints.size() > 1 ? concat(", and ", checkpoints.size() - 1, " older") : "");
+}
+
+}  // namespace
+
+void show_run_status(const std::filesystem::path& folder, std::ostream& stream) {
+  const std::optional<std::string> holder = RunLock::holder(folder);
+  const auto show = [&](const char* label, const std::string& text) {
+    stream << std::left << std::setw(8) << label << text << '\n';
+  };
+  std::ifstream metrics(folder / kMetricsName);
+  if (!metrics && !holder) {
+    throw InputError("'", folder.string(), "' is not a run folder: cannot read its ", kMetricsName,
+                     ": ", errno_text(errno), ". Give a run's `output`");
+  }
+  const Story story(metrics);
+  show("state", state_text(story, holder));
+  if (!metrics.is_open()) return;  // the job is still loading
+
+  const std::filesystem::path config_path = folder / kRunConfigName;
+  const Json config = parse_json(read_file(config_path, "run"), config_path);
+  show("step",
+       progress_text(story,
+                     number_in(config.contains("train") ? config.at("train") : Json(), "steps"),
+                     holder.has_value()));
+  if (!story.eval.is_null()) {
+    show("eval", concat("step ", whole_in(story.eval, "step"), "  loss ",
+                        fixed(number_in(story.eval, "loss"), 4), "  perplexity ",
+                        fixed(number_in(story.eval, "perplexity"), 2)));
+  }
+  show("saved", saved_text(Catalog(folder).list()));
+  size_t listed = 0;
+  for (const auto& [rank, record] : story.stragglers) {
+    if (listed++ < kMostStragglersListed) show("slow", text_in(record, "message"));
+  }
+  if (listed > kMostStragglersListed)
+    show("slow", concat("and so are ", listed - kMostStragglersListed, " more"));
+  if (!story.slowdown.is_null()) show("slow", text_in(story.slowdown, "message"));
+  if (listed == 0 && story.slowdown.is_null()) show("slow", "no rank is named");
+  show("fault", fault_text(story.fault));
+  if (std::string url; holder && std::getline(std::ifstream(folder / kUrlName), url))
+    show("monitor", url + "/ui");
+}
+
+}  // namespace braid

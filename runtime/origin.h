@@ -1,0 +1,56 @@
+#pragma once
+
+#include "runtime/checkpoint/position.h"
+#include "runtime/checkpoint/resumption.h"
+#include "runtime/checkpoint/source.h"
+#include "runtime/setup.h"
+
+namespace braid {
+
+// Where a job takes up.
+struct Start {
+  Position position;
+  Tokenizer tokenizer;  // on rank 0
+  std::optional<Resumption> resumption;
+};
+
+// What a job starts from: the run's own checkpoints; or else checkpoint.from, for the parts that
+// checkpoint.restore names; and for weights that neither gives, model.pretrained or the seed.
+class Origin {
+ public:
+  // Rank 0 looks, and throws InputError for what it can tell will not do without loading it.
+  explicit Origin(const Setup& setup);
+
+  // Rank 0 looks again, since only under the run's lock is that certain, and tells all ranks. They
+  // must all call this first, and the two loads together.
+  void agree(const Mesh& mesh);
+
+  bool has_weights() const { return has_saved_weights() || setup_.config.model.pretrained; }
+
+  using Warn = std::function<void(const PassedOver&)>;
+
+  // All the state for training, into an engine that drew its weights only if there are none here.
+  Start load(const Mesh& mesh, Engine& engine, const Warn& warn) const;
+
+  // Only the weights, if it has them. Returns the folder that they came from, and its step.
+  std::pair<std::string, int64_t> load_weights(const Mesh& mesh, const HeldTensors& weights,
+                                               const Warn& warn) const;
+
+ private:
+  bool is_own() const { return !own_.folders.empty(); }
+  const Source& checkpoints() const { return is_own() ? own_ : branch_; }
+  bool restores(StatePart part) const;
+  bool has_saved_weights() const { return restores(StatePart::weights); }
+  Source pretrained() const;
+  void look();
+  void check_before_loading() const;
+  void check_fit(const SavedModel& saved) const;
+  void restore(const SavedModel& saved, Engine& engine, Start& start) const;
+  Tokenizer choose_tokenizer(const SavedModel* weights) const;
+
+  const Setup& setup_;
+  Source own_;
+  Source branch_;
+};
+
+}  // namespace braid

@@ -1,0 +1,28 @@
+#include "runtime/setup.h"
+
+#include "runtime/config/layout.h"
+#include "runtime/health/layout_facts.h"
+#include "runtime/launch/device.h"
+
+namespace braid {
+
+Setup::Setup(Config given, const RankEnvironment& rank_environment)
+    : config(std::move(given)),
+      environment(rank_environment),
+      topology(choose_topology(config, environment.world)),
+      corpus(config.data.train, config.model.vocab),
+      samples(split_corpus(corpus, config.data, config.train.seed)) {
+  config.health.drills = resolve_drills(config, topology);
+  resolve_device(config.train);
+  device = claim_device(config.train, environment);
+}
+
+EngineOptions Setup::engine_options() const {
+  const TrainConfig& train = config.train;
+  return {config.parallel, config.optimizer,
+          train.precision == Precision::bf16 ? at::kBFloat16 : at::kFloat,
+          train.kernels == KernelChoice::fused ? Kernels::fused_on(device) : Kernels::reference(),
+          static_cast<uint64_t>(train.seed)};
+}
+
+}  // namespace braid

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "runtime/config/config.h"
+#include "runtime/data/samples.h"
+#include "runtime/engine.h"
+#include "runtime/launch/environment.h"
+
+namespace braid {
+
+// What a rank works out alone, before it connects or allocates a weight. All that can be wrong with
+// it is an InputError. It is made before any thread is started.
+struct Setup {
+  Setup(Config given, const RankEnvironment& rank_environment);
+  Setup(const Setup&) = delete;
+  Setup& operator=(const Setup&) = delete;
+
+  EngineOptions engine_options() const;
+
+  Config config;  // with its device, precision and drills resolved
+  RankEnvironment environment;
+  Topology topology;
+  Corpus corpus;
+  SplitSamples samples;
+  at::Device device = at::kCPU;
+};
+
+}  // namespace braid

@@ -1,0 +1,218 @@
+"""Small random models in and out, with transformers as the oracle."""
+
+import json
+import shutil
+import unicodedata
+
+import pytest
+from conftest import ROOT, braid
+
+stored = pytest.importorskip("stored")
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+safetensors = pytest.importorskip("safetensors.torch")
+
+torch.set_num_threads(1)
+
+TEXT = (ROOT / "CMakeLists.txt").read_bytes()
+PROMPT = list(TEXT[:40])
+SPACE = ord(" ")
+ROTARY = {
+    "vocab_size": 259,
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 64,
+    "rms_norm_eps": 1e-3,
+    "rope_parameters": {"rope_type": "default", "rope_theta": 500.0},
+    "eos_token_id": None,
+}
+LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 16}
+NO_DROPOUT = {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0}
+FAMILIES = {
+    "gpt2": {
+        "vocab_size": 259,
+        "n_embd": 32,
+        "n_layer": 2,
+        "n_head": 4,
+        "n_positions": 64,
+        "n_inner": 40,
+    }
+    | {"layer_norm_epsilon": 1e-3, "bos_token_id": None, "eos_token_id": None, **NO_DROPOUT},
+    "llama": ROTARY
+    | {"head_dim": 12, "attention_bias": True, "mlp_bias": True, "pad_token_id": SPACE}
+    | {"rope_parameters": {**LLAMA3, "rope_theta": 500.0, "original_max_position_embeddings": 32}},
+    "qwen2": ROTARY
+    | {"tie_word_embeddings": True, "rope_parameters": {**YARN, "rope_theta": 500.0}},
+    "qwen3": ROTARY | {"head_dim": 16},
+}
+
+
+def random_model(family, **changes):
+    """No tensor is left at its first value, so that none can be mistaken for another."""
+    torch.manual_seed(0)
+    settings = json.loads(json.dumps(FAMILIES[family] | changes))
+    model = transformers.AutoModelForCausalLM.from_config(
+        transformers.AutoConfig.for_model(family, **settings)
+    )
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.add_(0.1 * torch.randn_like(parameter))
+    return model.eval()
+
+
+def reopen(folder):
+    model, report = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, output_loading_info=True
+    )
+    assert not any(report.values()), report
+    return model
+
+
+def logits_of(model, tokens):
+    with torch.no_grad():
+        return model(torch.tensor([tokens])).logits[0].numpy()
+
+
+def assert_samples_like(folder, model):
+    """The prompt's logits come from one pass, and the later ones through the cache."""
+    file = folder.parent / "logits.safetensors"
+    options = ["--temperature=0", "--max-tokens=12", "--device=cpu", "--logits", file]
+    printed = braid("sample", folder, "--prompt", json.dumps(PROMPT), *options).stdout
+    tokens = [int(word) for word in printed.split()]
+    expected = logits_of(model, tokens[:-1])
+    stored.assert_agree(
+        {"logits": safetensors.load_file(file)["logits"].numpy()}, {"logits": expected}
+    )
+    assert tokens == PROMPT + expected[len(PROMPT) - 1 :].argmax(-1).tolist()
+
+
+def train_with_torch(model, steps):
+    groups = [
+        [p for p in model.parameters() if (p.dim() > 1) == decays] for decays in (True, False)
+    ]
+    optimizer = torch.optim.AdamW(
+        [{"params": groups[0], "weight_decay": 0.1}, {"params": groups[1], "weight_decay": 0}],
+        lr=1e-2,
+        betas=(0.9, 0.95),
+        eps=1e-3,
+    )
+    windows = torch.tensor(list(TEXT)).unfold(0, 17, 16)
+    for batch in windows.split(8)[:steps]:
+        logits = model(batch[:, :-1]).logits
+        loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), batch[:, 1:].flatten())
+        optimizer.zero_grad()
+        loss.backward()
+        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        yield pytest.approx([loss.item(), norm.item()], rel=1e-5)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_import_ten_steps_on_eight_ranks_and_export(start, tmp_path, family):
+    model = random_model(family)
+    model.save_pretrained(tmp_path / "in")
+    assert_samples_like(tmp_path / "in", model)
+
+    settings = {
+        "model.pretrained": str(tmp_path / "in"),
+        "data.train": "CMakeLists.txt",
+        "data.shuffle": False,
+        "train.steps": 10,
+        "optimizer": {"lr": 1e-2, "eps": 1e-3, "schedule": "constant", "warmup_steps": 0},
+        "parallel": {"tensor": 2, "pipeline": 2},
+    }
+    job = start(8, settings).finish()
+    assert [[step["loss"], step["grad_norm"]] for step in job.events("step")] == list(
+        train_with_torch(model, 10)
+    )
+
+    braid(
+        "export", job.folder, tmp_path / "out", *(["--shard-gb=2e-5"] if family == "qwen3" else [])
+    )
+    assert (tmp_path / "out/model.safetensors.index.json").exists() == (family == "qwen3")
+    exported = reopen(tmp_path / "out")
+    assert exported.config.pad_token_id == model.config.pad_token_id
+    stored.assert_agree(
+        {"logits": logits_of(exported, PROMPT)}, {"logits": logits_of(model, PROMPT)}
+    )
+
+
+OLD_SPELLINGS = [
+    (torch.float16, {"rope_theta": 300, "rope_scaling": {"type": "linear", "factor": 3}}),
+    (
+        torch.bfloat16,
+        {"rope_scaling": {**YARN, "mscale": 2, "mscale_all_dim": 1, "truncate": False}},
+    ),
+    (
+        torch.float32,
+        {"rope_scaling": {"type": "yarn", "factor": 2.0, "beta_fast": 4, "attention_factor": 0.8}},
+    ),
+]
+
+
+@pytest.mark.parametrize(("dtype", "rope"), OLD_SPELLINGS)
+def test_sharded_files_in_each_dtype_and_the_older_spelling(tmp_path, dtype, rope):
+    folder = tmp_path / "in"
+    random_model("llama", tie_word_embeddings=True).to(dtype).save_pretrained(
+        folder, max_shard_size="20KB"
+    )
+    assert len(list(folder.glob("*.safetensors"))) > 1
+    config = json.loads((folder / "config.json").read_text())
+    del config["rope_parameters"]
+    config["torch_dtype"] = config.pop("dtype")
+    (folder / "config.json").write_text(json.dumps(config | rope))
+    assert_samples_like(folder, reopen(folder))
+
+
+def test_the_original_gpt2_layout_without_its_prefix_and_with_masks(tmp_path):
+    model = random_model("gpt2")
+    model.config.save_pretrained(tmp_path / "in")
+    tensors = model.transformer.state_dict() | {"h.0.attn.bias": torch.ones(1, 1, 64, 64).bool()}
+    safetensors.save_file(tensors, tmp_path / "in/model.safetensors")
+    assert_samples_like(tmp_path / "in", model)
+
+
+def test_bf16_keeps_imported_weights_and_the_run_outlives_their_folder(start, tmp_path):
+    model = random_model("qwen3", attention_bias=True, attention_dropout=0.1, eos_token_id=[7, 9])
+    model.save_pretrained(tmp_path / "in")
+    carried = {"tokenizer.json": "{}", "chat_template.jinja": "é {{ messages }}\r\n"}
+    for name, text in carried.items():
+        (tmp_path / "in" / name).write_bytes(text.encode())
+    settings = {"model.pretrained": str(tmp_path / "in"), "optimizer": {"lr": 0, "min_lr": 0}}
+    settings |= {"train.precision": "bf16", "train.steps": 1}
+    assert "attention_dropout (0.1)" in start(2, settings, "run").finish().output()
+    shutil.rmtree(tmp_path / "in")
+    job = start(1, {**settings, "train.steps": 2}, "run").finish()
+
+    for flags, dtype in ([], torch.bfloat16), (["--dtype", "fp32"], torch.float32):
+        folder = tmp_path / str(dtype)
+        braid("export", job.folder, folder, *flags)
+        exported = safetensors.load_file(folder / "model.safetensors")
+        assert exported.keys() == model.state_dict().keys()
+        assert all(
+            exported[name].equal(values.to(dtype)) for name, values in model.state_dict().items()
+        )
+    assert all((folder / name).read_bytes() == text.encode() for name, text in carried.items())
+    assert transformers.AutoConfig.from_pretrained(folder).eos_token_id == [7, 9]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_byte_level_export_has_a_tokenizer_and_continues_text_alike(start, tmp_path, family):
+    job = start(1, {"model.family": family, "model.positions": 32, "train.steps": 20}).finish()
+    braid("export", job.folder, tmp_path / "out")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
+    text = "".join(map(chr, range(0x180))) + " é 語 . 🧵\r\n <|endoftext|> e\u0301"
+    # transformers composes accents for every qwen2 model, whatever its tokenizer's files say.
+    seen = unicodedata.normalize("NFC", text) if family == "qwen2" else text
+    assert tokenizer(text).input_ids == list(seen.encode())
+    assert tokenizer.decode(list(text.encode())) == text
+
+    tokens = reopen(tmp_path / "out").generate(
+        **tokenizer("The é", return_tensors="pt"), max_new_tokens=20
+    )
+    options = ["--prompt", "The é", "--temperature=0", "--max-tokens=20", "--device=cpu"]
+    assert braid("sample", tmp_path / "out", *options).stdout == tokenizer.decode(tokens[0]) + "\n"

@@ -1,0 +1,118 @@
+#include <ATen/ops/zeros.h>
+#include <sys/stat.h>
+
+#include <fstream>
+
+#include "runtime/checkpoint/safetensors.h"
+#include "tests/support/checkpoints.h"
+#include "tests/support/errors.h"
+#include "tests/support/ranks.h"
+
+// Damaged and hostile files.
+namespace braid::test {
+namespace {
+
+class Damage : public testing::Test {
+ protected:
+  Damage() {
+    run_threads({}, [&](const Mesh& mesh) {
+      run.save(mesh, {HeldTensor::whole("x", noise({4, 3}, 1), true)}, 7);
+    });
+  }
+
+  std::filesystem::path file(const char* name) const { return run.catalog().folder_of(7) / name; }
+  void load() const { run.load({HeldTensor::whole("x", at::zeros({4, 3}), false)}, 7); }
+
+  SavedRun run;
+};
+
+TEST_F(Damage, AFlipOfAnyByteOfAnyFileIsFoundAndNamed) {
+  for (const char* name : {"shard-00000.safetensors", kManifestName}) {
+    const std::string whole = read_file(file(name), "test");
+    for (size_t i = 0; i < whole.size(); ++i) {
+      std::fstream stream(file(name));
+      stream.seekp(static_cast<int64_t>(i)).put(static_cast<char>(whole[i] ^ 1 << i % 8)).flush();
+      ASSERT_THAT([&] { load(); }, fails_saying(file(name).string())) << i;
+      stream.seekp(static_cast<int64_t>(i)).put(whole[i]).flush();
+    }
+    load();
+  }
+}
+
+TEST_F(Damage, AHostileManifestIsRefusedBeforeAnyShardIsOpened) {
+  const Json whole = Json::parse(read_file(file(kManifestName), "test"));
+  const Json shard = whole.at("shards").front();
+  const std::vector<std::tuple<std::string, Json, std::string>> cases{
+      {"/shards", {{"../../config.json", shard}}, "not the name of a file in its own folder"},
+      {"/shards", {{"/etc/hostname", shard}}, "not the name of a file in its own folder"},
+      {"/shards", {{std::string("a\0b", 3), shard}}, "not the name of a file in its own folder"},
+      {"/shards/shard-00000.safetensors/bytes", 47, "too small for its slices"},
+      {"/tensors/x/slices/0/shard", "other", "a shard that is not listed"},
+      {"/tensors/x/shape", {1 << 30, 1 << 30, 1 << 30}, "not a possible shape"},
+      {"/tensors/x/shape", {1 << 20, 1 << 20}, "have 12 elements"},
+      {"/tensors/x/shape", {4, -3}, "not a possible size"},
+      {"/tensors/x/slices/0/start", {1, 0}, "cannot have a slice of [4, 3] at [1, 0]"},
+      {"/tensors/x/slices/0/start", {0}, "cannot have a slice"},
+      {"/tensors/x/slices/0/start", {UINT64_MAX, 0}, "not a possible size"},
+      {"/tensors/x/dtype", "F128", "not a dtype"},
+      {"/step", 1e300, "not a possible size"},
+      {"/step", 8, "fails its checksum"}};
+  for (const auto& [place, value, complaint] : cases) {
+    Json manifest = whole;
+    manifest[Json::json_pointer(place)] = value;
+    replace_file(file(kManifestName), manifest.dump());
+    EXPECT_THAT([&] { read_manifest(run.catalog().folder_of(7)); },
+                fails_saying<UnreadableFile>(kManifestName, complaint));
+  }
+}
+
+std::string with_length(const std::string& header, uint64_t length) {
+  return std::string(reinterpret_cast<const char*>(&length), sizeof length) + header;
+}
+
+// With eight bytes of data.
+std::string safetensors_of(const std::string& header) {
+  return with_length(header, header.size()) + "12345678";
+}
+
+std::string entry(const std::string& name, const std::string& shape, const std::string& offsets) {
+  return concat('"', name, R"(":{"dtype":"F32","shape":)", shape, R"(,"data_offsets":)", offsets,
+                '}');
+}
+
+TEST_F(Damage, AHostileSafetensorsHeaderIsRefused) {
+  const std::string first = entry("a", "[1]", "[0,4]");
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"", "is cut short"},
+      {with_length("{}", UINT64_MAX), "claims a header of 18446744073709551615 bytes"},
+      {with_length("{}", 3), "claims a header"},
+      {"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"},
+      {safetensors_of("[]"), "not a JSON object"},
+      {safetensors_of(std::string(100000, '[')), "nested"},
+      {safetensors_of("{" + first + "}"), "describes 66 bytes, and it has 70"},
+      {safetensors_of("{" + first + "," + first + "}"), "given twice"},
+      {safetensors_of("{" + first + "," + entry("b", "[1]", "[0,4]") + "}"), "overlap"},
+      {safetensors_of("{" + entry("a", "[1]", "[4,8]") + "}"), "gap"},
+      {safetensors_of("{" + entry("a", "[3]", "[0,8]") + "}"), "do not fit its shape"},
+      {safetensors_of("{" + entry("a", "[1000000000000]", "[0,4000000000000]") + "}"),
+       "describes 4,000"},
+      {safetensors_of("{" + entry("a", "[4294967296,4294967296,2]", "[0,8]") + "}"),
+       "not a possible shape"},
+      {safetensors_of("{" + entry("a", "[2]", "[-8,0]") + "}"), "not a possible size"},
+      {safetensors_of(R"({"a":{"dtype":"F32"}})"), "'shape' not found"}};
+  const std::filesystem::path path = run.path() / "hostile";
+  const auto open = [&] { return SafetensorsFile(InputFile(path)).tensors().size(); };
+  for (const auto& [bytes, complaint] : cases) {
+    replace_file(path, bytes);
+    EXPECT_THAT(open, fails_saying<UnreadableFile>(path.string(), complaint));
+  }
+  replace_file(path, safetensors_of("{" + entry("b", "[]", "[4,8]") + "," +
+                                    entry("c", "[0,9]", "[4,4]") + "," + first + "}"));
+  EXPECT_EQ(open(), 3U) << "scalars, empty tensors and any order are legal";
+  remove(path);
+  ASSERT_EQ(mkfifo(path.c_str(), 0600), 0);
+  EXPECT_THAT(open, fails_saying("not a regular file"));
+}
+
+}  // namespace
+}  // namespace braid::test

@@ -1,0 +1,60 @@
+#include "runtime/checkpoint/save_clock.h"
+
+#include <gtest/gtest.h>
+
+#include <random>
+
+namespace braid::test {
+namespace {
+
+TEST(SaveClock, AsksOnceInEachIntervalAndWaitsForASlowDisk) {
+  SaveClock clock(1000, 60, std::nullopt, 0);
+  EXPECT_FALSE(clock.tick(1059).any());
+  EXPECT_TRUE(clock.tick(1061).save);
+  EXPECT_FALSE(clock.tick(1062).save);
+  clock.save_began(1062);
+  EXPECT_FALSE(clock.tick(1200).save);
+  clock.save_ended(150);
+  EXPECT_TRUE(clock.tick(1213).save);
+  EXPECT_FALSE(SaveClock(0, 0, std::nullopt, 0).tick(1e9).any());
+}
+
+TEST(SaveClock, ASimulatedJobIsGoneByItsDeadlineAndWastesLittle) {
+  constexpr double kDeadline = 4 * 3600;
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 200; ++trial) {
+    const auto between = [&](double least, double most) {
+      return std::uniform_real_distribution(least, most)(random);
+    };
+    const double step = between(0.1, 30);
+    const double evaluation = between(0, 200);
+    const double save = between(1, 100);
+    const auto bytes = static_cast<int64_t>(save * 100e6);
+    SaveClock clock(0, 0, kDeadline, bytes);
+    if (trial % 2 == 0) {
+      clock.save_began(0);
+      clock.save_ended(save * between(0.6, 1));
+    }
+    double now = 0;
+    int64_t steps = 0;
+    const auto take_step = [&] { now += step + (++steps % 50 == 0 ? evaluation : 0); };
+    while (!clock.tick(now).out_of_time) take_step();
+    take_step();  // a GPU reads the vote a step late
+    EXPECT_LT(now + save, kDeadline) << trial;
+    EXPECT_GT(now + save, kDeadline - 3 * (step + evaluation) - save - 1) << trial;
+  }
+}
+
+TEST(SaveClock, WishesSurviveBeingSummedOverAHundredThousandRanks) {
+  for (int bits = 0; bits < 8; ++bits) {
+    const Wishes wishes{(bits & 1) != 0, (bits & 2) != 0, (bits & 4) != 0};
+    for (const double ranks : {1, 131'071}) {
+      const Wishes heard = Wishes::in(wishes.vote() * ranks);
+      EXPECT_EQ(std::tuple(heard.save, heard.stop, heard.out_of_time),
+                std::tuple(wishes.save, wishes.stop, wishes.out_of_time));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace braid::test

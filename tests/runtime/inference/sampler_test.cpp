@@ -1,0 +1,65 @@
+#include <ATen/ops/tensor.h>
+
+#include "runtime/inference/prompt.h"
+#include "runtime/inference/sampling.h"
+#include "tests/support/agreement.h"
+#include "tests/support/errors.h"
+
+namespace braid::test {
+namespace {
+
+TEST(Sampler, DrawsByTheTemperedOddsAmongTheLikeliest) {
+  constexpr int kDraws = 3000;
+  const at::Tensor logits = at::tensor({1.0, 4.0, 2.0, 3.0}, at::kFloat).log();
+  const auto shares = [&](Sampling sampling) {
+    std::vector<double> found(4);
+    for (int place = 0; place < kDraws; ++place)
+      found.at(choose_token(logits, sampling, place)) += 1.0 / kDraws;
+    return found;
+  };
+  const auto near = [](const std::vector<double>& odds) {
+    return testing::Pointwise(testing::DoubleNear(0.03), odds);  // over three standard deviations
+  };
+  EXPECT_THAT(shares({1, 0, 1}), near({0.1, 0.4, 0.2, 0.3}));
+  EXPECT_THAT(shares({0.5, 2, 1}), near({0, 16 / 25.0, 0, 9 / 25.0}));
+  EXPECT_THAT(shares({0, 99, 1}), near({0, 1, 0, 0}));
+  EXPECT_NE(shares({1, 0, 1}), shares({1, 0, 2}));
+}
+
+TEST(Sampler, AFullCacheStartsAgainFromTheLatterHalf) {
+  const Mesh mesh({}, 0, at::kCPU, nullptr);
+  Decoder decoder({{.family = Family::gpt2, .layers = 1, .hidden = 8, .heads = 2, .vocab = 11}, 6},
+                  mesh, at::kFloat);
+  uint64_t seed = 0;
+  for (const Parameter& parameter : decoder.parameters())
+    parameter.weight().copy_(noise(parameter.weight().sizes(), ++seed));
+  std::vector<int64_t> tokens{9, 8, 7, 1, 2, 3, 4, 5};
+  Continuation continuation(decoder, tokens, {}, /*keeps_logits=*/true);
+  for (int i = 0; i < 3; ++i) tokens.push_back(continuation.next(11));
+  const at::Tensor logits = continuation.logits();
+  ASSERT_EQ(logits.size(0), 6 + 2);
+  decoder.forget();
+  EXPECT_TRUE(agree(logits.slice(0, 0, 6), decoder.extend(std::span(tokens).subspan(2, 6), 6)));
+  decoder.forget();
+  EXPECT_TRUE(agree(logits.slice(0, 6), decoder.extend(std::span(tokens).subspan(6, 4), 2)));
+}
+
+TEST(Sampler, SpellsBytesAsValidTextAndOtherTokensAsIds) {
+  TokenSpeller bytes(Tokenizer::of_bytes(300), 300);
+  EXPECT_EQ(bytes.choices(), 256);
+  std::ostringstream text;
+  for (const int64_t token : bytes.read_prompt("é\xff 語")) bytes.write(token, text);
+  bytes.finish(text);
+  EXPECT_EQ(text.str(), "é\uFFFD 語\n");
+
+  const TokenSpeller ids({{{"config.json", R"({"bos_token_id": 1, "eos_token_id": [2, 5]})"}}},
+                         300);
+  EXPECT_THAT(ids.read_prompt(" [7, 8]\n9"), testing::ElementsAre(7, 8, 9));
+  EXPECT_THAT(ids.read_prompt(""), testing::ElementsAre(1));
+  EXPECT_TRUE(ids.ends_text(5) && !ids.ends_text(1));
+  EXPECT_THAT([&] { ids.read_prompt("7 words"); }, fails_saying("words", "Give ids"));
+  EXPECT_THAT([&] { ids.read_prompt("300"); }, fails_saying("token 300", "0 to 299"));
+}
+
+}  // namespace
+}  // namespace braid::test

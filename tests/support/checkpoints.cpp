@@ -1,0 +1,49 @@
+#include "tests/support/checkpoints.h"
+
+#include "runtime/checkpoint/tensor_reader.h"
+
+namespace braid::test {
+
+std::unique_ptr<Saver> SavedRun::saver(const Mesh& mesh, const HeldTensors& state,
+                                       const CheckpointConfig& config) {
+  return std::make_unique<Saver>(mesh, store_, state, catalog(), config);
+}
+
+void SavedRun::save(const Mesh& mesh, const HeldTensors& state, int64_t step) {
+  EXPECT_TRUE(saver(mesh, state)->save_now(order_for(step)));
+}
+
+int64_t SavedRun::load(const HeldTensors& state, int64_t step) const {
+  const Manifest manifest = read_manifest(catalog().folder_of(step));
+  TensorReader reader(manifest.index);
+  reader.read(state);
+  return reader.bytes_read();
+}
+
+HeldTensors state_of(Training& training) {
+  Engine& engine = training.engine();
+  HeldTensors state = held_masters(engine.parameters(), engine.optimizer());
+  std::ranges::move(held_optimizer_state(engine.parameters(), engine.optimizer()),
+                    std::back_inserter(state));
+  return state;
+}
+
+NamedTensors gather_state(Training& training) {
+  NamedTensors all = training.weights();
+  const auto add = [&](const std::string& prefix, const at::Tensor& buffer) {
+    if (!buffer.defined()) return;
+    for (const auto& [name, tensor] : training.state(buffer)) all[prefix + name] = tensor;
+  };
+  const AdamWBuffers& buffers = training.engine().optimizer().buffers();
+  add("master ", buffers.masters);
+  add("first ", buffers.first_moments);
+  add("second ", buffers.second_moments);
+  all["steps"] = training.engine().optimizer().steps_applied().clone();
+  return all;
+}
+
+SaveOrder order_for(int64_t step, const Json& config) {
+  return {{step, config, Json::object()}, true, Instant(at::kCPU)};
+}
+
+}  // namespace braid::test

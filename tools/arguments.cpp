@@ -1,0 +1,67 @@
+#include "tools/arguments.h"
+
+#include <iostream>
+
+#include "runtime/config/load.h"
+#include "runtime/launch/environment.h"
+
+namespace braid {
+
+std::optional<Config> parse_config(const Arguments& arguments, const std::string& command,
+                                   const char* help) {
+  if (std::ranges::count(arguments, "--help") + std::ranges::count(arguments, "-h") > 0) {
+    std::cout << help;
+    return {};
+  }
+  if (arguments.empty())
+    throw InputError("a config is missing: braid ", command, " CONFIG [key=value...]");
+  const std::filesystem::path file = arguments.front();
+  if (RankEnvironment::read().world > 1 && is_fifo(file)) {
+    throw InputError("config: '", file.string(),
+                     "' is a pipe, which only one rank can read; save it to a file");
+  }
+  return load_config(file, {arguments.begin() + 1, arguments.end()});
+}
+
+std::optional<cxxopts::ParseResult> parse_flags(cxxopts::Options& options,
+                                                const Arguments& arguments,
+                                                const std::vector<std::string>& required) {
+  for (const std::string& name : required)
+    options.add_options()(name, "", cxxopts::value<std::string>());
+  options.add_options()("h,help", "show this text");
+  options.parse_positional(required);
+  options.positional_help("").custom_help(join(required, " ") + " [FLAGS]").set_width(100);
+  std::vector<const char*> words{"braid"};
+  for (const std::string& word : arguments) words.push_back(word.c_str());
+  const std::string see_help = concat("; see ", options.program(), " --help");
+  cxxopts::ParseResult flags;
+  try {
+    flags = options.parse(static_cast<int>(words.size()), words.data());
+  } catch (const std::exception& error) {
+    throw InputError(error.what(), see_help);
+  }
+  if (flags.count("help") > 0) {
+    std::cout << options.help();
+    return {};
+  }
+  for (const std::string& name : required) {
+    if (flags.count(name) == 0 || flags[name].as<std::string>().empty())
+      throw InputError(name, " is missing", see_help);
+  }
+  if (!flags.unmatched().empty())
+    throw InputError("'", flags.unmatched().front(), "' is a word too many", see_help);
+  // Only the launcher sets this one, while WORLD_SIZE may be left over in a shell.
+  if (environment_variable("LOCAL_RANK").value_or("0") != "0") {
+    throw InputError(options.program(), " is one process; run it without a launcher");
+  }
+  return flags;
+}
+
+std::shared_ptr<cxxopts::Value> text_value(const char* usual) {
+  const std::shared_ptr<cxxopts::Value> value = cxxopts::value<std::string>();
+  return *usual != '\0' ? value->default_value(usual) : value;
+}
+
+void warn_of(const PassedOver& passed) { std::cerr << "braid: warning: " << passed.text() << '\n'; }
+
+}  // namespace braid

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cxxopts.hpp>
+#include <optional>
+
+#include "runtime/checkpoint/source.h"
+#include "runtime/config/config.h"
+#include "tools/commands.h"
+
+// What the subcommands share. Mistakes are InputErrors. The two that parse return nothing once they
+// have shown the help.
+namespace braid {
+
+// For `braid COMMAND CONFIG [key=value...]`.
+std::optional<Config> parse_config(const Arguments& arguments, const std::string& command,
+                                   const char* help);
+
+// For a command that is one process, and takes flags and the `required` words, in that order.
+std::optional<cxxopts::ParseResult> parse_flags(cxxopts::Options& options,
+                                                const Arguments& arguments,
+                                                const std::vector<std::string>& required);
+
+// A flag's value, which is text that cxxopts has not read.
+std::shared_ptr<cxxopts::Value> text_value(const char* usual = "");
+
+void warn_of(const PassedOver& passed);
+
+}  // namespace braid

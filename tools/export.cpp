@@ -1,0 +1,59 @@
+#include "runtime/hugging_face/export.h"
+
+#include <iostream>
+
+#include "runtime/model/specs.h"
+#include "tools/arguments.h"
+
+namespace braid {
+namespace {
+
+std::optional<c10::ScalarType> dtype_flag(const cxxopts::ParseResult& flags) {
+  if (flags.count("dtype") == 0) return {};
+  const auto& name = flags["dtype"].as<std::string>();
+  for (const auto& [short_name, dtype] :
+       {std::pair{"fp32", c10::kFloat}, {"bf16", c10::kBFloat16}, {"fp16", c10::kHalf}}) {
+    if (name == short_name || name == torch_name(dtype)) return dtype;
+  }
+  throw InputError("--dtype is '", name, "', but must be one of: fp32, bf16, fp16");
+}
+
+}  // namespace
+
+int export_command(const Arguments& arguments) {
+  cxxopts::Options options(
+      "braid export",
+      "Writes a run's newest checkpoint, or a given one, as a Hugging Face folder, with its\n"
+      "tokenizer. DIR must be new or empty. For example:\n\n"
+      "  braid export runs/tiny models/tiny\n");
+  auto add = options.add_options();
+  add("dtype", "fp32, bf16 or fp16; without it, fp32 runs stay fp32, and others are bf16",
+      text_value(), "T");
+  add("shard-gb", "the size at which the weights go on in another file", text_value("5"), "GB");
+  const auto flags = parse_flags(options, arguments, {"SOURCE", "DIR"});
+  if (!flags) return 0;
+  const std::optional<c10::ScalarType> dtype = dtype_flag(*flags);
+  const auto file_bytes = static_cast<int64_t>(
+      real_number("--shard-gb", (*flags)["shard-gb"].as<std::string>(), 0, 1e5) * 1e9);
+  const auto& folder = (*flags)["DIR"].as<std::string>();
+
+  const auto write = [&](const SavedModel& saved) {
+    const ExportOptions chosen{dtype.value_or(saved.dtype()), file_bytes};
+    const ExportSummary summary = export_model(saved, folder, chosen);
+    std::cout << "exported " << saved.folder.string() << " to " << folder << ": "
+              << counted(parameter_count({saved.model, 1}), "parameter") << " in "
+              << torch_name(chosen.dtype) << ", " << bytes_text(summary.bytes) << " in "
+              << counted(summary.weight_files, "file")
+              << (summary.has_tokenizer ? ", and the tokenizer\n"
+                                        : ". It came without a tokenizer, so it has none\n");
+  };
+  const Source source = Source::at((*flags)["SOURCE"].as<std::string>(), "SOURCE");
+  try {
+    load_newest_intact(source, Mesh({}, 0, at::kCPU, nullptr), write, warn_of);
+  } catch (...) {
+    throw;  // only an error that is caught unwinds the stack, which removes the unfinished files
+  }
+  return 0;
+}
+
+}  // namespace braid
