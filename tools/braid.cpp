@@ -11,6 +11,8 @@
 #include "runtime/launch/error_report.h"
 #include "tools/commands.h"
 #include "utils/error.h"
+#include "utils/gpu.h"
+#include "utils/host.h"
 
 namespace braid {
 namespace {
@@ -84,5 +86,7 @@ int main(int argc, char** argv) {
   std::signal(SIGPIPE, SIG_IGN);  // a closed console or socket must not end training without a word
   std::signal(SIGXFSZ, SIG_IGN);  // nor a limit on the size of files, which a save then reports
   braid::fill_closed_standard_streams();
-  return braid::run_command({argv + 1, argv + argc});
+  const int status = braid::run_command({argv + 1, argv + argc});
+  if (braid::built_with_cuda()) return status;  // a GPU's profilers write their data at exit
+  braid::exit_at_once(status);
 }

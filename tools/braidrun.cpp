@@ -6,6 +6,7 @@
 #include "runtime/launch/store_server.h"
 #include "runtime/launch/supervisor.h"
 #include "utils/error.h"
+#include "utils/host.h"
 
 namespace braid {
 namespace {
@@ -95,7 +96,7 @@ int launch(const std::vector<std::string>& words) {
 
 int main(int argc, char** argv) {
   try {
-    return braid::launch({argv + 1, argv + argc});
+    braid::exit_at_once(braid::launch({argv + 1, argv + argc}));
   } catch (const braid::InputError& error) {
     std::cerr << "braidrun: " << error.what() << '\n';
     return braid::kExitBadInput;

@@ -2,8 +2,11 @@
 
 #include <sched.h>
 #include <sys/utsname.h>
+#include <unistd.h>
 
 #include <chrono>
+#include <cstdio>
+#include <cstdlib>
 #include <sstream>
 
 #include "utils/files.h"
@@ -23,6 +26,11 @@ int usable_cores() {
 
 double unix_time() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
+void exit_at_once(int status) {
+  std::fflush(nullptr);  // and so std::cout, which writes through C's stream
+  std::_Exit(status);
 }
 
 double process_start_time() {

@@ -13,6 +13,10 @@ int usable_cores();
 // Seconds since 1970.
 double unix_time();
 
+// Ends the process without the libraries' destructors, of which LibTorch's take a tenth of a
+// second.
+[[noreturn]] void exit_at_once(int status);
+
 // When this process began, which is well before main() if its libraries are on a slow disk.
 double process_start_time();
 

@@ -15,6 +15,16 @@ constexpr int64_t kPaceSteps = 50;
 
 std::vector<std::string> charted() { return {"loss", "grad_norm", "tokens_per_s"}; }
 
+struct PastPoint {
+  double step;
+  std::array<double, 3> values;
+};
+
+// A job that resumed from an earlier step overrules what was recorded from there on.
+void drop_from(std::vector<PastPoint>& points, double step) {
+  while (!points.empty() && points.back().step >= step) points.pop_back();
+}
+
 }  // namespace
 
 Progress::Progress(Json facts, int64_t steps)
@@ -24,6 +34,34 @@ Progress::Progress(Json facts, int64_t steps)
       whole_run_(charted(), History::Reach::whole_run),
       latest_steps_(charted(), History::Reach::latest),
       evaluations_({"loss"}, History::Reach::whole_run) {}
+
+void Progress::add_past(std::istream& metrics, int64_t step) {
+  std::vector<PastPoint> steps;
+  std::vector<PastPoint> evaluations;
+  for (std::string line; std::getline(metrics, line);) {
+    const Json record = record_in(line);
+    const PastPoint point{number_in(record, "step"),
+                          {number_in(record, "loss"), number_in(record, "grad_norm"),
+                           number_in(record, "tokens_per_s")}};
+    const std::string kind = text_in(record, "event");
+    if (kind.empty() || !(point.step <= static_cast<double>(step))) continue;
+    if (kind == "eval") evaluations.push_back(point);
+    if (kind != "step") {
+      add_event(record);
+      continue;
+    }
+    drop_from(steps, point.step);
+    drop_from(evaluations, point.step);
+    steps.push_back(point);
+  }
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [at, values] : steps) {
+    whole_run_.add(static_cast<int64_t>(at), values);
+    latest_steps_.add(static_cast<int64_t>(at), values);
+  }
+  for (const auto& [at, values] : evaluations)
+    evaluations_.add(static_cast<int64_t>(at), {values.data(), 1});
+}
 
 void Progress::add_step(const StepRecord& record) {
   const std::array values{record.loss, record.grad_norm, record.tokens_per_s};

@@ -15,6 +15,9 @@ class Progress {
   // `facts` are the part of the status that never changes.
   Progress(Json facts, int64_t steps);
 
+  // Takes up the charts and the events where the metrics of earlier jobs leave them at `step`.
+  void add_past(std::istream& metrics, int64_t step);
+
   void add_step(const StepRecord& record);
   void add_eval(const EvalRecord& record);
   void add_event(Json event);

@@ -21,4 +21,19 @@ Json fields_of(const EvalRecord& record) {
   return {{"loss", record.loss}, {"perplexity", std::exp(record.loss)}, {"tokens", record.tokens}};
 }
 
+Json record_in(const std::string& line) {
+  Json record = Json::parse(line, nullptr, /*allow_exceptions=*/false);
+  if (!record.contains("event")) record = nullptr;
+  return record;
+}
+
+double number_in(const Json& record, const char* key) {
+  return record.contains(key) && record.at(key).is_number() ? record.at(key).get<double>() : NAN;
+}
+
+std::string text_in(const Json& record, const char* key) {
+  return record.contains(key) && record.at(key).is_string() ? record.at(key).get<std::string>()
+                                                            : "";
+}
+
 }  // namespace braid

@@ -32,4 +32,10 @@ struct EvalRecord {
 Json fields_of(const StepRecord& record);
 Json fields_of(const EvalRecord& record);
 
+// For reading the metrics back. Half a line, as a killed job may leave, gives null. A number that
+// is absent or was not finite is NaN, and text that is absent is empty.
+Json record_in(const std::string& line);
+double number_in(const Json& record, const char* key);
+std::string text_in(const Json& record, const char* key);
+
 }  // namespace braid

@@ -6,6 +6,7 @@
 
 #include "runtime/config/keys.h"
 #include "runtime/model/specs.h"
+#include "runtime/monitor/run_files.h"
 
 namespace braid {
 namespace {
@@ -73,6 +74,10 @@ void Reporter::begin(int64_t steps_done, int64_t tokens_seen,
 }
 
 void Reporter::resumed(int64_t step, const Resumption& resumption) {
+  if (resumption.is_own && monitor_) {
+    std::ifstream metrics(folder_.path() / kMetricsName);
+    progress_.add_past(metrics, step);
+  }
   for (const std::string& text : resumption.passed_over)
     event("checkpoint_damaged", step, {{"message", text}});
   const Json parts =

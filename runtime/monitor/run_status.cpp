@@ -7,7 +7,7 @@
 #include <map>
 
 #include "runtime/checkpoint/catalog.h"
-#include "runtime/config/json_text.h"
+#include "runtime/monitor/records.h"
 #include "runtime/monitor/run_files.h"
 #include "runtime/monitor/run_lock.h"
 #include "utils/error.h"
@@ -19,22 +19,6 @@ namespace {
 
 constexpr size_t kStepsForPace = 50;
 constexpr size_t kMostStragglersListed = 8;
-
-// Null for the half line that a killed job may leave.
-Json record_in(const std::string& line) {
-  const Json record = json_flaw(line) ? Json() : parse_json(line, "");
-  return record.contains("event") ? record : Json();
-}
-
-// A number that was not finite is null in a record.
-double number_in(const Json& record, const char* key) {
-  return record.contains(key) && record.at(key).is_number() ? record.at(key).get<double>() : NAN;
-}
-
-std::string text_in(const Json& record, const char* key) {
-  return record.contains(key) && record.at(key).is_string() ? record.at(key).get<std::string>()
-                                                            : "";
-}
 
 std::string whole_in(const Json& record, const char* key) {
   return with_commas(std::llround(number_in(record, key)));

@@ -138,6 +138,9 @@ def test_the_monitor_saves_and_stops_and_the_lock_keeps_others_out(start):
     assert "killed or crashed" in braid("status", job.folder).stdout
     (job.folder / "monitor.url").unlink()
     job = start(2, {"checkpoint.keep": 0}, "run")
+    job.wait_for_steps(1)
+    charted = job.get("/history")["step"]
+    assert charted[0] <= step < charted[-1] and charted == sorted(set(charted))
     job.ask("/stop", "POST")
     end = job.finish().events("end")[-1]
     assert end["reason"] == "stopped"

@@ -3,10 +3,12 @@
 
 #include <cstdlib>
 
+#include "utils/host.h"
+
 int main(int argc, char** argv) {
   at::set_num_threads(1);  // ranks are threads already
   // Tests run side by side, so the threads of the programs that they start must not spin.
   setenv("OMP_WAIT_POLICY", "passive", /*replace=*/0);
   testing::InitGoogleTest(&argc, argv);
-  return RUN_ALL_TESTS();
+  braid::exit_at_once(RUN_ALL_TESTS());
 }

@@ -278,7 +278,7 @@ TEST_F(Train, ARankHoldsOnlyItsOwnShare) {
                         "train.micro_batch=1",
                         "data.split=100,0",
                         "train.eval_every=0"};
-      return succeed(launched(ranks, command("run", shape + layout))).peak_bytes;
+      return succeed(launched(ranks, command(concat(ranks, layers), shape + layout))).peak_bytes;
     };
     return static_cast<double>(peak("model.layers=16") - peak("model.layers=4"));
   };
