@@ -20,13 +20,10 @@ namespace {
 
 enum class AttentionForm : uint8_t { reference, tiled, cudnn, flash };
 
-// Queries, keys and values, or their gradients, each [samples, heads, sequence, size].
-using Qkv = std::tuple<at::Tensor, at::Tensor, at::Tensor>;
-
 AttentionForm attention_form(Kernels kernels, const at::Tensor& packed, Heads heads) {
   if (!kernels.is_fused()) return AttentionForm::reference;
   if (!packed.is_cuda()) return AttentionForm::tiled;
-  if (!cudnn_can_attend(packed.scalar_type(), heads.size, packed.size(1))) {
+  if (!gpu_fuses_attention(packed.scalar_type(), heads.size, packed.size(1))) {
     return AttentionForm::reference;
   }
   return at::globalContext().deterministicAlgorithms() ? AttentionForm::flash
@@ -38,12 +35,6 @@ at::Tensor by_head(const at::Tensor& rows, Heads heads) {
 }
 
 at::Tensor by_token(const at::Tensor& headed) { return headed.transpose(1, 2).flatten(2); }
-
-Qkv unpack_heads(const at::Tensor& packed, Heads heads) {
-  const auto parts =
-      by_head(packed, heads).split_with_sizes({heads.queries, heads.keys, heads.keys}, 1);
-  return {parts[0], parts[1], parts[2]};
-}
 
 // One sample in float, as [keys, heads to a key, sequence, size], so that keys broadcast.
 at::Tensor grouped(const at::Tensor& headed, int64_t sample, Heads heads) {
@@ -116,7 +107,13 @@ Qkv headed_gradients(AttentionForm form, const at::Tensor& dy, const Qkv& qkv, H
 
 }  // namespace
 
-bool cudnn_can_attend(at::ScalarType dtype, int64_t head_size, int64_t sequence_length) {
+Qkv unpack_heads(const at::Tensor& packed, Heads heads) {
+  const auto parts =
+      by_head(packed, heads).split_with_sizes({heads.queries, heads.keys, heads.keys}, 1);
+  return {parts[0], parts[1], parts[2]};
+}
+
+bool gpu_fuses_attention(at::ScalarType dtype, int64_t head_size, int64_t sequence_length) {
   return dtype == at::kBFloat16 && head_size % 8 == 0 && head_size <= 128 && sequence_length > 1;
 }
 

@@ -16,6 +16,12 @@ struct Heads {
   int64_t size;
 };
 
+// Queries, keys and values, or their gradients, each [samples, heads, sequence, size].
+using Qkv = std::tuple<at::Tensor, at::Tensor, at::Tensor>;
+
+// As views.
+Qkv unpack_heads(const at::Tensor& packed, Heads heads);
+
 struct Attended {
   at::Tensor output;       // [samples, sequence, queries * size]
   at::Tensor log_sum_exp;  // float [samples, queries, sequence]
@@ -24,7 +30,7 @@ struct Attended {
 };
 
 // If not, attention on a GPU holds a sequence x sequence matrix for each head of a sample.
-bool cudnn_can_attend(at::ScalarType dtype, int64_t head_size, int64_t sequence_length);
+bool gpu_fuses_attention(at::ScalarType dtype, int64_t head_size, int64_t sequence_length);
 
 Attended attention_forward(Kernels kernels, const at::Tensor& packed, Heads heads);
 

@@ -7,15 +7,12 @@ namespace braid {
 
 at::Tensor cached_attention(const at::Tensor& packed, Heads heads, const at::Tensor& positions,
                             const KeyValueCache& cache) {
-  const std::vector<at::Tensor> qkv =
-      packed.unflatten(2, {-1, heads.size})
-          .transpose(1, 2)
-          .split_with_sizes({heads.queries, heads.keys, heads.keys}, 1);
+  const auto [queries, keys, values] = unpack_heads(packed, heads);
   const at::Tensor places = positions.unsqueeze(1).unsqueeze(3);
-  cache.keys.scatter_(2, places.expand_as(qkv[1]), qkv[1]);
-  cache.values.scatter_(2, places.expand_as(qkv[2]), qkv[2]);
+  cache.keys.scatter_(2, places.expand_as(keys), keys);
+  cache.values.scatter_(2, places.expand_as(values), values);
   const at::Tensor visible = at::arange(cache.keys.size(2), positions.options()).le(places);
-  return at::scaled_dot_product_attention(qkv[0], cache.keys, cache.values, visible,
+  return at::scaled_dot_product_attention(queries, cache.keys, cache.values, visible,
                                           /*dropout_p=*/0, /*is_causal=*/false,
                                           /*scale=*/std::nullopt, /*enable_gqa=*/true)
       .transpose(1, 2)

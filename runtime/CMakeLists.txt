@@ -36,7 +36,7 @@ braid_library(braid_reporting
   health/straggler_board.cpp health/straggler_routes.cpp health/timing.cpp health/verdict.cpp
   monitor/console.cpp monitor/history.cpp monitor/monitor.cpp monitor/progress.cpp
   monitor/prometheus.cpp monitor/records.cpp monitor/reporter.cpp monitor/run_folder.cpp
-  monitor/run_lock.cpp monitor/run_status.cpp monitor/tensorboard.cpp dashboard_page.cpp
+  monitor/metrics_file.cpp monitor/run_lock.cpp monitor/run_status.cpp monitor/tensorboard.cpp dashboard_page.cpp
   USES braid_files braid_http ${CMAKE_DL_LIBS})
 
 braid_library(braid_checkpoint
@@ -46,7 +46,8 @@ braid_library(braid_checkpoint
   USES braid_files braid_optimizer)
 
 braid_library(braid_runtime
-  engine.cpp evaluation.cpp notices.cpp origin.cpp saving.cpp setup.cpp trainer.cpp watch.cpp
+  engine.cpp evaluation.cpp notices.cpp origin.cpp saving.cpp setup.cpp trainer.cpp
+  validation.cpp watch.cpp
   data/batch_loader.cpp
   health/copy_check.cpp health/drills.cpp health/straggler_detector.cpp health/work_timer.cpp
   inference/decoder.cpp inference/prompt.cpp inference/sampling.cpp

@@ -27,7 +27,7 @@ std::vector<std::string> notices_about(const Setup& setup, const Start& start) {
     notices.push_back(concat(setup.environment.local_world, " ranks share ",
                              counted(gpu_count(), "GPU"), ", which is right but slow"));
   }
-  if (!cudnn_can_attend(setup.engine_options().dtype, model.head_dim, model.sequence_length)) {
+  if (!gpu_fuses_attention(setup.engine_options().dtype, model.head_dim, model.sequence_length)) {
     notices.emplace_back(
         "attention is not fused: that needs bf16, and a model.head_dim of 8, 16, ... or 128");
   }

@@ -1,7 +1,6 @@
 #include "runtime/origin.h"
 
 #include "runtime/checkpoint/catalog.h"
-#include "runtime/checkpoint/tensor_reader.h"
 #include "runtime/config/keys.h"
 #include "utils/host.h"
 
@@ -111,6 +110,7 @@ Start Origin::load(const Mesh& mesh, Engine& engine, const Warn& warn) const {
     if (start.resumption) start.resumption->passed_over.push_back(passed.text());
     if (is_own() && mesh.rank() == 0) mark_passed_over(passed.folder, passed.reason);
   }
+  if (is_own() && mesh.rank() == 0 && start.resumption) mark_intact(start.resumption->folder);
   if (has_weights()) engine.optimizer().publish_masters();
   return start;
 }
@@ -149,10 +149,11 @@ void Origin::restore(const SavedModel& saved, Engine& engine, Start& start) cons
 Tokenizer Origin::choose_tokenizer(const SavedModel* weights) const {
   if (setup_.environment.rank != 0) return {};
   const std::optional<std::string>& named = setup_.config.model.tokenizer;
-  Tokenizer own = weights != nullptr ? weights->read_tokenizer()
-                                     : Tokenizer::of_bytes(setup_.config.model.vocab);
   const bool has_it_already = is_own() && weights != nullptr && weights->model.tokenizer == named;
-  return named && !has_it_already ? named_tokenizer(*named) : own;
+  if (named && !has_it_already) return named_tokenizer(*named);
+  if (weights == nullptr) return Tokenizer::of_bytes(setup_.config.model.vocab);
+  TensorReader reader(weights->manifest.index);
+  return weights->read_tokenizer(reader);
 }
 
 std::pair<std::string, int64_t> Origin::load_weights(const Mesh& mesh, const HeldTensors& weights,

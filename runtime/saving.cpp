@@ -30,6 +30,7 @@ Saving::Saving(const Setup& setup, const Mesh& mesh, c10d::Store& store, Engine&
              config_.checkpoint),
       clock_(unix_time(), config_.checkpoint.every_minutes * 60, deadline_of(setup),
              saver_.bytes()) {
+  if (reporter != nullptr) clock_.note_save_seconds(reporter->earlier_save_seconds());
   const auto falls_within_run = [&](int64_t every) {
     return every > 0 && every < config_.train.steps;
   };
@@ -53,9 +54,9 @@ void Saving::save_in_background(SaveOrder order) {
   saver_.save_in_background(std::move(order));
 }
 
-bool Saving::save_now(SaveOrder order) {
+bool Saving::save_now(const SaveOrder& order) {
   clock_.save_began(unix_time());
-  const bool saved = saver_.save_now(std::move(order));
+  const bool saved = saver_.save_now(order);
   report_outcomes();
   return saved;
 }
@@ -68,9 +69,9 @@ void Saving::finish() {
 void Saving::report_outcomes() {
   if (reporter_ == nullptr) return;
   for (const SaveOutcome& outcome : saver_.take_outcomes()) {
-    const bool failed = !outcome.failure.empty();
-    clock_.save_ended(failed ? std::nullopt : std::optional(outcome.seconds));
-    if (failed) last_failure_ = outcome.failure;
+    clock_.save_ended();
+    clock_.note_save_seconds(outcome.seconds);
+    if (!outcome.failure.empty()) last_failure_ = outcome.failure;
     reporter_->checkpoint(outcome);
   }
 }

@@ -24,7 +24,7 @@ class Saving {
   void save_in_background(SaveOrder order);
 
   // All ranks learn whether it was saved.
-  bool save_now(SaveOrder order);
+  bool save_now(const SaveOrder& order);
 
   // Waits for a save in the background, and reports it.
   void finish();

@@ -2,13 +2,13 @@
 
 #include "optimizer/learning_rate.h"
 #include "optimizer/norms.h"
-#include "runtime/evaluation.h"
 #include "runtime/health/layout_facts.h"
 #include "runtime/launch/job.h"
 #include "runtime/model/transformer.h"
 #include "runtime/monitor/step_meter.h"
 #include "runtime/notices.h"
 #include "runtime/saving.h"
+#include "runtime/validation.h"
 #include "runtime/watch.h"
 #include "utils/gpu.h"
 

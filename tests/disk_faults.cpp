@@ -3,8 +3,8 @@
 //   DISK_FAULT="RANK CALL PART N EFFECT"
 //
 // On that rank, from the Nth CALL on a path that has PART in it, the EFFECT comes first: `kill`,
-// `full` (the call fails), or the path of a file to wait for. DISK_LOG names a file that gets every
-// call on a checkpoint.
+// `wait` or `full` (the call fails). It ends once the file that DISK_MENDED names exists. DISK_LOG
+// names a file that gets every call on a checkpoint or the metrics.
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <unistd.h>
@@ -30,7 +30,7 @@ std::string path_of(int descriptor) {
 }
 
 bool fails(const std::string& call, const std::string& path) {
-  if (path.find("/checkpoints") == std::string::npos) return false;
+  if (path.find("/checkpoints") == std::string::npos && !path.ends_with(".jsonl")) return false;
   if (FILE* log = std::fopen(variable("DISK_LOG").c_str(), "a")) {
     std::fprintf(log, "%s %s\n", call.c_str(), path.c_str());
     std::fclose(log);
@@ -47,9 +47,11 @@ bool fails(const std::string& call, const std::string& path) {
     return false;
   }
   if (effect == "kill") raise(SIGKILL);
-  while (effect != "full" && !std::filesystem::exists(effect)) usleep(1000);
+  const auto is_mended = [] { return std::filesystem::exists(variable("DISK_MENDED")); };
+  while (effect == "wait" && !is_mended()) usleep(1000);
+  if (is_mended()) return false;
   errno = ENOSPC;
-  return effect == "full";
+  return true;
 }
 
 template <class Function>

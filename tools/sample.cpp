@@ -1,7 +1,6 @@
 #include <iostream>
 #include <limits>
 
-#include "runtime/checkpoint/tensor_reader.h"
 #include "runtime/inference/prompt.h"
 #include "runtime/inference/sampling.h"
 #include "tools/arguments.h"
@@ -69,8 +68,9 @@ void write_logits(const std::string& file, const at::Tensor& logits) {
 }
 
 void print_sample(const SavedModel& saved, const Mesh& mesh, const SampleRequest& request) {
-  saved.check_all_files();
-  TokenSpeller speller(saved.read_tokenizer(), saved.model.vocab);
+  TensorReader reader(saved.manifest.index);
+  reader.open_all_files();
+  TokenSpeller speller(saved.read_tokenizer(reader), saved.model.vocab);
   const std::vector<int64_t> prompt = speller.read_prompt(request.prompt);
   const int64_t context =
       std::min(saved.model.positions.value_or(1), std::ssize(prompt) + request.tokens);
@@ -80,7 +80,7 @@ void print_sample(const SavedModel& saved, const Mesh& mesh, const SampleRequest
   }
   Decoder decoder({saved.model, context}, mesh,
                   mesh.device().is_cuda() ? at::kBFloat16 : at::kFloat);
-  TensorReader(saved.manifest.index).read(held_weights(decoder.parameters()));
+  reader.read(held_weights(decoder.parameters()));
 
   if (!request.prompt.empty()) {
     for (const int64_t token : prompt) speller.write(token, std::cout);

@@ -12,6 +12,9 @@ InputFile::InputFile(std::filesystem::path path)
     : path_(std::move(path)), descriptor_(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
   struct stat facts{};
   if (!descriptor_.is_open() || fstat(descriptor_.get(), &facts) != 0) {
+    if (errno == EMFILE || errno == ENFILE || errno == ENOMEM) {  // no fault of the file's
+      throw std::system_error(errno, std::generic_category(), "opening " + path_.string());
+    }
     throw UnreadableFile(path_,
                          errno == ENOENT ? "is missing" : "cannot be read: " + errno_text(errno));
   }

@@ -34,10 +34,7 @@ std::optional<Manifest> sound_manifest(const fs::path& folder) {
     const auto is_whole = [](const StoredFile& file) {
       return file.seal && std::cmp_equal(fs::file_size(file.path), file.seal->bytes);
     };
-    if (fs::exists(folder / kPassedOverName) ||
-        !std::ranges::all_of(manifest.index.files, is_whole)) {
-      return {};
-    }
+    if (!std::ranges::all_of(manifest.index.files, is_whole)) return {};
     return manifest;
   } catch (const std::runtime_error&) {
     return {};
@@ -53,6 +50,11 @@ bool was_saved_for_good(const Manifest& manifest) {
 
 }  // namespace
 
+bool Catalog::Entry::was_passed_over() const {
+  std::error_code ignored;
+  return fs::exists(folder / kPassedOverName, ignored);
+}
+
 fs::path Catalog::folder_of(int64_t step) const { return folder_ / step_name(step); }
 
 fs::path Catalog::partial_folder_of(int64_t step, const std::string& job) const {
@@ -66,10 +68,10 @@ std::vector<Catalog::Entry> Catalog::list() const {
     if (const std::optional<int64_t> step = step_in(item.filename()))
       entries.push_back({*step, item});
   }
-  // A link whose target is gone, as on a file system that is not mounted, is not an empty folder.
+  // Only a folder that is surely absent is an empty one: not a failing disk, nor a link to a file
+  // system that is not mounted.
   std::error_code ignored;
-  if (error &&
-      (error == std::errc::permission_denied || fs::exists(fs::symlink_status(folder_, ignored)))) {
+  if (error && fs::symlink_status(folder_, ignored).type() != fs::file_type::not_found) {
     throw InputError("cannot look for checkpoints in '", folder_.string(), "': ", error.message());
   }
   std::ranges::sort(entries, std::greater(), &Entry::step);
@@ -93,6 +95,7 @@ void Catalog::prune(const CheckpointConfig& config, int64_t step) const {
   int64_t kept = 1;
   for (const Entry& entry : list()) {
     if (entry.step >= step || (kept >= config.keep && config.keeps_for_good(entry.step))) continue;
+    if (entry.was_passed_over()) continue;
     const std::optional<Manifest> manifest = sound_manifest(entry.folder);
     if (!manifest || kept++ < config.keep || was_saved_for_good(*manifest)) continue;
     // It loses its name first, so that a kill cannot leave half a checkpoint that has one.
@@ -111,6 +114,11 @@ void Catalog::remove_partial_folders() const {
 
 void mark_passed_over(const fs::path& checkpoint, const std::string& reason) {
   std::ofstream(checkpoint / kPassedOverName) << reason << '\n';
+}
+
+void mark_intact(const fs::path& checkpoint) {
+  std::error_code ignored;
+  fs::remove(checkpoint / kPassedOverName, ignored);
 }
 
 }  // namespace braid

@@ -13,6 +13,8 @@ class Catalog {
   struct Entry {
     int64_t step;
     std::filesystem::path folder;
+
+    bool was_passed_over() const;
   };
 
   explicit Catalog(const std::filesystem::path& run) : folder_(run / "checkpoints") {}
@@ -42,5 +44,8 @@ class Catalog {
 
 // Leaves the reason in the checkpoint's folder, if it can, which keeps it from being pruned.
 void mark_passed_over(const std::filesystem::path& checkpoint, const std::string& reason);
+
+// Takes that back, for one that has since been read.
+void mark_intact(const std::filesystem::path& checkpoint);
 
 }  // namespace braid

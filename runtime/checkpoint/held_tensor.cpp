@@ -44,6 +44,8 @@ std::vector<TensorSlice> HeldTensor::held_slices() const {
 }
 
 std::vector<TensorSlice> HeldTensor::written_slices() const {
+  if (product(placement.shape) == 0)
+    return {{Box::whole(placement.shape), values.view(placement.shape)}};
   return views_of(*this, placement.tiles(written, kSliceElements));
 }
 

@@ -1,7 +1,11 @@
 #include "runtime/checkpoint/manifest.h"
 
+#include <random>
+
+#include "runtime/checkpoint/safetensors.h"
 #include "runtime/checkpoint/untrusted_json.h"
 #include "utils/checksum.h"
+#include "utils/hash.h"
 #include "utils/output_file.h"
 
 namespace braid {
@@ -61,7 +65,7 @@ void add_index_json(TensorIndex& index, const SortedJson& json) {
   for (const auto& [name, entry] : json.at("tensors").items()) {
     StoredTensor& tensor = index.tensors[name];
     tensor.shape = read_shape(entry.at("shape"));
-    const c10::ScalarType dtype = read_dtype(entry.at("dtype"));
+    const c10::ScalarType dtype = dtype_named(entry.at("dtype"));
     for (const SortedJson& slice : entry.at("slices")) {
       const Box box = read_box(slice, name, tensor.shape);
       const auto place = places.find(read_file_name(slice.at("shard")));
@@ -72,8 +76,24 @@ void add_index_json(TensorIndex& index, const SortedJson& json) {
   }
 }
 
+// A box counts as the product, over its sides, of h(end) - h(begin). For a random h, boxes add up
+// to their tensor only if they hold each element once; and this takes no comparing of pairs.
+bool slices_tile(const StoredTensor& tensor, uint64_t key) {
+  const auto worth = [&](const Box& box) {
+    uint64_t product = 1;
+    for (size_t i = 0; i < box.sides.size(); ++i) {
+      product *= random_bits(key + i, box.sides[i].end) - random_bits(key + i, box.sides[i].begin);
+    }
+    return product;
+  };
+  uint64_t sum = 0;
+  for (const StoredSlice& slice : tensor.slices) sum += worth(slice.box);
+  return sum == worth(Box::whole(tensor.shape));
+}
+
 // So no tensor can be larger than the files, whose sizes are checked before it is allocated.
 void check_sums(const TensorIndex& index) {
+  const uint64_t key = std::random_device()();
   std::vector<int64_t> bytes(index.files.size());
   for (const auto& [name, tensor] : index.tensors) {
     int64_t elements = 0;
@@ -83,6 +103,7 @@ void check_sums(const TensorIndex& index) {
     }
     require(elements == product(tensor.shape), "the slices of ", excerpt(name), " have ",
             counted(elements, "element"), ", and its shape is ", shape_text(tensor.shape));
+    require(slices_tile(tensor, key), "the slices of ", excerpt(name), " overlap");
   }
   for (size_t i = 0; i < bytes.size(); ++i) {
     const StoredFile& file = index.files[i];
@@ -104,7 +125,10 @@ Manifest read_manifest(const std::filesystem::path& folder) {
                        kCheckpointVersion,
                        ". Upgrade Braid, or move that checkpoint out of the run");
     }
-    Manifest manifest{read_size(json.at("step")), json.at("config"), json.at("state"), {path}};
+    Manifest manifest{read_size(json.at("step")),
+                      read_small_json(json.at("config")),
+                      read_small_json(json.at("state")),
+                      {path}};
     add_index_json(manifest.index, json);
     check_sums(manifest.index);
     const SortedJson checksum = json.at("checksum");

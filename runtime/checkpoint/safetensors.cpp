@@ -1,5 +1,6 @@
 #include "runtime/checkpoint/safetensors.h"
 
+#include <array>
 #include <bit>
 #include <cstring>
 
@@ -15,9 +16,26 @@ constexpr int64_t kLengthBytes = sizeof(uint64_t);
 constexpr uint64_t kLongestHeader = 100'000'000;  // the format's own limit
 constexpr const char* kMetadataKey = "__metadata__";
 
+using NamedDtype = std::pair<std::string_view, c10::ScalarType>;
+constexpr std::array<NamedDtype, 15> kDtypes{{{"F32", c10::kFloat},
+                                              {"BF16", c10::kBFloat16},
+                                              {"F16", c10::kHalf},
+                                              {"F64", c10::kDouble},
+                                              {"F8_E4M3", c10::kFloat8_e4m3fn},
+                                              {"F8_E5M2", c10::kFloat8_e5m2},
+                                              {"BOOL", c10::kBool},
+                                              {"U8", c10::kByte},
+                                              {"I8", c10::kChar},
+                                              {"U16", c10::kUInt16},
+                                              {"I16", c10::kShort},
+                                              {"U32", c10::kUInt32},
+                                              {"I32", c10::kInt},
+                                              {"U64", c10::kUInt64},
+                                              {"I64", c10::kLong}}};
+
 SafetensorsFile::Located locate(const std::string& name, const SortedJson& json,
                                 int64_t data_start) {
-  TensorEntry entry{name, read_dtype(json.at("dtype")), read_shape(json.at("shape"))};
+  TensorEntry entry{name, dtype_named(json.at("dtype")), read_shape(json.at("shape"))};
   const Shape range = read_sizes(json.at("data_offsets"));
   if (range.size() == 2 && range[1] - range[0] == entry.bytes()) {
     return {std::move(entry), data_start + range[0]};
@@ -27,6 +45,18 @@ SafetensorsFile::Located locate(const std::string& name, const SortedJson& json,
 }
 
 }  // namespace
+
+c10::ScalarType dtype_named(const std::string& name) {
+  const auto* const found = std::ranges::find(kDtypes, name, &NamedDtype::first);
+  if (found != kDtypes.end()) return found->second;
+  throw std::invalid_argument(excerpt(name) + " is not a dtype that Braid knows");
+}
+
+std::string dtype_name(c10::ScalarType dtype) {
+  const auto* const found = std::ranges::find(kDtypes, dtype, &NamedDtype::second);
+  require(found != kDtypes.end(), "safetensors has no dtype ", dtype);
+  return std::string(found->first);
+}
 
 std::string safetensors_header(const std::vector<TensorEntry>& entries) {
   SortedJson json{{kMetadataKey, {{"format", "pt"}}}};

@@ -9,6 +9,10 @@
 
 namespace braid {
 
+// By safetensors' names, as "BF16". Both throw std::invalid_argument if there is none.
+c10::ScalarType dtype_named(const std::string& name);
+std::string dtype_name(c10::ScalarType dtype);
+
 struct TensorEntry {
   std::string name;
   c10::ScalarType dtype;

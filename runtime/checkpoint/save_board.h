@@ -34,7 +34,7 @@ class SaveBoard {
   std::optional<std::vector<Json>> collect(
       const std::function<void(const Failure&)>& on_failure) const;
 
-  // For a save that all ranks wait for: rank 0 posts, and the others wait.
+  // Rank 0 posts it, and all wait for it before their next save.
   void post_result(bool saved) const;
   bool wait_for_result() const;
 

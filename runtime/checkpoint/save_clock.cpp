@@ -42,9 +42,8 @@ void SaveClock::save_began(double now) {
   ++saves_under_way_;
 }
 
-void SaveClock::save_ended(std::optional<double> seconds) {
-  longest_save_seconds_ = std::max(longest_save_seconds_, seconds.value_or(0));
-  --saves_under_way_;
+void SaveClock::note_save_seconds(double seconds) {
+  longest_save_seconds_ = std::max(longest_save_seconds_, seconds);
 }
 
 }  // namespace braid

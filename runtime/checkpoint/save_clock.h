@@ -16,8 +16,9 @@ class SaveClock {
   // Call once in each step.
   Wishes tick(double now);
 
+  void note_save_seconds(double seconds);
   void save_began(double now);
-  void save_ended(std::optional<double> seconds);  // absent if it failed
+  void save_ended() { --saves_under_way_; }
 
   // Whether a save by the clock is near enough to prepare for.
   bool is_half_way(double now) const { return interval_ > 0 && now - last_save_ >= interval_ / 2; }

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <string>
+#include <vector>
 
 namespace braid {
 
@@ -10,13 +11,13 @@ struct SaveOutcome {
   std::filesystem::path folder;
   int64_t bytes = 0;
   double held_seconds = 0;  // the longest that any rank's training stood still for it
-  double seconds = 0;       // until it had its name
+  double seconds = 0;       // in all
 
   // If not empty, nothing was saved, and only `step` above means anything.
   std::string failure;
   int failed_rank = 0;
 
-  std::string pruning_failure;  // it was saved all the same
+  std::vector<std::string> warnings;  // it was saved all the same
 };
 
 }  // namespace braid

@@ -2,7 +2,6 @@
 
 #include <ATen/ops/from_blob.h>
 
-#include "runtime/checkpoint/tensor_reader.h"
 #include "runtime/config/load.h"
 #include "runtime/hugging_face/import_weights.h"
 #include "runtime/model/specs.h"
@@ -40,11 +39,7 @@ c10::ScalarType SavedModel::dtype() const {
                                                                                   : c10::kBFloat16;
 }
 
-void SavedModel::check_all_files() const {
-  std::ranges::for_each(manifest.index.files, open_stored_file);
-}
-
-Tokenizer SavedModel::read_tokenizer() const {
+Tokenizer SavedModel::read_tokenizer(TensorReader& reader) const {
   if (!is_checkpoint()) return Tokenizer::in_folder(folder);
   Tokenizer tokenizer;
   HeldTensors files;
@@ -55,7 +50,7 @@ Tokenizer SavedModel::read_tokenizer() const {
     text.resize(std::min(product(stored->second.shape), Tokenizer::kLargestFile));
     files.push_back(HeldTensor::whole(stored->first, view_of_text(text), /*writes=*/false));
   }
-  TensorReader(manifest.index).read(files);
+  reader.read(files);
   return tokenizer;
 }
 

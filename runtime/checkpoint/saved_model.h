@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/checkpoint/held_tensor.h"
 #include "runtime/checkpoint/manifest.h"
+#include "runtime/checkpoint/tensor_reader.h"
 #include "runtime/hugging_face/tokenizer.h"
 #include "runtime/model/architecture.h"
 
@@ -22,10 +22,8 @@ struct SavedModel {
   // What it was trained in or, in a Hugging Face folder, is stored in.
   c10::ScalarType dtype() const;
 
-  // Call before allocating by what the manifest says, unless a config of the user's agrees with it.
-  void check_all_files() const;
-
-  Tokenizer read_tokenizer() const;
+  // `reader` is of this one's index.
+  Tokenizer read_tokenizer(TensorReader& reader) const;
 };
 
 // The files as state, for the one rank that saves them.

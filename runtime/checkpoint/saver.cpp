@@ -46,45 +46,59 @@ void Saver::reserve() {
 }
 
 void Saver::save_in_background(SaveOrder order) {
-  finish();
-  reserve();
   const SaveBoard board = next_board();
-  try {
-    copy_.get().copy_from(live_);
-    writer_ = std::jthread([this, board, step = order.manifest.step, since = std::move(order.since),
-                            copied = Instant(mesh_.device())] {
-      const c10::DeviceGuard guard(mesh_.device());
-      write(copy_.get(), board, step, copied.seconds_since(since));  // which waits for the copy
-    });
-  } catch (const c10::Error& error) {
-    copy_ = {};
-    board.post_failed(
-        {mesh_.rank(), concat("cannot copy ", counted(bytes(), "byte"), " to host memory on ",
-                              host_name(), ": ", error.what_without_backtrace())});
+  const int64_t step = order.manifest.step;
+  if (const std::optional<std::string> trouble = copy_to_host()) {
+    write(live_, board, step,
+          [&] { return Json{{"held_s", unix_time() - order.start_time}, {"warning", *trouble}}; });
+  } else {
+    writer_ = std::jthread(
+        [this, board, step, since = std::move(order.since), copied = Instant(mesh_.device())] {
+          const c10::DeviceGuard guard(mesh_.device());
+          const double held = copied.seconds_since(since);  // which waits for the copy
+          write(copy_.get(), board, step, [&] { return Json{{"held_s", held}}; });
+        });
   }
   if (mesh_.rank() != 0) return;
-  completer_ = std::jthread([this, board, kept = std::move(order)]() mutable {
-    complete(board, std::move(kept), /*holds=*/false);
-  });
+  completer_ = std::jthread(
+      [this, board, manifest = std::move(order.manifest), prunes = order.prunes,
+       start = order.start_time] { board.post_result(complete(board, manifest, prunes, start)); });
 }
 
-bool Saver::save_now(SaveOrder order) {
-  finish();
+// Says what went wrong, if anything did.
+std::optional<std::string> Saver::copy_to_host() {
+  reserve();
+  try {
+    copy_.get().copy_from(live_);
+    return {};
+  } catch (const c10::Error& error) {
+    copy_ = {};
+    return concat("training waited for the disk, since rank ", mesh_.rank(), " on ", host_name(),
+                  " could not get ", bytes_text(bytes()),
+                  " of host memory: ", error.what_without_backtrace());
+  }
+}
+
+bool Saver::save_now(const SaveOrder& order) {
   const SaveBoard board = next_board();
-  write(live_, board, order.manifest.step, 0);
-  if (mesh_.rank() != 0) return board.wait_for_result();
-  const bool saved = complete(board, std::move(order), /*holds=*/true);
-  board.post_result(saved);
-  return saved;
+  write(live_, board, order.manifest.step,
+        [&] { return Json{{"held_s", unix_time() - order.start_time}}; });
+  if (mesh_.rank() == 0)
+    board.post_result(complete(board, order.manifest, order.prunes, order.start_time));
+  return finish();
 }
 
-void Saver::finish() {
+// The ranks wait in the store, since in their next collective a slow disk would pass for a hang.
+bool Saver::finish() {
   if (writer_.joinable()) writer_.join();
   if (completer_.joinable()) completer_.join();
+  const std::optional<SaveBoard> board = std::exchange(under_way_, {});
+  return !board || board->wait_for_result();
 }
 
 SaveBoard Saver::next_board() {
-  return {store_, mesh_.world().size(), concat(job_, ' ', saves_++)};
+  finish();
+  return under_way_.emplace(store_, mesh_.world().size(), concat(job_, ' ', saves_++));
 }
 
 std::filesystem::path Saver::partial_folder(int64_t step) const {
@@ -92,7 +106,7 @@ std::filesystem::path Saver::partial_folder(int64_t step) const {
 }
 
 void Saver::write(const Shard& shard, const SaveBoard& board, int64_t step,
-                  double held_seconds) const {
+                  const std::function<Json()>& remarks) const {
   TensorIndex index;
   try {
     std::filesystem::create_directories(partial_folder(step));
@@ -100,11 +114,14 @@ void Saver::write(const Shard& shard, const SaveBoard& board, int64_t step,
   } catch (const std::system_error& error) {
     return board.post_failed({mesh_.rank(), concat(error.what(), " (on ", host_name(), ')')});
   }
-  board.post_written(mesh_.rank(), {{"index", index_text(index)}, {"held_s", held_seconds}});
+  Json report = remarks();
+  report["index"] = index_text(index);
+  board.post_written(mesh_.rank(), report);
 }
 
-bool Saver::complete(const SaveBoard& board, SaveOrder order, bool holds) {
-  const int64_t step = order.manifest.step;
+bool Saver::complete(const SaveBoard& board, const Manifest& manifest, bool prunes,
+                     double start_time) {
+  const int64_t step = manifest.step;
   const auto fail = [&](const SaveBoard::Failure& failure) {
     post({.step = step,
           .failure = concat("rank ", failure.rank, ": ", failure.message),
@@ -113,7 +130,7 @@ bool Saver::complete(const SaveBoard& board, SaveOrder order, bool holds) {
   std::optional<SaveOutcome> outcome;
   if (const std::optional<std::vector<Json>> reports = board.collect(fail)) {
     try {
-      outcome = publish(*reports, std::move(order.manifest));
+      outcome = publish(*reports, manifest);
     } catch (const std::exception& error) {
       fail({0, error.what()});
     }
@@ -123,13 +140,12 @@ bool Saver::complete(const SaveBoard& board, SaveOrder order, bool holds) {
     std::filesystem::remove_all(partial_folder(step), ignored);
     return false;
   }
-  outcome->seconds = unix_time() - order.start_time;
-  if (holds) outcome->held_seconds = outcome->seconds;
   try {
-    if (order.prunes) catalog_.prune(config_, step);
+    if (prunes) catalog_.prune(config_, step);
   } catch (const std::exception& error) {
-    outcome->pruning_failure = error.what();
+    outcome->warnings.push_back(concat("older checkpoints were not pruned: ", error.what()));
   }
+  outcome->seconds = unix_time() - start_time;
   post(*outcome);
   return true;
 }
@@ -141,6 +157,7 @@ SaveOutcome Saver::publish(const std::vector<Json>& reports, Manifest manifest) 
   for (const Json& report : reports) {
     add_index_text(manifest.index, report.at("index"));
     outcome.held_seconds = std::max(outcome.held_seconds, report.at("held_s").get<double>());
+    if (report.contains("warning")) outcome.warnings = {report.at("warning")};
   }
   check_visible(manifest.index);
   for (const StoredFile& file : manifest.index.files)

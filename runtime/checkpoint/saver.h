@@ -36,23 +36,26 @@ class Saver {
   // Starts to get the host memory that a save in the background needs, if that is not done.
   void reserve();
 
-  // Waits for the save before, copies the state to the host, and leaves the rest to threads.
+  // Waits for the save before, copies the state to the host, and leaves the rest to threads. A rank
+  // that cannot get the memory writes before it returns.
   void save_in_background(SaveOrder order);
 
   // Needs no copy. All ranks learn whether it was saved.
-  bool save_now(SaveOrder order);
+  bool save_now(const SaveOrder& order);
 
   // Rank 0 gets one for each save, as soon as it has succeeded or failed. It does not wait.
   std::vector<SaveOutcome> take_outcomes();
 
-  // Waits for this rank's part of the last save. Rank 0's part ends last.
-  void finish();
+  // Waits for the save that is under way, if there is one. False if that fails.
+  bool finish();
 
  private:
   SaveBoard next_board();
   std::filesystem::path partial_folder(int64_t step) const;
-  void write(const Shard& shard, const SaveBoard& board, int64_t step, double held_seconds) const;
-  bool complete(const SaveBoard& board, SaveOrder order, bool holds);
+  std::optional<std::string> copy_to_host();
+  void write(const Shard& shard, const SaveBoard& board, int64_t step,
+             const std::function<Json()>& remarks) const;
+  bool complete(const SaveBoard& board, const Manifest& manifest, bool prunes, double start_time);
   SaveOutcome publish(const std::vector<Json>& reports, Manifest manifest) const;
   void post(SaveOutcome outcome);
 
@@ -63,6 +66,7 @@ class Saver {
   CheckpointConfig config_;
   std::string job_;
   int64_t saves_ = 0;
+  std::optional<SaveBoard> under_way_;
   std::shared_future<Shard> copy_;
   std::mutex mutex_;
   std::vector<SaveOutcome> outcomes_;

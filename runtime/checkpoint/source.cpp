@@ -71,6 +71,12 @@ void load_newest_intact(const Source& source, const Mesh& mesh,
       load(source.open(folder));
     } catch (const UnreadableFile& error) {
       reason = error.what();
+      if (std::error_code ignored;
+          source.kind == Source::Kind::run &&
+          !std::filesystem::exists(std::filesystem::symlink_status(folder, ignored))) {
+        throw std::runtime_error(
+            concat("'", folder, "' was pruned by its job while it was being read; try again"));
+      }
     }
     reason = first_complaint(mesh, reason);
     if (reason.empty()) return;

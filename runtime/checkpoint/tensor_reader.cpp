@@ -2,14 +2,19 @@
 
 #include <ATen/ops/empty.h>
 
+#include <future>
+
 #include "runtime/config/json_text.h"
 #include "utils/checksum.h"
 
 namespace braid {
 namespace {
 
+// So that the disk is at work while a slice is checked and copied.
+constexpr size_t kReadingThreads = 4;
+
 // A checkpoint may have more shards than a process may have descriptors.
-constexpr size_t kMostOpenFiles = 256;
+constexpr size_t kMostOpenFiles = 512;
 
 // The view of `part`, which lies within the slice.
 at::Tensor part_of(const TensorSlice& slice, const Box& part) {
@@ -20,7 +25,10 @@ at::Tensor part_of(const TensorSlice& slice, const Box& part) {
   return view;
 }
 
-}  // namespace
+bool can_receive_directly(const TensorSlice& target, const StoredSlice& slice) {
+  return target.box == slice.box && !slice.transposed && target.values.is_cpu() &&
+         target.values.is_contiguous() && target.values.scalar_type() == slice.dtype;
+}
 
 SafetensorsFile open_stored_file(const StoredFile& stored) {
   InputFile input(stored.path);
@@ -36,72 +44,93 @@ SafetensorsFile open_stored_file(const StoredFile& stored) {
   return file;
 }
 
+}  // namespace
+
+void TensorReader::open_all_files() {
+  for (size_t file = 0; file < index_.files.size(); ++file) open(file);
+}
+
 void TensorReader::read(const HeldTensors& tensors) {
+  std::vector<Delivery> deliveries;
   for (const HeldTensor& tensor : tensors) {
-    read(tensor.name, tensor.placement.shape, tensor.held_slices());
+    plan(index_.at(tensor.name, tensor.placement.shape), tensor.held_slices(), deliveries);
   }
+  deliver_all(deliveries);
 }
 
-void TensorReader::read(const std::string& name, const Shape& shape,
-                        std::span<const TensorSlice> targets) {
-  int64_t unfilled = 0;
-  for (const TensorSlice& target : targets) unfilled += target.box.volume();
-  for (const StoredSlice& slice : index_.at(name, shape).slices)
-    unfilled -= distribute(slice, targets);
-  if (unfilled != 0)
-    throw UnreadableFile(index_.source, "is damaged: the slices of ", name, " overlap");
+void TensorReader::read(const std::string& name, const Shape& shape, const TensorSlice& target) {
+  std::vector<Delivery> deliveries;
+  plan(index_.at(name, shape), {target}, deliveries);
+  deliver_all(deliveries);
 }
 
-// Returns how many elements it filled.
-int64_t TensorReader::distribute(const StoredSlice& slice, std::span<const TensorSlice> targets) {
-  int64_t filled = 0;
-  at::Tensor fetched;
-  for (const TensorSlice& target : targets) {
-    const Box common = slice.box.intersect(target.box);
-    if (common.volume() == 0) continue;
-    filled += common.volume();
-    const at::Tensor view = part_of(target, common);
-    if (common == slice.box && !slice.transposed && view.is_cpu() && view.is_contiguous() &&
-        view.scalar_type() == slice.dtype) {
-      fetch(slice, view);
-      continue;
+void TensorReader::plan(const StoredTensor& stored, const std::vector<TensorSlice>& targets,
+                        std::vector<Delivery>& deliveries) {
+  for (const StoredSlice& slice : stored.slices) {
+    Delivery delivery{&slice};
+    for (const TensorSlice& target : targets) {
+      const Box common = slice.box.intersect(target.box);
+      if (common.volume() > 0) delivery.targets.push_back({common, part_of(target, common)});
     }
-    if (!fetched.defined()) fetched = fetch_to_buffer(slice);
-    view.copy_(part_of({slice.box, fetched}, common));
+    if (!delivery.targets.empty()) deliveries.push_back(std::move(delivery));
   }
-  return filled;
 }
 
-at::Tensor TensorReader::fetch_to_buffer(const StoredSlice& slice) {
+void TensorReader::deliver_all(const std::vector<Delivery>& deliveries) {
+  std::atomic<size_t> next = 0;
+  const auto work = [&] {
+    at::Tensor buffer;
+    try {
+      for (size_t i = next++; i < deliveries.size(); i = next++) deliver(deliveries[i], buffer);
+    } catch (...) {
+      next = deliveries.size();
+      throw;
+    }
+  };
+  std::vector<std::future<void>> threads(std::min(kReadingThreads, deliveries.size()));
+  for (std::future<void>& thread : threads) thread = std::async(std::launch::async, work);
+  for (std::future<void>& thread : threads) thread.get();
+}
+
+void TensorReader::deliver(const Delivery& delivery, at::Tensor& buffer) {
+  const StoredSlice& slice = *delivery.slice;
+  if (can_receive_directly(delivery.targets.front(), slice))
+    return fetch(slice, delivery.targets.front().values);
   Shape shape = slice.box.shape();
   if (slice.transposed) std::ranges::reverse(shape);
-  if (!buffer_.defined()) buffer_ = at::empty({kSliceElements}, at::kDouble);
-  const at::Tensor stored = buffer_.view(slice.dtype).narrow(0, 0, product(shape)).view(shape);
+  if (!buffer.defined() || buffer.scalar_type() != slice.dtype)
+    buffer = at::empty({kSliceElements}, slice.dtype);
+  const at::Tensor stored = buffer.narrow(0, 0, product(shape)).view(shape);
   fetch(slice, stored);
-  return slice.transposed ? stored.t() : stored;
+  const TensorSlice fetched{slice.box, slice.transposed ? stored.t() : stored};
+  for (const TensorSlice& target : delivery.targets)
+    target.values.copy_(part_of(fetched, target.box));
 }
 
 void TensorReader::fetch(const StoredSlice& slice, const at::Tensor& destination) {
-  const SafetensorsFile& file = open(slice.file);
-  const auto found = file.tensors().find(slice.key);
-  if (found == file.tensors().end() || found->second.entry.dtype != slice.dtype ||
+  const std::shared_ptr<const SafetensorsFile> file = open(slice.file);
+  const auto found = file->tensors().find(slice.key);
+  if (found == file->tensors().end() || found->second.entry.dtype != slice.dtype ||
       product(found->second.entry.shape) < slice.first + destination.numel()) {
-    throw UnreadableFile(file.file().path(), "lacks ", excerpt(slice.key), ", which ",
+    throw UnreadableFile(file->file().path(), "lacks ", excerpt(slice.key), ", which ",
                          index_.source.filename().string(), " says that it has");
   }
   const std::span bytes(static_cast<char*>(destination.data_ptr()), destination.nbytes());
-  file.file().read(found->second.offset + slice.first * destination.element_size(), bytes);
+  file->file().read(found->second.offset + slice.first * destination.element_size(), bytes);
   bytes_read_ += std::ssize(bytes);
   if (slice.checksum && checksum_of({bytes.data(), bytes.size()}) != *slice.checksum) {
-    throw UnreadableFile(file.file().path(), "is damaged: ", excerpt(slice.key),
+    throw UnreadableFile(file->file().path(), "is damaged: ", excerpt(slice.key),
                          " fails its checksum");
   }
 }
 
-const SafetensorsFile& TensorReader::open(size_t file) {
+std::shared_ptr<const SafetensorsFile> TensorReader::open(size_t file) {
+  const std::scoped_lock lock(mutex_);
   if (const auto found = open_.find(file); found != open_.end()) return found->second;
   if (open_.size() == kMostOpenFiles) open_.erase(open_.begin());
-  return open_.emplace(file, open_stored_file(index_.files.at(file))).first->second;
+  return open_
+      .emplace(file, std::make_shared<SafetensorsFile>(open_stored_file(index_.files.at(file))))
+      .first->second;
 }
 
 }  // namespace braid

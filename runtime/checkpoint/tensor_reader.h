@@ -1,5 +1,8 @@
 #pragma once
 
+#include <atomic>
+#include <mutex>
+
 #include "runtime/checkpoint/held_tensor.h"
 #include "runtime/checkpoint/safetensors.h"
 #include "runtime/checkpoint/tensor_index.h"
@@ -13,25 +16,33 @@ class TensorReader {
   // `index` must outlive it.
   explicit TensorReader(const TensorIndex& index) : index_(index) {}
 
-  // The targets may be strided, on any device and of any dtype.
-  void read(const std::string& name, const Shape& shape, std::span<const TensorSlice> targets);
+  // Checks every file's size and header. Call it before allocating by what the index says, unless a
+  // config of the user's agrees with that. An open file also outlasts its pruning by a live job.
+  void open_all_files();
+
+  // The target may be strided, on any device and of any dtype.
+  void read(const std::string& name, const Shape& shape, const TensorSlice& target);
   void read(const HeldTensors& tensors);
 
   int64_t bytes_read() const { return bytes_read_; }
 
  private:
-  const SafetensorsFile& open(size_t file);
-  int64_t distribute(const StoredSlice& slice, std::span<const TensorSlice> targets);
+  struct Delivery {
+    const StoredSlice* slice;
+    std::vector<TensorSlice> targets;  // each within the slice
+  };
+
+  static void plan(const StoredTensor& stored, const std::vector<TensorSlice>& targets,
+                   std::vector<Delivery>& deliveries);
+  void deliver_all(const std::vector<Delivery>& deliveries);
+  void deliver(const Delivery& delivery, at::Tensor& buffer);
   void fetch(const StoredSlice& slice, const at::Tensor& destination);
-  at::Tensor fetch_to_buffer(const StoredSlice& slice);
+  std::shared_ptr<const SafetensorsFile> open(size_t file);
 
   const TensorIndex& index_;
-  std::map<size_t, SafetensorsFile> open_;
-  at::Tensor buffer_;
-  int64_t bytes_read_ = 0;
+  std::mutex mutex_;
+  std::map<size_t, std::shared_ptr<const SafetensorsFile>> open_;
+  std::atomic<int64_t> bytes_read_ = 0;
 };
-
-// Throws UnreadableFile unless the file is there, with the size and the header that it should have.
-SafetensorsFile open_stored_file(const StoredFile& stored);
 
 }  // namespace braid

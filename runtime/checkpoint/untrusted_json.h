@@ -1,7 +1,5 @@
 #pragma once
 
-#include <c10/core/ScalarType.h>
-
 #include "runtime/config/json_text.h"
 #include "utils/box.h"
 #include "utils/input_file.h"
@@ -35,8 +33,7 @@ Shape read_shape(const SortedJson& json);
 // A name that cannot lead out of its folder.
 std::string read_file_name(const SortedJson& json);
 
-// By safetensors' names, as "BF16".
-c10::ScalarType read_dtype(const SortedJson& json);
-std::string dtype_name(c10::ScalarType dtype);
+// One whose objects are small enough for a Json.
+Json read_small_json(const SortedJson& json);
 
 }  // namespace braid

@@ -15,6 +15,8 @@ constexpr size_t kLongestExcerpt = 200;
 // keys.
 class FlawFinder final : public Json::json_sax_t {
  public:
+  explicit FlawFinder(size_t most_keys) : most_keys_(most_keys) {}
+
   const std::optional<std::string>& flaw() const { return flaw_; }
 
   bool null() override { return true; }
@@ -30,6 +32,8 @@ class FlawFinder final : public Json::json_sax_t {
   bool end_object() override { return leave(); }
 
   bool key(std::string& name) override {
+    if (seen_.back().size() == most_keys_)
+      return fail(concat("an object has more than ", most_keys_, " keys"));
     path_.back() = name;
     if (seen_.back().insert(name).second) return true;
     std::erase(path_, "");
@@ -66,6 +70,7 @@ class FlawFinder final : public Json::json_sax_t {
     return false;
   }
 
+  size_t most_keys_;
   std::vector<std::set<std::string>> seen_;
   std::vector<std::string> path_;
   std::optional<std::string> flaw_;
@@ -73,8 +78,8 @@ class FlawFinder final : public Json::json_sax_t {
 
 }  // namespace
 
-std::optional<std::string> json_flaw(const std::string& text) {
-  FlawFinder finder;
+std::optional<std::string> json_flaw(const std::string& text, size_t most_keys) {
+  FlawFinder finder(most_keys);
   Json::sax_parse(text, &finder, Json::input_format_t::json, /*strict=*/true,
                   /*ignore_comments=*/true);
   if (!finder.flaw()) return {};
@@ -83,7 +88,7 @@ std::optional<std::string> json_flaw(const std::string& text) {
 }
 
 Json parse_json(const std::string& text, const std::string& source) {
-  if (const std::optional<std::string> flaw = json_flaw(text))
+  if (const std::optional<std::string> flaw = json_flaw(text, kMostOrderedKeys))
     throw InputError(source, ": ", *flaw);
   return Json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
 }

@@ -137,7 +137,7 @@ std::vector<Key> model_keys(ModelConfig& model) {
       nullable("model.pretrained", model.pretrained, Text{"a Hugging Face folder"}),
       nullable("model.config", model.config, Text{"a Hugging Face folder or config.json"}),
       nullable("model.tokenizer", model.tokenizer, Text{"a Hugging Face folder"}),
-      choice("model.family", model.family, {"gpt2", "llama", "qwen2", "qwen3"}),
+      key("model.family", model.family, Choice<Family>{family_names()}),
       required(key("model.layers", model.layers, kSmallCount)),
       required(key("model.hidden", model.hidden, kHiddenWidth)),
       required(key("model.heads", model.heads, kSmallCount)),

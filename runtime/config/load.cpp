@@ -42,7 +42,10 @@ ImportedConfig import_model(const Config& config, const std::string& key,
                             const std::string& place) {
   const std::filesystem::path earlier = std::filesystem::path(config.output) / kRunConfigName;
   std::error_code error;
-  if (!std::filesystem::exists(place, error) && std::filesystem::is_regular_file(earlier, error)) {
+  const bool is_there =
+      std::filesystem::is_regular_file(place, error) ||
+      std::filesystem::exists(std::filesystem::path(place) / kModelConfigName, error);
+  if (!is_there && std::filesystem::is_regular_file(earlier, error)) {
     const Json run = parse_json(read_file(earlier, "output"), earlier);
     if (run.contains(pointer_to(key)) && run.at(pointer_to(key)) == place) {
       return saved_model(run, earlier);

@@ -5,7 +5,6 @@
 
 #include <iomanip>
 
-#include "runtime/checkpoint/tensor_reader.h"
 #include "runtime/hugging_face/model_config.h"
 #include "runtime/hugging_face/names.h"
 #include "utils/output_file.h"
@@ -96,7 +95,7 @@ void write_weights(const WeightFile& file, TensorReader& reader,
   for (const HubTensor& tensor : file.tensors) {
     const at::Tensor values = buffer.narrow(0, 0, tensor.box.volume()).view(tensor.stored_shape());
     const TensorSlice target{tensor.box, tensor.transposed ? values.t() : values};
-    reader.read(weights_name(tensor.parameter), tensor.whole, {&target, 1});
+    reader.read(weights_name(tensor.parameter), tensor.whole, target);
     check_finite(values, tensor.name);
     output.write({static_cast<const char*>(values.const_data_ptr()), values.nbytes()});
   }
@@ -120,13 +119,13 @@ ExportSummary export_model(const SavedModel& saved, const std::filesystem::path&
   if (const std::optional<std::string> obstacle = export_obstacle(saved.model)) {
     throw InputError("this model cannot be exported: ", *obstacle);
   }
-  saved.check_all_files();
-  const Tokenizer tokenizer = saved.read_tokenizer();
+  TensorReader reader(saved.manifest.index);
+  reader.open_all_files();
+  const Tokenizer tokenizer = saved.read_tokenizer(reader);
   const std::vector<WeightFile> files = plan_files(saved.model, options);
   ExportSummary summary{.weight_files = std::ssize(files),
                         .has_tokenizer = tokenizer.has_vocabulary()};
   Destination destination(folder);
-  TensorReader reader(saved.manifest.index);
   SortedJson index;
   for (size_t i = 0; i < files.size(); ++i) {
     const std::string name = weight_file_name(i, files.size());

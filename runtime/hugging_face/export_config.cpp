@@ -1,5 +1,3 @@
-#include <array>
-
 #include "runtime/config/keys.h"
 #include "runtime/hugging_face/model_config.h"
 #include "runtime/hugging_face/spellings.h"
@@ -35,18 +33,19 @@ std::optional<std::string> export_obstacle(const ModelConfig& model) {
   return {};
 }
 
-Json export_config(const ModelConfig& model, const std::string& dtype, const Json& origin) {
-  constexpr std::array kClasses{"GPT2LMHeadModel", "LlamaForCausalLM", "Qwen2ForCausalLM",
-                                "Qwen3ForCausalLM"};
+Json export_config(const ModelConfig& model, const std::string& dtype, const SortedJson& origin) {
   const Json section = config_json({.model = model}).at("model");
-  Json json{{"architectures", {kClasses.at(static_cast<size_t>(model.family))}},
+  Json json{{"architectures", {class_name_of(model.family)}},
             {"model_type", section.at("family")},
             {"dtype", dtype},
             {"torch_dtype", dtype}};
-  for (const char* token : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
-    json[token] = origin.contains(token) ? origin.at(token) : Json();
-  }
   for (const Spelling& key : spellings_of(model.family)) json[key.theirs] = section.at(key.ours);
+  for (const char* token : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
+    const SortedJson id = origin.value(token, SortedJson());
+    // transformers cannot build a table whose pad token is outside it.
+    if (json[token].is_null() && (id.is_array() || (id.is_number() && id < model.vocab)))
+      json[token] = Json(id);
+  }
   if (model.family == Family::gpt2) {
     json.update(
         {{"activation_function", "gelu_new"}, {"embd_pdrop", model.dropout}, {"attn_pdrop", 0.0}});

@@ -78,7 +78,7 @@ class ConfigImporter {
                        " has no model_type, so it is not a Hugging Face model's config",
                        json_.contains("train") ? ". To start from a run, set checkpoint.from" : "");
     }
-    const std::vector<std::string> types = model_types();
+    const std::vector<std::string> types = family_names();
     const Json& type = json_.at("model_type");
     const auto found = std::ranges::find(types, type.is_string() ? type.get<std::string>() : "");
     if (found == types.end()) refuse("model_type", type, "Braid has only " + join(types, ", "));

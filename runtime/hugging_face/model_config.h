@@ -32,6 +32,6 @@ std::optional<std::string> export_obstacle(const ModelConfig& model);
 
 // In the spellings of both transformers 4 and 5. `dtype` is torch's name for it, and `origin` is
 // the config.json that came with the tokenizer, whose special tokens it takes.
-Json export_config(const ModelConfig& model, const std::string& dtype, const Json& origin);
+Json export_config(const ModelConfig& model, const std::string& dtype, const SortedJson& origin);
 
 }  // namespace braid

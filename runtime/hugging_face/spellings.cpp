@@ -2,7 +2,19 @@
 
 namespace braid {
 
-std::vector<std::string> model_types() { return {"gpt2", "llama", "qwen2", "qwen3"}; }
+const char* class_name_of(Family family) {
+  switch (family) {
+    case Family::gpt2:
+      return "GPT2LMHeadModel";
+    case Family::llama:
+      return "LlamaForCausalLM";
+    case Family::qwen2:
+      return "Qwen2ForCausalLM";
+    case Family::qwen3:
+      break;
+  }
+  return "Qwen3ForCausalLM";
+}
 
 std::vector<Spelling> spellings_of(Family family) {
   if (family == Family::gpt2) {

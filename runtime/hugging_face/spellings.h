@@ -12,8 +12,8 @@ struct Spelling {
   Json usual;        // what transformers takes if the key is absent
 };
 
-// In the order of the families.
-std::vector<std::string> model_types();
+// As "LlamaForCausalLM".
+const char* class_name_of(Family family);
 
 std::vector<Spelling> spellings_of(Family family);
 

@@ -78,23 +78,23 @@ bool Tokenizer::is_of_bytes(int64_t vocab) const {
   constexpr size_t kLargestOfBytes = 1 << 16;  // spares the parsing of all others
   const auto file = files.find(kTokenizerName);
   if (file == files.end() || file->second.size() > kLargestOfBytes) return false;
-  const Json tokenizer = object_in(kTokenizerName);
-  const Json::json_pointer tokens("/model/vocab");
-  return tokenizer.contains(tokens) && SortedJson(tokenizer.at(tokens)) == byte_vocabulary(vocab);
+  const SortedJson tokenizer = object_in(kTokenizerName);
+  const SortedJson::json_pointer tokens("/model/vocab");
+  return tokenizer.contains(tokens) && tokenizer.at(tokens) == byte_vocabulary(vocab);
 }
 
-Json Tokenizer::object_in(const std::string& name) const {
+SortedJson Tokenizer::object_in(const std::string& name) const {
   const auto file = files.find(name);
-  const Json json =
-      file == files.end() || json_flaw(file->second) ? Json() : parse_json(file->second, name);
-  return json.is_object() ? json : Json::object();
+  if (file == files.end() || json_flaw(file->second)) return SortedJson::object();
+  const SortedJson json = SortedJson::parse(file->second, nullptr, true, /*ignore_comments=*/true);
+  return json.is_object() ? json : SortedJson::object();
 }
 
 std::vector<int64_t> Tokenizer::special_tokens(const std::string& key) const {
   std::vector<int64_t> tokens;
   // Iterating over a lone number gives that number.
-  for (const Json& token :
-       object_in(kGenerationName).value(key, object_in(kModelConfigName).value(key, Json()))) {
+  const SortedJson usual = object_in(kModelConfigName).value(key, SortedJson());
+  for (const SortedJson& token : object_in(kGenerationName).value(key, usual)) {
     if (token.is_number_unsigned()) tokens.push_back(token);
   }
   return tokens;
@@ -104,11 +104,11 @@ std::map<std::string, std::string> Tokenizer::files_for(const std::string& model
   std::map<std::string, std::string> exported = files;
   exported.erase(kModelConfigName);
   // Where no class is named, transformers goes by the model's type, which may now be another.
-  Json config = object_in(kTokenizerConfigName);
-  const Json origin = object_in(kModelConfigName).value("model_type", Json());
+  SortedJson config = object_in(kTokenizerConfigName);
+  const SortedJson origin = object_in(kModelConfigName).value("model_type", SortedJson());
   if (has_vocabulary() && !config.contains("tokenizer_class") && origin != model_type) {
     config["tokenizer_class"] = origin == "gpt2" ? "GPT2Tokenizer" : kPlainTokenizerClass;
-    exported[kTokenizerConfigName] = json_text(config, 2) + '\n';
+    exported[kTokenizerConfigName] = config.dump(2) + '\n';
   }
   return exported;
 }

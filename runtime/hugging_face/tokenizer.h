@@ -29,7 +29,7 @@ struct Tokenizer {
   bool is_of_bytes(int64_t vocab) const;
 
   // Empty unless it has that file, and the file is a JSON object.
-  Json object_in(const std::string& name) const;
+  SortedJson object_in(const std::string& name) const;
 
   // "bos_token_id" or "eos_token_id".
   std::vector<int64_t> special_tokens(const std::string& key) const;

@@ -7,6 +7,11 @@
 #include "kernels/linear.h"
 
 namespace braid {
+namespace {
+
+constexpr int64_t kCacheLengthStep = 256;
+
+}  // namespace
 
 Decoder::Decoder(const Architecture& model, const Mesh& mesh, at::ScalarType dtype)
     : scratch_(mesh.device()),
@@ -33,10 +38,12 @@ at::Tensor Decoder::extend(std::span<const int64_t> tokens, int64_t rows) {
   const Batch batch{
       .tokens = at::tensor(at::IntArrayRef(tokens.data(), tokens.size()), integers).unsqueeze(0),
       .positions = at::arange(length_, end, integers).unsqueeze(0)};
+  // The mask hides the rest. cuDNN would make a new plan for each length.
+  const int64_t seen = std::min(round_up(end, kCacheLengthStep), capacity_);
   at::Tensor stream = embedding_.forward({}, batch);
   for (size_t i = 0; i < blocks_.size(); ++i) {
-    const KeyValueCache used{caches_[i].keys.narrow(2, 0, end),
-                             caches_[i].values.narrow(2, 0, end)};
+    const KeyValueCache used{caches_[i].keys.narrow(2, 0, seen),
+                             caches_[i].values.narrow(2, 0, seen)};
     stream = blocks_[i].extend(stream, batch, used);
   }
   length_ = end;

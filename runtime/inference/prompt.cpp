@@ -50,6 +50,8 @@ std::vector<int64_t> TokenSpeller::read_ids(std::string prompt) const {
 
 void TokenSpeller::write(int64_t token, std::ostream& stream) {
   constexpr int64_t kFirstBeyondAscii = 0x80;
+  constexpr int64_t kFirstLeadByte = 0xc0;
+  if (token >= kFirstLeadByte) flush(stream);
   held_ +=
       is_text_ ? std::string(1, static_cast<char>(token)) : concat(has_written_ ? " " : "", token);
   has_written_ = true;

@@ -19,7 +19,8 @@ class TokenSpeller {
 
   bool ends_text(int64_t token) const { return std::ranges::count(end_tokens_, token) > 0; }
 
-  // Text is held back until a character ends, and what is not UTF-8 is replaced.
+  // Text is held back until its character is known to have ended, and what is not UTF-8 is
+  // replaced.
   void write(int64_t token, std::ostream& stream);
   void finish(std::ostream& stream);
 

@@ -10,6 +10,9 @@ namespace braid {
 
 enum class Family : uint8_t { gpt2, llama, qwen2, qwen3 };
 
+// In that order. They are transformers' model types too.
+inline std::vector<std::string> family_names() { return {"gpt2", "llama", "qwen2", "qwen3"}; }
+
 // As the user gave it. What is absent is the family's usual.
 struct ModelConfig {
   Family family = Family::llama;

@@ -45,7 +45,7 @@ Reporter::Reporter(const Config& config, Topology topology, const std::string& d
                    ? start_monitor(config.monitor.host, static_cast<int>(*config.monitor.port),
                                    progress_, *stragglers_, requests_)
                    : nullptr),
-      folder_(config),
+      folder_(config, [this](const std::string& text) { warn(text); }),
       console_(std::cout, config.train.steps),
       reviewed_(stragglers_->view()) {
   console_.show_job(config, topology, device, samples);
@@ -73,11 +73,18 @@ void Reporter::begin(int64_t steps_done, int64_t tokens_seen,
   for (const std::string& text : notices) notice(text);
 }
 
-void Reporter::resumed(int64_t step, const Resumption& resumption) {
-  if (resumption.is_own && monitor_) {
-    std::ifstream metrics(folder_.path() / kMetricsName);
-    progress_.add_past(metrics, step);
+void Reporter::recall_earlier_jobs(int64_t step, const Resumption& resumption) {
+  std::ifstream metrics(folder_.path() / kMetricsName);
+  progress_.add_past(metrics, step);
+  progress_.set_saved(step);
+  if (std::ranges::count(resumption.changes, "ranks", &Change::key) > 0) return;
+  for (const Json& record : progress_.events()) {
+    if (number_in(record, "save_s") > 0) earlier_save_seconds_ = number_in(record, "save_s");
   }
+}
+
+void Reporter::resumed(int64_t step, const Resumption& resumption) {
+  if (resumption.is_own) recall_earlier_jobs(step, resumption);
   for (const std::string& text : resumption.passed_over)
     event("checkpoint_damaged", step, {{"message", text}});
   const Json parts =
@@ -98,13 +105,12 @@ void Reporter::resumed(int64_t step, const Resumption& resumption) {
          {"load_s", resumption.seconds},
          {"bytes_read", resumption.bytes_read},
          {"message", message}});
-  if (resumption.is_own) progress_.set_saved(step);
 }
 
 void Reporter::checkpoint(const SaveOutcome& outcome) {
   if (!outcome.failure.empty()) {
     const std::string message = concat("step ", outcome.step, " was not saved: ", outcome.failure);
-    warn(message);  // first, since the disk may be too full for the record
+    warn(message);
     return event("checkpoint_failed", outcome.step,
                  {{"ranks", {outcome.failed_rank}}, {"message", message}});
   }
@@ -118,8 +124,7 @@ void Reporter::checkpoint(const SaveOutcome& outcome) {
          {"save_s", outcome.seconds},
          {"message", message}});
   progress_.set_saved(outcome.step);
-  if (!outcome.pruning_failure.empty())
-    warn("older checkpoints were not pruned: " + outcome.pruning_failure);
+  for (const std::string& text : outcome.warnings) warn(text);
 }
 
 void Reporter::step(const StepRecord& record, bool logged) {
@@ -138,8 +143,12 @@ void Reporter::eval(const EvalRecord& record) {
 }
 
 void Reporter::trace(const std::string& text) {
-  console_.show("trace", concat(folder_.write_trace(text).string(),
-                                ", for ui.perfetto.dev or chrome://tracing"));
+  try {
+    console_.show("trace", concat(folder_.write_trace(text).string(),
+                                  ", for ui.perfetto.dev or chrome://tracing"));
+  } catch (const std::system_error& error) {
+    warn(concat("the trace is lost: ", error.what()));
+  }
 }
 
 void Reporter::review_stragglers(int64_t step) {

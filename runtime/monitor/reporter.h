@@ -32,6 +32,9 @@ class Reporter {
   void trace(const std::string& text);
   void checkpoint(const SaveOutcome& outcome);
 
+  // How long the last save took, of an earlier job on as many ranks. 0 if there is none.
+  double earlier_save_seconds() const { return earlier_save_seconds_; }
+
   Wishes take_requests() { return requests_.take(); }
 
   // Reports what has changed on the stragglers' board since the last call.
@@ -47,6 +50,7 @@ class Reporter {
  private:
   void event(std::string_view kind, int64_t step, const Json& fields);
   void announce(std::string_view kind, int64_t step, Json fields, const std::string& message);
+  void recall_earlier_jobs(int64_t step, const Resumption& resumption);
   void resumed(int64_t step, const Resumption& resumption);
   void review_ranks(const StragglerBoard::View& view);
   void review_job(const Verdict& verdict);
@@ -59,6 +63,7 @@ class Reporter {
   RunFolder folder_;
   Console console_;
   StragglerBoard::View reviewed_;
+  double earlier_save_seconds_ = 0;
 };
 
 }  // namespace braid

@@ -1,7 +1,6 @@
 #include "runtime/monitor/run_folder.h"
 
-#include <cerrno>
-
+#include "runtime/checkpoint/catalog.h"
 #include "runtime/config/keys.h"
 #include "runtime/monitor/run_files.h"
 #include "utils/error.h"
@@ -11,27 +10,20 @@
 namespace braid {
 namespace {
 
-// A job that was killed, or ran out of disk, may have left half a line.
-bool ends_within_a_line(const std::filesystem::path& path) {
-  std::ifstream file(path, std::ios::binary);
-  return file.seekg(-1, std::ios::end) && file.get() != '\n';
-}
-
 InputError unwritable(const std::filesystem::path& folder, const std::system_error& error) {
   return InputError("output: cannot write in '", folder.string(), "': ", error.code().message(),
                     ". Set output to another folder");
 }
 
-bool has_config(const std::filesystem::path& folder, const std::string& text) {
-  return exists(folder / kRunConfigName) && read_file(folder / kRunConfigName, "output") == text;
+bool has_other_config(const std::filesystem::path& folder, const std::string& text) {
+  return exists(folder / kRunConfigName) && read_file(folder / kRunConfigName, "output") != text;
 }
 
 RunLock claim(const std::filesystem::path& folder, const std::string& config_text) {
   try {
     create_directories(folder);
-    if (exists(folder / kMetricsName) || !exists(folder / kRunConfigName) ||
-        has_config(folder, config_text))
-      return RunLock(folder);
+    const bool is_a_run = exists(folder / kMetricsName) || !Catalog(folder).list().empty();
+    if (is_a_run || !has_other_config(folder, config_text)) return RunLock(folder);
   } catch (const std::system_error& error) {
     throw unwritable(folder, error);
   }
@@ -40,26 +32,22 @@ RunLock claim(const std::filesystem::path& folder, const std::string& config_tex
       " that no run wrote, and that this one would replace. Set output to another folder");
 }
 
-// For a run that starts again, having saved nothing. Returns what it did, for people.
-std::string make_way(const std::filesystem::path& folder, const std::string& config_text) {
-  if (has_config(folder, config_text)) {
-    return "appending to the earlier run of this config in " + folder.string() +
-           ", which saved no checkpoint";
-  }
+// Returns where the files went.
+std::string shelve(const std::filesystem::path& folder) {
   int number = 1;
   const auto shelf = [&] { return folder / "earlier" / std::to_string(number); };
   while (!create_directories(shelf())) ++number;
   for (const char* name : {kRunConfigName, kTensorBoardName, kTraceName, kMetricsName}) {
     if (exists(folder / name)) rename(folder / name, shelf() / name);
   }
-  return "moved the earlier run, which has another config and no checkpoint, to " +
-         shelf().string();
+  return shelf();
 }
 
 }  // namespace
 
-RunFolder::RunFolder(const Config& config)
-    : folder_(config.output),
+RunFolder::RunFolder(const Config& config, std::function<void(const std::string&)> warn)
+    : warn_(std::move(warn)),
+      folder_(config.output),
       config_text_(json_text(config_json(config), 2) + '\n'),
       lock_(claim(folder_, config_text_)) {}
 
@@ -70,10 +58,17 @@ std::vector<std::string> RunFolder::begin(int64_t first_step, bool continues,
     notices.emplace_back(
         "this file system has no locks, so nothing keeps a second job out of the run");
   try {
-    if (!continues && exists(folder_ / kMetricsName))
-      notices.push_back(make_way(folder_, config_text_));
-    metrics_.open(folder_ / kMetricsName, std::ios::app);
-    append(ends_within_a_line(folder_ / kMetricsName) ? "\n" : "");
+    const bool has_metrics = exists(folder_ / kMetricsName);
+    if (has_other_config(folder_, config_text_) && !(continues && has_metrics)) {
+      notices.push_back(
+          concat(continues ? "moved the folder's config.json"
+                           : "moved the earlier run, which has another config and no checkpoint,",
+                 " to ", shelve(folder_)));
+    } else if (has_metrics && !continues) {
+      notices.emplace_back(
+          "appending to the earlier run of this config, which saved no checkpoint");
+    }
+    metrics_.emplace(folder_ / kMetricsName);
     replace_file(folder_ / kRunConfigName, config_text_);
     tensorboard_.emplace(folder_ / kTensorBoardName, first_step);
     std::filesystem::remove(folder_ / kUrlName);
@@ -89,10 +84,8 @@ Json RunFolder::record(std::string_view event, int64_t step, const Json& fields)
   record.update(fields);
   record["time"] = unix_time();
   // Numbers keep all their digits. One that is not finite becomes null, as JSON has no other way.
-  append(json_text(record) + '\n');
-  if (tensorboard_ && (event == "step" || event == "eval")) {
-    tensorboard_->add(step, event == "eval" ? "eval/" : "", fields);
-  }
+  append(record);
+  if (event == "step" || event == "eval") chart(step, event == "eval" ? "eval/" : "", fields);
   return record;
 }
 
@@ -102,10 +95,19 @@ std::filesystem::path RunFolder::write_trace(const std::string& text) const {
   return path;
 }
 
-void RunFolder::append(const std::string& line) {
-  if (!(metrics_ << line << std::flush)) {
-    throw std::system_error(errno, std::generic_category(),
-                            "writing " + (folder_ / kMetricsName).string());
+void RunFolder::append(const Json& record) {
+  const int error = metrics_ ? metrics_->append(json_text(record)) : EBADF;
+  if (std::exchange(is_behind_, error != 0) || error == 0) return;
+  warn_(concat("cannot write '", (folder_ / kMetricsName).string(), "': ", errno_text(error),
+               ". Its records wait in memory until it can"));
+}
+
+void RunFolder::chart(int64_t step, const std::string& prefix, const Json& fields) {
+  try {
+    if (tensorboard_) tensorboard_->add(step, prefix, fields);
+  } catch (const std::system_error& error) {
+    tensorboard_.reset();
+    warn_(concat("this job's TensorBoard file ends here: ", error.what()));
   }
 }
 

@@ -1,9 +1,10 @@
 #pragma once
 
 #include <filesystem>
-#include <fstream>
+#include <functional>
 
 #include "runtime/config/config.h"
+#include "runtime/monitor/metrics_file.h"
 #include "runtime/monitor/run_lock.h"
 #include "runtime/monitor/tensorboard.h"
 
@@ -14,7 +15,8 @@ class RunFolder {
  public:
   // Makes the folder and takes its lock, and changes nothing else. Throws InputError if it cannot
   // write, if a live job has it, or if it has a config.json of the user's.
-  explicit RunFolder(const Config& config);
+  // Once it has begun, a record that cannot be written is only a reason to `warn`.
+  RunFolder(const Config& config, std::function<void(const std::string&)> warn);
 
   // Starts this job's records. One that `continues` from a checkpoint of this run appends to its
   // metrics, and so does one of the same config; any other first moves them into earlier/.
@@ -31,12 +33,15 @@ class RunFolder {
   std::filesystem::path write_trace(const std::string& text) const;
 
  private:
-  void append(const std::string& line);
+  void append(const Json& record);
+  void chart(int64_t step, const std::string& prefix, const Json& fields);
 
+  std::function<void(const std::string&)> warn_;
   std::filesystem::path folder_;
   std::string config_text_;
   RunLock lock_;
-  std::ofstream metrics_;
+  std::optional<MetricsFile> metrics_;
+  bool is_behind_ = false;
   std::optional<TensorBoardFile> tensorboard_;
 };
 

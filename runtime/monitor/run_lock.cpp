@@ -13,9 +13,20 @@
 namespace braid {
 namespace {
 
-// A process that has just been killed keeps its lock until its memory is freed.
-constexpr int kLockAttempts = 40;
+// A process that has been killed keeps its lock until its memory and its GPU are freed.
+constexpr int kAttemptsOnTheLiving = 20;
+constexpr int kAttemptsOnTheDying = 2400;
 constexpr std::chrono::milliseconds kBetweenLockAttempts{50};
+
+// By then its command line reads as empty. Only a process of this machine can be seen.
+bool is_dying(const std::string& holder) {
+  std::string word;
+  int pid = 0;
+  std::string host;
+  std::istringstream(holder) >> word >> pid >> word >> host;
+  std::ifstream command(concat("/proc/", pid, "/cmdline"));
+  return host == host_name() && command && command.peek() == EOF;
+}
 
 struct flock whole_file() { return {.l_type = F_WRLCK, .l_whence = SEEK_SET}; }
 
@@ -28,11 +39,12 @@ RunLock::RunLock(const std::filesystem::path& folder)
   struct flock lock = whole_file();
   for (int attempt = 1; fcntl(descriptor_.get(), F_OFD_SETLK, &lock) != 0; ++attempt) {
     if (errno != EAGAIN && errno != EACCES) return;
-    if (attempt == kLockAttempts) {
-      throw InputError("output: '", folder.string(), "' is in use by a running job (",
-                       holder(folder).value_or("which has just ended"),
+    const std::optional<std::string> other = holder(folder);
+    if (other && attempt >= (is_dying(*other) ? kAttemptsOnTheDying : kAttemptsOnTheLiving)) {
+      throw InputError("output: '", folder.string(), "' is in use by a running job (", *other,
                        "). Stop that one, or set another output");
     }
+    if (attempt > kAttemptsOnTheDying) throw std::system_error(EAGAIN, std::generic_category());
     std::this_thread::sleep_for(kBetweenLockAttempts);
   }
   held_ = true;

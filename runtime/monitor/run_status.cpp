@@ -93,8 +93,11 @@ class Story {
   std::deque<std::string> step_lines_;
 };
 
-std::string state_text(const Story& story, const std::optional<std::string>& holder) {
+std::string state_text(const Story& story, const std::optional<std::string>& holder,
+                       bool saved_last_step) {
   if (holder) return concat("running (rank 0 is ", *holder, ')');
+  if (story.end.is_null() && saved_last_step)
+    return "finished, but its job was killed before it had evaluated";
   if (story.end.is_null())
     return "not running: its job was killed or crashed. The same command goes on from the last "
            "checkpoint";
@@ -150,22 +153,23 @@ void show_run_status(const std::filesystem::path& folder, std::ostream& stream) 
     throw InputError("'", folder.string(), "' is not a run folder: cannot read its ", kMetricsName,
                      ": ", errno_text(errno), ". Give a run's `output`");
   }
-  const Story story(metrics);
-  show("state", state_text(story, holder));
-  if (!metrics.is_open()) return;  // the job is still loading
+  if (!metrics) return show("state", concat("starting (rank 0 is ", holder.value_or(""), ')'));
 
-  const std::filesystem::path config_path = folder / kRunConfigName;
-  const Json config = parse_json(read_file(config_path, "run"), config_path);
-  show("step",
-       progress_text(story,
-                     number_in(config.contains("train") ? config.at("train") : Json(), "steps"),
-                     holder.has_value()));
+  const Story story(metrics);
+  const Json config =
+      parse_json(read_file(folder / kRunConfigName, "run"), folder / kRunConfigName);
+  const double goal = number_in(config.contains("train") ? config.at("train") : Json(), "steps");
+  std::vector<Catalog::Entry> saved = Catalog(folder).list();
+  std::erase_if(saved, std::mem_fn(&Catalog::Entry::was_passed_over));
+  show("state", state_text(story, holder,
+                           !saved.empty() && static_cast<double>(saved.front().step) >= goal));
+  show("step", progress_text(story, goal, holder.has_value()));
   if (!story.eval.is_null()) {
     show("eval", concat("step ", whole_in(story.eval, "step"), "  loss ",
                         fixed(number_in(story.eval, "loss"), 4), "  perplexity ",
                         fixed(number_in(story.eval, "perplexity"), 2)));
   }
-  show("saved", saved_text(Catalog(folder).list()));
+  show("saved", saved_text(saved));
   size_t listed = 0;
   for (const auto& [rank, record] : story.stragglers) {
     if (listed++ < kMostStragglersListed) show("slow", text_in(record, "message"));

@@ -12,8 +12,9 @@ stored = pytest.importorskip("stored")
 SAVING = {"train.steps": 20, "checkpoint.every": 2, "checkpoint.keep": 1}
 
 
-def fault(text):
-    return {"LD_PRELOAD": str(BIN.parent / "tests/libdisk_faults.so"), "DISK_FAULT": text}
+def fault(text, mended=""):
+    library = str(BIN.parent / "tests/libdisk_faults.so")
+    return {"LD_PRELOAD": library, "DISK_FAULT": text, "DISK_MENDED": str(mended)}
 
 
 def test_a_kill_at_each_stage_of_a_save_loses_nothing(start, tmp_path):
@@ -54,7 +55,7 @@ def test_a_kill_at_each_stage_of_a_save_loses_nothing(start, tmp_path):
 
 def test_training_goes_on_while_a_save_is_stuck_and_the_save_is_of_its_own_step(start, tmp_path):
     settings = {"optimizer.schedule": "constant", "checkpoint.keep": 0}
-    job = start(2, settings, environment=fault(f"1 write shard 1 {tmp_path / 'go'}"))
+    job = start(2, settings, environment=fault("1 write shard 1 wait", tmp_path / "go"))
     job.ask("/checkpoint", "POST")
     job.wait_for_steps(20)
     assert stored.steps_in(job.folder) == []
@@ -87,6 +88,17 @@ def test_a_full_disk_on_one_rank_is_reported_and_costs_no_checkpoint(start):
     assert "step 3 was not saved: rank 1: cannot write" in last.output().splitlines()[-1]
     assert last.events("end")[-1]["reason"] == "checkpoint_failed"
     assert stored.snapshot(good.folder / "checkpoints") == before
+
+
+def test_records_that_a_full_disk_refuses_are_written_later(start, tmp_path):
+    job = start(1, environment=fault("0 write metrics 5 full", tmp_path / "room"))
+    job.wait_for_steps(20)
+    assert len(job.events("step")) == 4
+    (tmp_path / "room").touch()
+    job.ask("/stop", "POST")
+    steps = [record["step"] for record in job.finish().events("step")]
+    assert steps == list(range(1, job.events("end")[0]["step"] + 1))
+    assert job.output().count("metrics.jsonl': No space left") == 1
 
 
 def flip(path):

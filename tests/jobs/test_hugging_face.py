@@ -179,13 +179,18 @@ def test_the_original_gpt2_layout_without_its_prefix_and_with_masks(tmp_path):
 def test_bf16_keeps_imported_weights_and_the_run_outlives_their_folder(start, tmp_path):
     model = random_model("qwen3", attention_bias=True, attention_dropout=0.1, eos_token_id=[7, 9])
     model.save_pretrained(tmp_path / "in")
-    carried = {"tokenizer.json": "{}", "chat_template.jinja": "é {{ messages }}\r\n"}
+    carried = {
+        "tokenizer.json": "{}",
+        "merges.txt": "",
+        "chat_template.jinja": "é {{ messages }}\r\n",
+    }
     for name, text in carried.items():
         (tmp_path / "in" / name).write_bytes(text.encode())
     settings = {"model.pretrained": str(tmp_path / "in"), "optimizer": {"lr": 0, "min_lr": 0}}
     settings |= {"train.precision": "bf16", "train.steps": 1}
     assert "attention_dropout (0.1)" in start(2, settings, "run").finish().output()
     shutil.rmtree(tmp_path / "in")
+    (tmp_path / "in").mkdir()
     job = start(1, {**settings, "train.steps": 2}, "run").finish()
 
     for flags, dtype in ([], torch.bfloat16), (["--dtype", "fp32"], torch.float32):

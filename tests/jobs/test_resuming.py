@@ -91,6 +91,7 @@ def test_a_finished_run_or_another_shape_leaves_the_folder_alone(start, short):
     after = stored.snapshot(job.folder)
     assert [path.name for path in before | after if before.get(path) != after.get(path)] == ["lock"]
 
+    (job.folder / "metrics.jsonl").unlink()  # as if only the rest had been copied
     larger = start(1, {**short, "train.steps": 3, "train.global_batch": 12}, "run").finish()
     assert larger.events("step")[-1]["tokens_seen"] == (6 + 6 + 12) * 16
     state = json.loads((stored.folder_of(job.folder, 3) / "manifest.json").read_text())["state"]

@@ -151,7 +151,6 @@ TEST(Checkpoints, SavesInTheBackgroundAreEachOfTheirOwnStep) {
     training.step(4);
     saver->finish();
     EXPECT_EQ(saver->take_outcomes().size(), mesh.rank() == 0 ? 3U : 0U);
-    gather_state(training);  // so that all wait for rank 0
     for (int64_t step = 1; step <= 3; ++step) {
       run.load(state_of(training), step);
       training.engine().optimizer().publish_masters();
@@ -167,7 +166,7 @@ std::vector<int64_t> steps_left(SavedRun& run, const CheckpointConfig& config, I
     for (int64_t step = steps.begin; step < steps.end; ++step) {
       SaveOrder order = order_for(step, {{"checkpoint", {{"keep_every", config.keep_every}}}});
       order.prunes = prunes;
-      EXPECT_TRUE(saver->save_now(std::move(order)));
+      EXPECT_TRUE(saver->save_now(order));
     }
   });
   std::vector<int64_t> left;

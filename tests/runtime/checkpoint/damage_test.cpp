@@ -42,6 +42,8 @@ TEST_F(Damage, AFlipOfAnyByteOfAnyFileIsFoundAndNamed) {
 TEST_F(Damage, AHostileManifestIsRefusedBeforeAnyShardIsOpened) {
   const Json whole = Json::parse(read_file(file(kManifestName), "test"));
   const Json shard = whole.at("shards").front();
+  Json half = whole.at("/tensors/x/slices/0"_json_pointer);
+  half["shape"] = {2, 3};
   const std::vector<std::tuple<std::string, Json, std::string>> cases{
       {"/shards", {{"../../config.json", shard}}, "not the name of a file in its own folder"},
       {"/shards", {{"/etc/hostname", shard}}, "not the name of a file in its own folder"},
@@ -54,6 +56,7 @@ TEST_F(Damage, AHostileManifestIsRefusedBeforeAnyShardIsOpened) {
       {"/tensors/x/slices/0/start", {1, 0}, "cannot have a slice of [4, 3] at [1, 0]"},
       {"/tensors/x/slices/0/start", {0}, "cannot have a slice"},
       {"/tensors/x/slices/0/start", {UINT64_MAX, 0}, "not a possible size"},
+      {"/tensors/x/slices", {half, half}, "overlap"},
       {"/tensors/x/dtype", "F128", "not a dtype"},
       {"/step", 1e300, "not a possible size"},
       {"/step", 8, "fails its checksum"}};

@@ -14,7 +14,7 @@ TEST(SaveClock, AsksOnceInEachIntervalAndWaitsForASlowDisk) {
   EXPECT_FALSE(clock.tick(1062).save);
   clock.save_began(1062);
   EXPECT_FALSE(clock.tick(1200).save);
-  clock.save_ended(150);
+  clock.save_ended();
   EXPECT_TRUE(clock.tick(1213).save);
   EXPECT_FALSE(SaveClock(0, 0, std::nullopt, 0).tick(1e9).any());
 }
@@ -31,10 +31,7 @@ TEST(SaveClock, ASimulatedJobIsGoneByItsDeadlineAndWastesLittle) {
     const double save = between(1, 100);
     const auto bytes = static_cast<int64_t>(save * 100e6);
     SaveClock clock(0, 0, kDeadline, bytes);
-    if (trial % 2 == 0) {
-      clock.save_began(0);
-      clock.save_ended(save * between(0.6, 1));
-    }
+    if (trial % 2 == 0) clock.note_save_seconds(save * between(0.6, 1));
     double now = 0;
     int64_t steps = 0;
     const auto take_step = [&] { now += step + (++steps % 50 == 0 ? evaluation : 0); };
