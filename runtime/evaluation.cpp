@@ -12,6 +12,19 @@
 #include "runtime/validation.h"
 
 namespace braid {
+namespace {
+
+// With what could make the figure differ from the run's own.
+void show_weights(Console& console, const Origin& origin, const Origin::Found& found) {
+  console.show("weights", found.folder);
+  if (const std::optional<std::string> unused = origin.notice()) console.show("notice", *unused);
+  for (const Change& change : found.changes) {
+    if (change.key.starts_with("model.") || change.key.starts_with("data."))
+      console.show("changed", change.text());
+  }
+}
+
+}  // namespace
 
 void evaluate_saved_weights(Config config, const RankEnvironment& environment) {
   const Setup setup(std::move(config), environment);
@@ -36,21 +49,21 @@ void evaluate_saved_weights(Config config, const RankEnvironment& environment) {
                     {mesh, parameters, scratch, options.kernels, options.dtype, options.seed});
   parameters.freeze(at::device(mesh.device()).dtype(options.dtype));
   Console console(std::cout, 0);
-  const auto [folder, step] =
+  const Origin::Found found =
       origin.load_weights(mesh, held_weights(parameters), [&](const PassedOver& passed) {
         if (mesh.rank() == 0) console.show("warning", passed.text());
       });
-  if (mesh.rank() == 0) console.show("weights", folder);
+  if (mesh.rank() == 0) show_weights(console, origin, found);
 
   const c10::NoGradGuard evaluating;
   BatchLoader loader = make_loader(setup.config, mesh);
-  const EvalRecord record = validate(
-      *setup.samples.validation, setup.config.train, step, mesh, loader,
+  const std::optional<EvalRecord> record = validate(
+      *setup.samples.validation, setup.config.train, found.step, mesh, loader,
       [&](std::span<const Batch> batches) {
         return run_schedule(evaluation_schedule(mesh.pipeline().share(), std::ssize(batches)),
                             stage, batches);
       });
-  if (mesh.rank() == 0) console.show_eval(record, /*decimals=*/6);
+  if (mesh.rank() == 0 && record) console.show_eval(*record, /*decimals=*/6);
   job.finish();
 }
 

@@ -7,21 +7,24 @@
 
 namespace braid {
 
-std::vector<std::string> notices_about(const Setup& setup, const Start& start) {
+std::vector<std::string> notices_about(const Setup& setup, const Origin& origin,
+                                       const Start& start) {
   const Config& config = setup.config;
   const Architecture model = config.architecture();
   std::vector<std::string> notices = config.notices;
-  if (start.tokenizer.has_vocabulary() && !start.tokenizer.is_of_bytes(model.vocab)) {
+  if (!start.tokenizer.has_vocabulary()) {
+    notices.emplace_back(
+        "the weights came without a tokenizer, so an export will have none; model.tokenizer can "
+        "give one");
+  }
+  if (!start.tokenizer.is_of_bytes(model.vocab)) {
     notices.emplace_back(
         "data.train is read as a token for each byte, and not through the model's tokenizer");
   }
   if (const std::optional<std::string> obstacle = export_obstacle(config.model)) {
     notices.push_back("this model cannot be exported: " + *obstacle);
   }
-  if (config.checkpoint.from && start.resumption && start.resumption->is_own) {
-    notices.emplace_back(
-        "checkpoint.from is not used, since the run now has checkpoints of its own");
-  }
+  if (const std::optional<std::string> unused = origin.notice()) notices.push_back(*unused);
   if (!setup.device.is_cuda()) return notices;
   if (ranks_share_gpus(setup.environment)) {
     notices.push_back(concat(setup.environment.local_world, " ranks share ",

@@ -25,17 +25,27 @@ std::vector<Change> changes_since(const Manifest& manifest, const Position& then
   return changes;
 }
 
-Tokenizer named_tokenizer(const std::string& folder) {
-  Tokenizer tokenizer = Tokenizer::in_folder(folder);
-  if (tokenizer.has_vocabulary()) return tokenizer;
-  throw InputError("model.tokenizer: '", folder,
-                   "' is not a folder with a tokenizer.json, a tokenizer.model or a vocab.json");
+void check_folders(const Config& config) {
+  if (const std::optional<std::filesystem::path> run = run_that_holds(config.output)) {
+    throw InputError("output: '", config.output, "' lies among the checkpoints of the run in '",
+                     run->string(),
+                     "'. To continue that run, set output to it; to branch from a checkpoint, set "
+                     "checkpoint.from");
+  }
+  const std::optional<std::string>& from = config.checkpoint.from;
+  std::error_code ignored;
+  if (from && equivalent(run_that_holds(*from).value_or(""), config.output, ignored)) {
+    throw InputError("checkpoint.from: '", *from,
+                     "' belongs to output itself, which always goes on from its "
+                     "newest checkpoint. To go back to this one, set another output");
+  }
 }
 
 }  // namespace
 
 Origin::Origin(const Setup& setup) : setup_(setup) {
   if (setup.environment.rank != 0) return;
+  check_folders(setup.config);
   look();
   check_before_loading();
 }
@@ -53,11 +63,15 @@ void Origin::look() {
 
 void Origin::check_before_loading() const {
   const ModelConfig& model = setup_.config.model;
-  if (model.pretrained && !has_saved_weights()) SavedModel::open_hugging_face(*model.pretrained);
-  if (model.tokenizer && !is_own()) named_tokenizer(*model.tokenizer);
+  if (model.pretrained && !has_saved_weights()) {
+    SavedModel::open_hugging_face(*model.pretrained);
+    if (!model.tokenizer) Tokenizer::in_folder(*model.pretrained);
+  }
+  if (model.tokenizer && !is_own())
+    Tokenizer::chosen(*model.tokenizer, "model.tokenizer", model.vocab);
   for (const std::string& folder : checkpoints().folders) {
     try {
-      return check_fit(SavedModel::open_checkpoint(folder));
+      return check_fit(checkpoints().open(folder));
     } catch (const UnreadableFile&) {
       if (checkpoints().kind != Source::Kind::run) throw;
     }
@@ -122,6 +136,7 @@ void Origin::restore(const SavedModel& saved, Engine& engine, Start& start) cons
   if (restores(StatePart::step)) {
     start.position.step = then.step;
     start.position.tokens_seen = then.tokens_seen;
+    start.position.skips_in_a_row = then.skips_in_a_row;
   }
   if (restores(StatePart::data))
     start.position.samples = then.samples_of_length(start.position.sequence_length);
@@ -150,19 +165,26 @@ Tokenizer Origin::choose_tokenizer(const SavedModel* weights) const {
   if (setup_.environment.rank != 0) return {};
   const std::optional<std::string>& named = setup_.config.model.tokenizer;
   const bool has_it_already = is_own() && weights != nullptr && weights->model.tokenizer == named;
-  if (named && !has_it_already) return named_tokenizer(*named);
+  if (named && !has_it_already)
+    return Tokenizer::chosen(*named, "model.tokenizer", setup_.config.model.vocab);
   if (weights == nullptr) return Tokenizer::of_bytes(setup_.config.model.vocab);
   TensorReader reader(weights->manifest.index);
   return weights->read_tokenizer(reader);
 }
 
-std::pair<std::string, int64_t> Origin::load_weights(const Mesh& mesh, const HeldTensors& weights,
-                                                     const Warn& warn) const {
-  std::pair<std::string, int64_t> found;
+std::optional<std::string> Origin::notice() const {
+  if (!setup_.config.checkpoint.from || !is_own()) return {};
+  return "checkpoint.from is not used, since output has checkpoints of its own";
+}
+
+Origin::Found Origin::load_weights(const Mesh& mesh, const HeldTensors& weights,
+                                   const Warn& warn) const {
+  Found found{};
   const auto read = [&](const SavedModel& saved) {
     check_fit(saved);
     TensorReader(saved.manifest.index).read(weights);
-    found = {saved.folder, saved.manifest.step};
+    found = {saved.folder, saved.manifest.step,
+             config_changes(saved.manifest.config, setup_.config)};
   };
   load_newest_intact(has_saved_weights() ? checkpoints() : pretrained(), mesh, read, warn);
   return found;

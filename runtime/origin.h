@@ -32,9 +32,17 @@ class Origin {
   // All the state for training, into an engine that drew its weights only if there are none here.
   Start load(const Mesh& mesh, Engine& engine, const Warn& warn) const;
 
-  // Only the weights, if it has them. Returns the folder that they came from, and its step.
-  std::pair<std::string, int64_t> load_weights(const Mesh& mesh, const HeldTensors& weights,
-                                               const Warn& warn) const;
+  struct Found {
+    std::string folder;
+    int64_t step;
+    std::vector<Change> changes;  // of a checkpoint's config
+  };
+
+  // Only the weights, which it must have.
+  Found load_weights(const Mesh& mesh, const HeldTensors& weights, const Warn& warn) const;
+
+  // Why checkpoint.from is not used, if it is set and is not.
+  std::optional<std::string> notice() const;
 
  private:
   bool is_own() const { return !own_.folders.empty(); }

@@ -1,5 +1,6 @@
 #include "runtime/saving.h"
 
+#include "parallel/comm/gather.h"
 #include "runtime/config/keys.h"
 
 namespace braid {
@@ -23,7 +24,7 @@ std::optional<double> deadline_of(const Setup& setup) {
 Saving::Saving(const Setup& setup, const Mesh& mesh, c10d::Store& store, Engine& engine,
                const Tokenizer& tokenizer, Reporter* reporter)
     : config_(setup.config),
-      device_(mesh.device()),
+      mesh_(mesh),
       reporter_(reporter),
       config_json_(config_json(config_)),
       saver_(mesh, store, state_to_save(engine, tokenizer), Catalog(config_.output),
@@ -45,18 +46,32 @@ Wishes Saving::wishes() {
   return clock_.tick(unix_time()) |= reporter_->take_requests();
 }
 
-SaveOrder Saving::order(const Position& position, bool sound) const {
-  return {{position.step, config_json_, position.state()}, sound, Instant(device_)};
+bool Saving::is_out_of_time() {
+  if (!config_.train.max_minutes) return false;
+  report_outcomes();
+  const bool own = reporter_ != nullptr && clock_.is_out_of_time(unix_time());
+  return Gathered::of(mesh_.world(), mesh_.device(), own).read<bool>().front();
+}
+
+SaveOrder Saving::order(const Position& position) const {
+  return {{position.step, config_json_, position.state()},
+          position.skips_in_a_row == 0,
+          Instant(mesh_.device())};
 }
 
 void Saving::save_in_background(SaveOrder order) {
+  last_ordered_step_ = order.manifest.step;
   clock_.save_began(unix_time());
   saver_.save_in_background(std::move(order));
 }
 
 bool Saving::save_now(const SaveOrder& order) {
-  clock_.save_began(unix_time());
-  const bool saved = saver_.save_now(order);
+  bool saved = saver_.finish() && last_ordered_step_ == order.manifest.step;
+  if (!saved) {
+    last_ordered_step_ = order.manifest.step;
+    clock_.save_began(unix_time());
+    saved = saver_.save_now(order);
+  }
   report_outcomes();
   return saved;
 }

@@ -18,12 +18,16 @@ class Saving {
   // This rank's wishes. Call once in each step; it also reports the saves that have ended.
   Wishes wishes();
 
-  // Call when training stops for a save. Unless the last step was `sound`, nothing is pruned.
-  SaveOrder order(const Position& position, bool sound) const;
+  // For between the batches of an evaluation. With a time limit, all ranks must call, and they
+  // wait.
+  bool is_out_of_time();
+
+  // Call when training stops for a save. After a step that was not finite, nothing is pruned.
+  SaveOrder order(const Position& position) const;
 
   void save_in_background(SaveOrder order);
 
-  // All ranks learn whether it was saved.
+  // Unless that step is saved already. All ranks learn whether it is now.
   bool save_now(const SaveOrder& order);
 
   // Waits for a save in the background, and reports it.
@@ -36,11 +40,12 @@ class Saving {
   void report_outcomes();
 
   const Config& config_;
-  at::Device device_;
+  const Mesh& mesh_;
   Reporter* reporter_;
   Json config_json_;
   Saver saver_;
   SaveClock clock_;
+  int64_t last_ordered_step_ = 0;
   std::string last_failure_;
 };
 

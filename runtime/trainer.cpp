@@ -26,6 +26,17 @@ StepWork step_work(const Setup& setup) {
       flops_per_step(setup.config) / setup.environment.world * static_cast<double>(ranks_per_gpu)};
 }
 
+std::string non_finite_text(const Config& config, int64_t since) {
+  const std::string text = concat("the loss or the gradient has not been finite since step ", since,
+                                  ". Try a lower optimizer.lr");
+  // The update of the step before is the likely cause.
+  for (const Catalog::Entry& entry : Catalog(config.output).list()) {
+    if (entry.step < since - 1)
+      return concat(text, ", in another output, with checkpoint.from=", entry.folder.string());
+  }
+  return text + " or model.init_std, in another output";
+}
+
 class Trainer {
  public:
   // `reporter` is null on all ranks but one.
@@ -54,7 +65,8 @@ class Trainer {
         saving_.save_in_background(prepare_save());
         meter_.restart_clock();
       }
-      if (evaluates_now()) evaluate();
+      if (evaluates_now() && !evaluate() && save_and_stop({.out_of_time = true}))
+        return kExitRunAgain;
     }
   }
 
@@ -106,15 +118,14 @@ class Trainer {
   }
 
   void account_for(const StepRecord& record) {
-    skips_in_a_row_ = record.applied ? 0 : skips_in_a_row_ + 1;
+    int64_t& skips = position_.skips_in_a_row;
+    skips = record.applied ? 0 : skips + 1;
     if (reporter_ == nullptr) return;
     reporter_->step(record, is_logged(record.step));
-    if (skips_in_a_row_ < std::min(kMostSkipsInARow, config_.train.steps)) return;
+    if (skips < std::min(kMostSkipsInARow, config_.train.steps)) return;
     saving_.finish();
     reporter_->fail(record.step, "non-finite");
-    throw std::runtime_error(concat("the loss or the gradient has not been finite since step ",
-                                    record.step - skips_in_a_row_ + 1,
-                                    ". Try a lower optimizer.lr or model.init_std"));
+    throw std::runtime_error(non_finite_text(config_, record.step - skips + 1));
   }
 
   void stop_if(const std::vector<Mismatch>& mismatches) {
@@ -125,7 +136,7 @@ class Trainer {
 
   // A state whose copies differ is not saved, and so never displaces a good one.
   SaveOrder prepare_save() {
-    SaveOrder order = saving_.order(position_, /*sound=*/skips_in_a_row_ == 0);
+    SaveOrder order = saving_.order(position_);
     stop_if(watch_.check_saved_state());
     return order;
   }
@@ -144,9 +155,9 @@ class Trainer {
   bool save_or_fail() {
     if (saving_.save_now(prepare_save()) || reporter_ == nullptr) return true;
     reporter_->fail(position_.step, "checkpoint_failed");
-    throw std::runtime_error(concat("step ", position_.step,
-                                    " was not saved: ", saving_.last_failure(),
-                                    ". Earlier checkpoints are as they were"));
+    throw std::runtime_error(
+        concat("step ", position_.step, " was not saved: ", saving_.last_failure(),
+               ". Once that is mended, the same command goes on from the last checkpoint"));
   }
 
   int finish() {
@@ -156,13 +167,20 @@ class Trainer {
     return 0;
   }
 
-  void evaluate() {
-    if (!samples_.validation) return;
-    const EvalRecord record =
+  // False if the time limit cut it short.
+  bool evaluate() {
+    if (!samples_.validation) return true;
+    const std::optional<EvalRecord> record =
         validate(*samples_.validation, config_.train, position_.step, mesh_, loader_,
-                 [&](std::span<const Batch> batches) { return engine_.evaluate(batches); });
-    if (reporter_ != nullptr) reporter_->eval(record);
+                 [&](std::span<const Batch> batches) {
+                   return saving_.is_out_of_time() ? at::Tensor() : engine_.evaluate(batches);
+                 });
     meter_.restart_clock();
+    if (reporter_ == nullptr) return record.has_value();
+    if (record) reporter_->eval(*record);
+    if (!record)
+      reporter_->notice("train.max_minutes leaves no time to evaluate; `braid eval` can do that");
+    return record.has_value();
   }
 
   const Config& config_;
@@ -176,7 +194,6 @@ class Trainer {
   Watch watch_;
   Saving saving_;
   StepMeter meter_;
-  int64_t skips_in_a_row_ = 0;
 };
 
 int load_and_train(const Setup& setup, const Job& job, const Origin& origin, Reporter* reporter) {
@@ -192,7 +209,7 @@ int load_and_train(const Setup& setup, const Job& job, const Origin& origin, Rep
   }
   if (reporter != nullptr) {
     reporter->begin(start.position.step, start.position.tokens_seen, start.resumption);
-    for (const std::string& notice : notices_about(setup, start)) reporter->notice(notice);
+    for (const std::string& notice : notices_about(setup, origin, start)) reporter->notice(notice);
   }
   return Trainer(setup, job, engine, start, reporter).run();
 }

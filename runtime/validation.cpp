@@ -8,16 +8,18 @@ BatchLoader make_loader(const Config& config, const Mesh& mesh) {
           mesh.device()};
 }
 
-EvalRecord validate(const Samples& validation, const TrainConfig& config, int64_t step,
-                    const Mesh& mesh, BatchLoader& loader,
-                    const std::function<at::Tensor(std::span<const Batch>)>& evaluate) {
+std::optional<EvalRecord> validate(const Samples& validation, const TrainConfig& config,
+                                   int64_t step, const Mesh& mesh, BatchLoader& loader,
+                                   const EvaluateBatch& evaluate) {
   const int64_t total = std::min(validation.per_epoch(), config.eval_batches * config.global_batch);
-  const at::Tensor loss = evaluate(loader.evaluation_batch(validation, 0, total));
-  for (int64_t index = 1; index * config.global_batch < total; ++index) {
-    loss.add_(evaluate(loader.evaluation_batch(validation, index, total)));
+  at::Tensor loss;
+  for (int64_t index = 0; index * config.global_batch < total; ++index) {
+    const at::Tensor share = evaluate(loader.evaluation_batch(validation, index, total));
+    if (!share.defined()) return {};
+    loss = index == 0 ? share : loss.add_(share);
   }
   mesh.world().all_reduce(loss).wait();
-  return {step, loss.item<double>(), total * validation.sequence_length()};
+  return EvalRecord{step, loss.item<double>(), total * validation.sequence_length()};
 }
 
 }  // namespace braid

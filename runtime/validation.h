@@ -9,10 +9,13 @@ namespace braid {
 
 BatchLoader make_loader(const Config& config, const Mesh& mesh);
 
+using EvaluateBatch = std::function<at::Tensor(std::span<const Batch>)>;
+
 // The mean loss over the first train.eval_batches global batches of `validation`, for a record of
-// `step`. `evaluate` gives this rank's share of one. All ranks must call.
-EvalRecord validate(const Samples& validation, const TrainConfig& config, int64_t step,
-                    const Mesh& mesh, BatchLoader& loader,
-                    const std::function<at::Tensor(std::span<const Batch>)>& evaluate);
+// `step`. `evaluate` gives this rank's share of one or, on all ranks alike, an undefined tensor to
+// give up. All ranks must call.
+std::optional<EvalRecord> validate(const Samples& validation, const TrainConfig& config,
+                                   int64_t step, const Mesh& mesh, BatchLoader& loader,
+                                   const EvaluateBatch& evaluate);
 
 }  // namespace braid

@@ -45,22 +45,23 @@ target_compile_definitions(braid_tests PRIVATE BRAID_SOURCE_DIR="${PROJECT_SOURC
 target_link_libraries(braid_tests PRIVATE braid_runtime GTest::gmock GTest::gtest)
 add_dependencies(braid_tests braid braidrun fake_gpu_driver fake_nvml)
 
-# Loading LibTorch takes longer than most tests, so those of each of these suites share a process.
-set(quick_suites Config Data History HttpServer LearningRate PartitionBalanced Text ThreadFabric
-                 Viewless Each/Sweep Checkpoints Catalogs Damage HubConfig HubFolder Sampler SaveClock)
-foreach(suite IN LISTS quick_suites)
-  add_test(NAME ${suite} COMMAND braid_tests --gtest_filter=${suite}.*)
-  set_tests_properties(${suite} PROPERTIES FAIL_REGULAR_EXPRESSION "Running 0 tests")
+# Loading LibTorch takes longer than most tests, so they share processes. Those of the programs are
+# listed one by one, and so are those that need a GPU, so that each skip shows.
+set(singly "Train.*:Braidrun.*:*/nccl")
+foreach(entry "Sweep=Each/Sweep.*" "Gloo=*/gloo"
+              "InProcess=-${singly}:Each/Sweep.*:*/gloo:Each/Kernel.*")
+  string(REGEX MATCH "(.*)=(.*)" entry "${entry}")
+  add_test(NAME ${CMAKE_MATCH_1} COMMAND braid_tests --gtest_filter=${CMAKE_MATCH_2})
+  set_tests_properties(${CMAKE_MATCH_1} PROPERTIES TIMEOUT 900 COST 100
+                       FAIL_REGULAR_EXPRESSION "Running 0 tests")
 endforeach()
-list(JOIN quick_suites ".*:" grouped)
 
 include(GoogleTest)
 gtest_discover_tests(braid_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 NO_PRETTY_VALUES
-                     TEST_FILTER -${grouped}.*:Each/Kernel.*
-                     PROPERTIES TIMEOUT 600)
+                     TEST_FILTER ${singly} PROPERTIES TIMEOUT 600)
 gtest_discover_tests(judge_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120)
 
-# So do the kernels' tests of one form.
+# The kernels' tests of one form share one too.
 foreach(form reference cpu lockstep gpu_reference gpu)
   set(names "Each/Kernel.*/${form}_Float:Each/Kernel.*/${form}_BFloat16")
   add_test(NAME Kernels/${form} COMMAND braid_tests --gtest_filter=${names})

@@ -4,6 +4,7 @@
 
 #include "runtime/config/load.h"
 #include "runtime/launch/environment.h"
+#include "runtime/monitor/run_files.h"
 
 namespace braid {
 
@@ -16,6 +17,10 @@ std::optional<Config> parse_config(const Arguments& arguments, const std::string
   if (arguments.empty())
     throw InputError("a config is missing: braid ", command, " CONFIG [key=value...]");
   const std::filesystem::path file = arguments.front();
+  if (std::error_code ignored; exists(file / kRunConfigName, ignored)) {
+    throw InputError("config: '", file.string(), "' is a folder. For a run, give its ",
+                     (file / kRunConfigName).string());
+  }
   if (RankEnvironment::read().world > 1 && is_fifo(file)) {
     throw InputError("config: '", file.string(),
                      "' is a pipe, which only one rank can read; save it to a file");
@@ -32,7 +37,11 @@ std::optional<cxxopts::ParseResult> parse_flags(cxxopts::Options& options,
   options.parse_positional(required);
   options.positional_help("").custom_help(join(required, " ") + " [FLAGS]").set_width(100);
   std::vector<const char*> words{"braid"};
-  for (const std::string& word : arguments) words.push_back(word.c_str());
+  Arguments dashed = arguments;  // flags may be spelt with underscores, as braidrun's may
+  for (std::string& word : dashed) {
+    if (word.starts_with("--")) std::replace(word.begin(), std::ranges::find(word, '='), '_', '-');
+    words.push_back(word.c_str());
+  }
   const std::string see_help = concat("; see ", options.program(), " --help");
   cxxopts::ParseResult flags;
   try {

@@ -10,7 +10,7 @@ namespace {
 
 std::optional<c10::ScalarType> dtype_flag(const cxxopts::ParseResult& flags) {
   if (flags.count("dtype") == 0) return {};
-  const auto& name = flags["dtype"].as<std::string>();
+  const std::string name = lower_case(flags["dtype"].as<std::string>());
   for (const auto& [short_name, dtype] :
        {std::pair{"fp32", c10::kFloat}, {"bf16", c10::kBFloat16}, {"fp16", c10::kHalf}}) {
     if (name == short_name || name == torch_name(dtype)) return dtype;
@@ -30,6 +30,7 @@ int export_command(const Arguments& arguments) {
   add("dtype", "fp32, bf16 or fp16; without it, fp32 runs stay fp32, and others are bf16",
       text_value(), "T");
   add("shard-gb", "the size at which the weights go on in another file", text_value("5"), "GB");
+  add("tokenizer", "a folder with another tokenizer to carry", text_value(), "FOLDER");
   const auto flags = parse_flags(options, arguments, {"SOURCE", "DIR"});
   if (!flags) return 0;
   const std::optional<c10::ScalarType> dtype = dtype_flag(*flags);
@@ -38,14 +39,20 @@ int export_command(const Arguments& arguments) {
   const auto& folder = (*flags)["DIR"].as<std::string>();
 
   const auto write = [&](const SavedModel& saved) {
-    const ExportOptions chosen{dtype.value_or(saved.dtype()), file_bytes};
+    ExportOptions chosen{dtype.value_or(saved.dtype()), file_bytes};
+    if (flags->count("tokenizer") > 0) {
+      chosen.tokenizer = Tokenizer::chosen((*flags)["tokenizer"].as<std::string>(), "--tokenizer",
+                                           saved.model.vocab);
+    }
     const ExportSummary summary = export_model(saved, folder, chosen);
-    std::cout << "exported " << saved.folder.string() << " to " << folder << ": "
-              << counted(parameter_count({saved.model, 1}), "parameter") << " in "
-              << torch_name(chosen.dtype) << ", " << bytes_text(summary.bytes) << " in "
-              << counted(summary.weight_files, "file")
-              << (summary.has_tokenizer ? ", and the tokenizer\n"
-                                        : ". It came without a tokenizer, so it has none\n");
+    std::cout
+        << "exported " << saved.folder.string() << " to " << folder << ": "
+        << counted(parameter_count({saved.model, 1}), "parameter") << " in "
+        << torch_name(chosen.dtype) << ", " << bytes_text(summary.bytes) << " in "
+        << counted(summary.weight_files, "file")
+        << (summary.has_tokenizer
+                ? ", and the tokenizer\n"
+                : ". It came without a tokenizer, so it has none; --tokenizer can give one\n");
   };
   const Source source = Source::at((*flags)["SOURCE"].as<std::string>(), "SOURCE");
   try {

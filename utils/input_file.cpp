@@ -6,6 +6,15 @@
 #include <cerrno>
 
 namespace braid {
+namespace {
+
+std::string why_unopened(const std::filesystem::path& path, int code) {
+  if (code != ENOENT) return "cannot be read: " + errno_text(code);
+  std::error_code ignored;
+  return is_symlink(path, ignored) ? "is a link to a file that is missing" : "is missing";
+}
+
+}  // namespace
 
 InputFile::InputFile(std::filesystem::path path)
     // Without O_NONBLOCK, opening a pipe would wait for a writer.
@@ -15,8 +24,7 @@ InputFile::InputFile(std::filesystem::path path)
     if (errno == EMFILE || errno == ENFILE || errno == ENOMEM) {  // no fault of the file's
       throw std::system_error(errno, std::generic_category(), "opening " + path_.string());
     }
-    throw UnreadableFile(path_,
-                         errno == ENOENT ? "is missing" : "cannot be read: " + errno_text(errno));
+    throw UnreadableFile(path_, why_unopened(path_, errno));
   }
   if (!S_ISREG(facts.st_mode)) throw UnreadableFile(path_, "is not a regular file");
   size_ = facts.st_size;

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 #include <iomanip>
+#include <locale>
 #include <numeric>
 #include <utility>
 
@@ -14,6 +15,11 @@ namespace braid {
 std::string join(const std::vector<std::string>& parts, std::string_view separator) {
   std::string text;
   for (size_t i = 0; i < parts.size(); ++i) text.append(i > 0 ? separator : "").append(parts[i]);
+  return text;
+}
+
+std::string lower_case(std::string text) {
+  for (char& letter : text) letter = std::tolower(letter, std::locale::classic());
   return text;
 }
 

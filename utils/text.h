@@ -18,6 +18,9 @@ std::string concat(const Parts&... parts) {
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
 
+// Of ASCII letters.
+std::string lower_case(std::string text);
+
 // "1 rank", "8 ranks".
 std::string counted(int64_t count, std::string_view noun);
 

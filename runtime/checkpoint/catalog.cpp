@@ -27,10 +27,11 @@ std::optional<int64_t> step_in(const std::string& name) {
   return step_name(step) == name ? std::optional(step) : std::nullopt;
 }
 
-// Absent if it is damaged, as far as can be seen without reading the shards.
-std::optional<Manifest> sound_manifest(const fs::path& folder) {
+// Absent unless it looks intact.
+std::optional<Manifest> sound_manifest(const Catalog::Entry& entry) {
   try {
-    Manifest manifest = read_manifest(folder);
+    Manifest manifest = read_manifest(entry.folder);
+    if (manifest.step != entry.step || fs::exists(entry.folder / kPassedOverName)) return {};
     const auto is_whole = [](const StoredFile& file) {
       return file.seal && std::cmp_equal(fs::file_size(file.path), file.seal->bytes);
     };
@@ -48,12 +49,18 @@ bool was_saved_for_good(const Manifest& manifest) {
          CheckpointConfig{.keep_every = every.get<int64_t>()}.keeps_for_good(manifest.step);
 }
 
+// File systems and file browsers leave hidden ones.
+bool has_added_files(const fs::path& folder, const Manifest& manifest) {
+  const auto is_shown = [](const fs::path& item) {
+    return !item.filename().string().starts_with('.');
+  };
+  return std::count_if(fs::directory_iterator(folder), {}, is_shown) >
+         std::ssize(manifest.index.files) + 1;
+}
+
 }  // namespace
 
-bool Catalog::Entry::was_passed_over() const {
-  std::error_code ignored;
-  return fs::exists(folder / kPassedOverName, ignored);
-}
+bool Catalog::Entry::looks_intact() const { return sound_manifest(*this).has_value(); }
 
 fs::path Catalog::folder_of(int64_t step) const { return folder_ / step_name(step); }
 
@@ -90,19 +97,22 @@ void Catalog::publish(const fs::path& partial, int64_t step) const {
   sync_folder(folder_.parent_path());
 }
 
-void Catalog::prune(const CheckpointConfig& config, int64_t step) const {
-  if (config.keep == 0) return;
+std::vector<int64_t> Catalog::prune(const CheckpointConfig& config, int64_t step) const {
+  if (config.keep == 0) return {};
+  std::vector<int64_t> removed;
   int64_t kept = 1;
   for (const Entry& entry : list()) {
     if (entry.step >= step || (kept >= config.keep && config.keeps_for_good(entry.step))) continue;
-    if (entry.was_passed_over()) continue;
-    const std::optional<Manifest> manifest = sound_manifest(entry.folder);
-    if (!manifest || kept++ < config.keep || was_saved_for_good(*manifest)) continue;
+    const std::optional<Manifest> manifest = sound_manifest(entry);
+    if (!manifest || kept++ < config.keep) continue;
+    if (was_saved_for_good(*manifest) || has_added_files(entry.folder, *manifest)) continue;
     // It loses its name first, so that a kill cannot leave half a checkpoint that has one.
     const fs::path doomed = partial_folder_of(entry.step, "pruned");
     fs::rename(entry.folder, doomed);
     fs::remove_all(doomed);
+    removed.push_back(entry.step);
   }
+  return removed;
 }
 
 void Catalog::remove_partial_folders() const {
@@ -110,6 +120,16 @@ void Catalog::remove_partial_folders() const {
   for (const fs::path& item : fs::directory_iterator(folder_, ignored)) {
     if (item.filename().string().starts_with(kPartialPrefix)) fs::remove_all(item, ignored);
   }
+}
+
+std::optional<fs::path> run_that_holds(const fs::path& path) {
+  std::error_code ignored;
+  for (fs::path part = fs::weakly_canonical(path, ignored); part.has_relative_path();
+       part = part.parent_path()) {
+    const Catalog catalog(part.parent_path());
+    if (catalog.folder() == part && !catalog.list().empty()) return part.parent_path();
+  }
+  return {};
 }
 
 void mark_passed_over(const fs::path& checkpoint, const std::string& reason) {

@@ -14,7 +14,8 @@ class Catalog {
     int64_t step;
     std::filesystem::path folder;
 
-    bool was_passed_over() const;
+    // As far as can be seen without reading its shards, and it has not been passed over.
+    bool looks_intact() const;
   };
 
   explicit Catalog(const std::filesystem::path& run) : folder_(run / "checkpoints") {}
@@ -32,8 +33,9 @@ class Catalog {
   // which can only be a checkpoint that was passed over, is moved aside.
   void publish(const std::filesystem::path& partial, int64_t step) const;
 
-  // After publishing `step`. It spares, and does not count, what is unreadable or was passed over.
-  void prune(const CheckpointConfig& config, int64_t step) const;
+  // After publishing `step`. It spares, and does not count, what does not look intact, and it
+  // spares a folder that someone has added files to. Returns the steps that it removed.
+  std::vector<int64_t> prune(const CheckpointConfig& config, int64_t step) const;
 
   // What killed jobs left: unfinished saves, and half-pruned ones.
   void remove_partial_folders() const;
@@ -41,6 +43,9 @@ class Catalog {
  private:
   std::filesystem::path folder_;
 };
+
+// The run to whose checkpoints/ `path` belongs, at any depth, if there is one.
+std::optional<std::filesystem::path> run_that_holds(const std::filesystem::path& path);
 
 // Leaves the reason in the checkpoint's folder, if it can, which keeps it from being pruned.
 void mark_passed_over(const std::filesystem::path& checkpoint, const std::string& reason);

@@ -14,13 +14,15 @@ Position Position::of(const Manifest& manifest) {
                         .samples = extent[0],
                         .sequence_length = extent[1],
                         .corpus_tokens = read_size(data.at("corpus_tokens")),
-                        .ranks = read_size(state.at("ranks"))};
+                        .ranks = read_size(state.at("ranks")),
+                        .skips_in_a_row = read_size(state.value("skips_in_a_row", SortedJson(0U)))};
       });
 }
 
 Json Position::state() const {
   return {{"tokens_seen", tokens_seen},
           {"ranks", ranks},
+          {"skips_in_a_row", skips_in_a_row},
           {"data",
            {{"samples", samples},
             {"sequence_length", sequence_length},

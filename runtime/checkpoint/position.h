@@ -13,6 +13,7 @@ struct Position {
   int64_t sequence_length = 1;
   int64_t corpus_tokens = 0;  // those for training, by which a change in the files shows
   int64_t ranks = 1;
+  int64_t skips_in_a_row = 0;  // of the last steps, which were not finite
 
   // Throws UnreadableFile.
   static Position of(const Manifest& manifest);

@@ -10,6 +10,9 @@ constexpr double kGuessedBytesPerSecond = 50e6;
 constexpr double kSaveMargin = 2;
 constexpr double kSecondsToExit = 1;
 
+// If it waits for the next call. A GPU's votes are read a step late, and that step then ends.
+constexpr double kStepsToStop = 3;
+
 }  // namespace
 
 SaveClock::SaveClock(double now, double interval, std::optional<double> deadline, int64_t bytes)
@@ -19,22 +22,20 @@ SaveClock::SaveClock(double now, double interval, std::optional<double> deadline
       guessed_save_seconds_(static_cast<double>(bytes) / kGuessedBytesPerSecond) {}
 
 Wishes SaveClock::tick(double now) {
-  const double gap = now - last_tick_.value_or(now);
-  last_tick_ = now;
-  longest_gap_ = std::max(longest_gap_, gap);
   // A disk that is slower than the interval delays the saves, and not the steps.
-  const Wishes wishes{
-      .save = interval_ > 0 && now - last_save_ >= interval_ && saves_under_way_ == 0,
-      .out_of_time = deadline_ && now + seconds_to_stop(gap) >= *deadline_};
-  if (wishes.save) last_save_ = now;
-  return wishes;
+  const bool saves = interval_ > 0 && now - last_save_ >= interval_ && saves_under_way_ == 0;
+  if (saves) last_save_ = now;
+  return {.save = saves, .out_of_time = is_out_of_time(now)};
 }
 
-// If it waits for the next tick. A GPU's votes are read a step late, and that step then ends.
-double SaveClock::seconds_to_stop(double latest_gap) const {
+bool SaveClock::is_out_of_time(double now) {
+  longest_gap_ = std::max(longest_gap_, now - last_tick_.value_or(now));
+  last_tick_ = now;
   const double save =
       longest_save_seconds_ > 0 ? kSaveMargin * longest_save_seconds_ : guessed_save_seconds_;
-  return longest_gap_ + 2 * latest_gap + (1 + saves_under_way_) * save + kSecondsToExit;
+  return deadline_ &&
+         now + kStepsToStop * longest_gap_ + (1 + saves_under_way_) * save + kSecondsToExit >=
+             *deadline_;
 }
 
 void SaveClock::save_began(double now) {

@@ -16,6 +16,9 @@ class SaveClock {
   // Call once in each step.
   Wishes tick(double now);
 
+  // Call instead between the batches of an evaluation.
+  bool is_out_of_time(double now);
+
   void note_save_seconds(double seconds);
   void save_began(double now);
   void save_ended() { --saves_under_way_; }
@@ -24,8 +27,6 @@ class SaveClock {
   bool is_half_way(double now) const { return interval_ > 0 && now - last_save_ >= interval_ / 2; }
 
  private:
-  double seconds_to_stop(double latest_gap) const;
-
   double interval_;
   std::optional<double> deadline_;
   double last_save_;
@@ -33,7 +34,7 @@ class SaveClock {
   double longest_save_seconds_ = 0;
   int saves_under_way_ = 0;
   std::optional<double> last_tick_;
-  double longest_gap_ = 0;  // between ticks, so with any evaluation
+  double longest_gap_ = 0;  // between two calls of those two
 };
 
 }  // namespace braid

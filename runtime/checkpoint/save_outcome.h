@@ -17,6 +17,7 @@ struct SaveOutcome {
   std::string failure;
   int failed_rank = 0;
 
+  std::vector<int64_t> pruned;        // steps
   std::vector<std::string> warnings;  // it was saved all the same
 };
 

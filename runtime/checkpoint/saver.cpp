@@ -92,8 +92,9 @@ bool Saver::save_now(const SaveOrder& order) {
 bool Saver::finish() {
   if (writer_.joinable()) writer_.join();
   if (completer_.joinable()) completer_.join();
-  const std::optional<SaveBoard> board = std::exchange(under_way_, {});
-  return !board || board->wait_for_result();
+  if (const std::optional<SaveBoard> board = std::exchange(under_way_, {}))
+    last_was_saved_ = board->wait_for_result();
+  return last_was_saved_;
 }
 
 SaveBoard Saver::next_board() {
@@ -141,7 +142,7 @@ bool Saver::complete(const SaveBoard& board, const Manifest& manifest, bool prun
     return false;
   }
   try {
-    if (prunes) catalog_.prune(config_, step);
+    if (prunes) outcome->pruned = catalog_.prune(config_, step);
   } catch (const std::exception& error) {
     outcome->warnings.push_back(concat("older checkpoints were not pruned: ", error.what()));
   }

@@ -46,7 +46,7 @@ class Saver {
   // Rank 0 gets one for each save, as soon as it has succeeded or failed. It does not wait.
   std::vector<SaveOutcome> take_outcomes();
 
-  // Waits for the save that is under way, if there is one. False if that fails.
+  // Waits for the save that is under way, if there is one. Returns whether the last one was saved.
   bool finish();
 
  private:
@@ -67,6 +67,7 @@ class Saver {
   std::string job_;
   int64_t saves_ = 0;
   std::optional<SaveBoard> under_way_;
+  bool last_was_saved_ = false;
   std::shared_future<Shard> copy_;
   std::mutex mutex_;
   std::vector<SaveOutcome> outcomes_;

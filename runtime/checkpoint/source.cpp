@@ -47,8 +47,14 @@ Source Source::at(const std::filesystem::path& path, std::string_view role) {
 }
 
 SavedModel Source::open(const std::string& folder) const {
-  return kind == Kind::hugging_face ? SavedModel::open_hugging_face(folder)
-                                    : SavedModel::open_checkpoint(folder);
+  if (kind == Kind::hugging_face) return SavedModel::open_hugging_face(folder);
+  SavedModel saved = SavedModel::open_checkpoint(folder);
+  const int64_t step = saved.manifest.step;
+  if (kind == Kind::run && Catalog("").folder_of(step).filename() != saved.folder.filename()) {
+    throw UnreadableFile(saved.manifest.index.source, "is of step ", step,
+                         ", which is not what its folder is named");
+  }
+  return saved;
 }
 
 Source Source::agreed(const Mesh& mesh) const {
@@ -84,10 +90,9 @@ void load_newest_intact(const Source& source, const Mesh& mesh,
     if (source.folders.size() > 1) warn({folder, reason});
     if (first_reason.empty()) first_reason = reason;
   }
-  throw InputError(
-      "the run has ", counted(std::ssize(source.folders), "checkpoint"),
-      ", and none is intact. In the newest, ", first_reason,
-      ". Nothing was changed: put a good copy back or, to train afresh, set another output");
+  throw InputError("the run has ", counted(std::ssize(source.folders), "checkpoint"),
+                   ", and none is intact. In the newest, ", first_reason,
+                   ". Nothing was changed: put a good copy back, or use another run folder");
 }
 
 }  // namespace braid

@@ -9,6 +9,8 @@ struct Change {
   std::string key;
   Json before;
   Json after;
+
+  std::string text() const { return key + ": " + json_text(before) + " -> " + json_text(after); }
 };
 
 // Against an earlier config_json(). Keys that it lacks, being from an earlier release, are equal.

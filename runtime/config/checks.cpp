@@ -127,6 +127,10 @@ void resolve_model(ModelConfig& model, int64_t sequence_length) {
 }
 
 void check_config(const Config& config) {
+  if (config.output.starts_with("~/")) {
+    throw InputError("output is '", config.output,
+                     "', but only a shell knows ~; write the path out");
+  }
   check_training(config);
   check_chosen_steps(config);
   check_restoring(config.checkpoint);

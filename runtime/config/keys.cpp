@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <locale>
 
 #include "runtime/config/value_types.h"
 #include "utils/error.h"
@@ -24,8 +23,7 @@ template <class Type>
 auto read_as_meant(const Type& type, const Json& json) {
   auto as_it_stands = type.read(json);
   if (as_it_stands || !json.is_string()) return as_it_stands;
-  auto text = json.get<std::string>();
-  for (char& letter : text) letter = std::tolower(letter, std::locale::classic());
+  std::string text = lower_case(json.get<std::string>());
   if (text.starts_with('.')) text.insert(0, 1, '0');
   const Json unquoted = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   return type.read(unquoted.is_number() || unquoted.is_boolean() ? unquoted : Json(text));

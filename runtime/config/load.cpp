@@ -37,19 +37,26 @@ ImportedConfig saved_model(const Json& config, const std::string& source) {
   return saved;
 }
 
+// The model of the run in `folder`, if that is one, and its `key` is `value` unless that is empty.
+std::optional<ImportedConfig> model_of_run(const std::filesystem::path& folder,
+                                           const std::string& key = "train.steps",
+                                           const std::string& value = "") {
+  const std::filesystem::path file = folder / kRunConfigName;
+  if (std::error_code ignored; !is_regular_file(file, ignored)) return {};
+  const Json run = parse_json(read_file(file, "a run's config"), file);
+  if (!run.contains(pointer_to(key)) || (!value.empty() && run.at(pointer_to(key)) != value))
+    return {};
+  return saved_model(run, file);
+}
+
 // A run outlives the folder that it started from, which may have been on a machine that is gone.
 ImportedConfig import_model(const Config& config, const std::string& key,
                             const std::string& place) {
-  const std::filesystem::path earlier = std::filesystem::path(config.output) / kRunConfigName;
   std::error_code error;
-  const bool is_there =
-      std::filesystem::is_regular_file(place, error) ||
-      std::filesystem::exists(std::filesystem::path(place) / kModelConfigName, error);
-  if (!is_there && std::filesystem::is_regular_file(earlier, error)) {
-    const Json run = parse_json(read_file(earlier, "output"), earlier);
-    if (run.contains(pointer_to(key)) && run.at(pointer_to(key)) == place) {
-      return saved_model(run, earlier);
-    }
+  if (!std::filesystem::is_regular_file(place, error) &&
+      !std::filesystem::exists(std::filesystem::path(place) / kModelConfigName, error)) {
+    if (std::optional<ImportedConfig> own = model_of_run(config.output, key, place))
+      return std::move(*own);
   }
   return import_config(place, key);
 }
@@ -81,22 +88,56 @@ void take_model(Config& config, Assigner& assigner, const Assigner::Names& chose
                    ". Remove those keys, or take fresh weights with model.config");
 }
 
+// For a branch whose config describes no model.
+void take_trunks_model(const Config& config, const std::string& from, Assigner& assigner,
+                       const Assigner::Names& chosen) {
+  std::optional<ImportedConfig> model = model_of_run(config.output, "checkpoint.from", from);
+  if (!model) model = model_of_run(from);
+  if (!model) model = model_of_run(std::filesystem::path(from) / ".." / "..");
+  const Assigner::Names folders{"model.pretrained", "model.config", "model.tokenizer"};
+  if (!model) return;
+  for (const ImportedKey& key : model->keys) {
+    if (!chosen.contains(key.name) && !folders.contains(key.name))
+      assigner.read_value(key.name, key.value, from, key.alias);
+  }
+}
+
+// Its paths are relative to where the run was started, which is easily forgotten.
+void notice_stray_run_config(Config& config, const std::filesystem::path& file) {
+  const std::filesystem::path folder = absolute(file).parent_path();
+  std::error_code ignored;
+  if (file.filename() == kRunConfigName && exists(folder / kMetricsName, ignored) &&
+      !equivalent(folder, config.output, ignored)) {
+    config.notices.push_back(concat(
+        "this is the config of the run in ", folder.lexically_normal().string(),
+        ", but output is another folder, ", std::filesystem::absolute(config.output).string()));
+  }
+}
+
 }  // namespace
 
 Config load_config(const std::filesystem::path& file, const std::vector<std::string>& overrides) {
   Config config{.output = "runs" / file.stem()};
   const auto names_a_model = [&] { return config.model.pretrained || config.model.config; };
   Assigner assigner(config);
-  Assigner::Names chosen =
+  Assigner::Names in_file =
       assigner.read_file_json(parse_json(read_file(file, "config"), file), file);
+  const bool file_names_a_model = names_a_model();
+  Assigner::Names chosen;
+  for (const std::string& text : overrides) chosen.merge(assigner.read_override(text));
   // A model that only the command line names replaces the one that the file describes.
-  if (!names_a_model()) {
-    std::erase_if(chosen, [](const std::string& key) {
+  if (names_a_model() && !file_names_a_model) {
+    std::erase_if(in_file, [](const std::string& key) {
       return key != "model.dropout" && key != "model.init_std" && key != "model.tokenizer";
     });
   }
-  for (const std::string& text : overrides) chosen.merge(assigner.read_override(text));
-  if (names_a_model()) take_model(config, assigner, chosen);
+  chosen.merge(in_file);
+  if (names_a_model()) {
+    take_model(config, assigner, chosen);
+  } else if (config.checkpoint.from && !chosen.contains("model.layers")) {
+    take_trunks_model(config, *config.checkpoint.from, assigner, chosen);
+  }
+  notice_stray_run_config(config, file);
   assigner.check_required(file);
   resolve_model(config.model, config.data.sequence_length);
   check_config(config);

@@ -121,7 +121,7 @@ ExportSummary export_model(const SavedModel& saved, const std::filesystem::path&
   }
   TensorReader reader(saved.manifest.index);
   reader.open_all_files();
-  const Tokenizer tokenizer = saved.read_tokenizer(reader);
+  const Tokenizer tokenizer = options.tokenizer ? *options.tokenizer : saved.read_tokenizer(reader);
   const std::vector<WeightFile> files = plan_files(saved.model, options);
   ExportSummary summary{.weight_files = std::ssize(files),
                         .has_tokenizer = tokenizer.has_vocabulary()};

@@ -7,6 +7,7 @@ namespace braid {
 struct ExportOptions {
   c10::ScalarType dtype;
   int64_t file_bytes;  // a file is closed before it grows past this, unless it has only one tensor
+  std::optional<Tokenizer> tokenizer;  // in place of the model's own
 };
 
 struct ExportSummary {

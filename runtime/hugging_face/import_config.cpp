@@ -207,8 +207,15 @@ ImportedConfig import_config(const std::filesystem::path& place, std::string_vie
                      "). Braid downloads nothing: fetch a model of the Hub with `hf download NAME "
                      "--local-dir FOLDER`");
   }
-  return ConfigImporter(std::filesystem::is_directory(place) ? place / kModelConfigName : place)
-      .run();
+  if (is_directory(place / "snapshots", error)) {
+    throw InputError(role, ": '", place.string(),
+                     "' is a model's place in the Hub's cache; give a folder in its snapshots/");
+  }
+  const bool is_folder = is_directory(place, error);
+  if (!is_folder && role == "model.pretrained") {
+    throw InputError(role, ": '", place.string(), "' is a file; give the model's folder");
+  }
+  return ConfigImporter(is_folder ? place / kModelConfigName : place).run();
 }
 
 }  // namespace braid

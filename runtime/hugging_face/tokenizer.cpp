@@ -40,10 +40,29 @@ Tokenizer Tokenizer::in_folder(const std::filesystem::path& folder) {
   Tokenizer tokenizer;
   for (const std::string& name : file_names()) {
     std::error_code ignored;
-    if (exists(folder / name, ignored))
-      tokenizer.files[name] = InputFile(folder / name).text(kLargestFile);
+    if (!exists(symlink_status(folder / name, ignored))) continue;
+    tokenizer.files[name] = InputFile(folder / name).text(kLargestFile);
+    if (tokenizer.files[name].starts_with("version https://git-lfs")) {
+      throw UnreadableFile(folder / name,
+                           "is a Git LFS pointer, and not the file; run `git lfs pull`");
+    }
   }
   return tokenizer;
+}
+
+Tokenizer Tokenizer::chosen(const std::string& folder, std::string_view key, int64_t vocab) {
+  Tokenizer tokenizer = in_folder(folder);
+  if (!tokenizer.has_vocabulary()) {
+    throw InputError(key, ": '", folder,
+                     "' is not a folder with a tokenizer.json, a tokenizer.model or a vocab.json");
+  }
+  const SortedJson::json_pointer place("/model/vocab");
+  const SortedJson whole = tokenizer.object_in(kTokenizerName);
+  const size_t tokens =
+      whole.contains(place) ? whole.at(place).size() : tokenizer.object_in("vocab.json").size();
+  if (std::cmp_less_equal(tokens, vocab)) return tokenizer;
+  throw InputError(key, ": '", folder, "' has ", counted(static_cast<int64_t>(tokens), "token"),
+                   ", and model.vocab is only ", vocab);
 }
 
 Tokenizer Tokenizer::of_bytes(int64_t vocab) {
@@ -102,7 +121,10 @@ std::vector<int64_t> Tokenizer::special_tokens(const std::string& key) const {
 
 std::map<std::string, std::string> Tokenizer::files_for(const std::string& model_type) const {
   std::map<std::string, std::string> exported = files;
-  exported.erase(kModelConfigName);
+  // transformers would make an empty tokenizer of the settings alone.
+  std::erase_if(exported, [&](const auto& file) {
+    return file.first == kModelConfigName || (!has_vocabulary() && file.first != kGenerationName);
+  });
   // Where no class is named, transformers goes by the model's type, which may now be another.
   SortedJson config = object_in(kTokenizerConfigName);
   const SortedJson origin = object_in(kModelConfigName).value("model_type", SortedJson());

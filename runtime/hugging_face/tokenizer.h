@@ -22,6 +22,10 @@ struct Tokenizer {
   // Whichever of them the folder has. Throws InputError if one cannot be read.
   static Tokenizer in_folder(const std::filesystem::path& folder);
 
+  // One that the user chose by `key`, for a model of `vocab` tokens. Throws InputError unless it
+  // fits.
+  static Tokenizer chosen(const std::string& folder, std::string_view key, int64_t vocab);
+
   // A token for each byte, as Braid reads text, or for those of them that `vocab` has room for.
   static Tokenizer of_bytes(int64_t vocab);
 

@@ -15,11 +15,12 @@ struct Metric {
   double scale = 1;
 };
 
-constexpr std::array<Metric, 17> kJobMetrics{{
+constexpr std::array<Metric, 18> kJobMetrics{{
     {"step", "step", "The last step done."},
     {"steps", "steps", "The steps of the whole run."},
     {"loss", "loss", "The last step's loss."},
     {"eval_loss", "eval_loss", "The last validation loss."},
+    {"checkpoint_step", "checkpoint_step", "The step of the last checkpoint."},
     {"grad_norm", "grad_norm", "The last step's gradient norm, before clipping."},
     {"lr", "learning_rate", "The last step's learning rate."},
     {"tokens_seen", "tokens_total", "Tokens trained on."},

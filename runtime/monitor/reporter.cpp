@@ -95,8 +95,7 @@ void Reporter::resumed(int64_t step, const Resumption& resumption) {
   Json changes = Json::object();
   for (const Change& change : resumption.changes) {
     changes[change.key] = {{"from", change.before}, {"to", change.after}};
-    console_.show("changed", concat(change.key, ": ", json_text(change.before), " -> ",
-                                    json_text(change.after)));
+    console_.show("changed", change.text());
   }
   event("resume", step,
         {{"path", resumption.folder},
@@ -114,14 +113,17 @@ void Reporter::checkpoint(const SaveOutcome& outcome) {
     return event("checkpoint_failed", outcome.step,
                  {{"ranks", {outcome.failed_rank}}, {"message", message}});
   }
+  const Json pruned = outcome.pruned;
   const std::string message = concat(outcome.folder.string(), " (", bytes_text(outcome.bytes),
-                                     " in ", fixed(outcome.seconds, 2), " s)");
+                                     " in ", fixed(outcome.seconds, 2), " s)",
+                                     pruned.empty() ? "" : ", and pruned " + json_text(pruned));
   console_.show("saved", message);
   event("checkpoint", outcome.step,
         {{"path", outcome.folder},
          {"bytes", outcome.bytes},
          {"held_s", outcome.held_seconds},
          {"save_s", outcome.seconds},
+         {"pruned", pruned},
          {"message", message}});
   progress_.set_saved(outcome.step);
   for (const std::string& text : outcome.warnings) warn(text);

@@ -11,8 +11,10 @@ namespace braid {
 namespace {
 
 InputError unwritable(const std::filesystem::path& folder, const std::system_error& error) {
+  const bool is_full =
+      error.code() == std::errc::no_space_on_device || error.code().value() == EDQUOT;
   return InputError("output: cannot write in '", folder.string(), "': ", error.code().message(),
-                    ". Set output to another folder");
+                    is_full ? ". Free some space there" : ". Set output to another folder");
 }
 
 bool has_other_config(const std::filesystem::path& folder, const std::string& text) {

@@ -46,6 +46,7 @@ class Story {
 
   std::vector<Json> latest_steps() const {
     std::vector<Json> steps;
+    steps.reserve(step_lines_.size());
     for (const std::string& line : step_lines_) steps.push_back(record_in(line));
     std::erase(steps, Json());
     return steps;
@@ -134,11 +135,14 @@ std::string fault_text(const Json& fault) {
                 ": ", text_in(fault, fault.contains("message") ? "message" : "reason"));
 }
 
-std::string saved_text(const std::vector<Catalog::Entry>& checkpoints) {
-  if (checkpoints.empty()) return "no checkpoint yet";
+std::string saved_text(const std::vector<Catalog::Entry>& checkpoints, int64_t damaged) {
+  if (checkpoints.empty())
+    return damaged > 0 ? counted(damaged, "checkpoint") + ", and none is intact"
+                       : "no checkpoint yet";
   return concat("step ", with_commas(checkpoints.front().step), " in ",
                 checkpoints.front().folder.string(),
-                checkpoints.size() > 1 ? concat(", and ", checkpoints.size() - 1, " older") : "");
+                checkpoints.size() > 1 ? concat(", and ", checkpoints.size() - 1, " older") : "",
+                damaged > 0 ? concat("; ", damaged, " newer cannot be used") : "");
 }
 
 }  // namespace
@@ -149,18 +153,25 @@ void show_run_status(const std::filesystem::path& folder, std::ostream& stream) 
     stream << std::left << std::setw(8) << label << text << '\n';
   };
   std::ifstream metrics(folder / kMetricsName);
-  if (!metrics && !holder) {
+  const int error = errno;
+  std::vector<Catalog::Entry> saved = Catalog(folder).list();
+  const auto damaged = std::ranges::find_if(saved, &Catalog::Entry::looks_intact) - saved.begin();
+  saved.erase(saved.begin(), saved.begin() + damaged);
+  const std::string about_saves = saved_text(saved, damaged);
+  if (!metrics && !holder && saved.empty() && damaged == 0) {
     throw InputError("'", folder.string(), "' is not a run folder: cannot read its ", kMetricsName,
-                     ": ", errno_text(errno), ". Give a run's `output`");
+                     ": ", errno_text(error), ". Give a run's `output`");
   }
-  if (!metrics) return show("state", concat("starting (rank 0 is ", holder.value_or(""), ')'));
+  if (!metrics) {
+    show("state", holder ? concat("starting (rank 0 is ", *holder, ')')
+                         : "unknown, since it has no metrics");
+    return show("saved", about_saves);
+  }
 
   const Story story(metrics);
   const Json config =
       parse_json(read_file(folder / kRunConfigName, "run"), folder / kRunConfigName);
   const double goal = number_in(config.contains("train") ? config.at("train") : Json(), "steps");
-  std::vector<Catalog::Entry> saved = Catalog(folder).list();
-  std::erase_if(saved, std::mem_fn(&Catalog::Entry::was_passed_over));
   show("state", state_text(story, holder,
                            !saved.empty() && static_cast<double>(saved.front().step) >= goal));
   show("step", progress_text(story, goal, holder.has_value()));
@@ -169,7 +180,7 @@ void show_run_status(const std::filesystem::path& folder, std::ostream& stream) 
                         fixed(number_in(story.eval, "loss"), 4), "  perplexity ",
                         fixed(number_in(story.eval, "perplexity"), 2)));
   }
-  show("saved", saved_text(saved));
+  show("saved", about_saves);
   size_t listed = 0;
   for (const auto& [rank, record] : story.stragglers) {
     if (listed++ < kMostStragglersListed) show("slow", text_in(record, "message"));

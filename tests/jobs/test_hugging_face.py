@@ -176,6 +176,17 @@ def test_the_original_gpt2_layout_without_its_prefix_and_with_masks(tmp_path):
     assert_samples_like(tmp_path / "in", model)
 
 
+def test_a_config_alone_gives_the_shape_with_fresh_weights(start, tmp_path):
+    model = random_model("qwen2", initializer_range=0.3)
+    model.config.save_pretrained(tmp_path / "in")
+    settings = {"model.config": str(tmp_path / "in/config.json"), "train.steps": 1}
+    job = start(1, {**settings, "optimizer": {"lr": 0, "min_lr": 0}}).finish()
+    braid("export", job.folder, tmp_path / "out")
+    exported = reopen(tmp_path / "out")
+    assert exported.num_parameters() == model.num_parameters()
+    assert exported.lm_head.weight.std().item() == pytest.approx(0.3, rel=0.05)
+
+
 def test_bf16_keeps_imported_weights_and_the_run_outlives_their_folder(start, tmp_path):
     model = random_model("qwen3", attention_bias=True, attention_dropout=0.1, eos_token_id=[7, 9])
     model.save_pretrained(tmp_path / "in")

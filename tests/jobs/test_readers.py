@@ -1,8 +1,7 @@
 """The usual tools' own readers, on what a job gives them."""
 
-import urllib.request
-
 import shutil
+import urllib.request
 
 import pytest
 

@@ -161,6 +161,52 @@ def test_the_clock_saves_and_the_time_limit_counts_from_the_launch(start):
     assert stored.steps_in(late.folder) == [1]
 
 
+def test_the_time_limit_cuts_an_evaluation_short_and_keeps_the_step(start, tmp_path):
+    with (tmp_path / "corpus").open("wb") as corpus:
+        corpus.truncate(10**10)  # sparse, and days of evaluating
+    endless = {
+        "data.train": str(tmp_path / "corpus"),
+        "train.eval_batches": 10**9,
+        "train.eval_every": 1,
+    }
+    job = start(2, {**endless, "checkpoint.every": 1, "train.max_minutes": 0.07}).finish(75)
+    assert job.events("eval") == []
+    assert stored.names_in(job.folder) == ["step-00000001"]
+
+
+def test_a_run_that_diverged_says_where_to_go_back_to(start, short, tmp_path):
+    start(1, {**short, "train.steps": 4}, "run").finish()
+    ruinous = {**short, "train.steps": 100, "checkpoint.keep": 2, "optimizer.lr": 1e30}
+    for settings in (ruinous, {**short, "train.steps": 100}):
+        job = start(1, settings, "run").finish(1)
+        good = stored.folder_of(job.folder, 4)
+        assert (
+            f"since step 6. Try a lower optimizer.lr, in another output, with checkpoint.from={good}"
+            in job.output()
+        )
+    assert (
+        "set another output"
+        in start(1, {**short, "checkpoint.from": str(good)}, "run").finish(2).output()
+    )
+    assert (
+        "set checkpoint.from" in start(1, short, "run/checkpoints/step-00000004").finish(2).output()
+    )
+
+    config = json.loads((job.folder / "config.json").read_text())
+    del config["model"]
+    (tmp_path / "shapeless.json").write_text(json.dumps(config))
+    branch = [
+        tmp_path / "shapeless.json",
+        f"checkpoint.from={good}",
+        f"output={tmp_path / 'branch'}",
+    ]
+    assert "5/5  loss" in braid("train", *branch, "train.steps=5").stdout
+    assert (
+        "changed model.rope_theta: 10000.0 -> 9.0"
+        in braid("eval", *branch, "model.rope_theta=9").stdout
+    )
+
+
 def test_the_version_1_fixture_opens_and_trains_on(tmp_path):
     fixture = ROOT / "tests/fixtures/checkpoint-v1"
     assert len(stored.read_tensors(fixture / "step-00000003")) == 3 * 10 + 3

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "utils/text.h"
 
@@ -34,11 +35,13 @@ struct ThreadFabric::Posted {
   }
 
   void watch(const at::Tensor& tensor) {
-    if (tensor.defined()) watched.emplace_back(tensor, tensor.view(at::kByte).clone());
+    if (tensor.defined()) watched.emplace_back(tensor, tensor.clone());
   }
 
   bool untouched(size_t i) const {
-    return watched[i].first.view(at::kByte).equal(watched[i].second);
+    const auto& [now, then] = watched[i];
+    return now.numel() == 0 ||
+           std::memcmp(now.const_data_ptr(), then.const_data_ptr(), now.nbytes()) == 0;
   }
 
   bool receives_result() const {

@@ -188,6 +188,15 @@ TEST(Catalogs, KeepTheNewestAndWhatWasSavedForGood) {
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(run.catalog().folder()), {}), 5 + 3);
 }
 
+TEST(Catalogs, SpareAUsersFilesAndAMisnamedFolder) {
+  SavedRun run;
+  steps_left(run, {.keep = 0}, {1, 5});
+  replace_file(run.catalog().folder_of(1) / "notes.txt", "mine");
+  replace_file(run.catalog().folder_of(2) / ".DS_Store", "");
+  rename(run.catalog().folder_of(3), run.catalog().folder_of(6));
+  EXPECT_THAT(steps_left(run, {.keep = 1}, {7, 8}), testing::ElementsAre(7, 6, 1));
+}
+
 TEST(Catalogs, ALinkToNowhereIsNotAnEmptyRun) {
   const SavedRun run;
   EXPECT_TRUE(run.catalog().list().empty());

@@ -27,18 +27,15 @@ TEST(SaveClock, ASimulatedJobIsGoneByItsDeadlineAndWastesLittle) {
       return std::uniform_real_distribution(least, most)(random);
     };
     const double step = between(0.1, 30);
-    const double evaluation = between(0, 200);
     const double save = between(1, 100);
     const auto bytes = static_cast<int64_t>(save * 100e6);
     SaveClock clock(0, 0, kDeadline, bytes);
     if (trial % 2 == 0) clock.note_save_seconds(save * between(0.6, 1));
     double now = 0;
-    int64_t steps = 0;
-    const auto take_step = [&] { now += step + (++steps % 50 == 0 ? evaluation : 0); };
-    while (!clock.tick(now).out_of_time) take_step();
-    take_step();  // a GPU reads the vote a step late
+    while (!clock.tick(now).out_of_time) now += step * between(0.8, 1);
+    now += 2 * step;  // a GPU reads the vote a step late
     EXPECT_LT(now + save, kDeadline) << trial;
-    EXPECT_GT(now + save, kDeadline - 3 * (step + evaluation) - save - 1) << trial;
+    EXPECT_GT(now + save, kDeadline - 3 * step - save - 1) << trial;
   }
 }
 

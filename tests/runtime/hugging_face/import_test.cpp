@@ -157,6 +157,22 @@ TEST_F(HubFolder, MustHoldExactlyTheModelsTensors) {
   EXPECT_NO_THROW(with_last({norm})());
 }
 
+TEST_F(HubFolder, ATokenizerMustBeThereAndFitTheModel) {
+  const auto choosing = [&](int64_t vocab) {
+    return [this, vocab] { Tokenizer::chosen(path(), "key", vocab); };
+  };
+  replace_file(path("tokenizer_config.json"), "{}");
+  EXPECT_THAT(choosing(3), fails_saying("not a folder with a tokenizer.json"));
+  EXPECT_THAT(Tokenizer::in_folder(path()).files_for("llama"), testing::IsEmpty());
+  replace_file(path("vocab.json"), R"({"a": 0, "b": 1, "c": 2})");
+  EXPECT_NO_THROW(choosing(3)());
+  EXPECT_THAT(choosing(2), fails_saying("3 tokens", "model.vocab is only 2"));
+  EXPECT_THAT(Tokenizer::in_folder(path()).files_for("gpt2").at("tokenizer_config.json"),
+              says("PreTrainedTokenizerFast"));
+  replace_file(path("tokenizer.json"), "version https://git-lfs.github.com/spec/v1\n");
+  EXPECT_THAT(choosing(3), fails_saying("tokenizer.json", "git lfs pull"));
+}
+
 TEST_F(HubFolder, AnIndexCannotLeadOutOfItsFolder) {
   write_weights(entries, "part");
   const auto with_file = [&](const Json& name) {
