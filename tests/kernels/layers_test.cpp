@@ -165,11 +165,15 @@ TEST_P(Kernel, Attention) {
         scores.softmax(-1).matmul(for_each_query(parts[2])).transpose(1, 2).flatten(2);
     y.backward(exact(gradient));
 
-    const Attended attended = attention_forward(kernels(), packed, heads);
-    EXPECT_TRUE(matches(attended.output, y)) << heads.size;
-    EXPECT_TRUE(matches(attended.log_sum_exp.to(dtype()), scores.logsumexp(-1))) << heads.size;
-    EXPECT_TRUE(matches(attention_backward(kernels(), gradient, packed, heads, attended), x.grad()))
-        << heads.size;
+    for (const bool deterministic : {true, false}) {  // on a GPU, another library for each
+      at::globalContext().setDeterministicAlgorithms(deterministic, /*warn_only=*/false);
+      const Attended attended = attention_forward(kernels(), packed, heads);
+      EXPECT_TRUE(matches(attended.output, y)) << heads.size;
+      EXPECT_TRUE(matches(attended.log_sum_exp.to(dtype()), scores.logsumexp(-1))) << heads.size;
+      EXPECT_TRUE(
+          matches(attention_backward(kernels(), gradient, packed, heads, attended), x.grad()))
+          << heads.size;
+    }
   }
 }
 
