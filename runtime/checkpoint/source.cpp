@@ -80,8 +80,9 @@ void load_newest_intact(const Source& source, const Mesh& mesh,
       if (std::error_code ignored;
           source.kind == Source::Kind::run &&
           !std::filesystem::exists(std::filesystem::symlink_status(folder, ignored))) {
-        throw std::runtime_error(
-            concat("'", folder, "' was pruned by its job while it was being read; try again"));
+        throw std::runtime_error(concat("'", folder,
+                                        "' is gone. If its job has just pruned it, try again; if "
+                                        "not, this rank lacks rank 0's file system"));
       }
     }
     reason = first_complaint(mesh, reason);
