@@ -1,5 +1,7 @@
 #include "tests/support/ranks.h"
 
+#include <sched.h>
+
 #include <array>
 #include <thread>
 
@@ -37,6 +39,9 @@ void start_this_test_as_ranks(int ranks) {
 void run_threads(Topology topology, const RankBody& body) {
   ThreadFabric fabric(topology.world());
   const auto run_rank = [&](int rank) {
+    // So that a rank which is woken does not preempt the one that holds the fabric's lock.
+    const sched_param priority{};
+    sched_setscheduler(0, SCHED_BATCH, &priority);
     try {
       body(Mesh(topology, rank, at::kCPU, fabric.connector()));
       fabric.leave(rank, "");
