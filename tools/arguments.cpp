@@ -38,8 +38,12 @@ std::optional<cxxopts::ParseResult> parse_flags(cxxopts::Options& options,
   options.positional_help("").custom_help(join(required, " ") + " [FLAGS]").set_width(100);
   std::vector<const char*> words{"braid"};
   Arguments dashed = arguments;  // flags may be spelt with underscores, as braidrun's may
+  bool is_value = false;         // every flag but --help takes one
   for (std::string& word : dashed) {
-    if (word.starts_with("--")) std::replace(word.begin(), std::ranges::find(word, '='), '_', '-');
+    const bool is_flag = !is_value && word.starts_with("--");
+    const auto equals = std::ranges::find(word, '=');
+    if (is_flag) std::replace(word.begin(), equals, '_', '-');
+    is_value = is_flag && equals == word.end();
     words.push_back(word.c_str());
   }
   const std::string see_help = concat("; see ", options.program(), " --help");

@@ -220,3 +220,9 @@ def test_the_version_1_fixture_opens_and_trains_on(tmp_path):
         json.loads((fixture / "later-losses.json").read_text()), rel=1e-5
     )
     assert braid("sample", fixture / "step-00000003", "--prompt", "é").stdout.startswith("é")
+
+
+def test_a_flag_may_have_underscores_and_a_prompt_keeps_its_own():
+    checkpoint = ROOT / "tests/fixtures/checkpoint-v1/step-00000003"
+    printed = braid("sample", checkpoint, "--prompt", "--a_b", "--max_tokens", "1").stdout
+    assert printed.startswith("--a_b")
