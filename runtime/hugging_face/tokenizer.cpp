@@ -111,8 +111,8 @@ SortedJson Tokenizer::object_in(const std::string& name) const {
 
 std::vector<int64_t> Tokenizer::special_tokens(const std::string& key) const {
   std::vector<int64_t> tokens;
-  // Iterating over a lone number gives that number.
   const SortedJson usual = object_in(kModelConfigName).value(key, SortedJson());
+  // Iterating over a lone number gives that number.
   for (const SortedJson& token : object_in(kGenerationName).value(key, usual)) {
     if (token.is_number_unsigned()) tokens.push_back(token);
   }

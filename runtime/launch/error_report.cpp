@@ -1,6 +1,5 @@
 #include "runtime/launch/error_report.h"
 
-#include <cstdlib>
 #include <fstream>
 #include <iostream>
 #include <thread>
@@ -8,6 +7,7 @@
 #include "runtime/config/json_text.h"
 #include "runtime/launch/environment.h"
 #include "utils/error.h"
+#include "utils/host.h"
 
 namespace braid {
 namespace {
@@ -50,7 +50,7 @@ void exit_with_error(const std::string& message, int status) {
     }
     std::cerr << concat("braid: ", message, '\n');
   }
-  std::_Exit(status);
+  exit_at_once(status);
 }
 
 }  // namespace braid
