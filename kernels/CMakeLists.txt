@@ -2,8 +2,8 @@ braid_library(braid_kernels
   activation.cpp adamw.cpp attention.cpp cached_attention.cpp cross_entropy.cpp dropout.cpp embedding.cpp hash.cpp
   kernels.cpp linear.cpp norm.cpp ragged_attention.cpp random.cpp rotary.cpp spans.cpp fused/launch_cpu.cpp
   USES braid_utils
-  CUDA fused/launch_gpu.cu
-  NO_CUDA fused/launch_gpu_absent.cpp)
+  CUDA fused/launch_gpu.cu stream_counter.cu
+  NO_CUDA fused/launch_gpu_absent.cpp stream_counter_absent.cpp)
 
 # at::parallel_for is serial without OpenMP, and should share the threads of LibTorch's own copy.
 file(GLOB bundled_openmp "${LIBTORCH_ROOT}/lib/libgomp*.so*")

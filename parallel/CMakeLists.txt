@@ -1,5 +1,5 @@
 braid_library(braid_parallel
-  mesh.cpp parameter.cpp placement.cpp topology.cpp
+  journal.cpp mesh.cpp parameter.cpp placement.cpp topology.cpp
   comm/c10d_transport.cpp comm/communicator.cpp comm/gather.cpp comm/gloo.cpp
   comm/partitioned_tensor.cpp
   data/buckets.cpp data/distributed_data_parallel.cpp data/param_hashes.cpp data/tensor_copies.cpp

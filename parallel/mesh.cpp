@@ -18,11 +18,12 @@ void connect_neighbours(const Communicator& stages, at::Device device) {
 
 }  // namespace
 
-Mesh::Mesh(Topology topology, int rank, at::Device device, const Connect& connect)
-    : topology_(topology), device_(device) {
+Mesh::Mesh(Topology topology, int rank, at::Device device, const Connect& connect,
+           std::shared_ptr<Journal> journal)
+    : topology_(topology), device_(device), journal_(std::move(journal)) {
   // Connecting blocks until all members arrive, so every rank takes the axes in this order.
   for (const Axis axis : {Axis::world, Axis::tensor, Axis::data, Axis::pipeline, Axis::ends}) {
-    groups_.try_emplace(axis, topology.group(axis, rank), connect, watchers_);
+    groups_.try_emplace(axis, topology.group(axis, rank), connect, watchers_, *journal_);
   }
   connect_neighbours(pipeline(), device);
 }

@@ -12,7 +12,8 @@ namespace braid {
 class Mesh {
  public:
   // `connect` is not called for a group of one, so a lone rank needs none.
-  Mesh(Topology topology, int rank, at::Device device, const Connect& connect);
+  Mesh(Topology topology, int rank, at::Device device, const Connect& connect,
+       std::shared_ptr<Journal> journal = std::make_shared<Journal>());
   Mesh(const Mesh&) = delete;
   Mesh& operator=(const Mesh&) = delete;
 
@@ -27,11 +28,13 @@ class Mesh {
   const Communicator& pipeline() const { return group(Axis::pipeline); }
 
   Watchers& watchers() const { return watchers_; }
+  Journal& journal() const { return *journal_; }
 
  private:
   Topology topology_;
   at::Device device_;
   mutable Watchers watchers_;  // watching changes nothing that a rank computes
+  std::shared_ptr<Journal> journal_;
   std::map<Axis, Communicator> groups_;
 };
 

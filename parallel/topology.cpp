@@ -10,7 +10,7 @@ namespace {
 Group line_through(int rank, Axis axis, int stride, int count) {
   const int index = rank / stride % count;
   const int first = rank - index * stride;
-  Group group{concat(name_of(axis), " group of rank ", first), {}, index, axis};
+  Group group{group_name(axis, first), {}, index, axis};
   for (int i = 0; i < count; ++i) group.ranks.push_back(first + i * stride);
   return group;
 }
@@ -19,8 +19,7 @@ Group ends_of(const Group& stages, int rank) {
   const int first = stages.ranks.front();
   const int last = stages.ranks.back();
   if (first == last || (rank != first && rank != last)) return line_through(rank, Axis::ends, 1, 1);
-  return {
-      concat("embedding group of rank ", first), {first, last}, rank == first ? 0 : 1, Axis::ends};
+  return {group_name(Axis::ends, first), {first, last}, rank == first ? 0 : 1, Axis::ends};
 }
 
 }  // namespace
@@ -28,6 +27,10 @@ Group ends_of(const Group& stages, int rank) {
 const char* name_of(Axis axis) {
   constexpr std::array kNames{"world", "tensor", "data", "pipeline", "embedding"};
   return kNames.at(static_cast<size_t>(axis));
+}
+
+std::string group_name(Axis axis, int first_rank) {
+  return axis == Axis::world ? "world group" : concat(name_of(axis), " group of rank ", first_rank);
 }
 
 Group Topology::group(Axis axis, int rank) const {

@@ -16,6 +16,9 @@ enum class Axis : uint8_t {
 
 const char* name_of(Axis axis);
 
+// "data group of rank 2", by its lowest rank.
+std::string group_name(Axis axis, int first_rank);
+
 // A place among `count` equals: which tensor shard, say, or which stage.
 struct Share {
   int index = 0;

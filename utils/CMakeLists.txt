@@ -1,7 +1,7 @@
 braid_library(braid_utils
-  autograd.cpp box.cpp checksum.cpp files.cpp host.cpp input_file.cpp instant.cpp memory_buffer.cpp
+  autograd.cpp box.cpp checksum.cpp files.cpp gpu_driver.cpp host.cpp input_file.cpp instant.cpp memory_buffer.cpp
   output_file.cpp partition.cpp task_thread.cpp text.cpp viewless.cpp
-  USES LibTorch::cpu Threads::Threads
+  USES LibTorch::cpu Threads::Threads ${CMAKE_DL_LIBS}
   CUDA gpu_cuda.cpp
   NO_CUDA gpu_absent.cpp)
 target_include_directories(braid_utils SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")

@@ -1,7 +1,11 @@
 #pragma once
 
+#include <fcntl.h>
 #include <unistd.h>
 
+#include <array>
+#include <cerrno>
+#include <system_error>
 #include <utility>
 
 namespace braid {
@@ -9,7 +13,8 @@ namespace braid {
 // Owns a file descriptor. A negative one, as a failed call returns, is none.
 class Descriptor {
  public:
-  explicit Descriptor(int number = -1) : number_(number) {}
+  Descriptor() = default;
+  explicit Descriptor(int number) : number_(number) {}
   Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
   Descriptor& operator=(Descriptor&& other) noexcept {
     std::swap(number_, other.number_);
@@ -21,9 +26,23 @@ class Descriptor {
 
   bool is_open() const { return number_ >= 0; }
   int get() const { return number_; }
+  int release() { return std::exchange(number_, -1); }
 
  private:
-  int number_;
+  int number_ = -1;
+};
+
+// Both ends close on exec.
+struct Pipe {
+  Descriptor outlet;
+  Descriptor inlet;
+
+  static Pipe open() {
+    std::array<int, 2> ends{};
+    if (pipe2(ends.data(), O_CLOEXEC) != 0)
+      throw std::system_error(errno, std::generic_category(), "pipe");
+    return {Descriptor(ends[0]), Descriptor(ends[1])};
+  }
 };
 
 }  // namespace braid

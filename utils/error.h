@@ -20,6 +20,18 @@ class InputError : public std::runtime_error {
   explicit InputError(const Parts&... parts) : std::runtime_error(concat(parts...)) {}
 };
 
+// One that another number of ranks might mend.
+class MisfitError : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+// An operation with other ranks has failed, which most likely means that one of them is gone.
+class CommunicationError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
 // Guards a function's contract against its caller.
 template <class... Parts>
 void require(bool condition, const Parts&... parts) {

@@ -1,5 +1,6 @@
 #include "utils/host.h"
 
+#include <fcntl.h>
 #include <sched.h>
 #include <sys/utsname.h>
 #include <unistd.h>
@@ -31,6 +32,12 @@ double unix_time() {
 void exit_at_once(int status) {
   std::fflush(nullptr);  // and so std::cout, which writes through C's stream
   std::_Exit(status);
+}
+
+void fill_closed_standard_streams() {
+  int descriptor = 0;
+  while (descriptor >= 0 && descriptor <= STDERR_FILENO) descriptor = open("/dev/null", O_RDWR);
+  close(descriptor);
 }
 
 double process_start_time() {

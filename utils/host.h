@@ -17,6 +17,9 @@ double unix_time();
 // second.
 [[noreturn]] void exit_at_once(int status);
 
+// If one of the first three descriptors is closed, the next file would take its place and its text.
+void fill_closed_standard_streams();
+
 // When this process began, which is well before main() if its libraries are on a slow disk.
 double process_start_time();
 

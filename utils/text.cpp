@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <cstring>
 #include <iomanip>
 #include <locale>
 #include <numeric>
@@ -25,6 +26,40 @@ std::string lower_case(std::string text) {
 
 std::string counted(int64_t count, std::string_view noun) {
   return concat(with_commas(count), ' ', noun, count == 1 ? "" : "s");
+}
+
+std::string ranks_text(const std::vector<int>& ranks) {
+  constexpr size_t kMostListed = 8;
+  if (ranks.size() == 1) return concat("rank ", ranks.front());
+  const size_t listed = std::min(ranks.size() - 1, kMostListed);
+  std::vector<std::string> first;
+  first.reserve(listed);
+  for (size_t i = 0; i < listed; ++i) first.push_back(std::to_string(ranks[i]));
+  const size_t rest = ranks.size() - listed;
+  return concat("ranks ", join(first, ", "), " and ",
+                rest == 1 ? concat(ranks.back()) : concat(rest, " more"));
+}
+
+std::string signal_name(int signal) {
+  const char* const name = sigabbrev_np(signal);
+  return name != nullptr ? concat("SIG", name) : concat("signal ", signal);
+}
+
+std::string shell_word(const std::string& word) {
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 ||
+           std::string_view("_-+=.,/:@").find(letter) != std::string_view::npos;
+  };
+  if (std::ranges::all_of(word, is_plain)) return word;
+  return concat('\'', substituted(word, "'", R"('\'')"), '\'');
+}
+
+std::string substituted(std::string text, std::string_view mark, std::string_view value) {
+  for (size_t at = text.find(mark); at != std::string::npos;
+       at = text.find(mark, at + value.size())) {
+    text.replace(at, mark.size(), value);
+  }
+  return text;
 }
 
 std::string with_commas(int64_t number) {

@@ -24,6 +24,18 @@ std::string lower_case(std::string text);
 // "1 rank", "8 ranks".
 std::string counted(int64_t count, std::string_view noun);
 
+// "rank 3", "ranks 1, 3 and 5", or the first few and how many more.
+std::string ranks_text(const std::vector<int>& ranks);
+
+// "SIGTERM".
+std::string signal_name(int signal);
+
+// Quoted, if a shell would otherwise change it.
+std::string shell_word(const std::string& word);
+
+// With every `mark` replaced.
+std::string substituted(std::string text, std::string_view mark, std::string_view value);
+
 // "1,234,567".
 std::string with_commas(int64_t number);
 

@@ -8,8 +8,8 @@
 
 namespace braid {
 
-// How long a rank waits for its peers in one operation.
-inline constexpr std::chrono::minutes kOperationTimeout{10};
+// c10d cannot tell a slow peer from a hung one, so its limit is out of the way.
+inline constexpr std::chrono::days kOperationTimeout{7};
 
 // The store, with keys of this group's own.
 c10::intrusive_ptr<c10d::Store> store_for(const Group& group,

@@ -43,10 +43,11 @@ const char* name_of(Kind kind) {
   return kNames.at(static_cast<size_t>(kind));
 }
 
-Communicator::Communicator(Group group, const Connect& connect, const Watchers& watchers)
-    : group_(std::move(group)),
-      watchers_(watchers),
-      transport_(size() > 1 ? connect(group_) : nullptr) {}
+Communicator::Communicator(Group group, const Connect& connect, const Watchers& watchers,
+                           Journal& journal)
+    : group_(std::move(group)), watchers_(watchers), journal_(journal) {
+  if (size() > 1) within(enter("connect", {}), [&] { transport_ = connect(group_); });
+}
 
 Pending Communicator::all_reduce(const at::Tensor& output, const at::Tensor& input) const {
   const at::Tensor tensor = flattened(output);
@@ -112,17 +113,38 @@ Pending Communicator::start(const Operation& operation) const {
     if (operation.input.defined()) copy_unless_same(operation.output, operation.input);
     return {};
   }
-  return Pending([finish = transport_->start(operation), wait = waiting_for(operation), this] {
-    try {
-      watchers_.during(wait, finish);
-    } catch (const c10::Error& error) {
-      throw std::runtime_error(concat(wait.operation, " in the ", group_.name,
-                                      " failed: ", error.what_without_backtrace()));
-    } catch (const std::runtime_error& error) {
-      throw std::runtime_error(
-          concat(wait.operation, " in the ", group_.name, " failed: ", error.what()));
-    }
-  });
+  Call call = enter(name_of(operation.kind), operation.transfers);
+  std::function<void()> finish;
+  within(call, [&] { finish = transport_->start(operation); });
+  return Pending([finish = std::move(finish), call = std::move(call), wait = waiting_for(operation),
+                  this] { watchers_.during(wait, [&] { within(call, finish); }); });
+}
+
+Call Communicator::enter(const char* operation, std::span<const Transfer> transfers) const {
+  std::vector<Lane> lanes(std::max<size_t>(transfers.size(), 1), {group_.axis});
+  for (size_t i = 0; i < transfers.size(); ++i) {
+    lanes[i].way =
+        transfers[i].direction == Transfer::Direction::send ? Lane::Way::to : Lane::Way::from;
+    lanes[i].peer = group_.ranks[transfers[i].peer];
+  }
+  return journal_.enter(operation, lanes);
+}
+
+void Communicator::within(const Call& call, const std::function<void()>& work) const {
+  const auto failure = [&](const char* reason) {
+    return CommunicationError(concat(call.operation, " in the ", group_.name, " failed: ", reason));
+  };
+  journal_.begin_wait(call);
+  try {
+    work();
+  } catch (const c10::OutOfMemoryError&) {
+    throw;
+  } catch (const c10::Error& error) {
+    throw failure(error.what_without_backtrace());
+  } catch (const std::runtime_error& error) {
+    throw failure(error.what());
+  }
+  journal_.end_wait();
 }
 
 Activity Communicator::waiting_for(const Operation& operation) const {

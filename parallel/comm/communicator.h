@@ -4,6 +4,8 @@
 
 #include "parallel/activity.h"
 #include "parallel/comm/transport.h"
+#include "parallel/journal.h"
+#include "utils/error.h"
 
 namespace braid {
 
@@ -28,8 +30,8 @@ class [[nodiscard]] Pending {
 // output.
 class Communicator {
  public:
-  // `watchers` are told of every wait, and must outlive it.
-  Communicator(Group group, const Connect& connect, const Watchers& watchers);
+  // `watchers` are told of every wait, and `journal` of every operation. Both must outlive it.
+  Communicator(Group group, const Connect& connect, const Watchers& watchers, Journal& journal);
 
   int rank() const { return group_.index; }
   int size() const { return static_cast<int>(group_.ranks.size()); }
@@ -63,9 +65,12 @@ class Communicator {
   void check_parts(const at::Tensor& whole, const at::Tensor& part) const;
   Pending start(const Operation& operation) const;
   Activity waiting_for(const Operation& operation) const;
+  Call enter(const char* operation, std::span<const Transfer> transfers) const;
+  void within(const Call& call, const std::function<void()>& work) const;
 
   Group group_;
   const Watchers& watchers_;
+  Journal& journal_;
   std::unique_ptr<Transport> transport_;  // null in a group of one
 };
 

@@ -77,19 +77,19 @@ class GlooTransport final : public Transport {
   c10::intrusive_ptr<c10d::Backend> backend_;
 };
 
-std::shared_ptr<gloo::transport::Device> gloo_device(bool one_machine) {
+std::shared_ptr<gloo::transport::Device> gloo_device(const std::string& address) {
   if (const char* interface = std::getenv("GLOO_SOCKET_IFNAME")) {
     return ProcessGroupGloo::createDeviceForInterface(interface);
   }
-  return one_machine ? ProcessGroupGloo::createDeviceForHostname("127.0.0.1")
-                     : ProcessGroupGloo::createDefaultDevice();
+  return address.empty() ? ProcessGroupGloo::createDefaultDevice()
+                         : ProcessGroupGloo::createDeviceForHostname(address);
 }
 
 }  // namespace
 
-Connect gloo_connector(const c10::intrusive_ptr<c10d::Store>& store, bool one_machine) {
+Connect gloo_connector(const c10::intrusive_ptr<c10d::Store>& store, const std::string& address) {
   // A device is a thread that serves sockets. One is enough for all of a rank's groups.
-  return [store, device = gloo_device(one_machine)](const Group& group) {
+  return [store, device = gloo_device(address)](const Group& group) {
     auto options = ProcessGroupGloo::Options::create(kOperationTimeout);
     options->devices = {device};
     options->threads = 1;  // so that collectives run in order, as on a stream

@@ -27,15 +27,20 @@ Stage::Stage(const std::vector<LayerDefinition>& model, StagePartition partition
   const Interval own{boundaries[stage.index], boundaries[stage.index + 1]};
   for (int64_t i = own.begin; i < own.end; ++i) {
     layers_.push_back(model[i].build(context));
+    names_.push_back(specs[i].name);
     context.parameters.end_layer();
   }
+  first_place_ = own.begin;
   if (!stage.is_first()) layer_before_ = specs[own.begin - 1];
   last_layer_ = specs[own.end - 1];
 }
 
 at::Tensor Stage::forward(const at::Tensor& input, const Batch& batch) const {
   at::Tensor output = input;
-  for (const auto& layer : layers_) output = layer->forward(output, batch);
+  for (int64_t i = 0; i < std::ssize(layers_); ++i) {
+    output = layers_[i]->forward(output, batch);
+    if (tap_) output = tap_(first_place_ + i, names_[i], output);
+  }
   // The next stage sizes its receive by the spec, and no transport would notice a mismatch.
   const bool is_loss = context_.mesh.pipeline().share().is_last();
   const std::vector<int64_t> shape = is_loss ? std::vector<int64_t>() : output_shape(batch);

@@ -1,0 +1,140 @@
+#include "parallel/journal.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace braid {
+namespace {
+
+clockid_t this_threads_clock() {
+  clockid_t clock{};
+  pthread_getcpuclockid(pthread_self(), &clock);
+  return clock;
+}
+
+int64_t nanoseconds_on(clockid_t clock) {
+  timespec time{};
+  clock_gettime(clock, &time);
+  return time.tv_sec * 1'000'000'000 + time.tv_nsec;
+}
+
+}  // namespace
+
+Journal::Task::Task(Journal& journal, std::string doing, Kind kind)
+    : journal_(journal), doing_(std::move(doing)), kind_(kind), thread_(this_threads_clock()) {
+  const std::scoped_lock lock(journal_.mutex_);
+  journal_.tasks_.push_front(this);
+  journal_.moved_ = true;
+}
+
+Journal::Task::~Task() {
+  const std::scoped_lock lock(journal_.mutex_);
+  journal_.tasks_.remove(this);
+  journal_.moved_ = true;
+}
+
+Journal::Journal() : own_thread_(this_threads_clock()) {}
+
+void Journal::follow(std::unique_ptr<StreamCounter> device) {
+  const std::scoped_lock lock(mutex_);
+  device_ = std::move(device);
+  marks_passed_ = 0;
+}
+
+void Journal::begin_step(int64_t step) {
+  step_ = step;
+  begin("beginning the step");
+}
+
+void Journal::begin(const char* doing) {
+  doing_ = doing;
+  mark();
+}
+
+Call Journal::enter(const char* operation, std::span<const Lane> lanes) {
+  Call call{operation};
+  call.numbers.reserve(lanes.size());
+  for (const Lane& lane : lanes) call.numbers.emplace_back(lane, ++numbered_[lane]);
+  mark(call);
+  return call;
+}
+
+void Journal::begin_wait(const Call& call) {
+  const std::scoped_lock lock(mutex_);
+  ahead_.push_back({Entry::Kind::wait, call});
+  catch_up();
+}
+
+// Within a GPU's step the next mark will do, which halves their number.
+void Journal::end_wait() {
+  std::unique_lock lock(mutex_);
+  if (device_ && own_task() == nullptr) return;
+  lock.unlock();
+  mark();
+}
+
+void Journal::mark(Call call) {
+  if (device_) device_->advance();  // not under the lock, since a full queue makes it wait
+  const std::scoped_lock lock(mutex_);
+  ahead_.push_back({Entry::Kind::mark, std::move(call), step_, doing_});
+  catch_up();
+}
+
+void Journal::catch_up() {
+  const int64_t reached = device_ ? device_->reached() : INT64_MAX;
+  for (; !ahead_.empty(); ahead_.pop_front()) {
+    Entry& entry = ahead_.front();
+    if (entry.kind == Entry::Kind::wait) {
+      reached_.waits.push_back(std::move(entry.call));
+      continue;
+    }
+    if (marks_passed_ >= reached) return;
+    ++marks_passed_;
+    moved_ = true;
+    reached_.waits.clear();
+    reached_.step = entry.step;
+    reached_.doing = entry.doing;
+    for (const auto& [lane, number] : entry.call.numbers) reached_.entered[lane] = number;
+  }
+}
+
+const Journal::Task* Journal::own_task() const {
+  const auto newest = std::ranges::find(tasks_, own_thread_, &Task::thread_);
+  return newest != tasks_.end() ? *newest : nullptr;
+}
+
+bool Journal::has_moved(double seconds) {
+  const std::scoped_lock lock(mutex_);
+  catch_up();
+  // A thread that waits for peers, or for a GPU, may spin.
+  const Task* const own = ahead_.empty() && reached_.waits.empty() ? own_task() : nullptr;
+  for (Task* task : tasks_) {
+    if (task->kind_ != Task::Kind::errand || (task->thread_ == own_thread_ && task != own))
+      continue;
+    const int64_t now = nanoseconds_on(task->thread_);
+    const bool has_run = std::exchange(task->run_nanoseconds_, now) != now;
+    task->stall_seconds_ = has_run ? 0 : task->stall_seconds_ + seconds;
+    moved_ |= has_run;
+  }
+  return std::exchange(moved_, false);
+}
+
+Whereabouts Journal::whereabouts() {
+  const std::scoped_lock lock(mutex_);
+  catch_up();
+  Whereabouts here = reached_;
+  if (const Task* own = own_task(); own != nullptr && ahead_.empty()) {
+    here.doing = own->doing_;
+    here.awaits_others = own->kind_ == Task::Kind::waiting;
+  }
+  for (const Task* task : tasks_) {
+    if (task->thread_ == own_thread_ || task->stall_seconds_ <= here.errand_stall_seconds) continue;
+    here.stalled_errand = task->doing_;
+    here.errand_stall_seconds = task->stall_seconds_;
+  }
+  return here;
+}
+
+}  // namespace braid

@@ -1,0 +1,39 @@
+#include "utils/gpu_driver.h"
+
+#include <dlfcn.h>
+
+#include <array>
+
+#include "utils/text.h"
+
+namespace braid {
+namespace {
+
+template <class... Arguments>
+bool call_driver(void* driver, const char* name, Arguments... arguments) {
+  const auto function = reinterpret_cast<int (*)(Arguments...)>(dlsym(driver, name));
+  return function != nullptr && function(arguments...) == 0;
+}
+
+}  // namespace
+
+std::vector<std::string> gpu_bus_ids() {
+  void* driver = dlopen("libcuda.so.1", RTLD_LAZY);
+  int count = 0;
+  if (driver == nullptr || !call_driver(driver, "cuInit", 0U) ||
+      !call_driver(driver, "cuDeviceGetCount", &count)) {
+    return {};
+  }
+  std::vector<std::string> ids(count);
+  for (int index = 0; index < count; ++index) {
+    int device = 0;
+    std::array<char, 32> id{};
+    if (call_driver(driver, "cuDeviceGet", &device, index)) {
+      call_driver(driver, "cuDeviceGetPCIBusId", id.data(), static_cast<int>(id.size()), device);
+    }
+    ids[index] = lower_case(id.data());
+  }
+  return ids;
+}
+
+}  // namespace braid
