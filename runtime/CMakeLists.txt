@@ -6,14 +6,14 @@ add_custom_command(OUTPUT dashboard_page.cpp DEPENDS ${dashboard_files} "${embed
 set_source_files_properties("${CMAKE_CURRENT_BINARY_DIR}/dashboard_page.cpp"
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-# These five are free of LibTorch's tensors, whose headers are slow to compile.
+# These, down to braid_launcher, are free of LibTorch's tensors, whose headers are slow to compile.
 braid_library(braid_setup
   checkpoint/save_clock.cpp
   config/assigner.cpp config/changes.cpp config/checks.cpp config/data_entries.cpp
   config/json_text.cpp config/keys.cpp config/layout.cpp config/load.cpp
   hugging_face/export_config.cpp hugging_face/import_config.cpp hugging_face/names.cpp
   hugging_face/spellings.cpp hugging_face/tokenizer.cpp
-  launch/environment.cpp launch/error_report.cpp launch/supervisor.cpp launch/worker.cpp
+  launch/environment.cpp launch/failure.cpp launch/network.cpp launch/rank_note.cpp
   model/architecture.cpp model/rope.cpp model/specs.cpp
   USES braid_parallel nlohmann_json::nlohmann_json)
 
@@ -35,15 +35,28 @@ braid_library(braid_http
   USES braid_setup)
 target_link_libraries(braid_http PRIVATE httplib::httplib)
 
+braid_library(braid_joining
+  health/diagnosis.cpp health/pulse_board.cpp health/watchdog.cpp
+  launch/attempt.cpp launch/error_report.cpp launch/store.cpp
+  USES braid_setup)
+
 braid_library(braid_reporting
   health/bursts.cpp health/comparison.cpp health/gpu_sensors.cpp health/job_pace.cpp
   health/judge.cpp health/layout_facts.cpp health/links.cpp health/mismatch.cpp
-  health/rank_record.cpp health/report_line.cpp health/scheduling.cpp health/statistics.cpp
-  health/straggler_board.cpp health/straggler_routes.cpp health/timing.cpp health/verdict.cpp
-  monitor/console.cpp monitor/history.cpp monitor/monitor.cpp monitor/progress.cpp
-  monitor/prometheus.cpp monitor/records.cpp monitor/reporter.cpp monitor/run_folder.cpp
-  monitor/metrics_file.cpp monitor/run_lock.cpp monitor/run_status.cpp monitor/tensorboard.cpp dashboard_page.cpp
+  health/out_of_memory.cpp health/rank_record.cpp health/report_line.cpp health/scheduling.cpp
+  health/spike_detector.cpp health/statistics.cpp health/straggler_board.cpp
+  health/straggler_routes.cpp health/timing.cpp health/verdict.cpp
+  monitor/console.cpp monitor/failure_record.cpp monitor/history.cpp monitor/metrics_file.cpp
+  monitor/monitor.cpp monitor/progress.cpp monitor/prometheus.cpp monitor/records.cpp
+  monitor/reporter.cpp monitor/run_folder.cpp monitor/run_lock.cpp monitor/run_status.cpp
+  monitor/story.cpp monitor/tensorboard.cpp dashboard_page.cpp
   USES braid_files braid_http ${CMAKE_DL_LIBS})
+
+braid_library(braid_launcher
+  launcher/agent.cpp launcher/coordinator.cpp launcher/descendants.cpp launcher/flags.cpp
+  launcher/guest.cpp launcher/host.cpp launcher/messages.cpp launcher/numa.cpp launcher/options.cpp
+  launcher/ranks.cpp launcher/recipe.cpp launcher/relay.cpp launcher/roster.cpp launcher/worker.cpp
+  USES braid_joining braid_reporting)
 
 braid_library(braid_checkpoint
   checkpoint/held_tensor.cpp checkpoint/save_board.cpp checkpoint/saved_model.cpp
@@ -52,13 +65,14 @@ braid_library(braid_checkpoint
   USES braid_files braid_optimizer)
 
 braid_library(braid_runtime
-  engine.cpp evaluation.cpp notices.cpp origin.cpp saving.cpp setup.cpp trainer.cpp
-  validation.cpp watch.cpp
+  engine.cpp evaluation.cpp notices.cpp origin.cpp saving.cpp setup.cpp spike_watch.cpp
+  trainer.cpp training.cpp validation.cpp watch.cpp
   data/batch_loader.cpp
-  health/copy_check.cpp health/drills.cpp health/straggler_detector.cpp health/work_timer.cpp
+  health/copy_check.cpp health/drills.cpp health/non_finite.cpp
+  health/straggler_detector.cpp health/work_timer.cpp
   inference/decoder.cpp inference/prompt.cpp inference/sampling.cpp
-  launch/device.cpp launch/job.cpp launch/store_server.cpp
+  launch/device.cpp launch/job.cpp
   model/attention.cpp model/block.cpp model/embedding.cpp model/head_norms.cpp model/mlp.cpp
   model/norm.cpp model/transformer.cpp
   monitor/step_meter.cpp monitor/tracer.cpp
-  USES braid_checkpoint braid_reporting)
+  USES braid_checkpoint braid_joining braid_reporting)

@@ -30,6 +30,7 @@ class Engine {
   // This rank's share of the loss, with no dropout and no gradients.
   at::Tensor evaluate(std::span<const Batch> batches);
 
+  Stage& stage() { return stage_; }
   const ParameterSet& parameters() const { return parameters_; }
   DistributedOptimizer& optimizer() { return optimizer_; }
 

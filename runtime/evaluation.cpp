@@ -5,6 +5,7 @@
 #include <iostream>
 
 #include "parallel/pipeline/executor.h"
+#include "runtime/config/layout.h"
 #include "runtime/launch/job.h"
 #include "runtime/model/transformer.h"
 #include "runtime/monitor/console.h"
@@ -24,20 +25,17 @@ void show_weights(Console& console, const Origin& origin, const Origin::Found& f
   }
 }
 
-}  // namespace
-
-void evaluate_saved_weights(Config config, const RankEnvironment& environment) {
-  const Setup setup(std::move(config), environment);
+void evaluate_as_rank(const Setup& setup, Job& job) {
   if (setup.data.validation().empty()) {
     throw InputError("data.split (", setup.config.data.split.text(),
                      ") leaves nothing for validation; set data.split=98,2 or data.validation");
   }
   Origin origin(setup);
-  if (environment.rank == 0 && !origin.has_weights()) {
+  if (setup.environment.rank == 0 && !origin.has_weights()) {
     throw InputError("there are no weights to evaluate: output ('", setup.config.output,
                      "') has no checkpoint. Set output, checkpoint.from or model.pretrained");
   }
-  const Job job(environment, setup.topology, setup.device);
+  job.connect(setup.device);
   const Mesh& mesh = job.mesh();
   origin.agree(mesh);
 
@@ -55,6 +53,7 @@ void evaluate_saved_weights(Config config, const RankEnvironment& environment) {
       });
   if (mesh.rank() == 0) show_weights(console, origin, found);
 
+  job.end_start_up();
   const c10::NoGradGuard evaluating;
   const auto evaluate = [&](std::span<const Batch> batches) {
     return run_schedule(evaluation_schedule(mesh.pipeline().share(), std::ssize(batches)), stage,
@@ -66,6 +65,14 @@ void evaluate_saved_weights(Config config, const RankEnvironment& environment) {
     if (mesh.rank() == 0 && record) console.show_eval(*record, /*decimals=*/6);
   }
   job.finish();
+}
+
+}  // namespace
+
+void evaluate_saved_weights(const Config& config, const RankEnvironment& environment) {
+  const Topology topology = choose_topology(config, environment.world);
+  Job job(environment, topology, config);
+  job.guard([&] { evaluate_as_rank(Setup(config, environment, topology), job); });
 }
 
 }  // namespace braid

@@ -3,13 +3,11 @@
 #include "kernels/attention.h"
 #include "runtime/hugging_face/data_tokenizer.h"
 #include "runtime/hugging_face/model_config.h"
-#include "runtime/launch/device.h"
-#include "utils/gpu.h"
 
 namespace braid {
 
-std::vector<std::string> notices_about(const Setup& setup, const Origin& origin,
-                                       const Start& start) {
+std::vector<std::string> notices_about(const Setup& setup, const Origin& origin, const Start& start,
+                                       int ranks_on_gpu) {
   const Config& config = setup.config;
   const Architecture model = config.architecture();
   std::vector<std::string> notices = config.notices;
@@ -30,11 +28,16 @@ std::vector<std::string> notices_about(const Setup& setup, const Origin& origin,
     notices.push_back("this model cannot be exported: " + *obstacle);
   }
   if (const std::optional<std::string> unused = origin.notice()) notices.push_back(*unused);
-  if (!setup.device.is_cuda()) return notices;
-  if (ranks_share_gpus(setup.environment)) {
-    notices.push_back(concat(setup.environment.local_world, " ranks share ",
-                             counted(gpu_count(), "GPU"), ", which is right but slow"));
+  const std::vector<int64_t>& skips = config.data.skip_steps;
+  if (std::ranges::upper_bound(skips, start.position.batch_number()) - skips.begin() >
+      start.position.batches_passed_over) {
+    notices.emplace_back(
+        "data.skip_steps has steps that are trained on already; to go back before them, set "
+        "checkpoint.from and another output");
   }
+  if (!setup.device.is_cuda()) return notices;
+  if (ranks_on_gpu > 1)
+    notices.push_back(concat(ranks_on_gpu, " ranks share a GPU, which is right but slow"));
   if (!gpu_fuses_attention(setup.engine_options().dtype, model.head_dim, model.sequence_length)) {
     notices.emplace_back(
         "attention is not fused: that needs bf16, and a model.head_dim of 8, 16, ... or 128");

@@ -55,7 +55,7 @@ void check_epochs(const Setup& setup, const Position& position, bool is_branch) 
   const TrainConfig& train = setup.config.train;
   if (!train.epochs) return;
   const std::vector<int64_t> taken = position.data.taken_before(position.data.samples);
-  int64_t done = 0;
+  int64_t done = -position.batches_passed_over * train.global_batch;
   for (size_t i = 0; i < taken.size(); ++i)
     done += position.data.blend.share_of(i) > 0 ? taken[i] : 0;
   const int64_t left =
@@ -176,6 +176,8 @@ void Origin::take_up(const SavedModel& saved, const Position& then, Position& po
   }
   if (is_finished && !train.epochs) return;  // whatever has become of its data
   if (restores(StatePart::data)) position.data = then.data.carried_to(setup_.data);
+  if (restores(StatePart::data) && restores(StatePart::step))
+    position.batches_passed_over = then.batches_passed_over;
   check_epochs(setup_, position, !is_own());
 }
 

@@ -2,6 +2,7 @@
 
 #include "parallel/comm/gather.h"
 #include "runtime/config/keys.h"
+#include "runtime/launch/stop_signal.h"
 
 namespace braid {
 namespace {
@@ -41,16 +42,19 @@ Saving::Saving(const Setup& setup, const Mesh& mesh, c10d::Store& store, Engine&
 
 Wishes Saving::wishes() {
   if (clock_.is_half_way(unix_time())) saver_.reserve();
-  if (reporter_ == nullptr) return {};
+  Wishes own{.out_of_time = pending_stop_signal() != 0};
+  if (reporter_ == nullptr) return own;
   report_outcomes();
-  return clock_.tick(unix_time()) |= reporter_->take_requests();
+  own |= clock_.tick(unix_time());
+  return own |= reporter_->take_requests();
 }
 
 bool Saving::is_out_of_time() {
-  if (!config_.train.max_minutes) return false;
   report_outcomes();
-  const bool own = reporter_ != nullptr && clock_.is_out_of_time(unix_time());
-  return Gathered::of(mesh_.world(), mesh_.device(), own).read<bool>().front();
+  const bool own =
+      pending_stop_signal() != 0 || (reporter_ != nullptr && clock_.is_out_of_time(unix_time()));
+  Gathered all = Gathered::of(mesh_.world(), mesh_.device(), own);
+  return std::ranges::any_of(all.read<bool>(), std::identity());
 }
 
 SaveOrder Saving::order(const Position& position) const {

@@ -18,8 +18,7 @@ class Saving {
   // This rank's wishes. Call once in each step; it also reports the saves that have ended.
   Wishes wishes();
 
-  // For between the batches of an evaluation. With a time limit, all ranks must call, and they
-  // wait.
+  // For between the batches of an evaluation. All ranks must call, and they wait.
   bool is_out_of_time();
 
   // Call when training stops for a save. After a step that was not finite, nothing is pruned.

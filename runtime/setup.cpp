@@ -1,16 +1,15 @@
 #include "runtime/setup.h"
 
 #include "runtime/config/checks.h"
-#include "runtime/config/layout.h"
 #include "runtime/health/layout_facts.h"
 #include "runtime/launch/device.h"
 
 namespace braid {
 
-Setup::Setup(Config given, const RankEnvironment& rank_environment)
+Setup::Setup(Config given, const RankEnvironment& rank_environment, Topology layout)
     : config(std::move(given)),
       environment(rank_environment),
-      topology(choose_topology(config, environment.world)),
+      topology(layout),
       data(config.data, {config.model.vocab, config.model.end_of_text}) {
   data.resolve(config.data);
   resolve_epochs(config, data.training().per_epoch());

@@ -8,9 +8,9 @@
 namespace braid {
 
 // What a rank works out alone, before it connects or allocates a weight. All that can be wrong with
-// it is an InputError. It is made before any thread is started.
+// it is an InputError.
 struct Setup {
-  Setup(Config given, const RankEnvironment& rank_environment);
+  Setup(Config given, const RankEnvironment& rank_environment, Topology layout);
   Setup(const Setup&) = delete;
   Setup& operator=(const Setup&) = delete;
 

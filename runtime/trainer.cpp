@@ -3,14 +3,12 @@
 #include "optimizer/learning_rate.h"
 #include "optimizer/norms.h"
 #include "runtime/health/layout_facts.h"
-#include "runtime/launch/job.h"
-#include "runtime/model/transformer.h"
+#include "runtime/launch/stop_signal.h"
 #include "runtime/monitor/step_meter.h"
-#include "runtime/notices.h"
 #include "runtime/saving.h"
+#include "runtime/spike_watch.h"
 #include "runtime/validation.h"
 #include "runtime/watch.h"
-#include "utils/gpu.h"
 
 namespace braid {
 namespace {
@@ -18,31 +16,46 @@ namespace {
 // Skipped steps change no weight, so this many in a row will not mend themselves.
 constexpr int64_t kMostSkipsInARow = 20;
 
-StepWork step_work(const Setup& setup) {
-  const int64_t ranks_per_gpu =
-      setup.device.is_cuda() ? divide_up(setup.environment.local_world, gpu_count()) : 1;
-  return {
-      setup.config.train.global_batch * setup.config.data.sequence_length,
-      flops_per_step(setup.config) / setup.environment.world * static_cast<double>(ranks_per_gpu)};
+StepWork step_work(const Setup& setup, const Job& job) {
+  return {setup.config.train.global_batch * setup.config.data.sequence_length,
+          flops_per_step(setup.config) / setup.environment.world * job.ranks_on_gpu()};
 }
 
-std::string non_finite_text(const Config& config, int64_t since) {
-  const std::string text = concat("the loss or the gradient has not been finite since step ", since,
-                                  ". Try a lower optimizer.lr");
+std::string non_finite_remedy(const Config& config, int64_t since) {
   // The update of the step before is the likely cause.
   for (const Catalog::Entry& entry : Catalog(config.output).list()) {
     if (entry.step < since - 1)
-      return concat(text, ", in another output, with checkpoint.from=", entry.folder.string());
+      return "Try a lower optimizer.lr, in another output, with checkpoint.from=" +
+             entry.folder.string();
   }
-  return text + " or model.init_std, in another output";
+  return "Try a lower optimizer.lr or model.init_std, in another output";
+}
+
+Failure non_finite_failure(const Config& config, int64_t since,
+                           const std::optional<NonFiniteSearch::Finding>& finding) {
+  const std::string where =
+      finding ? concat(": first in ", finding->where, " on ", ranks_text(finding->ranks),
+                       ", as traced in step ", finding->step)
+              : "";
+  return {.message = concat("the loss or the gradient has not been finite since step ", since,
+                            where, ". ", non_finite_remedy(config, since)),
+          .ranks = finding ? finding->ranks : std::vector<int>()};
+}
+
+SampleOrder training_order(const Setup& setup, const Position& position) {
+  const Config& config = setup.config;
+  return position.data.order(
+      setup.data, config.data.shuffle ? std::optional<uint64_t>(config.train.seed) : std::nullopt);
 }
 
 BatchLoader training_loader(const Setup& setup, const Mesh& mesh, const Position& position) {
   const TrainConfig& train = setup.config.train;
-  const auto seed = setup.config.data.shuffle ? std::optional<uint64_t>(train.seed) : std::nullopt;
+  std::vector<int64_t> skipped =
+      position.places_to_skip(train.global_batch, setup.config.data.skip_steps);
   const int64_t first = position.data.samples;
-  return make_loader(setup.config, mesh, position.data.order(setup.data, seed),
-                     {first, first + (train.steps - position.step) * train.global_batch});
+  const int64_t batches = train.steps - position.step + std::ssize(skipped);
+  return make_loader(setup.config, mesh, training_order(setup, position),
+                     {first, first + batches * train.global_batch}, std::move(skipped));
 }
 
 class Trainer {
@@ -58,9 +71,11 @@ class Trainer {
         first_step_(start.position.step + 1),
         position_(start.position),
         loader_(training_loader(setup, mesh_, position_)),
-        watch_(config_, setup.environment, mesh_, engine, first_step_, reporter),
-        saving_(setup, mesh_, job.store(), engine, start.tokenizer, reporter),
-        meter_(mesh_.device(), step_work(setup)) {}
+        watch_(config_, setup.environment, job, engine, first_step_, reporter),
+        saving_(setup, mesh_, job.store().backend(), engine, start.tokenizer, reporter),
+        meter_(mesh_.device(), step_work(setup, job)) {
+    if (reporter != nullptr) spikes_.emplace(config_, training_order(setup, position_), *reporter);
+  }
 
   // Returns the exit status.
   int run() {
@@ -82,8 +97,9 @@ class Trainer {
   // Returns what the ranks have wished for. If a save or an evaluation follows, all steps so far
   // are then on record.
   Wishes train_step() {
-    position_.advance(config_.train.global_batch);
-    watch_.begin_step(position_.step);
+    position_.advance(config_.train.global_batch, config_.data.skip_steps);
+    watch_.begin_step(position_.step, position_.skips_in_a_row > 0);
+    if (spikes_) spikes_->begin_step(position_);
     queue_step();
     const std::vector<Mismatch> mismatches = watch_.end_step();
 
@@ -132,10 +148,15 @@ class Trainer {
     skips = record.applied ? 0 : skips + 1;
     if (reporter_ == nullptr) return;
     reporter_->step(record, is_logged(record.step));
+    if (spikes_) spikes_->add(record);
     if (skips < std::min(kMostSkipsInARow, config_.train.steps)) return;
     saving_.finish();
-    reporter_->fail(record.step, "non-finite");
-    throw std::runtime_error(non_finite_text(config_, record.step - skips + 1));
+    if (spikes_) spikes_->finish();
+    const Failure failure =
+        non_finite_failure(config_, record.step - skips + 1, watch_.non_finite());
+    reporter_->fail(record.step, "non-finite",
+                    {{"ranks", failure.ranks}, {"message", failure.message}});
+    throw FailureError(failure);
   }
 
   void stop_if(const std::vector<Mismatch>& mismatches) {
@@ -153,10 +174,13 @@ class Trainer {
 
   // If a stop that was only asked for cannot save, the job goes on, and so loses nothing.
   bool save_and_stop(Wishes wishes) {
+    Gathered signals = Gathered::of(mesh_.world(), mesh_.device(), pending_stop_signal());
+    signals.wait();
     const bool saved = wishes.out_of_time ? save_or_fail() : saving_.save_now(prepare_save());
     meter_.restart_clock();
     if (reporter_ == nullptr) return saved;
-    if (saved) reporter_->stop(position_.step, /*on_request=*/wishes.stop);
+    if (saved && spikes_) spikes_->finish();
+    if (saved) reporter_->stop(position_.step, /*on_request=*/wishes.stop, signals.read<int>());
     if (!saved) reporter_->notice("training goes on, since stopping now would lose steps");
     return saved;
   }
@@ -171,13 +195,14 @@ class Trainer {
   }
 
   int finish() {
+    if (spikes_) spikes_->finish();
     save_or_fail();
     evaluate();
     if (reporter_ != nullptr) reporter_->finish(position_.step);
     return 0;
   }
 
-  // False if the time limit cut it short.
+  // False if the time limit or a signal cut it short.
   bool evaluate() {
     return std::ranges::all_of(validation_,
                                [&](const ValidationSet& set) { return evaluate(set); });
@@ -192,7 +217,8 @@ class Trainer {
     if (reporter_ == nullptr) return record.has_value();
     if (record) reporter_->eval(*record);
     if (!record)
-      reporter_->notice("train.max_minutes leaves no time to evaluate; `braid eval` can do that");
+      reporter_->notice(
+          "the job must stop, which leaves no time to evaluate; `braid eval` can do that");
     return record.has_value();
   }
 
@@ -207,43 +233,16 @@ class Trainer {
   Watch watch_;
   Saving saving_;
   StepMeter meter_;
+  std::optional<SpikeWatch> spikes_;  // on the reporter's rank
 };
-
-int load_and_train(const Setup& setup, const Job& job, const Origin& origin, Reporter* reporter) {
-  EngineOptions options = setup.engine_options();
-  options.draws_weights = !origin.has_weights();
-  Engine engine(define_transformer(setup.config.architecture(), job.mesh()), job.mesh(), options);
-  const Start start = origin.load(job.mesh(), engine, [&](const PassedOver& passed) {
-    if (reporter != nullptr) reporter->warn(passed.text());
-  });
-  if (start.position.step >= setup.config.train.steps) {
-    if (reporter != nullptr) reporter->already_finished(start.position.step);
-    return 0;
-  }
-  if (reporter != nullptr) {
-    reporter->show_data(setup.data, start.position);
-    reporter->begin(start.position.step, start.position.tokens_seen, start.resumption);
-    for (const std::string& notice : notices_about(setup, origin, start)) reporter->notice(notice);
-  }
-  return Trainer(setup, job, engine, start, reporter).run();
-}
 
 }  // namespace
 
-int train(Config config, const RankEnvironment& environment) {
-  const Setup setup(std::move(config), environment);
-  Origin origin(setup);  // before the run folder is made, so that a mistake leaves none
-  std::unique_ptr<Reporter> reporter;
-  if (environment.rank == 0) {
-    reporter = std::make_unique<Reporter>(
-        setup.config, setup.topology,
-        setup.device.is_cuda() ? gpu_properties(setup.device.index()).name : "CPU");
-  }
-  const Job job(environment, setup.topology, setup.device);
-  origin.agree(job.mesh());
-  const int status = load_and_train(setup, job, origin, reporter.get());
-  job.finish();
-  return status;
+int run_steps(const Setup& setup, Job& job, Engine& engine, const Start& start,
+              Reporter* reporter) {
+  Trainer trainer(setup, job, engine, start, reporter);
+  job.end_start_up();
+  return job.guard([&] { return trainer.run(); });
 }
 
 }  // namespace braid

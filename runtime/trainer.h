@@ -1,13 +1,13 @@
 #pragma once
 
-#include "runtime/config/config.h"
-#include "runtime/launch/environment.h"
+#include "runtime/launch/job.h"
+#include "runtime/monitor/reporter.h"
+#include "runtime/origin.h"
 
 namespace braid {
 
-// One rank's whole training job. Returns its exit status: 0, or kExitRunAgain. All that can be
-// wrong with the config, the layout or the files is an InputError before any rank connects or
-// allocates a weight; only a bad token or a damaged checkpoint can be one later.
-int train(Config config, const RankEnvironment& environment);
+// Trains from `start` until the run is finished or must stop, and returns the exit status. All
+// ranks call; `reporter` is null on all but one.
+int run_steps(const Setup& setup, Job& job, Engine& engine, const Start& start, Reporter* reporter);
 
 }  // namespace braid

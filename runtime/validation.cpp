@@ -5,13 +5,14 @@
 
 namespace braid {
 
-BatchLoader make_loader(const Config& config, const Mesh& mesh, SampleOrder order,
-                        Interval places) {
+BatchLoader make_loader(const Config& config, const Mesh& mesh, SampleOrder order, Interval places,
+                        std::vector<int64_t> skipped) {
   return {std::move(order),
           places,
           {config.train.global_batch, config.train.micro_batch, config.data.sequence_length},
           mesh.data().share(),
-          mesh.device()};
+          mesh.device(),
+          std::move(skipped)};
 }
 
 std::optional<EvalRecord> validate(const ValidationSet& set, const Config& config, int64_t step,
@@ -22,6 +23,7 @@ std::optional<EvalRecord> validate(const ValidationSet& set, const Config& confi
   const at::Tensor loss = at::zeros({}, at::device(mesh.device()).dtype(at::kDouble));
   int64_t own_labels = 0;
   for (int64_t done = 0; done < total; done += batch) {
+    mesh.journal().begin("loading validation data");
     const std::optional<at::Tensor> share = evaluate(loader.next(/*step=*/0));
     if (!share) return {};
     loss.add_(*share);

@@ -8,7 +8,8 @@
 
 namespace braid {
 
-BatchLoader make_loader(const Config& config, const Mesh& mesh, SampleOrder order, Interval places);
+BatchLoader make_loader(const Config& config, const Mesh& mesh, SampleOrder order, Interval places,
+                        std::vector<int64_t> skipped = {});
 
 // Gives this rank's share of a batch's loss or, on all ranks alike, nothing to give up.
 using EvaluateBatch = std::function<std::optional<at::Tensor>(std::span<const Batch>)>;

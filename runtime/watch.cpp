@@ -1,5 +1,6 @@
 #include "runtime/watch.h"
 
+#include <cmath>
 #include <thread>
 
 #include "runtime/health/layout_facts.h"
@@ -16,35 +17,48 @@ std::vector<int64_t> steps_from(const std::vector<int64_t>& ascending, int64_t f
 
 }  // namespace
 
-Watch::Watch(const Config& config, const RankEnvironment& environment, const Mesh& mesh,
+Watch::Watch(const Config& config, const RankEnvironment& environment, const Job& job,
              Engine& engine, int64_t first_step, Reporter* reporter)
     : config_(config),
-      mesh_(mesh),
+      mesh_(job.mesh()),
+      engine_(engine),
       reporter_(reporter),
       flops_per_step_(flops_per_step(config)),
       copies_(engine.parameters(), engine.optimizer()),
       saved_copies_(engine.parameters(), engine.optimizer(), CopyCheck::Scope::saved_state),
-      tracer_(mesh, steps_from(config.monitor.trace_steps, first_step)),
-      drills_(config.health.drills, mesh, engine.parameters()) {
+      tracer_(mesh_, steps_from(config.monitor.trace_steps, first_step)),
+      drills_(config.health.drills, mesh_, engine.parameters(), config.output) {
   detector_.configure(
-      mesh, {.amp = 1,
-             .port = std::nullopt,
-             .enabled = config.health.straggler_enabled,
-             .local_rank = environment.local_rank,
-             .ranks_share_devices = mesh.device().is_cuda() ? ranks_share_gpus(environment)
-                                                            : ranks_share_cores(environment),
-             .work = work_signature(config, mesh.topology(), mesh.rank()),
-             .board = reporter != nullptr ? reporter->stragglers() : nullptr});
+      mesh_, {.amp = 1,
+              .port = std::nullopt,
+              .enabled = config.health.straggler_enabled,
+              .local_rank = environment.local_rank,
+              .ranks_share_devices = mesh_.device().is_cuda() ? job.ranks_on_gpu() > 1
+                                                              : ranks_share_cores(environment),
+              .work = work_signature(config, mesh_.topology(), mesh_.rank()),
+              .board = reporter != nullptr ? reporter->stragglers() : nullptr});
 }
 
 bool Watch::is_due(int64_t every) const {
   return every > 0 && (step_ % every == 0 || step_ == config_.train.steps);
 }
 
-void Watch::begin_step(int64_t step) {
+void Watch::begin_step(int64_t step, bool follows_skip) {
   step_ = step;
+  mesh_.journal().begin_step(step);
   tracer_.begin_step(step);
   drills_.begin_step(step);
+  if (follows_skip) search_.emplace(mesh_, engine_.parameters(), step);
+  if (!follows_skip) non_finite_.reset();
+  if (search_ || drills_.poisons_step()) tap_layers();
+}
+
+void Watch::tap_layers() {
+  engine_.stage().set_tap([this](int64_t place, const std::string& layer, const at::Tensor& given) {
+    at::Tensor output = drills_.poisons_step() ? given.mul(NAN) : given;
+    if (search_) search_->look_at(place, layer, output);
+    return output;
+  });
 }
 
 void Watch::load(const std::function<void()>& work) {
@@ -68,6 +82,12 @@ void Watch::update(const std::function<void()>& work) {
 std::vector<Mismatch> Watch::end_step() {
   detector_.end_step();
   drills_.end_step();
+  engine_.stage().set_tap({});
+  if (search_) {
+    std::optional<NonFiniteSearch::Finding> finding = search_->finish();
+    if (!non_finite_) non_finite_ = std::move(finding);
+    search_.reset();
+  }
   const std::optional<std::string> trace = tracer_.end_step();
   std::vector<Mismatch> mismatches = copies_.finish();
   if (reporter_ == nullptr) return mismatches;
@@ -84,7 +104,7 @@ std::vector<Mismatch> Watch::check_saved_state() {
 void Watch::stop_for(const std::vector<Mismatch>& mismatches) {
   if (reporter_ != nullptr) reporter_->copies_differ(step_, mismatches);
   Gathered::of(mesh_.world(), mesh_.device(), step_).wait();  // until that is on record
-  // A launcher names the first rank to fail, and ends the rest.
+  // The first rank to fail is the one that is named.
   if (mesh_.rank() != mismatches.at(0).ranks.at(0)) std::this_thread::sleep_for(kTimeForBlamedRank);
   throw std::runtime_error(concat("hash check at step ", step_, ": ", mismatch_text(mismatches)));
 }

@@ -4,22 +4,25 @@
 #include "runtime/engine.h"
 #include "runtime/health/copy_check.h"
 #include "runtime/health/drills.h"
+#include "runtime/health/non_finite.h"
 #include "runtime/health/straggler_detector.h"
-#include "runtime/launch/environment.h"
+#include "runtime/launch/job.h"
 #include "runtime/monitor/reporter.h"
 #include "runtime/monitor/tracer.h"
 
 namespace braid {
 
 // All by which a rank of the trainer watches itself: the straggler detector, the hash check, the
-// trace and the drills. All ranks must call, in the order of the members here.
+// trace, the search for values that are not finite, and the drills. All ranks must call, in the
+// order of the members here.
 class Watch {
  public:
   // `reporter` is null on all ranks but one.
-  Watch(const Config& config, const RankEnvironment& environment, const Mesh& mesh, Engine& engine,
+  Watch(const Config& config, const RankEnvironment& environment, const Job& job, Engine& engine,
         int64_t first_step, Reporter* reporter);
 
-  void begin_step(int64_t step);
+  // `follows_skip` must be the same on all ranks.
+  void begin_step(int64_t step, bool follows_skip);
 
   // Each runs `work` as that part of the step.
   void load(const std::function<void()>& work);
@@ -32,6 +35,9 @@ class Watch {
   std::vector<Mismatch> end_step();
   [[noreturn]] void stop_for(const std::vector<Mismatch>& mismatches);
 
+  // On rank 0: the first that was found since the last step that was finite.
+  const std::optional<NonFiniteSearch::Finding>& non_finite() const { return non_finite_; }
+
   // The same check, of what a checkpoint would hold now. It waits for the device.
   std::vector<Mismatch> check_saved_state();
 
@@ -39,11 +45,13 @@ class Watch {
   void report(bool drain);
 
  private:
+  void tap_layers();
   bool is_due(int64_t every) const;
   void finish_report();
 
   const Config& config_;
   const Mesh& mesh_;
+  Engine& engine_;
   Reporter* reporter_;
   double flops_per_step_;
   StragglerDetector detector_;
@@ -51,6 +59,8 @@ class Watch {
   CopyCheck saved_copies_;
   Tracer tracer_;
   Drills drills_;  // after the tracer, so that a delay lies within the activity that it delays
+  std::optional<NonFiniteSearch> search_;
+  std::optional<NonFiniteSearch::Finding> non_finite_;
   int64_t step_ = 0;
 };
 

@@ -2,7 +2,8 @@ add_executable(braid arguments.cpp braid.cpp eval.cpp export.cpp sample.cpp stat
 add_executable(braidrun braidrun.cpp)
 foreach(program braid braidrun)
   braid_set_options(${program})
-  target_compile_definitions(${program} PRIVATE BRAID_VERSION="${PROJECT_VERSION}"
-                             CXXOPTS_NO_REGEX) # whose recursion a long prompt would overflow
-  target_link_libraries(${program} PRIVATE braid_runtime cxxopts::cxxopts)
+  target_compile_definitions(${program} PRIVATE BRAID_VERSION="${PROJECT_VERSION}")
 endforeach()
+target_compile_definitions(braid PRIVATE CXXOPTS_NO_REGEX) # whose recursion a long prompt would overflow
+target_link_libraries(braid PRIVATE braid_runtime cxxopts::cxxopts)
+target_link_libraries(braidrun PRIVATE braid_launcher)

@@ -1,7 +1,3 @@
-#include <c10/util/Exception.h>
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <csignal>
@@ -43,21 +39,10 @@ constexpr std::array<Command, 5> kCommands{{{"train", train_command},
 [[noreturn]] void report_uncaught_exception() {
   try {
     if (const std::exception_ptr error = std::current_exception()) std::rethrow_exception(error);
-  } catch (const InputError& error) {
-    exit_with_error(error.what(), kExitBadInput);
-  } catch (const c10::Error& error) {
-    exit_with_error(error.what_without_backtrace(), kExitFailed);
-  } catch (const std::exception& error) {
-    exit_with_error(error.what(), kExitFailed);
+  } catch (const std::exception&) {
+    exit_with_error(failure_in_flight());
   }
   std::abort();
-}
-
-// If one of the first three descriptors is closed, the next file takes its place and its text.
-void fill_closed_standard_streams() {
-  int descriptor = 0;
-  while (descriptor >= 0 && descriptor <= STDERR_FILENO) descriptor = open("/dev/null", O_RDWR);
-  close(descriptor);
 }
 
 int run_command(const Arguments& words) {

@@ -18,8 +18,8 @@ Examples:
 }  // namespace
 
 int eval_command(const Arguments& arguments) {
-  std::optional<Config> config = parse_config(arguments, "eval", kEvalHelp);
-  if (config) evaluate_saved_weights(std::move(*config), RankEnvironment::read());
+  const std::optional<Config> config = parse_config(arguments, "eval", kEvalHelp);
+  if (config) evaluate_saved_weights(*config, RankEnvironment::read());
   return 0;
 }
 

@@ -1,4 +1,4 @@
-#include "runtime/trainer.h"
+#include "runtime/training.h"
 #include "tools/arguments.h"
 
 namespace braid {
@@ -19,8 +19,8 @@ Examples:
 
 int train_command(const Arguments& arguments) {
   const RankEnvironment environment = RankEnvironment::read();
-  std::optional<Config> config = parse_config(arguments, "train", kTrainHelp);
-  return config ? train(std::move(*config), environment) : 0;
+  const std::optional<Config> config = parse_config(arguments, "train", kTrainHelp);
+  return config ? train(*config, environment) : 0;
 }
 
 }  // namespace braid

@@ -67,11 +67,13 @@ Json data_state(const DataPosition& data) {
 Position Position::of(const Manifest& manifest) {
   return read_untrusted(
       manifest.index.source, json_text(manifest.state), [&](const SortedJson& state) {
-        return Position{.step = manifest.step,
-                        .tokens_seen = read_size(state.at("tokens_seen")),
-                        .ranks = read_size(state.at("ranks")),
-                        .skips_in_a_row = read_size(state.value("skips_in_a_row", SortedJson(0U))),
-                        .data = read_data_position(state.at("data"))};
+        return Position{
+            .step = manifest.step,
+            .tokens_seen = read_size(state.at("tokens_seen")),
+            .ranks = read_size(state.at("ranks")),
+            .skips_in_a_row = read_size(state.value("skips_in_a_row", SortedJson(0U))),
+            .batches_passed_over = read_size(state.value("batches_passed_over", SortedJson(0U))),
+            .data = read_data_position(state.at("data"))};
       });
 }
 
@@ -79,7 +81,26 @@ Json Position::state() const {
   return {{"tokens_seen", tokens_seen},
           {"ranks", ranks},
           {"skips_in_a_row", skips_in_a_row},
+          {"batches_passed_over", batches_passed_over},
           {"data", data_state(data)}};
+}
+
+void Position::advance(int64_t batch, const std::vector<int64_t>& skip_steps) {
+  ++step;
+  data.samples += batch;
+  tokens_seen += batch * data.sequence_length;
+  for (; std::ranges::binary_search(skip_steps, batch_number()); ++batches_passed_over)
+    data.samples += batch;
+}
+
+std::vector<int64_t> Position::places_to_skip(int64_t batch,
+                                              const std::vector<int64_t>& skip_steps) const {
+  std::vector<int64_t> places;
+  for (const int64_t number : skip_steps) {
+    if (number > batch_number())
+      places.push_back(data.samples + (number - batch_number() - 1) * batch);
+  }
+  return places;
 }
 
 }  // namespace braid

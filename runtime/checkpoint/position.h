@@ -12,6 +12,7 @@ struct Position {
   int64_t tokens_seen = 0;
   int64_t ranks = 1;
   int64_t skips_in_a_row = 0;  // of the last steps, which were not finite
+  int64_t batches_passed_over = 0;
   DataPosition data;
 
   // Throws UnreadableFile.
@@ -20,11 +21,13 @@ struct Position {
   // All but the step, as a manifest's `state`.
   Json state() const;
 
-  void advance(int64_t batch) {
-    ++step;
-    data.samples += batch;
-    tokens_seen += batch * data.sequence_length;
-  }
+  // Of the last step's batch, as data.skip_steps counts.
+  int64_t batch_number() const { return step + batches_passed_over; }
+
+  void advance(int64_t batch, const std::vector<int64_t>& skip_steps);
+
+  // The first places of the batches that advancing from here will pass over.
+  std::vector<int64_t> places_to_skip(int64_t batch, const std::vector<int64_t>& skip_steps) const;
 };
 
 }  // namespace braid

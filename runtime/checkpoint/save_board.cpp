@@ -11,8 +11,8 @@ namespace {
 constexpr std::chrono::microseconds kFirstPoll{200};
 constexpr std::chrono::microseconds kLongestPoll{20'000};
 
-// A slow disk is no failure. If rank 0 dies, the launcher ends those that wait.
-constexpr std::chrono::hours kLongestSave{24};
+// A slow disk is no failure, and the watchdog ends a wait for one that has stopped.
+constexpr std::chrono::days kLongestSave{7};
 
 }  // namespace
 

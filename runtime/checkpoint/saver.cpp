@@ -41,6 +41,7 @@ void Saver::reserve() {
   if (copy_.valid()) return;
   copy_ = std::async(std::launch::async, [this] {
     const c10::DeviceGuard guard(mesh_.device());  // or pinning would wake the first GPU
+    const Journal::Task task(mesh_.journal(), "getting host memory for saves");
     return live_.make_host_copy();
   });
 }
@@ -68,6 +69,7 @@ void Saver::save_in_background(SaveOrder order) {
 // Says what went wrong, if anything did.
 std::optional<std::string> Saver::copy_to_host() {
   reserve();
+  const Journal::Task task(mesh_.journal(), "copying its state to the host");
   try {
     copy_.get().copy_from(live_);
     return {};
@@ -81,6 +83,7 @@ std::optional<std::string> Saver::copy_to_host() {
 
 bool Saver::save_now(const SaveOrder& order) {
   const SaveBoard board = next_board();
+  const Journal::Task task = waiting_for_save();
   write(live_, board, order.manifest.step,
         [&] { return Json{{"held_s", unix_time() - order.start_time}}; });
   if (mesh_.rank() == 0)
@@ -88,8 +91,12 @@ bool Saver::save_now(const SaveOrder& order) {
   return finish();
 }
 
-// The ranks wait in the store, since in their next collective a slow disk would pass for a hang.
+Journal::Task Saver::waiting_for_save() const {
+  return {mesh_.journal(), "waiting for a save", Journal::Task::Kind::waiting};
+}
+
 bool Saver::finish() {
+  const Journal::Task task = waiting_for_save();
   if (writer_.joinable()) writer_.join();
   if (completer_.joinable()) completer_.join();
   if (const std::optional<SaveBoard> board = std::exchange(under_way_, {}))
@@ -110,6 +117,8 @@ void Saver::write(const Shard& shard, const SaveBoard& board, int64_t step,
                   const std::function<Json()>& remarks) const {
   TensorIndex index;
   try {
+    const Journal::Task task(mesh_.journal(),
+                             concat("writing its part of step ", step, "'s checkpoint"));
     std::filesystem::create_directories(partial_folder(step));
     index = shard.write(partial_folder(step) / shard_name(mesh_.rank()));
   } catch (const std::system_error& error) {
@@ -129,7 +138,9 @@ bool Saver::complete(const SaveBoard& board, const Manifest& manifest, bool prun
           .failed_rank = failure.rank});
   };
   std::optional<SaveOutcome> outcome;
-  if (const std::optional<std::vector<Json>> reports = board.collect(fail)) {
+  const std::optional<std::vector<Json>> reports = board.collect(fail);
+  const Journal::Task task(mesh_.journal(), concat("completing step ", step, "'s checkpoint"));
+  if (reports) {
     try {
       outcome = publish(*reports, manifest);
     } catch (const std::exception& error) {

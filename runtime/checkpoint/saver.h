@@ -51,6 +51,7 @@ class Saver {
 
  private:
   SaveBoard next_board();
+  Journal::Task waiting_for_save() const;
   std::filesystem::path partial_folder(int64_t step) const;
   std::optional<std::string> copy_to_host();
   void write(const Shard& shard, const SaveBoard& board, int64_t step,

@@ -9,7 +9,7 @@ namespace braid {
 struct Wishes {
   bool save = false;
   bool stop = false;
-  bool out_of_time = false;
+  bool out_of_time = false;  // by the time limit, or by a signal
 
   bool any() const { return save || stop || out_of_time; }
 

@@ -89,8 +89,16 @@ void check_chosen_steps(const Config& config) {
                      "; choose an earlier one");
   };
   for (const int64_t step : config.monitor.trace_steps) check("monitor.trace_steps", step);
+  int64_t passed_over = 0;  // each takes the run one batch further
+  for (const int64_t step : config.data.skip_steps) {
+    if (step - passed_over++ > config.train.steps) check("data.skip_steps", step);
+  }
   for (const Drill& drill : config.health.drills) {
     check("health.drill", drill.step);
+    if (drill.fault == Fault::hang && config.health.timeout_seconds == 0) {
+      throw InputError(
+          "health.drill: nothing would end a hang, since health.timeout_s is 0; set it to 120");
+    }
     if (drill.until.value_or(drill.step) >= drill.step) continue;
     throw InputError("health.drill has \"until\" before \"step\" (", drill.step,
                      "), so it would never happen; raise it");

@@ -32,4 +32,11 @@ std::string valid_utf8(const std::string& bytes);
 // For a message: text from a file, quoted, with its control characters escaped and its length cut.
 std::string excerpt(const std::string& text);
 
+// Reads an array's items into the fields, in order.
+template <class... Fields>
+void unpack(const Json& array, Fields&... fields) {
+  size_t index = 0;
+  (array.at(index++).get_to(fields), ...);
+}
+
 }  // namespace braid

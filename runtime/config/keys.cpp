@@ -57,17 +57,21 @@ Key required(Key entry) {
 
 // Those of a drill of this fault.
 std::vector<Key> drill_keys(Drill& drill) {
-  std::vector<Key> keys{required(choice("fault", drill.fault, {"slow", "flip"})),
-                        required(key("rank", drill.rank, kStepCountOrZero)),
-                        key("step", drill.step, kStepCount)};
-  if (drill.fault == Fault::flip) {
+  std::vector<Key> keys{
+      required(key("fault", drill.fault, Choice<Fault>{{kFaultNames.begin(), kFaultNames.end()}})),
+      required(key("rank", drill.rank, kStepCountOrZero)), key("step", drill.step, kStepCount)};
+  const Fault fault = drill.fault;
+  if (fault == Fault::flip)
     keys.push_back(nullable("tensor", drill.tensor, Text{"a parameter's name"}));
-    return keys;
+  if (fault != Fault::flip && fault != Fault::nan) {
+    keys.push_back(choice("phase", drill.phase, {"forward", "backward", "data"}));
   }
-  keys.push_back(choice("phase", drill.phase, {"forward", "backward", "data"}));
-  keys.push_back(nullable("ms", drill.ms,
-                          Real{"from 0 to 60,000", [](double x) { return x >= 0 && x <= 6e4; }}));
-  keys.push_back(nullable("until", drill.until, kStepCount));
+  if (fault == Fault::slow) {
+    keys.push_back(nullable("ms", drill.ms,
+                            Real{"from 0 to 60,000", [](double x) { return x >= 0 && x <= 6e4; }}));
+  }
+  if (fault == Fault::slow || fault == Fault::nan)
+    keys.push_back(nullable("until", drill.until, kStepCount));
   return keys;
 }
 
@@ -167,6 +171,7 @@ std::vector<Key> data_keys(DataConfig& data) {
       nullable("data.packing", data.packing, Choice<Packing>{{"stream", "whole"}}),
       key("data.shuffle", data.shuffle, Flag{}),
       nullable("data.isolate_documents", data.isolate_documents, Flag{}),
+      key("data.skip_steps", data.skip_steps, Integers{kStepCount}),
   };
 }
 
@@ -236,6 +241,9 @@ std::vector<Key> keys_of(Config& config) {
       key("checkpoint.restore", checkpoint.restore,
           Choices<StatePart>{{{"weights", "optimizer", "step", "data"}}}),
 
+      key("health.timeout_s", health.timeout_seconds,
+          Real{"of seconds from 1 to 600,000, or 0 for never",
+               [](double x) { return x == 0 || (x >= 1 && x <= 6e5); }}),
       key("health.hash_check_every", health.hash_check_every, kStepCountOrZero),
       key("health.straggler.enabled", health.straggler_enabled, Flag{}),
       key("health.drill", health.drills, DrillList{}),

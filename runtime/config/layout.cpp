@@ -155,8 +155,8 @@ Topology choose_topology(const Config& config, int world) {
   const Layout asked{world, config.parallel.tensor, config.parallel.pipeline,
                      config.train.micro_batch, config.train.global_batch};
   if (const std::optional<std::string> reason = obstacle(config, asked)) {
-    throw InputError("this layout cannot run on ", counted(world, "rank"), ": ", *reason,
-                     ". The nearest that work:", suggestions(config, asked));
+    throw MisfitError("this layout cannot run on ", counted(world, "rank"), ": ", *reason,
+                      ". The nearest that work:", suggestions(config, asked));
   }
   return {static_cast<int>(asked.tensor), static_cast<int>(asked.pipeline),
           static_cast<int>(asked.data())};

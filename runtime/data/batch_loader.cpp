@@ -24,13 +24,14 @@ Sample masked_sample(int64_t length) {
 }  // namespace
 
 BatchLoader::BatchLoader(SampleOrder order, Interval places, BatchShape shape, Share replica,
-                         at::Device device)
+                         at::Device device, std::vector<int64_t> skipped)
     : order_(std::move(order)),
       shape_(shape),
       replica_(replica),
       layout_{divide(shape.global_batch, replica.count), shape.sequence_length,
               order_.isolates_documents()},
       may_mask_(order_.may_mask()),
+      skipped_(std::move(skipped)),
       end_(places.end),
       unread_(places.begin),
       token_count_(at::ones({}, device)) {
@@ -58,6 +59,7 @@ BatchLoader::BatchLoader(SampleOrder order, Interval places, BatchShape shape, S
 
 void BatchLoader::read_ahead() {
   for (; ahead_.size() < kBatchesAhead && unread_ < end_; unread_ += shape_.global_batch) {
+    if (std::ranges::binary_search(skipped_, unread_)) continue;
     // New ones each time, since the last copy may still be queued; LibTorch pools them. They are
     // made here, so that the thread makes no call to CUDA.
     const auto staging = [](const at::Tensor& like) {

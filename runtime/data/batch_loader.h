@@ -21,9 +21,10 @@ struct BatchShape {
 class BatchLoader {
  public:
   // The batches take the `places` of the order in turn, and what lies past their end is masked.
-  // The order's samples must outlive it.
+  // Those that would begin at one of the ascending `skipped` places are left out. The order's
+  // samples must outlive it.
   BatchLoader(SampleOrder order, Interval places, BatchShape shape, Share replica,
-              at::Device device);
+              at::Device device, std::vector<int64_t> skipped = {});
 
   // The next one, which is valid until the one after. Throws InputError for what is wrong in the
   // data. Its token_count is 1, so that its loss is a sum, unless count_labels() is called.
@@ -67,6 +68,7 @@ class BatchLoader {
   Share replica_;
   FlatLayout layout_;
   bool may_mask_;
+  std::vector<int64_t> skipped_;
   int64_t end_;
   int64_t unread_;  // the first place that has not been given to the thread
   int64_t own_labels_ = 0;

@@ -40,6 +40,7 @@ struct DataConfig {
   Split split;
   int64_t sequence_length = 1024;
   bool shuffle = true;
+  std::vector<int64_t> skip_steps;  // ascending: batches, by the step of a run that skips none
 
   // Absent: for each entry, by whether it has a loss mask.
   std::optional<Packing> packing;

@@ -1,6 +1,10 @@
 #include "runtime/health/drills.h"
 
+#include <csignal>
+#include <iostream>
 #include <thread>
+
+#include "runtime/monitor/run_files.h"
 
 namespace braid {
 namespace {
@@ -17,8 +21,12 @@ void flip_one_bit(const at::Tensor& weight) { weight.view(-1).view(at::kByte)[0]
 
 }  // namespace
 
-Drills::Drills(const std::vector<Drill>& all, const Mesh& mesh, const ParameterSet& parameters)
-    : Watcher(mesh.watchers()), device_(mesh.device()), parameters_(parameters) {
+Drills::Drills(const std::vector<Drill>& all, const Mesh& mesh, const ParameterSet& parameters,
+               std::filesystem::path run)
+    : Watcher(mesh.watchers()),
+      device_(mesh.device()),
+      parameters_(parameters),
+      run_(std::move(run)) {
   std::ranges::copy_if(all, std::back_inserter(drills_),
                        [&](const Drill& drill) { return drill.rank == mesh.rank(); });
 }
@@ -26,6 +34,21 @@ Drills::Drills(const std::vector<Drill>& all, const Mesh& mesh, const ParameterS
 void Drills::begin_step(int64_t step) {
   step_ = step;
   in_step_ = true;
+  for (const Drill& drill : drills_) {
+    if (drill.fault != Fault::nan || drill.step != step || !claim(drill)) continue;
+    poisoned_until_ = std::max(poisoned_until_, drill.until.value_or(step));
+  }
+  time_step();
+}
+
+bool Drills::claim(const Drill& drill) const {
+  const bool is_first_time = create_directories(run_ / kDrillsName / drill.name());
+  if (is_first_time)
+    std::cerr << concat("braid: health.drill: ", substituted(drill.name(), "-", " "), '\n');
+  return is_first_time;
+}
+
+void Drills::time_step() {
   if (drills_.empty() || has_delayed_) return;
   const std::optional<Instant> before = std::exchange(step_start_, Instant(device_));
   if (!before || !step_start_ || ++steps_timed_ == 1) return;  // the first step warms up
@@ -33,35 +56,34 @@ void Drills::begin_step(int64_t step) {
   shortest_step_seconds_ = std::min(seconds, shortest_step_seconds_.value_or(seconds));
 }
 
-double Drills::default_delay_ms() const {
-  return std::max(shortest_step_seconds_.value_or(0) * 1000, kLeastDefaultDelayMs);
+void Drills::delay(const Drill& drill) {
+  has_delayed_ = true;
+  const double usual = std::max(shortest_step_seconds_.value_or(0) * 1000, kLeastDefaultDelayMs);
+  Instant(device_).wait();  // or a GPU would work on through the delay
+  std::this_thread::sleep_for(std::chrono::duration<double, std::milli>(drill.ms.value_or(usual)));
 }
 
 void Drills::enter(const Activity& activity) {
-  if (!in_step_) return;
+  if (!in_step_ || activity.micro_batch != 0) return;
   for (const Drill& drill : drills_) {
-    const bool is_due =
-        drill.fault == Fault::slow && step_ >= drill.step && step_ <= drill.until.value_or(step_);
-    const Activity::Kind target = activity_of(drill.phase);
-    if (!is_due || activity.kind != target || activity.micro_batch != 0) continue;
-    has_delayed_ = true;
-    Instant(device_).wait();  // or a GPU would work on through the delay
-    std::this_thread::sleep_for(
-        std::chrono::duration<double, std::milli>(drill.ms.value_or(default_delay_ms())));
+    if (activity.kind != activity_of(drill.phase) || step_ < drill.step) continue;
+    if (drill.fault == Fault::slow && step_ <= drill.until.value_or(step_)) delay(drill);
+    const bool is_fatal = drill.fault == Fault::crash || drill.fault == Fault::hang;
+    if (!is_fatal || step_ != drill.step || !claim(drill)) continue;
+    if (drill.fault == Fault::crash) std::raise(SIGKILL);
+    while (true) std::this_thread::sleep_for(std::chrono::hours(1));
   }
 }
 
 void Drills::flip_due_bits() {
-  const auto is_due = [&](const Drill& drill) {
-    return drill.fault == Fault::flip && drill.step <= step_;
-  };
-  for (const Parameter& parameter : parameters_) {
-    const auto hits = [&](const Drill& drill) {
-      return is_due(drill) && drill.tensor == parameter.placement().name;
-    };
-    if (std::ranges::any_of(drills_, hits)) flip_one_bit(parameter.weight());
-  }
-  std::erase_if(drills_, is_due);
+  std::erase_if(drills_, [&](const Drill& drill) {
+    if (drill.fault != Fault::flip || drill.step > step_) return false;
+    if (!claim(drill)) return true;
+    for (const Parameter& parameter : parameters_) {
+      if (drill.tensor == parameter.placement().name) flip_one_bit(parameter.weight());
+    }
+    return true;
+  });
 }
 
 }  // namespace braid

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <filesystem>
+
 #include "parallel/mesh.h"
 #include "parallel/parameter.h"
 #include "runtime/health/config.h"
@@ -7,13 +9,18 @@
 
 namespace braid {
 
-// Carries out this rank's drills, as resolve_drills() gives them.
+// Carries out this rank's drills, as resolve_drills() gives them. All but `slow` happen once in a
+// run, however often it restarts: each leaves a mark in the run folder.
 class Drills final : private Watcher {
  public:
-  Drills(const std::vector<Drill>& all, const Mesh& mesh, const ParameterSet& parameters);
+  Drills(const std::vector<Drill>& all, const Mesh& mesh, const ParameterSet& parameters,
+         std::filesystem::path run);
 
   void begin_step(int64_t step);
-  void end_step() { in_step_ = false; }  // evaluations are not delayed
+  void end_step() { in_step_ = false; }  // evaluations are not disturbed
+
+  // Whether this step's activations are to be made NaN.
+  bool poisons_step() const { return step_ <= poisoned_until_; }
 
   // Call just before a hash check. Any sooner, and the update might overwrite the bit.
   void flip_due_bits();
@@ -21,12 +28,16 @@ class Drills final : private Watcher {
  private:
   void enter(const Activity& activity) override;
   void leave(const Activity& /*activity*/) override {}
-  double default_delay_ms() const;
+  void time_step();
+  void delay(const Drill& drill);
+  bool claim(const Drill& drill) const;
 
   std::vector<Drill> drills_;
   at::Device device_;
   const ParameterSet& parameters_;
+  std::filesystem::path run_;
   int64_t step_ = 0;
+  int64_t poisoned_until_ = 0;
   int64_t steps_timed_ = 0;
   std::optional<Instant> step_start_;
   std::optional<double> shortest_step_seconds_;

@@ -1,10 +1,12 @@
 #include "runtime/health/layout_facts.h"
 
 #include <bit>
+#include <filesystem>
 #include <map>
 
 #include "parallel/pipeline/stage_partition.h"
 #include "runtime/model/specs.h"
+#include "runtime/monitor/run_files.h"
 #include "utils/hash.h"
 
 namespace braid {
@@ -77,6 +79,11 @@ uint64_t work_signature(const Config& config, Topology topology, int rank) {
 std::vector<Drill> resolve_drills(const Config& config, Topology topology) {
   std::vector<Drill> drills = config.health.drills;
   for (Drill& drill : drills) {
+    const std::filesystem::path mark =
+        std::filesystem::path(config.output) / kDrillsName / drill.name();
+    std::error_code ignored;
+    const bool is_spent = exists(mark, ignored);  // and the job may since have shrunk
+    if (is_spent && (drill.rank >= topology.world() || topology.world() == 1)) continue;
     if (drill.rank >= topology.world()) {
       throw InputError("health.drill: there is no rank ", drill.rank, " among ",
                        counted(topology.world(), "rank"), "; they count from 0");

@@ -78,18 +78,6 @@ std::string slowdown_text(const JobSlowdown& job) {
   return "the whole job is " + slowness_text(job.slowdown, job.diagnosis);
 }
 
-std::string ranks_text(const std::vector<int>& ranks) {
-  constexpr size_t kMostListed = 8;
-  if (ranks.size() == 1) return concat("rank ", ranks.front());
-  const size_t listed = std::min(ranks.size() - 1, kMostListed);
-  std::vector<std::string> first;
-  first.reserve(listed);
-  for (size_t i = 0; i < listed; ++i) first.push_back(std::to_string(ranks[i]));
-  const size_t rest = ranks.size() - listed;
-  return concat("ranks ", join(first, ", "), " and ",
-                rest == 1 ? concat(ranks.back()) : concat(rest, " more"));
-}
-
 std::string place_text(const RankIdentity& rank) {
   return rank.gpu_uuid ? concat(rank.host, ", GPU ", rank.local_rank) : rank.host;
 }

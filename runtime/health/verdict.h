@@ -48,9 +48,6 @@ Json slowdown_json(const JobSlowdown& job);
 std::string straggler_text(const Roster& roster, const Verdict& verdict, int rank);
 std::string slowdown_text(const JobSlowdown& job);
 
-// "rank 3", "ranks 1, 3 and 5", or the first few and how many more.
-std::string ranks_text(const std::vector<int>& ranks);
-
 // "node7", or "node7, GPU 3".
 std::string place_text(const RankIdentity& rank);
 

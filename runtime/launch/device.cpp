@@ -1,7 +1,6 @@
 #include "runtime/launch/device.h"
 
 #include <ATen/Context.h>
-#include <dlfcn.h>
 #include <malloc.h>
 #include <sched.h>
 
@@ -10,6 +9,7 @@
 
 #include "utils/error.h"
 #include "utils/gpu.h"
+#include "utils/gpu_driver.h"
 #include "utils/host.h"
 
 namespace braid {
@@ -17,20 +17,9 @@ namespace {
 
 constexpr int kFirstVersionWithBf16 = 8;
 
-// Asks the driver itself, which needs no CUDA in this build.
-bool driver_sees_gpu() {
-  void* driver = dlopen("libcuda.so.1", RTLD_LAZY);
-  if (driver == nullptr) return false;
-  const auto start = reinterpret_cast<int (*)(unsigned)>(dlsym(driver, "cuInit"));
-  const auto count_gpus = reinterpret_cast<int (*)(int*)>(dlsym(driver, "cuDeviceGetCount"));
-  int count = 0;
-  return start != nullptr && count_gpus != nullptr && start(0) == 0 && count_gpus(&count) == 0 &&
-         count > 0;
-}
-
 // Refuses `auto` or `cuda` where there is no GPU to use, unless that is as the user would expect.
 void check_going_without_gpu(DeviceChoice asked) {
-  const bool has_gpu = driver_sees_gpu();
+  const bool has_gpu = !gpu_bus_ids().empty();
   if (asked == DeviceChoice::automatic && !has_gpu) return;
   const char* reason = "no GPU is visible (see nvidia-smi and CUDA_VISIBLE_DEVICES)";
   if (!built_with_cuda()) {
@@ -64,13 +53,6 @@ void make_deterministic() {
   at::globalContext().setDeterministicFillUninitializedMemory(false);
 }
 
-// NCCL refuses two ranks on one GPU of one host, so each poses as a host of its own.
-void let_ranks_share_gpus(const RankEnvironment& environment) {
-  setenv("NCCL_HOSTID", concat("braid-rank-", environment.rank).c_str(), /*replace=*/1);
-  setenv("NCCL_IB_DISABLE", "1", /*replace=*/0);
-  if (environment.one_machine()) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
-}
-
 }  // namespace
 
 void resolve_device(TrainConfig& config) {
@@ -86,8 +68,11 @@ void resolve_device(TrainConfig& config) {
   }
 }
 
-bool ranks_share_gpus(const RankEnvironment& environment) {
-  return environment.local_world > gpu_count();
+// NCCL refuses two ranks on one GPU of one host, so each poses as a host of its own.
+void let_ranks_share_gpus(const RankEnvironment& environment) {
+  setenv("NCCL_HOSTID", concat("braid-rank-", environment.rank).c_str(), /*replace=*/1);
+  setenv("NCCL_IB_DISABLE", "1", /*replace=*/0);
+  if (environment.one_machine()) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
 }
 
 bool ranks_share_cores(const RankEnvironment& environment) {
@@ -100,7 +85,6 @@ c10::Device claim_device(const TrainConfig& resolved, const RankEnvironment& env
     prepare_cpu(environment);
     return c10::kCPU;
   }
-  if (ranks_share_gpus(environment)) let_ranks_share_gpus(environment);
   const int index = environment.local_rank % gpu_count();
   select_gpu(index);
   return {c10::kCUDA, static_cast<c10::DeviceIndex>(index)};

@@ -11,11 +11,13 @@ namespace braid {
 // they cannot be had, or if `auto` would leave a GPU idle that this build cannot use.
 void resolve_device(TrainConfig& config);
 
-// Whether this machine has more ranks than GPUs, or than the cores that this rank may use.
-bool ranks_share_gpus(const RankEnvironment& environment);
+// All ranks call it before NCCL starts, if any two of them have the same GPU.
+void let_ranks_share_gpus(const RankEnvironment& environment);
+
+// Whether this machine has more ranks than this one may use cores.
 bool ranks_share_cores(const RankEnvironment& environment);
 
-// Sets this process up for its device, and returns it. Call before any thread is started.
+// Sets this process up for its device, and returns it. Call before any work is done.
 c10::Device claim_device(const TrainConfig& resolved, const RankEnvironment& environment);
 
 }  // namespace braid

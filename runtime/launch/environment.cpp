@@ -2,30 +2,119 @@
 
 #include <cstdlib>
 #include <limits>
+#include <sstream>
 
+#include "runtime/launch/network.h"
 #include "utils/error.h"
+#include "utils/hash.h"
 #include "utils/host.h"
 
 namespace braid {
 namespace {
 
+constexpr int kMostRanks = std::numeric_limits<int>::max();
+
+// Below the ports that the kernel hands out, and below torchrun's.
+constexpr int kFirstDerivedPort = 12'000;
+constexpr int kDerivedPorts = 17'000;
+constexpr int kStepsPerSlurmJob = 7;
+
+enum class Starter : uint8_t { torchrun, open_mpi, slurm };
+
+struct VariableNames {
+  Starter starter;
+  const char* world;
+  const char* rank;
+  const char* local_rank;
+  const char* local_world;
+};
+
+// An inner launcher inherits the variables of an outer one, so the innermost comes first.
+std::optional<VariableNames> names_in_use() {
+  for (const VariableNames& names :
+       {VariableNames{Starter::torchrun, "WORLD_SIZE", "RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE"},
+        VariableNames{Starter::open_mpi, "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK",
+                      "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"},
+        // A batch script has SLURM_NTASKS too, though it is one process.
+        VariableNames{Starter::slurm, "SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_LOCALID",
+                      "SLURM_STEP_TASKS_PER_NODE"}}) {
+    const bool is_shell = names.starter == Starter::slurm && environment_variable("SLURM_PTY_PORT");
+    if (environment_variable(names.world) && environment_variable(names.rank) && !is_shell)
+      return names;
+  }
+  return {};
+}
+
 std::string needed_variable(const char* name) {
   std::optional<std::string> value = environment_variable(name);
   if (!value) {
-    throw InputError("WORLD_SIZE is set but ", name,
-                     " is not; start the job with braidrun, or unset WORLD_SIZE");
+    throw InputError("this process has some of a rank's variables, but ", name,
+                     " is not set; start the job with braidrun, or unset WORLD_SIZE");
   }
   return *value;
 }
 
-int number_variable(const char* name, int least, int most, std::optional<int> fallback = {}) {
-  if (fallback && !environment_variable(name)) return *fallback;
+int number_variable(const char* name, int least, int most) {
   return whole_number(name, needed_variable(name), least, most);
 }
 
 double read_launch_time() {
   const std::optional<std::string> text = environment_variable(kLaunchTimeVariable);
   return text ? real_number(kLaunchTimeVariable, *text, 0, 1e11) : process_start_time();
+}
+
+// "2(x3),1" stands for 2, 2, 2 and 1.
+int slurm_tasks_here(const char* name, int world) {
+  int node = number_variable("SLURM_NODEID", 0, kMostRanks);
+  std::istringstream runs(needed_variable(name));
+  for (std::string run; std::getline(runs, run, ',');) {
+    const size_t repeat = run.find("(x");
+    node -= repeat == std::string::npos
+                ? 1
+                : whole_number(name, run.substr(repeat + 2, run.size() - repeat - 3), 1, world);
+    if (node < 0) return whole_number(name, run.substr(0, repeat), 1, world);
+  }
+  throw InputError(name, " has no entry for this node");
+}
+
+// "rack[1-2]-n[07-09,12],login" begins with rack1-n07.
+std::string first_slurm_host(const std::string& list) {
+  std::string host;
+  for (size_t at = 0; at < list.size() && list[at] != ','; ++at) {
+    if (list[at] != '[') {
+      host += list[at];
+      continue;
+    }
+    host += list.substr(at + 1, list.find_first_of("-,]", at) - at - 1);
+    at = std::min(list.find(']', at), list.size());
+  }
+  return host;
+}
+
+std::string usual_store_host(Starter starter, const RankEnvironment& found) {
+  if (starter == Starter::torchrun) return needed_variable("MASTER_ADDR");
+  if (found.one_machine()) return kLoopback;
+  if (starter == Starter::slurm) return first_slurm_host(needed_variable("SLURM_STEP_NODELIST"));
+  throw InputError("mpirun does not say where rank 0 is; add -x MASTER_ADDR=<its host>");
+}
+
+// Neither mpirun nor srun gives a port, so it follows from the job's name. Slurm's jobs of one time
+// have close numbers, and so never the same port.
+void name_job(Starter starter, RankEnvironment& found) {
+  uint64_t number = 0;
+  if (starter == Starter::slurm) {
+    const int job = number_variable("SLURM_JOB_ID", 0, kMostRanks);
+    const std::string step = needed_variable("SLURM_STEP_ID");
+    found.job_name = concat(job, '.', step);
+    number =
+        static_cast<uint64_t>(job) * kStepsPerSlurmJob + std::strtoul(step.c_str(), nullptr, 10);
+  } else if (starter == Starter::open_mpi) {
+    found.job_name = environment_variable("PMIX_NAMESPACE").value_or("");
+    number = named_key(0, found.job_name);
+  }
+  found.store_port = starter == Starter::torchrun || environment_variable("MASTER_PORT")
+                         ? number_variable("MASTER_PORT", 1, std::numeric_limits<uint16_t>::max())
+                         : kFirstDerivedPort + static_cast<int>(number % kDerivedPorts);
 }
 
 }  // namespace
@@ -37,19 +126,28 @@ std::optional<std::string> environment_variable(const char* name) {
 }
 
 RankEnvironment RankEnvironment::read() {
-  constexpr int kMost = std::numeric_limits<int>::max();
   RankEnvironment found;
   found.launch_time = read_launch_time();
-  found.world = number_variable("WORLD_SIZE", 1, kMost, 1);
+  const std::optional<VariableNames> names = names_in_use();
+  if (!names && environment_variable("WORLD_SIZE").value_or("1") != "1") needed_variable("RANK");
+  if (!names) return found;
+  found.world = number_variable(names->world, 1, kMostRanks);
   if (found.world == 1) return found;
-  found.rank = number_variable("RANK", 0, found.world - 1);
-  found.local_world = number_variable("LOCAL_WORLD_SIZE", 1, found.world);
-  found.local_rank = number_variable("LOCAL_RANK", 0, found.local_world - 1);
-  found.store_host = needed_variable("MASTER_ADDR");
-  found.store_port = number_variable("MASTER_PORT", 1, std::numeric_limits<uint16_t>::max());
+  found.rank = number_variable(names->rank, 0, found.world - 1);
+  found.local_world = names->starter == Starter::slurm
+                          ? slurm_tasks_here(names->local_world, found.world)
+                          : number_variable(names->local_world, 1, found.world);
+  found.local_rank = number_variable(names->local_rank, 0, found.local_world - 1);
+  const std::optional<std::string> host = environment_variable("MASTER_ADDR");
+  found.store_host = host ? *host : usual_store_host(names->starter, found);
+  name_job(names->starter, found);
   found.launcher_serves_store = environment_variable("TORCHELASTIC_USE_AGENT_STORE") == "True";
-  found.attempt = number_variable("TORCHELASTIC_RESTART_COUNT", 0, kMost, 0);
   return found;
+}
+
+bool is_first_rank() {
+  const std::optional<VariableNames> names = names_in_use();
+  return !names || environment_variable(names->rank) == "0";
 }
 
 }  // namespace braid

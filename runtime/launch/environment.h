@@ -5,13 +5,16 @@
 
 namespace braid {
 
+// braidrun sets these.
 inline constexpr const char* kLaunchTimeVariable = "BRAID_LAUNCH_TIME";
+inline constexpr const char* kLauncherFolderVariable = "BRAID_LAUNCHER_FOLDER";
+inline constexpr const char* kAttemptVariable = "BRAID_ATTEMPT";
 
 // Absent if unset or empty.
 std::optional<std::string> environment_variable(const char* name);
 
-// What a launcher tells a rank, through torchrun's variables. The defaults are those of a lone
-// rank.
+// What a launcher tells a rank: through torchrun's variables, or else Open MPI's, or else Slurm's.
+// The defaults are those of a lone rank.
 struct RankEnvironment {
   int rank = 0;
   int world = 1;
@@ -20,13 +23,16 @@ struct RankEnvironment {
   std::string store_host;
   int store_port = 0;
   bool launcher_serves_store = false;  // if not, rank 0 does
-  int attempt = 0;
-  double launch_time = 0;  // since 1970: the launcher's start, or else this process's
+  std::string job_name;                // keeps out ranks of another job that has the same port
+  double launch_time = 0;              // since 1970: the launcher's start, or else this process's
 
   bool one_machine() const { return local_world == world; }
 
   // Throws InputError if a variable is missing or makes no sense.
   static RankEnvironment read();
 };
+
+// False only if a launcher says so. It never throws.
+bool is_first_rank();
 
 }  // namespace braid

@@ -1,56 +1,79 @@
 #include "runtime/launch/error_report.h"
 
+#include <c10/util/Exception.h>
+
 #include <fstream>
 #include <iostream>
 #include <thread>
 
-#include "runtime/config/json_text.h"
 #include "runtime/launch/environment.h"
 #include "utils/error.h"
-#include "utils/host.h"
+#include "utils/files.h"
 
 namespace braid {
 namespace {
 
 constexpr std::chrono::seconds kTimeForRankZero{3};
 
-bool write_error_report(const std::string& message) {
-  const std::optional<std::string> path = environment_variable("TORCHELASTIC_ERROR_FILE");
-  if (!path) return false;
-  const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
-  const Json extra{{"py_callstack", ""},
-                   {"timestamp", std::to_string(now / std::chrono::seconds(1))},
-                   {"nanoseconds", now.count()}};
-  std::ofstream file(*path);
-  file << json_text({{"message", {{"message", message}, {"extraInfo", extra}}}}) << std::flush;
-  return file.good();
-}
-
 }  // namespace
 
-std::optional<ErrorReport> read_error_report(const std::filesystem::path& file) {
+std::optional<Failure> read_error_report(const std::filesystem::path& file) {
   try {
     const Json report = Json::parse(std::ifstream(file)).at("message");
-    return ErrorReport{
-        report.at("message").get<std::string>(),
-        std::chrono::nanoseconds(report.at("extraInfo").at("nanoseconds").get<int64_t>())};
+    if (report.at("extraInfo").contains("braid"))
+      return report.at("extraInfo").at("braid").get<Failure>();
+    return Failure{.message = report.at("message")};
   } catch (const Json::exception&) {
     return {};
   }
 }
 
-void exit_with_error(const std::string& message, int status) {
-  std::cout.flush();
-  const bool written = write_error_report(message);
-  if (!written || !environment_variable(kLauncherReportsVariable)) {
+bool leave_error_report(const Failure& failure) {
+  const std::optional<std::string> path = environment_variable("TORCHELASTIC_ERROR_FILE");
+  if (!path) return false;
+  const Json extra{{"py_callstack", ""},
+                   {"timestamp", std::to_string(static_cast<int64_t>(failure.time))},
+                   {"braid", failure}};
+  try {
+    replace_file(*path,
+                 json_text({{"message", {{"message", failure.message}, {"extraInfo", extra}}}}));
+  } catch (const std::system_error&) {
+    return false;
+  }
+  return environment_variable(kLauncherFolderVariable).has_value();
+}
+
+void print_error(const Failure& failure) { std::cerr << concat("braid: ", failure.message, '\n'); }
+
+void exit_with_error(const Failure& failure) {
+  if (!leave_error_report(failure)) {
     // Rank 0 has most likely met the same mistake. Once it has said so, the launcher ends this
     // rank.
-    if (status == kExitBadInput && environment_variable("RANK").value_or("0") != "0") {
-      std::this_thread::sleep_for(kTimeForRankZero);
-    }
-    std::cerr << concat("braid: ", message, '\n');
+    if (failure.is_mistake() && !is_first_rank()) std::this_thread::sleep_for(kTimeForRankZero);
+    print_error(failure);
   }
-  exit_at_once(status);
+  exit_at_once(failure.exit_status());
+}
+
+Failure failure_in_flight() {
+  using enum Failure::Kind;
+  try {
+    throw;
+  } catch (const FailureError& error) {
+    return error.failure;
+  } catch (const MisfitError& error) {
+    return {misfit, error.what()};
+  } catch (const InputError& error) {
+    return {bad_input, error.what()};
+  } catch (const CommunicationError& error) {
+    return {echo, error.what()};
+  } catch (const c10::DistError& error) {
+    return {echo, concat("the store failed: ", error.what_without_backtrace())};
+  } catch (const c10::Error& error) {
+    return {crash, error.what_without_backtrace()};
+  } catch (const std::exception& error) {
+    return {crash, error.what()};
+  }
 }
 
 }  // namespace braid

@@ -1,27 +1,28 @@
 #pragma once
 
-#include <chrono>
 #include <filesystem>
 #include <optional>
-#include <string>
+
+#include "runtime/launch/failure.h"
 
 // A failing rank leaves its error in the file that TORCHELASTIC_ERROR_FILE names, in torchrun's
 // format. braidrun reads all of them and prints only the first cause.
 namespace braid {
 
-// Set by braidrun: the launcher prints the error, so the rank must not.
-inline constexpr const char* kLauncherReportsVariable = "BRAID_LAUNCHER_REPORTS";
+// Braid's own, or one by PyTorch's `@record`, which has only a message. Absent if the file is
+// missing, or is not such a report.
+std::optional<Failure> read_error_report(const std::filesystem::path& file);
 
-struct ErrorReport {
-  std::string message;
-  std::chrono::nanoseconds time;  // since the epoch
-};
+// Returns whether braidrun will print it. If not, some rank must.
+bool leave_error_report(const Failure& failure);
 
-// Absent if the file is missing, or is not such a report.
-std::optional<ErrorReport> read_error_report(const std::filesystem::path& file);
+void print_error(const Failure& failure);
 
-// Reports the error and ends the process at once. No destructor runs, because closing a group waits
-// for peers, and they may be waiting for this rank.
-[[noreturn]] void exit_with_error(const std::string& message, int status);
+// For when the ranks cannot agree on who speaks. Reports the error and ends the process at once. No
+// destructor runs, because closing a group waits for peers, and they may be waiting for this rank.
+[[noreturn]] void exit_with_error(const Failure& failure);
+
+// What is being thrown, as a failure that blames nobody yet.
+Failure failure_in_flight();
 
 }  // namespace braid

@@ -1,55 +1,136 @@
 #include "runtime/launch/job.h"
 
-#include <torch/csrc/distributed/c10d/HashStore.hpp>
-#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
-#include <torch/csrc/distributed/c10d/TCPStore.hpp>
+#include <unistd.h>
+
+#include <array>
+#include <thread>
 
 #include "parallel/comm/gloo.h"
 #include "parallel/comm/nccl.h"
-#include "utils/text.h"
+#include "runtime/health/out_of_memory.h"
+#include "runtime/launch/device.h"
+#include "runtime/launch/error_report.h"
+#include "runtime/monitor/failure_record.h"
+#include "utils/gpu.h"
 
 namespace braid {
 namespace {
 
-bool serves_store(const RankEnvironment& environment) {
-  return environment.rank == 0 && !environment.launcher_serves_store;
+constexpr double kWhileWatched = 7 * 24 * 3600;  // seconds: the watchdog ends the wait
+constexpr double kSecondsToLeave = 60;
+
+class Journalist final : public Watcher {
+ public:
+  explicit Journalist(const Mesh& mesh) : Watcher(mesh.watchers()), journal_(mesh.journal()) {}
+
+  void enter(const Activity& activity) override {
+    constexpr std::array kDoing{"loading data", "in a forward pass", "in a backward pass",
+                                "updating the weights"};
+    if (activity.kind != Activity::Kind::wait)
+      journal_.begin(kDoing.at(static_cast<size_t>(activity.kind)));
+  }
+  void leave(const Activity& /*activity*/) override {}
+
+ private:
+  Journal& journal_;
+};
+
+Attempt join(const RankEnvironment& environment) {
+  quieten_c10d(/*errors_too=*/false);
+  return join_attempt(open_store(environment), environment.rank, environment.world, kSecondsToJoin);
 }
 
-c10::intrusive_ptr<c10d::Store> open_store(const RankEnvironment& environment) {
-  if (environment.world == 1) return c10::make_intrusive<c10d::HashStore>();
-  c10d::TCPStoreOptions options;
-  options.port = static_cast<uint16_t>(environment.store_port);
-  options.isServer = serves_store(environment);
-  options.waitWorkers = false;
-  // A launcher's store keeps its keys when it restarts the ranks.
-  return c10::make_intrusive<c10d::PrefixStore>(
-      concat("braid/attempt ", environment.attempt),
-      c10::make_intrusive<c10d::TCPStore>(environment.store_host, options));
-}
-
-Connect connector(const c10::intrusive_ptr<c10d::Store>& store, const RankEnvironment& environment,
-                  at::Device device) {
-  if (environment.world == 1) return nullptr;
-  return device.is_cuda() ? nccl_connector(store, device)
-                          : gloo_connector(store, environment.one_machine());
+[[noreturn]] void leave_for(const Failure& failure) {
+  leave_error_report(failure);
+  exit_at_once(failure.exit_status());
 }
 
 }  // namespace
 
-Job::Job(const RankEnvironment& environment, Topology topology, at::Device device)
-    : environment_(environment),
-      store_(open_store(environment)),
-      mesh_(topology, environment.rank, device, connector(store_, environment, device)) {}
-
-void Job::finish() const {
-  arrive_at("finished");
-  store_->wait({"all finished"});
-  arrive_at("left");
-  if (serves_store(environment_)) store_->wait({"all left"});
+Job::Job(const RankEnvironment& environment, Topology topology, const Config& config)
+    : config_(config), environment_(environment), topology_(topology), attempt_(join(environment)) {
+  start_up_.emplace(*journal_, "starting up");
+  watchdog_ = std::make_unique<Watchdog>(
+      store().on_another_connection(), *journal_,
+      Watchdog::Settings{environment, topology, config.health.timeout_seconds,
+                         [this](const Failure& failure) { announce(failure); }, leave_for});
 }
 
-void Job::arrive_at(const std::string& point) const {
-  if (store_->add(point, 1) == environment_.world) store_->set("all " + point, "");
+void Job::connect(at::Device device) {
+  if (device.is_cuda()) {
+    journal_->follow(gpu_stream_counter());
+    count_ranks_on_gpu(device.index());
+  }
+  mesh_ = std::make_unique<Mesh>(topology_, environment_.rank, device, connector(device), journal_);
+  journalist_ = std::make_unique<Journalist>(*mesh_);
+}
+
+// The environment cannot tell, since a launcher may show each rank its own GPU alone.
+void Job::count_ranks_on_gpu(int index) {
+  const std::string gpu = gpu_properties(index).uuid;
+  if (store().add(gpu, 1) > 1) store().add("shared GPUs", 1);
+  const Journal::Task task(*journal_, "waiting for the others to start up",
+                           Journal::Task::Kind::waiting);
+  meet_at(store(), "have a GPU", environment_.world, kWhileWatched);
+  ranks_on_gpu_ = static_cast<int>(store().add(gpu, 0));
+  if (store().add("shared GPUs", 0) > 0) let_ranks_share_gpus(environment_);
+}
+
+Connect Job::connector(at::Device device) {
+  if (environment_.world == 1) return nullptr;
+  const auto shared = c10::intrusive_ptr<c10d::Store>::reclaim_copy(&store().backend());
+  return device.is_cuda() ? nccl_connector(shared, device) : gloo_connector(shared, gloo_address());
+}
+
+// That by which this machine reaches the store. The store's own machine may know its name as a
+// loopback address, so it asks the last rank.
+std::string Job::gloo_address() const {
+  if (environment_.one_machine()) return kLoopback;
+  const Route route = route_to(environment_.store_host).value_or(Route());
+  if (environment_.rank == environment_.world - 1) store().set("store's address", route.to);
+  const Journal::Task task(*journal_, "waiting for the others to start up",
+                           Journal::Task::Kind::waiting);
+  return route.is_loopback ? store().get("store's address") : route.from;
+}
+
+void Job::record_failures_in(const std::filesystem::path& run) {
+  const std::scoped_lock lock(mutex_);
+  run_ = run;
+}
+
+void Job::fail() {
+  Failure failure = failure_in_flight();
+  failure.step = journal_->whereabouts().step;
+  if (failure.kind == Failure::Kind::crash && failure.ranks.empty()) {
+    failure.ranks = {environment_.rank};
+    failure.hosts = {host_name()};
+    failure.message = concat(
+        process_text(environment_.rank, getpid(), host_name()), " failed: ",
+        out_of_memory_text(failure.message, config_, failure.step).value_or(failure.message));
+  }
+  leave_error_report(failure);
+  if (!watchdog_) exit_with_error(failure);
+  watchdog_->report(failure);
+  while (true) std::this_thread::sleep_for(std::chrono::hours(1));
+}
+
+void Job::announce(const Failure& failure) {
+  if (!leave_error_report(failure)) print_error(failure);
+  const std::scoped_lock lock(mutex_);
+  // Ranks that have lost their launcher's store may be on the wrong side of a broken link.
+  const bool is_cut_off = failure.kind == Failure::Kind::echo && failure.ranks.empty();
+  if (!run_.empty() && !is_cut_off) record_failure(run_, attempt(), failure);
+}
+
+void Job::finish() {
+  {
+    const Journal::Task task(*journal_, "waiting for the others to finish",
+                             Journal::Task::Kind::waiting);
+    meet_at(store(), "finished", environment_.world, kWhileWatched);
+  }
+  watchdog_.reset();
+  const bool serves_store = environment_.rank == 0 && !environment_.launcher_serves_store;
+  meet_at(store(), "left", environment_.world, serves_store ? kSecondsToLeave : 0);
 }
 
 }  // namespace braid

@@ -1,32 +1,69 @@
 #pragma once
 
-#include <torch/csrc/distributed/c10d/Store.hpp>
-
 #include "parallel/mesh.h"
-#include "runtime/launch/environment.h"
+#include "runtime/config/config.h"
+#include "runtime/health/watchdog.h"
+#include "runtime/launch/attempt.h"
 
 namespace braid {
 
-// This process's membership of a job: over NCCL on a GPU, and over Gloo on a CPU.
+// This process's membership of a job: over NCCL on a GPU, and over Gloo on a CPU. From its
+// construction to finish(), a watchdog ends the process if the job hangs or fails anywhere.
 class Job {
  public:
-  // Returns when this rank's groups are connected.
-  Job(const RankEnvironment& environment, Topology topology, at::Device device);
+  // Returns when all ranks have started. `config` must outlive it.
+  Job(const RankEnvironment& environment, Topology topology, const Config& config);
 
-  const Mesh& mesh() const { return mesh_; }
+  // Unique to this start of the ranks.
+  const std::string& attempt() const { return attempt_.name; }
 
   // Shared by the ranks. Any thread may use it.
-  c10d::Store& store() const { return *store_; }
+  const Store& store() const { return attempt_.store; }
+
+  // Returns when this rank's groups are connected. It makes mesh() and ranks_on_gpu() valid.
+  void connect(at::Device device);
+  const Mesh& mesh() const { return *mesh_; }
+  int ranks_on_gpu() const { return ranks_on_gpu_; }
+
+  // Call once the job holds that run folder's lock.
+  void record_failures_in(const std::filesystem::path& run);
+
+  // Until here any work counts as progress, and from here only activities, operations and tasks.
+  void end_start_up() { start_up_.reset(); }
+
+  // If `work` throws, the job ends with one message. Nothing outside `work` is destroyed, so
+  // whatever waits for peers in its destructor belongs outside.
+  template <class Work>
+  auto guard(const Work& work) {
+    try {
+      return work();
+    } catch (const std::exception&) {
+      fail();
+    }
+  }
 
   // Waits until every rank has finished, so that none closes a connection that another still reads.
-  void finish() const;
+  void finish();
 
  private:
-  void arrive_at(const std::string& point) const;
+  Connect connector(at::Device device);
+  std::string gloo_address() const;
+  void count_ranks_on_gpu(int index);
+  [[noreturn]] void fail();
+  void announce(const Failure& failure);
 
+  const Config& config_;
   RankEnvironment environment_;
-  c10::intrusive_ptr<c10d::Store> store_;
-  Mesh mesh_;
+  Topology topology_;
+  Attempt attempt_;
+  std::shared_ptr<Journal> journal_ = std::make_shared<Journal>();
+  std::optional<Journal::Task> start_up_;
+  std::unique_ptr<Mesh> mesh_;
+  std::unique_ptr<Watcher> journalist_;
+  int ranks_on_gpu_ = 1;
+  std::mutex mutex_;
+  std::filesystem::path run_;
+  std::unique_ptr<Watchdog> watchdog_;
 };
 
 }  // namespace braid

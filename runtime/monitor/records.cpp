@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "utils/host.h"
+
 namespace braid {
 
 Json fields_of(const StepRecord& record) {
@@ -22,6 +24,13 @@ Json fields_of(const EvalRecord& record) {
       {"loss", record.loss}, {"perplexity", std::exp(record.loss)}, {"tokens", record.tokens}};
   if (!record.set.empty()) fields["set"] = record.set;
   return fields;
+}
+
+Json make_record(std::string_view event, int64_t step, const Json& fields) {
+  Json record{{"event", event}, {"step", step}};
+  record.update(fields);
+  record["time"] = unix_time();
+  return record;
 }
 
 Json record_in(const std::string& line) {

@@ -33,6 +33,9 @@ struct EvalRecord {
 Json fields_of(const StepRecord& record);
 Json fields_of(const EvalRecord& record);
 
+// A line of the metrics, with the time.
+Json make_record(std::string_view event, int64_t step, const Json& fields);
+
 // For reading the metrics back. Half a line, as a killed job may leave, gives null. A number that
 // is absent or was not finite is NaN, and text that is absent is empty.
 Json record_in(const std::string& line);

@@ -36,8 +36,10 @@ std::vector<int> stragglers_only_in(const Verdict& one, const Verdict& other) {
 
 }  // namespace
 
-Reporter::Reporter(const Config& config, Topology topology, const std::string& device)
+Reporter::Reporter(const Config& config, Topology topology, const std::string& device,
+                   std::string attempt)
     : config_(config),
+      attempt_(std::move(attempt)),
       stragglers_(std::make_shared<StragglerBoard>(config.health.straggler_enabled)),
       progress_(facts_of(config, topology, device), config.train.steps,
                 config.data.validation.empty() ? "" : config.data.validation.front().label()),
@@ -149,6 +151,16 @@ void Reporter::eval(const EvalRecord& record) {
   console_.show_eval(record);
 }
 
+void Reporter::spike(int64_t step, const Json& fields) {
+  event("spike", step, fields);
+  console_.show("spike", fields.at("message"));
+}
+
+std::vector<double> Reporter::latest_losses() const {
+  const Json history = progress_.history(History::Reach::latest);
+  return history.at("loss").at("mean");
+}
+
 void Reporter::trace(const std::string& text) {
   try {
     console_.show("trace", concat(folder_.write_trace(text).string(),
@@ -215,22 +227,40 @@ void Reporter::copies_differ(int64_t step, const std::vector<Mismatch>& mismatch
 }
 
 void Reporter::finish(int64_t step) {
-  event("end", step, {{"reason", "finished"}});
+  end(step, "finished");
   progress_.set_state("finished");
   console_.show_end(folder_.path());
 }
 
-void Reporter::stop(int64_t step, bool on_request) {
-  event("end", step, {{"reason", on_request ? "stopped" : "time_limit"}});
+void Reporter::stop(int64_t step, bool on_request, std::span<const int> signals) {
+  std::vector<int> signalled;
+  for (int rank = 0; rank < std::ssize(signals); ++rank) {
+    if (signals[rank] != 0) signalled.push_back(rank);
+  }
+  std::string why = on_request ? "on request" : "for train.max_minutes";
+  if (on_request || signalled.empty()) {
+    end(step, on_request ? "stopped" : "time_limit");
+  } else {
+    const std::string name = signal_name(signals[signalled.front()]);
+    why = concat("on ", name,
+                 signalled.size() < signals.size() ? " to " + ranks_text(signalled) : "");
+    end(step, "signal",
+        {{"signal", name}, {"signalled", signalled}, {"message", "saved and stopped " + why}});
+  }
   progress_.set_state("stopped");
   console_.show("stopped",
-                concat("after step ", step, on_request ? ", on request" : ", for train.max_minutes",
-                       ". The same command goes on from there"));
+                concat("after step ", step, ", ", why, ". The same command goes on from there"));
 }
 
-void Reporter::fail(int64_t step, std::string_view reason) {
-  event("end", step, {{"reason", reason}});
+void Reporter::fail(int64_t step, std::string_view reason, const Json& fields) {
+  end(step, reason, fields);
   progress_.set_state("failed");
+}
+
+void Reporter::end(int64_t step, std::string_view reason, const Json& fields) {
+  Json all{{"reason", reason}, {"attempt", attempt_}};
+  all.update(fields);
+  event("end", step, all);
 }
 
 void Reporter::event(std::string_view kind, int64_t step, const Json& fields) {

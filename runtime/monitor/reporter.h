@@ -16,7 +16,7 @@ class Reporter {
   // `config` is resolved. `device` is a name for people. Throws InputError if the monitor cannot
   // listen, which leaves the run folder as it was, or if that cannot be had. `config` must outlive
   // it.
-  Reporter(const Config& config, Topology topology, const std::string& device);
+  Reporter(const Config& config, Topology topology, const std::string& device, std::string attempt);
 
   const std::shared_ptr<StragglerBoard>& stragglers() const { return stragglers_; }
 
@@ -31,11 +31,15 @@ class Reporter {
 
   void step(const StepRecord& record, bool logged);
   void eval(const EvalRecord& record);
+  void spike(int64_t step, const Json& fields);
   void trace(const std::string& text);
   void checkpoint(const SaveOutcome& outcome);
 
   // How long the last save took, of an earlier job on as many ranks. 0 if there is none.
   double earlier_save_seconds() const { return earlier_save_seconds_; }
+
+  // Of the last steps, those of earlier jobs included.
+  std::vector<double> latest_losses() const;
 
   Wishes take_requests() { return requests_.take(); }
 
@@ -46,11 +50,13 @@ class Reporter {
   void copies_differ(int64_t step, const std::vector<Mismatch>& mismatches);
 
   void finish(int64_t step);
-  void stop(int64_t step, bool on_request);
-  void fail(int64_t step, std::string_view reason);
+  // `signals` has, by rank, the stop signal that it got, or 0.
+  void stop(int64_t step, bool on_request, std::span<const int> signals);
+  void fail(int64_t step, std::string_view reason, const Json& fields = Json::object());
 
  private:
   void event(std::string_view kind, int64_t step, const Json& fields);
+  void end(int64_t step, std::string_view reason, const Json& fields = Json::object());
   void announce(std::string_view kind, int64_t step, Json fields, const std::string& message);
   void recall_earlier_jobs(int64_t step, const Resumption& resumption);
   void resumed(int64_t step, const Resumption& resumption);
@@ -58,6 +64,7 @@ class Reporter {
   void review_job(const Verdict& verdict);
 
   const Config& config_;
+  std::string attempt_;
   std::shared_ptr<StragglerBoard> stragglers_;
   Progress progress_;
   Requests requests_;

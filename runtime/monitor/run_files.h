@@ -8,6 +8,7 @@ inline constexpr const char* kMetricsName = "metrics.jsonl";
 inline constexpr const char* kUrlName = "monitor.url";
 inline constexpr const char* kLockName = "lock";
 inline constexpr const char* kTensorBoardName = "tensorboard";
+inline constexpr const char* kDrillsName = "drills";
 inline constexpr const char* kTraceName = "trace.json";
 
 }  // namespace braid

@@ -6,7 +6,6 @@
 #include "runtime/monitor/run_files.h"
 #include "utils/error.h"
 #include "utils/files.h"
-#include "utils/host.h"
 
 namespace braid {
 namespace {
@@ -40,7 +39,8 @@ std::string shelve(const std::filesystem::path& folder) {
   int number = 1;
   const auto shelf = [&] { return folder / "earlier" / std::to_string(number); };
   while (!create_directories(shelf())) ++number;
-  for (const char* name : {kRunConfigName, kTensorBoardName, kTraceName, kMetricsName}) {
+  for (const char* name :
+       {kRunConfigName, kTensorBoardName, kTraceName, kDrillsName, kMetricsName}) {
     if (exists(folder / name)) rename(folder / name, shelf() / name);
   }
   return shelf();
@@ -83,9 +83,7 @@ std::vector<std::string> RunFolder::begin(int64_t first_step, bool continues,
 }
 
 Json RunFolder::record(std::string_view event, int64_t step, const Json& fields) {
-  Json record{{"event", event}, {"step", step}};
-  record.update(fields);
-  record["time"] = unix_time();
+  Json record = make_record(event, step, fields);
   // Numbers keep all their digits. One that is not finite becomes null, as JSON has no other way.
   append(record);
   if (event == "step") chart(step, "", fields);

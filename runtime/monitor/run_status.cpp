@@ -1,15 +1,14 @@
 #include "runtime/monitor/run_status.h"
 
 #include <cmath>
-#include <deque>
 #include <fstream>
 #include <iomanip>
-#include <map>
 
 #include "runtime/checkpoint/catalog.h"
 #include "runtime/monitor/records.h"
 #include "runtime/monitor/run_files.h"
 #include "runtime/monitor/run_lock.h"
+#include "runtime/monitor/story.h"
 #include "utils/error.h"
 #include "utils/files.h"
 #include "utils/host.h"
@@ -17,7 +16,6 @@
 namespace braid {
 namespace {
 
-constexpr size_t kStepsForPace = 50;
 constexpr size_t kMostStragglersListed = 8;
 
 std::string whole_in(const Json& record, const char* key) {
@@ -27,72 +25,6 @@ std::string whole_in(const Json& record, const char* key) {
 std::string age_of(const Json& record) {
   return duration_text(std::max(unix_time() - number_in(record, "time"), 0.0)) + " ago";
 }
-
-// What the metrics say, in bounded memory.
-class Story {
- public:
-  explicit Story(std::istream& metrics) {
-    for (std::string line; std::getline(metrics, line);) {
-      // Nearly all lines are steps, and only the last few of those are worth parsing.
-      if (!line.starts_with(R"({"event":"step",)")) {
-        add_event(record_in(line));
-        continue;
-      }
-      if (line.starts_with(R"({"event":"step","step":1,)")) begin_job();
-      step_lines_.push_back(line);
-      if (step_lines_.size() > kStepsForPace) step_lines_.pop_front();
-    }
-  }
-
-  std::vector<Json> latest_steps() const {
-    std::vector<Json> steps;
-    steps.reserve(step_lines_.size());
-    for (const std::string& line : step_lines_) steps.push_back(record_in(line));
-    std::erase(steps, Json());
-    return steps;
-  }
-
-  // These are the latest job's, or null.
-  Json resumption;
-  Json slowdown;
-  Json end;
-  std::map<Json, Json> stragglers;  // by rank
-
-  // These are the whole run's.
-  std::map<std::string, Json> evals;  // by set
-  Json fault;
-
- private:
-  void begin_job() {
-    step_lines_.clear();
-    stragglers.clear();
-    resumption = slowdown = end = Json();
-  }
-
-  void add_event(const Json& record) {
-    const std::string kind = text_in(record, "event");
-    if (kind == "resume") {
-      begin_job();
-      resumption = record;
-    }
-    if (kind == "eval") evals[text_in(record, "set")] = record;
-    if (kind == "end") end = record;
-    if (kind == "slowdown") slowdown = record;
-    if (kind == "straggler") stragglers[record.value("rank", Json())] = record;
-    if (kind == "detector") stragglers.clear();
-    if (kind == "detector" || (kind == "recovered" && record.value("cleared", Json()).empty()))
-      slowdown = Json();
-    if (kind == "recovered") {
-      for (const Json& rank : record.value("cleared", Json())) stragglers.erase(rank);
-    }
-    if (kind == "hash_mismatch" || kind == "skipped" || kind == "checkpoint_failed" ||
-        kind == "checkpoint_damaged") {
-      fault = record;
-    }
-  }
-
-  std::deque<std::string> step_lines_;
-};
 
 std::string state_text(const Story& story, const std::optional<std::string>& holder,
                        bool saved_last_step) {
@@ -108,6 +40,11 @@ std::string state_text(const Story& story, const std::optional<std::string>& hol
     return concat("stopped ", age_of(story.end),
                   reason == "stopped" ? ", on request" : ", at its time limit",
                   ". The same command goes on");
+  }
+  if (reason == "signal" || reason == "interrupted") {
+    return concat(reason == "signal" ? "saved and stopped " : "interrupted ", age_of(story.end),
+                  " by ", text_in(story.end, "signal"), ". The same command goes on",
+                  reason == "signal" ? "" : " from the last checkpoint");
   }
   return concat("failed ", age_of(story.end), " (", reason, ')');
 }
@@ -129,10 +66,13 @@ std::string progress_text(const Story& story, double goal, bool running) {
       running ? concat("  ", duration_text(pace * (goal - number_in(last, "step"))), " left") : "");
 }
 
-std::string fault_text(const Json& fault) {
-  if (fault.is_null()) return "none on record";
-  return concat(text_in(fault, "event"), " at step ", whole_in(fault, "step"), ", ", age_of(fault),
-                ": ", text_in(fault, fault.contains("message") ? "message" : "reason"));
+std::string turn_text(const Json& record) {
+  const std::string kind = text_in(record, "event");
+  if (kind == "resume")
+    return concat("resumed from step ", whole_in(record, "step"), ", ", age_of(record));
+  const std::string what = kind == "end" ? text_in(record, "reason") : kind;
+  return concat(what, " at step ", whole_in(record, "step"), ", ", age_of(record), ": ",
+                text_in(record, record.contains("message") ? "message" : "reason"));
 }
 
 std::string saved_text(const std::vector<Catalog::Entry>& checkpoints, int64_t damaged) {
@@ -189,7 +129,12 @@ void show_run_status(const std::filesystem::path& folder, std::ostream& stream) 
     show("slow", concat("and so are ", listed - kMostStragglersListed, " more"));
   if (!story.slowdown.is_null()) show("slow", text_in(story.slowdown, "message"));
   if (listed == 0 && story.slowdown.is_null()) show("slow", "no rank is named");
-  show("fault", fault_text(story.fault));
+  show("fault", story.fault.is_null() ? "none on record" : turn_text(story.fault));
+  if (story.turns.size() > 1) {
+    if (story.earlier_turns > 0)
+      show("story", concat(counted(story.earlier_turns, "earlier event"), ", and then"));
+    for (const Json& turn : story.turns) show("story", turn_text(turn));
+  }
   if (std::string url; holder && std::getline(std::ifstream(folder / kUrlName), url))
     show("monitor", url + "/ui");
 }

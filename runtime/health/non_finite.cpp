@@ -1,0 +1,48 @@
+#include "runtime/health/non_finite.h"
+
+#include <map>
+
+#include "parallel/comm/gather.h"
+#include "runtime/config/json_text.h"
+
+namespace braid {
+
+NonFiniteSearch::NonFiniteSearch(const Mesh& mesh, const ParameterSet& parameters, int64_t step)
+    : mesh_(mesh), parameters_(parameters), step_(step) {
+  for (const Parameter& parameter : parameters) {
+    check(Phase::weights, 0, "the weight " + parameter.placement().name, parameter.weight());
+  }
+}
+
+void NonFiniteSearch::look_at(int64_t place, const std::string& layer, const at::Tensor& output) {
+  check(Phase::forward, place, "the output of " + layer, output);
+  if (!output.requires_grad()) return;
+  output.register_hook([this, place, layer](const at::Tensor& gradient) {
+    check(Phase::backward, -place, "the gradient of the output of " + layer, gradient);
+  });
+}
+
+void NonFiniteSearch::check(Phase phase, int64_t order, const std::string& where,
+                            const at::Tensor& tensor) {
+  const std::tuple spot(phase, order, where);
+  if ((!first_ || spot < *first_) && !tensor.detach().isfinite().all().item<bool>()) first_ = spot;
+}
+
+std::optional<NonFiniteSearch::Finding> NonFiniteSearch::finish() {
+  for (const Parameter& parameter : parameters_) {
+    // The norm sums squares, which overflow long before the gradient does.
+    check(Phase::gradients, 0, "the squared gradient of " + parameter.placement().name,
+          parameter.gradient().square().sum());
+  }
+  const std::vector<std::string> all =
+      gather_text(mesh_.world(), mesh_.device(), first_ ? json_text(*first_) : "");
+  std::map<decltype(first_)::value_type, std::vector<int>> ranks_by_spot;
+  for (int rank = 0; rank < std::ssize(all); ++rank) {
+    if (!all[rank].empty()) ranks_by_spot[Json::parse(all[rank])].push_back(rank);
+  }
+  if (ranks_by_spot.empty()) return {};
+  const auto& [spot, ranks] = *ranks_by_spot.begin();
+  return Finding{step_, std::get<std::string>(spot), ranks};
+}
+
+}  // namespace braid

@@ -1,0 +1,58 @@
+#include "runtime/health/out_of_memory.h"
+
+#include <sstream>
+
+namespace braid {
+namespace {
+
+// The words after `lead`, up to the end of their sentence.
+std::optional<std::string> words_after(const std::string& text, const std::string& lead) {
+  const size_t at = text.find(lead);
+  if (at == std::string::npos) return {};
+  const size_t begin = at + lead.size();
+  return text.substr(begin, text.find(". ", begin) - begin);
+}
+
+std::optional<std::string> request_in(const std::string& error) {
+  if (const std::optional<std::string> amount = words_after(error, "Tried to allocate ")) {
+    const std::optional<std::string> room = words_after(error, "has a total capacity of ");
+    return concat("the GPU's memory ran out when ", *amount, " more was asked for",
+                  room ? concat(" (it has ", *room, ')') : "");
+  }
+  if (const std::optional<std::string> amount = words_after(error, "you tried to allocate ")) {
+    int64_t bytes = 0;
+    std::istringstream(*amount) >> bytes;
+    return concat("the host's memory ran out when ", bytes_text(bytes), " more was asked for");
+  }
+  if (error.find("out of memory") != std::string::npos || error == std::bad_alloc().what()) {
+    return concat("memory ran out (", error.substr(0, error.find('\n')), ')');
+  }
+  return {};
+}
+
+// Before the first step it is the weights and the optimizer's state that do not fit.
+std::vector<std::string> remedies(const Config& config, bool in_step) {
+  std::vector<std::string> found;
+  if (in_step && config.train.micro_batch > 1)
+    found.push_back(concat("a train.micro_batch below ", config.train.micro_batch));
+  if (in_step && config.parallel.schedule == PipelineSchedule::gpipe)
+    found.emplace_back("parallel.schedule=1f1b");
+  if (!config.optimizer.distributed) found.emplace_back("optimizer.distributed=true");
+  found.push_back(concat("a parallel.tensor above ", config.parallel.tensor));
+  found.push_back(concat("a parallel.pipeline above ", config.parallel.pipeline));
+  found.push_back(in_step ? concat("a data.sequence_length below ", config.data.sequence_length)
+                          : "more data ranks, which share the optimizer's state");
+  return found;
+}
+
+}  // namespace
+
+std::optional<std::string> out_of_memory_text(const std::string& error, const Config& config,
+                                              int64_t step) {
+  const std::optional<std::string> request = request_in(error);
+  if (!request) return {};
+  return concat(step > 0 ? concat("in step ", step) : "before the first step", ", ", *request,
+                ". These would help: ", join(remedies(config, step > 0), "; "));
+}
+
+}  // namespace braid

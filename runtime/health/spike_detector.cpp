@@ -1,0 +1,56 @@
+#include "runtime/health/spike_detector.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "runtime/health/statistics.h"
+
+namespace braid {
+namespace {
+
+constexpr size_t kLossesKept = 50;
+constexpr size_t kFewestLosses = 12;
+constexpr ptrdiff_t kLossesForLevel = 7;
+
+// A spike rises by all three: usual changes, a share of the loss, and nats.
+constexpr double kUsualChanges = 10;
+constexpr double kLeastRiseShare = 0.1;
+constexpr double kLeastRise = 0.2;
+
+double usual_change(const std::deque<double>& losses) {
+  std::vector<double> changes(losses.size() - 1);
+  for (size_t i = 0; i < changes.size(); ++i) changes[i] = std::abs(losses[i + 1] - losses[i]);
+  return low_median(changes);
+}
+
+}  // namespace
+
+SpikeDetector::SpikeDetector(const std::vector<double>& past) {
+  for (const double loss : past) remember(loss);
+}
+
+void SpikeDetector::remember(double loss) {
+  if (std::isfinite(loss)) losses_.push_back(loss);
+  if (losses_.size() > kLossesKept) losses_.pop_front();
+}
+
+std::optional<Spike> SpikeDetector::add(int64_t step, double loss) {
+  if (!std::isfinite(loss)) return {};
+  if (losses_.size() >= kFewestLosses) {
+    const double level = low_median(std::vector(losses_.end() - kLossesForLevel, losses_.end()));
+    const double rise =
+        std::max({kUsualChanges * usual_change(losses_), kLeastRiseShare * level, kLeastRise});
+    if (loss > level + rise) {
+      Spike& spike = under_way_ ? *under_way_ : under_way_.emplace(Spike{.usual = level});
+      spike.steps.push_back(step);
+      spike.peak = std::max(spike.peak, loss);
+      if (spike.steps.size() < kLongestSpike) return {};
+      losses_.clear();  // the level has changed
+    }
+  }
+  remember(loss);
+  return std::exchange(under_way_, {});
+}
+
+}  // namespace braid

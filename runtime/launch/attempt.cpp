@@ -1,0 +1,104 @@
+#include "runtime/launch/attempt.h"
+
+#include <unistd.h>
+
+#include <random>
+#include <thread>
+
+#include "utils/awake_clock.h"
+#include "utils/error.h"
+#include "utils/host.h"
+
+namespace braid {
+namespace {
+
+constexpr std::chrono::milliseconds kBetweenWelcomes{2};
+
+std::string process_key(int rank) { return concat("process of ", rank); }
+
+Attempt sign_in(const Store& store, const std::string& name, int rank) {
+  Attempt attempt{name, store.under(name)};
+  attempt.store.set(process_key(rank), concat(getpid(), ' ', host_name()));
+  attempt.store.add("joined", 1);
+  return attempt;
+}
+
+std::vector<int> ranks_not_signed_in(const Store& store, int world) {
+  std::vector<int> ranks;
+  for (int rank = 0; rank < world; ++rank) {
+    if (!store.find(process_key(rank))) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
+// A launcher's store may keep its keys across restarts, and torchrun's nodes may count those
+// differently. So rank 0 names the attempt, and answers each rank under a ticket that is new.
+Attempt welcome_all(const Store& store, int world, double seconds) {
+  Attempt attempt =
+      sign_in(store, environment_variable(kAttemptVariable).value_or(new_attempt_name()), 0);
+  AwakeClock clock;
+  for (int64_t welcomed = 0; attempt.store.add("joined", 0) < world;) {
+    for (const int64_t tickets = store.add("tickets", 0); welcomed < tickets;) {
+      store.set(concat("welcome ", ++welcomed), attempt.name);
+    }
+    if (clock.now() > seconds) {
+      throw std::runtime_error(concat(ranks_text(ranks_not_signed_in(attempt.store, world)),
+                                      " did not start within ", duration_text(seconds)));
+    }
+    std::this_thread::sleep_for(kBetweenWelcomes);
+  }
+  attempt.store.set("all joined", "");
+  return attempt;
+}
+
+}  // namespace
+
+Store open_store(const RankEnvironment& environment) {
+  if (environment.world == 1) return Store::in_memory();
+  const auto& host = environment.store_host;
+  const std::string prefix = concat("braid ", environment.job_name);
+  try {
+    if (environment.rank != 0 || environment.launcher_serves_store) {
+      return Store::connect(host, environment.store_port, kSecondsToJoin).under(prefix);
+    }
+    return Store::serve(listen_as(host, environment.store_port)).under(prefix);
+  } catch (const std::system_error& error) {
+    throw InputError("rank 0 cannot listen on port ", environment.store_port, ": ",
+                     error.code().message(), ". Set MASTER_PORT to a free one");
+  }
+}
+
+Attempt join_attempt(const Store& store, int rank, int world, double seconds) {
+  if (rank == 0) return welcome_all(store, world, seconds);
+  const std::optional<std::string> name =
+      store.await(concat("welcome ", store.add("tickets", 1)), seconds);
+  if (!name) throw std::runtime_error("rank 0 did not start within " + duration_text(seconds));
+  Attempt attempt = sign_in(store, *name, rank);
+  // Rank 0 gives up first, since it can say who is missing.
+  if (!attempt.store.await("all joined", 2 * seconds))
+    throw std::runtime_error("rank 0 froze while the ranks were joining");
+  return attempt;
+}
+
+std::vector<RankProcess> processes_of(const Store& store, const std::vector<int>& ranks) {
+  std::vector<std::string> keys(ranks.size());
+  std::ranges::transform(ranks, keys.begin(), process_key);
+  std::vector<RankProcess> processes;
+  for (const std::string& text : store.get_all(keys)) {
+    RankProcess& process = processes.emplace_back();
+    std::istringstream(text) >> process.pid >> process.host;
+  }
+  return processes;
+}
+
+void meet_at(const Store& store, const std::string& point, int world, double seconds) {
+  if (store.add(point, 1) == world) store.set("all " + point, "");
+  if (seconds > 0) store.await("all " + point, seconds);
+}
+
+std::string new_attempt_name() {
+  std::random_device random;
+  return concat(std::hex, random(), random());
+}
+
+}  // namespace braid

@@ -1,0 +1,82 @@
+#include "runtime/launch/network.h"
+
+#include <netdb.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <cerrno>
+#include <memory>
+#include <system_error>
+
+namespace braid {
+namespace {
+
+using Addresses = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;
+
+Addresses resolve(const std::string& host, int port, int type) {
+  const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = type};
+  addrinfo* found = nullptr;
+  getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found);
+  return {found, &freeaddrinfo};
+}
+
+struct Endpoint {
+  std::string address;
+  int port;
+};
+
+Endpoint end_of(const Descriptor& socket, decltype(&getsockname) ask) {
+  sockaddr_storage storage{};
+  auto* const address = reinterpret_cast<sockaddr*>(&storage);
+  socklen_t length = sizeof storage;
+  ask(socket.get(), address, &length);
+  std::array<char, NI_MAXHOST> host{};
+  std::array<char, NI_MAXSERV> port{'0'};
+  getnameinfo(address, length, host.data(), host.size(), port.data(), port.size(),
+              NI_NUMERICHOST | NI_NUMERICSERV);
+  return {host.data(), std::stoi(port.data())};
+}
+
+bool is_loopback_address(const std::string& address) {
+  return address.starts_with("127.") || address == "::1";
+}
+
+// Closed, with errno set, if it cannot.
+Descriptor listen_at(const std::string& address, int port) {
+  const Addresses found = resolve(address, port, SOCK_STREAM);
+  errno = EADDRNOTAVAIL;
+  if (!found) return Descriptor();
+  Descriptor listener(socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  if (!listener.is_open()) return listener;
+  const int yes = 1;
+  const int no = 0;
+  setsockopt(listener.get(), SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
+  setsockopt(listener.get(), IPPROTO_IPV6, IPV6_V6ONLY, &no, sizeof no);
+  const bool listens = bind(listener.get(), found->ai_addr, found->ai_addrlen) == 0 &&
+                       listen(listener.get(), SOMAXCONN) == 0;
+  return listens ? std::move(listener) : Descriptor();
+}
+
+}  // namespace
+
+std::optional<Route> route_to(const std::string& host) {
+  const Addresses found = resolve(host, /*port=*/1, SOCK_DGRAM);
+  for (const addrinfo* entry = found.get(); entry != nullptr; entry = entry->ai_next) {
+    const Descriptor probe(socket(entry->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    if (connect(probe.get(), entry->ai_addr, entry->ai_addrlen) != 0) continue;
+    const std::string to = end_of(probe, getpeername).address;
+    return Route{end_of(probe, getsockname).address, to, is_loopback_address(to)};
+  }
+  return {};
+}
+
+Listener listen_as(const std::string& host, int port) {
+  const std::string address = host == "localhost" ? kLoopback : host;
+  Descriptor socket = listen_at(is_loopback_address(address) ? address : "::", port);
+  if (!socket.is_open() && errno == EAFNOSUPPORT) socket = listen_at("0.0.0.0", port);
+  if (!socket.is_open()) throw std::system_error(errno, std::generic_category());
+  const int taken = end_of(socket, getsockname).port;
+  return {std::move(socket), taken, is_loopback_address(address) ? address : kLoopback};
+}
+
+}  // namespace braid

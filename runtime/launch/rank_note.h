@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+namespace braid {
+
+// What a rank of `braid train` tells braidrun, through a file. It holds behind any wrapper script.
+struct RankNote {
+  int pid = 0;
+  double timeout_seconds = 0;
+  bool has_watching_peers = false;  // who can say more of a freeze than the launcher can
+  std::string run;                  // absolute; given once the job has that folder's lock
+  int status = -1;                  // given just before a clean exit
+
+  // Does nothing under another launcher.
+  void post(int rank) const;
+
+  static std::optional<RankNote> read(const std::filesystem::path& launcher_folder, int rank);
+  static void remove(const std::filesystem::path& launcher_folder, int rank);
+};
+
+}  // namespace braid

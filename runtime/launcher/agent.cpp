@@ -1,0 +1,204 @@
+#include "runtime/launcher/agent.h"
+
+#include <csignal>
+#include <iostream>
+
+#include "runtime/health/config.h"
+#include "runtime/launch/attempt.h"
+#include "runtime/launcher/ranks.h"
+#include "runtime/launcher/rendezvous.h"
+#include "utils/awake_clock.h"
+#include "utils/error.h"
+#include "utils/files.h"
+
+namespace braid {
+namespace {
+
+// The signals that the launcher waits for. They are blocked in this thread and all that it starts.
+class AwaitedSignals {
+ public:
+  explicit AwaitedSignals(std::set<int> wanted) {
+    sigemptyset(&signals_);
+    std::signal(SIGCHLD, SIG_DFL);  // if it were ignored, children would leave no status
+    wanted.insert({SIGCHLD, SIGTSTP});
+    for (const int signal : wanted) {
+      struct sigaction action{};
+      sigaction(signal, nullptr, &action);
+      if (action.sa_handler != SIG_IGN) sigaddset(&signals_, signal);  // nohup keeps its meaning
+    }
+    pthread_sigmask(SIG_BLOCK, &signals_, nullptr);
+  }
+
+  // 0 if none comes in that time, which is under a second.
+  int wait(double seconds) const {
+    const timespec time{.tv_sec = 0, .tv_nsec = static_cast<int64_t>(seconds * 1e9)};
+    return std::max(sigtimedwait(&signals_, nullptr, &time), 0);
+  }
+
+ private:
+  sigset_t signals_{};
+};
+
+class Agent {
+ public:
+  Agent(const Site& site, const AwaitedSignals& signals, Rendezvous& rendezvous)
+      : site_(site),
+        options_(site.options),
+        signals_(signals),
+        rendezvous_(rendezvous),
+        known_{options_.is_training, options_.is_training ? HealthConfig().timeout_seconds : 0},
+        report_{host_name(), options_.ranks, options_.rendezvous.node_rank.value_or(-1),
+                options_.rendezvous.terms()} {}
+
+  int run() {
+    while (true) {
+      look_at_ranks();
+      const Order& order = exchange();
+      const auto dismissal = order.dismissed.find(rendezvous_.ticket());
+      if (dismissal != order.dismissed.end()) return leave(dismissal->second);
+      if (order.command == Order::Command::exit) return leave(order.farewell);
+      obey(order);
+      take(signals_.wait(options_.poll_seconds));
+    }
+  }
+
+ private:
+  void look_at_ranks() {
+    if (ranks_) {
+      ranks_->poll(clock_.now());
+      report_.outcome = ranks_->outcome();
+      if (!ranks_->are_running()) ranks_.reset();
+    }
+    report_.is_running = ranks_.has_value();
+    report_.is_training = known_.is_training;
+    report_.run = known_.run;
+  }
+
+  const Order& exchange() {
+    ++report_.beat;
+    const Order& order = rendezvous_.exchange(report_, clock_.now());
+    // A node that comes late is spared what happened before.
+    if (report_.generation == 0 && !order.place_of(rendezvous_.ticket()) && order.generation > 0)
+      news_seen_ = order.news_count;
+    const int64_t unseen = std::min<int64_t>(
+        order.news_count - std::exchange(news_seen_, order.news_count), std::ssize(order.news));
+    std::for_each(order.news.end() - unseen, order.news.end(),
+                  [](const std::string& text) { std::cerr << text + '\n'; });
+    return order;
+  }
+
+  void obey(const Order& order) {
+    const std::optional<int> place = order.place_of(rendezvous_.ticket());
+    if (!place || order.command == Order::Command::wait) return;
+    if (std::exchange(report_.generation, order.generation) != order.generation) {
+      report_.outcome = {};
+      if (order.command == Order::Command::run && report_.signal == 0) {
+        ranks_.emplace(site_, order, *place, known_);
+      } else {
+        report_.outcome.add({Failure::Kind::unstarted});
+      }
+    }
+    if (ranks_ && order.command == Order::Command::stop) ranks_->stop(SIGTERM, clock_.now());
+    if (ranks_ && order.command == Order::Command::halt) ranks_->halt(clock_.now());
+  }
+
+  // A scheduler may repeat its signal, so only an interrupt cuts a save short.
+  void take(int signal) {
+    if (signal == 0 || signal == SIGCHLD) return;
+    if (signal == SIGTSTP) {
+      ranks_ ? ranks_->suspend_with_launcher() : static_cast<void>(raise(SIGSTOP));
+      return;
+    }
+    const bool is_first = report_.signal == 0;
+    if (is_first || is_interrupt(signal)) report_.signal = signal;
+    if (ranks_ && is_first) ranks_->stop(signal, clock_.now());
+    if (ranks_ && !is_first && is_interrupt(signal)) ranks_->kill();
+  }
+
+  // By value, since the next exchange replaces the order.
+  int leave(const Order::Farewell farewell) {  // NOLINT(performance-unnecessary-value-param)
+    ranks_.reset();
+    if (!farewell.text.empty()) std::cerr << farewell.text + '\n';
+    report_.has_left = true;
+    const double deadline = clock_.now() + options_.rendezvous.close_seconds;
+    while (!rendezvous_.may_leave() && clock_.now() < deadline) {
+      signals_.wait(options_.poll_seconds / 4);
+      ++report_.beat;
+      rendezvous_.exchange(report_, clock_.now());
+    }
+    return farewell.status;
+  }
+
+  const Site& site_;
+  const LaunchOptions& options_;
+  const AwaitedSignals& signals_;
+  Rendezvous& rendezvous_;
+  AwakeClock clock_;
+  Ranks::Known known_;
+  NodeReport report_;
+  std::optional<Ranks> ranks_;
+  int64_t news_seen_ = 0;
+};
+
+// A name may be unknown for a while after its pod has started.
+bool names_this_machine(const RendezvousOptions& options, const AwaitedSignals& signals) {
+  for (AwakeClock clock; options.host != host_name();) {
+    if (const std::optional<Route> route = route_to(options.host)) return route->stays_here();
+    const int signal = signals.wait(0.25);
+    if (clock.now() > options.join_seconds || (signal != 0 && signal != SIGCHLD)) {
+      throw std::runtime_error(concat("the endpoint '", options.host,
+                                      "' is not a host that is known or can be reached"));
+    }
+  }
+  return true;
+}
+
+std::unique_ptr<Rendezvous> meet(const LaunchOptions& options, const AwaitedSignals& signals) {
+  const RendezvousOptions& where = options.rendezvous;
+  if (where.max_nodes == 1 && !where.node_rank) return host_rendezvous(options, {});
+  const std::optional<bool> must_host = where.node_rank ? where.node_rank == 0 : where.is_host;
+  if (must_host ? !*must_host : !names_this_machine(where, signals)) return join_rendezvous(where);
+  try {
+    return host_rendezvous(options, listen_as(where.host, where.port));
+  } catch (const std::system_error& error) {
+    if (!must_host && error.code() == std::errc::address_in_use) return join_rendezvous(where);
+    throw InputError(
+        "cannot listen on port ", where.port, ": ", error.code().message(),
+        where.max_nodes > 1 ? ". Choose another" : ". Leave out the port to take a free one");
+  }
+}
+
+// As torchrun's. If nothing is to be kept, it is the private one.
+std::filesystem::path make_log_folder(const LaunchOptions& options,
+                                      const std::filesystem::path& private_folder) {
+  const bool has_logs = std::ranges::any_of(
+      options.streams, [](const auto& pair) { return pair[0].to_file || pair[1].to_file; });
+  if (!options.log_folder && !has_logs) return private_folder;
+  std::filesystem::path folder =
+      std::filesystem::absolute(options.log_folder.value_or(private_folder.parent_path())) /
+      concat(substituted(options.rendezvous.id, "/", "_"), '_', new_attempt_name());
+  if (std::error_code error; !create_directories(folder, error)) {
+    throw InputError("--log-dir: cannot write in '", folder.parent_path().string(),
+                     "': ", error.message());
+  }
+  if (!options.log_folder) std::cerr << concat("braidrun: the logs are in ", folder.string(), '\n');
+  return folder;
+}
+
+}  // namespace
+
+int run_node(const Flags& flags) {
+  quieten_c10d(/*errors_too=*/true);
+  const TemporaryFolder folder;
+  const std::filesystem::path private_folder = std::filesystem::absolute(folder.path());
+  const Keeper keeper(private_folder);
+  // The GPU driver's threads, which the options may start, must not take a signal.
+  const AwaitedSignals signals(LaunchOptions::signals_in(flags));
+  const LaunchOptions options = LaunchOptions::from(flags);
+  const Site site{options, keeper, private_folder, make_log_folder(options, private_folder),
+                  cpus_near_gpus(options.binding, options.ranks)};
+  const std::unique_ptr<Rendezvous> rendezvous = meet(options, signals);
+  return Agent(site, signals, *rendezvous).run();
+}
+
+}  // namespace braid

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "runtime/launcher/flags.h"
+
+namespace braid {
+
+// All that braidrun does on one node: meets the others, and starts, watches, stops and restarts
+// its ranks. Returns the job's exit status. Call it before any thread is started. Throws
+// InputError.
+int run_node(const Flags& flags);
+
+}  // namespace braid

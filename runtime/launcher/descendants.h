@@ -1,0 +1,37 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+
+#include "utils/descriptor.h"
+
+namespace braid {
+
+// Whether a signal has suspended the process.
+bool is_suspended(pid_t pid);
+
+// Sees to it that no process that this one starts, or that those start, outlives it. While it
+// lives, orphans become its children. If it is killed, a small process that waits for just that
+// finds them: by their sessions, and by kLauncherFolderVariable in their environments.
+class Keeper {
+ public:
+  // `folder` is that variable's value, and is removed too. Call before any thread is started.
+  explicit Keeper(const std::filesystem::path& folder);
+  Keeper(const Keeper&) = delete;
+  Keeper& operator=(const Keeper&) = delete;
+  ~Keeper();
+
+  // A session must be forgotten once it is empty, since its number may then pass to another.
+  void note_session(pid_t leader) const;
+  void forget_session(pid_t leader) const;
+
+  // Kills and reaps them all. It gives up after some seconds on one that is stuck in the kernel.
+  void end_descendants() const;
+
+ private:
+  Descriptor line_;
+  pid_t pid_ = 0;
+};
+
+}  // namespace braid

@@ -1,0 +1,66 @@
+#include "runtime/launcher/messages.h"
+
+#include <csignal>
+#include <numeric>
+
+#include "runtime/launcher/worker.h"
+#include "utils/error.h"
+
+namespace braid {
+
+// NOLINTBEGIN: the library's macros
+#define BRAID_AS_JSON(Type, ...)                                               \
+  static void to_json(Json& nlohmann_json_j, const Type& nlohmann_json_t) {    \
+    NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_TO, __VA_ARGS__))   \
+  }                                                                            \
+  static void from_json(const Json& nlohmann_json_j, Type& nlohmann_json_t) {  \
+    NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_FROM, __VA_ARGS__)) \
+  }
+BRAID_AS_JSON(Outcome, first_failure, stopped_early, cut_short)
+BRAID_AS_JSON(NodeReport, host, ranks, node_rank, terms, beat, generation, is_running, outcome,
+              signal, is_training, run, has_left)
+BRAID_AS_JSON(Order::Member, ticket, ranks)
+BRAID_AS_JSON(Order::Farewell, status, text)
+BRAID_AS_JSON(Order, command, generation, members, attempt, store_host, store_port, restarts,
+              max_restarts, farewell, dismissed, news, news_count)
+#undef BRAID_AS_JSON
+// NOLINTEND
+
+void Outcome::add(Failure failure) {
+  if (first_failure.empty() || failure.precedes(first_failure.front()))
+    first_failure = {std::move(failure)};
+}
+
+std::optional<int> Order::place_of(int64_t ticket) const {
+  const auto found = std::ranges::find(members, ticket, &Member::ticket);
+  return found != members.end() ? std::optional<int>(found - members.begin()) : std::nullopt;
+}
+
+std::vector<int> Order::ranks_at(int place) const {
+  int first = 0;
+  for (int before = 0; before < place; ++before) first += members[before].ranks;
+  std::vector<int> ranks(members.at(place).ranks);
+  std::iota(ranks.begin(), ranks.end(), first);
+  return ranks;
+}
+
+std::string encode(const NodeReport& report) { return json_text(report); }
+std::string encode(const Order& order) { return json_text(order); }
+NodeReport decode_report(const std::string& text) { return Json::parse(text); }
+Order decode_order(const std::string& text) { return Json::parse(text); }
+
+bool is_interrupt(int signal) { return signal == SIGINT || signal == SIGHUP || signal == SIGQUIT; }
+
+Order::Farewell farewell_on(int signal, bool is_training) {
+  if (is_training && !is_interrupt(signal)) return {kExitRunAgain};
+  return {kSignalStatus + signal, "braidrun: stopped by " + signal_name(signal)};
+}
+
+std::string failure_text(const Failure& failure) {
+  const std::string text =
+      concat(failure.details.value("speaker", "braidrun"), ": ", failure.message);
+  if (failure.last_output.empty()) return text;
+  return concat(text, ". Its last output:\n  | ", substituted(failure.last_output, "\n", "\n  | "));
+}
+
+}  // namespace braid

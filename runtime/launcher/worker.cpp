@@ -1,0 +1,99 @@
+#include "runtime/launcher/worker.h"
+
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+
+#include "utils/error.h"
+
+namespace braid {
+namespace {
+
+std::vector<std::string> environment_with(const Variables& variables) {
+  std::vector<std::string> entries;
+  for (const auto& [name, value] : variables) entries.push_back(concat(name, '=', value));
+  for (char** inherited = environ; *inherited != nullptr; ++inherited) {
+    const std::string entry = *inherited;
+    if (!variables.contains(entry.substr(0, entry.find('=')))) entries.push_back(entry);
+  }
+  return entries;
+}
+
+std::vector<char*> c_strings(std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (std::string& text : strings) pointers.push_back(text.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+// The launcher has threads, so nothing here may allocate or lock.
+void prepare_child(const Worker::Recipe& recipe) {
+  setsid();
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  dup2(recipe.outputs[0].get(), STDOUT_FILENO);
+  dup2(recipe.outputs[1].get(), STDERR_FILENO);
+  cpu_set_t cpus{};
+  for (const int cpu : recipe.cpus) CPU_SET(cpu, &cpus);
+  if (!recipe.cpus.empty()) sched_setaffinity(0, sizeof cpus, &cpus);
+  signal(SIGPIPE, SIG_DFL);
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+}
+
+}  // namespace
+
+std::map<pid_t, Ending> reap_children() {
+  std::map<pid_t, Ending> endings;
+  int state = 0;
+  for (pid_t pid = 0; (pid = waitpid(-1, &state, WNOHANG)) > 0;) {
+    endings[pid] =
+        WIFEXITED(state) ? Ending{.status = WEXITSTATUS(state)} : Ending{.signal = WTERMSIG(state)};
+  }
+  return endings;
+}
+
+Worker::Worker(Recipe recipe, const Keeper& keeper) : keeper_(keeper) {
+  std::vector<std::string> entries = environment_with(recipe.variables);
+  const std::vector<char*> arguments = c_strings(recipe.command);
+  const std::vector<char*> environment = c_strings(entries);
+
+  // A successful exec closes the pipe, and a failed one sends its errno.
+  Pipe errors = Pipe::open();
+  const pid_t launcher = getpid();
+  pid_ = fork();
+  if (pid_ < 0) throw std::system_error(errno, std::generic_category(), "starting a rank");
+  int code = 0;
+  if (pid_ == 0) {
+    prepare_child(recipe);
+    if (getppid() == launcher) execvpe(arguments[0], arguments.data(), environment.data());
+    code = errno;
+    [[maybe_unused]] const ssize_t written = write(errors.inlet.get(), &code, sizeof code);
+    _exit(kExitFailed);
+  }
+  errors.inlet = Descriptor();
+  if (read(errors.outlet.get(), &code, sizeof code) > 0) {
+    throw InputError("cannot run '", recipe.command.front(), "': ", errno_text(code));
+  }
+  keeper_.note_session(pid_);
+}
+
+Worker::~Worker() {
+  if (signal_group(SIGKILL)) keeper_.forget_session(pid_);
+}
+
+bool Worker::signal_group(int signal) {
+  if (!is_gone_ && kill(-pid_, signal) != 0) {
+    is_gone_ = true;
+    keeper_.forget_session(pid_);
+  }
+  return !is_gone_;
+}
+
+}  // namespace braid

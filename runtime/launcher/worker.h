@@ -1,0 +1,58 @@
+#pragma once
+
+#include <array>
+#include <map>
+#include <optional>
+
+#include "runtime/launcher/descendants.h"
+#include "runtime/launcher/numa.h"
+
+namespace braid {
+
+using Variables = std::map<std::string, std::string>;
+
+// A shell's status for a program that a signal ended is this plus the signal.
+inline constexpr int kSignalStatus = 128;
+
+// How a process ended: by `signal` or, if that is 0, with `status`.
+struct Ending {
+  int status = 0;
+  int signal = 0;
+
+  bool failed() const { return status != 0 || signal != 0; }
+
+  // Whether of the process itself, or of the program that a shell ran.
+  int any_signal() const { return status > kSignalStatus ? status - kSignalStatus : signal; }
+};
+
+// The children that have ended since the last call, by their process ids.
+std::map<pid_t, Ending> reap_children();
+
+// A child process that leads a session of its own. It is killed if the thread that started it dies.
+class Worker {
+ public:
+  struct Recipe {
+    std::vector<std::string> command;
+    Variables variables;  // added to this process's
+    Cpus cpus;            // empty: this process's
+    std::array<Descriptor, 2> outputs;
+  };
+
+  // Throws InputError if the program cannot be started.
+  Worker(Recipe recipe, const Keeper& keeper);
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+  ~Worker();
+
+  pid_t pid() const { return pid_; }
+
+  // Returns whether the group has a process. Once it has none, its number is never used again.
+  bool signal_group(int signal);
+
+ private:
+  const Keeper& keeper_;
+  pid_t pid_ = 0;
+  bool is_gone_ = false;
+};
+
+}  // namespace braid

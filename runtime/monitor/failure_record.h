@@ -1,0 +1,17 @@
+#pragma once
+
+#include <filesystem>
+
+#include "runtime/launch/failure.h"
+
+// For a rank or a launcher to say how an attempt ended, when rank 0 cannot. Both do nothing if the
+// metrics cannot be written, or have that attempt's `end` already.
+namespace braid {
+
+// A `crash` or a `hang`, and the `end`. A mistake is recorded only if training had begun.
+void record_failure(const std::filesystem::path& run, const std::string& attempt,
+                    const Failure& failure);
+
+void record_interruption(const std::filesystem::path& run, const std::string& attempt, int signal);
+
+}  // namespace braid

@@ -1,0 +1,86 @@
+#include "runtime/monitor/story.h"
+
+#include <algorithm>
+#include <array>
+
+#include "runtime/monitor/records.h"
+
+namespace braid {
+namespace {
+
+constexpr size_t kStepsForPace = 50;
+constexpr size_t kMostTurns = 12;
+
+bool is_fault(const Json& record) {
+  constexpr std::array kFaults{"crash",
+                               "hang",
+                               "hash_mismatch",
+                               "spike",
+                               "skipped",
+                               "checkpoint_failed",
+                               "checkpoint_damaged"};
+  const std::string reason = text_in(record, "reason");
+  return std::ranges::count(kFaults, text_in(record, "event")) > 0 || reason == "non-finite" ||
+         reason == "bad_input";
+}
+
+}  // namespace
+
+Story::Story(std::istream& metrics) {
+  for (std::string line; std::getline(metrics, line);) {
+    // Nearly all lines are steps, and only the last few of those are worth parsing.
+    if (!line.starts_with(R"({"event":"step",)")) {
+      add_event(record_in(line));
+      continue;
+    }
+    if (line.starts_with(R"({"event":"step","step":1,)")) begin_job();
+    step_lines_.push_back(line);
+    if (step_lines_.size() > kStepsForPace) step_lines_.pop_front();
+  }
+}
+
+std::vector<Json> Story::latest_steps() const {
+  std::vector<Json> steps;
+  steps.reserve(step_lines_.size());
+  for (const std::string& line : step_lines_) steps.push_back(record_in(line));
+  std::erase(steps, Json());
+  return steps;
+}
+
+void Story::begin_job() {
+  step_lines_.clear();
+  stragglers.clear();
+  resumption = slowdown = end = Json();
+}
+
+void Story::add_event(const Json& record) {
+  const std::string kind = text_in(record, "event");
+  if (kind == "resume") {
+    begin_job();
+    resumption = record;
+  }
+  if (kind == "eval") evals[text_in(record, "set")] = record;
+  if (kind == "end") end = record;
+  if (kind == "slowdown") slowdown = record;
+  if (kind == "straggler") stragglers[record.value("rank", Json())] = record;
+  if (kind == "detector") stragglers.clear();
+  if (kind == "detector" || (kind == "recovered" && record.value("cleared", Json()).empty()))
+    slowdown = Json();
+  if (kind == "recovered") {
+    for (const Json& rank : record.value("cleared", Json())) stragglers.erase(rank);
+  }
+  if (is_fault(record)) fault = record;
+  if (is_fault(record) || kind == "resume" || text_in(record, "reason") == "signal")
+    add_turn(record);
+}
+
+void Story::add_turn(const Json& record) {
+  const auto is_skip = [](const Json& turn) { return text_in(turn, "event") == "skipped"; };
+  if (is_skip(record) && !turns.empty() && is_skip(turns.back())) return;
+  turns.push_back(record);
+  if (turns.size() <= kMostTurns) return;
+  turns.pop_front();
+  ++earlier_turns;
+}
+
+}  // namespace braid

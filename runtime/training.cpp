@@ -1,0 +1,78 @@
+#include "runtime/training.h"
+
+#include <unistd.h>
+
+#include "runtime/config/layout.h"
+#include "runtime/launch/rank_note.h"
+#include "runtime/launch/stop_signal.h"
+#include "runtime/model/transformer.h"
+#include "runtime/notices.h"
+#include "runtime/trainer.h"
+#include "utils/gpu.h"
+
+namespace braid {
+namespace {
+
+Start load_start(const Origin& origin, const Mesh& mesh, Engine& engine, Reporter* reporter) {
+  const Journal::Task task(mesh.journal(), "loading the state to start from");
+  return origin.load(mesh, engine, [&](const PassedOver& passed) {
+    if (reporter != nullptr) reporter->warn(passed.text());
+  });
+}
+
+int load_and_train(const Setup& setup, Job& job, const Origin& origin, Reporter* reporter) {
+  EngineOptions options = setup.engine_options();
+  options.draws_weights = !origin.has_weights();
+  Engine engine(define_transformer(setup.config.architecture(), job.mesh()), job.mesh(), options);
+  const Start start = load_start(origin, job.mesh(), engine, reporter);
+  if (start.position.step >= setup.config.train.steps) {
+    if (reporter != nullptr) reporter->already_finished(start.position.step);
+    return 0;
+  }
+  if (reporter != nullptr) {
+    reporter->show_data(setup.data, start.position);
+    reporter->begin(start.position.step, start.position.tokens_seen, start.resumption);
+    for (const std::string& notice : notices_about(setup, origin, start, job.ranks_on_gpu()))
+      reporter->notice(notice);
+  }
+  return run_steps(setup, job, engine, start, reporter);
+}
+
+int claim_run_and_train(const Setup& setup, Job& job, RankNote& note) {
+  Origin origin(setup);  // before the run folder is made, so that a mistake leaves none
+  std::unique_ptr<Reporter> reporter;
+  if (setup.environment.rank == 0) {
+    reporter = std::make_unique<Reporter>(
+        setup.config, setup.topology,
+        setup.device.is_cuda() ? gpu_properties(setup.device.index()).name : "CPU", job.attempt());
+  }
+  // Under the run's lock until the failure is on record.
+  return job.guard([&] {
+    job.connect(setup.device);
+    origin.agree(job.mesh());
+    note.run = std::filesystem::absolute(setup.config.output);
+    note.post(setup.environment.rank);
+    job.record_failures_in(note.run);
+    const int status = load_and_train(setup, job, origin, reporter.get());
+    job.finish();
+    return status;
+  });
+}
+
+}  // namespace
+
+int train(const Config& config, const RankEnvironment& environment) {
+  hold_stop_signals();
+  const Topology topology = choose_topology(config, environment.world);
+  RankNote note{getpid(), config.health.timeout_seconds};
+  note.post(environment.rank);
+  Job job(environment, topology, config);
+  note.has_watching_peers = environment.world > 1;
+  note.post(environment.rank);
+  note.status = job.guard(
+      [&] { return claim_run_and_train(Setup(config, environment, topology), job, note); });
+  note.post(environment.rank);
+  return note.status;
+}
+
+}  // namespace braid
