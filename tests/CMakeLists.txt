@@ -7,7 +7,8 @@ set(groups
   "runtime/*.cpp"
   "runtime/data/*.cpp"
   "runtime/checkpoint/*.cpp runtime/hugging_face/*.cpp runtime/inference/*.cpp"
-  "runtime/health/*.cpp runtime/http/*.cpp runtime/monitor/*.cpp")
+  "runtime/health/*.cpp runtime/http/*.cpp runtime/monitor/*.cpp"
+  "runtime/launch/*.cpp runtime/launcher/*.cpp")
 
 add_executable(braid_tests)
 braid_set_options(braid_tests)
@@ -39,15 +40,17 @@ foreach(program judge_tests large_job)
 endforeach()
 target_link_libraries(judge_tests PRIVATE GTest::gmock GTest::gtest_main)
 
-add_executable(feed_rate feed_rate.cpp)
-braid_set_options(feed_rate)
-target_link_libraries(feed_rate PRIVATE braid_runtime)
+foreach(program feed_rate store_load)
+  add_executable(${program} ${program}.cpp)
+  braid_set_options(${program})
+  target_link_libraries(${program} PRIVATE braid_runtime)
+endforeach()
 
 # The time goes into the libraries, so optimising the tests themselves would only slow the build.
 target_compile_options(braid_tests PRIVATE -O0)
 target_compile_definitions(braid_tests PRIVATE BRAID_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                            BRAID_BINARY_DIR="${PROJECT_BINARY_DIR}")
-target_link_libraries(braid_tests PRIVATE braid_runtime GTest::gmock GTest::gtest)
+target_link_libraries(braid_tests PRIVATE braid_launcher braid_runtime GTest::gmock GTest::gtest)
 add_dependencies(braid_tests braid braidrun fake_gpu_driver fake_nvml)
 
 # Loading LibTorch takes longer than most tests, so they share processes. Those of the programs are

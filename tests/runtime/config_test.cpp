@@ -44,7 +44,8 @@ TEST(Config, HasTheDocumentedDefaults) {
                  "partition": "balanced"},
     "checkpoint": {"every": 0, "every_minutes": 15, "keep": 3, "keep_every": 0, "from": null,
                    "restore": ["weights", "optimizer", "step", "data"]},
-    "health": {"hash_check_every": 100, "straggler": {"enabled": true}, "drill": []},
+    "health": {"timeout_s": 120, "hash_check_every": 100, "straggler": {"enabled": true},
+               "drill": []},
     "monitor": {"host": "127.0.0.1", "port": 65535, "log_every": 10, "trace_steps": []}
   })"));
   const ModelConfig gpt2 = load_with({"model.family=gpt2"}).model;
@@ -72,7 +73,11 @@ TEST(Config, ReadsDrillsAndTraceStepsAndWritesThemBack) {
 
 TEST(Config, RefusesDrillsAndTraceStepsThatCannotBe) {
   const std::vector<std::pair<std::string, std::string>> cases{
-      {R"(health.drill={"fault": "melt", "rank": 1})", "must be one of: slow, flip"},
+      {R"(health.drill={"fault": "melt", "rank": 1})", "one of: slow, flip, crash, hang, nan"},
+      {R"(health.drill={"fault": "crash", "rank": 1, "until": 9})",
+       "'until' is no key of this fault"},
+      {"data.skip_steps=[5, 102]", "train.steps is 100"},
+      {"health.timeout_s=0.2", "from 1 to 600,000, or 0"},
       {R"(health.drill={"fault": "slow"})", R"("rank" must be a whole number)"},
       {R"(health.drill={"fault": "flip", "rank": 1, "ms": 5})", "'ms' is no key of this fault"},
       {R"(health.drill={"fault": "slow", "rank": 1, "step": 101})", "train.steps is 100"},

@@ -19,7 +19,9 @@ constexpr const char* kIsRankVariable = "BRAID_TEST_IS_RANK";
 void run_as_this_rank(Wire wire, Topology topology, const RankBody& body) {
   const RankEnvironment environment = RankEnvironment::read();
   const DeviceChoice device = wire == Wire::nccl ? DeviceChoice::cuda : DeviceChoice::cpu;
-  const Job job(environment, topology, claim_device({.device = device}, environment));
+  const Config config;
+  Job job(environment, topology, config);
+  job.connect(claim_device({.device = device}, environment));
   body(job.mesh());
   job.finish();
 }

@@ -5,7 +5,7 @@
 #include <random>
 
 #include "runtime/config/json_text.h"
-#include "runtime/launch/store_server.h"
+#include "runtime/launch/network.h"
 #include "tests/support/errors.h"
 #include "tests/support/process.h"
 #include "utils/gpu.h"
@@ -155,7 +155,7 @@ TEST_F(Train, APipedConfigIsRefusedOnSeveralRanks) {
 }
 
 TEST_F(Train, RunsWithoutALauncherWhenRankZeroServesTheStore) {
-  const int port = StoreServer(0).port();
+  const int port = listen_as(kLoopback, 0).port;
   std::deque<Process> ranks;
   for (const int rank : {0, 1}) {
     ranks.emplace_back(Words{"env", concat("RANK=", rank), concat("LOCAL_RANK=", rank),
@@ -244,18 +244,32 @@ TEST_F(Train, OnGpusADeterministicRunResumesBitForBit) {
       says("braid"));
 }
 
+TEST_F(Train, OnGpusAHangIsNamedThoughLaunchesReturnAtOnce) {
+  if (gpu_count() == 0) GTEST_SKIP() << "needs a GPU";
+  const Finished job = run_program(launched(
+      4, command("run",
+                 {"train.device=auto", "train.steps=12", "parallel.tensor=2", "health.timeout_s=20",
+                  R"(health.drill={"fault": "hang", "rank": 0, "step": 8})"})));
+  ASSERT_EQ(job.status, 0) << job.errors;
+  EXPECT_THAT(job.errors,
+              says("at step 8, rank 0 (pid", "never entered", "Merely waiting: ranks 1, 2 and 3"));
+  EXPECT_EQ(events("run", "hang").size(), 1U);
+}
+
 TEST_F(Train, EndlessNonFiniteStepsAreLoggedAndEndInAnError) {
   const Finished job = run_program(launched(
-      4, command("run", {"optimizer.lr=1e30", "train.steps=1000", "parallel.pipeline=2"})));
+      4, Words{"--max-restarts=0"} +
+             command("run", {"optimizer.lr=1e30", "train.steps=1000", "parallel.pipeline=2"})));
   EXPECT_EQ(job.status, 1);
-  EXPECT_THAT(job.errors, says("rank 0", "not been finite since step"));
+  EXPECT_THAT(job.errors, says("not been finite since step", "first in the output of blocks.0"));
   EXPECT_EQ(events("run", "skipped").size(), 20U);
   EXPECT_EQ(occurrences(job.output, "changed nothing"), 20);
   EXPECT_EQ(events("run", "end").at(0).at("reason"), "non-finite");
 }
 
 TEST_F(Train, AKilledRankIsNamedAndNotItsVictims) {
-  const Words print_pid{"sh", "-c", R"([ $RANK = 2 ] && echo pid $$; exec "$@")", "sh"};
+  const Words print_pid{"--max-restarts=0", "sh", "-c",
+                        R"([ $RANK = 2 ] && echo pid $$; exec "$@")", "sh"};
   Process job(
       launched(4, print_pid + command("run", {"train.steps=1000000", "parallel.tensor=2"})));
   ASSERT_TRUE(eventually([&] { return occurrences(job.output_so_far(), " loss ") > 0; }));
@@ -264,7 +278,7 @@ TEST_F(Train, AKilledRankIsNamedAndNotItsVictims) {
   const Finished finished = job.wait();
   EXPECT_EQ(finished.status, 1);
   EXPECT_THAT(finished.errors, says("rank 2 (pid", "killed by signal 9"));
-  EXPECT_EQ(occurrences(finished.errors, "\n"), 1) << finished.errors;
+  EXPECT_EQ(occurrences(finished.errors, "rank "), 1) << finished.errors;
 }
 
 TEST_F(Train, ARankHoldsOnlyItsOwnShare) {

@@ -1,0 +1,154 @@
+#include "runtime/health/diagnosis.h"
+
+#include <random>
+
+#include "tests/support/errors.h"
+#include "tests/support/queued_device.h"
+
+namespace braid::test {
+namespace {
+
+Failure diagnosed(const RollAnswers& answers, Topology topology) {
+  return diagnose(answers, topology, 120, [](const std::vector<int>& ranks) {
+    std::vector<RankProcess> processes;
+    processes.reserve(ranks.size());
+    for (const int rank : ranks) processes.push_back({1000 + rank, concat("node", rank / 8)});
+    return processes;
+  });
+}
+
+RollAnswer waiting_in(const char* operation, Lane lane, int64_t number) {
+  return {{.step = 7, .entered = {{lane, number}}, .waits = {{operation, {{lane, number}}}}}};
+}
+
+TEST(Diagnosis, NamesTheRankWhoseDeviceIsBehindThoughEveryHostHasLaunchedTheOperation) {
+  for (int culprit = 0; culprit < 4; ++culprit) {
+    RollAnswers answers;
+    for (int rank = 0; rank < 4; ++rank) {
+      QueuedDevice device;
+      for (int step = 1; step <= 4; ++step) device.queue_step(step, {Axis::data});
+      device.run(rank == culprit ? 5 : 6);
+      answers.emplace_back(RollAnswer{device.journal().whereabouts()});
+    }
+    const Failure failure = diagnosed(answers, {.data = 4});
+    EXPECT_EQ(failure.ranks, std::vector{culprit});
+    EXPECT_EQ(failure.kind, Failure::Kind::hang);
+    EXPECT_THAT(failure.message,
+                says(concat("at step 2, rank ", culprit, " (pid ", 1000 + culprit, " on node0)"),
+                     "never entered all_reduce number 2 of the data group of rank 0",
+                     "is stuck in a forward pass", "Merely waiting: ranks "));
+    EXPECT_EQ(failure.details.at("waiting").size(), 3U);
+  }
+}
+
+// The ranks of a job, which all follow one program of collectives and pipeline messages.
+class Programs {
+ public:
+  Programs(Topology topology, std::mt19937& random)
+      : topology_(topology), lanes_(topology.world()) {
+    for (int i = 0; i < 30; ++i) {
+      const Axis axis = std::array{Axis::tensor, Axis::data, Axis::pipeline}.at(random() % 3);
+      for (int rank = 0; rank < topology.world(); ++rank) add(axis, rank);
+    }
+    for (std::vector<Lane>& lanes : lanes_) lanes.push_back({Axis::world});
+  }
+
+  size_t length(int rank) const { return lanes_[rank].size(); }
+
+  // Runs them as far as they get if `culprit` stops before its operation number `stop`.
+  RollAnswers run_until_stuck(int culprit, size_t stop) const {
+    std::vector<RollAnswer> ranks(topology_.world(), {{.step = 3, .doing = "computing"}});
+    std::vector<size_t> next(ranks.size());
+    for (bool has_moved = true; std::exchange(has_moved, false);) {
+      for (int rank = 0; rank < std::ssize(ranks); ++rank) {
+        Whereabouts& where = ranks[rank].where;
+        if (!where.waits.empty() && !is_complete(ranks, rank)) continue;
+        where.waits.clear();
+        if (rank == culprit && next[rank] == stop) continue;
+        const Lane lane = lanes_[rank].at(next[rank]++);
+        where.waits.push_back({"operation", {{lane, ++where.entered[lane]}}});
+        has_moved = true;
+      }
+    }
+    return {ranks.begin(), ranks.end()};
+  }
+
+ private:
+  void add(Axis axis, int rank) {
+    const Group group = topology_.group(axis, rank);
+    std::vector<Lane>& lanes = lanes_[rank];
+    if (axis != Axis::pipeline) return lanes.push_back({axis});
+    if (group.index > 0) lanes.push_back({axis, Lane::Way::from, group.ranks[group.index - 1]});
+    if (rank != group.ranks.back())
+      lanes.push_back({axis, Lane::Way::to, group.ranks[group.index + 1]});
+  }
+
+  bool is_complete(std::vector<RollAnswer>& ranks, int rank) const {
+    const auto [lane, number] = ranks[rank].where.waits.front().numbers.front();
+    if (lane.way != Lane::Way::all) {
+      const Lane back{lane.axis, lane.way == Lane::Way::to ? Lane::Way::from : Lane::Way::to, rank};
+      return ranks[lane.peer].where.entered[back] >= number;
+    }
+    int64_t least = number;
+    for (const int member : topology_.group(lane.axis, rank).ranks) {
+      least = std::min(least, ranks[member].where.entered[lane]);
+    }
+    return least == number;
+  }
+
+  Topology topology_;
+  std::vector<std::vector<Lane>> lanes_;
+};
+
+TEST(Diagnosis, FindsTheOneRankThatStoppedAtTheEndOfAnyChainOfWaits) {
+  std::mt19937 random(6);
+  const auto draw = [&](size_t count) { return static_cast<int>(random() % count); };
+  for (int trial = 0; trial < 200; ++trial) {
+    const Topology topology{1 + draw(3), 1 + draw(4), 2 + draw(2)};
+    const Programs programs(topology, random);
+    const int culprit = draw(topology.world());
+    RollAnswers answers = programs.run_until_stuck(culprit, draw(programs.length(culprit)));
+    const Failure alive = diagnosed(answers, topology);
+    EXPECT_EQ(alive.ranks, std::vector{culprit}) << alive.message;
+    EXPECT_THAT(alive.message, says("is stuck computing"));
+    answers[culprit].reset();
+    const Failure frozen = diagnosed(answers, topology);
+    EXPECT_EQ(frozen.ranks, std::vector{culprit}) << frozen.message;
+    EXPECT_THAT(frozen.message, says("at step 3", "is frozen"));
+  }
+}
+
+TEST(Diagnosis, ADeadlockNamesBothSidesAndTheirOperations) {
+  const Failure failure = diagnosed({waiting_in("send", {Axis::pipeline, Lane::Way::to, 1}, 4),
+                                     waiting_in("barrier", {Axis::world}, 9)},
+                                    {.pipeline = 2});
+  EXPECT_THAT(failure.ranks, testing::ElementsAre(0, 1));
+  EXPECT_THAT(failure.message, says("never entered barrier number 9 of the world group",
+                                    "never entered send number 4"));
+}
+
+TEST(Diagnosis, AnOperationThatAllHaveEnteredPointsToTheNetwork) {
+  const RollAnswers answers(2, waiting_in("all_gather", {Axis::data}, 1234));
+  EXPECT_THAT(diagnosed(answers, {.data = 2}).message,
+              says("all_gather number 1,234", "which all have entered", "network"));
+}
+
+TEST(Diagnosis, AStuckWriterIsBlamedAndNotThoseWhoWaitForTheSave) {
+  RollAnswers answers(3, RollAnswer{{.step = 7, .awaits_others = true}});
+  answers[2] = RollAnswer{{.step = 7, .awaits_others = true, .stalled_errand = "writing"}};
+  const Failure failure = diagnosed(answers, {.data = 3});
+  EXPECT_EQ(failure.ranks, std::vector{2});
+  EXPECT_THAT(failure.message, says("is stuck writing", "Merely waiting: ranks 0 and 1"));
+}
+
+TEST(Diagnosis, ALostRackGetsAShortMessageAndAFullRecord) {
+  RollAnswers answers(4096, waiting_in("all_reduce", {Axis::data}, 5));
+  std::fill_n(answers.begin() + 64, 32, std::nullopt);
+  const Failure failure = diagnosed(answers, {.data = 4096});
+  EXPECT_EQ(failure.ranks.size(), 32U);
+  EXPECT_THAT(failure.hosts, testing::UnorderedElementsAre("node8", "node9", "node10", "node11"));
+  EXPECT_LT(failure.message.size(), 800U);
+}
+
+}  // namespace
+}  // namespace braid::test

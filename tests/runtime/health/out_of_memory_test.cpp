@@ -1,0 +1,23 @@
+#include "runtime/health/out_of_memory.h"
+
+#include "tests/support/errors.h"
+
+namespace braid::test {
+namespace {
+
+TEST(OutOfMemory, AGpusErrorBecomesTheRequestAndTheKeysThatWouldHelp) {
+  const std::string error =
+      "CUDA out of memory. Tried to allocate 2.50 GiB. GPU 0 has a total capacity of 79.18 GiB of "
+      "which 1.02 GiB is free. Of the allocated memory 76.40 GiB is allocated by PyTorch.";
+  Config config;
+  config.train.micro_batch = 4;
+  EXPECT_THAT(out_of_memory_text(error, config, 12).value_or(""),
+              says("in step 12", "2.50 GiB more", "1.02 GiB is free", "train.micro_batch below 4"));
+  EXPECT_THAT(out_of_memory_text(error, config, 0).value_or(""),
+              testing::AllOf(says("before the first step", "parallel.tensor above 1"),
+                             testing::Not(says("micro_batch"))));
+  EXPECT_FALSE(out_of_memory_text("CUDA error: an illegal memory access", config, 1));
+}
+
+}  // namespace
+}  // namespace braid::test

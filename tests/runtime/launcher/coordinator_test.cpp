@@ -1,0 +1,161 @@
+#include "runtime/launcher/coordinator.h"
+
+#include <csignal>
+
+#include "tests/support/errors.h"
+#include "tests/support/process.h"
+
+namespace braid::test {
+namespace {
+
+using Command = Order::Command;
+
+// A coordinator and nodes of two ranks that obey it, in simulated time.
+class Cluster {
+ public:
+  explicit Cluster(const Words& flags)
+      : options_(
+            LaunchOptions::from(Flags(flags + Words{"--rdzv-backend=c10d", "braid", "train"}))),
+        coordinator_(options_, [](int64_t generation) { return static_cast<int>(generation); }) {}
+
+  NodeReport& add(int64_t ticket) {
+    return nodes[ticket] = {.host = concat("host", ticket),
+                            .ranks = 2,
+                            .terms = options_.rendezvous.terms(),
+                            .is_training = true};
+  }
+
+  void fail(int64_t ticket, Failure::Kind kind, const std::string& message) {
+    nodes.at(ticket).outcome.add({kind, message});
+  }
+
+  const Order& pass(int seconds) {
+    for (int tick = 0; tick < 10 * seconds; ++tick) {
+      now_ += 0.1;
+      for (auto& [ticket, report] : nodes) coordinator_.roster().hear(ticket, report, now_);
+      order_ = coordinator_.decide(now_);
+      for (auto& [ticket, report] : nodes) obey(ticket, report);
+    }
+    return order_;
+  }
+
+  std::string news() const { return join({order_.news.begin(), order_.news.end()}, "\n"); }
+
+  std::map<int64_t, NodeReport> nodes;
+
+ private:
+  void obey(int64_t ticket, NodeReport& report) const {
+    ++report.beat;
+    if (!order_.place_of(ticket)) return;
+    if (std::exchange(report.generation, order_.generation) != order_.generation) {
+      report.is_running = true;
+      report.outcome = {};
+    }
+    report.outcome.stopped_early |= order_.command == Command::stop;
+    report.is_running &= order_.command == Command::run;
+  }
+
+  LaunchOptions options_;
+  Coordinator coordinator_;
+  Order order_;
+  double now_ = 0;
+};
+
+TEST(Coordinator, WaitsForTheLastCallUnlessAllHaveCome) {
+  Cluster cluster({"--nnodes=2:3"});
+  cluster.add(0);
+  EXPECT_EQ(cluster.pass(100).command, Command::wait);
+  cluster.add(1);
+  EXPECT_EQ(cluster.pass(29).command, Command::wait);
+  EXPECT_EQ(cluster.pass(2).members.size(), 2U);
+  cluster.add(2);
+  const Order& grown = cluster.pass(1);
+  EXPECT_EQ(std::tuple(grown.command, grown.members.size(), grown.restarts),
+            std::tuple(Command::run, 3U, 0));
+  EXPECT_THAT(grown.ranks_at(2), testing::ElementsAre(4, 5));
+}
+
+TEST(Coordinator, TooFewNodesEndInAnError) {
+  Cluster cluster({"--nnodes=2", "--rdzv-conf=join_timeout=20"});
+  cluster.add(0);
+  EXPECT_THAT(cluster.pass(21).farewell.text, says("only 1 of 2 nodes"));
+}
+
+TEST(Coordinator, TheCauseStandsThoughAnEchoOfItIsHeardFirst) {
+  Cluster cluster({"--nnodes=3", "--max-restarts=0"});
+  for (const int ticket : {0, 1, 2}) cluster.add(ticket);
+  cluster.pass(1);
+  cluster.fail(0, Failure::Kind::echo, "connection closed");
+  cluster.pass(1);
+  cluster.fail(2, Failure::Kind::crash, "rank 5 broke");
+  const Order::Farewell farewell = cluster.pass(1).farewell;
+  EXPECT_EQ(std::pair(farewell.status, farewell.text),
+            std::pair(1, std::string("braidrun: rank 5 broke")));
+}
+
+TEST(Coordinator, RetriesThreeTimesButNeverAMistake) {
+  for (const auto& [kind, starts] :
+       {std::pair(Failure::Kind::hang, 4), {Failure::Kind::bad_input, 1}}) {
+    Cluster cluster({});
+    cluster.add(0);
+    while (cluster.pass(1).command != Command::exit) cluster.fail(0, kind, "it failed");
+    EXPECT_EQ(cluster.pass(0).generation, starts);
+    EXPECT_EQ(cluster.pass(0).farewell.status, starts == 1 ? 2 : 1);
+  }
+}
+
+TEST(Coordinator, ASilentNodeIsNamedAndASpareTakesItsPlace) {
+  Cluster cluster({"--nnodes=2"});
+  for (const int ticket : {0, 1, 2}) cluster.add(ticket);
+  cluster.pass(1);
+  cluster.nodes.erase(1);
+  cluster.fail(0, Failure::Kind::echo, "connection closed");
+  EXPECT_EQ(cluster.pass(14).generation, 1);
+  EXPECT_EQ(cluster.pass(2).place_of(2), 1);
+  EXPECT_THAT(cluster.news(), testing::AllOf(says("node 1 (host1), with ranks 2 and 3, is gone"),
+                                             testing::Not(says("connection closed"))));
+}
+
+TEST(Coordinator, NodesStandByWhileTheLayoutDoesNotFitTheirNumber) {
+  Cluster cluster({"--nnodes=2:4", "--rdzv-conf=last_call_timeout=0"});
+  for (const int ticket : {0, 1, 2}) cluster.add(ticket);
+  cluster.pass(1);
+  cluster.fail(1, Failure::Kind::misfit, "cannot run on 6 ranks");
+  EXPECT_EQ(cluster.pass(60).members.size(), 2U);
+  cluster.add(3);
+  EXPECT_EQ(cluster.pass(1).members.size(), 4U);
+  EXPECT_EQ(cluster.pass(0).restarts, 0);
+}
+
+TEST(Coordinator, ASignalledGuestLeavesAnElasticJobAndEndsAFixedOne) {
+  for (const bool is_elastic : {true, false}) {
+    Cluster cluster({is_elastic ? "--nnodes=1:2" : "--nnodes=2"});
+    for (const int ticket : {0, 1}) cluster.add(ticket);
+    cluster.pass(1);
+    cluster.nodes.at(1).signal = SIGTERM;
+    const Order& order = cluster.pass(1);
+    EXPECT_EQ(order.command, is_elastic ? Command::run : Command::exit);
+    EXPECT_EQ((is_elastic ? order.dismissed.at(1) : order.farewell).status, 75);
+  }
+}
+
+TEST(Coordinator, AFailureDuringAStopIsNoCleanStop) {
+  Cluster cluster({"--nnodes=2"});
+  for (const int ticket : {0, 1}) cluster.add(ticket);
+  cluster.pass(1);
+  cluster.nodes.at(0).signal = SIGTERM;
+  cluster.fail(1, Failure::Kind::crash, "rank 3 broke");
+  EXPECT_EQ(cluster.pass(1).farewell.status, 1);
+}
+
+TEST(Coordinator, ANodeOfAnotherJobIsSentAway) {
+  Cluster cluster({"--nnodes=1:2", "--rdzv-id=ours", "--rdzv-conf=last_call_timeout=0"});
+  cluster.add(0);
+  cluster.add(1).terms = "--rdzv-id theirs";
+  const Order& order = cluster.pass(1);
+  EXPECT_EQ(order.members.size(), 1U);
+  EXPECT_THAT(order.dismissed.at(1).text, says("--rdzv-id theirs", "--rdzv-id ours"));
+}
+
+}  // namespace
+}  // namespace braid::test
