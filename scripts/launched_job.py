@@ -1,0 +1,79 @@
+"""A job on the tiny model under braidrun, for the scripts that do it harm."""
+
+import json
+import os
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+ROOT = Path(__file__).parents[1]
+BIN = Path(os.environ.get("BRAID_BIN", ROOT / "build/bin"))
+PATIENCE_SECONDS = 120
+
+Record = dict[str, Any]
+Value = TypeVar("Value")
+
+
+def processes_with(*entries: str) -> list[int]:
+    """The live processes that have all these entries in their environments."""
+    wanted = {entry.encode() for entry in entries}
+    found = []
+    for path in Path("/proc").glob("[0-9]*/environ"):
+        try:
+            if wanted <= set(path.read_bytes().split(b"\0")):
+                found.append(int(path.parent.name))
+        except OSError:
+            continue
+    return found
+
+
+class LaunchedJob:
+    def __init__(self, run: Path, ranks: int, settings: Sequence[str]) -> None:
+        self.run = run
+        self.log = run.with_suffix(".log")
+        self.mark = f"JOB_UNDER_TEST={run}"
+        launcher = [f"{BIN}/braidrun", f"--nproc-per-node={ranks}", "--max-restarts=1000"]
+        command = ["braid", "train", "configs/tiny.json", f"output={run}", "monitor.port=0"]
+        with self.log.open("w") as log:
+            self.launcher = subprocess.Popen(
+                ["env", self.mark, *launcher, *command, *settings], cwd=ROOT, stdout=log, stderr=log
+            )
+
+    def __enter__(self) -> "LaunchedJob":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.launcher.kill()
+        self.launcher.wait()
+
+    def wait_for(self, what: str, condition: Callable[[], Value | None]) -> Value:
+        """Returns the condition's first true value."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not (value := condition()):
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"waited in vain for {what}:\n{self.log.read_text()}")
+            time.sleep(0.005)
+        return value
+
+    def pid_of(self, rank: int, restarts: int) -> int:
+        entries = (self.mark, f"RANK={rank}", f"TORCHELASTIC_RESTART_COUNT={restarts}")
+        return self.wait_for(f"rank {rank}", lambda: processes_with(*entries))[0]
+
+    def events(self, *kinds: str) -> list[Record]:
+        path = self.run / "metrics.jsonl"
+        lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        starts = tuple(f'{{"event":"{kind}"' for kind in kinds)
+        return [json.loads(line) for line in lines if line.startswith(starts) and line[-1] == "}"]
+
+    def first_step_after(self, moment: float) -> Record:
+        def later_steps() -> list[Record]:
+            return [step for step in self.events("step") if step["time"] > moment]
+
+        return self.wait_for("a step", later_steps)[0]
+
+    def causes(self) -> list[str]:
+        """The launcher's line for each failure so far."""
+        lines = self.log.read_text().split("\n")[:-1]
+        return [line for line in lines if line.startswith("braidrun: ") and "restart" not in line]
