@@ -10,6 +10,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
 from launched_job import BIN, LaunchedJob
@@ -57,7 +58,7 @@ def main() -> None:
         settings = [*SETTINGS, "train.micro_batch=4"]
         with (
             tempfile.TemporaryDirectory() as folder,
-            LaunchedJob(Path(folder, "run"), ranks, settings) as job,
+            closing(LaunchedJob(Path(folder, "run"), ranks, settings)) as job,
         ):
             kills = [kill_to_next_step(job, i % ranks, i) for i in range(repeats)]
             hangs = [timeout_to_naming(job, i % ranks, repeats + i) for i in range(repeats)]

@@ -41,10 +41,7 @@ class LaunchedJob:
                 ["env", self.mark, *launcher, *command, *settings], cwd=ROOT, stdout=log, stderr=log
             )
 
-    def __enter__(self) -> "LaunchedJob":
-        return self
-
-    def __exit__(self, *error: object) -> None:
+    def close(self) -> None:
         self.launcher.kill()
         self.launcher.wait()
 

@@ -15,6 +15,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -109,7 +110,7 @@ def deal_until_it_ends(job: LaunchedJob, blows: list[Blow], ranks: int) -> None:
 
 def finish(run: Path, ranks: int, settings: Sequence[str], steps: int) -> object:
     """Returns all that must agree: each step's numbers, and the last checkpoint's checksums."""
-    with LaunchedJob(run, ranks, [*settings, f"train.steps={steps}"]) as job:
+    with closing(LaunchedJob(run, ranks, [*settings, f"train.steps={steps}"])) as job:
         job.launcher.wait()
         check_ended(job, 0)
         check(not job.causes(), "a calm job failed", job)
@@ -133,7 +134,9 @@ def main() -> None:
         stormy, calm = Path(folder, "stormy"), Path(folder, "calm")
         steps = 5
         while blows:
-            with LaunchedJob(stormy, arguments.ranks, [*settings, "train.steps=1e6"]) as job:
+            with closing(
+                LaunchedJob(stormy, arguments.ranks, [*settings, "train.steps=1e6"])
+            ) as job:
                 deal_until_it_ends(job, blows, arguments.ranks)
                 steps = 5 + max((step["step"] for step in job.events("step")), default=0)
             print(f"{arguments.faults - len(blows)} dealt, at step {steps - 5}", flush=True)

@@ -69,6 +69,16 @@ need_test_tools() {
   fi
 }
 
+# Without them, their tests are skipped.
+offer_cluster_tools() {
+  ((EUID == 0)) && have apt-get || return 0
+  local missing=()
+  have ip || missing+=(iproute2)
+  have mpirun || missing+=(openmpi-bin)
+  have slurmctld && have slurmd && have sbatch || missing+=(slurmctld slurmd slurm-client)
+  ((${#missing[@]} == 0)) || apt_install "${missing[@]}" || say "Going on without them"
+}
+
 need_cmake() {
   PATH=$PATH:$venv/bin
   local version

@@ -86,4 +86,7 @@ foreach(file IN LISTS job_tests)
   set_tests_properties(${name} PROPERTIES TIMEOUT 600 COST 100
                        ENVIRONMENT "BRAID_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}"
                        SKIP_REGULAR_EXPRESSION "No module named pytest;\n[0-9]+ skipped in ")
+  if(name MATCHES "^Jobs/cluster_")
+    set_tests_properties(${name} PROPERTIES LABELS clusters)
+  endif()
 endforeach()

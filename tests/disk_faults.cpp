@@ -3,8 +3,9 @@
 //   DISK_FAULT="RANK CALL PART N EFFECT"
 //
 // On that rank, from the Nth CALL on a path that has PART in it, the EFFECT comes first: `kill`,
-// `wait` or `full` (the call fails). It ends once the file that DISK_MENDED names exists. DISK_LOG
-// names a file that gets every call on a checkpoint or the metrics.
+// `stall` (for ever, without running), `wait` (polling) or `full` (the call fails). The last two
+// end once the file that DISK_MENDED names exists. DISK_LOG names a file that gets every call on a
+// checkpoint or the metrics.
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <unistd.h>
@@ -47,6 +48,7 @@ bool fails(const std::string& call, const std::string& path) {
     return false;
   }
   if (effect == "kill") raise(SIGKILL);
+  if (effect == "stall") pause();
   const auto is_mended = [] { return std::filesystem::exists(variable("DISK_MENDED")); };
   while (effect == "wait" && !is_mended()) usleep(1000);
   if (is_mended()) return false;

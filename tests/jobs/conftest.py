@@ -1,17 +1,19 @@
 """Runs the real programs, from the folder that BRAID_BIN names."""
 
+import contextlib
 import json
 import os
 import signal
 import subprocess
+import sys
 import time
 import urllib.request
 from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
-BIN = Path(os.environ.get("BRAID_BIN", ROOT / "build/bin"))
+sys.path.append(str(Path(__file__).parents[2] / "scripts"))
+from launched_job import BIN, ROOT, processes_with
 
 # Steps of a few milliseconds.
 SMALL = {
@@ -28,7 +30,7 @@ SMALL = {
 
 def braid(*words, ranks=1, status=0):
     """Runs a command to its end."""
-    launcher = [BIN / "braidrun", "--nproc-per-node", str(ranks)] if ranks > 1 else []
+    launcher = braidrun(ranks) if ranks > 1 else []
     done = subprocess.run(
         [*launcher, BIN / "braid", *words],
         cwd=ROOT,
@@ -42,20 +44,30 @@ def braid(*words, ranks=1, status=0):
     return done
 
 
+def braidrun(ranks, *flags):
+    """Ends at the first failure, unless a flag says otherwise."""
+    return [BIN / "braidrun", f"--nproc-per-node={ranks}", "--max-restarts=0", *flags]
+
+
 class Job:
-    def __init__(self, folder, ranks, settings, environment):
+    def __init__(self, folder, launcher, settings, environment):
         self.folder = folder
         self.log = folder.parent / f"log-{time.monotonic_ns()}"
         overrides = {**SMALL, "output": str(folder), **settings}
         words = [f"{key}={json.dumps(value)}" for key, value in overrides.items()]
         # On two cores whatever the machine, so that what else runs on it slows all ranks alike.
-        cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))
-        launcher = ["taskset", "-c", cores, BIN / "braidrun", "--nproc-per-node", str(ranks)]
+        pinned = ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))]
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                [*launcher, "braid", "train", "configs/tiny.json", *words],
+                [*pinned, *launcher, BIN / "braid", "train", "configs/tiny.json", *words],
                 cwd=ROOT,
-                env={**os.environ, "OMP_NUM_THREADS": "1", **environment},
+                env={
+                    **os.environ,
+                    "OMP_NUM_THREADS": "1",
+                    "TEST_JOB": str(self.log),
+                    **environment,
+                },
+                stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
             )
@@ -98,16 +110,30 @@ class Job:
         goal = self.get("/status")["step"] + count
         self.wait_for(lambda: self.get("/status")["step"] >= goal)
 
-    def pid_of(self, rank):
-        launcher = self.process.pid
-        for pid in Path(f"/proc/{launcher}/task/{launcher}/children").read_text().split():
-            if f"RANK={rank}".encode() in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
-                return int(pid)
-        raise LookupError(rank)
+    def wait_for_training(self):
+        """Returns after a step that is taken from now on."""
+        now = time.time()
+        self.wait_for(lambda: any(step["time"] > now for step in self.events("step")[-1:]))
+        return self
+
+    def processes(self, *entries):
+        return processes_with(f"TEST_JOB={self.log}", *entries)
+
+    def pid_of(self, rank, variable="RANK"):
+        return self.wait_for(lambda: self.processes(f"{variable}={rank}"))[-1]
 
     def stop(self):
-        self.process.send_signal(signal.SIGKILL)
+        self.process.kill()
         self.process.wait()
+        for pid in self.processes():  # another launcher's ranks would go on
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
+
+def disk_fault(text, mended=""):
+    """The variables that preload tests/disk_faults.cpp."""
+    library = str(BIN.parent / "tests/libdisk_faults.so")
+    return {"LD_PRELOAD": library, "DISK_FAULT": text, "DISK_MENDED": str(mended)}
 
 
 @pytest.fixture(autouse=True)
@@ -117,12 +143,16 @@ def no_proxy(monkeypatch):
 
 @pytest.fixture
 def start(tmp_path):
-    """start(ranks, {key: value}) starts a job, which ends with the test at the latest."""
+    """start(ranks, {key: value}) starts a job, which ends with the test at the latest.
+
+    In place of a number of ranks it takes a launcher's words.
+    """
     jobs = []
 
     def start_job(ranks, settings=None, name=None, environment=None):
         folder = tmp_path / (name or f"run-{len(jobs)}")
-        jobs.append(Job(folder, ranks, settings or {}, environment or {}))
+        launcher = braidrun(ranks) if isinstance(ranks, int) else ranks
+        jobs.append(Job(folder, launcher, settings or {}, environment or {}))
         return jobs[-1]
 
     yield start_job

@@ -5,21 +5,16 @@ import shutil
 from pathlib import Path
 
 import pytest
-from conftest import BIN, braid
+from conftest import braid, disk_fault
 
 stored = pytest.importorskip("stored")
 
 SAVING = {"train.steps": 20, "checkpoint.every": 2, "checkpoint.keep": 1}
 
 
-def fault(text, mended=""):
-    library = str(BIN.parent / "tests/libdisk_faults.so")
-    return {"LD_PRELOAD": library, "DISK_FAULT": text, "DISK_MENDED": str(mended)}
-
-
 def test_a_kill_at_each_stage_of_a_save_loses_nothing(start, tmp_path):
     log = tmp_path / "calls"
-    calm = start(2, SAVING, "calm", {**fault(""), "DISK_LOG": str(log)}).finish()
+    calm = start(2, SAVING, "calm", {**disk_fault(""), "DISK_LOG": str(log)}).finish()
     assert stored.names_in(calm.folder) == ["step-00000020"]
     calls = [line.split(" ", 1) for line in log.read_text().splitlines()]
     last = [(call, Path(path).name) for call, path in calls if call != "write"][-11:]
@@ -43,7 +38,7 @@ def test_a_kill_at_each_stage_of_a_save_loses_nothing(start, tmp_path):
         "0 remove pruned 2": [2, 6],
     }
     for stage, steps in stages.items():
-        job = start(2, SAVING, "run", fault(stage + " kill")).finish(1)
+        job = start(2, SAVING, "run", disk_fault(stage + " kill")).finish(1)
         assert f"rank {stage[0]} (pid" in job.output() and "signal 9" in job.output()
         assert "warning" not in job.output()
         assert stored.steps_in(job.folder) == steps, stage
@@ -55,7 +50,7 @@ def test_a_kill_at_each_stage_of_a_save_loses_nothing(start, tmp_path):
 
 def test_training_goes_on_while_a_save_is_stuck_and_the_save_is_of_its_own_step(start, tmp_path):
     settings = {"optimizer.schedule": "constant", "checkpoint.keep": 0}
-    job = start(2, settings, environment=fault("1 write shard 1 wait", tmp_path / "go"))
+    job = start(2, settings, environment=disk_fault("1 write shard 1 wait", tmp_path / "go"))
     job.ask("/checkpoint", "POST")
     job.wait_for_steps(20)
     assert stored.steps_in(job.folder) == []
@@ -71,7 +66,7 @@ def test_training_goes_on_while_a_save_is_stuck_and_the_save_is_of_its_own_step(
 def test_a_full_disk_on_one_rank_is_reported_and_costs_no_checkpoint(start):
     good = start(2, {**SAVING, "train.steps": 2}, "run").finish()
     before = stored.snapshot(good.folder / "checkpoints")
-    job = start(2, {"checkpoint.keep": 1}, "run", fault("1 write shard 2 full"))
+    job = start(2, {"checkpoint.keep": 1}, "run", disk_fault("1 write shard 2 full"))
     job.wait_for(lambda: job.events("resume") and len(job.events("step")) > 2)
     for count, route in enumerate(["/checkpoint", "/stop"], 1):
         job.ask(route, "POST")
@@ -84,14 +79,16 @@ def test_a_full_disk_on_one_rank_is_reported_and_costs_no_checkpoint(start):
     assert failure["message"] in job.output()
     assert "No space left" in braid("status", job.folder).stdout
 
-    last = start(2, {**SAVING, "train.steps": 3}, "run", fault("1 fsync shard 1 full")).finish(1)
+    last = start(2, {**SAVING, "train.steps": 3}, "run", disk_fault("1 fsync shard 1 full")).finish(
+        1
+    )
     assert "step 3 was not saved: rank 1: cannot write" in last.output().splitlines()[-1]
     assert last.events("end")[-1]["reason"] == "checkpoint_failed"
     assert stored.snapshot(good.folder / "checkpoints") == before
 
 
 def test_records_that_a_full_disk_refuses_are_written_later(start, tmp_path):
-    job = start(1, environment=fault("0 write metrics 5 full", tmp_path / "room"))
+    job = start(1, environment=disk_fault("0 write metrics 5 full", tmp_path / "room"))
     job.wait_for_steps(20)
     assert len(job.events("step")) == 4
     (tmp_path / "room").touch()

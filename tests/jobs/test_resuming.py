@@ -180,10 +180,8 @@ def test_a_run_that_diverged_says_where_to_go_back_to(start, short, tmp_path):
     for settings in (ruinous, {**short, "train.steps": 100}):
         job = start(1, settings, "run").finish(1)
         good = stored.folder_of(job.folder, 4)
-        assert (
-            f"since step 6. Try a lower optimizer.lr, in another output, with checkpoint.from={good}"
-            in job.output()
-        )
+        assert "since step 6: first in " in job.output()
+        assert f"optimizer.lr, in another output, with checkpoint.from={good}" in job.output()
     assert (
         "set another output"
         in start(1, {**short, "checkpoint.from": str(good)}, "run").finish(2).output()

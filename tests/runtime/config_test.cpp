@@ -32,7 +32,7 @@ TEST(Config, HasTheDocumentedDefaults) {
               "norm_eps": 1e-6, "rope_theta": 10000, "rope_scaling": null, "positions": 1024,
               "attention_bias": false, "mlp_bias": false, "pad_token": null, "end_of_text": null},
     "data": {"train": ["a.txt"], "validation": [], "split": "98,2", "sequence_length": 1024,
-             "packing": null, "shuffle": true, "isolate_documents": null},
+             "packing": null, "shuffle": true, "isolate_documents": null, "skip_steps": []},
     "train": {"steps": 100, "epochs": null,
               "global_batch": 16, "max_minutes": null, "micro_batch": 1, "seed": 1234,
               "device": "auto", "precision": "auto", "deterministic": false, "kernels": "fused",

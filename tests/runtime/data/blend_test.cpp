@@ -61,7 +61,7 @@ class Resuming : public Data {
     Position position{.data = saved_ ? Position::of(*saved_).data.carried_to(data)
                                      : DataPosition::first(data)};
     const int64_t first = position.data.samples;
-    position.advance(count);
+    position.advance(count, {});
     saved_ = {.state = position.state()};
     return first_tokens(position.data.order(data, seed), {first, first + count});
   }

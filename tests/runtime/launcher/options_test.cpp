@@ -38,7 +38,7 @@ TEST(LaunchOptions, ReadsEndpoints) {
 }
 
 TEST(LaunchOptions, PythonRunsWhatIsPythons) {
-  const ScopedVariables variables({{std::pair("PYTHON_EXEC", "py")}});
+  const ScopedVariables variables(std::map<std::string, std::string>{{"PYTHON_EXEC", "py"}});
   EXPECT_EQ(options_of({"train.py", "-m"}).command, (Words{"py", "-u", "train.py", "-m"}));
   EXPECT_EQ(options_of({"-m", "pkg.train"}).command, (Words{"py", "-u", "-m", "pkg.train"}));
   EXPECT_EQ(options_of({"--run-path", "train"}).command, (Words{"py", "-u", "train"}));

@@ -1,0 +1,59 @@
+"""A few machines on a switch, as network namespaces that have no way out."""
+
+import os
+import shutil
+import subprocess
+
+# Anyone but root needs a user namespace, which the system may not allow.
+AS_ROOT = [] if os.geteuid() == 0 else ["--map-root-user"]
+
+
+def are_possible():
+    probe = ["unshare", *AS_ROOT, "--net", "ip", "link", "add", "type", "veth"]
+    return bool(shutil.which("ip")) and subprocess.run(probe, check=False).returncode == 0
+
+
+class Machine:
+    """Lives as long as a process that waits for its input to end."""
+
+    def __init__(self, name, unshare):
+        self.name = name
+        script = f"hostname {name} && ip link set lo up && echo ready && exec cat"
+        self.holder = subprocess.Popen(
+            [*unshare, "--net", "--uts", "sh", "-c", script],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+        assert self.holder.stdout.readline() == b"ready\n"
+        user = ["--user", "--preserve-credentials"] if AS_ROOT else []
+        self.prefix = ["nsenter", f"--target={self.holder.pid}", *user, "--net", "--uts"]
+
+    def ip(self, words):
+        subprocess.run([*self.prefix, "ip", *words.split()], check=True)
+
+    def close(self):
+        self.holder.communicate()
+
+
+class Cluster:
+    def __init__(self, size):
+        self.switch = Machine("switch", ["unshare", *AS_ROOT])
+        self.switch.ip("link add bridge0 up type bridge")
+        self.nodes = [Machine(f"node{i}", [*self.switch.prefix, "unshare"]) for i in range(size)]
+        for i, node in enumerate(self.nodes):
+            self.switch.ip(f"link add port{i} type veth peer name eth0 netns {node.holder.pid}")
+            self.switch.ip(f"link set port{i} master bridge0 up")
+            node.ip(f"address add {self.address(i)}/24 dev eth0")
+            node.ip("link set eth0 up")
+
+    @staticmethod
+    def address(node):
+        return f"192.0.2.{node + 1}"
+
+    def cut_off(self, node):
+        """Neither end is told: packets just stop arriving."""
+        self.switch.ip(f"link set port{node} nomaster")
+
+    def close(self):
+        for machine in (*self.nodes, self.switch):
+            machine.close()
