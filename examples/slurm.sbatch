@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Trains on Slurm, and goes back into the queue for as long as the run is unfinished:
+# Trains on Slurm, and goes back into the queue whenever it has saved and stopped early:
 #
 #   sbatch --nodes 4 --gpus-per-node 8 --time 4:00:00 examples/slurm.sbatch CONFIG [key=value...]
 #

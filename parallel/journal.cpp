@@ -24,6 +24,7 @@ int64_t nanoseconds_on(clockid_t clock) {
 
 Journal::Task::Task(Journal& journal, std::string doing, Kind kind)
     : journal_(journal), doing_(std::move(doing)), kind_(kind), thread_(this_threads_clock()) {
+  if (thread_ == journal_.own_thread_) journal_.mark();  // which ends a GPU's last wait
   const std::scoped_lock lock(journal_.mutex_);
   journal_.tasks_.push_front(this);
   journal_.moved_ = true;

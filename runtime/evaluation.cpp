@@ -64,7 +64,7 @@ void evaluate_as_rank(const Setup& setup, Job& job) {
         validate(set, setup.config, found.step, mesh, evaluate);
     if (mesh.rank() == 0 && record) console.show_eval(*record, /*decimals=*/6);
   }
-  job.finish();
+  job.finish(0);
 }
 
 }  // namespace

@@ -79,6 +79,7 @@ class Trainer {
 
   // Returns the exit status.
   int run() {
+    if (position_.step == config_.train.steps) return evaluate_and_end();
     while (true) {
       const Wishes wishes = train_step();
       if (position_.step == config_.train.steps) return finish();
@@ -197,6 +198,10 @@ class Trainer {
   int finish() {
     if (spikes_) spikes_->finish();
     save_or_fail();
+    return evaluate_and_end();
+  }
+
+  int evaluate_and_end() {
     evaluate();
     if (reporter_ != nullptr) reporter_->finish(position_.step);
     return 0;

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "parallel/comm/gather.h"
 #include "runtime/config/layout.h"
 #include "runtime/launch/rank_note.h"
 #include "runtime/launch/stop_signal.h"
@@ -20,13 +21,24 @@ Start load_start(const Origin& origin, const Mesh& mesh, Engine& engine, Reporte
   });
 }
 
-int load_and_train(const Setup& setup, Job& job, const Origin& origin, Reporter* reporter) {
+// Whether the last job failed between saving the last step and evaluating it. All ranks call.
+bool lacks_ending(const Mesh& mesh, int64_t step, const Reporter* reporter) {
+  const bool lacks = reporter != nullptr && reporter->was_cut_short_after(step);
+  return Gathered::of(mesh.world(), mesh.device(), lacks).read<bool>().front();
+}
+
+int load_and_train(const Setup& setup, Job& job, const Origin& origin, Reporter* reporter,
+                   RankNote& note) {
   EngineOptions options = setup.engine_options();
   options.draws_weights = !origin.has_weights();
   Engine engine(define_transformer(setup.config.architecture(), job.mesh()), job.mesh(), options);
   const Start start = load_start(origin, job.mesh(), engine, reporter);
-  if (start.position.step >= setup.config.train.steps) {
-    if (reporter != nullptr) reporter->already_finished(start.position.step);
+  note.has_begun = true;
+  note.post(setup.environment.rank);
+  const int64_t done = start.position.step;
+  const int64_t last = setup.config.train.steps;
+  if (done > last || (done == last && !lacks_ending(job.mesh(), last, reporter))) {
+    if (reporter != nullptr) reporter->already_finished(done);
     return 0;
   }
   if (reporter != nullptr) {
@@ -53,8 +65,10 @@ int claim_run_and_train(const Setup& setup, Job& job, RankNote& note) {
     note.run = std::filesystem::absolute(setup.config.output);
     note.post(setup.environment.rank);
     job.record_failures_in(note.run);
-    const int status = load_and_train(setup, job, origin, reporter.get());
-    job.finish();
+    const int status = load_and_train(setup, job, origin, reporter.get(), note);
+    job.finish(status);
+    note.status = status;
+    note.post(setup.environment.rank);
     return status;
   });
 }
@@ -69,10 +83,8 @@ int train(const Config& config, const RankEnvironment& environment) {
   Job job(environment, topology, config);
   note.has_watching_peers = environment.world > 1;
   note.post(environment.rank);
-  note.status = job.guard(
+  return job.guard(
       [&] { return claim_run_and_train(Setup(config, environment, topology), job, note); });
-  note.post(environment.rank);
-  return note.status;
 }
 
 }  // namespace braid

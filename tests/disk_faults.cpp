@@ -3,9 +3,9 @@
 //   DISK_FAULT="RANK CALL PART N EFFECT"
 //
 // On that rank, from the Nth CALL on a path that has PART in it, the EFFECT comes first: `kill`,
-// `stall` (for ever, without running), `wait` (polling) or `full` (the call fails). The last two
-// end once the file that DISK_MENDED names exists. DISK_LOG names a file that gets every call on a
-// checkpoint or the metrics.
+// `slow` (0.3 s), `stall` (for ever, without running), `wait` (polling) or `full` (the call fails).
+// The last two end once the file that DISK_MENDED names exists. DISK_LOG names a file that gets
+// every call on a checkpoint or the metrics.
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <unistd.h>
@@ -51,7 +51,8 @@ bool fails(const std::string& call, const std::string& path) {
   if (effect == "stall") pause();
   const auto is_mended = [] { return std::filesystem::exists(variable("DISK_MENDED")); };
   while (effect == "wait" && !is_mended()) usleep(1000);
-  if (is_mended()) return false;
+  if (effect == "slow") usleep(300'000);
+  if (effect == "slow" || is_mended()) return false;
   errno = ENOSPC;
   return true;
 }
@@ -67,6 +68,12 @@ extern "C" {
 
 ssize_t write(int descriptor, const void* bytes, size_t count) {
   return fails("write", path_of(descriptor)) ? -1 : real(write, "write")(descriptor, bytes, count);
+}
+
+ssize_t pread(int descriptor, void* bytes, size_t count, off_t offset) {
+  return fails("read", path_of(descriptor))
+             ? -1
+             : real(pread, "pread")(descriptor, bytes, count, offset);
 }
 
 int fsync(int descriptor) {

@@ -2,12 +2,16 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
 #include <cerrno>
 
 #include "utils/error.h"
 
 namespace braid {
 namespace {
+
+// One sync of a whole shard could block for so long on a slow disk that it would pass for a hang.
+constexpr int64_t kBytesBetweenSyncs = 256 << 20;
 
 std::system_error write_failure(const std::filesystem::path& path, int code) {
   return {code, std::generic_category(), concat("cannot write '", path.string(), "'")};
@@ -37,11 +41,18 @@ void OutputFile::write(std::string_view bytes) {
     const ssize_t count = ::write(descriptor_.get(), bytes.data(), bytes.size());
     if (count < 0 && errno != EINTR) throw write_failure(path_, errno);
     if (count > 0) bytes.remove_prefix(count);
+    unsynced_bytes_ += std::max<ssize_t>(count, 0);
   }
+  if (unsynced_bytes_ >= kBytesBetweenSyncs) sync();
+}
+
+void OutputFile::sync() {
+  if (fsync(descriptor_.get()) != 0) throw write_failure(path_, errno);
+  unsynced_bytes_ = 0;
 }
 
 void OutputFile::finish() {
-  if (fsync(descriptor_.get()) != 0) throw write_failure(path_, errno);
+  sync();
   finished_ = true;
 }
 

@@ -23,10 +23,12 @@ class OutputFile {
   void finish();
 
  private:
+  void sync();
   void discard() const;
 
   std::filesystem::path path_;
   Descriptor descriptor_;
+  int64_t unsynced_bytes_ = 0;
   bool finished_ = false;
 };
 

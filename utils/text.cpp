@@ -54,6 +54,12 @@ std::string shell_word(const std::string& word) {
   return concat('\'', substituted(word, "'", R"('\'')"), '\'');
 }
 
+bool has_any_of(std::string_view text, std::initializer_list<std::string_view> phrases) {
+  return std::ranges::any_of(phrases, [&](std::string_view phrase) {
+    return text.find(phrase) != std::string_view::npos;
+  });
+}
+
 std::string substituted(std::string text, std::string_view mark, std::string_view value) {
   for (size_t at = text.find(mark); at != std::string::npos;
        at = text.find(mark, at + value.size())) {

@@ -33,6 +33,8 @@ std::string signal_name(int signal);
 // Quoted, if a shell would otherwise change it.
 std::string shell_word(const std::string& word);
 
+bool has_any_of(std::string_view text, std::initializer_list<std::string_view> phrases);
+
 // With every `mark` replaced.
 std::string substituted(std::string text, std::string_view mark, std::string_view value);
 

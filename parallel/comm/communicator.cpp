@@ -3,6 +3,7 @@
 #include <array>
 
 #include "utils/integers.h"
+#include "utils/text.h"
 
 namespace braid {
 namespace {
@@ -33,6 +34,11 @@ void copy_unless_same(const at::Tensor& output, const at::Tensor& input) {
   check_alike(output, input);
   require(output.numel() == input.numel(), "a reduction's input and output must be of one size");
   if (output.data_ptr() != input.data_ptr()) output.copy_(input);
+}
+
+// Of this rank's memory or GPU, and so no fault of a peer or a link.
+bool is_own_trouble(std::string_view error) {
+  return has_any_of(error, {"out of memory", "tried to allocate", "CUDA error", "Cuda failure"});
 }
 
 }  // namespace
@@ -137,9 +143,8 @@ void Communicator::within(const Call& call, const std::function<void()>& work) c
   journal_.begin_wait(call);
   try {
     work();
-  } catch (const c10::OutOfMemoryError&) {
-    throw;
   } catch (const c10::Error& error) {
+    if (is_own_trouble(error.what_without_backtrace())) throw;
     throw failure(error.what_without_backtrace());
   } catch (const std::runtime_error& error) {
     throw failure(error.what());

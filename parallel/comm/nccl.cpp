@@ -2,6 +2,7 @@
 
 #include <ATen/ops/zeros.h>
 
+#include <cstdlib>
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 
 #include "parallel/comm/c10d_transport.h"
@@ -49,6 +50,9 @@ class NcclTransport final : public Transport {
 }  // namespace
 
 Connect nccl_connector(const c10::intrusive_ptr<c10d::Store>& store, at::Device device) {
+  // c10d would leave a key in the store after an error. torchrun's store outlives a restart, and
+  // that key would then abort the healthy ranks that follow.
+  setenv("TORCH_NCCL_DUMP_ON_TIMEOUT", "0", /*replace=*/0);
   return [store, device](const Group& group) {
     return std::make_unique<NcclTransport>(store, group, device);
   };

@@ -2,6 +2,7 @@
 
 #include <ATen/ops/empty.h>
 
+#include <condition_variable>
 #include <future>
 
 #include "runtime/config/json_text.h"
@@ -77,18 +78,30 @@ void TensorReader::plan(const StoredTensor& stored, const std::vector<TensorSlic
 }
 
 void TensorReader::deliver_all(const std::vector<Delivery>& deliveries) {
-  std::atomic<size_t> next = 0;
+  std::mutex mutex;
+  std::condition_variable taken;
+  size_t next = 0;
+  const auto take = [&](size_t count) {
+    const std::scoped_lock lock(mutex);
+    taken.notify_one();
+    return std::exchange(next, next + count);
+  };
   const auto work = [&] {
     at::Tensor buffer;
     try {
-      for (size_t i = next++; i < deliveries.size(); i = next++) deliver(deliveries[i], buffer);
+      for (size_t i = take(1); i < deliveries.size(); i = take(1)) deliver(deliveries[i], buffer);
     } catch (...) {
-      next = deliveries.size();
+      take(deliveries.size());
       throw;
     }
   };
   std::vector<std::future<void>> threads(std::min(kReadingThreads, deliveries.size()));
   for (std::future<void>& thread : threads) thread = std::async(std::launch::async, work);
+  {
+    // The caller wakes for each delivery, since its running is what tells a slow load from a hang.
+    std::unique_lock lock(mutex);
+    taken.wait(lock, [&] { return next >= deliveries.size(); });
+  }
   for (std::future<void>& thread : threads) thread.get();
 }
 

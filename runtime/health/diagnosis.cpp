@@ -129,7 +129,11 @@ class Diagnosis {
     if (missed != nullptr)
       return concat("never entered ", missed->text(), ", and waits in ", inside->second.text());
     return concat("is stuck in ", inside->second.text(),
-                  ", which all have entered: suspect the network");
+                  ", which all have entered: suspect the network",
+                  inside->second.operation == "connect"
+                      ? " (a firewall, or NCCL_SOCKET_IFNAME), unless the job is large enough to "
+                        "need a longer timeout"
+                      : "");
   }
 
   const Meeting* missed_by(int rank) const {

@@ -1,5 +1,6 @@
 #include "runtime/health/watchdog.h"
 
+#include "utils/patience.h"
 #include "utils/text.h"
 
 namespace braid {
@@ -159,12 +160,8 @@ Failure Watchdog::settle_without_store(const std::string& trouble, bool is_silen
   return cause;
 }
 
-// A file system that hangs may be the very cause.
-void Watchdog::announce(const Failure& failure) {
-  std::packaged_task<void()> task([announce = settings_.announce, failure] { announce(failure); });
-  const std::future<void> done = task.get_future();
-  std::thread(std::move(task)).detach();
-  done.wait_for(Seconds(kLastPatience));
+void Watchdog::announce(const Failure& failure) const {
+  run_or_abandon(kLastPatience, [announce = settings_.announce, failure] { announce(failure); });
 }
 
 }  // namespace braid

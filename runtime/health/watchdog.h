@@ -32,7 +32,7 @@ class Watchdog {
   Failure settle();
   std::optional<Failure> call_the_roll(const std::string& lost_contact);
   Failure settle_without_store(const std::string& trouble, bool is_silent);
-  void announce(const Failure& failure);
+  void announce(const Failure& failure) const;
   std::optional<Failure> own_failure();
   void pause(double seconds);
 

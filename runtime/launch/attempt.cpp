@@ -5,6 +5,7 @@
 #include <random>
 #include <thread>
 
+#include "runtime/launch/failure.h"
 #include "utils/awake_clock.h"
 #include "utils/error.h"
 #include "utils/host.h"
@@ -42,8 +43,10 @@ Attempt welcome_all(const Store& store, int world, double seconds) {
       store.set(concat("welcome ", ++welcomed), attempt.name);
     }
     if (clock.now() > seconds) {
-      throw std::runtime_error(concat(ranks_text(ranks_not_signed_in(attempt.store, world)),
-                                      " did not start within ", duration_text(seconds)));
+      const std::vector<int> late = ranks_not_signed_in(attempt.store, world);
+      throw FailureError(
+          {Failure::Kind::hang,
+           concat(ranks_text(late), " did not start within ", duration_text(seconds)), late});
     }
     std::this_thread::sleep_for(kBetweenWelcomes);
   }

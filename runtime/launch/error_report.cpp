@@ -14,6 +14,7 @@ namespace braid {
 namespace {
 
 constexpr std::chrono::seconds kTimeForRankZero{3};
+constexpr const char* kErrorFileVariable = "TORCHELASTIC_ERROR_FILE";
 
 }  // namespace
 
@@ -29,7 +30,7 @@ std::optional<Failure> read_error_report(const std::filesystem::path& file) {
 }
 
 bool leave_error_report(const Failure& failure) {
-  const std::optional<std::string> path = environment_variable("TORCHELASTIC_ERROR_FILE");
+  const std::optional<std::string> path = environment_variable(kErrorFileVariable);
   if (!path) return false;
   const Json extra{{"py_callstack", ""},
                    {"timestamp", std::to_string(static_cast<int64_t>(failure.time))},
@@ -45,7 +46,10 @@ bool leave_error_report(const Failure& failure) {
 
 void print_error(const Failure& failure) { std::cerr << concat("braid: ", failure.message, '\n'); }
 
-void exit_with_error(const Failure& failure) {
+void exit_with_error(const Failure& latest) {
+  // Another thread may have met the cause, of which this is only an effect.
+  const Failure failure =
+      read_error_report(environment_variable(kErrorFileVariable).value_or("")).value_or(latest);
   if (!leave_error_report(failure)) {
     // Rank 0 has most likely met the same mistake. Once it has said so, the launcher ends this
     // rank.
@@ -67,6 +71,10 @@ Failure failure_in_flight() {
     return {bad_input, error.what()};
   } catch (const CommunicationError& error) {
     return {echo, error.what()};
+  } catch (const c10::DistBackendError& error) {
+    // NCCL's own thread reports this GPU's faults so, and not only the network's.
+    const char* const text = error.what_without_backtrace();
+    return {tells_of_lost_peer(text) ? echo : crash, text};
   } catch (const c10::DistError& error) {
     return {echo, concat("the store failed: ", error.what_without_backtrace())};
   } catch (const c10::Error& error) {

@@ -20,7 +20,7 @@ void print_error(const Failure& failure);
 
 // For when the ranks cannot agree on who speaks. Reports the error and ends the process at once. No
 // destructor runs, because closing a group waits for peers, and they may be waiting for this rank.
-[[noreturn]] void exit_with_error(const Failure& failure);
+[[noreturn]] void exit_with_error(const Failure& latest);
 
 // What is being thrown, as a failure that blames nobody yet.
 Failure failure_in_flight();

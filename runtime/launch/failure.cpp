@@ -22,6 +22,11 @@ void from_json(const Json& json, Failure& failure) {
   unpack(json, kind, message, ranks, hosts, step, details, last_output, time);
 }
 
+bool tells_of_lost_peer(std::string_view text) {
+  return has_any_of(text, {"closed by peer", "closed by remote peer", "reset by peer",
+                           "remote process exit", "Connection was likely closed"});
+}
+
 std::string process_text(int rank, int pid, const std::string& host) {
   return concat("rank ", rank, " (pid ", pid, " on ", host, ')');
 }

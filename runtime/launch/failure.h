@@ -43,6 +43,9 @@ struct FailureError : std::runtime_error {
 void to_json(Json& json, const Failure& failure);
 void from_json(const Json& json, Failure& failure);
 
+// Whether it has what Gloo, NCCL or the store say when a peer has gone.
+bool tells_of_lost_peer(std::string_view text);
+
 // "rank 2 (pid 4711 on node7)".
 std::string process_text(int rank, int pid, const std::string& host);
 

@@ -119,16 +119,20 @@ void Job::announce(const Failure& failure) {
   const std::scoped_lock lock(mutex_);
   // Ranks that have lost their launcher's store may be on the wrong side of a broken link.
   const bool is_cut_off = failure.kind == Failure::Kind::echo && failure.ranks.empty();
-  if (!run_.empty() && !is_cut_off) record_failure(run_, attempt(), failure);
+  if (!is_cut_off) record_failure(run_, attempt(), failure);
 }
 
-void Job::finish() {
+void Job::finish(int status) {
   {
     const Journal::Task task(*journal_, "waiting for the others to finish",
                              Journal::Task::Kind::waiting);
     meet_at(store(), "finished", environment_.world, kWhileWatched);
   }
   watchdog_.reset();
+  std::thread([status] {
+    std::this_thread::sleep_for(std::chrono::duration<double>(kSecondsToLeave));
+    exit_at_once(status);
+  }).detach();
   const bool serves_store = environment_.rank == 0 && !environment_.launcher_serves_store;
   meet_at(store(), "left", environment_.world, serves_store ? kSecondsToLeave : 0);
 }

@@ -43,7 +43,9 @@ class Job {
   }
 
   // Waits until every rank has finished, so that none closes a connection that another still reads.
-  void finish();
+  // If the process is still there a minute later, it ends with `status`: NCCL's shutdown waits for
+  // peers, and nothing watches that.
+  void finish(int status);
 
  private:
   Connect connector(at::Device device);

@@ -20,7 +20,8 @@ void RankNote::post(int rank) const {
   if (!folder) return;
   try {
     replace_file(note_path(*folder, rank),
-                 concat(pid, ' ', timeout_seconds, ' ', has_watching_peers, ' ', status, ' ', run));
+                 concat(pid, ' ', timeout_seconds, ' ', has_watching_peers, ' ', has_begun, ' ',
+                        status, ' ', run));
   } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
     // In a container the folder may be out of reach, and the job runs without.
   }
@@ -29,7 +30,8 @@ void RankNote::post(int rank) const {
 std::optional<RankNote> RankNote::read(const std::filesystem::path& launcher_folder, int rank) {
   std::ifstream file(note_path(launcher_folder, rank));
   RankNote note;
-  if (!(file >> note.pid >> note.timeout_seconds >> note.has_watching_peers >> note.status))
+  if (!(file >> note.pid >> note.timeout_seconds >> note.has_watching_peers >> note.has_begun >>
+        note.status))
     return {};
   std::getline(file.ignore(), note.run, '\0');
   return note;

@@ -12,6 +12,7 @@ struct RankNote {
   double timeout_seconds = 0;
   bool has_watching_peers = false;  // who can say more of a freeze than the launcher can
   std::string run;                  // absolute; given once the job has that folder's lock
+  bool has_begun = false;           // its steps, and so has something to save
   int status = -1;                  // given just before a clean exit
 
   // Does nothing under another launcher.

@@ -13,6 +13,7 @@ namespace {
 
 // Those who use the store have their own ways to tell slow from dead.
 constexpr std::chrono::days kStoreTimeout{7};
+constexpr std::chrono::seconds kTimeToReconnect{60};
 
 std::shared_ptr<c10d::Store> shared_store(c10::intrusive_ptr<c10d::Store> store) {
   store->setTimeout(kStoreTimeout);
@@ -48,7 +49,13 @@ Store Store::under(const std::string& prefix) const {
       prefix, c10::intrusive_ptr<c10d::Store>::reclaim_copy(backend_.get()))));
 }
 
-Store Store::on_another_connection() const { return Store(shared_store(backend_->clone())); }
+// A clone tries to connect for as long as the timeout of its original.
+Store Store::on_another_connection() const {
+  backend_->setTimeout(kTimeToReconnect);
+  Store clone(shared_store(backend_->clone()));
+  backend_->setTimeout(kStoreTimeout);
+  return clone;
+}
 
 int64_t Store::add(const std::string& key, int64_t amount) const {
   return backend_->add(key, amount);

@@ -4,6 +4,7 @@
 #include "runtime/launch/attempt.h"
 #include "runtime/monitor/failure_record.h"
 #include "utils/error.h"
+#include "utils/patience.h"
 
 namespace braid {
 namespace {
@@ -17,15 +18,20 @@ constexpr double kSecondsBeforeTellingOfWaiting = 3;
 // When all that is known is that some rank lost a peer: for that peer to end, and say why.
 constexpr double kSecondsForTheCause = 2;
 
+// A killed rank that is still there after this is stuck in the kernel, as when its GPU has failed.
 constexpr double kLongestHalt = 180;
 
+constexpr double kSecondsToList = 3;
+
+// 0 if the folder cannot be read, of which the ranks will say more.
 int64_t newest_checkpoint(const std::string& run) {
+  if (run.empty()) return 0;
+  auto listing = run_or_abandon(kSecondsToList, [run] { return Catalog(run).list(); });
   try {
-    const std::vector<Catalog::Entry> entries =
-        run.empty() ? std::vector<Catalog::Entry>() : Catalog(run).list();
+    const auto entries = listing.valid() ? listing.get() : std::vector<Catalog::Entry>();
     return entries.empty() ? 0 : entries.front().step;
   } catch (const InputError&) {
-    return 0;  // the ranks will say what is wrong with the folder
+    return 0;
   }
 }
 
@@ -80,7 +86,7 @@ void Coordinator::start(int nodes) {
   order_.command = Command::run;
   order_.store_port = open_store_(++order_.generation);
   order_.attempt = new_attempt_name();
-  first_echo_.reset();
+  first_failure_time_.reset();
   has_told_of_waiting_ = is_growing_ = false;
   if (options_.rendezvous.max_nodes > 1)
     tell(concat("braidrun: starting ", counted(ranks, "rank"), " on ", counted(nodes, "node")));
@@ -105,7 +111,7 @@ Coordinator::Summary Coordinator::summarise() {
                            {report.host}});
       continue;
     }
-    summary.is_running |= is_running;
+    summary.is_running |= is_running && !roster_.dismissed().contains(ticket);
     if (!is_current) continue;
     for (const Failure& failure : report.outcome.first_failure) summary.outcome.add(failure);
     summary.outcome.stopped_early |= report.outcome.stopped_early;
@@ -119,15 +125,15 @@ void Coordinator::oversee(double now) {
   const std::vector<Failure>& failures = summary.outcome.first_failure;
   if (!summary.is_running) return conclude(summary, now);
   if (order_.command == Command::halt) {
-    if (now - since_ < kLongestHalt) return;
-    for (const Failure& failure : failures) tell(failure_text(failure));
-    return end(
-        {kExitFailed, "braidrun: some ranks are stuck in the kernel, where no signal ends them"});
-  }
-  if (!failures.empty()) {
-    first_echo_ = first_echo_.value_or(now);
-    const bool is_echo = failures.front().kind == Failure::Kind::echo;
-    if (!is_echo || now - *first_echo_ > kSecondsForTheCause) command(Command::halt, now);
+    if (now - since_ > kLongestHalt) give_up_stuck_nodes(summary);
+  } else if (!failures.empty()) {
+    const Failure& cause = failures.front();
+    first_failure_time_ = first_failure_time_.value_or(now);
+    if (cause.kind == Failure::Kind::echo && now - *first_failure_time_ < kSecondsForTheCause)
+      return;
+    // At once, since a node that is only cut off will soon record that this one is lost.
+    if (cause.kind == Failure::Kind::lost_node) record_failure(summary.run, order_.attempt, cause);
+    command(Command::halt, now);
   } else if (summary.signal != 0 || summary.outcome.stopped_early) {
     command(is_interrupt(summary.signal) && is_training_ ? Command::halt : Command::stop, now);
   } else if (order_.command == Command::run &&
@@ -135,6 +141,21 @@ void Coordinator::oversee(double now) {
     is_growing_ = true;
     tell(concat("braidrun: stopping, to go on with ", counted(roster_.usable_count(), "node")));
     command(Command::stop, now);
+  }
+}
+
+void Coordinator::give_up_stuck_nodes(const Summary& summary) {
+  for (const int64_t ticket : roster_.available()) {
+    const std::optional<int> place = order_.place_of(ticket);
+    if (!place || !roster_.report_of(ticket).is_running) continue;
+    const std::string text = concat("braidrun: node ", *place, " (", roster_.report_of(ticket).host,
+                                    ") has ranks that no signal ends, and must be rebooted");
+    if (ticket == 0) {
+      for (const Failure& failure : summary.outcome.first_failure) tell(failure_text(failure));
+      return end({kExitFailed, text});
+    }
+    tell(text);
+    roster_.dismiss(ticket, {kExitFailed});
   }
 }
 
@@ -157,6 +178,8 @@ void Coordinator::conclude(const Summary& summary, double now) {
   const Failure* cause = outcome.first_failure.empty() ? nullptr : &outcome.first_failure.front();
   const bool is_unfinished = outcome.stopped_early || outcome.cut_short;
   if (cause == nullptr && !is_unfinished) return end({0});
+  if (cause == nullptr || !cause->is_mistake())
+    most_nodes_that_fitted_ = std::max(most_nodes_that_fitted_, std::ssize(order_.members));
 
   const int signal = release_signalled_guests(summary);
   const bool was_interrupted = is_interrupt(summary.signal);
@@ -164,21 +187,22 @@ void Coordinator::conclude(const Summary& summary, double now) {
                            (cause->kind == Failure::Kind::echo && summary.signal != 0 &&
                             (was_interrupted || !is_training_));
   if (!is_harmless) return recover(*cause, summary, signal, now);
-  if (was_interrupted && !summary.run.empty())
-    record_interruption(summary.run, order_.attempt, summary.signal);
+  if (was_interrupted) record_interruption(summary.run, order_.attempt, summary.signal);
   if (signal != 0) return end(farewell_on(signal, is_training_ || outcome.stopped_early));
   is_resizing ? command(Command::wait, now) : end({kExitRunAgain});
 }
 
 void Coordinator::recover(const Failure& cause, const Summary& summary, int signal, double now) {
   const int nodes = static_cast<int>(order_.members.size());
-  if (cause.kind == Failure::Kind::misfit && signal == 0) roster_.rule_out(nodes);
-  if (cause.kind == Failure::Kind::misfit && signal == 0 && roster_.usable_count() > 0) {
-    tell(concat("braidrun: the layout does not fit ", counted(nodes, "node"),
-                ", so some will stand by"));
-    return command(Command::wait, now);
+  if (cause.kind == Failure::Kind::misfit && signal == 0) {
+    roster_.rule_out(nodes);
+    if (roster_.usable_count() > 0 || most_nodes_that_fitted_ > nodes) {
+      tell(concat("braidrun: the layout does not fit ", counted(nodes, "node"),
+                  roster_.usable_count() > 0 ? ", so some will stand by" : ""));
+      return command(Command::wait, now);
+    }
   }
-  if (!summary.run.empty()) record_failure(summary.run, order_.attempt, cause);
+  record_failure(summary.run, order_.attempt, cause);
   const int64_t checkpoint = newest_checkpoint(summary.run);
   if (std::exchange(last_checkpoint_, checkpoint) < checkpoint) restarts_in_a_row_ = 0;
   if (cause.is_mistake() || signal != 0 || restarts_in_a_row_ >= order_.max_restarts) {

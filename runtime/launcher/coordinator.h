@@ -32,6 +32,7 @@ class Coordinator {
   Summary summarise();
   void conclude(const Summary& summary, double now);
   void recover(const Failure& cause, const Summary& summary, int signal, double now);
+  void give_up_stuck_nodes(const Summary& summary);
   int release_signalled_guests(const Summary& summary);
   void command(Order::Command command, double now);
   void end(Order::Farewell farewell);
@@ -42,10 +43,11 @@ class Coordinator {
   NodeRoster roster_;
   Order order_;
   double since_ = 0;  // the last command
-  std::optional<double> first_echo_;
+  std::optional<double> first_failure_time_;
   bool has_told_of_waiting_ = false;
   bool is_training_ = false;
   bool is_growing_ = false;
+  ptrdiff_t most_nodes_that_fitted_ = 0;
   int restarts_in_a_row_ = 0;  // with no newer checkpoint between them
   int64_t last_checkpoint_ = 0;
 };

@@ -39,6 +39,8 @@ ProcessFacts facts_of_process(pid_t pid) {
   return facts;
 }
 
+bool is_child(const ProcessFacts& facts) { return facts.parent == getpid(); }
+
 using IsRoot = std::function<bool(const ProcessFacts&)>;
 
 // Those that `is_root` picks, and all below them.
@@ -70,7 +72,7 @@ void kill_family(const IsRoot& is_root) {
     }
     const std::vector<ProcessFacts> family = family_of(is_root);
     const auto is_dead = [](const ProcessFacts& facts) {
-      return facts.state == 'Z' && facts.parent != getpid();
+      return facts.state == 'Z' && !is_child(facts);
     };
     for (const ProcessFacts& facts : family) kill(facts.pid, SIGKILL);
     if (std::ranges::all_of(family, is_dead)) return;
@@ -119,7 +121,17 @@ void tell(const Descriptor& line, pid_t word) {
 
 bool is_suspended(pid_t pid) { return facts_of_process(pid).state == 'T'; }
 
+bool has_stop_signal_pending(pid_t pid) {
+  std::ifstream status(concat("/proc/", pid, "/status"));
+  uint64_t pending = 0;
+  for (std::string word; status >> word && word != "ShdPnd:";) {
+  }
+  status >> std::hex >> pending;
+  return ((pending >> (SIGTERM - 1) | pending >> (SIGUSR1 - 1)) & 1) != 0;
+}
+
 Keeper::Keeper(const std::filesystem::path& folder) {
+  for (const ProcessFacts& facts : family_of(is_child)) spared_.insert(facts.pid);
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
     throw std::system_error(errno, std::generic_category(), "socketpair");
@@ -133,15 +145,18 @@ Keeper::Keeper(const std::filesystem::path& folder) {
   }
   close(ends[1]);
   if (middle > 0) waitpid(middle, nullptr, 0);
-  if (read(line_.get(), &pid_, sizeof pid_) != sizeof pid_)
+  pid_t keeper = 0;
+  if (read(line_.get(), &keeper, sizeof keeper) != sizeof keeper)
     throw std::runtime_error("cannot start a process");
+  spared_.insert(keeper);  // in a container this is process 1, and so its parent
   prctl(PR_SET_CHILD_SUBREAPER, 1);
 }
 
 Keeper::~Keeper() {
   end_descendants();
   tell(line_, 0);
-  [[maybe_unused]] const ssize_t at_its_end = read(line_.get(), &pid_, sizeof pid_);
+  char nothing = 0;
+  [[maybe_unused]] const ssize_t at_its_end = read(line_.get(), &nothing, 1);
 }
 
 void Keeper::note_session(pid_t leader) const { tell(line_, leader); }
@@ -150,7 +165,7 @@ void Keeper::forget_session(pid_t leader) const { tell(line_, -leader); }
 
 void Keeper::end_descendants() const {
   kill_family(
-      [&](const ProcessFacts& facts) { return facts.parent == getpid() && facts.pid != pid_; });
+      [&](const ProcessFacts& facts) { return is_child(facts) && !spared_.contains(facts.pid); });
 }
 
 }  // namespace braid

@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <filesystem>
+#include <set>
 
 #include "utils/descriptor.h"
 
@@ -10,6 +11,9 @@ namespace braid {
 
 // Whether a signal has suspended the process.
 bool is_suspended(pid_t pid);
+
+// Whether it holds a SIGTERM or a SIGUSR1 back, as `braid train` does until it has saved.
+bool has_stop_signal_pending(pid_t pid);
 
 // Sees to it that no process that this one starts, or that those start, outlives it. While it
 // lives, orphans become its children. If it is killed, a small process that waits for just that
@@ -31,7 +35,7 @@ class Keeper {
 
  private:
   Descriptor line_;
-  pid_t pid_ = 0;
+  std::set<pid_t> spared_;  // children from before the exec, such as a shell's `>(tee log)`
 };
 
 }  // namespace braid

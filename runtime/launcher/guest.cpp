@@ -21,7 +21,9 @@ constexpr std::chrono::milliseconds kUsualRoundTrip{20};
 struct Line {
   std::optional<Store> store;
   int64_t ticket = 0;
-  int64_t orders_seen = 0;
+  int64_t pulse = 0;
+
+  bool has_had_an_order() const { return pulse >= kPulseOfAnOrder; }
 
   // Returns the order, if it is new.
   std::optional<Order> talk(const RendezvousOptions& options, const std::string& report) {
@@ -32,8 +34,8 @@ struct Line {
       store = connected;
     }
     store->set(report_key(ticket), report);
-    const int64_t orders = store->add(kOrderCountKey, 0);
-    if (std::exchange(orders_seen, orders) == orders) return {};
+    const int64_t before = std::exchange(pulse, store->add(kPulseKey, 0));
+    if (before / kPulseOfAnOrder == pulse / kPulseOfAnOrder) return {};
     return decode_order(store->get(kOrderKey));
   }
 };
@@ -74,8 +76,8 @@ class GuestRendezvous final : public Rendezvous {
   void receive(const NodeReport& report, double now) {
     try {
       if (std::optional<Order> order = reply_.get()) order_ = std::move(*order);
-      if (line_->orders_seen > 0) ticket_ = line_->ticket;
-      last_contact_ = now;
+      if (line_->has_had_an_order()) ticket_ = line_->ticket;
+      if (std::exchange(last_pulse_, line_->pulse) != line_->pulse) last_contact_ = now;
       may_leave_ = is_saying_goodbye_;
     } catch (const std::exception&) {
       may_leave_ = report.has_left;
@@ -98,8 +100,7 @@ class GuestRendezvous final : public Rendezvous {
                     concat("node 0 (", options_.host, "), where the job meets, ", how)};
     failure.hosts = {options_.host};
     if (!order_.members.empty()) failure.ranks = order_.ranks_at(0);
-    if (order_.place_of(ticket_) == 1 && !report.run.empty())
-      record_failure(report.run, order_.attempt, failure);
+    if (order_.place_of(ticket_) == 1) record_failure(report.run, order_.attempt, failure);
     end({kExitFailed, failure_text(failure) + ". Once it is back, start all nodes again"});
   }
 
@@ -114,6 +115,7 @@ class GuestRendezvous final : public Rendezvous {
   std::future<std::optional<Order>> reply_;
   Order order_;
   int64_t ticket_ = 0;  // 0 until a host has answered
+  int64_t last_pulse_ = 0;
   double last_contact_ = 0;
   bool is_saying_goodbye_ = false;
   bool may_leave_ = false;

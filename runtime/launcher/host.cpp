@@ -53,11 +53,11 @@ class HostRendezvous final : public Rendezvous {
       coordinator_.roster().hear(*ticket++, decode_report(text), now);
   }
 
-  // Guests watch the count, and read an order only once.
+  // Guests watch the pulse, and read an order only once.
   void publish(const Store& store, const std::string& order) {
-    if (std::exchange(published_, order) == order) return;
-    store.set(kOrderKey, order);
-    store.add(kOrderCountKey, 1);
+    const bool is_new = std::exchange(published_, order) != order;
+    if (is_new) store.set(kOrderKey, order);
+    store.add(kPulseKey, is_new ? kPulseOfAnOrder : 1);
   }
 
   RendezvousOptions options_;

@@ -14,6 +14,9 @@ constexpr double kGraceAfterFailure = 10;
 // Before the launcher names a suspended rank itself: its peers can also say who waits for it.
 constexpr double kSecondsForPeers = 5;
 
+// From the kernel's killing of a large process to its end.
+constexpr double kSecondsToDie = 60;
+
 // How many processes this machine's kernel has killed for want of memory.
 int64_t count_kernel_kills() {
   std::ifstream facts("/proc/vmstat");
@@ -22,14 +25,6 @@ int64_t count_kernel_kills() {
     if (name == "oom_kill") return count;
   }
   return 0;
-}
-
-// What Gloo, NCCL and the store say when a peer has gone.
-bool tells_of_lost_peer(const std::string& text) {
-  return std::ranges::any_of(
-      std::array{"closed by peer", "reset by peer", "remote process exit",
-                 "Connection was likely closed"},
-      [&](const char* phrase) { return text.find(phrase) != std::string::npos; });
 }
 
 }  // namespace
@@ -67,6 +62,7 @@ bool Ranks::are_running() const { return !std::ranges::all_of(ranks_, &Rank::is_
 
 void Ranks::poll(double now) {
   const std::map<pid_t, Ending> endings = reap_children();
+  note_kernel_kills(now);
   for (Rank& rank : ranks_) {
     if (!rank.worker) continue;
     const bool has_processes = rank.worker->signal_group(0);
@@ -75,6 +71,7 @@ void Ranks::poll(double now) {
     read_note(rank);
     if (!rank.ending) {
       check_awake(rank, now);
+      if (!deadline_ && rank.note && has_stop_signal_pending(rank.note->pid)) await_stop(now);
       continue;
     }
     // A wrapper script dies of the signal on which its program is saving.
@@ -93,6 +90,12 @@ void Ranks::poll(double now) {
                 " s (--shutdown-timeout), and were killed. The last checkpoint stands")});
   }
   kill();
+}
+
+void Ranks::note_kernel_kills(double now) {
+  const int64_t count = count_kernel_kills();
+  if (std::exchange(kernel_kills_, count) != count) recent_kernel_kill_ = now;
+  if (now - recent_kernel_kill_.value_or(now) > kSecondsToDie) recent_kernel_kill_.reset();
 }
 
 void Ranks::read_note(Rank& rank) {
@@ -144,7 +147,7 @@ Failure Ranks::failure_of(const Rank& rank, Ending ending, const std::optional<F
                                                       strsignal(ending.signal), ')')
                                              : concat("exited with status ", ending.status);
   std::string why = report ? ": " + report->message : "";
-  if (ending.any_signal() == SIGKILL && count_kernel_kills() > kernel_kills_) {
+  if (ending.any_signal() == SIGKILL && recent_kernel_kill_) {
     why = concat(": the host's memory ran out, and the kernel ended a process",
                  known_.is_training
                      ? ". A lower train.micro_batch, or fewer ranks on a node, would help"
@@ -168,9 +171,21 @@ void Ranks::blame(const Rank& rank, Failure::Kind kind, const std::string& what)
 }
 
 void Ranks::stop(int signal, double now) {
-  if (deadline_) return;
-  deadline_ = now + site_.options.shutdown_seconds;
+  if (!sent_.empty()) return;
   send(known_.is_training && !is_interrupt(signal) && !is_stop_signal(signal) ? SIGTERM : signal);
+  if (!deadline_) await_stop(now);
+}
+
+// Ranks that are still starting up have nothing to save, and might outlast the time for it.
+void Ranks::await_stop(double now) {
+  deadline_ = now + site_.options.shutdown_seconds;
+  const auto has_begun = [&](Rank& rank) {
+    read_note(rank);
+    return rank.note && rank.note->has_begun;
+  };
+  if (std::ranges::any_of(ranks_, has_begun) || !known_.is_training) return;
+  outcome_.add({Failure::Kind::unstarted});
+  kill();
 }
 
 void Ranks::halt(double now) {

@@ -49,6 +49,8 @@ class Ranks {
     bool is_over = false;
   };
 
+  void note_kernel_kills(double now);
+  void await_stop(double now);
   void read_note(Rank& rank);
   void check_awake(Rank& rank, double now);
   void judge(const Rank& rank, Ending ending);
@@ -61,6 +63,7 @@ class Ranks {
   Order order_;
   Known& known_;
   int64_t kernel_kills_;
+  std::optional<double> recent_kernel_kill_;
   Relay relay_;
   std::deque<Rank> ranks_;
   Outcome outcome_;

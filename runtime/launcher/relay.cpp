@@ -17,7 +17,7 @@ constexpr int kTailLines = 15;
 constexpr int kLooksAtAFullPipe = 200;
 constexpr std::array kLogNames{"stdout.log", "stderr.log"};
 
-// What cannot be shown is dropped: the job matters more.
+// A slow console is waited for, and a closed one is done without.
 void write_to_console(int descriptor, std::string_view text) {
   while (!text.empty()) {
     const ssize_t count = write(descriptor, text.data(), text.size());

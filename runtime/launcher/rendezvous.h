@@ -33,7 +33,10 @@ std::unique_ptr<Rendezvous> join_rendezvous(const RendezvousOptions& options);
 inline constexpr const char* kRendezvousPrefix = "braidrun";
 inline constexpr const char* kTicketsKey = "tickets";
 inline constexpr const char* kOrderKey = "order";
-inline constexpr const char* kOrderCountKey = "orders";
+inline constexpr const char* kPulseKey = "pulse";
 inline std::string report_key(int64_t ticket) { return "node " + std::to_string(ticket); }
+
+// The host adds this to the pulse with each new order, and otherwise 1 to show that it is awake.
+inline constexpr int64_t kPulseOfAnOrder = int64_t{1} << 40;
 
 }  // namespace braid

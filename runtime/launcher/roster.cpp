@@ -72,7 +72,9 @@ bool NodeRoster::have_guests_left() const {
 
 std::string NodeRoster::shortage_text() const {
   const std::vector<int64_t> tickets = available();
-  const std::string text = concat(tickets.size(), " of ", counted(options_.min_nodes, "node"));
+  int needed = options_.min_nodes;
+  while (misfits_.contains(needed)) ++needed;
+  const std::string text = concat(tickets.size(), " of ", counted(needed, "node"));
   if (!options_.node_rank) return text;
   std::vector<int> missing(options_.min_nodes);
   std::iota(missing.begin(), missing.end(), 0);

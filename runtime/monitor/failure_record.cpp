@@ -1,16 +1,19 @@
 #include "runtime/monitor/failure_record.h"
 
 #include <fstream>
+#include <functional>
 
 #include "runtime/monitor/metrics_file.h"
 #include "runtime/monitor/records.h"
 #include "runtime/monitor/run_files.h"
+#include "utils/patience.h"
 #include "utils/text.h"
 
 namespace braid {
 namespace {
 
 constexpr std::streamoff kTailBytes = 1 << 20;
+constexpr double kSecondsToRecord = 3;
 
 // The step that was under way; absent if the attempt has an end, or there are no metrics.
 std::optional<int64_t> open_step(const std::filesystem::path& metrics, const std::string& attempt) {
@@ -28,42 +31,46 @@ std::optional<int64_t> open_step(const std::filesystem::path& metrics, const std
   return done + 1;
 }
 
-// In one write, so that a kill leaves all or none.
-void append_records(const std::filesystem::path& metrics, const std::vector<Json>& records) {
-  std::vector<std::string> lines(records.size());
-  std::ranges::transform(records, lines.begin(),
-                         [](const Json& record) { return json_text(record); });
-  try {
-    MetricsFile(metrics).append(join(lines, "\n"));
-  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the console has the cause
+// `make` gets the step that was under way. In one write, so that a kill leaves all or none.
+void end_attempt(const std::filesystem::path& run, const std::string& attempt,
+                 std::function<std::vector<Json>(int64_t step)> make) {
+  run_or_abandon(kSecondsToRecord, [metrics = run / kMetricsName, attempt, make = std::move(make)] {
+    const std::optional<int64_t> step = open_step(metrics, attempt);
+    if (!step) return;
+    std::string lines;
+    for (const Json& record : make(*step)) lines += (lines.empty() ? "" : "\n") + json_text(record);
+    MetricsFile(metrics).append(lines);
+  });
+}
+
+std::vector<Json> records_of(const Failure& failure, int64_t step, const std::string& attempt) {
+  if (failure.is_mistake()) {
+    const Json fields{{"reason", "bad_input"}, {"attempt", attempt}, {"message", failure.message}};
+    return std::vector<Json>(1, make_record("end", step, fields));
   }
+  const char* const kind = failure.kind == Failure::Kind::hang ? "hang" : "crash";
+  Json fields{{"ranks", failure.ranks}, {"hosts", failure.hosts}, {"message", failure.message}};
+  fields.update(failure.details);
+  return {make_record(kind, step, fields),
+          make_record("end", step, {{"reason", kind}, {"attempt", attempt}})};
 }
 
 }  // namespace
 
 void record_failure(const std::filesystem::path& run, const std::string& attempt,
                     const Failure& failure) {
-  const std::optional<int64_t> open = open_step(run / kMetricsName, attempt);
-  if (!open || (failure.is_mistake() && failure.step == 0)) return;
-  const int64_t step = failure.step > 0 ? failure.step : *open;
-  if (failure.is_mistake()) {
-    const Json fields{{"reason", "bad_input"}, {"attempt", attempt}, {"message", failure.message}};
-    return append_records(run / kMetricsName, {make_record("end", step, fields)});
-  }
-  const char* const kind = failure.kind == Failure::Kind::hang ? "hang" : "crash";
-  Json fields{{"ranks", failure.ranks}, {"hosts", failure.hosts}, {"message", failure.message}};
-  fields.update(failure.details);
-  append_records(run / kMetricsName,
-                 {make_record(kind, step, fields),
-                  make_record("end", step, {{"reason", kind}, {"attempt", attempt}})});
+  if (run.empty() || (failure.is_mistake() && failure.step == 0)) return;
+  end_attempt(run, attempt, [=](int64_t step) {
+    return records_of(failure, failure.step > 0 ? failure.step : step, attempt);
+  });
 }
 
 void record_interruption(const std::filesystem::path& run, const std::string& attempt, int signal) {
-  if (const std::optional<int64_t> step = open_step(run / kMetricsName, attempt)) {
-    const Json fields{
-        {"reason", "interrupted"}, {"attempt", attempt}, {"signal", signal_name(signal)}};
-    append_records(run / kMetricsName, {make_record("end", *step, fields)});
-  }
+  if (run.empty()) return;
+  const Json fields{
+      {"reason", "interrupted"}, {"attempt", attempt}, {"signal", signal_name(signal)}};
+  end_attempt(run, attempt,
+              [=](int64_t step) { return std::vector<Json>(1, make_record("end", step, fields)); });
 }
 
 }  // namespace braid

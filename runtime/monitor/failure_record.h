@@ -4,8 +4,9 @@
 
 #include "runtime/launch/failure.h"
 
-// For a rank or a launcher to say how an attempt ended, when rank 0 cannot. Both do nothing if the
-// metrics cannot be written, or have that attempt's `end` already.
+// For a rank or a launcher to say how an attempt ended, when rank 0 cannot. Both do nothing if
+// `run` is empty, or its metrics cannot be written within seconds or have that attempt's `end`
+// already.
 namespace braid {
 
 // A `crash` or a `hang`, and the `end`. A mistake is recorded only if training had begun.

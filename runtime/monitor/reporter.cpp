@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <fstream>
 #include <iostream>
 
 #include "runtime/config/keys.h"
 #include "runtime/model/specs.h"
+#include "runtime/monitor/records.h"
 #include "runtime/monitor/run_files.h"
+#include "runtime/monitor/story.h"
 
 namespace braid {
 namespace {
@@ -56,6 +59,16 @@ Reporter::Reporter(const Config& config, Topology topology, const std::string& d
 void Reporter::show_data(const Datasets& data, const Position& start) {
   const int64_t left = (config_.train.steps - start.step) * config_.train.global_batch;
   console_.show_data(config_.data, data, start.data, start.data.samples + left);
+}
+
+bool Reporter::was_cut_short_after(int64_t step) const {
+  std::ifstream metrics(std::filesystem::path(config_.output) / kMetricsName);
+  const Story story(metrics);
+  const std::vector<Json> steps = story.latest_steps();
+  const std::string reason = text_in(story.end, "reason");
+  return number_in(steps.empty() ? story.resumption : steps.back(), "step") ==
+             static_cast<double>(step) &&
+         (story.end.is_null() || reason == "crash" || reason == "hang" || reason == "interrupted");
 }
 
 void Reporter::already_finished(int64_t step) {

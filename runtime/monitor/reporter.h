@@ -25,6 +25,9 @@ class Reporter {
 
   void show_data(const Datasets& data, const Position& start);
 
+  // Whether the run's last job had done that step and no more, and then failed or was killed.
+  bool was_cut_short_after(int64_t step) const;
+
   // One of these two comes before any record. The first leaves the run folder as it was.
   void already_finished(int64_t step);
   void begin(int64_t steps_done, int64_t tokens_seen, const std::optional<Resumption>& resumption);

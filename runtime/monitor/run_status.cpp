@@ -30,7 +30,7 @@ std::string state_text(const Story& story, const std::optional<std::string>& hol
                        bool saved_last_step) {
   if (holder) return concat("running (rank 0 is ", *holder, ')');
   if (story.end.is_null() && saved_last_step)
-    return "finished, but its job was killed before it had evaluated";
+    return "finished, but its job was killed before it had evaluated. The same command does that";
   if (story.end.is_null())
     return "not running: its job was killed or crashed. The same command goes on from the last "
            "checkpoint";

@@ -91,7 +91,7 @@ def test_the_example_script_saves_on_a_signal_and_is_requeued(slurm, start, tmp_
     submit = f'shift 2; sbatch --wait --output={tmp_path}/slurm.log {script} "$@"'
     job = start(
         [*slurm.prefix, "sh", "-c", submit, "sh"],
-        SETTINGS | {"health.drill": {"fault": "slow", "ms": 200}},
+        SETTINGS | {"health.drill": {"fault": "slow", "rank": 0, "ms": 200}},
         environment={"PATH": f"{BIN}:{os.environ['PATH']}", "RANKS_PER_NODE": "4"},
     ).wait_for_training()
     number = slurm.run("squeue", "--noheader", "--format=%i").strip()

@@ -17,7 +17,7 @@ def test_a_kill_at_each_stage_of_a_save_loses_nothing(start, tmp_path):
     calm = start(2, SAVING, "calm", {**disk_fault(""), "DISK_LOG": str(log)}).finish()
     assert stored.names_in(calm.folder) == ["step-00000020"]
     calls = [line.split(" ", 1) for line in log.read_text().splitlines()]
-    last = [(call, Path(path).name) for call, path in calls if call != "write"][-11:]
+    last = [(call, Path(path).name) for call, path in calls if call not in ("read", "write")][-11:]
     assert sorted(last[:2]) == [("fsync", f"shard-0000{rank}.safetensors") for rank in (0, 1)]
     assert [(call, name[:10]) for call, name in last[2:7]] == [
         ("fsync", "manifest.j"),

@@ -79,6 +79,34 @@ def test_a_slow_save_is_no_hang_and_a_stuck_one_is(start, tmp_path):
     assert reasons(slow.finish()) == ["finished"]
 
 
+def test_a_slow_load_is_no_hang_and_a_signal_does_not_wait_for_a_stuck_one(start):
+    settings = {"train.steps": 2, "health.timeout_s": 2}
+    start(2, settings, "run").finish()
+    slow = start(2, settings | {"train.steps": 3}, "run", disk_fault("0 read shard 1 slow"))
+    assert reasons(slow.finish()) == ["finished", "finished"]
+    assert slow.events("resume")[0]["load_s"] > settings["health.timeout_s"]
+
+    stuck = start(with_restarts(2), {}, "run", disk_fault("1 read shard 1 stall"))
+    stuck.wait_for(lambda: "layout" in stuck.output())
+    os.kill(stuck.pid_of(1), signal.SIGUSR1)
+    assert reasons(stuck.finish(75)) == ["finished", "finished"]
+
+
+def test_a_crash_after_the_last_save_still_ends_in_an_evaluation(start):
+    fault = disk_fault("0 fsync checkpoints 4 kill")  # once the checkpoint has its name
+    job = start(with_restarts(2), {"train.steps": 3}, environment=fault).finish()
+    assert reasons(job) == ["crash", "finished"]
+    assert (len(job.events("step")), len(job.events("eval"))) == (3, 1)
+
+
+def test_a_run_folder_that_hangs_does_not_hang_the_launcher(start, tmp_path):
+    job = start(2).wait_for_training()
+    os.mkfifo(tmp_path / "pipe")  # which nobody can open
+    (tmp_path / "pipe").rename(job.folder / "metrics.jsonl")
+    os.kill(job.pid_of(1), signal.SIGKILL)
+    assert "was killed by signal 9" in job.finish(1).output()
+
+
 WRAPPER = ["sh", "-c", '"$@"; exit $?', "sh"]
 
 

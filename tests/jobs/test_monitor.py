@@ -52,7 +52,7 @@ def test_bad_clients_and_a_taken_port_leave_training_unharmed(start):
                 client.sendall(head + b"a" * (64 << 20))
         job.wait_for_steps(30)
         assert job.get("/straggler")["enabled"]
-    assert "was not free" in job.output()
+    job.wait_for(lambda: "was not free" in job.output())
 
     undisturbed = start(1, {"train.steps": 20, "monitor.port": None}).finish()
     expected = [step["loss"] for step in undisturbed.events("step")]

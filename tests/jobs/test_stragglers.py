@@ -68,7 +68,7 @@ def test_a_whole_job_that_slows_is_reported_without_blame(start):
     drills = [{"fault": "slow", "rank": rank, "step": 20, "phase": "data"} for rank in range(3)]
     job = start(3, {"train.global_batch": 6, "health.drill": drills})
     assert job.wait_for(lambda: job.events("slowdown"))[0]["cause"] == "data"
-    assert "the whole job is" in job.output()
+    job.wait_for(lambda: "the whole job is" in job.output())
     assert job.get("/straggler")["job"]["slowdown"] > 1.5
     assert job.events("straggler") == []
 

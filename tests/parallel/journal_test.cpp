@@ -26,7 +26,7 @@ TEST(Journal, NumbersEachGroupsOperationsAndEachDirectionsMessages) {
     const Whereabouts after = mesh.journal().whereabouts();
     EXPECT_EQ(after.entered.at(kDataLane) - before.entered.at(kDataLane), 3);
     const Lane message{Axis::pipeline, sends ? Lane::Way::to : Lane::Way::from, mesh.rank() ^ 2};
-    EXPECT_EQ(after.entered.at(message), 1);
+    EXPECT_EQ(after.entered.at(message) - before.entered.at(message), 1);
     EXPECT_TRUE(after.waits.empty());
   });
 }
@@ -71,6 +71,21 @@ TEST(Journal, AnErrandMovesWhileItsThreadRunsAndStallsWhileItIsBlocked) {
   }));
   EXPECT_EQ(journal.whereabouts().stalled_errand, "writing");
   release.set_value();
+}
+
+TEST(Journal, AnErrandThatFollowsADevicesStepMovesOnceTheDeviceIsIdle) {
+  QueuedDevice device;
+  Journal& journal = device.journal();
+  device.queue_step(1, kDataLane);
+  const Journal::Task task(journal, "writing");
+  device.run(3);
+  journal.has_moved(1);
+  EXPECT_FALSE(journal.has_moved(1));
+  device.run(1);
+  journal.has_moved(1);
+  EXPECT_TRUE(journal.has_moved(1));
+  EXPECT_EQ(journal.whereabouts().doing, "writing");
+  EXPECT_TRUE(journal.whereabouts().waits.empty());
 }
 
 TEST(Journal, SpinningIsNoProgressInAStepOrInAWait) {

@@ -23,7 +23,7 @@ void run_as_this_rank(Wire wire, Topology topology, const RankBody& body) {
   Job job(environment, topology, config);
   job.connect(claim_device({.device = device}, environment));
   body(job.mesh());
-  job.finish();
+  job.finish(kExitFailed);  // a teardown that hangs fails the test
 }
 
 void start_this_test_as_ranks(int ranks) {

@@ -124,6 +124,12 @@ TEST(Braidrun, RanksAndEvenTheirDaemonsEndWithTheLauncher) {
   }
 }
 
+TEST(Braidrun, SparesTheChildrenThatItInherits) {
+  const Words through_cat{"bash", "-c", R"(exec "$@" 2> >(exec cat))", "bash"};
+  Process job(through_cat + shell_ranks(1, "exit 7", {"--max-restarts=1"}));
+  EXPECT_TRUE(eventually([&] { return occurrences(job.output_so_far(), "status 7") == 2; }));
+}
+
 TEST(Braidrun, RanksAreSuspendedAndResumedWithTheLauncher) {
   Process job(shell_ranks(2, "echo $$; exec sleep 900"));
   std::vector<pid_t> pids = printed_pids(job, 2);

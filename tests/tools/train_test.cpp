@@ -1,81 +1,12 @@
 #include <cmath>
-#include <csignal>
 #include <deque>
-#include <fstream>
-#include <random>
 
-#include "runtime/config/json_text.h"
 #include "runtime/launch/network.h"
-#include "tests/support/errors.h"
-#include "tests/support/process.h"
+#include "tests/support/train.h"
 #include "utils/gpu.h"
 
-// The real programs, on configs/tiny.json.
 namespace braid::test {
 namespace {
-
-class Train : public testing::Test {
- protected:
-  Train() {
-    const Words words{"braid ", "trains ", "on ", "many ", "ranks ", "and ", "agrees. "};
-    std::mt19937 random(1);
-    std::string text;
-    while (text.size() < 20000) text += words[random() % words.size()];
-    replace_file(path("corpus.txt"), text);
-  }
-
-  std::string path(const std::string& name) const { return folder_.path() / name; }
-
-  Words command(const std::string& run, const Words& overrides) const {
-    return Words{program("braid"),      "train",
-                 "configs/tiny.json",   "data.train=" + path("corpus.txt"),
-                 "output=" + path(run), "train.device=cpu",
-                 "train.steps=3",       "monitor.port=0"} +
-           overrides;
-  }
-
-  std::vector<Json> events(const std::string& run, const std::string& kind) const {
-    std::vector<Json> found;
-    std::ifstream file(path(run) + "/metrics.jsonl");
-    for (std::string line; std::getline(file, line);) {
-      const Json record = Json::parse(line);
-      EXPECT_GT(record.at("time"), 1e9);
-      if (record.at("event") == kind) found.push_back(record);
-    }
-    return found;
-  }
-
-  void expect_same(const char* kind, const char* field, const std::string& run,
-                   double tolerance) const {
-    const std::vector<Json> expected = events("alone", kind);
-    const std::vector<Json> actual = events(run, kind);
-    ASSERT_FALSE(expected.empty());
-    ASSERT_EQ(actual.size(), expected.size());
-    for (size_t i = 0; i < expected.size(); ++i) {
-      const double value = expected[i].value(field, 0.0);
-      EXPECT_NEAR(actual[i].value(field, 0.0), value, tolerance * value)
-          << field << " of " << kind << ' ' << i;
-    }
-  }
-
-  static Finished succeed(const Words& words) {
-    Finished job = run_program(words);
-    EXPECT_EQ(job.status, 0);
-    EXPECT_EQ(job.errors, "");
-    return job;
-  }
-
-  static void expect_refusal(const Words& words, const Words& parts) {
-    const Finished job = run_program(words);
-    EXPECT_EQ(job.status, 2);
-    EXPECT_EQ(occurrences(job.errors, "braid: ") + occurrences(job.errors, "braidrun: "), 1)
-        << job.errors;
-    for (const std::string& part : parts) EXPECT_THAT(job.errors, says(part));
-  }
-
- private:
-  TemporaryFolder folder_;
-};
 
 TEST_F(Train, LearnsAndRecordsEveryStep) {
   const Finished job = succeed(command("run", {"train.steps=45", "train.eval_every=20"}));
@@ -244,43 +175,6 @@ TEST_F(Train, OnGpusADeterministicRunResumesBitForBit) {
       says("braid"));
 }
 
-TEST_F(Train, OnGpusAHangIsNamedThoughLaunchesReturnAtOnce) {
-  if (gpu_count() == 0) GTEST_SKIP() << "needs a GPU";
-  const Finished job = run_program(launched(
-      4, command("run",
-                 {"train.device=auto", "train.steps=12", "parallel.tensor=2", "health.timeout_s=20",
-                  R"(health.drill={"fault": "hang", "rank": 0, "step": 8})"})));
-  ASSERT_EQ(job.status, 0) << job.errors;
-  EXPECT_THAT(job.errors,
-              says("at step 8, rank 0 (pid", "never entered", "Merely waiting: ranks 1, 2 and 3"));
-  EXPECT_EQ(events("run", "hang").size(), 1U);
-}
-
-TEST_F(Train, EndlessNonFiniteStepsAreLoggedAndEndInAnError) {
-  const Finished job = run_program(launched(
-      4, Words{"--max-restarts=0"} +
-             command("run", {"optimizer.lr=1e30", "train.steps=1000", "parallel.pipeline=2"})));
-  EXPECT_EQ(job.status, 1);
-  EXPECT_THAT(job.errors, says("not been finite since step", "first in the output of blocks.0"));
-  EXPECT_EQ(events("run", "skipped").size(), 20U);
-  EXPECT_EQ(occurrences(job.output, "changed nothing"), 20);
-  EXPECT_EQ(events("run", "end").at(0).at("reason"), "non-finite");
-}
-
-TEST_F(Train, AKilledRankIsNamedAndNotItsVictims) {
-  const Words print_pid{"--max-restarts=0", "sh", "-c",
-                        R"([ $RANK = 2 ] && echo pid $$; exec "$@")", "sh"};
-  Process job(
-      launched(4, print_pid + command("run", {"train.steps=1000000", "parallel.tensor=2"})));
-  ASSERT_TRUE(eventually([&] { return occurrences(job.output_so_far(), " loss ") > 0; }));
-  const std::string output = job.output_so_far();
-  kill(std::stoi(output.substr(output.find("pid ") + 4)), SIGKILL);
-  const Finished finished = job.wait();
-  EXPECT_EQ(finished.status, 1);
-  EXPECT_THAT(finished.errors, says("rank 2 (pid", "killed by signal 9"));
-  EXPECT_EQ(occurrences(finished.errors, "rank "), 1) << finished.errors;
-}
-
 TEST_F(Train, ARankHoldsOnlyItsOwnShare) {
   const auto growth = [&](int ranks, const Words& layout) {
     const auto peak = [&](const char* layers) {
@@ -301,22 +195,6 @@ TEST_F(Train, ARankHoldsOnlyItsOwnShare) {
   const double share = growth(4, {"parallel.tensor=2", "parallel.pipeline=2"}) / alone;
   EXPECT_LT(share, 0.35);
   std::cout << "a rank grows by " << share << " of what one process does\n";
-}
-
-TEST_F(Train, SixteenJobsStartAtOnce) {
-  std::deque<Process> jobs;
-  for (int i = 0; i < 16; ++i)
-    jobs.emplace_back(launched(2, command(concat(i), {"train.steps=1"})));
-  for (Process& job : jobs) EXPECT_EQ(job.wait().status, 0);
-}
-
-TEST_F(Train, FiftyShortJobsAllEndCleanly) {
-  // By turns, either rank has the lower priority, and so is the later to leave.
-  for (int i = 0; i < 50; ++i) {
-    const Words lag{"sh", "-c", concat("exec nice -n $((19 * (RANK == ", i % 2, R"())) "$@")"),
-                    "sh"};
-    succeed(launched(2, lag + command(concat(i), {"train.steps=1", "parallel.pipeline=2"})));
-  }
 }
 
 }  // namespace

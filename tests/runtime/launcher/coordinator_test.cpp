@@ -42,6 +42,7 @@ class Cluster {
   std::string news() const { return join({order_.news.begin(), order_.news.end()}, "\n"); }
 
   std::map<int64_t, NodeReport> nodes;
+  int64_t unkillable = -1;
 
  private:
   void obey(int64_t ticket, NodeReport& report) const {
@@ -52,7 +53,7 @@ class Cluster {
       report.outcome = {};
     }
     report.outcome.stopped_early |= order_.command == Command::stop;
-    report.is_running &= order_.command == Command::run;
+    report.is_running &= order_.command == Command::run || ticket == unkillable;
   }
 
   LaunchOptions options_;
@@ -125,6 +126,33 @@ TEST(Coordinator, NodesStandByWhileTheLayoutDoesNotFitTheirNumber) {
   cluster.add(3);
   EXPECT_EQ(cluster.pass(1).members.size(), 4U);
   EXPECT_EQ(cluster.pass(0).restarts, 0);
+}
+
+TEST(Coordinator, AJobThatShrinksToAMisfitWaitsButOneThatNeverFittedEnds) {
+  for (const bool has_fitted : {true, false}) {
+    Cluster cluster({"--nnodes=3:4", "--rdzv-conf=last_call_timeout=0"});
+    for (int ticket = 0; ticket < (has_fitted ? 4 : 3); ++ticket) cluster.add(ticket);
+    cluster.pass(1);
+    cluster.nodes.erase(3);
+    cluster.pass(20);
+    cluster.fail(0, Failure::Kind::misfit, "cannot run on 6 ranks");
+    EXPECT_EQ(cluster.pass(60).command, has_fitted ? Command::wait : Command::exit);
+    EXPECT_THAT(cluster.pass(600).farewell.text, says(has_fitted ? "3 of 4 nodes" : "6 ranks"));
+  }
+}
+
+TEST(Coordinator, AJobGoesOnWithoutAGuestWhoseRanksCannotBeKilled) {
+  for (const int stuck : {0, 1}) {
+    Cluster cluster({"--nnodes=1:2"});
+    for (const int ticket : {0, 1}) cluster.add(ticket);
+    cluster.unkillable = stuck;
+    cluster.pass(1);
+    cluster.fail(0, Failure::Kind::hang, "a rank hangs");
+    const Order& order = cluster.pass(200);
+    EXPECT_EQ(order.command, stuck == 0 ? Command::exit : Command::run);
+    EXPECT_THAT(cluster.news() + order.farewell.text,
+                says("a rank hangs", concat("(host", stuck, ") has ranks that no signal ends")));
+  }
 }
 
 TEST(Coordinator, ASignalledGuestLeavesAnElasticJobAndEndsAFixedOne) {
