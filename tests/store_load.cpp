@@ -63,6 +63,7 @@ void keep_moving(std::deque<SimulatedRank>& ranks, double seconds) {
 }
 
 [[noreturn]] void measure(int world, double seconds) {
+  quieten_c10d(/*errors_too=*/false);
   Listener listener = listen_as(kLoopback, 0);
   const int port = listener.port;
   const Store server = Store::serve(std::move(listener));
