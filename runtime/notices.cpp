@@ -3,8 +3,33 @@
 #include "kernels/attention.h"
 #include "runtime/hugging_face/data_tokenizer.h"
 #include "runtime/hugging_face/model_config.h"
+#include "runtime/monitor/run_files.h"
 
 namespace braid {
+namespace {
+
+// About what the config asks of steps that are done already.
+std::vector<std::string> notices_of_the_past(const Config& config, const Position& start) {
+  std::vector<std::string> notices;
+  const std::vector<int64_t>& skips = config.data.skip_steps;
+  if (std::ranges::upper_bound(skips, start.batch_number()) - skips.begin() >
+      start.batches_passed_over) {
+    notices.emplace_back(
+        "data.skip_steps has steps that are trained on already; to go back before them, set "
+        "checkpoint.from and another output");
+  }
+  for (const Drill& drill : config.health.drills) {
+    const bool can_strike_late = drill.fault == Fault::slow || drill.fault == Fault::flip;
+    const auto mark = std::filesystem::path(config.output) / kDrillsName / drill.name();
+    if (can_strike_late || drill.step > start.step || exists(mark)) continue;
+    notices.push_back(concat("health.drill: step ", drill.step,
+                             " is past, so that drill will not strike; give it a step above ",
+                             start.step));
+  }
+  return notices;
+}
+
+}  // namespace
 
 std::vector<std::string> notices_about(const Setup& setup, const Origin& origin, const Start& start,
                                        int ranks_on_gpu) {
@@ -28,13 +53,7 @@ std::vector<std::string> notices_about(const Setup& setup, const Origin& origin,
     notices.push_back("this model cannot be exported: " + *obstacle);
   }
   if (const std::optional<std::string> unused = origin.notice()) notices.push_back(*unused);
-  const std::vector<int64_t>& skips = config.data.skip_steps;
-  if (std::ranges::upper_bound(skips, start.position.batch_number()) - skips.begin() >
-      start.position.batches_passed_over) {
-    notices.emplace_back(
-        "data.skip_steps has steps that are trained on already; to go back before them, set "
-        "checkpoint.from and another output");
-  }
+  std::ranges::move(notices_of_the_past(config, start.position), std::back_inserter(notices));
   if (!setup.device.is_cuda()) return notices;
   if (ranks_on_gpu > 1)
     notices.push_back(concat(ranks_on_gpu, " ranks share a GPU, which is right but slow"));

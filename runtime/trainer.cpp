@@ -15,6 +15,7 @@ namespace {
 
 // Skipped steps change no weight, so this many in a row will not mend themselves.
 constexpr int64_t kMostSkipsInARow = 20;
+constexpr int64_t kMostSkipsAtTheEnd = 5;
 
 StepWork step_work(const Setup& setup, const Job& job) {
   return {setup.config.train.global_batch * setup.config.data.sequence_length,
@@ -150,7 +151,9 @@ class Trainer {
     if (reporter_ == nullptr) return;
     reporter_->step(record, is_logged(record.step));
     if (spikes_) spikes_->add(record);
-    if (skips < std::min(kMostSkipsInARow, config_.train.steps)) return;
+    const int64_t last = config_.train.steps;
+    if (skips < (record.step == last ? std::min(kMostSkipsAtTheEnd, last) : kMostSkipsInARow))
+      return;
     saving_.finish();
     if (spikes_) spikes_->finish();
     const Failure failure =

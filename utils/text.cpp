@@ -46,8 +46,8 @@ std::string signal_name(int signal) {
 }
 
 std::string shell_word(const std::string& word) {
-  const auto is_plain = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 ||
+  const auto is_plain = [](char letter) {
+    return std::isalnum(letter, std::locale::classic()) ||
            std::string_view("_-+=.,/:@").find(letter) != std::string_view::npos;
   };
   if (std::ranges::all_of(word, is_plain)) return word;

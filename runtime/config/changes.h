@@ -16,6 +16,9 @@ struct Change {
 // Against an earlier config_json(). Keys that it lacks, being from an earlier release, are equal.
 std::vector<Change> config_changes(const Json& before, Config after);
 
+// Those changes that ranks of one job must not have. Paths may differ from machine to machine.
+std::vector<Change> disagreements(const Json& rank_zeros, const Config& own);
+
 // Those changes that would give the weights another shape or meaning. Both are resolved.
 std::vector<Change> shape_changes(const ModelConfig& before, const ModelConfig& after);
 

@@ -130,8 +130,7 @@ std::string suggestion(const Layout& layout, const Layout& asked) {
       layout.global_batch != asked.global_batch
           ? concat(" train.global_batch=", layout.global_batch)
           : "",
-      layout.world != asked.world ? concat("  (with braidrun --nproc-per-node ", layout.world, ")")
-                                  : "");
+      layout.world != asked.world ? concat("  (on ", counted(layout.world, "rank"), ")") : "");
 }
 
 std::string suggestions(const Config& config, const Layout& asked) {

@@ -190,7 +190,8 @@ Failure diagnose(const RollAnswers& answers, Topology topology, double timeout_s
   if (ranks.size() > kMostDescribed)
     charges.push_back("likewise " + ranks_text({ranks.begin() + kMostDescribed, ranks.end()}));
 
-  const std::string when = failure.step > 0 ? concat("at step ", failure.step) : "in start-up";
+  const std::string when =
+      failure.step > 0 ? concat("at step ", failure.step) : "before any training step";
   failure.message = concat(when, ", ", join(charges, "; "));
   if (!diagnosis.is_hang()) return failure;
   const std::vector<int> waiting = all_but(ranks, topology.world());

@@ -17,8 +17,8 @@ constexpr std::chrono::milliseconds kBetweenWelcomes{2};
 
 std::string process_key(int rank) { return concat("process of ", rank); }
 
-Attempt sign_in(const Store& store, const std::string& name, int rank) {
-  Attempt attempt{name, store.under(name)};
+Attempt sign_in(const Store& store, const std::string& prefix, int rank) {
+  Attempt attempt{environment_variable(kAttemptVariable).value_or(prefix), store.under(prefix)};
   attempt.store.set(process_key(rank), concat(getpid(), ' ', host_name()));
   attempt.store.add("joined", 1);
   return attempt;
@@ -32,15 +32,16 @@ std::vector<int> ranks_not_signed_in(const Store& store, int world) {
   return ranks;
 }
 
-// A launcher's store may keep its keys across restarts, and torchrun's nodes may count those
-// differently. So rank 0 names the attempt, and answers each rank under a ticket that is new.
+// A store may have the keys of an earlier restart, or of a script's earlier command, and torchrun's
+// nodes may count restarts differently. So rank 0 draws a prefix, and gives it to each rank under a
+// ticket that is new.
 Attempt welcome_all(const Store& store, int world, double seconds) {
-  Attempt attempt =
-      sign_in(store, environment_variable(kAttemptVariable).value_or(new_attempt_name()), 0);
+  const std::string prefix = new_attempt_name();
+  Attempt attempt = sign_in(store, prefix, 0);
   AwakeClock clock;
   for (int64_t welcomed = 0; attempt.store.add("joined", 0) < world;) {
     for (const int64_t tickets = store.add("tickets", 0); welcomed < tickets;) {
-      store.set(concat("welcome ", ++welcomed), attempt.name);
+      store.set(concat("welcome ", ++welcomed), prefix);
     }
     if (clock.now() > seconds) {
       const std::vector<int> late = ranks_not_signed_in(attempt.store, world);
@@ -73,10 +74,10 @@ Store open_store(const RankEnvironment& environment) {
 
 Attempt join_attempt(const Store& store, int rank, int world, double seconds) {
   if (rank == 0) return welcome_all(store, world, seconds);
-  const std::optional<std::string> name =
+  const std::optional<std::string> prefix =
       store.await(concat("welcome ", store.add("tickets", 1)), seconds);
-  if (!name) throw std::runtime_error("rank 0 did not start within " + duration_text(seconds));
-  Attempt attempt = sign_in(store, *name, rank);
+  if (!prefix) throw std::runtime_error("rank 0 did not start within " + duration_text(seconds));
+  Attempt attempt = sign_in(store, *prefix, rank);
   // Rank 0 gives up first, since it can say who is missing.
   if (!attempt.store.await("all joined", 2 * seconds))
     throw std::runtime_error("rank 0 froze while the ranks were joining");

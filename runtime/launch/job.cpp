@@ -7,6 +7,8 @@
 
 #include "parallel/comm/gloo.h"
 #include "parallel/comm/nccl.h"
+#include "runtime/config/changes.h"
+#include "runtime/config/keys.h"
 #include "runtime/health/out_of_memory.h"
 #include "runtime/launch/device.h"
 #include "runtime/launch/error_report.h"
@@ -18,6 +20,7 @@ namespace {
 
 constexpr double kWhileWatched = 7 * 24 * 3600;  // seconds: the watchdog ends the wait
 constexpr double kSecondsToLeave = 60;
+constexpr const char* kConfigKey = "config";
 
 class Journalist final : public Watcher {
  public:
@@ -50,13 +53,24 @@ Attempt join(const RankEnvironment& environment) {
 Job::Job(const RankEnvironment& environment, Topology topology, const Config& config)
     : config_(config), environment_(environment), topology_(topology), attempt_(join(environment)) {
   start_up_.emplace(*journal_, "starting up");
+  if (environment.rank == 0) store().set(kConfigKey, json_text(config_json(config)));
   watchdog_ = std::make_unique<Watchdog>(
       store().on_another_connection(), *journal_,
       Watchdog::Settings{environment, topology, config.health.timeout_seconds,
                          [this](const Failure& failure) { announce(failure); }, leave_for});
 }
 
+// Each node reads its own copy of the config, and has its own overrides.
+void Job::check_config() const {
+  const std::vector<Change> changes = disagreements(Json::parse(store().get(kConfigKey)), config_);
+  if (changes.empty()) return;
+  throw InputError("the config of rank ", environment_.rank,
+                   " differs from rank 0's: ", differences_text(changes),
+                   ". Give all nodes the same config and overrides");
+}
+
 void Job::connect(at::Device device) {
+  check_config();
   if (device.is_cuda()) {
     journal_->follow(gpu_stream_counter());
     count_ranks_on_gpu(device.index());

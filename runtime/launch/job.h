@@ -48,6 +48,7 @@ class Job {
   void finish(int status);
 
  private:
+  void check_config() const;
   Connect connector(at::Device device);
   std::string gloo_address() const;
   void count_ranks_on_gpu(int index);

@@ -77,9 +77,10 @@ class Agent {
   const Order& exchange() {
     ++report_.beat;
     const Order& order = rendezvous_.exchange(report_, clock_.now());
-    // A node that comes late is spared what happened before.
-    if (report_.generation == 0 && !order.place_of(rendezvous_.ticket()) && order.generation > 0)
-      news_seen_ = order.news_count;
+    // A node is spared what happened before it came, and what happens after it is dismissed.
+    const int64_t ticket = rendezvous_.ticket();
+    const bool is_late = report_.generation == 0 && !order.place_of(ticket) && order.generation > 0;
+    if (is_late || order.dismissed.contains(ticket)) news_seen_ = order.news_count;
     const int64_t unseen = std::min<int64_t>(
         order.news_count - std::exchange(news_seen_, order.news_count), std::ssize(order.news));
     std::for_each(order.news.end() - unseen, order.news.end(),
@@ -162,9 +163,12 @@ std::unique_ptr<Rendezvous> meet(const LaunchOptions& options, const AwaitedSign
     return host_rendezvous(options, listen_as(where.host, where.port));
   } catch (const std::system_error& error) {
     if (!must_host && error.code() == std::errc::address_in_use) return join_rendezvous(where);
-    throw InputError(
-        "cannot listen on port ", where.port, ": ", error.code().message(),
-        where.max_nodes > 1 ? ". Choose another" : ". Leave out the port to take a free one");
+    const char* const remedy =
+        where.node_rank
+            ? "If this is not node 0, give its --node-rank; if it is, choose another port"
+            : "Choose another port";
+    throw InputError("cannot listen on port ", where.port, ": ", error.code().message(), ". ",
+                     where.max_nodes > 1 ? remedy : "Leave out the port to take a free one");
   }
 }
 

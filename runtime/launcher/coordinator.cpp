@@ -13,7 +13,6 @@ using Command = Order::Command;
 
 constexpr int kTrainingRestarts = 3;
 constexpr size_t kNewsKept = 16;
-constexpr double kSecondsBeforeTellingOfWaiting = 3;
 
 // When all that is known is that some rank lost a peer: for that peer to end, and say why.
 constexpr double kSecondsForTheCause = 2;
@@ -113,7 +112,11 @@ Coordinator::Summary Coordinator::summarise() {
     }
     summary.is_running |= is_running && !roster_.dismissed().contains(ticket);
     if (!is_current) continue;
-    for (const Failure& failure : report.outcome.first_failure) summary.outcome.add(failure);
+    for (Failure failure : report.outcome.first_failure) {
+      if (failure.kind == Failure::Kind::bad_input && order_.members.size() > 1)
+        failure.message = concat("on ", report.host, ": ", failure.message);
+      summary.outcome.add(std::move(failure));
+    }
     summary.outcome.stopped_early |= report.outcome.stopped_early;
     summary.outcome.cut_short |= report.outcome.cut_short;
   }
@@ -155,7 +158,7 @@ void Coordinator::give_up_stuck_nodes(const Summary& summary) {
       return end({kExitFailed, text});
     }
     tell(text);
-    roster_.dismiss(ticket, {kExitFailed});
+    roster_.dismiss(ticket, {kExitFailed, text});
   }
 }
 
@@ -163,11 +166,18 @@ void Coordinator::give_up_stuck_nodes(const Summary& summary) {
 int Coordinator::release_signalled_guests(const Summary& summary) {
   if (summary.signal == 0 || roster_.report_of(0).signal != 0) return summary.signal;
   NodeRoster without = roster_;
+  std::vector<std::string> hosts;
   for (const int64_t ticket : roster_.available()) {
     const int signal = roster_.report_of(ticket).signal;
-    if (signal != 0) without.dismiss(ticket, farewell_on(signal, is_training_));
+    if (signal == 0) continue;
+    without.dismiss(ticket, farewell_on(signal, is_training_));
+    hosts.push_back(roster_.report_of(ticket).host);
   }
   if (without.usable_count() == 0) return summary.signal;
+  if (!hosts.empty()) {
+    tell(concat("braidrun: going on without ", join(hosts, ", "), ", which got ",
+                signal_name(summary.signal)));
+  }
   roster_ = std::move(without);
   return 0;
 }
@@ -189,7 +199,8 @@ void Coordinator::conclude(const Summary& summary, double now) {
   if (!is_harmless) return recover(*cause, summary, signal, now);
   if (was_interrupted) record_interruption(summary.run, order_.attempt, summary.signal);
   if (signal != 0) return end(farewell_on(signal, is_training_ || outcome.stopped_early));
-  is_resizing ? command(Command::wait, now) : end({kExitRunAgain});
+  if (is_resizing) return command(Command::wait, now);
+  end({kExitRunAgain, "braidrun: the ranks have stopped early, and ask to be run again"});
 }
 
 void Coordinator::recover(const Failure& cause, const Summary& summary, int signal, double now) {

@@ -1,4 +1,5 @@
 #include <future>
+#include <iostream>
 #include <thread>
 
 #include "runtime/launch/store.h"
@@ -89,6 +90,11 @@ class GuestRendezvous final : public Rendezvous {
 
   void keep_waiting(const NodeReport& report, double now) {
     if (report.signal != 0) return end(farewell_on(report.signal, report.is_training));
+    if (now > kSecondsBeforeTellingOfWaiting && !std::exchange(has_told_of_waiting_, true)) {
+      std::cerr << concat("braidrun: waiting up to ", duration_text(options_.join_seconds),
+                          " for node 0, at ", options_.host, " port ", options_.port,
+                          route_to(options_.host) ? "\n" : ", which is unknown or out of reach\n");
+    }
     if (now < options_.join_seconds) return;
     end({kExitFailed, concat("braidrun: no braidrun has answered at ", options_.host, " port ",
                              options_.port, " in ", duration_text(now),
@@ -117,6 +123,7 @@ class GuestRendezvous final : public Rendezvous {
   int64_t ticket_ = 0;  // 0 until a host has answered
   int64_t last_pulse_ = 0;
   double last_contact_ = 0;
+  bool has_told_of_waiting_ = false;
   bool is_saying_goodbye_ = false;
   bool may_leave_ = false;
 };

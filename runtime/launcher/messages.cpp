@@ -52,13 +52,13 @@ Order decode_order(const std::string& text) { return Json::parse(text); }
 bool is_interrupt(int signal) { return signal == SIGINT || signal == SIGHUP || signal == SIGQUIT; }
 
 Order::Farewell farewell_on(int signal, bool is_training) {
-  if (is_training && !is_interrupt(signal)) return {kExitRunAgain};
-  return {kSignalStatus + signal, "braidrun: stopped by " + signal_name(signal)};
+  const std::string text = "braidrun: stopped by " + signal_name(signal);
+  if (!is_training || is_interrupt(signal)) return {kSignalStatus + signal, text};
+  return {kExitRunAgain, text + ". The same command goes on from the last checkpoint"};
 }
 
 std::string failure_text(const Failure& failure) {
-  const std::string text =
-      concat(failure.details.value("speaker", "braidrun"), ": ", failure.message);
+  std::string text = concat(failure.details.value("speaker", "braidrun"), ": ", failure.message);
   if (failure.last_output.empty()) return text;
   return concat(text, ". Its last output:\n  | ", substituted(failure.last_output, "\n", "\n  | "));
 }

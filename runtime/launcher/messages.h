@@ -9,6 +9,8 @@
 // others are guests. Each is known by a ticket, and the host's is 0.
 namespace braid {
 
+inline constexpr double kSecondsBeforeTellingOfWaiting = 3;
+
 // How a node's ranks have fared in one generation.
 struct Outcome {
   std::vector<Failure> first_failure;  // none or one

@@ -104,7 +104,7 @@ void read_conf(const Flags& flags, RendezvousOptions& options) {
     } else if (key == "is_host") {
       options.is_host =
           value == "true" || (value != "false" && whole_number(source, value, 0, 1) == 1);
-    } else if (item != "store_type=tcp") {
+    } else if (item != "store_type=tcp" && key != "use_libuv") {
       std::string known;
       for (const auto& [name, target] : numbers) known += name + ", ";
       throw InputError(flags.source("rdzv-conf"), " has '", item, "', but takes only: ", known,

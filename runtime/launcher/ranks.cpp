@@ -120,12 +120,18 @@ void Ranks::check_awake(Rank& rank, double now) {
 
 void Ranks::judge(const Rank& rank, Ending ending) {
   const bool had_finished = rank.note && rank.note->status >= 0;
-  if (had_finished && ending.any_signal() != 0) ending = {.status = rank.note->status};
+  if (had_finished && (ending.any_signal() != 0 || !ending.failed()))
+    ending = {.status = rank.note->status};
   const int signal = ending.any_signal();
   const std::optional<Failure> report = read_error_report(error_file(site_, order_, rank.local));
   const bool is_own_doing = sent_.contains(signal) && (!report || !known_.is_training);
   if (ending.status == kExitRunAgain) {
     outcome_.stopped_early = true;
+  } else if (!ending.failed() && report && (rank.note || report->kind != Failure::Kind::crash)) {
+    // A wrapper may lose braid's status, as in a pipe to tee.
+    outcome_.add(failure_of(rank, {.status = report->exit_status()}, report));
+  } else if (!ending.failed() && rank.note && !had_finished && sent_.empty()) {
+    blame(rank, Failure::Kind::crash, "ended without a word, and its wrapper hid how");
   } else if (!ending.failed()) {
     outcome_.cut_short |= !sent_.empty() && !had_finished;
   } else if (!is_own_doing) {

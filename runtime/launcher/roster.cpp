@@ -74,7 +74,7 @@ std::string NodeRoster::shortage_text() const {
   const std::vector<int64_t> tickets = available();
   int needed = options_.min_nodes;
   while (misfits_.contains(needed)) ++needed;
-  const std::string text = concat(tickets.size(), " of ", counted(needed, "node"));
+  std::string text = concat(tickets.size(), " of ", counted(needed, "node"));
   if (!options_.node_rank) return text;
   std::vector<int> missing(options_.min_nodes);
   std::iota(missing.begin(), missing.end(), 0);

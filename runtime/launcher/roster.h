@@ -17,8 +17,8 @@ class NodeRoster {
   // Dismisses those that are silent, were given other flags, or have another's node rank.
   void review(double now);
 
-  void dismiss(int64_t ticket, Order::Farewell farewell) {
-    dismissed_.try_emplace(ticket, std::move(farewell));
+  void dismiss(int64_t ticket, const Order::Farewell& farewell) {
+    dismissed_.try_emplace(ticket, farewell);
   }
   const std::map<int64_t, Order::Farewell>& dismissed() const { return dismissed_; }
 

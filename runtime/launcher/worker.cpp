@@ -79,7 +79,11 @@ Worker::Worker(Recipe recipe, const Keeper& keeper) : keeper_(keeper) {
   }
   errors.inlet = Descriptor();
   if (read(errors.outlet.get(), &code, sizeof code) > 0) {
-    throw InputError("cannot run '", recipe.command.front(), "': ", errno_text(code));
+    const std::string& program = recipe.command.front();
+    const bool is_here = code == ENOENT && program.find('/') == std::string::npos &&
+                         access(program.c_str(), X_OK) == 0;
+    throw InputError("cannot run '", program, "': ", errno_text(code),
+                     is_here ? ". For the one in this folder, write ./" + program : "");
   }
   keeper_.note_session(pid_);
 }

@@ -1,7 +1,6 @@
 #include "runtime/monitor/failure_record.h"
 
 #include <fstream>
-#include <functional>
 
 #include "runtime/monitor/metrics_file.h"
 #include "runtime/monitor/records.h"
@@ -32,8 +31,8 @@ std::optional<int64_t> open_step(const std::filesystem::path& metrics, const std
 }
 
 // `make` gets the step that was under way. In one write, so that a kill leaves all or none.
-void end_attempt(const std::filesystem::path& run, const std::string& attempt,
-                 std::function<std::vector<Json>(int64_t step)> make) {
+template <class MakeRecords>
+void end_attempt(const std::filesystem::path& run, const std::string& attempt, MakeRecords make) {
   run_or_abandon(kSecondsToRecord, [metrics = run / kMetricsName, attempt, make = std::move(make)] {
     const std::optional<int64_t> step = open_step(metrics, attempt);
     if (!step) return;

@@ -46,7 +46,8 @@ void Progress::add_past(std::istream& metrics, int64_t step) {
                            number_in(record, "tokens_per_s")}};
     const std::string kind = text_in(record, "event");
     const bool caused_restart = kind == "crash" || kind == "hang" || kind == "hash_mismatch";
-    if (kind.empty() || !(point.step <= static_cast<double>(step) || caused_restart)) continue;
+    const bool stands = point.step <= static_cast<double>(step) || caused_restart;
+    if (kind.empty() || !stands) continue;
     if (kind == "eval" && text_in(record, "set") == charted_set_) evaluations.push_back(point);
     if (kind != "step") {
       add_event(record);

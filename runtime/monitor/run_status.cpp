@@ -68,8 +68,17 @@ std::string progress_text(const Story& story, double goal, bool running) {
 
 std::string turn_text(const Json& record) {
   const std::string kind = text_in(record, "event");
-  if (kind == "resume")
-    return concat("resumed from step ", whole_in(record, "step"), ", ", age_of(record));
+  if (kind == "resume") {
+    const Json::json_pointer ranks("/changes/ranks/to");
+    return concat("resumed from step ", whole_in(record, "step"), ", ", age_of(record),
+                  record.contains(ranks)
+                      ? ", with the number of ranks now " + json_text(record.at(ranks))
+                      : "");
+  }
+  if (text_in(record, "reason") == "interrupted") {
+    return concat("interrupted at step ", whole_in(record, "step"), ", ", age_of(record), ", by ",
+                  text_in(record, "signal"));
+  }
   const std::string what = kind == "end" ? text_in(record, "reason") : kind;
   return concat(what, " at step ", whole_in(record, "step"), ", ", age_of(record), ": ",
                 text_in(record, record.contains("message") ? "message" : "reason"));

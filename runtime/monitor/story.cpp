@@ -48,6 +48,14 @@ std::vector<Json> Story::latest_steps() const {
 }
 
 void Story::begin_job() {
+  // With no launcher, nobody is left to record a kill.
+  if (const std::vector<Json> steps = latest_steps(); end.is_null() && !steps.empty()) {
+    fault = {{"event", "crash"},
+             {"step", number_in(steps.back(), "step") + 1},
+             {"time", number_in(steps.back(), "time")},
+             {"message", "the job was killed or crashed, and left no word of why"}};
+    add_turn(fault);
+  }
   step_lines_.clear();
   stragglers.clear();
   resumption = slowdown = end = Json();
@@ -70,7 +78,7 @@ void Story::add_event(const Json& record) {
     for (const Json& rank : record.value("cleared", Json())) stragglers.erase(rank);
   }
   if (is_fault(record)) fault = record;
-  if (is_fault(record) || kind == "resume" || text_in(record, "reason") == "signal")
+  if (is_fault(record) || kind == "resume" || (kind == "end" && record.contains("signal")))
     add_turn(record);
 }
 

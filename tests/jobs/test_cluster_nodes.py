@@ -105,11 +105,11 @@ def test_a_preempted_node_leaves_with_all_saved_and_a_spare_takes_over(launch):
     first, second = launch(0, "2:2"), launch(1, "2:2")
     wait_for_checkpoint(first)
     spare = launch(2, "2:2")
-    wait_for_steps = len(first.events("step")) + 8
-    first.wait_for(lambda: len(first.events("step")) > wait_for_steps)
+    first.wait_for(lambda: len(first.events("checkpoint")) > 2)
     second.process.terminate()
-    second.finish(75)
+    assert "stopped by SIGTERM" in second.finish(75).output().splitlines()[-1]
     spare.finish()
+    assert "going on without node1, which got SIGTERM" in first.output()
     assert [record["step"] for record in first.finish().events("step")] == list(range(1, STEPS + 1))
 
 

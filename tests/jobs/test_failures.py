@@ -125,6 +125,38 @@ def test_a_signal_saves_one_agreed_step(start, sent, rank, wrapper):
     assert f"by {sent.name}" in braid("status", job.folder).stdout
 
 
+def test_a_wrapper_that_loses_the_status_hides_nothing(start):
+    piped = [*with_restarts(2), "sh", "-c", '"$@" | cat', "sh"]
+    drills = [{"fault": "hang", "rank": 1, "step": 2}, {"fault": "crash", "rank": 0, "step": 5}]
+    job = start(piped, SHORT | {"health.drill": drills}).finish()
+    assert reasons(job) == ["hang", "crash", "finished"]
+    assert job.events("crash")[0]["ranks"] == [0]
+    assert "train.steps?" in start(piped, {"train.stpes": 1}).finish(2).output()
+    start(piped, {"train.max_minutes": 0.001}).finish(75)
+
+
+def test_a_wrapper_may_run_one_command_after_another(start):
+    both = ["sh", "-c", 'braid=$1; shift 2; $braid train "$@" && $braid eval "$@"', "sh"]
+    job = start([*braidrun(2), *both], {"train.steps": 2}).finish()
+    assert job.output().count("perplexity") == 2
+
+
+def test_ranks_with_different_configs_are_refused(start):
+    differing = ["sh", "-c", 'exec "$@" optimizer.lr=0.1${local_rank}', "sh"]
+    job = start([*with_restarts(2), *differing]).finish(2)
+    assert "rank 1 differs from rank 0's: optimizer.lr is 0.1 there and 0.11 here" in job.output()
+
+
+def test_without_a_launcher_the_story_has_the_crash_and_a_past_drill_gets_a_notice(start):
+    settings = SHORT | {"health.drill": {"fault": "crash", "rank": 0}}
+    start([], settings, "run").finish(-signal.SIGKILL)
+    job = start([], settings, "run").finish()
+    assert "is past" not in job.output()
+    assert "fault   crash at step" in braid("status", job.folder).stdout
+    late = {"train.steps": 15, "health.drill": {"fault": "nan", "rank": 0}}
+    assert "step 5 is past" in start([], late, "run").finish().output()
+
+
 def test_a_save_that_outlasts_the_shutdown_timeout_is_a_failure(start):
     launcher = braidrun(2, "--shutdown-timeout=1", "--max-restarts=3")
     job = start(launcher, environment=disk_fault("1 write shard 1 stall")).wait_for_training()
@@ -153,6 +185,12 @@ def test_endless_non_finite_steps_name_the_layer_and_the_rank(start):
     (end,) = job.events("end")
     assert (end["reason"], end["ranks"]) == ("non-finite", [3])
     assert "since step 5: first in the output of blocks.1 on rank 3" in job.output()
+
+
+@pytest.mark.parametrize(("first", "status"), [(6, 1), (7, 0)])
+def test_five_non_finite_steps_at_the_end_are_no_success(start, first, status):
+    drill = {"fault": "nan", "rank": 1, "step": first, "until": 10}
+    start(2, {"train.steps": 10, "health.drill": drill}).finish(status)
 
 
 def test_a_spike_names_its_file_and_its_overrides_train_as_if_it_were_not_there(start, tmp_path):

@@ -1,5 +1,6 @@
 #include "parallel/journal.h"
 
+#include <ATen/ops/ones.h>
 #include <gtest/gtest.h>
 
 #include <future>

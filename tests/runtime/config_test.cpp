@@ -216,7 +216,7 @@ TEST(Layout, ARefusalGivesTheReasonAndTheNearest) {
   EXPECT_THAT(on(8, {"parallel.tensor=4"}),
               fails_saying("model.heads (6)", "work:\n  parallel.tensor=2 parallel.pipeline=1\n"));
   EXPECT_THAT(on(1, {"parallel.tensor=2", "parallel.pipeline=2"}),
-              fails_saying("a multiple of 4 ranks", "--nproc-per-node 4"));
+              fails_saying("a multiple of 4 ranks", "(on 4 ranks)"));
   EXPECT_THAT(on(8, {"parallel.pipeline=8"}),
               fails_saying("at most 6 stages", "parallel.pipeline=4"));
   EXPECT_THAT(
@@ -228,7 +228,7 @@ TEST(Layout, ARefusalGivesTheReasonAndTheNearest) {
 Topology follow(const std::string& suggestion, Words overrides, int world) {
   std::istringstream words(suggestion);
   for (std::string word; words >> word;) {
-    if (word == "--nproc-per-node") words >> world;
+    if (word == "(on") words >> world;
     if (word.find('=') != std::string::npos) overrides.push_back(word);
   }
   return choose_topology(load_with(overrides), world);
