@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import time
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ from typing import Any, TypeVar
 ROOT = Path(__file__).parents[1]
 BIN = Path(os.environ.get("BRAID_BIN", ROOT / "build/bin"))
 PATIENCE_SECONDS = 120
+NEWS = re.compile("restart|stopped by|stopped early")  # the launcher's lines that blame nobody
 
 Record = dict[str, Any]
 Value = TypeVar("Value")
@@ -73,4 +75,4 @@ class LaunchedJob:
     def causes(self) -> list[str]:
         """The launcher's line for each failure so far."""
         lines = self.log.read_text().split("\n")[:-1]
-        return [line for line in lines if line.startswith("braidrun: ") and "restart" not in line]
+        return [line for line in lines if line.startswith("braidrun: ") and not NEWS.search(line)]

@@ -97,7 +97,8 @@ def test_the_example_script_saves_on_a_signal_and_is_requeued(slurm, start, tmp_
     number = slurm.run("squeue", "--noheader", "--format=%i").strip()
     slurm.run("scancel", "--signal=USR1", number)
     wait_until(lambda: slurm.run("squeue", "--noheader", "--format=%T") == "PENDING\n")
-    slurm.run("scontrol", "update", f"JobId={number}", "StartTime=now")  # not in two minutes
+    # Not in two minutes, nor in the second in which the job's credential was revoked.
+    slurm.run("scontrol", "update", f"JobId={number}", "StartTime=now+4")
     job.wait_for(lambda: len(job.events("end")) == 2)
     assert [end["reason"] for end in job.events("end")] == ["signal", "finished"]
     assert [record["step"] for record in job.events("step")] == list(range(1, 31))
