@@ -66,7 +66,7 @@ void keep_moving(std::deque<SimulatedRank>& ranks, double seconds) {
   quieten_c10d(/*errors_too=*/false);
   Listener listener = listen_as(kLoopback, 0);
   const int port = listener.port;
-  const Store server = Store::serve(std::move(listener));
+  [[maybe_unused]] const Store server = Store::serve(std::move(listener));
   const std::vector<Store> stores = join_all(port, world);
   std::promise<Failure> verdict;
   std::deque<SimulatedRank> ranks(world);
