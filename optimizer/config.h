@@ -21,6 +21,7 @@ struct OptimizerConfig {
   int64_t warmup_steps = 0;
   std::optional<int64_t> decay_steps;
   bool distributed = true;
+  bool shard_weights = false;
 };
 
 }  // namespace braid

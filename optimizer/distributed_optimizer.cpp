@@ -9,7 +9,7 @@ namespace {
 
 AdamWBuffers allocate_state(const DistributedDataParallel& model, const Spans& owned) {
   const auto zeros = [&] {
-    return at::zeros({model.owned_elements()}, model.gradients().options());
+    return at::zeros({model.layout().owned_elements()}, model.gradients().options());
   };
   AdamWBuffers buffers{model.weights(), model.gradients(), {}, zeros(), zeros()};
   if (model.weights().scalar_type() == at::kFloat) return buffers;
@@ -28,8 +28,8 @@ DistributedOptimizer::DistributedOptimizer(DistributedDataParallel& model,
     : model_(model),
       config_(config),
       kernels_(kernels),
-      owned_(model.owned_spans(), model.mesh().device()),
-      counted_(model.counted_spans(), model.mesh().device()),
+      owned_(model.layout().owned_spans(), model.mesh().device()),
+      counted_(model.layout().counted_spans(), model.mesh().device()),
       buffers_(allocate_state(model, owned_)),
       learning_rate_(at::zeros({}, model.gradients().options())),
       steps_applied_(at::zeros({}, model.gradients().options())),
@@ -43,27 +43,30 @@ StepOutcome DistributedOptimizer::step(double learning_rate, const at::Tensor& l
   model_.mesh().world().all_reduce(sums).wait();
   StepOutcome outcome{sums[0], sums[1].sqrt(), sums.isfinite().all(), sums[2]};
 
+  model_.await_weights();
   steps_applied_.add_(outcome.applied);
   adamw_update(kernels_, buffers_, owned_,
                {config_.betas[0], config_.betas[1], config_.eps, config_.weight_decay},
                {learning_rate_.fill_(learning_rate), clip_factor(outcome.gradient_norm),
                 steps_applied_, outcome.applied});
-  model_.gather_weights();
+  model_.publish_weights();
   return outcome;
 }
 
 at::Tensor DistributedOptimizer::masters_of(const Span& owned) const {
+  model_.await_weights();
   return buffers_.masters.defined() ? buffers_.masters.narrow(0, owned.state_offset, owned.length)
                                     : buffers_.weights.narrow(0, owned.offset, owned.length);
 }
 
 void DistributedOptimizer::publish_masters() {
+  model_.await_weights();
   if (buffers_.masters.defined()) {
     for (const Span& span : owned_.list()) {
       buffers_.weights.narrow(0, span.offset, span.length).copy_(masters_of(span));
     }
   }
-  model_.gather_weights();
+  model_.publish_weights();
 }
 
 at::Tensor DistributedOptimizer::clip_factor(const at::Tensor& norm) const {

@@ -24,7 +24,7 @@ class DistributedOptimizer {
 
   // Call on all ranks, after finish_gradients(). The ranks' `loss_share`s, double scalars, are
   // summed along with the norm. So are their `vote`s, by which they can agree on something at no
-  // cost. The host does not wait for the device.
+  // cost. The host does not wait for the device, and the new weights may still be on their way.
   StepOutcome step(double learning_rate, const at::Tensor& loss_share, double vote = 0);
 
   // The float weights of a parameter's owned span: the masters or, in float, the weights.

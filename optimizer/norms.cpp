@@ -13,7 +13,7 @@ at::Tensor global_norm(const Mesh& mesh, Kernels kernels, const at::Tensor& flat
 }  // namespace
 
 at::Tensor calc_params_l2_norm(const DistributedDataParallel& model, Kernels kernels) {
-  return global_norm(model.mesh(), kernels, model.weights(), model.counted_spans());
+  return global_norm(model.mesh(), kernels, model.weights(), model.layout().counted_spans());
 }
 
 at::Tensor calc_params_l2_norm(const DistributedOptimizer& optimizer, bool force_create_fp32_copy) {
@@ -21,7 +21,7 @@ at::Tensor calc_params_l2_norm(const DistributedOptimizer& optimizer, bool force
   if (force_create_fp32_copy || !masters.defined()) {
     return calc_params_l2_norm(optimizer.model(), optimizer.kernels());
   }
-  std::vector<Span> spans = optimizer.model().counted_spans();
+  std::vector<Span> spans = optimizer.model().layout().counted_spans();
   for (Span& span : spans) span.offset = span.state_offset;
   return global_norm(optimizer.model().mesh(), optimizer.kernels(), masters, std::move(spans));
 }

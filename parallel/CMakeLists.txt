@@ -1,12 +1,17 @@
+# Free of LibTorch.
+braid_library(braid_schedules
+  pipeline/compute_order.cpp pipeline/schedule.cpp pipeline/stage_partition.cpp
+  USES braid_utils)
+
 braid_library(braid_parallel
   journal.cpp mesh.cpp parameter.cpp placement.cpp topology.cpp
   comm/c10d_transport.cpp comm/communicator.cpp comm/gather.cpp comm/gloo.cpp
   comm/partitioned_tensor.cpp
-  data/buckets.cpp data/distributed_data_parallel.cpp data/param_hashes.cpp data/tensor_copies.cpp
-  pipeline/executor.cpp pipeline/module_layer.cpp pipeline/schedule.cpp pipeline/stage.cpp
-  pipeline/stage_partition.cpp
-  tensor/linear.cpp tensor/specs.cpp tensor/vocabulary.cpp
-  USES braid_kernels
+  data/buckets.cpp data/distributed_data_parallel.cpp data/flat_layout.cpp data/param_hashes.cpp
+  data/sharded_residence.cpp data/tensor_copies.cpp data/whole_residence.cpp
+  pipeline/courier.cpp pipeline/executor.cpp pipeline/module_layer.cpp pipeline/stage.cpp
+  tensor/linear.cpp tensor/shared_heads.cpp tensor/specs.cpp tensor/stream.cpp tensor/vocabulary.cpp
+  USES braid_kernels braid_schedules
   CUDA comm/nccl.cpp
   NO_CUDA comm/nccl_absent.cpp)
 

@@ -9,16 +9,19 @@
 namespace braid {
 
 struct Activity {
-  enum class Kind : uint8_t { load, forward, backward, update, wait };
+  enum class Kind : uint8_t { load, forward, backward, weight_gradients, update, wait };
 
   Kind kind = Kind::wait;
-  int64_t micro_batch = 0;  // of a forward or a backward
+  int64_t micro_batch = 0;  // these two are of a pass through the model
+  int chunk = 0;
 
   // Of a wait. The last two say on which sides, within the group, an exchange has peers.
   Axis axis = Axis::world;
   const char* operation = "";
   bool with_lower = false;
   bool with_higher = false;
+
+  bool is_pass() const { return kind >= Kind::forward && kind <= Kind::weight_gradients; }
 };
 
 class Watcher;

@@ -1,19 +1,28 @@
 #pragma once
 
 #include <cstdint>
+#include <variant>
+#include <vector>
 
 namespace braid {
 
-enum class PipelineSchedule : uint8_t { gpipe, one_forward_one_backward };
+enum class PipelineSchedule : uint8_t { gpipe, one_forward_one_backward, interleaved, zero_bubble };
+enum class Recompute : uint8_t { none, selective, full };
+
+// A rule, or how many blocks each chunk has, in the model's order.
 enum class StagePartition : uint8_t { balanced, uniform };
+using BlockCounts = std::vector<int64_t>;
+using Partition = std::variant<StagePartition, BlockCounts>;
 
 struct ParallelConfig {
   int64_t tensor = 1;
   int64_t pipeline = 1;
+  bool sequence = false;
   PipelineSchedule schedule = PipelineSchedule::one_forward_one_backward;
+  int64_t chunks = 1;
   bool overlap = true;
   double bucket_mib = 128;
-  StagePartition partition = StagePartition::balanced;
+  Partition partition = StagePartition::balanced;
 };
 
 }  // namespace braid

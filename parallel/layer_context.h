@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/kernels.h"
+#include "parallel/config.h"
 #include "parallel/mesh.h"
 #include "parallel/parameter.h"
 #include "utils/memory_buffer.h"
@@ -15,6 +16,9 @@ struct LayerContext {
   Kernels kernels;
   at::ScalarType dtype;  // of weights and activations
   uint64_t seed;
+  bool splits_sequence = false;  // see Stream
+  bool overlap = true;
+  Recompute recompute = Recompute::none;
 };
 
 }  // namespace braid

@@ -26,6 +26,7 @@ class Mesh {
   const Communicator& tensor() const { return group(Axis::tensor); }
   const Communicator& data() const { return group(Axis::data); }
   const Communicator& pipeline() const { return group(Axis::pipeline); }
+  const Communicator& alone() const { return alone_; }
 
   Watchers& watchers() const { return watchers_; }
   Journal& journal() const { return *journal_; }
@@ -36,6 +37,7 @@ class Mesh {
   mutable Watchers watchers_;  // watching changes nothing that a rank computes
   std::shared_ptr<Journal> journal_;
   std::map<Axis, Communicator> groups_;
+  Communicator alone_;
 };
 
 }  // namespace braid

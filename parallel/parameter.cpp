@@ -23,18 +23,19 @@ at::Tensor logical_indices(const Box& box, const Shape& shape, at::Device device
 }
 
 // Each element is drawn from its index in the logical tensor, so every layout gets the same one.
-void draw_initial_values(const at::Tensor& weight, const Placement& placement, uint64_t seed) {
+void draw_initial_values(const at::Tensor& values, Interval range, const Placement& placement,
+                         uint64_t seed) {
   // Bounds the temporaries: within the cache on a CPU, and enough to fill a GPU.
-  const int64_t batch = weight.is_cuda() ? 1 << 22 : 1 << 15;
+  const int64_t batch = values.is_cuda() ? 1 << 22 : 1 << 15;
   const uint64_t key = named_key(seed, placement.name);
-  for (const Tile& tile : placement.tiles({0, placement.held_elements()}, batch)) {
-    const at::Tensor target =
-        weight.as_strided(tile.box.shape(), tile.strides, weight.storage_offset() + tile.offset);
+  for (const Tile& tile : placement.tiles(range, batch)) {
+    const at::Tensor target = values.as_strided(
+        tile.box.shape(), tile.strides, values.storage_offset() + tile.offset - range.begin);
     if (placement.initial.deviation == 0) {
       target.fill_(placement.initial.mean);
       continue;
     }
-    target.copy_(random_normal(key, logical_indices(tile.box, placement.shape, weight.device()))
+    target.copy_(random_normal(key, logical_indices(tile.box, placement.shape, values.device()))
                      .mul_(placement.initial.deviation)
                      .add_(placement.initial.mean));
   }
@@ -43,30 +44,26 @@ void draw_initial_values(const at::Tensor& weight, const Placement& placement, u
 }  // namespace
 
 Parameter::Parameter(Placement placement, int layer, at::Tensor adopted)
-    : placement_(std::move(placement)), layer_(layer), adopted_(std::move(adopted)) {}
+    : placement_(std::move(placement)), layers_{layer}, adopted_(std::move(adopted)) {}
 
 void Parameter::add_gradient(const at::Tensor& addition) const {
-  gradient_.add_(addition);
+  gradient().add_(addition);
   finish_use();
 }
 
-void Parameter::bind(at::Tensor weight, at::Tensor gradient, std::optional<uint64_t> seed,
-                     std::function<void()> on_use) {
-  weight_ = std::move(weight);
-  gradient_ = std::move(gradient);
-  on_use_ = std::move(on_use);
+void Parameter::initialise(const at::Tensor& values, Interval range,
+                           std::optional<uint64_t> seed) const {
   if (is_adopted()) {
-    weight_.copy_(adopted_.variable_data());
-    adopted_.set_data(weight_);
+    adopted_.set_data(values.view(adopted_.sizes()).copy_(adopted_.variable_data()));
   } else if (seed) {
-    draw_initial_values(weight_, placement_, *seed);
+    draw_initial_values(values, range, placement_, *seed);
   }
 }
 
 void ParameterSet::freeze(const at::TensorOptions& options) {
   for (Parameter& parameter : parameters_) {
-    parameter.bind(at::zeros(parameter.placement().local_shape(), options), {}, std::nullopt,
-                   nullptr);
+    const at::Tensor weight = at::zeros(parameter.placement().local_shape(), options);
+    parameter.bind({[weight] { return at::Tensor(weight); }});
   }
 }
 
@@ -76,10 +73,10 @@ const Parameter& ParameterSet::declare(const Placement& placement, const at::Ten
     if (known.placement().name != placement.name && !same_tensor) continue;
     require(known.placement().shape == placement.shape && known.adopted_.is_same(adopted),
             "two different parameters are named ", placement.name);
-    ++known.uses_;
+    known.layers_.push_back(layers_);
     return known;
   }
-  return parameters_.emplace_back(placement, layer_, adopted);
+  return parameters_.emplace_back(placement, layers_, adopted);
 }
 
 }  // namespace braid

@@ -6,47 +6,54 @@
 #include <functional>
 #include <optional>
 
+#include "parallel/gradient_sink.h"
 #include "parallel/placement.h"
 
 namespace braid {
 
 // This rank's part of one logical tensor. It has no memory until DistributedDataParallel gives it a
-// place in the flat buffers. Layers ask for the weight and the gradient at each use, and keep
-// neither.
+// home. Layers ask for the weight and the gradient at each use, and keep neither: the weight may
+// still be on its way, or exist only while its layer runs.
 class Parameter {
  public:
+  // The tensors are of the local shape.
+  struct Home {
+    std::function<at::Tensor()> weight;
+    std::function<at::Tensor()> gradient;
+    std::function<void()> finish_use;
+  };
+
   // If `adopted` is defined, it gives the first values and from then on shares the weight's memory.
   Parameter(Placement placement, int layer, at::Tensor adopted);
 
   const Placement& placement() const { return placement_; }
-  int layer() const { return layer_; }  // the first that uses it
-  int uses() const { return uses_; }    // in one micro-batch, on this rank
+  const std::vector<int>& layers() const { return layers_; }  // one for each use, ascending
   bool is_adopted() const { return adopted_.defined(); }
 
-  const at::Tensor& weight() const { return weight_; }
+  at::Tensor weight() const { return home_.weight(); }
 
-  // The float sum over this step. Each use adds to it in place, and then calls finish_use(), which
-  // may start the gradient's reduction.
-  const at::Tensor& gradient() const { return gradient_; }
-  void finish_use() const { on_use_(); }
+  // A float sum. Each use adds to it in place, and then calls finish_use(), which may start the
+  // gradient's reduction.
+  at::Tensor gradient() const { return home_.gradient(); }
+  void finish_use() const { home_.finish_use(); }
   void add_gradient(const at::Tensor& addition) const;
 
-  // Takes zeroed views of the local shape, and writes the first values. Without a seed none are
-  // drawn, for weights that will be loaded.
-  void bind(at::Tensor weight, at::Tensor gradient, std::optional<uint64_t> seed,
-            std::function<void()> on_use);
+  void bind(Home home) { home_ = std::move(home); }
+
+  // Writes the first values of `range` of the flat local tensor into `values`, which are zeros.
+  // Without a seed none are drawn, for weights that will be loaded.
+  void initialise(const at::Tensor& values, Interval range, std::optional<uint64_t> seed) const;
 
  private:
   friend class ParameterSet;
 
   Placement placement_;
-  int layer_;
-  int uses_ = 1;
+  std::vector<int> layers_;
   at::Tensor adopted_;
-  at::Tensor weight_;
-  at::Tensor gradient_;
-  std::function<void()> on_use_;
+  Home home_;
 };
+
+enum class Pass : uint8_t { forward, backward };
 
 // A rank's parameters, in the order of their first use. Their addresses never change.
 class ParameterSet {
@@ -56,10 +63,18 @@ class ParameterSet {
   const Parameter& declare(const Placement& placement, const at::Tensor& adopted = {});
 
   // Later declarations belong to the next layer.
-  void end_layer() { ++layer_; }
+  void end_layer() { ++layers_; }
+  int layers() const { return layers_; }
 
   // For a model that will not be trained: gives each a zeroed weight of its own, and no gradient.
   void freeze(const at::TensorOptions& options);
+
+  // If it is set, it must be called as each layer begins each pass.
+  using Visit = std::function<void(int layer, Pass pass)>;
+  const Visit& visit() const { return visit_; }
+  void set_visit(Visit visit) { visit_ = std::move(visit); }
+
+  GradientSink& sink() { return sink_; }
 
   auto begin() { return parameters_.begin(); }
   auto end() { return parameters_.end(); }
@@ -68,7 +83,9 @@ class ParameterSet {
 
  private:
   std::deque<Parameter> parameters_;
-  int layer_ = 0;
+  int layers_ = 0;
+  Visit visit_;
+  GradientSink sink_;
 };
 
 }  // namespace braid

@@ -42,6 +42,13 @@ Placement Placement::tied() const {
   return placement;
 }
 
+Placement Placement::summed_over_tensor() const {
+  Placement placement = *this;
+  std::erase(placement.summed_over, Axis::tensor);
+  placement.summed_over.push_back(Axis::tensor);
+  return placement;
+}
+
 std::vector<int64_t> Placement::local_shape() const {
   require(padding == 0 || split_dimension == 0, name, " is padded in an inner dimension");
   std::vector<int64_t> local = shape;

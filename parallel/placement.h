@@ -50,6 +50,9 @@ struct Placement {
   // The same, as used by both the first and the last stage.
   Placement tied() const;
 
+  // The same, where each tensor rank uses its copy on other tokens or heads.
+  Placement summed_over_tensor() const;
+
   std::vector<int64_t> local_shape() const;
 
   // How many local elements are not padding. They come first.

@@ -11,6 +11,7 @@ braid_library(braid_setup
   checkpoint/save_clock.cpp
   config/assigner.cpp config/changes.cpp config/checks.cpp config/data_entries.cpp
   config/json_text.cpp config/keys.cpp config/layout.cpp config/load.cpp
+  config/parallel_checks.cpp
   hugging_face/export_config.cpp hugging_face/import_config.cpp hugging_face/names.cpp
   hugging_face/spellings.cpp hugging_face/tokenizer.cpp
   launch/environment.cpp launch/failure.cpp launch/network.cpp launch/rank_note.cpp
@@ -75,4 +76,5 @@ braid_library(braid_runtime
   model/attention.cpp model/block.cpp model/embedding.cpp model/head_norms.cpp model/mlp.cpp
   model/norm.cpp model/transformer.cpp
   monitor/step_meter.cpp monitor/tracer.cpp
+  verify/agreement.cpp verify/trial.cpp verify/trial_size.cpp verify/verification.cpp
   USES braid_checkpoint braid_joining braid_reporting)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <span>
 
 #include "optimizer/distributed_optimizer.h"
@@ -14,7 +15,14 @@ struct EngineOptions {
   at::ScalarType dtype = at::kFloat;
   Kernels kernels = Kernels::reference();
   uint64_t seed = 0;
+  Recompute recompute = Recompute::none;
   bool draws_weights = true;  // if not, they are zero until they are loaded
+
+  LayerContext context(const Mesh& mesh, ParameterSet& parameters,
+                       GlobalMemoryBuffer& scratch) const {
+    return {mesh, parameters,        scratch,          kernels,  dtype,
+            seed, parallel.sequence, parallel.overlap, recompute};
+  }
 };
 
 // One rank's part of training any list of layers: its stage, its flat buffers and its optimizer.
@@ -36,12 +44,12 @@ class Engine {
 
  private:
   const Mesh& mesh_;
-  PipelineSchedule schedule_;
   GlobalMemoryBuffer scratch_;
   ParameterSet parameters_;
   Stage stage_;
   DistributedDataParallel buffers_;
   DistributedOptimizer optimizer_;
+  std::map<size_t, Schedule> schedules_;  // by the number of micro-batches
 };
 
 }  // namespace braid

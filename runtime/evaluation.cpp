@@ -1,7 +1,5 @@
 #include "runtime/evaluation.h"
 
-#include <c10/core/GradMode.h>
-
 #include <iostream>
 
 #include "parallel/pipeline/executor.h"
@@ -42,9 +40,8 @@ void evaluate_as_rank(const Setup& setup, Job& job) {
   const EngineOptions options = setup.engine_options();
   GlobalMemoryBuffer scratch(mesh.device());
   ParameterSet parameters;
-  const Stage stage(define_transformer(setup.config.architecture(), mesh),
-                    options.parallel.partition,
-                    {mesh, parameters, scratch, options.kernels, options.dtype, options.seed});
+  const Stage stage(define_transformer(setup.config.architecture(), mesh), options.parallel,
+                    options.context(mesh, parameters, scratch));
   parameters.freeze(at::device(mesh.device()).dtype(options.dtype));
   Console console(std::cout, 0);
   const Origin::Found found =
@@ -54,10 +51,8 @@ void evaluate_as_rank(const Setup& setup, Job& job) {
   if (mesh.rank() == 0) show_weights(console, origin, found);
 
   job.end_start_up();
-  const c10::NoGradGuard evaluating;
   const auto evaluate = [&](std::span<const Batch> batches) {
-    return run_schedule(evaluation_schedule(mesh.pipeline().share(), std::ssize(batches)), stage,
-                        batches);
+    return run_evaluation(stage, batches);
   };
   for (const ValidationSet& set : setup.data.validation()) {
     const std::optional<EvalRecord> record =

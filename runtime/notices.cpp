@@ -29,6 +29,29 @@ std::vector<std::string> notices_of_the_past(const Config& config, const Positio
   return notices;
 }
 
+// About keys that do less than their names suggest.
+std::vector<std::string> notices_of_the_layout(const Config& config, Topology topology) {
+  const ParallelConfig& parallel = config.parallel;
+  std::vector<std::string> notices;
+  const auto add = [&](bool applies, const char* text) {
+    if (applies) notices.emplace_back(text);
+  };
+  const bool has_stages = topology.pipeline > 1;
+  add(parallel.sequence && topology.tensor == 1,
+      "parallel.sequence saves nothing with one tensor rank");
+  add(config.optimizer.shard_weights && topology.data == 1,
+      "optimizer.shard_weights saves nothing with one data rank");
+  add(!has_stages && parallel.schedule != PipelineSchedule::one_forward_one_backward,
+      "parallel.schedule changes nothing with one stage");
+  add(has_stages && parallel.schedule == PipelineSchedule::interleaved && parallel.chunks == 1,
+      "with one chunk, the interleaved schedule is 1f1b; set parallel.chunks=2");
+  add(has_stages && parallel.schedule == PipelineSchedule::zero_bubble &&
+          config.train.recompute != Recompute::none,
+      "zero-bubble keeps what train.recompute has recomputed until its weight gradients are done, "
+      "so the later stages save less memory");
+  return notices;
+}
+
 }  // namespace
 
 std::vector<std::string> notices_about(const Setup& setup, const Origin& origin, const Start& start,
@@ -54,6 +77,7 @@ std::vector<std::string> notices_about(const Setup& setup, const Origin& origin,
   }
   if (const std::optional<std::string> unused = origin.notice()) notices.push_back(*unused);
   std::ranges::move(notices_of_the_past(config, start.position), std::back_inserter(notices));
+  std::ranges::move(notices_of_the_layout(config, setup.topology), std::back_inserter(notices));
   if (!setup.device.is_cuda()) return notices;
   if (ranks_on_gpu > 1)
     notices.push_back(concat(ranks_on_gpu, " ranks share a GPU, which is right but slow"));

@@ -18,12 +18,14 @@ Setup::Setup(Config given, const RankEnvironment& rank_environment, Topology lay
   device = claim_device(config.train, environment);
 }
 
-EngineOptions Setup::engine_options() const {
+EngineOptions engine_options(const Config& config, at::Device device) {
   const TrainConfig& train = config.train;
-  return {config.parallel, config.optimizer,
+  return {config.parallel,
+          config.optimizer,
           train.precision == Precision::bf16 ? at::kBFloat16 : at::kFloat,
           train.kernels == KernelChoice::fused ? Kernels::fused_on(device) : Kernels::reference(),
-          static_cast<uint64_t>(train.seed)};
+          static_cast<uint64_t>(train.seed),
+          train.recompute};
 }
 
 }  // namespace braid

@@ -7,6 +7,9 @@
 
 namespace braid {
 
+// Of a config whose precision is resolved.
+EngineOptions engine_options(const Config& config, at::Device device);
+
 // What a rank works out alone, before it connects or allocates a weight. All that can be wrong with
 // it is an InputError.
 struct Setup {
@@ -14,7 +17,7 @@ struct Setup {
   Setup(const Setup&) = delete;
   Setup& operator=(const Setup&) = delete;
 
-  EngineOptions engine_options() const;
+  EngineOptions engine_options() const { return braid::engine_options(config, device); }
 
   Config config;  // with its steps, data, device, precision and drills resolved
   RankEnvironment environment;

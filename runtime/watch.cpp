@@ -48,7 +48,7 @@ void Watch::begin_step(int64_t step, bool follows_skip) {
   mesh_.journal().begin_step(step);
   tracer_.begin_step(step);
   drills_.begin_step(step);
-  if (follows_skip) search_.emplace(mesh_, engine_.parameters(), step);
+  if (follows_skip) search_.emplace(engine_.parameters(), engine_.optimizer().model(), step);
   if (!follows_skip) non_finite_.reset();
   if (search_ || drills_.poisons_step()) tap_layers();
 }

@@ -16,7 +16,7 @@ set_target_properties(braid_tests PROPERTIES UNITY_BUILD_MODE GROUP)
 foreach(group IN LISTS groups)
   separate_arguments(patterns UNIX_COMMAND "${group}")
   file(GLOB sources CONFIGURE_DEPENDS ${patterns})
-  list(FILTER sources EXCLUDE REGEX "simulated_job|judge_test")
+  list(FILTER sources EXCLUDE REGEX "simulated_job|judge_test|replay|schedule_test")
   string(MAKE_C_IDENTIFIER "${group}" name)
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${name})
   target_sources(braid_tests PRIVATE ${sources})
@@ -29,6 +29,8 @@ set_target_properties(fake_gpu_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
 
 add_library(fake_nvml SHARED fake_nvml.cpp)
 add_library(disk_faults SHARED disk_faults.cpp)
+add_library(dropped_reduction SHARED dropped_reduction.cpp)
+target_link_libraries(dropped_reduction PRIVATE LibTorch::cpu)
 
 # These simulate millions of steps, so they are apart from the unoptimised templates of the rest.
 braid_library(simulated_job support/simulated_job.cpp USES braid_reporting)
@@ -40,7 +42,13 @@ foreach(program judge_tests large_job)
 endforeach()
 target_link_libraries(judge_tests PRIVATE GTest::gmock GTest::gtest_main)
 
-foreach(program feed_rate store_load)
+# And so does this.
+add_executable(schedule_tests parallel/schedule_test.cpp support/replay.cpp)
+braid_set_options(schedule_tests)
+target_compile_definitions(schedule_tests PRIVATE BRAID_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_link_libraries(schedule_tests PRIVATE braid_schedules GTest::gtest_main)
+
+foreach(program feed_rate hidden_traffic store_load)
   add_executable(${program} ${program}.cpp)
   braid_set_options(${program})
   target_link_libraries(${program} PRIVATE braid_runtime)
@@ -51,13 +59,13 @@ target_compile_options(braid_tests PRIVATE -O0)
 target_compile_definitions(braid_tests PRIVATE BRAID_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                            BRAID_BINARY_DIR="${PROJECT_BINARY_DIR}")
 target_link_libraries(braid_tests PRIVATE braid_launcher braid_runtime GTest::gmock GTest::gtest)
-add_dependencies(braid_tests braid braidrun fake_gpu_driver fake_nvml)
+add_dependencies(braid_tests braid braidrun dropped_reduction fake_gpu_driver fake_nvml)
 
 # Loading LibTorch takes longer than most tests, so they share processes. Those of the programs are
 # listed one by one, and so are those that need a GPU, so that each skip shows.
-set(singly "Train.*:Braidrun.*:*/nccl")
-foreach(entry "Sweep=Each/Sweep.*" "Gloo=*/gloo"
-              "InProcess=-${singly}:Each/Sweep.*:*/gloo:Each/Kernel.*")
+set(singly "Train.*:Verify.*:Braidrun.*:*/nccl")
+foreach(entry "Sweep=Each/Sweep.*" "Mixes=Each/Mixes.*" "Gloo=*/gloo"
+              "InProcess=-${singly}:Each/Sweep.*:Each/Mixes.*:*/gloo:Each/Kernel.*")
   string(REGEX MATCH "(.*)=(.*)" entry "${entry}")
   add_test(NAME ${CMAKE_MATCH_1} COMMAND braid_tests --gtest_filter=${CMAKE_MATCH_2})
   set_tests_properties(${CMAKE_MATCH_1} PROPERTIES TIMEOUT 900 COST 100
@@ -67,7 +75,9 @@ endforeach()
 include(GoogleTest)
 gtest_discover_tests(braid_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 NO_PRETTY_VALUES
                      TEST_FILTER ${singly} PROPERTIES TIMEOUT 600)
-gtest_discover_tests(judge_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120)
+foreach(program judge_tests schedule_tests)
+  gtest_discover_tests(${program} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 NO_PRETTY_VALUES)
+endforeach()
 
 # The kernels' tests of one form share one too.
 foreach(form reference cpu lockstep gpu_reference gpu)

@@ -1,4 +1,5 @@
-add_executable(braid arguments.cpp braid.cpp eval.cpp export.cpp sample.cpp status.cpp train.cpp)
+add_executable(braid arguments.cpp braid.cpp eval.cpp export.cpp sample.cpp status.cpp train.cpp
+               verify.cpp)
 add_executable(braidrun braidrun.cpp)
 foreach(program braid braidrun)
   braid_set_options(${program})

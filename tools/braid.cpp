@@ -17,6 +17,7 @@ constexpr const char* kHelp = R"(Usage: braid COMMAND [ARGUMENTS...]
 
 Commands:
   train CONFIG [key=value...]   train a model, or continue from its newest checkpoint
+  verify CONFIG [key=value...]  check that the layout gives one process's gradients
   eval CONFIG [key=value...]    print the validation loss and perplexity
   sample SOURCE [--prompt TEXT] continue a prompt
   export SOURCE DIR             write a run or a checkpoint as a Hugging Face folder
@@ -30,7 +31,8 @@ struct Command {
   int (*run)(const Arguments&);
 };
 
-constexpr std::array<Command, 5> kCommands{{{"train", train_command},
+constexpr std::array<Command, 6> kCommands{{{"train", train_command},
+                                            {"verify", verify_command},
                                             {"eval", eval_command},
                                             {"sample", sample_command},
                                             {"export", export_command},

@@ -10,6 +10,7 @@ namespace braid {
 using Arguments = std::vector<std::string>;
 
 int train_command(const Arguments& arguments);
+int verify_command(const Arguments& arguments);
 int eval_command(const Arguments& arguments);
 int export_command(const Arguments& arguments);
 int sample_command(const Arguments& arguments);

@@ -11,6 +11,7 @@ struct GpuProperties {
   std::string name;
   int major_version = 0;  // of the compute capability
   std::string uuid;       // as nvidia-smi and NVML spell it
+  int64_t memory_bytes = 0;
 };
 
 bool built_with_cuda();

@@ -39,7 +39,8 @@ void select_gpu(int index) {
 
 GpuProperties gpu_properties(int index) {
   const cudaDeviceProp* found = at::cuda::getDeviceProperties(static_cast<c10::DeviceIndex>(index));
-  return {found->name, found->major, uuid_text(found->uuid)};
+  return {found->name, found->major, uuid_text(found->uuid),
+          static_cast<int64_t>(found->totalGlobalMem)};
 }
 
 int64_t gpu_peak_bytes(int index) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 // Facts about the machine that this process runs on.
@@ -9,6 +10,8 @@ std::string host_name();
 
 // The cores that this process may run on.
 int usable_cores();
+
+int64_t host_memory_bytes();
 
 // Seconds since 1970.
 double unix_time();

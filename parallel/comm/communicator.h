@@ -24,6 +24,22 @@ class [[nodiscard]] Pending {
   std::function<void()> finish_;
 };
 
+// A collective's result, which may still be on its way. It must be asked for.
+class [[nodiscard]] Arriving {
+ public:
+  explicit Arriving(at::Tensor tensor, Pending pending = {})
+      : tensor_(std::move(tensor)), pending_(std::move(pending)) {}
+
+  at::Tensor get() {
+    pending_.wait();
+    return tensor_;
+  }
+
+ private:
+  at::Tensor tensor_;
+  Pending pending_;
+};
+
 // One rank's end of a group, under NCCL's rules: all members call the collectives in one order,
 // there are no tags, and a send may block until its receive is posted. Reductions sum. Tensors must
 // be contiguous. Ranks count within the group. An input is never changed unless it is also the

@@ -15,7 +15,7 @@ class Layer {
 
   // Gradient mode says whether this is training. The first layer's `input` is undefined. The last
   // returns a float scalar: the sum of this micro-batch's losses over batch.token_count. Inputs and
-  // outputs are the same on all tensor ranks.
+  // outputs lie over the tensor ranks as the context's Stream says.
   virtual at::Tensor forward(const at::Tensor& input, const Batch& batch) = 0;
 };
 

@@ -3,6 +3,7 @@
 #include <c10/core/GradMode.h>
 #include <torch/nn/module.h>
 
+#include "parallel/tensor/stream.h"
 #include "utils/autograd.h"
 #include "utils/viewless.h"
 
@@ -14,6 +15,8 @@ class ModuleLayer final : public Layer {
   ModuleLayer(const std::string& name, std::shared_ptr<torch::nn::Module> module,
               LayerFunction function, const LayerContext& context)
       : module_(std::move(module)), function_(std::move(function)) {
+    require(!Stream(context).is_split(), "the module '", name,
+            "' takes whole samples, which parallel.sequence would split");
     for (const at::Tensor& buffer : module_->buffers()) move_to_rank(buffer, context);
     for (const auto& entry : module_->named_parameters()) {
       const at::Tensor& tensor = entry.value();

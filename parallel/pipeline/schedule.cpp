@@ -1,41 +1,109 @@
 #include "parallel/pipeline/schedule.h"
 
 #include <algorithm>
+#include <utility>
+
+#include "parallel/pipeline/compute_order.h"
+#include "utils/integers.h"
 
 namespace braid {
 namespace {
 
-void add_forward(Schedule& schedule, Share stage, int64_t micro_batch) {
-  if (!stage.is_first()) schedule.push_back({Action::Kind::receive_activation, micro_batch});
-  schedule.push_back({Action::Kind::forward, micro_batch});
-  if (!stage.is_last()) schedule.push_back({Action::Kind::send_activation, micro_batch});
-}
+// Plays out the stages' orders, with a tick for each of a chunk's three sets of products.
+class Rehearsal {
+ public:
+  Rehearsal(const Pipeline& pipeline, int64_t micro_batches)
+      : pipeline_(pipeline),
+        activations_(pipeline.parts(), std::vector(micro_batches, kNotReady)),
+        gradients_(activations_),
+        clocks_(pipeline.stages),
+        timelines_(pipeline.stages) {
+    std::ranges::fill(activations_.front(), 0);
+    std::ranges::fill(gradients_.back(), 0);
+  }
 
-void add_backward(Schedule& schedule, Share stage, int64_t micro_batch) {
-  if (!stage.is_last()) schedule.push_back({Action::Kind::receive_gradient, micro_batch});
-  schedule.push_back({Action::Kind::backward, micro_batch});
-  if (!stage.is_first()) schedule.push_back({Action::Kind::send_gradient, micro_batch});
-}
+  std::vector<Schedule> play(const std::vector<Schedule>& orders) {
+    std::vector<size_t> done(orders.size());
+    for (bool moved = true; std::exchange(moved, false);) {
+      for (int stage = 0; stage < pipeline_.stages; ++stage) {
+        const Schedule& order = orders[stage];
+        for (size_t& i = done[stage]; i < order.size() && try_to_compute(stage, order[i]); ++i)
+          moved = true;
+      }
+    }
+    std::vector<Schedule> schedules;
+    for (int stage = 0; stage < pipeline_.stages; ++stage) {
+      require(done[stage] == orders[stage].size(), "the stages' orders wait for each other");
+      schedules.push_back(in_order(std::move(timelines_[stage])));
+    }
+    return schedules;
+  }
+
+ private:
+  static constexpr int64_t kNotReady = -1;
+
+  // In half ticks, so that a computation falls between the messages of two ticks.
+  struct Event {
+    int64_t moment;
+    Action action;
+  };
+
+  bool try_to_compute(int stage, const Action& action) {
+    using enum Action::Kind;
+    const int part = pipeline_.part(stage, action.chunk);
+    const auto& inputs = action.kind == forward ? activations_ : gradients_;
+    const int64_t ready = inputs[part][action.micro_batch];
+    if (ready == kNotReady) return false;
+    const int64_t start = std::max(clocks_[stage], ready);
+    const int64_t end = clocks_[stage] = start + (action.kind == backward ? 2 : 1);
+    timelines_[stage].push_back({pipeline_.overlap ? 2 * end - 1 : 2 * start + 1, action});
+    if (action.kind != weight_gradients)
+      pass_on(part, action.kind == forward ? part + 1 : part - 1, action.micro_batch, end);
+    return true;
+  }
+
+  void pass_on(int from, int to, int64_t micro_batch, int64_t tick) {
+    using enum Action::Kind;
+    if (to < 0 || to == pipeline_.parts()) return;
+    (to > from ? activations_ : gradients_)[to][micro_batch] = tick;
+    const auto post = [&](int part, Action::Kind kind) {
+      timelines_[part % pipeline_.stages].push_back(
+          {2 * tick, {kind, micro_batch, part / pipeline_.stages, pipeline_.overlap ? tick : 0}});
+    };
+    post(from, to > from ? send_activation : send_gradient);
+    post(to, to > from ? receive_activation : receive_gradient);
+  }
+
+  static Schedule in_order(std::vector<Event> events) {
+    std::ranges::sort(
+        events, {}, [](const Event& event) { return std::pair(event.moment, event.action.kind); });
+    Schedule schedule;
+    schedule.reserve(events.size());
+    for (const Event& event : events) schedule.push_back(event.action);
+    return schedule;
+  }
+
+  Pipeline pipeline_;
+  // By part and micro-batch: the tick at which what it needs is ready.
+  std::vector<std::vector<int64_t>> activations_;
+  std::vector<std::vector<int64_t>> gradients_;
+  std::vector<int64_t> clocks_;
+  std::vector<std::vector<Event>> timelines_;
+};
 
 }  // namespace
 
-Schedule training_schedule(PipelineSchedule kind, Share stage, int64_t micro_batches) {
-  // The two differ only in how far the forwards run ahead of the backwards.
-  const int64_t lead = kind == PipelineSchedule::gpipe
-                           ? micro_batches
-                           : std::min<int64_t>(stage.count - 1 - stage.index, micro_batches);
-  Schedule schedule;
-  for (int64_t turn = 0; turn < micro_batches + lead; ++turn) {
-    if (turn < micro_batches) add_forward(schedule, stage, turn);
-    if (turn >= lead) add_backward(schedule, stage, turn - lead);
-  }
-  return schedule;
+std::vector<Schedule> training_schedules(const Pipeline& pipeline, int64_t micro_batches) {
+  std::vector<Schedule> orders;
+  orders.reserve(pipeline.stages);
+  for (int stage = 0; stage < pipeline.stages; ++stage)
+    orders.push_back(training_order(pipeline, stage, micro_batches));
+  return Rehearsal(pipeline, micro_batches).play(orders);
 }
 
-Schedule evaluation_schedule(Share stage, int64_t micro_batches) {
-  Schedule schedule;
-  for (int64_t i = 0; i < micro_batches; ++i) add_forward(schedule, stage, i);
-  return schedule;
+std::vector<Schedule> evaluation_schedules(const Pipeline& pipeline, int64_t micro_batches) {
+  const std::vector<Schedule> orders(pipeline.stages, forward_order(pipeline, micro_batches));
+  return Rehearsal(pipeline, micro_batches).play(orders);
 }
 
 }  // namespace braid

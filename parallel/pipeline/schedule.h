@@ -1,37 +1,20 @@
 #pragma once
 
-#include <vector>
+#include "parallel/pipeline/action.h"
+#include "parallel/pipeline/pipeline.h"
 
-#include "parallel/config.h"
-#include "parallel/topology.h"
-
+// Each stage's actions, by stage.
+//
+// The stages' compute is played out on one clock, and each message is stamped with the moment that
+// it is ready. Both of its ends post it at that moment. So all stages post in one common order, and
+// none can deadlock, whatever the real costs are and even if no send is buffered.
+//
+// With overlap, a message that becomes ready during a computation is posted ahead of it.
 namespace braid {
 
-// Activations go to the next stage and gradients to the one before.
-struct Action {
-  enum class Kind : uint8_t {
-    forward,
-    backward,
-    send_activation,
-    receive_activation,
-    send_gradient,
-    receive_gradient,
-  };
-
-  Kind kind;
-  int64_t micro_batch;
-
-  bool is_transfer() const { return kind != Kind::forward && kind != Kind::backward; }
-  bool operator==(const Action&) const = default;
-};
-
-// One stage's step. Transfers that stand together are posted together, which is what lets two
-// neighbours send to each other when sends are not buffered.
-using Schedule = std::vector<Action>;
-
-Schedule training_schedule(PipelineSchedule kind, Share stage, int64_t micro_batches);
+std::vector<Schedule> training_schedules(const Pipeline& pipeline, int64_t micro_batches);
 
 // Forward only.
-Schedule evaluation_schedule(Share stage, int64_t micro_batches);
+std::vector<Schedule> evaluation_schedules(const Pipeline& pipeline, int64_t micro_batches);
 
 }  // namespace braid

@@ -1,62 +1,73 @@
 #include "parallel/pipeline/stage.h"
 
 #include "parallel/pipeline/stage_partition.h"
+#include "parallel/tensor/stream.h"
+#include "utils/autograd.h"
 
 namespace braid {
-namespace {
 
-std::vector<int64_t> batched_shape(const LayerSpec& layer, const Batch& batch) {
-  std::vector<int64_t> shape{batch.sample_ids.size(0)};
-  for (const int64_t size : layer.output_shape) shape.push_back(size);
-  return shape;
-}
-
-}  // namespace
-
-Stage::Stage(const std::vector<LayerDefinition>& model, StagePartition partition,
+Stage::Stage(const std::vector<LayerDefinition>& model, const ParallelConfig& config,
              const LayerContext& context)
-    : context_(context) {
-  std::vector<LayerSpec> specs;
-  specs.reserve(model.size());
-  for (const LayerDefinition& layer : model) specs.push_back(layer.spec);
-  const Share stage = context.mesh.pipeline().share();
-  const std::vector<int64_t> boundaries = partition_stages(specs, stage.count, partition);
-  require(std::ranges::adjacent_find(boundaries) == boundaries.end(), model.size(),
-          " layers leave one of ", stage.count, " stages empty");
-
-  const Interval own{boundaries[stage.index], boundaries[stage.index + 1]};
-  for (int64_t i = own.begin; i < own.end; ++i) {
-    layers_.push_back(model[i].build(context));
-    names_.push_back(specs[i].name);
-    context.parameters.end_layer();
+    : context_(context), pipeline_(Pipeline::of(config, context.mesh.pipeline().size())) {
+  specs_.reserve(model.size());
+  for (const LayerDefinition& layer : model) specs_.push_back(layer.spec);
+  const std::vector<int64_t> boundaries = partition_layers(specs_, pipeline_, config.partition);
+  for (int chunk = 0; chunk < pipeline_.chunks; ++chunk) {
+    const int part = pipeline_.part(context.mesh.pipeline().rank(), chunk);
+    Chunk own{{boundaries[part], boundaries[part + 1]}, context.parameters.layers()};
+    for (int64_t place = own.places.begin; place < own.places.end; ++place) {
+      own.layers.push_back(model[place].build(context));
+      context.parameters.end_layer();
+    }
+    chunks_.push_back(std::move(own));
   }
-  first_place_ = own.begin;
-  if (!stage.is_first()) layer_before_ = specs[own.begin - 1];
-  last_layer_ = specs[own.end - 1];
+  require(context.parameters.layers() > 0, "none of the ", model.size(), " layers is on stage ",
+          context.mesh.pipeline().rank());
 }
 
-at::Tensor Stage::forward(const at::Tensor& input, const Batch& batch) const {
+at::Tensor Stage::forward(int chunk, const at::Tensor& input, const Batch& batch) const {
+  const Chunk& own = chunks_[chunk];
   at::Tensor output = input;
-  for (int64_t i = 0; i < std::ssize(layers_); ++i) {
-    output = layers_[i]->forward(output, batch);
-    if (tap_) output = tap_(first_place_ + i, names_[i], output);
-  }
+  for (int i = 0; i < std::ssize(own.layers); ++i) output = run_layer(own, i, output, batch);
+
   // The next stage sizes its receive by the spec, and no transport would notice a mismatch.
-  const bool is_loss = context_.mesh.pipeline().share().is_last();
-  const std::vector<int64_t> shape = is_loss ? std::vector<int64_t>() : output_shape(batch);
+  const bool is_loss = gives_loss(chunk);
+  const auto shape = is_loss ? std::vector<int64_t>() : output_shape(chunk, batch);
   const at::ScalarType dtype = is_loss ? at::kFloat : context_.dtype;
   require(output.sizes().equals(shape) && output.scalar_type() == dtype, "layer '",
-          last_layer_.name, "' must return ", dtype, ' ', at::IntArrayRef(shape), ", not ",
-          output.scalar_type(), ' ', output.sizes());
+          specs_[own.places.end - 1].name, "' must return ", dtype, ' ', at::IntArrayRef(shape),
+          ", not ", output.scalar_type(), ' ', output.sizes());
   return output;
 }
 
-std::vector<int64_t> Stage::input_shape(const Batch& batch) const {
-  return batched_shape(layer_before_, batch);
+at::Tensor Stage::run_layer(const Chunk& chunk, int index, const at::Tensor& input,
+                            const Batch& batch) const {
+  const ParameterSet::Visit& visit = context_.parameters.visit();
+  const int layer = chunk.first_layer + index;
+  if (visit) visit(layer, Pass::forward);
+  at::Tensor output = chunk.layers[index]->forward(input, batch);
+  if (visit) {
+    output = attach_backward(output, output, [&visit, layer](const at::Tensor& gradient) {
+      visit(layer, Pass::backward);
+      return gradient;
+    });
+  }
+  const int64_t place = chunk.places.begin + index;
+  return tap_ ? tap_(place, specs_[place].name, output) : output;
 }
 
-std::vector<int64_t> Stage::output_shape(const Batch& batch) const {
-  return batched_shape(last_layer_, batch);
+std::vector<int64_t> Stage::input_shape(int chunk, const Batch& batch) const {
+  return shape_after(chunks_[chunk].places.begin - 1, batch);
+}
+
+std::vector<int64_t> Stage::output_shape(int chunk, const Batch& batch) const {
+  return shape_after(chunks_[chunk].places.end - 1, batch);
+}
+
+std::vector<int64_t> Stage::shape_after(int64_t place, const Batch& batch) const {
+  std::vector<int64_t> shape = specs_[place].output_shape;
+  shape.insert(shape.begin(), batch.sample_ids.size(0));
+  return Stream(context_).held_shape(shape);
 }
 
 }  // namespace braid

@@ -3,19 +3,71 @@
 #include "utils/partition.h"
 
 namespace braid {
+namespace {
 
-std::vector<int64_t> partition_stages(const std::vector<LayerSpec>& layers, int64_t stages,
-                                      StagePartition kind) {
-  if (kind == StagePartition::uniform && layers.size() > 1) {
-    std::vector<int64_t> boundaries = partition_uniform(std::ssize(layers) - 2, stages);
-    for (int64_t stage = 1; stage < stages; ++stage) ++boundaries[stage];
-    boundaries.back() = std::ssize(layers);
-    return boundaries;
-  }
+// Some layers in a row, and whether the model's own ends are among them.
+struct LayerRun {
   std::vector<double> costs;
-  costs.reserve(layers.size());
-  for (const LayerSpec& layer : layers) costs.push_back(layer.flops_per_token);
-  return partition_balanced(costs, stages);
+  bool has_first;
+  bool has_last;
+};
+
+std::vector<int64_t> sizes_between(const std::vector<int64_t>& boundaries) {
+  std::vector<int64_t> sizes(boundaries.size() - 1);
+  for (size_t i = 0; i < sizes.size(); ++i) sizes[i] = boundaries[i + 1] - boundaries[i];
+  return sizes;
+}
+
+// How many layers each of `parts` gets.
+std::vector<int64_t> share_out(const LayerRun& run, int parts, StagePartition rule) {
+  const int64_t layers = std::ssize(run.costs);
+  if (rule == StagePartition::balanced && layers >= parts)
+    return sizes_between(partition_balanced(run.costs, parts));
+  const int first = run.has_first ? 1 : 0;
+  const int last = run.has_last ? 1 : 0;
+  std::vector<int64_t> sizes = sizes_between(partition_uniform(layers - first - last, parts));
+  sizes.front() += first;
+  sizes.back() += last;
+  return sizes;
+}
+
+std::vector<int64_t> sizes_by_rule(const std::vector<LayerSpec>& layers, const Pipeline& pipeline,
+                                   StagePartition rule) {
+  LayerRun all{{}, true, true};
+  for (const LayerSpec& layer : layers) all.costs.push_back(layer.flops_per_token);
+  const std::vector<int64_t> by_stage = share_out(all, pipeline.stages, rule);
+  std::vector<int64_t> sizes(pipeline.parts());
+  auto costs = all.costs.begin();
+  for (int stage = 0; stage < pipeline.stages; costs += by_stage[stage++]) {
+    const LayerRun own{{costs, costs + by_stage[stage]}, stage == 0, stage == pipeline.stages - 1};
+    const std::vector<int64_t> by_chunk = share_out(own, pipeline.chunks, rule);
+    for (int chunk = 0; chunk < pipeline.chunks; ++chunk)
+      sizes[pipeline.part(stage, chunk)] = by_chunk[chunk];
+  }
+  return sizes;
+}
+
+std::vector<int64_t> sizes_by_counts(BlockCounts counts, int64_t blocks, int parts) {
+  require(std::ssize(counts) == parts && std::ranges::min(counts) >= 0 &&
+              std::reduce(counts.begin(), counts.end()) == blocks,
+          "these counts do not share ", blocks, " blocks among ", parts, " parts");
+  ++counts.front();
+  ++counts.back();
+  return counts;
+}
+
+}  // namespace
+
+std::vector<int64_t> partition_layers(const std::vector<LayerSpec>& layers,
+                                      const Pipeline& pipeline, const Partition& partition) {
+  if (pipeline.parts() == 1) return {0, std::ssize(layers)};
+  require(layers.size() > 1, "a pipeline needs several layers");
+  const auto* const counts = std::get_if<BlockCounts>(&partition);
+  std::vector<int64_t> sizes =
+      counts != nullptr ? sizes_by_counts(*counts, std::ssize(layers) - 2, pipeline.parts())
+                        : sizes_by_rule(layers, pipeline, std::get<StagePartition>(partition));
+  sizes.insert(sizes.begin(), 0);
+  return prefix_sum_inc(std::move(sizes));
 }
 
 }  // namespace braid

@@ -26,27 +26,33 @@ void LocalLinear::add_parameter_gradients(const at::Tensor& gradient,
 }
 
 at::Tensor ColumnLinear::forward(const at::Tensor& input) const {
-  return local_.forward(input, /*adds_bias=*/true);
+  return local_.forward(stream_.gather(input).get(), /*adds_bias=*/true);
 }
 
 at::Tensor ColumnLinear::backward(const at::Tensor& gradient, const at::Tensor& input) const {
-  at::Tensor input_gradient = local_.input_gradient(gradient);
-  Pending sum = group_.all_reduce(input_gradient);  // hidden behind the weight's product
-  local_.add_parameter_gradients(gradient, input);
-  sum.wait();
-  return input_gradient;
+  if (sink_.defers()) {
+    sink_.add([=, this] { local_.add_parameter_gradients(gradient, stream_.gather(input).get()); });
+    return stream_.sum(local_.input_gradient(gradient)).get();
+  }
+  // Each collective hides behind the product that does not need it.
+  Arriving whole_input = stream_.gather(input);
+  Arriving input_gradient = stream_.sum(local_.input_gradient(gradient));
+  local_.add_parameter_gradients(gradient, whole_input.get());
+  return input_gradient.get();
 }
 
 at::Tensor RowLinear::forward(const at::Tensor& input) const {
-  // One rank adds the bias, so the sum has it once and it needs no pass of its own.
-  at::Tensor output = local_.forward(input, /*adds_bias=*/group_.rank() == 0);
-  group_.all_reduce(output).wait();
-  return output;
+  return stream_.sum(local_.forward(input, adds_bias_)).get();
 }
 
 at::Tensor RowLinear::backward(const at::Tensor& gradient, const at::Tensor& input) const {
-  local_.add_parameter_gradients(gradient, input);
-  return local_.input_gradient(gradient);
+  const at::Tensor whole = stream_.gather(gradient).get();
+  if (sink_.defers()) {
+    sink_.add([=, this] { local_.add_parameter_gradients(stream_.gather(gradient).get(), input); });
+  } else {
+    local_.add_parameter_gradients(whole, input);
+  }
+  return local_.input_gradient(whole).view(input.sizes());
 }
 
 }  // namespace braid

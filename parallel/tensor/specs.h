@@ -11,6 +11,11 @@ namespace braid {
 struct AffineSpec {
   Placement weight;
   std::optional<Placement> bias;
+
+  AffineSpec summed_over_tensor() const {
+    return {weight.summed_over_tensor(),
+            bias ? std::optional(bias->summed_over_tensor()) : std::nullopt};
+  }
 };
 
 // The outputs are split. They come in `sections`, each of which is split by itself.

@@ -21,9 +21,7 @@ Interval held_tokens(const Parameter& table) { return table.placement().slices.f
 }  // namespace
 
 at::Tensor VocabularyEmbedding::forward(const at::Tensor& tokens) const {
-  at::Tensor output = embedding_forward(table_.weight(), held_tokens(table_), tokens);
-  group_.all_reduce(output).wait();
-  return output;
+  return stream_.sum(embedding_forward(table_.weight(), held_tokens(table_), tokens)).get();
 }
 
 void VocabularyEmbedding::backward(const at::Tensor& gradient, const at::Tensor& tokens) const {
@@ -37,36 +35,35 @@ VocabularyLoss::VocabularyLoss(const Placement& placement, const LayerContext& c
       chunk_rows_(context.mesh.device().is_cuda() ? kGpuChunkRows : kCpuChunkRows) {}
 
 VocabularyLoss::Result VocabularyLoss::run(const at::Tensor& input, const Batch& batch) const {
-  const auto inputs = input.flatten(0, -2).split(chunk_rows_);
+  const Kernels kernels = context_.kernels;
+  const Stream stream(context_);
+  const auto inputs = stream.gather(input).get().flatten(0, -2).split(chunk_rows_);
   const auto labels = batch.labels.flatten().split(chunk_rows_);
   const at::Tensor loss = at::zeros({}, batch.token_count.options());
-  std::vector<at::Tensor> gradients;
+  std::vector<at::Tensor> terms;
+  std::optional<Arriving> input_gradient;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const Result chunk = run_chunk(inputs[i], labels[i], batch.token_count);
-    loss.add_(chunk.loss);
-    gradients.push_back(chunk.input_gradient);
+    const at::Tensor logits = linear_forward(kernels, inputs[i], table_.weight(), {});
+    loss.add_(loss_of(logits, labels[i], batch.token_count));
+    if (!c10::GradMode::is_enabled()) continue;
+    terms.push_back(linear_input_gradient(kernels, logits, table_.weight()));
+    // The last chunk's weight product hides the sum.
+    if (i + 1 == inputs.size()) input_gradient = stream.sum(at::cat(std::exchange(terms, {})));
+    add_weight_gradient(kernels, table_.gradient(), logits, inputs[i]);
   }
-  if (!c10::GradMode::is_enabled()) return {loss};
+  if (!input_gradient) return {loss};
   table_.finish_use();
-  return {loss, at::cat(gradients).view(input.sizes())};
+  return {loss, input_gradient->get().view(input.sizes())};
 }
 
-VocabularyLoss::Result VocabularyLoss::run_chunk(const at::Tensor& rows, const at::Tensor& labels,
-                                                 const at::Tensor& token_count) const {
+at::Tensor VocabularyLoss::loss_of(const at::Tensor& logits, const at::Tensor& labels,
+                                   const at::Tensor& token_count) const {
   const Kernels kernels = context_.kernels;
   const Interval tokens = held_tokens(table_);
-  const at::Tensor logits = linear_forward(kernels, rows, table_.weight(), {});
   const at::Tensor statistics = combine_shards(loss_statistics(kernels, logits, labels, tokens));
-  const at::Tensor losses = statistics[0].sub(statistics[1]).masked_fill_(labels.lt(0), 0);
-  Result result{losses.sum().div_(token_count)};
-  if (!c10::GradMode::is_enabled()) return result;
-
-  loss_gradient(kernels, logits, labels, tokens, statistics[0], token_count);
-  result.input_gradient = linear_input_gradient(kernels, logits, table_.weight());
-  Pending sum = context_.mesh.tensor().all_reduce(result.input_gradient);
-  add_weight_gradient(kernels, table_.gradient(), logits, rows);  // hides the reduction
-  sum.wait();
-  return result;
+  if (c10::GradMode::is_enabled())
+    loss_gradient(kernels, logits, labels, tokens, statistics[0], token_count);
+  return statistics[0].sub(statistics[1]).masked_fill_(labels.lt(0), 0).sum().div_(token_count);
 }
 
 at::Tensor VocabularyLoss::combine_shards(const at::Tensor& statistics) const {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "parallel/batch.h"
-#include "parallel/layer_context.h"
+#include "parallel/tensor/stream.h"
 
 // The two ends of a language model, on tables placed by vocabulary_placement. All tensor ranks must
 // call.
@@ -11,15 +11,17 @@ class VocabularyEmbedding {
  public:
   VocabularyEmbedding(const Placement& placement, const LayerContext& context)
       : table_(context.parameters.declare(placement)),
-        group_(context.mesh.tensor()),
+        stream_(context),
         kernels_(context.kernels) {}
 
   at::Tensor forward(const at::Tensor& tokens) const;
+
+  // `gradient` is that of all the tokens.
   void backward(const at::Tensor& gradient, const at::Tensor& tokens) const;
 
  private:
   const Parameter& table_;
-  const Communicator& group_;
+  Stream stream_;
   Kernels kernels_;
 };
 
@@ -38,8 +40,9 @@ class VocabularyLoss {
   Result run(const at::Tensor& input, const Batch& batch) const;
 
  private:
-  Result run_chunk(const at::Tensor& rows, const at::Tensor& labels,
-                   const at::Tensor& token_count) const;
+  // The rows' share of the loss. With gradients on, `logits` are overwritten by their gradient.
+  at::Tensor loss_of(const at::Tensor& logits, const at::Tensor& labels,
+                     const at::Tensor& token_count) const;
 
   // Float [2, rows]: the log-sum-exp over the whole vocabulary, and the label's logit.
   at::Tensor combine_shards(const at::Tensor& statistics) const;

@@ -18,16 +18,14 @@ std::vector<TensorSlice> views_of(const HeldTensor& tensor, const std::vector<Ti
 HeldTensors owned_parts(const ParameterSet& parameters, const DistributedDataParallel& model,
                         const std::string& prefix,
                         const std::function<at::Tensor(const Span&)>& values_of) {
+  const FlatLayout& layout = model.layout();
   HeldTensors parts;
   for (const Parameter& parameter : parameters) {
-    const int64_t start = model.span_of(parameter).offset;
-    const auto local = [&](const Span& span) {
-      return Interval{span.offset - start, span.offset - start + span.length};
-    };
-    const Span owned = model.owned_span_of(parameter);
+    const Span owned = layout.owned_span(parameter);
     if (owned.length == 0) continue;
-    parts.push_back({prefix + parameter.placement().name, parameter.placement(), local(owned),
-                     values_of(owned), local(model.counted_span_of(parameter))});
+    parts.push_back({prefix + parameter.placement().name, parameter.placement(),
+                     layout.local_range(parameter, owned), values_of(owned),
+                     layout.local_range(parameter, layout.counted_span(parameter))});
   }
   return parts;
 }
@@ -68,6 +66,12 @@ HeldTensors held_optimizer_state(const ParameterSet& parameters,
   add("first_moments/", optimizer.buffers().first_moments);
   add("second_moments/", optimizer.buffers().second_moments);
   return state;
+}
+
+HeldTensors held_gradients(const ParameterSet& parameters, const DistributedDataParallel& model) {
+  return owned_parts(parameters, model, "", [&](const Span& span) {
+    return model.gradients().narrow(0, span.offset, span.length);
+  });
 }
 
 HeldTensors held_weights(const ParameterSet& parameters) {

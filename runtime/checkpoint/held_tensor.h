@@ -36,6 +36,9 @@ HeldTensors held_masters(const ParameterSet& parameters, const DistributedOptimi
 HeldTensors held_optimizer_state(const ParameterSet& parameters,
                                  const DistributedOptimizer& optimizer);
 
+// The global batch's gradients, under their parameters' names.
+HeldTensors held_gradients(const ParameterSet& parameters, const DistributedDataParallel& model);
+
 // The weights of a model that has no optimizer, to be loaded.
 HeldTensors held_weights(const ParameterSet& parameters);
 

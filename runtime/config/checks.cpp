@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "runtime/config/keys.h"
+#include "runtime/config/parallel_checks.h"
 #include "utils/error.h"
 
 namespace braid {
@@ -164,6 +165,7 @@ void check_config(const Config& config) {
                      "', but only a shell knows ~; write the path out");
   }
   check_training(config);
+  check_parallel_keys(config);
   check_chosen_steps(config);
   check_restoring(config.checkpoint);
 }

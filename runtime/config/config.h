@@ -25,6 +25,7 @@ struct TrainConfig {
   int64_t seed = 1234;
   DeviceChoice device = DeviceChoice::automatic;
   Precision precision = Precision::automatic;
+  Recompute recompute = Recompute::none;
   bool deterministic = false;
   KernelChoice kernels = KernelChoice::fused;
   int64_t eval_every = 0;

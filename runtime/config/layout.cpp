@@ -21,6 +21,30 @@ struct Layout {
   int64_t data() const { return world / (tensor * pipeline); }
 };
 
+std::optional<std::string> tensor_obstacle(const Config& config, const Layout& layout) {
+  const Architecture model = config.architecture();
+  const int64_t tokens = layout.micro_batch * model.sequence_length;
+  const auto not_a_multiple = [&](const auto&... what) {
+    return concat(what..., " is not a multiple of parallel.tensor (", layout.tensor, ")");
+  };
+  for (const auto& [key, size] :
+       {std::pair{"model.heads", model.heads}, {"model.ffn", model.ffn}}) {
+    if (size % layout.tensor != 0) return not_a_multiple(key, " (", size, ")");
+  }
+  if (model.kv_heads % layout.tensor != 0 && layout.tensor % model.kv_heads != 0)
+    return not_a_multiple("model.kv_heads (", model.kv_heads, ")") + ", nor a divisor of it";
+  if (model.kv_heads * model.head_dim % layout.tensor != 0) {
+    return not_a_multiple("model.kv_heads (", model.kv_heads, ") x model.head_dim (",
+                          model.head_dim, ")");
+  }
+  if (config.parallel.sequence && tokens % layout.tensor != 0) {
+    return not_a_multiple(
+        "parallel.sequence splits a micro-batch's tokens, and train.micro_batch (",
+        layout.micro_batch, ") x data.sequence_length (", model.sequence_length, ")");
+  }
+  return {};
+}
+
 // Why the layout cannot run, if it cannot.
 std::optional<std::string> obstacle(const Config& config, const Layout& layout) {
   const Architecture model = config.architecture();
@@ -28,17 +52,12 @@ std::optional<std::string> obstacle(const Config& config, const Layout& layout) 
     return concat("parallel.tensor (", layout.tensor, ") x parallel.pipeline (", layout.pipeline,
                   ") needs a multiple of ", layout.tensor * layout.pipeline, " ranks");
   }
-  for (const auto& [key, size] : {std::pair{"model.heads", model.heads},
-                                  {"model.kv_heads", model.kv_heads},
-                                  {"model.ffn", model.ffn}}) {
-    if (size % layout.tensor != 0) {
-      return concat(key, " (", size, ") is not a multiple of parallel.tensor (", layout.tensor,
-                    ")");
-    }
-  }
+  if (std::optional<std::string> reason = tensor_obstacle(config, layout)) return reason;
+  if (config.optimizer.shard_weights && layout.pipeline > 1)
+    return "optimizer.shard_weights takes no pipeline";
   // The head can be a stage by itself. So can the embedding, unless blocks are dealt out uniformly.
   const int64_t most_stages =
-      model.layers + (config.parallel.partition == StagePartition::balanced ? 2 : 1);
+      model.layers + (config.parallel.partition == Partition(StagePartition::uniform) ? 1 : 2);
   if (layout.pipeline > most_stages) {
     return concat("model.layers (", model.layers, ") fills at most ", most_stages,
                   " stages, and parallel.pipeline is ", layout.pipeline);
@@ -122,9 +141,10 @@ Layout with_larger_batch(Layout layout) {
   return layout;
 }
 
-std::string suggestion(const Layout& layout, const Layout& asked) {
+std::string suggestion(const Layout& layout, const Layout& asked, bool counts_blocks) {
   return concat(
       "\n  parallel.tensor=", layout.tensor, " parallel.pipeline=", layout.pipeline,
+      counts_blocks && layout.pipeline != asked.pipeline ? " parallel.partition=balanced" : "",
       layout.micro_batch != asked.micro_batch ? concat(" train.micro_batch=", layout.micro_batch)
                                               : "",
       layout.global_batch != asked.global_batch
@@ -137,7 +157,8 @@ std::string suggestions(const Config& config, const Layout& asked) {
   std::string text;
   const auto add = [&](std::vector<Layout> candidates, size_t most) {
     for (const Layout& layout : nearest_that_work(config, asked, std::move(candidates), most)) {
-      text += suggestion(layout, asked);
+      text +=
+          suggestion(layout, asked, std::holds_alternative<BlockCounts>(config.parallel.partition));
     }
   };
   add(on_the_same_ranks(asked), kSuggestions);

@@ -4,6 +4,7 @@
 #include <optional>
 #include <set>
 
+#include "parallel/config.h"
 #include "runtime/config/json_text.h"
 #include "runtime/data/config.h"
 #include "utils/text.h"
@@ -31,6 +32,16 @@ struct Integer {
     // An unsigned number past int64 reads as a negative one, and no key takes those.
     if (!json.is_number() || json.get<int64_t>() < least || json.get<int64_t>() > most) return {};
     return json.get<int64_t>();
+  }
+  std::optional<std::vector<int64_t>> read_list(const Json& json) const {
+    std::vector<int64_t> numbers;
+    for (const Json& given : as_list(json)) {
+      const std::optional<int64_t> number =
+          read(given.is_string() ? Json::parse(given.get<std::string>(), nullptr, false) : given);
+      if (!number) return {};
+      numbers.push_back(*number);
+    }
+    return numbers;
   }
   static Json write(int64_t value) { return value; }
 };
@@ -93,13 +104,9 @@ struct Integers {
     return concat("a list, as [10, 11], of which each is ", item.expected());
   }
   std::optional<std::vector<int64_t>> read(const Json& json) const {
-    std::set<int64_t> numbers;
-    for (const Json& given : as_list(json)) {
-      const std::optional<int64_t> number = item.read(
-          given.is_string() ? Json::parse(given.get<std::string>(), nullptr, false) : given);
-      if (!number) return {};
-      numbers.insert(*number);
-    }
+    const std::optional<std::vector<int64_t>> given = item.read_list(json);
+    if (!given) return {};
+    const std::set<int64_t> numbers(given->begin(), given->end());
     return std::vector(numbers.begin(), numbers.end());
   }
   static Json write(const std::vector<int64_t>& value) { return value; }
@@ -173,6 +180,23 @@ struct Choices {
     Json list = Json::array();
     for (const Enum one : value) list.push_back(item.write(one));
     return list;
+  }
+};
+
+struct RuleOrCounts {
+  Choice<StagePartition> rule;
+  Integer count;
+
+  std::string expected() const {
+    return concat(join(rule.names, ", "), ", or a list of block counts, as [7, 8, 8, 7]");
+  }
+  std::optional<Partition> read(const Json& json) const {
+    if (const std::optional<StagePartition> named = rule.read(json)) return *named;
+    return count.read_list(json);
+  }
+  Json write(const Partition& value) const {
+    const auto* const counts = std::get_if<BlockCounts>(&value);
+    return counts != nullptr ? Json(*counts) : rule.write(std::get<StagePartition>(value));
   }
 };
 

@@ -50,24 +50,27 @@ CopyCheck::CopyCheck(const ParameterSet& parameters, const DistributedOptimizer&
 void CopyCheck::add(const char* name, const at::Tensor& flat, Part part,
                     const ParameterSet& parameters) {
   const Mesh& mesh = model_.mesh();
+  const FlatLayout& layout = model_.layout();
   std::vector<Span> spans;
   for (const Parameter& parameter : parameters) {
     const Placement& placement = parameter.placement();
     std::vector<Axis> axes = placement.copied_over;
-    if (part == Part::weight || !model_.is_sharded()) axes.push_back(Axis::data);
+    if (layout.sharding() < (part == Part::weight ? Sharding::weights : Sharding::optimizer))
+      axes.push_back(Axis::data);
     std::erase_if(axes, [&](Axis axis) { return mesh.group(axis).size() == 1; });
-    const Span whole = model_.span_of(parameter);
-    const Span held = part == Part::weight ? whole : model_.owned_span_of(parameter);
+    const Span held =
+        part == Part::weight ? layout.held_span(parameter) : layout.owned_span(parameter);
     if (axes.empty() || held.length == 0) continue;
-    const int64_t first = held.offset - whole.offset;
-    pieces_.push_back(
-        {placement.name, name, piece_key(placement, name, {first, first + held.length}), axes});
-    spans.push_back({part == Part::state ? held.state_offset : held.offset, first, held.length});
+    const Interval range = layout.local_range(parameter, held);
+    pieces_.push_back({placement.name, name, piece_key(placement, name, range), axes});
+    spans.push_back(
+        {part == Part::state ? held.state_offset : held.offset, range.begin, held.length});
   }
   buffers_.push_back({flat, Spans(std::move(spans), mesh.device())});
 }
 
 void CopyCheck::post() {
+  model_.await_weights();
   std::vector<at::Tensor> hashes;
   hashes.reserve(buffers_.size());
   for (const Buffer& buffer : buffers_)

@@ -64,7 +64,7 @@ void Drills::delay(const Drill& drill) {
 }
 
 void Drills::enter(const Activity& activity) {
-  if (!in_step_ || activity.micro_batch != 0) return;
+  if (!in_step_ || activity.micro_batch != 0 || activity.chunk != 0) return;
   for (const Drill& drill : drills_) {
     if (activity.kind != activity_of(drill.phase) || step_ < drill.step) continue;
     if (drill.fault == Fault::slow && step_ <= drill.until.value_or(step_)) delay(drill);

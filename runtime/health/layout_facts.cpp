@@ -16,9 +16,12 @@ std::vector<LayerSpec> layers_of_rank(const Config& config, Topology topology, i
   const Coordinates place = topology.coordinates(rank);
   const std::vector<LayerSpec> layers =
       layer_specs(config.architecture(), {place.tensor, topology.tensor});
-  const std::vector<int64_t> boundaries =
-      partition_stages(layers, topology.pipeline, config.parallel.partition);
-  return {layers.begin() + boundaries[place.stage], layers.begin() + boundaries[place.stage + 1]};
+  const Pipeline pipeline = Pipeline::of(config.parallel, topology.pipeline);
+  const std::vector<int64_t> cuts = partition_layers(layers, pipeline, config.parallel.partition);
+  std::vector<LayerSpec> own;
+  for (int part = place.stage; part < pipeline.parts(); part += pipeline.stages)
+    own.insert(own.end(), layers.begin() + cuts[part], layers.begin() + cuts[part + 1]);
+  return own;
 }
 
 // Those with the most copies first, since it takes three to name a rank.
@@ -42,6 +45,11 @@ std::string tensor_to_flip(const Config& config, Topology topology, const Drill&
     throw InputError(
         "health.drill: nothing would find a flip, since health.hash_check_every is 0; set it to "
         "100");
+  }
+  if (config.optimizer.shard_weights && topology.data > 1) {
+    throw InputError(
+        "health.drill: a flip needs a rank to hold a whole tensor, and with "
+        "optimizer.shard_weights none does; turn that off for the drill");
   }
   const std::vector<std::string> names =
       tensors_with_copies(config, topology, static_cast<int>(drill.rank));

@@ -7,11 +7,19 @@
 
 namespace braid {
 
-NonFiniteSearch::NonFiniteSearch(const Mesh& mesh, const ParameterSet& parameters, int64_t step)
-    : mesh_(mesh), parameters_(parameters), step_(step) {
+NonFiniteSearch::NonFiniteSearch(const ParameterSet& parameters,
+                                 const DistributedDataParallel& model, int64_t step)
+    : parameters_(parameters), model_(model), step_(step) {
+  model.await_weights();
   for (const Parameter& parameter : parameters) {
-    check(Phase::weights, 0, "the weight " + parameter.placement().name, parameter.weight());
+    check(Phase::weights, 0, "the weight " + parameter.placement().name,
+          held_part(model.weights(), parameter));
   }
+}
+
+at::Tensor NonFiniteSearch::held_part(const at::Tensor& flat, const Parameter& parameter) const {
+  const Span span = model_.layout().held_span(parameter);
+  return flat.narrow(0, span.offset, span.length);
 }
 
 void NonFiniteSearch::look_at(int64_t place, const std::string& layer, const at::Tensor& output) {
@@ -32,10 +40,10 @@ std::optional<NonFiniteSearch::Finding> NonFiniteSearch::finish() {
   for (const Parameter& parameter : parameters_) {
     // The norm sums squares, which overflow long before the gradient does.
     check(Phase::gradients, 0, "the squared gradient of " + parameter.placement().name,
-          parameter.gradient().square().sum());
+          held_part(model_.gradients(), parameter).square().sum());
   }
   const std::vector<std::string> all =
-      gather_text(mesh_.world(), mesh_.device(), first_ ? json_text(*first_) : "");
+      gather_text(model_.mesh().world(), model_.mesh().device(), first_ ? json_text(*first_) : "");
   std::map<decltype(first_)::value_type, std::vector<int>> ranks_by_spot;
   for (int rank = 0; rank < std::ssize(all); ++rank) {
     if (!all[rank].empty()) ranks_by_spot[Json::parse(all[rank])].push_back(rank);

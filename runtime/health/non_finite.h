@@ -1,7 +1,6 @@
 #pragma once
 
-#include "parallel/mesh.h"
-#include "parallel/parameter.h"
+#include "parallel/data/distributed_data_parallel.h"
 
 namespace braid {
 
@@ -16,7 +15,8 @@ class NonFiniteSearch {
   };
 
   // Make it before the step.
-  NonFiniteSearch(const Mesh& mesh, const ParameterSet& parameters, int64_t step);
+  NonFiniteSearch(const ParameterSet& parameters, const DistributedDataParallel& model,
+                  int64_t step);
 
   // For each layer's output. It must outlive the backward pass, whose gradient it also looks at.
   void look_at(int64_t place, const std::string& layer, const at::Tensor& output);
@@ -28,9 +28,10 @@ class NonFiniteSearch {
   enum class Phase : uint8_t { weights, forward, backward, gradients };
 
   void check(Phase phase, int64_t order, const std::string& where, const at::Tensor& tensor);
+  at::Tensor held_part(const at::Tensor& flat, const Parameter& parameter) const;
 
-  const Mesh& mesh_;
   const ParameterSet& parameters_;
+  const DistributedDataParallel& model_;
   int64_t step_;
   std::optional<std::tuple<Phase, int64_t, std::string>> first_;
 };

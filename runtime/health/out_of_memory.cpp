@@ -35,11 +35,27 @@ std::vector<std::string> remedies(const Config& config, bool in_step) {
   std::vector<std::string> found;
   if (in_step && config.train.micro_batch > 1)
     found.push_back(concat("a train.micro_batch below ", config.train.micro_batch));
-  if (in_step && config.parallel.schedule == PipelineSchedule::gpipe)
-    found.emplace_back("parallel.schedule=1f1b");
-  if (!config.optimizer.distributed) found.emplace_back("optimizer.distributed=true");
-  found.push_back(concat("a parallel.tensor above ", config.parallel.tensor));
-  found.push_back(concat("a parallel.pipeline above ", config.parallel.pipeline));
+  const ParallelConfig& parallel = config.parallel;
+  if (in_step && parallel.pipeline > 1 &&
+      parallel.schedule != PipelineSchedule::one_forward_one_backward) {
+    found.push_back(
+        concat("parallel.schedule=1f1b", parallel.chunks > 1 ? " with parallel.chunks=1" : ""));
+  }
+  if (in_step && parallel.tensor > 1 && !parallel.sequence)
+    found.emplace_back("parallel.sequence=true");
+  if (in_step && config.train.recompute != Recompute::full) {
+    found.emplace_back(config.train.recompute == Recompute::none
+                           ? "train.recompute=selective, or full"
+                           : "train.recompute=full");
+  }
+  if (!config.optimizer.distributed) {
+    found.emplace_back("optimizer.distributed=true");
+  } else if (!config.optimizer.shard_weights && parallel.pipeline == 1) {
+    found.emplace_back("optimizer.shard_weights=true, on several data ranks");
+  }
+  found.push_back(concat("a parallel.tensor above ", parallel.tensor));
+  if (!config.optimizer.shard_weights)
+    found.push_back(concat("a parallel.pipeline above ", parallel.pipeline));
   found.push_back(in_step ? concat("a data.sequence_length below ", config.data.sequence_length)
                           : "more data ranks, which share the optimizer's state");
   return found;

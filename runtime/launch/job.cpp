@@ -28,7 +28,7 @@ class Journalist final : public Watcher {
 
   void enter(const Activity& activity) override {
     constexpr std::array kDoing{"loading data", "in a forward pass", "in a backward pass",
-                                "updating the weights"};
+                                "computing deferred weight gradients", "updating the weights"};
     if (activity.kind != Activity::Kind::wait)
       journal_.begin(kDoing.at(static_cast<size_t>(activity.kind)));
   }

@@ -13,18 +13,22 @@ at::Tensor rotary_table_of(const Architecture& model, at::Device device) {
 Attention::Attention(const Architecture& model, const BlockSpec& spec, at::Tensor rotary,
                      const LayerContext& context)
     : heads_{divide(model.heads, context.mesh.tensor().size()),
-             divide(model.kv_heads, context.mesh.tensor().size()), model.head_dim},
+             divide_up(model.kv_heads, context.mesh.tensor().size()), model.head_dim},
       qkv_(spec.qkv, context),
       head_norms_(spec.head_norms
                       ? std::optional(HeadNorms(*spec.head_norms, heads_, model.norm_eps, context))
                       : std::nullopt),
       output_(spec.attention_output, context),
       rotary_(std::move(rotary)),
-      kernels_(context.kernels) {}
+      kernels_(context.kernels) {
+  if (model.kv_heads % context.mesh.tensor().size() != 0)
+    shared_heads_.emplace(heads_, model.kv_heads, context);
+}
 
 void Attention::project(const at::Tensor& input, const Batch& batch, Saved& saved) const {
   saved.input = input;
-  saved.qkv = qkv_.forward(input);
+  saved.qkv = qkv_.forward(input).view({batch.positions.size(0), batch.positions.size(1), -1});
+  if (shared_heads_) saved.qkv = shared_heads_->forward(saved.qkv);
   if (head_norms_) head_norms_->forward(saved.qkv, saved.head_norms);
   rotate_queries_and_keys(saved.qkv, batch, Turn::forward);
 }
@@ -49,7 +53,8 @@ at::Tensor Attention::backward(const at::Tensor& gradient, const Batch& batch,
                          heads_, saved.attended, batch.documents);
   rotate_queries_and_keys(qkv_gradient, batch, Turn::backward);
   if (head_norms_) head_norms_->backward(qkv_gradient, saved.head_norms);
-  return qkv_.backward(qkv_gradient, saved.input);
+  return qkv_.backward(shared_heads_ ? shared_heads_->backward(qkv_gradient) : qkv_gradient,
+                       saved.input);
 }
 
 void Attention::rotate_queries_and_keys(const at::Tensor& qkv, const Batch& batch,

@@ -4,6 +4,7 @@
 #include "kernels/rotary.h"
 #include "parallel/batch.h"
 #include "parallel/tensor/linear.h"
+#include "parallel/tensor/shared_heads.h"
 #include "runtime/model/head_norms.h"
 
 namespace braid {
@@ -36,6 +37,7 @@ class Attention {
 
   Heads heads_;
   ColumnLinear qkv_;
+  std::optional<SharedHeads> shared_heads_;
   std::optional<HeadNorms> head_norms_;
   RowLinear output_;
   at::Tensor rotary_;

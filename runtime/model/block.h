@@ -23,6 +23,13 @@ class Block final : public Layer {
  private:
   struct Saved;
 
+  // From the input to the MLP's input. The stream between the branches is left in saved.mlp_norm.
+  at::Tensor first_half(const at::Tensor& input, const Batch& batch, Saved& saved) const;
+
+  // Let go of what the recomputation setting does not keep, and bring it back for backward.
+  void forget(Saved& saved) const;
+  void recall(const Batch& batch, Saved& saved) const;
+
   at::Tensor backward(const at::Tensor& gradient, const Batch& batch, Saved& saved) const;
 
   Norm attention_norm_;
@@ -32,6 +39,7 @@ class Block final : public Layer {
   Mlp mlp_;
   DropoutSite mlp_dropout_;
   Kernels kernels_;
+  Recompute recompute_;
 };
 
 }  // namespace braid

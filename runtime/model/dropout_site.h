@@ -4,25 +4,31 @@
 
 #include "kernels/dropout.h"
 #include "parallel/batch.h"
+#include "parallel/tensor/stream.h"
 #include "utils/hash.h"
 
 namespace braid {
 
-// A place in the model that has dropout. Its name gives it masks of its own.
+// A place in the residual stream that has dropout. Its name gives it masks of its own.
 class DropoutSite {
  public:
-  DropoutSite(double rate, uint64_t seed, const std::string& name)
-      : rate_(rate), key_(named_key(seed, name + ".dropout")) {}
+  DropoutSite(double rate, const std::string& name, const LayerContext& context)
+      : rate_(rate), key_(named_key(context.seed, name + ".dropout")), stream_(context) {}
 
   // Call in forward: with gradients off, nothing is dropped.
   Dropout mask(const Batch& batch) const {
-    return {c10::GradMode::is_enabled() ? rate_ : 0, key_, batch.step, batch.sample_ids,
-            batch.places};
+    if (rate_ == 0 || !c10::GradMode::is_enabled()) return {};
+    if (!stream_.is_split()) return {rate_, key_, batch.step, batch.sample_ids, batch.places};
+    // Each token stands as a sample of its own, with the id of the one that it is from.
+    return {rate_, key_, batch.step,
+            stream_.held_tokens(batch.sample_ids.unsqueeze(1).expand_as(batch.places)),
+            stream_.held_tokens(batch.places).unsqueeze(1)};
   }
 
  private:
   double rate_;
   uint64_t key_;
+  Stream stream_;
 };
 
 }  // namespace braid

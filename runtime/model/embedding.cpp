@@ -11,13 +11,15 @@ Embedding::Embedding(const Architecture& model, const EmbeddingSpec& spec,
       pad_token_(model.pad_token),
       positions_(spec.positions ? &context.parameters.declare(*spec.positions) : nullptr),
       all_positions_{0, model.positions},
-      dropout_(model.dropout, context.seed, "embedding"),
+      dropout_(model.dropout, "embedding", context),
+      stream_(context),
       kernels_(context.kernels) {}
 
 at::Tensor Embedding::forward(const at::Tensor& input, const Batch& batch) {
   const at::Tensor sum = tokens_.forward(batch.tokens);
   if (positions_ != nullptr) {
-    sum.add_(embedding_forward(positions_->weight(), all_positions_, batch.positions));
+    sum.add_(embedding_forward(positions_->weight(), all_positions_,
+                               stream_.held_tokens(batch.positions)));
   }
   const Dropout mask = dropout_.mask(batch);
   return attach_backward(input, apply_dropout(kernels_, sum, mask),
@@ -27,7 +29,8 @@ at::Tensor Embedding::forward(const at::Tensor& input, const Batch& batch) {
                          });
 }
 
-void Embedding::backward(const at::Tensor& gradient, const Batch& batch) const {
+void Embedding::backward(const at::Tensor& held_gradient, const Batch& batch) const {
+  const at::Tensor gradient = stream_.gather(held_gradient).get();
   constexpr int64_t kHeldByNoRank = -1;
   tokens_.backward(
       gradient, pad_token_ ? batch.tokens.masked_fill(batch.tokens.eq(*pad_token_), kHeldByNoRank)

@@ -15,13 +15,14 @@ class Embedding final : public Layer {
   at::Tensor forward(const at::Tensor& input, const Batch& batch) override;
 
  private:
-  void backward(const at::Tensor& gradient, const Batch& batch) const;
+  void backward(const at::Tensor& held_gradient, const Batch& batch) const;
 
   VocabularyEmbedding tokens_;
   std::optional<int64_t> pad_token_;
   const Parameter* positions_;
   Interval all_positions_;
   DropoutSite dropout_;
+  Stream stream_;
   Kernels kernels_;
 };
 

@@ -12,7 +12,7 @@ class Mlp {
   struct Saved {
     at::Tensor input;
     at::Tensor up;
-    at::Tensor activated;
+    at::Tensor activated;  // backward computes it again if it has been let go
   };
 
   Mlp(const Architecture& model, const BlockSpec& spec, const LayerContext& context)
@@ -22,6 +22,9 @@ class Mlp {
         kernels_(context.kernels) {}
 
   at::Tensor forward(const at::Tensor& input, Saved& saved) const;
+
+  // As much of forward as backward needs.
+  Saved expand(const at::Tensor& input) const;
 
   // Overwrites saved.up.
   at::Tensor backward(const at::Tensor& gradient, const Saved& saved) const;

@@ -13,13 +13,21 @@ class Norm {
   };
 
   Norm(const AffineSpec& spec, double eps, const LayerContext& context)
-      : parameters_(spec, context.parameters), eps_(eps), kernels_(context.kernels) {}
+      : parameters_(Stream(context).is_split() ? spec.summed_over_tensor() : spec,
+                    context.parameters),
+        eps_(eps),
+        kernels_(context.kernels) {}
 
   at::Tensor forward(const at::Tensor& input, Saved& saved) const;
 
   // Of residual + dropout(branch), which takes the branch's memory and is left in saved.input.
   at::Tensor add_forward(const at::Tensor& residual, const at::Tensor& branch,
                          const Dropout& dropout, Saved& saved) const;
+
+  // The output of either forward, once more.
+  at::Tensor recompute(const Saved& saved) const {
+    return norm_forward(kernels_, saved.input, weights()).output;
+  }
 
   // Returns the input's gradient plus `bypass`, which may be undefined, in `gradient`'s memory.
   at::Tensor backward(const at::Tensor& gradient, const at::Tensor& bypass,

@@ -17,9 +17,8 @@ AffineSpec norm_spec(const Architecture& model, const std::string& name) {
 
 // Every tensor rank has the weight, and gets the gradient of its own heads.
 AffineSpec head_norm_spec(const Architecture& model, const std::string& name, Share tensor) {
-  Placement weight = Placement::replicated(name + ".weight", {model.head_dim}, {.mean = 1});
-  if (tensor.count > 1) weight.summed_over = {Axis::tensor};
-  return {weight};
+  const AffineSpec spec{Placement::replicated(name + ".weight", {model.head_dim}, {.mean = 1})};
+  return tensor.count > 1 ? spec.summed_over_tensor() : spec;
 }
 
 Placement token_table(const Architecture& model, const std::string& name, Share tensor) {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <iomanip>
+#include <span>
 
 #include "parallel/pipeline/stage_partition.h"
 #include "runtime/config/keys.h"
@@ -33,16 +34,32 @@ std::string cutting_text(const Samples& samples) {
                 isolates ? "; documents isolated" : "");
 }
 
+std::string layers_text(std::span<const LayerSpec> run) {
+  if (run.empty()) return "nothing";
+  return run.size() == 1 ? run.front().name : concat(run.front().name, " to ", run.back().name);
+}
+
 std::string stages_text(const std::vector<LayerSpec>& layers, const ParallelConfig& parallel) {
-  const std::vector<int64_t> boundaries =
-      partition_stages(layers, parallel.pipeline, parallel.partition);
-  std::vector<std::string> stages;
-  for (size_t i = 1; i < boundaries.size(); ++i) {
-    const std::string& first = layers[boundaries[i - 1]].name;
-    const std::string& last = layers[boundaries[i] - 1].name;
-    stages.push_back(first == last ? first : concat(first, " to ", last));
+  const Pipeline pipeline = Pipeline::of(parallel, static_cast<int>(parallel.pipeline));
+  const std::vector<int64_t> cuts = partition_layers(layers, pipeline, parallel.partition);
+  std::vector<std::string> stages(pipeline.stages);
+  for (int part = 0; part < pipeline.parts(); ++part) {
+    stages[part % pipeline.stages] +=
+        (part < pipeline.stages ? "" : ", ") +
+        layers_text({layers.begin() + cuts[part], layers.begin() + cuts[part + 1]});
   }
   return join(stages, " | ");
+}
+
+// Those that are in effect.
+std::vector<std::string> memory_savers(const Config& config, Topology topology) {
+  std::vector<std::string> savers;
+  if (config.parallel.sequence && topology.tensor > 1) savers.emplace_back("sequence parallelism");
+  if (config.optimizer.shard_weights && topology.data > 1) savers.emplace_back("sharded weights");
+  if (config.train.recompute == Recompute::selective)
+    savers.emplace_back("selective recomputation");
+  if (config.train.recompute == Recompute::full) savers.emplace_back("full recomputation");
+  return savers;
 }
 
 }  // namespace
@@ -63,6 +80,8 @@ void Console::show_job(const Config& config, Topology topology, const std::strin
     show("stages",
          concat(stages_text(layers, config.parallel), " (", word("parallel", "schedule"), ")"));
   }
+  if (const std::vector<std::string> savers = memory_savers(config, topology); !savers.empty())
+    show("memory", join(savers, ", "));
   show("batch", concat(counted(train.global_batch, "sample"), " of ",
                        counted(config.data.sequence_length, "token"), ", in micro-batches of ",
                        train.micro_batch));

@@ -18,7 +18,7 @@ double steady_seconds() {
 }
 
 Json slice_event(const Activity& activity, int64_t step) {
-  constexpr std::array kNames{"load", "forward", "backward", "update"};
+  constexpr std::array kNames{"load", "forward", "backward", "weight gradients", "update"};
   Json event{{"ph", "X"}, {"args", {{"step", step}}}};
   if (activity.kind == Activity::Kind::wait) {
     const bool is_bubble = activity.axis == Axis::pipeline;
@@ -30,9 +30,8 @@ Json slice_event(const Activity& activity, int64_t step) {
   const char* const name = kNames.at(static_cast<size_t>(activity.kind));
   event["name"] = name;
   event["cat"] = "work";
-  if (activity.kind == Activity::Kind::forward || activity.kind == Activity::Kind::backward) {
-    event["args"]["micro_batch"] = activity.micro_batch;
-  }
+  if (activity.is_pass())
+    event["args"].update({{"micro_batch", activity.micro_batch}, {"chunk", activity.chunk}});
   return event;
 }
 

@@ -13,18 +13,21 @@ namespace {
 at::Tensor no_loss() { return at::zeros({}, at::kDouble); }
 
 TEST(ParameterNorm, OfAHundredByAHundredOnesIsAHundred) {
-  for (const bool sharded : {false, true}) {
+  for (const Sharding sharding : {Sharding::none, Sharding::optimizer, Sharding::weights}) {
     run_threads({.tensor = 2, .data = 3}, [&](const Mesh& mesh) {
       ParameterSet parameters;
       parameters.declare(Placement::replicated("ones", {100, 100}, {.mean = 1}));
-      DistributedDataParallel model(parameters, mesh, {.dtype = at::kBFloat16, .sharded = sharded});
+      parameters.end_layer();
+      DistributedDataParallel model(parameters, mesh,
+                                    {.dtype = at::kBFloat16, .sharding = sharding});
       const Kernels kernels = Kernels::fused_on(mesh.device());
       EXPECT_DOUBLE_EQ(calc_params_l2_norm(model, kernels).item<double>(), 100);
 
       const DistributedOptimizer optimizer(model, {}, kernels);
       const at::Tensor& masters = optimizer.buffers().masters;
       EXPECT_EQ(masters.scalar_type(), at::kFloat);
-      EXPECT_EQ(masters.numel() * (sharded ? 3 : 1), model.weights().numel());
+      EXPECT_EQ(masters.numel() * (sharding == Sharding::optimizer ? 3 : 1),
+                model.weights().numel());
       EXPECT_DOUBLE_EQ(calc_params_l2_norm(optimizer, false).item<double>(), 100);
       masters.mul_(2);
       EXPECT_DOUBLE_EQ(calc_params_l2_norm(optimizer, false).item<double>(), 200);
@@ -87,6 +90,7 @@ TEST(NonFiniteStep, IsSkippedByAllRanksAndLeavesNoTrace) {
         Training training(scenario, mesh);
         DistributedOptimizer& optimizer = training.engine().optimizer();
         EXPECT_TRUE(training.step(1).applied.item<bool>());
+        optimizer.model().await_weights();
         const AdamWBuffers& live = optimizer.buffers();
         const NamedTensors now{{"weights", live.weights},
                                {"first", live.first_moments},
@@ -96,8 +100,10 @@ TEST(NonFiniteStep, IsSkippedByAllRanksAndLeavesNoTrace) {
         for (auto& [name, tensor] : before) tensor = tensor.clone();
 
         const at::Tensor loss = training.engine().compute_gradients(training.micro_batches(9));
-        if (mesh.rank() == 3) live.gradients[optimizer.model().owned_spans()[0].offset] = INFINITY;
+        if (mesh.rank() == 3)
+          live.gradients[optimizer.model().layout().owned_spans()[0].offset] = INFINITY;
         EXPECT_FALSE(optimizer.step(0.1, loss).applied.item<bool>());
+        optimizer.model().await_weights();
         EXPECT_TRUE(identical(now, before));
         training.step(2);
         EXPECT_TRUE(identical(training.weights(), unbroken.last_weights));

@@ -30,8 +30,8 @@ TEST(DataParallel, StartsEachBucketWhenItAndThoseBeforeItAreComplete) {
       layers.push_back(&parameters.declare(Placement::replicated(concat(size), {size}, {})));
       parameters.end_layer();
     }
-    DistributedDataParallel model(parameters, mesh,
-                                  {.sharded = false, .overlap = overlap, .bucket_mib = 0});
+    DistributedDataParallel model(
+        parameters, mesh, {.sharding = Sharding::none, .overlap = overlap, .bucket_mib = 0});
     model.begin_step(2);
     for (const int layer : {2, 1, 0, 1}) layers[layer]->finish_use();
     EXPECT_TRUE(started.empty()) << "the last layer has another micro-batch to come";
@@ -76,7 +76,7 @@ TEST(DataParallel, ARankWhoseShardIsAllPaddingTakesPart) {
   const Outcome expected = train(scenario.reference());
   run_threads({.pipeline = 3, .data = 3}, [&](const Mesh& mesh) {
     const bool owns_nothing =
-        Training(scenario, mesh).engine().optimizer().model().owned_spans().empty();
+        Training(scenario, mesh).engine().optimizer().model().layout().owned_spans().empty();
     EXPECT_EQ(owns_nothing, mesh.data().rank() > 0 && mesh.pipeline().rank() != 1);
     expect_agreement(train(scenario, mesh), expected);
   });

@@ -117,6 +117,25 @@ TEST(ModuleLayer, TrainsAsOneProcessDoesInAnyLayout) {
   }
 }
 
+TEST(ModuleLayer, TakesEverySchedule) {
+  Scenario scenario = user_scenario();
+  const Outcome expected = train(scenario.reference());
+  for (const auto schedule : {PipelineSchedule::interleaved, PipelineSchedule::zero_bubble}) {
+    scenario.options.parallel = {.schedule = schedule, .chunks = 2};
+    expect_agreement(train(scenario, {.pipeline = 3, .data = 2}), expected);
+  }
+}
+
+TEST(ModuleLayer, RefusesASplitSequenceAndShardedWeights) {
+  Scenario scenario = user_scenario();
+  scenario.options.parallel.sequence = true;
+  EXPECT_THAT([&] { train(scenario, {.tensor = 2}); },
+              fails_saying<std::runtime_error>("module 'lookup'", "parallel.sequence"));
+  scenario.options.optimizer.shard_weights = true;
+  EXPECT_THAT([&] { train(scenario, {.data = 2}); },
+              fails_saying<std::runtime_error>("lookup.weight", "cannot be sharded"));
+}
+
 TEST(ModuleLayer, EvaluatesAndTrainsInBf16) {
   Scenario scenario = user_scenario();
   scenario.options.dtype = at::kBFloat16;
@@ -159,11 +178,14 @@ class Watched final : public Layer {
 };
 
 TEST(Executor, FreesAnActivationOnceItIsSent) {
-  for (const bool users_model : {true, false}) {
+  for (const auto& [users_model, overlap] :
+       {std::pair{true, false}, {false, false}, {true, true}, {false, true}}) {
     Scenario scenario = user_scenario();
     scenario.steps = 1;
-    scenario.options.parallel.schedule = PipelineSchedule::gpipe;  // all six are in flight at once
-    scenario.options.parallel.partition = StagePartition::uniform;
+    // All six are in flight at once.
+    scenario.options.parallel = {.schedule = PipelineSchedule::gpipe,
+                                 .overlap = overlap,
+                                 .partition = StagePartition::uniform};
     scenario.model.layers = 2;
     std::vector<int64_t> alive;
     scenario.layers = [&](const Mesh& mesh) {
@@ -175,7 +197,9 @@ TEST(Executor, FreesAnActivationOnceItIsSent) {
       return layers;
     };
     train(scenario, {.pipeline = 2});
-    EXPECT_EQ(alive, std::vector<int64_t>(6, 0));
+    std::vector<int64_t> expected(6, overlap ? 1 : 0);  // the one that travels meanwhile
+    expected.front() = 0;
+    EXPECT_EQ(alive, expected);
   }
 }
 

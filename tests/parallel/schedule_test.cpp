@@ -3,137 +3,168 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <array>
+#include <fstream>
 
-#include "parallel/pipeline/stage_partition.h"
-#include "runtime/model/specs.h"
+#include "tests/support/replay.h"
+#include "utils/text.h"
 
 namespace braid::test {
 namespace {
 
 using enum Action::Kind;
-using Posted = std::vector<Action>;
+using enum PipelineSchedule;
 
-// Completes the oldest `send` of one stage with the oldest `receive` of its neighbour, if both
-// exist.
-bool pair_off(Posted& sender, Action::Kind send, Posted& receiver, Action::Kind receive) {
-  const auto from = std::ranges::find(sender, send, &Action::kind);
-  const auto to = std::ranges::find(receiver, receive, &Action::kind);
-  if (from == sender.end() || to == receiver.end()) return false;
-  EXPECT_EQ(from->micro_batch, to->micro_batch) << "messages have no tags, and these two crossed";
-  sender.erase(from);
-  receiver.erase(to);
-  return true;
-}
+constexpr int kMostStages = 16;
+constexpr int kMostChunks = 4;
+constexpr int64_t kMostMicroBatches = 64;
 
-// Whether all stages reach their ends when no send is buffered.
-bool finishes(const std::vector<Schedule>& schedules) {
-  std::vector<size_t> next(schedules.size());
-  std::vector<Posted> posted(schedules.size());
-  for (bool moved = true; moved;) {
-    moved = false;
-    for (size_t s = 0; s < schedules.size(); ++s) {
-      const auto more = [&](bool transfer) {
-        return next[s] < schedules[s].size() && schedules[s][next[s]].is_transfer() == transfer;
-      };
-      if (posted[s].empty()) {
-        while (more(false)) ++next[s];
-        while (more(true)) posted[s].push_back(schedules[s][next[s]++]);
-        moved |= !posted[s].empty();
-      }
-      if (s == 0) continue;
-      moved |= pair_off(posted[s - 1], send_activation, posted[s], receive_activation);
-      moved |= pair_off(posted[s], send_gradient, posted[s - 1], receive_gradient);
-    }
+// What must happen to each micro-batch in one part of the model, in order.
+std::vector<Action::Kind> whole_life(const Pipeline& pipeline, int part, bool trains) {
+  std::vector kinds{receive_activation, forward, send_activation};
+  if (trains && pipeline.schedule == zero_bubble) {
+    kinds.insert(kinds.end(), {receive_gradient, input_gradient, send_gradient, weight_gradients});
+  } else if (trains) {
+    kinds.insert(kinds.end(), {receive_gradient, backward, send_gradient});
   }
-  return std::ranges::all_of(posted, &Posted::empty);
-}
-
-std::vector<Action::Kind> life_of(const Schedule& schedule, int64_t micro_batch) {
-  std::vector<Action::Kind> kinds;
-  for (const Action& action : schedule) {
-    if (action.micro_batch == micro_batch) kinds.push_back(action.kind);
-  }
-  return kinds;
-}
-
-std::vector<Action::Kind> whole_life(Share stage) {
-  std::vector kinds{receive_activation, forward,  send_activation,
-                    receive_gradient,   backward, send_gradient};
   std::erase_if(kinds, [&](Action::Kind kind) {
-    return (stage.is_first() && (kind == receive_activation || kind == send_gradient)) ||
-           (stage.is_last() && (kind == send_activation || kind == receive_gradient));
+    return (part == 0 && (kind == receive_activation || kind == send_gradient)) ||
+           (part == pipeline.parts() - 1 && (kind == send_activation || kind == receive_gradient));
   });
   return kinds;
 }
 
-int64_t most_in_flight(const Schedule& schedule) {
-  int64_t now = 0;
+bool is_complete(const Pipeline& pipeline, int stage, const Schedule& schedule, int64_t count,
+                 bool trains) {
+  for (int chunk = 0; chunk < pipeline.chunks; ++chunk) {
+    const std::vector life = whole_life(pipeline, pipeline.part(stage, chunk), trains);
+    std::vector<size_t> ages(count);
+    for (const Action& action : schedule) {
+      if (action.chunk == chunk && action.kind != life.at(ages.at(action.micro_batch)++))
+        return false;
+    }
+    if (std::ranges::count(ages, life.size()) != count) return false;
+  }
+  return true;
+}
+
+// In chunks' worth of activations, on the stage that has most.
+int64_t peak_in_flight(const std::vector<Schedule>& schedules) {
   int64_t most = 0;
-  for (const Action& action : schedule) {
-    if (action.kind == forward) most = std::max(most, ++now);
-    if (action.kind == backward) --now;
+  for (const Schedule& schedule : schedules) {
+    int64_t now = 0;
+    for (const Action& action : schedule) {
+      if (action.kind == forward) most = std::max(most, ++now);
+      if (action.kind == backward || action.kind == weight_gradients) --now;
+    }
   }
   return most;
 }
 
-void check_schedules(PipelineSchedule kind, int stages, int64_t count) {
-  SCOPED_TRACE(concat(stages, " stages, ", count, " micro-batches"));
-  std::vector<Schedule> training;
-  std::vector<Schedule> evaluation;
-  for (int stage = 0; stage < stages; ++stage) {
-    training.push_back(training_schedule(kind, {stage, stages}, count));
-    evaluation.push_back(evaluation_schedule({stage, stages}, count));
-    for (int64_t i = 0; i < count; ++i)
-      ASSERT_EQ(life_of(training.back(), i), whole_life({stage, stages}));
-    ASSERT_EQ(most_in_flight(training.back()),
-              kind == PipelineSchedule::gpipe ? count : std::min<int64_t>(stages - stage, count));
-    ASSERT_EQ(most_in_flight(evaluation.back()), count);
-  }
-  ASSERT_TRUE(finishes(training));
-  ASSERT_TRUE(finishes(evaluation));
+int64_t ticks_in_all(const std::vector<Schedule>& schedules, bool overlap) {
+  const Starts starts = replay(schedules, overlap).value_or(Starts());
+  int64_t end = 0;
+  for (size_t stage = 0; stage < starts.size(); ++stage)
+    end = std::max(end, starts[stage].back() + ticks_of(schedules[stage].back()));
+  return end;
 }
 
-TEST(Schedules, AreCompleteBoundedAndFreeOfDeadlock) {
-  for (const auto kind : {PipelineSchedule::gpipe, PipelineSchedule::one_forward_one_backward}) {
-    for (int stages = 1; stages <= 12; ++stages) {
-      for (int64_t count = 1; count <= 20; ++count) check_schedules(kind, stages, count);
-    }
-  }
+// A stage works for 3 * chunks * count ticks. So 3 * (stages - 1) idle ones are (p - 1) / m of that
+// with one chunk, and 1 / v as much with v; and stages - 1 are a third as much again.
+void expect_known_bubble(const Pipeline& pipeline, const std::vector<Schedule>& schedules,
+                         int64_t count) {
+  const bool defers = pipeline.schedule == zero_bubble;
+  if (count < pipeline.stages && (defers || pipeline.chunks > 1)) return;
+  const int64_t idle = ticks_in_all(schedules, pipeline.overlap) - count * 3 * pipeline.chunks;
+  ASSERT_EQ(idle, (pipeline.stages - 1) * (defers ? 1 : 3));
 }
 
-TEST(Schedules, TheDeadlockCheckCanFail) {
-  EXPECT_FALSE(finishes({{{send_activation, 1}, {forward, 2}, {receive_gradient, 0}},
-                         {{send_gradient, 0}, {forward, 2}, {receive_activation, 1}}}));
+void check_schedules(const Pipeline& pipeline, int64_t count, bool trains) {
+  const std::vector<Schedule> schedules =
+      trains ? training_schedules(pipeline, count) : evaluation_schedules(pipeline, count);
+  for (int stage = 0; stage < pipeline.stages; ++stage)
+    ASSERT_TRUE(is_complete(pipeline, stage, schedules.at(stage), count, trains));
+  // Waiting for every exchange at once is the worst case.
+  ASSERT_TRUE(replay(schedules, /*overlap=*/false)) << "deadlock";
+  if (!trains) return;
+  if (pipeline.overlap || pipeline.schedule == one_forward_one_backward)
+    expect_known_bubble(pipeline, schedules, count);
+  if (pipeline.chunks > 1) return;
+  ASSERT_EQ(peak_in_flight(schedules),
+            pipeline.schedule == gpipe ? count : std::min<int64_t>(pipeline.stages, count));
 }
 
-std::vector<LayerSpec> llama_layers(int64_t blocks, int64_t vocabulary) {
-  return layer_specs({{.layers = blocks, .hidden = 2048, .heads = 16, .vocab = vocabulary}, 1024},
-                     {});
-}
+using EverySchedule = testing::TestWithParam<PipelineSchedule>;
 
-TEST(Stages, HoldEveryLayerOnceAndInOrder) {
-  for (int64_t blocks = 1; blocks <= 12; ++blocks) {
-    for (const auto kind : {StagePartition::balanced, StagePartition::uniform}) {
-      for (int64_t stages = 1; stages <= blocks + (kind == StagePartition::balanced ? 2 : 1);
-           ++stages) {
-        const std::vector<int64_t> cuts =
-            partition_stages(llama_layers(blocks, 1000), stages, kind);
-        ASSERT_EQ(std::ssize(cuts), stages + 1);
-        EXPECT_EQ(cuts.front(), 0);
-        EXPECT_EQ(cuts.back(), blocks + 2);
-        EXPECT_EQ(std::ranges::adjacent_find(cuts, std::greater_equal()), cuts.end());
+TEST_P(EverySchedule, IsCompleteAndFreeOfDeadlockWithTheKnownBubbleAndMemory) {
+  const int most_chunks = GetParam() == one_forward_one_backward ? 1 : kMostChunks;
+  for (int stages = 1; stages <= kMostStages; ++stages) {
+    for (int chunks = 1; chunks <= (stages > 1 ? most_chunks : 1); ++chunks) {
+      for (int64_t count = 1; count <= kMostMicroBatches && !HasFailure(); ++count) {
+        for (const bool overlap : {true, false}) {
+          SCOPED_TRACE(concat(stages, " stages, ", chunks, " chunks, ", count,
+                              " micro-batches, overlap ", overlap));
+          check_schedules({GetParam(), stages, chunks, overlap}, count, /*trains=*/true);
+          // Evaluation is the same under all of them.
+          if (GetParam() == gpipe) check_schedules({gpipe, stages, chunks, overlap}, count, false);
+        }
       }
     }
   }
 }
 
-TEST(Stages, AHeavyHeadTakesThePlaceOfBlocks) {
-  // This head costs as much as 4.8 blocks.
-  const std::vector<LayerSpec> layers = llama_layers(19, 128256);
-  EXPECT_EQ(partition_stages(layers, 4, StagePartition::balanced),
-            (std::vector<int64_t>{0, 7, 13, 19, 21}));
-  EXPECT_EQ(partition_stages(layers, 4, StagePartition::uniform),
-            (std::vector<int64_t>{0, 6, 11, 16, 21}));
+std::string schedule_name(const testing::TestParamInfo<PipelineSchedule>& info) {
+  return std::array{"gpipe", "1f1b", "interleaved", "zero_bubble"}.at(info.index);
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, EverySchedule,
+                         testing::Values(gpipe, one_forward_one_backward, interleaved, zero_bubble),
+                         schedule_name);
+
+TEST(Replay, FindsADeadlockAndCrossedMessages) {
+  EXPECT_FALSE(replay({{{send_activation, 1}, {forward, 2}, {receive_gradient, 0}},
+                       {{send_gradient, 0}, {forward, 2}, {receive_activation, 1}}},
+                      false));
+  EXPECT_THROW(replay({{{send_activation, 0}, {send_gradient, 0, 1}},
+                       {{receive_gradient, 0}, {receive_activation, 0}}},
+                      false),
+               std::logic_error);
+}
+
+// A line for each chunk, and two columns for a whole stage's forward.
+std::string diagram_of(const Pipeline& pipeline, int64_t count) {
+  const std::vector<Schedule> schedules = training_schedules(pipeline, count);
+  const Starts starts = replay(schedules, true).value_or(Starts());
+  const int64_t scale = 2 / pipeline.chunks;
+  std::string diagram;
+  for (int stage = 0; stage < pipeline.stages; ++stage) {
+    std::vector lines(pipeline.chunks, std::string(ticks_in_all(schedules, true) * scale, '.'));
+    for (size_t i = 0; i < schedules[stage].size(); ++i) {
+      const Action& action = schedules[stage][i];
+      const char later = action.kind == weight_gradients ? 'a' : 'A';
+      const auto mark =
+          static_cast<char>((action.kind == forward ? '1' : later) + action.micro_batch);
+      for (int chunk = 0; chunk < pipeline.chunks; ++chunk) {
+        std::fill_n(lines[chunk].begin() + starts.at(stage)[i] * scale, ticks_of(action) * scale,
+                    chunk == action.chunk ? mark : ' ');
+      }
+    }
+    for (int chunk = 0; chunk < pipeline.chunks; ++chunk)
+      diagram +=
+          concat(chunk == 0 ? concat("stage ", stage) : "       ", " |", lines[chunk], "|\n");
+  }
+  return diagram;
+}
+
+TEST(Schedules, AreWhatTheManualDraws) {
+  const std::string manual = concat(std::ifstream(BRAID_SOURCE_DIR "/docs/parallelism.md").rdbuf());
+  for (const Pipeline pipeline :
+       {Pipeline{gpipe, 4}, {one_forward_one_backward, 4}, {interleaved, 4, 2}, {zero_bubble, 4}}) {
+    const std::string diagram = diagram_of(pipeline, 8);
+    EXPECT_NE(manual.find(concat("```\n", diagram, "```")), std::string::npos)
+        << "the manual lacks:\n"
+        << diagram;
+  }
 }
 
 }  // namespace

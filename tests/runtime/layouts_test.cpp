@@ -216,11 +216,15 @@ TEST(Initialisation, HasTheRightSpreadAndNeverRepeats) {
 
 TEST(DropoutSite, MasksDifferBySeedSiteStepSampleAndPosition) {
   const Scenario scenario;
+  const Mesh mesh({}, 0, at::kCPU, nullptr);
+  ParameterSet parameters;
+  GlobalMemoryBuffer scratch(at::kCPU);
   const auto mask = [&](uint64_t seed, const char* name, int64_t step) {
     Batch batch = scenario.batch(1);
     batch.step.fill_(step);
+    const LayerContext context = EngineOptions{.seed = seed}.context(mesh, parameters, scratch);
     return apply_dropout(Kernels::fused_on(at::kCPU), at::ones({12, 8, 512}),
-                         DropoutSite(0.5, seed, name).mask(batch))
+                         DropoutSite(0.5, name, context).mask(batch))
         .ne(0);
   };
   const at::Tensor first = mask(1, "a", 1);

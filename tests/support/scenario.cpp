@@ -2,6 +2,7 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/ops/arange.h>
+#include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/full.h>
 #include <ATen/ops/randint.h>
@@ -22,6 +23,17 @@ EngineOptions options_on(const Scenario& scenario, at::Device device) {
   EngineOptions options = scenario.options;
   options.kernels = scenario.fused ? Kernels::fused_on(device) : Kernels::reference();
   return options;
+}
+
+// A document begins at about every fourth token.
+at::Tensor positions_in_documents(const at::Tensor& text, const at::Tensor& places) {
+  return places.sub(std::get<0>(places.mul(text.slice(1, 1).remainder(4).eq(0)).cummax(1)));
+}
+
+at::Tensor document_bounds(const at::Tensor& positions) {
+  return at::constant_pad_nd(positions.flatten().eq(0).nonzero().flatten(), {0, 1},
+                             positions.numel())
+      .to(at::kInt);
 }
 
 // By the slices alone, so as not to depend on Placement::tiles.
@@ -57,6 +69,7 @@ Scenario Scenario::reference() const {
   plain.micro_batch = global_batch;
   plain.fused = false;
   plain.options.dtype = at::kFloat;
+  plain.options.recompute = Recompute::none;
   return plain;
 }
 
@@ -69,7 +82,7 @@ Batch Scenario::batch(int64_t step) const {
   const at::Tensor places = at::arange(sequence_length).repeat({global_batch, 1});
   return {.tokens = text.slice(1, 0, -1).contiguous(),
           .labels = labels,
-          .positions = places,
+          .positions = isolates_documents ? positions_in_documents(text, places) : places,
           .places = places,
           .sample_ids = at::arange(global_batch).add_((step - 1) * global_batch),
           .step = at::scalar_tensor(step, at::kLong),
@@ -96,6 +109,8 @@ std::vector<Batch> Training::micro_batches(int64_t step) const {
     batches.push_back({rows(whole.tokens), rows(whole.labels), rows(whole.positions),
                        rows(whole.places), rows(whole.sample_ids), whole.step.to(mesh_.device()),
                        whole.token_count.to(mesh_.device())});
+    if (scenario_.isolates_documents)
+      batches.back().documents = document_bounds(batches.back().positions);
   }
   return batches;
 }
@@ -106,26 +121,21 @@ double Training::evaluate(int64_t step) {
   return loss.item<double>();
 }
 
-NamedTensors Training::weights() { return gather(engine_.optimizer().buffers().weights.cpu()); }
+NamedTensors Training::weights() {
+  const DistributedDataParallel& model = engine_.optimizer().model();
+  model.await_weights();
+  return gather(model.weights(), &FlatLayout::held_span, &Span::offset);
+}
 
 NamedTensors Training::gradients() {
-  return gather_owned(engine_.optimizer().buffers().gradients, &Span::offset);
+  return gather(engine_.optimizer().buffers().gradients, &FlatLayout::owned_span, &Span::offset);
 }
 
 NamedTensors Training::state(const at::Tensor& buffer) {
-  return gather_owned(buffer, &Span::state_offset);
+  return gather(buffer, &FlatLayout::owned_span, &Span::state_offset);
 }
 
-NamedTensors Training::gather_owned(const at::Tensor& buffer, int64_t Span::* offset) {
-  const DistributedDataParallel& model = engine_.optimizer().model();
-  const at::Tensor flat = at::full(model.weights().sizes(), kNotHeld);
-  for (const Span& span : model.owned_spans()) {
-    flat.narrow(0, span.offset, span.length).copy_(buffer.narrow(0, span.*offset, span.length));
-  }
-  return gather(flat);
-}
-
-NamedTensors Training::gather(const at::Tensor& flat) const {
+NamedTensors Training::gather(const at::Tensor& buffer, SpanOf span_of, int64_t Span::* offset) {
   NamedTensors tensors;
   int64_t elements = 0;
   for (const LayerDefinition& layer : layers_) {
@@ -140,11 +150,14 @@ NamedTensors Training::gather(const at::Tensor& flat) const {
     tensor = mine.narrow(0, start, tensor.numel()).view(tensor.sizes());
     start += tensor.numel();
   }
+  const FlatLayout& layout = engine_.optimizer().model().layout();
   for (const Parameter& parameter : engine_.parameters()) {
-    const at::Tensor& weight = parameter.weight();
-    place(tensors.at(parameter.placement().name),
-          flat.narrow(0, weight.storage_offset(), weight.numel()).view(weight.sizes()),
-          parameter.placement());
+    const Span span = (layout.*span_of)(parameter);
+    const at::Tensor local = at::full(parameter.placement().local_shape(), kNotHeld);
+    local.view(-1)
+        .narrow(0, layout.local_range(parameter, span).begin, span.length)
+        .copy_(buffer.narrow(0, span.*offset, span.length));
+    place(tensors.at(parameter.placement().name), local, parameter.placement());
   }
 
   const at::Tensor all = at::empty({mesh_.world().size(), elements}, mesh_.device());

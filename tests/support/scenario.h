@@ -17,6 +17,7 @@ struct Scenario {
   int64_t micro_batch = 2;
   int64_t steps = 1;
   bool fused = true;
+  bool isolates_documents = false;
   EngineOptions options;
   std::vector<int64_t> live_labels;  // by sample: how many labels count. Empty: all
   std::function<std::vector<LayerDefinition>(const Mesh&)> layers;  // null: the transformer
@@ -50,8 +51,8 @@ class Training {
   NamedTensors state(const at::Tensor& buffer);
 
  private:
-  NamedTensors gather_owned(const at::Tensor& buffer, int64_t Span::* offset);
-  NamedTensors gather(const at::Tensor& flat) const;
+  using SpanOf = Span (FlatLayout::*)(const Parameter&) const;
+  NamedTensors gather(const at::Tensor& buffer, SpanOf span_of, int64_t Span::* offset);
 
   Scenario scenario_;
   const Mesh& mesh_;

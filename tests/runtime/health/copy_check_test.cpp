@@ -124,7 +124,7 @@ TEST(CopyCheck, SeesTheOptimizersStateWhereverThatHasCopies) {
                                         {"second moment", buffers.second_moments}}) {
         // The state starts with the head's, of which the norm is on both tensor ranks.
         const Parameter& norm = *std::prev(training.engine().parameters().end());
-        const Span span = optimizer.model().owned_span_of(norm);
+        const Span span = optimizer.model().layout().owned_span(norm);
         if (mesh.rank() == 1) flip(state, span.state_offset, 0);
         const std::vector<Mismatch> found = check_now(check);
         if (mesh.rank() == 1) flip(state, span.state_offset, 0);

@@ -1,0 +1,107 @@
+#include "parallel/data/flat_layout.h"
+
+#include <algorithm>
+
+namespace braid {
+namespace {
+
+BucketLayout lay_out(const ParameterSet& parameters, double bucket_mib, int data_ranks) {
+  std::vector<BucketItem> items;
+  for (const Parameter& parameter : parameters) {
+    const Placement& placement = parameter.placement();
+    items.push_back(
+        {product(placement.local_shape()), parameter.layers().front(), placement.summed_over});
+  }
+  return lay_out_buckets(items, bucket_mib * (1 << 20) / sizeof(float), data_ranks, kSpanAlignment);
+}
+
+}  // namespace
+
+// Sharded weights are gathered a bucket at a time, so there each layer has its own.
+FlatLayout::FlatLayout(const ParameterSet& parameters, const Mesh& mesh, Sharding sharding,
+                       double bucket_mib)
+    : parameters_(parameters),
+      mesh_(mesh),
+      sharding_(mesh.data().size() > 1 ? sharding : Sharding::none),
+      layout_(lay_out(parameters, sharding_ == Sharding::weights ? 0 : bucket_mib,
+                      mesh.data().size())) {
+  for (const Parameter& parameter : parameters)
+    slots_.emplace(&parameter, layout_.slots[slots_.size()]);
+}
+
+int64_t FlatLayout::held_elements() const {
+  return sharding_ == Sharding::weights ? owned_elements() : layout_.elements();
+}
+
+at::Tensor FlatLayout::owned_part(const at::Tensor& flat, const Bucket& bucket) const {
+  return flat.narrow(0, held_offset(bucket, owned(bucket).begin), owned(bucket).size());
+}
+
+at::Tensor FlatLayout::view_in_bucket(const at::Tensor& bucket, const Parameter& parameter) const {
+  const BucketLayout::Slot slot = slot_of(parameter);
+  const Shape shape = parameter.placement().local_shape();
+  return bucket.narrow(0, slot.offset - buckets()[slot.bucket].range.begin, product(shape))
+      .view(shape);
+}
+
+Span FlatLayout::held_span(const Parameter& parameter) const {
+  return sharding_ == Sharding::weights ? owned_span(parameter)
+                                        : span_within(parameter, {0, layout_.elements()});
+}
+
+Span FlatLayout::owned_span(const Parameter& parameter) const {
+  return span_within(parameter, owned(buckets()[bucket_of(parameter)]));
+}
+
+Span FlatLayout::counted_span(const Parameter& parameter) const {
+  const auto holds_first_copy = [&](Axis axis) { return mesh_.group(axis).rank() == 0; };
+  Span span = span_within(parameter, shard(buckets()[bucket_of(parameter)]));
+  if (!std::ranges::all_of(parameter.placement().copied_over, holds_first_copy)) span.length = 0;
+  return span;
+}
+
+Interval FlatLayout::local_range(const Parameter& parameter, const Span& span) const {
+  if (span.length == 0) return {};
+  const BucketLayout::Slot slot = slot_of(parameter);
+  const int64_t begin = span.offset - held_offset(buckets()[slot.bucket], slot.offset);
+  return {begin, begin + span.length};
+}
+
+Interval FlatLayout::shard(const Bucket& bucket) const {
+  const int64_t length = divide(bucket.range.size(), mesh_.data().size());
+  const int64_t begin = bucket.range.begin + mesh_.data().rank() * length;
+  return {begin, begin + length};
+}
+
+Interval FlatLayout::owned(const Bucket& bucket) const {
+  return sharding_ == Sharding::none ? bucket.range : shard(bucket);
+}
+
+int64_t FlatLayout::state_offset(const Bucket& bucket, int64_t place) const {
+  return bucket.range.begin / owners() + place - owned(bucket).begin;
+}
+
+int64_t FlatLayout::held_offset(const Bucket& bucket, int64_t place) const {
+  return sharding_ == Sharding::weights ? state_offset(bucket, place) : place;
+}
+
+Span FlatLayout::span_within(const Parameter& parameter, Interval range) const {
+  const Placement& placement = parameter.placement();
+  const BucketLayout::Slot slot = slot_of(parameter);
+  const Interval part = range.intersect({slot.offset, slot.offset + placement.held_elements()});
+  if (part.empty()) return {};
+  return {.offset = held_offset(buckets()[slot.bucket], part.begin),
+          .state_offset = state_offset(buckets()[slot.bucket], part.begin),
+          .length = part.size(),
+          .decays = placement.shape.size() > 1};
+}
+
+std::vector<Span> FlatLayout::spans(Span (FlatLayout::*span_of)(const Parameter&) const) const {
+  std::vector<Span> found;
+  for (const Parameter& parameter : parameters_) {
+    if (const Span span = (this->*span_of)(parameter); span.length > 0) found.push_back(span);
+  }
+  return found;
+}
+
+}  // namespace braid

@@ -1,0 +1,130 @@
+#include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
+
+#include <map>
+#include <set>
+
+#include "parallel/data/residence.h"
+
+namespace braid {
+namespace {
+
+// All data ranks visit the same layers in the same order, and so their operations match.
+class ShardedResidence final : public Residence {
+ public:
+  ShardedResidence(ParameterSet& parameters, FlatBuffers buffers)
+      : flat_(std::move(buffers)), buckets_of_layer_(parameters.layers()) {
+    require(flat_.mesh.pipeline().size() == 1,
+            "sharded weights cannot have a pipeline, which would gather them for each micro-batch");
+    for (Parameter& parameter : parameters) take_in(parameter);
+    parameters.set_visit([this](int layer, Pass pass) { visit(layer, pass); });
+  }
+
+  void begin_step(int64_t /*micro_batches*/) override {}
+
+  void finish_gradients() override {
+    scatter_gradients_except({});
+    finish_scatters();
+    release_weights_except({});
+  }
+
+  void publish_weights() override {}
+
+  // What an evaluation has left gathered would be stale after the shards change.
+  void await_weights() override { release_weights_except({}); }
+
+ private:
+  using Buckets = std::set<size_t>;
+
+  const Bucket& bucket(size_t index) const { return flat_.layout.buckets()[index]; }
+
+  void take_in(Parameter& parameter) {
+    require(!parameter.is_adopted(), parameter.placement().name,
+            " belongs to a module, whose weights cannot be sharded");
+    for (const int layer : parameter.layers())
+      buckets_of_layer_.at(layer).insert(flat_.layout.bucket_of(parameter));
+    parameter.bind({[this, &parameter] { return weight_of(parameter); },
+                    [this, &parameter] { return gradient_of(parameter); }, [] {}});
+  }
+
+  at::Tensor weight_of(const Parameter& parameter) {
+    const auto gathered = weights_.find(flat_.layout.bucket_of(parameter));
+    require(gathered != weights_.end(), parameter.placement().name,
+            " is sharded, and is whole only while its layer runs");
+    return flat_.layout.view_in_bucket(gathered->second.get(), parameter);
+  }
+
+  at::Tensor gradient_of(const Parameter& parameter) {
+    const size_t index = flat_.layout.bucket_of(parameter);
+    at::Tensor& values = gradients_[index];
+    if (!values.defined())
+      values = at::zeros({bucket(index).range.size()}, flat_.gradients.options());
+    return flat_.layout.view_in_bucket(values, parameter);
+  }
+
+  // At either end of the model the passes turn round, so the next layer is the one just left.
+  int layer_after(int layer, Pass pass) const {
+    const int last = static_cast<int>(buckets_of_layer_.size()) - 1;
+    const bool goes_up = layer == 0 || (pass == Pass::forward && layer < last);
+    return std::min(layer + (goes_up ? 1 : -1), last);
+  }
+
+  void visit(int layer, Pass pass) {
+    const Buckets& own = buckets_of_layer_[layer];
+    const Buckets& next = flat_.overlap ? buckets_of_layer_[layer_after(layer, pass)] : own;
+    Buckets wanted = own;
+    wanted.insert(next.begin(), next.end());
+    finish_scatters();
+    release_weights_except(wanted);
+    gather(own);
+    gather(next);
+    scatter_gradients_except(own);
+    if (!flat_.overlap) finish_scatters();
+  }
+
+  void gather(const Buckets& buckets) {
+    for (const size_t i : buckets) {
+      if (weights_.contains(i)) continue;
+      const at::Tensor whole = at::empty({bucket(i).range.size()}, flat_.weights.options());
+      const at::Tensor own = flat_.layout.owned_part(flat_.weights, bucket(i));
+      weights_.emplace(i, Arriving(whole, flat_.mesh.data().all_gather(whole, own)));
+    }
+  }
+
+  void release_weights_except(const Buckets& kept) {
+    for (auto& [i, gathered] : weights_) {
+      if (!kept.contains(i)) gathered.get();
+    }
+    std::erase_if(weights_, [&](const auto& entry) { return !kept.contains(entry.first); });
+  }
+
+  void scatter_gradients_except(const Buckets& kept) {
+    const Communicator& replicas = flat_.mesh.data();
+    for (const auto& [i, terms] : gradients_) {
+      if (kept.contains(i)) continue;
+      const at::Tensor sum = terms.view({replicas.size(), -1})[replicas.rank()];
+      scatters_.emplace_back(i, Arriving(sum, replicas.reduce_scatter(sum, terms)));
+    }
+    std::erase_if(gradients_, [&](const auto& entry) { return !kept.contains(entry.first); });
+  }
+
+  void finish_scatters() {
+    for (auto& [i, sum] : std::exchange(scatters_, {})) {
+      flat_.layout.owned_part(flat_.gradients, bucket(i)).add_(sum.get());
+    }
+  }
+
+  FlatBuffers flat_;
+  std::vector<Buckets> buckets_of_layer_;
+  std::map<size_t, Arriving> weights_;      // by bucket: those that are gathered, or on their way
+  std::map<size_t, at::Tensor> gradients_;  // by bucket: this rank's terms, not yet scattered
+  std::vector<std::pair<size_t, Arriving>> scatters_;
+};
+
+}  // namespace
+
+std::unique_ptr<Residence> sharded_residence(ParameterSet& parameters, const FlatBuffers& buffers) {
+  return std::make_unique<ShardedResidence>(parameters, buffers);
+}
+
+}  // namespace braid

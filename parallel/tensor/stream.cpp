@@ -1,0 +1,34 @@
+#include "parallel/tensor/stream.h"
+
+#include <ATen/ops/empty.h>
+
+namespace braid {
+
+std::vector<int64_t> Stream::held_shape(at::IntArrayRef whole) const {
+  if (!is_split_) return whole.vec();
+  return {divide(product(whole) / whole.back(), group_.size()), whole.back()};
+}
+
+at::Tensor Stream::held_tokens(const at::Tensor& by_token) const {
+  return is_split_ ? by_token.reshape({group_.size(), -1})[group_.rank()].contiguous() : by_token;
+}
+
+Arriving Stream::gather(const at::Tensor& held) const {
+  if (!is_split_) return Arriving(held);
+  const at::Tensor whole = scratch_.get_tensor({held.size(0) * group_.size(), held.size(1)},
+                                               held.scalar_type(), "gathered stream");
+  return arriving(whole, group_.all_gather(whole, held));
+}
+
+Arriving Stream::sum(const at::Tensor& term) const {
+  if (!is_split_) return arriving(term, group_.all_reduce(term));
+  const at::Tensor held = at::empty(held_shape(term.sizes()), term.options());
+  return arriving(held, group_.reduce_scatter(held, term));
+}
+
+Arriving Stream::arriving(at::Tensor tensor, Pending pending) const {
+  if (!overlap_) pending.wait();
+  return Arriving(std::move(tensor), std::move(pending));
+}
+
+}  // namespace braid

@@ -1,0 +1,59 @@
+#include "runtime/config/parallel_checks.h"
+
+#include <numeric>
+
+#include "runtime/config/json_text.h"
+#include "utils/error.h"
+
+namespace braid {
+namespace {
+
+void check_block_counts(const BlockCounts& counts, const ParallelConfig& parallel, int64_t layers) {
+  const auto refuse = [&](const auto&... reason) {
+    throw InputError("parallel.partition is ", json_text(counts), ", ", reason...,
+                     "; change it, or set parallel.partition=balanced");
+  };
+  const int64_t parts = parallel.pipeline * parallel.chunks;
+  if (std::ssize(counts) != parts) {
+    refuse("but parallel.pipeline (", parallel.pipeline, ") x parallel.chunks (", parallel.chunks,
+           ") needs ", counted(parts, "count"));
+  }
+  if (const int64_t sum = std::reduce(counts.begin(), counts.end()); sum != layers)
+    refuse("which adds up to ", sum, ", but model.layers is ", layers);
+  for (int64_t stage = 1; stage + 1 < parallel.pipeline; ++stage) {
+    int64_t blocks = 0;
+    for (int64_t part = stage; part < parts; part += parallel.pipeline) blocks += counts[part];
+    if (blocks == 0) refuse("which leaves stage ", stage, " (from 0) with nothing to do");
+  }
+}
+
+void check_sharding(const Config& config) {
+  if (!config.optimizer.shard_weights) return;
+  if (!config.optimizer.distributed) {
+    throw InputError(
+        "optimizer.shard_weights is true, but optimizer.distributed is false: a rank can update "
+        "only the shard that it has. Set optimizer.distributed=true");
+  }
+  if (config.parallel.pipeline > 1) {
+    throw InputError("optimizer.shard_weights is true, but parallel.pipeline is ",
+                     config.parallel.pipeline,
+                     ": a pipeline needs many micro-batches, and each would gather every weight "
+                     "twice. Set parallel.pipeline=1 or optimizer.shard_weights=false");
+  }
+}
+
+}  // namespace
+
+void check_parallel_keys(const Config& config) {
+  const ParallelConfig& parallel = config.parallel;
+  if (parallel.chunks > 1 && parallel.schedule == PipelineSchedule::one_forward_one_backward) {
+    throw InputError("parallel.chunks is ", parallel.chunks,
+                     ", but parallel.schedule 1f1b has one chunk on each stage; set "
+                     "parallel.schedule=interleaved");
+  }
+  if (const auto* const counts = std::get_if<BlockCounts>(&parallel.partition))
+    check_block_counts(*counts, parallel, config.model.layers);
+  check_sharding(config);
+}
+
+}  // namespace braid

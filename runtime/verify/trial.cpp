@@ -1,0 +1,71 @@
+#include "runtime/verify/trial.h"
+
+#include <ATen/ops/arange.h>
+#include <ATen/ops/zeros.h>
+
+#include "kernels/random.h"
+#include "runtime/checkpoint/held_tensor.h"
+#include "runtime/health/copy_check.h"
+#include "runtime/model/specs.h"
+#include "runtime/model/transformer.h"
+#include "runtime/setup.h"
+#include "runtime/validation.h"
+#include "utils/hash.h"
+
+namespace braid {
+namespace {
+
+// Fresh biases are all 0 and fresh norms all 1, which would hide one that is misplaced or is added
+// twice.
+void scatter_vectors(Engine& engine) {
+  constexpr double kDeviation = 0.1;
+  for (const HeldTensor& tensor : held_masters(engine.parameters(), engine.optimizer())) {
+    if (tensor.placement.shape.size() != 1) continue;
+    for (const auto& [box, values] : tensor.held_slices()) {
+      const Interval side = box.sides.front();
+      const at::Tensor places = at::arange(side.begin, side.end, values.options().dtype(at::kLong));
+      values.add_(random_normal(named_key(0, tensor.name), places), kDeviation);
+    }
+  }
+  engine.optimizer().publish_masters();
+}
+
+// Each element is counted by one rank, so a sum over the job puts the tensor together.
+at::Tensor gather_logical(const Placement& logical, const HeldTensors& held, const Mesh& mesh) {
+  const at::Tensor whole = at::zeros(logical.shape, at::device(mesh.device()).dtype(at::kFloat));
+  if (const auto own = std::ranges::find(held, logical.name, &HeldTensor::name);
+      own != held.end()) {
+    const Shape strides = strides_of(logical.shape);
+    for (const auto& [box, values] : own->written_slices())
+      whole.as_strided(box.shape(), strides, box.offset(strides)).copy_(values);
+  }
+  mesh.world().reduce(whole, whole, 0).wait();
+  return mesh.rank() == 0 ? whole.cpu() : at::Tensor();
+}
+
+}  // namespace
+
+Trial run_trial(const Config& config, const SampleOrder& order, const Mesh& mesh) {
+  const Architecture model = config.architecture();
+  Engine engine(define_transformer(model, mesh), mesh, engine_options(config, mesh.device()));
+  scatter_vectors(engine);
+  BatchLoader loader = make_loader(config, mesh, order, {0, config.train.global_batch});
+  const std::span<const Batch> batches = loader.next(/*step=*/1);
+  loader.count_labels(mesh.data());
+  const StepOutcome outcome =
+      engine.optimizer().step(config.optimizer.lr, engine.compute_gradients(batches));
+
+  CopyCheck copies(engine.parameters(), engine.optimizer());
+  copies.post();
+  Trial trial{.loss = outcome.loss.item<double>(),
+              .gradient_norm = outcome.gradient_norm.item<double>(),
+              .mismatches = copies.finish()};
+  const HeldTensors held = held_gradients(engine.parameters(), engine.optimizer().model());
+  for (const Placement& logical : logical_parameters(model)) {
+    const at::Tensor gradient = gather_logical(logical, held, mesh);
+    if (gradient.defined()) trial.gradients.emplace_back(logical.name, gradient);
+  }
+  return trial;
+}
+
+}  // namespace braid

@@ -1,0 +1,129 @@
+#include "runtime/verify/verification.h"
+
+#include <cmath>
+#include <iomanip>
+#include <iostream>
+
+#include "parallel/comm/gather.h"
+#include "runtime/config/layout.h"
+#include "runtime/launch/job.h"
+#include "runtime/monitor/console.h"
+#include "runtime/setup.h"
+#include "runtime/verify/agreement.h"
+#include "runtime/verify/trial_size.h"
+#include "utils/gpu.h"
+#include "utils/host.h"
+
+namespace braid {
+namespace {
+
+constexpr size_t kWorstShown = 5;
+
+// A GPU's is the rank's own by then. On a CPU the data replicas may share the host, with much else.
+int64_t bytes_for_one_process(const Mesh& mesh) {
+  if (mesh.device().is_cpu()) return host_memory_bytes() / 2 / mesh.data().size();
+  return std::min(gpu_properties(mesh.device().index()).memory_bytes * 9 / 10, host_memory_bytes());
+}
+
+void show_trial(Console& console, const Config& given, const Config& tried, const Mesh& mesh) {
+  const at::Device device = mesh.device();
+  console.show_job(tried, mesh.topology(),
+                   device.is_cuda() ? gpu_properties(device.index()).name : "CPU");
+  if (tried.model.layers != given.model.layers) {
+    console.show("notice", concat("the model is shortened to ", tried.model.layers, " of its ",
+                                  counted(given.model.layers, "layer"),
+                                  ", since one process would not fit them all"));
+  }
+  if (tried.train.global_batch != given.train.global_batch) {
+    console.show("notice", concat("the batch is shortened to ", tried.train.global_batch,
+                                  " of its ", counted(given.train.global_batch, "sample"),
+                                  ", since further micro-batches would only repeat these"));
+  }
+}
+
+Agreement compare_with_one_process(const Trial& trial, const Config& config, const Setup& setup) {
+  const Mesh lone({}, 0, setup.device, nullptr);
+  Config in_float = alone(config);
+  in_float.train.precision = Precision::fp32;
+  const Trial exact = run_trial(in_float, setup.data.training(), lone);
+  if (!std::isfinite(exact.loss + exact.gradient_norm)) {
+    throw InputError(
+        "one process's loss or gradients are not finite either, so there is nothing "
+        "to compare with; try a lower model.init_std");
+  }
+  Agreement agreement = compare_trials(trial, exact);
+  if (config.train.precision == Precision::bf16) {
+    allow_for_rounding(
+        agreement, compare_trials(run_trial(alone(config), setup.data.training(), lone), exact));
+  }
+  return agreement;
+}
+
+std::string deviation_text(const Deviation& deviation) {
+  return concat(std::scientific, std::setprecision(1), "off by ", deviation.error, ", allowed ",
+                deviation.allowed);
+}
+
+void show_agreement(Console& console, Agreement agreement) {
+  std::vector<Deviation>& worst = agreement.gradients;
+  std::ranges::sort(worst, std::greater(), [](const Deviation& deviation) {
+    return std::isnan(deviation.error) ? INFINITY : deviation.error / deviation.allowed;
+  });
+  worst.resize(std::min(worst.size(), kWorstShown));
+  console.show("loss", deviation_text(agreement.loss));
+  console.show("norm", deviation_text(agreement.gradient_norm));
+  for (const Deviation& deviation : worst) {
+    console.show(&deviation == worst.data() ? "worst" : "",
+                 concat(deviation_text(deviation), ": ", deviation.name));
+  }
+}
+
+std::optional<std::string> disagreement(const Agreement& agreement, const Trial& trial) {
+  std::vector<Deviation> wrong = agreement.gradients;
+  std::erase_if(wrong, [](const Deviation& deviation) { return deviation.agrees(); });
+  if (!wrong.empty()) {
+    // A fault in backward spoils the gradients of all that comes before it in the model.
+    return concat(
+        wrong.size(), " of ", counted(std::ssize(agreement.gradients), "gradient"),
+        wrong.size() == 1 ? " is wrong: " : " are wrong. The first that backward reaches: ",
+        wrong.back().name, ", ", deviation_text(wrong.back()));
+  }
+  for (const Deviation& number : {agreement.loss, agreement.gradient_norm}) {
+    if (!number.agrees()) return concat(number.name, " is ", deviation_text(number));
+  }
+  if (trial.mismatches.empty()) return {};
+  return "after the update, " + mismatch_text(trial.mismatches);
+}
+
+void verify_as_rank(const Setup& setup, Job& job) {
+  job.connect(setup.device);
+  const Mesh& mesh = job.mesh();
+  // Rank 0's, since it is the one process.
+  Gathered memory = Gathered::of(mesh.world(), mesh.device(), bytes_for_one_process(mesh));
+  const Config config = cut_down(
+      setup.config, trial_size(setup.config, mesh.topology(), memory.read<int64_t>().front()));
+  Console console(std::cout, 0);
+  if (mesh.rank() == 0) show_trial(console, setup.config, config, mesh);
+
+  const Trial trial = run_trial(config, setup.data.training(), mesh);
+  if (mesh.rank() == 0) {
+    const Agreement agreement = compare_with_one_process(trial, config, setup);
+    show_agreement(console, agreement);
+    const std::optional<std::string> fault = disagreement(agreement, trial);
+    console.show("verdict", fault ? "this layout DISAGREES with one process"
+                                  : concat("this layout agrees with one process, in all ",
+                                           agreement.gradients.size(), " gradients"));
+    if (fault) throw FailureError({.message = *fault});
+  }
+  job.finish(0);
+}
+
+}  // namespace
+
+void verify_layout(const Config& config, const RankEnvironment& environment) {
+  const Topology topology = choose_topology(config, environment.world);
+  Job job(environment, topology, config);
+  job.guard([&] { verify_as_rank(Setup(config, environment, topology), job); });
+}
+
+}  // namespace braid

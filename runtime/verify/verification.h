@@ -1,0 +1,12 @@
+#pragma once
+
+#include "runtime/config/config.h"
+#include "runtime/launch/environment.h"
+
+namespace braid {
+
+// One rank's part of `braid verify`: takes a step in the config's layout, which rank 0 repeats by
+// itself, compares and reports. It writes no file. On disagreement the job ends with kExitFailed.
+void verify_layout(const Config& config, const RankEnvironment& environment);
+
+}  // namespace braid

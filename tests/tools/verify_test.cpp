@@ -1,0 +1,91 @@
+#include "runtime/verify/trial_size.h"
+#include "tests/support/train.h"
+
+namespace braid::test {
+namespace {
+
+class Verify : public Train {
+ protected:
+  Words verify(const Words& overrides) const {
+    Words words = command("run", overrides);
+    words[1] = "verify";
+    return words;
+  }
+
+  Finished with_dropped(const char* reduction, int ranks, const Words& overrides) const {
+    return run_program(launched(
+        ranks, Words{"env", "LD_PRELOAD=" BRAID_BINARY_DIR "/tests/libdropped_reduction.so",
+                     concat("DROPPED_REDUCTION=", reduction)} +
+                   verify(overrides)));
+  }
+};
+
+TEST_F(Verify, PassesALayoutInEitherPrecisionAndWritesNothing) {
+  const Words piped{"parallel.tensor=2",         "parallel.pipeline=2",
+                    "parallel.sequence=true",    "parallel.schedule=zero-bubble",
+                    "parallel.chunks=2",         "model.kv_heads=1",
+                    "train.recompute=selective", "train.micro_batch=2"};
+  EXPECT_THAT(succeed(launched(4, verify(piped))).output,
+              says("agrees with one process, in all 15 gradients", "worst", "blocks.",
+                   "batch is shortened to 8 of its 32 samples"));
+  const Words sharded{"parallel.tensor=2", "optimizer.shard_weights=true", "model.family=gpt2",
+                      "model.dropout=0.1", "train.precision=bf16"};
+  const std::string output = succeed(launched(4, verify(sharded))).output;
+  EXPECT_THAT(output, says("agrees with one process", "sharded weights"));
+  EXPECT_EQ(occurrences(output, "shortened"), 0);
+  EXPECT_FALSE(std::filesystem::exists(path("run")));
+}
+
+TEST_F(Verify, ShortensAModelThatOneProcessCouldNotHold) {
+  // 200 billion parameters.
+  const Words huge{"model.layers=16384",  "model.hidden=1024",   "train.global_batch=1",
+                   "train.micro_batch=1", "parallel.pipeline=2", "parallel.partition=[8000,8384]"};
+  EXPECT_THAT(succeed(launched(2, verify(huge))).output,
+              says("model is shortened to 2 of its 16", "agrees with one process"));
+  expect_refusal(launched(2, verify({"model.hidden=1000000", "model.heads=1000"})),
+                 {"one process would need about", "model.hidden"});
+}
+
+// A micro-batch's stream has 8 x 64 x 64 elements. It is summed five times on the way to the head,
+// once there, and then for each MLP and attention on the way back.
+TEST_F(Verify, FailsAndNamesTheTensorWhenOneReductionIsDropped) {
+  for (const char* precision : {"train.precision=fp32", "train.precision=bf16"}) {
+    const Finished job = with_dropped("32768 8", 2, {"parallel.tensor=2", precision});
+    EXPECT_EQ(job.status, 1);
+    EXPECT_THAT(job.output, says("DISAGREES"));
+    EXPECT_THAT(job.errors, says("first that backward reaches: blocks.1.attention.norm.weight"));
+  }
+  // Here the two stages' gradients of the tied table are not summed.
+  const Finished job =
+      with_dropped("16384 1", 2, {"parallel.pipeline=2", "model.tie_embeddings=true"});
+  EXPECT_EQ(job.status, 1);
+  EXPECT_THAT(job.errors, says("1 of 14 gradients is wrong: embedding.tokens"));
+}
+
+TEST_F(Verify, FailsWhenOnlyTheNormAndTheLossAreNotSummed) {
+  const Finished job = with_dropped("3 1", 2, {});
+  EXPECT_EQ(job.status, 1);
+  EXPECT_THAT(job.errors, says("the loss is off by"));
+}
+
+TEST(TrialSize, KeepsWhatFitsAndWhatThePipelineNeeds) {
+  constexpr int64_t kGigabyte = 1'000'000'000;
+  const Config llama_70b{
+      .model =
+          {.layers = 80, .hidden = 8192, .heads = 64, .vocab = 32000, .kv_heads = 8, .ffn = 28672},
+      .data = {.sequence_length = 1024},
+      .train = {.global_batch = 1024},
+      .parallel = {.chunks = 2}};
+  const auto layers_in = [&](int64_t gigabytes) {
+    return trial_size(llama_70b, {8, 4, 2}, gigabytes * kGigabyte).layers;
+  };
+  EXPECT_EQ(layers_in(4000), 80);
+  EXPECT_EQ(layers_in(1000), 8);
+  EXPECT_EQ(layers_in(72), 2);
+  EXPECT_THAT([&] { layers_in(40); },
+              fails_saying<InputError>("even 2 layers", "parallel.pipeline"));
+  EXPECT_EQ(trial_size(llama_70b, {8, 4, 2}, 72 * kGigabyte).global_batch, 16);
+}
+
+}  // namespace
+}  // namespace braid::test
