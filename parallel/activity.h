@@ -15,7 +15,7 @@ struct Activity {
   int64_t micro_batch = 0;  // these two are of a pass through the model
   int chunk = 0;
 
-  // Of a wait. The last two say on which sides, within the group, an exchange has peers.
+  // Of a wait. The last two say on which sides, round the group's ring, an exchange has peers.
   Axis axis = Axis::world;
   const char* operation = "";
   bool with_lower = false;

@@ -42,12 +42,19 @@ void evaluate_as_rank(const Setup& setup, Job& job) {
   ParameterSet parameters;
   const Stage stage(define_transformer(setup.config.architecture(), mesh), options.parallel,
                     options.context(mesh, parameters, scratch));
-  parameters.freeze(at::device(mesh.device()).dtype(options.dtype));
+  std::optional<DistributedDataParallel> shards;
+  if (options.optimizer.shard_weights && mesh.data().size() > 1) {
+    shards.emplace(parameters, mesh,
+                   DataParallelOptions{options.dtype, std::nullopt, Sharding::weights,
+                                       options.parallel.overlap});
+  } else {
+    parameters.freeze(at::device(mesh.device()).dtype(options.dtype));
+  }
+  const HeldTensors weights = shards ? held_weights(parameters, *shards) : held_weights(parameters);
   Console console(std::cout, 0);
-  const Origin::Found found =
-      origin.load_weights(mesh, held_weights(parameters), [&](const PassedOver& passed) {
-        if (mesh.rank() == 0) console.show("warning", passed.text());
-      });
+  const Origin::Found found = origin.load_weights(mesh, weights, [&](const PassedOver& passed) {
+    if (mesh.rank() == 0) console.show("warning", passed.text());
+  });
   if (mesh.rank() == 0) show_weights(console, origin, found);
 
   job.end_start_up();

@@ -29,7 +29,7 @@ std::vector<std::string> notices_of_the_past(const Config& config, const Positio
   return notices;
 }
 
-// About keys that do less than their names suggest.
+// About keys that do other than their names suggest.
 std::vector<std::string> notices_of_the_layout(const Config& config, Topology topology) {
   const ParallelConfig& parallel = config.parallel;
   std::vector<std::string> notices;
@@ -45,6 +45,12 @@ std::vector<std::string> notices_of_the_layout(const Config& config, Topology to
       "parallel.schedule changes nothing with one stage");
   add(has_stages && parallel.schedule == PipelineSchedule::interleaved && parallel.chunks == 1,
       "with one chunk, the interleaved schedule is 1f1b; set parallel.chunks=2");
+  const int64_t micro_batches =
+      config.train.global_batch / config.train.micro_batch / topology.data;
+  add(has_stages && parallel.chunks > 1 && micro_batches > topology.pipeline &&
+          micro_batches % topology.pipeline != 0,
+      "a replica's micro-batches are not a multiple of parallel.pipeline, so with several chunks "
+      "more of them are held at once");
   add(has_stages && parallel.schedule == PipelineSchedule::zero_bubble &&
           config.train.recompute != Recompute::none,
       "zero-bubble keeps what train.recompute has recomputed until its weight gradients are done, "

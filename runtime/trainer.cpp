@@ -125,7 +125,7 @@ class Trainer {
     StepOutcome outcome;
     watch_.load([&] { batches = loader_.next(step); });
     watch_.compute([&] {
-      loader_.count_labels(mesh_.data());
+      loader_.count_labels(mesh_.world());
       loss = engine_.compute_gradients(batches);
     });
     const double vote = saving_.wishes().vote();

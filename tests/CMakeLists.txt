@@ -71,10 +71,14 @@ foreach(entry "Sweep=Each/Sweep.*" "Mixes=Each/Mixes.*" "Gloo=*/gloo"
   set_tests_properties(${CMAKE_MATCH_1} PROPERTIES TIMEOUT 900 COST 100
                        FAIL_REGULAR_EXPRESSION "Running 0 tests")
 endforeach()
+set_tests_properties(Sweep PROPERTIES LABELS slow)
 
 include(GoogleTest)
+set(soak "Train.FiftyShortJobs*")
+gtest_discover_tests(braid_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 TEST_FILTER ${soak}
+                     PROPERTIES TIMEOUT 600 COST 100 LABELS slow)
 gtest_discover_tests(braid_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 NO_PRETTY_VALUES
-                     TEST_FILTER ${singly} PROPERTIES TIMEOUT 600)
+                     TEST_FILTER ${singly}-${soak} PROPERTIES TIMEOUT 600)
 foreach(program judge_tests schedule_tests)
   gtest_discover_tests(${program} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 NO_PRETTY_VALUES)
 endforeach()
@@ -97,6 +101,6 @@ foreach(file IN LISTS job_tests)
                        ENVIRONMENT "BRAID_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}"
                        SKIP_REGULAR_EXPRESSION "No module named pytest;\n[0-9]+ skipped in ")
   if(name MATCHES "^Jobs/cluster_")
-    set_tests_properties(${name} PROPERTIES LABELS clusters)
+    set_tests_properties(${name} PROPERTIES LABELS slow)
   endif()
 endforeach()

@@ -8,6 +8,7 @@
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
 #include <sstream>
 
 #include "utils/files.h"
@@ -25,7 +26,20 @@ int usable_cores() {
   return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : CPU_SETSIZE;
 }
 
-int64_t host_memory_bytes() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
+int64_t host_memory_bytes() {
+  int64_t bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  std::ifstream groups("/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    if (!line.starts_with("0::")) continue;
+    std::filesystem::path group = "/sys/fs/cgroup";
+    for (const std::filesystem::path& name : std::filesystem::path(line.substr(3))) {
+      group /= name.relative_path();
+      if (int64_t limit = 0; std::ifstream(group / "memory.max") >> limit)
+        bytes = std::min(bytes, limit);
+    }
+  }
+  return bytes;
+}
 
 double unix_time() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();

@@ -11,6 +11,7 @@ std::string host_name();
 // The cores that this process may run on.
 int usable_cores();
 
+// The machine's, or the limit of this process's control group if that is less.
 int64_t host_memory_bytes();
 
 // Seconds since 1970.

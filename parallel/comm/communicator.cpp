@@ -155,7 +155,8 @@ void Communicator::within(const Call& call, const std::function<void()>& work) c
 Activity Communicator::waiting_for(const Operation& operation) const {
   Activity wait{.axis = group_.axis, .operation = name_of(operation.kind)};
   for (const Transfer& transfer : operation.transfers) {
-    (transfer.peer < rank() ? wait.with_lower : wait.with_higher) = true;
+    const bool closes_ring = size() > 2 && std::abs(transfer.peer - rank()) == size() - 1;
+    ((transfer.peer < rank()) != closes_ring ? wait.with_lower : wait.with_higher) = true;
   }
   return wait;
 }

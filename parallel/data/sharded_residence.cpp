@@ -20,7 +20,7 @@ class ShardedResidence final : public Residence {
     parameters.set_visit([this](int layer, Pass pass) { visit(layer, pass); });
   }
 
-  void begin_step(int64_t /*micro_batches*/) override {}
+  void begin_step(int64_t micro_batches) override { backwards_left_ = micro_batches; }
 
   void finish_gradients() override {
     scatter_gradients_except({});
@@ -28,9 +28,11 @@ class ShardedResidence final : public Residence {
     release_weights_except({});
   }
 
-  void publish_weights() override {}
+  void publish_weights() override {
+    if (flat_.overlap) gather(buckets_of_layer_.at(0));
+  }
 
-  // What an evaluation has left gathered would be stale after the shards change.
+  // What is gathered would be stale after the shards change.
   void await_weights() override { release_weights_except({}); }
 
  private:
@@ -48,10 +50,11 @@ class ShardedResidence final : public Residence {
   }
 
   at::Tensor weight_of(const Parameter& parameter) {
-    const auto gathered = weights_.find(flat_.layout.bucket_of(parameter));
-    require(gathered != weights_.end(), parameter.placement().name,
+    const size_t index = flat_.layout.bucket_of(parameter);
+    require(buckets_of_layer_[layer_].contains(index), parameter.placement().name,
             " is sharded, and is whole only while its layer runs");
-    return flat_.layout.view_in_bucket(gathered->second.get(), parameter);
+    gather({index});
+    return flat_.layout.view_in_bucket(weights_.at(index).get(), parameter);
   }
 
   at::Tensor gradient_of(const Parameter& parameter) {
@@ -64,21 +67,30 @@ class ShardedResidence final : public Residence {
 
   // At either end of the model the passes turn round, so the next layer is the one just left.
   int layer_after(int layer, Pass pass) const {
-    const int last = static_cast<int>(buckets_of_layer_.size()) - 1;
-    const bool goes_up = layer == 0 || (pass == Pass::forward && layer < last);
-    return std::min(layer + (goes_up ? 1 : -1), last);
+    const bool goes_up = layer == 0 || (pass == Pass::forward && layer < last_layer());
+    return std::min(layer + (goes_up ? 1 : -1), last_layer());
+  }
+
+  int last_layer() const { return static_cast<int>(buckets_of_layer_.size()) - 1; }
+
+  // An embedding's backward reads no weight, so after the last forward it is gathered only if
+  // asked.
+  Buckets needed_by(int layer, Pass pass) const {
+    const bool is_ending = pass == Pass::backward && backwards_left_ == 0;
+    return is_ending && layer == 0 ? Buckets() : buckets_of_layer_[layer];
   }
 
   void visit(int layer, Pass pass) {
-    const Buckets& own = buckets_of_layer_[layer];
-    const Buckets& next = flat_.overlap ? buckets_of_layer_[layer_after(layer, pass)] : own;
-    Buckets wanted = own;
-    wanted.insert(next.begin(), next.end());
+    layer_ = layer;
+    if (pass == Pass::backward && layer == last_layer()) --backwards_left_;
+    const Buckets own = needed_by(layer, pass);
+    Buckets wanted = flat_.overlap ? needed_by(layer_after(layer, pass), pass) : own;
+    wanted.insert(own.begin(), own.end());
     finish_scatters();
     release_weights_except(wanted);
     gather(own);
-    gather(next);
-    scatter_gradients_except(own);
+    gather(wanted);
+    scatter_gradients_except(buckets_of_layer_[layer]);
     if (!flat_.overlap) finish_scatters();
   }
 
@@ -116,6 +128,8 @@ class ShardedResidence final : public Residence {
 
   FlatBuffers flat_;
   std::vector<Buckets> buckets_of_layer_;
+  int layer_ = 0;  // that is running
+  int64_t backwards_left_ = 0;
   std::map<size_t, Arriving> weights_;      // by bucket: those that are gathered, or on their way
   std::map<size_t, at::Tensor> gradients_;  // by bucket: this rank's terms, not yet scattered
   std::vector<std::pair<size_t, Arriving>> scatters_;

@@ -10,7 +10,7 @@ std::vector<int64_t> Stream::held_shape(at::IntArrayRef whole) const {
 }
 
 at::Tensor Stream::held_tokens(const at::Tensor& by_token) const {
-  return is_split_ ? by_token.reshape({group_.size(), -1})[group_.rank()].contiguous() : by_token;
+  return is_split_ ? by_token.reshape({group_.size(), -1})[group_.rank()].clone() : by_token;
 }
 
 Arriving Stream::gather(const at::Tensor& held) const {

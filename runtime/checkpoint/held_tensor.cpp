@@ -74,6 +74,12 @@ HeldTensors held_gradients(const ParameterSet& parameters, const DistributedData
   });
 }
 
+HeldTensors held_weights(const ParameterSet& parameters, const DistributedDataParallel& model) {
+  return owned_parts(parameters, model, weights_name(""), [&](const Span& span) {
+    return model.weights().narrow(0, span.offset, span.length);
+  });
+}
+
 HeldTensors held_weights(const ParameterSet& parameters) {
   HeldTensors weights;
   for (const Parameter& parameter : parameters) {

@@ -39,7 +39,8 @@ HeldTensors held_optimizer_state(const ParameterSet& parameters,
 // The global batch's gradients, under their parameters' names.
 HeldTensors held_gradients(const ParameterSet& parameters, const DistributedDataParallel& model);
 
-// The weights of a model that has no optimizer, to be loaded.
+// The weights of a model that has no optimizer, to be loaded: frozen ones, or the owned spans'.
 HeldTensors held_weights(const ParameterSet& parameters);
+HeldTensors held_weights(const ParameterSet& parameters, const DistributedDataParallel& model);
 
 }  // namespace braid

@@ -126,14 +126,14 @@ std::span<const Batch> BatchLoader::next(int64_t step) {
   return batches_;
 }
 
-void BatchLoader::count_labels(const Communicator& replicas) {
+void BatchLoader::count_labels(const Communicator& ranks) {
   if (!may_mask_) {
     token_count_.fill_(shape_.global_batch * shape_.sequence_length);
     return;
   }
   const at::Tensor count = flat_[layout_.label_count()].clone();
-  replicas.all_reduce(count).wait();
-  token_count_.copy_(count.clamp_min_(1));
+  ranks.all_reduce(count).wait();
+  token_count_.copy_(count.floor_divide_(divide(ranks.size(), replica_.count)).clamp_min_(1));
 }
 
 }  // namespace braid

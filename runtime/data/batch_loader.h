@@ -34,8 +34,9 @@ class BatchLoader {
   int64_t own_labels() const { return own_labels_; }
 
   // Makes the last batch's loss the mean over the global batch, which must be a full one. All
-  // `replicas` must call. It does not wait for a GPU.
-  void count_labels(const Communicator& replicas);
+  // `ranks` must call, and each replica must have as many among them. It does not wait for a GPU.
+  // The data group would do, but there the sum would queue behind the weights' all-gathers.
+  void count_labels(const Communicator& ranks);
 
  private:
   // Where things lie in the flat buffer: planes of [rows, length], and then the rest.

@@ -29,8 +29,10 @@ std::vector<Links::Link> Links::links_of(Topology topology) {
     if (topology.data > 1 && place.data == 0) {
       links.push_back({Axis::data, topology.group(Axis::data, rank).ranks});
     }
-    if (place.stage + 1 < topology.pipeline) {
-      links.push_back({Axis::pipeline, {rank, rank + topology.tensor * topology.data}});
+    // The link that closes the ring is idle unless the stages have several chunks.
+    if (place.stage + 1 < topology.pipeline || topology.pipeline > 2) {
+      const int next = (rank + topology.tensor * topology.data) % topology.world();
+      links.push_back({Axis::pipeline, {rank, next}});
     }
   }
   return links;

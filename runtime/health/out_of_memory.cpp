@@ -31,7 +31,7 @@ std::optional<std::string> request_in(const std::string& error) {
 }
 
 // Before the first step it is the weights and the optimizer's state that do not fit.
-std::vector<std::string> remedies(const Config& config, bool in_step) {
+std::vector<std::string> remedies(const Config& config, int world, bool in_step) {
   std::vector<std::string> found;
   if (in_step && config.train.micro_batch > 1)
     found.push_back(concat("a train.micro_batch below ", config.train.micro_batch));
@@ -50,8 +50,8 @@ std::vector<std::string> remedies(const Config& config, bool in_step) {
   }
   if (!config.optimizer.distributed) {
     found.emplace_back("optimizer.distributed=true");
-  } else if (!config.optimizer.shard_weights && parallel.pipeline == 1) {
-    found.emplace_back("optimizer.shard_weights=true, on several data ranks");
+  } else if (!config.optimizer.shard_weights && parallel.pipeline == 1 && world > parallel.tensor) {
+    found.emplace_back("optimizer.shard_weights=true");
   }
   found.push_back(concat("a parallel.tensor above ", parallel.tensor));
   if (!config.optimizer.shard_weights)
@@ -64,11 +64,11 @@ std::vector<std::string> remedies(const Config& config, bool in_step) {
 }  // namespace
 
 std::optional<std::string> out_of_memory_text(const std::string& error, const Config& config,
-                                              int64_t step) {
+                                              int world, int64_t step) {
   const std::optional<std::string> request = request_in(error);
   if (!request) return {};
   return concat(step > 0 ? concat("in step ", step) : "before the first step", ", ", *request,
-                ". These would help: ", join(remedies(config, step > 0), "; "));
+                ". These would help: ", join(remedies(config, world, step > 0), "; "));
 }
 
 }  // namespace braid

@@ -38,7 +38,7 @@ class Journalist final : public Watcher {
   Journal& journal_;
 };
 
-Attempt join(const RankEnvironment& environment) {
+Attempt join_ranks(const RankEnvironment& environment) {
   quieten_c10d(/*errors_too=*/false);
   return join_attempt(open_store(environment), environment.rank, environment.world, kSecondsToJoin);
 }
@@ -51,7 +51,10 @@ Attempt join(const RankEnvironment& environment) {
 }  // namespace
 
 Job::Job(const RankEnvironment& environment, Topology topology, const Config& config)
-    : config_(config), environment_(environment), topology_(topology), attempt_(join(environment)) {
+    : config_(config),
+      environment_(environment),
+      topology_(topology),
+      attempt_(join_ranks(environment)) {
   start_up_.emplace(*journal_, "starting up");
   if (environment.rank == 0) store().set(kConfigKey, json_text(config_json(config)));
   watchdog_ = std::make_unique<Watchdog>(
@@ -118,9 +121,10 @@ void Job::fail() {
   if (failure.kind == Failure::Kind::crash && failure.ranks.empty()) {
     failure.ranks = {environment_.rank};
     failure.hosts = {host_name()};
-    failure.message = concat(
-        process_text(environment_.rank, getpid(), host_name()), " failed: ",
-        out_of_memory_text(failure.message, config_, failure.step).value_or(failure.message));
+    failure.message =
+        concat(process_text(environment_.rank, getpid(), host_name()), " failed: ",
+               out_of_memory_text(failure.message, config_, environment_.world, failure.step)
+                   .value_or(failure.message));
   }
   leave_error_report(failure);
   if (!watchdog_) exit_with_error(failure);

@@ -9,15 +9,15 @@ namespace braid {
 namespace {
 
 constexpr int64_t kLeastMicroBatches = 4;
+constexpr int64_t kLeastHalved = 64;
 
 // Of one float process with a micro-batch of one sample, roughly.
-double bytes_needed(Architecture model, int64_t layers) {
-  constexpr double kFloatsPerParameter =
-      6;  // four to train it, and two sets of gradients to compare
+double bytes_needed(const Config& config) {
+  constexpr double kFloatsPerParameter = 6;  // four to train it, and two gradients to compare
   constexpr double kSquaresInAttention = 4;  // float attention is not fused on a GPU
-  model.layers = layers;
+  const Architecture model = config.architecture();
   const int64_t attention = model.head_dim * 2 * (model.heads + model.kv_heads);
-  const int64_t saved = layers * (4 * model.hidden + attention + 3 * model.ffn);
+  const int64_t saved = model.layers * (4 * model.hidden + attention + 3 * model.ffn);
   const double per_token =
       static_cast<double>(saved + model.vocab) +
       kSquaresInAttention * static_cast<double>(model.heads * model.sequence_length);
@@ -25,38 +25,47 @@ double bytes_needed(Architecture model, int64_t layers) {
                           per_token * static_cast<double>(model.sequence_length));
 }
 
-int64_t layers_that_fit(const Config& config, Topology topology, int64_t bytes) {
-  const Architecture model = config.architecture();
-  const auto fits = [&](int64_t layers) {
-    return bytes_needed(model, layers) <= static_cast<double>(bytes);
-  };
-  if (fits(model.layers)) return model.layers;
-  const int64_t parts = Pipeline::of(config.parallel, topology.pipeline).parts();
-  const int64_t least = std::max(topology.pipeline - 2, 1);  // the embedding and head fill two
-  for (int64_t layers = std::min(std::max<int64_t>(parts, 2), model.layers); layers >= least;
-       --layers) {
-    if (fits(layers)) return layers;
-  }
-  throw InputError("one process would need about ",
-                   bytes_text(static_cast<int64_t>(bytes_needed(model, least))), " for even ",
-                   counted(least, "layer"), " of this model, and can count on ", bytes_text(bytes),
-                   ". Verify with a lower data.sequence_length, model.vocab or model.hidden",
-                   least > 1 ? ", or a lower parallel.pipeline" : "");
+// To a multiple of the tensor ranks.
+int64_t halved(int64_t size, Topology topology) {
+  return size / 2 < kLeastHalved ? size : std::min(round_up(size / 2, topology.tensor), size);
+}
+
+// The heads stay as they are, since how they are shared out is part of the layout.
+Config narrower(Config config, Topology topology) {
+  config.model.ffn = halved(config.architecture().ffn, topology);
+  config.model.hidden = halved(config.model.hidden, topology);
+  return config;
+}
+
+Config with_shorter_samples(Config config, Topology topology) {
+  config.data.sequence_length = halved(config.data.sequence_length, topology);
+  config.data.packing = Packing::stream;  // whole documents may no longer fit
+  return config;
 }
 
 }  // namespace
 
-TrialSize trial_size(const Config& config, Topology topology, int64_t bytes) {
+Config cut_down(Config config, Topology topology, int64_t bytes) {
   const int64_t micro_batches = std::max(int64_t{2} * topology.pipeline, kLeastMicroBatches);
-  return {layers_that_fit(config, topology, bytes),
-          std::min(config.train.global_batch,
-                   micro_batches * config.train.micro_batch * topology.data)};
-}
-
-Config cut_down(Config config, TrialSize size) {
-  if (size.layers != config.model.layers) config.parallel.partition = StagePartition::balanced;
-  config.model.layers = size.layers;
-  config.train.global_batch = size.global_batch;
+  config.train.global_batch =
+      std::min(config.train.global_batch, micro_batches * config.train.micro_batch * topology.data);
+  const auto fits = [&] { return bytes_needed(config) <= static_cast<double>(bytes); };
+  const int layers = std::max(Pipeline::of(config.parallel, topology.pipeline).parts(), 2);
+  if (!fits() && layers < config.model.layers) {
+    config.model.layers = layers;
+    config.parallel.partition = StagePartition::uniform;
+  }
+  while (!fits()) {
+    Config smaller = std::ranges::min(
+        {narrower(config, topology), with_shorter_samples(config, topology)}, {}, bytes_needed);
+    if (bytes_needed(smaller) == bytes_needed(config)) {
+      throw InputError("one process would need about ",
+                       bytes_text(static_cast<int64_t>(bytes_needed(config))),
+                       " for even the smallest form of this model, and can count on ",
+                       bytes_text(bytes), ". Verify with a lower model.vocab or model.heads");
+    }
+    config = std::move(smaller);
+  }
   return config;
 }
 

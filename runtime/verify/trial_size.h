@@ -3,20 +3,14 @@
 #include "parallel/topology.h"
 #include "runtime/config/config.h"
 
-// What `braid verify` runs: the user's config, cut down to what one process can check.
+// What `braid verify` runs. Both take a config whose model is resolved.
 namespace braid {
 
-struct TrialSize {
-  int64_t layers;
-  int64_t global_batch;
-};
-
-// The batch keeps enough micro-batches to fill and drain the pipeline. The model stays whole if one
-// process can train it in `bytes`. Otherwise it keeps a block for each chunk, or as many as fit;
-// and if the stages would need more, this throws InputError.
-TrialSize trial_size(const Config& config, Topology topology, int64_t bytes);
-
-Config cut_down(Config config, TrialSize size);
+// The config, cut down to what one process can check in `bytes`, and never so that the layout has
+// less to do. The batch keeps enough micro-batches to fill and drain the pipeline. A model that
+// does not fit keeps a block for each chunk, and then its width or the sequence is halved until it
+// does. Throws InputError if it never does.
+Config cut_down(Config config, Topology topology, int64_t bytes);
 
 // The same model and batch for one process, with nothing split, deferred or recomputed.
 Config alone(Config config);

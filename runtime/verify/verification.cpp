@@ -5,6 +5,8 @@
 #include <iostream>
 
 #include "parallel/comm/gather.h"
+#include "runtime/config/changes.h"
+#include "runtime/config/keys.h"
 #include "runtime/config/layout.h"
 #include "runtime/launch/job.h"
 #include "runtime/monitor/console.h"
@@ -29,10 +31,13 @@ void show_trial(Console& console, const Config& given, const Config& tried, cons
   const at::Device device = mesh.device();
   console.show_job(tried, mesh.topology(),
                    device.is_cuda() ? gpu_properties(device.index()).name : "CPU");
-  if (tried.model.layers != given.model.layers) {
-    console.show("notice", concat("the model is shortened to ", tried.model.layers, " of its ",
-                                  counted(given.model.layers, "layer"),
-                                  ", since one process would not fit them all"));
+  std::vector<std::string> cuts;
+  for (const Change& change : config_changes(config_json(given), tried)) {
+    if (change.key != "train.global_batch") cuts.push_back(change.text());
+  }
+  if (!cuts.empty()) {
+    console.show("notice",
+                 "the model is shortened, since one process would not fit it: " + join(cuts, ", "));
   }
   if (tried.train.global_batch != given.train.global_batch) {
     console.show("notice", concat("the batch is shortened to ", tried.train.global_batch,
@@ -41,11 +46,12 @@ void show_trial(Console& console, const Config& given, const Config& tried, cons
   }
 }
 
-Agreement compare_with_one_process(const Trial& trial, const Config& config, const Setup& setup) {
-  const Mesh lone({}, 0, setup.device, nullptr);
+Agreement compare_with_one_process(const Trial& trial, const Config& config,
+                                   const SampleOrder& order, at::Device device) {
+  const Mesh lone({}, 0, device, nullptr);
   Config in_float = alone(config);
   in_float.train.precision = Precision::fp32;
-  const Trial exact = run_trial(in_float, setup.data.training(), lone);
+  const Trial exact = run_trial(in_float, order, lone);
   if (!std::isfinite(exact.loss + exact.gradient_norm)) {
     throw InputError(
         "one process's loss or gradients are not finite either, so there is nothing "
@@ -53,8 +59,7 @@ Agreement compare_with_one_process(const Trial& trial, const Config& config, con
   }
   Agreement agreement = compare_trials(trial, exact);
   if (config.train.precision == Precision::bf16) {
-    allow_for_rounding(
-        agreement, compare_trials(run_trial(alone(config), setup.data.training(), lone), exact));
+    allow_for_rounding(agreement, compare_trials(run_trial(alone(config), order, lone), exact));
   }
   return agreement;
 }
@@ -100,14 +105,15 @@ void verify_as_rank(const Setup& setup, Job& job) {
   const Mesh& mesh = job.mesh();
   // Rank 0's, since it is the one process.
   Gathered memory = Gathered::of(mesh.world(), mesh.device(), bytes_for_one_process(mesh));
-  const Config config = cut_down(
-      setup.config, trial_size(setup.config, mesh.topology(), memory.read<int64_t>().front()));
+  const Config config = cut_down(setup.config, mesh.topology(), memory.read<int64_t>().front());
+  const Datasets data(config.data, {config.model.vocab, config.model.end_of_text});
   Console console(std::cout, 0);
   if (mesh.rank() == 0) show_trial(console, setup.config, config, mesh);
 
-  const Trial trial = run_trial(config, setup.data.training(), mesh);
+  const Trial trial = run_trial(config, data.training(), mesh);
   if (mesh.rank() == 0) {
-    const Agreement agreement = compare_with_one_process(trial, config, setup);
+    const Agreement agreement =
+        compare_with_one_process(trial, config, data.training(), mesh.device());
     show_agreement(console, agreement);
     const std::optional<std::string> fault = disagreement(agreement, trial);
     console.show("verdict", fault ? "this layout DISAGREES with one process"

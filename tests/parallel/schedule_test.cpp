@@ -7,7 +7,7 @@
 #include <fstream>
 
 #include "tests/support/replay.h"
-#include "utils/text.h"
+#include "utils/integers.h"
 
 namespace braid::test {
 namespace {
@@ -79,6 +79,15 @@ void expect_known_bubble(const Pipeline& pipeline, const std::vector<Schedule>& 
   ASSERT_EQ(idle, (pipeline.stages - 1) * (defers ? 1 : 3));
 }
 
+// Zero-bubble's is that of the schedule that it splits.
+int64_t expected_peak(const Pipeline& pipeline, int64_t count) {
+  const auto [schedule, stages, chunks, overlap] = pipeline;
+  if (schedule == gpipe) return count * chunks;
+  if (chunks == 1) return std::min<int64_t>(stages, count);
+  const int64_t largest_group = divide_up(count, std::max<int64_t>(count / stages, 1));
+  return std::min(2 * stages - 1 + (chunks - 1) * largest_group, count * chunks);
+}
+
 void check_schedules(const Pipeline& pipeline, int64_t count, bool trains) {
   const std::vector<Schedule> schedules =
       trains ? training_schedules(pipeline, count) : evaluation_schedules(pipeline, count);
@@ -89,9 +98,7 @@ void check_schedules(const Pipeline& pipeline, int64_t count, bool trains) {
   if (!trains) return;
   if (pipeline.overlap || pipeline.schedule == one_forward_one_backward)
     expect_known_bubble(pipeline, schedules, count);
-  if (pipeline.chunks > 1) return;
-  ASSERT_EQ(peak_in_flight(schedules),
-            pipeline.schedule == gpipe ? count : std::min<int64_t>(pipeline.stages, count));
+  ASSERT_EQ(peak_in_flight(schedules), expected_peak(pipeline, count));
 }
 
 using EverySchedule = testing::TestWithParam<PipelineSchedule>;

@@ -28,6 +28,12 @@ TEST_F(Train, GoesFromOneLargeLayoutToTheNextAsOneProcessWould) {
   for (const char* field : {"loss", "grad_norm"}) expect_same("step", field, "split", 1e-5);
   expect_same("eval", "loss", "split", 1e-5);
   EXPECT_THAT(read_file(path("split") + "/trace.json", "the trace"), says("weight gradients"));
+
+  Words evaluation = command("split", model + legs.front());
+  evaluation[1] = "eval";
+  const std::string shown = succeed(launched(4, evaluation)).output;
+  EXPECT_NEAR(std::stod(shown.substr(shown.find("  loss ") + 7)),
+              events("alone", "eval").back().at("loss"), 5e-5);
 }
 
 TEST_F(Train, RefusesOptionsThatDoNotGoTogether) {

@@ -1,3 +1,5 @@
+#include "runtime/config/layout.h"
+#include "runtime/model/specs.h"
 #include "runtime/verify/trial_size.h"
 #include "tests/support/train.h"
 
@@ -41,9 +43,11 @@ TEST_F(Verify, ShortensAModelThatOneProcessCouldNotHold) {
   const Words huge{"model.layers=16384",  "model.hidden=1024",   "train.global_batch=1",
                    "train.micro_batch=1", "parallel.pipeline=2", "parallel.partition=[8000,8384]"};
   EXPECT_THAT(succeed(launched(2, verify(huge))).output,
-              says("model is shortened to 2 of its 16", "agrees with one process"));
-  expect_refusal(launched(2, verify({"model.hidden=1000000", "model.heads=1000"})),
-                 {"one process would need about", "model.hidden"});
+              says("the model is shortened", "model.layers", "agrees with one process"));
+  expect_refusal(launched(2, verify({"model.heads=16384", "model.head_dim=64", "model.layers=16384",
+                                     "parallel.pipeline=2", "parallel.chunks=256",
+                                     "parallel.schedule=interleaved"})),
+                 {"one process would need about", "model.heads"});
 }
 
 // A micro-batch's stream has 8 x 64 x 64 elements. It is summed five times on the way to the head,
@@ -68,23 +72,29 @@ TEST_F(Verify, FailsWhenOnlyTheNormAndTheLossAreNotSummed) {
   EXPECT_THAT(job.errors, says("the loss is off by"));
 }
 
-TEST(TrialSize, KeepsWhatFitsAndWhatThePipelineNeeds) {
+TEST(TrialSize, KeepsWhatFitsAndABlockForEachChunk) {
   constexpr int64_t kGigabyte = 1'000'000'000;
-  const Config llama_70b{
-      .model =
-          {.layers = 80, .hidden = 8192, .heads = 64, .vocab = 32000, .kv_heads = 8, .ffn = 28672},
-      .data = {.sequence_length = 1024},
-      .train = {.global_batch = 1024},
-      .parallel = {.chunks = 2}};
-  const auto layers_in = [&](int64_t gigabytes) {
-    return trial_size(llama_70b, {8, 4, 2}, gigabytes * kGigabyte).layers;
+  const Config llama_405b{.model = {.layers = 126,
+                                    .hidden = 16384,
+                                    .heads = 128,
+                                    .vocab = 128256,
+                                    .kv_heads = 8,
+                                    .head_dim = 128,
+                                    .ffn = 53248},
+                          .data = {.sequence_length = 8192},
+                          .train = {.global_batch = 2048},
+                          .parallel = {.tensor = 8, .pipeline = 16, .sequence = true, .chunks = 2}};
+  const auto within = [&](int64_t gigabytes) {
+    return cut_down(llama_405b, {8, 16, 2}, gigabytes * kGigabyte);
   };
-  EXPECT_EQ(layers_in(4000), 80);
-  EXPECT_EQ(layers_in(1000), 8);
-  EXPECT_EQ(layers_in(72), 2);
-  EXPECT_THAT([&] { layers_in(40); },
-              fails_saying<InputError>("even 2 layers", "parallel.pipeline"));
-  EXPECT_EQ(trial_size(llama_70b, {8, 4, 2}, 72 * kGigabyte).global_batch, 16);
+  EXPECT_EQ(within(20000).model.layers, 126);
+  EXPECT_EQ(within(4000).model.layers, 32);
+  EXPECT_EQ(within(4000).model.hidden, 16384);
+  const Config on_one_gpu = within(72);
+  EXPECT_EQ(on_one_gpu.model.layers, 32);
+  EXPECT_EQ(on_one_gpu.train.global_batch, 64);
+  EXPECT_LT(parameter_count(on_one_gpu.architecture()) * 24, 72 * kGigabyte);
+  EXPECT_EQ(choose_topology(on_one_gpu, 256).data, 2);
 }
 
 }  // namespace

@@ -126,7 +126,7 @@ class PackedRecords : private DataFiles {
     BatchLoader loader(DataPosition::first(data).order(data, 1), {0, kPacks},
                        {kPacks, scenario.micro_batch, kLength}, mesh.data().share(), mesh.device());
     const std::span<const Batch> batches = loader.next(1);
-    loader.count_labels(mesh.data());
+    loader.count_labels(mesh.world());
     return run(scenario, mesh, batches);
   }
 

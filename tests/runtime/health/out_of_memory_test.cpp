@@ -11,12 +11,14 @@ TEST(OutOfMemory, AGpusErrorBecomesTheRequestAndTheKeysThatWouldHelp) {
       "which 1.02 GiB is free. Of the allocated memory 76.40 GiB is allocated by PyTorch.";
   Config config;
   config.train.micro_batch = 4;
-  EXPECT_THAT(out_of_memory_text(error, config, 12).value_or(""),
-              says("in step 12", "2.50 GiB more", "1.02 GiB is free", "train.micro_batch below 4"));
-  EXPECT_THAT(out_of_memory_text(error, config, 0).value_or(""),
-              testing::AllOf(says("before the first step", "parallel.tensor above 1"),
+  EXPECT_THAT(out_of_memory_text(error, config, 8, 12).value_or(""),
+              says("in step 12", "2.50 GiB more", "1.02 GiB is free", "train.micro_batch below 4",
+                   "train.recompute=selective"));
+  EXPECT_THAT(out_of_memory_text(error, config, 8, 0).value_or(""),
+              testing::AllOf(says("before the first step", "parallel.tensor above 1",
+                                  "optimizer.shard_weights=true"),
                              testing::Not(says("micro_batch"))));
-  EXPECT_FALSE(out_of_memory_text("CUDA error: an illegal memory access", config, 1));
+  EXPECT_FALSE(out_of_memory_text("CUDA error: an illegal memory access", config, 8, 1));
 }
 
 }  // namespace
