@@ -1,16 +1,19 @@
 // A benchmark: how much of each axis's communication hides behind compute.
 //
-// Two ranks train over Gloo, behind a simulated slow link that carries one operation at a time.
-// Each layout's step is timed with no delay, with the delay and no overlap, and with both. The
-// program fails if those do not all end with the same weights.
+// Two ranks train over Gloo, behind a simulated link so slow that a step's traffic takes a third as
+// long as its compute. It times how long they wait for that link, without overlap and with it, and
+// fails if the two do not end with the same weights.
 #include <ATen/Parallel.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/scalar_tensor.h>
 
+#include <array>
 #include <chrono>
+#include <cstdlib>
 #include <future>
 #include <iomanip>
 #include <iostream>
+#include <mutex>
 #include <thread>
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
 
@@ -25,40 +28,77 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
-constexpr int64_t kSequenceLength = 256;
-constexpr int kTimedSteps = 15;
+constexpr int64_t kSequenceLength = 128;
+constexpr int kSteps = 16;
 
-class SlowLink final : public Transport {
+// Each of its two ways carries one message at a time.
+class Link {
  public:
-  SlowLink(std::unique_ptr<Transport> real, double seconds_per_byte)
-      : real_(std::move(real)), seconds_per_byte_(seconds_per_byte) {}
+  explicit Link(double seconds_per_byte) : seconds_per_byte_(seconds_per_byte) {}
+
+  void send(int from, size_t bytes) {
+    const std::scoped_lock lock(mutex_);
+    std::vector<Clock::time_point>& arrivals = arrivals_.at(from);
+    const Seconds delay(seconds_per_byte_ * static_cast<double>(bytes));
+    const Clock::time_point start =
+        arrivals.empty() ? Clock::now() : std::max(arrivals.back(), Clock::now());
+    arrivals.push_back(start + duration_cast<Clock::duration>(delay));
+    bytes_ += static_cast<double>(bytes);
+  }
+
+  void wait_for(int from, size_t message) {
+    std::unique_lock lock(mutex_);
+    const Clock::time_point arrival = arrivals_.at(from).at(message);
+    waited_ += std::max(Seconds(arrival - Clock::now()).count(), 0.0);
+    lock.unlock();
+    std::this_thread::sleep_until(arrival);
+  }
+
+  double bytes_each_way() const { return bytes_ / 2; }
+  double seconds_waited_by_each() const { return waited_ / 2; }
+
+ private:
+  double seconds_per_byte_;
+  double bytes_ = 0;
+  double waited_ = 0;
+  std::mutex mutex_;
+  std::array<std::vector<Clock::time_point>, 2> arrivals_;  // by sender
+};
+
+// An operation ends when the real one has, and all its messages have crossed the link.
+class Delayed final : public Transport {
+ public:
+  Delayed(std::unique_ptr<Transport> real, Link& link, int rank)
+      : real_(std::move(real)), link_(link), rank_(rank) {}
 
   std::function<void()> start(const Operation& operation) override {
-    const Seconds delay(seconds_per_byte_ * static_cast<double>(bytes_of(operation)));
-    free_at_ = std::max(free_at_, Clock::now()) + duration_cast<Clock::duration>(delay);
-    return [finish = real_->start(operation), arrival = free_at_] {
-      std::this_thread::sleep_until(arrival);
+    std::vector<std::pair<int, size_t>> messages;
+    const auto add = [&](int from, size_t bytes) {
+      if (from == rank_) link_.send(from, bytes);
+      messages.emplace_back(from, counts_.at(from)++);
+    };
+    for (const auto& [direction, peer, tensor] : operation.transfers)
+      add(direction == Transfer::Direction::send ? rank_ : peer, tensor.nbytes());
+    if (operation.output.defined()) {
+      const at::Tensor& other = operation.input.defined() ? operation.input : operation.output;
+      for (const int from : {0, 1}) add(from, std::min(operation.output.nbytes(), other.nbytes()));
+    }
+    return [this, messages, finish = real_->start(operation)] {
       finish();
+      for (const auto& [from, number] : messages) link_.wait_for(from, number);
     };
   }
 
  private:
-  // That one of two ranks sends or, if that is more, receives.
-  static size_t bytes_of(const Operation& operation) {
-    if (operation.kind == Operation::Kind::exchange) return operation.transfers[0].tensor.nbytes();
-    return operation.input.defined() ? std::min(operation.input.nbytes(), operation.output.nbytes())
-                                     : operation.output.nbytes();
-  }
-
   std::unique_ptr<Transport> real_;
-  double seconds_per_byte_;
-  Clock::time_point free_at_;
+  Link& link_;
+  int rank_;
+  std::array<size_t, 2> counts_{};
 };
 
 struct Case {
   const char* name;
   Topology topology;
-  double megabytes_per_second;
   int64_t micro_batch;
   int64_t micro_batches;
   ParallelConfig parallel;
@@ -78,36 +118,35 @@ std::vector<Batch> batches_of(const Case& layout, int replica) {
 }
 
 struct Timed {
-  double seconds = 0;  // of the median step
+  std::vector<double> steps;  // in seconds
   at::Tensor weights;
 };
 
 Timed time_rank(const Case& layout, const Mesh& mesh, bool overlap) {
   EngineOptions options{layout.parallel, layout.optimizer, at::kFloat, Kernels::fused_on(at::kCPU)};
   options.parallel.overlap = overlap;
-  options.parallel.bucket_mib = 1;
-  const Architecture model({.layers = 12, .hidden = 256, .heads = 4}, kSequenceLength);
+  options.parallel.bucket_mib = 0;
+  const Architecture model({.layers = 16, .hidden = 128, .heads = 4, .ffn = 352}, kSequenceLength);
   Engine engine(define_transformer(model, mesh), mesh, options);
   const std::vector<Batch> batches = batches_of(layout, mesh.data().rank());
-  std::vector<double> seconds;
-  for (int step = 0; step <= kTimedSteps; ++step) {
+  Timed timed{{}, engine.optimizer().model().weights()};
+  for (int step = 0; step < kSteps; ++step) {
     const Clock::time_point start = Clock::now();
     engine.optimizer().step(1e-3, engine.compute_gradients(batches));
-    if (step > 0) seconds.push_back(Seconds(Clock::now() - start).count());
+    if (step > 0) timed.steps.push_back(Seconds(Clock::now() - start).count());
   }
-  std::ranges::sort(seconds);
-  engine.optimizer().model().await_weights();
-  return {seconds[seconds.size() / 2], engine.optimizer().model().weights()};
+  return timed;
 }
 
-Timed time_job(const Case& layout, bool delayed, bool overlap) {
+Timed time_job(const Case& layout, Link& link, bool overlap) {
   const auto store = c10::make_intrusive<c10d::HashStore>();
-  const double seconds_per_byte = delayed ? 1e-6 / layout.megabytes_per_second : 0;
   const auto run_rank = [&](int rank) {
     at::set_num_threads(1);
     const Connect gloo = gloo_connector(store, kLoopback);
     const Mesh mesh(layout.topology, rank, at::kCPU, [&](const Group& group) {
-      return std::make_unique<SlowLink>(gloo(group), seconds_per_byte);
+      // The job's own group carries three numbers in a step.
+      if (group.axis == Axis::world || group.axis == Axis::ends) return gloo(group);
+      return std::unique_ptr<Transport>(std::make_unique<Delayed>(gloo(group), link, rank));
     });
     return time_rank(layout, mesh, overlap);
   };
@@ -115,16 +154,30 @@ Timed time_job(const Case& layout, bool delayed, bool overlap) {
   return run_rank(0);
 }
 
+double median_of(std::vector<double> numbers) {
+  std::ranges::sort(numbers);
+  return numbers[numbers.size() / 2];
+}
+
+// It goes by the waits, since a machine's speed wanders by more than is left of them.
 bool report(const Case& layout) {
-  const Timed fast = time_job(layout, /*delayed=*/false, /*overlap=*/true);
-  const Timed exposed = time_job(layout, true, false);
-  const Timed hidden = time_job(layout, true, true);
-  const bool same = hidden.weights.equal(exposed.weights) && hidden.weights.equal(fast.weights);
-  const double share = (exposed.seconds - hidden.seconds) / (exposed.seconds - fast.seconds);
-  std::cout << std::left << std::setw(32) << layout.name << "no delay "
-            << milliseconds_text(fast.seconds) << ", no overlap "
-            << milliseconds_text(exposed.seconds) << ", overlap "
-            << milliseconds_text(hidden.seconds) << ": " << fixed(100 * share, 0) << "% hidden, "
+  Link counter(0);
+  const Timed undelayed = time_job(layout, counter, /*overlap=*/true);
+  const double slow = median_of(undelayed.steps) / 3 / (counter.bytes_each_way() / kSteps);
+  bool same = true;
+  std::cout << std::left << std::setw(30) << layout.name;
+  const auto waited = [&](bool overlap) {
+    Link link(slow);
+    const Timed timed = time_job(layout, link, overlap);
+    same &= timed.weights.equal(undelayed.weights);
+    const double seconds = link.seconds_waited_by_each() / kSteps;
+    std::cout << (overlap ? "with overlap " : "waits ") << milliseconds_text(seconds) << " of "
+              << milliseconds_text(median_of(timed.steps)) << "; ";
+    return seconds;
+  };
+  const double exposed = waited(false);
+  const double left = waited(true);
+  std::cout << fixed(100 * (1 - left / exposed), 0) << "% hidden, "
             << (same ? "same bits\n" : "OTHER BITS\n") << std::flush;
   return same;
 }
@@ -134,15 +187,17 @@ bool report(const Case& layout) {
 
 // NOLINTNEXTLINE(bugprone-exception-escape): it ends the benchmark with its message
 int main() {
+  // c10d's flight recorder is one for the process, and breaks when ranks are threads.
+  setenv("TORCH_FR_BUFFER_SIZE", "0", /*replace=*/1);
   using enum braid::PipelineSchedule;
   const std::vector<braid::Case> cases{
-      {"data, all-reduce", {.data = 2}, 150, 4, 1, {}, {.distributed = false}},
-      {"data, distributed optimizer", {.data = 2}, 150, 4, 1},
-      {"data, sharded weights", {.data = 2}, 150, 4, 1, {}, {.shard_weights = true}},
-      {"tensor", {.tensor = 2}, 300, 4, 1},
-      {"tensor, split sequence", {.tensor = 2}, 300, 4, 1, {.sequence = true}},
-      {"pipeline, 1f1b", {.pipeline = 2}, 25, 1, 8},
-      {"pipeline, interleaved", {.pipeline = 2}, 25, 1, 8, {.schedule = interleaved, .chunks = 2}},
-      {"pipeline, zero-bubble", {.pipeline = 2}, 25, 1, 8, {.schedule = zero_bubble}}};
+      {"data, all-reduce", {.data = 2}, 4, 1, {}, {.distributed = false}},
+      {"data, distributed optimizer", {.data = 2}, 4, 1},
+      {"data, sharded weights", {.data = 2}, 4, 1, {}, {.shard_weights = true}},
+      {"tensor", {.tensor = 2}, 4, 1},
+      {"tensor, split sequence", {.tensor = 2}, 4, 1, {.sequence = true}},
+      {"pipeline, 1f1b", {.pipeline = 2}, 1, 8},
+      {"pipeline, interleaved", {.pipeline = 2}, 1, 8, {.schedule = interleaved, .chunks = 2}},
+      {"pipeline, zero-bubble", {.pipeline = 2}, 1, 8, {.schedule = zero_bubble}}};
   return std::ranges::count_if(cases, braid::report) == std::ssize(cases) ? 0 : 1;
 }

@@ -54,7 +54,7 @@ TEST_F(Train, RefusesOptionsThatDoNotGoTogether) {
          {"parallel.sequence splits", "data.sequence_length (63)"});
   expect(2, {"parallel.tensor=2", "model.heads=6", "model.head_dim=8", "model.kv_heads=3"},
          {"model.kv_heads (3)", "nor a divisor"});
-  expect(2, {"optimizer.shard_weights=true", R"(health.drill={"fault":"flip","rank":1})"},
+  expect(2, {"optimizer.shard_weights=true", R"(health.drill={"fault":"flip","rank":1,"step":1})"},
          {"health.drill", "optimizer.shard_weights"});
 }
 
