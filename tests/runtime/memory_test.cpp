@@ -57,7 +57,7 @@ Scenario measured_model() {
   return scenario;
 }
 
-constexpr double kBoundaryBytes = 2 * 32 * 64 * sizeof(float);
+constexpr double kBoundaryBytes = sizeof(float) * 2 * 32 * 64;
 
 // What one more block adds to a step.
 double bytes_per_block(Scenario scenario, Topology topology = {}) {
