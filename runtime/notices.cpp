@@ -41,8 +41,16 @@ std::vector<std::string> notices_of_the_layout(const Config& config, Topology to
       "parallel.sequence saves nothing with one tensor rank");
   add(config.optimizer.shard_weights && topology.data == 1,
       "optimizer.shard_weights saves nothing with one data rank");
-  add(!has_stages && parallel.schedule != PipelineSchedule::one_forward_one_backward,
-      "parallel.schedule changes nothing with one stage");
+  add(config.optimizer.shard_weights && topology.data > 1 && topology.tensor == 1 &&
+          config.health.hash_check_every > 0,
+      "sharded weights have no copies, so the hash checks have nothing to compare");
+  add(!has_stages &&
+          (parallel.schedule != PipelineSchedule::one_forward_one_backward || parallel.chunks > 1 ||
+           std::holds_alternative<BlockCounts>(parallel.partition)),
+      "parallel.schedule, chunks and partition change nothing with one stage");
+  add(has_stages && topology.pipeline * parallel.chunks > config.model.layers + 2,
+      "there are more chunks than layers, and the empty ones only add transfers; lower "
+      "parallel.chunks");
   add(has_stages && parallel.schedule == PipelineSchedule::interleaved && parallel.chunks == 1,
       "with one chunk, the interleaved schedule is 1f1b; set parallel.chunks=2");
   const int64_t micro_batches =

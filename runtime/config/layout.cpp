@@ -39,8 +39,9 @@ std::optional<std::string> tensor_obstacle(const Config& config, const Layout& l
   }
   if (config.parallel.sequence && tokens % layout.tensor != 0) {
     return not_a_multiple(
-        "parallel.sequence splits a micro-batch's tokens, and train.micro_batch (",
-        layout.micro_batch, ") x data.sequence_length (", model.sequence_length, ")");
+               "parallel.sequence splits a micro-batch's tokens, and train.micro_batch (",
+               layout.micro_batch, ") x data.sequence_length (", model.sequence_length, ")") +
+           ". Change one of them, or set parallel.sequence=false";
   }
   return {};
 }

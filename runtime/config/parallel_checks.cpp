@@ -46,14 +46,15 @@ void check_sharding(const Config& config) {
 
 void check_parallel_keys(const Config& config) {
   const ParallelConfig& parallel = config.parallel;
+  check_sharding(config);
+  if (parallel.pipeline == 1) return;  // so that one override runs any config in one stage
   if (parallel.chunks > 1 && parallel.schedule == PipelineSchedule::one_forward_one_backward) {
     throw InputError("parallel.chunks is ", parallel.chunks,
                      ", but parallel.schedule 1f1b has one chunk on each stage; set "
-                     "parallel.schedule=interleaved");
+                     "parallel.schedule=interleaved or parallel.chunks=1");
   }
   if (const auto* const counts = std::get_if<BlockCounts>(&parallel.partition))
     check_block_counts(*counts, parallel, config.model.layers);
-  check_sharding(config);
 }
 
 }  // namespace braid

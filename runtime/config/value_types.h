@@ -188,11 +188,12 @@ struct RuleOrCounts {
   Integer count;
 
   std::string expected() const {
-    return concat(join(rule.names, ", "), ", or a list of block counts, as [7, 8, 8, 7]");
+    return concat(join(rule.names, ", "), ", or a list of block counts, as [7,8,8,7]");
   }
   std::optional<Partition> read(const Json& json) const {
     if (const std::optional<StagePartition> named = rule.read(json)) return *named;
-    return count.read_list(json);
+    if (!json.is_string()) return count.read_list(json);
+    return count.read_list(Json::parse(concat('[', json.get<std::string>(), ']'), nullptr, false));
   }
   Json write(const Partition& value) const {
     const auto* const counts = std::get_if<BlockCounts>(&value);

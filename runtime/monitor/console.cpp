@@ -45,7 +45,7 @@ std::string stages_text(const std::vector<LayerSpec>& layers, const ParallelConf
   std::vector<std::string> stages(pipeline.stages);
   for (int part = 0; part < pipeline.parts(); ++part) {
     stages[part % pipeline.stages] +=
-        (part < pipeline.stages ? "" : ", ") +
+        (part < pipeline.stages ? "" : " + ") +
         layers_text({layers.begin() + cuts[part], layers.begin() + cuts[part + 1]});
   }
   return join(stages, " | ");

@@ -3,6 +3,8 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/zeros.h>
 
+#include <cmath>
+
 #include "kernels/random.h"
 #include "runtime/checkpoint/held_tensor.h"
 #include "runtime/health/copy_check.h"
@@ -46,7 +48,9 @@ at::Tensor gather_logical(const Placement& logical, const HeldTensors& held, con
 }  // namespace
 
 Trial run_trial(const Config& config, const SampleOrder& order, const Mesh& mesh) {
-  const Architecture model = config.architecture();
+  Architecture model = config.architecture();
+  // Larger weights would amplify rounding until it looked like a fault, and zeros would hide one.
+  model.init_std = std::min(0.02, 0.5 / std::sqrt(model.hidden));
   Engine engine(define_transformer(model, mesh), mesh, engine_options(config, mesh.device()));
   scatter_vectors(engine);
   BatchLoader loader = make_loader(config, mesh, order, {0, config.train.global_batch});

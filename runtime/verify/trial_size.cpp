@@ -53,7 +53,7 @@ Config cut_down(Config config, Topology topology, int64_t bytes) {
   const int layers = std::max(Pipeline::of(config.parallel, topology.pipeline).parts(), 2);
   if (!fits() && layers < config.model.layers) {
     config.model.layers = layers;
-    config.parallel.partition = StagePartition::uniform;
+    if (topology.pipeline > 1) config.parallel.partition = StagePartition::uniform;
   }
   while (!fits()) {
     Config smaller = std::ranges::min(

@@ -31,6 +31,11 @@ void show_trial(Console& console, const Config& given, const Config& tried, cons
   const at::Device device = mesh.device();
   console.show_job(tried, mesh.topology(),
                    device.is_cuda() ? gpu_properties(device.index()).name : "CPU");
+  if (mesh.world().size() == 1) {
+    console.show("notice",
+                 "this is one rank, so it checks only train.micro_batch and train.recompute; "
+                 "start it under braidrun to check a layout");
+  }
   std::vector<std::string> cuts;
   for (const Change& change : config_changes(config_json(given), tried)) {
     if (change.key != "train.global_batch") cuts.push_back(change.text());
@@ -52,11 +57,6 @@ Agreement compare_with_one_process(const Trial& trial, const Config& config,
   Config in_float = alone(config);
   in_float.train.precision = Precision::fp32;
   const Trial exact = run_trial(in_float, order, lone);
-  if (!std::isfinite(exact.loss + exact.gradient_norm)) {
-    throw InputError(
-        "one process's loss or gradients are not finite either, so there is nothing "
-        "to compare with; try a lower model.init_std");
-  }
   Agreement agreement = compare_trials(trial, exact);
   if (config.train.precision == Precision::bf16) {
     allow_for_rounding(agreement, compare_trials(run_trial(alone(config), order, lone), exact));

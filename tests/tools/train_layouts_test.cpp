@@ -17,19 +17,20 @@ TEST_F(Train, GoesFromOneLargeLayoutToTheNextAsOneProcessWould) {
       {"train.steps=2", "parallel.tensor=2", "parallel.sequence=true",
        "optimizer.shard_weights=true", "train.recompute=full"},
       {"train.steps=4", "parallel.pipeline=2", "parallel.schedule=interleaved", "parallel.chunks=2",
-       "parallel.partition=[2,0,1,2]", "train.recompute=selective"},
+       "parallel.partition=2,0,1,2", "train.recompute=selective"},
       {"train.steps=6", "parallel.tensor=2", "parallel.pipeline=2", "parallel.sequence=true",
        "parallel.schedule=zero-bubble", "monitor.trace_steps=5"}};
   std::string output;
   for (const Words& leg : legs)
     output += succeed(launched(4, command("split", model + leg))).output;
   EXPECT_THAT(output, says("sequence parallelism, sharded weights, full recomputation",
-                           "embedding to blocks.1, blocks.2 | nothing, blocks.3 to head"));
+                           "embedding to blocks.1 + blocks.2 | nothing + blocks.3 to head"));
   for (const char* field : {"loss", "grad_norm"}) expect_same("step", field, "split", 1e-5);
   expect_same("eval", "loss", "split", 1e-5);
   EXPECT_THAT(read_file(path("split") + "/trace.json", "the trace"), says("weight gradients"));
 
-  Words evaluation = command("split", model + legs.front());
+  // One stage ignores the second leg's chunks and counts.
+  Words evaluation = command("split", model + legs[1] + legs[0] + Words{"parallel.pipeline=1"});
   evaluation[1] = "eval";
   const std::string shown = succeed(launched(4, evaluation)).output;
   EXPECT_NEAR(std::stod(shown.substr(shown.find("  loss ") + 7)),

@@ -23,10 +23,11 @@ class Verify : public Train {
 };
 
 TEST_F(Verify, PassesALayoutInEitherPrecisionAndWritesNothing) {
-  const Words piped{"parallel.tensor=2",         "parallel.pipeline=2",
-                    "parallel.sequence=true",    "parallel.schedule=zero-bubble",
-                    "parallel.chunks=2",         "model.kv_heads=1",
-                    "train.recompute=selective", "train.micro_batch=2"};
+  const Words piped{"parallel.tensor=2",      "parallel.pipeline=2",
+                    "parallel.sequence=true", "parallel.schedule=zero-bubble",
+                    "parallel.chunks=2",      "model.kv_heads=1",
+                    "model.init_std=2",       "train.recompute=selective",
+                    "train.micro_batch=2"};
   EXPECT_THAT(succeed(launched(4, verify(piped))).output,
               says("agrees with one process, in all 15 gradients", "worst", "blocks.",
                    "batch is shortened to 8 of its 32 samples"));
