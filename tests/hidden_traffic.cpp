@@ -150,8 +150,9 @@ Timed time_job(const Case& layout, Link& link, bool overlap) {
     });
     return time_rank(layout, mesh, overlap);
   };
-  const std::future<Timed> second = std::async(std::launch::async, run_rank, 1);
-  return run_rank(0);
+  std::future<Timed> first = std::async(std::launch::async, run_rank, 0);
+  run_rank(1);
+  return first.get();
 }
 
 double median_of(std::vector<double> numbers) {
