@@ -64,14 +64,15 @@ add_dependencies(braid_tests braid braidrun dropped_reduction fake_gpu_driver fa
 # Loading LibTorch takes longer than most tests, so they share processes. Those of the programs are
 # listed one by one, and so are those that need a GPU, so that each skip shows.
 set(singly "Train.*:Verify.*:Braidrun.*:*/nccl")
-foreach(entry "Sweep=Each/Sweep.*" "Mixes=Each/Mixes.*" "Gloo=*/gloo"
+foreach(entry "Sweep=Each/Sweep.*" "Gloo=*/gloo"
+              "Mixes=Each/Mixes.*/llama" "MoreMixes=Each/Mixes.*-*/llama"
               "InProcess=-${singly}:Each/Sweep.*:Each/Mixes.*:*/gloo:Each/Kernel.*")
   string(REGEX MATCH "(.*)=(.*)" entry "${entry}")
   add_test(NAME ${CMAKE_MATCH_1} COMMAND braid_tests --gtest_filter=${CMAKE_MATCH_2})
   set_tests_properties(${CMAKE_MATCH_1} PROPERTIES TIMEOUT 900 COST 100
                        FAIL_REGULAR_EXPRESSION "Running 0 tests")
 endforeach()
-set_tests_properties(Sweep PROPERTIES LABELS slow)
+set_tests_properties(Sweep MoreMixes PROPERTIES LABELS slow)
 
 include(GoogleTest)
 set(soak "Train.FiftyShortJobs*")
