@@ -106,14 +106,16 @@ void verify_as_rank(const Setup& setup, Job& job) {
   // Rank 0's, since it is the one process.
   Gathered memory = Gathered::of(mesh.world(), mesh.device(), bytes_for_one_process(mesh));
   const Config config = cut_down(setup.config, mesh.topology(), memory.read<int64_t>().front());
-  const Datasets data(config.data, {config.model.vocab, config.model.end_of_text});
+  std::optional<Datasets> shorter;
+  if (config.data.sequence_length != setup.config.data.sequence_length)
+    shorter.emplace(config.data, TokenRules{config.model.vocab, config.model.end_of_text});
+  const SampleOrder& order = (shorter ? *shorter : setup.data).training();
   Console console(std::cout, 0);
   if (mesh.rank() == 0) show_trial(console, setup.config, config, mesh);
 
-  const Trial trial = run_trial(config, data.training(), mesh);
+  const Trial trial = run_trial(config, order, mesh);
   if (mesh.rank() == 0) {
-    const Agreement agreement =
-        compare_with_one_process(trial, config, data.training(), mesh.device());
+    const Agreement agreement = compare_with_one_process(trial, config, order, mesh.device());
     show_agreement(console, agreement);
     const std::optional<std::string> fault = disagreement(agreement, trial);
     console.show("verdict", fault ? "this layout DISAGREES with one process"
