@@ -20,8 +20,8 @@ elseif(missing)
 endif()
 
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  # Ampere and Hopper, and PTX that the driver compiles for later cards.
-  set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+  # Ampere, Hopper and both kinds of Blackwell, and PTX that the driver compiles for later cards.
+  set(CMAKE_CUDA_ARCHITECTURES 80-real 90-real 100-real 120)
 endif()
 # One CUDA runtime in the process, shared with LibTorch.
 set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
@@ -32,10 +32,16 @@ if(NOT CMAKE_CUDA20_EXTENSION_COMPILE_OPTION)
 endif()
 find_package(CUDAToolkit REQUIRED)
 
-# The wheel's own nccl.h comes first: c10d's class layouts depend on its version.
-find_path(NCCL_INCLUDE_DIR nccl.h REQUIRED NO_CMAKE_PATH
-          HINTS "${LIBTORCH_ROOT}/../nvidia/nccl/include" "${LIBTORCH_ROOT}/include"
-                ${CUDAToolkit_INCLUDE_DIRS})
-target_include_directories(LibTorch::cuda INTERFACE "${NCCL_INCLUDE_DIR}")
-target_link_libraries(LibTorch::cuda INTERFACE CUDA::cudart)
+# LibTorch's own copies come first: a process must have one of each, and c10d's class layouts depend
+# on NCCL's version.
+set(wheels "${LIBTORCH_ROOT}/../nvidia")
+set(homes "${wheels}/nccl" "${wheels}/cudnn" "${wheels}/cu${CUDAToolkit_VERSION_MAJOR}"
+          "${wheels}/cublas" "${LIBTORCH_ROOT}" "${CUDAToolkit_LIBRARY_DIR}/..")
+find_path(NCCL_INCLUDE_DIR nccl.h REQUIRED NO_CMAKE_PATH HINTS ${homes} PATH_SUFFIXES include)
+find_path(CUDNN_INCLUDE_DIR cudnn.h REQUIRED NO_CMAKE_PATH HINTS ${homes} PATH_SUFFIXES include)
+find_library(CUDNN_LIBRARY libcudnn.so.9 REQUIRED NO_CMAKE_PATH HINTS ${homes} PATH_SUFFIXES lib)
+find_library(CUBLASLT_LIBRARY libcublasLt.so.${CUDAToolkit_VERSION_MAJOR} REQUIRED NO_CMAKE_PATH
+             HINTS ${homes} PATH_SUFFIXES lib lib64)
+target_include_directories(LibTorch::cuda INTERFACE "${NCCL_INCLUDE_DIR}" "${CUDNN_INCLUDE_DIR}")
+target_link_libraries(LibTorch::cuda INTERFACE CUDA::cudart "${CUDNN_LIBRARY}" "${CUBLASLT_LIBRARY}")
 set(BRAID_WITH_CUDA ON)

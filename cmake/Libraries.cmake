@@ -5,7 +5,7 @@ include(FetchContent)
 macro(braid_fetch package repository tag)
   message(STATUS "Downloading ${package} ${tag} from github.com/${repository}")
   FetchContent_Declare(${package} SYSTEM GIT_REPOSITORY https://github.com/${repository}.git
-                       GIT_TAG ${tag} GIT_SHALLOW ON)
+                       GIT_TAG ${tag} GIT_SHALLOW ON ${ARGN})
   FetchContent_MakeAvailable(${package})
 endmacro()
 
@@ -40,6 +40,18 @@ find_path(XXHASH_INCLUDE_DIR xxhash.h)
 if(NOT XXHASH_INCLUDE_DIR)
   braid_fetch(xxhash Cyan4973/xxHash v0.8.3)
   set(XXHASH_INCLUDE_DIR "${xxhash_SOURCE_DIR}")
+endif()
+
+# Headers too, which `pip install nvidia-cudnn-frontend` leaves beside torch.
+if(BRAID_WITH_CUDA)
+  file(GLOB own_packages "${PROJECT_SOURCE_DIR}/.venv/lib/python*/site-packages")
+  find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h HINTS ${own_packages} "${LIBTORCH_ROOT}/.."
+            PATH_SUFFIXES include)
+  if(NOT CUDNN_FRONTEND_INCLUDE_DIR)
+    braid_fetch(cudnn_frontend NVIDIA/cudnn-frontend v1.18.0 SOURCE_SUBDIR include)
+    set(CUDNN_FRONTEND_INCLUDE_DIR "${cudnn_frontend_SOURCE_DIR}/include")
+  endif()
+  target_include_directories(LibTorch::cuda INTERFACE "${CUDNN_FRONTEND_INCLUDE_DIR}")
 endif()
 
 if(BRAID_TESTS)

@@ -1,9 +1,17 @@
 braid_library(braid_kernels
-  activation.cpp adamw.cpp attention.cpp cached_attention.cpp cross_entropy.cpp dropout.cpp embedding.cpp hash.cpp
-  kernels.cpp linear.cpp norm.cpp ragged_attention.cpp random.cpp rotary.cpp spans.cpp fused/launch_cpu.cpp
+  activation.cpp adamw.cpp attention.cpp cached_attention.cpp cross_entropy.cpp delivery.cpp
+  dropout.cpp embedding.cpp hash.cpp kernels.cpp linear.cpp meter.cpp norm.cpp product.cpp
+  ragged_attention.cpp random.cpp rotary.cpp spans.cpp
+  cpu/attention.cpp cpu/panel.cpp cpu/product.cpp fused/launch_cpu.cpp
+  tuned/choices.cpp tuned/race.cpp tuned/tuned_products.cpp
   USES braid_utils
   CUDA fused/launch_gpu.cu stream_counter.cu
-  NO_CUDA fused/launch_gpu_absent.cpp stream_counter_absent.cpp)
+       tuned/cublas_products.cpp tuned/cudnn_fusions.cpp tuned/gpu_library.cpp
+  NO_CUDA fused/launch_gpu_absent.cpp stream_counter_absent.cpp tuned/gpu_library_absent.cpp)
+
+# LibTorch holds another version of cuDNN's front end, whose inline functions must not become ours.
+set_source_files_properties(tuned/cudnn_fusions.cpp PROPERTIES COMPILE_OPTIONS
+  "-O1;-fvisibility=hidden;-fvisibility-inlines-hidden")
 
 # at::parallel_for is serial without OpenMP, and should share the threads of LibTorch's own copy.
 file(GLOB bundled_openmp "${LIBTORCH_ROOT}/lib/libgomp*.so*")
@@ -13,12 +21,13 @@ endif()
 find_package(OpenMP COMPONENTS CXX QUIET)
 target_link_libraries(braid_kernels PRIVATE $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
 
-set(cpu_kernel_options
-  -fno-math-errno -fno-trapping-math # so that the loops can become vector instructions
-  -ffp-contract=off)                 # so that replicas on different processors get the same bits
+set(vector_options -fno-math-errno -fno-trapping-math) # so that loops can become vector instructions
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   # Other tunings copy a pack in two halves, and the whole load that follows stalls: 6 times slower.
-  list(APPEND cpu_kernel_options -mtune=skylake-avx512)
+  list(APPEND vector_options -mtune=skylake-avx512)
 endif()
+# Without fused multiply-adds, so that replicas on different processors get the same bits.
 set_source_files_properties(fused/launch_cpu.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
-                            COMPILE_OPTIONS "${cpu_kernel_options}")
+                            COMPILE_OPTIONS "${vector_options};-ffp-contract=off")
+set_source_files_properties(cpu/attention.cpp cpu/panel.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+                            COMPILE_OPTIONS "${vector_options};-ffp-contract=fast")

@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include "kernels/kernels.h"
+#include "kernels/outlet.h"
 
 namespace braid {
 
@@ -11,10 +12,11 @@ enum class Activation : uint8_t {
   swiglu,  // a row's first half gates its second, so the output is half as wide
 };
 
-at::Tensor activation_forward(Kernels kernels, Activation activation, const at::Tensor& input);
+at::Tensor activation_forward(Kernels kernels, Activation activation, const at::Tensor& input,
+                              const Outlet& outlet = {});
 
-// Overwrites `input` with its gradient.
-void activation_backward(Kernels kernels, Activation activation, const at::Tensor& input,
-                         const at::Tensor& gradient);
+// The input's gradient, which overwrites it unless it is FP8.
+at::Tensor activation_backward(Kernels kernels, Activation activation, const at::Tensor& input,
+                               const at::Tensor& gradient, const Outlet& outlet = {});
 
 }  // namespace braid

@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "kernels/meter.h"
 #include "kernels/operands.h"
 
 namespace braid {
@@ -47,6 +48,9 @@ fused::Average running_average(double beta) {
 
 void adamw_update(Kernels kernels, const AdamWBuffers& buffers, const Spans& spans,
                   const AdamWConstants& constants, const AdamWStep& step) {
+  const Timed timed(kernels, Category::optimizer);
+  // It reads the gradient, and reads and writes both moments and the float weight.
+  timed.moves_bytes(spans.elements() * (28 + (buffers.masters.defined() ? 2 : 0)));
   if (!kernels.is_fused()) return reference_adamw(buffers, spans, constants, step);
   const fused::AdamW kernel{.chunks = spans.chunks(),
                             .weights = elements(buffers.weights),

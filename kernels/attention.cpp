@@ -9,7 +9,6 @@
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu_backward.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/bucketize.h>
-#include <ATen/ops/cat.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/stack.h>
 
@@ -17,18 +16,21 @@
 #include <limits>
 #include <tuple>
 
+#include "kernels/cpu/attention.h"
+#include "kernels/meter.h"
 #include "kernels/ragged_attention.h"
 
 namespace braid {
 namespace {
 
-enum class AttentionForm : uint8_t { reference, ragged, tiled, cudnn, flash };
+enum class AttentionForm : uint8_t { reference, panels, ragged, tiled, cudnn, flash };
 
 AttentionForm attention_form(Kernels kernels, const at::Tensor& packed, Heads heads,
                              const at::Tensor& documents) {
   const bool can_fuse =
       !packed.is_cuda() || gpu_fuses_attention(packed.scalar_type(), heads.size, packed.size(1));
   if (!kernels.is_fused() || !can_fuse) return AttentionForm::reference;
+  if (kernels.has_cpu_tiles() && cpu::takes_attention(packed, heads)) return AttentionForm::panels;
   if (documents.defined()) return AttentionForm::ragged;
   if (!packed.is_cuda()) return AttentionForm::tiled;
   return at::globalContext().deterministicAlgorithms() ? AttentionForm::flash
@@ -122,21 +124,9 @@ Qkv headed_gradients(AttentionForm form, const at::Tensor& dy, const Qkv& qkv, H
   return reference_attention_backward(dy, qkv, heads, documents);
 }
 
-}  // namespace
-
-Qkv unpack_heads(const at::Tensor& packed, Heads heads) {
-  const auto parts =
-      by_head(packed, heads).split_with_sizes({heads.queries, heads.keys, heads.keys}, 1);
-  return {parts[0], parts[1], parts[2]};
-}
-
-bool gpu_fuses_attention(at::ScalarType dtype, int64_t head_size, int64_t sequence_length) {
-  return dtype == at::kBFloat16 && head_size % 8 == 0 && head_size <= 128 && sequence_length > 1;
-}
-
-Attended attention_forward(Kernels kernels, const at::Tensor& packed, Heads heads,
-                           const at::Tensor& documents) {
-  const AttentionForm form = attention_form(kernels, packed, heads, documents);
+Attended attend(AttentionForm form, const at::Tensor& packed, Heads heads,
+                const at::Tensor& documents) {
+  if (form == AttentionForm::panels) return cpu::attention(packed, heads, documents);
   if (form == AttentionForm::ragged) return ragged_attention(packed, heads, documents);
   const Qkv qkv = unpack_heads(packed, heads);
   const auto& [q, k, v] = qkv;
@@ -161,15 +151,52 @@ Attended attention_forward(Kernels kernels, const at::Tensor& packed, Heads head
   return reference_attention(qkv, heads, documents);
 }
 
-at::Tensor attention_backward(Kernels kernels, const at::Tensor& gradient, const at::Tensor& packed,
-                              Heads heads, const Attended& attended, const at::Tensor& documents) {
+// Two products over half of the square, as if no document were isolated.
+double forward_flops(const at::Tensor& output) {
+  return 2 * static_cast<double>(output.numel()) * static_cast<double>(output.size(1));
+}
+
+}  // namespace
+
+Qkv unpack_heads(const at::Tensor& packed, Heads heads) {
+  const auto parts =
+      by_head(packed, heads).split_with_sizes({heads.queries, heads.keys, heads.keys}, 1);
+  return {parts[0], parts[1], parts[2]};
+}
+
+bool gpu_fuses_attention(at::ScalarType dtype, int64_t head_size, int64_t sequence_length) {
+  return dtype == at::kBFloat16 && head_size % 8 == 0 && head_size <= 128 && sequence_length > 1;
+}
+
+Attended attention_forward(Kernels kernels, const at::Tensor& packed, Heads heads,
+                           const at::Tensor& documents) {
+  const Timed timed(kernels, Category::attention);
+  Attended attended =
+      attend(attention_form(kernels, packed, heads, documents), packed, heads, documents);
+  timed.moves(packed, attended.output);
+  timed.computes(forward_flops(attended.output));
+  return attended;
+}
+
+QkvGradients attention_backward(Kernels kernels, const at::Tensor& gradient,
+                                const at::Tensor& packed, Heads heads, const Attended& attended,
+                                const at::Tensor& documents) {
+  const Timed timed(kernels, Category::attention);
+  timed.moves(gradient, attended.output, packed, packed);
+  timed.computes(2 * forward_flops(attended.output));
   const AttentionForm form = attention_form(kernels, packed, heads, documents);
+  if (form == AttentionForm::panels) {
+    return cpu::attention_backward(gradient, packed, heads, attended, documents);
+  }
   if (form == AttentionForm::ragged) {
     return ragged_attention_backward(gradient, packed, heads, attended, documents);
   }
   const auto [dq, dk, dv] = headed_gradients(
       form, by_head(gradient, heads), unpack_heads(packed, heads), heads, attended, documents);
-  return at::cat({by_token(dq), by_token(dk), by_token(dv)}, 2).to(packed.scalar_type());
+  const auto rows = [&](const at::Tensor& headed) {
+    return by_token(headed).to(packed.scalar_type()).contiguous();
+  };
+  return {rows(dq), rows(dk), rows(dv)};
 }
 
 }  // namespace braid

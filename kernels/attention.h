@@ -5,9 +5,10 @@
 #include "kernels/kernels.h"
 
 // Causal attention with grouped queries, on a packed [samples, sequence, heads * size] tensor whose
-// heads are the queries, then the keys, then the values. The fused form is cuDNN's on a GPU and
-// LibTorch's tiled one on a CPU. Where cuDNN has no kernel, the reference runs. cuDNN's
-// backward does not repeat bit for bit, so LibTorch's deterministic mode takes flash attention.
+// heads are the queries, then the keys, then the values. The fused form is cuDNN's on a GPU, and
+// on a CPU that of cpu/attention.h or else LibTorch's tiled one. Where cuDNN has no kernel, the
+// reference runs. cuDNN's backward does not repeat bit for bit, so LibTorch's deterministic mode
+// takes flash attention.
 //
 // `documents`, if it is defined, is int32 [documents + 1] on the device: where each begins among
 // all the samples' tokens, and then their end. None is empty or spans two samples. A token then
@@ -40,9 +41,15 @@ bool gpu_fuses_attention(at::ScalarType dtype, int64_t head_size, int64_t sequen
 Attended attention_forward(Kernels kernels, const at::Tensor& packed, Heads heads,
                            const at::Tensor& documents = {});
 
-// The gradient of `packed`.
-at::Tensor attention_backward(Kernels kernels, const at::Tensor& gradient, const at::Tensor& packed,
-                              Heads heads, const Attended& attended,
-                              const at::Tensor& documents = {});
+// Each is contiguous, and [samples, sequence, heads * size]. join_heads() packs them.
+struct QkvGradients {
+  at::Tensor queries;
+  at::Tensor keys;
+  at::Tensor values;
+};
+
+QkvGradients attention_backward(Kernels kernels, const at::Tensor& gradient,
+                                const at::Tensor& packed, Heads heads, const Attended& attended,
+                                const at::Tensor& documents = {});
 
 }  // namespace braid

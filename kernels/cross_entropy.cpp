@@ -4,6 +4,7 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/stack.h>
 
+#include "kernels/meter.h"
 #include "kernels/operands.h"
 
 namespace braid {
@@ -31,6 +32,8 @@ fused::LogitRows logit_rows(const at::Tensor& logits, const at::Tensor& labels, 
 
 at::Tensor loss_statistics(Kernels kernels, const at::Tensor& logits, const at::Tensor& labels,
                            Interval tokens) {
+  const Timed timed(kernels, Category::loss);
+  timed.moves(logits);
   if (!kernels.is_fused()) {
     const at::Tensor x = unpadded(logits, tokens).to(at::kFloat);
     return at::stack({x.logsumexp(1), x.where(one_hot_in_shard(labels, tokens), 0).sum(1)});
@@ -45,6 +48,8 @@ at::Tensor loss_statistics(Kernels kernels, const at::Tensor& logits, const at::
 
 void loss_gradient(Kernels kernels, const at::Tensor& logits, const at::Tensor& labels,
                    Interval tokens, const at::Tensor& log_sum_exp, const at::Tensor& token_count) {
+  const Timed timed(kernels, Category::loss);
+  timed.moves(logits, logits);
   if (!kernels.is_fused()) {
     const at::Tensor softmax = unpadded(logits, tokens).sub(log_sum_exp.unsqueeze(1)).exp_();
     const at::Tensor error = softmax.sub_(one_hot_in_shard(labels, tokens).to(at::kFloat));
@@ -54,6 +59,27 @@ void loss_gradient(Kernels kernels, const at::Tensor& logits, const at::Tensor& 
   const fused::LossGradient kernel{logit_rows(logits, labels, tokens), pointer<float>(log_sum_exp),
                                    pointer<float>(token_count)};
   launch(kernels, kernel, {logits.size(0), logits.size(1)}, {logits});
+}
+
+at::Tensor cross_entropy(Kernels kernels, const at::Tensor& logits, const at::Tensor& labels,
+                         int64_t vocabulary, const at::Tensor& token_count) {
+  const Interval tokens{0, vocabulary};
+  if (!kernels.is_fused()) {
+    const at::Tensor statistics = loss_statistics(kernels, logits, labels, tokens);
+    loss_gradient(kernels, logits, labels, tokens, statistics[0], token_count);
+    return losses_from(statistics, labels);
+  }
+  const Timed timed(kernels, Category::loss);
+  timed.moves(logits, logits);
+  at::Tensor losses = at::empty({logits.size(0)}, logits.options().dtype(at::kFloat));
+  const fused::CrossEntropy kernel{logit_rows(logits, labels, tokens), pointer<float>(token_count),
+                                   pointer<float>(losses)};
+  launch(kernels, kernel, {logits.size(0), logits.size(1)}, {logits});
+  return losses;
+}
+
+at::Tensor losses_from(const at::Tensor& statistics, const at::Tensor& labels) {
+  return statistics[0].sub(statistics[1]).masked_fill_(labels.lt(0), 0);
 }
 
 }  // namespace braid

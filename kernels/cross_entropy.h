@@ -19,4 +19,12 @@ at::Tensor loss_statistics(Kernels kernels, const at::Tensor& logits, const at::
 void loss_gradient(Kernels kernels, const at::Tensor& logits, const at::Tensor& labels,
                    Interval tokens, const at::Tensor& log_sum_exp, const at::Tensor& token_count);
 
+// Both phases in one visit to each row, for a shard that is the whole vocabulary. Returns float
+// [rows]: each one's loss, or 0 if it is masked.
+at::Tensor cross_entropy(Kernels kernels, const at::Tensor& logits, const at::Tensor& labels,
+                         int64_t vocabulary, const at::Tensor& token_count);
+
+// The same losses, from the statistics of the whole vocabulary.
+at::Tensor losses_from(const at::Tensor& statistics, const at::Tensor& labels);
+
 }  // namespace braid

@@ -1,11 +1,11 @@
 #include "kernels/dropout.h"
 
 #include <ATen/ops/arange.h>
-#include <ATen/ops/empty_like.h>
 
 #include <cmath>
 
-#include "kernels/operands.h"
+#include "kernels/delivery.h"
+#include "kernels/meter.h"
 #include "kernels/random.h"
 
 namespace braid {
@@ -29,31 +29,44 @@ at::Tensor reference_dropout(const at::Tensor& input, const Dropout& dropout) {
   return input.to(at::kFloat).mul(kept.view(input.sizes())).mul_(kept_scale(dropout));
 }
 
-void launch_add_dropout(Kernels kernels, const at::Tensor& residual, const at::Tensor& branch,
-                        const Dropout& dropout, const at::Tensor& output) {
-  const int width = width_of(branch);
+at::Tensor fused_add_dropout(Kernels kernels, const at::Tensor& residual, const at::Tensor& branch,
+                             const Dropout& dropout, const Delivery& to) {
   launch(kernels,
-         fused::AddDropout{residual_sum(residual, branch, dropout), elements(output), width},
-         {rows_of(branch), width}, {branch, residual, output});
+         fused::AddDropout{to.strips(), residual_sum(residual, branch, dropout), to.outlet()},
+         to.grid(), {branch, residual, to.values()});
+  return to.finish();
 }
 
 }  // namespace
 
 void add_dropout(Kernels kernels, const at::Tensor& residual, const at::Tensor& branch,
                  const Dropout& dropout) {
+  const Timed timed(kernels, Category::glue);
+  timed.moves(residual, branch, branch);
   if (kernels.is_fused()) {
-    launch_add_dropout(kernels, residual, branch, dropout, branch);
+    fused_add_dropout(kernels, residual, branch, dropout,
+                      {kernels, {}, {branch, width_of(branch), branch}});
   } else {
     branch.copy_(reference_dropout(branch, dropout).add(residual));
   }
 }
 
-at::Tensor apply_dropout(Kernels kernels, const at::Tensor& input, const Dropout& dropout) {
-  if (dropout.rate == 0) return input;
-  if (!kernels.is_fused()) return reference_dropout(input, dropout).to(input.scalar_type());
-  at::Tensor output = at::empty_like(input);
-  launch_add_dropout(kernels, {}, input, dropout, output);
-  return output;
+at::Tensor apply_dropout(Kernels kernels, const at::Tensor& input, const Dropout& dropout,
+                         const Outlet& outlet) {
+  if (dropout.rate == 0 && outlet.is_empty()) return input;
+  const Timed timed(kernels, Category::glue);
+  const bool changes = dropout.rate != 0 || outlet.casts();
+  at::Tensor output;
+  if (kernels.is_fused()) {
+    const int width = width_of(input);
+    const at::Tensor values = changes ? room_unless_cast(outlet, input, width) : at::Tensor();
+    output =
+        fused_add_dropout(kernels, {}, input, dropout, {kernels, outlet, {input, width, values}});
+  } else {
+    output = reference_delivery(reference_dropout(input, dropout), input.scalar_type(), outlet);
+  }
+  timed.moves(input, changes ? output : at::Tensor());
+  return changes ? output : input;
 }
 
 fused::ResidualSum residual_sum(const at::Tensor& residual, const at::Tensor& branch,

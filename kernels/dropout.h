@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include "kernels/kernels.h"
+#include "kernels/outlet.h"
 
 namespace braid {
 namespace fused {
@@ -23,8 +24,14 @@ struct Dropout {
 void add_dropout(Kernels kernels, const at::Tensor& residual, const at::Tensor& branch,
                  const Dropout& dropout);
 
-// dropout(input), which is also its own backward. `input` itself at rate 0.
-at::Tensor apply_dropout(Kernels kernels, const at::Tensor& input, const Dropout& dropout);
+// dropout(input), which is also its own backward. `input` itself, if nothing changes it.
+at::Tensor apply_dropout(Kernels kernels, const at::Tensor& input, const Dropout& dropout,
+                         const Outlet& outlet = {});
+
+// Takes a tensor to an outlet in a pass of its own.
+inline at::Tensor deliver(Kernels kernels, const at::Tensor& input, const Outlet& outlet) {
+  return apply_dropout(kernels, input, {}, outlet);
+}
 
 // For the fused kernels that begin with add_dropout.
 fused::ResidualSum residual_sum(const at::Tensor& residual, const at::Tensor& branch,

@@ -3,6 +3,7 @@
 #include <ATen/ops/embedding.h>
 #include <ATen/ops/empty.h>
 
+#include "kernels/meter.h"
 #include "kernels/operands.h"
 
 namespace braid {
@@ -40,6 +41,10 @@ at::Tensor embedding_forward(const at::Tensor& table, Interval held, const at::T
 
 void add_embedding_gradient(Kernels kernels, const at::Tensor& table_gradient, Interval held,
                             const at::Tensor& ids, const at::Tensor& gradient) {
+  const Timed timed(kernels, Category::embedding);
+  timed.moves(gradient);
+  timed.moves_bytes(2 * std::min(gradient.numel(), table_gradient.numel()) *
+                    int64_t{sizeof(float)});
   if (!kernels.is_fused()) return reference_embedding_gradient(table_gradient, held, ids, gradient);
   const auto [sorted_ids, order] =
       ids.flatten().sort(/*stable=*/true, /*dim=*/0, /*descending=*/false);

@@ -1,5 +1,6 @@
 #include "kernels/kernels.h"
 
+#include "kernels/cpu/processor.h"
 #include "kernels/operands.h"
 
 namespace braid {
@@ -7,6 +8,20 @@ namespace braid {
 Kernels Kernels::fused_on(c10::Device device) {
   return Kernels(device.is_cuda() ? fused::launch_on_gpu : fused::launch_on_cpu);
 }
+
+Kernels Kernels::with(TunedProducts* products) const {
+  Kernels changed = *this;
+  changed.products_ = products;
+  return changed;
+}
+
+Kernels Kernels::with(Meter* meter) const {
+  Kernels changed = *this;
+  changed.meter_ = meter;
+  return changed;
+}
+
+bool Kernels::has_cpu_tiles() const { return launcher_ == fused::launch_on_cpu && cpu::has_avx2(); }
 
 void launch(Kernels kernels, const fused::Kernel& kernel, Grid grid,
             std::initializer_list<at::Tensor> operands) {

@@ -6,6 +6,8 @@ namespace braid {
 namespace fused {
 struct Launch;
 }
+class Meter;
+class TunedProducts;
 
 // Chooses the form in which the operations of this folder run: the reference, which is plain
 // LibTorch operations and the oracle in tests, or the fused kernels.
@@ -19,11 +21,22 @@ class Kernels {
   static Kernels fused_on(c10::Device device);
   explicit Kernels(Launcher launch) : launcher_(launch) {}
 
+  // The same, with a helper that must outlive it. Null takes it away.
+  Kernels with(TunedProducts* products) const;
+  Kernels with(Meter* meter) const;
+
   bool is_fused() const { return launcher_ != nullptr; }
   Launcher launcher() const { return launcher_; }
+  TunedProducts* products() const { return products_; }
+  Meter* meter() const { return meter_; }
+
+  // Whether the code in cpu/ may run: this is fused_on() a processor with AVX2 and FMA.
+  bool has_cpu_tiles() const;
 
  private:
   Launcher launcher_;
+  TunedProducts* products_ = nullptr;
+  Meter* meter_ = nullptr;
 };
 
 }  // namespace braid

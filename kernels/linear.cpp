@@ -1,76 +1,84 @@
 #include "kernels/linear.h"
 
-#include <ATen/Context.h>
-#include <ATen/core/dispatch/Dispatcher.h>
-#include <ATen/ops/addmm.h>
-#include <ATen/ops/linear.h>
+#include <ATen/ops/empty.h>
 
-#include "kernels/operands.h"
+#include "kernels/dropout.h"
+#include "kernels/meter.h"
+#include "kernels/tuned/tuned_products.h"
 
 namespace braid {
 namespace {
 
-bool on_amd_processor() {
-#ifdef __x86_64__
-  return __builtin_cpu_is("amd");
-#else
-  return false;
-#endif
+at::Tensor as_rows_of(const Factor& input, const at::Tensor& matrix) {
+  std::vector<int64_t> shape = input.values.sizes().vec();
+  shape.back() = matrix.size(1);
+  return matrix.view(shape);
 }
 
-// On AMD processors oneDNN's float products are twice as fast as those of MKL, LibTorch's default,
-// unless they are small. The choice goes by shapes and not by timing, so that runs repeat.
-bool prefers_onednn(Kernels kernels, const at::Tensor& activations, const at::Tensor& weight) {
-  constexpr int64_t kLeastRows = 64;
-  constexpr int64_t kLeastMultiplications = 1 << 23;
-  const int64_t rows = rows_of(activations);
-  return kernels.is_fused() && activations.is_cpu() && activations.scalar_type() == at::kFloat &&
-         rows >= kLeastRows && rows * weight.numel() >= kLeastMultiplications &&
-         on_amd_processor() && at::hasMKLDNN();
+// FP8's casts and peaks are the activation kernel's work, so there it always runs.
+bool may_fuse(Kernels kernels, const Factor& left, const Outlet& outlet) {
+  return kernels.products() != nullptr && !left.is_fp8() && !outlet.peak.defined();
 }
 
-// at::linear. The operator has no C++ header.
-at::Tensor onednn_linear(const at::Tensor& input, const at::Tensor& weight,
-                         const at::Tensor& bias) {
-  std::vector<c10::IValue> stack{input,
-                                 weight,
-                                 bias.defined() ? c10::IValue(bias) : c10::IValue(),
-                                 /*attr=*/"none",
-                                 /*scalars=*/c10::List<std::optional<at::Scalar>>(),
-                                 /*algorithm=*/""};
-  c10::Dispatcher::singleton().findSchemaOrThrow("mkldnn::_linear_pointwise", "").callBoxed(stack);
-  return stack.front().toTensor();
+std::optional<Activated> run_as_one(Kernels kernels, const Fusion& fusion, const Outlet& outlet) {
+  const FusedRun* const run = kernels.products()->fuse(fusion);
+  if (run == nullptr) return {};
+  Activated result;
+  {
+    const Timed timed(kernels, Category::products);
+    result = (*run)(fusion);
+    timed.moves(fusion.left, fusion.right, fusion.before, result.before, result.after);
+    timed.computes(2 * static_cast<double>(fusion.left.numel() * fusion.right.size(1)));
+  }
+  deliver(kernels, result.before, outlet);
+  return result;
 }
 
 }  // namespace
 
-at::Tensor linear_forward(Kernels kernels, const at::Tensor& input, const at::Tensor& weight,
-                          const at::Tensor& bias) {
-  return prefers_onednn(kernels, input, weight) ? onednn_linear(input, weight, bias)
-                                                : at::linear(input, weight, bias);
+at::Tensor linear_forward(Kernels kernels, const Factor& input, const Factor& weight,
+                          const at::Tensor& bias, const at::Tensor& residual) {
+  const Factor rows = input.rows();
+  const at::Tensor output = at::empty({rows.values.size(0), weight.values.size(0)},
+                                      rows.values.options().dtype(input.dtype));
+  multiply(kernels, {rows, weight.transposed(), output, bias,
+                     residual.defined() ? residual.view(output.sizes()) : residual});
+  return as_rows_of(input, output);
 }
 
-at::Tensor linear_input_gradient(Kernels kernels, const at::Tensor& gradient,
-                                 const at::Tensor& weight) {
-  return linear_forward(kernels, gradient, weight.t(), {});
+at::Tensor linear_input_gradient(Kernels kernels, const Factor& gradient, const Factor& weight) {
+  return linear_forward(kernels, gradient, weight.transposed());
 }
 
-void add_weight_gradient(Kernels kernels, const at::Tensor& weight_gradient,
-                         const at::Tensor& gradient, const at::Tensor& input) {
-  const at::Tensor left = gradient.flatten(0, -2).t();
-  const at::Tensor right = input.flatten(0, -2);
-  if (prefers_onednn(kernels, input, weight_gradient)) {
-    weight_gradient.add_(onednn_linear(left, right.t(), {}));
-  } else if (input.is_cuda() && input.scalar_type() != at::kFloat) {
-    at::Tensor sum = weight_gradient;
-    at::addmm_out(sum, sum, left, right, at::kFloat);
-  } else {
-    weight_gradient.addmm_(left.to(at::kFloat), right.to(at::kFloat));
+void add_weight_gradient(Kernels kernels, const at::Tensor& weight_gradient, const Factor& gradient,
+                         const Factor& input) {
+  multiply(kernels,
+           {gradient.rows().transposed(), input.rows(), weight_gradient, {}, weight_gradient});
+}
+
+Activated linear_and_activation(Kernels kernels, const Factor& input, const Factor& weight,
+                                const at::Tensor& bias, Activation activation,
+                                const Outlet& outlet) {
+  if (may_fuse(kernels, input, outlet)) {
+    const Fusion fusion{activation, input.rows().values, weight.values.t(), bias};
+    if (const std::optional<Activated> result = run_as_one(kernels, fusion, {}))
+      return {as_rows_of(input, result->before), as_rows_of(input, result->after)};
   }
+  const at::Tensor before = linear_forward(kernels, input, weight, bias);
+  return {before, activation_forward(kernels, activation, before, outlet)};
 }
 
-at::Tensor linear_bias_gradient(const at::Tensor& gradient) {
-  return gradient.flatten(0, -2).sum(0, /*keepdim=*/false, at::kFloat);
+at::Tensor gradient_before_activation(Kernels kernels, const Factor& gradient, const Factor& weight,
+                                      Activation activation, const at::Tensor& before,
+                                      const Outlet& outlet) {
+  if (may_fuse(kernels, gradient, outlet)) {
+    const Fusion fusion{activation, gradient.rows().values, weight.values,
+                        {},         before.flatten(0, -2),  outlet.column_sums.defined()};
+    if (const std::optional<Activated> result = run_as_one(kernels, fusion, outlet))
+      return result->before.view(before.sizes());
+  }
+  return activation_backward(kernels, activation, before,
+                             linear_input_gradient(kernels, gradient, weight), outlet);
 }
 
 }  // namespace braid

@@ -4,6 +4,7 @@
 
 #include "kernels/dropout.h"
 #include "kernels/kernels.h"
+#include "kernels/outlet.h"
 
 namespace braid {
 
@@ -21,16 +22,24 @@ struct Normalised {
   at::Tensor statistics;  // float [rows, 2], for backward
 };
 
-Normalised norm_forward(Kernels kernels, const at::Tensor& input, const NormWeights& weights);
+Normalised norm_forward(Kernels kernels, const at::Tensor& input, const NormWeights& weights,
+                        const Outlet& outlet = {});
 
 // add_dropout, which leaves the sum in `branch`, and then norm_forward of that, in one kernel.
 Normalised add_norm_forward(Kernels kernels, const at::Tensor& residual, const at::Tensor& branch,
-                            const Dropout& dropout, const NormWeights& weights);
+                            const Dropout& dropout, const NormWeights& weights,
+                            const Outlet& outlet = {});
 
-// Overwrites `gradient`, the output's, with the input's plus `bypass`, which may be undefined.
-// Returns float [1 or 2, width]: the weight's gradient and, if there is a bias, the bias's.
-at::Tensor norm_backward(Kernels kernels, const at::Tensor& gradient, const at::Tensor& bypass,
-                         const at::Tensor& input, const at::Tensor& statistics,
-                         const NormWeights& weights);
+struct NormGradients {
+  at::Tensor output;  // overwritten by the input's gradient plus `bypass`
+  at::Tensor bypass;  // may be undefined
+  at::Tensor weight;  // float, and added to
+  at::Tensor bias;    // the same; undefined unless it is centered
+};
+
+// Returns gradients.output, or its FP8 copy if the outlet asks for one.
+at::Tensor norm_backward(Kernels kernels, const at::Tensor& input, const at::Tensor& statistics,
+                         const at::Tensor& weight, const NormGradients& gradients,
+                         const Outlet& outlet = {});
 
 }  // namespace braid

@@ -96,9 +96,9 @@ Attended ragged_attention(const at::Tensor& packed, Heads heads, const at::Tenso
   return attended;
 }
 
-at::Tensor ragged_attention_backward(const at::Tensor& gradient, const at::Tensor& packed,
-                                     Heads heads, const Attended& attended,
-                                     const at::Tensor& documents) {
+QkvGradients ragged_attention_backward(const at::Tensor& gradient, const at::Tensor& packed,
+                                       Heads heads, const Attended& attended,
+                                       const at::Tensor& documents) {
   const Ragged input(packed, heads, documents);
   const at::Tensor dy = Ragged::by_token(gradient, heads);
   const Attended ragged{Ragged::by_token(attended.output, heads),
@@ -106,7 +106,10 @@ at::Tensor ragged_attention_backward(const at::Tensor& gradient, const at::Tenso
                         attended.offset};
   const auto [dq, dk, dv] = packed.is_cuda() ? ragged_backward_on_gpu(dy, input, ragged)
                                              : ragged_backward_on_cpu(dy, input, ragged);
-  return at::cat({dq, dk, dv}, 1).view(packed.sizes());
+  const auto rows = [&](const at::Tensor& tokens) {
+    return tokens.contiguous().view({packed.size(0), packed.size(1), -1});
+  };
+  return {rows(dq), rows(dk), rows(dv)};
 }
 
 }  // namespace braid

@@ -8,8 +8,8 @@ namespace braid {
 
 Attended ragged_attention(const at::Tensor& packed, Heads heads, const at::Tensor& documents);
 
-at::Tensor ragged_attention_backward(const at::Tensor& gradient, const at::Tensor& packed,
-                                     Heads heads, const Attended& attended,
-                                     const at::Tensor& documents);
+QkvGradients ragged_attention_backward(const at::Tensor& gradient, const at::Tensor& packed,
+                                       Heads heads, const Attended& attended,
+                                       const at::Tensor& documents);
 
 }  // namespace braid

@@ -2,7 +2,9 @@
 
 #include <ATen/core/Tensor.h>
 
+#include "kernels/attention.h"
 #include "kernels/kernels.h"
+#include "kernels/outlet.h"
 
 namespace braid {
 
@@ -11,11 +13,17 @@ namespace braid {
 at::Tensor rotary_table(int64_t positions, const std::vector<double>& frequencies, double amplitude,
                         at::Device device);
 
-enum class Turn : int8_t { forward = 1, backward = -1 };
+struct Rotation {
+  at::Tensor table;      // undefined: nothing turns
+  at::Tensor positions;  // int64, one for each row
+};
 
 // Rotates the first `heads` heads of each row in place, pairing channels j and j + head_size / 2.
-// `positions` is int64, one for each row. Turning backward is the gradient of turning forward.
-void rotate(Kernels kernels, const at::Tensor& rows, int64_t heads, const at::Tensor& table,
-            const at::Tensor& positions, Turn turn);
+void rotate(Kernels kernels, const at::Tensor& rows, int64_t heads, const Rotation& rotation);
+
+// From attention's gradients to that of its packed input, as it was before the queries and the keys
+// were rotated.
+at::Tensor join_heads(Kernels kernels, const QkvGradients& gradients, const Rotation& rotation,
+                      const Outlet& outlet = {});
 
 }  // namespace braid

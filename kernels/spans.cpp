@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "kernels/meter.h"
 #include "kernels/operands.h"
 
 namespace braid {
@@ -15,6 +16,7 @@ Spans::Spans(std::vector<Span> spans, at::Device device) : spans_(std::move(span
   for (const Span& span : spans_) {
     require(span.offset % kSpanAlignment == 0 && span.state_offset % kSpanAlignment == 0,
             "a span must start at a multiple of ", kSpanAlignment);
+    elements_ += span.length;
     for (int64_t done = 0; done < span.length; done += kChunkLength) {
       cut.push_back({span.offset + done, span.state_offset + done,
                      std::min(kChunkLength, span.length - done), span.decays ? 1 : 0});
@@ -32,6 +34,8 @@ const fused::Chunk* Spans::chunks() const {
 }
 
 at::Tensor square_sum(Kernels kernels, const at::Tensor& flat, const Spans& spans) {
+  const Timed timed(kernels, Category::optimizer);
+  timed.moves_bytes(spans.elements() * flat.element_size());
   if (!kernels.is_fused()) {
     at::Tensor total = at::zeros({}, flat.options().dtype(at::kDouble));
     for (const Span& span : spans.list()) {

@@ -30,11 +30,13 @@ class Spans {
   Spans(std::vector<Span> spans, at::Device device);
 
   const std::vector<Span>& list() const { return spans_; }
+  int64_t elements() const { return elements_; }
   const fused::Chunk* chunks() const;
   int64_t chunk_count() const { return table_.size(0); }
 
  private:
   std::vector<Span> spans_;
+  int64_t elements_ = 0;
   at::Tensor table_;
 };
 

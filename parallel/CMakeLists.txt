@@ -4,7 +4,7 @@ braid_library(braid_schedules
   USES braid_utils)
 
 braid_library(braid_parallel
-  journal.cpp mesh.cpp parameter.cpp placement.cpp topology.cpp
+  fp8_scales.cpp journal.cpp mesh.cpp parameter.cpp placement.cpp tape.cpp topology.cpp
   comm/c10d_transport.cpp comm/communicator.cpp comm/gather.cpp comm/gloo.cpp
   comm/partitioned_tensor.cpp
   data/buckets.cpp data/distributed_data_parallel.cpp data/flat_layout.cpp data/param_hashes.cpp

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "parallel/tape.h"
 #include "parallel/topology.h"
 
 // What a rank is doing, told as it happens to whoever times, traces or disturbs it.
@@ -29,6 +30,8 @@ class Watcher;
 // One rank's watchers, for that rank's thread alone.
 class Watchers {
  public:
+  explicit Watchers(Tape& tape) : tape_(tape) {}
+
   // Calls may nest. If `work` throws, the activity is never left.
   template <class Work>
   void during(const Activity& activity, const Work& work) const;
@@ -36,6 +39,7 @@ class Watchers {
  private:
   friend class Watcher;
 
+  Tape& tape_;
   std::vector<Watcher*> all_;
 };
 
@@ -57,9 +61,13 @@ class Watcher {
 
 template <class Work>
 void Watchers::during(const Activity& activity, const Work& work) const {
-  for (Watcher* watcher : all_) watcher->enter(activity);
+  tape_.on_host([this, activity] {
+    for (Watcher* watcher : all_) watcher->enter(activity);
+  });
   work();
-  std::for_each(all_.rbegin(), all_.rend(), [&](Watcher* watcher) { watcher->leave(activity); });
+  tape_.on_host([this, activity] {
+    std::for_each(all_.rbegin(), all_.rend(), [&](Watcher* watcher) { watcher->leave(activity); });
+  });
 }
 
 }  // namespace braid

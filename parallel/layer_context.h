@@ -2,6 +2,7 @@
 
 #include "kernels/kernels.h"
 #include "parallel/config.h"
+#include "parallel/fp8_scales.h"
 #include "parallel/mesh.h"
 #include "parallel/parameter.h"
 #include "utils/memory_buffer.h"
@@ -19,6 +20,7 @@ struct LayerContext {
   bool splits_sequence = false;  // see Stream
   bool overlap = true;
   Recompute recompute = Recompute::none;
+  Fp8Scales* fp8 = nullptr;  // if linear layers are to multiply in FP8
 };
 
 }  // namespace braid

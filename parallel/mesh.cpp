@@ -26,10 +26,10 @@ Mesh::Mesh(Topology topology, int rank, at::Device device, const Connect& connec
     : topology_(topology),
       device_(device),
       journal_(std::move(journal)),
-      alone_({.ranks = {rank}}, nullptr, watchers_, *journal_) {
+      alone_({.ranks = {rank}}, nullptr, watchers_, *journal_, tape_) {
   // Connecting blocks until all members arrive, so every rank takes the axes in this order.
   for (const Axis axis : {Axis::world, Axis::tensor, Axis::data, Axis::pipeline, Axis::ends}) {
-    groups_.try_emplace(axis, topology.group(axis, rank), connect, watchers_, *journal_);
+    groups_.try_emplace(axis, topology.group(axis, rank), connect, watchers_, *journal_, tape_);
   }
   connect_neighbours(pipeline(), device);
 }

@@ -29,12 +29,14 @@ class Mesh {
   const Communicator& alone() const { return alone_; }
 
   Watchers& watchers() const { return watchers_; }
+  Tape& tape() const { return tape_; }
   Journal& journal() const { return *journal_; }
 
  private:
   Topology topology_;
   at::Device device_;
-  mutable Watchers watchers_;  // watching changes nothing that a rank computes
+  mutable Tape tape_;  // these two change nothing that a rank computes
+  mutable Watchers watchers_{tape_};
   std::shared_ptr<Journal> journal_;
   std::map<Axis, Communicator> groups_;
   Communicator alone_;

@@ -67,7 +67,7 @@ braid_library(braid_checkpoint
 
 braid_library(braid_runtime
   engine.cpp evaluation.cpp notices.cpp origin.cpp saving.cpp setup.cpp spike_watch.cpp
-  trainer.cpp training.cpp validation.cpp watch.cpp
+  step_replay.cpp trainer.cpp training.cpp validation.cpp watch.cpp
   data/batch_loader.cpp
   health/copy_check.cpp health/drills.cpp health/non_finite.cpp
   health/straggler_detector.cpp health/work_timer.cpp
@@ -78,3 +78,10 @@ braid_library(braid_runtime
   monitor/step_meter.cpp monitor/tracer.cpp
   verify/agreement.cpp verify/trial.cpp verify/trial_size.cpp verify/verification.cpp
   USES braid_checkpoint braid_joining braid_reporting)
+
+braid_library(braid_bench
+  bench/bench.cpp bench/collectives.cpp bench/doctor.cpp bench/faults.cpp bench/kernel_cases.cpp
+  bench/kernel_survey.cpp bench/roofline.cpp bench/sheet.cpp bench/station.cpp bench/step_profile.cpp
+  USES braid_runtime)
+target_compile_definitions(braid_bench PRIVATE BRAID_VERSION="${PROJECT_VERSION}")
+target_compile_options(braid_bench PRIVATE -O1) # it only calls what it times

@@ -1,15 +1,29 @@
 #include "runtime/engine.h"
 
+#include <ATen/Context.h>
 #include <c10/core/GradMode.h>
 
+#include "kernels/meter.h"
 #include "parallel/pipeline/executor.h"
 
 namespace braid {
 namespace {
 
+// The graphs of a longer step would take hundreds of megabytes, and save it next to nothing.
+constexpr int64_t kMostRecordedLayerPasses = 2048;
+
 Sharding sharding_of(const OptimizerConfig& config) {
   if (config.shard_weights) return Sharding::weights;
   return config.distributed ? Sharding::optimizer : Sharding::none;
+}
+
+std::unique_ptr<Fp8Scales> fp8_scales_for(const std::vector<LayerDefinition>& model,
+                                          const Mesh& mesh, const EngineOptions& options) {
+  if (!options.fp8) return nullptr;
+  std::vector<Placement> all;
+  for (const LayerDefinition& layer : model)
+    all.insert(all.end(), layer.spec.parameters.begin(), layer.spec.parameters.end());
+  return std::make_unique<Fp8Scales>(all, mesh, /*keeps_weights=*/!options.optimizer.shard_weights);
 }
 
 }  // namespace
@@ -17,28 +31,61 @@ Sharding sharding_of(const OptimizerConfig& config) {
 Engine::Engine(const std::vector<LayerDefinition>& model, const Mesh& mesh,
                const EngineOptions& options)
     : mesh_(mesh),
+      products_(tuned_products_for(options.kernels, mesh.device(),
+                                   at::globalContext().deterministicAlgorithms())),
+      fp8_(fp8_scales_for(model, mesh, options)),
       scratch_(mesh.device()),
-      stage_(model, options.parallel, options.context(mesh, parameters_, scratch_)),
+      stage_(model, options.parallel, layer_context(options)),
       buffers_(parameters_, mesh,
                {.dtype = options.dtype,
                 .seed = options.draws_weights ? std::optional(options.seed) : std::nullopt,
                 .sharding = sharding_of(options.optimizer),
                 .overlap = options.parallel.overlap,
                 .bucket_mib = options.parallel.bucket_mib}),
-      optimizer_(buffers_, options.optimizer, options.kernels) {}
+      optimizer_(buffers_, options.optimizer, options.kernels),
+      replay_(mesh.tape(), options.recorder ? options.recorder() : nullptr) {}
+
+LayerContext Engine::layer_context(const EngineOptions& options) {
+  LayerContext context = options.context(mesh_, parameters_, scratch_);
+  context.kernels = options.kernels.with(products_.get());
+  context.fp8 = fp8_.get();
+  return context;
+}
 
 at::Tensor Engine::compute_gradients(std::span<const Batch> batches) {
+  const bool casts = fp8_ && fp8_->prepare();
+  if (!may_replay(batches.size())) replay_.forget();
+  return replay_.run(batches, casts ? 1 : 0, [&] { return run_passes(batches); });
+}
+
+// A tap and a meter run on the host, between any two kernels.
+bool Engine::may_replay(size_t micro_batches) const {
+  const Meter* const meter = stage_.context().kernels.meter();
+  return !stage_.is_tapped() && (meter == nullptr || !meter->is_on()) &&
+         parameters_.layers() * static_cast<int64_t>(micro_batches) <= kMostRecordedLayerPasses;
+}
+
+at::Tensor Engine::run_passes(std::span<const Batch> batches) {
   const c10::AutoGradMode training(true);
   Schedule& schedule = schedules_[batches.size()];
   if (schedule.empty())
     schedule = training_schedules(stage_.pipeline(), std::ssize(batches))[mesh_.pipeline().rank()];
   buffers_.begin_step(std::ssize(batches));
+  if (fp8_) fp8_->begin_passes();
   at::Tensor loss = run_schedule(schedule, stage_, batches);
+  if (fp8_) fp8_->end_passes();
   buffers_.finish_gradients();
   return loss;
 }
 
+StepOutcome Engine::update(double learning_rate, const at::Tensor& loss_share, double vote) {
+  StepOutcome outcome = optimizer_.step(learning_rate, loss_share, vote);
+  if (fp8_) fp8_->learn(outcome.applied);
+  return outcome;
+}
+
 at::Tensor Engine::evaluate(std::span<const Batch> batches) {
+  replay_.forget();
   return run_evaluation(stage_, batches);
 }
 

@@ -3,9 +3,11 @@
 #include <map>
 #include <span>
 
+#include "kernels/tuned/tuned_products.h"
 #include "optimizer/distributed_optimizer.h"
 #include "parallel/pipeline/schedule.h"
 #include "parallel/pipeline/stage.h"
+#include "runtime/step_replay.h"
 
 namespace braid {
 
@@ -17,6 +19,11 @@ struct EngineOptions {
   uint64_t seed = 0;
   Recompute recompute = Recompute::none;
   bool draws_weights = true;  // if not, they are zero until they are loaded
+  bool fp8 = false;
+
+  // If it is set, steps are recorded and replayed. No layer may then wait for the device, or do
+  // anything on the host that matters to a later step.
+  std::function<std::unique_ptr<Recorder>()> recorder;
 
   LayerContext context(const Mesh& mesh, ParameterSet& parameters,
                        GlobalMemoryBuffer& scratch) const {
@@ -26,7 +33,8 @@ struct EngineOptions {
 };
 
 // One rank's part of training any list of layers: its stage, its flat buffers and its optimizer.
-// All ranks must construct it and call it together. No call waits for the device.
+// All ranks must construct it and call it together. Once the first few steps have
+// chosen their algorithms and been recorded, no step waits for the device.
 class Engine {
  public:
   Engine(const std::vector<LayerDefinition>& model, const Mesh& mesh, const EngineOptions& options);
@@ -35,20 +43,32 @@ class Engine {
   // Returns this rank's share of the loss: summed over all ranks, it is the global batch's.
   at::Tensor compute_gradients(std::span<const Batch> batches);
 
+  // The rest of the step, as DistributedOptimizer::step has it.
+  StepOutcome update(double learning_rate, const at::Tensor& loss_share, double vote = 0);
+
   // This rank's share of the loss, with no dropout and no gradients.
   at::Tensor evaluate(std::span<const Batch> batches);
 
   Stage& stage() { return stage_; }
   const ParameterSet& parameters() const { return parameters_; }
   DistributedOptimizer& optimizer() { return optimizer_; }
+  const Fp8Scales* fp8() const { return fp8_.get(); }  // null without FP8
+  int64_t replayed_steps() const { return replay_.replays(); }
 
  private:
+  LayerContext layer_context(const EngineOptions& options);
+  bool may_replay(size_t micro_batches) const;
+  at::Tensor run_passes(std::span<const Batch> batches);
+
   const Mesh& mesh_;
+  std::unique_ptr<TunedProducts> products_;  // null on a CPU
+  std::unique_ptr<Fp8Scales> fp8_;
   GlobalMemoryBuffer scratch_;
   ParameterSet parameters_;
   Stage stage_;
   DistributedDataParallel buffers_;
   DistributedOptimizer optimizer_;
+  StepReplay replay_;
   std::map<size_t, Schedule> schedules_;  // by the number of micro-batches
 };
 

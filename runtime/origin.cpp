@@ -193,6 +193,11 @@ void Origin::restore(const SavedModel& saved, Engine& engine, Start& start) cons
   }
   if (restores(StatePart::optimizer))
     reader.read(held_optimizer_state(engine.parameters(), engine.optimizer()));
+  // Without it, as after a run in another precision, the first step measures again.
+  if (engine.fp8() != nullptr && restores(StatePart::optimizer)) {
+    const HeldTensor history = held_fp8_history(*engine.fp8(), engine.optimizer().model().mesh());
+    if (saved.manifest.index.tensors.contains(history.name)) reader.read({history});
+  }
   start.resumption = {.folder = saved.folder,
                       .is_own = is_own(),
                       .changes = changes_since(saved.manifest, then, setup_),

@@ -7,10 +7,11 @@
 namespace braid {
 namespace {
 
-HeldTensors state_to_save(Engine& engine, const Tokenizer& tokenizer) {
+HeldTensors state_to_save(const Mesh& mesh, Engine& engine, const Tokenizer& tokenizer) {
   HeldTensors state = held_masters(engine.parameters(), engine.optimizer());
   std::ranges::move(held_optimizer_state(engine.parameters(), engine.optimizer()),
                     std::back_inserter(state));
+  if (engine.fp8() != nullptr) state.push_back(held_fp8_history(*engine.fp8(), mesh));
   std::ranges::move(held_tokenizer(tokenizer), std::back_inserter(state));
   return state;
 }
@@ -28,7 +29,7 @@ Saving::Saving(const Setup& setup, const Mesh& mesh, c10d::Store& store, Engine&
       mesh_(mesh),
       reporter_(reporter),
       config_json_(config_json(config_)),
-      saver_(mesh, store, state_to_save(engine, tokenizer), Catalog(config_.output),
+      saver_(mesh, store, state_to_save(mesh, engine, tokenizer), Catalog(config_.output),
              config_.checkpoint),
       clock_(unix_time(), config_.checkpoint.every_minutes * 60, deadline_of(setup),
              saver_.bytes()) {

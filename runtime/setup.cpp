@@ -6,6 +6,8 @@
 
 namespace braid {
 
+static_assert(kFp8Multiple == kFp8Alignment);
+
 Setup::Setup(Config given, const RankEnvironment& rank_environment, Topology layout)
     : config(std::move(given)),
       environment(rank_environment),
@@ -20,12 +22,16 @@ Setup::Setup(Config given, const RankEnvironment& rank_environment, Topology lay
 
 EngineOptions engine_options(const Config& config, at::Device device) {
   const TrainConfig& train = config.train;
-  return {config.parallel,
-          config.optimizer,
-          train.precision == Precision::bf16 ? at::kBFloat16 : at::kFloat,
-          train.kernels == KernelChoice::fused ? Kernels::fused_on(device) : Kernels::reference(),
-          static_cast<uint64_t>(train.seed),
-          train.recompute};
+  const bool fuses = train.kernels == KernelChoice::fused;
+  return {
+      .parallel = config.parallel,
+      .optimizer = config.optimizer,
+      .dtype = train.precision == Precision::fp32 ? at::kFloat : at::kBFloat16,
+      .kernels = fuses ? Kernels::fused_on(device) : Kernels::reference(),
+      .seed = static_cast<uint64_t>(train.seed),
+      .recompute = train.recompute,
+      .fp8 = train.precision == Precision::fp8,
+      .recorder = device.is_cuda() && fuses && train.cuda_graphs ? cuda_graph_recorder : nullptr};
 }
 
 }  // namespace braid

@@ -129,7 +129,7 @@ class Trainer {
       loss = engine_.compute_gradients(batches);
     });
     const double vote = saving_.wishes().vote();
-    watch_.update([&] { outcome = engine_.optimizer().step(rate, loss, vote); });
+    watch_.update([&] { outcome = engine_.update(rate, loss, vote); });
     meter_.add({.step = step, .lr = rate, .tokens_seen = position_.tokens_seen}, outcome,
                is_logged(step) ? calc_params_l2_norm(engine_.optimizer()) : at::Tensor());
   }

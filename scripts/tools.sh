@@ -142,6 +142,11 @@ need_nvcc() {
   CUDACXX=${CUDACXX:-$(find_nvcc)}
 }
 
+need_cudnn_frontend() {
+  compgen -G "$venv/lib/python*/site-packages/include/cudnn_frontend.h" >/dev/null ||
+    pip_install "cuDNN's C++ headers (3 MB, from PyPI)" --no-deps nvidia-cudnn-frontend==1.18.0
+}
+
 # configure FOLDER ON|OFF [CMAKE ARGUMENTS...]
 configure() {
   need_system_tools
@@ -151,6 +156,7 @@ configure() {
   local options=("-DBRAID_CUDA=$2" "-DLIBTORCH_ROOT=$LIBTORCH_ROOT" "-DBRAID_WERROR=${BRAID_WERROR:-OFF}")
   if [[ $2 == ON ]]; then
     need_nvcc
+    need_cudnn_frontend
     options+=("-DCMAKE_CUDA_COMPILER=$CUDACXX")
   fi
   if have ccache; then

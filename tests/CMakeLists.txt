@@ -5,7 +5,7 @@ set(groups
   "kernels/*.cpp"
   "parallel/*.cpp"
   "runtime/*.cpp"
-  "runtime/data/*.cpp"
+  "runtime/bench/*.cpp runtime/data/*.cpp"
   "runtime/checkpoint/*.cpp runtime/hugging_face/*.cpp runtime/inference/*.cpp"
   "runtime/health/*.cpp runtime/http/*.cpp runtime/monitor/*.cpp"
   "runtime/launch/*.cpp runtime/launcher/*.cpp")
@@ -58,7 +58,7 @@ endforeach()
 target_compile_options(braid_tests PRIVATE -O0)
 target_compile_definitions(braid_tests PRIVATE BRAID_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                            BRAID_BINARY_DIR="${PROJECT_BINARY_DIR}")
-target_link_libraries(braid_tests PRIVATE braid_launcher braid_runtime GTest::gmock GTest::gtest)
+target_link_libraries(braid_tests PRIVATE braid_bench braid_launcher GTest::gmock GTest::gtest)
 add_dependencies(braid_tests braid braidrun dropped_reduction fake_gpu_driver fake_nvml)
 
 # Loading LibTorch takes longer than most tests, so they share processes. Those of the programs are

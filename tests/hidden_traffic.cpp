@@ -132,7 +132,7 @@ Timed time_rank(const Case& layout, const Mesh& mesh, bool overlap) {
   Timed timed{{}, engine.optimizer().model().weights()};
   for (int step = 0; step < kSteps; ++step) {
     const Clock::time_point start = Clock::now();
-    engine.optimizer().step(1e-3, engine.compute_gradients(batches));
+    engine.update(1e-3, engine.compute_gradients(batches));
     if (step > 0) timed.steps.push_back(Seconds(Clock::now() - start).count());
   }
   return timed;

@@ -28,35 +28,44 @@ std::optional<Config> parse_config(const Arguments& arguments, const std::string
   return load_config(file, {arguments.begin() + 1, arguments.end()});
 }
 
-std::optional<cxxopts::ParseResult> parse_flags(cxxopts::Options& options,
-                                                const Arguments& arguments,
-                                                const std::vector<std::string>& required) {
-  for (const std::string& name : required)
-    options.add_options()(name, "", cxxopts::value<std::string>());
+std::optional<cxxopts::ParseResult> parse_known_flags(cxxopts::Options& options,
+                                                      const Arguments& arguments) {
   options.add_options()("h,help", "show this text");
-  options.parse_positional(required);
-  options.positional_help("").custom_help(join(required, " ") + " [FLAGS]").set_width(100);
+  options.positional_help("").set_width(100);
   std::vector<const char*> words{"braid"};
   Arguments dashed = arguments;  // flags may be spelt with underscores, as braidrun's may
-  bool is_value = false;         // every flag but --help takes one
+  bool is_value = false;         // every flag but --help and --json takes one
   for (std::string& word : dashed) {
     const bool is_flag = !is_value && word.starts_with("--");
     const auto equals = std::ranges::find(word, '=');
     if (is_flag) std::replace(word.begin(), equals, '_', '-');
-    is_value = is_flag && equals == word.end();
+    is_value = is_flag && equals == word.end() && word != "--json";
     words.push_back(word.c_str());
   }
-  const std::string see_help = concat("; see ", options.program(), " --help");
   cxxopts::ParseResult flags;
   try {
     flags = options.parse(static_cast<int>(words.size()), words.data());
   } catch (const std::exception& error) {
-    throw InputError(error.what(), see_help);
+    throw InputError(error.what(), "; see ", options.program(), " --help");
   }
   if (flags.count("help") > 0) {
     std::cout << options.help();
     return {};
   }
+  return flags;
+}
+
+std::optional<cxxopts::ParseResult> parse_flags(cxxopts::Options& options,
+                                                const Arguments& arguments,
+                                                const std::vector<std::string>& required) {
+  for (const std::string& name : required)
+    options.add_options()(name, "", cxxopts::value<std::string>());
+  options.parse_positional(required);
+  options.custom_help(join(required, " ") + " [FLAGS]");
+  std::optional<cxxopts::ParseResult> parsed = parse_known_flags(options, arguments);
+  if (!parsed) return {};
+  const cxxopts::ParseResult& flags = *parsed;
+  const std::string see_help = concat("; see ", options.program(), " --help");
   for (const std::string& name : required) {
     if (flags.count(name) == 0 || flags[name].as<std::string>().empty())
       throw InputError(name, " is missing", see_help);
@@ -67,7 +76,22 @@ std::optional<cxxopts::ParseResult> parse_flags(cxxopts::Options& options,
   if (environment_variable("LOCAL_RANK").value_or("0") != "0") {
     throw InputError(options.program(), " is one process; run it without a launcher");
   }
-  return flags;
+  return parsed;
+}
+
+Config config_of_device(const Arguments& words, const std::string& command) {
+  const std::map<std::string, DeviceChoice> choices{{"train.device=auto", DeviceChoice::automatic},
+                                                    {"train.device=cpu", DeviceChoice::cpu},
+                                                    {"train.device=cuda", DeviceChoice::cuda}};
+  Config config;
+  for (const std::string& word : words) {
+    if (!choices.contains(word)) {
+      throw InputError("'", word, "' is not understood: ", command,
+                       " takes only train.device=auto, cpu or cuda");
+    }
+    config.train.device = choices.at(word);
+  }
+  return config;
 }
 
 std::shared_ptr<cxxopts::Value> text_value(const char* usual) {

@@ -7,7 +7,7 @@
 #include "runtime/config/config.h"
 #include "tools/commands.h"
 
-// What the subcommands share. Mistakes are InputErrors. The two that parse return nothing once they
+// What the subcommands share. Mistakes are InputErrors. Those that parse return nothing once they
 // have shown the help.
 namespace braid {
 
@@ -19,6 +19,13 @@ std::optional<Config> parse_config(const Arguments& arguments, const std::string
 std::optional<cxxopts::ParseResult> parse_flags(cxxopts::Options& options,
                                                 const Arguments& arguments,
                                                 const std::vector<std::string>& required);
+
+// For a command that may have ranks. The words that are no flags are left unmatched.
+std::optional<cxxopts::ParseResult> parse_known_flags(cxxopts::Options& options,
+                                                      const Arguments& arguments);
+
+// For a command without a config: the one key that it takes is train.device.
+Config config_of_device(const Arguments& words, const std::string& command);
 
 // A flag's value, which is text that cxxopts has not read.
 std::shared_ptr<cxxopts::Value> text_value(const char* usual = "");

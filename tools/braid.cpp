@@ -22,6 +22,8 @@ Commands:
   sample SOURCE [--prompt TEXT] continue a prompt
   export SOURCE DIR             write a run or a checkpoint as a Hugging Face folder
   status RUN                    say how far a run is, who is slow and what last went wrong
+  bench [CONFIG] [key=value...] time a step, the kernels and the collectives
+  doctor                        check the machines, the kernels and the links
 
 `braid COMMAND --help` says more, and `braid --version` gives the version.
 )";
@@ -31,12 +33,14 @@ struct Command {
   int (*run)(const Arguments&);
 };
 
-constexpr std::array<Command, 6> kCommands{{{"train", train_command},
+constexpr std::array<Command, 8> kCommands{{{"train", train_command},
                                             {"verify", verify_command},
                                             {"eval", eval_command},
                                             {"sample", sample_command},
                                             {"export", export_command},
-                                            {"status", status_command}}};
+                                            {"status", status_command},
+                                            {"bench", bench_command},
+                                            {"doctor", doctor_command}}};
 
 [[noreturn]] void report_uncaught_exception() {
   try {

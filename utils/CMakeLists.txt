@@ -2,6 +2,6 @@ braid_library(braid_utils
   autograd.cpp box.cpp checksum.cpp files.cpp gpu_driver.cpp host.cpp input_file.cpp instant.cpp memory_buffer.cpp
   output_file.cpp partition.cpp task_thread.cpp text.cpp viewless.cpp
   USES LibTorch::cpu Threads::Threads ${CMAKE_DL_LIBS}
-  CUDA gpu_cuda.cpp
+  CUDA cuda_graph_recorder.cpp gpu_cuda.cpp
   NO_CUDA gpu_absent.cpp)
 target_include_directories(braid_utils SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")

@@ -9,9 +9,21 @@ namespace braid {
 
 struct GpuProperties {
   std::string name;
-  int major_version = 0;  // of the compute capability
-  std::string uuid;       // as nvidia-smi and NVML spell it
+  int major_version = 0;  // these two are of the compute capability
+  int minor_version = 0;
+  std::string uuid;  // as nvidia-smi and NVML spell it
   int64_t memory_bytes = 0;
+
+  bool has_fp8() const { return major_version * 10 + minor_version >= 89; }
+};
+
+// Of the libraries that are loaded, as in "13.0".
+struct GpuVersions {
+  std::string driver;  // the newest CUDA that it supports
+  std::string runtime;
+  std::string cublas;
+  std::string cudnn;
+  std::string nccl;
 };
 
 bool built_with_cuda();
@@ -21,9 +33,11 @@ int gpu_count();
 void select_gpu(int index);
 
 GpuProperties gpu_properties(int index);
+GpuVersions gpu_versions();
 
-// The most bytes that tensors have occupied at once.
+// The most bytes that tensors have occupied at once, since the start or the last reset.
 int64_t gpu_peak_bytes(int index);
+void reset_gpu_peak_bytes(int index);
 
 // The cudaStream_t on which LibTorch queues this thread's work.
 void* current_gpu_stream();

@@ -1,6 +1,7 @@
 #include <stdexcept>
 
 #include "utils/gpu.h"
+#include "utils/recorder.h"
 
 namespace braid {
 namespace {
@@ -13,7 +14,10 @@ bool built_with_cuda() { return false; }
 int gpu_count() { return 0; }
 void select_gpu(int /*index*/) { no_cuda(); }
 GpuProperties gpu_properties(int /*index*/) { no_cuda(); }
+GpuVersions gpu_versions() { no_cuda(); }
 int64_t gpu_peak_bytes(int /*index*/) { no_cuda(); }
+void reset_gpu_peak_bytes(int /*index*/) { no_cuda(); }
 void* current_gpu_stream() { no_cuda(); }
+std::unique_ptr<Recorder> cuda_graph_recorder() { no_cuda(); }
 
 }  // namespace braid

@@ -4,11 +4,15 @@
 
 #include <ATen/Context.h>
 #include <ATen/cuda/CUDAContextLight.h>
+#include <cublasLt.h>
+#include <cudnn.h>
+#include <torch/csrc/cuda/nccl.h>
 
 #include <iomanip>
 #include <sstream>
 
 #include "utils/gpu.h"
+#include "utils/text.h"
 
 namespace braid {
 namespace {
@@ -21,6 +25,16 @@ std::string uuid_text(const cudaUUID_t& uuid) {
     text << std::setw(2) << int{static_cast<unsigned char>(uuid.bytes[i])};
   }
   return text.str();
+}
+
+std::string cuda_version(cudaError_t (*ask)(int*)) {
+  int number = 0;
+  C10_CUDA_CHECK(ask(&number));
+  return concat(number / 1000, '.', number % 1000 / 10);
+}
+
+std::string three_parts(uint64_t number, uint64_t base) {
+  return concat(number / base / base, '.', number / base % base, '.', number % base);
 }
 
 }  // namespace
@@ -39,8 +53,14 @@ void select_gpu(int index) {
 
 GpuProperties gpu_properties(int index) {
   const cudaDeviceProp* found = at::cuda::getDeviceProperties(static_cast<c10::DeviceIndex>(index));
-  return {found->name, found->major, uuid_text(found->uuid),
+  return {found->name, found->major, found->minor, uuid_text(found->uuid),
           static_cast<int64_t>(found->totalGlobalMem)};
+}
+
+GpuVersions gpu_versions() {
+  return {cuda_version(cudaDriverGetVersion), cuda_version(cudaRuntimeGetVersion),
+          three_parts(cublasLtGetVersion(), 100), three_parts(cudnnGetVersion(), 100),
+          three_parts(torch::cuda::nccl::version(), 1 << 16)};
 }
 
 int64_t gpu_peak_bytes(int index) {
@@ -48,6 +68,10 @@ int64_t gpu_peak_bytes(int index) {
   return c10::cuda::CUDACachingAllocator::getDeviceStats(static_cast<c10::DeviceIndex>(index))
       .allocated_bytes[all_pools]
       .peak;
+}
+
+void reset_gpu_peak_bytes(int index) {
+  c10::cuda::CUDACachingAllocator::resetPeakStats(static_cast<c10::DeviceIndex>(index));
 }
 
 void* current_gpu_stream() { return c10::cuda::getCurrentCUDAStream().stream(); }

@@ -2,10 +2,13 @@
 
 // BRAID_HOST_DEVICE marks a function that is compiled for both processors. BRAID_SIMD stands before
 // a short loop of independent iterations: a GPU unrolls it, and a CPU makes it vector instructions.
+// BRAID_UNROLL stands before any other loop whose arrays a GPU should keep in registers.
 #ifdef __CUDACC__
 #define BRAID_HOST_DEVICE __host__ __device__ __forceinline__
 #define BRAID_SIMD _Pragma("unroll")
+#define BRAID_UNROLL _Pragma("unroll")
 #else
 #define BRAID_HOST_DEVICE inline
 #define BRAID_SIMD _Pragma("omp simd")
+#define BRAID_UNROLL
 #endif

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "kernels/fused/lane.h"
-#include "kernels/fused/math.h"
+#include "kernels/fused/outlet.h"
 
 namespace braid::fused {
 
@@ -14,74 +13,84 @@ BRAID_HOST_DEVICE float gelu_gate(float x) {
 }
 
 struct GeluForward {
+  Strips strips;
   const Element* input;
-  Element* output;
-  int width;
+  Outlet outlet;
 
   template <class L>
-  BRAID_HOST_DEVICE void operator()(const L& lane, int64_t row) const {
-    lane.for_packs(width, [&](int column) {
-      const int64_t at = row * width + column;
-      const auto x = L::load(input, at);
-      L::store(output, at, [&](int k) { return x[k] * gelu_gate(x[k]); });
+  BRAID_HOST_DEVICE void operator()(const L& lane, int64_t team) const {
+    Writer<L> output(outlet);
+    strips.for_spots(lane, team, [&](const Spot& spot) {
+      const auto x = load_spot<L>(input, strips.width, spot);
+      output.put(spot.row, spot.column, L::map([&](int k) { return x[k] * gelu_gate(x[k]); }));
     });
+    output.finish(lane);
   }
 };
 
 struct GeluBackward {
-  Element* input;  // overwritten by its gradient
+  Strips strips;
+  const Element* input;
   const Element* gradient;
-  int width;
+  Outlet outlet;  // may be the input
 
   template <class L>
-  BRAID_HOST_DEVICE void operator()(const L& lane, int64_t row) const {
-    lane.for_packs(width, [&](int column) {
-      const int64_t at = row * width + column;
-      const auto x = L::load(input, at);
-      const auto dy = L::load(gradient, at);
-      L::store(input, at, [&](int k) {
-        const float gate = gelu_gate(x[k]);
-        const float slope = kGeluLinear + 3 * kGeluCubic * x[k] * x[k];
-        return dy[k] * gate * (1 + x[k] * (1 - gate) * slope);
-      });
+  BRAID_HOST_DEVICE void operator()(const L& lane, int64_t team) const {
+    Writer<L> output(outlet);
+    strips.for_spots(lane, team, [&](const Spot& spot) {
+      const auto x = load_spot<L>(input, strips.width, spot);
+      const auto dy = load_spot<L>(gradient, strips.width, spot);
+      output.put(spot, L::map([&](int k) {
+                   const float gate = gelu_gate(x[k]);
+                   const float slope = kGeluLinear + 3 * kGeluCubic * x[k] * x[k];
+                   return dy[k] * gate * (1 + x[k] * (1 - gate) * slope);
+                 }));
     });
+    output.finish(lane);
   }
 };
 
 struct SwigluForward {
-  const Element* input;  // a row is `width` gates, then `width` values
-  Element* output;
-  int width;
+  Strips strips;
+  const Element* input;  // a row is strips.width gates, then as many values
+  Outlet outlet;
 
   template <class L>
-  BRAID_HOST_DEVICE void operator()(const L& lane, int64_t row) const {
-    lane.for_packs(width, [&](int column) {
-      const int64_t at = 2 * row * width + column;
-      const auto gate = L::load(input, at);
-      const auto value = L::load(input, at + width);
-      L::store(output, row * width + column,
-               [&](int k) { return gate[k] * sigmoid(gate[k]) * value[k]; });
+  BRAID_HOST_DEVICE void operator()(const L& lane, int64_t team) const {
+    Writer<L> output(outlet);
+    strips.for_spots(lane, team, [&](const Spot& spot) {
+      const auto gate = load_spot<L>(input, 2 * strips.width, spot);
+      const auto value = load_spot<L>(input, 2 * strips.width, spot, strips.width);
+      output.put(spot.row, spot.column,
+                 L::map([&](int k) { return gate[k] * sigmoid(gate[k]) * value[k]; }));
     });
+    output.finish(lane);
   }
 };
 
 struct SwigluBackward {
-  Element* input;  // overwritten by its gradient
+  Strips strips;
+  const Element* input;
   const Element* gradient;
-  int width;
+  Outlet outlet;  // may be the input
 
   template <class L>
-  BRAID_HOST_DEVICE void operator()(const L& lane, int64_t row) const {
-    lane.for_packs(width, [&](int column) {
-      const int64_t at = 2 * row * width + column;
-      const auto gate = L::load(input, at);
-      const auto value = L::load(input, at + width);
-      const auto dy = L::load(gradient, row * width + column);
+  BRAID_HOST_DEVICE void operator()(const L& lane, int64_t team) const {
+    Writer<L> to_gates(outlet);
+    Writer<L> to_values(outlet);
+    strips.for_spots(lane, team, [&](Spot spot) {
+      const auto gate = load_spot<L>(input, 2 * strips.width, spot);
+      const auto value = load_spot<L>(input, 2 * strips.width, spot, strips.width);
+      const auto dy = load_spot<L>(gradient, strips.width, spot);
       const auto open = L::map([&](int k) { return sigmoid(gate[k]); });
-      L::store(input, at,
-               [&](int k) { return dy[k] * value[k] * open[k] * (1 + gate[k] * (1 - open[k])); });
-      L::store(input, at + width, [&](int k) { return dy[k] * gate[k] * open[k]; });
+      to_gates.put(spot, L::map([&](int k) {
+                     return dy[k] * value[k] * open[k] * (1 + gate[k] * (1 - open[k]));
+                   }));
+      spot.column += strips.width;
+      to_values.put(spot, L::map([&](int k) { return dy[k] * gate[k] * open[k]; }));
     });
+    to_gates.finish(lane);
+    to_values.finish(lane);
   }
 };
 

@@ -20,23 +20,17 @@ struct LogitRows {
     const int64_t column = labels[row] - first_token;
     return column >= 0 && column < tokens ? static_cast<int>(column) : -1;
   }
-};
 
-// One pass: each lane keeps a running maximum, and its sum of exponentials relative to that.
-struct LossStatistics {
-  LogitRows logits;
-  float* log_sum_exp;
-  float* label_logit;
-
+  // One pass: each lane keeps a running maximum, and its sum of exponentials relative to that.
   template <class L>
-  BRAID_HOST_DEVICE void operator()(const L& lane, int64_t row) const {
-    const int64_t start = row * logits.width;
+  BRAID_HOST_DEVICE float log_sum_exp(const L& lane, int64_t row) const {
     float peak = -FLT_MAX;
     typename L::Floats sums{};
-    lane.for_packs(logits.tokens, [&](int column) {
-      const auto loaded = L::load(logits.data, start + column);
-      const auto x =
-          L::map([&](int k) { return column + k < logits.tokens ? loaded[k] : -FLT_MAX; });
+    lane.for_packs(tokens, [&](int column) {
+      const int ahead = column + lane.team.size() * L::kWidth;
+      if (ahead < tokens) L::prefetch(data, row * width + ahead);
+      const auto loaded = L::load(data, row * width + column);
+      const auto x = L::map([&](int k) { return column + k < tokens ? loaded[k] : -FLT_MAX; });
       float pack_peak = x[0];
       for (int k = 1; k < L::kWidth; ++k) pack_peak = larger(pack_peak, x[k]);
       if (pack_peak > peak) {
@@ -48,16 +42,49 @@ struct LossStatistics {
     });
     const float row_peak = lane.team.max(peak);
     const float shrink = exponential(peak - row_peak);
-    const float total = lane.sum(L::map([&](int k) { return sums[k] * shrink; }));
-    if (lane.leads()) {
-      const int label = logits.label_column(row);
-      log_sum_exp[row] = row_peak + logf(total);
-      label_logit[row] = label >= 0 ? L::load_one(logits.data, start + label) : 0.0F;
-    }
+    return row_peak + logf(lane.sum(L::map([&](int k) { return sums[k] * shrink; })));
+  }
+
+  template <class L>
+  BRAID_HOST_DEVICE float label_logit(int64_t row) const {
+    const int label = label_column(row);
+    return label >= 0 ? L::load_one(data, row * width + label) : 0.0F;
+  }
+
+  // Overwrites the logits with (softmax - one hot) / token_count, and the padding with zeros. It
+  // begins at the row's end, which log_sum_exp() has read last and so left in the cache.
+  template <class L>
+  BRAID_HOST_DEVICE void write_gradient(const L& lane, int64_t row, float normaliser,
+                                        float token_count) const {
+    const int label = label_column(row);
+    const float weight = labels[row] < 0 ? 0.0F : 1 / token_count;
+    lane.for_packs(width, [&](int from_end) {
+      const int column = width - L::kWidth - from_end;
+      const int ahead = column - lane.team.size() * L::kWidth;
+      if (ahead >= 0) L::prefetch(data, row * width + ahead);
+      const auto x = L::load(data, row * width + column);
+      L::store(data, row * width + column, [&](int k) {
+        const float error = exponential(x[k] - normaliser) - (column + k == label ? 1.0F : 0.0F);
+        return column + k < tokens ? error * weight : 0.0F;
+      });
+    });
   }
 };
 
-// Overwrites the logits with (softmax - one hot) / token_count, and the padding with zeros.
+struct LossStatistics {
+  LogitRows logits;
+  float* log_sum_exp;
+  float* label_logit;
+
+  template <class L>
+  BRAID_HOST_DEVICE void operator()(const L& lane, int64_t row) const {
+    const float normaliser = logits.log_sum_exp(lane, row);
+    if (!lane.leads()) return;
+    log_sum_exp[row] = normaliser;
+    label_logit[row] = logits.label_logit<L>(row);
+  }
+};
+
 struct LossGradient {
   LogitRows logits;
   const float* log_sum_exp;
@@ -65,17 +92,23 @@ struct LossGradient {
 
   template <class L>
   BRAID_HOST_DEVICE void operator()(const L& lane, int64_t row) const {
-    const int64_t start = row * logits.width;
-    const int label = logits.label_column(row);
-    const float normaliser = log_sum_exp[row];
-    const float weight = logits.labels[row] < 0 ? 0.0F : 1 / *token_count;
-    lane.for_packs(logits.width, [&](int column) {
-      const auto x = L::load(logits.data, start + column);
-      L::store(logits.data, start + column, [&](int k) {
-        const float error = exponential(x[k] - normaliser) - (column + k == label ? 1.0F : 0.0F);
-        return column + k < logits.tokens ? error * weight : 0.0F;
-      });
-    });
+    logits.write_gradient(lane, row, log_sum_exp[row], *token_count);
+  }
+};
+
+// Both phases, for a rank that has the whole vocabulary.
+struct CrossEntropy {
+  LogitRows logits;
+  const float* token_count;
+  float* losses;
+
+  template <class L>
+  BRAID_HOST_DEVICE void operator()(const L& lane, int64_t row) const {
+    // Shared out before the other reductions, so that no lane overwrites it before it is read.
+    const float label_logit = lane.team.sum(lane.leads() ? logits.label_logit<L>(row) : 0.0F);
+    const float normaliser = logits.log_sum_exp(lane, row);
+    if (lane.leads()) losses[row] = logits.labels[row] < 0 ? 0.0F : normaliser - label_logit;
+    logits.write_gradient(lane, row, normaliser, *token_count);
   }
 };
 

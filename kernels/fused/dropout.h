@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/fused/lane.h"
+#include "kernels/fused/outlet.h"
 #include "utils/hash.h"
 
 namespace braid::fused {
@@ -26,9 +26,9 @@ struct ResidualSum {
     return random_bits(sample, places[row]);
   }
 
-  // Writes the pack at `at`, which lies at `column` of the row with `key_of_row`, and returns it.
+  // The pack at `at`, which lies at `column` of the row with `key_of_row`.
   template <class L>
-  BRAID_HOST_DEVICE auto write(Element* output, int64_t at, uint64_t key_of_row, int column) const {
+  BRAID_HOST_DEVICE auto pack(int64_t at, uint64_t key_of_row, int column) const {
     auto added = L::load(branch, at);
     const auto base = residual != nullptr ? L::load(residual, at) : typename L::Floats{};
     if (threshold != 0) {
@@ -37,20 +37,28 @@ struct ResidualSum {
         return added[k] * (kept ? kept_scale : 0.0F);
       });
     }
-    return L::store(output, at, [&](int k) { return base[k] + added[k]; });
+    return L::map([&](int k) { return base[k] + added[k]; });
   }
 };
 
+// With no residual and nothing dropped, it only takes the branch to the outlet.
 struct AddDropout {
+  Strips strips;
   ResidualSum sum;
-  Element* output;  // may be the branch
-  int width;
+  Outlet outlet;  // may be the branch
 
   template <class L>
-  BRAID_HOST_DEVICE void operator()(const L& lane, int64_t row) const {
-    const uint64_t key = sum.row_key(row);
-    lane.for_packs(width,
-                   [&](int column) { sum.write<L>(output, row * width + column, key, column); });
+  BRAID_HOST_DEVICE void operator()(const L& lane, int64_t team) const {
+    Writer<L> output(outlet);
+    strips.for_rows(team, [&](const StripRow& row) {
+      const uint64_t key = sum.row_key(row.first.row);
+      row.for_packs(lane, [&](const Spot& spot) {
+        const int64_t at = spot.row * strips.width + spot.column;
+        if (!spot.closes) L::prefetch(sum.branch, at + strips.width);
+        output.put(spot, sum.pack<L>(at, key, spot.column));
+      });
+    });
+    output.finish(lane);
   }
 };
 

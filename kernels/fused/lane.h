@@ -19,7 +19,7 @@ inline constexpr int kWidePack = 8;
 inline constexpr int kPackAlignment = 16;
 
 template <class T, int Width>
-struct alignas(Width == kWidePack ? kPackAlignment : alignof(T)) Pack {
+struct alignas(sizeof(T) * Width < kPackAlignment ? sizeof(T) * Width : kPackAlignment) Pack {
   T values[Width];
 
   BRAID_HOST_DEVICE T& operator[](int k) { return values[k]; }
@@ -68,6 +68,14 @@ struct Lane {
   BRAID_HOST_DEVICE static Floats load(const Stored* data, int64_t offset) {
     const auto stored = *reinterpret_cast<const Pack<Stored, Width>*>(data + offset);
     return map([&](int k) { return static_cast<float>(stored[k]); });
+  }
+
+  // Starts a pack on its way to a GPU's cache, which takes no register.
+  BRAID_HOST_DEVICE static void prefetch([[maybe_unused]] const Element* data,
+                                         [[maybe_unused]] int64_t offset) {
+#ifdef __CUDA_ARCH__
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(reinterpret_cast<const T*>(data) + offset));
+#endif
   }
 
   // Stores a pack, and returns it as it was rounded.

@@ -15,10 +15,10 @@
 namespace braid::fused {
 
 // A kernel that is listed here is compiled for every processor, element type and pack width.
-using Kernel =
-    std::variant<GeluForward, GeluBackward, SwigluForward, SwigluBackward, AddDropout, NormForward,
-                 NormBackward, NormParameterGradients, Rotate, LossStatistics, LossGradient,
-                 EmbeddingRuns, EmbeddingCarries, SquareSums, ChunkHashes, AdamW>;
+using Kernel = std::variant<GeluForward, GeluBackward, SwigluForward, SwigluBackward, AddDropout,
+                            NormForward, NormBackward, FoldSums, Rotate, JoinHeads, LossStatistics,
+                            LossGradient, CrossEntropy, EmbeddingRuns, EmbeddingCarries,
+                            TransposeBytes, SquareSums, ChunkHashes, AdamW>;
 
 struct Launch {
   Kernel kernel;

@@ -1,8 +1,7 @@
 #pragma once
 
 #include "kernels/fused/dropout.h"
-#include "kernels/fused/lane.h"
-#include "kernels/fused/math.h"
+#include "kernels/fused/outlet.h"
 
 // LayerNorm if `centered`, else RMSNorm. A row's statistics are its mean (0 unless centered) and
 // the inverse of its root mean square about that. Passes after a row's first read it from the
@@ -10,11 +9,11 @@
 namespace braid::fused {
 
 struct NormForward {
-  ResidualSum sum;  // if it has a residual, `input` is written from it first
-  Element* input;
+  ResidualSum sum;
+  Element* input;  // the sum's branch; if there is a residual, it is overwritten by the sum
   const Element* weight;
   const Element* bias;  // null unless centered
-  Element* output;
+  Outlet outlet;
   float* statistics;
   int width;
   bool centered;
@@ -26,8 +25,8 @@ struct NormForward {
     const uint64_t key = sum.row_key(row);
     typename L::Floats partial{};
     lane.for_packs(width, [&](int column) {
-      const auto x = sum.residual != nullptr ? sum.write<L>(input, start + column, key, column)
-                                             : L::load(input, start + column);
+      auto x = sum.pack<L>(start + column, key, column);
+      if (sum.residual != nullptr) x = L::store(input, start + column, [&](int k) { return x[k]; });
       partial = centered ? L::map([&](int k) { return partial[k] + x[k]; })
                          : L::map([&](int k) { return partial[k] + x[k] * x[k]; });
     });
@@ -38,12 +37,14 @@ struct NormForward {
       statistics[2 * row] = mean;
       statistics[2 * row + 1] = scale;
     }
+    Writer<L> output(outlet);
     lane.for_packs(width, [&](int column) {
       const auto x = L::load(input, start + column);
       const auto w = L::load(weight, column);
       const auto b = centered ? L::load(bias, column) : typename L::Floats{};
-      L::store(output, start + column, [&](int k) { return (x[k] - mean) * scale * w[k] + b[k]; });
+      output.put(row, column, L::map([&](int k) { return (x[k] - mean) * scale * w[k] + b[k]; }));
     });
+    output.finish(lane);
   }
 
   template <class L>
@@ -57,75 +58,73 @@ struct NormForward {
   }
 };
 
+// The gradients of the input, the weight and the bias, from one read of the memory.
 struct NormBackward {
+  Strips strips;  // of whole rows
   const Element* input;
   const float* statistics;
   const Element* weight;
+  const Element* gradient;
   const Element* bypass;  // the gradient that came around the norm; null: zeros
-  Element* gradient;      // the output's, overwritten by the input's
-  int width;
-  bool centered;
+  float* weight_sums;     // [strips, width]
+  float* bias_sums;       // null unless centered
+  Outlet outlet;          // may be the gradient
 
   template <class L>
-  BRAID_HOST_DEVICE void operator()(const L& lane, int64_t row) const {
-    const int64_t start = row * width;
-    const float mean = statistics[2 * row];
-    const float scale = statistics[2 * row + 1];
-    typename L::Floats plain{};
-    typename L::Floats projected{};
-    lane.for_packs(width, [&](int column) {
-      const auto x = L::load(input, start + column);
-      const auto dy = L::load(gradient, start + column);
-      const auto w = L::load(weight, column);
-      plain = L::map([&](int k) { return plain[k] + dy[k] * w[k]; });
-      projected = L::map([&](int k) { return projected[k] + dy[k] * w[k] * (x[k] - mean); });
-    });
-    const float offset = centered ? lane.sum(plain) / static_cast<float>(width) : 0.0F;
-    const float slope = lane.sum(projected) * scale * scale / static_cast<float>(width);
-    lane.for_packs(width, [&](int column) {
-      const auto x = L::load(input, start + column);
-      const auto dy = L::load(gradient, start + column);
-      const auto w = L::load(weight, column);
-      const auto other = bypass != nullptr ? L::load(bypass, start + column) : typename L::Floats{};
-      L::store(gradient, start + column, [&](int k) {
-        return other[k] + scale * (dy[k] * w[k] - offset - (x[k] - mean) * slope);
+  struct Sums {
+    ColumnSums<L> weight;
+    ColumnSums<L> bias;
+  };
+
+  // What centring and scaling take from each element's gradient.
+  struct Correction {
+    float offset;
+    float slope;
+  };
+
+  template <class L>
+  BRAID_HOST_DEVICE void operator()(const L& lane, int64_t team) const {
+    Sums<L> sums;
+    Writer<L> output(outlet);
+    strips.for_rows(team, [&](const StripRow& row) {
+      const float mean = statistics[2 * row.first.row];
+      const float scale = statistics[2 * row.first.row + 1];
+      const Correction correction = first_pass(lane, row, mean, scale, sums);
+      row.for_packs(lane, [&](const Spot& spot) {
+        const int64_t at = spot.row * strips.width + spot.column;
+        const auto x = L::load(input, at);
+        const auto dy = L::load(gradient, at);
+        const auto w = L::load(weight, spot.column);
+        const auto other = bypass != nullptr ? L::load(bypass, at) : typename L::Floats{};
+        output.put(spot, L::map([&](int k) {
+                     return other[k] + scale * (dy[k] * w[k] - correction.offset -
+                                                (x[k] - mean) * correction.slope);
+                   }));
       });
     });
+    output.finish(lane);
   }
-};
-
-// Sums the weight's and the bias's gradients over a strip of rows. Strips, not atomics, so that the
-// copies of a norm on the tensor ranks get the same bits.
-struct NormParameterGradients {
-  static constexpr int kStripRows = 32;
-
-  const Element* input;
-  const float* statistics;
-  const Element* gradient;
-  float* partial_sums;  // [strips, centered ? 2 : 1, width]
-  int64_t rows;
-  int width;
-  bool centered;
 
   template <class L>
-  BRAID_HOST_DEVICE void operator()(const L& lane, int64_t strip) const {
-    const int64_t first = strip * kStripRows;
-    const int64_t end = first + kStripRows < rows ? first + kStripRows : rows;
-    lane.for_packs(width, [&](int column) {
-      typename L::Floats for_weight{};
-      typename L::Floats for_bias{};
-      for (int64_t row = first; row < end; ++row) {
-        const auto x = L::load(input, row * width + column);
-        const auto dy = L::load(gradient, row * width + column);
-        const float mean = statistics[2 * row];
-        const float scale = statistics[2 * row + 1];
-        for_weight = L::map([&](int k) { return for_weight[k] + dy[k] * (x[k] - mean) * scale; });
-        for_bias = L::map([&](int k) { return for_bias[k] + dy[k]; });
-      }
-      const int64_t at = strip * (centered ? 2 : 1) * width + column;
-      L::store(partial_sums, at, [&](int k) { return for_weight[k]; });
-      if (centered) L::store(partial_sums, at + width, [&](int k) { return for_bias[k]; });
+  BRAID_HOST_DEVICE Correction first_pass(const L& lane, const StripRow& row, float mean,
+                                          float scale, Sums<L>& sums) const {
+    const int width = strips.width;
+    const bool centered = bias_sums != nullptr;
+    typename L::Floats plain{};
+    typename L::Floats projected{};
+    row.for_packs(lane, [&](const Spot& spot) {
+      if (bypass != nullptr) L::prefetch(bypass, spot.row * width + spot.column);
+      const auto x = load_spot<L>(input, width, spot);
+      const auto dy = load_spot<L>(gradient, width, spot);
+      const auto w = L::load(weight, spot.column);
+      const auto pull = L::map([&](int k) { return dy[k] * (x[k] - mean) * scale; });
+      plain = L::map([&](int k) { return plain[k] + dy[k] * w[k]; });
+      projected = L::map([&](int k) { return projected[k] + pull[k] * w[k]; });
+      sums.weight.add(weight_sums, width, spot, pull);
+      if (centered) sums.bias.add(bias_sums, width, spot, dy);
     });
+    return {centered ? lane.sum(plain) / static_cast<float>(width) : 0.0F,
+            lane.sum(projected) * scale / static_cast<float>(width)};
   }
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/fused/lane.h"
+#include "kernels/fused/outlet.h"
 
 namespace braid::fused {
 
@@ -12,7 +12,6 @@ struct Rotate {
   int row_width;
   int heads;
   int half;
-  float direction;  // 1, or -1 to turn back
 
   template <class L>
   BRAID_HOST_DEVICE void operator()(const L& lane, int64_t row) const {
@@ -24,10 +23,53 @@ struct Rotate {
       const auto high = L::load(data, at + half);
       const auto cosine = L::load(table, angles + channel);
       const auto sine = L::load(table, angles + half + channel);
-      L::store(data, at, [&](int k) { return low[k] * cosine[k] - high[k] * sine[k] * direction; });
-      L::store(data, at + half,
-               [&](int k) { return high[k] * cosine[k] + low[k] * sine[k] * direction; });
+      L::store(data, at, [&](int k) { return low[k] * cosine[k] - high[k] * sine[k]; });
+      L::store(data, at + half, [&](int k) { return high[k] * cosine[k] + low[k] * sine[k]; });
     });
+  }
+};
+
+// Lays the gradients of the queries, the keys and the values side by side, and on the way turns the
+// first two back.
+struct JoinHeads {
+  Strips strips;
+  const Element* queries;
+  const Element* keys;
+  const Element* values;
+  int query_width;
+  int key_width;
+  const float* table;  // null: nothing was turned
+  const int64_t* positions;
+  int half;
+  Outlet outlet;
+
+  template <class L>
+  BRAID_HOST_DEVICE void operator()(const L& lane, int64_t team) const {
+    Writer<L> output(outlet);
+    strips.for_spots(lane, team, [&](const Spot& spot) { output.put(spot, pack<L>(spot)); });
+    output.finish(lane);
+  }
+
+  template <class L>
+  BRAID_HOST_DEVICE typename L::Floats pack(const Spot& spot) const {
+    const int values_begin = query_width + key_width;
+    if (spot.column >= values_begin) return load_spot<L>(values, key_width, spot, -values_begin);
+    const bool is_query = spot.column < query_width;
+    const Element* const source = is_query ? queries : keys;
+    const int width = is_query ? query_width : key_width;
+    const int shift = is_query ? 0 : -query_width;
+    const auto own = load_spot<L>(source, width, spot, shift);
+    if (table == nullptr) return own;
+
+    const int channel = spot.column % (2 * half);
+    const bool is_low = channel < half;
+    const auto partner =
+        L::load(source, spot.row * width + spot.column + shift + (is_low ? half : -half));
+    const int64_t angles = positions[spot.row] * 2 * half + (is_low ? channel : channel - half);
+    const auto cosine = L::load(table, angles);
+    const auto sine = L::load(table, angles + half);
+    const float sign = is_low ? 1.0F : -1.0F;
+    return L::map([&](int k) { return own[k] * cosine[k] + partner[k] * sine[k] * sign; });
   }
 };
 

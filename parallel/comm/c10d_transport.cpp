@@ -19,6 +19,12 @@ Options rooted_at(int root) {
   return options;
 }
 
+c10d::AllreduceOptions reducing_as(const Operation& operation) {
+  c10d::AllreduceOptions options;
+  options.reduceOp = operation.takes_largest ? c10d::ReduceOp::MAX : c10d::ReduceOp::SUM;
+  return options;
+}
+
 }  // namespace
 
 c10::intrusive_ptr<c10d::Store> store_for(const Group& group,
@@ -34,7 +40,7 @@ std::vector<c10::intrusive_ptr<c10d::Work>> post(c10d::Backend& backend,
   std::vector<int64_t> equal_parts;
   switch (operation.kind) {
     case Operation::Kind::all_reduce:
-      return {backend.allreduce(in_place)};
+      return {backend.allreduce(in_place, reducing_as(operation))};
     case Operation::Kind::broadcast:
       return {backend.broadcast(in_place, rooted_at<c10d::BroadcastOptions>(operation.root))};
     case Operation::Kind::reduce:

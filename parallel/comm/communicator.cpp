@@ -1,5 +1,7 @@
 #include "parallel/comm/communicator.h"
 
+#include <ATen/ops/from_blob.h>
+
 #include <array>
 
 #include "utils/integers.h"
@@ -36,6 +38,18 @@ void copy_unless_same(const at::Tensor& output, const at::Tensor& input) {
   if (output.data_ptr() != input.data_ptr()) output.copy_(input);
 }
 
+// The same addresses, without keeping the memory from later tensors.
+Operation borrowed(Operation operation) {
+  const auto borrow = [](at::Tensor& tensor) {
+    if (tensor.defined())
+      tensor = at::from_blob(tensor.data_ptr(), tensor.sizes(), tensor.options());
+  };
+  borrow(operation.output);
+  borrow(operation.input);
+  for (Transfer& transfer : operation.transfers) borrow(transfer.tensor);
+  return operation;
+}
+
 // Of this rank's memory or GPU, and so no fault of a peer or a link.
 bool is_own_trouble(std::string_view error) {
   return has_any_of(error, {"out of memory", "tried to allocate", "CUDA error", "Cuda failure"});
@@ -50,8 +64,8 @@ const char* name_of(Kind kind) {
 }
 
 Communicator::Communicator(Group group, const Connect& connect, const Watchers& watchers,
-                           Journal& journal)
-    : group_(std::move(group)), watchers_(watchers), journal_(journal) {
+                           Journal& journal, Tape& tape)
+    : group_(std::move(group)), watchers_(watchers), journal_(journal), tape_(tape) {
   if (size() > 1) within(enter("connect", {}), [&] { transport_ = connect(group_); });
 }
 
@@ -59,6 +73,10 @@ Pending Communicator::all_reduce(const at::Tensor& output, const at::Tensor& inp
   const at::Tensor tensor = flattened(output);
   copy_unless_same(tensor, flattened(input));
   return start({Kind::all_reduce, tensor});
+}
+
+Pending Communicator::all_max(const at::Tensor& tensor) const {
+  return start({.kind = Kind::all_reduce, .output = flattened(tensor), .takes_largest = true});
 }
 
 Pending Communicator::broadcast(const at::Tensor& tensor, int root) const {
@@ -119,11 +137,23 @@ Pending Communicator::start(const Operation& operation) const {
     if (operation.input.defined()) copy_unless_same(operation.output, operation.input);
     return {};
   }
+  if (tape_.is_recording()) return record(operation);
   Call call = enter(name_of(operation.kind), operation.transfers);
   std::function<void()> finish;
   within(call, [&] { finish = transport_->start(operation); });
-  return Pending([finish = std::move(finish), call = std::move(call), wait = waiting_for(operation),
-                  this] { watchers_.during(wait, [&] { within(call, finish); }); });
+  return Pending(
+      [finish = std::move(finish), call = std::move(call), wait = waiting_for(operation), this] {
+        require(!tape_.is_recording(), "a recording cannot wait for what was started before it");
+        watchers_.during(wait, [&] { within(call, finish); });
+      });
+}
+
+// The tensors are held until the wait, so no piece between the two ends is given their memory.
+Pending Communicator::record(const Operation& operation) const {
+  const auto in_flight = std::make_shared<Pending>();
+  tape_.on_host([this, in_flight, same = borrowed(operation)] { *in_flight = start(same); });
+  return Pending(
+      [this, in_flight, held = operation] { tape_.on_host([in_flight] { in_flight->wait(); }); });
 }
 
 Call Communicator::enter(const char* operation, std::span<const Transfer> transfers) const {

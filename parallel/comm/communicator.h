@@ -46,8 +46,10 @@ class [[nodiscard]] Arriving {
 // output.
 class Communicator {
  public:
-  // `watchers` are told of every wait, and `journal` of every operation. Both must outlive it.
-  Communicator(Group group, const Connect& connect, const Watchers& watchers, Journal& journal);
+  // `watchers` are told of every wait, and `journal` of every operation. While `tape` records, both
+  // ends of an operation must fall within that. All three must outlive it.
+  Communicator(Group group, const Connect& connect, const Watchers& watchers, Journal& journal,
+               Tape& tape);
 
   int rank() const { return group_.index; }
   int size() const { return static_cast<int>(group_.ranks.size()); }
@@ -56,6 +58,9 @@ class Communicator {
   // Every rank gets the same bits.
   Pending all_reduce(const at::Tensor& output, const at::Tensor& input) const;
   Pending all_reduce(const at::Tensor& tensor) const { return all_reduce(tensor, tensor); }
+
+  // In place, with the largest for the sum.
+  Pending all_max(const at::Tensor& tensor) const;
 
   Pending broadcast(const at::Tensor& tensor, int root) const;
 
@@ -80,6 +85,7 @@ class Communicator {
  private:
   void check_parts(const at::Tensor& whole, const at::Tensor& part) const;
   Pending start(const Operation& operation) const;
+  Pending record(const Operation& operation) const;
   Activity waiting_for(const Operation& operation) const;
   Call enter(const char* operation, std::span<const Transfer> transfers) const;
   void within(const Call& call, const std::function<void()>& work) const;
@@ -87,6 +93,7 @@ class Communicator {
   Group group_;
   const Watchers& watchers_;
   Journal& journal_;
+  Tape& tape_;
   std::unique_ptr<Transport> transport_;  // null in a group of one
 };
 

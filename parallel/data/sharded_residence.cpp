@@ -28,9 +28,8 @@ class ShardedResidence final : public Residence {
     release_weights_except({});
   }
 
-  void publish_weights() override {
-    if (flat_.overlap) gather(buckets_of_layer_.at(0));
-  }
+  // Each step gathers all that it reads, so that it can be recorded.
+  void publish_weights() override {}
 
   // What is gathered would be stale after the shards change.
   void await_weights() override { release_weights_except({}); }

@@ -15,12 +15,14 @@ class WholeResidence final : public Residence {
         gathers_lazily_(flat_.overlap && std::ranges::none_of(parameters, &Parameter::is_adopted)),
         uses_(buckets_.size()),
         uses_left_(buckets_.size()),
-        gathers_(buckets_.size()) {
+        gathers_(buckets_.size()),
+        is_expected_(buckets_.size()) {
     for (Parameter& parameter : parameters) take_in(parameter);
   }
 
   void begin_step(int64_t micro_batches) override {
     for (size_t i = 0; i < uses_.size(); ++i) uses_left_[i] = uses_[i] * micro_batches;
+    expect_weights();  // even if they are here this time, since the step may be recorded
   }
 
   void finish_gradients() override {
@@ -37,6 +39,7 @@ class WholeResidence final : public Residence {
           whole(flat_.weights, i), flat_.layout.owned_part(flat_.weights, buckets_[i]));
     }
     if (!gathers_lazily_) await_weights();
+    expect_weights();
   }
 
   void await_weights() override {
@@ -55,11 +58,22 @@ class WholeResidence final : public Residence {
     };
     uses_[bucket] += std::ssize(parameter.layers());
     parameter.bind({[this, bucket, weight = view_of(flat_.weights)] {
-                      gathers_[bucket].wait();
+                      await_bucket(bucket);
                       return weight;
                     },
                     [gradient = view_of(flat_.gradients)] { return gradient; },
                     [this, bucket] { count_use(bucket); }});
+  }
+
+  void expect_weights() {
+    is_expected_.assign(buckets_.size(),
+                        gathers_lazily_ && is_sharded_ && flat_.mesh.data().size() > 1);
+  }
+
+  void await_bucket(size_t bucket) {
+    if (!is_expected_[bucket]) return;
+    is_expected_[bucket] = false;
+    flat_.mesh.tape().on_host([this, bucket] { gathers_[bucket].wait(); });
   }
 
   void count_use(size_t bucket) {
@@ -85,6 +99,7 @@ class WholeResidence final : public Residence {
   std::vector<int64_t> uses_;  // by bucket, as are the rest: in one micro-batch
   std::vector<int64_t> uses_left_;
   std::vector<Pending> gathers_;
+  std::vector<bool> is_expected_;
   std::vector<Pending> reductions_;  // of the first buckets
 };
 

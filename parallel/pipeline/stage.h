@@ -18,6 +18,7 @@ class Stage {
   // used instead. An empty one removes it.
   using Tap = std::function<at::Tensor(int64_t place, const std::string& name, const at::Tensor&)>;
   void set_tap(Tap tap) { tap_ = std::move(tap); }
+  bool is_tapped() const { return tap_ != nullptr; }
 
   const LayerContext& context() const { return context_; }
   const Pipeline& pipeline() const { return pipeline_; }

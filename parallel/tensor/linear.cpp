@@ -1,58 +1,136 @@
 #include "parallel/tensor/linear.h"
 
-#include "kernels/linear.h"
-
 namespace braid {
+namespace {
+
+using Role = Fp8Scales::Role;
+
+// The outlet sees only the tokens that this rank holds.
+AffineSpec with_bias_of_held_tokens(AffineSpec spec, const LayerContext& context) {
+  if (spec.bias && Stream(context).is_split()) spec.bias = spec.bias->summed_over_tensor();
+  return spec;
+}
+
+}  // namespace
 
 Affine::Affine(const AffineSpec& spec, ParameterSet& parameters)
     : weight_(&parameters.declare(spec.weight)),
       bias_(spec.bias ? &parameters.declare(*spec.bias) : nullptr) {}
 
-at::Tensor LocalLinear::forward(const at::Tensor& input, bool adds_bias) const {
-  return linear_forward(kernels_, input, parameters_.weight().weight(),
-                        adds_bias ? parameters_.bias_values() : at::Tensor());
+LocalLinear::LocalLinear(const AffineSpec& spec, const LayerContext& context)
+    : parameters_(spec, context.parameters),
+      kernels_(context.kernels),
+      dtype_(context.dtype),
+      fp8_(context.fp8),
+      matrix_(fp8_ != nullptr ? fp8_->index_of(spec.weight.name) : 0) {}
+
+Outlet LocalLinear::input_outlet() const {
+  return fp8_ != nullptr ? fp8_->outlet(matrix_, Role::input) : Outlet();
 }
 
-at::Tensor LocalLinear::input_gradient(const at::Tensor& gradient) const {
-  return linear_input_gradient(kernels_, gradient, parameters_.weight().weight());
+Outlet LocalLinear::gradient_outlet() const {
+  Outlet outlet = fp8_ != nullptr ? fp8_->outlet(matrix_, Role::gradient) : Outlet();
+  if (parameters_.bias() != nullptr) outlet.column_sums = parameters_.bias()->gradient();
+  return outlet;
 }
 
-void LocalLinear::add_parameter_gradients(const at::Tensor& gradient,
-                                          const at::Tensor& input) const {
-  add_weight_gradient(kernels_, parameters_.weight().gradient(), gradient, input);
+Factor LocalLinear::input(const at::Tensor& delivered) const {
+  return fp8_ != nullptr ? fp8_->factor(matrix_, Role::input, delivered, dtype_) : delivered;
+}
+
+Factor LocalLinear::gradient(const at::Tensor& delivered) const {
+  return fp8_ != nullptr ? fp8_->factor(matrix_, Role::gradient, delivered, dtype_) : delivered;
+}
+
+Factor LocalLinear::weight(Pass pass) const {
+  const at::Tensor values = parameters_.weight().weight();
+  return fp8_ != nullptr ? fp8_->weight(kernels_, matrix_, values, pass == Pass::backward) : values;
+}
+
+void LocalLinear::finish_bias_gradient() const {
+  if (parameters_.bias() != nullptr) parameters_.bias()->finish_use();
+}
+
+void LocalLinear::add_weight_gradient(const at::Tensor& its_gradient,
+                                      const at::Tensor& its_input) const {
+  braid::add_weight_gradient(kernels_, parameters_.weight().gradient(), gradient(its_gradient),
+                             input(its_input));
   parameters_.weight().finish_use();
-  if (parameters_.bias() != nullptr)
-    parameters_.bias()->add_gradient(linear_bias_gradient(gradient));
 }
 
 at::Tensor ColumnLinear::forward(const at::Tensor& input) const {
-  return local_.forward(stream_.gather(input).get(), /*adds_bias=*/true);
+  const Factor whole = local_.input(stream_.gather(input).get());
+  return linear_forward(kernels_, whole, local_.weight(Pass::forward), local_.bias());
+}
+
+Activated ColumnLinear::forward(const at::Tensor& input, Activation activation,
+                                const Outlet& outlet) const {
+  const Factor whole = local_.input(stream_.gather(input).get());
+  return linear_and_activation(kernels_, whole, local_.weight(Pass::forward), local_.bias(),
+                               activation, outlet);
 }
 
 at::Tensor ColumnLinear::backward(const at::Tensor& gradient, const at::Tensor& input) const {
+  const auto sum_input_gradient = [&] {
+    return stream_.sum(
+        linear_input_gradient(kernels_, local_.gradient(gradient), local_.weight(Pass::backward)));
+  };
+  local_.finish_bias_gradient();
   if (sink_.defers()) {
-    sink_.add([=, this] { local_.add_parameter_gradients(gradient, stream_.gather(input).get()); });
-    return stream_.sum(local_.input_gradient(gradient)).get();
+    sink_.add([=, this] { local_.add_weight_gradient(gradient, stream_.gather(input).get()); });
+    return sum_input_gradient().get();
   }
   // Each collective hides behind the product that does not need it.
   Arriving whole_input = stream_.gather(input);
-  Arriving input_gradient = stream_.sum(local_.input_gradient(gradient));
-  local_.add_parameter_gradients(gradient, whole_input.get());
+  Arriving input_gradient = sum_input_gradient();
+  local_.add_weight_gradient(gradient, whole_input.get());
   return input_gradient.get();
 }
 
+RowLinear::RowLinear(const AffineSpec& spec, const LayerContext& context)
+    : ParallelLinear(with_bias_of_held_tokens(spec, context), context),
+      tensor_(context.mesh.tensor().share()) {}
+
+// One rank adds the bias, so the sum has it once and it needs no pass of its own.
+at::Tensor RowLinear::product(const at::Tensor& input, const at::Tensor& residual) const {
+  return linear_forward(kernels_, local_.input(input), local_.weight(Pass::forward),
+                        tensor_.index == 0 ? local_.bias() : at::Tensor(), residual);
+}
+
 at::Tensor RowLinear::forward(const at::Tensor& input) const {
-  return stream_.sum(local_.forward(input, adds_bias_)).get();
+  return stream_.sum(product(input, {})).get();
+}
+
+at::Tensor RowLinear::add_forward(const at::Tensor& input, const at::Tensor& residual,
+                                  const Dropout& dropout) const {
+  if (tensor_.count == 1 && dropout.rate == 0) return product(input, residual);
+  at::Tensor output = forward(input);
+  add_dropout(kernels_, residual, output, dropout);
+  return output;
+}
+
+Factor RowLinear::add_parameter_gradients(const at::Tensor& gradient,
+                                          const at::Tensor& input) const {
+  local_.finish_bias_gradient();
+  const at::Tensor whole = stream_.gather(gradient).get();
+  if (sink_.defers()) {
+    sink_.add([=, this] { local_.add_weight_gradient(stream_.gather(gradient).get(), input); });
+  } else {
+    local_.add_weight_gradient(whole, input);
+  }
+  return local_.gradient(whole);
 }
 
 at::Tensor RowLinear::backward(const at::Tensor& gradient, const at::Tensor& input) const {
-  const at::Tensor whole = stream_.gather(gradient).get();
-  if (sink_.defers()) {
-    sink_.add([=, this] { local_.add_parameter_gradients(stream_.gather(gradient).get(), input); });
-  } else {
-    local_.add_parameter_gradients(whole, input);
-  }
-  return local_.input_gradient(whole).view(input.sizes());
+  const Factor whole = add_parameter_gradients(gradient, input);
+  return linear_input_gradient(kernels_, whole, local_.weight(Pass::backward)).view(input.sizes());
+}
+
+at::Tensor RowLinear::backward(const at::Tensor& gradient, const Activated& input,
+                               Activation activation, const Outlet& outlet) const {
+  const Factor whole = add_parameter_gradients(gradient, input.after);
+  return gradient_before_activation(kernels_, whole, local_.weight(Pass::backward), activation,
+                                    input.before, outlet);
 }
 
 }  // namespace braid

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "kernels/dropout.h"
+#include "kernels/linear.h"
 #include "parallel/tensor/specs.h"
 #include "parallel/tensor/stream.h"
 
@@ -9,6 +11,10 @@
 //
 // Each backward returns the input's gradient, and may leave the parameters' to the GradientSink: so
 // its arguments must not be overwritten afterwards.
+//
+// A layer's input must have come through its input_outlet(), and its output's gradient, just once,
+// through its gradient_outlet(). That is where they are cast to FP8, and the bias gets its
+// gradient.
 namespace braid {
 
 // A weight and perhaps a bias.
@@ -28,51 +34,82 @@ class Affine {
 // One rank's products, with no communication.
 class LocalLinear {
  public:
-  LocalLinear(const AffineSpec& spec, const LayerContext& context)
-      : parameters_(spec, context.parameters), kernels_(context.kernels) {}
+  LocalLinear(const AffineSpec& spec, const LayerContext& context);
 
-  at::Tensor forward(const at::Tensor& input, bool adds_bias) const;
-  at::Tensor input_gradient(const at::Tensor& gradient) const;
-  void add_parameter_gradients(const at::Tensor& gradient, const at::Tensor& input) const;
+  Outlet input_outlet() const;
+  Outlet gradient_outlet() const;
+
+  Factor input(const at::Tensor& delivered) const;
+  Factor gradient(const at::Tensor& delivered) const;
+  Factor weight(Pass pass) const;
+  at::Tensor bias() const { return parameters_.bias_values(); }
+
+  void finish_bias_gradient() const;
+  void add_weight_gradient(const at::Tensor& its_gradient, const at::Tensor& its_input) const;
 
  private:
   Affine parameters_;
+  Kernels kernels_;
+  at::ScalarType dtype_;
+  Fp8Scales* fp8_;
+  int64_t matrix_;  // among those of fp8_
+};
+
+// What the two below have in common.
+class ParallelLinear {
+ public:
+  Outlet input_outlet() const { return local_.input_outlet(); }
+  Outlet gradient_outlet() const { return local_.gradient_outlet(); }
+
+ protected:
+  ParallelLinear(const AffineSpec& spec, const LayerContext& context)
+      : local_(spec, context),
+        stream_(context),
+        sink_(context.parameters.sink()),
+        kernels_(context.kernels) {}
+
+  LocalLinear local_;
+  Stream stream_;
+  GradientSink& sink_;
   Kernels kernels_;
 };
 
 // From the stream to a shard of the output, for all the tokens. Backward takes the input as this
 // rank holds it, and gathers it again.
-class ColumnLinear {
+class ColumnLinear : public ParallelLinear {
  public:
   ColumnLinear(const AffineSpec& spec, const LayerContext& context)
-      : local_(spec, context), stream_(context), sink_(context.parameters.sink()) {}
+      : ParallelLinear(spec, context) {}
 
   at::Tensor forward(const at::Tensor& input) const;
+  Activated forward(const at::Tensor& input, Activation activation, const Outlet& outlet) const;
   at::Tensor backward(const at::Tensor& gradient, const at::Tensor& input) const;
-
- private:
-  LocalLinear local_;
-  Stream stream_;
-  GradientSink& sink_;
 };
 
 // From a shard of the input, for all the tokens, to the stream.
-class RowLinear {
+class RowLinear : public ParallelLinear {
  public:
-  RowLinear(const AffineSpec& spec, const LayerContext& context)
-      : local_(spec, context),
-        stream_(context),
-        sink_(context.parameters.sink()),
-        adds_bias_(context.mesh.tensor().rank() == 0) {}
+  RowLinear(const AffineSpec& spec, const LayerContext& context);
 
   at::Tensor forward(const at::Tensor& input) const;
+
+  // residual + dropout(forward(input))
+  at::Tensor add_forward(const at::Tensor& input, const at::Tensor& residual,
+                         const Dropout& dropout) const;
+
   at::Tensor backward(const at::Tensor& gradient, const at::Tensor& input) const;
 
+  // On through the activation that gave the input. It may overwrite input.before.
+  at::Tensor backward(const at::Tensor& gradient, const Activated& input, Activation activation,
+                      const Outlet& outlet) const;
+
  private:
-  LocalLinear local_;
-  Stream stream_;
-  GradientSink& sink_;
-  bool adds_bias_;  // one rank does, so the sum has it once and it needs no pass of its own
+  at::Tensor product(const at::Tensor& input, const at::Tensor& residual) const;
+
+  // Returns the gradient of all the tokens.
+  Factor add_parameter_gradients(const at::Tensor& gradient, const at::Tensor& input) const;
+
+  Share tensor_;
 };
 
 }  // namespace braid

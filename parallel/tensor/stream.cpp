@@ -17,7 +17,9 @@ Arriving Stream::gather(const at::Tensor& held) const {
   if (!is_split_) return Arriving(held);
   const at::Tensor whole = scratch_.get_tensor({held.size(0) * group_.size(), held.size(1)},
                                                held.scalar_type(), "gathered stream");
-  return arriving(whole, group_.all_gather(whole, held));
+  if (held.element_size() > 1) return arriving(whole, group_.all_gather(whole, held));
+  // Not every transport knows FP8.
+  return arriving(whole, group_.all_gather(whole.view(at::kByte), held.view(at::kByte)));
 }
 
 Arriving Stream::sum(const at::Tensor& term) const {

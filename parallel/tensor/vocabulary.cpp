@@ -18,6 +18,10 @@ constexpr int64_t kCpuChunkRows = 1024;
 
 Interval held_tokens(const Parameter& table) { return table.placement().slices.front(); }
 
+at::Tensor joined(const std::vector<at::Tensor>& chunks) {
+  return chunks.size() == 1 ? chunks.front() : at::cat(chunks);
+}
+
 }  // namespace
 
 at::Tensor VocabularyEmbedding::forward(const at::Tensor& tokens) const {
@@ -43,12 +47,12 @@ VocabularyLoss::Result VocabularyLoss::run(const at::Tensor& input, const Batch&
   std::vector<at::Tensor> terms;
   std::optional<Arriving> input_gradient;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const at::Tensor logits = linear_forward(kernels, inputs[i], table_.weight(), {});
-    loss.add_(loss_of(logits, labels[i], batch.token_count));
+    const at::Tensor logits = linear_forward(kernels, inputs[i], table_.weight());
+    loss.addcdiv_(losses_of(logits, labels[i], batch.token_count).sum(), batch.token_count);
     if (!c10::GradMode::is_enabled()) continue;
     terms.push_back(linear_input_gradient(kernels, logits, table_.weight()));
     // The last chunk's weight product hides the sum.
-    if (i + 1 == inputs.size()) input_gradient = stream.sum(at::cat(std::exchange(terms, {})));
+    if (i + 1 == inputs.size()) input_gradient = stream.sum(joined(std::exchange(terms, {})));
     add_weight_gradient(kernels, table_.gradient(), logits, inputs[i]);
   }
   if (!input_gradient) return {loss};
@@ -56,14 +60,16 @@ VocabularyLoss::Result VocabularyLoss::run(const at::Tensor& input, const Batch&
   return {loss, input_gradient->get().view(input.sizes())};
 }
 
-at::Tensor VocabularyLoss::loss_of(const at::Tensor& logits, const at::Tensor& labels,
-                                   const at::Tensor& token_count) const {
+at::Tensor VocabularyLoss::losses_of(const at::Tensor& logits, const at::Tensor& labels,
+                                     const at::Tensor& token_count) const {
   const Kernels kernels = context_.kernels;
   const Interval tokens = held_tokens(table_);
+  const bool trains = c10::GradMode::is_enabled();
+  if (trains && context_.mesh.tensor().size() == 1)
+    return cross_entropy(kernels, logits, labels, tokens.size(), token_count);
   const at::Tensor statistics = combine_shards(loss_statistics(kernels, logits, labels, tokens));
-  if (c10::GradMode::is_enabled())
-    loss_gradient(kernels, logits, labels, tokens, statistics[0], token_count);
-  return statistics[0].sub(statistics[1]).masked_fill_(labels.lt(0), 0).sum().div_(token_count);
+  if (trains) loss_gradient(kernels, logits, labels, tokens, statistics[0], token_count);
+  return losses_from(statistics, labels);
 }
 
 at::Tensor VocabularyLoss::combine_shards(const at::Tensor& statistics) const {

@@ -40,9 +40,9 @@ class VocabularyLoss {
   Result run(const at::Tensor& input, const Batch& batch) const;
 
  private:
-  // The rows' share of the loss. With gradients on, `logits` are overwritten by their gradient.
-  at::Tensor loss_of(const at::Tensor& logits, const at::Tensor& labels,
-                     const at::Tensor& token_count) const;
+  // Each row's. With gradients on, `logits` are overwritten by their gradient.
+  at::Tensor losses_of(const at::Tensor& logits, const at::Tensor& labels,
+                       const at::Tensor& token_count) const;
 
   // Float [2, rows]: the log-sum-exp over the whole vocabulary, and the label's logit.
   at::Tensor combine_shards(const at::Tensor& statistics) const;

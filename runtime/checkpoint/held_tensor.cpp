@@ -68,6 +68,10 @@ HeldTensors held_optimizer_state(const ParameterSet& parameters,
   return state;
 }
 
+HeldTensor held_fp8_history(const Fp8Scales& scales, const Mesh& mesh) {
+  return HeldTensor::whole("fp8/peaks", scales.history(), /*writes=*/mesh.rank() == 0);
+}
+
 HeldTensors held_gradients(const ParameterSet& parameters, const DistributedDataParallel& model) {
   return owned_parts(parameters, model, "", [&](const Span& span) {
     return model.gradients().narrow(0, span.offset, span.length);

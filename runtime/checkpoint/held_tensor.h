@@ -1,6 +1,7 @@
 #pragma once
 
 #include "optimizer/distributed_optimizer.h"
+#include "parallel/fp8_scales.h"
 
 namespace braid {
 
@@ -35,6 +36,9 @@ HeldTensors held_masters(const ParameterSet& parameters, const DistributedOptimi
 // The moments, and Adam's count.
 HeldTensors held_optimizer_state(const ParameterSet& parameters,
                                  const DistributedOptimizer& optimizer);
+
+// What the FP8 scales come from.
+HeldTensor held_fp8_history(const Fp8Scales& scales, const Mesh& mesh);
 
 // The global batch's gradients, under their parameters' names.
 HeldTensors held_gradients(const ParameterSet& parameters, const DistributedDataParallel& model);

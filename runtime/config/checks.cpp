@@ -83,6 +83,21 @@ void check_training(const Config& config) {
   }
 }
 
+void check_fp8_sizes(const Config& config) {
+  if (config.train.precision != Precision::fp8) return;
+  const Architecture model = config.architecture();
+  for (const auto& [what, size] :
+       {std::pair{"model.hidden", model.hidden},
+        {"model.ffn", model.ffn},
+        {"model.heads x model.head_dim", model.heads * model.head_dim},
+        {"model.kv_heads x model.head_dim", model.kv_heads * model.head_dim},
+        {"data.sequence_length", model.sequence_length}}) {
+    if (size % kFp8Multiple == 0) continue;
+    throw InputError(what, " is ", size, ", but train.precision fp8 needs a multiple of ",
+                     kFp8Multiple, "; change it, or set train.precision=bf16");
+  }
+}
+
 void check_chosen_steps(const Config& config) {
   const auto check = [&](const char* key, int64_t step) {
     if (step <= config.train.steps || config.train.steps == 0) return;
@@ -165,6 +180,7 @@ void check_config(const Config& config) {
                      "', but only a shell knows ~; write the path out");
   }
   check_training(config);
+  check_fp8_sizes(config);
   check_parallel_keys(config);
   check_chosen_steps(config);
   check_restoring(config.checkpoint);

@@ -11,8 +11,11 @@
 namespace braid {
 
 enum class DeviceChoice : uint8_t { automatic, cpu, cuda };
-enum class Precision : uint8_t { automatic, fp32, bf16 };
+enum class Precision : uint8_t { automatic, fp32, bf16, fp8 };
 enum class KernelChoice : uint8_t { fused, reference };
+
+// Every side of an FP8 product is a multiple of this.
+inline constexpr int64_t kFp8Multiple = 16;
 
 inline constexpr int64_t kMostSteps = 2'000'000'000;
 
@@ -28,6 +31,7 @@ struct TrainConfig {
   Recompute recompute = Recompute::none;
   bool deterministic = false;
   KernelChoice kernels = KernelChoice::fused;
+  bool cuda_graphs = true;
   int64_t eval_every = 0;
   int64_t eval_batches = 20;
 };

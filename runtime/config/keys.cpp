@@ -208,10 +208,11 @@ std::vector<Key> keys_of(Config& config) {
       key("train.micro_batch", train.micro_batch, kWidth),
       key("train.seed", train.seed, kSeed),
       choice("train.device", train.device, {"auto", "cpu", "cuda"}),
-      choice("train.precision", train.precision, {"auto", "fp32", "bf16"}),
+      choice("train.precision", train.precision, {"auto", "fp32", "bf16", "fp8"}),
       choice("train.recompute", train.recompute, {"none", "selective", "full"}),
       key("train.deterministic", train.deterministic, Flag{}),
       choice("train.kernels", train.kernels, {"fused", "reference"}),
+      key("train.cuda_graphs", train.cuda_graphs, Flag{}),
       key("train.eval_every", train.eval_every, kStepCountOrZero),
       key("train.eval_batches", train.eval_batches, kStepCount),
 

@@ -46,6 +46,21 @@ std::optional<std::string> tensor_obstacle(const Config& config, const Layout& l
   return {};
 }
 
+std::optional<std::string> fp8_obstacle(const Config& config, int64_t tensor) {
+  if (config.train.precision != Precision::fp8) return {};
+  const Architecture model = config.architecture();
+  for (const auto& [what, size] :
+       {std::pair{"model.ffn", model.ffn},
+        {"the queries' width", model.heads * model.head_dim},
+        {"the keys' and values' width", 2 * model.kv_heads * model.head_dim}}) {
+    if (size / tensor % kFp8Multiple == 0) continue;
+    return concat("train.precision fp8 needs multiples of ", kFp8Multiple,
+                  ", and parallel.tensor (", tensor, ") cuts ", what, " (", size, ") to ",
+                  size / tensor);
+  }
+  return {};
+}
+
 // Why the layout cannot run, if it cannot.
 std::optional<std::string> obstacle(const Config& config, const Layout& layout) {
   const Architecture model = config.architecture();
@@ -54,6 +69,7 @@ std::optional<std::string> obstacle(const Config& config, const Layout& layout) 
                   ") needs a multiple of ", layout.tensor * layout.pipeline, " ranks");
   }
   if (std::optional<std::string> reason = tensor_obstacle(config, layout)) return reason;
+  if (std::optional<std::string> reason = fp8_obstacle(config, layout.tensor)) return reason;
   if (config.optimizer.shard_weights && layout.pipeline > 1)
     return "optimizer.shard_weights takes no pipeline";
   // The head can be a stage by itself. So can the embedding, unless blocks are dealt out uniformly.

@@ -35,6 +35,16 @@ void check_going_without_gpu(DeviceChoice asked) {
                    ". To train on the CPU, set train.device=cpu");
 }
 
+void check_fp8(bool on_gpu) {
+  const GpuProperties gpu = on_gpu ? gpu_properties(0) : GpuProperties{.name = "CPU"};
+  if (gpu.has_fp8()) return;
+  throw InputError(
+      "train.precision is fp8, which needs an Ada, Hopper or Blackwell GPU, and this is ",
+      on_gpu ? "an " : "a ", gpu.name,
+      ". Set train.precision=auto or, to imitate FP8's rounding slowly, "
+      "train.kernels=reference");
+}
+
 void prepare_cpu(const RankEnvironment& environment) {
   // Keep freed tensors' pages: every step needs them again, and new ones each cost a fault.
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
@@ -66,6 +76,8 @@ void resolve_device(TrainConfig& config) {
     throw InputError("train.device: Braid needs an Ampere GPU or a later one, and this is a ",
                      gpu_properties(0).name, ". To train on the CPU, set train.device=cpu");
   }
+  if (config.precision == Precision::fp8 && config.kernels == KernelChoice::fused)
+    check_fp8(on_gpu);
 }
 
 // NCCL refuses two ranks on one GPU of one host, so each poses as a host of its own.

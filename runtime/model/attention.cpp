@@ -30,13 +30,18 @@ void Attention::project(const at::Tensor& input, const Batch& batch, Saved& save
   saved.qkv = qkv_.forward(input).view({batch.positions.size(0), batch.positions.size(1), -1});
   if (shared_heads_) saved.qkv = shared_heads_->forward(saved.qkv);
   if (head_norms_) head_norms_->forward(saved.qkv, saved.head_norms);
-  rotate_queries_and_keys(saved.qkv, batch, Turn::forward);
+  rotate(kernels_, saved.qkv, heads_.queries + heads_.keys, {rotary_, batch.positions});
+}
+
+at::Tensor Attention::deliver_output(const Saved& saved) const {
+  return deliver(kernels_, saved.attended.output, output_.input_outlet());
 }
 
 at::Tensor Attention::forward(const at::Tensor& input, const Batch& batch, Saved& saved) const {
   project(input, batch, saved);
   saved.attended = attention_forward(kernels_, saved.qkv, heads_, batch.documents);
-  return output_.forward(saved.attended.output);
+  saved.delivered = deliver_output(saved);
+  return output_.forward(saved.delivered);
 }
 
 at::Tensor Attention::extend(const at::Tensor& input, const Batch& batch,
@@ -48,19 +53,24 @@ at::Tensor Attention::extend(const at::Tensor& input, const Batch& batch,
 
 at::Tensor Attention::backward(const at::Tensor& gradient, const Batch& batch,
                                const Saved& saved) const {
-  const at::Tensor qkv_gradient =
-      attention_backward(kernels_, output_.backward(gradient, saved.attended.output), saved.qkv,
-                         heads_, saved.attended, batch.documents);
-  rotate_queries_and_keys(qkv_gradient, batch, Turn::backward);
-  if (head_norms_) head_norms_->backward(qkv_gradient, saved.head_norms);
-  return qkv_.backward(shared_heads_ ? shared_heads_->backward(qkv_gradient) : qkv_gradient,
-                       saved.input);
+  at::Tensor pull = output_.backward(
+      gradient, saved.delivered.defined() ? saved.delivered : deliver_output(saved));
+  // Each of these takes the place of the one before, whose memory is then free.
+  pull = projection_gradient(
+      attention_backward(kernels_, pull, saved.qkv, heads_, saved.attended, batch.documents), batch,
+      saved);
+  return qkv_.backward(pull, saved.input);
 }
 
-void Attention::rotate_queries_and_keys(const at::Tensor& qkv, const Batch& batch,
-                                        Turn turn) const {
-  if (!rotary_.defined()) return;
-  rotate(kernels_, qkv, heads_.queries + heads_.keys, rotary_, batch.positions, turn);
+at::Tensor Attention::projection_gradient(const QkvGradients& gradients, const Batch& batch,
+                                          const Saved& saved) const {
+  const Rotation rotation{rotary_, batch.positions};
+  if (!head_norms_ && !shared_heads_)
+    return join_heads(kernels_, gradients, rotation, qkv_.gradient_outlet());
+  at::Tensor joined = join_heads(kernels_, gradients, rotation);
+  if (head_norms_) head_norms_->backward(joined, saved.head_norms);
+  if (shared_heads_) joined = shared_heads_->backward(joined);
+  return deliver(kernels_, joined, qkv_.gradient_outlet());
 }
 
 }  // namespace braid

@@ -20,10 +20,15 @@ class Attention {
     HeadNorms::Saved head_norms;
     at::Tensor qkv;  // normalised and rotated
     Attended attended;
+    at::Tensor delivered;  // its output, for the projection. Backward can make it again
   };
 
   Attention(const Architecture& model, const BlockSpec& spec, at::Tensor rotary,
             const LayerContext& context);
+
+  // As for a linear layer.
+  Outlet input_outlet() const { return qkv_.input_outlet(); }
+  Outlet gradient_outlet() const { return output_.gradient_outlet(); }
 
   at::Tensor forward(const at::Tensor& input, const Batch& batch, Saved& saved) const;
   at::Tensor backward(const at::Tensor& gradient, const Batch& batch, const Saved& saved) const;
@@ -33,7 +38,9 @@ class Attention {
 
  private:
   void project(const at::Tensor& input, const Batch& batch, Saved& saved) const;
-  void rotate_queries_and_keys(const at::Tensor& qkv, const Batch& batch, Turn turn) const;
+  at::Tensor deliver_output(const Saved& saved) const;
+  at::Tensor projection_gradient(const QkvGradients& gradients, const Batch& batch,
+                                 const Saved& saved) const;
 
   Heads heads_;
   ColumnLinear qkv_;

@@ -28,9 +28,8 @@ Block::Block(const Architecture& model, const BlockSpec& spec, const at::Tensor&
 
 at::Tensor Block::forward(const at::Tensor& input, const Batch& batch) {
   Saved saved{attention_dropout_.mask(batch), mlp_dropout_.mask(batch)};
-  const at::Tensor output =
-      mlp_.forward(first_half(input.variable_data(), batch, saved), saved.mlp);
-  add_dropout(kernels_, saved.mlp_norm.input, output, saved.mlp_dropout);
+  run_to_inner_layer(input.variable_data(), batch, saved);
+  const at::Tensor output = mlp_.contract(saved.mlp, saved.mlp_norm.input, saved.mlp_dropout);
   forget(saved);
   return attach_backward(
       input, output, [this, batch, kept = std::move(saved)](const at::Tensor& gradient) mutable {
@@ -38,17 +37,20 @@ at::Tensor Block::forward(const at::Tensor& input, const Batch& batch) {
       });
 }
 
-at::Tensor Block::first_half(const at::Tensor& input, const Batch& batch, Saved& saved) const {
+void Block::run_to_inner_layer(const at::Tensor& input, const Batch& batch, Saved& saved) const {
   const at::Tensor attended = attention_.forward(
-      attention_norm_.forward(input, saved.attention_norm), batch, saved.attention);
-  return mlp_norm_.add_forward(input, attended, saved.attention_dropout, saved.mlp_norm);
+      attention_norm_.forward(input, saved.attention_norm, attention_.input_outlet()), batch,
+      saved.attention);
+  saved.mlp = mlp_.expand(mlp_norm_.add_forward(input, attended, saved.attention_dropout,
+                                                saved.mlp_norm, mlp_.input_outlet()));
 }
 
 void Block::forget(Saved& saved) const {
   if (recompute_ == Recompute::full) {
     saved = {saved.attention_dropout, saved.mlp_dropout, {saved.attention_norm.input}};
   } else if (recompute_ == Recompute::selective) {
-    saved.attention.input = saved.mlp.input = saved.mlp.activated = at::Tensor();
+    saved.attention.input = saved.attention.delivered = at::Tensor();
+    saved.mlp.input = saved.mlp.inner.after = at::Tensor();
   }
 }
 
@@ -56,10 +58,11 @@ void Block::forget(Saved& saved) const {
 void Block::recall(const Batch& batch, Saved& saved) const {
   if (recompute_ == Recompute::full) {
     const at::Tensor input = saved.attention_norm.input;
-    saved.mlp = mlp_.expand(first_half(input, batch, saved));
+    run_to_inner_layer(input, batch, saved);
   } else if (recompute_ == Recompute::selective) {
-    saved.attention.input = attention_norm_.recompute(saved.attention_norm);
-    saved.mlp.input = mlp_norm_.recompute(saved.mlp_norm);
+    saved.attention.input =
+        attention_norm_.recompute(saved.attention_norm, attention_.input_outlet());
+    saved.mlp.input = mlp_norm_.recompute(saved.mlp_norm, mlp_.input_outlet());
   }
 }
 
@@ -69,18 +72,27 @@ at::Tensor Block::extend(const at::Tensor& input, const Batch& batch,
   const at::Tensor middle =
       attention_.extend(attention_norm_.forward(input, unused.attention_norm), batch, cache)
           .add_(input);
-  return mlp_.forward(mlp_norm_.forward(middle, unused.mlp_norm), unused.mlp).add_(middle);
+  return mlp_.contract(mlp_.expand(mlp_norm_.forward(middle, unused.mlp_norm)), middle, {});
 }
 
 at::Tensor Block::backward(const at::Tensor& gradient, const Batch& batch, Saved& saved) const {
   recall(batch, saved);
   // The MLP's tensors are the largest, and are let go before attention needs room.
-  const at::Tensor from_mlp = mlp_.backward(apply_dropout(kernels_, gradient, saved.mlp_dropout),
-                                            std::exchange(saved.mlp, {}));
-  const at::Tensor middle = mlp_norm_.backward(from_mlp, gradient, saved.mlp_norm);
+  const at::Tensor middle =
+      mlp_.backward(apply_dropout(kernels_, gradient, saved.mlp_dropout, mlp_.gradient_outlet()),
+                    std::exchange(saved.mlp, {}));
   const at::Tensor from_attention = attention_.backward(
-      apply_dropout(kernels_, middle, saved.attention_dropout), batch, saved.attention);
+      backward_between_branches(middle, gradient, saved), batch, saved.attention);
   return attention_norm_.backward(from_attention, middle, saved.attention_norm);
+}
+
+at::Tensor Block::backward_between_branches(const at::Tensor& gradient, const at::Tensor& bypass,
+                                            const Saved& saved) const {
+  const Outlet outlet = attention_.gradient_outlet();
+  if (saved.attention_dropout.rate == 0)
+    return mlp_norm_.backward(gradient, bypass, saved.mlp_norm, outlet);
+  return apply_dropout(kernels_, mlp_norm_.backward(gradient, bypass, saved.mlp_norm),
+                       saved.attention_dropout, outlet);
 }
 
 }  // namespace braid

@@ -23,14 +23,18 @@ class Block final : public Layer {
  private:
   struct Saved;
 
-  // From the input to the MLP's input. The stream between the branches is left in saved.mlp_norm.
-  at::Tensor first_half(const at::Tensor& input, const Batch& batch, Saved& saved) const;
+  // Forward but for the last product. The stream between the branches is left in saved.mlp_norm.
+  void run_to_inner_layer(const at::Tensor& input, const Batch& batch, Saved& saved) const;
 
   // Let go of what the recomputation setting does not keep, and bring it back for backward.
   void forget(Saved& saved) const;
   void recall(const Batch& batch, Saved& saved) const;
 
   at::Tensor backward(const at::Tensor& gradient, const Batch& batch, Saved& saved) const;
+
+  // Turns `gradient` from that of the MLP's input into the stream's, and returns attention's.
+  at::Tensor backward_between_branches(const at::Tensor& gradient, const at::Tensor& bypass,
+                                       const Saved& saved) const;
 
   Norm attention_norm_;
   Attention attention_;

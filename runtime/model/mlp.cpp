@@ -2,20 +2,14 @@
 
 namespace braid {
 
-Mlp::Saved Mlp::expand(const at::Tensor& input) const { return {input, up_.forward(input)}; }
-
-at::Tensor Mlp::forward(const at::Tensor& input, Saved& saved) const {
-  saved = expand(input);
-  saved.activated = activation_forward(kernels_, activation_, saved.up);
-  return down_.forward(saved.activated);
-}
-
-at::Tensor Mlp::backward(const at::Tensor& gradient, const Saved& saved) const {
-  const at::Tensor activated = saved.activated.defined()
-                                   ? saved.activated
-                                   : activation_forward(kernels_, activation_, saved.up);
-  activation_backward(kernels_, activation_, saved.up, down_.backward(gradient, activated));
-  return up_.backward(saved.up, saved.input);
+at::Tensor Mlp::backward(const at::Tensor& gradient, Saved saved) const {
+  Activated& inner = saved.inner;
+  if (!inner.after.defined())
+    inner.after = activation_forward(kernels_, activation_, inner.before, down_.input_outlet());
+  const at::Tensor inner_gradient =
+      down_.backward(gradient, inner, activation_, up_.gradient_outlet());
+  inner = {};
+  return up_.backward(inner_gradient, saved.input);
 }
 
 }  // namespace braid

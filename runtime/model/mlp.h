@@ -11,8 +11,7 @@ class Mlp {
  public:
   struct Saved {
     at::Tensor input;
-    at::Tensor up;
-    at::Tensor activated;  // backward computes it again if it has been let go
+    Activated inner;  // backward computes `after` again if it has been let go
   };
 
   Mlp(const Architecture& model, const BlockSpec& spec, const LayerContext& context)
@@ -21,13 +20,23 @@ class Mlp {
         activation_(model.gated ? Activation::swiglu : Activation::gelu),
         kernels_(context.kernels) {}
 
-  at::Tensor forward(const at::Tensor& input, Saved& saved) const;
+  // As for a linear layer.
+  Outlet input_outlet() const { return up_.input_outlet(); }
+  Outlet gradient_outlet() const { return down_.gradient_outlet(); }
 
-  // As much of forward as backward needs.
-  Saved expand(const at::Tensor& input) const;
+  // The first half of forward, which is all that backward needs.
+  Saved expand(const at::Tensor& input) const {
+    return {input, up_.forward(input, activation_, down_.input_outlet())};
+  }
 
-  // Overwrites saved.up.
-  at::Tensor backward(const at::Tensor& gradient, const Saved& saved) const;
+  // The second half: residual + dropout(the branch).
+  at::Tensor contract(const Saved& saved, const at::Tensor& residual,
+                      const Dropout& dropout) const {
+    return down_.add_forward(saved.inner.after, residual, dropout);
+  }
+
+  // May overwrite saved.inner.before.
+  at::Tensor backward(const at::Tensor& gradient, Saved saved) const;
 
  private:
   ColumnLinear up_;

@@ -18,20 +18,21 @@ class Norm {
         eps_(eps),
         kernels_(context.kernels) {}
 
-  at::Tensor forward(const at::Tensor& input, Saved& saved) const;
+  at::Tensor forward(const at::Tensor& input, Saved& saved, const Outlet& outlet = {}) const;
 
   // Of residual + dropout(branch), which takes the branch's memory and is left in saved.input.
   at::Tensor add_forward(const at::Tensor& residual, const at::Tensor& branch,
-                         const Dropout& dropout, Saved& saved) const;
+                         const Dropout& dropout, Saved& saved, const Outlet& outlet) const;
 
   // The output of either forward, once more.
-  at::Tensor recompute(const Saved& saved) const {
-    return norm_forward(kernels_, saved.input, weights()).output;
+  at::Tensor recompute(const Saved& saved, const Outlet& outlet) const {
+    return norm_forward(kernels_, saved.input, weights(), outlet).output;
   }
 
-  // Returns the input's gradient plus `bypass`, which may be undefined, in `gradient`'s memory.
-  at::Tensor backward(const at::Tensor& gradient, const at::Tensor& bypass,
-                      const Saved& saved) const;
+  // Overwrites `gradient` with the input's plus `bypass`, which may be undefined. Returns that as
+  // it leaves the outlet.
+  at::Tensor backward(const at::Tensor& gradient, const at::Tensor& bypass, const Saved& saved,
+                      const Outlet& outlet = {}) const;
 
  private:
   NormWeights weights() const {

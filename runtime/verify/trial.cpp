@@ -56,8 +56,7 @@ Trial run_trial(const Config& config, const SampleOrder& order, const Mesh& mesh
   BatchLoader loader = make_loader(config, mesh, order, {0, config.train.global_batch});
   const std::span<const Batch> batches = loader.next(/*step=*/1);
   loader.count_labels(mesh.world());
-  const StepOutcome outcome =
-      engine.optimizer().step(config.optimizer.lr, engine.compute_gradients(batches));
+  const StepOutcome outcome = engine.update(config.optimizer.lr, engine.compute_gradients(batches));
 
   CopyCheck copies(engine.parameters(), engine.optimizer());
   copies.post();

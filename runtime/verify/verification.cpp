@@ -36,6 +36,8 @@ void show_trial(Console& console, const Config& given, const Config& tried, cons
                  "this is one rank, so it checks only train.micro_batch and train.recompute; "
                  "start it under braidrun to check a layout");
   }
+  if (tried.train.precision == Precision::fp8)
+    console.show("notice", "a first step only measures FP8's scales, so this checks bf16");
   std::vector<std::string> cuts;
   for (const Change& change : config_changes(config_json(given), tried)) {
     if (change.key != "train.global_batch") cuts.push_back(change.text());
@@ -58,7 +60,7 @@ Agreement compare_with_one_process(const Trial& trial, const Config& config,
   in_float.train.precision = Precision::fp32;
   const Trial exact = run_trial(in_float, order, lone);
   Agreement agreement = compare_trials(trial, exact);
-  if (config.train.precision == Precision::bf16) {
+  if (config.train.precision != Precision::fp32) {
     allow_for_rounding(agreement, compare_trials(run_trial(alone(config), order, lone), exact));
   }
   return agreement;

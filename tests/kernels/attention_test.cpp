@@ -3,6 +3,7 @@
 #include <ATen/Context.h>
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/block_diag.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/tensor.h>
@@ -37,7 +38,7 @@ TEST_P(Kernel, Attention) {
   const at::Tensor bounds = at::tensor({0, 1, 31, 70, 139, 140}, at::kInt).to(device());
   for (const auto& [visible, documents] :
        {std::pair{causal(70), at::Tensor()}, {isolated, bounds}}) {
-    for (const Heads heads : {Heads{4, 4, 64}, Heads{6, 2, 16}, Heads{3, 1, 6}}) {
+    for (const Heads heads : {Heads{4, 4, 64}, Heads{6, 2, 16}, Heads{3, 1, 6}, Heads{2, 1, 128}}) {
       SCOPED_TRACE(testing::Message() << heads.size << (documents.defined() ? ", isolated" : ""));
       const at::Tensor packed = operand({2, 70, (heads.queries + 2 * heads.keys) * heads.size}, 1);
       const at::Tensor gradient = operand({2, 70, heads.queries * heads.size}, 2);
@@ -50,8 +51,9 @@ TEST_P(Kernel, Attention) {
         const Attended attended = attention_forward(kernels(), packed, heads, documents);
         EXPECT_TRUE(matches(attended.output, y));
         EXPECT_TRUE(matches(attended.log_sum_exp.to(dtype()), log_sum_exp));
-        EXPECT_TRUE(matches(
-            attention_backward(kernels(), gradient, packed, heads, attended, documents), x.grad()));
+        const auto [dq, dk, dv] =
+            attention_backward(kernels(), gradient, packed, heads, attended, documents);
+        EXPECT_TRUE(matches(at::cat({dq, dk, dv}, 2), x.grad()));
       }
     }
   }

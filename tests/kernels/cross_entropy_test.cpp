@@ -8,7 +8,7 @@
 namespace braid::test {
 namespace {
 
-TEST_P(Kernel, CrossEntropyInShards) {
+TEST_P(Kernel, CrossEntropyInShardsAndWhole) {
   for (const int64_t vocabulary : {3, 37, 5000}) {
     SCOPED_TRACE(vocabulary);
     const at::Tensor whole = operand({6, vocabulary}, 1, 4);
@@ -44,6 +44,14 @@ TEST_P(Kernel, CrossEntropyInShards) {
       EXPECT_EQ(norm_of(logits[i].slice(1, shards.at(i).size())), 0);
     }
     EXPECT_TRUE(matches(at::cat(gradients, 1), x.grad()));
+
+    const at::Tensor padded =
+        at::constant_pad_nd(whole, {0, round_up(vocabulary, 64) - vocabulary}, 500);
+    EXPECT_TRUE(agree(cross_entropy(kernels(), padded, labels.to(device()), vocabulary,
+                                    at::full({}, 7.0, device())),
+                      losses));
+    EXPECT_TRUE(matches(padded.slice(1, 0, vocabulary), x.grad()));
+    EXPECT_EQ(norm_of(padded.slice(1, vocabulary)), 0);
   }
 }
 

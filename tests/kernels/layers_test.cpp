@@ -2,7 +2,6 @@
 
 #include "kernels/activation.h"
 #include "kernels/embedding.h"
-#include "kernels/linear.h"
 #include "kernels/norm.h"
 #include "kernels/rotary.h"
 #include "runtime/model/rope.h"
@@ -108,12 +107,15 @@ TEST_P(Kernel, ResidualAndNorm) {
       const at::Tensor alone = gradient.clone();
       const at::Tensor bypass = operand(sum.sizes(), 6);
       y.backward(exact(gradient));
-      const at::Tensor sums =
-          norm_backward(kernels(), gradient, bypass, sum, result.statistics, weights);
+      const at::Tensor sums = at::ones({2, width}, device());
+      const at::Tensor bias_sums = centered ? sums[1] : at::Tensor();
+      norm_backward(kernels(), sum, result.statistics, weights.weight,
+                    {gradient, bypass, sums[0], bias_sums});
       EXPECT_TRUE(matches(gradient, x.grad() + exact(bypass)));
-      EXPECT_TRUE(matches(
-          sums, centered ? at::stack({weight.grad(), bias.grad()}) : weight.grad().unsqueeze(0)));
-      norm_backward(kernels(), alone, {}, sum, result.statistics, weights);
+      EXPECT_TRUE(matches(sums[0], weight.grad() + 1));
+      EXPECT_TRUE(matches(sums[1], centered ? bias.grad() + 1 : at::ones({width})));
+      norm_backward(kernels(), sum, result.statistics, weights.weight,
+                    {alone, {}, sums[0], bias_sums});
       EXPECT_TRUE(matches(alone, x.grad()));
     }
   }
@@ -121,12 +123,12 @@ TEST_P(Kernel, ResidualAndNorm) {
 
 TEST_P(Kernel, Rotary) {
   for (const int64_t size : {2, 6, 64, 1024}) {
-    const at::Tensor rows = operand({2, 4, 5 * size}, 1);
+    const at::Tensor rows = operand({2, 4, 4 * size}, 1);
     const at::Tensor gradient = operand(rows.sizes(), 2);
     const at::Tensor positions =
         at::tensor({0, 1, 2, 3, 256, 257, 4095, 9}, at::kLong).view({2, 4});
     const at::Tensor x = exact(rows);
-    const at::Tensor heads = x.view({2, 4, 5, 2, size / 2});
+    const at::Tensor heads = x.view({2, 4, 4, 2, size / 2});
     const at::Tensor frequencies =
         at::exp(at::arange(0, size, 2, at::kDouble) / size * -std::log(5e5));
     const at::Tensor angles = positions.view({2, 4, 1, 1}) * frequencies;
@@ -139,29 +141,13 @@ TEST_P(Kernel, Rotary) {
     y.backward(exact(gradient));
 
     const at::Tensor table = rotary_table(4096, Rope{5e5}.frequencies(size), 1, device());
-    rotate(kernels(), rows, 3, table, positions.to(device()), Turn::forward);
+    const Rotation rotation{table, positions.to(device())};
+    rotate(kernels(), rows, 3, rotation);
     EXPECT_TRUE(matches(rows, y)) << size;
-    rotate(kernels(), gradient, 3, table, positions.to(device()), Turn::backward);
-    EXPECT_TRUE(matches(gradient, x.grad())) << size;
-  }
-}
-
-TEST_P(Kernel, Linear) {
-  for (const int64_t outputs :
-       {56, 1001}) {  // a small product and a large one may differ in library
-    const at::Tensor input = operand({3, 40, 72}, 1);
-    const at::Tensor weight = operand({outputs, 72}, 2);
-    const at::Tensor bias = operand({outputs}, 3);
-    const at::Tensor gradient = operand({3, 40, outputs}, 4);
-    const std::array leaves{exact(input), exact(weight), exact(bias)};
-    const at::Tensor y = leaves[0].matmul(leaves[1].t()) + leaves[2];
-    y.backward(exact(gradient));
-    EXPECT_TRUE(matches(linear_forward(kernels(), input, weight, bias), y));
-    EXPECT_TRUE(matches(linear_input_gradient(kernels(), gradient, weight), leaves[0].grad()));
-    EXPECT_TRUE(agree(linear_bias_gradient(gradient), leaves[2].grad()));
-    const at::Tensor sum = at::ones({outputs, 72}, device());
-    add_weight_gradient(kernels(), sum, gradient, input);
-    EXPECT_TRUE(agree(sum, leaves[1].grad() + 1));
+    const auto parts = gradient.split_with_sizes({2 * size, size, size}, 2);
+    const QkvGradients apart{parts[0].contiguous(), parts[1].contiguous(), parts[2].contiguous()};
+    EXPECT_TRUE(matches(join_heads(kernels(), apart, rotation), x.grad())) << size;
+    EXPECT_TRUE(join_heads(kernels(), apart, {}).equal(gradient)) << size;
   }
 }
 

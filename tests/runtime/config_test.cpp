@@ -36,7 +36,7 @@ TEST(Config, HasTheDocumentedDefaults) {
     "train": {"steps": 100, "epochs": null,
               "global_batch": 16, "max_minutes": null, "micro_batch": 1, "seed": 1234,
               "device": "auto", "precision": "auto", "recompute": "none",
-              "deterministic": false, "kernels": "fused",
+              "deterministic": false, "kernels": "fused", "cuda_graphs": true,
               "eval_every": 0, "eval_batches": 20},
     "optimizer": {"name": "adamw", "lr": 3e-4, "min_lr": 0, "betas": [0.9, 0.95], "eps": 1e-8,
                   "weight_decay": 0.1, "clip_grad_norm": 1, "schedule": "cosine", "warmup_steps": 0,

@@ -38,7 +38,7 @@ Footprint footprint(const Scenario& scenario, Topology topology = {}, int rank =
   const std::vector<Batch> batches = training.micro_batches(2);
   const int64_t resting = bytes.now();
   bytes.take_peak();
-  training.engine().optimizer().step(0, training.engine().compute_gradients(batches));
+  training.engine().update(0, training.engine().compute_gradients(batches));
   return {static_cast<double>(resting), static_cast<double>(bytes.take_peak() - resting)};
 }
 

@@ -12,6 +12,7 @@
 #include <cmath>
 
 #include "runtime/model/transformer.h"
+#include "tests/support/cpu_recorder.h"
 #include "tests/support/ranks.h"
 
 namespace braid::test {
@@ -22,6 +23,7 @@ constexpr double kNotHeld = INFINITY;
 EngineOptions options_on(const Scenario& scenario, at::Device device) {
   EngineOptions options = scenario.options;
   options.kernels = scenario.fused ? Kernels::fused_on(device) : Kernels::reference();
+  if (scenario.is_recordable && device.is_cpu()) options.kernels = recordable_kernels();
   return options;
 }
 
@@ -113,6 +115,19 @@ std::vector<Batch> Training::micro_batches(int64_t step) const {
       batches.back().documents = document_bounds(batches.back().positions);
   }
   return batches;
+}
+
+StepOutcome Training::step(int64_t step) {
+  const std::vector<Batch> batches = micro_batches(step);
+  if (loaded_.empty()) loaded_ = batches;
+  for (size_t i = 0; i < batches.size(); ++i) {
+    for (const auto field : {&Batch::tokens, &Batch::labels, &Batch::positions, &Batch::sample_ids,
+                             &Batch::step, &Batch::token_count}) {
+      (loaded_[i].*field).copy_(batches[i].*field);
+    }
+    loaded_[i].documents = batches[i].documents;
+  }
+  return engine_.update(scenario_.options.optimizer.lr, engine_.compute_gradients(loaded_));
 }
 
 double Training::evaluate(int64_t step) {

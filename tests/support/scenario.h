@@ -17,6 +17,7 @@ struct Scenario {
   int64_t micro_batch = 2;
   int64_t steps = 1;
   bool fused = true;
+  bool is_recordable = false;  // by cpu_recorder()
   bool isolates_documents = false;
   EngineOptions options;
   std::vector<int64_t> live_labels;  // by sample: how many labels count. Empty: all
@@ -38,10 +39,9 @@ class Training {
 
   Engine& engine() { return engine_; }
   std::vector<Batch> micro_batches(int64_t step) const;
-  StepOutcome step(int64_t step) {
-    return engine_.optimizer().step(scenario_.options.optimizer.lr,
-                                    engine_.compute_gradients(micro_batches(step)));
-  }
+
+  // As the trainer does, it brings each batch to the addresses of the one before.
+  StepOutcome step(int64_t step);
   double evaluate(int64_t step);
 
   NamedTensors weights();
@@ -58,6 +58,7 @@ class Training {
   const Mesh& mesh_;
   std::vector<LayerDefinition> layers_;
   Engine engine_;
+  std::vector<Batch> loaded_;
 };
 
 struct Outcome {

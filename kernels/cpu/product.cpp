@@ -1,0 +1,157 @@
+#include "kernels/cpu/product.h"
+
+#include <ATen/Parallel.h>
+#include <ATen/ops/empty.h>
+
+#include <array>
+#include <cstring>
+#include <numeric>
+
+#include "kernels/cpu/panel.h"
+#include "utils/integers.h"
+
+namespace braid::cpu {
+namespace {
+
+// A block of the right factor fills half of the second cache, and six rows of the left a fifth of
+// the first.
+constexpr int64_t kBlockDepth = 256;
+constexpr int64_t kBlockWidth = 256;
+constexpr int64_t kBandRows = 16 * kTileRows;
+
+// A line more than a panel, so that panels that are read together fall in different cache sets.
+constexpr int64_t kPanelStep = (kBlockDepth + 1) * kPanelWidth;
+constexpr int64_t kBlockSize = kBlockWidth / kPanelWidth * kPanelStep;
+
+Matrix matrix_of(const at::Tensor& tensor) {
+  if (!tensor.defined()) return {};
+  return {tensor.const_data_ptr<float>(), tensor.stride(0), tensor.stride(1)};
+}
+
+// One thread's work on rectangles of the output.
+class Multiplier {
+ public:
+  Multiplier(const Product& product, Matrix addend)
+      : left_(matrix_of(product.left.values)),
+        right_(matrix_of(product.right.values)),
+        addend_(addend),
+        output_(product.output.data_ptr<float>()),
+        output_step_(product.output.stride(0)),
+        depth_(product.left.values.size(1)),
+        room_(at::empty({kBlockSize + kBlockDepth * kBandRows}, at::kFloat)),
+        panels_(room_.data_ptr<float>()),
+        band_(panels_ + kBlockSize) {}
+
+  void fill(Interval rows, Interval columns) const {
+    for (int64_t k = 0; k < depth_; k += kBlockDepth) {
+      const Interval depth{k, std::min(k + kBlockDepth, depth_)};
+      pack_panels(depth, columns);
+      for (int64_t top = rows.begin; top < rows.end; top += kBandRows) {
+        multiply_band({top, std::min(top + kBandRows, rows.end)}, depth, columns);
+      }
+    }
+  }
+
+ private:
+  void pack_panels(Interval depth, Interval columns) const {
+    if (columns.size() % kPanelWidth != 0) std::fill_n(panels_, kBlockSize, 0.0F);
+    // The source is read along its lines, whichever way they run.
+    const int64_t lines = right_.column_step == 1 ? 8 : kBlockDepth;
+    for (int64_t k = 0; k < depth.size(); k += lines) {
+      for (int64_t j = 0; j < columns.size(); j += kPanelWidth) {
+        copy_matrix(right_.from(depth.begin + k, columns.begin + j),
+                    std::min(lines, depth.size() - k), std::min(kPanelWidth, columns.size() - j),
+                    panels_ + j / kPanelWidth * kPanelStep + k * kPanelWidth, kPanelWidth);
+      }
+    }
+  }
+
+  // For a left factor that is stored by columns, whose tiles would each touch hundreds of lines.
+  void pack_band(Interval rows, Interval depth) const {
+    constexpr int64_t kLinesAhead = 8;
+    const int64_t whole = rows.size() / kTileRows * kTileRows;
+    for (int64_t k = 0; k < depth.size(); ++k) {
+      const float* const column = left_.at(rows.begin, depth.begin + k);
+      for (int64_t i = 0; i < rows.size() && k + kLinesAhead < depth.size(); i += kPanelWidth) {
+        __builtin_prefetch(column + kLinesAhead * left_.column_step + i);
+      }
+      for (int64_t i = 0; i < whole; i += kTileRows) {
+        std::memcpy(band_ + i * kBlockDepth + k * kTileRows, column + i, kTileRows * sizeof(float));
+      }
+      std::copy(column + whole, column + rows.size(), band_ + whole * kBlockDepth + k * kTileRows);
+    }
+  }
+
+  void multiply_band(Interval rows, Interval depth, Interval columns) const {
+    const bool packs = left_.column_step != 1;
+    if (packs) pack_band(rows, depth);
+    const Matrix addend = depth.begin == 0 ? addend_ : Matrix{output_, output_step_};
+    for (int64_t i = rows.begin; i < rows.end; i += kTileRows) {
+      const int64_t whole = columns.size() / kPanelWidth;
+      PanelProduct tile{.rows = std::min(kTileRows, rows.end - i),
+                        .depth = depth.size(),
+                        .left = packs ? Matrix{band_ + (i - rows.begin) * kBlockDepth, 1, kTileRows}
+                                      : left_.from(i, depth.begin),
+                        .output_step = output_step_,
+                        .panels = whole,
+                        .panel_step = kPanelStep};
+      const auto from_panel = [&](int64_t panel) -> const PanelProduct& {
+        const int64_t j = columns.begin + panel * kPanelWidth;
+        tile.panel = {panels_ + panel * kPanelStep, kPanelWidth};
+        tile.output = output_ + i * output_step_ + j;
+        if (addend.data != nullptr) tile.addend = addend.from(i, j);
+        return tile;
+      };
+      multiply_panel(from_panel(0));
+      if (const int64_t rest = columns.size() % kPanelWidth; rest > 0)
+        multiply_edge(from_panel(whole), rest);
+    }
+  }
+
+  static void multiply_edge(const PanelProduct& tile, int64_t width) {
+    std::array<float, kTileRows * kPanelWidth> sums{};
+    if (tile.addend.data != nullptr)
+      copy_matrix(tile.addend, tile.rows, width, sums.data(), kPanelWidth);
+    const Matrix whole{sums.data(), kPanelWidth};
+    multiply_panel({tile.rows, tile.depth, tile.left, tile.panel, sums.data(), kPanelWidth, whole});
+    copy_matrix(whole, tile.rows, width, tile.output, tile.output_step);
+  }
+
+  Matrix left_;
+  Matrix right_;
+  Matrix addend_;
+  float* output_;
+  int64_t output_step_;
+  int64_t depth_;
+  at::Tensor room_;
+  float* panels_;
+  float* band_;
+};
+
+}  // namespace
+
+void multiply(const Product& product) {
+  const int64_t rows = product.output.size(0);
+  const int64_t columns = product.output.size(1);
+  at::Tensor addend = product.addend;
+  if (product.bias.defined()) {
+    addend = addend.defined() ? addend.add(product.bias) : product.bias.expand({rows, columns});
+  }
+  // Each cut across the rows packs the right factor once more, so there are only as many as give
+  // every thread an equal share.
+  const int64_t across = divide_up(columns, kBlockWidth);
+  const int64_t width = round_up(divide_up(columns, across), kPanelWidth);
+  const int64_t threads = at::get_num_threads();
+  const int64_t cuts = across >= 8 * threads ? 1 : threads / std::gcd(threads, across);
+  const int64_t height = std::max(round_up(divide_up(rows, cuts), kTileRows), kBandRows / 2);
+  share_tasks(divide_up(rows, height) * across, [&]() -> Worker {
+    return [&, multiplier = Multiplier(product, matrix_of(addend))](int64_t task) {
+      const int64_t top = task / across * height;
+      const int64_t begin = task % across * width;
+      multiplier.fill({top, std::min(top + height, rows)},
+                      {begin, std::min(begin + width, columns)});
+    };
+  });
+}
+
+}  // namespace braid::cpu

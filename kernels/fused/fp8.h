@@ -1,0 +1,101 @@
+#pragma once
+
+#include <c10/util/Float8_e4m3fn.h>
+#include <c10/util/Float8_e5m2.h>
+
+#include <algorithm>
+#include <atomic>
+
+#include "kernels/fused/lane.h"
+
+#ifdef __CUDACC__
+#include <cuda_fp8.h>
+#endif
+
+namespace braid::fused {
+
+inline constexpr float kLargestE4m3 = 448;
+inline constexpr float kLargestE5m2 = 57344;
+
+// To the nearest, and at most the largest finite number. A NaN stays one.
+template <int Width>
+BRAID_HOST_DEVICE Pack<uint8_t, Width> to_fp8(const Pack<float, Width>& x, bool is_e5m2) {
+  Pack<uint8_t, Width> bytes;
+#ifdef __CUDA_ARCH__
+  BRAID_UNROLL
+  for (int k = 0; k < Width; k += 2) {
+    const float2 pair{x[k], x[(k + 1) % Width]};
+    const uint16_t both = is_e5m2 ? __nv_cvt_float2_to_fp8x2(pair, __NV_SATFINITE, __NV_E5M2)
+                                  : __nv_cvt_float2_to_fp8x2(pair, __NV_SATFINITE, __NV_E4M3);
+    bytes[(k + 1) % Width] = both >> 8;
+    bytes[k] = both;
+  }
+#else
+  for (int k = 0; k < Width; ++k) {
+    bytes[k] = is_e5m2 ? c10::Float8_e5m2(std::clamp(x[k], -kLargestE5m2, kLargestE5m2)).x
+                       : c10::Float8_e4m3fn(std::clamp(x[k], -kLargestE4m3, kLargestE4m3)).x;
+  }
+#endif
+  return bytes;
+}
+
+// Any number of teams may call at once. `value` is not negative.
+BRAID_HOST_DEVICE void raise_to(float& peak, float value) {
+#ifdef __CUDA_ARCH__
+  // Looking first spares nearly all of them the atomic. Such floats are ordered as their bits are.
+  if (value > __ldcg(&peak)) atomicMax(reinterpret_cast<int*>(&peak), __float_as_int(value));
+#else
+  const std::atomic_ref<float> shared(peak);
+  for (float seen = shared.load(); value > seen && !shared.compare_exchange_weak(seen, value);) {
+  }
+#endif
+}
+
+// FP8 products want both factors to run along the summed dimension, which backward's do not.
+// A lane turns a tile in its registers. Four lanes' tiles lie one under the other, so that a warp
+// reads whole cache lines and writes whole sectors.
+struct TransposeBytes {
+  static constexpr int kTile = 16;  // divides both sides
+  static constexpr int kTilesDown = 4;
+  static constexpr int kTilesAcross = 32;  // of a team's
+
+  const uint8_t* input;
+  uint8_t* output;
+  int64_t rows;
+  int columns;
+
+  BRAID_HOST_DEVICE int teams_across() const {
+    return (columns / kTile + kTilesAcross - 1) / kTilesAcross;
+  }
+
+  template <class L>
+  BRAID_HOST_DEVICE void operator()(const L& lane, int64_t team) const {
+    for (int i = lane.team.index(); i < kTilesDown * kTilesAcross; i += lane.team.size()) {
+      const int64_t row = (team / teams_across() * kTilesDown + i % kTilesDown) * kTile;
+      const int64_t column = (team % teams_across() * kTilesAcross + i / kTilesDown) * kTile;
+      if (row < rows && column < columns) turn_tile(row, column);
+    }
+  }
+
+ private:
+  using Line = Pack<uint32_t, kTile / 4>;
+
+  BRAID_HOST_DEVICE void turn_tile(int64_t row, int64_t column) const {
+    Pack<Line, kTile> lines;
+    BRAID_UNROLL
+    for (int i = 0; i < kTile; ++i) {
+      lines[i] = *reinterpret_cast<const Line*>(input + (row + i) * columns + column);
+    }
+    BRAID_UNROLL
+    for (int j = 0; j < kTile; ++j) {
+      Line turned{};
+      BRAID_UNROLL
+      for (int i = 0; i < kTile; ++i) {
+        turned[i / 4] |= (lines[i][j / 4] >> (j % 4 * 8) & 0xFFU) << (i % 4 * 8);
+      }
+      *reinterpret_cast<Line*>(output + (column + j) * rows + row) = turned;
+    }
+  }
+};
+
+}  // namespace braid::fused

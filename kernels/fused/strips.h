@@ -1,0 +1,117 @@
+#pragma once
+
+#include "kernels/fused/lane.h"
+
+// For kernels that sum down columns as they pass. A team takes a strip of rows and leaves its own
+// sums, which FoldSums then adds in a fixed order. Atomics would be shorter, but the copies of a
+// parameter on the tensor ranks must get the same bits.
+namespace braid::fused {
+
+// A pack of a strip.
+struct Spot {
+  int64_t strip;
+  int64_t row;
+  int column;
+  bool opens;  // its row is the strip's first
+  bool closes;
+  bool is_first_pack;  // of this lane's in the row
+};
+
+// A team's columns of one row.
+struct StripRow {
+  Spot first;
+  int columns;
+
+  template <class L, class Visit>
+  BRAID_HOST_DEVICE void for_packs(const L& lane, Visit visit) const {
+    lane.for_packs(columns, [&](int offset) {
+      Spot spot = first;
+      spot.column += offset;
+      spot.is_first_pack = offset == lane.team.index() * L::kWidth;
+      visit(spot);
+    });
+  }
+};
+
+// Deals a matrix to teams: each gets `depth` rows of `span` columns.
+struct Strips {
+  int64_t rows;
+  int width;
+  int depth;
+  int span;
+
+  BRAID_HOST_DEVICE int64_t count() const { return (rows + depth - 1) / depth; }
+  BRAID_HOST_DEVICE int teams_across() const { return (width + span - 1) / span; }
+
+  template <class Visit>
+  BRAID_HOST_DEVICE void for_rows(int64_t team, Visit visit) const {
+    const int64_t strip = static_cast<uint32_t>(team) / static_cast<uint32_t>(teams_across());
+    const int begin = static_cast<int>(team - strip * teams_across()) * span;
+    const int64_t top = strip * depth;
+    const int height = rows - top < depth ? static_cast<int>(rows - top) : depth;
+    for (int i = 0; i < height; ++i) {
+      visit(StripRow{{strip, top + i, begin, i == 0, i + 1 == height, false},
+                     width - begin < span ? width - begin : span});
+    }
+  }
+
+  template <class L, class Visit>
+  BRAID_HOST_DEVICE void for_spots(const L& lane, int64_t team, Visit visit) const {
+    for_rows(team, [&](const StripRow& row) { row.for_packs(lane, visit); });
+  }
+};
+
+// One lane's sums. Those of its first pack stay in registers, and on a GPU it seldom has another.
+template <class L>
+class ColumnSums {
+ public:
+  // `sums` is [strips, width].
+  BRAID_HOST_DEVICE void add(float* sums, int width, const Spot& spot,
+                             const typename L::Floats& terms) {
+    const int64_t at = spot.strip * width + spot.column;
+    if (spot.is_first_pack) {
+      own_ = L::map([&](int k) { return own_[k] + terms[k]; });
+      if (spot.closes) L::store(sums, at, [&](int k) { return own_[k]; });
+    } else {
+      const auto above = spot.opens ? typename L::Floats{} : L::load(sums, at);
+      L::store(sums, at, [&](int k) { return above[k] + terms[k]; });
+    }
+  }
+
+ private:
+  typename L::Floats own_{};
+};
+
+// Adds the strips' sums to up to three totals. A team takes kWidePack columns of one of them.
+struct FoldSums {
+  const float* sums;  // [totals, strips, width]
+  float* first_total;
+  float* second_total;
+  float* third_total;
+  int strips;
+  int width;
+
+  BRAID_HOST_DEVICE int teams_to_a_total() const { return (width + kWidePack - 1) / kWidePack; }
+
+  template <class L>
+  BRAID_HOST_DEVICE void operator()(const L& lane, int64_t team) const {
+    const int which = static_cast<int>(team) / teams_to_a_total();
+    const int begin = static_cast<int>(team) % teams_to_a_total() * kWidePack;
+    float* const later_total = which == 1 ? second_total : third_total;
+    float* const total = which == 0 ? first_total : later_total;
+    for (int column = begin; column < begin + kWidePack && column < width; column += L::kWidth) {
+      typename L::Floats sum{};
+      for (int strip = lane.team.index(); strip < strips; strip += lane.team.size()) {
+        const auto terms = L::load(sums, (int64_t{which} * strips + strip) * width + column);
+        sum = L::map([&](int k) { return sum[k] + terms[k]; });
+      }
+      BRAID_UNROLL
+      for (int k = 0; k < L::kWidth; ++k) sum[k] = lane.team.sum(sum[k]);
+      if (!lane.leads()) continue;
+      const auto before = L::load(total, column);
+      L::store(total, column, [&](int k) { return before[k] + sum[k]; });
+    }
+  }
+};
+
+}  // namespace braid::fused

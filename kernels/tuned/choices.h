@@ -1,0 +1,26 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+namespace braid {
+
+// What timing has decided, kept between runs as a file for each question. Any number of processes
+// may share the folder. Losing or damaging it only costs the time of deciding again.
+class Choices {
+ public:
+  // Under $XDG_CACHE_HOME or ~/.cache. Absent if neither is set.
+  static std::optional<std::filesystem::path> usual_root();
+
+  // Without a root nothing is kept.
+  Choices(const std::optional<std::filesystem::path>& root, const std::string& identity);
+
+  std::optional<std::string> recall(const std::string& question) const;
+  void keep(const std::string& question, const std::string& answer) const;
+
+ private:
+  std::optional<std::filesystem::path> folder_;
+};
+
+}  // namespace braid

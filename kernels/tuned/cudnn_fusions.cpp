@@ -1,0 +1,180 @@
+#include "kernels/tuned/cudnn_fusions.h"
+
+#include <ATen/cudnn/Handle.h>
+#include <ATen/ops/empty.h>
+#include <cudnn_frontend.h>
+
+#include "utils/text.h"
+
+namespace braid {
+namespace {
+
+namespace fe = cudnn_frontend;
+using Graph = fe::graph::Graph;
+using Node = std::shared_ptr<fe::graph::Tensor_attributes>;
+using Mode = fe::PointwiseMode_t;
+
+// Each takes a second or so to compile.
+constexpr int64_t kMostPlans = 3;
+
+enum Slot : uint8_t { left = 1, right, bias, gates, before, gates_out, before_out, after_out };
+
+// The tensors that the graph reads and writes. With SwiGLU, `before` is the values' half alone. A
+// tile of its forward would need columns from both halves, so a plain product gives the gates
+// first.
+struct Operands {
+  explicit Operands(const Fusion& fusion) {
+    const bool gated = fusion.activation == Activation::swiglu;
+    const int64_t rows = fusion.left.size(0);
+    const int64_t whole = (fusion.is_backward() ? fusion.before : fusion.right).size(1);
+    const int64_t width = gated ? whole / 2 : whole;
+    const auto first = [&](const at::Tensor& all) { return all.narrow(-1, 0, width); };
+    const auto last = [&](const at::Tensor& all) { return all.narrow(-1, whole - width, width); };
+    result.before = at::empty({rows, whole}, fusion.left.options());
+    slots = {{left, fusion.left}, {before_out, last(result.before)}};
+    if (fusion.is_backward()) {
+      slots.insert({{right, fusion.right}, {before, last(fusion.before)}});
+      if (gated) slots.insert({{gates, first(fusion.before)}, {gates_out, first(result.before)}});
+      return;
+    }
+    result.after = at::empty({rows, width}, fusion.left.options());
+    slots.insert({{right, last(fusion.right)}, {after_out, result.after}});
+    if (fusion.bias.defined()) slots[bias] = last(fusion.bias).unsqueeze(0);
+    if (!gated) return;
+    slots[gates] = first(result.before);
+    gates_product.emplace(Product{fusion.left, first(fusion.right), slots[gates],
+                                  fusion.bias.defined() ? first(fusion.bias) : at::Tensor()});
+  }
+
+  std::map<Slot, at::Tensor> slots;
+  std::optional<Product> gates_product;
+  Activated result;
+};
+
+class GraphWriter {
+ public:
+  GraphWriter(Graph& graph, const Operands& operands) : graph_(graph), slots_(operands.slots) {
+    graph.set_io_data_type(fe::DataType_t::BFLOAT16)
+        .set_intermediate_data_type(fe::DataType_t::FLOAT)
+        .set_compute_data_type(fe::DataType_t::FLOAT);
+  }
+
+  void write() {
+    const Node product = graph_.matmul(input(left), input(right), fe::graph::Matmul_attributes());
+    slots_.contains(before) ? write_backward(product) : write_forward(product);
+  }
+
+ private:
+  void write_forward(const Node& product) {
+    const Node sum = slots_.contains(bias) ? apply(Mode::ADD, product, input(bias)) : product;
+    output(before_out, apply(Mode::IDENTITY, sum));
+    output(after_out, slots_.contains(gates) ? apply(Mode::MUL, sum, swish(input(gates)))
+                                             : apply(Mode::GELU_APPROX_TANH_FWD, sum));
+  }
+
+  void write_backward(const Node& pull) {
+    if (!slots_.contains(gates))
+      return output(before_out, apply(Mode::GELU_APPROX_TANH_BWD, pull, input(before)));
+    const Node gate = input(gates);
+    output(gates_out, apply(Mode::SWISH_BWD, apply(Mode::MUL, pull, input(before)), gate));
+    output(before_out, apply(Mode::MUL, pull, swish(gate)));
+  }
+
+  Node swish(const Node& gate) { return apply(Mode::SWISH_FWD, gate); }
+
+  template <class... Nodes>
+  Node apply(Mode mode, const Nodes&... inputs) {
+    return graph_.pointwise(inputs..., fe::graph::Pointwise_attributes().set_mode(mode));
+  }
+
+  // cuDNN's matrices come in batches, here of one.
+  void describe(fe::graph::Tensor_attributes& node, Slot slot) const {
+    const at::Tensor& matrix = slots_.at(slot);
+    const int64_t extent =
+        std::max(matrix.size(0) * matrix.stride(0), matrix.size(1) * matrix.stride(1));
+    node.set_uid(slot)
+        .set_dim({1, matrix.size(0), matrix.size(1)})
+        .set_stride({extent, matrix.stride(0), matrix.stride(1)})
+        .set_data_type(fe::DataType_t::BFLOAT16);
+  }
+
+  Node input(Slot slot) {
+    fe::graph::Tensor_attributes node;
+    describe(node, slot);
+    return graph_.tensor(node);
+  }
+
+  void output(Slot slot, const Node& node) const { describe(node->set_output(true), slot); }
+
+  Graph& graph_;
+  const std::map<Slot, at::Tensor>& slots_;
+};
+
+void check(fe::error_t status) {
+  if (status.is_bad()) throw std::runtime_error(concat("cuDNN: ", status.get_message()));
+}
+
+// Null if cuDNN offers no plan.
+std::shared_ptr<Graph> graph_with_plans(const Operands& operands) {
+  auto graph = std::make_shared<Graph>();
+  GraphWriter(*graph, operands).write();
+  check(graph->validate());
+  const bool has_plans = graph->build_operation_graph(at::native::getCudnnHandle()).is_good() &&
+                         graph->create_execution_plans({fe::HeurMode_t::A}).is_good() &&
+                         graph->check_support().is_good();
+  return has_plans ? graph : nullptr;
+}
+
+bool is_aligned(const Operands& operands) {
+  return std::ranges::all_of(operands.slots, [](const auto& slot) {
+    const at::Tensor& matrix = slot.second;
+    return reinterpret_cast<uintptr_t>(matrix.const_data_ptr()) % 16 == 0 &&
+           std::max(matrix.stride(0), matrix.stride(1)) % 8 == 0;
+  });
+}
+
+}  // namespace
+
+FusedRun load_cudnn_fusion(const ProductRun& multiply, const at::Tensor& workspace,
+                           const std::string& bytes) {
+  const auto graph = std::make_shared<Graph>();
+  check(graph->deserialize(at::native::getCudnnHandle(),
+                           std::vector<uint8_t>(bytes.begin(), bytes.end())));
+  if (graph->get_workspace_size() > workspace.numel())
+    throw std::runtime_error("cuDNN: the plan needs too large a workspace");
+  return [graph, &multiply, workspace](const Fusion& fusion) {
+    const Operands operands(fusion);
+    if (operands.gates_product) multiply(*operands.gates_product);
+    std::unordered_map<int64_t, void*> addresses;
+    for (const auto& [slot, tensor] : operands.slots) addresses[slot] = tensor.data_ptr();
+    check(graph->execute(at::native::getCudnnHandle(), addresses, workspace.data_ptr()));
+    return operands.result;
+  };
+}
+
+std::vector<CompiledFusion> compile_cudnn_fusions(const Fusion& fusion, const ProductRun& multiply,
+                                                  const at::Tensor& workspace) {
+  if (fusion.left.scalar_type() != at::kBFloat16) return {};
+  const Operands operands(fusion);
+  const std::shared_ptr<Graph> graph = is_aligned(operands) ? graph_with_plans(operands) : nullptr;
+  std::vector<CompiledFusion> compiled;
+  for (int64_t i = 0; graph && i < graph->get_execution_plan_count(); ++i) {
+    if (std::ssize(compiled) == kMostPlans) break;
+    try {
+      check(graph->build_plan_at_index(i));
+      std::vector<uint8_t> stored;
+      check(graph->serialize(stored));
+      // It goes the way that it will go in later runs, and is tried once, since a plan that was
+      // built may still fail to launch.
+      const std::string bytes(stored.begin(), stored.end());
+      const FusedRun run = load_cudnn_fusion(multiply, workspace, bytes);
+      run(fusion);
+      compiled.push_back({run, bytes});
+    } catch (const std::runtime_error&) {
+      cudaGetLastError();  // or the next kernel's launch would report it
+    }
+  }
+  return compiled;
+}
+
+}  // namespace braid

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "kernels/tuned/library.h"
+
+// Products with the activation, or its gradient, as their epilogue: cuDNN graphs, which it compiles
+// for the card at hand. They take bfloat16, and run on the current stream.
+namespace braid {
+
+// Empty if cuDNN has no kernel for it.
+std::vector<CompiledFusion> compile_cudnn_fusions(const Fusion& fusion, const ProductRun& multiply,
+                                                  const at::Tensor& workspace);
+
+FusedRun load_cudnn_fusion(const ProductRun& multiply, const at::Tensor& workspace,
+                           const std::string& bytes);
+
+}  // namespace braid

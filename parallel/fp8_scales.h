@@ -1,0 +1,63 @@
+#pragma once
+
+#include <map>
+
+#include "kernels/outlet.h"
+#include "kernels/product.h"
+#include "parallel/mesh.h"
+#include "parallel/placement.h"
+
+namespace braid {
+
+// The scales by which linear layers multiply in FP8: one for each weight, its input and its
+// output's gradient. Each comes from that logical tensor's largest magnitudes in the last few
+// steps, so it is known before the tensor is, stays fixed within a step, and is the same on all
+// ranks. Until one step has been measured, and outside steps, nothing is cast.
+class Fp8Scales {
+ public:
+  enum class Role : uint8_t { input, weight, gradient };
+
+  // Of all the model's matrices. If it `keeps_weights`, each is cast once in a step.
+  Fp8Scales(const std::vector<Placement>& parameters, const Mesh& mesh, bool keeps_weights);
+
+  // Call before each step. Returns whether it will cast, and waits for the device until one does.
+  bool prepare();
+
+  // Around a step's forward and backward passes.
+  void begin_passes();
+  void end_passes();
+
+  // All ranks call after the update. A step that was not `applied` is forgotten.
+  void learn(const at::Tensor& applied);
+
+  int64_t index_of(const std::string& weight_name) const { return indices_.at(weight_name); }
+
+  // What a tensor has to go through to become a factor, and then that factor.
+  Outlet outlet(int64_t matrix, Role role) const;
+  Factor factor(int64_t matrix, Role role, const at::Tensor& delivered, at::ScalarType dtype) const;
+
+  // Both at once, stored as the product of that pass reads it.
+  Factor weight(Kernels kernels, int64_t matrix, const at::Tensor& values, bool for_backward);
+
+  // Float [steps, matrices, roles], newest first: all that has to survive a restart.
+  const at::Tensor& history() const { return history_; }
+
+ private:
+  struct CastWeight {
+    at::Tensor by_rows;
+    at::Tensor by_columns;
+  };
+
+  const Mesh& mesh_;
+  bool keeps_weights_;
+  std::map<std::string, int64_t> indices_;
+  at::Tensor history_;
+  at::Tensor peaks_;    // [matrices, roles], of this step
+  at::Tensor largest_;  // [roles]: what a peak may become
+  at::Tensor units_;    // [matrices, roles], spaced as a Factor needs
+  bool casts_ = false;
+  bool in_passes_ = false;
+  std::map<int64_t, CastWeight> weights_;
+};
+
+}  // namespace braid

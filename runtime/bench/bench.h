@@ -1,0 +1,20 @@
+#pragma once
+
+#include "runtime/config/config.h"
+#include "runtime/launch/environment.h"
+
+namespace braid {
+
+struct BenchOptions {
+  bool has_model = false;  // if not, the config names a device and no more
+  bool step = true;
+  bool kernels = true;
+  bool collectives = true;
+  double seconds = 0;  // for each of those
+  bool as_json = false;
+};
+
+// Measures, and prints on rank 0. It reads no data and writes no run. All ranks must call.
+void bench(const Config& config, const RankEnvironment& environment, const BenchOptions& options);
+
+}  // namespace braid

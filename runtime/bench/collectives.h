@@ -1,0 +1,23 @@
+#pragma once
+
+#include "parallel/mesh.h"
+#include "runtime/config/json_text.h"
+
+// All ranks of the job must call.
+namespace braid {
+
+// A Sheet's row for each collective and size, in all the groups along `axis` at once, with the
+// slowest rank's time. Sizes and rates are as nccl-tests defines them. It takes about `seconds`.
+Json time_collectives(const Mesh& mesh, Axis axis, double seconds);
+
+// The bytes per second that this rank sends to `peer` while it gets as many back. A rank that sits
+// this one out gives its own number, and gets 0.
+double time_link(const Mesh& mesh, int peer);
+
+// The largest of the ranks' values.
+double most_of(const Mesh& mesh, double value);
+
+// What a collective's busiest link carries, over the size of its largest buffer.
+double bus_factor(Operation::Kind kind, int ranks);
+
+}  // namespace braid

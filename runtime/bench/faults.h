@@ -1,0 +1,39 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+// From what the ranks have found out about themselves, to what is wrong.
+namespace braid {
+
+struct Checkup {
+  std::string host;
+  std::string device;    // devices of one name should be equally fast
+  std::string versions;  // of the libraries
+  double flops_per_second = 0;
+  double bytes_per_second = 0;
+  std::vector<std::string> wrong_kernels;
+  std::vector<std::string> throttling;
+};
+
+struct LinkRate {
+  int from;
+  int to;
+  double bytes_per_second;
+};
+
+struct MachineFault {
+  std::string text;
+  std::vector<int> ranks;
+};
+
+// The peer of `rank` in each of four rounds, or `rank` itself if it has none. They take in its two
+// neighbours on its host, and its counterparts on the hosts before and after.
+std::vector<int> link_peers(const std::vector<std::string>& hosts, int rank);
+
+// `checkups` are by rank. A device is slow below `least_share` of the median of its like, and a
+// link below half.
+std::vector<MachineFault> find_faults(const std::vector<Checkup>& checkups,
+                                      const std::vector<LinkRate>& links, double least_share);
+
+}  // namespace braid

@@ -1,0 +1,246 @@
+#include "runtime/bench/kernel_cases.h"
+
+#include <ATen/ops/arange.h>
+#include <ATen/ops/full.h>
+#include <ATen/ops/ones.h>
+#include <ATen/ops/randint.h>
+#include <ATen/ops/randn.h>
+#include <ATen/ops/zeros.h>
+
+#include <numeric>
+
+#include "kernels/adamw.h"
+#include "kernels/cross_entropy.h"
+#include "kernels/embedding.h"
+#include "kernels/hash.h"
+#include "kernels/linear.h"
+#include "kernels/norm.h"
+#include "kernels/rotary.h"
+
+namespace braid {
+namespace {
+
+using Tensors = KernelCase::Tensors;
+using Cases = std::vector<KernelCase>;
+using Extents = std::vector<int64_t>;
+
+constexpr double kEps = 1e-5;
+constexpr int64_t kMostLogits = 1 << 28;
+
+at::Tensor float_zeros(at::IntArrayRef shape, const at::Tensor& beside) {
+  return at::zeros(shape, beside.options().dtype(at::kFloat));
+}
+
+// The operations that can end in an outlet: plain ones, or with `cast`'s peak and unit.
+Cases row_cases(const KernelSizes& sizes, at::Device device, const Outlet& cast) {
+  const int64_t tokens = sizes.tokens();
+  const Extents stream{tokens, sizes.hidden};
+  const Extents inner{tokens, sizes.ffn};
+  const Extents gated{tokens, 2 * sizes.ffn};
+  const Extents keys{tokens, sizes.heads.keys * sizes.heads.size};
+  const auto summing = [cast](const at::Tensor& like, int64_t width) {
+    return Outlet{float_zeros({width}, like), cast.peak, cast.unit, at::kFloat8_e5m2};
+  };
+  const auto forward = [cast](Activation kind) {
+    return [=](Kernels k, const Tensors& x) {
+      return Tensors{activation_forward(k, kind, x[0], cast)};
+    };
+  };
+  const auto backward = [summing](Activation kind) {
+    return [=](Kernels k, const Tensors& x) {
+      const Outlet outlet = summing(x[0], x[0].size(1));
+      return Tensors{activation_backward(k, kind, x[0], x[1], outlet), outlet.column_sums};
+    };
+  };
+  const at::Tensor statistics = at::ones({tokens, 2}, device).mul_(0.2);
+  return {{"gelu", {inner}, forward(Activation::gelu)},
+          {"gelu backward", {inner, inner}, backward(Activation::gelu)},
+          {"swiglu", {gated}, forward(Activation::swiglu)},
+          {"swiglu backward", {gated, inner}, backward(Activation::swiglu)},
+          {"rms norm",
+           {stream, {sizes.hidden}},
+           [cast](Kernels k, const Tensors& x) {
+             return Tensors{norm_forward(k, x[0], {x[1], {}, kEps}, cast).output};
+           }},
+          {"add and layer norm",
+           {stream, stream, {sizes.hidden}},
+           [cast](Kernels k, const Tensors& x) {
+             return Tensors{add_norm_forward(k, x[0], x[1], {}, {x[2], x[2], kEps}, cast).output,
+                            x[1]};
+           }},
+          {"layer norm backward",
+           {stream, stream, stream, {sizes.hidden}},
+           [=](Kernels k, const Tensors& x) {
+             const at::Tensor sums = float_zeros({2, x[3].numel()}, x[0]);
+             const Outlet outlet = summing(x[0], x[3].numel());
+             return Tensors{
+                 norm_backward(k, x[0], statistics, x[3], {x[1], x[2], sums[0], sums[1]}, outlet),
+                 sums, outlet.column_sums};
+           }},
+          {"join heads",
+           {{tokens, sizes.heads.queries * sizes.heads.size}, keys, keys},
+           [=](Kernels k, const Tensors& x) {
+             const Outlet outlet = summing(x[0], x[0].size(1) + 2 * x[1].size(1));
+             return Tensors{join_heads(k, {x[0], x[1], x[2]}, {}, outlet), outlet.column_sums};
+           }}};
+}
+
+Cases token_cases(const KernelSizes& sizes, at::Device device) {
+  const at::TensorOptions longs = at::device(device).dtype(at::kLong);
+  const at::Tensor places = at::arange(sizes.sequence_length, longs).repeat({sizes.samples, 1});
+  const Dropout dropout{0.1, 1, at::ones({}, longs), at::arange(sizes.samples, longs), places};
+  const Heads heads = sizes.heads;
+  const Rotation rotation{
+      rotary_table(sizes.sequence_length, std::vector(heads.size / 2, 0.01), 1, device), places};
+  const at::Tensor ids = at::randint(sizes.vocab, {sizes.tokens()}, longs);
+  const at::Tensor labels = ids.slice(0, 0, kMostLogits / sizes.vocab + 1);
+  const Extents logits{labels.numel(), round_up(sizes.vocab, kSpanAlignment)};
+  const Extents stream{sizes.tokens(), sizes.hidden};
+  const at::Tensor count = at::ones({}, device);
+  const Interval vocabulary{0, sizes.vocab};
+  Cases cases{{"add and dropout",
+               {stream, stream},
+               [dropout](Kernels k, const Tensors& x) {
+                 add_dropout(k, x[0], x[1], dropout);
+                 return Tensors{x[1]};
+               }},
+              {"cross-entropy",
+               {logits},
+               [=](Kernels k, const Tensors& x) {
+                 return Tensors{cross_entropy(k, x[0], labels, sizes.vocab, count), x[0]};
+               }},
+              {"cross-entropy in shards",
+               {logits},
+               [=](Kernels k, const Tensors& x) {
+                 const at::Tensor statistics = loss_statistics(k, x[0], labels, vocabulary);
+                 loss_gradient(k, x[0], labels, vocabulary, statistics[0], count);
+                 return Tensors{statistics, x[0]};
+               }},
+              {"embedding backward",
+               {stream, {sizes.vocab, sizes.hidden}},
+               [=](Kernels k, const Tensors& x) {
+                 add_embedding_gradient(k, x[1], vocabulary, ids, x[0]);
+                 return Tensors{x[1]};
+               },
+               {at::kFloat}}};
+  if (heads.size % 2 != 0) return cases;
+  cases.push_back({"rotate",
+                   {{sizes.tokens(), (heads.queries + 2 * heads.keys) * heads.size}},
+                   [=](Kernels k, const Tensors& x) {
+                     rotate(k, x[0], heads.queries + heads.keys, rotation);
+                     return x;
+                   }});
+  return cases;
+}
+
+// Over a flat buffer as large as an MLP's weights.
+Cases optimizer_cases(const KernelSizes& sizes, at::Device device) {
+  const Extents flat{round_up(3 * sizes.hidden * sizes.ffn, kSpanAlignment)};
+  const Spans spans({{.length = flat[0], .decays = true}}, device);
+  const at::Tensor one = at::ones({}, device);
+  const AdamWStep step{one.mul(0.1), one, one, one.to(at::kBool)};
+  return {{"adamw",
+           {flat, flat, flat, flat, flat},
+           [=](Kernels k, const Tensors& x) {
+             const at::Tensor masters = x[0].scalar_type() != at::kFloat ? x[2] : at::Tensor();
+             adamw_update(k, {x[0], x[1], masters, x[3], x[4]}, spans, {0.9, 0.95, 1e-8, 0.1},
+                          step);
+             return x;
+           },
+           std::vector(4, at::kFloat),
+           /*is_positive=*/true},
+          {"gradient norm",
+           {flat},
+           [=](Kernels k, const Tensors& x) { return Tensors{square_sum(k, x[0], spans)}; },
+           {at::kFloat}},
+          {"hash", {flat}, [=](Kernels k, const Tensors& x) {
+             return Tensors{span_hashes(k, x[0], spans)};
+           }}};
+}
+
+Cases product_cases(const KernelSizes& sizes) {
+  const Extents stream{sizes.tokens(), sizes.hidden};
+  const Extents inner{sizes.tokens(), sizes.ffn};
+  const Extents up{sizes.ffn, sizes.hidden};
+  const Heads heads = sizes.heads;
+  const auto by_head = [&](int64_t count) {
+    return Extents{sizes.samples, sizes.sequence_length, count * heads.size};
+  };
+  return {
+      {"linear and gelu",
+       {stream, up, {sizes.ffn}},
+       [](Kernels k, const Tensors& x) {
+         const auto [before, after] =
+             linear_and_activation(k, x[0], x[1], x[2], Activation::gelu, {});
+         return Tensors{before, after};
+       }},
+      {"linear and swiglu backward",
+       {stream, {sizes.hidden, sizes.ffn}, {sizes.tokens(), 2 * sizes.ffn}},
+       [](Kernels k, const Tensors& x) {
+         return Tensors{gradient_before_activation(k, x[0], x[1], Activation::swiglu, x[2], {})};
+       }},
+      {"weight gradient",
+       {inner, stream, up},
+       [](Kernels k, const Tensors& x) {
+         add_weight_gradient(k, x[2], x[0], x[1]);
+         return Tensors{x[2]};
+       },
+       {at::kFloat}},
+      {"attention, both passes",
+       {by_head(heads.queries + 2 * heads.keys), by_head(heads.queries)},
+       [heads](Kernels k, const Tensors& x) {
+         const Attended attended = attention_forward(k, x[0], heads);
+         const auto [queries, keys, values] = attention_backward(k, x[1], x[0], heads, attended);
+         return Tensors{attended.output, queries, keys, values};
+       }}};
+}
+
+Cases fp8_cases(const KernelSizes& sizes, at::Device device) {
+  const Outlet cast{{}, at::zeros({}, device), at::full({}, 0.125, device)};
+  Cases cases = row_cases(sizes, device, cast);
+  for (KernelCase& one : cases) one.name += ", to fp8";
+  const Extents stream{sizes.tokens(), sizes.hidden};
+  cases.push_back({"cast to fp8", {stream}, [cast](Kernels k, const Tensors& x) {
+                     return Tensors{deliver(k, x[0], cast)};
+                   }});
+  if (std::gcd(sizes.tokens(), std::gcd(sizes.hidden, sizes.ffn)) % kFp8Alignment != 0)
+    return cases;
+  cases.push_back({"transpose fp8",
+                   {stream},
+                   [](Kernels k, const Tensors& x) { return Tensors{transposed_copy(k, x[0])}; },
+                   {cast.format}});
+  cases.push_back({"linear in fp8",
+                   {{sizes.ffn}, stream, {sizes.ffn, sizes.hidden}},
+                   [cast](Kernels k, const Tensors& x) {
+                     const at::ScalarType dtype = x[0].scalar_type();
+                     return Tensors{linear_forward(k, {x[1], cast.unit, dtype},
+                                                   {x[2], cast.unit, dtype}, x[0])};
+                   },
+                   {cast.format, cast.format}});
+  return cases;
+}
+
+}  // namespace
+
+Tensors KernelCase::random_operands(const at::TensorOptions& options) const {
+  Tensors operands(shapes.size());
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    operands[i] = at::randn(shapes[i], options);
+    if (is_positive) operands[i].abs_();
+    const size_t from_end = shapes.size() - i;
+    if (from_end <= last_dtypes.size())
+      operands[i] = operands[i].to(*(last_dtypes.end() - static_cast<int64_t>(from_end)));
+  }
+  return operands;
+}
+
+std::vector<KernelCase> kernel_cases(const KernelSizes& sizes, at::Device device, bool with_fp8) {
+  Cases all = row_cases(sizes, device, {});
+  for (const Cases& more : {token_cases(sizes, device), optimizer_cases(sizes, device),
+                            product_cases(sizes), with_fp8 ? fp8_cases(sizes, device) : Cases()}) {
+    all.insert(all.end(), more.begin(), more.end());
+  }
+  return all;
+}
+
+}  // namespace braid

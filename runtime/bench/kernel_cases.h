@@ -1,0 +1,38 @@
+#pragma once
+
+#include <functional>
+
+#include "kernels/attention.h"
+
+namespace braid {
+
+// Of one rank's micro-batch.
+struct KernelSizes {
+  int64_t samples;
+  int64_t sequence_length;
+  int64_t hidden;
+  int64_t ffn;
+  int64_t vocab;
+  Heads heads;
+
+  int64_t tokens() const { return samples * sequence_length; }
+};
+
+// One call of an operation, to be timed or to be compared with its reference.
+struct KernelCase {
+  using Tensors = std::vector<at::Tensor>;
+
+  std::string name;
+  std::vector<std::vector<int64_t>> shapes;                      // of its operands
+  std::function<Tensors(Kernels, const Tensors& operands)> run;  // may overwrite them
+  std::vector<at::ScalarType> last_dtypes;  // of the last operands, which have their own
+  bool is_positive = false;                 // every operand
+
+  Tensors random_operands(const at::TensorOptions& options) const;
+};
+
+// All that a step launches. Those that cast are there only `with_fp8`, and the FP8 product only if
+// the sizes allow it too.
+std::vector<KernelCase> kernel_cases(const KernelSizes& sizes, at::Device device, bool with_fp8);
+
+}  // namespace braid

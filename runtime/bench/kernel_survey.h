@@ -1,0 +1,17 @@
+#pragma once
+
+#include "runtime/bench/kernel_cases.h"
+#include "runtime/bench/roofline.h"
+#include "runtime/config/json_text.h"
+
+// Each of these goes through the kernel_cases(), and gives a Sheet's row for each.
+namespace braid {
+
+Json time_kernels(Kernels kernels, const std::vector<KernelCase>& cases,
+                  const at::TensorOptions& options, const Roofline& roofline, double seconds);
+
+// Against the reference, on whole packs and on odd sizes, in each precision that the device has.
+// A row has the worst "error", what is "allowed", and whether it "agrees".
+Json check_kernels(Kernels kernels, at::Device device);
+
+}  // namespace braid

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <c10/core/ScalarType.h>
+
+#include "kernels/meter.h"
+
+namespace braid {
+
+// What a device was measured to do, which for a GPU is well under its data sheet.
+struct Roofline {
+  double flops_per_second = 0;  // of a large product
+  double bytes_per_second = 0;  // read and written by a large copy
+
+  // Takes about `seconds`.
+  static Roofline measure(Kernels kernels, const at::TensorOptions& options, double seconds);
+
+  // The least that such work could take.
+  double seconds_for(const Tally& work) const {
+    return std::max(work.flops / flops_per_second, work.bytes / bytes_per_second);
+  }
+};
+
+// The median time of a call, from about `seconds` of them.
+double seconds_per_call(at::Device device, const std::function<void()>& work, double seconds);
+
+}  // namespace braid

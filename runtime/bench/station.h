@@ -1,0 +1,41 @@
+#pragma once
+
+#include "kernels/tuned/tuned_products.h"
+#include "runtime/bench/roofline.h"
+#include "runtime/bench/sheet.h"
+#include "runtime/launch/job.h"
+
+namespace braid {
+
+// A rank of a job that measures and does not train. Its config need have no model.
+class Station {
+ public:
+  // Joins the job, and runs `work` in it. Rank 0's sheet goes to the standard output.
+  static void run(const Config& config, const RankEnvironment& environment, Topology topology,
+                  bool as_json, const std::function<void(Station&)>& work);
+
+  const Config& config() const { return config_; }  // with its device and precision resolved
+  const Mesh& mesh() const { return job_.mesh(); }
+  Kernels kernels() const { return kernels_; }
+  at::TensorOptions options() const { return options_; }
+  std::string device_name() const;
+  bool ranks_share_devices() const { return turns_ > 1; }
+  Sheet& sheet() { return sheet_; }
+
+  // All ranks call. Those that share a GPU or cores take turns, so that none slows another.
+  void in_turn(const std::function<void()>& work) const;
+
+ private:
+  Station(Config config, const RankEnvironment& environment, Job& job, bool as_json);
+
+  Config config_;
+  Job& job_;
+  int local_rank_;
+  int turns_ = 1;
+  at::TensorOptions options_;
+  std::unique_ptr<TunedProducts> products_;
+  Kernels kernels_ = Kernels::reference();
+  Sheet sheet_;
+};
+
+}  // namespace braid

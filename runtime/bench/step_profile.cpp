@@ -1,0 +1,158 @@
+#include "runtime/bench/step_profile.h"
+
+#include <ATen/ops/arange.h>
+#include <ATen/ops/full.h>
+#include <ATen/ops/ones.h>
+
+#include "kernels/random.h"
+#include "runtime/bench/collectives.h"
+#include "runtime/health/layout_facts.h"
+#include "runtime/health/statistics.h"
+#include "runtime/model/transformer.h"
+#include "runtime/monitor/step_meter.h"
+#include "runtime/setup.h"
+#include "utils/gpu.h"
+
+namespace braid {
+namespace {
+
+// FP8 measures in the first, algorithms are chosen in the second, and the third is recorded.
+constexpr int kWarmUpSteps = 3;
+constexpr double kLeastTimedSteps = 3;
+constexpr double kMostTimedSteps = 1000;
+
+std::vector<Batch> random_batches(const Config& config, const Mesh& mesh) {
+  const int64_t size = config.train.micro_batch;
+  const int64_t length = config.data.sequence_length;
+  const at::TensorOptions longs = at::device(mesh.device()).dtype(at::kLong);
+  const at::Tensor places = at::arange(length, longs).repeat({size, 1});
+  const at::Tensor count =
+      at::full({}, config.train.global_batch * length, longs.dtype(at::kFloat));
+  std::vector<Batch> batches(config.train.global_batch / size / mesh.data().size());
+  for (int64_t i = 0; i < std::ssize(batches); ++i) {
+    const at::Tensor ids =
+        at::arange(size, longs).add_((i * mesh.data().size() + mesh.data().rank()) * size);
+    const at::Tensor tokens =
+        random_bits(random_bits(0, ids).unsqueeze(1), places).remainder(config.model.vocab);
+    batches[i] = {tokens, tokens.roll(-1, 1), places, places, ids, at::ones({}, longs), count};
+  }
+  return batches;
+}
+
+class WaitClock final : public Watcher {
+ public:
+  explicit WaitClock(const Mesh& mesh) : Watcher(mesh.watchers()), device_(mesh.device()) {}
+
+  void enter(const Activity& activity) override { leave(activity); }
+  void leave(const Activity& activity) override {
+    if (activity.kind == Activity::Kind::wait) ends_.emplace_back(device_);
+  }
+
+  Tally tally() const {
+    Tally all;
+    for (size_t i = 0; i < ends_.size(); i += 2)
+      all += {.calls = 1, .seconds = ends_[i + 1].seconds_since(ends_[i])};
+    return all;
+  }
+
+ private:
+  at::Device device_;
+  std::vector<Instant> ends_;
+};
+
+class StepProfiler {
+ public:
+  StepProfiler(const Config& config, const Mesh& mesh)
+      : config_(config),
+        mesh_(mesh),
+        meter_(mesh.device()),
+        engine_(define_transformer(config.architecture(), mesh), mesh, metered_options()),
+        batches_(random_batches(config, mesh)) {}
+
+  // The median, on the slowest rank. The host does not wait between them.
+  double time_steps(int count) {
+    std::vector<Instant> ends;
+    ends.reserve(count + 1);
+    ends.emplace_back(mesh_.device());
+    for (int i = 0; i < count; ++i) {
+      engine_.update(config_.optimizer.lr, engine_.compute_gradients(batches_));
+      ends.emplace_back(mesh_.device());
+    }
+    std::vector<double> times(count);
+    for (int i = 0; i < count; ++i) times[i] = ends[i + 1].seconds_since(ends[i]);
+    return most_of(mesh_, low_median(times));
+  }
+
+  // A meter stops the replay, and so the step before the timed one takes memory afresh.
+  Json categories(const Roofline& roofline) {
+    meter_.start();
+    time_steps(1);
+    meter_.stop();
+    const WaitClock waits(mesh_);
+    meter_.start();
+    const double whole = time_steps(1);
+    Json rows = Json::array();
+    Tally rest{.seconds = whole};
+    const auto add = [&](const char* name, const Tally& tally) {
+      const double least = roofline.seconds_for(tally);
+      rows.push_back(
+          {{"category", name},
+           {"calls", tally.calls > 0 ? Json(tally.calls) : Json()},
+           {"ms", tally.seconds * 1e3},
+           {"percent_of_step", 100 * tally.seconds / whole},
+           {"roofline_ms", least * 1e3},
+           {"percent_of_roofline", least > 0 ? Json(100 * least / tally.seconds) : Json()}});
+      rest.seconds = std::max(rest.seconds - tally.seconds, 0.0);
+    };
+    for (const auto& [category, tally] : meter_.stop()) add(name_of(category), tally);
+    if (mesh_.world().size() > 1) add("waits", waits.tally());
+    add("other", Tally(rest));
+    return rows;
+  }
+
+  bool has_replayed() const { return engine_.replayed_steps() > 0; }
+
+ private:
+  EngineOptions metered_options() {
+    EngineOptions options = engine_options(config_, mesh_.device());
+    options.kernels = options.kernels.with(&meter_);
+    return options;
+  }
+
+  const Config& config_;
+  const Mesh& mesh_;
+  Meter meter_;
+  Engine engine_;
+  std::vector<Batch> batches_;
+};
+
+}  // namespace
+
+void profile_step(const Config& config, const Mesh& mesh, const Roofline& roofline, double seconds,
+                  Sheet& sheet) {
+  const at::Device device = mesh.device();
+  if (device.is_cuda()) reset_gpu_peak_bytes(device.index());
+  StepProfiler profiler(config, mesh);
+  profiler.time_steps(kWarmUpSteps);
+  const double count =
+      std::clamp(seconds / profiler.time_steps(1), kLeastTimedSteps, kMostTimedSteps);
+  const double each = profiler.time_steps(static_cast<int>(count));
+  const auto tokens = static_cast<double>(config.train.global_batch * config.data.sequence_length);
+  Json step{{"tokens_per_s", tokens / each}, {"step_ms", each * 1e3}};
+  if (device.is_cuda()) {
+    if (const std::optional<double> peak = peak_flops(gpu_properties(device.index()).name))
+      step["mfu"] = flops_per_step(config) / mesh.world().size() / each / *peak;
+    step["peak_gib"] =
+        most_of(mesh, static_cast<double>(gpu_peak_bytes(device.index())) / (1 << 30));
+    step["cuda_graphs"] = profiler.has_replayed();
+  }
+  const Json categories = profiler.categories(roofline);
+  double least_ms = 0;
+  for (const Json& row : categories) least_ms += row.at("roofline_ms").get<double>();
+  step["roofline_ms"] = most_of(mesh, least_ms);
+  step["percent_of_roofline"] = step["roofline_ms"].get<double>() / each / 10;
+  sheet.add("step", step);
+  sheet.add("categories", categories);
+}
+
+}  // namespace braid

@@ -1,0 +1,47 @@
+#include "runtime/step_replay.h"
+
+namespace braid {
+namespace {
+
+// Empty if documents are isolated: their number differs from step to step, and sizes a launch.
+std::vector<int64_t> kind_of_step(std::span<const Batch> batches, int variant) {
+  std::vector<int64_t> kind{variant};
+  for (const Batch& batch : batches) {
+    const auto& [tokens, labels, positions, places, sample_ids, step, token_count, documents] =
+        batch;
+    if (documents.defined()) return {};
+    for (const at::Tensor* field :
+         {&tokens, &labels, &positions, &places, &sample_ids, &step, &token_count}) {
+      if (!field->defined()) continue;
+      kind.push_back(reinterpret_cast<int64_t>(field->const_data_ptr()));
+      kind.insert(kind.end(), field->sizes().begin(), field->sizes().end());
+    }
+  }
+  return kind;
+}
+
+}  // namespace
+
+at::Tensor StepReplay::run(std::span<const Batch> batches, int variant, const Step& step) {
+  if (!recorder_) return step();
+  std::vector<int64_t> kind = kind_of_step(batches, variant);
+  if (kind.empty() || kind != last_kind_) {
+    forget();
+    last_kind_ = std::move(kind);
+    return step();
+  }
+  if (actions_.empty()) actions_ = tape_.record(*recorder_, [&] { result_ = step(); });
+  for (const std::function<void()>& action : actions_) action();
+  ++replays_;
+  return result_.clone();
+}
+
+void StepReplay::forget() {
+  last_kind_.clear();
+  if (actions_.empty()) return;
+  actions_.clear();
+  result_.reset();
+  recorder_->forget();
+}
+
+}  // namespace braid

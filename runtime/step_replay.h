@@ -1,0 +1,37 @@
+#pragma once
+
+#include <span>
+
+#include "parallel/batch.h"
+#include "parallel/tape.h"
+
+namespace braid {
+
+// Records a step that is just like the one before it, and replays that for as long as they stay
+// so. The first of its kind runs by itself, and so sizes the scratch and chooses the algorithms.
+class StepReplay {
+ public:
+  using Step = std::function<at::Tensor()>;
+
+  // Without a recorder, every step just runs.
+  StepReplay(Tape& tape, std::unique_ptr<Recorder> recorder)
+      : tape_(tape), recorder_(std::move(recorder)) {}
+
+  // Two steps must do the same work if they have one `variant`, and batches at the same addresses.
+  at::Tensor run(std::span<const Batch> batches, int variant, const Step& step);
+
+  // Call before other work that needs the step's memory, or may move its scratch.
+  void forget();
+
+  int64_t replays() const { return replays_; }
+
+ private:
+  Tape& tape_;
+  std::unique_ptr<Recorder> recorder_;
+  std::vector<int64_t> last_kind_;
+  Tape::Actions actions_;
+  at::Tensor result_;
+  int64_t replays_ = 0;
+};
+
+}  // namespace braid

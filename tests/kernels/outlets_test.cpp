@@ -1,0 +1,146 @@
+#include <ATen/ATen.h>
+
+#include "kernels/activation.h"
+#include "kernels/fused/launch.h"
+#include "kernels/norm.h"
+#include "kernels/product.h"
+#include "kernels/rotary.h"
+#include "tests/kernels/kernel_test.h"
+
+namespace braid::test {
+namespace {
+
+// An operation on fresh copies of [rows, width] operands, of any dtype.
+using Producer = std::function<at::Tensor(Kernels, const std::vector<at::Tensor>&, const Outlet&)>;
+
+at::Tensor norm_gradient(Kernels kernels, const std::vector<at::Tensor>& x, const Outlet& outlet) {
+  const at::Tensor statistics = norm_forward(kernels, x[0], {x[1][0], x[1][1], 1e-3}).statistics;
+  const at::Tensor sums = at::zeros({2, x[0].size(1)}, statistics.options());
+  return norm_backward(kernels, x[0], statistics, x[1][0], {x[2], x[1], sums[0], sums[1]}, outlet);
+}
+
+// By name. Those of forward start with "forward", and take no column sums.
+std::map<std::string, Producer> producers() {
+  using X = const std::vector<at::Tensor>&;
+  using O = const Outlet&;
+  const auto both = [](X x) { return at::cat({x[0], x[1]}, 1); };
+  return {
+      {"forward gelu",
+       [](Kernels k, X x, O o) { return activation_forward(k, Activation::gelu, x[0], o); }},
+      {"forward swiglu",
+       [=](Kernels k, X x, O o) { return activation_forward(k, Activation::swiglu, both(x), o); }},
+      {"forward norm",
+       [](Kernels k, X x, O o) { return norm_forward(k, x[0], {x[1][0], {}, 1e-3}, o).output; }},
+      {"gelu",
+       [](Kernels k, X x, O o) { return activation_backward(k, Activation::gelu, x[0], x[1], o); }},
+      {"swiglu", [=](Kernels k, X x,
+                     O o) { return activation_backward(k, Activation::swiglu, both(x), x[2], o); }},
+      {"norm", norm_gradient},
+      {"join", [](Kernels k, X x, O o) { return join_heads(k, {x[0], x[1], x[2]}, {}, o); }},
+      {"alone", [](Kernels k, X x, O o) { return deliver(k, x[0], o); }}};
+}
+
+// Other tests check the plain results. Here the oracle is such a result, in float.
+TEST_P(Kernel, OutletsSumMeasureAndCast) {
+  for (const auto& [name, produce] : producers()) {
+    for (const int64_t width : kWidths) {
+      SCOPED_TRACE(name + " of " + std::to_string(width));
+      const auto operands = [&](at::Device place, at::ScalarType type) {
+        std::vector<at::Tensor> all(3);
+        for (size_t i = 0; i < all.size(); ++i) all[i] = operand({71, width}, i).to(place, type);
+        return all;
+      };
+      const at::Tensor plain = produce(Kernels::reference(), operands(at::kCPU, at::kFloat), {});
+      const bool sums = !name.starts_with("forward");
+      const at::ScalarType format = sums ? at::kFloat8_e5m2 : at::kFloat8_e4m3fn;
+      const double unit =
+          plain.abs().max().item<double>() / largest_in(format) * 0.7;  // clips some
+      for (const bool casts : {false, true}) {
+        const Outlet outlet{sums ? at::ones({plain.size(1)}, device()) : at::Tensor(),
+                            at::zeros({}, device()),
+                            casts ? at::full({}, unit, device()) : at::Tensor(), format};
+        const at::Tensor result = produce(kernels(), operands(device(), dtype()), outlet);
+        EXPECT_TRUE(agree(outlet.peak, plain.abs().max()));
+        EXPECT_TRUE(!sums || agree(outlet.column_sums, plain.to(at::kDouble).sum(0) + 1));
+        if (!casts) {
+          EXPECT_TRUE(matches(result, plain));
+          continue;
+        }
+        // Whatever lies within float's rounding of a tie may go either way.
+        const auto cast = [&](double nudge) {
+          return (plain / unit + nudge * (plain.abs() + 1) / unit)
+              .clamp(-largest_in(format), largest_in(format))
+              .to(format)
+              .to(at::kFloat);
+        };
+        const at::Tensor counts = result.cpu().to(at::kFloat);
+        EXPECT_TRUE(counts.ge(cast(-1e-5)).logical_and(counts.le(cast(1e-5))).all().item<bool>());
+      }
+    }
+  }
+}
+
+TEST_P(Kernel, CastsEveryBFloat16AsLibTorchDoes) {
+  const at::Tensor all = at::arange(-32768, 32768, at::kShort).view(at::kBFloat16).view({256, 256});
+  for (const at::ScalarType format : {at::kFloat8_e4m3fn, at::kFloat8_e5m2}) {
+    const Outlet outlet{{}, at::zeros({}, device()), at::ones({}, device()), format};
+    const at::Tensor actual = deliver(kernels(), all.to(device(), dtype()), outlet);
+    const at::Tensor expected = all.clamp(-largest_in(format), largest_in(format)).to(format);
+    EXPECT_TRUE(actual.cpu().to(at::kFloat).allclose(expected.to(at::kFloat), 0, 0, true));
+  }
+}
+
+TEST_P(Kernel, TransposesFp8) {
+  for (const auto& [rows, columns] : {std::pair{16, 16}, {48, 272}, {528, 32}}) {
+    const at::Tensor bytes =
+        noise({rows, columns}, 1).mul(40).add(128).clamp(0, 255).to(device(), at::kByte);
+    EXPECT_TRUE(transposed_copy(kernels(), bytes.view(at::kFloat8_e4m3fn))
+                    .view(at::kByte)
+                    .equal(bytes.t()));
+  }
+}
+
+void launch_last_teams_only(const fused::Launch& launch) {
+  fused::dispatch<fused::LoneTeam>(launch, [&](const auto& kernel, auto lane) {
+    for (int64_t team = std::max<int64_t>(launch.rows - 64, 0); team < launch.rows; ++team)
+      kernel(lane, team);
+  });
+}
+
+// Only the last rows' pages are ever touched.
+TEST(Kernels, IndexPastTwoToTheThirtyFirst) {
+  const Kernels last(launch_last_teams_only);
+  const std::vector<at::Tensor> small{noise({2, 4096}, 1).to(at::kBFloat16),
+                                      noise({2, 4096}, 2).to(at::kBFloat16)};
+  const std::vector<at::Tensor> large{at::empty({524320, 4096}, at::kBFloat16),
+                                      at::empty({524320, 4096}, at::kBFloat16)};
+  const auto check = [&](const char* name, const auto& run) {
+    for (size_t i = 0; i < large.size(); ++i) large[i].slice(0, -2).copy_(small[i]);
+    const at::Tensor expected =
+        run(Kernels::fused_on(at::kCPU), small[0].clone(), small[1].clone());
+    EXPECT_TRUE(run(last, large[0], large[1]).slice(0, -2).equal(expected)) << name;
+  };
+  using T = const at::Tensor&;
+  check("gelu", [](Kernels k, T x, T) { return activation_forward(k, Activation::gelu, x); });
+  check("swiglu", [](Kernels k, T x, T) { return activation_forward(k, Activation::swiglu, x); });
+  check("its gradient",
+        [](Kernels k, T x, T y) { return activation_backward(k, Activation::gelu, x, y); });
+  check("norm", [&](Kernels k, T x, T y) {
+    return add_norm_forward(k, x, y, {}, {small[0][0], {}, 1e-3}).output;
+  });
+  check("add", [](Kernels k, T x, T y) {
+    add_dropout(k, x, y, {});
+    return y;
+  });
+  check("join", [](Kernels k, T x, T y) { return join_heads(k, {x, y, y}, {}); });
+  check("cast", [](Kernels k, T x, T) {
+    return deliver(k, x, {{}, at::zeros({}), at::ones({})}).view(at::kByte);
+  });
+
+  const at::Tensor bytes = large[0].view(at::kByte);
+  const at::Tensor corner = bytes.slice(0, -16).slice(1, -16).copy_(at::arange(256).view({16, 16}));
+  EXPECT_TRUE(transposed_copy(last, bytes).slice(0, -16).slice(1, -16).equal(corner.t()));
+}
+
+}  // namespace
+}  // namespace braid::test

@@ -1,0 +1,120 @@
+#include <ATen/ATen.h>
+#include <ATen/Parallel.h>
+
+#include "kernels/cpu/processor.h"
+#include "kernels/cpu/product.h"
+#include "kernels/linear.h"
+#include "kernels/tuned/tuned_products.h"
+#include "tests/kernels/kernel_test.h"
+
+namespace braid::test {
+namespace {
+
+// On a GPU, with the algorithms and fusions that a trainer would try. Nothing is kept on the disk.
+std::unique_ptr<TunedProducts> tuning(Kernels kernels, at::Device device) {
+  if (!kernels.is_fused() || device.is_cpu()) return nullptr;
+  return std::make_unique<TunedProducts>(gpu_product_library(device), kernels, TuningOptions());
+}
+
+TEST_P(Kernel, Linear) {
+  const std::unique_ptr<TunedProducts> products = tuning(kernels(), device());
+  const Kernels tuned = kernels().with(products.get());
+  for (const int64_t outputs : {56, 1001}) {  // small and large ones may differ in library
+    const at::Tensor input = operand({3, 40, 72}, 1);
+    const at::Tensor weight = operand({outputs, 72}, 2);
+    const at::Tensor bias = operand({outputs}, 3);
+    const at::Tensor gradient = operand({3, 40, outputs}, 4);
+    const std::array leaves{exact(input), exact(weight)};
+    const at::Tensor y = leaves[0].matmul(leaves[1].t()) + exact(bias);
+    y.backward(exact(gradient));
+    EXPECT_TRUE(matches(linear_forward(tuned, input, weight, bias), y));
+    EXPECT_TRUE(matches(linear_forward(tuned, input, weight, bias, gradient), y + exact(gradient)));
+    EXPECT_TRUE(matches(linear_input_gradient(tuned, gradient, weight), leaves[0].grad()));
+    const at::Tensor sum = at::ones({outputs, 72}, device());
+    add_weight_gradient(tuned, sum, gradient, input);
+    EXPECT_TRUE(agree(sum, leaves[1].grad() + 1));
+  }
+}
+
+TEST_P(Kernel, LinearWithAnActivation) {
+  const std::unique_ptr<TunedProducts> products = tuning(kernels(), device());
+  const Kernels tuned = kernels().with(products.get());
+  for (const Activation kind : {Activation::gelu, Activation::swiglu}) {
+    const int64_t width = kind == Activation::gelu ? 256 : 512;
+    const auto activated = [&](const at::Tensor& x) {
+      return width == 256 ? at::gelu(x, "tanh") : at::silu(x.slice(2, 0, 256)) * x.slice(2, 256);
+    };
+    const at::Tensor input = operand({2, 128, 64}, 1);
+    const at::Tensor up = operand({width, 64}, 2, 0.1);
+    const at::Tensor bias = operand({width}, 3);
+    const Activated inner = linear_and_activation(tuned, input, up, bias, kind, {});
+    const at::Tensor x = exact(inner.before);
+    EXPECT_TRUE(matches(inner.before, at::linear(exact(input), exact(up), exact(bias))));
+    EXPECT_TRUE(matches(inner.after, activated(x)));
+
+    const at::Tensor down = operand({64, 256}, 4, 0.1);
+    const at::Tensor gradient = operand({2, 128, 64}, 5);
+    at::linear(activated(x), exact(down)).backward(exact(gradient));
+    const at::Tensor sums = at::zeros({width}, device());
+    EXPECT_TRUE(matches(
+        gradient_before_activation(tuned, gradient, down, kind, inner.before, {sums}), x.grad()));
+    EXPECT_TRUE(matches(sums.to(dtype()), x.grad().flatten(0, 1).sum(0)));
+  }
+}
+
+TEST_P(Kernel, Fp8Products) {
+  const bool is_real = form() == Form::gpu;
+  if (is_real && (dtype() == at::kFloat || !gpu_properties(0).has_fp8())) return;
+  const std::unique_ptr<TunedProducts> products = tuning(kernels(), device());
+  const Kernels tuned = kernels().with(products.get());
+  // Small whole numbers, whose sums even a short accumulator takes without rounding.
+  const auto factor = [](at::IntArrayRef shape, uint64_t seed, at::ScalarType format, double unit) {
+    const at::Tensor counts = noise(shape, seed).round_().clamp_(-3, 3);
+    return std::pair(Factor(counts.to(device(), format), at::full({}, unit, device()), dtype()),
+                     counts.to(at::kDouble) * unit);
+  };
+  const auto [input, x] = factor({2, 40, 48}, 1, at::kFloat8_e4m3fn, 0.25);
+  const auto [weight, w] = factor({272, 48}, 2, at::kFloat8_e4m3fn, 2);
+  const auto [gradient, dy] = factor({2, 40, 272}, 3, at::kFloat8_e5m2, 0.125);
+  const at::Tensor bias = operand({272}, 4);
+  const at::Tensor residual = operand({2, 40, 272}, 5);
+  EXPECT_TRUE(matches(linear_forward(tuned, input, weight, bias, residual),
+                      at::linear(x, w, exact(bias)) + exact(residual)));
+  EXPECT_TRUE(matches(linear_input_gradient(tuned, gradient, weight), dy.matmul(w)));
+  const at::Tensor sum = at::ones({272, 48}, device());
+  add_weight_gradient(tuned, sum, gradient, input);
+  EXPECT_TRUE(agree(sum, dy.flatten(0, 1).t().mm(x.flatten(0, 1)) + 1));
+}
+
+// They run by themselves only on some processors, so here they are called directly.
+TEST(CpuTiles, MultiplyAnyShapeAndGiveTheSameBitsOnAnyThreads) {
+  if (!cpu::has_avx2()) GTEST_SKIP() << "needs AVX2";
+  const int threads = at::get_num_threads();
+  for (const auto& [rows, depth, columns] :
+       {std::array<int64_t, 3>{1, 1, 1}, {8, 7, 15}, {101, 300, 273}, {200, 513, 32}}) {
+    for (const int turned : {0, 1, 2, 3}) {
+      const auto matrix = [](int64_t height, int64_t width, bool by_columns) {
+        return by_columns ? noise({width, height}, 1).t() : noise({height, width}, 2);
+      };
+      const at::Tensor left = matrix(rows, depth, turned % 2 == 1);
+      const at::Tensor right = matrix(depth, columns, turned >= 2);
+      const at::Tensor bias = turned == 2 ? noise({columns}, 3) : at::Tensor();
+      const at::Tensor before = noise({rows, columns}, 4);
+      std::vector<at::Tensor> outputs;
+      for (const int count : {1, 3}) {
+        at::set_num_threads(count);
+        outputs.push_back(before.clone());
+        cpu::multiply(
+            {left, right, outputs.back(), bias, turned == 1 ? outputs.back() : at::Tensor()});
+      }
+      const at::Tensor expected = left.to(at::kDouble).mm(right.to(at::kDouble));
+      if (turned == 1 || turned == 2) expected.add_(turned == 1 ? before : bias);
+      EXPECT_TRUE(agree(outputs[0], expected)) << rows << ", " << turned;
+      EXPECT_TRUE(outputs[0].equal(outputs[1]));
+    }
+  }
+  at::set_num_threads(threads);
+}
+
+}  // namespace
+}  // namespace braid::test

@@ -1,0 +1,121 @@
+#include <ATen/ops/scalar_tensor.h>
+
+#include "tests/support/ranks.h"
+#include "tests/support/scenario.h"
+
+namespace braid::test {
+namespace {
+
+// In float but for the products, so that nothing else rounds. The weights stay as they are.
+Scenario fp8_scenario(Family family) {
+  Scenario scenario(family);
+  scenario.model.ffn = 64;
+  scenario.options.fp8 = true;
+  scenario.options.optimizer.lr = 0;
+  return scenario;
+}
+
+struct SecondStep {
+  NamedTensors gradients;
+  at::Tensor history;
+};
+
+SecondStep second_step(const Scenario& scenario, Topology topology = {}) {
+  SecondStep result;
+  run_threads(topology, [&](const Mesh& mesh) {
+    Training training(scenario, mesh);
+    training.step(1);
+    const Fp8Scales* const scales = training.engine().fp8();
+    const at::Tensor history = scales != nullptr ? scales->history().clone() : at::Tensor();
+    training.step(2);
+    const NamedTensors gradients = training.gradients();
+    if (mesh.rank() == 0) result = {gradients, history};
+  });
+  return result;
+}
+
+double relative_distance(const NamedTensors& a, const NamedTensors& b) {
+  NamedTensors differences;
+  for (const auto& [name, tensor] : b) differences[name] = a.at(name).sub(tensor);
+  return norm_of(differences) / norm_of(b);
+}
+
+// E5M2 rounds by up to an eighth, and by 5% on the whole; a wrong scale would be off by half or
+// more.
+TEST(Fp8, RoundsGradientsAsMuchAsItsFormatsSay) {
+  for (const Family family : {Family::gpt2, Family::qwen3}) {
+    Scenario plain = fp8_scenario(family);
+    plain.options.fp8 = false;
+    const double error = relative_distance(second_step(fp8_scenario(family)).gradients,
+                                           second_step(plain).gradients);
+    EXPECT_GT(error, 0.02);
+    EXPECT_LT(error, 0.2);
+  }
+}
+
+TEST(Fp8, EveryLayoutFindsTheSameScalesAndCastsTheSameTensors) {
+  using Change = void (*)(Scenario&);
+  const std::vector<std::pair<Topology, Change>> layouts{
+      {{}, [](Scenario& s) { s.fused = false; }},
+      {{2, 1, 1}, [](Scenario& s) { s.options.recompute = Recompute::selective; }},
+      {{1, 1, 2}, [](Scenario& s) { s.options.optimizer.shard_weights = true; }},
+      {{2, 2, 2}, [](Scenario& s) {
+         s.options.parallel.sequence = true;
+         s.options.parallel.schedule = PipelineSchedule::zero_bubble;
+         s.options.recompute = Recompute::full;
+       }}};
+  for (const Family family : {Family::gpt2, Family::qwen3}) {
+    const SecondStep alone = second_step(fp8_scenario(family));
+    for (const auto& [topology, change] : layouts) {
+      Scenario scenario = fp8_scenario(family);
+      change(scenario);
+      const SecondStep split = second_step(scenario, topology);
+      EXPECT_TRUE(agree(split.history, alone.history));
+      // Float's rounding tips a few casts the other way, which is far less than casting itself.
+      EXPECT_LT(relative_distance(split.gradients, alone.gradients), 0.02);
+    }
+  }
+}
+
+TEST(Fp8, MeasuresFirstEvaluatesWithoutCastsAndForgetsASkippedStep) {
+  run_threads({}, [](const Mesh& mesh) {
+    const Scenario scenario = fp8_scenario(Family::llama);
+    Scenario plain_scenario = scenario;
+    plain_scenario.options.fp8 = false;
+    Training plain(plain_scenario, mesh);
+    Training training(scenario, mesh);
+    Engine& engine = training.engine();
+    const auto skip_a_step = [&] {
+      const at::Tensor before = engine.fp8()->history().clone();
+      engine.update(0, engine.compute_gradients(training.micro_batches(9)).mul(NAN));
+      EXPECT_TRUE(engine.fp8()->history().equal(before));
+    };
+    skip_a_step();
+    EXPECT_TRUE(training.step(1).loss.equal(plain.step(1).loss));
+    EXPECT_TRUE(identical(training.gradients(), plain.gradients()));
+    EXPECT_FALSE(training.step(2).loss.equal(plain.step(2).loss));
+    EXPECT_EQ(training.evaluate(3), plain.evaluate(3));
+    skip_a_step();
+  });
+}
+
+TEST(Fp8, UnitsCoverTheLastSixteenPeaksWithRoomToSpare) {
+  const Mesh mesh({}, 0, at::kCPU, nullptr);
+  Fp8Scales scales({Placement::replicated("matrix", {16, 16}, {})}, mesh, true);
+  const auto unit_after = [&](double peak) {
+    scales.begin_passes();
+    scales.outlet(0, Fp8Scales::Role::input).peak.fill_(peak);
+    scales.learn(at::scalar_tensor(true, at::kBool));
+    EXPECT_TRUE(scales.prepare());
+    scales.begin_passes();
+    return scales.outlet(0, Fp8Scales::Role::input).unit.item<double>();
+  };
+  EXPECT_EQ(unit_after(448), 2);
+  EXPECT_EQ(unit_after(0), 2);
+  EXPECT_EQ(unit_after(INFINITY), 2);
+  for (int step = 0; step < 15; ++step) EXPECT_EQ(unit_after(3), 2);
+  EXPECT_EQ(unit_after(3), 1.0 / 64);
+}
+
+}  // namespace
+}  // namespace braid::test

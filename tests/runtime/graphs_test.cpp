@@ -1,0 +1,141 @@
+#include <ATen/Context.h>
+#include <ATen/ops/scalar_tensor.h>
+
+#include "tests/support/cpu_recorder.h"
+#include "tests/support/ranks.h"
+#include "tests/support/scenario.h"
+
+namespace braid::test {
+namespace {
+
+// What the detector, the trace and a hang report are told.
+class Witness final : public Watcher {
+ public:
+  explicit Witness(const Mesh& mesh) : Watcher(mesh.watchers()) {}
+
+  void enter(const Activity& activity) override { note('+', activity); }
+  void leave(const Activity& activity) override { note('-', activity); }
+
+  std::vector<std::string> seen;
+
+ private:
+  void note(char sign, const Activity& activity) {
+    seen.push_back(concat(sign, static_cast<int>(activity.kind), ' ', activity.micro_batch, ' ',
+                          activity.chunk, ' ', name_of(activity.axis), ' ', activity.operation));
+  }
+};
+
+struct History {
+  NamedTensors tensors;
+  std::vector<std::string> activities;
+  int64_t replays = 0;
+};
+
+// With all that comes between steps: a look at the weights as for a checkpoint, an evaluation, and
+// a step whose layers are tapped.
+History eventful_run(const Scenario& scenario, const Mesh& mesh) {
+  Training training(scenario, mesh);
+  Witness witness(mesh);
+  History history;
+  for (int64_t step = 1; step <= 10; ++step) {
+    int taps = 0;
+    const auto tap = [&](int64_t, const std::string&, const at::Tensor& output) {
+      ++taps;
+      return output;
+    };
+    training.engine().stage().set_tap(step == 8 ? Stage::Tap(tap) : nullptr);
+    history.tensors[concat("loss ", step)] = training.step(step).loss.cpu();
+    EXPECT_EQ(taps > 0, step == 8);
+    if (step == 1 || step == 3) training.weights();
+    if (step == 4)
+      history.tensors["evaluation"] = at::scalar_tensor(training.evaluate(99), at::kDouble);
+  }
+  history.tensors.merge(training.weights());
+  history.activities = witness.seen;
+  history.replays = training.engine().replayed_steps();
+  return history;
+}
+
+// All are replayed but the first step, the one after the evaluation, and the tapped one.
+void expect_replay_to_change_nothing(Scenario scenario, const Mesh& mesh, int64_t replays = 7) {
+  scenario.is_recordable = true;
+  const History plain = eventful_run(scenario, mesh);
+  scenario.options.recorder = mesh.device().is_cuda() ? cuda_graph_recorder : cpu_recorder;
+  const History replayed = eventful_run(scenario, mesh);
+  EXPECT_TRUE(identical(replayed.tensors, plain.tensors));
+  EXPECT_EQ(replayed.activities, plain.activities);
+  EXPECT_EQ(replayed.replays, replays);
+}
+
+Scenario small_scenario(Family family) {
+  Scenario scenario(family);
+  scenario.model.layers = 2;
+  scenario.model.ffn = 64;
+  scenario.global_batch = 8;
+  return scenario;
+}
+
+using Replay = OnEachWire;
+
+TEST_P(Replay, ChangesNoBitAndNoActivityOnAllThreeAxes) {
+  run_ranks(GetParam(), {2, 2, 2}, [](const Mesh& mesh) {
+    Scenario scenario = small_scenario(Family::gpt2);
+    scenario.options.parallel.sequence = true;
+    if (mesh.device().is_cuda()) {
+      at::globalContext().setDeterministicAlgorithms(true, /*warn_only=*/false);
+      scenario.model.head_dim = 16;
+      scenario.options.dtype = at::kBFloat16;
+    }
+    expect_replay_to_change_nothing(scenario, mesh);
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, Replay, all_wires(), wire_name);
+
+TEST(Replaying, ChangesNothingWithAnyOption) {
+  using Change = void (*)(Scenario&);
+  const std::vector<std::tuple<Family, Topology, Change>> cases{
+      {Family::llama, {}, [](Scenario& s) { s.options.recompute = Recompute::full; }},
+      {Family::qwen2, {1, 1, 2}, [](Scenario& s) { s.options.optimizer.shard_weights = true; }},
+      {Family::qwen3, {2, 1, 1}, [](Scenario& s) { s.model.kv_heads = 1; }},
+      {Family::llama, {1, 2, 2}, [](Scenario& s) { s.options.parallel.overlap = false; }},
+      {Family::gpt2, {1, 2, 1}, [](Scenario& s) {
+         s.options.parallel.schedule = PipelineSchedule::zero_bubble;
+         s.options.parallel.chunks = 2;
+       }}};
+  for (const auto& [family, topology, change] : cases) {
+    Scenario scenario = small_scenario(family);
+    change(scenario);
+    run_threads(topology,
+                [&](const Mesh& mesh) { expect_replay_to_change_nothing(scenario, mesh); });
+  }
+}
+
+TEST(Replaying, WaitsForFp8ToBeginAndFollowsItsScales) {
+  Scenario scenario = small_scenario(Family::llama);
+  scenario.options.fp8 = true;
+  run_threads({1, 1, 2},
+              [&](const Mesh& mesh) { expect_replay_to_change_nothing(scenario, mesh, 6); });
+}
+
+TEST(Replaying, LeavesIsolatedDocumentsAlone) {
+  Scenario scenario = small_scenario(Family::llama);
+  scenario.isolates_documents = true;
+  run_threads({}, [&](const Mesh& mesh) { expect_replay_to_change_nothing(scenario, mesh, 0); });
+}
+
+TEST(Tape, RefusesToWaitForTheDeviceOrForAnEarlierOperationAndGoesOn) {
+  run_threads({1, 1, 2}, [](const Mesh& mesh) {
+    const at::Tensor number = at::scalar_tensor(1);
+    const std::unique_ptr<Recorder> recorder = cpu_recorder();
+    EXPECT_ANY_THROW(mesh.tape().record(*recorder, [&] { number.item<float>(); }));
+    Pending earlier = mesh.world().all_reduce(number);
+    Pending twin = earlier;
+    EXPECT_ANY_THROW(mesh.tape().record(*recorder, [&] { twin.wait(); }));
+    earlier.wait();
+    EXPECT_EQ(number.item<float>(), 2);
+  });
+}
+
+}  // namespace
+}  // namespace braid::test

@@ -1,0 +1,97 @@
+#include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAGuard.h>
+
+#include <ATen/cuda/CUDAGraph.h>
+
+#include "utils/gpu.h"
+#include "utils/recorder.h"
+
+namespace braid {
+namespace {
+
+namespace allocator = c10::cuda::CUDACachingAllocator;
+
+template <class Handle>
+using Held = std::shared_ptr<std::remove_pointer_t<Handle>>;
+
+// LibTorch's pool hands a stream to several users, whose work would be captured with ours.
+Held<cudaStream_t> private_stream() {
+  cudaStream_t stream = nullptr;
+  C10_CUDA_CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  return {stream, cudaStreamDestroy};
+}
+
+std::function<void()> player_of(cudaGraph_t graph) {
+  size_t nodes = 0;
+  C10_CUDA_CHECK(cudaGraphGetNodes(graph, nullptr, &nodes));
+  if (nodes == 0) return nullptr;
+  cudaGraphExec_t ready = nullptr;
+  C10_CUDA_CHECK(cudaGraphInstantiate(&ready, graph, 0));
+  return [held = Held<cudaGraphExec_t>(ready, cudaGraphExecDestroy)] {
+    C10_CUDA_CHECK(cudaGraphLaunch(held.get(), static_cast<cudaStream_t>(current_gpu_stream())));
+  };
+}
+
+// at::cuda::CUDAGraph would also capture the random generator's state, at the cost of two kernels
+// before each launch, and warn of each empty piece.
+class GraphRecorder final : public Recorder {
+ public:
+  GraphRecorder() = default;
+  GraphRecorder(const GraphRecorder&) = delete;
+  GraphRecorder& operator=(const GraphRecorder&) = delete;
+  ~GraphRecorder() override { release_pool(); }
+
+  void begin() override {
+    if (pool_uses_ == 0) {
+      allocator::emptyCache();  // the pool cannot use what earlier steps have left there
+      pool_ = at::cuda::graph_pool_handle();
+    }
+    on_stream_.emplace(c10::cuda::getStreamFromExternal(stream_.get(), device_));
+    allocator::beginAllocateToPool(device_, pool_,
+                                   [own = stream_.get()](cudaStream_t its) { return its == own; });
+    ++pool_uses_;
+    // Other threads go on: they save checkpoints, and watch NCCL's operations.
+    C10_CUDA_CHECK(cudaStreamBeginCapture(stream_.get(), cudaStreamCaptureModeThreadLocal));
+  }
+
+  std::function<void()> end() override {
+    const auto [status, graph] = end_capture();
+    C10_CUDA_CHECK(status);
+    return player_of(graph.get());
+  }
+
+  void abandon() noexcept override {
+    if (on_stream_) end_capture();
+    cudaGetLastError();
+  }
+
+  void forget() override {
+    release_pool();
+    allocator::emptyCache();
+  }
+
+ private:
+  std::pair<cudaError_t, Held<cudaGraph_t>> end_capture() {
+    cudaGraph_t graph = nullptr;
+    const cudaError_t status = cudaStreamEndCapture(stream_.get(), &graph);
+    allocator::endAllocateToPool(device_, pool_);
+    on_stream_.reset();
+    return {status, graph != nullptr ? Held<cudaGraph_t>(graph, cudaGraphDestroy) : nullptr};
+  }
+
+  void release_pool() {
+    for (; pool_uses_ > 0; --pool_uses_) allocator::releasePool(device_, pool_);
+  }
+
+  c10::DeviceIndex device_ = c10::cuda::current_device();
+  Held<cudaStream_t> stream_ = private_stream();
+  std::optional<c10::cuda::CUDAStreamGuard> on_stream_;
+  c10::cuda::MempoolId_t pool_;
+  int64_t pool_uses_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Recorder> cuda_graph_recorder() { return std::make_unique<GraphRecorder>(); }
+
+}  // namespace braid
