@@ -14,26 +14,40 @@ import tempfile
 import time
 from pathlib import Path
 
-WARM_UP_STEPS = 2
+from launched_job import BIN, Record, read_events
+
+WARM_UP_STEPS = 3  # FP8 measures in the first, products race in the second, and then one records
 TEXT_BYTES = 1 << 22
+
+
+def has_finished(run: Path) -> bool:
+    steps = read_events(run, "step")
+    return bool(steps) and len(steps) == json.loads((run / "config.json").read_text())["train"]["steps"]
+
+
+def train(command: list[str], run: Path) -> list[Record]:
+    """Ends the job at its last step, since saving a large model takes longer than timing it."""
+    with subprocess.Popen([*command, f"output={run}"], stdout=sys.stderr) as job:
+        while job.poll() is None and not has_finished(run):
+            time.sleep(0.25)
+        job.kill()
+    if not has_finished(run):
+        sys.exit(job.returncode)
+    return read_events(run, "step")
 
 
 def measure(braid: Path, config: str, overrides: list[str]) -> dict[str, object]:
     with tempfile.TemporaryDirectory() as folder:
         text = Path(folder, "text")
         text.write_bytes(random.Random(0).randbytes(TEXT_BYTES))
-        command = [str(braid), "train", config, f"data.train={text}", *overrides]
         began = time.time()
-        job = subprocess.run([*command, f"output={folder}"], stdout=sys.stderr, check=False)
-        if job.returncode != 0:
-            sys.exit(job.returncode)
-        lines = Path(folder, "metrics.jsonl").read_text().splitlines()
-    steps = [record for record in map(json.loads, lines) if record["event"] == "step"]
+        steps = train([str(braid), "train", config, f"data.train={text}", *overrides], Path(folder))
     timed = steps[WARM_UP_STEPS:]
     if not timed:
         sys.exit(f"train.steps must be more than the {WARM_UP_STEPS} that warm up")
     result: dict[str, object] = {
         "config": config,
+        "overrides": overrides,
         "tokens_per_s": round(statistics.median(step["tokens_per_s"] for step in timed)),
         # On a GPU the first record is written a step late, so this is an upper bound.
         "first_step_s": round(steps[0]["time"] - began, 1),
@@ -49,7 +63,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("words", nargs="+", metavar="CONFIG|key=value")
-    parser.add_argument("--braid", type=Path, default=Path(__file__).parents[1] / "build/bin/braid")
+    parser.add_argument("--braid", type=Path, default=BIN / "braid")
     arguments = parser.parse_args()
     if not arguments.braid.exists():
         parser.error(f"{arguments.braid} is missing; run scripts/build")

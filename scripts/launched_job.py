@@ -1,4 +1,4 @@
-"""A job on the tiny model under braidrun, for the scripts that do it harm."""
+"""How scripts follow a run; and a job on the tiny model, for those that do it harm."""
 
 import json
 import os
@@ -31,6 +31,14 @@ def processes_with(*entries: str) -> list[int]:
     return found
 
 
+def read_events(run: Path, *kinds: str) -> list[Record]:
+    """The whole records so far, of a run that may be live."""
+    path = run / "metrics.jsonl"
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    starts = tuple(f'{{"event":"{kind}"' for kind in kinds)
+    return [json.loads(line) for line in lines if line.startswith(starts) and line[-1] == "}"]
+
+
 class LaunchedJob:
     def __init__(self, run: Path, ranks: int, settings: Sequence[str]) -> None:
         self.run = run
@@ -61,10 +69,7 @@ class LaunchedJob:
         return self.wait_for(f"rank {rank}", lambda: processes_with(*entries))[0]
 
     def events(self, *kinds: str) -> list[Record]:
-        path = self.run / "metrics.jsonl"
-        lines = path.read_text().split("\n")[:-1] if path.exists() else []
-        starts = tuple(f'{{"event":"{kind}"' for kind in kinds)
-        return [json.loads(line) for line in lines if line.startswith(starts) and line[-1] == "}"]
+        return read_events(self.run, *kinds)
 
     def first_step_after(self, moment: float) -> Record:
         def later_steps() -> list[Record]:

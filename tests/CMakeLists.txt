@@ -63,7 +63,7 @@ add_dependencies(braid_tests braid braidrun dropped_reduction fake_gpu_driver fa
 
 # Loading LibTorch takes longer than most tests, so they share processes. Those of the programs are
 # listed one by one, and so are those that need a GPU, so that each skip shows.
-set(singly "Train.*:Verify.*:Braidrun.*:*/nccl")
+set(singly "Train.*:Verify.*:Braidrun.*:*/nccl:*/gpu")
 foreach(entry "Sweep=Each/Sweep.*" "Gloo=*/gloo"
               "Mixes=Each/Mixes.*/llama" "MoreMixes=Each/Mixes.*-*/llama"
               "InProcess=-${singly}:Each/Sweep.*:Each/Mixes.*:*/gloo:Each/Kernel.*")

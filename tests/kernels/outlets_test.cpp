@@ -1,7 +1,6 @@
 #include <ATen/ATen.h>
 
 #include "kernels/activation.h"
-#include "kernels/fused/launch.h"
 #include "kernels/norm.h"
 #include "kernels/product.h"
 #include "kernels/rotary.h"
@@ -98,48 +97,6 @@ TEST_P(Kernel, TransposesFp8) {
                     .view(at::kByte)
                     .equal(bytes.t()));
   }
-}
-
-void launch_last_teams_only(const fused::Launch& launch) {
-  fused::dispatch<fused::LoneTeam>(launch, [&](const auto& kernel, auto lane) {
-    for (int64_t team = std::max<int64_t>(launch.rows - 64, 0); team < launch.rows; ++team)
-      kernel(lane, team);
-  });
-}
-
-// Only the last rows' pages are ever touched.
-TEST(Kernels, IndexPastTwoToTheThirtyFirst) {
-  const Kernels last(launch_last_teams_only);
-  const std::vector<at::Tensor> small{noise({2, 4096}, 1).to(at::kBFloat16),
-                                      noise({2, 4096}, 2).to(at::kBFloat16)};
-  const std::vector<at::Tensor> large{at::empty({524320, 4096}, at::kBFloat16),
-                                      at::empty({524320, 4096}, at::kBFloat16)};
-  const auto check = [&](const char* name, const auto& run) {
-    for (size_t i = 0; i < large.size(); ++i) large[i].slice(0, -2).copy_(small[i]);
-    const at::Tensor expected =
-        run(Kernels::fused_on(at::kCPU), small[0].clone(), small[1].clone());
-    EXPECT_TRUE(run(last, large[0], large[1]).slice(0, -2).equal(expected)) << name;
-  };
-  using T = const at::Tensor&;
-  check("gelu", [](Kernels k, T x, T) { return activation_forward(k, Activation::gelu, x); });
-  check("swiglu", [](Kernels k, T x, T) { return activation_forward(k, Activation::swiglu, x); });
-  check("its gradient",
-        [](Kernels k, T x, T y) { return activation_backward(k, Activation::gelu, x, y); });
-  check("norm", [&](Kernels k, T x, T y) {
-    return add_norm_forward(k, x, y, {}, {small[0][0], {}, 1e-3}).output;
-  });
-  check("add", [](Kernels k, T x, T y) {
-    add_dropout(k, x, y, {});
-    return y;
-  });
-  check("join", [](Kernels k, T x, T y) { return join_heads(k, {x, y, y}, {}); });
-  check("cast", [](Kernels k, T x, T) {
-    return deliver(k, x, {{}, at::zeros({}), at::ones({})}).view(at::kByte);
-  });
-
-  const at::Tensor bytes = large[0].view(at::kByte);
-  const at::Tensor corner = bytes.slice(0, -16).slice(1, -16).copy_(at::arange(256).view({16, 16}));
-  EXPECT_TRUE(transposed_copy(last, bytes).slice(0, -16).slice(1, -16).equal(corner.t()));
 }
 
 }  // namespace

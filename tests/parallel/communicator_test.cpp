@@ -51,6 +51,14 @@ TEST_P(Contract, AllReduceSumsInPlaceOrNot) {
   });
 }
 
+TEST_P(Contract, AllMaxLeavesTheLargest) {
+  for_trials(GetParam(), [](const Trial& trial) {
+    const at::Tensor tensor = trial.own_vector();
+    trial.group.all_max(tensor).wait();
+    EXPECT_TRUE(tensor.equal(trial.vectors().amax(0)));
+  });
+}
+
 TEST_P(Contract, AllReduceGivesEveryRankTheSameBits) {
   run_ranks(GetParam(), {.data = 5}, [](const Mesh& mesh) {
     const at::Tensor inputs = noise({5, 1000}, 1).to(mesh.device());

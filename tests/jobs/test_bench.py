@@ -1,0 +1,100 @@
+"""braid bench and braid doctor."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+
+import pytest
+from conftest import BIN, braid, braidrun, processes_with
+
+CPU = "train.device=cpu"
+QUICK = (CPU, "--seconds=0.2")
+
+
+def sheet(*words, ranks=1):
+    return json.loads(braid(*words, "--json", ranks=ranks).stdout)
+
+
+def test_bench_accounts_for_the_whole_step():
+    found = sheet("bench", "configs/tiny.json", *QUICK)
+    step, shares = found["step"], {row["category"]: row for row in found["categories"]}
+    assert step["tokens_per_s"] * step["step_ms"] / 1000 == pytest.approx(32 * 64)
+    assert sum(row["percent_of_step"] for row in shares.values()) == pytest.approx(100)
+    # Two blocks of 64 x (4 x 64 + 3 x 176) weights and a head, in three products each.
+    flops = 6 * 32 * 64 * (2 * 64 * (4 * 64 + 3 * 176) + 64 * 256)
+    least_ms = flops / found["device"]["product_tflop_per_s"] / 1e9
+    assert shares["products"]["roofline_ms"] >= least_ms * (1 - 1e-9)
+    for row in found["kernels"]:
+        assert (row["percent_of_copy"] or row["percent_of_product"]) > 0
+
+
+def test_bench_times_each_group_of_the_layout_as_nccl_tests_would():
+    found = sheet("bench", "configs/tiny.json", "parallel.tensor=2", *QUICK, ranks=4)
+    assert "waits" in [row["category"] for row in found["categories"]]
+    assert {row["group"] for row in found["collectives"]} == {"tensor", "data"}
+    rows = sheet("bench", "--only=collectives", *QUICK, ranks=3)["collectives"]
+    factors = {"all-reduce": 4 / 3, "all-gather": 2 / 3, "reduce-scatter": 2 / 3}
+    factors |= {"all-to-all": 2 / 3, "broadcast": 1, "reduce": 1, "send-receive": 1}
+    assert {row["collective"] for row in rows} == set(factors)
+    for row in rows:
+        rate = row["bytes"] / row["us"] / 1000
+        assert row["bus_gb_per_s"] == pytest.approx(rate * factors[row["collective"]])
+
+
+@pytest.mark.parametrize(
+    ("words", "complaint"),
+    [
+        (["bench", "--only=all"], "must be step, kernels or collectives"),
+        (["bench", "--only=step"], "needs a config"),
+        (["bench", "--only=collectives"], "needs several ranks"),
+        (["bench", "--seconds=soon"], "--seconds"),
+        (["bench", "missing.json"], "missing.json"),
+        (["bench", "model.layers=2"], "model.layers"),
+        (["doctor", "configs/tiny.json"], "configs/tiny.json"),
+    ],
+)
+def test_a_mistake_gets_one_message(words, complaint):
+    done = braid(*words, status=2)
+    assert complaint in done.stderr
+    assert (done.stdout, done.stderr.count("\n")) == ("", 1)
+
+
+def test_doctor_finds_a_sound_machine_healthy():
+    found = sheet("doctor", CPU)
+    assert found["versions"]["libtorch"].startswith("2.")
+    assert {row["precision"] for row in found["kernels"]} == {"fp32", "bf16"}
+    assert all(row["error"] <= row["allowed"] for row in found["kernels"])
+    assert found["verdict"] == {"healthy": True}
+    assert "healthy" in braid("doctor", CPU).stdout
+
+
+def test_doctor_names_a_rank_that_runs_a_tenth_of_the_time(tmp_path):
+    mark = f"TEST_JOB={tmp_path}"
+    command = ["env", mark, *braidrun(3), BIN / "braid", "doctor", CPU, "--json"]
+    with (
+        (tmp_path / "sheet").open("w") as output,
+        subprocess.Popen(command, stdout=output, stderr=subprocess.PIPE, text=True) as job,
+    ):
+        while not (slowed := processes_with(mark, "RANK=1")):
+            assert job.poll() is None
+        hold_back(slowed[0])
+        errors = job.communicate(timeout=120)[1]
+    assert job.returncode == 1
+    faults = json.loads((tmp_path / "sheet").read_text())["faults"]
+    assert any(f["ranks"] == [1] and "multiplies at" in f["fault"] for f in faults), faults
+    assert "of the others' speed" in errors
+
+
+def hold_back(pid):
+    """Until it ends."""
+    handle = os.pidfd_open(pid)
+    try:
+        while True:
+            signal.pidfd_send_signal(handle, signal.SIGSTOP)
+            time.sleep(0.009)
+            signal.pidfd_send_signal(handle, signal.SIGCONT)
+            time.sleep(0.001)
+    except ProcessLookupError:
+        os.close(handle)
