@@ -20,8 +20,8 @@ elseif(missing)
 endif()
 
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  # Ampere, Hopper and both kinds of Blackwell, and PTX that the driver compiles for later cards.
-  set(CMAKE_CUDA_ARCHITECTURES 80-real 90-real 100-real 120)
+  # Ampere, Ada, Hopper, both kinds of Blackwell, and PTX that the driver compiles for later cards.
+  set(CMAKE_CUDA_ARCHITECTURES 80-real 89-real 90-real 100-real 120)
 endif()
 # One CUDA runtime in the process, shared with LibTorch.
 set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
@@ -44,4 +44,13 @@ find_library(CUBLASLT_LIBRARY libcublasLt.so.${CUDAToolkit_VERSION_MAJOR} REQUIR
              HINTS ${homes} PATH_SUFFIXES lib lib64)
 target_include_directories(LibTorch::cuda INTERFACE "${NCCL_INCLUDE_DIR}" "${CUDNN_INCLUDE_DIR}")
 target_link_libraries(LibTorch::cuda INTERFACE CUDA::cudart "${CUDNN_LIBRARY}" "${CUBLASLT_LIBRARY}")
+
+# LibTorch and cuDNN compile kernels with NVRTC, which opens its builtins by their bare name. No
+# search path leads to a wheel's, so the programs load both at their start, as Python's torch does.
+file(GLOB nvrtc "${wheels}/cu${CUDAToolkit_VERSION_MAJOR}/lib/libnvrtc.so.*"
+                "${wheels}/cu${CUDAToolkit_VERSION_MAJOR}/lib/libnvrtc-builtins.so.*")
+foreach(library IN LISTS nvrtc)
+  target_link_options(LibTorch::cuda INTERFACE
+                      "LINKER:--push-state,--no-as-needed,${library},--pop-state")
+endforeach()
 set(BRAID_WITH_CUDA ON)

@@ -14,11 +14,12 @@ namespace allocator = c10::cuda::CUDACachingAllocator;
 template <class Handle>
 using Held = std::shared_ptr<std::remove_pointer_t<Handle>>;
 
-// LibTorch's pool hands a stream to several users, whose work would be captured with ours.
-Held<cudaStream_t> private_stream() {
+// LibTorch's pool hands a stream to several users, whose work would be captured with ours. This one
+// is never destroyed, since the allocator may wait on it for as long as a tensor made on it lives.
+cudaStream_t private_stream() {
   cudaStream_t stream = nullptr;
   C10_CUDA_CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
-  return {stream, cudaStreamDestroy};
+  return stream;
 }
 
 std::function<void()> player_of(cudaGraph_t graph) {
@@ -46,12 +47,12 @@ class GraphRecorder final : public Recorder {
       allocator::emptyCache();  // the pool cannot use what earlier steps have left there
       pool_ = at::cuda::graph_pool_handle();
     }
-    on_stream_.emplace(c10::cuda::getStreamFromExternal(stream_.get(), device_));
+    on_stream_.emplace(c10::cuda::getStreamFromExternal(stream_, device_));
     allocator::beginAllocateToPool(device_, pool_,
-                                   [own = stream_.get()](cudaStream_t its) { return its == own; });
+                                   [own = stream_](cudaStream_t its) { return its == own; });
     ++pool_uses_;
     // Other threads go on: they save checkpoints, and watch NCCL's operations.
-    C10_CUDA_CHECK(cudaStreamBeginCapture(stream_.get(), cudaStreamCaptureModeThreadLocal));
+    C10_CUDA_CHECK(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeThreadLocal));
   }
 
   std::function<void()> end() override {
@@ -66,6 +67,9 @@ class GraphRecorder final : public Recorder {
   }
 
   void forget() override {
+    // Before it unmaps an expandable segment, the allocator waits only for the stream that
+    // captured.
+    c10::cuda::getCurrentCUDAStream().synchronize();
     release_pool();
     allocator::emptyCache();
   }
@@ -73,7 +77,7 @@ class GraphRecorder final : public Recorder {
  private:
   std::pair<cudaError_t, Held<cudaGraph_t>> end_capture() {
     cudaGraph_t graph = nullptr;
-    const cudaError_t status = cudaStreamEndCapture(stream_.get(), &graph);
+    const cudaError_t status = cudaStreamEndCapture(stream_, &graph);
     allocator::endAllocateToPool(device_, pool_);
     on_stream_.reset();
     return {status, graph != nullptr ? Held<cudaGraph_t>(graph, cudaGraphDestroy) : nullptr};
@@ -84,7 +88,7 @@ class GraphRecorder final : public Recorder {
   }
 
   c10::DeviceIndex device_ = c10::cuda::current_device();
-  Held<cudaStream_t> stream_ = private_stream();
+  cudaStream_t stream_ = private_stream();
   std::optional<c10::cuda::CUDAStreamGuard> on_stream_;
   c10::cuda::MempoolId_t pool_;
   int64_t pool_uses_ = 0;

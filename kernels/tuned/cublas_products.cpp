@@ -6,6 +6,7 @@
 
 #include <array>
 #include <bit>
+#include <span>
 
 #include "utils/error.h"
 #include "utils/gpu.h"

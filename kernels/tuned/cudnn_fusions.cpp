@@ -170,7 +170,9 @@ std::vector<CompiledFusion> compile_cudnn_fusions(const Fusion& fusion, const Pr
       const FusedRun run = load_cudnn_fusion(multiply, workspace, bytes);
       run(fusion);
       compiled.push_back({run, bytes});
-    } catch (const std::runtime_error&) {
+    } catch (const c10::OutOfMemoryError&) {
+      throw;
+    } catch (const std::exception&) {
       cudaGetLastError();  // or the next kernel's launch would report it
     }
   }

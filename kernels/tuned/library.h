@@ -44,7 +44,7 @@ class ProductLibrary {
   // `multiply` is for any part that needs no fusing, and outlives the result.
   virtual std::vector<CompiledFusion> compile(const Fusion& fusion, const ProductRun& multiply) = 0;
 
-  // Throws std::runtime_error if it cannot.
+  // Throws if it cannot.
   virtual FusedRun load(const ProductRun& multiply, const std::string& bytes) = 0;
 };
 

@@ -3,8 +3,10 @@
 #include <ATen/ops/empty_strided.h>
 #include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/ops/zeros.h>
+#include <c10/util/Exception.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/dropout.h"
 #include "kernels/tuned/race.h"
@@ -54,11 +56,35 @@ Product on_scratch(Product product) {
   return product;
 }
 
+// A library may offer a way that it then refuses to launch.
+bool launches(const ProductRun& way, const Product& trial) {
+  try {
+    way(trial);
+    return true;
+  } catch (const c10::Error&) {
+    return false;
+  }
+}
+
+size_t fastest_way(const std::vector<ProductRun>& ways, const Product& product) {
+  const Product trial = on_scratch(product);
+  std::vector<size_t> indices;
+  std::vector<std::function<void()>> entrants;
+  for (size_t i = 0; i < ways.size(); ++i) {
+    if (!launches(ways[i], trial)) continue;
+    indices.push_back(i);
+    entrants.emplace_back([&, i] { ways[i](trial); });
+  }
+  return indices.empty() ? 0 : indices[winner_of(race(product.output.device(), entrants))];
+}
+
+double norm_of(const at::Tensor& tensor) {
+  return at::linalg_vector_norm(tensor, 2, std::nullopt, false, at::kFloat).item<double>();
+}
+
 bool is_close(const at::Tensor& actual, const at::Tensor& expected) {
-  const auto norm = [](const at::Tensor& tensor) {
-    return at::linalg_vector_norm(tensor, 2, std::nullopt, false, at::kFloat).item<double>();
-  };
-  return !expected.defined() || norm(actual.sub_(expected)) <= kMostDeviation * norm(expected);
+  return !expected.defined() ||
+         norm_of(actual.sub_(expected)) <= kMostDeviation * norm_of(expected);
 }
 
 }  // namespace
@@ -92,13 +118,13 @@ ProductRun TunedProducts::choose_way(const Product& product, const std::string& 
   for (size_t i = 0; i < ways.size(); ++i) {
     if (answer == std::to_string(i)) return ways[i];
   }
-  const Product trial = on_scratch(product);
-  std::vector<std::function<void()>> entrants;
-  entrants.reserve(ways.size());
-  for (const ProductRun& way : ways) entrants.emplace_back([&] { way(trial); });
-  const size_t winner = winner_of(race(product.output.device(), entrants));
-  choices_.keep(question, std::to_string(winner));
-  return ways[winner];
+  try {
+    const size_t winner = fastest_way(ways, product);
+    choices_.keep(question, std::to_string(winner));
+    return ways[winner];
+  } catch (const c10::OutOfMemoryError&) {
+    return ways.front();
+  }
 }
 
 const FusedRun* TunedProducts::fuse(const Fusion& fusion) {
@@ -118,24 +144,31 @@ FusedRun TunedProducts::choose_fusion(const Fusion& fusion, const std::string& q
   if (const std::optional<std::string> bytes = choices_.recall(question)) {
     try {
       return bytes->empty() ? nullptr : library_->load(multiply_, *bytes);
-    } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): it is compiled again
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it is compiled again
     }
   }
-  const CompiledFusion winner = race_fusions(fusion);
-  choices_.keep(question, winner.bytes);
-  return winner.run;
+  try {
+    const std::optional<CompiledFusion> winner = race_fusions(fusion);
+    if (winner) choices_.keep(question, winner->bytes);
+    return winner ? winner->run : nullptr;
+  } catch (const c10::OutOfMemoryError&) {
+    return nullptr;
+  }
 }
 
-CompiledFusion TunedProducts::race_fusions(const Fusion& fusion) {
+// Nothing, if the operands cannot show whether a fusion is right.
+std::optional<CompiledFusion> TunedProducts::race_fusions(const Fusion& fusion) {
   std::vector<CompiledFusion> compiled = library_->compile(fusion, multiply_);
-  if (compiled.empty()) return {};
+  if (compiled.empty()) return CompiledFusion();
   Fusion copy = fusion;  // since the separate backward works in place
   Outlet outlet;
   if (fusion.is_backward()) copy.before = fusion.before.clone();
   if (fusion.sums_columns)
     outlet.column_sums = at::zeros({copy.before.size(1)}, copy.before.options().dtype(at::kFloat));
 
-  std::erase_if(compiled, [&, expected = run_apart(copy, outlet)](const CompiledFusion& one) {
+  const Activated expected = run_apart(copy, outlet);
+  if (!std::isnormal(norm_of(expected.before))) return std::nullopt;
+  std::erase_if(compiled, [&](const CompiledFusion& one) {
     const Activated actual = one.run(fusion);
     return !is_close(actual.before, expected.before) || !is_close(actual.after, expected.after);
   });

@@ -14,6 +14,7 @@ struct TuningOptions {
 
 // Times a library's ways the first time that it meets each shape, and from then on takes the
 // fastest. That first time the host waits for the device, unless the choice is in the cache.
+// If there is no room for the trials, it does as a deterministic run would, and caches nothing.
 class TunedProducts {
  public:
   // `kernels` run the activations that a fusion has to beat.
@@ -33,7 +34,7 @@ class TunedProducts {
 
   ProductRun choose_way(const Product& product, const std::string& question);
   FusedRun choose_fusion(const Fusion& fusion, const std::string& question);
-  CompiledFusion race_fusions(const Fusion& fusion);
+  std::optional<CompiledFusion> race_fusions(const Fusion& fusion);
   Activated run_apart(const Fusion& fusion, const Outlet& outlet);
 
   std::unique_ptr<ProductLibrary> library_;

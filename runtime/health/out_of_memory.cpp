@@ -13,8 +13,10 @@ std::optional<std::string> words_after(const std::string& text, const std::strin
   return text.substr(begin, text.find(". ", begin) - begin);
 }
 
+constexpr const char* kGpuRequest = "Tried to allocate ";
+
 std::optional<std::string> request_in(const std::string& error) {
-  if (const std::optional<std::string> amount = words_after(error, "Tried to allocate ")) {
+  if (const std::optional<std::string> amount = words_after(error, kGpuRequest)) {
     const std::optional<std::string> room = words_after(error, "has a total capacity of ");
     return concat("the GPU's memory ran out when ", *amount, " more was asked for",
                   room ? concat(" (it has ", *room, ')') : "");
@@ -67,8 +69,12 @@ std::optional<std::string> out_of_memory_text(const std::string& error, const Co
                                               int world, int64_t step) {
   const std::optional<std::string> request = request_in(error);
   if (!request) return {};
+  std::vector<std::string> advice = remedies(config, world, step > 0);
+  // The first step is never recorded. A recording's memory serves nothing else.
+  if (step > 1 && config.train.cuda_graphs && error.find(kGpuRequest) != std::string::npos)
+    advice.emplace_back("train.cuda_graphs=false");
   return concat(step > 0 ? concat("in step ", step) : "before the first step", ", ", *request,
-                ". These would help: ", join(remedies(config, world, step > 0), "; "));
+                ". These would help: ", join(advice, "; "));
 }
 
 }  // namespace braid

@@ -54,6 +54,11 @@ class Cluster:
         """Neither end is told: packets just stop arriving."""
         self.switch.ip(f"link set port{node} nomaster")
 
+    def narrow(self, node, rate):
+        """Limits what reaches a node, to a rate such as "800mbit"."""
+        shaper = f"qdisc add dev port{node} root tbf rate {rate} burst 1mb latency 50ms"
+        subprocess.run([*self.switch.prefix, "tc", *shaper.split()], check=True)
+
     def close(self):
         for machine in (*self.nodes, self.switch):
             machine.close()

@@ -5,7 +5,9 @@ import os
 import signal
 import subprocess
 import time
+from contextlib import closing
 
+import namespaces
 import pytest
 from conftest import BIN, braid, braidrun, processes_with
 
@@ -85,6 +87,26 @@ def test_doctor_names_a_rank_that_runs_a_tenth_of_the_time(tmp_path):
     faults = json.loads((tmp_path / "sheet").read_text())["faults"]
     assert any(f["ranks"] == [1] and "multiplies at" in f["fault"] for f in faults), faults
     assert "of the others' speed" in errors
+
+
+@pytest.mark.skipif(not namespaces.are_possible(), reason="needs network namespaces")
+def test_doctor_names_a_narrow_link_between_hosts():
+    with closing(namespaces.Cluster(3)) as cluster:
+        cluster.narrow(2, "300mbit")
+        flags = ["--nnodes=3", f"--rdzv-endpoint={cluster.address(0)}"]
+        doctor = [BIN / "braid", "doctor", CPU, "--json"]
+        nodes = [
+            subprocess.Popen(
+                [*node.prefix, *braidrun(1, *flags, f"--node-rank={rank}"), *doctor],
+                stdout=subprocess.PIPE,
+            )
+            for rank, node in enumerate(cluster.nodes)
+        ]
+        outputs = [node.communicate(timeout=120)[0] for node in nodes]
+    assert [node.returncode for node in nodes] == [1, 1, 1]
+    links = [fault for fault in json.loads(outputs[0])["faults"] if "link" in fault["fault"]]
+    assert [link["ranks"] for link in links] == [[1, 2]]
+    assert "rank 1 on node1 to rank 2 on node2" in links[0]["fault"]
 
 
 def hold_back(pid):

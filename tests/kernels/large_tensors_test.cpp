@@ -154,7 +154,7 @@ TEST_P(LargeTensors, FlatBuffers) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Each, LargeTensors, testing::Values("cpu", "gpu"),
-                         [](const auto& info) { return info.param; });
+                         [](const auto& test) { return test.param; });
 
 }  // namespace
 }  // namespace braid::test

@@ -14,6 +14,8 @@ namespace {
 struct Offer {
   bool is_slow = false;
   bool is_wrong = false;
+  bool is_refused = false;
+  bool lacks_memory = false;
 };
 
 // Does the work right, unless it is told otherwise, and notes which way last did.
@@ -59,6 +61,8 @@ class FakeLibrary final : public ProductLibrary {
 
  private:
   static void take(const std::vector<Offer>& offers, size_t index, std::vector<size_t>& log) {
+    TORCH_CHECK(!offers[index].is_refused, "not supported");
+    TORCH_CHECK_WITH(OutOfMemoryError, !offers[index].lacks_memory, "out of memory");
     log.push_back(index);
     if (offers[index].is_slow) std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }
@@ -118,6 +122,27 @@ TEST_F(Tuning, KeepsAFusionThatIsRightAndWins) {
 TEST_F(Tuning, DropsAFusionThatLoses) {
   EXPECT_NE(run({{}}, {kSlow}).fusions, Used());
   EXPECT_EQ(run({{}}, {kSlow}).fusions, Used());
+}
+
+TEST_F(Tuning, PassesOverAWayThatDoesNotLaunch) {
+  EXPECT_EQ(run({{.is_refused = true}, kSlow, {}}, {}).ways.back(), 2);
+}
+
+TEST_F(Tuning, DecidesLaterIfMemoryRunsOut) {
+  EXPECT_EQ(run({kSlow}, {{.lacks_memory = true}}).fusions, Used());
+  EXPECT_EQ(run({kSlow}, {{}}).compilations, 1);
+}
+
+TEST_F(Tuning, DoesNotJudgeFusionsOnNaNsOrZeros) {
+  for (const float value : {NAN, 0.0F}) {
+    FakeLibrary::Log log;
+    TunedProducts products(
+        std::make_unique<FakeLibrary>(std::vector{kSlow}, std::vector<Offer>(1), log),
+        Kernels::reference(), {false, cache.path()});
+    const at::Tensor x = at::full({8, 8}, value);
+    EXPECT_EQ(products.fuse({Activation::gelu, x, x}), nullptr);
+    EXPECT_EQ(log.compilations, 1) << "so nothing was cached";
+  }
 }
 
 TEST_F(Tuning, DecidesAgainIfTheCacheIsDamaged) {

@@ -25,8 +25,8 @@ TEST_F(Train, Fp8IsRefusedWhereItCannotRun) {
 }
 
 TEST_F(Train, AnFp8RunResumesBitForBit) {
-  const Words common = imitated_fp8() + Words{"train.steps=6", "checkpoint.every=3",
-                                              "parallel.pipeline=2"};
+  const Words common =
+      imitated_fp8() + Words{"train.steps=6", "checkpoint.every=3", "parallel.pipeline=2"};
   succeed(launched(2, command("run", common)));
   const std::string last = path("run/checkpoints/step-00000006");
   const Json unbroken = saved_checksums(last);
@@ -54,9 +54,9 @@ TEST_F(Train, ARunMovesToFp8AndBack) {
 // With evaluations, saves and hash checks between the replays.
 TEST_F(Train, OnGpusGraphsChangeNoBit) {
   if (gpu_count() == 0) GTEST_SKIP() << "needs a GPU";
-  const Words common{"train.device=cuda",  "train.deterministic=true", "train.steps=12",
-                     "train.eval_every=6", "checkpoint.every=5",       "health.hash_check_every=4",
-                     "model.dropout=0.1",  "model.ffn=192"};
+  const Words common{
+      "train.device=cuda",  "train.deterministic=true",  "train.steps=12",    "train.eval_every=6",
+      "checkpoint.every=5", "health.hash_check_every=4", "model.dropout=0.1", "model.ffn=192"};
   std::vector<std::pair<int, Words>> cases{
       {1, {"model.family=gpt2"}},
       {4, {"parallel.tensor=2", "parallel.sequence=true", "optimizer.shard_weights=true"}},

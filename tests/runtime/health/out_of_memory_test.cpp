@@ -13,7 +13,9 @@ TEST(OutOfMemory, AGpusErrorBecomesTheRequestAndTheKeysThatWouldHelp) {
   config.train.micro_batch = 4;
   EXPECT_THAT(out_of_memory_text(error, config, 8, 12).value_or(""),
               says("in step 12", "2.50 GiB more", "1.02 GiB is free", "train.micro_batch below 4",
-                   "train.recompute=selective"));
+                   "train.recompute=selective", "train.cuda_graphs=false"));
+  EXPECT_THAT(out_of_memory_text(error, config, 8, 1).value_or(""),
+              testing::Not(says("cuda_graphs")));
   EXPECT_THAT(out_of_memory_text(error, config, 8, 0).value_or(""),
               testing::AllOf(says("before the first step", "parallel.tensor above 1",
                                   "optimizer.shard_weights=true"),
