@@ -53,14 +53,22 @@ class Multiplier {
   }
 
  private:
+  // A square at a time, along the source's lines, while the square on the next lines is fetched.
   void pack_panels(Interval depth, Interval columns) const {
     if (columns.size() % kPanelWidth != 0) std::fill_n(panels_, kBlockSize, 0.0F);
-    // The source is read along its lines, whichever way they run.
-    const int64_t lines = right_.column_step == 1 ? 8 : kBlockDepth;
-    for (int64_t k = 0; k < depth.size(); k += lines) {
-      for (int64_t j = 0; j < columns.size(); j += kPanelWidth) {
-        copy_matrix(right_.from(depth.begin + k, columns.begin + j),
-                    std::min(lines, depth.size() - k), std::min(kPanelWidth, columns.size() - j),
+    const bool by_rows = right_.column_step == 1;
+    const int64_t lines = by_rows ? depth.size() : columns.size();
+    const int64_t length = by_rows ? columns.size() : depth.size();
+    const Matrix block = right_.from(depth.begin, columns.begin);
+    const Matrix stored = by_rows ? block : block.transposed();
+    for (int64_t line = 0; line < lines; line += kPanelWidth) {
+      for (int64_t along = 0; along < length; along += kPanelWidth) {
+        for (int64_t i = line + kPanelWidth; i < std::min(line + 2 * kPanelWidth, lines); ++i)
+          __builtin_prefetch(stored.at(i, along), /*rw=*/0, /*locality=*/2);
+        const int64_t k = by_rows ? line : along;
+        const int64_t j = by_rows ? along : line;
+        copy_matrix(block.from(k, j), std::min(kPanelWidth, depth.size() - k),
+                    std::min(kPanelWidth, columns.size() - j),
                     panels_ + j / kPanelWidth * kPanelStep + k * kPanelWidth, kPanelWidth);
       }
     }
