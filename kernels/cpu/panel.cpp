@@ -34,6 +34,8 @@ void multiply_tile(const PanelProduct& product, int64_t top, int64_t first_panel
   for (int n = 0; n < Rows * Panels; ++n) {
     __builtin_prefetch(output + n / Panels * product.output_step + n % Panels * kPanelWidth,
                        /*rw=*/1);
+    if (product.ahead.data != nullptr)
+      fetch(product.ahead.at(top + n / Panels, first_panel + n % Panels));
   }
 #pragma GCC unroll 4
   for (int64_t k = 0; k < product.depth; ++k) {

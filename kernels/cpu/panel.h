@@ -36,7 +36,11 @@ struct PanelProduct {
   Matrix addend = {};  // may be the output, or have no data
   int64_t panels = 1;  // side by side in the output, and this far apart in memory
   int64_t panel_step = 0;
+  Matrix ahead = {};  // element (row, panel) is fetched into the cache meanwhile, if there is data
 };
+
+// Into the second cache. Any address will do.
+inline void fetch(const float* address) { __builtin_prefetch(address, /*rw=*/0, /*locality=*/2); }
 
 void multiply_panel(const PanelProduct& product);
 

@@ -64,7 +64,7 @@ class Multiplier {
     for (int64_t line = 0; line < lines; line += kPanelWidth) {
       for (int64_t along = 0; along < length; along += kPanelWidth) {
         for (int64_t i = line + kPanelWidth; i < std::min(line + 2 * kPanelWidth, lines); ++i)
-          __builtin_prefetch(stored.at(i, along), /*rw=*/0, /*locality=*/2);
+          fetch(stored.at(i, along));
         const int64_t k = by_rows ? line : along;
         const int64_t j = by_rows ? along : line;
         copy_matrix(block.from(k, j), std::min(kPanelWidth, depth.size() - k),
@@ -90,6 +90,15 @@ class Multiplier {
     }
   }
 
+  // The cache lines of the left factor that are asked for during the tiles of row `top`: those of
+  // the next tiles or, where bands are packed, a share of the next band's.
+  Matrix lines_ahead(Interval band, int64_t top, Interval depth) const {
+    if (left_.column_step == 1)
+      return {left_.at(top + kTileRows, depth.begin), left_.row_step, kPanelWidth};
+    const int64_t k = depth.begin + (top - band.begin) / kTileRows * kPanelWidth;
+    return {left_.at(band.end, k), kPanelWidth, left_.column_step};
+  }
+
   void multiply_band(Interval rows, Interval depth, Interval columns) const {
     const bool packs = left_.column_step != 1;
     if (packs) pack_band(rows, depth);
@@ -102,7 +111,8 @@ class Multiplier {
                                       : left_.from(i, depth.begin),
                         .output_step = output_step_,
                         .panels = whole,
-                        .panel_step = kPanelStep};
+                        .panel_step = kPanelStep,
+                        .ahead = lines_ahead(rows, i, depth)};
       const auto from_panel = [&](int64_t panel) -> const PanelProduct& {
         const int64_t j = columns.begin + panel * kPanelWidth;
         tile.panel = {panels_ + panel * kPanelStep, kPanelWidth};
