@@ -1,5 +1,6 @@
 #include <ATen/Parallel.h>
 
+#include "kernels/cpu/subnormals.h"
 #include "kernels/fused/launch.h"
 #include "utils/integers.h"
 
@@ -38,6 +39,7 @@ void run_rows_fastest(const K& kernel, L lane, int64_t begin, int64_t end) {
 void launch_on_cpu(const Launch& launch) {
   const int64_t grain = divide_up(kElementsPerThread, launch.width * launch.depth);
   at::parallel_for(0, launch.rows, grain, [&](int64_t begin, int64_t end) {
+    [[maybe_unused]] const cpu::FlushSubnormals flush;
     dispatch<LoneTeam>(
         launch, [&](const auto& kernel, auto lane) { run_rows_fastest(kernel, lane, begin, end); });
   });

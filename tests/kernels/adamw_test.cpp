@@ -73,5 +73,20 @@ TEST_P(Kernel, AdamW) {
   EXPECT_EQ(norm_of(buffers.second_moments.cpu() * ~span_mask(&Span::state_offset)), 0);
 }
 
+#ifdef __x86_64__
+TEST(AdamWOnCpu, AFadingMomentNeverTurnsSubnormalThoughOtherNumbersStillCan) {
+  const auto filled = [](double value) { return at::full({kFlatLength}, value); };
+  const AdamWBuffers buffers{filled(1), filled(0), {}, filled(2e-38), filled(1)};
+  const at::Tensor one = at::ones({});
+  adamw_update(Kernels::fused_on(at::kCPU), buffers, Spans({{0, 0, kFlatLength, false}}, at::kCPU),
+               {0.5, 0.999, 1e-8, 0}, {one, one, one, one.to(at::kBool)});
+  const auto subnormals = [](const at::Tensor& x) {
+    return (x.gt(0) & x.lt(std::numeric_limits<float>::min())).sum().item<int64_t>();
+  };
+  EXPECT_EQ(subnormals(buffers.first_moments), 0);
+  EXPECT_EQ(subnormals(filled(2e-38).mul_(0.5)), kFlatLength);
+}
+#endif
+
 }  // namespace
 }  // namespace braid::test
