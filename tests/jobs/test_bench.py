@@ -24,8 +24,8 @@ def test_bench_accounts_for_the_whole_step():
     step, shares = found["step"], {row["category"]: row for row in found["categories"]}
     assert step["tokens_per_s"] * step["step_ms"] / 1000 == pytest.approx(32 * 64)
     assert sum(row["percent_of_step"] for row in shares.values()) == pytest.approx(100)
-    # Two blocks of 64 x (4 x 64 + 3 x 176) weights and a head, in three products each.
-    flops = 6 * 32 * 64 * (2 * 64 * (4 * 64 + 3 * 176) + 64 * 256)
+    # Two blocks of 64 x (4 x 64 + 3 x 256) weights and a head, in three products each.
+    flops = 6 * 32 * 64 * (2 * 64 * (4 * 64 + 3 * 256) + 64 * 256)
     least_ms = flops / found["device"]["product_tflop_per_s"] / 1e9
     assert shares["products"]["roofline_ms"] >= least_ms * (1 - 1e-9)
     for row in found["kernels"]:

@@ -24,20 +24,21 @@ def reasons(job):
 
 
 def test_each_drill_strikes_once_and_the_run_equals_a_calm_one(start):
-    settings = SHORT | {"parallel.pipeline": 2, "health.hash_check_every": 5}
+    settings = SHORT | {"parallel.pipeline": 2, "health.hash_check_every": 13}
     drills = [
-        {"fault": "crash", "rank": 3, "step": 5, "phase": "backward"},
-        {"fault": "hang", "rank": 0, "step": 8},
-        {"fault": "flip", "rank": 1, "step": 10},
+        {"fault": "crash", "rank": 3, "step": 8, "phase": "backward"},
+        {"fault": "hang", "rank": 0, "step": 11},
+        {"fault": "flip", "rank": 1, "step": 13},
     ]
     job = start(with_restarts(4), settings | {"health.drill": drills}).finish()
     calm = start(4, settings).finish()
     stored.assert_identical(stored.folder_of(job.folder, 14), stored.folder_of(calm.folder, 14))
     assert reasons(job) == ["crash", "hang", "hash_mismatch", "finished"]
-    assert [record["step"] for record in job.events("resume")] == [3, 6, 9]
+    # The crash may come while step 6 is still being written, but that save waited for step 3's.
+    assert [record["step"] for record in job.events("resume")] in ([6, 9, 12], [3, 9, 12])
     (crash,), (hang,) = job.events("crash"), job.events("hang")
     assert crash["ranks"] == [3]
-    assert (hang["ranks"], hang["step"], hang["waiting"]) == ([0], 8, [1, 2, 3])
+    assert (hang["ranks"], hang["step"], hang["waiting"]) == ([0], 11, [1, 2, 3])
     assert f"never entered {hang['operation']} number {hang['number']} " in hang["message"]
     assert job.output().count(hang["message"]) == 1
     assert job.output().count("restarting (1 of 3)") == 3, "each had a newer checkpoint"

@@ -20,7 +20,8 @@ TEST_F(Train, Fp8IsRefusedWhereItCannotRun) {
                  {"needs an Ada, Hopper or Blackwell GPU", "train.kernels=reference"});
   expect_refusal(command("run", imitated_fp8() + Words{"model.ffn=100"}),
                  {"model.ffn is 100", "a multiple of 16"});
-  expect_refusal(launched(2, command("run", imitated_fp8() + Words{"parallel.tensor=2"})),
+  const Words split = imitated_fp8() + Words{"parallel.tensor=2", "model.ffn=176"};
+  expect_refusal(launched(2, command("run", split)),
                  {"parallel.tensor (2) cuts model.ffn (176) to 88"});
 }
 
