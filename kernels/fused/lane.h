@@ -3,6 +3,7 @@
 #include <c10/util/BFloat16.h>
 
 #include <cstdint>
+#include <cstring>
 
 #include "utils/host_device.h"
 
@@ -25,6 +26,22 @@ struct alignas(sizeof(T) * Width < kPackAlignment ? sizeof(T) * Width : kPackAli
   BRAID_HOST_DEVICE T& operator[](int k) { return values[k]; }
   BRAID_HOST_DEVICE const T& operator[](int k) const { return values[k]; }
 };
+
+// Left to itself, nvcc stores some packs an element at a time.
+template <class T, int Width>
+BRAID_HOST_DEVICE void store_whole(T* place, const Pack<T, Width>& pack) {
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof(pack) % sizeof(uint4) == 0) {
+    constexpr int kStores = sizeof(pack) / sizeof(uint4);
+    Pack<uint4, kStores> words;
+    memcpy(&words, &pack, sizeof(pack));
+    BRAID_UNROLL
+    for (int i = 0; i < kStores; ++i) __stwb(reinterpret_cast<uint4*>(place) + i, words[i]);
+    return;
+  }
+#endif
+  *reinterpret_cast<Pack<T, Width>*>(place) = pack;
+}
 
 // What a Team has, as a CPU's team of one has it. All of a team's lanes must call a reduction.
 struct LoneTeam {
@@ -88,7 +105,7 @@ struct Lane {
     Pack<Stored, Width> stored;
     BRAID_SIMD
     for (int k = 0; k < Width; ++k) stored[k] = static_cast<Stored>(value(k));
-    *reinterpret_cast<Pack<Stored, Width>*>(data + offset) = stored;
+    store_whole(data + offset, stored);
     return map([&](int k) { return static_cast<float>(stored[k]); });
   }
 
