@@ -40,10 +40,13 @@ set(homes "${wheels}/nccl" "${wheels}/cudnn" "${wheels}/cu${CUDAToolkit_VERSION_
 find_path(NCCL_INCLUDE_DIR nccl.h REQUIRED NO_CMAKE_PATH HINTS ${homes} PATH_SUFFIXES include)
 find_path(CUDNN_INCLUDE_DIR cudnn.h REQUIRED NO_CMAKE_PATH HINTS ${homes} PATH_SUFFIXES include)
 find_library(CUDNN_LIBRARY libcudnn.so.9 REQUIRED NO_CMAKE_PATH HINTS ${homes} PATH_SUFFIXES lib)
+find_library(CUDART_LIBRARY libcudart.so.${CUDAToolkit_VERSION_MAJOR} REQUIRED NO_CMAKE_PATH
+             HINTS ${homes} PATH_SUFFIXES lib lib64)
 find_library(CUBLASLT_LIBRARY libcublasLt.so.${CUDAToolkit_VERSION_MAJOR} REQUIRED NO_CMAKE_PATH
              HINTS ${homes} PATH_SUFFIXES lib lib64)
 target_include_directories(LibTorch::cuda INTERFACE "${NCCL_INCLUDE_DIR}" "${CUDNN_INCLUDE_DIR}")
-target_link_libraries(LibTorch::cuda INTERFACE CUDA::cudart "${CUDNN_LIBRARY}" "${CUBLASLT_LIBRARY}")
+target_link_libraries(LibTorch::cuda INTERFACE
+                      CUDA::toolkit "${CUDART_LIBRARY}" "${CUDNN_LIBRARY}" "${CUBLASLT_LIBRARY}")
 
 # LibTorch and cuDNN compile kernels with NVRTC, which opens its builtins by their bare name. No
 # search path leads to a wheel's, so the programs load both at their start, as Python's torch does.
