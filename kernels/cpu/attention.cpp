@@ -7,6 +7,7 @@
 
 #include "kernels/cpu/panel.h"
 #include "kernels/cpu/processor.h"
+#include "kernels/cpu/tasks.h"
 #include "kernels/fused/math.h"
 #include "utils/integers.h"
 

@@ -1,12 +1,6 @@
 #include "kernels/cpu/panel.h"
 
-#include <ATen/Parallel.h>
-
-#include <algorithm>
-#include <atomic>
-
 #include "kernels/cpu/processor.h"
-#include "kernels/cpu/subnormals.h"
 
 namespace braid::cpu {
 namespace {
@@ -31,12 +25,13 @@ void multiply_tile(const PanelProduct& product, int64_t top, int64_t first_panel
   const float* const panels = product.panel.data + first_panel * product.panel_step;
   float* const output = product.output + top * product.output_step + first_panel * kPanelWidth;
   V sums[Rows][kAcross] = {};
+  if (product.ahead.data != nullptr) {
 #pragma GCC unroll 32
-  for (int n = 0; n < Rows * Panels; ++n) {
-    __builtin_prefetch(output + n / Panels * product.output_step + n % Panels * kPanelWidth,
-                       /*rw=*/1);
-    if (product.ahead.data != nullptr)
+    for (int n = 0; n < Rows * Panels; ++n) {
+      __builtin_prefetch(output + n / Panels * product.output_step + n % Panels * kPanelWidth,
+                         /*rw=*/1);
       fetch(product.ahead.at(top + n / Panels, first_panel + n % Panels));
+    }
   }
 #pragma GCC unroll 4
   for (int64_t k = 0; k < product.depth; ++k) {
@@ -49,16 +44,19 @@ void multiply_tile(const PanelProduct& product, int64_t top, int64_t first_panel
       sums[n / kAcross][j] += *left.at(n / kAcross, k) * part[j % kToAPanel].vector;
     }
   }
+  if (product.addend.data != nullptr) {
+    const Matrix addend = product.addend.from(top, first_panel * kPanelWidth);
+#pragma GCC unroll 32
+    for (int n = 0; n < Rows * kAcross; ++n) {
+      const auto* const row = reinterpret_cast<const Unaligned<V>*>(addend.at(n / kAcross, 0));
+      sums[n / kAcross][n % kAcross] += row[n % kAcross].vector;
+    }
+  }
+  const int64_t output_step = product.output_step;  // a store might change it, for all GCC knows
 #pragma GCC unroll 32
   for (int n = 0; n < Rows * kAcross; ++n) {
-    const int i = n / kAcross;
-    V sum = sums[i][n % kAcross];
-    if (product.addend.data != nullptr) {
-      sum += reinterpret_cast<const Unaligned<V>*>(
-                 product.addend.at(top + i, first_panel * kPanelWidth))[n % kAcross]
-                 .vector;
-    }
-    reinterpret_cast<Unaligned<V>*>(output + i * product.output_step)[n % kAcross].vector = sum;
+    auto* const row = reinterpret_cast<Unaligned<V>*>(output + n / kAcross * output_step);
+    row[n % kAcross].vector = sums[n / kAcross][n % kAcross];
   }
 }
 
@@ -142,15 +140,6 @@ void multiply_panel(const PanelProduct& product) {
 
 void copy_matrix(Matrix source, int64_t rows, int64_t columns, float* target, int64_t target_step) {
   copy_in_vectors(source, rows, columns, target, target_step);
-}
-
-void share_tasks(int64_t count, const std::function<Worker()>& begin) {
-  std::atomic<int64_t> next = 0;
-  at::parallel_for(0, std::min<int64_t>(count, at::get_num_threads()), 1, [&](int64_t, int64_t) {
-    [[maybe_unused]] const FlushSubnormals flush;
-    const Worker work = begin();
-    for (int64_t task = next++; task < count; task = next++) work(task);
-  });
 }
 
 }  // namespace braid::cpu

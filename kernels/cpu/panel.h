@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 
 // What the products and attention of this folder are made of. All of it needs has_avx2().
 namespace braid::cpu {
@@ -46,10 +45,5 @@ void multiply_panel(const PanelProduct& product);
 
 // One of the source's steps is 1.
 void copy_matrix(Matrix source, int64_t rows, int64_t columns, float* target, int64_t target_step);
-
-// Runs tasks 0 to count - 1 on LibTorch's threads, each on whichever is free. `begin` is called
-// once on each of those, and gives the function that runs its tasks.
-using Worker = std::function<void(int64_t task)>;
-void share_tasks(int64_t count, const std::function<Worker()>& begin);
 
 }  // namespace braid::cpu

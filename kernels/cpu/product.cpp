@@ -4,10 +4,14 @@
 #include <ATen/ops/empty.h>
 
 #include <array>
+#include <atomic>
 #include <cstring>
-#include <numeric>
+#include <deque>
+#include <utility>
+#include <vector>
 
 #include "kernels/cpu/panel.h"
+#include "kernels/cpu/tasks.h"
 #include "utils/integers.h"
 
 namespace braid::cpu {
@@ -23,10 +27,26 @@ constexpr int64_t kBandRows = 16 * kTileRows;
 constexpr int64_t kPanelStep = (kBlockDepth + 1) * kPanelWidth;
 constexpr int64_t kBlockSize = kBlockWidth / kPanelWidth * kPanelStep;
 
+// Likewise for the tiles of a packed band, which are written together.
+constexpr int64_t kBandDepth = kBlockDepth + 8;
+
 Matrix matrix_of(const at::Tensor& tensor) {
   if (!tensor.defined()) return {};
   return {tensor.const_data_ptr<float>(), tensor.stride(0), tensor.stride(1)};
 }
+
+// A part of the output. It is filled in steps, each a band of rows at a block of the depth, and
+// several threads may take those. A band's blocks are added in order, so no bit depends on who
+// does.
+struct Rectangle {
+  Rectangle(Interval row_range, Interval column_range)
+      : rows(row_range), columns(column_range), blocks_added(divide_up(rows.size(), kBandRows)) {}
+
+  Interval rows;
+  Interval columns;
+  std::vector<std::atomic<int>> blocks_added;  // to each band
+  std::atomic<int64_t> steps_taken = 0;
+};
 
 // One thread's work on rectangles of the output.
 class Multiplier {
@@ -38,17 +58,25 @@ class Multiplier {
         output_(product.output.data_ptr<float>()),
         output_step_(product.output.stride(0)),
         depth_(product.left.values.size(1)),
-        room_(at::empty({kBlockSize + kBlockDepth * kBandRows}, at::kFloat)),
+        room_(at::empty({kBlockSize + kBandDepth * kBandRows}, at::kFloat)),
         panels_(room_.data_ptr<float>()),
         band_(panels_ + kBlockSize) {}
 
-  void fill(Interval rows, Interval columns) const {
-    for (int64_t k = 0; k < depth_; k += kBlockDepth) {
-      const Interval depth{k, std::min(k + kBlockDepth, depth_)};
-      pack_panels(depth, columns);
-      for (int64_t top = rows.begin; top < rows.end; top += kBandRows) {
-        multiply_band({top, std::min(top + kBandRows, rows.end)}, depth, columns);
-      }
+  // Returns once all its steps are taken, though another thread may still be at one.
+  void fill(Rectangle& part) const {
+    const int64_t bands = std::ssize(part.blocks_added);
+    const int64_t steps = bands * divide_up(depth_, kBlockDepth);
+    int packed = -1;
+    for (int64_t step = part.steps_taken++; step < steps; step = part.steps_taken++) {
+      const auto block = static_cast<int>(step / bands);
+      const Interval depth{block * kBlockDepth, std::min((block + 1) * kBlockDepth, depth_)};
+      if (std::exchange(packed, block) != block) pack_panels(depth, part.columns);
+      std::atomic<int>& added = part.blocks_added[step % bands];
+      for (int seen = added; seen < block; seen = added) added.wait(seen);
+      const int64_t top = part.rows.begin + step % bands * kBandRows;
+      multiply_band({top, std::min(top + kBandRows, part.rows.end)}, depth, part.columns);
+      ++added;
+      added.notify_all();
     }
   }
 
@@ -84,9 +112,9 @@ class Multiplier {
         __builtin_prefetch(column + kLinesAhead * left_.column_step + i);
       }
       for (int64_t i = 0; i < whole; i += kTileRows) {
-        std::memcpy(band_ + i * kBlockDepth + k * kTileRows, column + i, kTileRows * sizeof(float));
+        std::memcpy(band_ + i * kBandDepth + k * kTileRows, column + i, kTileRows * sizeof(float));
       }
-      std::copy(column + whole, column + rows.size(), band_ + whole * kBlockDepth + k * kTileRows);
+      std::copy(column + whole, column + rows.size(), band_ + whole * kBandDepth + k * kTileRows);
     }
   }
 
@@ -107,7 +135,7 @@ class Multiplier {
       const int64_t whole = columns.size() / kPanelWidth;
       PanelProduct tile{.rows = std::min(kTileRows, rows.end - i),
                         .depth = depth.size(),
-                        .left = packs ? Matrix{band_ + (i - rows.begin) * kBlockDepth, 1, kTileRows}
+                        .left = packs ? Matrix{band_ + (i - rows.begin) * kBandDepth, 1, kTileRows}
                                       : left_.from(i, depth.begin),
                         .output_step = output_step_,
                         .panels = whole,
@@ -146,6 +174,23 @@ class Multiplier {
   float* band_;
 };
 
+// Each cut across the rows packs the right factor once more, so there are only as many as give
+// every thread a part.
+std::deque<Rectangle> cut_output(int64_t rows, int64_t columns) {
+  const int64_t across = divide_up(columns, kBlockWidth);
+  const int64_t width = round_up(divide_up(columns, across), kPanelWidth);
+  const int64_t cuts = divide_up(at::get_num_threads(), across);
+  const int64_t height = std::max(round_up(divide_up(rows, cuts), kTileRows), kBandRows / 2);
+  std::deque<Rectangle> parts;
+  for (int64_t top = 0; top < rows; top += height) {
+    for (int64_t begin = 0; begin < columns; begin += width) {
+      parts.emplace_back(Interval{top, std::min(top + height, rows)},
+                         Interval{begin, std::min(begin + width, columns)});
+    }
+  }
+  return parts;
+}
+
 }  // namespace
 
 void multiply(const Product& product) {
@@ -155,19 +200,12 @@ void multiply(const Product& product) {
   if (product.bias.defined()) {
     addend = addend.defined() ? addend.add(product.bias) : product.bias.expand({rows, columns});
   }
-  // Each cut across the rows packs the right factor once more, so there are only as many as give
-  // every thread an equal share.
-  const int64_t across = divide_up(columns, kBlockWidth);
-  const int64_t width = round_up(divide_up(columns, across), kPanelWidth);
-  const int64_t threads = at::get_num_threads();
-  const int64_t cuts = across >= 8 * threads ? 1 : threads / std::gcd(threads, across);
-  const int64_t height = std::max(round_up(divide_up(rows, cuts), kTileRows), kBandRows / 2);
-  share_tasks(divide_up(rows, height) * across, [&]() -> Worker {
+  // Parts need not divide evenly among the threads, and cores differ in speed. So each part comes
+  // up a second time, for a thread that has run out of work to help with.
+  std::deque<Rectangle> parts = cut_output(rows, columns);
+  share_tasks(2 * std::ssize(parts), [&]() -> Worker {
     return [&, multiplier = Multiplier(product, matrix_of(addend))](int64_t task) {
-      const int64_t top = task / across * height;
-      const int64_t begin = task % across * width;
-      multiplier.fill({top, std::min(top + height, rows)},
-                      {begin, std::min(begin + width, columns)});
+      multiplier.fill(parts[task % parts.size()]);
     };
   });
 }

@@ -1,6 +1,6 @@
-#include <ATen/Parallel.h>
+#include <algorithm>
 
-#include "kernels/cpu/subnormals.h"
+#include "kernels/cpu/tasks.h"
 #include "kernels/fused/launch.h"
 #include "utils/integers.h"
 
@@ -8,7 +8,7 @@ namespace braid::fused {
 namespace {
 
 // Under this, waking another thread costs more than it saves.
-constexpr int64_t kElementsPerThread = 32768;
+constexpr int64_t kElementsPerTask = 32768;
 
 // The kernel is taken by value, so that the compiler knows that no store changes it.
 template <class K, class L>
@@ -37,11 +37,13 @@ void run_rows_fastest(const K& kernel, L lane, int64_t begin, int64_t end) {
 }  // namespace
 
 void launch_on_cpu(const Launch& launch) {
-  const int64_t grain = divide_up(kElementsPerThread, launch.width * launch.depth);
-  at::parallel_for(0, launch.rows, grain, [&](int64_t begin, int64_t end) {
-    [[maybe_unused]] const cpu::FlushSubnormals flush;
-    dispatch<LoneTeam>(
-        launch, [&](const auto& kernel, auto lane) { run_rows_fastest(kernel, lane, begin, end); });
+  const int64_t rows = divide_up(kElementsPerTask, launch.width * launch.depth);
+  cpu::share_tasks(divide_up(launch.rows, rows), [&]() -> cpu::Worker {
+    return [&](int64_t task) {
+      dispatch<LoneTeam>(launch, [&](const auto& kernel, auto lane) {
+        run_rows_fastest(kernel, lane, task * rows, std::min((task + 1) * rows, launch.rows));
+      });
+    };
   });
 }
 

@@ -90,8 +90,12 @@ TEST_P(Kernel, Fp8Products) {
 TEST(CpuTiles, MultiplyAnyShapeAndGiveTheSameBitsOnAnyThreads) {
   if (!cpu::has_avx2()) GTEST_SKIP() << "needs AVX2";
   const int threads = at::get_num_threads();
-  for (const auto& [rows, depth, columns] :
-       {std::array<int64_t, 3>{1, 1, 1}, {8, 7, 15}, {101, 300, 273}, {200, 513, 32}}) {
+  for (const auto& [rows, depth, columns] : {std::array<int64_t, 3>{1, 1, 1},
+                                             {8, 7, 15},
+                                             {101, 300, 273},
+                                             {200, 513, 32},
+                                             {40, 2100, 48},
+                                             {700, 1100, 16}}) {
     for (const int turned : {0, 1, 2, 3}) {
       const auto matrix = [](int64_t height, int64_t width, bool by_columns) {
         return by_columns ? noise({width, height}, 1).t() : noise({height, width}, 2);
