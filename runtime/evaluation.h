@@ -7,6 +7,6 @@ namespace braid {
 
 // One rank's part of `braid eval`: validates the weights that training would start from. It holds
 // no optimizer, and writes nothing, so it can run beside a live job.
-void evaluate_saved_weights(const Config& config, const RankEnvironment& environment);
+void evaluate_saved_weights(Config config, const RankEnvironment& environment);
 
 }  // namespace braid

@@ -22,7 +22,10 @@ TEXT_BYTES = 1 << 22
 
 def has_finished(run: Path) -> bool:
     steps = read_events(run, "step")
-    return bool(steps) and len(steps) == json.loads((run / "config.json").read_text())["train"]["steps"]
+    return (
+        bool(steps)
+        and len(steps) == json.loads((run / "config.json").read_text())["train"]["steps"]
+    )
 
 
 def train(command: list[str], run: Path) -> list[Record]:
@@ -68,9 +71,11 @@ def main() -> None:
     if not arguments.braid.exists():
         parser.error(f"{arguments.braid} is missing; run scripts/build")
     overrides = [word for word in arguments.words if "=" in word]
-    for config in arguments.words:
-        if config not in overrides:
-            print(json.dumps(measure(arguments.braid, config, overrides)), flush=True)
+    configs = [word for word in arguments.words if word not in overrides]
+    if not configs:
+        parser.error("a config is missing")
+    for config in configs:
+        print(json.dumps(measure(arguments.braid, config, overrides)), flush=True)
 
 
 if __name__ == "__main__":

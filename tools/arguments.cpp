@@ -85,11 +85,12 @@ Config config_of_device(const Arguments& words, const std::string& command) {
                                                     {"train.device=cuda", DeviceChoice::cuda}};
   Config config;
   for (const std::string& word : words) {
-    if (!choices.contains(word)) {
+    const auto choice = choices.find(lower_case(word));
+    if (choice == choices.end()) {
       throw InputError("'", word, "' is not understood: ", command,
                        " takes only train.device=auto, cpu or cuda");
     }
-    config.train.device = choices.at(word);
+    config.train.device = choice->second;
   }
   return config;
 }

@@ -44,6 +44,7 @@ int bench_command(const Arguments& arguments) {
                                       words.front().ends_with(".json")),
       .seconds = real_number("--seconds", (*flags)["seconds"].as<std::string>(), 0, 3600),
       .as_json = (*flags)["json"].as<bool>()};
+  if (flags->count("only") > 1) throw InputError("--only is given twice; it takes one part");
   if (flags->count("only") > 0)
     choose_part((*flags)["only"].as<std::string>(), environment.world, options);
   const std::optional<Config> config =

@@ -28,13 +28,17 @@ std::vector<Batch> random_batches(const Config& config, const Mesh& mesh) {
   const at::Tensor places = at::arange(length, longs).repeat({size, 1});
   const at::Tensor count =
       at::full({}, config.train.global_batch * length, longs.dtype(at::kFloat));
+  at::Tensor documents;
+  if (config.data.isolate_documents.value_or(false))
+    documents = at::arange(size + 1, longs.dtype(at::kInt)).mul_(length);
   std::vector<Batch> batches(config.train.global_batch / size / mesh.data().size());
   for (int64_t i = 0; i < std::ssize(batches); ++i) {
     const at::Tensor ids =
         at::arange(size, longs).add_((i * mesh.data().size() + mesh.data().rank()) * size);
     const at::Tensor tokens =
         random_bits(random_bits(0, ids).unsqueeze(1), places).remainder(config.model.vocab);
-    batches[i] = {tokens, tokens.roll(-1, 1), places, places, ids, at::ones({}, longs), count};
+    batches[i] = {tokens, tokens.roll(-1, 1),  places, places,
+                  ids,    at::ones({}, longs), count,  documents};
   }
   return batches;
 }
@@ -69,18 +73,19 @@ class StepProfiler {
         engine_(define_transformer(config.architecture(), mesh), mesh, metered_options()),
         batches_(random_batches(config, mesh)) {}
 
-  // The median, on the slowest rank. The host does not wait between them.
+  // The median, on this rank. The host does not wait between them.
   double time_steps(int count) {
     std::vector<Instant> ends;
     ends.reserve(count + 1);
     ends.emplace_back(mesh_.device());
     for (int i = 0; i < count; ++i) {
+      mesh_.journal().begin_step(++steps_);
       engine_.update(config_.optimizer.lr, engine_.compute_gradients(batches_));
       ends.emplace_back(mesh_.device());
     }
     std::vector<double> times(count);
     for (int i = 0; i < count; ++i) times[i] = ends[i + 1].seconds_since(ends[i]);
-    return most_of(mesh_, low_median(times));
+    return low_median(times);
   }
 
   // A meter stops the replay, and so the step before the timed one takes memory afresh.
@@ -124,6 +129,7 @@ class StepProfiler {
   Meter meter_;
   Engine engine_;
   std::vector<Batch> batches_;
+  int64_t steps_ = 0;
 };
 
 }  // namespace
@@ -134,9 +140,9 @@ void profile_step(const Config& config, const Mesh& mesh, const Roofline& roofli
   if (device.is_cuda()) reset_gpu_peak_bytes(device.index());
   StepProfiler profiler(config, mesh);
   profiler.time_steps(kWarmUpSteps);
-  const double count =
-      std::clamp(seconds / profiler.time_steps(1), kLeastTimedSteps, kMostTimedSteps);
-  const double each = profiler.time_steps(static_cast<int>(count));
+  const double first = most_of(mesh, profiler.time_steps(1));
+  const double count = std::clamp(seconds / first, kLeastTimedSteps, kMostTimedSteps);
+  const double each = most_of(mesh, profiler.time_steps(static_cast<int>(count)));
   const auto tokens = static_cast<double>(config.train.global_batch * config.data.sequence_length);
   Json step{{"tokens_per_s", tokens / each}, {"step_ms", each * 1e3}};
   if (device.is_cuda()) {

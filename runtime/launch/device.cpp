@@ -32,7 +32,7 @@ void check_going_without_gpu(DeviceChoice asked) {
   }
   throw InputError("train.device is ", asked == DeviceChoice::cuda ? "cuda" : "auto",
                    has_gpu ? " and this machine has a GPU" : "", ", but ", reason,
-                   ". To train on the CPU, set train.device=cpu");
+                   ". To use the CPU, set train.device=cpu");
 }
 
 void check_fp8(bool on_gpu) {
@@ -41,7 +41,7 @@ void check_fp8(bool on_gpu) {
   throw InputError(
       "train.precision is fp8, which needs an Ada, Hopper or Blackwell GPU, and this is ",
       on_gpu ? "an " : "a ", gpu.name,
-      ". Set train.precision=auto or, to imitate FP8's rounding slowly, "
+      ". Set train.precision=bf16 or, to imitate FP8's rounding slowly, "
       "train.kernels=reference");
 }
 
@@ -74,7 +74,7 @@ void resolve_device(TrainConfig& config) {
   }
   if (on_gpu && gpu_properties(0).major_version < kFirstVersionWithBf16) {
     throw InputError("train.device: Braid needs an Ampere GPU or a later one, and this is a ",
-                     gpu_properties(0).name, ". To train on the CPU, set train.device=cpu");
+                     gpu_properties(0).name, ". To use the CPU, set train.device=cpu");
   }
   if (config.precision == Precision::fp8 && config.kernels == KernelChoice::fused)
     check_fp8(on_gpu);

@@ -28,11 +28,11 @@ SMALL = {
 }
 
 
-def braid(*words, ranks=1, status=0):
+def braid(*words, ranks=1, status=0, under=()):
     """Runs a command to its end."""
     launcher = braidrun(ranks) if ranks > 1 else []
     done = subprocess.run(
-        [*launcher, BIN / "braid", *words],
+        [*launcher, *under, BIN / "braid", *words],
         cwd=ROOT,
         env={**os.environ, "OMP_NUM_THREADS": "1"},
         capture_output=True,

@@ -32,9 +32,19 @@ def test_bench_accounts_for_the_whole_step():
         assert (row["percent_of_copy"] or row["percent_of_product"]) > 0
 
 
+def test_bench_blames_the_micro_batch_if_its_step_does_not_fit():
+    huge = ("train.global_batch=32768", "train.micro_batch=32768")
+    wide = ("model.ffn=65536", "model.hidden=16")
+    limited = ("prlimit", f"--data={16 << 30}")  # whatever the kernel would promise
+    done = braid("bench", "configs/tiny.json", *huge, *wide, *QUICK, status=1, under=limited)
+    assert "train.micro_batch below 32768" in done.stderr
+
+
 def test_bench_times_each_group_of_the_layout_as_nccl_tests_would():
-    found = sheet("bench", "configs/tiny.json", "parallel.tensor=2", *QUICK, ranks=4)
+    settings = ("parallel.tensor=2", "data.isolate_documents=true")
+    found = sheet("bench", "configs/tiny.json", *settings, *QUICK, ranks=4)
     assert "waits" in [row["category"] for row in found["categories"]]
+    assert sum(row["percent_of_step"] for row in found["categories"]) == pytest.approx(100)
     assert {row["group"] for row in found["collectives"]} == {"tensor", "data"}
     rows = sheet("bench", "--only=collectives", *QUICK, ranks=3)["collectives"]
     factors = {"all-reduce": 4 / 3, "all-gather": 2 / 3, "reduce-scatter": 2 / 3}
@@ -51,6 +61,7 @@ def test_bench_times_each_group_of_the_layout_as_nccl_tests_would():
         (["bench", "--only=all"], "must be step, kernels or collectives"),
         (["bench", "--only=step"], "needs a config"),
         (["bench", "--only=collectives"], "needs several ranks"),
+        (["bench", "--only=kernels", "--only=step"], "given twice"),
         (["bench", "--seconds=soon"], "--seconds"),
         (["bench", "missing.json"], "missing.json"),
         (["bench", "model.layers=2"], "model.layers"),

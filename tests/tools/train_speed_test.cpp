@@ -37,6 +37,12 @@ TEST_F(Train, AnFp8RunResumesBitForBit) {
   EXPECT_EQ(saved_checksums(last), unbroken);
 }
 
+TEST_F(Train, AnFp8RunIsEvaluatedOnAnyDevice) {
+  succeed(command("run", imitated_fp8() + Words{"train.steps=3"}));
+  const Words eval{program("braid"), "eval", path("run/config.json"), "train.kernels=fused"};
+  EXPECT_THAT(succeed(eval).output, says("step 3"));
+}
+
 TEST_F(Train, ARunMovesToFp8AndBack) {
   const auto go_on = [&](const char* run, const char* precision, const char* steps) {
     succeed(command(run, imitated_fp8() + Words{precision, steps, "optimizer.schedule=constant"}));
