@@ -21,7 +21,7 @@ struct Outlet {
 template <class L>
 class Writer {
  public:
-  using Floats = typename L::Floats;
+  using Floats = L::Floats;
 
   BRAID_HOST_DEVICE explicit Writer(const Outlet& outlet)
       : outlet_(outlet), scale_(outlet.fp8 != nullptr ? 1 / *outlet.unit : 1) {}

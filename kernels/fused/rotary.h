@@ -51,7 +51,7 @@ struct JoinHeads {
   }
 
   template <class L>
-  BRAID_HOST_DEVICE typename L::Floats pack(const Spot& spot) const {
+  BRAID_HOST_DEVICE L::Floats pack(const Spot& spot) const {
     const int values_begin = query_width + key_width;
     if (spot.column >= values_begin) return load_spot<L>(values, key_width, spot, -values_begin);
     const bool is_query = spot.column < query_width;

@@ -66,8 +66,7 @@ template <class L>
 class ColumnSums {
  public:
   // `sums` is [strips, width].
-  BRAID_HOST_DEVICE void add(float* sums, int width, const Spot& spot,
-                             const typename L::Floats& terms) {
+  BRAID_HOST_DEVICE void add(float* sums, int width, const Spot& spot, const L::Floats& terms) {
     const int64_t at = spot.strip * width + spot.column;
     if (spot.is_first_pack) {
       own_ = L::map([&](int k) { return own_[k] + terms[k]; });
@@ -79,7 +78,7 @@ class ColumnSums {
   }
 
  private:
-  typename L::Floats own_{};
+  L::Floats own_{};
 };
 
 // Adds the strips' sums to up to three totals. A team takes kWidePack columns of one of them.
