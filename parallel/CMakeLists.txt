@@ -5,6 +5,8 @@ braid_library(braid_schedules
 
 braid_library(braid_parallel
   fp8_scales.cpp journal.cpp mesh.cpp parameter.cpp placement.cpp tape.cpp topology.cpp
+  averaging/compression.cpp averaging/part_container.cpp averaging/part_reducer.cpp
+  averaging/roll_call.cpp averaging/runner.cpp
   comm/c10d_transport.cpp comm/communicator.cpp comm/gather.cpp comm/gloo.cpp
   comm/partitioned_tensor.cpp
   data/buckets.cpp data/distributed_data_parallel.cpp data/flat_layout.cpp data/param_hashes.cpp

@@ -3,7 +3,7 @@ set(groups
   "support/*.cpp"
   "utils/*.cpp optimizer/*.cpp tools/*.cpp"
   "kernels/*.cpp"
-  "parallel/*.cpp"
+  "parallel/*.cpp parallel/averaging/*.cpp"
   "runtime/*.cpp"
   "runtime/bench/*.cpp runtime/data/*.cpp"
   "runtime/checkpoint/*.cpp runtime/hugging_face/*.cpp runtime/inference/*.cpp"

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+namespace braid {
+
+enum class Compression : uint8_t { none, float16, uniform8, quantile8 };
+
+struct IslandsConfig {
+  int64_t count = 1;
+  int64_t sync_every = 50;
+  double outer_lr = 0.7;
+  double outer_momentum = 0.9;
+  int64_t start_step = 500;
+  Compression compression = Compression::none;
+  std::optional<std::vector<double>> shares;
+
+  // Whether each island takes that step by itself.
+  bool are_apart_in(int64_t step) const { return count > 1 && step > start_step; }
+
+  bool meet_after(int64_t step, int64_t last_step) const {
+    return are_apart_in(step) && ((step - start_step) % sync_every == 0 || step == last_step);
+  }
+};
+
+}  // namespace braid
