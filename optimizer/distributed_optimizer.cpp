@@ -37,10 +37,12 @@ DistributedOptimizer::DistributedOptimizer(DistributedDataParallel& model,
 
 StepOutcome DistributedOptimizer::step(double learning_rate, const at::Tensor& loss_share,
                                        double vote) {
-  // One sum over the job: all ranks get the same bits, and so clip alike and skip together.
-  const at::Tensor sums = at::stack(
-      {loss_share, square_sum(kernels_, buffers_.gradients, counted_), vote_.fill_(vote)});
-  model_.mesh().world().all_reduce(sums).wait();
+  // Islands in lockstep have the same gradient, and the first one counts it.
+  const at::Tensor squares = square_sum(kernels_, buffers_.gradients, counted_);
+  if (!model_.islands_are_apart() && model_.mesh().bridge().rank() > 0) squares.zero_();
+  // One sum: all its ranks get the same bits, and so clip alike and skip together.
+  const at::Tensor sums = at::stack({loss_share, squares, vote_.fill_(vote)});
+  model_.lockstep().all_reduce(sums).wait();
   StepOutcome outcome{sums[0], sums[1].sqrt(), sums.isfinite().all(), sums[2]};
 
   model_.await_weights();
@@ -67,6 +69,16 @@ void DistributedOptimizer::publish_masters() {
     }
   }
   model_.publish_weights();
+}
+
+void DistributedOptimizer::publish_counted_masters() {
+  model_.await_weights();
+  if (buffers_.masters.defined()) {
+    model_.spread_counted(buffers_.masters, &Span::state_offset);
+  } else {
+    model_.spread_counted(buffers_.weights, &Span::offset);
+  }
+  publish_masters();
 }
 
 at::Tensor DistributedOptimizer::clip_factor(const at::Tensor& norm) const {

@@ -6,7 +6,7 @@
 
 namespace braid {
 
-// Scalars on the device, the same on every rank.
+// Scalars on the device, the same on all ranks in lockstep.
 struct StepOutcome {
   at::Tensor loss;           // double
   at::Tensor gradient_norm;  // double, before clipping
@@ -32,6 +32,9 @@ class DistributedOptimizer {
 
   // Call on all ranks after writing to those: every rank's weights then follow them.
   void publish_masters();
+
+  // The same, after writing only to the counted spans.
+  void publish_counted_masters();
 
   const DistributedDataParallel& model() const { return model_; }
   const AdamWBuffers& buffers() const { return buffers_; }

@@ -6,7 +6,7 @@ namespace {
 at::Tensor global_norm(const Mesh& mesh, Kernels kernels, const at::Tensor& flat,
                        std::vector<Span> spans) {
   const at::Tensor squares = square_sum(kernels, flat, Spans(std::move(spans), mesh.device()));
-  mesh.world().all_reduce(squares).wait();
+  mesh.island().all_reduce(squares).wait();
   return squares.sqrt();
 }
 

@@ -3,7 +3,7 @@
 #include "optimizer/distributed_optimizer.h"
 
 // The norm of the logical model's weights: each element counts once, however many copies it has.
-// All ranks must call, and each gets the same double scalar on its device.
+// All ranks must call, and each gets its island's as a double scalar on its device.
 namespace braid {
 
 at::Tensor calc_params_l2_norm(const DistributedDataParallel& model, Kernels kernels);

@@ -10,7 +10,7 @@
 namespace braid {
 
 struct Activity {
-  enum class Kind : uint8_t { load, forward, backward, weight_gradients, update, wait };
+  enum class Kind : uint8_t { load, forward, backward, weight_gradients, update, meeting, wait };
 
   Kind kind = Kind::wait;
   int64_t micro_batch = 0;  // these two are of a pass through the model

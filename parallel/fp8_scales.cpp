@@ -38,8 +38,7 @@ at::Tensor power_of_two_above(const at::Tensor& values) {
 }  // namespace
 
 Fp8Scales::Fp8Scales(const std::vector<Placement>& parameters, const Mesh& mesh, bool keeps_weights)
-    : mesh_(mesh),
-      keeps_weights_(keeps_weights),
+    : keeps_weights_(keeps_weights),
       indices_(number_matrices(parameters)),
       history_(at::zeros({kStepsRemembered, std::ssize(indices_), kRoles}, mesh.device())),
       peaks_(history_[0].clone()),
@@ -66,8 +65,8 @@ void Fp8Scales::end_passes() {
   weights_.clear();
 }
 
-void Fp8Scales::learn(const at::Tensor& applied) {
-  mesh_.world().all_max(peaks_).wait();
+void Fp8Scales::learn(const at::Tensor& applied, const Communicator& ranks) {
+  ranks.all_max(peaks_).wait();
   // A batch without labels has no gradients, and says nothing of the next one's.
   const at::Tensor tells = peaks_.isfinite().logical_and_(peaks_.gt(0)).logical_and_(applied);
   const at::Tensor shifted = at::cat({peaks_.unsqueeze(0), history_.slice(0, 0, -1)});

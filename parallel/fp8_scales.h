@@ -27,8 +27,9 @@ class Fp8Scales {
   void begin_passes();
   void end_passes();
 
-  // All ranks call after the update. A step that was not `applied` is forgotten.
-  void learn(const at::Tensor& applied);
+  // All `ranks` that train one model call after the update. A step that was not `applied` is
+  // forgotten.
+  void learn(const at::Tensor& applied, const Communicator& ranks);
 
   int64_t index_of(const std::string& weight_name) const { return indices_.at(weight_name); }
 
@@ -48,7 +49,6 @@ class Fp8Scales {
     at::Tensor by_columns;
   };
 
-  const Mesh& mesh_;
   bool keeps_weights_;
   std::map<std::string, int64_t> indices_;
   at::Tensor history_;

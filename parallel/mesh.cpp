@@ -28,7 +28,9 @@ Mesh::Mesh(Topology topology, int rank, at::Device device, const Connect& connec
       journal_(std::move(journal)),
       alone_({.ranks = {rank}}, nullptr, watchers_, *journal_, tape_) {
   // Connecting blocks until all members arrive, so every rank takes the axes in this order.
-  for (const Axis axis : {Axis::world, Axis::tensor, Axis::data, Axis::pipeline, Axis::ends}) {
+  for (const Axis axis : {Axis::world, Axis::tensor, Axis::data, Axis::pipeline, Axis::ends,
+                          Axis::island, Axis::bridge}) {
+    if (axis == Axis::island && topology.islands == 1) continue;
     groups_.try_emplace(axis, topology.group(axis, rank), connect, watchers_, *journal_, tape_);
   }
   connect_neighbours(pipeline(), device);

@@ -21,11 +21,16 @@ class Mesh {
   at::Device device() const { return device_; }
   int rank() const { return world().rank(); }
 
-  const Communicator& group(Axis axis) const { return groups_.at(axis); }
+  // A lone island's group is the world's.
+  const Communicator& group(Axis axis) const {
+    return groups_.at(axis == Axis::island && topology_.islands == 1 ? Axis::world : axis);
+  }
   const Communicator& world() const { return group(Axis::world); }
   const Communicator& tensor() const { return group(Axis::tensor); }
   const Communicator& data() const { return group(Axis::data); }
   const Communicator& pipeline() const { return group(Axis::pipeline); }
+  const Communicator& island() const { return group(Axis::island); }
+  const Communicator& bridge() const { return group(Axis::bridge); }
   const Communicator& alone() const { return alone_; }
 
   Watchers& watchers() const { return watchers_; }

@@ -12,12 +12,17 @@ enum class Axis : uint8_t {
   data,
   pipeline,
   ends,  // a pipeline's first and last stages, which share a tied embedding; other stages are alone
+  island,  // all ranks of one island
+  bridge,  // those that hold the same shards, one in each island
 };
 
 const char* name_of(Axis axis);
 
 // "data group of rank 2", by its lowest rank.
 std::string group_name(Axis axis, int first_rank);
+
+// "island 1", or "islands 0 and 2".
+std::string islands_text(const std::vector<int>& islands);
 
 // A place among `count` equals: which tensor shard, say, or which stage.
 struct Share {
@@ -34,6 +39,7 @@ struct Group {
   std::vector<int> ranks;  // global, ascending
   int index = 0;           // the viewer's, in `ranks`
   Axis axis = Axis::world;
+  bool joins_islands = false;
 };
 
 // A rank's index along each axis.
@@ -41,23 +47,38 @@ struct Coordinates {
   int tensor;
   int data;
   int stage;
+  int island;
 };
 
-// The grid of ranks, in Megatron's order: rank = t + tensor * (d + data * p).
+// The grid of ranks, in Megatron's order within each island:
+// rank = t + tensor * (d + data * (p + pipeline * island)).
 struct Topology {
   int tensor = 1;
   int pipeline = 1;
-  int data = 1;
+  int data = 1;  // in each island
+  int islands = 1;
 
-  int world() const { return tensor * pipeline * data; }
+  int island_ranks() const { return tensor * pipeline * data; }
+  int world() const { return island_ranks() * islands; }
+  int replicas() const { return data * islands; }
   Group group(Axis axis, int rank) const;
 
   // That group's lowest rank, without listing it.
   int first_in_group(Axis axis, int rank) const;
 
   Coordinates coordinates(int rank) const {
-    return {rank % tensor, rank / tensor % data, rank / (tensor * data)};
+    return {rank % tensor, rank / tensor % data, rank / (tensor * data) % pipeline,
+            rank / island_ranks()};
   }
+
+  // Among those of all the islands.
+  int replica_of(int rank) const { return rank / island_ranks() * data + rank / tensor % data; }
+
+  // Those that any of `ranks` are in, ascending.
+  std::vector<int> islands_of(const std::vector<int>& ranks) const;
 };
+
+// " in island 1", or nothing in a job without islands.
+std::string in_island_text(Topology topology, int rank);
 
 }  // namespace braid

@@ -43,14 +43,15 @@ braid_library(braid_joining
 
 braid_library(braid_reporting
   health/bursts.cpp health/comparison.cpp health/gpu_sensors.cpp health/job_pace.cpp
-  health/judge.cpp health/layout_facts.cpp health/links.cpp health/mismatch.cpp
+  health/judge.cpp health/layout_facts.cpp health/links.cpp health/meeting_pace.cpp
+  health/mismatch.cpp
   health/out_of_memory.cpp health/rank_record.cpp health/report_line.cpp health/scheduling.cpp
   health/spike_detector.cpp health/statistics.cpp health/straggler_board.cpp
   health/straggler_routes.cpp health/timing.cpp health/verdict.cpp
   monitor/console.cpp monitor/failure_record.cpp monitor/history.cpp monitor/metrics_file.cpp
   monitor/monitor.cpp monitor/progress.cpp monitor/prometheus.cpp monitor/records.cpp
-  monitor/reporter.cpp monitor/run_folder.cpp monitor/run_lock.cpp monitor/run_status.cpp
-  monitor/story.cpp monitor/tensorboard.cpp dashboard_page.cpp
+  monitor/reporter.cpp monitor/reporter_health.cpp monitor/run_folder.cpp monitor/run_lock.cpp
+  monitor/run_status.cpp monitor/story.cpp monitor/tensorboard.cpp dashboard_page.cpp
   USES braid_files braid_http ${CMAKE_DL_LIBS})
 
 braid_library(braid_launcher
@@ -66,8 +67,9 @@ braid_library(braid_checkpoint
   USES braid_files braid_optimizer)
 
 braid_library(braid_runtime
-  engine.cpp evaluation.cpp notices.cpp origin.cpp saving.cpp setup.cpp spike_watch.cpp
-  step_replay.cpp trainer.cpp training.cpp validation.cpp watch.cpp
+  engine.cpp evaluation.cpp meeting.cpp notices.cpp origin.cpp saving.cpp setup.cpp
+  spike_watch.cpp step_replay.cpp trainer.cpp training.cpp training_state.cpp validation.cpp
+  watch.cpp
   data/batch_loader.cpp
   health/copy_check.cpp health/drills.cpp health/non_finite.cpp
   health/straggler_detector.cpp health/work_timer.cpp

@@ -43,6 +43,9 @@ Engine::Engine(const std::vector<LayerDefinition>& model, const Mesh& mesh,
                 .overlap = options.parallel.overlap,
                 .bucket_mib = options.parallel.bucket_mib}),
       optimizer_(buffers_, options.optimizer, options.kernels),
+      outer_(mesh.bridge().size() > 1
+                 ? std::make_unique<OuterOptimizer>(parameters_, optimizer_, options.islands)
+                 : nullptr),
       replay_(mesh.tape(), options.recorder ? options.recorder() : nullptr) {}
 
 LayerContext Engine::layer_context(const EngineOptions& options) {
@@ -80,8 +83,13 @@ at::Tensor Engine::run_passes(std::span<const Batch> batches) {
 
 StepOutcome Engine::update(double learning_rate, const at::Tensor& loss_share, double vote) {
   StepOutcome outcome = optimizer_.step(learning_rate, loss_share, vote);
-  if (fp8_) fp8_->learn(outcome.applied);
+  if (fp8_) fp8_->learn(outcome.applied, buffers_.lockstep());
   return outcome;
+}
+
+void Engine::part_islands() {
+  replay_.forget();
+  buffers_.part_islands();
 }
 
 at::Tensor Engine::evaluate(std::span<const Batch> batches) {

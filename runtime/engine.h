@@ -4,7 +4,7 @@
 #include <span>
 
 #include "kernels/tuned/tuned_products.h"
-#include "optimizer/distributed_optimizer.h"
+#include "optimizer/outer_optimizer.h"
 #include "parallel/pipeline/schedule.h"
 #include "parallel/pipeline/stage.h"
 #include "runtime/step_replay.h"
@@ -20,6 +20,7 @@ struct EngineOptions {
   Recompute recompute = Recompute::none;
   bool draws_weights = true;  // if not, they are zero until they are loaded
   bool fp8 = false;
+  IslandsConfig islands;  // the mesh has their count, and the caller says when they part and meet
 
   // If it is set, steps are recorded and replayed. No layer may then wait for the device, or do
   // anything on the host that matters to a later step.
@@ -49,9 +50,15 @@ class Engine {
   // This rank's share of the loss, with no dropout and no gradients.
   at::Tensor evaluate(std::span<const Batch> batches);
 
+  // Until this call, islands are data replicas. From then on each trains by itself, and a loss is
+  // its own batch's. Start or load outer() before they meet.
+  void part_islands();
+
   Stage& stage() { return stage_; }
   const ParameterSet& parameters() const { return parameters_; }
   DistributedOptimizer& optimizer() { return optimizer_; }
+  const DistributedOptimizer& optimizer() const { return optimizer_; }
+  OuterOptimizer* outer() { return outer_.get(); }     // null without islands
   const Fp8Scales* fp8() const { return fp8_.get(); }  // null without FP8
   int64_t replayed_steps() const { return replay_.replays(); }
 
@@ -68,6 +75,7 @@ class Engine {
   Stage stage_;
   DistributedDataParallel buffers_;
   DistributedOptimizer optimizer_;
+  std::unique_ptr<OuterOptimizer> outer_;
   StepReplay replay_;
   std::map<size_t, Schedule> schedules_;  // by the number of micro-batches
 };

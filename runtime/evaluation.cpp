@@ -74,6 +74,7 @@ void evaluate_as_rank(const Setup& setup, Job& job) {
 void evaluate_saved_weights(Config config, const RankEnvironment& environment) {
   // An FP8 run evaluates in bf16, which needs no card with FP8.
   if (config.train.precision == Precision::fp8) config.train.precision = Precision::bf16;
+  config.islands.count = 1;  // there is one set of weights
   const Topology topology = choose_topology(config, environment.world);
   Job job(environment, topology, config);
   job.guard([&] { evaluate_as_rank(Setup(config, environment, topology), job); });

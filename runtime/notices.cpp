@@ -42,7 +42,7 @@ std::vector<std::string> notices_of_the_layout(const Config& config, Topology to
   add(config.optimizer.shard_weights && topology.data == 1,
       "optimizer.shard_weights saves nothing with one data rank");
   add(config.optimizer.shard_weights && topology.data > 1 && topology.tensor == 1 &&
-          config.health.hash_check_every > 0,
+          topology.islands == 1 && config.health.hash_check_every > 0,
       "sharded weights have no copies, so the hash checks have nothing to compare");
   add(!has_stages &&
           (parallel.schedule != PipelineSchedule::one_forward_one_backward || parallel.chunks > 1 ||
@@ -54,7 +54,7 @@ std::vector<std::string> notices_of_the_layout(const Config& config, Topology to
   add(has_stages && parallel.schedule == PipelineSchedule::interleaved && parallel.chunks == 1,
       "with one chunk, the interleaved schedule is 1f1b; set parallel.chunks=2");
   const int64_t micro_batches =
-      config.train.global_batch / config.train.micro_batch / topology.data;
+      config.train.global_batch / config.train.micro_batch / topology.replicas();
   add(has_stages && parallel.chunks > 1 && micro_batches > topology.pipeline &&
           micro_batches % topology.pipeline != 0,
       "a replica's micro-batches are not a multiple of parallel.pipeline, so with several chunks "
@@ -64,6 +64,18 @@ std::vector<std::string> notices_of_the_layout(const Config& config, Topology to
       "zero-bubble keeps what train.recompute has recomputed until its weight gradients are done, "
       "so the later stages save less memory");
   return notices;
+}
+
+std::optional<std::string> notice_of_the_islands(const Config& config, bool has_weights) {
+  const IslandsConfig& islands = config.islands;
+  if (islands.count == 1) return {};
+  if (!islands.are_apart_in(config.train.steps)) {
+    return concat("the run ends by islands.start_step (", islands.start_step,
+                  "), so the islands never part, and every step's gradients cross between them");
+  }
+  if (has_weights || islands.start_step > config.optimizer.warmup_steps) return {};
+  return "islands that part from fresh weights, before the warm-up is over, learn less well; raise "
+         "islands.start_step";
 }
 
 }  // namespace
@@ -92,6 +104,8 @@ std::vector<std::string> notices_about(const Setup& setup, const Origin& origin,
   if (const std::optional<std::string> unused = origin.notice()) notices.push_back(*unused);
   std::ranges::move(notices_of_the_past(config, start.position), std::back_inserter(notices));
   std::ranges::move(notices_of_the_layout(config, setup.topology), std::back_inserter(notices));
+  if (const std::optional<std::string> text = notice_of_the_islands(config, origin.has_weights()))
+    notices.push_back(*text);
   if (!setup.device.is_cuda()) return notices;
   if (ranks_on_gpu > 1)
     notices.push_back(concat(ranks_on_gpu, " ranks share a GPU, which is right but slow"));

@@ -5,6 +5,7 @@
 #include "runtime/config/checks.h"
 #include "runtime/config/keys.h"
 #include "runtime/hugging_face/data_tokenizer.h"
+#include "runtime/training_state.h"
 #include "utils/host.h"
 
 namespace braid {
@@ -157,6 +158,7 @@ Start Origin::load(const Mesh& mesh, Engine& engine, const Warn& warn) const {
   }
   if (is_own() && mesh.rank() == 0 && start.resumption) mark_intact(start.resumption->folder);
   if (has_weights()) engine.optimizer().publish_masters();
+  if (start.position.islands > 1) engine.part_islands();
   return start;
 }
 
@@ -187,17 +189,15 @@ void Origin::restore(const SavedModel& saved, Engine& engine, Start& start) cons
   const Position then = Position::of(saved.manifest);
   take_up(saved, then, start.position);
   TensorReader reader(saved.manifest.index);
-  if (restores(StatePart::weights)) {
+  if (restores(StatePart::optimizer)) {
+    const IslandsConfig& islands = setup_.config.islands;
+    const bool stay_apart = then.islands > 1 && islands.are_apart_in(start.position.step + 1);
+    start.position.islands = stay_apart ? islands.count : 1;
+    restore_state(saved.manifest.index, reader, engine, {then.islands, start.position.islands});
+  } else if (restores(StatePart::weights)) {
     reader.read(held_masters(engine.parameters(), engine.optimizer()));
-    start.tokenizer = choose_tokenizer(&saved);
   }
-  if (restores(StatePart::optimizer))
-    reader.read(held_optimizer_state(engine.parameters(), engine.optimizer()));
-  // Without it, as after a run in another precision, the first step measures again.
-  if (engine.fp8() != nullptr && restores(StatePart::optimizer)) {
-    const HeldTensor history = held_fp8_history(*engine.fp8(), engine.optimizer().model().mesh());
-    if (saved.manifest.index.tensors.contains(history.name)) reader.read({history});
-  }
+  if (restores(StatePart::weights)) start.tokenizer = choose_tokenizer(&saved);
   start.resumption = {.folder = saved.folder,
                       .is_own = is_own(),
                       .changes = changes_since(saved.manifest, then, setup_),

@@ -3,16 +3,14 @@
 #include "parallel/comm/gather.h"
 #include "runtime/config/keys.h"
 #include "runtime/launch/stop_signal.h"
+#include "runtime/training_state.h"
 
 namespace braid {
 namespace {
 
-HeldTensors state_to_save(const Mesh& mesh, Engine& engine, const Tokenizer& tokenizer) {
-  HeldTensors state = held_masters(engine.parameters(), engine.optimizer());
-  std::ranges::move(held_optimizer_state(engine.parameters(), engine.optimizer()),
-                    std::back_inserter(state));
-  if (engine.fp8() != nullptr) state.push_back(held_fp8_history(*engine.fp8(), mesh));
-  std::ranges::move(held_tokenizer(tokenizer), std::back_inserter(state));
+HeldTensors all_to_save(Engine& engine, const HeldTensors& tokenizer) {
+  HeldTensors state = state_to_save(engine);
+  std::ranges::copy(tokenizer, std::back_inserter(state));
   return state;
 }
 
@@ -29,10 +27,11 @@ Saving::Saving(const Setup& setup, const Mesh& mesh, c10d::Store& store, Engine&
       mesh_(mesh),
       reporter_(reporter),
       config_json_(config_json(config_)),
-      saver_(mesh, store, state_to_save(mesh, engine, tokenizer), Catalog(config_.output),
+      tokenizer_(held_tokenizer(tokenizer)),
+      saver_(mesh, store, all_to_save(engine, tokenizer_), Catalog(config_.output),
              config_.checkpoint),
-      clock_(unix_time(), config_.checkpoint.every_minutes * 60, deadline_of(setup),
-             saver_.bytes()) {
+      clock_(unix_time(), config_.checkpoint.every_minutes * 60, deadline_of(setup), saver_.bytes(),
+             mesh.bridge().size() > 1) {
   if (reporter != nullptr) clock_.note_save_seconds(reporter->earlier_save_seconds());
   const auto falls_within_run = [&](int64_t every) {
     return every > 0 && every < config_.train.steps;
@@ -40,6 +39,8 @@ Saving::Saving(const Setup& setup, const Mesh& mesh, c10d::Store& store, Engine&
   if (falls_within_run(config_.checkpoint.every) || falls_within_run(config_.checkpoint.keep_every))
     saver_.reserve();
 }
+
+void Saving::part_islands(Engine& engine) { saver_.replace_state(all_to_save(engine, tokenizer_)); }
 
 Wishes Saving::wishes() {
   if (clock_.is_half_way(unix_time())) saver_.reserve();

@@ -15,6 +15,9 @@ class Saving {
   Saving(const Setup& setup, const Mesh& mesh, c10d::Store& store, Engine& engine,
          const Tokenizer& tokenizer, Reporter* reporter);
 
+  // Call after the engine's.
+  void part_islands(Engine& engine);
+
   // This rank's wishes. Call once in each step; it also reports the saves that have ended.
   Wishes wishes();
 
@@ -42,6 +45,7 @@ class Saving {
   const Mesh& mesh_;
   Reporter* reporter_;
   Json config_json_;
+  HeldTensors tokenizer_;
   Saver saver_;
   SaveClock clock_;
   int64_t last_ordered_step_ = 0;

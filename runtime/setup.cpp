@@ -31,6 +31,7 @@ EngineOptions engine_options(const Config& config, at::Device device) {
       .seed = static_cast<uint64_t>(train.seed),
       .recompute = train.recompute,
       .fp8 = train.precision == Precision::fp8,
+      .islands = config.islands,
       .recorder = device.is_cuda() && fuses && train.cuda_graphs ? cuda_graph_recorder : nullptr};
 }
 

@@ -4,6 +4,7 @@
 #include "optimizer/norms.h"
 #include "runtime/health/layout_facts.h"
 #include "runtime/launch/stop_signal.h"
+#include "runtime/meeting.h"
 #include "runtime/monitor/step_meter.h"
 #include "runtime/saving.h"
 #include "runtime/spike_watch.h"
@@ -100,24 +101,37 @@ class Trainer {
   // are then on record.
   Wishes train_step() {
     position_.advance(config_.train.global_batch, config_.data.skip_steps);
+    if (config_.islands.are_apart_in(position_.step) && !are_apart()) part_islands();
     watch_.begin_step(position_.step, position_.skips_in_a_row > 0);
     if (spikes_) spikes_->begin_step(position_);
-    queue_step();
+    const std::optional<MeetingRecord> meeting = queue_step();
     const std::vector<Mismatch> mismatches = watch_.end_step();
 
-    const bool planned =
-        evaluates_now() || config_.checkpoint.saves_at(position_.step) || !mismatches.empty();
+    const bool planned = evaluates_now() || config_.checkpoint.saves_at(position_.step) ||
+                         meeting || !mismatches.empty();
     Wishes wishes;
     while (const std::optional<StepRecord> record = meter_.take(planned || wishes.any())) {
       wishes |= Wishes::in(record->votes);
       account_for(*record);
     }
+    if (meeting && reporter_ != nullptr) reporter_->meeting(*meeting);
     stop_if(mismatches);
     watch_.report(planned || wishes.any());
     return wishes;
   }
 
-  void queue_step() {
+  bool are_apart() const { return position_.islands > 1; }
+
+  void part_islands() {
+    position_.islands = config_.islands.count;
+    engine_.outer()->start_afresh();
+    engine_.part_islands();
+    watch_.part_islands();
+    saving_.part_islands(engine_);
+  }
+
+  // A meeting is part of its step, and of that step's time.
+  std::optional<MeetingRecord> queue_step() {
     const int64_t step = position_.step;
     const double rate = learning_rate(config_.optimizer, step, config_.train.steps);
     std::span<const Batch> batches;
@@ -125,13 +139,22 @@ class Trainer {
     StepOutcome outcome;
     watch_.load([&] { batches = loader_.next(step); });
     watch_.compute([&] {
-      loader_.count_labels(mesh_.world());
+      loader_.count_labels(engine_.optimizer().model().lockstep(), are_apart());
       loss = engine_.compute_gradients(batches);
     });
     const double vote = saving_.wishes().vote();
     watch_.update([&] { outcome = engine_.update(rate, loss, vote); });
-    meter_.add({.step = step, .lr = rate, .tokens_seen = position_.tokens_seen}, outcome,
-               is_logged(step) ? calc_params_l2_norm(engine_.optimizer()) : at::Tensor());
+    const at::Tensor& labels = loader_.counted_labels();
+    if (are_apart()) engine_.outer()->tokens().add_(labels.mul(outcome.applied));
+    std::optional<MeetingRecord> meeting;
+    if (config_.islands.meet_after(step, config_.train.steps))
+      meeting = hold_meeting(engine_, watch_, step);
+    have_just_met_ = meeting.has_value();
+    meter_.add({.step = step, .lr = rate, .tokens_seen = position_.tokens_seen},
+               {outcome, labels,
+                is_logged(step) ? calc_params_l2_norm(engine_.optimizer()) : at::Tensor()},
+               are_apart() ? mesh_.bridge() : mesh_.alone());
+    return meeting;
   }
 
   bool is_logged(int64_t step) const {
@@ -217,10 +240,11 @@ class Trainer {
   }
 
   bool evaluate(const ValidationSet& set) {
+    const auto loss_of = [&](std::span<const Batch> batches) {
+      return saving_.is_out_of_time() ? std::nullopt : std::optional(engine_.evaluate(batches));
+    };
     const std::optional<EvalRecord> record =
-        validate(set, config_, position_.step, mesh_, [&](std::span<const Batch> batches) {
-          return saving_.is_out_of_time() ? std::nullopt : std::optional(engine_.evaluate(batches));
-        });
+        validate(set, config_, position_.step, mesh_, loss_of, are_apart() && !have_just_met_);
     meter_.restart_clock();
     if (reporter_ == nullptr) return record.has_value();
     if (record) reporter_->eval(*record);
@@ -237,6 +261,7 @@ class Trainer {
   Reporter* reporter_;
   int64_t first_step_;
   Position position_;
+  bool have_just_met_ = false;
   BatchLoader loader_;
   Watch watch_;
   Saving saving_;

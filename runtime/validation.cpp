@@ -1,25 +1,52 @@
 #include "runtime/validation.h"
 
 #include <ATen/ops/full.h>
+#include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 
+#include "parallel/comm/gather.h"
+
 namespace braid {
+namespace {
+
+BatchShape batch_shape(const Config& config, Share island) {
+  return {config.train.global_batch, config.train.micro_batch, config.data.sequence_length, island};
+}
+
+// Over an island.
+struct LossSums {
+  double loss;
+  double labels;
+};
+
+EvalRecord record_of(const ValidationSet& set, int64_t step, std::span<const LossSums> islands,
+                     bool islands_differ) {
+  LossSums all{};
+  std::vector<double> losses;
+  for (const auto [loss, labels] : islands) {
+    all = {all.loss + loss, all.labels + labels};
+    if (islands_differ) losses.push_back(loss / labels);
+  }
+  if (islands_differ) all = islands.front();
+  return {step, all.loss / all.labels, static_cast<int64_t>(all.labels), set.name, losses};
+}
+
+}  // namespace
 
 BatchLoader make_loader(const Config& config, const Mesh& mesh, SampleOrder order, Interval places,
                         std::vector<int64_t> skipped) {
-  return {std::move(order),
-          places,
-          {config.train.global_batch, config.train.micro_batch, config.data.sequence_length},
-          mesh.data().share(),
-          mesh.device(),
-          std::move(skipped)};
+  return {std::move(order),    places,        batch_shape(config, mesh.bridge().share()),
+          mesh.data().share(), mesh.device(), std::move(skipped)};
 }
 
 std::optional<EvalRecord> validate(const ValidationSet& set, const Config& config, int64_t step,
-                                   const Mesh& mesh, const EvaluateBatch& evaluate) {
+                                   const Mesh& mesh, const EvaluateBatch& evaluate,
+                                   bool islands_differ) {
   const int64_t batch = config.train.global_batch;
   const int64_t total = std::min(set.order.per_epoch(), config.train.eval_batches * batch);
-  BatchLoader loader = make_loader(config, mesh, set.order, {0, total});
+  BatchLoader loader(set.order, {0, total},
+                     batch_shape(config, islands_differ ? Share() : mesh.bridge().share()),
+                     mesh.data().share(), mesh.device());
   const at::Tensor loss = at::zeros({}, at::device(mesh.device()).dtype(at::kDouble));
   int64_t own_labels = 0;
   for (int64_t done = 0; done < total; done += batch) {
@@ -29,10 +56,11 @@ std::optional<EvalRecord> validate(const ValidationSet& set, const Config& confi
     loss.add_(*share);
     own_labels += loader.own_labels();
   }
-  const at::Tensor labels = at::full({}, own_labels, loss.options().dtype(at::kLong));
+  const at::Tensor labels = at::full({}, own_labels, loss.options());
   mesh.data().all_reduce(labels).wait();
-  mesh.world().all_reduce(loss).wait();
-  return EvalRecord{step, loss.div(labels).item<double>(), labels.item<int64_t>(), set.name};
+  mesh.island().all_reduce(loss).wait();
+  Gathered islands(mesh.bridge(), mesh.device(), at::stack({loss, labels}));
+  return record_of(set, step, islands.read<LossSums>(), islands_differ);
 }
 
 }  // namespace braid

@@ -15,8 +15,10 @@ BatchLoader make_loader(const Config& config, const Mesh& mesh, SampleOrder orde
 using EvaluateBatch = std::function<std::optional<at::Tensor>(std::span<const Batch>)>;
 
 // The mean loss over the unmasked tokens of the set's first train.eval_batches global batches, for
-// a record of `step`. All ranks must call.
+// a record of `step`. All ranks must call. Islands share the work, unless their weights differ:
+// then each does all of it, and the loss is the first one's.
 std::optional<EvalRecord> validate(const ValidationSet& set, const Config& config, int64_t step,
-                                   const Mesh& mesh, const EvaluateBatch& evaluate);
+                                   const Mesh& mesh, const EvaluateBatch& evaluate,
+                                   bool islands_differ = false);
 
 }  // namespace braid

@@ -24,10 +24,10 @@ Watch::Watch(const Config& config, const RankEnvironment& environment, const Job
       engine_(engine),
       reporter_(reporter),
       flops_per_step_(flops_per_step(config)),
-      copies_(engine.parameters(), engine.optimizer()),
-      saved_copies_(engine.parameters(), engine.optimizer(), CopyCheck::Scope::saved_state),
       tracer_(mesh_, steps_from(config.monitor.trace_steps, first_step)),
-      drills_(config.health.drills, mesh_, engine.parameters(), config.output) {
+      drills_(config.health.drills, mesh_, engine.parameters(), config.output),
+      round_start_(mesh_.device()) {
+  plan_checks();
   detector_.configure(
       mesh_, {.amp = 1,
               .port = std::nullopt,
@@ -37,6 +37,27 @@ Watch::Watch(const Config& config, const RankEnvironment& environment, const Job
                                                               : ranks_share_cores(environment),
               .work = work_signature(config, mesh_.topology(), mesh_.rank()),
               .board = reporter != nullptr ? reporter->stragglers() : nullptr});
+}
+
+void Watch::plan_checks() {
+  const auto check_of = [&](CopyCheck::Scope scope) {
+    return std::make_unique<CopyCheck>(engine_.parameters(), engine_.optimizer(), scope,
+                                       engine_.outer());
+  };
+  copies_ = check_of(CopyCheck::Scope::everything);
+  saved_copies_ = check_of(CopyCheck::Scope::saved_state);
+}
+
+// Of a weight that its island has only once, the other islands have what they last shared.
+at::Tensor Watch::checked_form(const Parameter& parameter) const {
+  const auto has_copies = [&](Axis axis) { return mesh_.group(axis).size() > 1; };
+  if (!engine_.optimizer().model().islands_are_apart() || has_copies(Axis::data) ||
+      std::ranges::any_of(parameter.placement().copied_over, has_copies)) {
+    return parameter.weight();
+  }
+  return std::ranges::find(engine_.outer()->parts(), &parameter,
+                           [](const OuterOptimizer::Part& part) { return &part.parameter; })
+      ->shared;
 }
 
 bool Watch::is_due(int64_t every) const {
@@ -73,10 +94,20 @@ void Watch::compute(const std::function<void()>& work) {
 
 void Watch::update(const std::function<void()>& work) {
   if (is_due(config_.health.hash_check_every)) {
-    drills_.flip_due_bits();
-    copies_.post();
+    drills_.flip_due_bits([&](const Parameter& parameter) { return checked_form(parameter); });
+    copies_->post();
   }
   compute([&] { mesh_.watchers().during({Activity::Kind::update}, work); });
+}
+
+double Watch::meet(const std::function<void()>& work) {
+  const Instant start(mesh_.device());
+  mesh_.watchers().during({Activity::Kind::meeting}, work);
+  const Instant end(mesh_.device());
+  const MeetingTime time{end.seconds_since(start), end.seconds_since(round_start_)};
+  round_start_.renew();
+  detector_.add_meeting(time);
+  return time.seconds;
 }
 
 std::vector<Mismatch> Watch::end_step() {
@@ -89,7 +120,7 @@ std::vector<Mismatch> Watch::end_step() {
     search_.reset();
   }
   const std::optional<std::string> trace = tracer_.end_step();
-  std::vector<Mismatch> mismatches = copies_.finish();
+  std::vector<Mismatch> mismatches = copies_->finish();
   if (reporter_ == nullptr) return mismatches;
   if (trace) reporter_->trace(*trace);
   if (mismatches.empty() && is_due(config_.health.hash_check_every)) reporter_->copies_agree(step_);
@@ -97,8 +128,8 @@ std::vector<Mismatch> Watch::end_step() {
 }
 
 std::vector<Mismatch> Watch::check_saved_state() {
-  if (config_.health.hash_check_every > 0) saved_copies_.post();
-  return saved_copies_.finish();
+  if (config_.health.hash_check_every > 0) saved_copies_->post();
+  return saved_copies_->finish();
 }
 
 void Watch::stop_for(const std::vector<Mismatch>& mismatches) {

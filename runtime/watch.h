@@ -21,6 +21,9 @@ class Watch {
   Watch(const Config& config, const RankEnvironment& environment, const Job& job, Engine& engine,
         int64_t first_step, Reporter* reporter);
 
+  // Call after the engine's.
+  void part_islands() { plan_checks(); }
+
   // `follows_skip` must be the same on all ranks.
   void begin_step(int64_t step, bool follows_skip);
 
@@ -30,6 +33,9 @@ class Watch {
 
   // Copies are hashed first, since the update overwrites most of them with their owner's.
   void update(const std::function<void()>& work);
+
+  // Returns the meeting's seconds on this rank. It waits for the device.
+  double meet(const std::function<void()>& work);
 
   // Returns the copies that differ. If there are any, call stop_for().
   std::vector<Mismatch> end_step();
@@ -45,6 +51,8 @@ class Watch {
   void report(bool drain);
 
  private:
+  void plan_checks();
+  at::Tensor checked_form(const Parameter& parameter) const;
   void tap_layers();
   bool is_due(int64_t every) const;
   void finish_report();
@@ -55,13 +63,14 @@ class Watch {
   Reporter* reporter_;
   double flops_per_step_;
   StragglerDetector detector_;
-  CopyCheck copies_;
-  CopyCheck saved_copies_;
+  std::unique_ptr<CopyCheck> copies_;
+  std::unique_ptr<CopyCheck> saved_copies_;
   Tracer tracer_;
   Drills drills_;  // after the tracer, so that a delay lies within the activity that it delays
   std::optional<NonFiniteSearch> search_;
   std::optional<NonFiniteSearch::Finding> non_finite_;
   int64_t step_ = 0;
+  Instant round_start_;
 };
 
 }  // namespace braid

@@ -28,17 +28,19 @@ std::string counted(int64_t count, std::string_view noun) {
   return concat(with_commas(count), ' ', noun, count == 1 ? "" : "s");
 }
 
-std::string ranks_text(const std::vector<int>& ranks) {
+std::string numbered_text(std::string_view noun, const std::vector<int>& numbers) {
   constexpr size_t kMostListed = 8;
-  if (ranks.size() == 1) return concat("rank ", ranks.front());
-  const size_t listed = std::min(ranks.size() - 1, kMostListed);
+  if (numbers.size() == 1) return concat(noun, ' ', numbers.front());
+  const size_t listed = std::min(numbers.size() - 1, kMostListed);
   std::vector<std::string> first;
   first.reserve(listed);
-  for (size_t i = 0; i < listed; ++i) first.push_back(std::to_string(ranks[i]));
-  const size_t rest = ranks.size() - listed;
-  return concat("ranks ", join(first, ", "), " and ",
-                rest == 1 ? concat(ranks.back()) : concat(rest, " more"));
+  for (size_t i = 0; i < listed; ++i) first.push_back(std::to_string(numbers[i]));
+  const size_t rest = numbers.size() - listed;
+  return concat(noun, "s ", join(first, ", "), " and ",
+                rest == 1 ? concat(numbers.back()) : concat(rest, " more"));
 }
+
+std::string ranks_text(const std::vector<int>& ranks) { return numbered_text("rank", ranks); }
 
 std::string signal_name(int signal) {
   const char* const name = sigabbrev_np(signal);

@@ -25,6 +25,7 @@ std::string lower_case(std::string text);
 std::string counted(int64_t count, std::string_view noun);
 
 // "rank 3", "ranks 1, 3 and 5", or the first few and how many more.
+std::string numbered_text(std::string_view noun, const std::vector<int>& numbers);
 std::string ranks_text(const std::vector<int>& ranks);
 
 // "SIGTERM".

@@ -20,6 +20,9 @@ class NcclTransport final : public Transport {
     auto options = c10d::ProcessGroupNCCL::Options::create(/*is_high_priority_stream=*/true);
     options->timeout = kOperationTimeout;
     options->group_name = group.name;
+    // NCCL would take each site's InfiniBand, which does not reach the other. NCCL_NET overrules
+    // it.
+    if (group.joins_islands) options->config.netName = "Socket";
     options->global_ranks_in_group.assign(group.ranks.begin(), group.ranks.end());
     backend_ = c10::make_intrusive<c10d::ProcessGroupNCCL>(
         store_for(group, store), group.index, static_cast<int>(group.ranks.size()), options);

@@ -4,6 +4,9 @@
 
 #include <algorithm>
 
+#include "parallel/comm/gather.h"
+#include "utils/hash.h"
+
 namespace braid {
 namespace {
 
@@ -23,17 +26,33 @@ std::vector<Interval> tensor_copy_ranges(const ParameterSet& parameters, const F
 
 // Drawn weights are equal on all copies by construction. A user's module makes no such promise.
 void share_adopted_weight(const Parameter& parameter, const Mesh& mesh) {
+  mesh.bridge().broadcast(parameter.weight(), 0).wait();
   mesh.data().broadcast(parameter.weight(), 0).wait();
   for (const Axis axis : parameter.placement().copied_over) {
     mesh.group(axis).broadcast(parameter.weight(), 0).wait();
   }
 }
 
+// Uneven splits, which no built-in layer has, can give the tensor ranks different shards of a copy.
+void check_copies_sharded_alike(const ParameterSet& parameters, const FlatLayout& layout,
+                                const Mesh& mesh) {
+  uint64_t shards = 0;
+  for (const Parameter& parameter : parameters) {
+    if (std::ranges::count(parameter.placement().copied_over, Axis::tensor) == 0) continue;
+    const Interval range = layout.local_range(parameter, layout.shard_span(parameter));
+    shards = random_bits(random_bits(shards, range.begin), range.end);
+  }
+  Gathered all = Gathered::of(mesh.tensor(), mesh.device(), shards);
+  require(std::ranges::count(all.read<uint64_t>(), shards) == mesh.tensor().size(),
+          "islands of several data ranks need parameters of the same shapes on all tensor ranks");
+}
+
 }  // namespace
 
 DistributedDataParallel::DistributedDataParallel(ParameterSet& parameters, const Mesh& mesh,
                                                  DataParallelOptions options)
-    : layout_(parameters, mesh, options.sharding, options.bucket_mib),
+    : parameters_(parameters),
+      layout_(parameters, mesh, options.sharding, options.bucket_mib),
       flat_{mesh, layout_,
             at::zeros({layout_.held_elements()}, at::device(mesh.device()).dtype(options.dtype)),
             at::zeros({layout_.held_elements()}, at::device(mesh.device()).dtype(at::kFloat)),
@@ -41,6 +60,7 @@ DistributedDataParallel::DistributedDataParallel(ParameterSet& parameters, const
       residence_(layout_.sharding() == Sharding::weights ? sharded_residence(parameters, flat_)
                                                          : whole_residence(parameters, flat_)),
       tensor_copies_(mesh, tensor_copy_ranges(parameters, layout_)) {
+  if (mesh.bridge().size() > 1) check_copies_sharded_alike(parameters, layout_, mesh);
   for (const Parameter& parameter : parameters) {
     const Span held = layout_.held_span(parameter);
     parameter.initialise(flat_.weights.narrow(0, held.offset, held.length),
@@ -69,7 +89,35 @@ void DistributedDataParallel::finish_gradients() {
       mesh().group(axis).all_reduce(layout_.owned_part(flat_.gradients, bucket)).wait();
     }
   }
+  if (mesh().bridge().size() > 1 && !are_apart_) return sum_over_islands();
   tensor_copies_.align(flat_.gradients);
+}
+
+// Each data rank takes only its share over the slow link, and a tied embedding crosses it once.
+void DistributedDataParallel::sum_over_islands() const {
+  const bool has_second_copy = mesh().group(Axis::ends).rank() > 0;
+  std::vector<Pending> sums;
+  for (const Bucket& bucket : layout_.buckets()) {
+    if (has_second_copy && std::ranges::count(bucket.summed_over, Axis::ends) > 0) continue;
+    sums.push_back(mesh().bridge().all_reduce(layout_.shard_part(flat_.gradients, bucket)));
+  }
+  for (Pending& sum : sums) sum.wait();
+  spread_counted(flat_.gradients, &Span::offset);
+}
+
+void DistributedDataParallel::spread_counted(const at::Tensor& flat, int64_t Span::* offset) const {
+  for (const Parameter& parameter : parameters_) {
+    const Span span = layout_.shard_span(parameter);
+    for (const Axis axis : parameter.placement().copied_over)
+      mesh().group(axis).broadcast(flat.narrow(0, span.*offset, span.length), 0).wait();
+  }
+  if (layout_.sharding() != Sharding::none) return;
+  for (const Bucket& bucket : layout_.buckets()) {
+    mesh()
+        .data()
+        .all_gather(layout_.owned_part(flat, bucket), layout_.shard_part(flat, bucket))
+        .wait();
+  }
 }
 
 }  // namespace braid

@@ -26,8 +26,19 @@ class DistributedDataParallel {
   // Zeroes the gradients, and expects every use of every parameter `micro_batches` times.
   void begin_step(int64_t micro_batches);
 
-  // After this, the gradients of the owned spans are the global batch's.
+  // After this, the gradients of the owned spans are those of the batch of all ranks in lockstep.
   void finish_gradients();
+
+  // From now on no gradient leaves its island.
+  void part_islands() { are_apart_ = true; }
+  bool islands_are_apart() const { return are_apart_; }
+
+  // The ranks that take each step as one model.
+  const Communicator& lockstep() const { return are_apart_ ? mesh().island() : mesh().world(); }
+
+  // Gives the values of the counted spans to all ranks of the island that own the same elements.
+  // `offset` says where a span lies in `flat`.
+  void spread_counted(const at::Tensor& flat, int64_t Span::* offset) const;
 
   // Starts to give the weights of the owned spans to the other data ranks.
   void publish_weights() { residence_->publish_weights(); }
@@ -42,10 +53,14 @@ class DistributedDataParallel {
   const at::Tensor& gradients() const { return flat_.gradients; }
 
  private:
+  void sum_over_islands() const;
+
+  const ParameterSet& parameters_;
   FlatLayout layout_;
   FlatBuffers flat_;
   std::unique_ptr<Residence> residence_;
   TensorCopies tensor_copies_;
+  bool are_apart_ = false;
 };
 
 }  // namespace braid

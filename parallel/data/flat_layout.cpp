@@ -37,6 +37,10 @@ at::Tensor FlatLayout::owned_part(const at::Tensor& flat, const Bucket& bucket) 
   return flat.narrow(0, held_offset(bucket, owned(bucket).begin), owned(bucket).size());
 }
 
+at::Tensor FlatLayout::shard_part(const at::Tensor& flat, const Bucket& bucket) const {
+  return flat.narrow(0, held_offset(bucket, shard(bucket).begin), shard(bucket).size());
+}
+
 at::Tensor FlatLayout::view_in_bucket(const at::Tensor& bucket, const Parameter& parameter) const {
   const BucketLayout::Slot slot = slot_of(parameter);
   const Shape shape = parameter.placement().local_shape();
@@ -53,9 +57,13 @@ Span FlatLayout::owned_span(const Parameter& parameter) const {
   return span_within(parameter, owned(buckets()[bucket_of(parameter)]));
 }
 
+Span FlatLayout::shard_span(const Parameter& parameter) const {
+  return span_within(parameter, shard(buckets()[bucket_of(parameter)]));
+}
+
 Span FlatLayout::counted_span(const Parameter& parameter) const {
   const auto holds_first_copy = [&](Axis axis) { return mesh_.group(axis).rank() == 0; };
-  Span span = span_within(parameter, shard(buckets()[bucket_of(parameter)]));
+  Span span = shard_span(parameter);
   if (!std::ranges::all_of(parameter.placement().copied_over, holds_first_copy)) span.length = 0;
   return span;
 }

@@ -34,6 +34,9 @@ class FlatLayout {
   // What this rank updates of a bucket, as a view of the flat weights or gradients.
   at::Tensor owned_part(const at::Tensor& flat, const Bucket& bucket) const;
 
+  // This data rank's equal share of a bucket, which is all that it updates if anything is sharded.
+  at::Tensor shard_part(const at::Tensor& flat, const Bucket& bucket) const;
+
   // A parameter in its local shape, as a view of its whole bucket.
   at::Tensor view_in_bucket(const at::Tensor& bucket, const Parameter& parameter) const;
 
@@ -44,7 +47,10 @@ class FlatLayout {
   Span owned_span(const Parameter& parameter) const;
   std::vector<Span> owned_spans() const { return spans(&FlatLayout::owned_span); }
 
-  // The part of that which this rank counts, so that the whole job sees each logical element once.
+  // The part of that which lies in this data rank's share.
+  Span shard_span(const Parameter& parameter) const;
+
+  // The same, or nothing on a later copy, so that an island counts each logical element once.
   Span counted_span(const Parameter& parameter) const;
   std::vector<Span> counted_spans() const { return spans(&FlatLayout::counted_span); }
 

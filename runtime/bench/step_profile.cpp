@@ -31,7 +31,7 @@ std::vector<Batch> random_batches(const Config& config, const Mesh& mesh) {
   at::Tensor documents;
   if (config.data.isolate_documents.value_or(false))
     documents = at::arange(size + 1, longs.dtype(at::kInt)).mul_(length);
-  std::vector<Batch> batches(config.train.global_batch / size / mesh.data().size());
+  std::vector<Batch> batches(config.train.global_batch / size / mesh.topology().replicas());
   for (int64_t i = 0; i < std::ssize(batches); ++i) {
     const at::Tensor ids =
         at::arange(size, longs).add_((i * mesh.data().size() + mesh.data().rank()) * size);
@@ -71,7 +71,9 @@ class StepProfiler {
         mesh_(mesh),
         meter_(mesh.device()),
         engine_(define_transformer(config.architecture(), mesh), mesh, metered_options()),
-        batches_(random_batches(config, mesh)) {}
+        batches_(random_batches(config, mesh)) {
+    engine_.part_islands();  // the steps between two meetings are the usual ones
+  }
 
   // The median, on this rank. The host does not wait between them.
   double time_steps(int count) {

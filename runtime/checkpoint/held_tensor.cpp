@@ -55,7 +55,7 @@ HeldTensors held_masters(const ParameterSet& parameters, const DistributedOptimi
 HeldTensors held_optimizer_state(const ParameterSet& parameters,
                                  const DistributedOptimizer& optimizer) {
   HeldTensors state{HeldTensor::whole("optimizer/steps", optimizer.steps_applied(),
-                                      /*writes=*/optimizer.model().mesh().rank() == 0)};
+                                      /*writes=*/optimizer.model().mesh().island().rank() == 0)};
   const auto add = [&](const char* prefix, const at::Tensor& flat) {
     const auto part = [&](const Span& span) {
       return flat.narrow(0, span.state_offset, span.length);
@@ -69,7 +69,7 @@ HeldTensors held_optimizer_state(const ParameterSet& parameters,
 }
 
 HeldTensor held_fp8_history(const Fp8Scales& scales, const Mesh& mesh) {
-  return HeldTensor::whole("fp8/peaks", scales.history(), /*writes=*/mesh.rank() == 0);
+  return HeldTensor::whole("fp8/peaks", scales.history(), /*writes=*/mesh.island().rank() == 0);
 }
 
 HeldTensors held_gradients(const ParameterSet& parameters, const DistributedDataParallel& model) {

@@ -18,7 +18,7 @@ struct HeldTensor {
   Placement placement;
   Interval held;      // of the flat local tensor
   at::Tensor values;  // flat: those of `held`
-  Interval written;   // the part that this rank saves; over all ranks, each element once
+  Interval written;   // the part that this rank saves; over an island, each element once
 
   // A contiguous tensor that is not split. It is written by the one rank that `writes`.
   static HeldTensor whole(const std::string& name, const at::Tensor& tensor, bool writes);

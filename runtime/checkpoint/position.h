@@ -11,6 +11,7 @@ struct Position {
   int64_t step = 0;  // the last that is done
   int64_t tokens_seen = 0;
   int64_t ranks = 1;
+  int64_t islands = 1;         // that have states of their own: 1 until they part
   int64_t skips_in_a_row = 0;  // of the last steps, which were not finite
   int64_t batches_passed_over = 0;
   DataPosition data;

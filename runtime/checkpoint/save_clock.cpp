@@ -15,9 +15,11 @@ constexpr double kStepsToStop = 3;
 
 }  // namespace
 
-SaveClock::SaveClock(double now, double interval, std::optional<double> deadline, int64_t bytes)
+SaveClock::SaveClock(double now, double interval, std::optional<double> deadline, int64_t bytes,
+                     bool has_islands)
     : interval_(interval),
       deadline_(deadline),
+      steps_to_stop_(kStepsToStop + (has_islands ? 1 : 0)),
       last_save_(now),
       guessed_save_seconds_(static_cast<double>(bytes) / kGuessedBytesPerSecond) {}
 
@@ -34,7 +36,7 @@ bool SaveClock::is_out_of_time(double now) {
   const double save =
       longest_save_seconds_ > 0 ? kSaveMargin * longest_save_seconds_ : guessed_save_seconds_;
   return deadline_ &&
-         now + kStepsToStop * longest_gap_ + (1 + saves_under_way_) * save + kSecondsToExit >=
+         now + steps_to_stop_ * longest_gap_ + (1 + saves_under_way_) * save + kSecondsToExit >=
              *deadline_;
 }
 

@@ -10,8 +10,10 @@ namespace braid {
 // gone by train.max_minutes. It reads no clock: all times are given, in seconds.
 class SaveClock {
  public:
-  // `interval` is 0 for never. `bytes` are what one rank writes.
-  SaveClock(double now, double interval, std::optional<double> deadline, int64_t bytes);
+  // `interval` is 0 for never. `bytes` are what one rank writes. Between islands, votes take a
+  // step longer.
+  SaveClock(double now, double interval, std::optional<double> deadline, int64_t bytes,
+            bool has_islands = false);
 
   // Call once in each step.
   Wishes tick(double now);
@@ -29,6 +31,7 @@ class SaveClock {
  private:
   double interval_;
   std::optional<double> deadline_;
+  double steps_to_stop_;
   double last_save_;
   double guessed_save_seconds_;
   double longest_save_seconds_ = 0;

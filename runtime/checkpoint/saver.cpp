@@ -37,6 +37,14 @@ Saver::Saver(const Mesh& mesh, c10d::Store& store, const HeldTensors& state, Cat
   job_ = broadcast_text(mesh.world(), mesh.device(), concat(std::hex, std::random_device()()));
 }
 
+void Saver::replace_state(const HeldTensors& state) {
+  finish();
+  const bool was_reserved = copy_.valid();
+  copy_ = {};  // which waits, if it is still being made
+  live_ = Shard(state);
+  if (was_reserved) reserve();
+}
+
 void Saver::reserve() {
   if (copy_.valid()) return;
   copy_ = std::async(std::launch::async, [this] {

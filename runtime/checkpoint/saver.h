@@ -33,6 +33,9 @@ class Saver {
   // This rank's.
   int64_t bytes() const { return live_.bytes(); }
 
+  // For the saves from now on. Waits for one that is under way.
+  void replace_state(const HeldTensors& state);
+
   // Starts to get the host memory that a save in the background needs, if that is not done.
   void reserve();
 

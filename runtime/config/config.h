@@ -1,6 +1,7 @@
 #pragma once
 
 #include "optimizer/config.h"
+#include "parallel/averaging/config.h"
 #include "parallel/config.h"
 #include "runtime/checkpoint/config.h"
 #include "runtime/data/config.h"
@@ -43,6 +44,7 @@ struct Config {
   TrainConfig train;
   OptimizerConfig optimizer;
   ParallelConfig parallel;
+  IslandsConfig islands;
   CheckpointConfig checkpoint;
   HealthConfig health;
   MonitorConfig monitor;

@@ -196,8 +196,8 @@ std::vector<Key> rope_scaling_keys(RopeScaling& scaling) {
 }
 
 std::vector<Key> keys_of(Config& config) {
-  auto& [output, model, data, train, optimizer, parallel, checkpoint, health, monitor, notices] =
-      config;
+  auto& [output, model, data, train, optimizer, parallel, islands, checkpoint, health, monitor,
+         notices] = config;
   std::vector<Key> keys{
       key("output", output, Text{"a path"}),
 
@@ -239,6 +239,15 @@ std::vector<Key> keys_of(Config& config) {
       key("parallel.bucket_mib", parallel.bucket_mib, kNotNegative),
       key("parallel.partition", parallel.partition,
           RuleOrCounts{{{"balanced", "uniform"}}, {0, kSmallCount.most}}),
+
+      key("islands.count", islands.count, kSmallCount),
+      key("islands.sync_every", islands.sync_every, kStepCount),
+      key("islands.outer_lr", islands.outer_lr, kPositive),
+      key("islands.outer_momentum", islands.outer_momentum, kFraction),
+      key("islands.start_step", islands.start_step, kStepCountOrZero),
+      choice("islands.compression", islands.compression,
+             {"none", "float16", "uniform8", "quantile8"}),
+      nullable("islands.shares", islands.shares, Shares{}),
 
       key("checkpoint.every", checkpoint.every, kStepCountOrZero),
       key("checkpoint.every_minutes", checkpoint.every_minutes, kNotNegative),

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <tuple>
 
 #include "utils/integers.h"
@@ -17,7 +18,9 @@ struct Layout {
   int64_t pipeline;
   int64_t micro_batch;
   int64_t global_batch;
+  int64_t islands;
 
+  // In all the islands together.
   int64_t data() const { return world / (tensor * pipeline); }
 };
 
@@ -64,9 +67,11 @@ std::optional<std::string> fp8_obstacle(const Config& config, int64_t tensor) {
 // Why the layout cannot run, if it cannot.
 std::optional<std::string> obstacle(const Config& config, const Layout& layout) {
   const Architecture model = config.architecture();
-  if (layout.world % (layout.tensor * layout.pipeline) != 0) {
-    return concat("parallel.tensor (", layout.tensor, ") x parallel.pipeline (", layout.pipeline,
-                  ") needs a multiple of ", layout.tensor * layout.pipeline, " ranks");
+  if (const int64_t least = layout.islands * layout.tensor * layout.pipeline;
+      layout.world % least != 0) {
+    return concat(layout.islands > 1 ? concat("islands.count (", layout.islands, ") x ") : "",
+                  "parallel.tensor (", layout.tensor, ") x parallel.pipeline (", layout.pipeline,
+                  ") needs a multiple of ", least, " ranks");
   }
   if (std::optional<std::string> reason = tensor_obstacle(config, layout)) return reason;
   if (std::optional<std::string> reason = fp8_obstacle(config, layout.tensor)) return reason;
@@ -82,7 +87,8 @@ std::optional<std::string> obstacle(const Config& config, const Layout& layout) 
   if (layout.global_batch % (layout.data() * layout.micro_batch) != 0) {
     return concat("train.global_batch (", layout.global_batch,
                   ") is not a multiple of train.micro_batch (", layout.micro_batch, ") x ",
-                  counted(layout.data(), "data rank"));
+                  counted(layout.data() / layout.islands, "data rank"),
+                  layout.islands > 1 ? concat(" x islands.count (", layout.islands, ")") : "");
   }
   return {};
 }
@@ -126,12 +132,15 @@ Layout with_fitting_micro_batch(Layout layout) {
   return layout;
 }
 
+// The islands are the sites that there are, and so are given up only if the ranks or the batch
+// cannot be divided among them.
 std::vector<Layout> on_the_same_ranks(const Layout& asked) {
+  const int64_t islands = std::gcd(asked.islands, std::gcd(asked.world, asked.global_batch));
   std::vector<Layout> layouts;
   for (const int64_t tensor : divisors(asked.world)) {
     for (const int64_t pipeline : divisors(asked.world / tensor)) {
       layouts.push_back(with_fitting_micro_batch(
-          {asked.world, tensor, pipeline, asked.micro_batch, asked.global_batch}));
+          {asked.world, tensor, pipeline, asked.micro_batch, asked.global_batch, islands}));
     }
   }
   return layouts;
@@ -145,8 +154,8 @@ std::vector<Layout> on_other_ranks(const Layout& asked, bool last_resort) {
     layout.world = data * asked.tensor * asked.pipeline;
     if (layout.world != asked.world) layouts.push_back(with_fitting_micro_batch(layout));
     if (last_resort) {
-      layouts.push_back(
-          with_fitting_micro_batch({data, 1, 1, asked.micro_batch, asked.global_batch}));
+      layouts.push_back(with_fitting_micro_batch({data, 1, 1, asked.micro_batch, asked.global_batch,
+                                                  std::gcd(asked.islands, asked.global_batch)}));
     }
   }
   return layouts;
@@ -158,7 +167,9 @@ Layout with_larger_batch(Layout layout) {
   return layout;
 }
 
-std::string suggestion(const Layout& layout, const Layout& asked, bool counts_blocks) {
+std::string suggestion(const Config& config, const Layout& layout, const Layout& asked) {
+  const bool counts_blocks = std::holds_alternative<BlockCounts>(config.parallel.partition);
+  const bool drops_shares = config.islands.shares && layout.islands > 1;
   return concat(
       "\n  parallel.tensor=", layout.tensor, " parallel.pipeline=", layout.pipeline,
       counts_blocks && layout.pipeline != asked.pipeline ? " parallel.partition=balanced" : "",
@@ -167,6 +178,9 @@ std::string suggestion(const Layout& layout, const Layout& asked, bool counts_bl
       layout.global_batch != asked.global_batch
           ? concat(" train.global_batch=", layout.global_batch)
           : "",
+      layout.islands != asked.islands
+          ? concat(" islands.count=", layout.islands, drops_shares ? " islands.shares=null" : "")
+          : "",
       layout.world != asked.world ? concat("  (on ", counted(layout.world, "rank"), ")") : "");
 }
 
@@ -174,14 +188,13 @@ std::string suggestions(const Config& config, const Layout& asked) {
   std::string text;
   const auto add = [&](std::vector<Layout> candidates, size_t most) {
     for (const Layout& layout : nearest_that_work(config, asked, std::move(candidates), most)) {
-      text +=
-          suggestion(layout, asked, std::holds_alternative<BlockCounts>(config.parallel.partition));
+      text += suggestion(config, layout, asked);
     }
   };
   add(on_the_same_ranks(asked), kSuggestions);
   add({with_larger_batch(asked)}, 1);
-  const bool only_the_micro_batch =
-      !obstacle(config, {asked.world, asked.tensor, asked.pipeline, 1, asked.global_batch});
+  const bool only_the_micro_batch = !obstacle(
+      config, {asked.world, asked.tensor, asked.pipeline, 1, asked.global_batch, asked.islands});
   if (!only_the_micro_batch) add(on_other_ranks(asked, text.empty()), 1);
   return text;
 }
@@ -189,14 +202,18 @@ std::string suggestions(const Config& config, const Layout& asked) {
 }  // namespace
 
 Topology choose_topology(const Config& config, int world) {
-  const Layout asked{world, config.parallel.tensor, config.parallel.pipeline,
-                     config.train.micro_batch, config.train.global_batch};
+  const Layout asked{world,
+                     config.parallel.tensor,
+                     config.parallel.pipeline,
+                     config.train.micro_batch,
+                     config.train.global_batch,
+                     config.islands.count};
   if (const std::optional<std::string> reason = obstacle(config, asked)) {
     throw MisfitError("this layout cannot run on ", counted(world, "rank"), ": ", *reason,
                       ". The nearest that work:", suggestions(config, asked));
   }
   return {static_cast<int>(asked.tensor), static_cast<int>(asked.pipeline),
-          static_cast<int>(asked.data())};
+          static_cast<int>(asked.data() / asked.islands), static_cast<int>(asked.islands)};
 }
 
 }  // namespace braid

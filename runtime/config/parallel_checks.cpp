@@ -42,11 +42,19 @@ void check_sharding(const Config& config) {
   }
 }
 
+// With one island they are not read, so that one override runs any config without islands.
+void check_shares(const IslandsConfig& islands) {
+  if (islands.count == 1 || !islands.shares || std::ssize(*islands.shares) == islands.count) return;
+  throw InputError("islands.shares is ", json_text(*islands.shares), ", but islands.count is ",
+                   islands.count, "; give one share for each island, or set islands.shares=null");
+}
+
 }  // namespace
 
 void check_parallel_keys(const Config& config) {
   const ParallelConfig& parallel = config.parallel;
   check_sharding(config);
+  check_shares(config.islands);
   if (parallel.pipeline == 1) return;  // so that one override runs any config in one stage
   if (parallel.chunks > 1 && parallel.schedule == PipelineSchedule::one_forward_one_backward) {
     throw InputError("parallel.chunks is ", parallel.chunks,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <optional>
 #include <set>
@@ -143,6 +144,26 @@ struct Proportions {
     return split.parts[0] > 0 ? std::optional(split) : std::nullopt;
   }
   static Json write(const Split& value) { return value.text(); }
+};
+
+struct Shares {
+  static std::string expected() {
+    return "a list of numbers from 0, as [2,1,0], of which at least one is above 0";
+  }
+  static std::optional<std::vector<double>> read(const Json& json) {
+    const Json list = json.is_string()
+                          ? Json::parse(concat('[', json.get<std::string>(), ']'), nullptr, false)
+                          : as_list(json);
+    if (!list.is_array() || !std::ranges::all_of(list, [](const Json& share) {
+          return kNotNegative.read(share).has_value();
+        })) {
+      return {};
+    }
+    auto shares = list.get<std::vector<double>>();
+    if (std::ranges::count(shares, 0.0) == std::ssize(shares)) return {};
+    return shares;
+  }
+  static Json write(const std::vector<double>& value) { return value; }
 };
 
 template <class Enum>

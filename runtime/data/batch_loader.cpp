@@ -28,14 +28,15 @@ BatchLoader::BatchLoader(SampleOrder order, Interval places, BatchShape shape, S
     : order_(std::move(order)),
       shape_(shape),
       replica_(replica),
-      layout_{divide(shape.global_batch, replica.count), shape.sequence_length,
-              order_.isolates_documents()},
+      layout_{divide(divide(shape.global_batch, shape.island.count), replica.count),
+              shape.sequence_length, order_.isolates_documents()},
       may_mask_(order_.may_mask()),
       skipped_(std::move(skipped)),
       end_(places.end),
       unread_(places.begin),
+      counted_labels_(at::ones({}, at::device(device).dtype(at::kLong))),
       token_count_(at::ones({}, device)) {
-  const auto [global_batch, size, length] = shape;
+  const auto [global_batch, size, length, island] = shape;
   const int64_t count = divide(layout_.rows, size);
   flat_ = at::empty({layout_.size()}, at::device(device).dtype(at::kLong));
   bounds_ =
@@ -74,14 +75,14 @@ void BatchLoader::read_ahead() {
 }
 
 void BatchLoader::fill(Staged& staged, int64_t first) const {
-  const auto [global_batch, size, length] = shape_;
+  const auto [global_batch, size, length, island] = shape_;
   auto* const flat = staged.flat.data_ptr<int64_t>();
 
   // The disk hears of all the samples before the first is waited for.
   std::vector<std::pair<const Samples*, std::vector<Interval>>> wanted(layout_.rows);
   for (int64_t row = 0; row < layout_.rows; ++row) {
-    const int64_t place =
-        first + (row / size * replica_.count + replica_.index) * size + row % size;
+    const int64_t place = first + global_batch / island.count * island.index +
+                          (row / size * replica_.count + replica_.index) * size + row % size;
     flat[layout_.sample_ids() + row] = place;
     if (place >= end_) continue;
     const auto [samples, index] = order_.at(place);
@@ -126,14 +127,15 @@ std::span<const Batch> BatchLoader::next(int64_t step) {
   return batches_;
 }
 
-void BatchLoader::count_labels(const Communicator& ranks) {
-  if (!may_mask_) {
-    token_count_.fill_(shape_.global_batch * shape_.sequence_length);
-    return;
+void BatchLoader::count_labels(const Communicator& ranks, bool by_itself) {
+  const int64_t replicas = int64_t{replica_.count} * (by_itself ? 1 : shape_.island.count);
+  if (may_mask_) {
+    ranks.all_reduce(counted_labels_, flat_[layout_.label_count()]).wait();
+    counted_labels_.floor_divide_(divide(ranks.size(), replicas));
+  } else {
+    counted_labels_.fill_(replicas * layout_.rows * layout_.length);
   }
-  const at::Tensor count = flat_[layout_.label_count()].clone();
-  ranks.all_reduce(count).wait();
-  token_count_.copy_(count.floor_divide_(divide(ranks.size(), replica_.count)).clamp_min_(1));
+  token_count_.copy_(counted_labels_).clamp_min_(1);
 }
 
 }  // namespace braid

@@ -13,11 +13,12 @@ struct BatchShape {
   int64_t global_batch;
   int64_t micro_batch;
   int64_t sequence_length;
+  Share island = {};  // takes that run of each global batch, whatever its layout
 };
 
 // Brings one data replica's share of each global batch to the device, always at the same
 // addresses. A thread reads the next few into pinned memory meanwhile. Each run of micro_batch *
-// replicas samples is dealt to the replicas in order, as in Megatron.
+// replicas samples is dealt to the island's replicas in order, as in Megatron.
 class BatchLoader {
  public:
   // The batches take the `places` of the order in turn, and what lies past their end is masked.
@@ -33,10 +34,14 @@ class BatchLoader {
   // Those that count, in this replica's share of the last batch.
   int64_t own_labels() const { return own_labels_; }
 
-  // Makes the last batch's loss the mean over the global batch, which must be a full one. All
-  // `ranks` must call, and each replica must have as many among them. It does not wait for a GPU.
-  // The data group would do, but there the sum would queue behind the weights' all-gathers.
-  void count_labels(const Communicator& ranks);
+  // Makes the last batch's loss the mean over the global batch, which must be a full one, or over
+  // the island's part if that trains `by_itself`. All `ranks` that share the loss must call, and
+  // each replica must have as many among them. It does not wait for a GPU. The data group would do,
+  // but there the sum would queue behind the weights' all-gathers.
+  void count_labels(const Communicator& ranks, bool by_itself = false);
+
+  // What that counted, as an int64 scalar on the device.
+  const at::Tensor& counted_labels() const { return counted_labels_; }
 
  private:
   // Where things lie in the flat buffer: planes of [rows, length], and then the rest.
@@ -75,7 +80,8 @@ class BatchLoader {
   int64_t own_labels_ = 0;
   at::Tensor flat_;    // all that is int64, so that one copy brings it
   at::Tensor bounds_;  // a row of Batch::documents for each micro-batch; empty unless it isolates
-  at::Tensor token_count_;
+  at::Tensor counted_labels_;
+  at::Tensor token_count_;  // the same as a float, and at least 1
   std::vector<Batch> batches_;
   std::deque<std::future<Staged>> ahead_;
   TaskThread reader_;  // last, so that it ends before what it uses

@@ -12,7 +12,7 @@ namespace braid {
 namespace {
 
 // Those along which a tensor can have copies.
-constexpr std::array kCopyAxes{Axis::data, Axis::tensor, Axis::ends};
+constexpr std::array kCopyAxes{Axis::data, Axis::tensor, Axis::ends, Axis::bridge};
 
 uint64_t piece_key(const Placement& placement, const char* buffer, Interval range) {
   uint64_t key = named_key(named_key(0, buffer), placement.name);
@@ -23,7 +23,7 @@ uint64_t piece_key(const Placement& placement, const char* buffer, Interval rang
 }  // namespace
 
 CopyCheck::CopyCheck(const ParameterSet& parameters, const DistributedOptimizer& optimizer,
-                     Scope scope)
+                     Scope scope, const OuterOptimizer* outer)
     : model_(optimizer.model()), kernels_(optimizer.kernels()) {
   const AdamWBuffers& buffers = optimizer.buffers();
   if (scope == Scope::everything) {
@@ -34,6 +34,10 @@ CopyCheck::CopyCheck(const ParameterSet& parameters, const DistributedOptimizer&
   if (buffers.masters.defined()) add("master weight", buffers.masters, Part::state, parameters);
   add("first moment", buffers.first_moments, Part::state, parameters);
   add("second moment", buffers.second_moments, Part::state, parameters);
+  if (outer != nullptr && model_.islands_are_apart()) {
+    add_outer("shared weight", outer->shared_weights(), *outer);
+    add_outer("outer momentum", outer->momenta(), *outer);
+  }
 
   const at::Tensor factors = at::zeros({std::ssize(kCopyAxes), std::ssize(pieces_)}, at::kLong);
   auto* factor = factors.data_ptr<int64_t>();
@@ -51,22 +55,37 @@ void CopyCheck::add(const char* name, const at::Tensor& flat, Part part,
                     const ParameterSet& parameters) {
   const Mesh& mesh = model_.mesh();
   const FlatLayout& layout = model_.layout();
+  const bool are_apart = model_.islands_are_apart();
+  const int model = are_apart ? mesh.bridge().rank() : 0;  // no piece of one is a copy of another's
   std::vector<Span> spans;
   for (const Parameter& parameter : parameters) {
     const Placement& placement = parameter.placement();
     std::vector<Axis> axes = placement.copied_over;
     if (layout.sharding() < (part == Part::weight ? Sharding::weights : Sharding::optimizer))
       axes.push_back(Axis::data);
+    if (!are_apart) axes.push_back(Axis::bridge);
     std::erase_if(axes, [&](Axis axis) { return mesh.group(axis).size() == 1; });
     const Span held =
         part == Part::weight ? layout.held_span(parameter) : layout.owned_span(parameter);
     if (axes.empty() || held.length == 0) continue;
     const Interval range = layout.local_range(parameter, held);
-    pieces_.push_back({placement.name, name, piece_key(placement, name, range), axes});
+    pieces_.push_back(
+        {placement.name, name, random_bits(piece_key(placement, name, range), model), axes});
     spans.push_back(
         {part == Part::state ? held.state_offset : held.offset, range.begin, held.length});
   }
   buffers_.push_back({flat, Spans(std::move(spans), mesh.device())});
+}
+
+void CopyCheck::add_outer(const char* name, const at::Tensor& flat, const OuterOptimizer& outer) {
+  std::vector<Span> spans;
+  for (const OuterOptimizer::Part& part : outer.parts()) {
+    const Placement& placement = part.parameter.placement();
+    const Interval range = model_.layout().local_range(part.parameter, part.counted);
+    pieces_.push_back({placement.name, name, piece_key(placement, name, range), {Axis::bridge}});
+    spans.push_back({part.shared.storage_offset(), range.begin, range.size()});
+  }
+  buffers_.push_back({flat, Spans(std::move(spans), model_.mesh().device())});
 }
 
 void CopyCheck::post() {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "optimizer/distributed_optimizer.h"
+#include "optimizer/outer_optimizer.h"
 #include "parallel/comm/gather.h"
 #include "runtime/health/mismatch.h"
 
@@ -8,6 +8,8 @@ namespace braid {
 
 // Checks that all copies of everything have the same bits: weights, master weights and moments,
 // over the data replicas and over whatever other axes their Placements name. All ranks must call.
+// Islands have copies of all of that until they part, and from then on of their outer state alone;
+// so make a new one when they do.
 //
 // Each rank hashes on its device, and shares one digest for each axis. Only if some differ are the
 // hashes of the single tensors gathered.
@@ -17,7 +19,7 @@ class CopyCheck {
   enum class Scope : uint8_t { everything, saved_state };
 
   CopyCheck(const ParameterSet& parameters, const DistributedOptimizer& optimizer,
-            Scope scope = Scope::everything);
+            Scope scope = Scope::everything, const OuterOptimizer* outer = nullptr);
 
   // Of the buffers as they are after the work queued so far. The host does not wait.
   void post();
@@ -35,6 +37,7 @@ class CopyCheck {
   enum class Part : uint8_t { weight, owned_weight, state };
 
   void add(const char* name, const at::Tensor& flat, Part part, const ParameterSet& parameters);
+  void add_outer(const char* name, const at::Tensor& flat, const OuterOptimizer& outer);
   bool digests_agree(std::span<const int64_t> digests) const;
   std::vector<Mismatch> find_mismatches() const;
 

@@ -16,6 +16,7 @@ struct Meeting {
   int64_t number = 0;
   std::string group;
   int64_t step = 0;
+  Axis axis = Axis::world;
 
   std::string text() const {
     return concat(operation, " number ", with_commas(number), " of the ", group);
@@ -44,7 +45,7 @@ class WaitGraph {
  private:
   void add(int rank, int64_t step, const Call& call, const Lane& lane, int64_t number) {
     const int first = topology_.first_in_group(lane.axis, rank);
-    const Meeting meeting{call.operation, number, group_name(lane.axis, first), step};
+    const Meeting meeting{call.operation, number, group_name(lane.axis, first), step, lane.axis};
     inside.try_emplace(rank, meeting);
     bool lacks_member = false;
     if (lane.way != Lane::Way::all) {
@@ -130,6 +131,7 @@ class Diagnosis {
       return concat("never entered ", missed->text(), ", and waits in ", inside->second.text());
     return concat("is stuck in ", inside->second.text(),
                   ", which all have entered: suspect the network",
+                  inside->second.axis == Axis::bridge ? " between the islands" : "",
                   inside->second.operation == "connect"
                       ? " (a firewall, or NCCL_SOCKET_IFNAME), unless the job is large enough to "
                         "need a longer timeout"
@@ -168,6 +170,16 @@ std::vector<int> all_but(const std::vector<int>& ascending, int world) {
   return others;
 }
 
+// If whole islands are silent, and nothing else is wrong, a site or its link is down.
+std::string silent_islands_text(const RollAnswers& answers, const std::vector<int>& culprits,
+                                Topology topology) {
+  const std::vector<int> islands = topology.islands_of(culprits);
+  const bool are_whole = std::ssize(culprits) == std::ssize(islands) * topology.island_ranks();
+  if (topology.islands == 1 || !are_whole || answers[culprits.front()]) return "";
+  return concat("nothing is heard from ", islands_text(islands),
+                ", so suspect the link or the site: ");
+}
+
 }  // namespace
 
 Failure diagnose(const RollAnswers& answers, Topology topology, double timeout_seconds,
@@ -183,8 +195,8 @@ Failure diagnose(const RollAnswers& answers, Topology topology, double timeout_s
   for (size_t i = 0; i < ranks.size(); ++i) {
     hosts.insert(blamed[i].host);
     if (i >= kMostDescribed) continue;
-    charges.push_back(concat(process_text(ranks[i], blamed[i].pid, blamed[i].host), ' ',
-                             diagnosis.charge(ranks[i])));
+    charges.push_back(concat(process_text(ranks[i], blamed[i].pid, blamed[i].host),
+                             in_island_text(topology, ranks[i]), ' ', diagnosis.charge(ranks[i])));
   }
   failure.hosts = {hosts.begin(), hosts.end()};
   if (ranks.size() > kMostDescribed)
@@ -192,7 +204,9 @@ Failure diagnose(const RollAnswers& answers, Topology topology, double timeout_s
 
   const std::string when =
       failure.step > 0 ? concat("at step ", failure.step) : "before any training step";
-  failure.message = concat(when, ", ", join(charges, "; "));
+  failure.message =
+      concat(when, ", ", silent_islands_text(answers, ranks, topology), join(charges, "; "));
+  if (topology.islands > 1) failure.details["islands"] = topology.islands_of(ranks);
   if (!diagnosis.is_hang()) return failure;
   const std::vector<int> waiting = all_but(ranks, topology.world());
   failure.message =

@@ -75,12 +75,12 @@ void Drills::enter(const Activity& activity) {
   }
 }
 
-void Drills::flip_due_bits() {
+void Drills::flip_due_bits(const std::function<at::Tensor(const Parameter&)>& checked) {
   std::erase_if(drills_, [&](const Drill& drill) {
     if (drill.fault != Fault::flip || drill.step > step_) return false;
     if (!claim(drill)) return true;
     for (const Parameter& parameter : parameters_) {
-      if (drill.tensor == parameter.placement().name) flip_one_bit(parameter.weight());
+      if (drill.tensor == parameter.placement().name) flip_one_bit(checked(parameter));
     }
     return true;
   });

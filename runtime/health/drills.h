@@ -22,8 +22,9 @@ class Drills final : private Watcher {
   // Whether this step's activations are to be made NaN.
   bool poisons_step() const { return step_ <= poisoned_until_; }
 
-  // Call just before a hash check. Any sooner, and the update might overwrite the bit.
-  void flip_due_bits();
+  // Call just before a hash check. Any sooner, and the update might overwrite the bit. `checked`
+  // gives the form of a weight that the check will compare.
+  void flip_due_bits(const std::function<at::Tensor(const Parameter&)>& checked);
 
  private:
   void enter(const Activity& activity) override;

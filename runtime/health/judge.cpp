@@ -69,7 +69,8 @@ Judge::Judge(const Roster& roster)
       compute_(works_of(roster)),
       loading_(std::vector<uint64_t>(roster.ranks.size())),  // every rank loads as much
       records_(roster.ranks.size()),
-      links_(roster) {}
+      links_(roster),
+      meetings_(roster.topology) {}
 
 Verdict Judge::judge(std::span<const RankReport> reports) {
   is_host_bound_ = std::ranges::any_of(reports, [](const RankReport& report) {
@@ -96,6 +97,9 @@ Verdict Judge::judge(std::span<const RankReport> reports) {
   }
   blame_links(bar(kLeastLinkSlowdown, kLeastSlowdown, kSocketWander), delays, verdict.ranks);
   verdict.job = pace_.judge(bar(kLeastJobSlowdown, 0), verdict.ranks, std::ranges::max(delays));
+  const std::optional<JobSlowdown> meetings =
+      meetings_.judge(reports, is_steady() ? kLeastLinkSlowdown : kSocketWander);
+  if (!verdict.job) verdict.job = meetings;
   return verdict;
 }
 

@@ -2,6 +2,7 @@
 
 #include "runtime/health/job_pace.h"
 #include "runtime/health/links.h"
+#include "runtime/health/meeting_pace.h"
 #include "runtime/health/rank_record.h"
 
 namespace braid {
@@ -31,6 +32,7 @@ class Judge {
   std::vector<RankRecord> records_;
   Links links_;
   JobPace pace_;
+  MeetingPace meetings_;
 };
 
 }  // namespace braid

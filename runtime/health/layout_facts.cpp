@@ -29,7 +29,7 @@ std::vector<std::string> tensors_with_copies(const Config& config, Topology topo
   std::multimap<size_t, std::string, std::greater<>> by_copies;
   for (const LayerSpec& layer : layers_of_rank(config, topology, rank)) {
     for (const Placement& placement : layer.parameters) {
-      size_t copies = topology.data;
+      size_t copies = topology.replicas();
       for (const Axis axis : placement.copied_over)
         copies *= topology.group(axis, rank).ranks.size();
       if (copies > 1 && placement.held_elements() > 0) by_copies.emplace(copies, placement.name);

@@ -29,10 +29,13 @@ std::vector<Links::Link> Links::links_of(Topology topology) {
     if (topology.data > 1 && place.data == 0) {
       links.push_back({Axis::data, topology.group(Axis::data, rank).ranks});
     }
+    if (topology.islands > 1 && place.island == 0) {
+      links.push_back({Axis::bridge, topology.group(Axis::bridge, rank).ranks});
+    }
     // The link that closes the ring is idle unless the stages have several chunks.
     if (place.stage + 1 < topology.pipeline || topology.pipeline > 2) {
-      const int next = (rank + topology.tensor * topology.data) % topology.world();
-      links.push_back({Axis::pipeline, {rank, next}});
+      const std::vector<int> stages = topology.group(Axis::pipeline, rank).ranks;
+      links.push_back({Axis::pipeline, {rank, stages[(place.stage + 1) % topology.pipeline]}});
     }
   }
   return links;
@@ -58,6 +61,7 @@ void Links::add(std::span<const Timing> timings) {
     for (const int rank : link.ranks) {
       const Timing& timing = timings[rank];
       double waited = link.axis == Axis::tensor ? timing.tensor_waits : timing.data_waits;
+      if (link.axis == Axis::bridge) waited = timing.bridge_waits;
       if (link.axis == Axis::pipeline) {
         waited = rank == link.ranks.front() ? timing.next_stage : timing.previous_stage;
       }
@@ -72,17 +76,16 @@ void Links::add(std::span<const Timing> timings) {
 // neighbours at once, a delay anywhere in a replica can reach any of its stages' links.
 std::vector<size_t> Links::unexplained(std::span<const Finding> findings,
                                        std::span<const double> delays) const {
-  std::vector<double> by_replica(topology_.data);
+  std::vector<double> by_replica(topology_.replicas());
   for (int rank = 0; rank < topology_.world(); ++rank) {
-    double& most = by_replica[topology_.coordinates(rank).data];
+    double& most = by_replica[topology_.replica_of(rank)];
     most = std::max(most, delays[rank]);
   }
   std::vector<size_t> slow_links;
   for (size_t i = 0; i < links_.size(); ++i) {
     const Link& link = links_[i];
-    double delay = link.axis == Axis::pipeline
-                       ? by_replica[topology_.coordinates(link.ranks.front()).data]
-                       : 0;
+    double delay =
+        link.axis == Axis::pipeline ? by_replica[topology_.replica_of(link.ranks.front())] : 0;
     for (const int rank : link.ranks) delay = std::max(delay, delays[rank]);
     if (findings[i].slow && findings[i].excess > kMostEchoes * delay) slow_links.push_back(i);
   }

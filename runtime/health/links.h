@@ -10,9 +10,9 @@ struct LinkBlame {
   Axis axis;
 };
 
-// Finds slow transfers. A link is a tensor group, a data group or two neighbouring stages, and its
-// time is that of the member that waited least: that one arrived last, so it waited for the
-// transfer alone. No clocks need to agree.
+// Finds slow transfers. A link is a tensor group, a data group, a bridge or two neighbouring
+// stages, and its time is that of the member that waited least: that one arrived last, so it waited
+// for the transfer alone. No clocks need to agree.
 class Links {
  public:
   explicit Links(const Roster& roster);

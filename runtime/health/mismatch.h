@@ -19,7 +19,7 @@ struct Piece {
 
 struct Mismatch {
   std::string tensor;
-  std::string buffer;      // weight, master weight, first moment or second moment
+  std::string buffer;      // weight, master weight, first moment, shared weight, and so on
   std::vector<int> ranks;  // those outside the majority or, if there is none, all that hold a copy
   int copies;
 };

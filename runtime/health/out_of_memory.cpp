@@ -52,7 +52,8 @@ std::vector<std::string> remedies(const Config& config, int world, bool in_step)
   }
   if (!config.optimizer.distributed) {
     found.emplace_back("optimizer.distributed=true");
-  } else if (!config.optimizer.shard_weights && parallel.pipeline == 1 && world > parallel.tensor) {
+  } else if (!config.optimizer.shard_weights && parallel.pipeline == 1 &&
+             world > parallel.tensor * config.islands.count) {
     found.emplace_back("optimizer.shard_weights=true");
   }
   found.push_back(concat("a parallel.tensor above ", parallel.tensor));

@@ -99,8 +99,9 @@ void StragglerDetector::post_report(double flops_per_step, int64_t step, bool dr
   posted_ = {gather(times), flops_per_step * static_cast<double>(steps), steps, step};
 }
 
-Gathered StragglerDetector::gather(const WorkTimer::Times& times) const {
-  const Row own{RankReport::of(times.elapsed, times.steps), board().view().wanted};
+Gathered StragglerDetector::gather(const WorkTimer::Times& times) {
+  Row own{RankReport::of(times.elapsed, times.steps), board().view().wanted};
+  own.report.meeting = std::exchange(meeting_, {});
   return Gathered::of(mesh_->world(), mesh_->device(), own);
 }
 

@@ -64,6 +64,9 @@ class StragglerDetector {
   // Optional: with it each step is a sample for the verdict, and without it each report is.
   void end_step();
 
+  // Call on all ranks after a meeting of the islands, which is in no interval.
+  void add_meeting(MeetingTime time) { meeting_ = time; }
+
   // Since the last call or report. Waits for the device. Zeros, and no readings, while off.
   Elapsed elapsed();
 
@@ -95,7 +98,7 @@ class StragglerDetector {
   void introduce_ranks();
   void set_enabled(bool enabled);
   WorkTimer::Times take_times(bool drain, int64_t open_steps);
-  Gathered gather(const WorkTimer::Times& times) const;
+  Gathered gather(const WorkTimer::Times& times);
   void conclude(Judge& judge, std::span<const Row> rows, const Posted& posted);
 
   const Mesh* mesh_ = nullptr;
@@ -104,6 +107,7 @@ class StragglerDetector {
   std::optional<WorkTimer> timer_;
   std::optional<Judge> judge_;  // on rank 0
   std::optional<Posted> posted_;
+  MeetingTime meeting_;
   int64_t steps_reported_ = 0;
   std::unique_ptr<HttpServer> server_;
 };

@@ -1,6 +1,7 @@
 #include "runtime/health/timing.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace braid {
 
@@ -8,7 +9,7 @@ Timing& Timing::operator+=(const Timing& more) {
   for (double Timing::* field :
        {&Timing::steps, &Timing::whole, &Timing::compute, &Timing::loading, &Timing::paused,
         &Timing::queued, &Timing::host, &Timing::starved_steps, &Timing::tensor_waits,
-        &Timing::data_waits, &Timing::previous_stage, &Timing::next_stage}) {
+        &Timing::data_waits, &Timing::bridge_waits, &Timing::previous_stage, &Timing::next_stage}) {
     this->*field += more.*field;
   }
   return *this;
@@ -31,6 +32,14 @@ Timing RankReport::total() const {
   Timing sum;
   for (const Timing& sample : samples) sum += sample;
   return sum;
+}
+
+double meeting_seconds(std::span<const double> seconds, Topology topology) {
+  const size_t size = topology.island_ranks();
+  double least = INFINITY;
+  for (size_t first = 0; first < seconds.size(); first += size)
+    least = std::min(least, std::ranges::max(seconds.subspan(first, size)));
+  return least;
 }
 
 }  // namespace braid

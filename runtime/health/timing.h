@@ -26,9 +26,11 @@ struct Timing {
   double host = 0;
   double starved_steps = 0;
 
-  // Waits: for the tensor and the data group, and for transfers with each neighbouring stage.
+  // Waits: for the tensor, the data and the bridge group, and for transfers with each neighbouring
+  // stage.
   double tensor_waits = 0;
   double data_waits = 0;
+  double bridge_waits = 0;
   double previous_stage = 0;
   double next_stage = 0;
 
@@ -45,17 +47,27 @@ struct Elapsed {
   GpuReadings gpu;
 };
 
+// A meeting of the islands.
+struct MeetingTime {
+  double seconds = 0;
+  double round_seconds = 0;  // since the end of the one before
+};
+
 struct RankReport {
   static constexpr size_t kMostSamples = 10;
 
   Elapsed elapsed;
   std::array<Timing, kMostSamples> samples;  // in order; those of no steps are unused
+  MeetingTime meeting;  // the last since the report before; of no time if there was none
 
   // Joins neighbouring steps if there are more than fit.
   static RankReport of(const Elapsed& elapsed, std::span<const Timing> steps);
 
   Timing total() const;
 };
+
+// Of a meeting, given by rank: the time of the island that came last, and so waited for no other.
+double meeting_seconds(std::span<const double> seconds, Topology topology);
 
 struct RankIdentity {
   std::string host;

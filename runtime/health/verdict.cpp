@@ -41,6 +41,7 @@ Json rank_json(const Roster& roster, const Verdict& verdict, int rank) {
             {"host", identity.host},
             {"local_rank", identity.local_rank},
             {"gpu_uuid", identity.gpu_uuid ? Json(*identity.gpu_uuid) : Json()},
+            {"island", place.island},
             {"stage", place.stage},
             {"data_rank", place.data},
             {"tensor_rank", place.tensor},
@@ -70,7 +71,8 @@ Json slowdown_json(const JobSlowdown& job) {
 std::string straggler_text(const Roster& roster, const Verdict& verdict, int rank) {
   const RankVerdict& found = verdict.ranks.at(rank);
   if (!found.diagnosis) throw std::invalid_argument(concat("rank ", rank, " is no straggler"));
-  return concat("rank ", rank, " (", place_text(roster.ranks.at(rank)), ") is ",
+  return concat("rank ", rank, " (", place_text(roster.ranks.at(rank)), ")",
+                in_island_text(roster.topology, rank), " is ",
                 slowness_text(found.slowdown, *found.diagnosis));
 }
 

@@ -120,6 +120,7 @@ Timing WorkTimer::timing_of(const Step& step) const {
     if (from.state != Mark::State::waiting || share_devices_) continue;
     if (from.wait.axis == Axis::tensor) timing.tensor_waits += seconds;
     if (from.wait.axis == Axis::data) timing.data_waits += seconds;
+    if (from.wait.axis == Axis::bridge) timing.bridge_waits += seconds;
     if (from.wait.axis == Axis::pipeline && from.wait.with_lower) previous.add(seconds);
     if (from.wait.axis == Axis::pipeline && from.wait.with_higher) next.add(seconds);
   }

@@ -27,8 +27,9 @@ class Journalist final : public Watcher {
   explicit Journalist(const Mesh& mesh) : Watcher(mesh.watchers()), journal_(mesh.journal()) {}
 
   void enter(const Activity& activity) override {
-    constexpr std::array kDoing{"loading data", "in a forward pass", "in a backward pass",
-                                "computing deferred weight gradients", "updating the weights"};
+    constexpr std::array kDoing{"loading data",         "in a forward pass",
+                                "in a backward pass",   "computing deferred weight gradients",
+                                "updating the weights", "meeting the other islands"};
     if (activity.kind != Activity::Kind::wait)
       journal_.begin(kDoing.at(static_cast<size_t>(activity.kind)));
   }

@@ -51,6 +51,12 @@ std::string stages_text(const std::vector<LayerSpec>& layers, const ParallelConf
   return join(stages, " | ");
 }
 
+std::string islands_plan(const IslandsConfig& islands, const std::string& compression) {
+  return concat(islands.start_step > 0 ? concat("apart after step ", islands.start_step, ", ") : "",
+                "meeting every ", counted(islands.sync_every, "step"),
+                islands.compression != Compression::none ? ", in " + compression : "");
+}
+
 // Those that are in effect.
 std::vector<std::string> memory_savers(const Config& config, Topology topology) {
   std::vector<std::string> savers;
@@ -73,9 +79,12 @@ void Console::show_job(const Config& config, Topology topology, const std::strin
   const TrainConfig& train = config.train;
   show("model", concat(word("model", "family"), ", ", counted(config.model.layers, "layer"), ", ",
                        counted(parameter_count(config.architecture()), "parameter")));
-  show("layout", concat(counted(topology.world(), "rank"), " = tensor ", topology.tensor,
-                        " x pipeline ", topology.pipeline, " x data ", topology.data, ", on ",
-                        device, " in ", word("train", "precision")));
+  show("layout", concat(counted(topology.world(), "rank"), " = ",
+                        topology.islands > 1 ? concat("islands ", topology.islands, " x ") : "",
+                        "tensor ", topology.tensor, " x pipeline ", topology.pipeline, " x data ",
+                        topology.data, ", on ", device, " in ", word("train", "precision")));
+  if (topology.islands > 1)
+    show("islands", islands_plan(config.islands, word("islands", "compression")));
   if (topology.pipeline > 1) {
     show("stages",
          concat(stages_text(layers, config.parallel), " (", word("parallel", "schedule"), ")"));
@@ -120,8 +129,10 @@ void Console::show_step(const StepRecord& record, bool logged) {
   seconds_since_shown_ += record.seconds;
   seconds_in_all_ += record.seconds;
   if (!record.applied) {
-    show("skipped", concat("step ", record.step, " changed nothing: loss ", record.loss,
-                           ", gradient norm ", record.grad_norm));
+    show("skipped",
+         concat("step ", record.step, " changed nothing",
+                record.skipped_in.empty() ? "" : " in " + islands_text(record.skipped_in),
+                ": loss ", record.loss, ", gradient norm ", record.grad_norm));
   }
   if (!logged) return;
   const double rate =
@@ -145,7 +156,15 @@ void Console::show_eval(const EvalRecord& record, int decimals) {
     return show("eval", concat("step ", record.step, "  every token", set, " is masked"));
   show("eval",
        concat("step ", record.step, "  loss ", fixed(record.loss, decimals), "  perplexity ",
-              fixed(std::exp(record.loss), 2), "  on ", counted(record.tokens, "token"), set));
+              fixed(std::exp(record.loss), 2), "  on ", counted(record.tokens, "token"), set,
+              record.island_losses.empty() ? "" : ", with island 0's weights"));
+}
+
+void Console::show_meeting(const MeetingRecord& record) {
+  if (std::ranges::max(record.tokens) == 0)
+    return show("met", concat("step ", record.step, "  no island had trained on a token"));
+  show("met", concat("step ", record.step, "  ", bytes_text(record.bytes), " in ",
+                     fixed(record.seconds, 2), " s"));
 }
 
 void Console::show_end(const std::string& folder) {

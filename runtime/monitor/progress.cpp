@@ -47,7 +47,7 @@ void Progress::add_past(std::istream& metrics, int64_t step) {
     const std::string kind = text_in(record, "event");
     const bool caused_restart = kind == "crash" || kind == "hang" || kind == "hash_mismatch";
     const bool stands = point.step <= static_cast<double>(step) || caused_restart;
-    if (kind.empty() || !stands) continue;
+    if (kind.empty() || kind == "meeting" || !stands) continue;
     if (kind == "eval" && text_in(record, "set") == charted_set_) evaluations.push_back(point);
     if (kind != "step") {
       add_event(record);
@@ -85,6 +85,11 @@ void Progress::add_eval(const EvalRecord& record) {
   const std::scoped_lock lock(mutex_);
   if (record.set == charted_set_) evaluations_.add(record.step, {&record.loss, 1});
   latest_.evals.insert_or_assign(record.set, record);
+}
+
+void Progress::add_meeting(const MeetingRecord& record) {
+  const std::scoped_lock lock(mutex_);
+  latest_.meeting = record;
 }
 
 void Progress::add_event(Json event) {
@@ -130,6 +135,11 @@ Json Progress::status() const {
   for (const auto& [set, eval] : latest.evals) {
     if (set == charted_set_) status.update({{"eval_loss", eval.loss}, {"eval_step", eval.step}});
     if (!set.empty()) status["eval_losses"][set] = eval.loss;
+  }
+  if (latest.meeting) {
+    status.update({{"meeting_step", latest.meeting->step},
+                   {"meeting_s", latest.meeting->seconds},
+                   {"meeting_bytes", latest.meeting->bytes}});
   }
   if (latest.saved) status["checkpoint_step"] = *latest.saved;
   if (latest.copies_checked) status["hash_checked_step"] = *latest.copies_checked;

@@ -21,6 +21,7 @@ class Progress {
 
   void add_step(const StepRecord& record);
   void add_eval(const EvalRecord& record);
+  void add_meeting(const MeetingRecord& record);
   void add_event(Json event);
   void set_state(std::string state);
   void set_first_step(int64_t step);
@@ -39,6 +40,7 @@ class Progress {
     std::optional<StepRecord> step;
     double step_time = 0;                     // since 1970
     std::map<std::string, EvalRecord> evals;  // by set
+    std::optional<MeetingRecord> meeting;
     int64_t skipped_steps = 0;
     std::optional<int64_t> copies_checked;
     double usual_step_seconds = 0;

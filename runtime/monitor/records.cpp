@@ -16,6 +16,7 @@ Json fields_of(const StepRecord& record) {
   if (record.param_norm) fields["param_norm"] = *record.param_norm;
   if (record.mfu) fields["mfu"] = *record.mfu;
   if (record.peak_gib) fields["peak_gib"] = *record.peak_gib;
+  if (!record.island_losses.empty()) fields["island_losses"] = record.island_losses;
   return fields;
 }
 
@@ -23,7 +24,12 @@ Json fields_of(const EvalRecord& record) {
   Json fields{
       {"loss", record.loss}, {"perplexity", std::exp(record.loss)}, {"tokens", record.tokens}};
   if (!record.set.empty()) fields["set"] = record.set;
+  if (!record.island_losses.empty()) fields["island_losses"] = record.island_losses;
   return fields;
+}
+
+Json fields_of(const MeetingRecord& record) {
+  return {{"tokens", record.tokens}, {"bytes", record.bytes}, {"meeting_s", record.seconds}};
 }
 
 Json make_record(std::string_view event, int64_t step, const Json& fields) {

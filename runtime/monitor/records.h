@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "runtime/config/json_text.h"
 
@@ -20,18 +21,31 @@ struct StepRecord {
   std::optional<double> param_norm;  // on logged steps
   std::optional<double> mfu;         // on a GPU whose peak rate is known
   std::optional<double> peak_gib;    // on a GPU
+
+  // While islands are apart: each one's loss, and those that skipped the step.
+  std::vector<double> island_losses;
+  std::vector<int> skipped_in;
 };
 
 struct EvalRecord {
   int64_t step;
   double loss;
-  int64_t tokens;   // that count
-  std::string set;  // empty for that of data.split
+  int64_t tokens;                     // that count
+  std::string set;                    // empty for that of data.split
+  std::vector<double> island_losses;  // between two meetings
+};
+
+struct MeetingRecord {
+  int64_t step;
+  std::vector<int64_t> tokens;  // by island
+  int64_t bytes;                // that all islands sent
+  double seconds;               // for the island that came last
 };
 
 // As the metrics have them, without the step.
 Json fields_of(const StepRecord& record);
 Json fields_of(const EvalRecord& record);
+Json fields_of(const MeetingRecord& record);
 
 // A line of the metrics, with the time.
 Json make_record(std::string_view event, int64_t step, const Json& fields);

@@ -14,9 +14,6 @@
 namespace braid {
 namespace {
 
-// When a whole rack slows down, the console shows this many of its ranks, and the records all.
-constexpr size_t kMostStragglersShown = 8;
-
 Json facts_of(const Config& config, Topology topology, const std::string& device) {
   const Json json = config_json(config);
   return {{"name", config.output},
@@ -28,13 +25,8 @@ Json facts_of(const Config& config, Topology topology, const std::string& device
            {{"world", topology.world()},
             {"tensor", topology.tensor},
             {"pipeline", topology.pipeline},
-            {"data", topology.data}}}};
-}
-
-std::vector<int> stragglers_only_in(const Verdict& one, const Verdict& other) {
-  std::vector<int> ranks;
-  std::ranges::set_difference(one.stragglers(), other.stragglers(), std::back_inserter(ranks));
-  return ranks;
+            {"data", topology.data},
+            {"islands", topology.islands}}}};
 }
 
 }  // namespace
@@ -154,8 +146,17 @@ void Reporter::step(const StepRecord& record, bool logged) {
   progress_.add_step(record);
   console_.show_step(record, logged);
   if (record.applied) return;
-  event("skipped", record.step,
-        {{"reason", std::isfinite(record.loss) ? "non-finite gradient" : "non-finite loss"}});
+  Json fields{{"reason", std::isfinite(record.loss) ? "non-finite gradient" : "non-finite loss"}};
+  if (!record.skipped_in.empty()) fields["islands"] = record.skipped_in;
+  event("skipped", record.step, fields);
+}
+
+// They are routine, and would crowd out the dashboard's events and the console's lines.
+void Reporter::meeting(const MeetingRecord& record) {
+  folder_.record("meeting", record.step, fields_of(record));
+  progress_.add_meeting(record);
+  if (record.step % config_.monitor.log_every < config_.islands.sync_every)
+    console_.show_meeting(record);
 }
 
 void Reporter::eval(const EvalRecord& record) {
@@ -181,62 +182,6 @@ void Reporter::trace(const std::string& text) {
   } catch (const std::system_error& error) {
     warn(concat("the trace is lost: ", error.what()));
   }
-}
-
-void Reporter::review_stragglers(int64_t step) {
-  const StragglerBoard::View view = stragglers_->view();
-  if (view.enabled != reviewed_.enabled) {
-    announce("detector", step, {{"enabled", view.enabled}},
-             concat("the straggler detector is now ", view.enabled ? "on" : "off"));
-  }
-  if (view.enabled && view.verdict != reviewed_.verdict) {
-    review_ranks(view);
-    review_job(*view.verdict);
-  }
-  reviewed_ = view;
-}
-
-void Reporter::review_ranks(const StragglerBoard::View& view) {
-  const Verdict& verdict = *view.verdict;
-  const std::vector<int> named = stragglers_only_in(verdict, *reviewed_.verdict);
-  for (size_t i = 0; i < named.size(); ++i) {
-    Json fields{{"ranks", {named[i]}}};
-    fields.update(rank_json(*view.roster, verdict, named[i]));
-    fields["message"] = straggler_text(*view.roster, verdict, named[i]);
-    event("straggler", verdict.step, fields);
-    if (i < kMostStragglersShown) console_.show("slow", fields.at("message"));
-  }
-  if (named.size() > kMostStragglersShown) {
-    console_.show("slow",
-                  "and so are " + ranks_text({named.begin() + kMostStragglersShown, named.end()}));
-  }
-  const std::vector<int> cleared = stragglers_only_in(*reviewed_.verdict, verdict);
-  if (cleared.empty()) return;
-  announce("recovered", verdict.step, {{"cleared", cleared}},
-           concat(ranks_text(cleared), cleared.size() == 1 ? " is" : " are", " no longer slow"));
-}
-
-void Reporter::review_job(const Verdict& verdict) {
-  const bool was_slow = reviewed_.verdict->job.has_value();
-  if (verdict.job && !was_slow) {
-    announce("slowdown", verdict.step, slowdown_json(*verdict.job), slowdown_text(*verdict.job));
-  } else if (!verdict.job && was_slow) {
-    announce("recovered", verdict.step, {{"cleared", Json::array()}},
-             "the job is back at its usual pace");
-  }
-}
-
-void Reporter::copies_differ(int64_t step, const std::vector<Mismatch>& mismatches) {
-  constexpr ptrdiff_t kMostListed = 20;
-  const std::shared_ptr<const Roster> roster = stragglers_->view().roster;
-  Json fields = mismatches.at(0);
-  for (const int rank : mismatches.front().ranks)
-    fields["hosts"].push_back(roster->ranks.at(rank).host);
-  fields["others"] = std::vector(
-      mismatches.begin() + 1, mismatches.begin() + std::min(std::ssize(mismatches), kMostListed));
-  fields["message"] = mismatch_text(mismatches);
-  event("hash_mismatch", step, fields);
-  fail(step, "hash_mismatch");
 }
 
 void Reporter::finish(int64_t step) {
@@ -278,13 +223,6 @@ void Reporter::end(int64_t step, std::string_view reason, const Json& fields) {
 
 void Reporter::event(std::string_view kind, int64_t step, const Json& fields) {
   progress_.add_event(folder_.record(kind, step, fields));
-}
-
-void Reporter::announce(std::string_view kind, int64_t step, Json fields,
-                        const std::string& message) {
-  fields["message"] = message;
-  event(kind, step, fields);
-  console_.show(kind == "slowdown" ? "slow" : "notice", message);
 }
 
 }  // namespace braid

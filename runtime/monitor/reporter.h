@@ -34,6 +34,7 @@ class Reporter {
 
   void step(const StepRecord& record, bool logged);
   void eval(const EvalRecord& record);
+  void meeting(const MeetingRecord& record);
   void spike(int64_t step, const Json& fields);
   void trace(const std::string& text);
   void checkpoint(const SaveOutcome& outcome);

@@ -87,6 +87,7 @@ Json RunFolder::record(std::string_view event, int64_t step, const Json& fields)
   // Numbers keep all their digits. One that is not finite becomes null, as JSON has no other way.
   append(record);
   if (event == "step") chart(step, "", fields);
+  if (event == "meeting") chart(step, "meeting/", fields);
   if (event == "eval") {
     chart(step, fields.contains("set") ? "eval/" + text_in(fields, "set") + '/' : "eval/", fields);
   }

@@ -4,11 +4,36 @@
 #include <ATen/ops/stack.h>
 
 #include <array>
+#include <cmath>
 #include <utility>
 
 #include "utils/gpu.h"
 
 namespace braid {
+namespace {
+
+enum StepColumn : uint8_t { kLoss, kGradientNorm, kApplied, kVotes, kLabels, kParamNorm };
+
+// Of several islands: the loss over all their tokens, and the largest gradient norm.
+void read_rows(const at::Tensor& rows, StepRecord& record) {
+  const auto islands = rows.accessor<double, 2>();
+  const bool are_apart = islands.size(0) > 1;
+  double labels = 0;
+  for (int i = 0; i < islands.size(0); ++i) labels += islands[i][kLabels];
+  for (int i = 0; i < islands.size(0); ++i) {
+    const auto row = islands[i];
+    record.loss += row[kLoss] * (labels > 0 ? row[kLabels] / labels : 1);
+    if (std::isnan(row[kGradientNorm]) || row[kGradientNorm] > record.grad_norm)
+      record.grad_norm = row[kGradientNorm];
+    record.applied &= row[kApplied] != 0;
+    record.votes += row[kVotes];
+    if (are_apart) record.island_losses.push_back(row[kLoss]);
+    if (are_apart && row[kApplied] == 0) record.skipped_in.push_back(i);
+  }
+  if (islands.size(1) > kParamNorm) record.param_norm = islands[0][kParamNorm];
+}
+
+}  // namespace
 
 std::optional<double> peak_flops(std::string_view gpu_name) {
   // The first match counts.
@@ -36,31 +61,41 @@ StepMeter::StepMeter(at::Device device, StepWork work) : device_(device), work_(
 
 void StepMeter::restart_clock() { last_end_ = std::make_shared<Instant>(device_); }
 
-void StepMeter::add(const StepRecord& known, const StepOutcome& outcome,
-                    const at::Tensor& param_norm) {
+void StepMeter::add(const StepRecord& known, const StepNumbers& numbers,
+                    const Communicator& islands) {
+  fetch_newest();
+  const StepOutcome& outcome = numbers.outcome;
   std::vector<at::Tensor> scalars{outcome.loss, outcome.gradient_norm,
-                                  outcome.applied.to(at::kDouble), outcome.votes};
-  if (param_norm.defined()) scalars.push_back(param_norm);
-  const at::Tensor numbers =
-      at::empty({std::ssize(scalars)}, at::dtype(at::kDouble).pinned_memory(device_.is_cuda()));
-  numbers.copy_(at::stack(scalars), /*non_blocking=*/true);
-  const std::shared_ptr<const Instant> start = last_end_;
+                                  outcome.applied.to(at::kDouble), outcome.votes,
+                                  numbers.labels.to(at::kDouble)};
+  if (numbers.param_norm.defined()) scalars.push_back(numbers.param_norm);
+  const at::Tensor rows = at::stack(scalars).repeat({islands.size(), 1});
+  queued_.push_back({known, rows, islands.all_gather(rows, rows[islands.rank()]), {}, last_end_});
+  if (islands.size() == 1) fetch_newest();
   restart_clock();
-  queued_.push_back({known, numbers, start, last_end_});
+  queued_.back().end = last_end_;
+}
+
+void StepMeter::fetch_newest() {
+  if (queued_.empty() || queued_.back().on_host) return;
+  Queued& step = queued_.back();
+  step.arrival.wait();
+  step.rows = at::empty(step.rows.sizes(), at::dtype(at::kDouble).pinned_memory(device_.is_cuda()))
+                  .copy_(step.rows, /*non_blocking=*/true);
+  step.on_host.emplace(device_);
 }
 
 std::optional<StepRecord> StepMeter::take(bool drain) {
-  if (queued_.size() <= (device_.is_cuda() && !drain ? 1 : 0)) return {};
+  if (drain) fetch_newest();
+  const auto fetched =
+      std::ranges::count_if(queued_, [](const Queued& step) { return step.on_host.has_value(); });
+  if (fetched <= (device_.is_cuda() && !drain ? 1 : 0)) return {};
   const Queued oldest = std::move(queued_.front());
   queued_.pop_front();
+  if (oldest.on_host) oldest.on_host->wait();
   const double seconds = oldest.end->seconds_since(*oldest.start);
-  const auto* const numbers = oldest.numbers.const_data_ptr<double>();
   StepRecord record = oldest.known;
-  record.loss = numbers[0];
-  record.grad_norm = numbers[1];
-  record.applied = numbers[2] != 0;
-  record.votes = numbers[3];
-  if (oldest.numbers.numel() > 4) record.param_norm = numbers[4];
+  read_rows(oldest.rows, record);
   record.seconds = seconds;
   record.tokens_per_s = static_cast<double>(work_.tokens) / seconds;
   if (peak_flops_) record.mfu = work_.flops_per_gpu / seconds / *peak_flops_;

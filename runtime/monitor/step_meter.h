@@ -20,8 +20,18 @@ struct StepWork {
   double flops_per_gpu;
 };
 
+// Scalars on the device.
+struct StepNumbers {
+  StepOutcome outcome;
+  at::Tensor labels;      // that the loss is the mean over
+  at::Tensor param_norm;  // may be undefined
+};
+
 // Turns steps into records without stalling a GPU: the numbers follow the step through the stream
 // into pinned memory, and are read once the next step has been queued behind them.
+//
+// Islands that are apart share their numbers while the next step runs. So no step waits for the
+// link between them, and their records come a step later still.
 class StepMeter {
  public:
   StepMeter(at::Device device, StepWork work);
@@ -29,20 +39,24 @@ class StepMeter {
   // The time since the last step ended belongs to no step.
   void restart_clock();
 
-  // Call when a step has been queued. `known` has what the host knows of it, and `param_norm` may
-  // be undefined.
-  void add(const StepRecord& known, const StepOutcome& outcome, const at::Tensor& param_norm);
+  // Call when a step has been queued. `known` has what the host knows of it. `islands` joins those
+  // that took it apart, and is a group of one if there are none.
+  void add(const StepRecord& known, const StepNumbers& numbers, const Communicator& islands);
 
-  // The oldest record not yet taken. On a GPU the newest is held back, unless `drain`.
+  // The oldest record not yet taken. The newest are held back, unless `drain`.
   std::optional<StepRecord> take(bool drain);
 
  private:
   struct Queued {
     StepRecord known;
-    at::Tensor numbers;
+    at::Tensor rows;  // by island
+    Pending arrival;
+    std::optional<Instant> on_host;
     std::shared_ptr<const Instant> start;
     std::shared_ptr<const Instant> end;
   };
+
+  void fetch_newest();
 
   at::Device device_;
   StepWork work_;

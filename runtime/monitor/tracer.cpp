@@ -18,7 +18,8 @@ double steady_seconds() {
 }
 
 Json slice_event(const Activity& activity, int64_t step) {
-  constexpr std::array kNames{"load", "forward", "backward", "weight gradients", "update"};
+  constexpr std::array kNames{"load",   "forward", "backward", "weight gradients",
+                              "update", "meeting"};
   Json event{{"ph", "X"}, {"args", {{"step", step}}}};
   if (activity.kind == Activity::Kind::wait) {
     const bool is_bubble = activity.axis == Axis::pipeline;
@@ -36,9 +37,12 @@ Json slice_event(const Activity& activity, int64_t step) {
 }
 
 std::string heading_events(const Mesh& mesh) {
-  const Coordinates place = mesh.topology().coordinates(mesh.rank());
-  const std::string name = concat("rank ", mesh.rank(), ": stage ", place.stage, ", data ",
-                                  place.data, ", tensor ", place.tensor, ", ", host_name());
+  const Topology topology = mesh.topology();
+  const Coordinates place = topology.coordinates(mesh.rank());
+  const std::string island = topology.islands > 1 ? concat("island ", place.island, ", ") : "";
+  const std::string name =
+      concat("rank ", mesh.rank(), ": ", island, "stage ", place.stage, ", data ", place.data,
+             ", tensor ", place.tensor, ", ", host_name());
   const auto event = [&](const char* kind, const Json& arguments) {
     return json_text({{"ph", "M"},
                       {"name", kind},
@@ -48,8 +52,9 @@ std::string heading_events(const Mesh& mesh) {
            ",\n";
   };
   // The stages of one pipeline stand together, so that a micro-batch can be followed down them.
-  const Topology topology = mesh.topology();
-  const int order = (place.data * topology.tensor + place.tensor) * topology.pipeline + place.stage;
+  const int order =
+      (topology.replica_of(mesh.rank()) * topology.tensor + place.tensor) * topology.pipeline +
+      place.stage;
   return event("process_name", {{"name", name}}) +
          event("process_sort_index", {{"sort_index", order}});
 }

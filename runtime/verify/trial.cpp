@@ -32,7 +32,7 @@ void scatter_vectors(Engine& engine) {
   engine.optimizer().publish_masters();
 }
 
-// Each element is counted by one rank, so a sum over the job puts the tensor together.
+// Each element is counted by one rank, so a sum over an island puts the tensor together.
 at::Tensor gather_logical(const Placement& logical, const HeldTensors& held, const Mesh& mesh) {
   const at::Tensor whole = at::zeros(logical.shape, at::device(mesh.device()).dtype(at::kFloat));
   if (const auto own = std::ranges::find(held, logical.name, &HeldTensor::name);
@@ -41,7 +41,7 @@ at::Tensor gather_logical(const Placement& logical, const HeldTensors& held, con
     for (const auto& [box, values] : own->written_slices())
       whole.as_strided(box.shape(), strides, box.offset(strides)).copy_(values);
   }
-  mesh.world().reduce(whole, whole, 0).wait();
+  mesh.island().reduce(whole, whole, 0).wait();
   return mesh.rank() == 0 ? whole.cpu() : at::Tensor();
 }
 

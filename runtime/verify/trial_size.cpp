@@ -47,8 +47,8 @@ Config with_shorter_samples(Config config, Topology topology) {
 
 Config cut_down(Config config, Topology topology, int64_t bytes) {
   const int64_t micro_batches = std::max(int64_t{2} * topology.pipeline, kLeastMicroBatches);
-  config.train.global_batch =
-      std::min(config.train.global_batch, micro_batches * config.train.micro_batch * topology.data);
+  config.train.global_batch = std::min(
+      config.train.global_batch, micro_batches * config.train.micro_batch * topology.replicas());
   const auto fits = [&] { return bytes_needed(config) <= static_cast<double>(bytes); };
   const int layers = std::max(Pipeline::of(config.parallel, topology.pipeline).parts(), 2);
   if (!fits() && layers < config.model.layers) {
@@ -71,6 +71,7 @@ Config cut_down(Config config, Topology topology, int64_t bytes) {
 
 Config alone(Config config) {
   config.parallel = {};
+  config.islands = {};
   config.optimizer.shard_weights = false;
   config.train.recompute = Recompute::none;
   config.train.micro_batch = 1;

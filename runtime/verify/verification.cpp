@@ -23,7 +23,7 @@ constexpr size_t kWorstShown = 5;
 
 // A GPU's is the rank's own by then. On a CPU the data replicas may share the host, with much else.
 int64_t bytes_for_one_process(const Mesh& mesh) {
-  if (mesh.device().is_cpu()) return host_memory_bytes() / 2 / mesh.data().size();
+  if (mesh.device().is_cpu()) return host_memory_bytes() / 2 / mesh.topology().replicas();
   return std::min(gpu_properties(mesh.device().index()).memory_bytes * 9 / 10, host_memory_bytes());
 }
 
@@ -38,6 +38,10 @@ void show_trial(Console& console, const Config& given, const Config& tried, cons
   }
   if (tried.train.precision == Precision::fp8)
     console.show("notice", "a first step only measures FP8's scales, so this checks bf16");
+  if (tried.islands.count > 1)
+    console.show(
+        "notice",
+        "this checks a step before the islands part, as they then leave one process's path");
   std::vector<std::string> cuts;
   for (const Change& change : config_changes(config_json(given), tried)) {
     if (change.key != "train.global_batch") cuts.push_back(change.text());

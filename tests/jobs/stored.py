@@ -6,6 +6,8 @@ import numpy as np
 import xxhash
 from safetensors.numpy import load_file
 
+DTYPES = {"F32": np.float32, "U8": np.uint8, "I64": np.int64}
+
 
 def names_in(run):
     return sorted(path.name for path in (run / "checkpoints").iterdir())
@@ -25,7 +27,7 @@ def read_tensors(folder):
     shards = {name: load_file(folder / name) for name in manifest["shards"]}
     tensors = {}
     for name, tensor in manifest["tensors"].items():
-        whole = np.zeros(tensor["shape"], {"F32": np.float32, "U8": np.uint8}[tensor["dtype"]])
+        whole = np.zeros(tensor["shape"], DTYPES[tensor["dtype"]])
         copies = np.zeros(tensor["shape"], int)
         for piece in tensor["slices"]:
             sides = [(a, a + size) for a, size in zip(piece["start"], piece["shape"], strict=True)]

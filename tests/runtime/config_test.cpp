@@ -43,6 +43,8 @@ TEST(Config, HasTheDocumentedDefaults) {
                   "decay_steps": null, "distributed": true, "shard_weights": false},
     "parallel": {"tensor": 1, "pipeline": 1, "sequence": false, "schedule": "1f1b", "chunks": 1,
                  "overlap": true, "bucket_mib": 128, "partition": "balanced"},
+    "islands": {"count": 1, "sync_every": 50, "outer_lr": 0.7, "outer_momentum": 0.9,
+                "start_step": 500, "compression": "none", "shares": null},
     "checkpoint": {"every": 0, "every_minutes": 15, "keep": 3, "keep_every": 0, "from": null,
                    "restore": ["weights", "optimizer", "step", "data"]},
     "health": {"timeout_s": 120, "hash_check_every": 100, "straggler": {"enabled": true},
@@ -210,6 +212,18 @@ TEST(Config, TheManualHasEveryKeyAndEveryShippedConfigLoads) {
   EXPECT_GT(shipped, 0);
 }
 
+TEST(Config, SharesAreOneForEachIslandAndNotAllZero) {
+  for (const char* shares : {"islands.shares=[2,0.5,0]", "islands.shares=2,0.5,0"})
+    EXPECT_EQ(load_with({"islands.count=3", shares}).islands.shares, std::vector({2.0, 0.5, 0.0}));
+  EXPECT_NO_THROW(load_with({"islands.shares=[1,2]"}));
+  EXPECT_THAT([] { load_with({"islands.count=3", "islands.shares=[1,2]"}); },
+              fails_saying("islands.shares is [1.0,2.0], but islands.count is 3"));
+  for (const char* shares : {"[0,0]", "[]", "[1,-1]", "[1,null]", "equal"}) {
+    EXPECT_THAT([&] { load_with({"islands.count=2", concat("islands.shares=", shares)}); },
+                fails_saying("islands.shares", "at least one is above 0"));
+  }
+}
+
 TEST(Layout, ARefusalGivesTheReasonAndTheNearest) {
   const auto on = [](int world, const Words& overrides) {
     return [=] { choose_topology(load_with(overrides), world); };
@@ -223,6 +237,10 @@ TEST(Layout, ARefusalGivesTheReasonAndTheNearest) {
   EXPECT_THAT(
       on(4, {"train.micro_batch=8"}),
       fails_saying("train.global_batch (16)", "train.micro_batch=4", "train.global_batch=32"));
+  EXPECT_THAT(on(4, {"islands.count=3"}),
+              fails_saying("islands.count (3) x", "a multiple of 3 ranks", "islands.count=1"));
+  EXPECT_THAT(on(4, {"islands.count=2", "train.micro_batch=8"}),
+              fails_saying("x 2 data ranks x islands.count (2)", "train.micro_batch=4"));
 }
 
 // Applies one line of a refusal to the job that was refused.
@@ -239,11 +257,14 @@ TEST(Layout, EveryRefusalSuggestsSomethingAndAllOfItWorks) {
   std::mt19937 random(1);
   const auto up_to = [&](unsigned most) { return static_cast<int>(1 + random() % most); };
   int refused = 0;
-  for (int trial = 0; trial < 200; ++trial) {
+  for (int trial = 0; trial < 300; ++trial) {
     const int world = up_to(24);
     const Words overrides{
-        concat("parallel.tensor=", up_to(4)), concat("parallel.pipeline=", up_to(7)),
-        concat("train.micro_batch=", up_to(4)), concat("train.global_batch=", up_to(24)),
+        concat("parallel.tensor=", up_to(4)),
+        concat("parallel.pipeline=", up_to(7)),
+        concat("train.micro_batch=", up_to(4)),
+        concat("train.global_batch=", up_to(24)),
+        concat("islands.count=", trial < 200 ? 1 : up_to(4)),
         trial % 2 == 0 ? "parallel.partition=uniform" : "parallel.partition=balanced"};
     try {
       EXPECT_EQ(choose_topology(load_with(overrides), world).world(), world);

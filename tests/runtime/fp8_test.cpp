@@ -105,7 +105,7 @@ TEST(Fp8, UnitsCoverTheLastSixteenPeaksWithRoomToSpare) {
   const auto unit_after = [&](double peak) {
     scales.begin_passes();
     scales.outlet(0, Fp8Scales::Role::input).peak.fill_(peak);
-    scales.learn(at::scalar_tensor(true, at::kBool));
+    scales.learn(at::scalar_tensor(true, at::kBool), mesh.world());
     EXPECT_TRUE(scales.prepare());
     scales.begin_passes();
     return scales.outlet(0, Fp8Scales::Role::input).unit.item<double>();

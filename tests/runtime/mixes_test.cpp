@@ -145,7 +145,7 @@ Leg run_leg(SavedRun& run, const Scenario& scenario, Topology topology, int64_t 
 
 // Those that are in effect, so that the sweep can show that it has not missed one.
 std::map<std::string, bool> traits_of(const Mix& mix) {
-  const auto& [tensor, pipeline, data] = mix.topology;
+  const auto& [tensor, pipeline, data, islands] = mix.topology;
   const EngineOptions& options = mix.scenario.options;
   const ParallelConfig& parallel = options.parallel;
   const bool splits = parallel.sequence && tensor > 1;

@@ -102,15 +102,20 @@ Training::Training(const Scenario& scenario, const Mesh& mesh)
 std::vector<Batch> Training::micro_batches(int64_t step) const {
   const Batch whole = scenario_.batch(step);
   const int64_t size = scenario_.micro_batch;
-  const int64_t count = divide(scenario_.global_batch, size * mesh_.data().size());
+  const int64_t count = divide(scenario_.global_batch, size * mesh_.topology().replicas());
+  const int64_t replica = mesh_.topology().replica_of(mesh_.rank());
+  const bool is_apart = engine_.optimizer().model().islands_are_apart();
+  const Share island = is_apart ? mesh_.bridge().share() : Share();
+  const at::Tensor labels = whole.labels.chunk(island.count)[island.index];
+  const at::Tensor token_count = labels.ge(0).sum().clamp_min(1).to(at::kFloat);
   std::vector<Batch> batches;
   for (int64_t i = 0; i < count; ++i) {
     const auto rows = [&](const at::Tensor& field) {
-      return field.narrow(0, (mesh_.data().rank() * count + i) * size, size).to(mesh_.device());
+      return field.narrow(0, (replica * count + i) * size, size).to(mesh_.device());
     };
     batches.push_back({rows(whole.tokens), rows(whole.labels), rows(whole.positions),
                        rows(whole.places), rows(whole.sample_ids), whole.step.to(mesh_.device()),
-                       whole.token_count.to(mesh_.device())});
+                       token_count.to(mesh_.device())});
     if (scenario_.isolates_documents)
       batches.back().documents = document_bounds(batches.back().positions);
   }

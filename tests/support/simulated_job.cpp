@@ -83,6 +83,7 @@ Verdict SimulatedJob::report() {
     if (options_.on_gpus) elapsed.gpu = {64, 690, 100, 1755, /*the power cap*/ 0x4};
     if (disturb_gpu) disturb_gpu(rank, elapsed.gpu);
     reports.push_back(RankReport::of(elapsed, by_rank[rank]));
+    if (meeting) reports.back().meeting = meeting(rank);
   }
   Verdict verdict = judge_.judge(reports);
   verdict.step = step_;

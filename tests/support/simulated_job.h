@@ -25,6 +25,7 @@ class SimulatedJob {
   // May change a rank's step before the waits that it causes are worked out.
   std::function<void(int rank, int64_t step, Timing& timing)> disturb;
   std::function<void(int rank, GpuReadings& readings)> disturb_gpu;
+  std::function<MeetingTime(int rank)> meeting;  // in the next report
 
   // Runs for one more report.
   Verdict report();

@@ -7,7 +7,7 @@
  * @property {number} parameters
  * @property {string} device
  * @property {string} precision
- * @property {{world: number, tensor: number, pipeline: number, data: number}} layout
+ * @property {{world: number, tensor: number, pipeline: number, data: number, islands: number}} layout
  * @property {string} state
  * @property {number} step
  * @property {number} steps
@@ -32,6 +32,7 @@
  * @property {string} host
  * @property {number} local_rank
  * @property {string | null} gpu_uuid
+ * @property {number} island
  * @property {number} stage
  * @property {number} data_rank
  * @property {number} tensor_rank

@@ -15,11 +15,9 @@ const ICON_COLOURS = { good: "#0b8a7a", warn: "#d98a00", bad: "#d92638", "": "#8
 
 /** @param {Status} status */
 function summaryOf({ family, parameters, layout, device, precision }) {
-  const ranks = layout.world === 1
-    ? "1 rank"
-    : `${
-      whole(layout.world)
-    } ranks = tensor ${layout.tensor} × pipeline ${layout.pipeline} × data ${layout.data}`;
+  const islands = layout.islands > 1 ? `islands ${layout.islands} × ` : "";
+  const grid = `tensor ${layout.tensor} × pipeline ${layout.pipeline} × data ${layout.data}`;
+  const ranks = layout.world === 1 ? "1 rank" : `${whole(layout.world)} ranks = ${islands}${grid}`;
   return `${family}, ${compact(parameters)} parameters · ${ranks} · ${device}, ${precision}`;
 }
 

@@ -28,8 +28,18 @@ function cellSize(last, room) {
   const side = Math.round(Math.min(Math.max(400 / Math.sqrt(count), 4), 24));
   // A stage keeps to one row if that leaves its cells wide enough to point at.
   const between = last.tensor_rank > 0 ? 2 * gap * last.data_rank : 0;
-  const fitting = Math.floor((room - between) / (count / (last.stage + 1)) - gap);
+  const rows = (last.island + 1) * (last.stage + 1);
+  const fitting = Math.floor((room - between) / (count / rows) - gap);
   return { width: fitting >= 6 ? Math.min(fitting, side) : side, height: side, gap };
+}
+
+/**
+ * @param {Rank} rank
+ * @param {Rank} last the rank with the highest coordinates
+ */
+function rowName(rank, last) {
+  if (last.island === 0) return `Stage ${rank.stage}`;
+  return last.stage === 0 ? `Island ${rank.island}` : `Island ${rank.island}, stage ${rank.stage}`;
 }
 
 /** @param {Rank} rank */
@@ -54,7 +64,7 @@ function factsOf(rank) {
   );
 }
 
-/** A row of cells for each stage, and the figures of the rank pointed at, chosen, or slowest. */
+/** A row of cells for each stage of each island, and the figures of the rank pointed at, chosen, or slowest. */
 export class RankGrid {
   /** @type {Rank[]} */
   #ranks = [];
@@ -92,7 +102,7 @@ export class RankGrid {
   show(ranks) {
     this.#ranks = ranks;
     const last = ranks.at(-1);
-    const layout = `${last?.stage} ${last?.data_rank} ${last?.tensor_rank}`;
+    const layout = `${last?.island} ${last?.stage} ${last?.data_rank} ${last?.tensor_rank}`;
     if (layout !== this.#shape) this.#build();
     this.#shape = layout;
     ranks.forEach((rank) => this.#paint(rank));
@@ -113,14 +123,15 @@ export class RankGrid {
     );
     // A tensor group's cells stand together.
     const hasGroups = this.#ranks.some((rank) => rank.tensor_rank > 0);
-    const stages = [...Map.groupBy(this.#ranks, (rank) => rank.stage)];
-    this.#grid.replaceChildren(...stages.flatMap(([stage, ranks]) => {
+    const last = this.#ranks.at(-1);
+    const rows = [...Map.groupBy(this.#ranks, (rank) => rowName(rank, last ?? rank))];
+    this.#grid.replaceChildren(...rows.flatMap(([name, ranks]) => {
       const replicas = [...Map.groupBy(ranks, (rank) => (hasGroups ? rank.data_rank : 0)).values()]
         .map((group) =>
           element("div", { class: "replica" }, ...group.map(({ rank }) => this.#cells[rank]))
         );
       return [
-        element("span", { class: "note" }, `Stage ${stage}`),
+        element("span", { class: "note" }, name),
         element("div", { class: "stage" }, ...replicas),
       ];
     }));

@@ -133,6 +133,21 @@ TEST(Diagnosis, AnOperationThatAllHaveEnteredPointsToTheNetwork) {
               says("all_gather number 1,234", "which all have entered", "network"));
 }
 
+TEST(Diagnosis, NamesTheIslandAndTheLinkBetweenIslands) {
+  const Topology topology{.data = 2, .islands = 2};
+  RollAnswers answers(4, waiting_in("all_gather", {Axis::bridge}, 9));
+  EXPECT_THAT(diagnosed(answers, topology).message,
+              says("bridge group of rank 1", "suspect the network between the islands"));
+
+  answers[3].reset();
+  EXPECT_THAT(diagnosed(answers, topology).message,
+              says("at step 7, rank 3 (pid 1003 on node0) in island 1 is frozen"));
+  answers[2].reset();
+  const Failure failure = diagnosed(answers, topology);
+  EXPECT_THAT(failure.message, says("nothing is heard from island 1, so suspect the link"));
+  EXPECT_EQ(failure.details.at("islands"), Json({1}));
+}
+
 TEST(Diagnosis, AStuckWriterIsBlamedAndNotThoseWhoWaitForTheSave) {
   RollAnswers answers(3, RollAnswer{{.step = 7, .awaits_others = true}});
   answers[2] = RollAnswer{{.step = 7, .awaits_others = true, .stalled_errand = "writing"}};

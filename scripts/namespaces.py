@@ -3,12 +3,13 @@
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 # Anyone but root needs a user namespace, which the system may not allow.
 AS_ROOT = [] if os.geteuid() == 0 else ["--map-root-user"]
 
 
-def are_possible():
+def are_possible() -> bool:
     probe = ["unshare", *AS_ROOT, "--net", "ip", "link", "add", "type", "veth"]
     return bool(shutil.which("ip")) and subprocess.run(probe, check=False).returncode == 0
 
@@ -16,7 +17,7 @@ def are_possible():
 class Machine:
     """Lives as long as a process that waits for its input to end."""
 
-    def __init__(self, name, unshare):
+    def __init__(self, name: str, unshare: list[str]) -> None:
         self.name = name
         script = f"hostname {name} && ip link set lo up && echo ready && exec cat"
         self.holder = subprocess.Popen(
@@ -24,19 +25,25 @@ class Machine:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         )
-        assert self.holder.stdout.readline() == b"ready\n"
+        if self.holder.stdout is None or self.holder.stdout.readline() != b"ready\n":
+            raise OSError(f"cannot make a network namespace for {name}")
         user = ["--user", "--preserve-credentials"] if AS_ROOT else []
         self.prefix = ["nsenter", f"--target={self.holder.pid}", *user, "--net", "--uts"]
 
-    def ip(self, words):
+    def ip(self, words: str) -> None:
         subprocess.run([*self.prefix, "ip", *words.split()], check=True)
 
-    def close(self):
+    def bytes_sent(self) -> int:
+        """To the switch so far, with all headers."""
+        table = Path(f"/proc/{self.holder.pid}/net/dev").read_text()
+        return int(table.split("eth0:")[1].split()[8])
+
+    def close(self) -> None:
         self.holder.communicate()
 
 
 class Cluster:
-    def __init__(self, size):
+    def __init__(self, size: int) -> None:
         self.switch = Machine("switch", ["unshare", *AS_ROOT])
         self.switch.ip("link add bridge0 up type bridge")
         self.nodes = [Machine(f"node{i}", [*self.switch.prefix, "unshare"]) for i in range(size)]
@@ -47,18 +54,18 @@ class Cluster:
             node.ip("link set eth0 up")
 
     @staticmethod
-    def address(node):
+    def address(node: int) -> str:
         return f"192.0.2.{node + 1}"
 
-    def cut_off(self, node):
+    def cut_off(self, node: int) -> None:
         """Neither end is told: packets just stop arriving."""
         self.switch.ip(f"link set port{node} nomaster")
 
-    def narrow(self, node, rate):
+    def narrow(self, node: int, rate: str, burst: str = "1mb") -> None:
         """Limits what reaches a node, to a rate such as "800mbit"."""
-        shaper = f"qdisc add dev port{node} root tbf rate {rate} burst 1mb latency 50ms"
+        shaper = f"qdisc add dev port{node} root tbf rate {rate} burst {burst} latency 50ms"
         subprocess.run([*self.switch.prefix, "tc", *shaper.split()], check=True)
 
-    def close(self):
+    def close(self) -> None:
         for machine in (*self.nodes, self.switch):
             machine.close()

@@ -1,0 +1,104 @@
+#include "optimizer/outer_optimizer.h"
+
+#include <ATen/ops/zeros.h>
+
+#include "parallel/averaging/runner.h"
+#include "parallel/comm/gather.h"
+
+namespace braid {
+namespace {
+
+// Bounds the outer step's temporaries.
+constexpr int64_t kElementsStepped = 1 << 22;
+
+at::Tensor counted_zeros(const DistributedDataParallel& model) {
+  int64_t elements = 0;
+  for (const Span& span : model.layout().counted_spans())
+    elements += round_up(span.length, kSpanAlignment);
+  return at::zeros({elements}, model.gradients().options());
+}
+
+}  // namespace
+
+OuterOptimizer::OuterOptimizer(const ParameterSet& parameters, DistributedOptimizer& inner,
+                               IslandsConfig config)
+    : inner_(inner),
+      mesh_(inner.model().mesh()),
+      config_(std::move(config)),
+      shared_weights_(counted_zeros(inner.model())),
+      momenta_(counted_zeros(inner.model())),
+      carries_(config_.compression != Compression::none ? counted_zeros(inner.model())
+                                                        : at::Tensor()),
+      tokens_(at::zeros({}, momenta_.options().dtype(at::kLong))) {
+  int64_t offset = 0;
+  for (const Parameter& parameter : parameters) {
+    const Span counted = inner.model().layout().counted_span(parameter);
+    if (counted.length == 0) continue;
+    const auto in = [&](const at::Tensor& flat) {
+      return flat.defined() ? flat.narrow(0, offset, counted.length) : flat;
+    };
+    parts_.push_back({parameter, counted, in(shared_weights_), in(momenta_), in(carries_)});
+    offset += round_up(counted.length, kSpanAlignment);
+  }
+}
+
+void OuterOptimizer::start_afresh() {
+  for (const Part& part : parts_) part.shared.copy_(inner_.masters_of(part.counted));
+  momenta_.zero_();
+  if (has_carries()) carries_.zero_();
+  tokens_.zero_();
+}
+
+MeetingOutcome OuterOptimizer::meet() {
+  inner_.model().await_weights();
+  Gathered gathered(mesh_.bridge(), mesh_.device(), tokens_);
+  const std::span<const int64_t> tokens = gathered.read<int64_t>();
+  MeetingOutcome outcome{{tokens.begin(), tokens.end()}};
+  if (std::ranges::max(tokens) > 0)
+    outcome.bytes_sent = average_and_step(tokens[mesh_.bridge().rank()]);
+  for (const Part& part : parts_) inner_.masters_of(part.counted).copy_(part.shared);
+  inner_.publish_counted_masters();
+  tokens_.zero_();
+  return outcome;
+}
+
+// The masters are about to be replaced, so they hold the changes meanwhile, and then their means.
+int64_t OuterOptimizer::average_and_step(int64_t tokens) {
+  AveragingTensors changes;
+  for (const Part& part : parts_) {
+    changes.inputs.push_back(inner_.masters_of(part.counted).neg_().add_(part.shared));
+    if (part.carry.defined()) changes.carries.push_back(part.carry);
+  }
+  changes.outputs = changes.inputs;
+  try {
+    AveragingRunner runner(mesh_.bridge(), mesh_.device(), std::move(changes),
+                           {.fractions = config_.shares.value_or(std::vector<double>()),
+                            .compression = config_.compression,
+                            .weight = static_cast<double>(tokens),
+                            .yields_means = true});
+    for (size_t i = 0; const std::optional<at::Tensor> mean = runner.next(); ++i)
+      step(parts_[i], *mean);
+    return runner.bytes_sent();
+  } catch (const NonFiniteInput& input) {
+    const int rank = mesh_.topology().group(Axis::bridge, mesh_.rank()).ranks.at(input.peer);
+    throw NonFiniteWeight(concat("the weight ", parts_[input.tensor].parameter.placement().name,
+                                 " is not finite on rank ", rank, ", in island ", input.peer),
+                          rank);
+  }
+}
+
+// Each operation rounds once. A multiply-add is fused on some processors and not on others, and
+// islands of different machines must still get the same bits.
+void OuterOptimizer::step(const Part& part, const at::Tensor& gradient) const {
+  for (int64_t begin = 0; begin < gradient.numel(); begin += kElementsStepped) {
+    const auto piece = [&](const at::Tensor& whole) {
+      return whole.slice(0, begin, begin + kElementsStepped);
+    };
+    const at::Tensor momentum =
+        piece(part.momentum).mul_(config_.outer_momentum).add_(piece(gradient));
+    piece(part.shared)
+        .sub_(momentum.mul(config_.outer_momentum).add_(piece(gradient)).mul_(config_.outer_lr));
+  }
+}
+
+}  // namespace braid

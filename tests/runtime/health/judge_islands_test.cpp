@@ -1,0 +1,60 @@
+#include "tests/support/errors.h"
+#include "tests/support/simulated_job.h"
+
+namespace braid::test {
+namespace {
+
+constexpr Topology kThreeIslands{.tensor = 2, .pipeline = 3, .data = 2, .islands = 3};
+
+Verdict some_reports_later(SimulatedJob& job) {
+  for (int i = 0; i < 4; ++i) job.report();
+  return job.report();
+}
+
+TEST(JudgeOfIslands, NamesAStragglerWithItsIsland) {
+  SimulatedJob job({.topology = kThreeIslands, .uneven_stages = true});
+  EXPECT_THAT(some_reports_later(job).stragglers(), testing::IsEmpty());
+  job.disturb = [](int rank, int64_t /*step*/, Timing& timing) {
+    timing.compute *= rank == 17 ? 1.2 : 1;
+  };
+  const Verdict verdict = some_reports_later(job);
+  ASSERT_THAT(verdict.stragglers(), testing::ElementsAre(17));
+  EXPECT_THAT(straggler_text(job.roster(), verdict, 17), says("(node2, GPU 1) in island 1 is"));
+  const Json place = rank_json(job.roster(), verdict, 17);
+  EXPECT_EQ(Json({place.at("island"), place.at("stage"), place.at("data_rank")}), Json({1, 1, 0}));
+}
+
+TEST(JudgeOfIslands, NamesOneSlowBridgeButNotTheSlownessThatAllBridgesShare) {
+  SimulatedJob job({.topology = kThreeIslands});
+  int slow = -1;
+  job.disturb = [&](int rank, int64_t /*step*/, Timing& timing) {
+    timing.bridge_waits = rank % kThreeIslands.island_ranks() == slow ? 3 : 1;
+  };
+  EXPECT_THAT(some_reports_later(job).stragglers(), testing::IsEmpty());
+  slow = 5;
+  const Verdict verdict = some_reports_later(job);
+  ASSERT_THAT(verdict.stragglers(), testing::ElementsAre(5, 17, 29));
+  EXPECT_THAT(straggler_text(job.roster(), verdict, 5), says("its bridge transfers"));
+}
+
+TEST(JudgeOfIslands, ReportsMeetingsThatStaySlowButNotTheWaitForALateIsland) {
+  SimulatedJob job({.topology = kThreeIslands});
+  const auto after_meeting = [&](double seconds, double lateness = 0) {
+    job.meeting = [=](int rank) {
+      return MeetingTime{seconds + (rank < 24 ? lateness : 0), 10 + seconds + lateness};
+    };
+    job.report();
+    job.meeting = nullptr;
+    const std::optional<JobSlowdown> found = job.report().job;
+    return found ? slowdown_text(*found) : "";
+  };
+  for (const double seconds : {9.0, 1.0, 1.2, 6.0, 1.0, 1.4, 1.4})
+    EXPECT_EQ(after_meeting(seconds), "");
+  for (int i = 0; i < 3; ++i) EXPECT_EQ(after_meeting(1.2, /*lateness=*/5), "");
+  EXPECT_EQ(after_meeting(6.8), "");
+  EXPECT_THAT(after_meeting(6.8), says("50% slower, from network: a meeting of the islands takes"));
+  EXPECT_EQ(after_meeting(1.1), "");
+}
+
+}  // namespace
+}  // namespace braid::test

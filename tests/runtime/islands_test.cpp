@@ -1,0 +1,185 @@
+#include "tests/support/islands.h"
+#include "runtime/health/copy_check.h"
+#include "runtime/training_state.h"
+#include "tests/support/checkpoints.h"
+#include "tests/support/cpu_recorder.h"
+#include "tests/support/ranks.h"
+
+namespace braid::test {
+namespace {
+
+TEST(Islands, AgreeWithASimulationInAnyLayoutAndWithAnyShares) {
+  for (const auto& [count, family] : {std::pair{2, Family::gpt2}, {3, Family::qwen3}}) {
+    Scenario scenario = on_islands(count, family);
+    const NamedTensors expected = simulate_islands(scenario);
+    if (count == 3) scenario.options.islands.shares = {1, 0, 3};
+    for (const InnerLayout& layout : inner_layouts(count))
+      EXPECT_TRUE(
+          agree(weights_of_islands(layout.applied_to(scenario), layout.topology), expected));
+  }
+}
+
+TEST(Islands, AreDataReplicasUntilTheyPart) {
+  Scenario scenario = on_islands(3);
+  scenario.steps = 2;
+  const Outcome expected = train(scenario.reference());
+  for (const InnerLayout& layout : inner_layouts(3))
+    expect_agreement(train(layout.applied_to(scenario), layout.topology), expected);
+}
+
+using IslandsOver = OnEachWire;
+
+TEST_P(IslandsOver, AgreeWithASimulation) {
+  const Scenario scenario = on_islands(2);
+  run_ranks(GetParam(), {.data = 2, .islands = 2}, [&](const Mesh& mesh) {
+    Training training(scenario, mesh);
+    train_islands(training, scenario, 1, kLastIslandStep);
+    const NamedTensors weights = training.weights();
+    if (mesh.rank() == 0) {
+      EXPECT_TRUE(agree(weights, simulate_islands(scenario)));
+    }
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, IslandsOver, all_wires(), wire_name);
+
+TEST(Islands, KeepAllCopiesIdenticalUnderCompressionAndStayNearTheUncompressedResult) {
+  Scenario scenario = on_islands(2);
+  const NamedTensors exact = simulate_islands(scenario);
+  const NamedTensors first = train(scenario.reference()).first_weights;
+  int turn = 0;
+  for (const InnerLayout& layout : inner_layouts(2)) {
+    scenario.options.islands.compression = static_cast<Compression>(1 + turn++ % 3);
+    NamedTensors error = weights_of_islands(layout.applied_to(scenario), layout.topology);
+    NamedTensors change;
+    for (auto& [name, values] : error) {
+      values = values.sub(exact.at(name));
+      change[name] = exact.at(name).sub(first.at(name));
+    }
+    EXPECT_GT(norm_of(error), 1e-5 * norm_of(change));
+    EXPECT_LT(norm_of(error), 0.02 * norm_of(change));
+  }
+}
+
+TEST(Islands, ChangeNoBitWhenStepsAreReplayed) {
+  Scenario scenario = on_islands(2);
+  scenario.is_recordable = true;
+  scenario.options.dtype = at::kBFloat16;
+  scenario.options.islands.start_step = 3;
+  const Topology topology{.pipeline = 2, .data = 2, .islands = 2};
+  const NamedTensors expected = weights_of_islands(scenario, topology);
+  scenario.options.recorder = cpu_recorder;
+  EXPECT_TRUE(identical(weights_of_islands(scenario, topology), expected));
+}
+
+// Saves after step 5, which is between two meetings.
+void save_between_meetings(SavedRun& run, const Scenario& scenario, Topology topology) {
+  run_threads(topology, [&](const Mesh& mesh) {
+    Training training(scenario, mesh);
+    train_islands(training, scenario, 1, 5);
+    training.engine().optimizer().model().await_weights();
+    run.save(mesh, state_to_save(training.engine()), 5);
+  });
+}
+
+// Of two saved islands: the weights after the later steps or, without those, after a meeting.
+NamedTensors resume_islands(const SavedRun& run, const Scenario& scenario, Topology topology,
+                            bool trains_on = true) {
+  NamedTensors found;
+  const Manifest manifest = read_manifest(run.catalog().folder_of(5));
+  run_threads(topology, [&](const Mesh& mesh) {
+    Training training(scenario, mesh);
+    Engine& engine = training.engine();
+    TensorReader reader(manifest.index);
+    restore_state(manifest.index, reader, engine, {2, topology.islands});
+    engine.optimizer().publish_masters();
+    engine.part_islands();
+    trains_on ? train_islands(training, scenario, 6, kLastIslandStep)
+              : void(engine.outer()->meet());
+    const NamedTensors weights = training.weights();
+    if (mesh.rank() == 0) found = weights;
+  });
+  return found;
+}
+
+TEST(Islands, ResumeBetweenMeetingsInAnotherLayout) {
+  const Scenario scenario = on_islands(2);
+  const NamedTensors expected = simulate_islands(scenario);
+  const std::vector<InnerLayout> layouts = inner_layouts(2);
+  for (size_t i = 0; i < layouts.size(); i += 2) {
+    SavedRun run;
+    save_between_meetings(run, layouts[i + 1].applied_to(scenario), layouts[i + 1].topology);
+    EXPECT_TRUE(
+        agree(resume_islands(run, layouts[i].applied_to(scenario), layouts[i].topology), expected));
+  }
+}
+
+TEST(Islands, ResumeBitForBitWithWhatCompressionCarries) {
+  Scenario scenario = on_islands(2);
+  scenario.options.dtype = at::kBFloat16;
+  scenario.options.islands.compression = Compression::quantile8;
+  const Topology topology{.tensor = 2, .pipeline = 2, .islands = 2};
+  SavedRun run;
+  save_between_meetings(run, scenario, topology);
+  EXPECT_TRUE(
+      identical(resume_islands(run, scenario, topology), weights_of_islands(scenario, topology)));
+}
+
+TEST(Islands, LoseNeitherStepsNorCarriesToAnotherCountOrLayoutOrCompression) {
+  Scenario scenario = on_islands(2);
+  scenario.options.islands.compression = Compression::uniform8;
+  SavedRun run;
+  save_between_meetings(run, scenario, {.data = 2, .islands = 2});
+
+  NamedTensors expected = train(scenario.reference()).first_weights;
+  const auto stored = [&](const std::string& name, const at::Tensor& like) {
+    at::Tensor values = like.clone();
+    run.load({HeldTensor::whole(name, values, /*writes=*/false)}, 5);
+    return values;
+  };
+  for (auto& [name, values] : expected) {
+    const at::Tensor shared = stored("outer/weights/" + name, values);
+    // The islands have 15 and 44 labels in a step.
+    const at::Tensor change = shared.sub(stored("weights/" + name, values), 15.0 / 59)
+                                  .sub(stored("islands/1/weights/" + name, values), 44.0 / 59)
+                                  .add(stored("outer/carry/" + name, values))
+                                  .add(stored("islands/1/outer/carry/" + name, values));
+    values = shared.sub(change.mul(1.9).add(stored("outer/momentum/" + name, values), 0.81), 0.7);
+  }
+  scenario.options.islands.compression = Compression::none;
+  for (const Topology topology :
+       {Topology{.tensor = 2, .islands = 2}, {.pipeline = 2, .islands = 3}})
+    EXPECT_TRUE(agree(resume_islands(run, scenario, topology, /*trains_on=*/false), expected));
+}
+
+TEST(Islands, HashChecksCompareAllUntilTheyPartAndThenWhatTheyShare) {
+  const Scenario scenario = on_islands(3);
+  run_threads({.data = 2, .islands = 3}, [&](const Mesh& mesh) {
+    Training training(scenario, mesh);
+    Engine& engine = training.engine();
+    const auto blamed_for_flip = [&](const at::Tensor& flat) {
+      CopyCheck check(engine.parameters(), engine.optimizer(), CopyCheck::Scope::everything,
+                      engine.outer());
+      const auto flip = [&] { flat.view(at::kByte)[0].bitwise_xor_(mesh.rank() == 2 ? 1 : 0); };
+      engine.optimizer().model().await_weights();
+      flip();
+      check.post();
+      flip();
+      std::string text;
+      for (const Mismatch& found : check.finish())
+        text += found.buffer + " of " + ranks_text(found.ranks);
+      return text;
+    };
+    const AdamWBuffers& inner = engine.optimizer().buffers();
+    train_islands(training, scenario, 1, 2);
+    EXPECT_EQ(blamed_for_flip(inner.first_moments), "first moment of rank 2");
+    train_islands(training, scenario, 3, 5);
+    EXPECT_EQ(blamed_for_flip(inner.first_moments), "");
+    EXPECT_EQ(blamed_for_flip(inner.weights), "weight of ranks 2 and 3");
+    EXPECT_EQ(blamed_for_flip(engine.outer()->shared_weights()), "shared weight of rank 2");
+    EXPECT_EQ(blamed_for_flip(engine.outer()->momenta()), "outer momentum of rank 2");
+  });
+}
+
+}  // namespace
+}  // namespace braid::test
