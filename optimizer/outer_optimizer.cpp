@@ -11,6 +11,13 @@ namespace {
 // Bounds the outer step's temporaries.
 constexpr int64_t kElementsStepped = 1 << 22;
 
+// NCCL runs one exchange at a time, so each must outlast the link's latency: 16 MiB over all peers.
+// Gloo's overlap, and smaller ones start sooner. It changes no result.
+int parts_per_wave(const Mesh& mesh) {
+  constexpr int kPartsOnGpu = 32;
+  return mesh.device().is_cuda() ? std::max(kPartsOnGpu / (mesh.bridge().size() - 1), 1) : 1;
+}
+
 at::Tensor counted_zeros(const DistributedDataParallel& model) {
   int64_t elements = 0;
   for (const Span& span : model.layout().counted_spans())
@@ -56,6 +63,7 @@ MeetingOutcome OuterOptimizer::meet() {
   MeetingOutcome outcome{{tokens.begin(), tokens.end()}};
   if (std::ranges::max(tokens) > 0)
     outcome.bytes_sent = average_and_step(tokens[mesh_.bridge().rank()]);
+  check_shared_weights();
   for (const Part& part : parts_) inner_.masters_of(part.counted).copy_(part.shared);
   inner_.publish_counted_masters();
   tokens_.zero_();
@@ -74,6 +82,7 @@ int64_t OuterOptimizer::average_and_step(int64_t tokens) {
     AveragingRunner runner(mesh_.bridge(), mesh_.device(), std::move(changes),
                            {.fractions = config_.shares.value_or(std::vector<double>()),
                             .compression = config_.compression,
+                            .parts_per_wave = parts_per_wave(mesh_),
                             .weight = static_cast<double>(tokens),
                             .yields_means = true});
     for (size_t i = 0; const std::optional<at::Tensor> mean = runner.next(); ++i)
@@ -84,6 +93,16 @@ int64_t OuterOptimizer::average_and_step(int64_t tokens) {
     throw NonFiniteWeight(concat("the weight ", parts_[input.tensor].parameter.placement().name,
                                  " is not finite on rank ", rank, ", in island ", input.peer),
                           rank);
+  }
+}
+
+void OuterOptimizer::check_shared_weights() const {
+  std::vector<at::Tensor> weights(parts_.size());
+  std::ranges::transform(parts_, weights.begin(), &Part::shared);
+  if (const std::optional<size_t> first = first_non_finite(weights)) {
+    throw NonFiniteWeight(concat("the outer step has left the weight ",
+                                 parts_[*first].parameter.placement().name, " not finite"),
+                          mesh_.rank());
   }
 }
 

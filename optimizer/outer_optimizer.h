@@ -10,7 +10,7 @@ struct MeetingOutcome {
   int64_t bytes_sent = 0;       // by this rank, to other islands
 };
 
-// A weight that is not finite has been brought to a meeting.
+// A weight that is not finite has been brought to a meeting, or has come of it.
 class NonFiniteWeight : public std::runtime_error {
  public:
   NonFiniteWeight(const std::string& message, int its_rank)
@@ -55,6 +55,7 @@ class OuterOptimizer {
 
  private:
   int64_t average_and_step(int64_t tokens);
+  void check_shared_weights() const;
   void step(const Part& part, const at::Tensor& gradient) const;
 
   DistributedOptimizer& inner_;

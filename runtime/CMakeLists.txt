@@ -71,7 +71,7 @@ braid_library(braid_runtime
   spike_watch.cpp step_replay.cpp trainer.cpp training.cpp training_state.cpp validation.cpp
   watch.cpp
   data/batch_loader.cpp
-  health/copy_check.cpp health/drills.cpp health/non_finite.cpp
+  health/copy_check.cpp health/drills.cpp health/non_finite.cpp health/non_finite_failure.cpp
   health/straggler_detector.cpp health/work_timer.cpp
   inference/decoder.cpp inference/prompt.cpp inference/sampling.cpp
   launch/device.cpp launch/job.cpp

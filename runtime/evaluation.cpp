@@ -17,6 +17,7 @@ namespace {
 void show_weights(Console& console, const Origin& origin, const Origin::Found& found) {
   console.show("weights", found.folder);
   if (const std::optional<std::string> unused = origin.notice()) console.show("notice", *unused);
+  if (found.caveat) console.show("notice", *found.caveat);
   for (const Change& change : found.changes) {
     if (change.key.starts_with("model.") || change.key.starts_with("data."))
       console.show("changed", change.text());

@@ -102,6 +102,11 @@ std::vector<std::string> notices_about(const Setup& setup, const Origin& origin,
     notices.push_back("this model cannot be exported: " + *obstacle);
   }
   if (const std::optional<std::string> unused = origin.notice()) notices.push_back(*unused);
+  if (start.islands_merged > 0) {
+    notices.push_back(concat("the weights are the mean of the checkpoint's ", start.islands_merged,
+                             " islands'",
+                             start.position.islands > 1 ? "" : ", whose outer state is dropped"));
+  }
   std::ranges::move(notices_of_the_past(config, start.position), std::back_inserter(notices));
   std::ranges::move(notices_of_the_layout(config, setup.topology), std::back_inserter(notices));
   if (const std::optional<std::string> text = notice_of_the_islands(config, origin.has_weights()))

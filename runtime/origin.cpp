@@ -165,6 +165,7 @@ Start Origin::load(const Mesh& mesh, Engine& engine, const Warn& warn) const {
 void Origin::take_up(const SavedModel& saved, const Position& then, Position& position) const {
   if (restores(StatePart::step)) {
     position.step = then.step;
+    position.last_meeting = then.last_meeting;
     position.tokens_seen = then.tokens_seen;
     position.skips_in_a_row = then.skips_in_a_row;
   }
@@ -193,6 +194,7 @@ void Origin::restore(const SavedModel& saved, Engine& engine, Start& start) cons
     const IslandsConfig& islands = setup_.config.islands;
     const bool stay_apart = then.islands > 1 && islands.are_apart_in(start.position.step + 1);
     start.position.islands = stay_apart ? islands.count : 1;
+    start.islands_merged = then.islands != start.position.islands ? then.islands : 0;
     restore_state(saved.manifest.index, reader, engine, {then.islands, start.position.islands});
   } else if (restores(StatePart::weights)) {
     reader.read(held_masters(engine.parameters(), engine.optimizer()));
@@ -239,7 +241,7 @@ Origin::Found Origin::load_weights(const Mesh& mesh, const HeldTensors& weights,
     check_fit(saved);
     TensorReader(saved.manifest.index).read(weights);
     found = {saved.folder, saved.manifest.step,
-             config_changes(saved.manifest.config, setup_.config)};
+             config_changes(saved.manifest.config, setup_.config), saved.caveat()};
   };
   load_newest_intact(has_saved_weights() ? checkpoints() : pretrained(), mesh, read, warn);
   return found;

@@ -12,6 +12,7 @@ struct Start {
   Position position;
   Tokenizer tokenizer;  // on rank 0
   std::optional<Resumption> resumption;
+  int64_t islands_merged = 0;  // of the checkpoint, if this job has another number that are apart
 };
 
 // What a job starts from: the run's own checkpoints; or else checkpoint.from, for the parts that
@@ -36,6 +37,7 @@ class Origin {
     std::string folder;
     int64_t step;
     std::vector<Change> changes;  // of a checkpoint's config
+    std::optional<std::string> caveat;
   };
 
   // Only the weights, which it must have.

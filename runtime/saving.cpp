@@ -40,7 +40,12 @@ Saving::Saving(const Setup& setup, const Mesh& mesh, c10d::Store& store, Engine&
     saver_.reserve();
 }
 
-void Saving::part_islands(Engine& engine) { saver_.replace_state(all_to_save(engine, tokenizer_)); }
+void Saving::part_islands(Engine& engine) {
+  finish();
+  saver_.replace_state(all_to_save(engine, tokenizer_));
+  // Of 12 bytes a parameter: 16 for each island and 8 for all, at most.
+  clock_.grow_saves((16.0 * mesh_.bridge().size() + 8) / 12);
+}
 
 Wishes Saving::wishes() {
   if (clock_.is_half_way(unix_time())) saver_.reserve();

@@ -70,7 +70,11 @@ void SpikeWatch::report(const Spike& spike) {
        {"overrides", overrides},
        {"message", concat("the loss rose from ", fixed(spike.usual, 2), " to ",
                           fixed(spike.peak, 2), " at ", steps, ", on ", files_text(files),
-                          ". To go back and pass over that data, add: ", join(typed, " "))}});
+                          ". To go back and pass over that data, add: ", join(typed, " "),
+                          config_.islands.meet_after(first - 1, config_.train.steps)
+                              ? ". But it began right after a meeting of the islands, so first try "
+                                "a lower islands.outer_lr or islands.outer_momentum"
+                              : "")}});
 }
 
 // Those with the most samples first.

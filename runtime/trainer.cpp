@@ -3,6 +3,7 @@
 #include "optimizer/learning_rate.h"
 #include "optimizer/norms.h"
 #include "runtime/health/layout_facts.h"
+#include "runtime/health/non_finite_failure.h"
 #include "runtime/launch/stop_signal.h"
 #include "runtime/meeting.h"
 #include "runtime/monitor/step_meter.h"
@@ -21,27 +22,6 @@ constexpr int64_t kMostSkipsAtTheEnd = 5;
 StepWork step_work(const Setup& setup, const Job& job) {
   return {setup.config.train.global_batch * setup.config.data.sequence_length,
           flops_per_step(setup.config) / setup.environment.world * job.ranks_on_gpu()};
-}
-
-std::string non_finite_remedy(const Config& config, int64_t since) {
-  // The update of the step before is the likely cause.
-  for (const Catalog::Entry& entry : Catalog(config.output).list()) {
-    if (entry.step < since - 1)
-      return "Try a lower optimizer.lr, in another output, with checkpoint.from=" +
-             entry.folder.string();
-  }
-  return "Try a lower optimizer.lr or model.init_std, in another output";
-}
-
-Failure non_finite_failure(const Config& config, int64_t since,
-                           const std::optional<NonFiniteSearch::Finding>& finding) {
-  const std::string where =
-      finding ? concat(": first in ", finding->where, " on ", ranks_text(finding->ranks),
-                       ", as traced in step ", finding->step)
-              : "";
-  return {.message = concat("the loss or the gradient has not been finite since step ", since,
-                            where, ". ", non_finite_remedy(config, since)),
-          .ranks = finding ? finding->ranks : std::vector<int>()};
 }
 
 SampleOrder training_order(const Setup& setup, const Position& position) {
@@ -149,7 +129,7 @@ class Trainer {
     std::optional<MeetingRecord> meeting;
     if (config_.islands.meet_after(step, config_.train.steps))
       meeting = hold_meeting(engine_, watch_, step);
-    have_just_met_ = meeting.has_value();
+    if (meeting) position_.last_meeting = step;
     meter_.add({.step = step, .lr = rate, .tokens_seen = position_.tokens_seen},
                {outcome, labels,
                 is_logged(step) ? calc_params_l2_norm(engine_.optimizer()) : at::Tensor()},
@@ -180,7 +160,7 @@ class Trainer {
     saving_.finish();
     if (spikes_) spikes_->finish();
     const Failure failure =
-        non_finite_failure(config_, record.step - skips + 1, watch_.non_finite());
+        non_finite_failure(config_, mesh_.topology(), record.step - skips + 1, watch_.non_finite());
     reporter_->fail(record.step, "non-finite",
                     {{"ranks", failure.ranks}, {"message", failure.message}});
     throw FailureError(failure);
@@ -244,7 +224,7 @@ class Trainer {
       return saving_.is_out_of_time() ? std::nullopt : std::optional(engine_.evaluate(batches));
     };
     const std::optional<EvalRecord> record =
-        validate(set, config_, position_.step, mesh_, loss_of, are_apart() && !have_just_met_);
+        validate(set, config_, position_.step, mesh_, loss_of, position_.islands_differ());
     meter_.restart_clock();
     if (reporter_ == nullptr) return record.has_value();
     if (record) reporter_->eval(*record);
@@ -261,7 +241,6 @@ class Trainer {
   Reporter* reporter_;
   int64_t first_step_;
   Position position_;
-  bool have_just_met_ = false;
   BatchLoader loader_;
   Watch watch_;
   Saving saving_;

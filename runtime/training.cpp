@@ -39,6 +39,12 @@ int load_and_train(const Setup& setup, Job& job, const Origin& origin, Reporter*
   const int64_t last = setup.config.train.steps;
   if (done > last || (done == last && !lacks_ending(job.mesh(), last, reporter))) {
     if (reporter != nullptr) reporter->already_finished(done);
+    if (reporter != nullptr && start.position.islands_differ()) {
+      reporter->notice(
+          concat("the islands have not met since their last steps, so an export has "
+                 "the first one's weights. With train.steps=",
+                 done + 1, " they meet"));
+    }
     return 0;
   }
   if (reporter != nullptr) {

@@ -64,6 +64,12 @@ bool Watch::is_due(int64_t every) const {
   return every > 0 && (step_ % every == 0 || step_ == config_.train.steps);
 }
 
+// A meeting overwrites an island's copies, and so would hide a difference, or spread it.
+bool Watch::checks_now() const {
+  const int64_t every = config_.health.hash_check_every;
+  return is_due(every) || (every > 0 && config_.islands.meet_after(step_, config_.train.steps));
+}
+
 void Watch::begin_step(int64_t step, bool follows_skip) {
   step_ = step;
   mesh_.journal().begin_step(step);
@@ -93,7 +99,7 @@ void Watch::compute(const std::function<void()>& work) {
 }
 
 void Watch::update(const std::function<void()>& work) {
-  if (is_due(config_.health.hash_check_every)) {
+  if (checks_now()) {
     drills_.flip_due_bits([&](const Parameter& parameter) { return checked_form(parameter); });
     copies_->post();
   }
@@ -123,7 +129,7 @@ std::vector<Mismatch> Watch::end_step() {
   std::vector<Mismatch> mismatches = copies_->finish();
   if (reporter_ == nullptr) return mismatches;
   if (trace) reporter_->trace(*trace);
-  if (mismatches.empty() && is_due(config_.health.hash_check_every)) reporter_->copies_agree(step_);
+  if (mismatches.empty() && checks_now()) reporter_->copies_agree(step_);
   return mismatches;
 }
 

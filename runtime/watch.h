@@ -55,6 +55,7 @@ class Watch {
   at::Tensor checked_form(const Parameter& parameter) const;
   void tap_layers();
   bool is_due(int64_t every) const;
+  bool checks_now() const;
   void finish_report();
 
   const Config& config_;

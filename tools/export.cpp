@@ -44,6 +44,7 @@ int export_command(const Arguments& arguments) {
       chosen.tokenizer = Tokenizer::chosen((*flags)["tokenizer"].as<std::string>(), "--tokenizer",
                                            saved.model.vocab);
     }
+    if (const std::optional<std::string> caveat = saved.caveat()) std::cout << *caveat << '\n';
     const ExportSummary summary = export_model(saved, folder, chosen);
     std::cout
         << "exported " << saved.folder.string() << " to " << folder << ": "

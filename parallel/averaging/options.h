@@ -15,11 +15,12 @@ enum class PeerMode : uint8_t {
 };
 
 struct AveragingOptions {
-  // These four must be the same on all peers.
+  // These five must be the same on all peers.
   std::vector<double> fractions;  // of the reducing, by peer. Empty: equal, but none for clients
   Compression compression = Compression::none;
   int64_t part_bytes = 1 << 19;
-  int waves_in_flight = 4;  // a wave is about a part to and from each peer
+  int waves_in_flight = 4;
+  int parts_per_wave = 1;  // about so many go to and from each peer in one message
 
   PeerMode mode = PeerMode::node;
   double weight = 1;  // with 0, a peer sends nothing and still gets the result

@@ -11,12 +11,10 @@
 namespace braid {
 namespace {
 
-constexpr int64_t kAllFinite = -1;
-
 struct Introduction {
   uint64_t terms;
   double weight;
-  int64_t first_non_finite;
+  std::optional<size_t> non_finite;
   PeerMode mode;
   bool has_fit_tensors;
 };
@@ -24,6 +22,7 @@ struct Introduction {
 // A digest of all that decides which messages there are.
 uint64_t terms_of(const AveragingTensors& tensors, const AveragingOptions& options) {
   uint64_t terms = random_bits(options.part_bytes, options.waves_in_flight);
+  terms = random_bits(terms, options.parts_per_wave);
   terms = random_bits(terms, static_cast<uint64_t>(options.compression));
   for (const double part : options.fractions)
     terms = random_bits(terms, std::bit_cast<uint64_t>(part));
@@ -43,26 +42,13 @@ bool are_fit(const AveragingTensors& tensors, at::Device device) {
          (tensors.carries.empty() || all_fit(tensors.carries));
 }
 
-// By their extremes, which takes no memory and one wait for all of them.
-int64_t first_non_finite(const std::vector<at::Tensor>& inputs) {
-  if (inputs.empty()) return kAllFinite;
-  std::vector<at::Tensor> extremes;
-  extremes.reserve(2 * inputs.size());
-  for (const at::Tensor& input : inputs) {
-    const auto [least, most] = at::aminmax(input.numel() > 0 ? input : input.new_zeros({}));
-    extremes.insert(extremes.end(), {least, most});
-  }
-  const at::Tensor places = at::stack(extremes).cpu().isfinite().logical_not_().nonzero();
-  return places.numel() > 0 ? places[0].item<int64_t>() / 2 : kAllFinite;
-}
-
 Introduction introduce(at::Device device, const AveragingTensors& tensors,
                        const AveragingOptions& options) {
   const bool fit = are_fit(tensors, device);
   const bool has_inputs = options.mode != PeerMode::auxiliary;
   return {.terms = terms_of(tensors, options),
           .weight = has_inputs ? options.weight : 0,
-          .first_non_finite = fit && has_inputs ? first_non_finite(tensors.inputs) : kAllFinite,
+          .non_finite = fit && has_inputs ? first_non_finite(tensors.inputs) : std::nullopt,
           .mode = options.mode,
           .has_fit_tensors = fit};
 }
@@ -73,8 +59,8 @@ void check_introductions(std::span<const Introduction> all) {
             " must have lists of contiguous float tensors of matching sizes, on its device");
     require(all[peer].terms == all.front().terms, "peer ", peer,
             " has other sizes, fractions, compression, parts or waves than peer 0");
-    if (all[peer].first_non_finite != kAllFinite)
-      throw NonFiniteInput(peer, all[peer].first_non_finite);
+    if (const std::optional<size_t> tensor = all[peer].non_finite)
+      throw NonFiniteInput(peer, *tensor);
   }
 }
 
@@ -95,6 +81,19 @@ std::vector<double> fractions_for(const std::vector<PeerMode>& modes,
 
 }  // namespace
 
+std::optional<size_t> first_non_finite(const std::vector<at::Tensor>& tensors) {
+  if (tensors.empty()) return {};
+  std::vector<at::Tensor> extremes;
+  extremes.reserve(2 * tensors.size());
+  for (const at::Tensor& tensor : tensors) {
+    const auto [least, most] = at::aminmax(tensor.numel() > 0 ? tensor : tensor.new_zeros({}));
+    extremes.insert(extremes.end(), {least, most});
+  }
+  const at::Tensor places = at::stack(extremes).cpu().isfinite().logical_not_().nonzero();
+  if (places.numel() == 0) return {};
+  return places[0].item<int64_t>() / 2;
+}
+
 bool AveragingPeers::are_all_auxiliary() const {
   return std::ranges::count(modes, PeerMode::auxiliary) == std::ssize(modes);
 }
@@ -104,8 +103,8 @@ AveragingPeers call_roll(const Communicator& group, at::Device device,
   Gathered gathered = Gathered::of(group, device, introduce(device, tensors, options));
   const std::span<const Introduction> all = gathered.read<Introduction>();
   check_introductions(all);
-  require(options.part_bytes > 0 && options.waves_in_flight > 0,
-          "part_bytes and waves_in_flight must be above 0");
+  require(options.part_bytes > 0 && options.waves_in_flight > 0 && options.parts_per_wave > 0,
+          "part_bytes, waves_in_flight and parts_per_wave must be above 0");
   AveragingPeers peers;
   for (const Introduction& peer : all) {
     peers.modes.push_back(peer.mode);

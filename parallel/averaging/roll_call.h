@@ -17,6 +17,9 @@ class NonFiniteInput : public std::runtime_error {
   size_t tensor;
 };
 
+// The index of the first that has such a value. It takes no memory, and waits for the device once.
+std::optional<size_t> first_non_finite(const std::vector<at::Tensor>& tensors);
+
 // What all peers know of each other before they average, by peer.
 struct AveragingPeers {
   std::vector<PeerMode> modes;

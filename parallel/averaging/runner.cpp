@@ -53,10 +53,11 @@ AveragingRunner::AveragingRunner(const Communicator& group, at::Device device,
 }
 
 void AveragingRunner::plan_waves() {
-  const int64_t part = values_per_part(options_.compression, options_.part_bytes);
+  const int64_t per_wave =
+      values_per_part(options_.compression, options_.part_bytes) * options_.parts_per_wave;
   int64_t waves = 1;
   for (int peer = 0; peer < group_.size(); ++peer)
-    waves = std::max(waves, divide_up(values_in(container_.parts_of(peer)), part));
+    waves = std::max(waves, divide_up(values_in(container_.parts_of(peer)), per_wave));
   for (int peer = 0; peer < group_.size(); ++peer)
     parts_by_wave_.push_back(cut_into_waves(container_.parts_of(peer), waves));
   flights_in_all_ = waves + options_.waves_in_flight;

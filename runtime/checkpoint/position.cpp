@@ -72,6 +72,7 @@ Position Position::of(const Manifest& manifest) {
             .tokens_seen = read_size(state.at("tokens_seen")),
             .ranks = read_size(state.at("ranks")),
             .islands = read_size(state.value("islands", SortedJson(1U))),
+            .last_meeting = read_size(state.value("last_meeting", SortedJson(0U))),
             .skips_in_a_row = read_size(state.value("skips_in_a_row", SortedJson(0U))),
             .batches_passed_over = read_size(state.value("batches_passed_over", SortedJson(0U))),
             .data = read_data_position(state.at("data"))};
@@ -82,6 +83,7 @@ Json Position::state() const {
   return {{"tokens_seen", tokens_seen},
           {"ranks", ranks},
           {"islands", islands},
+          {"last_meeting", last_meeting},
           {"skips_in_a_row", skips_in_a_row},
           {"batches_passed_over", batches_passed_over},
           {"data", data_state(data)}};

@@ -12,6 +12,7 @@ struct Position {
   int64_t tokens_seen = 0;
   int64_t ranks = 1;
   int64_t islands = 1;         // that have states of their own: 1 until they part
+  int64_t last_meeting = 0;    // the step after which they last met
   int64_t skips_in_a_row = 0;  // of the last steps, which were not finite
   int64_t batches_passed_over = 0;
   DataPosition data;
@@ -24,6 +25,8 @@ struct Position {
 
   // Of the last step's batch, as data.skip_steps counts.
   int64_t batch_number() const { return step + batches_passed_over; }
+
+  bool islands_differ() const { return islands > 1 && last_meeting != step; }
 
   void advance(int64_t batch, const std::vector<int64_t>& skip_steps);
 

@@ -33,11 +33,19 @@ Wishes SaveClock::tick(double now) {
 bool SaveClock::is_out_of_time(double now) {
   longest_gap_ = std::max(longest_gap_, now - last_tick_.value_or(now));
   last_tick_ = now;
-  const double save =
-      longest_save_seconds_ > 0 ? kSaveMargin * longest_save_seconds_ : guessed_save_seconds_;
+  const double save = seconds_for_a_save();
   return deadline_ &&
          now + steps_to_stop_ * longest_gap_ + (1 + saves_under_way_) * save + kSecondsToExit >=
              *deadline_;
+}
+
+double SaveClock::seconds_for_a_save() const {
+  return longest_save_seconds_ > 0 ? kSaveMargin * longest_save_seconds_ : guessed_save_seconds_;
+}
+
+void SaveClock::grow_saves(double factor) {
+  guessed_save_seconds_ = factor * seconds_for_a_save();
+  longest_save_seconds_ = 0;
 }
 
 void SaveClock::save_began(double now) {

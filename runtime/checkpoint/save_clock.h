@@ -22,6 +22,10 @@ class SaveClock {
   bool is_out_of_time(double now);
 
   void note_save_seconds(double seconds);
+
+  // Later saves will be this many times as large, and none of those has been timed.
+  void grow_saves(double factor);
+
   void save_began(double now);
   void save_ended() { --saves_under_way_; }
 
@@ -29,6 +33,8 @@ class SaveClock {
   bool is_half_way(double now) const { return interval_ > 0 && now - last_save_ >= interval_ / 2; }
 
  private:
+  double seconds_for_a_save() const;
+
   double interval_;
   std::optional<double> deadline_;
   double steps_to_stop_;

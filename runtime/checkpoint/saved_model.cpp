@@ -2,6 +2,7 @@
 
 #include <ATen/ops/from_blob.h>
 
+#include "runtime/checkpoint/position.h"
 #include "runtime/config/load.h"
 #include "runtime/hugging_face/import_weights.h"
 #include "runtime/model/specs.h"
@@ -30,6 +31,11 @@ SavedModel SavedModel::open_hugging_face(const std::filesystem::path& folder) {
   SavedModel saved{folder, load_hugging_face_model(folder)};
   saved.manifest.index = index_hugging_face_weights(folder, saved.model);
   return saved;
+}
+
+std::optional<std::string> SavedModel::caveat() const {
+  if (!manifest.state.contains("islands") || !Position::of(manifest).islands_differ()) return {};
+  return "this step is between two meetings of the islands, so these are the first one's weights";
 }
 
 c10::ScalarType SavedModel::dtype() const {

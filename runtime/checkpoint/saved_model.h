@@ -19,6 +19,9 @@ struct SavedModel {
 
   bool is_checkpoint() const { return !manifest.config.is_null(); }
 
+  // What whoever takes its weights should be told.
+  std::optional<std::string> caveat() const;
+
   // What it was trained in or, in a Hugging Face folder, is stored in.
   c10::ScalarType dtype() const;
 

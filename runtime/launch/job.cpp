@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <cstdlib>
 #include <thread>
 
 #include "parallel/comm/gloo.h"
@@ -97,12 +98,18 @@ void Job::count_ranks_on_gpu(int index) {
 Connect Job::connector(at::Device device) {
   if (environment_.world == 1) return nullptr;
   const auto shared = c10::intrusive_ptr<c10d::Store>::reclaim_copy(&store().backend());
-  return device.is_cuda() ? nccl_connector(shared, device) : gloo_connector(shared, gloo_address());
+  if (device.is_cpu()) return gloo_connector(shared, own_address());
+  // NCCL's sockets would prefer a site's InfiniBand, which does not reach the other islands.
+  if (topology_.islands > 1) {
+    if (const std::optional<std::string> name = interface_with(own_address()))
+      setenv("NCCL_SOCKET_IFNAME", ('=' + *name).c_str(), /*replace=*/0);
+  }
+  return nccl_connector(shared, device);
 }
 
 // That by which this machine reaches the store. The store's own machine may know its name as a
 // loopback address, so it asks the last rank.
-std::string Job::gloo_address() const {
+std::string Job::own_address() const {
   if (environment_.one_machine()) return kLoopback;
   const Route route = route_to(environment_.store_host).value_or(Route());
   if (environment_.rank == environment_.world - 1) store().set("store's address", route.to);

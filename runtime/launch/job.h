@@ -50,7 +50,7 @@ class Job {
  private:
   void check_config() const;
   Connect connector(at::Device device);
-  std::string gloo_address() const;
+  std::string own_address() const;
   void count_ranks_on_gpu(int index);
   [[noreturn]] void fail();
   void announce(const Failure& failure);

@@ -1,5 +1,6 @@
 #include "runtime/launch/network.h"
 
+#include <ifaddrs.h>
 #include <netdb.h>
 #include <sys/socket.h>
 
@@ -66,6 +67,22 @@ std::optional<Route> route_to(const std::string& host) {
     if (connect(probe.get(), entry->ai_addr, entry->ai_addrlen) != 0) continue;
     const std::string to = end_of(probe, getpeername).address;
     return Route{end_of(probe, getsockname).address, to, is_loopback_address(to)};
+  }
+  return {};
+}
+
+std::optional<std::string> interface_with(const std::string& address) {
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0) return {};
+  const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> all(first, &freeifaddrs);
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    if (entry->ifa_addr == nullptr) continue;
+    const bool is_v6 = entry->ifa_addr->sa_family == AF_INET6;
+    std::array<char, NI_MAXHOST> own{};
+    const int error =
+        getnameinfo(entry->ifa_addr, is_v6 ? sizeof(sockaddr_in6) : sizeof(sockaddr_in), own.data(),
+                    own.size(), nullptr, 0, NI_NUMERICHOST);
+    if (error == 0 && address == own.data()) return entry->ifa_name;
   }
   return {};
 }

@@ -21,6 +21,9 @@ struct Route {
 // Absent if the name is unknown or the host cannot be reached. It sends nothing to the host.
 std::optional<Route> route_to(const std::string& host);
 
+// The name of the interface that has this numeric address, if one does.
+std::optional<std::string> interface_with(const std::string& address);
+
 struct Listener {
   Descriptor socket;
   int port = 0;

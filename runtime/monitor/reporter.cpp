@@ -155,8 +155,9 @@ void Reporter::step(const StepRecord& record, bool logged) {
 void Reporter::meeting(const MeetingRecord& record) {
   folder_.record("meeting", record.step, fields_of(record));
   progress_.add_meeting(record);
-  if (record.step % config_.monitor.log_every < config_.islands.sync_every)
-    console_.show_meeting(record);
+  const bool follows_logged_step =
+      record.step % config_.monitor.log_every < config_.islands.sync_every;
+  if (follows_logged_step || record.step == config_.train.steps) console_.show_meeting(record);
 }
 
 void Reporter::eval(const EvalRecord& record) {

@@ -84,6 +84,12 @@ std::string turn_text(const Json& record) {
                 text_in(record, record.contains("message") ? "message" : "reason"));
 }
 
+std::string meeting_text(const Json& record) {
+  return concat("step ", whole_in(record, "step"), ", ", age_of(record), "  ",
+                bytes_text(std::llround(number_in(record, "bytes"))), " in ",
+                fixed(number_in(record, "meeting_s"), 2), " s");
+}
+
 std::string saved_text(const std::vector<Catalog::Entry>& checkpoints, int64_t damaged) {
   if (checkpoints.empty())
     return damaged > 0 ? counted(damaged, "checkpoint") + ", and none is intact"
@@ -129,6 +135,7 @@ void show_run_status(const std::filesystem::path& folder, std::ostream& stream) 
                         fixed(number_in(eval, "loss"), 4), "  perplexity ",
                         fixed(number_in(eval, "perplexity"), 2), set.empty() ? "" : "  on " + set));
   }
+  if (!story.meeting.is_null()) show("met", meeting_text(story.meeting));
   show("saved", about_saves);
   size_t listed = 0;
   for (const auto& [rank, record] : story.stragglers) {

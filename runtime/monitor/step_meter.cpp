@@ -27,7 +27,7 @@ void read_rows(const at::Tensor& rows, StepRecord& record) {
       record.grad_norm = row[kGradientNorm];
     record.applied &= row[kApplied] != 0;
     record.votes += row[kVotes];
-    if (are_apart) record.island_losses.push_back(row[kLoss]);
+    if (are_apart) record.island_losses.push_back(row[kLabels] > 0 ? row[kLoss] : NAN);
     if (are_apart && row[kApplied] == 0) record.skipped_in.push_back(i);
   }
   if (islands.size(1) > kParamNorm) record.param_norm = islands[0][kParamNorm];

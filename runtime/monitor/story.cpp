@@ -68,6 +68,7 @@ void Story::add_event(const Json& record) {
     resumption = record;
   }
   if (kind == "eval") evals[text_in(record, "set")] = record;
+  if (kind == "meeting") meeting = record;
   if (kind == "end") end = record;
   if (kind == "slowdown") slowdown = record;
   if (kind == "straggler") stragglers[record.value("rank", Json())] = record;

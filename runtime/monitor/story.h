@@ -23,6 +23,7 @@ class Story {
 
   // These are the whole run's.
   std::map<std::string, Json> evals;  // by set
+  Json meeting;
   Json fault;
   std::deque<Json> turns;  // the last faults, stops by a signal and resumptions, in order
   int64_t earlier_turns = 0;

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 
 import pytest
@@ -68,6 +69,30 @@ def test_a_signal_saves_between_meetings_and_another_layout_goes_on(start):
     stored.assert_agree(*(tensors_at(run, 30, "weights/") for run in (resumed, calm)))
 
 
+def test_damage_to_one_islands_shard_takes_all_back_to_before_they_parted(start):
+    settings = ISLANDS | {"islands.compression": "uniform8", "checkpoint.every": 3}
+    calm = start(2, settings).finish()
+    run = calm.folder.with_name("damaged")
+    shutil.copytree(calm.folder, run, ignore=shutil.ignore_patterns("step-*9", "step-*1[23]"))
+    shard = stored.folder_of(run, 6) / "shard-00001.safetensors"
+    shard.write_bytes(shard.read_bytes()[:-4] + b"oops")
+    assert [
+        record["step"] for record in start(2, settings, run.name).finish().events("resume")
+    ] == [3]
+    stored.assert_identical(*(stored.folder_of(folder, 13) for folder in (run, calm.folder)))
+
+
+def test_notices_tell_of_islands_that_part_too_soon_or_never_or_have_not_met(start):
+    job = start(2, ISLANDS | {"islands.start_step": 0, "checkpoint.every": 5}, "run").finish()
+    assert "part from fresh weights" in job.output()
+    shutil.rmtree(stored.folder_of(job.folder, 13))
+    assert (
+        "With train.steps=11 they meet"
+        in start(2, ISLANDS | {"train.steps": 10}, "run").finish().output()
+    )
+    assert "the islands never part" in start(2, ISLANDS | {"train.steps": 3}).finish().output()
+
+
 def test_with_one_island_left_a_run_goes_on_from_the_mean_and_loses_no_step(start):
     job = start(2, ISLANDS | {"checkpoint.every": 9}).finish()
     frozen = {"islands.count": 1, "optimizer.lr": 0, "optimizer.min_lr": 0}
@@ -76,6 +101,7 @@ def test_with_one_island_left_a_run_goes_on_from_the_mean_and_loses_no_step(star
     means = {name: (first[name] + second[name]) / 2 for name in first}
     stored.assert_agree(tensors_at(alone, 13, "weights/"), means)
     assert not tensors_at(alone, 13, "outer/")
+    assert "the mean of the checkpoint's 2 islands', whose outer state is dropped" in alone.output()
 
 
 def test_evaluations_are_of_the_weights_that_a_checkpoint_gives(start):
@@ -88,7 +114,9 @@ def test_evaluations_are_of_the_weights_that_a_checkpoint_gives(start):
         folder = stored.folder_of(job.folder, record["step"])
         words = [f"checkpoint.from={folder}", f"output={job.folder}-new", "parallel.pipeline=1"]
         printed = braid("eval", job.folder / "config.json", *words).stdout.split()
+        assert ("meetings" in printed) == (record is between)
         assert float(printed[printed.index("loss") + 1]) == pytest.approx(record["loss"], 1e-5)
+    assert "met     step 13, " in braid("status", job.folder).stdout
     events = json.loads((job.folder / "trace.json").read_text())["traceEvents"]
     assert sorted(event["pid"] for event in events if event["name"] == "meeting") == [0, 1, 2, 3]
 
@@ -119,11 +147,24 @@ def test_a_weight_that_is_not_finite_stops_the_meeting_and_is_named(start):
     assert crash["ranks"] == [0] and not job.events("checkpoint")
 
 
+def test_an_outer_step_that_overflows_is_not_saved(start):
+    wild = {"optimizer.lr": 1e12, "islands": {"count": 2, "start_step": 0, "outer_lr": 1e30}}
+    job = start(2, wild | {"train.steps": 1}).finish(1)
+    assert "the outer step has left the weight" in job.output() and not job.events("checkpoint")
+
+
+def test_a_spike_that_a_meeting_causes_says_so(start):
+    wild = {"islands.outer_lr": 70, "islands.start_step": 30, "train.steps": 38}
+    (spike,) = start(2, ISLANDS | wild).finish().events("spike")
+    assert spike["step"] == 35 and "try a lower islands.outer_lr" in spike["message"]
+
+
 def test_an_island_that_stays_non_finite_ends_the_job(start):
     drill = {"fault": "nan", "rank": 1, "until": 100}
     job = start(2, ENDLESS | {"health.drill": drill}).finish(1)
     assert {tuple(record["islands"]) for record in job.events("skipped")} == {(1,)}
     assert [(end["reason"], end["ranks"]) for end in job.events("end")] == [("non-finite", [1])]
+    assert "on rank 1 in island 1, as traced" in job.output()
 
 
 @pytest.mark.parametrize(
@@ -144,6 +185,11 @@ def test_a_flipped_bit_is_found_with_its_island(start, ranks, settings, buffer, 
         blamed,
         islands,
     ]
+
+
+def test_a_meeting_hides_no_flipped_bit(start):
+    job = start(4, ISLANDS | {"health.drill": {"fault": "flip", "rank": 2}}).finish(1)
+    assert job.events("hash_mismatch")[0]["step"] == 7
 
 
 def test_a_straggler_and_then_a_hang_are_named_with_their_islands(start):

@@ -1,4 +1,7 @@
 #include "tests/support/islands.h"
+#include <ATen/ops/full.h>
+#include "tests/support/errors.h"
+
 #include "runtime/health/copy_check.h"
 #include "runtime/training_state.h"
 #include "tests/support/checkpoints.h"
@@ -59,6 +62,36 @@ TEST(Islands, KeepAllCopiesIdenticalUnderCompressionAndStayNearTheUncompressedRe
     EXPECT_GT(norm_of(error), 1e-5 * norm_of(change));
     EXPECT_LT(norm_of(error), 0.02 * norm_of(change));
   }
+}
+
+TEST(Islands, SendEachElementOnceAndAsTheirSharesSay) {
+  Scenario scenario = on_islands(3);
+  scenario.options.islands.shares = {0, 0, 1};
+  double model_bytes = 0;
+  for (const auto& [name, values] : train(scenario.reference()).first_weights)
+    model_bytes += static_cast<double>(values.nbytes());
+  run_threads({.tensor = 2, .pipeline = 2, .islands = 3}, [&](const Mesh& mesh) {
+    Training training(scenario, mesh);
+    train_islands(training, scenario, 1, 3);
+    const at::Tensor sent = at::full({}, training.engine().outer()->meet().bytes_sent, at::kDouble);
+    mesh.island().all_reduce(sent).wait();
+    EXPECT_EQ(sent.item<double>(), model_bytes * (mesh.bridge().rank() == 2 ? 2 : 1));
+  });
+}
+
+TEST(Islands, NameTheRankThatBringsAWeightThatIsNotFinite) {
+  const Scenario scenario = on_islands(2);
+  const auto meet = [&](const Mesh& mesh) {
+    Training training(scenario, mesh);
+    train_islands(training, scenario, 1, 3);
+    Engine& engine = training.engine();
+    if (mesh.rank() == 3)
+      engine.optimizer().masters_of(engine.outer()->parts().back().counted)[0].fill_(NAN);
+    engine.outer()->meet();
+  };
+  EXPECT_THAT(
+      [&] { run_threads({.pipeline = 2, .islands = 2}, meet); },
+      fails_saying<std::runtime_error>("head.norm.bias is not finite on rank 3, in island 1"));
 }
 
 TEST(Islands, ChangeNoBitWhenStepsAreReplayed) {

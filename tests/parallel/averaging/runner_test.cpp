@@ -71,14 +71,16 @@ struct Peers {
   Numbers fractions;
   int64_t part_bytes = 1 << 20;
   int waves_in_flight = 4;
+  int parts_per_wave = 1;
 };
 
 void expect_deltas(const Mesh& mesh, const Peers& peers) {
   const TensorList inputs = inputs_of(mesh.rank(), mesh.device());
   const PeerMode mode = peers.modes[mesh.rank()];
-  const TensorList deltas = average(mesh, inputs,
-                                    {peers.fractions, Compression::none, peers.part_bytes,
-                                     peers.waves_in_flight, mode, peers.weights[mesh.rank()]});
+  const TensorList deltas =
+      average(mesh, inputs,
+              {peers.fractions, Compression::none, peers.part_bytes, peers.waves_in_flight,
+               peers.parts_per_wave, mode, peers.weights[mesh.rank()]});
   EXPECT_TRUE(end_to_end(inputs).equal(end_to_end(inputs_of(mesh.rank()))));
   ASSERT_EQ(deltas.size(), mode == auxiliary ? 0 : inputs.size());
   if (mode == auxiliary) return;
@@ -143,7 +145,8 @@ INSTANTIATE_TEST_SUITE_P(Each, Averaging, all_wires(), wire_name);
 TEST(AveragingRunner, AgreesWithThePlainMeanForAnyPeers) {
   std::mt19937 random(1);
   for (int trial = 0; trial < 60; ++trial) {
-    Peers peers{{node}, {1}, {1}, 100L << random() % 9, static_cast<int>(1 + random() % 5)};
+    Peers peers{{node},       {1}, {1}, 100L << random() % 9, static_cast<int>(1 + random() % 5),
+                1 + trial % 4};
     for (size_t others = random() % 5; others > 0; --others) {
       const auto place = static_cast<ptrdiff_t>(random() % (peers.modes.size() + 1));
       const auto mode = static_cast<PeerMode>(random() % 3);

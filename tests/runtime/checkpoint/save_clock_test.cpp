@@ -39,6 +39,19 @@ TEST(SaveClock, ASimulatedJobIsGoneByItsDeadlineAndWastesLittle) {
   }
 }
 
+TEST(SaveClock, LeavesIslandsAStepMoreAndTimeForTheirLargerSaves) {
+  const auto last_tick = [](bool has_islands, double growth) {
+    SaveClock clock(0, 0, 1000, 0, has_islands);
+    clock.note_save_seconds(10);
+    clock.grow_saves(growth);
+    int now = 0;
+    while (!clock.tick(now).out_of_time) now += 10;
+    return now;
+  };
+  EXPECT_EQ(last_tick(true, 1), last_tick(false, 1) - 10);
+  EXPECT_EQ(last_tick(true, 3), last_tick(true, 1) - 40);
+}
+
 TEST(SaveClock, WishesSurviveBeingSummedOverAHundredThousandRanks) {
   for (int bits = 0; bits < 8; ++bits) {
     const Wishes wishes{(bits & 1) != 0, (bits & 2) != 0, (bits & 4) != 0};

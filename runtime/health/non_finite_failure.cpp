@@ -1,0 +1,37 @@
+#include "runtime/health/non_finite_failure.h"
+
+#include "runtime/checkpoint/catalog.h"
+
+namespace braid {
+namespace {
+
+// The update of the step before is the likely cause.
+std::string non_finite_remedy(const Config& config, int64_t since) {
+  const char* const rate = config.islands.meet_after(since - 1, config.train.steps)
+                               ? "Try a lower islands.outer_lr or optimizer.lr"
+                               : "Try a lower optimizer.lr";
+  for (const Catalog::Entry& entry : Catalog(config.output).list()) {
+    if (entry.step < since - 1)
+      return concat(rate, ", in another output, with checkpoint.from=", entry.folder.string());
+  }
+  return concat(rate, " or model.init_std, in another output");
+}
+
+std::string finding_text(const NonFiniteSearch::Finding& finding, Topology topology) {
+  const std::string islands =
+      topology.islands > 1 ? " in " + islands_text(topology.islands_of(finding.ranks)) : "";
+  return concat(": first in ", finding.where, " on ", ranks_text(finding.ranks), islands,
+                ", as traced in step ", finding.step);
+}
+
+}  // namespace
+
+Failure non_finite_failure(const Config& config, Topology topology, int64_t since,
+                           const std::optional<NonFiniteSearch::Finding>& finding) {
+  return {.message = concat("the loss or the gradient has not been finite since step ", since,
+                            finding ? finding_text(*finding, topology) : "", ". ",
+                            non_finite_remedy(config, since)),
+          .ranks = finding ? finding->ranks : std::vector<int>()};
+}
+
+}  // namespace braid
