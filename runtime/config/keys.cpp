@@ -26,8 +26,8 @@ auto read_as_meant(const Type& type, const Json& json) {
   if (as_it_stands || !json.is_string()) return as_it_stands;
   std::string text = lower_case(json.get<std::string>());
   if (text.starts_with('.')) text.insert(0, 1, '0');
-  const Json unquoted = Json::parse(text, nullptr, /*allow_exceptions=*/false);
-  return type.read(unquoted.is_number() || unquoted.is_boolean() ? unquoted : Json(text));
+  const Json bare = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  return type.read(bare.is_number() || bare.is_boolean() ? bare : Json(text));
 }
 
 template <class Field, class Type>
@@ -175,6 +175,25 @@ std::vector<Key> data_keys(DataConfig& data) {
   };
 }
 
+std::vector<Key> train_keys(TrainConfig& train) {
+  return {
+      key("train.steps", train.steps, IntegerOrNull{kStepCount}),
+      nullable("train.epochs", train.epochs, kPositive),
+      required(key("train.global_batch", train.global_batch, kWidth)),
+      nullable("train.max_minutes", train.max_minutes, kPositive),
+      key("train.micro_batch", train.micro_batch, kWidth),
+      key("train.seed", train.seed, kSeed),
+      choice("train.device", train.device, {"auto", "cpu", "cuda"}),
+      choice("train.precision", train.precision, {"auto", "fp32", "bf16", "fp8"}),
+      choice("train.recompute", train.recompute, {"none", "selective", "full"}),
+      key("train.deterministic", train.deterministic, Flag{}),
+      choice("train.kernels", train.kernels, {"fused", "reference"}),
+      key("train.cuda_graphs", train.cuda_graphs, Flag{}),
+      key("train.eval_every", train.eval_every, kStepCountOrZero),
+      key("train.eval_batches", train.eval_batches, kStepCount),
+  };
+}
+
 }  // namespace
 
 std::vector<Key> rope_scaling_keys(RopeScaling& scaling) {
@@ -200,21 +219,6 @@ std::vector<Key> keys_of(Config& config) {
          notices] = config;
   std::vector<Key> keys{
       key("output", output, Text{"a path"}),
-
-      key("train.steps", train.steps, IntegerOrNull{kStepCount}),
-      nullable("train.epochs", train.epochs, kPositive),
-      required(key("train.global_batch", train.global_batch, kWidth)),
-      nullable("train.max_minutes", train.max_minutes, kPositive),
-      key("train.micro_batch", train.micro_batch, kWidth),
-      key("train.seed", train.seed, kSeed),
-      choice("train.device", train.device, {"auto", "cpu", "cuda"}),
-      choice("train.precision", train.precision, {"auto", "fp32", "bf16", "fp8"}),
-      choice("train.recompute", train.recompute, {"none", "selective", "full"}),
-      key("train.deterministic", train.deterministic, Flag{}),
-      choice("train.kernels", train.kernels, {"fused", "reference"}),
-      key("train.cuda_graphs", train.cuda_graphs, Flag{}),
-      key("train.eval_every", train.eval_every, kStepCountOrZero),
-      key("train.eval_batches", train.eval_batches, kStepCount),
 
       choice("optimizer.name", optimizer.name, {"adamw"}),
       key("optimizer.lr", optimizer.lr, kNotNegative),
@@ -269,7 +273,7 @@ std::vector<Key> keys_of(Config& config) {
       key("monitor.log_every", monitor.log_every, kStepCount),
       key("monitor.trace_steps", monitor.trace_steps, Integers{kStepCount}),
   };
-  for (const std::vector<Key>& section : {data_keys(data), model_keys(model)}) {
+  for (const std::vector<Key>& section : {train_keys(train), data_keys(data), model_keys(model)}) {
     keys.insert(keys.begin() + 1, section.begin(), section.end());
   }
   return keys;

@@ -17,6 +17,11 @@ namespace braid::value_types {
 // A lone value stands for a list of it.
 inline Json as_list(const Json& json) { return json.is_array() ? json : Json::array({json}); }
 
+// An item of a list may be a number in quotes.
+inline Json unquoted(const Json& item) {
+  return item.is_string() ? Json::parse(item.get<std::string>(), nullptr, false) : item;
+}
+
 struct Integer {
   int64_t least;
   int64_t most;
@@ -37,8 +42,7 @@ struct Integer {
   std::optional<std::vector<int64_t>> read_list(const Json& json) const {
     std::vector<int64_t> numbers;
     for (const Json& given : as_list(json)) {
-      const std::optional<int64_t> number =
-          read(given.is_string() ? Json::parse(given.get<std::string>(), nullptr, false) : given);
+      const std::optional<int64_t> number = read(unquoted(given));
       if (!number) return {};
       numbers.push_back(*number);
     }
@@ -154,12 +158,13 @@ struct Shares {
     const Json list = json.is_string()
                           ? Json::parse(concat('[', json.get<std::string>(), ']'), nullptr, false)
                           : as_list(json);
-    if (!list.is_array() || !std::ranges::all_of(list, [](const Json& share) {
-          return kNotNegative.read(share).has_value();
-        })) {
-      return {};
+    if (!list.is_array()) return {};
+    std::vector<double> shares;
+    for (const Json& given : list) {
+      const std::optional<double> share = kNotNegative.read(unquoted(given));
+      if (!share) return {};
+      shares.push_back(*share);
     }
-    auto shares = list.get<std::vector<double>>();
     if (std::ranges::count(shares, 0.0) == std::ssize(shares)) return {};
     return shares;
   }

@@ -99,7 +99,7 @@ Verdict Judge::judge(std::span<const RankReport> reports) {
   verdict.job = pace_.judge(bar(kLeastJobSlowdown, 0), verdict.ranks, std::ranges::max(delays));
   const std::optional<JobSlowdown> meetings =
       meetings_.judge(reports, is_steady() ? kLeastLinkSlowdown : kSocketWander);
-  if (!verdict.job) verdict.job = meetings;
+  if (meetings) verdict.job = meetings;
   return verdict;
 }
 

@@ -51,10 +51,10 @@ void Reporter::review_ranks(const StragglerBoard::View& view) {
 }
 
 void Reporter::review_job(const Verdict& verdict) {
-  const bool was_slow = reviewed_.verdict->job.has_value();
-  if (verdict.job && !was_slow) {
+  const std::optional<JobSlowdown>& before = reviewed_.verdict->job;
+  if (verdict.job && (!before || before->of_meetings != verdict.job->of_meetings)) {
     announce("slowdown", verdict.step, slowdown_json(*verdict.job), slowdown_text(*verdict.job));
-  } else if (!verdict.job && was_slow) {
+  } else if (!verdict.job && before) {
     announce("recovered", verdict.step, {{"cleared", Json::array()}},
              "the job is back at its usual pace");
   }

@@ -69,6 +69,15 @@ def test_toggles_the_detector_and_shows_the_straggler(start, page):
     assert page.locator(".chart .mean").count() == 3
 
 
+def test_gives_each_islands_stages_rows_of_their_own(start, page):
+    job = start(4, {"parallel.pipeline": 2, "islands": {"count": 2, "start_step": 0}})
+    page.goto(job.url)
+    names = [f"Island {island}, stage {stage}" for island in (0, 1) for stage in (0, 1)]
+    expect(page.locator("#grid > .note")).to_have_text(names)
+    expect(page.locator("body")).to_contain_text("4 ranks = islands 2")
+    keep_picture(page, "islands.png")
+
+
 @pytest.fixture
 def other_site():
     """Any page of another origin will do, and this server's says that it has none."""

@@ -213,7 +213,8 @@ TEST(Config, TheManualHasEveryKeyAndEveryShippedConfigLoads) {
 }
 
 TEST(Config, SharesAreOneForEachIslandAndNotAllZero) {
-  for (const char* shares : {"islands.shares=[2,0.5,0]", "islands.shares=2,0.5,0"})
+  for (const char* shares :
+       {"islands.shares=[2,0.5,0]", "islands.shares=2,0.5,0", R"(islands.shares=["2","0.5",0])"})
     EXPECT_EQ(load_with({"islands.count=3", shares}).islands.shares, std::vector({2.0, 0.5, 0.0}));
   EXPECT_NO_THROW(load_with({"islands.shares=[1,2]"}));
   EXPECT_THAT([] { load_with({"islands.count=3", "islands.shares=[1,2]"}); },

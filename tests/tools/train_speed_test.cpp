@@ -67,7 +67,10 @@ TEST_F(Train, OnGpusGraphsChangeNoBit) {
   std::vector<std::pair<int, Words>> cases{
       {1, {"model.family=gpt2"}},
       {4, {"parallel.tensor=2", "parallel.sequence=true", "optimizer.shard_weights=true"}},
-      {4, {"parallel.pipeline=2", "parallel.schedule=zero-bubble"}}};
+      {4, {"parallel.pipeline=2", "parallel.schedule=zero-bubble"}},
+      {4,
+       {"islands.count=2", "islands.start_step=3", "islands.sync_every=4",
+        "islands.compression=quantile8"}}};
   if (gpu_properties(0).has_fp8()) cases.push_back({2, {"train.precision=fp8"}});
   for (size_t i = 0; i < cases.size(); ++i) {
     const auto checksums = [&](const char* graphs) {

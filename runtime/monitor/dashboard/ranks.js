@@ -6,6 +6,7 @@ import { precise, slowness, whole } from "./format.js";
 // Up to this many ranks have cells with room for text.
 const MOST_LABELLED = 64;
 const STAGE_LABEL_WIDTH = 76;
+const ISLAND_LABEL_WIDTH = 120;
 
 // Slowdowns at which a cell starts to turn, and has turned.
 const ON_PACE = 1.03;
@@ -112,7 +113,8 @@ export class RankGrid {
   #fit() {
     const last = this.#ranks.at(-1);
     if (!last) return;
-    const { width, height, gap } = cellSize(last, this.#grid.clientWidth - STAGE_LABEL_WIDTH);
+    const label = last.island > 0 ? ISLAND_LABEL_WIDTH : STAGE_LABEL_WIDTH;
+    const { width, height, gap } = cellSize(last, this.#grid.clientWidth - label);
     this.#grid.style.cssText = `--width: ${width}px; --height: ${height}px; --gap: ${gap}px`;
   }
 

@@ -234,7 +234,7 @@ int64_t peak_bytes_in_place(int64_t elements) {
 
 TEST(AveragingRunner, TakesMemoryOnlyForThePartsInFlight) {
   // Three peers' four waves of eight messages, the test transport's copies, and some scratch.
-  constexpr int64_t kBound = 3 * (2 * 5 * 8 * 5120 + 40 * 4096);
+  constexpr int64_t kBound = int64_t{3} * (2 * 5 * 8 * 5120 + 40 * 4096);
   for (const int64_t elements : {1 << 18, 1 << 21})
     EXPECT_LT(peak_bytes_in_place(elements), kBound);
 }
