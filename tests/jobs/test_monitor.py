@@ -31,7 +31,7 @@ def test_the_routes_follow_the_job_and_the_toggle_reaches_every_rank(start):
     recorded = job.events("step")[status["step"] - 1]
     assert all(status[key] == recorded[key] for key in ("loss", "grad_norm", "tokens_seen"))
     assert status["state"] == "training" and status["left_s"] > 0
-    assert status["layout"] == {"world": 2, "tensor": 1, "pipeline": 1, "data": 2}
+    assert status["layout"] == {"world": 2, "tensor": 1, "pipeline": 1, "data": 2, "islands": 1}
     history = job.get("/history/latest")
     assert history["loss"]["mean"][history["step"].index(status["step"])] == recorded["loss"]
 
