@@ -53,6 +53,11 @@ double usual_clock(std::span<const RankReport> reports) {
   return -low_median(std::move(slowness));
 }
 
+// The longest, since an island's steps leave out its waits for a slower one.
+double job_seconds(std::span<const Timing> timings) {
+  return std::ranges::max(timings, {}, &Timing::whole).whole;
+}
+
 RankVerdict measurements_of(const RankReport& report) {
   const Timing total = report.total();
   const double scale = 1000 / std::max(total.steps, 1.0);
@@ -78,9 +83,11 @@ Verdict Judge::judge(std::span<const RankReport> reports) {
   });
   for (size_t i = 0; i < RankReport::kMostSamples; ++i) take_sample(reports, i);
   const double step = pace_.step_seconds();
+  std::vector<Timing> totals(reports.size());
+  std::ranges::transform(reports, totals.begin(), &RankReport::total);
   const auto bar = [&](double relative, double share_of_step, double wander = kCoreWander) {
     return Bar{relative, std::max(share_of_step * step, kLeastSeconds), is_steady() ? 0 : wander,
-               reports.front().total().whole};
+               job_seconds(totals)};
   };
   const std::vector<Finding> compute = compute_.judge(bar(kLeastSlowdown, kLeastShareOfStep));
   const std::vector<Finding> loading = loading_.judge(bar(0, kLeastSlowdown));
@@ -115,7 +122,7 @@ void Judge::take_sample(std::span<const RankReport> reports, size_t index) {
     if (is_host_bound_) sample.compute = std::max(sample.compute, sample.host);
     joined_[rank] += sample;
   }
-  const bool is_too_short = !is_steady() && joined_.front().whole < kLeastSampleSeconds;
+  const bool is_too_short = !is_steady() && job_seconds(joined_) < kLeastSampleSeconds;
   if (is_too_short && samples_ >= kUnjoinedSamples) return;
   if (samples_++ > 0) compare(joined_);  // the first step warms everything up
   std::ranges::fill(joined_, Timing{});

@@ -24,6 +24,18 @@ TEST(JudgeOfIslands, NamesAStragglerWithItsIsland) {
   EXPECT_EQ(Json({place.at("island"), place.at("stage"), place.at("data_rank")}), Json({1, 1, 0}));
 }
 
+TEST(JudgeOfIslands, NamesAStragglerOnCpusAsSoonThoughTheFirstIslandsStepsStayShort) {
+  Judge judge({{.data = 2, .islands = 2}, std::vector<RankIdentity>(4)});
+  const auto steps_of = [](double whole, double compute) {
+    return RankReport::of({},
+                          std::vector(10, Timing{.steps = 1, .whole = whole, .compute = compute}));
+  };
+  const std::vector reports{steps_of(0.005, 0.004), steps_of(0.005, 0.004), steps_of(0.065, 0.004),
+                            steps_of(0.065, 0.064)};
+  for (int i = 0; i < 2; ++i) judge.judge(reports);
+  EXPECT_THAT(judge.judge(reports).stragglers(), testing::ElementsAre(3));
+}
+
 TEST(JudgeOfIslands, NamesOneSlowBridgeButNotTheSlownessThatAllBridgesShare) {
   SimulatedJob job({.topology = kThreeIslands});
   int slow = -1;
