@@ -4,8 +4,7 @@
 
 #include <algorithm>
 
-#include "parallel/comm/gather.h"
-#include "utils/hash.h"
+#include "parallel/data/alike_ranges.h"
 
 namespace braid {
 namespace {
@@ -33,17 +32,14 @@ void share_adopted_weight(const Parameter& parameter, const Mesh& mesh) {
   }
 }
 
-// Uneven splits, which no built-in layer has, can give the tensor ranks different shards of a copy.
 void check_copies_sharded_alike(const ParameterSet& parameters, const FlatLayout& layout,
                                 const Mesh& mesh) {
-  uint64_t shards = 0;
+  std::vector<Interval> shards;
   for (const Parameter& parameter : parameters) {
     if (std::ranges::count(parameter.placement().copied_over, Axis::tensor) == 0) continue;
-    const Interval range = layout.local_range(parameter, layout.shard_span(parameter));
-    shards = random_bits(random_bits(shards, range.begin), range.end);
+    shards.push_back(layout.local_range(parameter, layout.shard_span(parameter)));
   }
-  Gathered all = Gathered::of(mesh.tensor(), mesh.device(), shards);
-  require(std::ranges::count(all.read<uint64_t>(), shards) == mesh.tensor().size(),
+  require(are_alike_on_tensor_ranks(mesh, shards),
           "islands of several data ranks need parameters of the same shapes on all tensor ranks");
 }
 

@@ -17,6 +17,11 @@ namespace braid::value_types {
 // A lone value stands for a list of it.
 inline Json as_list(const Json& json) { return json.is_array() ? json : Json::array({json}); }
 
+// Of a string such as "98,2". It is no array if the text is no list.
+inline Json list_in(const Json& text) {
+  return Json::parse(concat('[', text.get<std::string>(), ']'), nullptr, false);
+}
+
 // An item of a list may be a number in quotes.
 inline Json unquoted(const Json& item) {
   return item.is_string() ? Json::parse(item.get<std::string>(), nullptr, false) : item;
@@ -137,7 +142,7 @@ struct Proportions {
   }
   static std::optional<Split> read(const Json& json) {
     if (!json.is_string()) return {};
-    const Json list = Json::parse(concat('[', json.get<std::string>(), ']'), nullptr, false);
+    const Json list = list_in(json);
     Split split{{0, 0, 0}};
     if (!list.is_array() || list.size() > split.parts.size()) return {};
     for (size_t i = 0; i < list.size(); ++i) {
@@ -155,9 +160,7 @@ struct Shares {
     return "a list of numbers from 0, as [2,1,0], of which at least one is above 0";
   }
   static std::optional<std::vector<double>> read(const Json& json) {
-    const Json list = json.is_string()
-                          ? Json::parse(concat('[', json.get<std::string>(), ']'), nullptr, false)
-                          : as_list(json);
+    const Json list = json.is_string() ? list_in(json) : as_list(json);
     if (!list.is_array()) return {};
     std::vector<double> shares;
     for (const Json& given : list) {
@@ -219,7 +222,7 @@ struct RuleOrCounts {
   std::optional<Partition> read(const Json& json) const {
     if (const std::optional<StagePartition> named = rule.read(json)) return *named;
     if (!json.is_string()) return count.read_list(json);
-    return count.read_list(Json::parse(concat('[', json.get<std::string>(), ']'), nullptr, false));
+    return count.read_list(list_in(json));
   }
   Json write(const Partition& value) const {
     const auto* const counts = std::get_if<BlockCounts>(&value);
