@@ -1,22 +1,88 @@
 #include "kernels/cached_attention.h"
 
-#include <ATen/ops/arange.h>
+#include <ATen/ops/_flash_attention_forward.h>
+#include <ATen/ops/_foreach_copy.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/ones.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
+#include <ATen/ops/tensor.h>
+
+#include <algorithm>
 
 namespace braid {
+namespace {
 
-at::Tensor cached_attention(const at::Tensor& packed, Heads heads, const at::Tensor& positions,
-                            const KeyValueCache& cache) {
-  const auto [queries, keys, values] = unpack_heads(packed, heads);
-  const at::Tensor places = positions.unsqueeze(1).unsqueeze(3);
-  cache.keys.scatter_(2, places.expand_as(keys), keys);
-  cache.values.scatter_(2, places.expand_as(values), values);
-  const at::Tensor visible = at::arange(cache.keys.size(2), positions.options()).le(places);
-  return at::scaled_dot_product_attention(queries, cache.keys, cache.values, visible,
-                                          /*dropout_p=*/0, /*is_causal=*/false,
-                                          /*scale=*/std::nullopt, /*enable_gqa=*/true)
-      .transpose(1, 2)
-      .flatten(2);
+// `fresh` is [tokens, 2 * keys * size].
+void extend_caches(const at::Tensor& fresh, const std::vector<CachedText>& texts) {
+  std::vector<at::Tensor> ends;
+  std::vector<int64_t> counts;
+  for (const CachedText& text : texts) {
+    ends.push_back(text.cache.slice(0, -text.fresh));
+    counts.push_back(text.fresh);
+  }
+  at::_foreach_copy_(ends, fresh.contiguous().split_with_sizes(counts));
+}
+
+// In these two, `queries` and the result are [tokens, heads, size].
+at::Tensor attend_text_by_text(const at::Tensor& queries, Heads heads,
+                               const std::vector<CachedText>& texts) {
+  std::vector<at::Tensor> outputs;
+  int64_t first = 0;
+  for (const auto& [cache, fresh] : texts) {
+    const int64_t length = cache.size(0);
+    const at::Tensor both = cache.view({length, 2, 1, heads.keys, heads.size}).movedim(0, 3);
+    std::optional<at::Tensor> visible;
+    if (fresh > 1)
+      visible = at::ones({fresh, length}, cache.options().dtype(at::kBool)).tril_(length - fresh);
+    const at::Tensor output = at::scaled_dot_product_attention(
+        queries.narrow(0, first, fresh).transpose(0, 1).unsqueeze(0), both[0], both[1], visible,
+        /*dropout_p=*/0, /*is_causal=*/false, /*scale=*/std::nullopt, /*enable_gqa=*/true);
+    outputs.push_back(output[0].transpose(0, 1));
+    first += fresh;
+  }
+  return at::cat(outputs);
+}
+
+// Joining the caches copies them, which costs a GPU less than a launch for each would. Flash
+// attention's causal mask ends at the last key, as it should here.
+at::Tensor attend_at_once(const at::Tensor& queries, Heads heads, const CachedTexts& cached) {
+  std::vector<at::Tensor> caches;
+  int64_t most_fresh = 0;
+  int64_t longest = 0;
+  for (const CachedText& text : cached.texts) {
+    caches.push_back(text.cache);
+    most_fresh = std::max(most_fresh, text.fresh);
+    longest = std::max(longest, text.cache.size(0));
+  }
+  const at::Tensor both = at::cat(caches).view({-1, 2, heads.keys, heads.size});
+  return std::get<0>(at::_flash_attention_forward(
+      queries.contiguous(), both.select(1, 0), both.select(1, 1), cached.bounds[0],
+      cached.bounds[1], most_fresh, longest, /*dropout_p=*/0, /*is_causal=*/true,
+      /*return_debug_mask=*/false));
+}
+
+}  // namespace
+
+at::Tensor cached_bounds(const std::vector<CachedText>& texts) {
+  const size_t width = texts.size() + 1;
+  std::vector<int64_t> bounds(2 * width);
+  for (size_t i = 0; i < texts.size(); ++i) {
+    bounds[i + 1] = bounds[i] + texts[i].fresh;
+    bounds[width + i + 1] = bounds[width + i] + texts[i].cache.size(0);
+  }
+  return at::tensor(bounds, at::kInt).to(texts.front().cache.device()).view({2, -1});
+}
+
+at::Tensor cached_attention(Kernels kernels, const at::Tensor& packed, Heads heads,
+                            const CachedTexts& cached) {
+  const int64_t query_width = heads.queries * heads.size;
+  extend_caches(packed[0].slice(1, query_width), cached.texts);
+  const at::Tensor queries = packed[0].narrow(1, 0, query_width).unflatten(1, {-1, heads.size});
+  const bool is_at_once = kernels.is_fused() && packed.is_cuda() &&
+                          gpu_fuses_attention(packed.scalar_type(), heads.size, INT64_MAX);
+  const at::Tensor output = is_at_once ? attend_at_once(queries, heads, cached)
+                                       : attend_text_by_text(queries, heads, cached.texts);
+  return output.reshape({1, -1, query_width}).contiguous();
 }
 
 }  // namespace braid

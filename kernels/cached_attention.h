@@ -1,18 +1,32 @@
 #pragma once
 
+#include <vector>
+
 #include "kernels/attention.h"
 
 namespace braid {
 
-// One block's keys and values of the tokens so far, each [samples, keys, positions, size].
-struct KeyValueCache {
-  at::Tensor keys;
-  at::Tensor values;
+// One text's share of a block's pass.
+struct CachedText {
+  // [tokens, 2 * keys * size]: each token's keys and then its values. The last rows are for the
+  // fresh tokens.
+  at::Tensor cache;
+  int64_t fresh;  // at least 1
 };
 
-// attention_forward for tokens that continue what the cache holds, and that it holds afterwards.
-// `positions` is int64 [samples, tokens]; each token sees those up to its own position.
-at::Tensor cached_attention(const at::Tensor& packed, Heads heads, const at::Tensor& positions,
-                            const KeyValueCache& cache);
+struct CachedTexts {
+  std::vector<CachedText> texts;
+  at::Tensor bounds;  // their cached_bounds(), which are the same for every block
+};
+
+// int32 [2, texts + 1] on the caches' device: where each text begins among all the fresh tokens,
+// and among all the caches' rows.
+at::Tensor cached_bounds(const std::vector<CachedText>& texts);
+
+// attention_forward for the fresh tokens of several texts, which lie end to end as the one sample
+// of `packed`. It writes their keys and values into the caches. No text sees another, and none is
+// padded. The fused form on a GPU takes them all in one launch of flash attention's ragged kernel.
+at::Tensor cached_attention(Kernels kernels, const at::Tensor& packed, Heads heads,
+                            const CachedTexts& cached);
 
 }  // namespace braid

@@ -6,6 +6,7 @@
 
 #include "kernels/cpu/processor.h"
 #include "kernels/cpu/product.h"
+#include "kernels/cpu/thin_product.h"
 #include "kernels/meter.h"
 #include "kernels/operands.h"
 #include "kernels/tuned/tuned_products.h"
@@ -14,14 +15,26 @@
 namespace braid {
 namespace {
 
+constexpr int64_t kLeastTiledSide = 64;
+
 // LibTorch multiplies with MKL, which is at its best only on Intel's processors. Its other library,
 // oneDNN, does better on AMD's, but copies both factors of a weight gradient to turn them.
-bool prefers_tiles(Kernels kernels, const Product& product) {
-  constexpr int64_t kLeastSide = 64;
-  constexpr double kLeastFlops = 1 << 22;
+bool outruns_libtorch(Kernels kernels, const Product& product) {
   const at::Tensor& left = product.left.values;
   return kernels.has_cpu_tiles() && cpu::is_amd() && left.scalar_type() == at::kFloat &&
-         product.flops() >= kLeastFlops && left.size(0) >= kLeastSide && left.size(1) >= kLeastSide;
+         left.size(1) >= kLeastTiledSide;
+}
+
+bool suits_tiles(const Product& product) {
+  constexpr double kLeastFlops = 1 << 22;
+  return product.flops() >= kLeastFlops && product.output.size(0) >= kLeastTiledSide;
+}
+
+bool is_thin(const Product& product) {
+  constexpr int64_t kLeastWeights = 1 << 16;
+  const at::Tensor& right = product.right.values;
+  return product.output.size(0) < kLeastTiledSide && right.numel() >= kLeastWeights &&
+         right.stride(0) == 1 && !product.addend.is_same(product.output);
 }
 
 void multiply_by_libtorch(const Product& product) {
@@ -30,9 +43,11 @@ void multiply_by_libtorch(const Product& product) {
   const at::Tensor& right = product.right.values;
   at::Tensor addend = product.addend.defined() ? product.addend : product.bias;
   if (product.addend.defined() && product.bias.defined()) addend = addend.add(product.bias);
+  const bool widens = left.scalar_type() != output.scalar_type();
+  if (widens && !addend.defined()) addend = output.zero_();
   if (!addend.defined()) {
     at::mm_out(output, left, right);
-  } else if (left.scalar_type() == output.scalar_type()) {
+  } else if (!widens) {
     at::addmm_out(output, addend, left, right);
   } else if (left.is_cuda()) {
     at::addmm_out(output, addend, left, right, at::kFloat);
@@ -70,7 +85,11 @@ void multiply(Kernels kernels, Product product) {
   timed.computes(product.flops() / (is_fp8 ? 2 : 1));
   if (kernels.products() != nullptr && kernels.products()->multiply(product)) return;
   if (is_fp8) return imitate_fp8(product);
-  prefers_tiles(kernels, product) ? cpu::multiply(product) : multiply_by_libtorch(product);
+  if (outruns_libtorch(kernels, product)) {
+    if (suits_tiles(product)) return cpu::multiply(product);
+    if (is_thin(product)) return cpu::multiply_thin(product);
+  }
+  multiply_by_libtorch(product);
 }
 
 at::Tensor transposed_copy(Kernels kernels, const at::Tensor& fp8) {

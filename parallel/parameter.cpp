@@ -63,7 +63,10 @@ void Parameter::initialise(const at::Tensor& values, Interval range,
 void ParameterSet::freeze(const at::TensorOptions& options) {
   for (Parameter& parameter : parameters_) {
     const at::Tensor weight = at::zeros(parameter.placement().local_shape(), options);
-    parameter.bind({[weight] { return at::Tensor(weight); }});
+    parameter.bind({.weight = [weight] { return at::Tensor(weight); },
+                    .gradient = [weight] { return weight.new_zeros(weight.sizes(), at::kFloat); },
+                    .finish_use = [] {},
+                    .is_frozen = true});
   }
 }
 

@@ -21,6 +21,7 @@ class Parameter {
     std::function<at::Tensor()> weight;
     std::function<at::Tensor()> gradient;
     std::function<void()> finish_use;
+    bool is_frozen = false;
   };
 
   // If `adopted` is defined, it gives the first values and from then on shares the weight's memory.
@@ -37,6 +38,9 @@ class Parameter {
   at::Tensor gradient() const { return home_.gradient(); }
   void finish_use() const { home_.finish_use(); }
   void add_gradient(const at::Tensor& addition) const;
+
+  // If so, what is added to the gradient is thrown away, and had better not be computed.
+  bool is_frozen() const { return home_.is_frozen; }
 
   void bind(Home home) { home_ = std::move(home); }
 
@@ -66,7 +70,7 @@ class ParameterSet {
   void end_layer() { ++layers_; }
   int layers() const { return layers_; }
 
-  // For a model that will not be trained: gives each a zeroed weight of its own, and no gradient.
+  // For a model that will not be trained: gives each a zeroed weight of its own.
   void freeze(const at::TensorOptions& options);
 
   // If it is set, it must be called as each layer begins each pass.

@@ -81,6 +81,12 @@ braid_library(braid_runtime
   verify/agreement.cpp verify/trial.cpp verify/trial_size.cpp verify/verification.cpp
   USES braid_checkpoint braid_joining braid_reporting)
 
+braid_library(braid_serve
+  serve/batched_module.cpp serve/generation.cpp serve/module_call.cpp serve/recorded_module.cpp
+  serve/replies.cpp serve/requests.cpp serve/saliency.cpp serve/served_model.cpp serve/service.cpp
+  serve/tasks.cpp
+  USES braid_runtime)
+
 braid_library(braid_bench
   bench/bench.cpp bench/collectives.cpp bench/doctor.cpp bench/faults.cpp bench/kernel_cases.cpp
   bench/kernel_survey.cpp bench/roofline.cpp bench/sheet.cpp bench/station.cpp bench/step_profile.cpp

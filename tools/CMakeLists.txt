@@ -1,10 +1,10 @@
 add_executable(braid arguments.cpp bench.cpp braid.cpp doctor.cpp eval.cpp export.cpp sample.cpp
-               status.cpp train.cpp verify.cpp)
+               serve.cpp status.cpp train.cpp verify.cpp)
 add_executable(braidrun braidrun.cpp)
 foreach(program braid braidrun)
   braid_set_options(${program})
   target_compile_definitions(${program} PRIVATE BRAID_VERSION="${PROJECT_VERSION}")
 endforeach()
 target_compile_definitions(braid PRIVATE CXXOPTS_NO_REGEX) # whose recursion a long prompt would overflow
-target_link_libraries(braid PRIVATE braid_bench cxxopts::cxxopts)
+target_link_libraries(braid PRIVATE braid_bench braid_serve cxxopts::cxxopts)
 target_link_libraries(braidrun PRIVATE braid_launcher)

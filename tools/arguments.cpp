@@ -5,6 +5,7 @@
 #include "runtime/config/load.h"
 #include "runtime/launch/environment.h"
 #include "runtime/monitor/run_files.h"
+#include "utils/gpu.h"
 
 namespace braid {
 
@@ -34,12 +35,12 @@ std::optional<cxxopts::ParseResult> parse_known_flags(cxxopts::Options& options,
   options.positional_help("").set_width(100);
   std::vector<const char*> words{"braid"};
   Arguments dashed = arguments;  // flags may be spelt with underscores, as braidrun's may
-  bool is_value = false;         // every flag but --help and --json takes one
+  bool is_value = false;         // every flag but --help, --json and --follow takes one
   for (std::string& word : dashed) {
     const bool is_flag = !is_value && word.starts_with("--");
     const auto equals = std::ranges::find(word, '=');
     if (is_flag) std::replace(word.begin(), equals, '_', '-');
-    is_value = is_flag && equals == word.end() && word != "--json";
+    is_value = is_flag && equals == word.end() && word != "--json" && word != "--follow";
     words.push_back(word.c_str());
   }
   cxxopts::ParseResult flags;
@@ -100,6 +101,19 @@ std::shared_ptr<cxxopts::Value> text_value(const char* usual) {
   return *usual != '\0' ? value->default_value(usual) : value;
 }
 
-void warn_of(const PassedOver& passed) { std::cerr << "braid: warning: " << passed.text() << '\n'; }
+at::Device device_flag(const cxxopts::ParseResult& flags) {
+  const auto& name = flags["device"].as<std::string>();
+  if (name != "auto" && name != "cpu" && name != "cuda") {
+    throw InputError("--device is '", name, "', but must be one of: auto, cpu, cuda");
+  }
+  if (name != "cpu" && gpu_count() > 0) return {at::kCUDA, 0};
+  if (name != "cuda") return at::kCPU;
+  throw InputError("--device is cuda, but ",
+                   built_with_cuda() ? "no GPU is visible" : "this build of Braid has no CUDA");
+}
+
+void print_warning(const std::string& text) { std::cerr << "braid: warning: " << text << '\n'; }
+
+void warn_of(const PassedOver& passed) { print_warning(passed.text()); }
 
 }  // namespace braid

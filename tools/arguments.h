@@ -30,6 +30,10 @@ Config config_of_device(const Arguments& words, const std::string& command);
 // A flag's value, which is text that cxxopts has not read.
 std::shared_ptr<cxxopts::Value> text_value(const char* usual = "");
 
+// What --device names. For auto, a GPU if there is one.
+at::Device device_flag(const cxxopts::ParseResult& flags);
+
+void print_warning(const std::string& text);
 void warn_of(const PassedOver& passed);
 
 }  // namespace braid

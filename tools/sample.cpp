@@ -5,7 +5,6 @@
 #include "runtime/inference/sampling.h"
 #include "tools/arguments.h"
 #include "utils/files.h"
-#include "utils/gpu.h"
 
 namespace braid {
 namespace {
@@ -50,24 +49,13 @@ SampleRequest read_request(const cxxopts::ParseResult& flags) {
           text("logits")};
 }
 
-at::Device device_flag(const cxxopts::ParseResult& flags) {
-  const auto& name = flags["device"].as<std::string>();
-  if (name != "auto" && name != "cpu" && name != "cuda") {
-    throw InputError("--device is '", name, "', but must be one of: auto, cpu, cuda");
-  }
-  if (name != "cpu" && gpu_count() > 0) return {at::kCUDA, 0};
-  if (name != "cuda") return at::kCPU;
-  throw InputError("--device is cuda, but ",
-                   built_with_cuda() ? "no GPU is visible" : "this build of Braid has no CUDA");
-}
-
 void write_logits(const std::string& file, const at::Tensor& logits) {
   std::string bytes = safetensors_header({{"logits", at::kFloat, logits.sizes().vec()}});
   replace_file(file,
                bytes.append(static_cast<const char*>(logits.const_data_ptr()), logits.nbytes()));
 }
 
-void print_sample(const SavedModel& saved, const Mesh& mesh, const SampleRequest& request) {
+void print_sample(const SavedModel& saved, at::Device device, const SampleRequest& request) {
   TensorReader reader(saved.manifest.index);
   reader.open_all_files();
   TokenSpeller speller(saved.read_tokenizer(reader), saved.model.vocab);
@@ -75,11 +63,10 @@ void print_sample(const SavedModel& saved, const Mesh& mesh, const SampleRequest
   const int64_t context =
       std::min(saved.model.positions.value_or(1), std::ssize(prompt) + request.tokens);
   if (std::ssize(prompt) > context) {
-    std::cerr << "braid: warning: the model sees only the last " << counted(context, "token")
-              << " of the prompt\n";
+    print_warning(
+        concat("the model sees only the last ", counted(context, "token"), " of the prompt"));
   }
-  Decoder decoder({saved.model, context}, mesh,
-                  mesh.device().is_cuda() ? at::kBFloat16 : at::kFloat);
+  Decoder decoder({saved.model, context}, device, device.is_cuda() ? at::kBFloat16 : at::kFloat);
   reader.read(held_weights(decoder.parameters()));
 
   if (!request.prompt.empty()) {
@@ -105,7 +92,7 @@ int sample_command(const Arguments& arguments) {
   const Mesh mesh({}, 0, device_flag(*flags), nullptr);
   load_newest_intact(
       Source::at((*flags)["SOURCE"].as<std::string>(), "SOURCE"), mesh,
-      [&](const SavedModel& saved) { print_sample(saved, mesh, request); }, warn_of);
+      [&](const SavedModel& saved) { print_sample(saved, mesh.device(), request); }, warn_of);
   return 0;
 }
 

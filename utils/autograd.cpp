@@ -4,6 +4,7 @@
 #include <c10/core/AutogradState.h>
 #include <c10/core/GradMode.h>
 #include <c10/util/ScopeExit.h>
+#include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/csrc/autograd/engine.h>
 
@@ -39,15 +40,31 @@ struct BraidFunction : torch::autograd::Function<BraidFunction> {
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {
     const auto held = c10::static_intrusive_pointer_cast<HeldBackward>(
         context->saved_data["backward"].toCapsule());
-    const Backward function = std::exchange(held->backward, nullptr);
-    require(function != nullptr, "a layer's backward can run only once for each forward");
-    return {function(gradients[0]), at::Tensor()};
+    return {held->backward(gradients[0]), at::Tensor()};
   }
 };
+
+// Until the result is destroyed.
+auto keep_backward_on_this_thread() {
+  c10::AutogradState& state = c10::AutogradState::get_tls_state();
+  const bool before = state.get_multithreading_enabled();
+  state.set_multithreading_enabled(false);
+  return c10::make_scope_exit([&state, before] { state.set_multithreading_enabled(before); });
+}
 
 }  // namespace
 
 at::Tensor attach_backward(const at::Tensor& input, const at::Tensor& output, Backward backward) {
+  return attach_repeatable_backward(
+      input, output, [held = std::move(backward)](const at::Tensor& gradient) mutable {
+        const Backward function = std::exchange(held, nullptr);
+        require(function != nullptr, "a layer's backward can run only once for each forward");
+        return function(gradient);
+      });
+}
+
+at::Tensor attach_repeatable_backward(const at::Tensor& input, const at::Tensor& output,
+                                      Backward backward) {
   if (!c10::GradMode::is_enabled()) return output;
   if (input.defined() && input.requires_grad()) {
     return BraidFunction::apply(
@@ -55,21 +72,26 @@ at::Tensor attach_backward(const at::Tensor& input, const at::Tensor& output, Ba
   }
   // Autograd records a node only behind something that wants a gradient.
   const at::Tensor anchor = at::empty({0}, output.options()).requires_grad_();
-  return attach_backward(anchor, output, [run = std::move(backward)](const at::Tensor& gradient) {
-    run(gradient);
-    return at::Tensor();
-  });
+  return attach_repeatable_backward(anchor, output,
+                                    [run = std::move(backward)](const at::Tensor& gradient) {
+                                      run(gradient);
+                                      return at::Tensor();
+                                    });
 }
 
 void run_backward(const at::Tensor& output, const at::Tensor& gradient) {
-  c10::AutogradState& state = c10::AutogradState::get_tls_state();
-  const auto restore = c10::make_scope_exit([&state, before = state.get_multithreading_enabled()] {
-    state.set_multithreading_enabled(before);
-  });
-  state.set_multithreading_enabled(false);
+  const auto restore = keep_backward_on_this_thread();
   torch::autograd::Engine::get_default_engine().execute(
       {torch::autograd::impl::gradient_edge(output)}, {gradient}, /*keep_graph=*/false,
       /*create_graph=*/false, /*accumulate_grad=*/true);
+}
+
+std::vector<at::Tensor> gradients_of(const std::vector<at::Tensor>& inputs,
+                                     const at::Tensor& output, const at::Tensor& gradient) {
+  if (inputs.empty() || !output.requires_grad()) return variable_list(inputs.size());
+  const auto restore = keep_backward_on_this_thread();
+  return torch::autograd::grad({output}, inputs, {gradient}, /*retain_graph=*/true,
+                               /*create_graph=*/false, /*allow_unused=*/true);
 }
 
 }  // namespace braid

@@ -3,8 +3,9 @@
 #include <ATen/core/Tensor.h>
 
 #include <functional>
+#include <vector>
 
-// The two points at which Braid meets LibTorch's autograd.
+// The points at which Braid meets LibTorch's autograd.
 namespace braid {
 
 // Turns an output's gradient into the input's.
@@ -15,9 +16,18 @@ using Backward = std::function<at::Tensor(const at::Tensor& gradient)>;
 // captured is freed after that, or with the graph. With gradients off nothing is kept.
 at::Tensor attach_backward(const at::Tensor& input, const at::Tensor& output, Backward backward);
 
+// The same for a `backward` that may run again, and lives as long as the graph.
+at::Tensor attach_repeatable_backward(const at::Tensor& input, const at::Tensor& output,
+                                      Backward backward);
+
 // Backpropagates from `output`, whose data may have been freed: only its graph is read.
 // Runs on the calling thread, because the engine's one queue per device would let a blocking
 // collective of one rank starve the others.
 void run_backward(const at::Tensor& output, const at::Tensor& gradient);
+
+// As run_backward, but it keeps the graph, adds to no tensor's grad(), and returns the gradients of
+// `inputs`. That of one which `output` does not depend on is undefined.
+std::vector<at::Tensor> gradients_of(const std::vector<at::Tensor>& inputs,
+                                     const at::Tensor& output, const at::Tensor& gradient);
 
 }  // namespace braid

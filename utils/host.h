@@ -24,6 +24,9 @@ double unix_time();
 // If one of the first three descriptors is closed, the next file would take its place and its text.
 void fill_closed_standard_streams();
 
+// Raises this process's limit on open files and connections as far as it may.
+void allow_all_descriptors();
+
 // When this process began, which is well before main() if its libraries are on a slow disk.
 double process_start_time();
 

@@ -53,6 +53,7 @@ void LocalLinear::finish_bias_gradient() const {
 
 void LocalLinear::add_weight_gradient(const at::Tensor& its_gradient,
                                       const at::Tensor& its_input) const {
+  if (parameters_.weight().is_frozen()) return;
   braid::add_weight_gradient(kernels_, parameters_.weight().gradient(), gradient(its_gradient),
                              input(its_input));
   parameters_.weight().finish_use();

@@ -63,7 +63,7 @@ Access::Access(Tokens tokens, bool on_loopback, std::string host)
 
 std::optional<Refusal> Access::check(const HeaderOf& header, bool changes) const {
   if (changes && is_from_another_site(header)) {
-    return Refusal{403, "a page on another site cannot change this job"};
+    return Refusal{403, "a page on another site may not ask for this"};
   }
   // Another site can point its own name at loopback, but then the request carries that name.
   if (on_loopback_ && is_local_name(header("Host"))) return {};
@@ -73,9 +73,9 @@ std::optional<Refusal> Access::check(const HeaderOf& header, bool changes) const
     return changes ? std::optional(Refusal{403, "this token may only read"}) : std::nullopt;
   }
   if (!tokens_.full && !tokens_.read_only) {
-    return Refusal{403, "ask for this server as localhost, or start the job with BRAID_TOKEN"};
+    return Refusal{403, "ask for this server as localhost, or start it with BRAID_TOKEN"};
   }
-  return Refusal{401, "send the job's token, as Authorization: Bearer TOKEN"};
+  return Refusal{401, "send this server's token, as Authorization: Bearer TOKEN"};
 }
 
 bool Access::is_local_name(std::string host) const {

@@ -8,7 +8,6 @@
 #include <map>
 #include <sstream>
 
-#include "runtime/http/connections.h"
 #include "utils/descriptor.h"
 #include "utils/error.h"
 #include "utils/host.h"
@@ -19,7 +18,7 @@ namespace {
 using httplib::Request;
 using httplib::Response;
 
-constexpr size_t kLargestBody = 64 << 10;
+constexpr size_t kLargestIgnoredBody = 64 << 10;
 
 // Trusted types make it an error for a script to turn text into markup.
 constexpr const char* kContentPolicy =
@@ -43,20 +42,11 @@ std::string without_costly_headers(const std::string& head) {
   return kept;
 }
 
-bool is_oversized(const Request& request) {
-  return std::strtoull(request.get_header_value("Content-Length").c_str(), nullptr, 10) >
-         kLargestBody;
-}
-
-void ignore_body(Request& request) {
-  if (is_oversized(request)) return;  // it will be refused
-  request.headers.erase("Content-Length");
-  request.set_header("Content-Length", "0");
-}
-
-void say(Response& response, int status, const std::string& text) {
-  response.status = status;
-  response.set_content(text + '\n', Reply().type);
+void fill(const Reply& reply, Response& response) {
+  response.status = reply.status;
+  response.set_content(reply.body, reply.type);
+  if (reply.status == 401) response.set_header("WWW-Authenticate", "Bearer");
+  if (reply.status == 429 || reply.status == 503) response.set_header("Retry-After", "1");
 }
 
 HeaderOf headers_of(const Request& request) {
@@ -75,23 +65,24 @@ std::string bound_address(int socket) {
 
 }  // namespace
 
-// cpp-httplib binds, parses, routes and writes; serve_connections moves the bytes.
+// cpp-httplib binds, parses, routes and writes; serve_connections moves the bytes. It is shown
+// heads alone. That of a request for work passes through it twice: to be admitted, and to be
+// answered.
 class HttpServer::Router final : public httplib::Server {
  public:
-  Router(const std::string& host, int wanted_port, const Tokens& tokens)
+  Router(const std::string& host, int wanted_port, const Tokens& tokens, HttpOptions options)
       : port_(bind_to(host, wanted_port)),
         listener_(svr_sock_),
         address_(bound_address(listener_.get())),
-        access_(tokens, on_loopback(), host) {
+        access_(tokens, on_loopback(), host),
+        options_(std::move(options)) {
     require(
         on_loopback() || tokens.full || tokens.read_only, "other machines could reach '", host,
         "', so it needs a token. Set BRAID_TOKEN, or BRAID_READ_TOKEN for one that may only read");
     ::listen(listener_.get(), SOMAXCONN);  // cpp-httplib's backlog is 5
-    set_pre_routing_handler([](const Request& request, Response& response) {
-      if (!is_oversized(request)) return HandlerResponse::Unhandled;
-      say(response, 413, "no route takes a body");
-      return HandlerResponse::Handled;
-    });
+    set_error_handler(Server::Handler([this](const Request& request, Response& response) {
+      if (response.body.empty()) explain_status(request.path, response);
+    }));
     set_default_headers({{"Cache-Control", "no-store"},
                          {"Content-Security-Policy", kContentPolicy},
                          {"X-Content-Type-Options", "nosniff"}});
@@ -107,33 +98,47 @@ class HttpServer::Router final : public httplib::Server {
   }
 
   // Answers the request itself if it must be refused.
-  bool admits(const Request& request, Response& response, bool changes) const {
-    const std::optional<Refusal> refusal = access_.check(headers_of(request), changes);
-    if (!refusal) return true;
-    say(response, refusal->status, refusal->reason);
-    if (refusal->status == 401) response.set_header("WWW-Authenticate", "Bearer");
-    return false;
+  bool admits(const Request& request, Response& response, bool changes,
+              size_t largest_body = kLargestIgnoredBody) const {
+    std::optional<Refusal> refusal = access_.check(headers_of(request), changes);
+    if (!refusal && pass_.body_bytes.value_or(0) > largest_body)
+      refusal = {413, concat("the body is over this route's limit of ",
+                             with_commas(static_cast<int64_t>(largest_body)), " bytes")};
+    if (refusal) refuse(response, refusal->status, refusal->reason);
+    return !refusal;
   }
 
   Server::Handler guarded(HttpServer::Handler handler, bool changes) const {
     return [this, changes, make_reply = std::move(handler)](const Request& request,
                                                             Response& response) {
-      if (!admits(request, response, changes)) return;
-      const Reply reply = make_reply();
-      response.set_content(reply.body, reply.type);
+      if (admits(request, response, changes)) fill(make_reply(), response);
+    };
+  }
+
+  Server::Handler deferred(WorkHandler handler) {
+    return [this, work = std::move(handler)](const Request& request, Response& response) {
+      if (pass_.reply) return fill(*pass_.reply, response);
+      if (!admits(request, response, /*changes=*/true, kLargestBody)) return;
+      if (!pass_.body_bytes)
+        return refuse(response, 411, "send the body in one piece, with a Content-Length");
+      pass_.work = &work;
     };
   }
 
   void serve(const std::stop_token& until) {
-    const auto unknown = [this](const Request& request, Response& response) {
-      if (response.status == 404) explain_missing_route(request.path, response);
-    };
-    set_error_handler(Server::Handler(unknown));
     serve_connections(
-        listener_.get(), [this](const std::string& head) { return answer(head); }, until);
+        listener_.get(), [this](const std::string& head) { return answer(head); },
+        options_.most_connections, until);
   }
 
  private:
+  // What goes with the head that is passing through cpp-httplib.
+  struct Pass {
+    std::optional<Reply> reply;
+    std::optional<size_t> body_bytes;
+    const WorkHandler* work = nullptr;  // that has admitted it
+  };
+
   int bind_to(const std::string& host, int wanted_port) {
     // The default, SO_REUSEPORT, would let two jobs share a port and each other's requests.
     set_socket_options([](socket_t socket) {
@@ -148,45 +153,99 @@ class HttpServer::Router final : public httplib::Server {
     return any;
   }
 
-  std::string answer(const std::string& head) {
+  std::variant<std::string, Upload> answer(const std::string& head) {
+    std::string bytes = pass_through(head, {});
+    if (pass_.work == nullptr) return bytes;
+    return Upload{pass_.body_bytes.value_or(0),
+                  lower_case(head).find("\nexpect:") != std::string::npos,
+                  [this, head, work = pass_.work](const std::string& body, const Wake& wake) {
+                    return begin_work(*work, head, body, wake);
+                  }};
+  }
+
+  PendingBytes begin_work(const WorkHandler& work, const std::string& head, const std::string& body,
+                          const Wake& wake) {
+    PendingReply pending;
+    try {
+      pending = work(body, wake);
+    } catch (const std::exception&) {
+      pending = [error = std::current_exception()]() -> std::optional<Reply> {
+        std::rethrow_exception(error);
+      };
+    }
+    return [this, head, pending]() -> std::optional<std::string> {
+      std::optional<Reply> reply;
+      try {
+        reply = pending();
+      } catch (const std::exception& error) {
+        reply = options_.refusal(500, error.what());
+      }
+      return reply ? std::optional(pass_through(head, std::move(reply))) : std::nullopt;
+    };
+  }
+
+  std::string pass_through(const std::string& head, std::optional<Reply> reply) {
     const std::string request = without_costly_headers(head);
     httplib::detail::BufferStream stream;  // the reply is appended to the request
     stream.write(request.data(), request.size());
-    process(*this, stream);
+    pass_ = {std::move(reply)};
+    process(*this, stream, [this](Request& parsed) { hide_body(parsed); });
+    pass_.reply.reset();
     return stream.get_buffer().substr(request.size());
+  }
+
+  void hide_body(Request& request) {
+    constexpr const char* kLength = "Content-Length";
+    if (request.has_header(kLength))
+      pass_.body_bytes = std::strtoull(request.get_header_value(kLength).c_str(), nullptr, 10);
+    request.headers.erase(kLength);
+    request.set_header(kLength, "0");
   }
 
   // A template, since later releases also take the two ends' addresses.
   template <class Self>
-  static void process(Self& self, httplib::Stream& stream) {
+  static void process(Self& self, httplib::Stream& stream,
+                      const std::function<void(Request&)>& prepare) {
     bool closed = false;
-    if constexpr (requires { self.process_request(stream, true, closed, ignore_body); }) {
-      self.process_request(stream, /*close_connection=*/true, closed, ignore_body);
+    if constexpr (requires { self.process_request(stream, true, closed, prepare); }) {
+      self.process_request(stream, /*close_connection=*/true, closed, prepare);
     } else {
-      self.process_request(stream, "", 0, "", 0, /*close_connection=*/true, closed, ignore_body);
+      self.process_request(stream, "", 0, "", 0, /*close_connection=*/true, closed, prepare);
     }
   }
 
-  void explain_missing_route(const std::string& path, Response& response) const {
+  void refuse(Response& response, int status, const std::string& reason) const {
+    fill(options_.refusal(status, reason), response);
+  }
+
+  // For one that cpp-httplib has set.
+  void explain_status(const std::string& path, Response& response) const {
+    if (response.status != 404) {
+      return refuse(response, response.status,
+                    response.status < 500 ? "this is no HTTP request, or its head is too long"
+                                          : "the server has failed");
+    }
     if (const auto route = methods_.find(path); route != methods_.end()) {
       response.set_header("Allow", route->second);
-      return say(response, 405, "this route takes " + route->second);
+      return refuse(response, 405, "this route takes " + route->second);
     }
     std::vector<std::string> routes;
     routes.reserve(methods_.size());
     for (const auto& [known, method] : methods_) routes.push_back(concat(method, ' ', known));
-    say(response, 404, "no such route. There are: " + join(routes, ", "));
+    refuse(response, 404, "no such route. There are: " + join(routes, ", "));
   }
 
   int port_;
   Descriptor listener_;
   std::string address_;
   Access access_;
+  HttpOptions options_;
   std::map<std::string, std::string> methods_;  // by path
+  Pass pass_;
 };
 
-HttpServer::HttpServer(const std::string& host, int port, const Tokens& tokens)
-    : router_(std::make_unique<Router>(host, port, tokens)) {}
+HttpServer::HttpServer(const std::string& host, int port, const Tokens& tokens, HttpOptions options)
+    : router_(std::make_unique<Router>(host, port, tokens, std::move(options))) {}
 
 HttpServer::~HttpServer() = default;
 
@@ -205,6 +264,10 @@ void HttpServer::add_query(const std::string& path, Handler handler) {
 
 void HttpServer::add_command(const std::string& path, Handler handler) {
   router_->add("POST", path, router_->guarded(std::move(handler), /*changes=*/true));
+}
+
+void HttpServer::add_work(const std::string& path, WorkHandler handler) {
+  router_->add("POST", path, router_->deferred(std::move(handler)));
 }
 
 void HttpServer::add_command_by_get(const std::string& path, const std::string& page,

@@ -5,25 +5,43 @@
 
 #include "runtime/config/json_text.h"
 #include "runtime/http/access.h"
+#include "runtime/http/connections.h"
 
 namespace braid {
 
 struct Reply {
   std::string body;
   std::string type = "text/plain; charset=utf-8";
+  int status = 200;
 
-  static Reply json(const Json& value) { return {json_text(value), "application/json"}; }
+  static Reply json(const Json& value, int status = 200) {
+    return {json_text(value), "application/json", status};
+  }
+  static Reply refusal(int status, const std::string& reason) {
+    return {.body = reason + '\n', .status = status};
+  }
 };
 
-// A small server beside a job, with one thread of its own, on which all handlers run. No route
-// takes a body. Add the routes, and then start it.
+// Gives a reply once there is one. If the client leaves first, it is destroyed.
+using PendingReply = std::function<std::optional<Reply>()>;
+
+struct HttpOptions {
+  size_t most_connections = 128;  // besides those whose reply is pending
+  std::function<Reply(int status, const std::string& reason)> refusal = Reply::refusal;
+};
+
+// A small server with one thread of its own, on which all handlers run. Add the routes, and then
+// start it. Its end waits for the pending replies.
 class HttpServer {
  public:
   using Handler = std::function<Reply()>;
+  using WorkHandler = std::function<PendingReply(const std::string& body, const Wake& wake)>;
+
+  static constexpr size_t kLargestBody = 4 << 20;
 
   // Takes a free port if `port` is 0 or cannot be had. Throws std::invalid_argument if `host` is no
   // address of this machine, or is not loopback and there is no token.
-  HttpServer(const std::string& host, int port, const Tokens& tokens);
+  HttpServer(const std::string& host, int port, const Tokens& tokens, HttpOptions options = {});
   ~HttpServer();
 
   int port() const;
@@ -34,8 +52,12 @@ class HttpServer {
   // A GET that changes nothing.
   void add_query(const std::string& path, Handler handler);
 
-  // A POST.
+  // A POST. Its body is ignored.
   void add_command(const std::string& path, Handler handler);
+
+  // A POST whose body asks for work on another thread, which calls `wake` when it has done any.
+  // It is guarded as a command is, before the body is read.
+  void add_work(const std::string& path, WorkHandler handler);
 
   // A GET that changes something. Any page could make a browser send it, so browsers are sent to
   // `page` instead.

@@ -1,40 +1,67 @@
 #pragma once
 
 #include <deque>
+#include <span>
 
 #include "runtime/model/block.h"
 #include "runtime/model/embedding.h"
 
 namespace braid {
 
-// The whole model on one device, without gradients, and the keys and values of one sequence.
+// The whole model on one device, frozen and without dropout. It holds nothing of any text.
 class Decoder {
  public:
-  // `mesh` is of one rank, and must outlive it. The cache has room for the model's sequence_length.
+  // Tokens that continue a text.
+  struct Piece {
+    at::Tensor cache;                 // from new_cache(), with room for them
+    int64_t past;                     // how many tokens of the text it holds already
+    std::span<const int64_t> tokens;  // at least one
+    int64_t rows;                     // logits are wanted after each of the last so many
+  };
+
   // The weights are zero until they are loaded.
-  Decoder(const Architecture& model, const Mesh& mesh, at::ScalarType dtype);
+  Decoder(const Architecture& model, at::Device device, at::ScalarType dtype);
+  Decoder(const Decoder&) = delete;
 
   const ParameterSet& parameters() const { return parameters_; }
+  at::Device device() const { return mesh_.device(); }
+  int64_t vocab() const { return output_.placement().shape.front(); }
 
-  int64_t capacity() const { return capacity_; }
-  int64_t length() const { return length_; }
-  void forget() { length_ = 0; }
+  // The most tokens in a text: the model's sequence_length.
+  int64_t context() const { return longest_text_; }
 
-  // Appends the tokens, for which there must be room. Returns float [rows, vocab], on the CPU: the
-  // logits after each of the last `rows` of them.
-  at::Tensor extend(std::span<const int64_t> tokens, int64_t rows);
+  // Room for the keys and values of one text.
+  at::Tensor new_cache(int64_t tokens) const;
+
+  // Reads the pieces, each of another text, in one pass, and adds them to their caches. Returns
+  // their rows of logits, one after the other: float [rows, vocab] on the device.
+  at::Tensor extend(const std::vector<Piece>& pieces);
+
+  struct Embedded {
+    at::Tensor tokens;  // [1, tokens, hidden]: their own rows
+    at::Tensor stream;  // the same with their positions', which is the first block's input
+  };
+  Embedded embed(std::span<const int64_t> text);
+
+  // Float [vocab]: the logits after a whole text, which autograd can follow back to its stream.
+  // The graph must not outlive the decoder.
+  at::Tensor next_logits(const at::Tensor& stream);
 
  private:
+  at::Tensor ids_on_device(std::span<const int64_t> ids) const;
+  at::Tensor positions_up_to(int64_t count) const;
+  at::Tensor logits_of(const at::Tensor& rows, Norm::Saved& saved) const;
+
+  Mesh mesh_;
   GlobalMemoryBuffer scratch_;
   ParameterSet parameters_;
   LayerContext context_;
   Embedding embedding_;
   std::deque<Block> blocks_;
-  std::vector<KeyValueCache> caches_;
   Norm norm_;
   const Parameter& output_;
-  int64_t capacity_;
-  int64_t length_ = 0;
+  int64_t longest_text_;
+  int64_t cache_width_;
 };
 
 }  // namespace braid

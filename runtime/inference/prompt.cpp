@@ -6,21 +6,32 @@
 #include "utils/error.h"
 
 namespace braid {
+namespace {
+
+constexpr int64_t kFirstBeyondAscii = 0x80;
+constexpr int64_t kFirstLeadByte = 0xc0;
+
+bool continues_character(int64_t byte) {
+  return byte >= kFirstBeyondAscii && byte < kFirstLeadByte;
+}
+
+}  // namespace
 
 TokenSpeller::TokenSpeller(const Tokenizer& tokenizer, int64_t vocab)
     : vocab_(vocab),
       is_text_(tokenizer.is_of_bytes(vocab)),
-      start_tokens_(tokenizer.special_tokens("bos_token_id")),
+      start_tokens_(is_text_ ? std::vector<int64_t>{'\n'}
+                             : tokenizer.special_tokens("bos_token_id")),
       end_tokens_(tokenizer.special_tokens("eos_token_id")) {}
 
 std::vector<int64_t> TokenSpeller::read_prompt(const std::string& prompt) const {
   std::vector<int64_t> tokens;
   if (is_text_) {
-    for (const unsigned char byte : prompt.empty() ? "\n" : prompt) tokens.push_back(byte);
+    for (const unsigned char byte : prompt) tokens.push_back(byte);
   } else {
     tokens = read_ids(prompt);
-    if (tokens.empty()) tokens = start_tokens_;
   }
+  if (tokens.empty()) tokens = start_tokens_;
   if (tokens.empty()) {
     throw InputError("this model has no token to begin with; give ids, as in --prompt '1 2 3'");
   }
@@ -48,9 +59,39 @@ std::vector<int64_t> TokenSpeller::read_ids(std::string prompt) const {
   return tokens;
 }
 
+std::string TokenSpeller::name_of(int64_t token) const {
+  if (!is_text_) return std::to_string(token);
+  if (token < kFirstBeyondAscii) return {static_cast<char>(token)};
+  if (token < Tokenizer::kByteValues) return concat("bytes:\\x", std::hex, token);
+  return concat("token_id:", token);
+}
+
+TokenSpeller::Spelt TokenSpeller::spell(std::span<const int64_t> tokens) const {
+  constexpr int64_t kNeverInText = 0xff;  // stands for the tokens that are no bytes
+  Spelt spelt;
+  size_t characters = 0;
+  for (size_t next = 0; next < tokens.size();) {
+    std::string part;
+    if (is_text_) {
+      do {
+        part += static_cast<char>(std::min(tokens[next++], kNeverInText));
+      } while (tokens[next - 1] >= kFirstBeyondAscii && next < tokens.size() &&
+               continues_character(tokens[next]));
+      if (tokens[next - 1] >= kFirstBeyondAscii) part = valid_utf8(part);
+    } else {
+      part = std::to_string(tokens[next++]);
+      if (next < tokens.size()) part += ' ';
+    }
+    spelt.offsets.resize(next, characters);
+    spelt.text += part;
+    characters += part.size() - std::ranges::count_if(part, [](unsigned char byte) {
+                    return continues_character(byte);
+                  });
+  }
+  return spelt;
+}
+
 void TokenSpeller::write(int64_t token, std::ostream& stream) {
-  constexpr int64_t kFirstBeyondAscii = 0x80;
-  constexpr int64_t kFirstLeadByte = 0xc0;
   if (token >= kFirstLeadByte) flush(stream);
   held_ +=
       is_text_ ? std::string(1, static_cast<char>(token)) : concat(has_written_ ? " " : "", token);

@@ -8,12 +8,14 @@ struct Sampling {
   double temperature = 1;  // 0: always the likeliest
   int64_t top_k = 0;       // 0: all
   uint64_t seed = 0;
+  double top_p = 1;  // a token is left out if the likelier ones hold this share of the odds
 };
 
-// Draws from `logits`, float [tokens] on the CPU. The draw depends only on the seed and on `place`.
+// Draws from `logits`, float [tokens] on the CPU. The draw depends only on the seed and on `place`,
+// and rounding in the logits hardly ever changes it.
 int64_t choose_token(const at::Tensor& logits, const Sampling& sampling, int64_t place);
 
-// Continues a prompt, a token at a time. When the decoder's cache is full it starts again from the
+// Continues a prompt, a token at a time. When the context is full it starts again from the
 // latter half of the text, since the model has never seen a later position.
 class Continuation {
  public:
@@ -31,6 +33,8 @@ class Continuation {
   std::vector<int64_t> tokens_;
   Sampling sampling_;
   bool keeps_logits_;
+  at::Tensor cache_;
+  int64_t cached_ = 0;
   int64_t unread_;  // the last tokens, which the decoder has not had
   std::vector<at::Tensor> logits_;
 };

@@ -45,10 +45,10 @@ at::Tensor Attention::forward(const at::Tensor& input, const Batch& batch, Saved
 }
 
 at::Tensor Attention::extend(const at::Tensor& input, const Batch& batch,
-                             const KeyValueCache& cache) const {
+                             const CachedTexts& cached) const {
   Saved saved;
   project(input, batch, saved);
-  return output_.forward(cached_attention(saved.qkv, heads_, batch.positions, cache));
+  return output_.forward(cached_attention(kernels_, saved.qkv, heads_, cached));
 }
 
 at::Tensor Attention::backward(const at::Tensor& gradient, const Batch& batch,

@@ -33,8 +33,8 @@ class Attention {
   at::Tensor forward(const at::Tensor& input, const Batch& batch, Saved& saved) const;
   at::Tensor backward(const at::Tensor& gradient, const Batch& batch, const Saved& saved) const;
 
-  // Forward, for tokens that continue those in the cache.
-  at::Tensor extend(const at::Tensor& input, const Batch& batch, const KeyValueCache& cache) const;
+  // Forward, for tokens that continue those in the caches.
+  at::Tensor extend(const at::Tensor& input, const Batch& batch, const CachedTexts& cached) const;
 
  private:
   void project(const at::Tensor& input, const Batch& batch, Saved& saved) const;

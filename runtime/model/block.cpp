@@ -67,12 +67,19 @@ void Block::recall(const Batch& batch, Saved& saved) const {
 }
 
 at::Tensor Block::extend(const at::Tensor& input, const Batch& batch,
-                         const KeyValueCache& cache) const {
+                         const CachedTexts& cached) const {
   Saved unused;
   const at::Tensor middle =
-      attention_.extend(attention_norm_.forward(input, unused.attention_norm), batch, cache)
+      attention_.extend(attention_norm_.forward(input, unused.attention_norm), batch, cached)
           .add_(input);
   return mlp_.contract(mlp_.expand(mlp_norm_.forward(middle, unused.mlp_norm)), middle, {});
+}
+
+at::Tensor Block::input_gradient(const at::Tensor& input, const Batch& batch,
+                                 const at::Tensor& gradient) const {
+  Saved saved;
+  run_to_inner_layer(input, batch, saved);
+  return backward(gradient.contiguous(), batch, saved);
 }
 
 at::Tensor Block::backward(const at::Tensor& gradient, const Batch& batch, Saved& saved) const {

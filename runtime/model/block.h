@@ -17,8 +17,12 @@ class Block final : public Layer {
 
   at::Tensor forward(const at::Tensor& input, const Batch& batch) override;
 
-  // Forward without dropout or gradients, for tokens that continue those in the cache.
-  at::Tensor extend(const at::Tensor& input, const Batch& batch, const KeyValueCache& cache) const;
+  // Forward without dropout or gradients, for tokens that continue those in the caches.
+  at::Tensor extend(const at::Tensor& input, const Batch& batch, const CachedTexts& cached) const;
+
+  // Backward without dropout. It runs forward again, so it can be called any number of times.
+  at::Tensor input_gradient(const at::Tensor& input, const Batch& batch,
+                            const at::Tensor& gradient) const;
 
  private:
   struct Saved;

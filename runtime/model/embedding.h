@@ -14,6 +14,9 @@ class Embedding final : public Layer {
 
   at::Tensor forward(const at::Tensor& input, const Batch& batch) override;
 
+  // The tokens' own rows, without their positions'.
+  at::Tensor rows_of(const at::Tensor& tokens) const { return tokens_.forward(tokens); }
+
  private:
   void backward(const at::Tensor& held_gradient, const Batch& batch) const;
 

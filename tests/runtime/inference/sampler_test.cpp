@@ -24,12 +24,24 @@ TEST(Sampler, DrawsByTheTemperedOddsAmongTheLikeliest) {
   EXPECT_THAT(shares({0.5, 2, 1}), near({0, 16 / 25.0, 0, 9 / 25.0}));
   EXPECT_THAT(shares({0, 99, 1}), near({0, 1, 0, 0}));
   EXPECT_NE(shares({1, 0, 1}), shares({1, 0, 2}));
+  EXPECT_THAT(shares({.top_p = 0.75}), near({0, 4 / 9.0, 2 / 9.0, 3 / 9.0}));
+  EXPECT_THAT(shares({.top_p = 0.65}), near({0, 4 / 7.0, 0, 3 / 7.0}));
+  EXPECT_THAT(shares({.temperature = 0.5, .top_p = 0.5}), near({0, 1, 0, 0}));
+  EXPECT_THAT(shares({.top_p = 0}), near({0, 1, 0, 0}));
+  EXPECT_THAT(shares({.temperature = 1e-300}), near({0, 1, 0, 0}));
+}
+
+TEST(Sampler, RoundingDoesNotChangeADrawAmongManyTokens) {
+  const at::Tensor logits = noise({50000}, 1);
+  const at::Tensor rounded = logits + 1e-4 * noise({50000}, 2);
+  for (int place = 0; place < 200; ++place)
+    ASSERT_EQ(choose_token(logits, {}, place), choose_token(rounded, {}, place));
+  EXPECT_THROW(choose_token(logits.log(), {}, 0), std::runtime_error);
 }
 
 TEST(Sampler, AFullCacheStartsAgainFromTheLatterHalf) {
-  const Mesh mesh({}, 0, at::kCPU, nullptr);
   Decoder decoder({{.family = Family::gpt2, .layers = 1, .hidden = 8, .heads = 2, .vocab = 11}, 6},
-                  mesh, at::kFloat);
+                  at::kCPU, at::kFloat);
   uint64_t seed = 0;
   for (const Parameter& parameter : decoder.parameters())
     parameter.weight().copy_(noise(parameter.weight().sizes(), ++seed));
@@ -38,10 +50,12 @@ TEST(Sampler, AFullCacheStartsAgainFromTheLatterHalf) {
   for (int i = 0; i < 3; ++i) tokens.push_back(continuation.next(11));
   const at::Tensor logits = continuation.logits();
   ASSERT_EQ(logits.size(0), 6 + 2);
-  decoder.forget();
-  EXPECT_TRUE(agree(logits.slice(0, 0, 6), decoder.extend(std::span(tokens).subspan(2, 6), 6)));
-  decoder.forget();
-  EXPECT_TRUE(agree(logits.slice(0, 6), decoder.extend(std::span(tokens).subspan(6, 4), 2)));
+  const auto afresh = [&](size_t first, size_t count, int64_t rows) {
+    return decoder.extend(
+        {{decoder.new_cache(6), 0, std::span(tokens).subspan(first, count), rows}});
+  };
+  EXPECT_TRUE(agree(logits.slice(0, 0, 6), afresh(2, 6, 6)));
+  EXPECT_TRUE(agree(logits.slice(0, 6), afresh(6, 4, 2)));
 }
 
 TEST(Sampler, SpellsBytesAsValidTextAndOtherTokensAsIds) {

@@ -1,0 +1,170 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <condition_variable>
+#include <functional>
+#include <future>
+#include <list>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include "utils/error.h"
+
+namespace braid {
+
+struct BatchLimits {
+  using Clock = std::chrono::steady_clock;
+
+  size_t batch_size = 32;
+  Clock::duration max_wait = std::chrono::milliseconds(2);
+  size_t queue_size = 1024;  // the requests that may wait behind a full batch
+  std::function<Clock::time_point()> now = Clock::now;
+
+  size_t capacity() const { return batch_size + queue_size; }
+};
+
+class QueueFull : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// What a caller that does not block on its futures gives instead.
+struct Caller {
+  std::stop_token has_left;      // then its requests are dropped
+  std::function<void()> notify;  // on the batcher's thread, as each of its futures becomes ready
+};
+
+// Gathers the requests of any threads into batches, oldest first, and runs those on a thread of its
+// own. A batch runs when it is full, or its oldest request has waited for max_wait. Its end waits
+// for the batch at hand. The future of a request that is dropped throws std::future_error.
+template <class Request, class Result>
+class Batcher {
+ public:
+  struct Call {
+    Request request;
+    std::optional<Result> result;
+  };
+
+  // Sets the calls' results. One that it leaves without keeps its place, and the next batch then
+  // runs at once: so a request may take many steps, while others come and go. If it throws, each
+  // call without a result is run alone, so that only those at fault get an error.
+  using Run = std::function<void(const std::vector<Call*>& batch)>;
+
+  Batcher(BatchLimits limits, Run run) : limits_(std::move(limits)), run_(std::move(run)) {
+    require(limits_.batch_size > 0, "a batch needs room for a request");
+    thread_ = std::jthread([this](const std::stop_token& stop) { serve(stop); });
+  }
+
+  // Takes all of them, or throws QueueFull.
+  std::vector<std::future<Result>> submit(std::vector<Request> requests,
+                                          const Caller& caller = {}) {
+    std::list<Entry> entries;
+    std::vector<std::future<Result>> futures;
+    futures.reserve(requests.size());
+    for (Request& request : requests) {
+      entries.emplace_back(Call{std::move(request)}, caller, limits_.now() + limits_.max_wait);
+      futures.push_back(entries.back().promise.get_future());
+    }
+    const std::scoped_lock lock(mutex_);
+    if (entries_.size() + entries.size() > limits_.capacity()) throw QueueFull("the queue is full");
+    entries_.splice(entries_.end(), entries);
+    arrived_.notify_one();
+    return futures;
+  }
+
+  // The requests that wait or run.
+  size_t size() const {
+    const std::scoped_lock lock(mutex_);
+    return entries_.size();
+  }
+
+ private:
+  // Once it is in the list, only the batcher's thread touches it.
+  struct Entry {
+    Call call;
+    Caller caller;
+    BatchLimits::Clock::time_point due;
+    std::promise<Result> promise;
+    std::exception_ptr error;
+  };
+
+  void serve(const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      if (const std::vector<Entry*> batch = next_batch(stop); !batch.empty()) run_batch(batch);
+      for (Entry& entry : take_ended()) deliver(entry);
+    }
+  }
+
+  // Empty if it has waited instead.
+  std::vector<Entry*> next_batch(const std::stop_token& stop) {
+    std::unique_lock lock(mutex_);
+    if (!arrived_.wait(lock, stop, [&] { return !entries_.empty(); })) return {};
+    const auto is_full = [&] { return entries_.size() >= limits_.batch_size; };
+    const auto now = limits_.now();
+    if (now < entries_.front().due && !is_full()) {
+      arrived_.wait_for(lock, stop, entries_.front().due - now, is_full);
+      return {};
+    }
+    std::vector<Entry*> batch;
+    for (auto it = entries_.begin(); it != entries_.end() && batch.size() < limits_.batch_size;
+         ++it) {
+      it->due = now;
+      batch.push_back(&*it);
+    }
+    return batch;
+  }
+
+  void run_batch(const std::vector<Entry*>& batch) const {
+    const std::exception_ptr error = attempt(batch);
+    if (!error) return;
+    for (Entry* const entry : batch) {
+      if (!entry->call.result) entry->error = batch.size() == 1 ? error : attempt({entry});
+    }
+  }
+
+  std::exception_ptr attempt(const std::vector<Entry*>& batch) const {
+    std::vector<Call*> calls(batch.size());
+    std::ranges::transform(batch, calls.begin(), [](Entry* entry) { return &entry->call; });
+    try {
+      run_(calls);
+      return nullptr;
+    } catch (...) {
+      return std::current_exception();
+    }
+  }
+
+  // They leave the list before their callers hear of it, who may then count on the room.
+  std::list<Entry> take_ended() {
+    std::list<Entry> ended;
+    const std::scoped_lock lock(mutex_);
+    for (auto next = entries_.begin(); next != entries_.end();) {
+      const auto entry = next++;
+      if (entry->call.result || entry->error || entry->caller.has_left.stop_requested())
+        ended.splice(ended.end(), entries_, entry);
+    }
+    return ended;
+  }
+
+  static void deliver(Entry& entry) {
+    if (entry.error) {
+      entry.promise.set_exception(std::move(entry.error));
+    } else if (entry.call.result) {
+      entry.promise.set_value(std::move(*entry.call.result));
+    } else {
+      return;
+    }
+    if (entry.caller.notify) entry.caller.notify();
+  }
+
+  BatchLimits limits_;
+  Run run_;
+  mutable std::mutex mutex_;
+  std::condition_variable_any arrived_;
+  std::list<Entry> entries_;  // the first ones are the batch
+  std::jthread thread_;       // last, so that it ends before what it uses
+};
+
+}  // namespace braid

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "runtime/checkpoint/source.h"
+#include "runtime/inference/decoder.h"
+#include "runtime/inference/prompt.h"
+
+namespace braid {
+
+struct ServingOptions {
+  at::Device device = at::kCPU;
+  at::ScalarType dtype = at::kFloat;
+  std::optional<int64_t> context;  // absent, or more than the model's: the model's
+};
+
+// One checkpoint, loaded. Only the batcher's thread runs its decoder.
+struct ServedModel {
+  ServedModel(const SavedModel& saved, TensorReader& reader, const ServingOptions& options);
+
+  Decoder decoder;
+  TokenSpeller speller;
+  std::optional<int64_t> step;  // absent for a Hugging Face folder
+  double loaded_at;
+};
+
+// The model that new requests get. A request holds on to its own, so it sees one set of weights.
+class CurrentModel {
+ public:
+  using Report = std::function<void(const std::string& line)>;
+
+  CurrentModel(ServingOptions options, Report tell, Report warn)
+      : options_(options), tell_(std::move(tell)), warn_(std::move(warn)) {}
+
+  // Any thread may ask. Null until one is loaded.
+  std::shared_ptr<ServedModel> get() const;
+
+  // One thread calls these two.
+
+  // The source's newest intact weights. Throws InputError if there are none.
+  void load(const Source& source);
+
+  // Moves to a newer checkpoint of the run, if there is one that can be read. So that memory holds
+  // no more than two models, it does nothing while requests still use the one before the current.
+  void follow(const std::filesystem::path& run);
+
+ private:
+  // A checkpoint's folder, and when its manifest was written: a run can write a step again.
+  using Version = std::pair<std::string, std::filesystem::file_time_type>;
+
+  static Version version_of(const std::filesystem::path& folder);
+  void install(const SavedModel& saved);
+  bool try_to_move_to(const Version& version);
+
+  ServingOptions options_;
+  Report tell_;
+  Report warn_;
+  mutable std::mutex mutex_;
+  std::shared_ptr<ServedModel> current_;
+  std::weak_ptr<ServedModel> previous_;
+  Version version_;
+  std::map<Version, uint64_t> looks_;  // how often each has been seen, and not been moved to
+};
+
+}  // namespace braid

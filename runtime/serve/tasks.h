@@ -1,0 +1,26 @@
+#pragma once
+
+#include <variant>
+
+#include "runtime/serve/batcher.h"
+#include "runtime/serve/generation.h"
+#include "runtime/serve/saliency.h"
+#include "runtime/serve/served_model.h"
+
+namespace braid {
+
+// One prompt of a request: to be continued, or to have its saliency measured.
+struct PromptTask {
+  std::shared_ptr<ServedModel> model;
+  std::variant<Generation, TokenIds> work;
+};
+
+using TaskResult = std::variant<Completion, Saliency>;
+using TaskBatcher = Batcher<PromptTask, TaskResult>;
+
+// One step of a batch, in one pass of each model that is in it. Every text that is being drawn gets
+// a token. Prompts share `prompt_tokens`, oldest first, which bounds both the step's memory and how
+// long a long prompt holds the others up. A saliency cannot be cut, and may overdraw.
+void advance_tasks(const std::vector<TaskBatcher::Call*>& batch, int64_t prompt_tokens);
+
+}  // namespace braid

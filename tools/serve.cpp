@@ -1,0 +1,115 @@
+#include <iostream>
+
+#include "runtime/launch/stop_signal.h"
+#include "runtime/monitor/run_files.h"
+#include "runtime/serve/service.h"
+#include "tools/arguments.h"
+#include "utils/host.h"
+
+namespace braid {
+namespace {
+
+constexpr auto kTimeBetweenLooks = std::chrono::milliseconds(250);
+
+cxxopts::Options serve_options() {
+  cxxopts::Options options(
+      "braid serve",
+      "Scores and samples the model in a run, checkpoint or Hugging Face folder over HTTP, in\n"
+      "batches, at OpenAI's /v1/completions. A byte-level model takes text, and any other token\n"
+      "ids. For example:\n\n"
+      "  braid serve runs/tiny --follow\n"
+      "  curl localhost:8000/v1/completions -d '{\"prompt\": \"The layout\", \"logprobs\": 1}'\n");
+  auto add = options.add_options();
+  add("host", "beyond loopback, it needs BRAID_TOKEN", text_value("127.0.0.1"), "ADDRESS");
+  add("port", "0: any free one", text_value("8000"), "P");
+  add("follow", "move to each new checkpoint of the run");
+  add("batch-size", "the most prompts in a batch", text_value("32"), "N");
+  add("max-wait-ms", "how long a prompt waits for a batch to fill", text_value("2"), "MS");
+  add("queue", "how many prompts may wait behind a full batch", text_value("1024"), "N");
+  add("context", "a limit on a text's tokens, below the model's own", text_value(), "N");
+  add("device", "cpu, cuda, or auto for a GPU if there is one", text_value("auto"), "NAME");
+  add("precision", "fp32, bf16, or auto for bf16 on a GPU only", text_value("auto"), "NAME");
+  return options;
+}
+
+int whole_flag(const cxxopts::ParseResult& flags, const std::string& name, int least, int most) {
+  return whole_number("--" + name, flags[name].as<std::string>(), least, most);
+}
+
+BatchLimits batch_limits(const cxxopts::ParseResult& flags) {
+  const std::chrono::duration<double, std::milli> wait(
+      real_number("--max-wait-ms", flags["max-wait-ms"].as<std::string>(), 0, 60'000));
+  return {static_cast<size_t>(whole_flag(flags, "batch-size", 1, 4096)),
+          std::chrono::duration_cast<BatchLimits::Clock::duration>(wait),
+          static_cast<size_t>(whole_flag(flags, "queue", 0, 65536))};
+}
+
+ServingOptions serving_options(const cxxopts::ParseResult& flags) {
+  ServingOptions options{device_flag(flags)};
+  const auto& precision = flags["precision"].as<std::string>();
+  if (precision != "auto" && precision != "fp32" && precision != "bf16")
+    throw InputError("--precision is '", precision, "', but must be one of: auto, fp32, bf16");
+  if (precision == "bf16" || (precision == "auto" && options.device.is_cuda()))
+    options.dtype = at::kBFloat16;
+  if (flags.count("context") > 0) options.context = whole_flag(flags, "context", 1, INT32_MAX);
+  return options;
+}
+
+// Clients are told the port beforehand, so another would not do.
+std::unique_ptr<HttpServer> open_server(const cxxopts::ParseResult& flags) {
+  const int port = whole_flag(flags, "port", 0, 65535);
+  std::unique_ptr<HttpServer> server;
+  try {
+    server = std::make_unique<HttpServer>(flags["host"].as<std::string>(), port,
+                                          Tokens::from_environment(), ModelService::http_options());
+  } catch (const std::invalid_argument& error) {
+    throw InputError("--host: ", error.what());
+  }
+  if (port == 0 || server->port() == port) return server;
+  throw InputError("--port ", port,
+                   " is taken or not allowed; give another, or 0 for any free one");
+}
+
+// It need not have a checkpoint yet.
+std::filesystem::path run_to_follow(const std::filesystem::path& path) {
+  if (std::error_code ignored; exists(path / kMetricsName, ignored)) return path;
+  const Source source = Source::at(path, "SOURCE");
+  if (source.kind == Source::Kind::run)
+    return std::filesystem::absolute(source.folders.front()).parent_path().parent_path();
+  throw InputError(
+      "--follow needs a run's folder, and '", path.string(), "' is ",
+      source.kind == Source::Kind::checkpoint ? "one checkpoint" : "a Hugging Face folder");
+}
+
+void print_line(const std::string& line) { std::cout << line << '\n' << std::flush; }
+
+}  // namespace
+
+int serve_command(const Arguments& arguments) {
+  hold_stop_signals();
+  cxxopts::Options options = serve_options();
+  const auto flags = parse_flags(options, arguments, {"SOURCE"});
+  if (!flags) return 0;
+  const auto& source = (*flags)["SOURCE"].as<std::string>();
+  const ServingOptions serving = serving_options(*flags);
+  const std::optional<std::filesystem::path> run =
+      (*flags)["follow"].as<bool>() ? std::optional(run_to_follow(source)) : std::nullopt;
+  allow_all_descriptors();
+
+  CurrentModel model(serving, print_line, print_warning);
+  ModelService service(source, model, batch_limits(*flags), serving.device);
+  const std::unique_ptr<HttpServer> server = open_server(*flags);
+  run ? model.follow(*run) : model.load(Source::at(source, "SOURCE"));
+  service.add_routes(*server);
+  server->start();
+  if (!model.get()) print_line("waiting for a checkpoint that can be read");
+  print_line(concat("serving ", server->url(), "/v1"));
+  while (pending_stop_signal() == 0) {
+    std::this_thread::sleep_for(kTimeBetweenLooks);
+    if (run) model.follow(*run);
+  }
+  print_line("stopping, once the requests at hand are answered");
+  return 0;
+}
+
+}  // namespace braid
