@@ -2,8 +2,9 @@ braid_library(braid_kernels
   activation.cpp adamw.cpp attention.cpp cached_attention.cpp cross_entropy.cpp delivery.cpp
   dropout.cpp embedding.cpp hash.cpp kernels.cpp linear.cpp meter.cpp norm.cpp product.cpp
   ragged_attention.cpp random.cpp rotary.cpp spans.cpp
-  cpu/attention.cpp cpu/panel.cpp cpu/product.cpp cpu/tasks.cpp cpu/thin_product.cpp
-  fused/launch_cpu.cpp tuned/choices.cpp tuned/race.cpp tuned/tuned_products.cpp
+  cpu/attention.cpp cpu/lone_queries.cpp cpu/panel.cpp cpu/product.cpp cpu/tasks.cpp
+  cpu/thin_product.cpp fused/launch_cpu.cpp
+  tuned/choices.cpp tuned/race.cpp tuned/tuned_products.cpp
   USES braid_utils
   CUDA fused/launch_gpu.cu stream_counter.cu
        tuned/cublas_products.cpp tuned/cudnn_fusions.cpp tuned/gpu_library.cpp
@@ -29,5 +30,6 @@ endif()
 # Without fused multiply-adds, so that replicas on different processors get the same bits.
 set_source_files_properties(fused/launch_cpu.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
                             COMPILE_OPTIONS "${vector_options};-ffp-contract=off")
-set_source_files_properties(cpu/attention.cpp cpu/panel.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+set_source_files_properties(cpu/attention.cpp cpu/lone_queries.cpp cpu/panel.cpp cpu/thin_product.cpp
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
                             COMPILE_OPTIONS "${vector_options};-ffp-contract=fast")

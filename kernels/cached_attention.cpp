@@ -9,6 +9,8 @@
 
 #include <algorithm>
 
+#include "kernels/cpu/lone_queries.h"
+
 namespace braid {
 namespace {
 
@@ -23,24 +25,38 @@ void extend_caches(const at::Tensor& fresh, const std::vector<CachedText>& texts
   at::_foreach_copy_(ends, fresh.contiguous().split_with_sizes(counts));
 }
 
-// In these two, `queries` and the result are [tokens, heads, size].
-at::Tensor attend_text_by_text(const at::Tensor& queries, Heads heads,
+// In these three, `queries` and the result are [tokens, heads, size].
+at::Tensor attend_one_text(const at::Tensor& queries, Heads heads, const at::Tensor& cache) {
+  const int64_t fresh = queries.size(0);
+  const int64_t length = cache.size(0);
+  const at::Tensor both = cache.view({length, 2, 1, heads.keys, heads.size}).movedim(0, 3);
+  const at::Tensor visible =
+      at::ones({fresh, length}, cache.options().dtype(at::kBool)).tril_(length - fresh);
+  return at::scaled_dot_product_attention(queries.transpose(0, 1).unsqueeze(0), both[0], both[1],
+                                          visible, /*dropout_p=*/0, /*is_causal=*/false,
+                                          /*scale=*/std::nullopt, /*enable_gqa=*/true)[0]
+      .transpose(0, 1);
+}
+
+at::Tensor attend_text_by_text(Kernels kernels, const at::Tensor& queries, Heads heads,
                                const std::vector<CachedText>& texts) {
-  std::vector<at::Tensor> outputs;
+  const bool has_own_form = kernels.has_cpu_tiles() && queries.scalar_type() == at::kFloat;
+  at::Tensor output = queries.new_empty(queries.sizes());
+  std::vector<cpu::LoneQuery> lone;
   int64_t first = 0;
   for (const auto& [cache, fresh] : texts) {
-    const int64_t length = cache.size(0);
-    const at::Tensor both = cache.view({length, 2, 1, heads.keys, heads.size}).movedim(0, 3);
-    std::optional<at::Tensor> visible;
-    if (fresh > 1)
-      visible = at::ones({fresh, length}, cache.options().dtype(at::kBool)).tril_(length - fresh);
-    const at::Tensor output = at::scaled_dot_product_attention(
-        queries.narrow(0, first, fresh).transpose(0, 1).unsqueeze(0), both[0], both[1], visible,
-        /*dropout_p=*/0, /*is_causal=*/false, /*scale=*/std::nullopt, /*enable_gqa=*/true);
-    outputs.push_back(output[0].transpose(0, 1));
+    if (fresh == 1 && has_own_form) {
+      lone.push_back({queries.const_data_ptr<float>() + first * queries.stride(0),
+                      cache.const_data_ptr<float>(), cache.size(0),
+                      output.data_ptr<float>() + first * output.stride(0)});
+    } else {
+      output.narrow(0, first, fresh)
+          .copy_(attend_one_text(queries.narrow(0, first, fresh), heads, cache));
+    }
     first += fresh;
   }
-  return at::cat(outputs);
+  cpu::attend_lone_queries(lone, heads);
+  return output;
 }
 
 // Joining the caches copies them, which costs a GPU less than a launch for each would. Flash
@@ -81,8 +97,8 @@ at::Tensor cached_attention(Kernels kernels, const at::Tensor& packed, Heads hea
   const bool is_at_once = kernels.is_fused() && packed.is_cuda() &&
                           gpu_fuses_attention(packed.scalar_type(), heads.size, INT64_MAX);
   const at::Tensor output = is_at_once ? attend_at_once(queries, heads, cached)
-                                       : attend_text_by_text(queries, heads, cached.texts);
-  return output.reshape({1, -1, query_width}).contiguous();
+                                       : attend_text_by_text(kernels, queries, heads, cached.texts);
+  return output.reshape({1, -1, query_width});
 }
 
 }  // namespace braid

@@ -8,8 +8,8 @@ namespace braid {
 
 // One text's share of a block's pass.
 struct CachedText {
-  // [tokens, 2 * keys * size]: each token's keys and then its values. The last rows are for the
-  // fresh tokens.
+  // Contiguous [tokens, 2 * keys * size]: each token's keys and then its values. The last rows are
+  // for the fresh tokens.
   at::Tensor cache;
   int64_t fresh;  // at least 1
 };

@@ -32,9 +32,8 @@ bool suits_tiles(const Product& product) {
 
 bool is_thin(const Product& product) {
   constexpr int64_t kLeastWeights = 1 << 16;
-  const at::Tensor& right = product.right.values;
-  return product.output.size(0) < kLeastTiledSide && right.numel() >= kLeastWeights &&
-         right.stride(0) == 1 && !product.addend.is_same(product.output);
+  return product.output.size(0) < kLeastTiledSide &&
+         product.right.values.numel() >= kLeastWeights && cpu::takes_thin_product(product);
 }
 
 void multiply_by_libtorch(const Product& product) {

@@ -1,19 +1,12 @@
 #include "kernels/cpu/panel.h"
 
 #include "kernels/cpu/processor.h"
+#include "kernels/cpu/vectors.h"
 
 namespace braid::cpu {
 namespace {
 
 constexpr int64_t kVector = 8;
-using Vector [[gnu::vector_size(32)]] = float;
-using WideVector [[gnu::vector_size(64)]] = float;
-
-// At any float's address.
-template <class V = Vector>
-struct [[gnu::packed, gnu::may_alias]] Unaligned {
-  V vector;
-};
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array would drop the attributes
 // Each sum is taken in the order of the depth, so every shape of tile gives the same bits.

@@ -2,11 +2,14 @@
 
 #include "kernels/product.h"
 
+// A few rows times a large matrix of weights, as when each of a few texts gets its next token. The
+// time goes into reading the weights, so they are read once, in order, and are not packed.
 namespace braid::cpu {
 
-// For a few float rows and a right factor that is stored by columns, as when each of a few texts
-// gets its next token. The time goes into reading the weights, so they are read once and not
-// packed. The addend must not be the output.
+// Both float factors must run along the depth, in whole cache lines.
+bool takes_thin_product(const Product& product);
+
+// A row's bits depend neither on the other rows nor on the threads.
 void multiply_thin(const Product& product);
 
 }  // namespace braid::cpu

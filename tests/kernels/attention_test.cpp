@@ -10,6 +10,7 @@
 
 #include <cmath>
 
+#include "kernels/cached_attention.h"
 #include "tests/kernels/kernel_test.h"
 
 namespace braid::test {
@@ -55,6 +56,35 @@ TEST_P(Kernel, Attention) {
             attention_backward(kernels(), gradient, packed, heads, attended, documents);
         EXPECT_TRUE(matches(at::cat({dq, dk, dv}, 2), x.grad()));
       }
+    }
+  }
+}
+
+TEST_P(Kernel, AttentionOfTextsThatContinueTheirCaches) {
+  using Lengths = std::vector<std::pair<int64_t, int64_t>>;  // of each text, and of its fresh end
+  for (const Lengths& lengths : {Lengths{{70, 1}}, Lengths{{1, 1}, {300, 1}, {17, 1}},
+                                 Lengths{{9, 9}, {33, 1}, {200, 65}, {2, 1}}}) {
+    for (const Heads heads : {Heads{4, 4, 64}, Heads{6, 2, 16}, Heads{3, 1, 6}}) {
+      const int64_t query_width = heads.queries * heads.size;
+      std::vector<CachedText> texts;
+      std::vector<at::Tensor> wholes;
+      std::vector<at::Tensor> ends;
+      std::vector<at::Tensor> expected;
+      for (const auto& [length, fresh] : lengths) {
+        wholes.push_back(operand({1, length, query_width + 2 * heads.keys * heads.size}, length));
+        ends.push_back(wholes.back().slice(1, -fresh));
+        texts.push_back(
+            {wholes.back()[0].slice(1, query_width).clone(at::MemoryFormat::Contiguous), fresh});
+        texts.back().cache.slice(0, -fresh).fill_(NAN);
+        const at::Tensor visible = at::ones({length, length}).tril();
+        expected.push_back(
+            textbook_attention(exact(wholes.back()), heads, visible).first.slice(1, -fresh));
+      }
+      const at::Tensor output =
+          cached_attention(kernels(), at::cat(ends, 1), heads, {texts, cached_bounds(texts)});
+      EXPECT_TRUE(matches(output, at::cat(expected, 1))) << texts.size() << ", " << heads.size;
+      for (size_t i = 0; i < texts.size(); ++i)
+        EXPECT_TRUE(texts[i].cache.equal(wholes[i][0].slice(1, query_width)));
     }
   }
 }

@@ -3,6 +3,7 @@
 
 #include "kernels/cpu/processor.h"
 #include "kernels/cpu/product.h"
+#include "kernels/cpu/thin_product.h"
 #include "kernels/linear.h"
 #include "kernels/tuned/tuned_products.h"
 #include "tests/kernels/kernel_test.h"
@@ -30,6 +31,9 @@ TEST_P(Kernel, Linear) {
     EXPECT_TRUE(matches(linear_forward(tuned, input, weight, bias), y));
     EXPECT_TRUE(matches(linear_forward(tuned, input, weight, bias, gradient), y + exact(gradient)));
     EXPECT_TRUE(matches(linear_input_gradient(tuned, gradient, weight), leaves[0].grad()));
+    const at::Tensor in_float = at::full({120, outputs}, NAN, device());
+    multiply(kernels(), {input.flatten(0, 1), weight.t(), in_float});
+    EXPECT_TRUE(agree(in_float, (y - exact(bias)).flatten(0, 1)));
     const at::Tensor sum = at::ones({outputs, 72}, device());
     add_weight_gradient(tuned, sum, gradient, input);
     EXPECT_TRUE(agree(sum, leaves[1].grad() + 1));
@@ -118,6 +122,28 @@ TEST(CpuTiles, MultiplyAnyShapeAndGiveTheSameBitsOnAnyThreads) {
     }
   }
   at::set_num_threads(threads);
+}
+
+TEST(CpuTiles, MultiplyAFewRowsAndGiveEachTheBitsThatItGetsAlone) {
+  if (!cpu::has_avx2()) GTEST_SKIP() << "needs AVX2";
+  const at::Tensor weights = noise({203, 80}, 1).t();
+  const at::Tensor bias = noise({203}, 2);
+  for (const int64_t rows : {1, 2, 3, 4, 7, 33}) {
+    const at::Tensor left = noise({rows, 80}, 3);
+    const at::Tensor before = noise({rows, 210}, 4);
+    const at::Tensor output = before.clone().slice(1, 7);
+    ASSERT_TRUE(cpu::takes_thin_product({left, weights, output}));
+    cpu::multiply_thin({left, weights, output, bias, output});
+    const at::Tensor exact = left.to(at::kDouble).mm(weights.to(at::kDouble));
+    EXPECT_TRUE(agree(output, exact + bias + before.slice(1, 7))) << rows;
+    cpu::multiply_thin({left, weights, output});
+    EXPECT_TRUE(agree(output, exact)) << rows;
+    const at::Tensor alone = at::empty({1, 203});
+    cpu::multiply_thin({left.slice(0, 0, 1), weights, alone});
+    EXPECT_TRUE(alone[0].equal(output[0])) << rows;
+  }
+  EXPECT_FALSE(cpu::takes_thin_product({noise({2, 80}, 1), weights.contiguous(), {}}));
+  EXPECT_FALSE(cpu::takes_thin_product({noise({2, 24}, 1), noise({9, 24}, 1).t(), {}}));
 }
 
 }  // namespace

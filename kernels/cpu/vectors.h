@@ -1,0 +1,14 @@
+#pragma once
+
+namespace braid::cpu {
+
+using Vector [[gnu::vector_size(32)]] = float;
+using WideVector [[gnu::vector_size(64)]] = float;
+
+// At any float's address.
+template <class V = Vector>
+struct [[gnu::packed, gnu::may_alias]] Unaligned {
+  V vector;
+};
+
+}  // namespace braid::cpu
