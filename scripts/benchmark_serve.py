@@ -37,7 +37,9 @@ def tokens_per_second(
 ) -> float:
     start = time.monotonic()
     with ThreadPoolExecutor(clients) as pool:
-        tokens = sum(pool.map(partial(sample_until, server, start + seconds, fields), range(clients)))
+        tokens = sum(
+            pool.map(partial(sample_until, server, start + seconds, fields), range(clients))
+        )
     return tokens / (time.monotonic() - start)
 
 

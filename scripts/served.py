@@ -8,9 +8,8 @@ import urllib.error
 import urllib.request
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from launched_job import BIN, PATIENCE_SECONDS
+from launched_job import BIN, PATIENCE_SECONDS, Record
 
 
 class Served:
@@ -35,7 +34,7 @@ class Served:
         self.process.kill()
         self.process.wait()
 
-    def ask(self, path: str, body: object = None, **headers: str) -> tuple[int, Any]:
+    def ask(self, path: str, body: object = None, **headers: str) -> tuple[int, Record]:
         """The reply's status and JSON. Without a body it is a GET; bytes go as they are."""
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
         request = urllib.request.Request(self.url + path, data, headers)
@@ -46,11 +45,11 @@ class Served:
             with error:
                 return error.code, json.load(error)
 
-    def answer(self, path: str, body: object = None) -> Any:
+    def answer(self, path: str, body: object = None) -> Record:
         status, reply = self.ask(path, body)
         if status != 200:
             raise RuntimeError(f"{status}: {reply}")
         return reply
 
-    def complete(self, prompt: object, **fields: object) -> Any:
+    def complete(self, prompt: object, **fields: object) -> Record:
         return self.answer("/v1/completions", {"prompt": prompt, **fields})

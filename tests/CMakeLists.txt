@@ -7,6 +7,7 @@ set(groups
   "runtime/*.cpp"
   "runtime/bench/*.cpp runtime/data/*.cpp"
   "runtime/checkpoint/*.cpp runtime/hugging_face/*.cpp runtime/inference/*.cpp"
+  "runtime/serve/*.cpp"
   "runtime/health/*.cpp runtime/http/*.cpp runtime/monitor/*.cpp"
   "runtime/launch/*.cpp runtime/launcher/*.cpp")
 
@@ -16,7 +17,8 @@ set_target_properties(braid_tests PROPERTIES UNITY_BUILD_MODE GROUP)
 foreach(group IN LISTS groups)
   separate_arguments(patterns UNIX_COMMAND "${group}")
   file(GLOB sources CONFIGURE_DEPENDS ${patterns})
-  list(FILTER sources EXCLUDE REGEX "simulated_job|judge_test|judge_islands_test|replay|schedule_test")
+  list(FILTER sources EXCLUDE REGEX
+       "batcher_test|simulated_job|judge_test|judge_islands_test|replay|schedule_test")
   string(MAKE_C_IDENTIFIER "${group}" name)
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${name})
   target_sources(braid_tests PRIVATE ${sources})
@@ -48,6 +50,21 @@ braid_set_options(schedule_tests)
 target_compile_definitions(schedule_tests PRIVATE BRAID_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(schedule_tests PRIVATE braid_schedules GTest::gtest_main)
 
+# This one has no LibTorch in it, which ThreadSanitizer could not see into.
+add_executable(batcher_tests runtime/serve/batcher_test.cpp)
+braid_set_options(batcher_tests)
+target_link_libraries(batcher_tests PRIVATE GTest::gmock GTest::gtest_main Threads::Threads)
+include(CheckCXXSourceRuns)
+set(CMAKE_REQUIRED_FLAGS -fsanitize=thread)
+check_cxx_source_runs("int main() {}" BRAID_THREAD_SANITIZER)
+unset(CMAKE_REQUIRED_FLAGS)
+if(BRAID_THREAD_SANITIZER)
+  target_compile_options(batcher_tests PRIVATE -fsanitize=thread -O1 -g1)
+  target_link_options(batcher_tests PRIVATE -fsanitize=thread)
+else()
+  message(WARNING "ThreadSanitizer does not run here, so the batcher is tested without it")
+endif()
+
 foreach(program feed_rate hidden_traffic store_load)
   add_executable(${program} ${program}.cpp)
   braid_set_options(${program})
@@ -58,7 +75,7 @@ endforeach()
 target_compile_options(braid_tests PRIVATE -O0)
 target_compile_definitions(braid_tests PRIVATE BRAID_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                            BRAID_BINARY_DIR="${PROJECT_BINARY_DIR}")
-target_link_libraries(braid_tests PRIVATE braid_bench braid_launcher GTest::gmock GTest::gtest)
+target_link_libraries(braid_tests PRIVATE braid_bench braid_launcher braid_serve GTest::gmock GTest::gtest)
 add_dependencies(braid_tests braid braidrun dropped_reduction fake_gpu_driver fake_nvml)
 
 # Loading LibTorch takes longer than most tests, so they share processes. Those of the programs are
@@ -80,7 +97,7 @@ gtest_discover_tests(braid_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 T
                      PROPERTIES TIMEOUT 600 COST 100 LABELS slow)
 gtest_discover_tests(braid_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 NO_PRETTY_VALUES
                      TEST_FILTER ${singly}-${soak} PROPERTIES TIMEOUT 600)
-foreach(program judge_tests schedule_tests)
+foreach(program batcher_tests judge_tests schedule_tests)
   gtest_discover_tests(${program} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 NO_PRETTY_VALUES)
 endforeach()
 

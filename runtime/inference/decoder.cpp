@@ -3,7 +3,7 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/tensor.h>
 
-#include "kernels/linear.h"
+#include "kernels/product.h"
 #include "utils/autograd.h"
 
 namespace braid {
@@ -84,11 +84,8 @@ at::Tensor Decoder::next_logits(const at::Tensor& stream) {
     logits = logits_of(inputs.back()[0].slice(0, -1).clone(), saved)[0];
   }
   return attach_repeatable_backward(stream, logits, [=, this](const at::Tensor& gradient) {
-    const at::Tensor weight = output_.weight().narrow(0, 0, vocab());
-    const at::Tensor last =
-        linear_input_gradient(context_.kernels, gradient.to(context_.dtype).unsqueeze(0), weight);
     at::Tensor pull = inputs.back().new_zeros(inputs.back().sizes());
-    pull[0].slice(0, -1).copy_(norm_.backward(last, {}, saved));
+    pull[0].slice(0, -1).copy_(row_gradient(gradient, saved));
     for (size_t i = blocks_.size(); i-- > 0;)
       pull = blocks_[i].input_gradient(inputs[i], batch, pull);
     return pull;
@@ -110,6 +107,17 @@ at::Tensor Decoder::logits_of(const at::Tensor& rows, Norm::Saved& saved) const 
   const at::Tensor logits = rows.new_empty({rows.size(0), weight.size(0)}, at::kFloat);
   multiply(context_.kernels, {norm_.forward(rows, saved), weight.t(), logits});
   return logits.narrow(1, 0, vocab());
+}
+
+at::Tensor Decoder::row_gradient(const at::Tensor& of_logits, const Norm::Saved& saved) const {
+  // The terms nearly cancel, and one running sum of them all would lose a digit.
+  constexpr int64_t kTermsOfASum = 1024;
+  const auto gradients = of_logits.to(context_.dtype).unsqueeze(0).split(kTermsOfASum, 1);
+  const auto weights = output_.weight().narrow(0, 0, vocab()).split(kTermsOfASum);
+  const at::Tensor sums = of_logits.new_empty({std::ssize(weights), 1, weights[0].size(1)});
+  for (int64_t i = 0; i < sums.size(0); ++i)
+    multiply(context_.kernels, {gradients[i], weights[i], sums[i]});
+  return norm_.backward(sums.sum(0).to(context_.dtype), {}, saved);
 }
 
 }  // namespace braid

@@ -51,6 +51,7 @@ class Decoder {
   at::Tensor ids_on_device(std::span<const int64_t> ids) const;
   at::Tensor positions_up_to(int64_t count) const;
   at::Tensor logits_of(const at::Tensor& rows, Norm::Saved& saved) const;
+  at::Tensor row_gradient(const at::Tensor& of_logits, const Norm::Saved& saved) const;
 
   Mesh mesh_;
   GlobalMemoryBuffer scratch_;

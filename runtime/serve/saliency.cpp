@@ -8,7 +8,7 @@ namespace braid {
 
 Saliency measure_saliency(Decoder& decoder, const std::vector<int64_t>& tokens) {
   RecordedModule logprob([&](const NamedTensors& inputs) {
-    return decoder.next_logits(inputs.at("stream")).log_softmax(0)[tokens.back()];
+    return decoder.next_logits(inputs.at("stream")).log_softmax(0, at::kDouble)[tokens.back()];
   });
   // The stream is the tokens' rows plus their positions', so all three have one gradient.
   const Decoder::Embedded embedded = decoder.embed(std::span(tokens).first(tokens.size() - 1));

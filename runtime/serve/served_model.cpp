@@ -1,6 +1,7 @@
 #include "runtime/serve/served_model.h"
 
 #include <bit>
+#include <future>
 
 #include "runtime/checkpoint/catalog.h"
 #include "utils/host.h"
@@ -74,7 +75,12 @@ void CurrentModel::install(const SavedModel& saved) {
   const Version version = version_of(saved.folder);
   TensorReader reader(saved.manifest.index);
   reader.open_all_files();
-  std::shared_ptr<ServedModel> model = std::make_shared<ServedModel>(saved, reader, options_);
+  // On a thread that ends, and its OpenMP team with it. While there are more such threads than
+  // cores, the batcher's sleep between operations, where they would have spun.
+  std::shared_ptr<ServedModel> model =
+      std::async(std::launch::async, [&] {
+        return std::make_shared<ServedModel>(saved, reader, options_);
+      }).get();
   const std::string step = model->step ? concat("step ", *model->step, " from ") : "";
   {
     const std::scoped_lock lock(mutex_);

@@ -14,6 +14,7 @@ import pytest
 
 sys.path.append(str(Path(__file__).parents[2] / "scripts"))
 from launched_job import BIN, ROOT, processes_with
+from served import Served
 
 # Steps of a few milliseconds.
 SMALL = {
@@ -158,6 +159,20 @@ def start(tmp_path):
     yield start_job
     for job in jobs:
         job.stop()
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """serve(source, flags...) starts `braid serve` on the CPU, until the end of the test."""
+    with contextlib.ExitStack() as servers:
+
+        def start_server(source, *flags, **variables):
+            log = tmp_path / f"server-{time.monotonic_ns()}"
+            environment = {**os.environ, "OMP_NUM_THREADS": "1", **variables}
+            server = Served(source, log, "--device=cpu", *flags, environment=environment)
+            return servers.enter_context(contextlib.closing(server))
+
+        yield start_server
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import unicodedata
 import pytest
 from conftest import ROOT, braid
 
+random_models = pytest.importorskip("random_models")
 stored = pytest.importorskip("stored")
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -16,52 +17,6 @@ torch.set_num_threads(1)
 
 TEXT = (ROOT / "CMakeLists.txt").read_bytes()
 PROMPT = list(TEXT[:40])
-SPACE = ord(" ")
-ROTARY = {
-    "vocab_size": 259,
-    "hidden_size": 32,
-    "intermediate_size": 48,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "max_position_embeddings": 64,
-    "rms_norm_eps": 1e-3,
-    "rope_parameters": {"rope_type": "default", "rope_theta": 500.0},
-    "eos_token_id": None,
-}
-LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
-YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 16}
-NO_DROPOUT = {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0}
-FAMILIES = {
-    "gpt2": {
-        "vocab_size": 259,
-        "n_embd": 32,
-        "n_layer": 2,
-        "n_head": 4,
-        "n_positions": 64,
-        "n_inner": 40,
-    }
-    | {"layer_norm_epsilon": 1e-3, "bos_token_id": None, "eos_token_id": None, **NO_DROPOUT},
-    "llama": ROTARY
-    | {"head_dim": 12, "attention_bias": True, "mlp_bias": True, "pad_token_id": SPACE}
-    | {"rope_parameters": {**LLAMA3, "rope_theta": 500.0, "original_max_position_embeddings": 32}},
-    "qwen2": ROTARY
-    | {"tie_word_embeddings": True, "rope_parameters": {**YARN, "rope_theta": 500.0}},
-    "qwen3": ROTARY | {"head_dim": 16},
-}
-
-
-def random_model(family, **changes):
-    """No tensor is left at its first value, so that none can be mistaken for another."""
-    torch.manual_seed(0)
-    settings = json.loads(json.dumps(FAMILIES[family] | changes))
-    model = transformers.AutoModelForCausalLM.from_config(
-        transformers.AutoConfig.for_model(family, **settings)
-    )
-    with torch.no_grad():
-        for parameter in model.parameters():
-            parameter.add_(0.1 * torch.randn_like(parameter))
-    return model.eval()
 
 
 def reopen(folder):
@@ -111,9 +66,9 @@ def train_with_torch(model, steps):
         yield pytest.approx([loss.item(), norm.item()], rel=1e-5)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", random_models.FAMILIES)
 def test_import_ten_steps_on_eight_ranks_and_export(start, tmp_path, family):
-    model = random_model(family)
+    model = random_models.random_model(family)
     model.save_pretrained(tmp_path / "in")
     assert_samples_like(tmp_path / "in", model)
 
@@ -145,7 +100,14 @@ OLD_SPELLINGS = [
     (torch.float16, {"rope_theta": 300, "rope_scaling": {"type": "linear", "factor": 3}}),
     (
         torch.bfloat16,
-        {"rope_scaling": {**YARN, "mscale": 2, "mscale_all_dim": 1, "truncate": False}},
+        {
+            "rope_scaling": {
+                **random_models.YARN,
+                "mscale": 2,
+                "mscale_all_dim": 1,
+                "truncate": False,
+            }
+        },
     ),
     (
         torch.float32,
@@ -157,7 +119,7 @@ OLD_SPELLINGS = [
 @pytest.mark.parametrize(("dtype", "rope"), OLD_SPELLINGS)
 def test_sharded_files_in_each_dtype_and_the_older_spelling(tmp_path, dtype, rope):
     folder = tmp_path / "in"
-    random_model("llama", tie_word_embeddings=True).to(dtype).save_pretrained(
+    random_models.random_model("llama", tie_word_embeddings=True).to(dtype).save_pretrained(
         folder, max_shard_size="20KB"
     )
     assert len(list(folder.glob("*.safetensors"))) > 1
@@ -169,7 +131,7 @@ def test_sharded_files_in_each_dtype_and_the_older_spelling(tmp_path, dtype, rop
 
 
 def test_the_original_gpt2_layout_without_its_prefix_and_with_masks(tmp_path):
-    model = random_model("gpt2")
+    model = random_models.random_model("gpt2")
     model.config.save_pretrained(tmp_path / "in")
     tensors = model.transformer.state_dict() | {"h.0.attn.bias": torch.ones(1, 1, 64, 64).bool()}
     safetensors.save_file(tensors, tmp_path / "in/model.safetensors")
@@ -177,7 +139,7 @@ def test_the_original_gpt2_layout_without_its_prefix_and_with_masks(tmp_path):
 
 
 def test_a_config_alone_gives_the_shape_with_fresh_weights(start, tmp_path):
-    model = random_model("qwen2", initializer_range=0.3)
+    model = random_models.random_model("qwen2", initializer_range=0.3)
     model.config.save_pretrained(tmp_path / "in")
     settings = {"model.config": str(tmp_path / "in/config.json"), "train.steps": 1}
     job = start(1, {**settings, "optimizer": {"lr": 0, "min_lr": 0}}).finish()
@@ -188,7 +150,9 @@ def test_a_config_alone_gives_the_shape_with_fresh_weights(start, tmp_path):
 
 
 def test_bf16_keeps_imported_weights_and_the_run_outlives_their_folder(start, tmp_path):
-    model = random_model("qwen3", attention_bias=True, attention_dropout=0.1, eos_token_id=[7, 9])
+    model = random_models.random_model(
+        "qwen3", attention_bias=True, attention_dropout=0.1, eos_token_id=[7, 9]
+    )
     model.save_pretrained(tmp_path / "in")
     carried = {
         "tokenizer.json": "{}",
@@ -216,7 +180,7 @@ def test_bf16_keeps_imported_weights_and_the_run_outlives_their_folder(start, tm
     assert transformers.AutoConfig.from_pretrained(folder).eos_token_id == [7, 9]
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", random_models.FAMILIES)
 def test_a_byte_level_export_has_a_tokenizer_and_continues_text_alike(start, tmp_path, family):
     job = start(1, {"model.family": family, "model.positions": 32, "train.steps": 20}).finish()
     braid("export", job.folder, tmp_path / "out")

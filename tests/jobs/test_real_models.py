@@ -2,6 +2,7 @@
 
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from conftest import ROOT, braid
@@ -10,6 +11,7 @@ FOLDERS = [folder for folder in os.environ.get("BRAID_REAL_MODELS", "").split(":
 if not FOLDERS:
     pytest.skip("needs BRAID_REAL_MODELS", allow_module_level=True)
 
+scores = pytest.importorskip("scores")
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 safetensors = pytest.importorskip("safetensors.torch")
@@ -115,3 +117,36 @@ def test_prepare_train_and_export_lower_the_held_out_loss(tmp_path, folder):
     print(f"\n{folder}: held out, {before:.6f} before and {after:.6f} after; Braid says {ours:.6f}")
     assert after < before - 0.1
     assert ours == pytest.approx(after, abs=1e-4)
+
+
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_served_scores_and_saliency(folder, serve):
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    ids = transformers.AutoTokenizer.from_pretrained(folder)(TEXT.decode(errors="ignore")).input_ids
+    prompts = [ids[length : 2 * length] for length in (3, 7, 12, 20, 33, 50, 100, 150, 300, 450)]
+    server = serve(folder)
+    fields = {"max_tokens": 12, "echo": True, "logprobs": 0, "seed": 1}
+    with ThreadPoolExecutor(len(prompts)) as pool:
+        replies = list(pool.map(lambda prompt: server.complete(prompt, **fields), prompts))
+    errors = []
+    for (choice,) in (reply["choices"] for reply in replies):
+        tokens = choice["token_ids"]
+        expected = scores.logprobs_of(model, tokens)[range(len(tokens) - 1), tokens[1:]]
+        errors.append(torch.tensor(choice["logprobs"]["token_logprobs"][1:]) - expected)
+    error = torch.cat(errors).abs()
+    print(f"\n{folder}: {len(error)} log-probabilities, at most {error.max():.1e} apart")
+    assert error.max() < 1e-4
+
+    # Much cancels in a saliency, so the measure is transformers' own rounding.
+    prompts = prompts[:7]
+    ours = [
+        entry["saliency"] for entry in server.answer("/v1/saliency", {"prompt": prompts})["data"]
+    ]
+    theirs = torch.cat([scores.saliency_of(model, prompt)[1] for prompt in prompts])
+    exact = torch.cat([scores.saliency_of(model.double(), prompt)[1] for prompt in prompts])
+    off = [
+        (found - exact).norm() / exact.norm()
+        for found in (torch.cat([*map(torch.tensor, ours)]), theirs)
+    ]
+    print(f"saliency, from fp64: Braid {off[0]:.1e}, transformers in fp32 {off[1]:.1e}")
+    assert off[0] < 3 * off[1]

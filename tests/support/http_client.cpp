@@ -17,10 +17,7 @@ Descriptor connect_to_loopback(int port) {
   return client;
 }
 
-HttpReply http_exchange(int port, const std::string& request) {
-  const Descriptor client = connect_to_loopback(port);
-  send(client.get(), request.data(), request.size(), MSG_NOSIGNAL);
-  shutdown(client.get(), SHUT_WR);
+HttpReply http_reply(const Descriptor& client) {
   std::string text;
   std::array<char, 4096> buffer{};
   for (ssize_t count = 0; (count = recv(client.get(), buffer.data(), buffer.size(), 0)) > 0;) {
@@ -29,6 +26,13 @@ HttpReply http_exchange(int port, const std::string& request) {
   const size_t end = text.find("\r\n\r\n");
   if (end == std::string::npos) return {};
   return {std::stoi(text.substr(text.find(' '))), text.substr(0, end + 2), text.substr(end + 4)};
+}
+
+HttpReply http_exchange(int port, const std::string& request) {
+  const Descriptor client = connect_to_loopback(port);
+  send(client.get(), request.data(), request.size(), MSG_NOSIGNAL);
+  shutdown(client.get(), SHUT_WR);
+  return http_reply(client);
 }
 
 HttpReply http(int port, const std::string& method_and_path, const std::string& headers) {

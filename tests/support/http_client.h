@@ -15,6 +15,9 @@ struct HttpReply {
 
 Descriptor connect_to_loopback(int port);
 
+// Reads until the server closes.
+HttpReply http_reply(const Descriptor& client);
+
 // Sends as much as the server takes, and reads until it closes.
 HttpReply http_exchange(int port, const std::string& request);
 

@@ -33,7 +33,7 @@ TEST(Sampler, DrawsByTheTemperedOddsAmongTheLikeliest) {
 
 TEST(Sampler, RoundingDoesNotChangeADrawAmongManyTokens) {
   const at::Tensor logits = noise({50000}, 1);
-  const at::Tensor rounded = logits + 1e-4 * noise({50000}, 2);
+  const at::Tensor rounded = logits.add(noise({50000}, 2), 1e-4);
   for (int place = 0; place < 200; ++place)
     ASSERT_EQ(choose_token(logits, {}, place), choose_token(rounded, {}, place));
   EXPECT_THROW(choose_token(logits.log(), {}, 0), std::runtime_error);

@@ -1,0 +1,85 @@
+#include "runtime/inference/decoder.h"
+
+#include <ATen/ops/cat.h>
+
+#include "tests/kernels/kernel_test.h"
+
+namespace braid::test {
+namespace {
+
+using Text = std::vector<int64_t>;
+
+std::unique_ptr<Decoder> random_decoder(Family family, at::Device device, at::ScalarType dtype) {
+  ModelConfig model{.family = family, .layers = 2, .hidden = 256, .heads = 4, .vocab = 301};
+  if (family != Family::gpt2) model.kv_heads = 2;
+  auto decoder = std::make_unique<Decoder>(Architecture(model, 96), device, dtype);
+  uint64_t seed = 0;
+  for (const Parameter& parameter : decoder->parameters()) {
+    const at::Tensor values = noise(parameter.weight().sizes(), ++seed).mul_(0.05);
+    parameter.weight().copy_(values.add_(values.dim() == 1 ? 1 : 0).to(at::kBFloat16));
+  }
+  return decoder;
+}
+
+std::vector<Text> texts_of_unequal_length() {
+  std::vector<Text> texts{Text(96), Text(5), Text(31)};
+  for (Text& text : texts) {
+    for (size_t i = 0; i < text.size(); ++i)
+      text[i] = static_cast<int64_t>((i * i + text.size()) % 301);
+  }
+  return texts;
+}
+
+// Each text alone and whole, by the layers' own forward and with no cache.
+NamedTensors read_alone(Decoder& decoder, const std::vector<Text>& texts) {
+  std::vector<at::Tensor> rows;
+  for (const Text& text : texts) {
+    for (size_t length = 1; length <= text.size(); ++length)
+      rows.push_back(decoder.next_logits(decoder.embed(std::span(text).first(length)).stream)
+                         .detach()
+                         .unsqueeze(0));
+  }
+  return {{"logits", at::cat(rows).cpu()}};
+}
+
+// In pieces of changing sizes, all together.
+NamedTensors read_together(Decoder& decoder, const std::vector<Text>& texts) {
+  std::vector<Decoder::Piece> places(texts.size());
+  std::vector<std::vector<at::Tensor>> rows(texts.size());
+  for (size_t i = 0; i < texts.size(); ++i)
+    places[i].cache = decoder.new_cache(std::ssize(texts[i]));
+  for (const int64_t size : {2, 1, 70, 1, 1, 21}) {
+    std::vector<Decoder::Piece> pieces;
+    for (size_t i = 0; i < texts.size(); ++i) {
+      Decoder::Piece& piece = places[i];
+      piece.past += piece.rows;
+      piece.rows = std::min(size, std::ssize(texts[i]) - piece.past);
+      piece.tokens = std::span(texts[i]).subspan(piece.past, piece.rows);
+      if (piece.rows > 0) pieces.push_back(piece);
+    }
+    at::Tensor logits = decoder.extend(pieces).cpu();
+    for (size_t i = 0; i < texts.size(); ++i) {
+      rows[i].push_back(logits.slice(0, 0, places[i].rows));
+      logits = logits.slice(0, places[i].rows);
+    }
+  }
+  return {{"logits", at::cat({at::cat(rows[0]), at::cat(rows[1]), at::cat(rows[2])})}};
+}
+
+TEST_P(Kernel, ADecoderReadsTextsTogetherAsItReadsEachAlone) {
+  if (form() != Form::cpu && form() != Form::gpu) return;  // a decoder takes the fused kernels
+  const std::vector<Text> texts = texts_of_unequal_length();
+  for (const Family family : {Family::gpt2, Family::qwen3}) {
+    const NamedTensors exact_logits =
+        read_alone(*random_decoder(family, at::kCPU, at::kFloat), texts);
+    const NamedTensors found = read_together(*random_decoder(family, device(), dtype()), texts);
+    EXPECT_TRUE(dtype() == at::kFloat
+                    ? agree(found, exact_logits)
+                    : agree_in_bf16(found,
+                                    read_alone(*random_decoder(family, at::kCPU, dtype()), texts),
+                                    exact_logits));
+  }
+}
+
+}  // namespace
+}  // namespace braid::test
