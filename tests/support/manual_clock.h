@@ -29,7 +29,7 @@ class ManualClock {
   }
 
  private:
-  std::atomic<std::chrono::microseconds> elapsed_{};
+  std::atomic<std::chrono::microseconds> elapsed_;
   std::atomic<int> readings_ = 0;
 };
 
