@@ -58,7 +58,7 @@ void write_logits(const std::string& file, const at::Tensor& logits) {
 void print_sample(const SavedModel& saved, at::Device device, const SampleRequest& request) {
   TensorReader reader(saved.manifest.index);
   reader.open_all_files();
-  TokenSpeller speller(saved.read_tokenizer(reader), saved.model.vocab);
+  TokenSpeller speller(saved.read_tokenizer(reader), saved.model.vocab, saved.model.end_of_text);
   const std::vector<int64_t> prompt = speller.read_prompt(request.prompt);
   const int64_t context =
       std::min(saved.model.positions.value_or(1), std::ssize(prompt) + request.tokens);

@@ -31,7 +31,7 @@ std::optional<int64_t> step_in(const std::string& name) {
 std::optional<Manifest> sound_manifest(const Catalog::Entry& entry) {
   try {
     Manifest manifest = read_manifest(entry.folder);
-    if (manifest.step != entry.step || fs::exists(entry.folder / kPassedOverName)) return {};
+    if (manifest.step != entry.step || entry.is_passed_over()) return {};
     const auto is_whole = [](const StoredFile& file) {
       return file.seal && std::cmp_equal(fs::file_size(file.path), file.seal->bytes);
     };
@@ -61,6 +61,8 @@ bool has_added_files(const fs::path& folder, const Manifest& manifest) {
 }  // namespace
 
 bool Catalog::Entry::looks_intact() const { return sound_manifest(*this).has_value(); }
+
+bool Catalog::Entry::is_passed_over() const { return fs::exists(folder / kPassedOverName); }
 
 fs::path Catalog::folder_of(int64_t step) const { return folder_ / step_name(step); }
 

@@ -16,6 +16,9 @@ class Catalog {
 
     // As far as can be seen without reading its shards, and it has not been passed over.
     bool looks_intact() const;
+
+    // By a job of its run, which went on from an earlier one.
+    bool is_passed_over() const;
   };
 
   explicit Catalog(const std::filesystem::path& run) : folder_(run / "checkpoints") {}

@@ -106,10 +106,12 @@ class Connection {
   }
 
   void write_reply() {
-    const ssize_t count = send(socket_.get(), text_.data(), text_.size(), MSG_NOSIGNAL);
+    const ssize_t count =
+        send(socket_.get(), text_.data() + sent_, text_.size() - sent_, MSG_NOSIGNAL);
     if (count < 0 && errno != EAGAIN) stage_ = Stage::over;
-    if (count > 0) text_.erase(0, count);
-    if (!text_.empty()) return;
+    if (count > 0) sent_ += count;
+    if (sent_ < text_.size()) return;
+    std::string().swap(text_);
     shutdown(socket_.get(), SHUT_WR);
     stage_ = Stage::leaving;
   }
@@ -123,7 +125,8 @@ class Connection {
   Descriptor socket_;
   Clock::time_point deadline_ = Clock::now() + kLongestTransfer;
   Stage stage_ = Stage::asking;
-  std::string text_;  // the head so far, then the body so far, then the reply still to be sent
+  std::string text_;  // the head so far, then the body so far, then the reply
+  size_t sent_ = 0;   // of the reply
   Upload upload_{};
   PendingBytes pending_;
 };

@@ -17,12 +17,16 @@ bool continues_character(int64_t byte) {
 
 }  // namespace
 
-TokenSpeller::TokenSpeller(const Tokenizer& tokenizer, int64_t vocab)
+TokenSpeller::TokenSpeller(const Tokenizer& tokenizer, int64_t vocab,
+                           std::optional<int64_t> end_of_text)
     : vocab_(vocab),
       is_text_(tokenizer.is_of_bytes(vocab)),
       start_tokens_(is_text_ ? std::vector<int64_t>{'\n'}
                              : tokenizer.special_tokens("bos_token_id")),
-      end_tokens_(tokenizer.special_tokens("eos_token_id")) {}
+      end_tokens_(tokenizer.special_tokens("eos_token_id")) {
+  std::erase_if(start_tokens_, [&](int64_t token) { return token < 0 || token >= vocab; });
+  if (end_tokens_.empty() && end_of_text) end_tokens_ = {*end_of_text};
+}
 
 std::vector<int64_t> TokenSpeller::read_prompt(const std::string& prompt) const {
   std::vector<int64_t> tokens;

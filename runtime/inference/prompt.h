@@ -10,7 +10,8 @@ namespace braid {
 // A model's tokens as a person gives and sees them: text if they are bytes, and otherwise ids.
 class TokenSpeller {
  public:
-  TokenSpeller(const Tokenizer& tokenizer, int64_t vocab);
+  // `end_of_text` serves if the tokenizer names none.
+  TokenSpeller(const Tokenizer& tokenizer, int64_t vocab, std::optional<int64_t> end_of_text = {});
 
   bool is_text() const { return is_text_; }
 

@@ -120,10 +120,15 @@ class Batcher {
   void run_batch(const std::vector<Entry*>& batch) const {
     const std::exception_ptr error = attempt(batch);
     if (!error) return;
-    for (Entry* const entry : batch) {
-      if (!entry->call.result) entry->error = batch.size() == 1 ? error : attempt({entry});
+    // If memory is short, the newest give theirs up.
+    for (auto newest = batch.rbegin(); newest != batch.rend(); ++newest) {
+      Entry& entry = **newest;
+      if (!entry.call.result) entry.error = batch.size() == 1 ? error : attempt({&entry});
+      if (entry.error) release(std::move(entry.call.request));
     }
   }
+
+  static void release(Request /*request*/) {}
 
   std::exception_ptr attempt(const std::vector<Entry*>& batch) const {
     std::vector<Call*> calls(batch.size());

@@ -55,7 +55,7 @@ Generation::Generation(const Decoder& decoder, const TokenSpeller& speller, Toke
 
 int64_t Generation::unread() const {
   const int64_t length = std::ssize(completion_.tokens);
-  if (completion_.has_stopped) return 0;
+  if (completion_.has_stopped()) return 0;
   if (length < full_length_) return length - cached_;
   return scores_prompt() ? length - 1 - cached_ : 0;  // nothing follows the last token
 }
@@ -86,11 +86,11 @@ void Generation::advance(const Decoder::Piece& piece, const at::Tensor& logits) 
 void Generation::append(int64_t token) {
   completion_.tokens.push_back(token);
   const auto drawn = std::span(completion_.tokens).subspan(completion_.prompt_length);
+  if (speller_->ends_text(token)) completion_.stop_length = 1;
   for (const TokenIds& stop : options_->stops) {
     if (stop.size() <= drawn.size() && std::ranges::equal(stop, drawn.last(stop.size())))
       completion_.stop_length = std::max(completion_.stop_length, stop.size());
   }
-  completion_.has_stopped = completion_.stop_length > 0 || speller_->ends_text(token);
 }
 
 }  // namespace braid

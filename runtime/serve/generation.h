@@ -26,8 +26,9 @@ struct Completion {
   TokenIds tokens;  // the prompt's, and then all that were drawn
   size_t prompt_length;
   std::vector<TokenScore> scores;  // of the last so many tokens
-  bool has_stopped = false;        // at a stop or the end of a text, and not for its length
-  size_t stop_length = 0;          // of the stop with which it ends
+  size_t stop_length = 0;          // of the stop, or the end of a text, with which it ends
+
+  bool has_stopped() const { return stop_length > 0; }
 };
 
 // One prompt on its way to a Completion, a piece at a time.

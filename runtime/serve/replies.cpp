@@ -42,7 +42,7 @@ Json choice_json(size_t index, const Completion& completion, const CompletionOpt
       {"text", speller.spell(tokens.first(tokens.size() - completion.stop_length)).text},
       {"token_ids", TokenIds(tokens.begin(), tokens.end())},
       {"logprobs", options.logprobs ? logprobs_json(tokens, completion.scores, speller) : Json()},
-      {"finish_reason", completion.has_stopped ? "stop" : "length"}};
+      {"finish_reason", completion.has_stopped() ? "stop" : "length"}};
 }
 
 }  // namespace

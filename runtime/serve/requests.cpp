@@ -8,7 +8,8 @@ namespace {
 constexpr int64_t kUsualMaxTokens = 16;
 constexpr int64_t kMostListed = 20;
 constexpr size_t kMostStops = 64;
-constexpr int64_t kMostScores = 1 << 21;  // in one reply, which is built in memory
+constexpr size_t kMostKeys = 300;         // of an object, whose reading takes their square
+constexpr int64_t kMostScores = 1 << 19;  // in one reply, which other clients wait to be built
 constexpr const char* kPastContext = "context_length_exceeded";
 
 // Lists and objects may be large, so they are only named.
@@ -21,11 +22,9 @@ std::string shown(const Json& value) {
 class Fields {
  public:
   explicit Fields(const std::string& body) {
-    try {
-      object_ = parse_json(body, "the body");
-    } catch (const InputError& error) {
-      throw BadRequest("", error.what());
-    }
+    if (const std::optional<std::string> flaw = json_flaw(body, kMostKeys))
+      throw BadRequest("", "the body: " + *flaw);
+    object_ = parse_json(body, "the body");
     if (!object_.is_object()) throw BadRequest("", "the body must be a JSON object");
     take("model");  // there is only one
     take("user");
@@ -158,7 +157,9 @@ std::vector<TokenIds> read_stops(const Json& value, const ServedModel& model) {
     throw BadRequest("stop", concat("there are ", list.size(), " stops; the most is ", kMostStops));
   std::vector<TokenIds> stops(list.size());
   for (size_t i = 0; i < list.size(); ++i) stops[i] = read_tokens(list[i], model, "stop", "stop");
-  std::erase(stops, TokenIds());
+  std::erase_if(stops, [&](const TokenIds& stop) {
+    return stop.empty() || std::ssize(stop) > model.decoder.context();  // it could never match
+  });
   return stops;
 }
 

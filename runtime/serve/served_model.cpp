@@ -18,7 +18,7 @@ Architecture served_architecture(const ModelConfig& model, const ServingOptions&
 ServedModel::ServedModel(const SavedModel& saved, TensorReader& reader,
                          const ServingOptions& options)
     : decoder(served_architecture(saved.model, options), options.device, options.dtype),
-      speller(saved.read_tokenizer(reader), saved.model.vocab),
+      speller(saved.read_tokenizer(reader), saved.model.vocab, saved.model.end_of_text),
       step(saved.is_checkpoint() ? std::optional(saved.manifest.step) : std::nullopt),
       loaded_at(unix_time()) {
   reader.read(held_weights(decoder.parameters()));
@@ -40,7 +40,9 @@ void CurrentModel::follow(const std::filesystem::path& run) {
   std::vector<Catalog::Entry> entries;
   try {
     entries = Catalog(run).list();
-  } catch (const InputError& error) {
+    std::erase_if(entries, std::mem_fn(&Catalog::Entry::is_passed_over));
+  } catch (const std::exception& error) {
+    entries.clear();
     if (++looks_[{run, {}}] == 1) warn_(error.what());
   }
   const int64_t step = current_ ? current_->step.value_or(0) : -1;

@@ -19,8 +19,13 @@ using TaskResult = std::variant<Completion, Saliency>;
 using TaskBatcher = Batcher<PromptTask, TaskResult>;
 
 // One step of a batch, in one pass of each model that is in it. Every text that is being drawn gets
-// a token. Prompts share `prompt_tokens`, oldest first, which bounds both the step's memory and how
+// a token. Prompts share `prompt_tokens`, which bounds both the step's memory and how
 // long a long prompt holds the others up. A saliency cannot be cut, and may overdraw.
 void advance_tasks(const std::vector<TaskBatcher::Call*>& batch, int64_t prompt_tokens);
+
+// How many of its `unread` tokens each text, oldest first, has read in a pass. A lone token is
+// always read. Of `prompt_tokens`, up to half go to the shortest prompts, so that they do not wait
+// for long ones, and the rest to the oldest.
+std::vector<int64_t> share_out_tokens(const std::vector<int64_t>& unread, int64_t prompt_tokens);
 
 }  // namespace braid

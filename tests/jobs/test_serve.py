@@ -224,7 +224,7 @@ def test_follow_moves_between_batches_and_passes_over_damage(run, serve, tmp_pat
     assert_serves(40)
     shutil.copy(shard, checkpoint(live, 60))
     assert_serves(60)
-    shutil.rmtree(checkpoint(live, 60))
+    (checkpoint(live, 60) / "passed-over.txt").touch()  # as a job that rolls back does
     assert_serves(40)
     assert server.log.read_text().count("passing over") == 1
 

@@ -147,7 +147,8 @@ def test_a_model_that_is_not_of_bytes_takes_ids_and_says_so(tmp_path, serve):
 
     (choice,) = server.complete("", temperature=0, echo=True, logprobs=0)["choices"]
     assert (choice["token_ids"], choice["finish_reason"]) == (greedy, "stop")
-    assert choice["text"].split() == choice["logprobs"]["tokens"] == [str(id) for id in greedy]
+    assert choice["logprobs"]["tokens"] == [str(id) for id in greedy]
+    assert choice["text"].split() == choice["logprobs"]["tokens"][:-1]
     (choice,) = server.complete([7], temperature=0, stop=[[1, 2], greedy[1]])["choices"]
     assert (choice["text"], choice["token_ids"]) == ("", greedy[1:2])
 

@@ -66,6 +66,9 @@ TEST(Sampler, SpellsBytesAsValidTextAndOtherTokensAsIds) {
   bytes.finish(text);
   EXPECT_EQ(text.str(), "é\uFFFD 語\n");
 
+  EXPECT_TRUE(TokenSpeller({}, 300, /*end_of_text=*/7).ends_text(7));
+  EXPECT_TRUE(
+      TokenSpeller({{{"config.json", R"({"bos_token_id": 300})"}}}, 300).start_tokens().empty());
   const TokenSpeller ids({{{"config.json", R"({"bos_token_id": 1, "eos_token_id": [2, 5]})"}}},
                          300);
   EXPECT_THAT(ids.read_prompt(" [7, 8]\n9"), testing::ElementsAre(7, 8, 9));

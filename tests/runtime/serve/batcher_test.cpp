@@ -97,6 +97,18 @@ TEST_F(Batching, EachCallerGetsItsOwnResultOrItsOwnError) {
   EXPECT_THAT([future = futures[3].share()] { future.get(); }, throws("-4"));
 }
 
+TEST_F(Batching, WhenMemoryIsShortTheNewestGivesItsUp) {
+  using Holder = Batcher<std::shared_ptr<int>, int>;
+  std::vector requests{std::make_shared<int>(1), std::make_shared<int>(2)};
+  const std::array<std::weak_ptr<int>, 2> memory{requests[0], requests[1]};
+  Holder holder(clock.limits(2, 0), [&](const std::vector<Holder::Call*>& batch) {
+    if (!memory[0].expired() && !memory[1].expired()) throw std::bad_alloc();
+    for (Holder::Call* const call : batch) call->result = *call->request;
+  });
+  std::vector<std::future<int>> futures = holder.submit(std::move(requests));
+  EXPECT_EQ(futures[0].get(), 1);
+}
+
 TEST_F(Batching, ALongRequestKeepsItsPlaceWhileOthersComeAndGo) {
   start(2);
   batcher->submit({{1, 4}, {2}, {3, 2}}).front().wait();
