@@ -2,14 +2,14 @@
 # Makes one page of index.html and the files that it names, so that it needs no further request.
 
 file(READ "${FOLDER}/index.html" page)
-foreach(sheet chart ranks page)
+foreach(sheet chart ranks experts page)
   file(READ "${FOLDER}/${sheet}.css" text)
   string(REPLACE "<link rel=\"stylesheet\" href=\"${sheet}.css\">" "<style>\n${text}</style>" page "${page}")
 endforeach()
 
 # The modules become one, each after those that it imports.
 set(script "")
-foreach(module dom format api chart ranks events main)
+foreach(module dom format api chart ranks experts events main)
   file(READ "${FOLDER}/${module}.js" text)
   string(REGEX REPLACE "import {[^}]*} from \"[^\"]*\";\n" "" text "${text}")
   string(APPEND script "${text}")

@@ -25,16 +25,36 @@ namespace {
 
 enum class AttentionForm : uint8_t { reference, panels, ragged, tiled, cudnn, flash };
 
+// What keeps a query from a key.
+struct Mask {
+  bool is_causal = true;
+  at::Tensor documents;
+};
+
+bool can_fuse(Kernels kernels, const at::Tensor& any, Heads heads, int64_t length) {
+  return kernels.is_fused() &&
+         (!any.is_cuda() || gpu_fuses_attention(any.scalar_type(), heads.size, length));
+}
+
+// cuDNN compiles a kernel for each shape.
+AttentionForm library_form(const at::Tensor& any, bool shapes_vary) {
+  if (!any.is_cuda()) return AttentionForm::tiled;
+  return shapes_vary || at::globalContext().deterministicAlgorithms() ? AttentionForm::flash
+                                                                      : AttentionForm::cudnn;
+}
+
 AttentionForm attention_form(Kernels kernels, const at::Tensor& packed, Heads heads,
                              const at::Tensor& documents) {
-  const bool can_fuse =
-      !packed.is_cuda() || gpu_fuses_attention(packed.scalar_type(), heads.size, packed.size(1));
-  if (!kernels.is_fused() || !can_fuse) return AttentionForm::reference;
+  if (!can_fuse(kernels, packed, heads, packed.size(1))) return AttentionForm::reference;
   if (kernels.has_cpu_tiles() && cpu::takes_attention(packed, heads)) return AttentionForm::panels;
-  if (documents.defined()) return AttentionForm::ragged;
-  if (!packed.is_cuda()) return AttentionForm::tiled;
-  return at::globalContext().deterministicAlgorithms() ? AttentionForm::flash
-                                                       : AttentionForm::cudnn;
+  return documents.defined() ? AttentionForm::ragged : library_form(packed, false);
+}
+
+AttentionForm attention_form(Kernels kernels, const Crossing& crossing, Heads heads) {
+  const int64_t length = std::min(crossing.queries.size(1), crossing.keys_and_values.size(1));
+  return can_fuse(kernels, crossing.queries, heads, length)
+             ? library_form(crossing.queries, crossing.shapes_vary)
+             : AttentionForm::reference;
 }
 
 at::Tensor by_head(const at::Tensor& rows, Heads heads) {
@@ -50,8 +70,10 @@ at::Tensor grouped(const at::Tensor& headed, int64_t sample, Heads heads) {
 
 double score_scale(Heads heads) { return 1 / std::sqrt(static_cast<double>(heads.size)); }
 
-// Bool [sequence, sequence]: the keys that each query of one sample does not see.
-at::Tensor hidden_keys(const at::Tensor& queries, int64_t sample, const at::Tensor& documents) {
+// Bool [sequence, sequence]: the keys that each query of one sample does not see. Undefined: none.
+at::Tensor hidden_keys(const at::Tensor& queries, int64_t sample, const Mask& mask) {
+  if (!mask.is_causal) return {};
+  const at::Tensor& documents = mask.documents;
   const int64_t length = queries.size(2);
   at::Tensor future = at::ones({length, length}, queries.options().dtype(at::kBool)).triu_(1);
   if (!documents.defined()) return future;
@@ -62,18 +84,18 @@ at::Tensor hidden_keys(const at::Tensor& queries, int64_t sample, const at::Tens
 
 at::Tensor visible_scores(const at::Tensor& queries, const at::Tensor& keys, Heads heads,
                           const at::Tensor& hidden) {
-  return queries.matmul(keys.mT())
-      .mul_(score_scale(heads))
-      .masked_fill_(hidden, -std::numeric_limits<double>::infinity());
+  at::Tensor scores = queries.matmul(keys.mT()).mul_(score_scale(heads));
+  if (hidden.defined()) scores.masked_fill_(hidden, -std::numeric_limits<double>::infinity());
+  return scores;
 }
 
-Attended reference_attention(const Qkv& qkv, Heads heads, const at::Tensor& documents) {
+Attended reference_attention(const Qkv& qkv, Heads heads, const Mask& mask) {
   const auto& [q, k, v] = qkv;
   std::vector<at::Tensor> outputs;
   std::vector<at::Tensor> normalisers;
   for (int64_t i = 0; i < q.size(0); ++i) {
-    const at::Tensor scores = visible_scores(grouped(q, i, heads), grouped(k, i, heads), heads,
-                                             hidden_keys(q, i, documents));
+    const at::Tensor scores =
+        visible_scores(grouped(q, i, heads), grouped(k, i, heads), heads, hidden_keys(q, i, mask));
     normalisers.push_back(scores.logsumexp(-1).flatten(0, 1));
     outputs.push_back(scores.softmax(-1).matmul(grouped(v, i, heads)).flatten(0, 1));
   }
@@ -81,8 +103,10 @@ Attended reference_attention(const Qkv& qkv, Heads heads, const at::Tensor& docu
 }
 
 Qkv reference_attention_backward(const at::Tensor& gradient, const Qkv& qkv, Heads heads,
-                                 const at::Tensor& documents) {
+                                 const Attended& attended, const Mask& mask) {
   const auto& [q, k, v] = qkv;
+  const at::Tensor output = by_head(attended.output, heads);
+  const at::Tensor log_sum_exp = attended.log_sum_exp.unsqueeze(-1);
   std::vector<at::Tensor> dq;
   std::vector<at::Tensor> dk;
   std::vector<at::Tensor> dv;
@@ -90,11 +114,13 @@ Qkv reference_attention_backward(const at::Tensor& gradient, const Qkv& qkv, Hea
     const at::Tensor queries = grouped(q, i, heads);
     const at::Tensor keys = grouped(k, i, heads);
     const at::Tensor dy = grouped(gradient, i, heads);
-    const at::Tensor shares =
-        visible_scores(queries, keys, heads, hidden_keys(q, i, documents)).softmax(-1);
+    const at::Tensor shares = visible_scores(queries, keys, heads, hidden_keys(q, i, mask))
+                                  .sub_(grouped(log_sum_exp, i, heads))
+                                  .exp_();
     const at::Tensor pull = dy.matmul(grouped(v, i, heads).mT());
-    const at::Tensor d_scores =
-        pull.sub_(pull.mul(shares).sum(-1, true)).mul_(shares).mul_(score_scale(heads));
+    const at::Tensor d_scores = pull.sub_(dy.mul(grouped(output, i, heads)).sum(-1, true))
+                                    .mul_(shares)
+                                    .mul_(score_scale(heads));
     dq.push_back(d_scores.matmul(keys).flatten(0, 1));
     dk.push_back(d_scores.mT().matmul(queries).sum(1));
     dv.push_back(shares.mT().matmul(dy).sum(1));
@@ -103,52 +129,69 @@ Qkv reference_attention_backward(const at::Tensor& gradient, const Qkv& qkv, Hea
 }
 
 Qkv headed_gradients(AttentionForm form, const at::Tensor& dy, const Qkv& qkv, Heads heads,
-                     const Attended& attended, const at::Tensor& documents) {
+                     const Attended& attended, const Mask& mask) {
   const auto& [q, k, v] = qkv;
   const at::Tensor output = by_head(attended.output, heads);
   if (form == AttentionForm::tiled) {
     return at::_scaled_dot_product_flash_attention_for_cpu_backward(
-        dy, q, k, v, output, attended.log_sum_exp, /*dropout_p=*/0, /*is_causal=*/true);
+        dy, q, k, v, output, attended.log_sum_exp, /*dropout_p=*/0, mask.is_causal);
   }
   if (form == AttentionForm::cudnn) {
     return at::_scaled_dot_product_cudnn_attention_backward(
         dy, q, k, v, output, attended.log_sum_exp.unsqueeze(-1), attended.seed, attended.offset,
         /*attn_bias=*/{}, /*cum_seq_q=*/{}, /*cum_seq_k=*/{}, q.size(2), k.size(2), /*dropout_p=*/0,
-        /*is_causal=*/true);
+        mask.is_causal);
   }
   if (form == AttentionForm::flash) {
     return at::_scaled_dot_product_flash_attention_backward(
         dy, q, k, v, output, attended.log_sum_exp, /*cum_seq_q=*/{}, /*cum_seq_k=*/{}, q.size(2),
-        k.size(2), /*dropout_p=*/0, /*is_causal=*/true, attended.seed, attended.offset);
+        k.size(2), /*dropout_p=*/0, mask.is_causal, attended.seed, attended.offset);
   }
-  return reference_attention_backward(dy, qkv, heads, documents);
+  return reference_attention_backward(dy, qkv, heads, attended, mask);
+}
+
+Attended attend_by_head(AttentionForm form, const Qkv& qkv, Heads heads, const Mask& mask) {
+  const auto& [q, k, v] = qkv;
+  if (form == AttentionForm::tiled) {
+    const auto [output, log_sum_exp] =
+        at::_scaled_dot_product_flash_attention_for_cpu(q, k, v, /*dropout_p=*/0, mask.is_causal);
+    return {by_token(output), log_sum_exp};
+  }
+  if (form == AttentionForm::cudnn) {
+    const auto result = at::_scaled_dot_product_cudnn_attention(q, k, v, /*attn_bias=*/std::nullopt,
+                                                                /*compute_log_sumexp=*/true,
+                                                                /*dropout_p=*/0, mask.is_causal);
+    return {by_token(std::get<0>(result)), std::get<1>(result).flatten(2), std::get<6>(result),
+            std::get<7>(result)};
+  }
+  if (form == AttentionForm::flash) {
+    const auto result =
+        at::_scaled_dot_product_flash_attention(q, k, v, /*dropout_p=*/0, mask.is_causal);
+    return {by_token(std::get<0>(result)), std::get<1>(result), std::get<6>(result),
+            std::get<7>(result)};
+  }
+  return reference_attention(qkv, heads, mask);
 }
 
 Attended attend(AttentionForm form, const at::Tensor& packed, Heads heads,
                 const at::Tensor& documents) {
   if (form == AttentionForm::panels) return cpu::attention(packed, heads, documents);
   if (form == AttentionForm::ragged) return ragged_attention(packed, heads, documents);
-  const Qkv qkv = unpack_heads(packed, heads);
-  const auto& [q, k, v] = qkv;
-  if (form == AttentionForm::tiled) {
-    const auto [output, log_sum_exp] = at::_scaled_dot_product_flash_attention_for_cpu(
-        q, k, v, /*dropout_p=*/0, /*is_causal=*/true);
-    return {by_token(output), log_sum_exp};
-  }
-  if (form == AttentionForm::cudnn) {
-    const auto result = at::_scaled_dot_product_cudnn_attention(
-        q, k, v, /*attn_bias=*/std::nullopt, /*compute_log_sumexp=*/true, /*dropout_p=*/0,
-        /*is_causal=*/true);
-    return {by_token(std::get<0>(result)), std::get<1>(result).flatten(2), std::get<6>(result),
-            std::get<7>(result)};
-  }
-  if (form == AttentionForm::flash) {
-    const auto result =
-        at::_scaled_dot_product_flash_attention(q, k, v, /*dropout_p=*/0, /*is_causal=*/true);
-    return {by_token(std::get<0>(result)), std::get<1>(result), std::get<6>(result),
-            std::get<7>(result)};
-  }
-  return reference_attention(qkv, heads, documents);
+  return attend_by_head(form, unpack_heads(packed, heads), heads, {true, documents});
+}
+
+QkvGradients gradients_by_token(const Qkv& headed, at::ScalarType dtype) {
+  const auto rows = [&](const at::Tensor& part) { return by_token(part).to(dtype).contiguous(); };
+  return {rows(std::get<0>(headed)), rows(std::get<1>(headed)), rows(std::get<2>(headed))};
+}
+
+Qkv heads_of(const Crossing& crossing, Heads heads) {
+  const auto halves = by_head(crossing.keys_and_values, heads).chunk(2, 1);
+  return {by_head(crossing.queries, heads), halves[0], halves[1]};
+}
+
+double forward_flops(const Crossing& crossing) {
+  return 4 * static_cast<double>(crossing.queries.numel() * crossing.keys_and_values.size(1));
 }
 
 // Two products over half of the square, as if no document were isolated.
@@ -191,12 +234,33 @@ QkvGradients attention_backward(Kernels kernels, const at::Tensor& gradient,
   if (form == AttentionForm::ragged) {
     return ragged_attention_backward(gradient, packed, heads, attended, documents);
   }
-  const auto [dq, dk, dv] = headed_gradients(
-      form, by_head(gradient, heads), unpack_heads(packed, heads), heads, attended, documents);
-  const auto rows = [&](const at::Tensor& headed) {
-    return by_token(headed).to(packed.scalar_type()).contiguous();
-  };
-  return {rows(dq), rows(dk), rows(dv)};
+  return gradients_by_token(
+      headed_gradients(form, by_head(gradient, heads), unpack_heads(packed, heads), heads, attended,
+                       {true, documents}),
+      packed.scalar_type());
+}
+
+Attended attend_across(Kernels kernels, const Crossing& crossing, Heads heads) {
+  const Timed timed(kernels, Category::attention);
+  timed.moves(crossing.queries, crossing.keys_and_values, crossing.queries);
+  timed.computes(forward_flops(crossing));
+  return attend_by_head(attention_form(kernels, crossing, heads), heads_of(crossing, heads), heads,
+                        {false});
+}
+
+QkvGradients attend_across_backward(Kernels kernels, const at::Tensor& gradient,
+                                    const Crossing& crossing, Heads heads,
+                                    const Attended& attended) {
+  const Timed timed(kernels, Category::attention);
+  timed.moves(gradient, attended.output, crossing.queries, crossing.queries,
+              crossing.keys_and_values, crossing.keys_and_values);
+  timed.computes(2 * forward_flops(crossing));
+  const Attended dense{attended.output.contiguous(), attended.log_sum_exp.contiguous(),
+                       attended.seed, attended.offset};
+  return gradients_by_token(headed_gradients(attention_form(kernels, crossing, heads),
+                                             by_head(gradient.contiguous(), heads),
+                                             heads_of(crossing, heads), heads, dense, {false}),
+                            gradient.scalar_type());
 }
 
 }  // namespace braid

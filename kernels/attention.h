@@ -48,8 +48,22 @@ struct QkvGradients {
   at::Tensor values;
 };
 
+// If `attended` is the queries' attention over further keys too, the result is these keys' part.
 QkvGradients attention_backward(Kernels kernels, const at::Tensor& gradient,
                                 const at::Tensor& packed, Heads heads, const Attended& attended,
                                 const at::Tensor& documents = {});
+
+// Queries, and keys from before them, all of which they see. Both may be views of longer samples.
+struct Crossing {
+  at::Tensor queries;          // [samples, tokens, queries * size]
+  at::Tensor keys_and_values;  // [samples, other tokens, 2 * keys * size]
+  bool shapes_vary = false;    // from step to step
+};
+
+// As the two above.
+Attended attend_across(Kernels kernels, const Crossing& crossing, Heads heads);
+QkvGradients attend_across_backward(Kernels kernels, const at::Tensor& gradient,
+                                    const Crossing& crossing, Heads heads,
+                                    const Attended& attended);
 
 }  // namespace braid

@@ -10,11 +10,23 @@
 namespace braid {
 
 struct Activity {
-  enum class Kind : uint8_t { load, forward, backward, weight_gradients, update, meeting, wait };
+  enum class Kind : uint8_t {
+    load,
+    forward,
+    backward,
+    weight_gradients,
+    update,
+    meeting,
+    experts,
+    wait
+  };
 
   Kind kind = Kind::wait;
   int64_t micro_batch = 0;  // these two are of a pass through the model
   int chunk = 0;
+
+  // Of the experts' part of a pass, if they are shared out: their tokens, over an even share.
+  double expert_load = 0;
 
   // Of a wait. The last two say on which sides, round the group's ring, an exchange has peers.
   Axis axis = Axis::world;

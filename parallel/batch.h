@@ -5,7 +5,8 @@
 namespace braid {
 
 // One micro-batch. Every stage and tensor rank of a data replica has the same one. All of it is on
-// the device, so nothing in a step has to ask the host.
+// the device, so nothing in a step has to ask the host. Context ranks are given the same one too,
+// and their layers see only the tokens that they hold (see context/zigzag.h).
 struct Batch {
   at::Tensor tokens;       // int64 [samples, sequence]
   at::Tensor labels;       // int64 [samples, sequence]; a negative one is left out of the loss
@@ -18,6 +19,10 @@ struct Batch {
   // int32 [documents + 1]: where each begins among all the samples' tokens, and then their end.
   // Each sample begins one, and attention stays within one. Undefined: each sample is one.
   at::Tensor documents;
+
+  // The same on the host, which saves context ranks from waiting for the device. It may be left
+  // undefined. Where a layer has only a part of each sample, this still describes the whole ones.
+  at::Tensor host_documents;
 };
 
 }  // namespace braid

@@ -17,6 +17,8 @@ using Partition = std::variant<StagePartition, BlockCounts>;
 struct ParallelConfig {
   int64_t tensor = 1;
   int64_t pipeline = 1;
+  int64_t context = 1;
+  int64_t expert = 1;
   bool sequence = false;
   PipelineSchedule schedule = PipelineSchedule::one_forward_one_backward;
   int64_t chunks = 1;

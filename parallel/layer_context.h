@@ -9,6 +9,8 @@
 
 namespace braid {
 
+class ExpertLoad;
+
 // What a rank lends to its layers. All of it outlives them.
 struct LayerContext {
   const Mesh& mesh;
@@ -20,7 +22,8 @@ struct LayerContext {
   bool splits_sequence = false;  // see Stream
   bool overlap = true;
   Recompute recompute = Recompute::none;
-  Fp8Scales* fp8 = nullptr;  // if linear layers are to multiply in FP8
+  Fp8Scales* fp8 = nullptr;                 // if linear layers are to multiply in FP8
+  const ExpertLoad* expert_load = nullptr;  // if routers are to report
 };
 
 }  // namespace braid

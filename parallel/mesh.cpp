@@ -28,12 +28,18 @@ Mesh::Mesh(Topology topology, int rank, at::Device device, const Connect& connec
       journal_(std::move(journal)),
       alone_({.ranks = {rank}}, nullptr, watchers_, *journal_, tape_) {
   // Connecting blocks until all members arrive, so every rank takes the axes in this order.
-  for (const Axis axis : {Axis::world, Axis::tensor, Axis::data, Axis::pipeline, Axis::ends,
-                          Axis::island, Axis::bridge}) {
-    if (axis == Axis::island && topology.islands == 1) continue;
+  for (const Axis axis :
+       {Axis::world, Axis::tensor, Axis::data, Axis::pipeline, Axis::ends, Axis::island,
+        Axis::bridge, Axis::context, Axis::expert, Axis::expert_data}) {
+    if (standing_for(axis) != axis) continue;
     groups_.try_emplace(axis, topology.group(axis, rank), connect, watchers_, *journal_, tape_);
   }
   connect_neighbours(pipeline(), device);
+}
+
+Axis Mesh::standing_for(Axis axis) const {
+  if (axis == Axis::island && topology_.islands == 1) return Axis::world;
+  return axis == Axis::expert_data && topology_.expert == 1 ? Axis::data : axis;
 }
 
 }  // namespace braid

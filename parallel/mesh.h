@@ -21,16 +21,18 @@ class Mesh {
   at::Device device() const { return device_; }
   int rank() const { return world().rank(); }
 
-  // A lone island's group is the world's.
-  const Communicator& group(Axis axis) const {
-    return groups_.at(axis == Axis::island && topology_.islands == 1 ? Axis::world : axis);
-  }
+  // Which of its island's replicas this rank belongs to.
+  Share replica() const { return {topology_.coordinates(rank()).data, topology_.data}; }
+
+  const Communicator& group(Axis axis) const { return groups_.at(standing_for(axis)); }
   const Communicator& world() const { return group(Axis::world); }
   const Communicator& tensor() const { return group(Axis::tensor); }
   const Communicator& data() const { return group(Axis::data); }
   const Communicator& pipeline() const { return group(Axis::pipeline); }
   const Communicator& island() const { return group(Axis::island); }
   const Communicator& bridge() const { return group(Axis::bridge); }
+  const Communicator& context() const { return group(Axis::context); }
+  const Communicator& expert() const { return group(Axis::expert); }
   const Communicator& alone() const { return alone_; }
 
   Watchers& watchers() const { return watchers_; }
@@ -38,6 +40,9 @@ class Mesh {
   Journal& journal() const { return *journal_; }
 
  private:
+  // Where two axes have the same groups, only one connects.
+  Axis standing_for(Axis axis) const;
+
   Topology topology_;
   at::Device device_;
   mutable Tape tape_;  // these two change nothing that a rank computes

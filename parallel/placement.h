@@ -34,10 +34,13 @@ struct Placement {
   std::vector<Interval> slices;
   int64_t padding = 0;
 
-  // Besides the data axis, which is always both: where the same slices have copies, and over which
-  // of those each copy gets only a part of the gradient.
+  // Besides `replicated_over`, which is both: where the same slices have copies, and over which of
+  // those each copy gets only a part of the gradient.
   std::vector<Axis> copied_over;
   std::vector<Axis> summed_over;
+
+  // The ranks that use the same slices on other tokens, and may share out their optimizer state.
+  Axis replicated_over = Axis::data;
 
   // Whole on every tensor rank.
   static Placement replicated(std::string name, std::vector<int64_t> shape, Initial initial);

@@ -1,5 +1,6 @@
 #include "parallel/topology.h"
 
+#include <algorithm>
 #include <array>
 #include <set>
 
@@ -8,26 +9,44 @@
 namespace braid {
 namespace {
 
-Group line_through(int rank, Axis axis, int stride, int count) {
-  const int index = rank / stride % count;
-  const int first = rank - index * stride;
-  Group group{group_name(axis, first), {}, index, axis};
-  for (int i = 0; i < count; ++i) group.ranks.push_back(first + i * stride);
-  return group;
-}
+// A group's ranks are evenly spaced.
+struct Line {
+  int stride;
+  int count;
 
-Group ends_of(const Group& stages, int rank) {
-  const int first = stages.ranks.front();
-  const int last = stages.ranks.back();
-  if (first == last || (rank != first && rank != last)) return line_through(rank, Axis::ends, 1, 1);
-  return {group_name(Axis::ends, first), {first, last}, rank == first ? 0 : 1, Axis::ends};
+  int index_of(int rank) const { return rank / stride % count; }
+};
+
+Line line_of(const Topology& grid, Axis axis) {
+  switch (axis) {
+    case Axis::world:
+      return {1, grid.world()};
+    case Axis::tensor:
+      return {1, grid.tensor};
+    case Axis::data:
+      return {grid.tensor, grid.data_group_size()};
+    case Axis::island:
+      return {1, grid.island_ranks()};
+    case Axis::bridge:
+      return {grid.island_ranks(), grid.islands};
+    case Axis::context:
+      return {grid.tensor, grid.context};
+    case Axis::expert:
+      return {grid.tensor, grid.expert};
+    case Axis::expert_data:
+      return {grid.tensor * grid.expert, grid.data_group_size() / grid.expert};
+    case Axis::pipeline:
+    case Axis::ends:
+      break;
+  }
+  return {grid.stage_ranks(), grid.pipeline};
 }
 
 }  // namespace
 
 const char* name_of(Axis axis) {
-  constexpr std::array kNames{"world",     "tensor", "data",  "pipeline",
-                              "embedding", "island", "bridge"};
+  constexpr std::array kNames{"world",  "tensor", "data",    "pipeline", "embedding",
+                              "island", "bridge", "context", "expert",   "expert data"};
   return kNames.at(static_cast<size_t>(axis));
 }
 
@@ -40,31 +59,31 @@ std::string islands_text(const std::vector<int>& islands) {
 }
 
 Group Topology::group(Axis axis, int rank) const {
-  require(tensor > 0 && pipeline > 0 && data > 0 && islands > 0 && rank >= 0 && rank < world(),
-          "there is no rank ", rank, " in tensor ", tensor, " x pipeline ", pipeline, " x data ",
-          data, " x islands ", islands);
-  if (axis == Axis::world || axis == Axis::bridge) {
-    Group across = axis == Axis::world ? line_through(rank, axis, 1, world())
-                                       : line_through(rank, axis, island_ranks(), islands);
-    across.joins_islands = islands > 1;
-    return across;
+  require(std::min({tensor, pipeline, data, islands, context}) > 0 && rank >= 0 && rank < world(),
+          "there is no rank ", rank, " in tensor ", tensor, " x context ", context, " x pipeline ",
+          pipeline, " x data ", data, " x islands ", islands);
+  require(expert > 0 && data_group_size() % expert == 0, expert,
+          " expert ranks do not divide context ", context, " x data ", data);
+  const int first = first_in_group(axis, rank);
+  Line line = line_of(*this, axis);
+  if (axis == Axis::ends) {
+    const bool is_an_end = pipeline > 1 && line.index_of(first) == 0;
+    line = is_an_end ? Line{line.stride * (pipeline - 1), 2} : Line{1, 1};
   }
-  if (axis == Axis::tensor) return line_through(rank, axis, 1, tensor);
-  if (axis == Axis::data) return line_through(rank, axis, tensor, data);
-  if (axis == Axis::island) return line_through(rank, axis, 1, island_ranks());
-  const Group stages = line_through(rank, Axis::pipeline, tensor * data, pipeline);
-  return axis == Axis::pipeline ? stages : ends_of(stages, rank);
+  Group found{group_name(axis, first),
+              {},
+              (rank - first) / line.stride,
+              axis,
+              islands > 1 && (axis == Axis::world || axis == Axis::bridge)};
+  found.ranks.reserve(line.count);
+  for (int i = 0; i < line.count; ++i) found.ranks.push_back(first + i * line.stride);
+  return found;
 }
 
 int Topology::first_in_group(Axis axis, int rank) const {
-  const Coordinates place = coordinates(rank);
-  if (axis == Axis::world) return 0;
-  if (axis == Axis::tensor) return rank - place.tensor;
-  if (axis == Axis::data) return rank - place.data * tensor;
-  if (axis == Axis::island) return place.island * island_ranks();
-  if (axis == Axis::bridge) return rank % island_ranks();
-  const bool is_alone = axis == Axis::ends && place.stage != pipeline - 1;
-  return is_alone ? rank : rank - place.stage * tensor * data;
+  const Line line = line_of(*this, axis);
+  const bool is_alone = axis == Axis::ends && line.index_of(rank) != pipeline - 1;
+  return is_alone ? rank : rank - line.index_of(rank) * line.stride;
 }
 
 std::vector<int> Topology::islands_of(const std::vector<int>& ranks) const {

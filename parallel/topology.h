@@ -9,11 +9,14 @@ namespace braid {
 enum class Axis : uint8_t {
   world,
   tensor,
-  data,
+  data,  // those that hold the same weights: the replicas, with all their context ranks
   pipeline,
   ends,  // a pipeline's first and last stages, which share a tied embedding; other stages are alone
-  island,  // all ranks of one island
-  bridge,  // those that hold the same shards, one in each island
+  island,       // all ranks of one island
+  bridge,       // those that hold the same shards, one in each island
+  context,      // those that share out one replica's samples
+  expert,       // neighbours in the data group, which share out the experts
+  expert_data,  // those of the data group that hold the same experts
 };
 
 const char* name_of(Axis axis);
@@ -48,17 +51,24 @@ struct Coordinates {
   int data;
   int stage;
   int island;
+  int context;
+  int expert;
 };
 
 // The grid of ranks, in Megatron's order within each island:
-// rank = t + tensor * (d + data * (p + pipeline * island)).
+// rank = t + tensor * (c + context * (d + data * (p + pipeline * island))).
+// Experts take no ranks of their own: `expert` divides context * data.
 struct Topology {
   int tensor = 1;
   int pipeline = 1;
-  int data = 1;  // in each island
+  int data = 1;  // replicas, in each island
   int islands = 1;
+  int context = 1;
+  int expert = 1;
 
-  int island_ranks() const { return tensor * pipeline * data; }
+  int data_group_size() const { return context * data; }
+  int stage_ranks() const { return tensor * data_group_size(); }
+  int island_ranks() const { return stage_ranks() * pipeline; }
   int world() const { return island_ranks() * islands; }
   int replicas() const { return data * islands; }
   Group group(Axis axis, int rank) const;
@@ -67,12 +77,16 @@ struct Topology {
   int first_in_group(Axis axis, int rank) const;
 
   Coordinates coordinates(int rank) const {
-    return {rank % tensor, rank / tensor % data, rank / (tensor * data) % pipeline,
-            rank / island_ranks()};
+    return {.tensor = rank % tensor,
+            .data = rank / (tensor * context) % data,
+            .stage = rank / stage_ranks() % pipeline,
+            .island = rank / island_ranks(),
+            .context = rank / tensor % context,
+            .expert = rank / tensor % expert};
   }
 
   // Among those of all the islands.
-  int replica_of(int rank) const { return rank / island_ranks() * data + rank / tensor % data; }
+  int replica_of(int rank) const { return rank / island_ranks() * data + coordinates(rank).data; }
 
   // Those that any of `ranks` are in, ascending.
   std::vector<int> islands_of(const std::vector<int>& ranks) const;

@@ -26,6 +26,13 @@ std::unique_ptr<Fp8Scales> fp8_scales_for(const std::vector<LayerDefinition>& mo
   return std::make_unique<Fp8Scales>(all, mesh, /*keeps_weights=*/!options.optimizer.shard_weights);
 }
 
+std::unique_ptr<ExpertLoad> expert_load_for(const std::vector<LayerDefinition>& model,
+                                            const Mesh& mesh) {
+  std::vector<LayerSpec> specs(model.size());
+  std::ranges::transform(model, specs.begin(), &LayerDefinition::spec);
+  return ExpertLoad::of(specs, mesh.device());
+}
+
 }  // namespace
 
 Engine::Engine(const std::vector<LayerDefinition>& model, const Mesh& mesh,
@@ -34,6 +41,7 @@ Engine::Engine(const std::vector<LayerDefinition>& model, const Mesh& mesh,
       products_(tuned_products_for(options.kernels, mesh.device(),
                                    at::globalContext().deterministicAlgorithms())),
       fp8_(fp8_scales_for(model, mesh, options)),
+      expert_load_(expert_load_for(model, mesh)),
       scratch_(mesh.device()),
       stage_(model, options.parallel, layer_context(options)),
       buffers_(parameters_, mesh,
@@ -46,12 +54,13 @@ Engine::Engine(const std::vector<LayerDefinition>& model, const Mesh& mesh,
       outer_(mesh.bridge().size() > 1
                  ? std::make_unique<OuterOptimizer>(parameters_, optimizer_, options.islands)
                  : nullptr),
-      replay_(mesh.tape(), options.recorder ? options.recorder() : nullptr) {}
+      replay_(mesh.tape(), options.recorder && !expert_load_ ? options.recorder() : nullptr) {}
 
 LayerContext Engine::layer_context(const EngineOptions& options) {
   LayerContext context = options.context(mesh_, parameters_, scratch_);
   context.kernels = options.kernels.with(products_.get());
   context.fp8 = fp8_.get();
+  context.expert_load = expert_load_.get();
   return context;
 }
 
@@ -74,6 +83,7 @@ at::Tensor Engine::run_passes(std::span<const Batch> batches) {
   if (schedule.empty())
     schedule = training_schedules(stage_.pipeline(), std::ssize(batches))[mesh_.pipeline().rank()];
   buffers_.begin_step(std::ssize(batches));
+  if (expert_load_) expert_load_->begin_step();
   if (fp8_) fp8_->begin_passes();
   at::Tensor loss = run_schedule(schedule, stage_, batches);
   if (fp8_) fp8_->end_passes();
@@ -85,6 +95,10 @@ StepOutcome Engine::update(double learning_rate, const at::Tensor& loss_share, d
   StepOutcome outcome = optimizer_.step(learning_rate, loss_share, vote);
   if (fp8_) fp8_->learn(outcome.applied, buffers_.lockstep());
   return outcome;
+}
+
+at::Tensor Engine::expert_load() const {
+  return expert_load_ ? expert_load_->summed_over(buffers_.lockstep()) : at::Tensor();
 }
 
 void Engine::part_islands() {

@@ -5,6 +5,7 @@
 
 #include "kernels/tuned/tuned_products.h"
 #include "optimizer/outer_optimizer.h"
+#include "parallel/expert/load.h"
 #include "parallel/pipeline/schedule.h"
 #include "parallel/pipeline/stage.h"
 #include "runtime/step_replay.h"
@@ -23,7 +24,8 @@ struct EngineOptions {
   IslandsConfig islands;  // the mesh has their count, and the caller says when they part and meet
 
   // If it is set, steps are recorded and replayed. No layer may then wait for the device, or do
-  // anything on the host that matters to a later step.
+  // anything on the host that matters to a later step. A model with experts does, and is never
+  // recorded.
   std::function<std::unique_ptr<Recorder>()> recorder;
 
   LayerContext context(const Mesh& mesh, ParameterSet& parameters,
@@ -50,6 +52,9 @@ class Engine {
   // This rank's share of the loss, with no dropout and no gradients.
   at::Tensor evaluate(std::span<const Batch> batches);
 
+  // Of the last step, as ExpertLoad::summed_over has it. Undefined for a model without experts.
+  at::Tensor expert_load() const;
+
   // Until this call, islands are data replicas. From then on each trains by itself, and a loss is
   // its own batch's. Start or load outer() before they meet.
   void part_islands();
@@ -70,6 +75,7 @@ class Engine {
   const Mesh& mesh_;
   std::unique_ptr<TunedProducts> products_;  // null on a CPU
   std::unique_ptr<Fp8Scales> fp8_;
+  std::unique_ptr<ExpertLoad> expert_load_;
   GlobalMemoryBuffer scratch_;
   ParameterSet parameters_;
   Stage stage_;

@@ -39,9 +39,9 @@ std::vector<std::string> notices_of_the_layout(const Config& config, Topology to
   const bool has_stages = topology.pipeline > 1;
   add(parallel.sequence && topology.tensor == 1,
       "parallel.sequence saves nothing with one tensor rank");
-  add(config.optimizer.shard_weights && topology.data == 1,
+  add(config.optimizer.shard_weights && topology.data_group_size() == 1,
       "optimizer.shard_weights saves nothing with one data rank");
-  add(config.optimizer.shard_weights && topology.data > 1 && topology.tensor == 1 &&
+  add(config.optimizer.shard_weights && topology.data_group_size() > 1 && topology.tensor == 1 &&
           topology.islands == 1 && config.health.hash_check_every > 0,
       "sharded weights have no copies, so the hash checks have nothing to compare");
   add(!has_stages &&
@@ -111,6 +111,8 @@ std::vector<std::string> notices_about(const Setup& setup, const Origin& origin,
   std::ranges::move(notices_of_the_layout(config, setup.topology), std::back_inserter(notices));
   if (const std::optional<std::string> text = notice_of_the_islands(config, origin.has_weights()))
     notices.push_back(*text);
+  if (config.model.experts > 0 && config.train.precision == Precision::fp8)
+    notices.emplace_back("the experts' products are in bf16; train.precision fp8 covers the rest");
   if (!setup.device.is_cuda()) return notices;
   if (ranks_on_gpu > 1)
     notices.push_back(concat(ranks_on_gpu, " ranks share a GPU, which is right but slow"));

@@ -7,8 +7,8 @@ namespace {
 std::vector<int64_t> kind_of_step(std::span<const Batch> batches, int variant) {
   std::vector<int64_t> kind{variant};
   for (const Batch& batch : batches) {
-    const auto& [tokens, labels, positions, places, sample_ids, step, token_count, documents] =
-        batch;
+    const auto& [tokens, labels, positions, places, sample_ids, step, token_count, documents,
+                 host_documents] = batch;
     if (documents.defined()) return {};
     for (const at::Tensor* field :
          {&tokens, &labels, &positions, &places, &sample_ids, &step, &token_count}) {

@@ -131,10 +131,14 @@ class Trainer {
       meeting = hold_meeting(engine_, watch_, step);
     if (meeting) position_.last_meeting = step;
     meter_.add({.step = step, .lr = rate, .tokens_seen = position_.tokens_seen},
-               {outcome, labels,
-                is_logged(step) ? calc_params_l2_norm(engine_.optimizer()) : at::Tensor()},
-               are_apart() ? mesh_.bridge() : mesh_.alone());
+               numbers_of(outcome, labels), are_apart() ? mesh_.bridge() : mesh_.alone());
     return meeting;
+  }
+
+  // Those that take a collective of their own are left to the logged steps.
+  StepNumbers numbers_of(const StepOutcome& outcome, const at::Tensor& labels) const {
+    if (!is_logged(position_.step)) return {outcome, labels, {}, {}};
+    return {outcome, labels, calc_params_l2_norm(engine_.optimizer()), engine_.expert_load()};
   }
 
   bool is_logged(int64_t step) const {

@@ -35,8 +35,8 @@ EvalRecord record_of(const ValidationSet& set, int64_t step, std::span<const Los
 
 BatchLoader make_loader(const Config& config, const Mesh& mesh, SampleOrder order, Interval places,
                         std::vector<int64_t> skipped) {
-  return {std::move(order),    places,        batch_shape(config, mesh.bridge().share()),
-          mesh.data().share(), mesh.device(), std::move(skipped)};
+  return {std::move(order), places,        batch_shape(config, mesh.bridge().share()),
+          mesh.replica(),   mesh.device(), std::move(skipped)};
 }
 
 std::optional<EvalRecord> validate(const ValidationSet& set, const Config& config, int64_t step,
@@ -46,7 +46,7 @@ std::optional<EvalRecord> validate(const ValidationSet& set, const Config& confi
   const int64_t total = std::min(set.order.per_epoch(), config.train.eval_batches * batch);
   BatchLoader loader(set.order, {0, total},
                      batch_shape(config, islands_differ ? Share() : mesh.bridge().share()),
-                     mesh.data().share(), mesh.device());
+                     mesh.replica(), mesh.device());
   const at::Tensor loss = at::zeros({}, at::device(mesh.device()).dtype(at::kDouble));
   int64_t own_labels = 0;
   for (int64_t done = 0; done < total; done += batch) {
@@ -56,7 +56,8 @@ std::optional<EvalRecord> validate(const ValidationSet& set, const Config& confi
     loss.add_(*share);
     own_labels += loader.own_labels();
   }
-  const at::Tensor labels = at::full({}, own_labels, loss.options());
+  const at::Tensor labels =
+      at::full({}, mesh.context().rank() == 0 ? own_labels : 0, loss.options());
   mesh.data().all_reduce(labels).wait();
   mesh.island().all_reduce(loss).wait();
   Gathered islands(mesh.bridge(), mesh.device(), at::stack({loss, labels}));

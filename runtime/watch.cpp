@@ -51,7 +51,8 @@ void Watch::plan_checks() {
 // Of a weight that its island has only once, the other islands have what they last shared.
 at::Tensor Watch::checked_form(const Parameter& parameter) const {
   const auto has_copies = [&](Axis axis) { return mesh_.group(axis).size() > 1; };
-  if (!engine_.optimizer().model().islands_are_apart() || has_copies(Axis::data) ||
+  if (!engine_.optimizer().model().islands_are_apart() ||
+      has_copies(parameter.placement().replicated_over) ||
       std::ranges::any_of(parameter.placement().copied_over, has_copies)) {
     return parameter.weight();
   }

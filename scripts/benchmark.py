@@ -39,7 +39,7 @@ def train(command: list[str], run: Path) -> list[Record]:
     return read_events(run, "step")
 
 
-def measure(braid: Path, config: str, overrides: list[str]) -> dict[str, object]:
+def measure(braid: Path, config: str, overrides: list[str]) -> Record:
     with tempfile.TemporaryDirectory() as folder:
         text = Path(folder, "text")
         text.write_bytes(random.Random(0).randbytes(TEXT_BYTES))
@@ -48,7 +48,7 @@ def measure(braid: Path, config: str, overrides: list[str]) -> dict[str, object]
     timed = steps[WARM_UP_STEPS:]
     if not timed:
         sys.exit(f"train.steps must be more than the {WARM_UP_STEPS} that warm up")
-    result: dict[str, object] = {
+    result: Record = {
         "config": config,
         "overrides": overrides,
         "tokens_per_s": round(statistics.median(step["tokens_per_s"] for step in timed)),

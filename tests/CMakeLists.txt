@@ -36,7 +36,8 @@ target_link_libraries(dropped_reduction PRIVATE LibTorch::cpu)
 
 # These simulate millions of steps, so they are apart from the unoptimised templates of the rest.
 braid_library(simulated_job support/simulated_job.cpp USES braid_reporting)
-add_executable(judge_tests runtime/health/judge_test.cpp runtime/health/judge_islands_test.cpp)
+add_executable(judge_tests runtime/health/judge_test.cpp runtime/health/judge_islands_test.cpp
+               runtime/health/experts_judge_test.cpp)
 add_executable(large_job large_job.cpp)
 foreach(program judge_tests large_job)
   braid_set_options(${program})

@@ -7,6 +7,7 @@
 #include "kernels/fused/cross_entropy.h"
 #include "kernels/fused/dropout.h"
 #include "kernels/fused/embedding.h"
+#include "kernels/fused/experts.h"
 #include "kernels/fused/hash.h"
 #include "kernels/fused/norm.h"
 #include "kernels/fused/rotary.h"
@@ -15,10 +16,11 @@
 namespace braid::fused {
 
 // A kernel that is listed here is compiled for every processor, element type and pack width.
-using Kernel = std::variant<GeluForward, GeluBackward, SwigluForward, SwigluBackward, AddDropout,
-                            NormForward, NormBackward, FoldSums, Rotate, JoinHeads, LossStatistics,
-                            LossGradient, CrossEntropy, EmbeddingRuns, EmbeddingCarries,
-                            TransposeBytes, SquareSums, ChunkHashes, AdamW>;
+using Kernel =
+    std::variant<GeluForward, GeluBackward, SwigluForward, SwigluBackward, AddDropout, NormForward,
+                 NormBackward, FoldSums, Rotate, JoinHeads, LossStatistics, LossGradient,
+                 CrossEntropy, EmbeddingRuns, EmbeddingCarries, TransposeBytes, SquareSums,
+                 ChunkHashes, AdamW, WeightedSwiglu, WeightedSwigluBackward, SumRows>;
 
 struct Launch {
   Kernel kernel;

@@ -1,5 +1,8 @@
 #include "parallel/data/buckets.h"
 
+#include <list>
+#include <map>
+
 namespace braid {
 namespace {
 
@@ -15,28 +18,49 @@ std::vector<size_t> order_of(const std::vector<BucketItem>& items) {
   return order;
 }
 
+using Members = std::vector<size_t>;
+
+// Each bucket's items. The buckets are in the order of their last ones.
+std::list<Members> fill_buckets(const std::vector<BucketItem>& items, double least_elements,
+                                int64_t alignment) {
+  struct Open {
+    std::list<Members>::iterator members;
+    int64_t elements = 0;
+  };
+  std::list<Members> buckets;
+  std::map<Axis, Open> open;
+  for (const size_t i : order_of(items)) {
+    const BucketItem& item = items[i];
+    const auto [entry, is_first] = open.try_emplace(item.replicated_over);
+    Open& bucket = entry->second;
+    const auto fits = [&] {
+      const BucketItem& last = items[bucket.members->back()];
+      const bool full = static_cast<double>(bucket.elements) >= least_elements;
+      return last.summed_over == item.summed_over && (!full || item.layer == last.layer);
+    };
+    if (is_first || !fits()) bucket = {buckets.emplace(buckets.end())};
+    buckets.splice(buckets.end(), buckets, bucket.members);
+    bucket.members->push_back(i);
+    bucket.elements += round_up(item.elements, alignment);
+  }
+  return buckets;
+}
+
 }  // namespace
 
 BucketLayout lay_out_buckets(const std::vector<BucketItem>& items, double least_elements,
-                             int shards, int64_t alignment) {
+                             const std::function<int(Axis)>& replicas, int64_t alignment) {
   BucketLayout layout{std::vector<BucketLayout::Slot>(items.size()), {}};
-  int64_t filled = 0;
-  int last_layer = 0;
-  for (const size_t i : order_of(items)) {
-    const BucketItem& item = items[i];
-    const auto fits_last_bucket = [&] {
-      const Bucket& last = layout.buckets.back();
-      const bool full = static_cast<double>(filled - last.range.begin) >= least_elements;
-      return last.summed_over == item.summed_over && (!full || item.layer == last_layer);
-    };
-    if (layout.buckets.empty() || !fits_last_bucket()) {
-      filled = layout.elements();
-      layout.buckets.push_back({{filled, filled}, item.summed_over});
+  for (const Members& members : fill_buckets(items, least_elements, alignment)) {
+    const int64_t begin = layout.elements();
+    int64_t filled = 0;
+    for (const size_t i : members) {
+      layout.slots[i] = {begin + filled, layout.buckets.size()};
+      filled += round_up(items[i].elements, alignment);
     }
-    layout.slots[i] = {filled, layout.buckets.size() - 1};
-    last_layer = item.layer;
-    filled += round_up(item.elements, alignment);
-    layout.buckets.back().range.end = round_up(filled, alignment * shards);
+    const BucketItem& any = items[members.front()];
+    const int64_t size = round_up(filled, alignment * replicas(any.replicated_over));
+    layout.buckets.push_back({{begin, begin + size}, any.summed_over, any.replicated_over});
   }
   return layout;
 }

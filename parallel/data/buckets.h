@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "parallel/topology.h"
@@ -12,12 +13,14 @@ struct BucketItem {
   int64_t elements;
   int layer;
   std::vector<Axis> summed_over;
+  Axis replicated_over = Axis::data;
 };
 
 // A range of the flat buffers that is reduced in one operation.
 struct Bucket {
   Interval range;
   std::vector<Axis> summed_over;
+  Axis replicated_over;
 };
 
 struct BucketLayout {
@@ -35,9 +38,10 @@ struct BucketLayout {
 // Lays out `items`, given in forward order, in reverse. A bucket closes at the first layer boundary
 // after it has `least_elements`, and wherever `summed_over` changes: so a tied embedding has its
 // own, laid out alike on both of its stages. The few small items that are summed over the tensor
-// ranks come last, so that they do not cut every block's bucket in two. Items, and each bucket's
-// `shards` equal shards, start at multiples of `alignment`.
+// ranks come last, so that they do not cut every block's bucket in two. Items that are replicated
+// over different axes fill different buckets, side by side. Items, and each bucket's `replicas`
+// equal shards, start at multiples of `alignment`.
 BucketLayout lay_out_buckets(const std::vector<BucketItem>& items, double least_elements,
-                             int shards, int64_t alignment);
+                             const std::function<int(Axis)>& replicas, int64_t alignment);
 
 }  // namespace braid

@@ -109,8 +109,7 @@ void DistributedDataParallel::spread_counted(const at::Tensor& flat, int64_t Spa
   }
   if (layout_.sharding() != Sharding::none) return;
   for (const Bucket& bucket : layout_.buckets()) {
-    mesh()
-        .data()
+    layout_.replicas_of(bucket)
         .all_gather(layout_.owned_part(flat, bucket), layout_.shard_part(flat, bucket))
         .wait();
   }

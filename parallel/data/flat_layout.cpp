@@ -5,14 +5,16 @@
 namespace braid {
 namespace {
 
-BucketLayout lay_out(const ParameterSet& parameters, double bucket_mib, int data_ranks) {
+BucketLayout lay_out(const ParameterSet& parameters, double bucket_mib, const Mesh& mesh) {
   std::vector<BucketItem> items;
   for (const Parameter& parameter : parameters) {
     const Placement& placement = parameter.placement();
-    items.push_back(
-        {product(placement.local_shape()), parameter.layers().front(), placement.summed_over});
+    items.push_back({product(placement.local_shape()), parameter.layers().front(),
+                     placement.summed_over, placement.replicated_over});
   }
-  return lay_out_buckets(items, bucket_mib * (1 << 20) / sizeof(float), data_ranks, kSpanAlignment);
+  return lay_out_buckets(
+      items, bucket_mib * (1 << 20) / sizeof(float),
+      [&](Axis axis) { return mesh.group(axis).size(); }, kSpanAlignment);
 }
 
 }  // namespace
@@ -23,8 +25,11 @@ FlatLayout::FlatLayout(const ParameterSet& parameters, const Mesh& mesh, Shardin
     : parameters_(parameters),
       mesh_(mesh),
       sharding_(mesh.data().size() > 1 ? sharding : Sharding::none),
-      layout_(lay_out(parameters, sharding_ == Sharding::weights ? 0 : bucket_mib,
-                      mesh.data().size())) {
+      layout_(lay_out(parameters, sharding_ == Sharding::weights ? 0 : bucket_mib, mesh)) {
+  for (const Bucket& bucket : buckets()) {
+    state_starts_.emplace(bucket.range.begin, owned_elements_);
+    owned_elements_ += owned(bucket).size();
+  }
   for (const Parameter& parameter : parameters)
     slots_.emplace(&parameter, layout_.slots[slots_.size()]);
 }
@@ -76,8 +81,8 @@ Interval FlatLayout::local_range(const Parameter& parameter, const Span& span) c
 }
 
 Interval FlatLayout::shard(const Bucket& bucket) const {
-  const int64_t length = divide(bucket.range.size(), mesh_.data().size());
-  const int64_t begin = bucket.range.begin + mesh_.data().rank() * length;
+  const int64_t length = divide(bucket.range.size(), replicas_of(bucket).size());
+  const int64_t begin = bucket.range.begin + replicas_of(bucket).rank() * length;
   return {begin, begin + length};
 }
 
@@ -86,7 +91,7 @@ Interval FlatLayout::owned(const Bucket& bucket) const {
 }
 
 int64_t FlatLayout::state_offset(const Bucket& bucket, int64_t place) const {
-  return bucket.range.begin / owners() + place - owned(bucket).begin;
+  return state_starts_.at(bucket.range.begin) + place - owned(bucket).begin;
 }
 
 int64_t FlatLayout::held_offset(const Bucket& bucket, int64_t place) const {

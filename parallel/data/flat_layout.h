@@ -27,9 +27,14 @@ class FlatLayout {
   const std::vector<Bucket>& buckets() const { return layout_.buckets; }
   size_t bucket_of(const Parameter& parameter) const { return slot_of(parameter).bucket; }
 
+  // The ranks that sum its gradients, and among which it is shared out.
+  const Communicator& replicas_of(const Bucket& bucket) const {
+    return mesh_.group(bucket.replicated_over);
+  }
+
   // The sizes of the flat weights and gradients, and of the optimizer's state.
   int64_t held_elements() const;
-  int64_t owned_elements() const { return layout_.elements() / owners(); }
+  int64_t owned_elements() const { return owned_elements_; }
 
   // What this rank updates of a bucket, as a view of the flat weights or gradients.
   at::Tensor owned_part(const at::Tensor& flat, const Bucket& bucket) const;
@@ -58,7 +63,6 @@ class FlatLayout {
   Interval local_range(const Parameter& parameter, const Span& span) const;
 
  private:
-  int owners() const { return sharding_ == Sharding::none ? 1 : mesh_.data().size(); }
   BucketLayout::Slot slot_of(const Parameter& parameter) const { return slots_.at(&parameter); }
 
   // These ranges and places are in the buckets laid end to end, whole.
@@ -75,6 +79,8 @@ class FlatLayout {
   Sharding sharding_;
   BucketLayout layout_;
   std::unordered_map<const Parameter*, BucketLayout::Slot> slots_;
+  std::unordered_map<int64_t, int64_t> state_starts_;  // by where a bucket begins
+  int64_t owned_elements_ = 0;
 };
 
 }  // namespace braid

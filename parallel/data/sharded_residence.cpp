@@ -98,7 +98,8 @@ class ShardedResidence final : public Residence {
       if (weights_.contains(i)) continue;
       const at::Tensor whole = at::empty({bucket(i).range.size()}, flat_.weights.options());
       const at::Tensor own = flat_.layout.owned_part(flat_.weights, bucket(i));
-      weights_.emplace(i, Arriving(whole, flat_.mesh.data().all_gather(whole, own)));
+      weights_.emplace(i,
+                       Arriving(whole, flat_.layout.replicas_of(bucket(i)).all_gather(whole, own)));
     }
   }
 
@@ -110,9 +111,9 @@ class ShardedResidence final : public Residence {
   }
 
   void scatter_gradients_except(const Buckets& kept) {
-    const Communicator& replicas = flat_.mesh.data();
     for (const auto& [i, terms] : gradients_) {
       if (kept.contains(i)) continue;
+      const Communicator& replicas = flat_.layout.replicas_of(bucket(i));
       const at::Tensor sum = terms.view({replicas.size(), -1})[replicas.rank()];
       scatters_.emplace_back(i, Arriving(sum, replicas.reduce_scatter(sum, terms)));
     }

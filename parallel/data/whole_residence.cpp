@@ -35,8 +35,9 @@ class WholeResidence final : public Residence {
   // In the order that forward needs them.
   void publish_weights() override {
     for (size_t i = buckets_.size(); is_sharded_ && i-- > 0;) {
-      gathers_[i] = flat_.mesh.data().all_gather(
-          whole(flat_.weights, i), flat_.layout.owned_part(flat_.weights, buckets_[i]));
+      gathers_[i] = flat_.layout.replicas_of(buckets_[i])
+                        .all_gather(whole(flat_.weights, i),
+                                    flat_.layout.owned_part(flat_.weights, buckets_[i]));
     }
     if (!gathers_lazily_) await_weights();
     expect_weights();
@@ -83,8 +84,8 @@ class WholeResidence final : public Residence {
 
   // Always in bucket order, so that the data ranks' operations match however theirs complete.
   void start_complete_buckets() {
-    const Communicator& replicas = flat_.mesh.data();
     for (size_t i = reductions_.size(); i < buckets_.size() && uses_left_[i] == 0; ++i) {
+      const Communicator& replicas = flat_.layout.replicas_of(buckets_[i]);
       const at::Tensor terms = whole(flat_.gradients, i);
       const at::Tensor sum = flat_.layout.owned_part(flat_.gradients, buckets_[i]);
       reductions_.push_back(is_sharded_ ? replicas.reduce_scatter(sum, terms)

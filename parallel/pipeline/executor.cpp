@@ -7,6 +7,7 @@
 
 #include <algorithm>
 
+#include "parallel/context/held_batch.h"
 #include "parallel/pipeline/courier.h"
 #include "utils/autograd.h"
 #include "utils/viewless.h"
@@ -109,7 +110,11 @@ class Executor {
 
 at::Tensor run_schedule(const Schedule& schedule, const Stage& stage,
                         std::span<const Batch> batches) {
-  return Executor(stage, batches).run(schedule);
+  std::vector<Batch> held;
+  held.reserve(batches.size());
+  for (const Batch& batch : batches)
+    held.push_back(held_batch(batch, stage.context().mesh.context().share()));
+  return Executor(stage, held).run(schedule);
 }
 
 at::Tensor run_evaluation(const Stage& stage, std::span<const Batch> batches) {

@@ -17,6 +17,8 @@ class ModuleLayer final : public Layer {
       : module_(std::move(module)), function_(std::move(function)) {
     require(!Stream(context).is_split(), "the module '", name,
             "' takes whole samples, which parallel.sequence would split");
+    require(context.mesh.context().size() == 1, "the module '", name,
+            "' takes whole samples, which parallel.context would split");
     for (const at::Tensor& buffer : module_->buffers()) move_to_rank(buffer, context);
     for (const auto& entry : module_->named_parameters()) {
       const at::Tensor& tensor = entry.value();

@@ -66,6 +66,8 @@ std::vector<int64_t> Stage::output_shape(int chunk, const Batch& batch) const {
 
 std::vector<int64_t> Stage::shape_after(int64_t place, const Batch& batch) const {
   std::vector<int64_t> shape = specs_[place].output_shape;
+  if (const int ranks = context_.mesh.context().size(); ranks > 1)
+    shape.front() = divide(shape.front(), ranks);
   shape.insert(shape.begin(), batch.sample_ids.size(0));
   return Stream(context_).held_shape(shape);
 }

@@ -41,9 +41,9 @@ Json bench_kernels(const Station& station, const BenchOptions& options, const Ro
 
 // Those of the layout that have several ranks.
 Json bench_collectives(const Mesh& mesh, const BenchOptions& options) {
-  std::vector axes = options.has_model
-                         ? std::vector{Axis::tensor, Axis::data, Axis::pipeline, Axis::bridge}
-                         : std::vector{Axis::world};
+  std::vector axes = options.has_model ? std::vector{Axis::tensor, Axis::context,  Axis::expert,
+                                                     Axis::data,   Axis::pipeline, Axis::bridge}
+                                       : std::vector{Axis::world};
   std::erase_if(axes, [&](Axis axis) { return mesh.group(axis).size() == 1; });
   Json rows = Json::array();
   for (const Axis axis : axes) {

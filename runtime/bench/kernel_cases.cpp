@@ -12,6 +12,7 @@
 #include "kernels/adamw.h"
 #include "kernels/cross_entropy.h"
 #include "kernels/embedding.h"
+#include "kernels/experts.h"
 #include "kernels/hash.h"
 #include "kernels/linear.h"
 #include "kernels/norm.h"
@@ -133,6 +134,26 @@ Cases token_cases(const KernelSizes& sizes, at::Device device) {
   return cases;
 }
 
+// With two experts for each token.
+Cases expert_cases(const KernelSizes& sizes, at::Device device) {
+  const int64_t rows = 2 * sizes.tokens();
+  const Extents gated{rows, 2 * sizes.ffn};
+  const at::Tensor weights = at::full({rows}, 0.5, device);
+  const at::Tensor places =
+      at::randint(rows, {sizes.tokens(), 2}, at::device(device).dtype(at::kLong));
+  return {{"weighted swiglu",
+           {gated},
+           [=](Kernels k, const Tensors& x) { return Tensors{weighted_swiglu(k, x[0], weights)}; }},
+          {"weighted swiglu backward",
+           {gated, {rows, sizes.ffn}},
+           [=](Kernels k, const Tensors& x) {
+             return Tensors{weighted_swiglu_backward(k, x[0], weights, x[1]), x[0]};
+           }},
+          {"sum of experts' rows", {{rows, sizes.hidden}}, [=](Kernels k, const Tensors& x) {
+             return Tensors{sum_rows(k, x[0], places)};
+           }}};
+}
+
 // Over a flat buffer as large as an MLP's weights.
 Cases optimizer_cases(const KernelSizes& sizes, at::Device device) {
   const Extents flat{round_up(3 * sizes.hidden * sizes.ffn, kSpanAlignment)};
@@ -236,8 +257,9 @@ Tensors KernelCase::random_operands(const at::TensorOptions& options) const {
 
 std::vector<KernelCase> kernel_cases(const KernelSizes& sizes, at::Device device, bool with_fp8) {
   Cases all = row_cases(sizes, device, {});
-  for (const Cases& more : {token_cases(sizes, device), optimizer_cases(sizes, device),
-                            product_cases(sizes), with_fp8 ? fp8_cases(sizes, device) : Cases()}) {
+  for (const Cases& more :
+       {token_cases(sizes, device), expert_cases(sizes, device), optimizer_cases(sizes, device),
+        product_cases(sizes), with_fp8 ? fp8_cases(sizes, device) : Cases()}) {
     all.insert(all.end(), more.begin(), more.end());
   }
   return all;

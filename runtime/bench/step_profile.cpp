@@ -34,7 +34,7 @@ std::vector<Batch> random_batches(const Config& config, const Mesh& mesh) {
   std::vector<Batch> batches(config.train.global_batch / size / mesh.topology().replicas());
   for (int64_t i = 0; i < std::ssize(batches); ++i) {
     const at::Tensor ids =
-        at::arange(size, longs).add_((i * mesh.data().size() + mesh.data().rank()) * size);
+        at::arange(size, longs).add_((i * mesh.replica().count + mesh.replica().index) * size);
     const at::Tensor tokens =
         random_bits(random_bits(0, ids).unsqueeze(1), places).remainder(config.model.vocab);
     batches[i] = {tokens, tokens.roll(-1, 1),  places, places,

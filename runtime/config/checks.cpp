@@ -10,7 +10,7 @@ namespace braid {
 namespace {
 
 bool has_attention_bias(Family family) {
-  return family == Family::llama || family == Family::qwen3;
+  return family == Family::llama || family == Family::qwen3 || family == Family::qwen3_moe;
 }
 
 void check_sizes(const ModelConfig& given, const Architecture& model) {
@@ -35,7 +35,7 @@ void check_sizes(const ModelConfig& given, const Architecture& model) {
 void check_family_keys(const ModelConfig& model) {
   const Json section = config_json({.model = model}).at("model");
   const auto allow = [&](const char* key, bool allowed, const char* reason) {
-    if (allowed || section.at(key).is_null()) return;
+    if (allowed || section.at(key).is_null() || section.at(key) == Json::array()) return;
     throw InputError("model.", key, " is ", json_text(section.at(key)), ", but model.family ",
                      json_text(section.at("family")), reason, "; remove the key");
   };
@@ -45,6 +45,37 @@ void check_family_keys(const ModelConfig& model) {
   allow("pad_token", !gpt2, " trains every token's row");
   allow("attention_bias", has_attention_bias(model.family), " has fixed biases");
   allow("mlp_bias", model.family == Family::llama, " has fixed biases");
+  const bool qwen3_moe = model.family == Family::qwen3_moe;
+  const char* const is_dense = " has no experts";
+  const bool mixture = is_mixture(model.family);
+  allow("normalize_routing", qwen3_moe, mixture ? " always normalizes" : is_dense);
+  for (const char* const key : {"dense_layers", "dense_ffn"})
+    allow(key, qwen3_moe, mixture ? " has experts in every block" : is_dense);
+}
+
+void check_experts(const ModelConfig& model) {
+  const std::string family = family_names().at(static_cast<size_t>(model.family));
+  if (!is_mixture(model.family)) {
+    if (model.experts == 0) return;
+    throw InputError("model.experts is ", model.experts, ", but model.family ", family,
+                     " has none; set model.family to mixtral or qwen3_moe");
+  }
+  if (model.experts == 0)
+    throw InputError("model.family ", family, " is a mixture; set model.experts, as to 8");
+  if (model.experts_per_token > model.experts) {
+    throw InputError("model.experts_per_token (", model.experts_per_token,
+                     ") is above model.experts (", model.experts, "); lower it");
+  }
+  if (model.dense_layers.empty()) return;
+  if (model.dense_layers.back() >= model.layers) {
+    throw InputError("model.dense_layers has block ", model.dense_layers.back(),
+                     ", but model.layers is ", model.layers, ", and they count from 0; remove it");
+  }
+  if (std::ssize(model.dense_layers) == model.layers) {
+    throw InputError(
+        "model.dense_layers has every block, which leaves no experts; remove one, "
+        "or use the family qwen3");
+  }
 }
 
 void check_positions(const Architecture& model) {
@@ -89,6 +120,7 @@ void check_fp8_sizes(const Config& config) {
   for (const auto& [what, size] :
        {std::pair{"model.hidden", model.hidden},
         {"model.ffn", model.ffn},
+        {"model.dense_ffn", model.dense_ffn},
         {"model.heads x model.head_dim", model.heads * model.head_dim},
         {"model.kv_heads x model.head_dim", model.kv_heads * model.head_dim},
         {"data.sequence_length", model.sequence_length}}) {
@@ -141,6 +173,7 @@ void resolve_model(ModelConfig& model, int64_t sequence_length) {
   const Architecture shape(model, sequence_length);
   check_sizes(model, shape);
   check_family_keys(model);
+  check_experts(model);
   check_positions(shape);
   model.kv_heads = shape.kv_heads;
   model.head_dim = shape.head_dim;
@@ -151,6 +184,8 @@ void resolve_model(ModelConfig& model, int64_t sequence_length) {
   if (shape.rope) model.rope_theta = shape.rope->theta;
   if (has_attention_bias(model.family)) model.attention_bias = shape.attention_output_bias;
   if (model.family == Family::llama) model.mlp_bias = shape.mlp_bias;
+  if (model.family == Family::qwen3_moe) model.normalize_routing = shape.routing.normalizes;
+  if (!model.dense_layers.empty()) model.dense_ffn = shape.dense_ffn;
 }
 
 int64_t steps_for_epochs(const TrainConfig& train, int64_t per_epoch, int64_t samples_done) {

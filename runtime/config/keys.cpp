@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "runtime/config/data_entries.h"
-#include "runtime/config/value_types.h"
+#include "runtime/config/key_makers.h"
 #include "utils/error.h"
 
 namespace braid {
@@ -18,42 +18,6 @@ constexpr Integer kSmallCount{1, 1 << 14};
 constexpr Integer kStepCount{1, kMostSteps};
 constexpr Integer kStepCountOrZero{0, kStepCount.most};
 constexpr Integer kSeed{0, std::numeric_limits<int64_t>::max()};
-
-// Text that is not right as it stands may be right in lower case, or as a number such as .5.
-template <class Type>
-auto read_as_meant(const Type& type, const Json& json) {
-  auto as_it_stands = type.read(json);
-  if (as_it_stands || !json.is_string()) return as_it_stands;
-  std::string text = lower_case(json.get<std::string>());
-  if (text.starts_with('.')) text.insert(0, 1, '0');
-  const Json bare = Json::parse(text, nullptr, /*allow_exceptions=*/false);
-  return type.read(bare.is_number() || bare.is_boolean() ? bare : Json(text));
-}
-
-template <class Field, class Type>
-Key key(const char* name, Field& field, const Type& type) {
-  const auto read = [&field, type](const Json& json) {
-    const auto value = read_as_meant(type, json);
-    if (value) field = *value;
-    return value.has_value();
-  };
-  return {name, type.expected(), read, [&field, type] { return type.write(field); }};
-}
-
-template <class Field, class Type>
-Key nullable(const char* name, std::optional<Field>& field, const Type& type) {
-  return key(name, field, OrNull<Type>{type});
-}
-
-template <class Enum>
-Key choice(const char* name, Enum& field, std::initializer_list<std::string> names) {
-  return key(name, field, Choice<Enum>{names});
-}
-
-Key required(Key entry) {
-  entry.required = true;
-  return entry;
-}
 
 // Those of a drill of this fault.
 std::vector<Key> drill_keys(Drill& drill) {
@@ -159,6 +123,12 @@ std::vector<Key> model_keys(ModelConfig& model) {
       nullable("model.mlp_bias", model.mlp_bias, Flag{}),
       nullable("model.pad_token", model.pad_token, Integer{0, kWidestRow}),
       nullable("model.end_of_text", model.end_of_text, Integer{0, kWidestRow}),
+      key("model.experts", model.experts, Integer{0, kSmallCount.most}),
+      key("model.experts_per_token", model.experts_per_token, kSmallCount),
+      key("model.balance_loss", model.balance_loss, kNotNegative),
+      nullable("model.normalize_routing", model.normalize_routing, Flag{}),
+      key("model.dense_layers", model.dense_layers, Integers{{0, kSmallCount.most}}),
+      nullable("model.dense_ffn", model.dense_ffn, kWidth),
   };
 }
 
@@ -235,6 +205,8 @@ std::vector<Key> keys_of(Config& config) {
 
       key("parallel.tensor", parallel.tensor, kSmallCount),
       key("parallel.pipeline", parallel.pipeline, kSmallCount),
+      key("parallel.context", parallel.context, kSmallCount),
+      key("parallel.expert", parallel.expert, kSmallCount),
       key("parallel.sequence", parallel.sequence, Flag{}),
       choice("parallel.schedule", parallel.schedule,
              {"gpipe", "1f1b", "interleaved", "zero-bubble"}),

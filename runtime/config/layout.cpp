@@ -19,19 +19,24 @@ struct Layout {
   int64_t micro_batch;
   int64_t global_batch;
   int64_t islands;
+  int64_t context = 1;
+  int64_t expert = 1;
+
+  int64_t replica_ranks() const { return tensor * context * pipeline; }
 
   // In all the islands together.
-  int64_t data() const { return world / (tensor * pipeline); }
+  int64_t data() const { return world / replica_ranks(); }
 };
 
 std::optional<std::string> tensor_obstacle(const Config& config, const Layout& layout) {
   const Architecture model = config.architecture();
-  const int64_t tokens = layout.micro_batch * model.sequence_length;
+  const int64_t tokens = layout.micro_batch * model.sequence_length / layout.context;
   const auto not_a_multiple = [&](const auto&... what) {
     return concat(what..., " is not a multiple of parallel.tensor (", layout.tensor, ")");
   };
-  for (const auto& [key, size] :
-       {std::pair{"model.heads", model.heads}, {"model.ffn", model.ffn}}) {
+  for (const auto& [key, size] : {std::pair{"model.heads", model.heads},
+                                  {"model.ffn", model.ffn},
+                                  {"model.dense_ffn", model.dense_ffn}}) {
     if (size % layout.tensor != 0) return not_a_multiple(key, " (", size, ")");
   }
   if (model.kv_heads % layout.tensor != 0 && layout.tensor % model.kv_heads != 0)
@@ -43,17 +48,25 @@ std::optional<std::string> tensor_obstacle(const Config& config, const Layout& l
   if (config.parallel.sequence && tokens % layout.tensor != 0) {
     return not_a_multiple(
                "parallel.sequence splits a micro-batch's tokens, and train.micro_batch (",
-               layout.micro_batch, ") x data.sequence_length (", model.sequence_length, ")") +
+               layout.micro_batch, ") x data.sequence_length (", model.sequence_length, ")",
+               layout.context > 1 ? concat(" / parallel.context (", layout.context, ")") : "") +
            ". Change one of them, or set parallel.sequence=false";
   }
   return {};
 }
 
-std::optional<std::string> fp8_obstacle(const Config& config, int64_t tensor) {
+std::optional<std::string> fp8_obstacle(const Config& config, const Layout& layout) {
   if (config.train.precision != Precision::fp8) return {};
   const Architecture model = config.architecture();
+  if (const int64_t held = model.sequence_length / layout.context; held % kFp8Multiple != 0) {
+    return concat("train.precision fp8 needs multiples of ", kFp8Multiple,
+                  ", and parallel.context (", layout.context, ") cuts data.sequence_length (",
+                  model.sequence_length, ") to ", held);
+  }
+  const int64_t tensor = layout.tensor;
   for (const auto& [what, size] :
        {std::pair{"model.ffn", model.ffn},
+        {"model.dense_ffn", model.dense_ffn},
         {"the queries' width", model.heads * model.head_dim},
         {"the keys' and values' width", 2 * model.kv_heads * model.head_dim}}) {
     if (size / tensor % kFp8Multiple == 0) continue;
@@ -64,17 +77,28 @@ std::optional<std::string> fp8_obstacle(const Config& config, int64_t tensor) {
   return {};
 }
 
+std::optional<std::string> grid_obstacle(const Layout& layout) {
+  if (const int64_t least = layout.islands * layout.replica_ranks(); layout.world % least != 0) {
+    return concat(layout.islands > 1 ? concat("islands.count (", layout.islands, ") x ") : "",
+                  "parallel.tensor (", layout.tensor, ") x ",
+                  layout.context > 1 ? concat("parallel.context (", layout.context, ") x ") : "",
+                  "parallel.pipeline (", layout.pipeline, ") needs a multiple of ", least,
+                  " ranks");
+  }
+  const int64_t data = layout.data() / layout.islands;
+  if (layout.context * data % layout.expert == 0) return {};
+  return concat("parallel.expert (", layout.expert, ") shares the experts out over ",
+                counted(data, "data rank"),
+                layout.context > 1 ? concat(" x parallel.context (", layout.context, ")") : "",
+                ", which is not a multiple of it");
+}
+
 // Why the layout cannot run, if it cannot.
 std::optional<std::string> obstacle(const Config& config, const Layout& layout) {
   const Architecture model = config.architecture();
-  if (const int64_t least = layout.islands * layout.tensor * layout.pipeline;
-      layout.world % least != 0) {
-    return concat(layout.islands > 1 ? concat("islands.count (", layout.islands, ") x ") : "",
-                  "parallel.tensor (", layout.tensor, ") x parallel.pipeline (", layout.pipeline,
-                  ") needs a multiple of ", least, " ranks");
-  }
+  if (std::optional<std::string> reason = grid_obstacle(layout)) return reason;
   if (std::optional<std::string> reason = tensor_obstacle(config, layout)) return reason;
-  if (std::optional<std::string> reason = fp8_obstacle(config, layout.tensor)) return reason;
+  if (std::optional<std::string> reason = fp8_obstacle(config, layout)) return reason;
   if (config.optimizer.shard_weights && layout.pipeline > 1)
     return "optimizer.shard_weights takes no pipeline";
   // The head can be a stage by itself. So can the embedding, unless blocks are dealt out uniformly.
@@ -109,6 +133,7 @@ double layout_distance(const Layout& a, const Layout& b) {
     return std::abs(std::log2(static_cast<double>(x) / static_cast<double>(y)));
   };
   return ratio(a.world, b.world) + ratio(a.tensor, b.tensor) + ratio(a.pipeline, b.pipeline) +
+         ratio(a.context, b.context) + ratio(a.expert, b.expert) +
          ratio(a.micro_batch, b.micro_batch) / 2;
 }
 
@@ -117,7 +142,8 @@ std::vector<Layout> nearest_that_work(const Config& config, const Layout& asked,
   std::erase_if(candidates,
                 [&](const Layout& layout) { return obstacle(config, layout).has_value(); });
   std::ranges::sort(candidates, {}, [&](const Layout& layout) {
-    return std::tuple(layout_distance(layout, asked), layout.world, layout.tensor, layout.pipeline);
+    return std::tuple(layout_distance(layout, asked), layout.world, layout.tensor, layout.pipeline,
+                      layout.context);
   });
   candidates.resize(std::min(candidates.size(), most));
   return candidates;
@@ -139,8 +165,13 @@ std::vector<Layout> on_the_same_ranks(const Layout& asked) {
   std::vector<Layout> layouts;
   for (const int64_t tensor : divisors(asked.world)) {
     for (const int64_t pipeline : divisors(asked.world / tensor)) {
-      layouts.push_back(with_fitting_micro_batch(
-          {asked.world, tensor, pipeline, asked.micro_batch, asked.global_batch, islands}));
+      const int64_t rest = asked.world / (tensor * pipeline);
+      for (const int64_t context : divisors(std::gcd(asked.context, rest))) {
+        const int64_t expert = std::gcd(asked.expert, std::max<int64_t>(rest / islands, 1));
+        layouts.push_back(
+            with_fitting_micro_batch({asked.world, tensor, pipeline, asked.micro_batch,
+                                      asked.global_batch, islands, context, expert}));
+      }
     }
   }
   return layouts;
@@ -151,7 +182,7 @@ std::vector<Layout> on_other_ranks(const Layout& asked, bool last_resort) {
   std::vector<Layout> layouts;
   for (const int64_t data : divisors(asked.global_batch)) {
     Layout layout = asked;
-    layout.world = data * asked.tensor * asked.pipeline;
+    layout.world = data * asked.replica_ranks();
     if (layout.world != asked.world) layouts.push_back(with_fitting_micro_batch(layout));
     if (last_resort) {
       layouts.push_back(with_fitting_micro_batch({data, 1, 1, asked.micro_batch, asked.global_batch,
@@ -172,6 +203,8 @@ std::string suggestion(const Config& config, const Layout& layout, const Layout&
   const bool drops_shares = config.islands.shares && layout.islands > 1;
   return concat(
       "\n  parallel.tensor=", layout.tensor, " parallel.pipeline=", layout.pipeline,
+      asked.context > 1 ? concat(" parallel.context=", layout.context) : "",
+      asked.expert > 1 ? concat(" parallel.expert=", layout.expert) : "",
       counts_blocks && layout.pipeline != asked.pipeline ? " parallel.partition=balanced" : "",
       layout.micro_batch != asked.micro_batch ? concat(" train.micro_batch=", layout.micro_batch)
                                               : "",
@@ -193,9 +226,9 @@ std::string suggestions(const Config& config, const Layout& asked) {
   };
   add(on_the_same_ranks(asked), kSuggestions);
   add({with_larger_batch(asked)}, 1);
-  const bool only_the_micro_batch = !obstacle(
-      config, {asked.world, asked.tensor, asked.pipeline, 1, asked.global_batch, asked.islands});
-  if (!only_the_micro_batch) add(on_other_ranks(asked, text.empty()), 1);
+  Layout one_by_one = asked;
+  one_by_one.micro_batch = 1;
+  if (obstacle(config, one_by_one)) add(on_other_ranks(asked, text.empty()), 1);
   return text;
 }
 
@@ -207,13 +240,19 @@ Topology choose_topology(const Config& config, int world) {
                      config.parallel.pipeline,
                      config.train.micro_batch,
                      config.train.global_batch,
-                     config.islands.count};
+                     config.islands.count,
+                     config.parallel.context,
+                     config.parallel.expert};
   if (const std::optional<std::string> reason = obstacle(config, asked)) {
     throw MisfitError("this layout cannot run on ", counted(world, "rank"), ": ", *reason,
                       ". The nearest that work:", suggestions(config, asked));
   }
-  return {static_cast<int>(asked.tensor), static_cast<int>(asked.pipeline),
-          static_cast<int>(asked.data() / asked.islands), static_cast<int>(asked.islands)};
+  return {static_cast<int>(asked.tensor),
+          static_cast<int>(asked.pipeline),
+          static_cast<int>(asked.data() / asked.islands),
+          static_cast<int>(asked.islands),
+          static_cast<int>(asked.context),
+          static_cast<int>(asked.expert)};
 }
 
 }  // namespace braid

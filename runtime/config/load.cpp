@@ -128,7 +128,8 @@ Config load_config(const std::filesystem::path& file, const std::vector<std::str
   // A model that only the command line names replaces the one that the file describes.
   if (names_a_model() && !file_names_a_model) {
     std::erase_if(in_file, [](const std::string& key) {
-      return key != "model.dropout" && key != "model.init_std" && key != "model.tokenizer";
+      return key != "model.dropout" && key != "model.init_std" && key != "model.tokenizer" &&
+             key != "model.balance_loss";
     });
   }
   // Either length on the command line replaces the other in the file.

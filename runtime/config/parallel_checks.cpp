@@ -49,10 +49,31 @@ void check_shares(const IslandsConfig& islands) {
                    islands.count, "; give one share for each island, or set islands.shares=null");
 }
 
+void check_context_and_expert(const Config& config) {
+  const ParallelConfig& parallel = config.parallel;
+  if (const int64_t pieces = 2 * parallel.context;
+      parallel.context > 1 && config.data.sequence_length % pieces != 0) {
+    throw InputError("parallel.context (", parallel.context, ") cuts a sample into ", pieces,
+                     " pieces, two for each rank, and data.sequence_length (",
+                     config.data.sequence_length,
+                     ") is not a multiple of that; change one of them");
+  }
+  if (parallel.expert > 1 && config.model.experts == 0) {
+    throw InputError("parallel.expert is ", parallel.expert,
+                     ", but the model has no experts (model.experts is 0); set parallel.expert=1");
+  }
+  if (config.model.experts % parallel.expert != 0) {
+    throw InputError("model.experts (", config.model.experts,
+                     ") is not a multiple of parallel.expert (", parallel.expert,
+                     "); change one of them");
+  }
+}
+
 }  // namespace
 
 void check_parallel_keys(const Config& config) {
   const ParallelConfig& parallel = config.parallel;
+  check_context_and_expert(config);
   check_sharding(config);
   check_shares(config.islands);
   if (parallel.pipeline == 1) return;  // so that one override runs any config in one stage

@@ -121,6 +121,7 @@ std::span<const Batch> BatchLoader::next(int64_t step) {
     bounds_.copy_(staged.bounds, /*non_blocking=*/true);
     for (int64_t i = 0; i < std::ssize(batches_); ++i) {
       batches_[i].documents = bounds_[i].narrow(0, 0, staged.documents[i] + 1);
+      batches_[i].host_documents = staged.bounds[i].narrow(0, 0, staged.documents[i] + 1);
     }
   }
   read_ahead();

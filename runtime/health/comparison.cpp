@@ -15,6 +15,9 @@ constexpr double kConvincingLossSeconds = 2;
 // The variance of a median over that of a mean.
 constexpr double kMedianVariance = 1.57;
 
+constexpr double kLeastPopularLoad = 1.02;
+constexpr double kIdleLoad = 0.01;  // stands in for none, which nothing can be divided by
+
 }  // namespace
 
 Finding Standing::judge(Bar bar, double noise) {
@@ -33,7 +36,8 @@ Finding Standing::judge(Bar bar, double noise) {
   return finding;
 }
 
-Comparison::Comparison(std::span<const uint64_t> kinds) : among_peers_(kinds.size()) {
+Comparison::Comparison(std::span<const uint64_t> kinds, With with)
+    : with_(with), among_peers_(kinds.size()) {
   std::map<uint64_t, Kind> by_number;
   for (size_t unit = 0; unit < kinds.size(); ++unit) by_number[kinds[unit]].units.push_back(unit);
   for (auto& [number, kind] : by_number) kinds_.push_back(std::move(kind));
@@ -50,7 +54,7 @@ std::vector<double> Comparison::add(std::span<const double> seconds) {
       among_peers_[kind.units[i]].add(values[i], expected[i]);
     medians.push_back(low_median(std::move(values)));
   }
-  if (kinds_.size() > 1) add_against_pasts(medians);
+  if (with_ == With::peers_and_past && kinds_.size() > 1) add_against_pasts(medians);
 
   std::vector<double> excesses(seconds.size());
   for (const Kind& kind : kinds_) {
@@ -122,6 +126,44 @@ Finding Comparison::judge_against_past(Kind& kind, Bar bar, double variation) {
   kind.past.settle(!finding.suspect);
   finding.against_past = true;
   return finding;
+}
+
+ExpertComparison::ExpertComparison(std::span<const uint64_t> kinds)
+    : time_(kinds, Comparison::With::peers),
+      time_at_even_load_(kinds, Comparison::With::peers),
+      loads_(kinds.size()) {}
+
+std::vector<double> ExpertComparison::add(std::span<const Timing> timings) {
+  std::vector<double> seconds = per_step(timings, &Timing::experts);
+  if (std::ranges::max(seconds) == 0) return seconds;  // so that a dense model pays for none of it
+  std::vector<double> excesses = time_.add(seconds);
+  for (size_t rank = 0; rank < timings.size(); ++rank) {
+    const double load = timings[rank].expert_load().value_or(1);
+    loads_[rank].add(load, 1);
+    seconds[rank] /= std::max(load, kIdleLoad);
+  }
+  const std::vector<double> at_even_load = time_at_even_load_.add(seconds);
+  for (size_t rank = 0; rank < timings.size(); ++rank)
+    excesses[rank] = std::max(std::min(excesses[rank], at_even_load[rank]), 0.0);
+  return excesses;
+}
+
+std::vector<ExpertFinding> ExpertComparison::judge(Bar bar) {
+  const std::vector<Finding> times = time_.judge(bar);
+  const std::vector<Finding> at_even_load = time_at_even_load_.judge(bar);
+  std::vector<ExpertFinding> findings;
+  findings.reserve(times.size());
+  for (size_t rank = 0; rank < times.size(); ++rank) {
+    const Finding& time = times[rank];
+    const double load = 1 + loads_[rank].newer_excess();
+    const bool is_explained =
+        load > kLeastPopularLoad && 2 * at_even_load[rank].excess < time.excess;
+    findings.push_back({.time = time,
+                        .load = load,
+                        .popular = time.slow && is_explained,
+                        .slow = time.slow && at_even_load[rank].slow});
+  }
+  return findings;
 }
 
 }  // namespace braid

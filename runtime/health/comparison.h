@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "runtime/health/statistics.h"
+#include "runtime/health/timing.h"
 
 namespace braid {
 
@@ -48,8 +49,10 @@ class Standing {
 // like, and a kind of one, or one that is slow as a whole, is still found.
 class Comparison {
  public:
+  enum class With : uint8_t { peers, peers_and_past };
+
   // By unit. Equal numbers are one kind.
-  explicit Comparison(std::span<const uint64_t> kinds);
+  explicit Comparison(std::span<const uint64_t> kinds, With with = With::peers_and_past);
 
   // One sample, by unit. Returns by how much each is over what was expected.
   std::vector<double> add(std::span<const double> seconds);
@@ -68,8 +71,35 @@ class Comparison {
   void judge_among_peers(const Kind& kind, Bar bar, std::vector<Finding>& findings);
   static Finding judge_against_past(Kind& kind, Bar bar, double variation);
 
+  With with_;
   std::vector<Kind> kinds_;
   std::vector<Standing> among_peers_;  // by unit
+};
+
+struct ExpertFinding {
+  Finding time;
+  double load = 1;       // lately
+  bool popular = false;  // they take longer, for having more tokens
+  bool slow = false;     // they take longer, and for each token too
+};
+
+// Says why a rank's experts take longer than its peers'. Their time alone would blame the hardware
+// for the router's choices, and their time for each token would blame those with few tokens, whose
+// fixed costs are as high. No past is of use, since routing changes as the model learns.
+class ExpertComparison {
+ public:
+  explicit ExpertComparison(std::span<const uint64_t> kinds);
+
+  // One sample, by rank. Returns the excesses that load does not explain.
+  std::vector<double> add(std::span<const Timing> timings);
+
+  // By rank.
+  std::vector<ExpertFinding> judge(Bar bar);
+
+ private:
+  Comparison time_;
+  Comparison time_at_even_load_;
+  std::vector<Trend> loads_;
 };
 
 }  // namespace braid

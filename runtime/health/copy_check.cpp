@@ -12,7 +12,8 @@ namespace braid {
 namespace {
 
 // Those along which a tensor can have copies.
-constexpr std::array kCopyAxes{Axis::data, Axis::tensor, Axis::ends, Axis::bridge};
+constexpr std::array kCopyAxes{Axis::data, Axis::tensor, Axis::ends, Axis::bridge,
+                               Axis::expert_data};
 
 uint64_t piece_key(const Placement& placement, const char* buffer, Interval range) {
   uint64_t key = named_key(named_key(0, buffer), placement.name);
@@ -62,7 +63,7 @@ void CopyCheck::add(const char* name, const at::Tensor& flat, Part part,
     const Placement& placement = parameter.placement();
     std::vector<Axis> axes = placement.copied_over;
     if (layout.sharding() < (part == Part::weight ? Sharding::weights : Sharding::optimizer))
-      axes.push_back(Axis::data);
+      axes.push_back(placement.replicated_over);
     if (!are_apart) axes.push_back(Axis::bridge);
     std::erase_if(axes, [&](Axis axis) { return mesh.group(axis).size() == 1; });
     const Span held =

@@ -42,17 +42,22 @@ std::optional<JobSlowdown> JobPace::judge(Bar bar, std::span<const RankVerdict> 
       static_cast<double>(samples_unexplained_) >= whole_.standing.trend().half_size();
   reported_ = found.slow && (reported_ || is_clear);
   if (!reported_) return {};
-  return JobSlowdown{
-      step_seconds() / found.expected,
-      {cause(ranks), concat("a step takes ", milliseconds_text(step_seconds()),
-                            ", and used to take ", milliseconds_text(found.expected))}};
+  Diagnosis diagnosis{cause(ranks),
+                      concat("a step takes ", milliseconds_text(step_seconds()),
+                             ", and used to take ", milliseconds_text(found.expected))};
+  if (diagnosis.cause == Cause::experts)
+    diagnosis.evidence += concat(". Routing has become uneven; ", kBalanceAdvice);
+  return JobSlowdown{step_seconds() / found.expected, diagnosis};
 }
 
 Cause JobPace::cause(std::span<const RankVerdict> ranks) const {
   const double enough = kExplainingShare * whole_.excess();
   if (paused_.excess() + queued_.excess() > enough) return Cause::throttling;
   if (loading_.excess() > std::max(enough, compute_.excess())) return Cause::data;
-  if (compute_.excess() < enough) return Cause::network;
+  if (compute_.excess() < enough) {
+    // If each layer favours another rank, none stands out, but all wait for each one's surplus.
+    return expert_ranks_ * surplus_.excess() > enough ? Cause::experts : Cause::network;
+  }
   const auto throttled = std::ranges::count_if(
       ranks, [](const RankVerdict& rank) { return rank.gpu.is_forced_slow(); });
   return 2 * throttled > std::ssize(ranks) ? Cause::throttling : Cause::compute;

@@ -8,6 +8,8 @@ namespace braid {
 // Compares the whole job's steps with its own past.
 class JobPace {
  public:
+  explicit JobPace(int expert_ranks) : expert_ranks_(expert_ranks) {}
+
   // One sample, by rank.
   void add(std::span<const Timing> timings);
 
@@ -29,11 +31,15 @@ class JobPace {
     double excess() const { return standing.trend().newer_excess(); }
   };
 
-  std::array<Series*, 5> all() { return {&whole_, &compute_, &loading_, &paused_, &queued_}; }
+  std::array<Series*, 6> all() {
+    return {&whole_, &compute_, &surplus_, &loading_, &paused_, &queued_};
+  }
   Cause cause(std::span<const RankVerdict> ranks) const;
 
+  int expert_ranks_;  // in a group
   Series whole_{&Timing::whole};
   Series compute_{&Timing::compute};
+  Series surplus_{&Timing::expert_surplus};
   Series loading_{&Timing::loading};
   Series paused_{&Timing::paused};
   Series queued_{&Timing::queued};

@@ -58,11 +58,20 @@ double job_seconds(std::span<const Timing> timings) {
   return std::ranges::max(timings, {}, &Timing::whole).whole;
 }
 
+std::vector<double> compute_outside_experts(std::span<const Timing> timings) {
+  std::vector<double> seconds(timings.size());
+  std::ranges::transform(timings, seconds.begin(), [](const Timing& timing) {
+    return (timing.compute - timing.experts) / timing.steps;
+  });
+  return seconds;
+}
+
 RankVerdict measurements_of(const RankReport& report) {
   const Timing total = report.total();
   const double scale = 1000 / std::max(total.steps, 1.0);
   return {.compute_ms = total.compute * scale,
           .loading_ms = total.loading * scale,
+          .expert_load = total.expert_load(),
           .gpu = report.elapsed.gpu};
 }
 
@@ -72,9 +81,11 @@ Judge::Judge(const Roster& roster)
     : has_own_gpus_(all_have_own_gpus(roster)),
       joined_(roster.ranks.size()),
       compute_(works_of(roster)),
+      experts_(works_of(roster)),
       loading_(std::vector<uint64_t>(roster.ranks.size())),  // every rank loads as much
       records_(roster.ranks.size()),
       links_(roster),
+      pace_(roster.topology.expert),
       meetings_(roster.topology) {}
 
 Verdict Judge::judge(std::span<const RankReport> reports) {
@@ -89,7 +100,9 @@ Verdict Judge::judge(std::span<const RankReport> reports) {
     return Bar{relative, std::max(share_of_step * step, kLeastSeconds), is_steady() ? 0 : wander,
                job_seconds(totals)};
   };
-  const std::vector<Finding> compute = compute_.judge(bar(kLeastSlowdown, kLeastShareOfStep));
+  const Bar of_compute = bar(kLeastSlowdown, kLeastShareOfStep);
+  const std::vector<Finding> compute = compute_.judge(of_compute);
+  const std::vector<ExpertFinding> experts = experts_.judge(of_compute);
   const std::vector<Finding> loading = loading_.judge(bar(0, kLeastSlowdown));
   const double least_stalled = is_steady() ? kLeastSlowdown : kCoreStalls;
   const double clock = usual_clock(reports);
@@ -97,7 +110,8 @@ Verdict Judge::judge(std::span<const RankReport> reports) {
   Verdict verdict;
   std::vector<double> delays;
   for (size_t rank = 0; rank < reports.size(); ++rank) {
-    const RankRecord::Evidence evidence{compute[rank], loading[rank], least_stalled, clock};
+    const RankRecord::Evidence evidence{compute[rank], experts[rank], loading[rank], least_stalled,
+                                        clock};
     verdict.ranks.push_back(measurements_of(reports[rank]));
     records_[rank].judge(evidence, verdict.ranks.back());
     delays.push_back(records_[rank].delay(evidence, verdict.ranks.back(), step));
@@ -119,7 +133,7 @@ void Judge::take_sample(std::span<const RankReport> reports, size_t index) {
     Timing sample = reports[rank].samples.at(index);
     // When hosts set the pace, the slowest one's GPU idles within its compute, while the others'
     // run through their backlog and then wait. Only the hosts' own times can be compared.
-    if (is_host_bound_) sample.compute = std::max(sample.compute, sample.host);
+    if (is_host_bound_) sample.compute = std::max(sample.compute, sample.host + sample.experts);
     joined_[rank] += sample;
   }
   const bool is_too_short = !is_steady() && job_seconds(joined_) < kLeastSampleSeconds;
@@ -129,7 +143,8 @@ void Judge::take_sample(std::span<const RankReport> reports, size_t index) {
 }
 
 void Judge::compare(std::span<const Timing> timings) {
-  const std::vector<double> compute = compute_.add(per_step(timings, &Timing::compute));
+  const std::vector<double> compute = compute_.add(compute_outside_experts(timings));
+  const std::vector<double> experts = experts_.add(timings);
   const std::vector<double> loading = loading_.add(per_step(timings, &Timing::loading));
   links_.add(timings);
   pace_.add(timings);
@@ -137,8 +152,8 @@ void Judge::compare(std::span<const Timing> timings) {
   const double typical_pause = low_median(paused);
   const double step = pace_.step_seconds();
   for (size_t rank = 0; rank < timings.size(); ++rank) {
-    records_[rank].add({compute[rank], loading[rank], paused[rank] - typical_pause}, timings[rank],
-                       step);
+    records_[rank].add({compute[rank] + experts[rank], loading[rank], paused[rank] - typical_pause},
+                       timings[rank], step);
   }
 }
 

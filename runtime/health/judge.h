@@ -27,7 +27,8 @@ class Judge {
   bool is_host_bound_ = false;
   int64_t samples_ = 0;
   std::vector<Timing> joined_;  // by rank: steps that do not yet make a sample
-  Comparison compute_;
+  Comparison compute_;          // other than the experts', which depends on the router
+  ExpertComparison experts_;
   Comparison loading_;
   std::vector<RankRecord> records_;
   Links links_;

@@ -14,8 +14,8 @@ namespace {
 
 std::vector<LayerSpec> layers_of_rank(const Config& config, Topology topology, int rank) {
   const Coordinates place = topology.coordinates(rank);
-  const std::vector<LayerSpec> layers =
-      layer_specs(config.architecture(), {place.tensor, topology.tensor});
+  const std::vector<LayerSpec> layers = layer_specs(
+      config.architecture(), {place.tensor, topology.tensor}, {place.expert, topology.expert});
   const Pipeline pipeline = Pipeline::of(config.parallel, topology.pipeline);
   const std::vector<int64_t> cuts = partition_layers(layers, pipeline, config.parallel.partition);
   std::vector<LayerSpec> own;
@@ -29,7 +29,8 @@ std::vector<std::string> tensors_with_copies(const Config& config, Topology topo
   std::multimap<size_t, std::string, std::greater<>> by_copies;
   for (const LayerSpec& layer : layers_of_rank(config, topology, rank)) {
     for (const Placement& placement : layer.parameters) {
-      size_t copies = topology.replicas();
+      size_t copies =
+          topology.islands * topology.group(placement.replicated_over, rank).ranks.size();
       for (const Axis axis : placement.copied_over)
         copies *= topology.group(axis, rank).ranks.size();
       if (copies > 1 && placement.held_elements() > 0) by_copies.emplace(copies, placement.name);
@@ -46,7 +47,7 @@ std::string tensor_to_flip(const Config& config, Topology topology, const Drill&
         "health.drill: nothing would find a flip, since health.hash_check_every is 0; set it to "
         "100");
   }
-  if (config.optimizer.shard_weights && topology.data > 1) {
+  if (config.optimizer.shard_weights && topology.data_group_size() > 1) {
     throw InputError(
         "health.drill: a flip needs a rank to hold a whole tensor, and with "
         "optimizer.shard_weights none does; turn that off for the drill");

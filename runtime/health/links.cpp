@@ -23,14 +23,10 @@ std::vector<Links::Link> Links::links_of(Topology topology) {
   std::vector<Link> links;
   for (int rank = 0; rank < topology.world(); ++rank) {
     const Coordinates place = topology.coordinates(rank);
-    if (topology.tensor > 1 && place.tensor == 0) {
-      links.push_back({Axis::tensor, topology.group(Axis::tensor, rank).ranks});
-    }
-    if (topology.data > 1 && place.data == 0) {
-      links.push_back({Axis::data, topology.group(Axis::data, rank).ranks});
-    }
-    if (topology.islands > 1 && place.island == 0) {
-      links.push_back({Axis::bridge, topology.group(Axis::bridge, rank).ranks});
+    for (const Axis axis : {Axis::tensor, Axis::context, Axis::expert, Axis::data, Axis::bridge}) {
+      if (topology.first_in_group(axis, rank) != rank) continue;
+      Group group = topology.group(axis, rank);
+      if (group.ranks.size() > 1) links.push_back({axis, std::move(group.ranks)});
     }
     // The link that closes the ring is idle unless the stages have several chunks.
     if (place.stage + 1 < topology.pipeline || topology.pipeline > 2) {
@@ -56,38 +52,51 @@ std::vector<uint64_t> Links::kinds_of(const std::vector<Link>& links, const Rost
 
 void Links::add(std::span<const Timing> timings) {
   std::vector<double> seconds;
-  for (const Link& link : links_) {
+  for (Link& link : links_) {
     double least = std::numeric_limits<double>::infinity();
+    double surplus = 0;
     for (const int rank : link.ranks) {
       const Timing& timing = timings[rank];
-      double waited = link.axis == Axis::tensor ? timing.tensor_waits : timing.data_waits;
-      if (link.axis == Axis::bridge) waited = timing.bridge_waits;
-      if (link.axis == Axis::pipeline) {
-        waited = rank == link.ranks.front() ? timing.next_stage : timing.previous_stage;
-      }
-      least = std::min(least, waited / timing.steps);
+      double Timing::* waits = waits_along(link.axis);
+      if (link.axis == Axis::pipeline)
+        waits = rank == link.ranks.front() ? &Timing::next_stage : &Timing::previous_stage;
+      least = std::min(least, timing.*waits / timing.steps);
+      surplus += timing.expert_surplus / timing.steps;
     }
+    if (link.axis == Axis::expert) link.surplus.add(surplus, 0);
     seconds.push_back(least);
   }
   comparison_.add(seconds);
+}
+
+// The longest delay that reaches each replica, since expert groups tie replicas together.
+std::vector<double> Links::delays_by_replica(std::span<const double> delays) const {
+  std::vector<double> by_group(delays.size());
+  for (int rank = 0; rank < topology_.world(); ++rank) {
+    double& most = by_group[topology_.first_in_group(Axis::expert, rank)];
+    most = std::max(most, delays[rank]);
+  }
+  std::vector<double> by_replica(topology_.replicas());
+  for (int rank = 0; rank < topology_.world(); ++rank) {
+    double& most = by_replica[topology_.replica_of(rank)];
+    most = std::max(most, by_group[topology_.first_in_group(Axis::expert, rank)]);
+  }
+  return by_replica;
 }
 
 // A member that stalls in a transfer slows it. And since a stage posts its transfers with both
 // neighbours at once, a delay anywhere in a replica can reach any of its stages' links.
 std::vector<size_t> Links::unexplained(std::span<const Finding> findings,
                                        std::span<const double> delays) const {
-  std::vector<double> by_replica(topology_.replicas());
-  for (int rank = 0; rank < topology_.world(); ++rank) {
-    double& most = by_replica[topology_.replica_of(rank)];
-    most = std::max(most, delays[rank]);
-  }
+  const std::vector<double> by_replica = delays_by_replica(delays);
   std::vector<size_t> slow_links;
   for (size_t i = 0; i < links_.size(); ++i) {
     const Link& link = links_[i];
     double delay =
         link.axis == Axis::pipeline ? by_replica[topology_.replica_of(link.ranks.front())] : 0;
     for (const int rank : link.ranks) delay = std::max(delay, delays[rank]);
-    if (findings[i].slow && findings[i].excess > kMostEchoes * delay) slow_links.push_back(i);
+    const double explained = kMostEchoes * delay + link.surplus.newer_excess();
+    if (findings[i].slow && findings[i].excess > explained) slow_links.push_back(i);
   }
   return slow_links;
 }

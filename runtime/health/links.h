@@ -10,9 +10,9 @@ struct LinkBlame {
   Axis axis;
 };
 
-// Finds slow transfers. A link is a tensor group, a data group, a bridge or two neighbouring
-// stages, and its time is that of the member that waited least: that one arrived last, so it waited
-// for the transfer alone. No clocks need to agree.
+// Finds slow transfers. A link is a tensor, context, expert or data group, a bridge or two
+// neighbouring stages, and its time is that of the member that waited least: that one arrived last,
+// so it waited for the transfer alone. No clocks need to agree.
 class Links {
  public:
   explicit Links(const Roster& roster);
@@ -28,11 +28,16 @@ class Links {
   struct Link {
     Axis axis;
     std::vector<int> ranks;
+
+    // Of an expert group, the sum of its members'. Each layer may favour another of them, so even
+    // the one that waits least can wait this long for the others.
+    Trend surplus;
   };
 
   static std::vector<Link> links_of(Topology topology);
   static std::vector<uint64_t> kinds_of(const std::vector<Link>& links, const Roster& roster);
 
+  std::vector<double> delays_by_replica(std::span<const double> delays) const;
   std::vector<size_t> unexplained(std::span<const Finding> findings,
                                   std::span<const double> delays) const;
 

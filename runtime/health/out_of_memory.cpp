@@ -56,6 +56,9 @@ std::vector<std::string> remedies(const Config& config, int world, bool in_step)
              world > parallel.tensor * config.islands.count) {
     found.emplace_back("optimizer.shard_weights=true");
   }
+  if (config.model.experts > parallel.expert)
+    found.push_back(concat("a parallel.expert above ", parallel.expert));
+  if (in_step) found.push_back(concat("a parallel.context above ", parallel.context));
   found.push_back(concat("a parallel.tensor above ", parallel.tensor));
   if (!config.optimizer.shard_weights)
     found.push_back(concat("a parallel.pipeline above ", parallel.pipeline));

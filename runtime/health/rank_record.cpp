@@ -26,6 +26,19 @@ std::string percent_text(double share) {
   return fixed(std::min(share, 1.0) * 100, 0) + "% of the time";
 }
 
+std::string popularity_text(const ExpertFinding& experts) {
+  return concat("its experts are popular, with ", fixed(experts.load, 2),
+                " times an even share of the tokens, and ", comparison_text("take", experts.time),
+                ". Its hardware is fine; ", kBalanceAdvice);
+}
+
+std::string slow_compute_text(const RankRecord::Evidence& evidence) {
+  if (!evidence.compute.slow) return comparison_text("its experts take", evidence.experts.time);
+  const bool has_experts = evidence.experts.time.expected > 0;
+  return comparison_text(has_experts ? "outside its experts it computes for" : "it computes for",
+                         evidence.compute);
+}
+
 }  // namespace
 
 void RankRecord::add(const Excess& excess, const Timing& sample, double usual_step_seconds) {
@@ -37,20 +50,23 @@ void RankRecord::add(const Excess& excess, const Timing& sample, double usual_st
 }
 
 void RankRecord::judge(const Evidence& evidence, RankVerdict& rank) {
-  const double expected = evidence.compute.expected + evidence.loading.expected;
+  const double expected =
+      evidence.compute.expected + evidence.experts.time.expected + evidence.loading.expected;
   // Never under 1: a straggler's only peer would seem to be very fast.
-  const double excess = std::max(evidence.compute.excess + evidence.loading.excess, 0.0);
+  const double excess = std::max(evidence.work_excess() + evidence.loading.excess, 0.0);
   if (expected > 0) rank.slowdown = 1 + excess / expected;
   rank.diagnosis = diagnose_trends(evidence, rank);
 
   is_paused_ = passes(paused_.repeated(), kLeastPausedShare, is_paused_);
   const double paused = std::max(paused_.repeated(), paused_.recent());
-  if (rank.diagnosis || is_paused_) stalled_.forget();  // they are accounted for
+  // Popular experts account for neither pauses nor stalls.
+  const bool is_at_fault = rank.diagnosis && rank.diagnosis->cause != Cause::experts;
+  if (is_at_fault || is_paused_) stalled_.forget();  // they are accounted for
   const double stalled = stalled_.repeated();
   is_stalling_ = passes(stalled, evidence.least_stalled_share, is_stalling_);
 
   // Pauses are remembered for longer than trends, so they need explain only a part of one.
-  if (is_paused_ && (!rank.diagnosis || 4 * paused > 1 - 1 / rank.slowdown)) {
+  if (is_paused_ && (!is_at_fault || 4 * paused > 1 - 1 / rank.slowdown)) {
     rank.slowdown = std::max(rank.slowdown, slowdown_from(paused));
     rank.diagnosis = {Cause::throttling,
                       "its process has lately been stopped for at least " + percent_text(paused)};
@@ -68,19 +84,23 @@ double RankRecord::delay(const Evidence& evidence, const RankVerdict& rank,
                          double step_seconds) const {
   // A straggler is as slow within its transfers, where that is not measured.
   if (rank.diagnosis)
-    return std::max(step_seconds * (1 - 1 / rank.slowdown), evidence.compute.excess);
+    return std::max(step_seconds * (1 - 1 / rank.slowdown), evidence.work_excess());
   return std::max(
-      {evidence.compute.excess, evidence.loading.excess, paused_.recent() * step_seconds});
+      {evidence.work_excess(), evidence.loading.excess, paused_.recent() * step_seconds});
 }
 
 std::optional<Diagnosis> RankRecord::diagnose_trends(const Evidence& evidence,
                                                      const RankVerdict& rank) const {
-  const Finding& compute = evidence.compute;
-  if (evidence.loading.slow && (!compute.slow || evidence.loading.excess > compute.excess)) {
+  const bool computes_slowly = evidence.compute.slow || evidence.experts.slow;
+  if (evidence.loading.slow &&
+      (!computes_slowly || evidence.loading.excess > evidence.work_excess())) {
     return Diagnosis{Cause::data, comparison_text("loading takes", evidence.loading)};
   }
-  if (!compute.slow) return {};
-  const std::string times = comparison_text("it computes for", compute);
+  if (!computes_slowly) {
+    if (!evidence.experts.popular) return {};
+    return Diagnosis{Cause::experts, popularity_text(evidence.experts)};
+  }
+  const std::string times = slow_compute_text(evidence);
   const std::optional<std::string> throttling = gpu_throttling(rank, evidence.peers_clock_mhz);
   return throttling ? Diagnosis{Cause::throttling, concat(*throttling, "; ", times)}
                     : Diagnosis{Cause::compute, times};

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "runtime/health/bursts.h"
 #include "runtime/health/comparison.h"
 #include "runtime/health/verdict.h"
@@ -16,10 +18,14 @@ class RankRecord {
     double paused;
   };
   struct Evidence {
-    Finding compute;
+    Finding compute;  // other than the experts'
+    ExpertFinding experts;
     Finding loading;
     double least_stalled_share;
     double peers_clock_mhz;
+
+    // A rank that is slow elsewhere gets no credit for idle experts.
+    double work_excess() const { return compute.excess + std::max(experts.time.excess, 0.0); }
   };
 
   void add(const Excess& excess, const Timing& sample, double usual_step_seconds);

@@ -8,11 +8,43 @@ namespace braid {
 Timing& Timing::operator+=(const Timing& more) {
   for (double Timing::* field :
        {&Timing::steps, &Timing::whole, &Timing::compute, &Timing::loading, &Timing::paused,
-        &Timing::queued, &Timing::host, &Timing::starved_steps, &Timing::tensor_waits,
-        &Timing::data_waits, &Timing::bridge_waits, &Timing::previous_stage, &Timing::next_stage}) {
+        &Timing::queued, &Timing::experts, &Timing::expert_surplus, &Timing::expert_loads,
+        &Timing::expert_runs, &Timing::host, &Timing::starved_steps, &Timing::tensor_waits,
+        &Timing::context_waits, &Timing::expert_waits, &Timing::data_waits, &Timing::bridge_waits,
+        &Timing::previous_stage, &Timing::next_stage}) {
     this->*field += more.*field;
   }
   return *this;
+}
+
+void Timing::add_expert_run(double seconds, double load) {
+  compute += seconds;
+  experts += seconds;
+  if (load > 1) expert_surplus += seconds * (1 - 1 / load);
+  expert_loads += load;
+  ++expert_runs;
+}
+
+std::optional<double> Timing::expert_load() const {
+  return expert_runs > 0 ? std::optional(expert_loads / expert_runs) : std::nullopt;
+}
+
+double Timing::* waits_along(Axis axis) {
+  switch (axis) {
+    case Axis::tensor:
+      return &Timing::tensor_waits;
+    case Axis::context:
+      return &Timing::context_waits;
+    case Axis::expert:
+      return &Timing::expert_waits;
+    case Axis::data:
+    case Axis::expert_data:
+      return &Timing::data_waits;
+    case Axis::bridge:
+      return &Timing::bridge_waits;
+    default:
+      return nullptr;
+  }
 }
 
 std::vector<double> per_step(std::span<const Timing> timings, double Timing::* field) {

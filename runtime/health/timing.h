@@ -21,21 +21,38 @@ struct Timing {
   double paused = 0;  // in which the process did not run at all; they are within the others too
   double queued = 0;  // without a core, if ranks share them
 
-  // On a GPU: the host's time in queueing the compute, and the steps in which the GPU kept up with
-  // it.
+  // If experts are shared out: their part of the compute, and the part of that which went to tokens
+  // beyond an even share. Then the sum of their loads, each time that they ran, and how often.
+  double experts = 0;
+  double expert_surplus = 0;
+  double expert_loads = 0;
+  double expert_runs = 0;
+
+  // On a GPU: the host's time in queueing the compute, other than the experts', and the steps in
+  // which the GPU kept up with it.
   double host = 0;
   double starved_steps = 0;
 
-  // Waits: for the tensor, the data and the bridge group, and for transfers with each neighbouring
-  // stage.
+  // Waits: for each group, and for transfers with each neighbouring stage.
   double tensor_waits = 0;
+  double context_waits = 0;
+  double expert_waits = 0;
   double data_waits = 0;
   double bridge_waits = 0;
   double previous_stage = 0;
   double next_stage = 0;
 
   Timing& operator+=(const Timing& more);
+
+  // `load` is their tokens over an even share.
+  void add_expert_run(double seconds, double load);
+
+  // The mean, if they ran.
+  std::optional<double> expert_load() const;
 };
+
+// The field for waits in that axis's groups, or null if there is none.
+double Timing::* waits_along(Axis axis);
 
 // One of the fields, by rank.
 std::vector<double> per_step(std::span<const Timing> timings, double Timing::* field);

@@ -22,7 +22,7 @@ void add_readings(Json& json, const GpuReadings& gpu) {
 }  // namespace
 
 const char* name_of(Cause cause) {
-  constexpr std::array kNames{"compute", "data", "throttling", "network"};
+  constexpr std::array kNames{"compute", "data", "throttling", "network", "experts"};
   return kNames.at(static_cast<size_t>(cause));
 }
 
@@ -45,6 +45,8 @@ Json rank_json(const Roster& roster, const Verdict& verdict, int rank) {
             {"stage", place.stage},
             {"data_rank", place.data},
             {"tensor_rank", place.tensor},
+            {"context_rank", place.context},
+            {"expert_rank", place.expert},
             {"compute_ms", nullptr},
             {"data_ms", nullptr},
             {"slowdown", nullptr},
@@ -54,6 +56,7 @@ Json rank_json(const Roster& roster, const Verdict& verdict, int rank) {
   json["compute_ms"] = found.compute_ms;
   json["data_ms"] = found.loading_ms;
   json["slowdown"] = found.slowdown;
+  if (found.expert_load) json["expert_load"] = *found.expert_load;
   if (found.diagnosis) {
     json["cause"] = name_of(found.diagnosis->cause);
     json["evidence"] = found.diagnosis->evidence;

@@ -9,7 +9,9 @@
 
 namespace braid {
 
-enum class Cause : uint8_t { compute, data, throttling, network };
+enum class Cause : uint8_t { compute, data, throttling, network, experts };
+
+constexpr const char* kBalanceAdvice = "raise model.balance_loss to spread the tokens";
 
 const char* name_of(Cause cause);
 
@@ -21,6 +23,7 @@ struct Diagnosis {
 struct RankVerdict {
   double compute_ms = 0;  // a step, since the report before
   double loading_ms = 0;
+  std::optional<double> expert_load;   // its experts' tokens, over an even share
   double slowdown = 1;                 // its time over what was expected, at least 1
   std::optional<Diagnosis> diagnosis;  // of a straggler
   GpuReadings gpu;

@@ -17,6 +17,10 @@ struct NeighbourWaits {
   }
 };
 
+bool is_timed_apart(const Activity& activity) {
+  return activity.kind == Activity::Kind::wait || activity.kind == Activity::Kind::experts;
+}
+
 }  // namespace
 
 WorkTimer::WorkTimer(const Mesh& mesh, int prefill, bool share_devices)
@@ -39,21 +43,22 @@ void WorkTimer::stop() {
 }
 
 void WorkTimer::enter(const Activity& activity) {
-  if (activity.kind != Activity::Kind::wait || interval_ == Mark::State::outside) return;
-  mark(Mark::State::waiting, activity);
+  if (!is_timed_apart(activity) || interval_ == Mark::State::outside) return;
+  const bool waits = activity.kind == Activity::Kind::wait;
+  mark(waits ? Mark::State::waiting : Mark::State::at_experts, activity);
 }
 
 void WorkTimer::leave(const Activity& activity) {
-  if (activity.kind == Activity::Kind::wait && interval_ != Mark::State::outside) mark(interval_);
+  if (is_timed_apart(activity) && interval_ != Mark::State::outside) mark(interval_);
 }
 
-void WorkTimer::mark(Mark::State state, const Activity& wait) {
+void WorkTimer::mark(Mark::State state, const Activity& activity) {
   if (spare_.empty()) {
     spare_.emplace_back(device_);
   } else {
     spare_.back().renew();
   }
-  marks_.push_back({state, wait, std::move(spare_.back()), queued_ ? queued_->seconds() : 0});
+  marks_.push_back({state, activity, std::move(spare_.back()), queued_ ? queued_->seconds() : 0});
   spare_.pop_back();
 }
 
@@ -116,13 +121,13 @@ Timing WorkTimer::timing_of(const Step& step) const {
       timing.compute += running;
       timing.host += marks[i + 1].instant.host_seconds_since(from.instant);
     }
+    const Activity& activity = from.activity;
+    if (from.state == Mark::State::at_experts) timing.add_expert_run(running, activity.expert_load);
     if (from.state == Mark::State::loading) timing.loading += running;
     if (from.state != Mark::State::waiting || share_devices_) continue;
-    if (from.wait.axis == Axis::tensor) timing.tensor_waits += seconds;
-    if (from.wait.axis == Axis::data) timing.data_waits += seconds;
-    if (from.wait.axis == Axis::bridge) timing.bridge_waits += seconds;
-    if (from.wait.axis == Axis::pipeline && from.wait.with_lower) previous.add(seconds);
-    if (from.wait.axis == Axis::pipeline && from.wait.with_higher) next.add(seconds);
+    if (double Timing::* const waits = waits_along(activity.axis)) timing.*waits += seconds;
+    if (activity.axis == Axis::pipeline && activity.with_lower) previous.add(seconds);
+    if (activity.axis == Axis::pipeline && activity.with_higher) next.add(seconds);
   }
   timing.previous_stage = previous.last * previous.count;
   timing.next_stage = next.last * next.count;

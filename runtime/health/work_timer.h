@@ -35,10 +35,10 @@ class WorkTimer final : private Watcher {
  private:
   // Says what the rank does from here to the next mark.
   struct Mark {
-    enum class State : uint8_t { outside, computing, loading, waiting };
+    enum class State : uint8_t { outside, computing, at_experts, loading, waiting };
 
     State state;
-    Activity wait;
+    Activity activity;  // of a wait, or of the experts
     Instant instant;
     double queued_seconds;
   };
@@ -52,7 +52,7 @@ class WorkTimer final : private Watcher {
 
   void enter(const Activity& activity) override;
   void leave(const Activity& activity) override;
-  void mark(Mark::State state, const Activity& wait = {});
+  void mark(Mark::State state, const Activity& activity = {});
   void close_step(int64_t count);
   bool is_starved() const;
   void read_oldest_step();

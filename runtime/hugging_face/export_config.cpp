@@ -54,6 +54,12 @@ Json export_config(const ModelConfig& model, const std::string& dtype, const Sor
     json["hidden_act"] = "silu";
     json.update(rope_keys(section));
   }
+  // Early versions of transformers give Mixtral a window unless told otherwise.
+  if (model.family == Family::mixtral) json["sliding_window"] = nullptr;
+  if (model.family == Family::qwen3_moe) {
+    json["num_local_experts"] = model.experts;
+    json["intermediate_size"] = Architecture(model, 1).dense_ffn;  // even if no layer is dense
+  }
   return json;
 }
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include "runtime/config/keys.h"
 #include "runtime/hugging_face/model_config.h"
@@ -10,6 +11,8 @@ namespace braid {
 namespace {
 
 constexpr int64_t kLargestModelConfig = 1 << 20;
+constexpr double kMostListedLayers = 1 << 16;  // more than model.layers admits
+constexpr const char* kAttentionDropout = "dropout inside attention";
 constexpr const char* kOriginalPositions = "original_max_position_embeddings";
 
 // transformers asks whether a value is true in Python's sense.
@@ -32,29 +35,39 @@ class ConfigImporter {
       read_gpt2();
     } else {
       accept("hidden_act", {"silu", "swish"});
-      if (family != Family::llama) refuse_sliding_windows();
-      read_rope();
+      if (family != Family::llama) refuse_sliding_windows(family);
+      read_rope(family == Family::mixtral ? 1'000'000 : 10'000);
       read_pad_token();
-      drop_attention_dropout("attention_dropout", 0);
+      drop_noise("attention_dropout", 0, kAttentionDropout);
     }
-    for (const char* key : {"kv_heads", "head_dim", "rope_theta", "rope_scaling", "attention_bias",
-                            "mlp_bias", "pad_token"}) {
-      entry(key);
-    }
+    if (family == Family::mixtral) drop_noise("router_jitter_noise", 0, "noise in its routers");
+    if (is_mixture(family)) read_expert_count();
+    if (family == Family::qwen3_moe) read_dense_layers();
+    reset_other_families_keys();
     return result_;
   }
 
  private:
-  ImportedKey& entry(const std::string& ours) {
+  ImportedKey& entry(const std::string& ours, const Json& if_new = {}) {
     const std::string name = "model." + ours;
     const auto known = std::ranges::find(result_.keys, name, &ImportedKey::name);
-    return known != result_.keys.end() ? *known
-                                       : result_.keys.emplace_back(ImportedKey{name, ours});
+    if (known != result_.keys.end()) return *known;
+    return result_.keys.emplace_back(ImportedKey{name, ours, if_new});
   }
 
   void set(const std::string& ours, const std::string& theirs, const Json& value) {
     entry(ours).alias = theirs;
     entry(ours).value = value;
+  }
+
+  // So that nothing stays of a model that this one replaces.
+  void reset_other_families_keys() {
+    const Json usual = config_json({}).at("model");
+    for (const char* key : {"kv_heads", "head_dim", "rope_theta", "rope_scaling", "attention_bias",
+                            "mlp_bias", "pad_token", "experts", "experts_per_token", "balance_loss",
+                            "normalize_routing", "dense_layers", "dense_ffn"}) {
+      entry(key, usual.at(key));
+    }
   }
 
   [[noreturn]] void refuse(const std::string& key, const Json& value,
@@ -72,6 +85,11 @@ class ConfigImporter {
     refuse(key, value,
            concat("Braid computes only with ", json_text(known.front()), mend.empty() ? "" : ". ",
                   mend));
+  }
+
+  double number(const std::string& key, const Json& value) const {
+    if (!value.is_number()) refuse(key, value, "must be a number");
+    return value.get<double>();
   }
 
   Family read_family() {
@@ -99,7 +117,7 @@ class ConfigImporter {
     accept("scale_attn_weights", {true});
     accept("scale_attn_by_inverse_layer_idx", {false});
     accept("add_cross_attention", {false});
-    drop_attention_dropout("attn_pdrop", 0.1);
+    drop_noise("attn_pdrop", 0.1, kAttentionDropout);
     ImportedKey& dropout = entry("dropout");
     if (const Json rate = json_.value("embd_pdrop", Json(0.1)); rate != dropout.value) {
       dropout.doubt = concat("embd_pdrop is ", json_text(rate), " and resid_pdrop is ",
@@ -107,23 +125,55 @@ class ConfigImporter {
     }
   }
 
-  void drop_attention_dropout(const std::string& key, const Json& usual) {
+  void drop_noise(const std::string& key, const Json& usual, const char* lacking) {
     const Json rate = json_.value(key, usual);
     if (!is_truthy(rate)) return;
     result_.notices.push_back(concat(key, " (", json_text(rate), ") of ", result_.file,
-                                     " is turned off: Braid has no dropout inside attention"));
+                                     " is turned off: Braid has no ", lacking));
   }
 
-  void refuse_sliding_windows() {
+  void refuse_sliding_windows(Family family) {
     const std::string why = "Braid has no sliding windows: each token sees all those before it";
+    if (family == Family::mixtral) {
+      const Json window = json_.value("sliding_window", Json());
+      if (!window.is_null()) refuse("sliding_window", window, why);
+      return;
+    }
     const Json types = json_.value("layer_types", Json());
     for (const Json& type : types) {
       if (type != "full_attention") refuse("an item of layer_types", type, why);
     }
-    const bool slides = is_truthy(json_.value("use_sliding_window", Json())) &&
-                        !json_.value("sliding_window", Json(4096)).is_null() &&
-                        json_.value("max_window_layers", Json(28)) < entry("layers").value;
-    if (types.is_null() && slides) refuse("use_sliding_window", true, why);
+    const bool has_window = is_truthy(json_.value("use_sliding_window", Json())) &&
+                            !json_.value("sliding_window", Json(4096)).is_null();
+    const bool reaches_a_layer =
+        family == Family::qwen3_moe ||
+        (types.is_null() && json_.value("max_window_layers", Json(28)) < entry("layers").value);
+    if (has_window && reaches_a_layer) refuse("use_sliding_window", true, why);
+  }
+
+  // transformers takes either name.
+  void read_expert_count() {
+    for (const char* key : {"num_experts", "num_local_experts"}) {
+      if (json_.contains(key)) set("experts", key, json_.at(key));
+    }
+  }
+
+  // Only the last of every decoder_sparse_step layers has experts, and only if it is not listed.
+  void read_dense_layers() {
+    const Json listed = entry("dense_layers").value;
+    if (!listed.is_array() && !listed.is_null())
+      refuse("mlp_only_layers", listed, "must be a list");
+    const Json step = json_.value("decoder_sparse_step", Json(1U));
+    if (!step.is_number_unsigned() || step == 0)
+      refuse("decoder_sparse_step", step, "must be a positive integer");
+    const double layers = number("num_hidden_layers", entry("layers").value);
+    const auto count = static_cast<uint64_t>(std::clamp(layers, 0.0, kMostListedLayers));
+    const std::set<Json> named(listed.begin(), listed.end());
+    Json dense = Json::array();
+    for (uint64_t i = 0; i < count; ++i) {
+      if ((i + 1) % step.get<uint64_t>() != 0 || named.contains(i)) dense.push_back(i);
+    }
+    entry("dense_layers").value = dense;
   }
 
   // Of several, the first is the end of a text, and the others are ends of turns.
@@ -143,7 +193,7 @@ class ConfigImporter {
     }
   }
 
-  void read_rope() {
+  void read_rope(int64_t usual_theta) {
     const bool is_old = is_truthy(json_.value("rope_scaling", Json()));
     const std::string key = is_old ? "rope_scaling" : "rope_parameters";
     Json rope = json_.value(key, Json());
@@ -155,7 +205,7 @@ class ConfigImporter {
     const auto inner_or_outer = [&](const char* name, const Json& usual) {
       return rope.value(name, json_.value(name, usual));
     };
-    set("rope_theta", "rope_theta", inner_or_outer("rope_theta", 10000));
+    set("rope_theta", "rope_theta", inner_or_outer("rope_theta", usual_theta));
     const Json type = rope.value("rope_type", rope.value("type", Json("default")));
     if (type == "default") return;
     if (type != "linear" && type != "llama3" && type != "yarn") {
@@ -173,10 +223,6 @@ class ConfigImporter {
   }
 
   void complete_yarn(Json& rope) {
-    const auto number = [&](const std::string& key, const Json& value) {
-      if (!value.is_number()) refuse(key, value, "must be a number");
-      return value.get<double>();
-    };
     if (rope["factor"].is_null()) {
       rope["factor"] = number("max_position_embeddings", entry("positions").value) /
                        number(kOriginalPositions, rope.at(kOriginalPositions));

@@ -19,7 +19,7 @@ struct ImportedKey {
 
 struct ImportedConfig {
   std::string file;
-  std::vector<ImportedKey> keys;  // all that describe the model, with null for those it lacks
+  std::vector<ImportedKey> keys;  // all that describe the model, with defaults for those it lacks
   std::vector<std::string> notices;
 };
 

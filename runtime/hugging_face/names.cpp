@@ -49,6 +49,33 @@ ModuleNames llama_modules(int64_t layers) {
   return names;
 }
 
+// The experts' matrices are the sections of two stacks.
+void add_mixture_modules(ModuleNames& names, const ModelConfig& model, int64_t block) {
+  const bool mixtral = model.family == Family::mixtral;
+  const std::string ours = concat("blocks.", block, ".mlp.");
+  const std::string theirs =
+      concat("model.layers.", block, mixtral ? ".block_sparse_moe." : ".mlp.");
+  names[ours + "router"] = {theirs + "gate"};
+  std::vector<std::string>& up = names[ours + "experts.up"];
+  std::vector<std::string>& down = names[ours + "experts.down"];
+  for (int64_t i = 0; i < model.experts; ++i) {
+    const std::string expert = concat(theirs, "experts.", i, '.');
+    up.push_back(expert + (mixtral ? "w1" : "gate_proj"));
+    up.push_back(expert + (mixtral ? "w3" : "up_proj"));
+    down.push_back(expert + (mixtral ? "w2" : "down_proj"));
+  }
+}
+
+ModuleNames modules_of(const ModelConfig& model) {
+  if (model.family == Family::gpt2) return gpt2_modules(model.layers);
+  ModuleNames names = llama_modules(model.layers);
+  const Architecture shape(model, 1);
+  for (int64_t i = 0; i < model.layers; ++i) {
+    if (shape.has_experts(i)) add_mixture_modules(names, model, i);
+  }
+  return names;
+}
+
 }  // namespace
 
 Shape HubTensor::stored_shape() const {
@@ -59,18 +86,20 @@ Shape HubTensor::stored_shape() const {
 
 std::vector<HubTensor> hub_tensors(const ModelConfig& model) {
   const bool gpt2 = model.family == Family::gpt2;
-  const ModuleNames modules = gpt2 ? gpt2_modules(model.layers) : llama_modules(model.layers);
+  const ModuleNames modules = modules_of(model);
   std::vector<HubTensor> tensors;
   for (const Placement& parameter : logical_parameters({model, 1})) {
     const std::string& name = parameter.name;
     const bool is_table = modules.contains(name);
     const size_t dot = is_table ? name.size() : name.rfind('.');
     const std::vector<std::string>& sections = modules.at(name.substr(0, dot));
+    const bool transposed =
+        gpt2 ? !is_table && parameter.shape.size() == 2 : name.ends_with(".experts.down.weight");
     for (size_t i = 0; i < sections.size(); ++i) {
       Box box = Box::whole(parameter.shape);
       if (sections.size() > 1) box.sides.front() = parameter.slices.at(i);
       tensors.push_back({sections[i] + (is_table ? ".weight" : name.substr(dot)), name,
-                         parameter.shape, box, gpt2 && !is_table && parameter.shape.size() == 2});
+                         parameter.shape, box, transposed});
     }
   }
   return tensors;

@@ -15,7 +15,7 @@ struct HubTensor {
   std::string parameter;
   Shape whole;      // the parameter's
   Box box;          // a fused matrix holds several of transformers'
-  bool transposed;  // GPT-2's matrices are [inputs, outputs]
+  bool transposed;  // GPT-2's matrices are [inputs, outputs], as are Braid's experts' down ones
 
   Shape stored_shape() const;
 };

@@ -31,7 +31,7 @@ class Journalist final : public Watcher {
     constexpr std::array kDoing{"loading data",         "in a forward pass",
                                 "in a backward pass",   "computing deferred weight gradients",
                                 "updating the weights", "meeting the other islands"};
-    if (activity.kind != Activity::Kind::wait)
+    if (activity.kind < Activity::Kind::experts)  // the rest lie within these
       journal_.begin(kDoing.at(static_cast<size_t>(activity.kind)));
   }
   void leave(const Activity& /*activity*/) override {}

@@ -4,14 +4,21 @@
 #include <optional>
 #include <string>
 
+#include "parallel/expert/specs.h"
 #include "runtime/model/rope.h"
 
 namespace braid {
 
-enum class Family : uint8_t { gpt2, llama, qwen2, qwen3 };
+enum class Family : uint8_t { gpt2, llama, qwen2, qwen3, mixtral, qwen3_moe };
 
 // In that order. They are transformers' model types too.
-inline std::vector<std::string> family_names() { return {"gpt2", "llama", "qwen2", "qwen3"}; }
+inline std::vector<std::string> family_names() {
+  return {"gpt2", "llama", "qwen2", "qwen3", "mixtral", "qwen3_moe"};
+}
+
+inline bool is_mixture(Family family) {
+  return family == Family::mixtral || family == Family::qwen3_moe;
+}
 
 // As the user gave it. What is absent is the family's usual.
 struct ModelConfig {
@@ -35,6 +42,13 @@ struct ModelConfig {
   std::optional<int64_t> pad_token;
   std::optional<int64_t> end_of_text;
 
+  int64_t experts = 0;
+  int64_t experts_per_token = 2;
+  double balance_loss = 0.01;
+  std::optional<bool> normalize_routing;
+  std::vector<int64_t> dense_layers;  // ascending
+  std::optional<int64_t> dense_ffn;
+
   // Hugging Face folders.
   std::optional<std::string> pretrained;
   std::optional<std::string> config;
@@ -46,12 +60,20 @@ struct ModelConfig {
 struct Architecture {
   Architecture(const ModelConfig& config, int64_t tokens_per_sample);
 
+  bool has_experts(int64_t block) const;
+
+  // The inner width that one token passes through.
+  int64_t active_ffn(int64_t block) const {
+    return has_experts(block) ? routing.picks * ffn : dense_ffn;
+  }
+
   int64_t layers;
   int64_t hidden;
   int64_t heads;
   int64_t kv_heads;
   int64_t head_dim;
-  int64_t ffn = 0;
+  int64_t ffn = 0;        // in a mixture, each expert's
+  int64_t dense_ffn = 0;  // of the blocks without experts
   int64_t vocab;
   int64_t sequence_length;
   int64_t positions;  // the longest context
@@ -67,6 +89,8 @@ struct Architecture {
   bool qkv_bias = false;
   bool attention_output_bias = false;
   bool mlp_bias = false;
+  Routing routing;
+  std::vector<int64_t> dense_layers;
 };
 
 }  // namespace braid

@@ -18,6 +18,7 @@ Attention::Attention(const Architecture& model, const BlockSpec& spec, at::Tenso
       head_norms_(spec.head_norms
                       ? std::optional(HeadNorms(*spec.head_norms, heads_, model.norm_eps, context))
                       : std::nullopt),
+      ring_(heads_, context),
       output_(spec.attention_output, context),
       rotary_(std::move(rotary)),
       kernels_(context.kernels) {
@@ -39,7 +40,7 @@ at::Tensor Attention::deliver_output(const Saved& saved) const {
 
 at::Tensor Attention::forward(const at::Tensor& input, const Batch& batch, Saved& saved) const {
   project(input, batch, saved);
-  saved.attended = attention_forward(kernels_, saved.qkv, heads_, batch.documents);
+  saved.attended = ring_.forward(saved.qkv, batch);
   saved.delivered = deliver_output(saved);
   return output_.forward(saved.delivered);
 }
@@ -53,12 +54,12 @@ at::Tensor Attention::extend(const at::Tensor& input, const Batch& batch,
 
 at::Tensor Attention::backward(const at::Tensor& gradient, const Batch& batch,
                                const Saved& saved) const {
+  Arriving keys = ring_.send_keys(saved.qkv);
   at::Tensor pull = output_.backward(
       gradient, saved.delivered.defined() ? saved.delivered : deliver_output(saved));
   // Each of these takes the place of the one before, whose memory is then free.
   pull = projection_gradient(
-      attention_backward(kernels_, pull, saved.qkv, heads_, saved.attended, batch.documents), batch,
-      saved);
+      ring_.backward(pull, saved.qkv, saved.attended, batch, std::move(keys)), batch, saved);
   return qkv_.backward(pull, saved.input);
 }
 

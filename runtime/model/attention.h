@@ -3,6 +3,7 @@
 #include "kernels/cached_attention.h"
 #include "kernels/rotary.h"
 #include "parallel/batch.h"
+#include "parallel/context/ring_attention.h"
 #include "parallel/tensor/linear.h"
 #include "parallel/tensor/shared_heads.h"
 #include "runtime/model/head_norms.h"
@@ -46,6 +47,7 @@ class Attention {
   ColumnLinear qkv_;
   std::optional<SharedHeads> shared_heads_;
   std::optional<HeadNorms> head_norms_;
+  RingAttention ring_;
   RowLinear output_;
   at::Tensor rotary_;
   Kernels kernels_;

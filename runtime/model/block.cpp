@@ -21,7 +21,7 @@ Block::Block(const Architecture& model, const BlockSpec& spec, const at::Tensor&
       attention_(model, spec, rotary, context),
       attention_dropout_(model.dropout, spec.name + ".attention", context),
       mlp_norm_(spec.mlp_norm, model.norm_eps, context),
-      mlp_(model, spec, context),
+      mlp_(Mlp::of(model, spec, context)),
       mlp_dropout_(model.dropout, spec.name + ".mlp", context),
       kernels_(context.kernels),
       recompute_(context.recompute) {}
@@ -29,7 +29,7 @@ Block::Block(const Architecture& model, const BlockSpec& spec, const at::Tensor&
 at::Tensor Block::forward(const at::Tensor& input, const Batch& batch) {
   Saved saved{attention_dropout_.mask(batch), mlp_dropout_.mask(batch)};
   run_to_inner_layer(input.variable_data(), batch, saved);
-  const at::Tensor output = mlp_.contract(saved.mlp, saved.mlp_norm.input, saved.mlp_dropout);
+  const at::Tensor output = mlp_->contract(saved.mlp, saved.mlp_norm.input, saved.mlp_dropout);
   forget(saved);
   return attach_backward(
       input, output, [this, batch, kept = std::move(saved)](const at::Tensor& gradient) mutable {
@@ -41,8 +41,9 @@ void Block::run_to_inner_layer(const at::Tensor& input, const Batch& batch, Save
   const at::Tensor attended = attention_.forward(
       attention_norm_.forward(input, saved.attention_norm, attention_.input_outlet()), batch,
       saved.attention);
-  saved.mlp = mlp_.expand(mlp_norm_.add_forward(input, attended, saved.attention_dropout,
-                                                saved.mlp_norm, mlp_.input_outlet()));
+  saved.mlp = mlp_->expand(mlp_norm_.add_forward(input, attended, saved.attention_dropout,
+                                                 saved.mlp_norm, mlp_->input_outlet()),
+                           batch);
 }
 
 void Block::forget(Saved& saved) const {
@@ -62,7 +63,7 @@ void Block::recall(const Batch& batch, Saved& saved) const {
   } else if (recompute_ == Recompute::selective) {
     saved.attention.input =
         attention_norm_.recompute(saved.attention_norm, attention_.input_outlet());
-    saved.mlp.input = mlp_norm_.recompute(saved.mlp_norm, mlp_.input_outlet());
+    saved.mlp.input = mlp_norm_.recompute(saved.mlp_norm, mlp_->input_outlet());
   }
 }
 
@@ -72,7 +73,8 @@ at::Tensor Block::extend(const at::Tensor& input, const Batch& batch,
   const at::Tensor middle =
       attention_.extend(attention_norm_.forward(input, unused.attention_norm), batch, cached)
           .add_(input);
-  return mlp_.contract(mlp_.expand(mlp_norm_.forward(middle, unused.mlp_norm)), middle, {});
+  return mlp_->contract(mlp_->expand(mlp_norm_.forward(middle, unused.mlp_norm), batch), middle,
+                        {});
 }
 
 at::Tensor Block::input_gradient(const at::Tensor& input, const Batch& batch,
@@ -86,8 +88,8 @@ at::Tensor Block::backward(const at::Tensor& gradient, const Batch& batch, Saved
   recall(batch, saved);
   // The MLP's tensors are the largest, and are let go before attention needs room.
   const at::Tensor middle =
-      mlp_.backward(apply_dropout(kernels_, gradient, saved.mlp_dropout, mlp_.gradient_outlet()),
-                    std::exchange(saved.mlp, {}));
+      mlp_->backward(apply_dropout(kernels_, gradient, saved.mlp_dropout, mlp_->gradient_outlet()),
+                     batch, std::exchange(saved.mlp, {}));
   const at::Tensor from_attention = attention_.backward(
       backward_between_branches(middle, gradient, saved), batch, saved.attention);
   return attention_norm_.backward(from_attention, middle, saved.attention_norm);

@@ -44,7 +44,7 @@ class Block final : public Layer {
   Attention attention_;
   DropoutSite attention_dropout_;
   Norm mlp_norm_;
-  Mlp mlp_;
+  std::unique_ptr<Mlp> mlp_;
   DropoutSite mlp_dropout_;
   Kernels kernels_;
   Recompute recompute_;

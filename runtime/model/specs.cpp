@@ -38,15 +38,40 @@ std::vector<Placement> block_placements(const BlockSpec& block) {
   std::vector parts{block.attention_norm, block.qkv};
   if (block.head_norms)
     parts.insert(parts.end(), {block.head_norms->queries, block.head_norms->keys});
-  parts.insert(parts.end(), {block.attention_output, block.mlp_norm, block.up, block.down});
+  parts.insert(parts.end(), {block.attention_output, block.mlp_norm});
+  if (const auto* const dense = std::get_if<DenseMlpSpec>(&block.mlp))
+    parts.insert(parts.end(), {dense->up, dense->down});
+  if (const auto* const mixture = std::get_if<MixtureSpec>(&block.mlp))
+    parts.insert(parts.end(), {{mixture->router}, {mixture->up}, {mixture->down}});
   return placements_of(parts);
 }
 
+// Of the projections into the residual stream.
+double output_deviation(const Architecture& model) {
+  return model.init_std / std::sqrt(2 * static_cast<double>(model.layers));
+}
+
+decltype(BlockSpec::mlp) mlp_spec(const Architecture& model, int64_t index, Share tensor,
+                                  Share expert) {
+  const std::string name = concat("blocks.", index, ".mlp");
+  if (model.has_experts(index)) {
+    return mixture_spec(name, model.routing,
+                        {model.hidden, model.ffn, model.init_std, output_deviation(model)}, tensor,
+                        expert);
+  }
+  const std::vector<int64_t> sections(model.gated ? 2 : 1, model.dense_ffn);
+  return DenseMlpSpec{column_linear_spec(name + ".up", model.hidden, sections, model.init_std,
+                                         model.mlp_bias, tensor),
+                      row_linear_spec(name + ".down", model.dense_ffn, model.hidden,
+                                      output_deviation(model), model.mlp_bias, tensor)};
+}
+
 // Causal attention counts as half of the square.
-double block_flops(const Architecture& model) {
+double block_flops(const Architecture& model, int64_t index) {
   const int64_t queries = model.heads * model.head_dim;
   const int64_t keys = model.kv_heads * model.head_dim;
-  const int64_t weights = model.hidden * (2 * (queries + keys) + (model.gated ? 3 : 2) * model.ffn);
+  const int64_t weights =
+      model.hidden * (2 * (queries + keys) + (model.gated ? 3 : 2) * model.active_ffn(index));
   return kFlopsPerWeight * static_cast<double>(weights + model.sequence_length * queries);
 }
 
@@ -62,25 +87,20 @@ EmbeddingSpec embedding_spec(const Architecture& model, Share tensor) {
   return spec;
 }
 
-BlockSpec block_spec(const Architecture& model, int64_t index, Share tensor) {
+BlockSpec block_spec(const Architecture& model, int64_t index, Share tensor, Share expert) {
   const std::string name = concat("blocks.", index);
   const int64_t queries = model.heads * model.head_dim;
   const int64_t keys = model.kv_heads * model.head_dim;
-  const auto column = [&](const char* part, const std::vector<int64_t>& sections, bool bias) {
-    return column_linear_spec(name + part, model.hidden, sections, model.init_std, bias, tensor);
-  };
-  const auto row = [&](const char* part, int64_t inputs, bool bias) {
-    const double deviation = model.init_std / std::sqrt(2 * static_cast<double>(model.layers));
-    return row_linear_spec(name + part, inputs, model.hidden, deviation, bias, tensor);
-  };
   BlockSpec spec{
       .name = name,
       .attention_norm = norm_spec(model, name + ".attention.norm"),
-      .qkv = column(".attention.qkv", {queries, keys, keys}, model.qkv_bias),
-      .attention_output = row(".attention.output", queries, model.attention_output_bias),
+      .qkv = column_linear_spec(name + ".attention.qkv", model.hidden, {queries, keys, keys},
+                                model.init_std, model.qkv_bias, tensor),
+      .attention_output =
+          row_linear_spec(name + ".attention.output", queries, model.hidden,
+                          output_deviation(model), model.attention_output_bias, tensor),
       .mlp_norm = norm_spec(model, name + ".mlp.norm"),
-      .up = column(".mlp.up", std::vector<int64_t>(model.gated ? 2 : 1, model.ffn), model.mlp_bias),
-      .down = row(".mlp.down", model.ffn, model.mlp_bias)};
+      .mlp = mlp_spec(model, index, tensor, expert)};
   if (model.head_norms) {
     spec.head_norms = {head_norm_spec(model, name + ".attention.query_norm", tensor),
                        head_norm_spec(model, name + ".attention.key_norm", tensor)};
@@ -93,14 +113,15 @@ HeadSpec head_spec(const Architecture& model, Share tensor) {
                                                     : token_table(model, "head.output", tensor)};
 }
 
-std::vector<LayerSpec> layer_specs(const Architecture& model, Share tensor) {
+std::vector<LayerSpec> layer_specs(const Architecture& model, Share tensor, Share expert) {
   const std::vector<int64_t> stream{model.sequence_length, model.hidden};
   const EmbeddingSpec embedding = embedding_spec(model, tensor);
   std::vector<LayerSpec> layers{
       {"embedding", stream, 0, placements_of({AffineSpec{embedding.tokens, embedding.positions}})}};
   for (int64_t i = 0; i < model.layers; ++i) {
-    const BlockSpec block = block_spec(model, i, tensor);
-    layers.push_back({block.name, stream, block_flops(model), block_placements(block)});
+    const BlockSpec block = block_spec(model, i, tensor, expert);
+    layers.push_back({block.name, stream, block_flops(model, i), block_placements(block),
+                      model.has_experts(i) ? model.routing.experts : 0});
   }
   const HeadSpec head = head_spec(model, tensor);
   const int64_t head_weights = model.hidden * round_up(model.vocab, kVocabularyAlignment);

@@ -1,10 +1,14 @@
 #pragma once
 
+#include <variant>
+
+#include "parallel/expert/specs.h"
 #include "parallel/pipeline/layer_spec.h"
 #include "parallel/tensor/specs.h"
 #include "runtime/model/architecture.h"
 
-// The transformer's parameters and costs, for one tensor rank. The layers are built from these.
+// The transformer's parameters and costs, for one tensor rank and expert rank. The layers are built
+// from these.
 namespace braid {
 
 struct EmbeddingSpec {
@@ -17,6 +21,11 @@ struct HeadNormSpecs {
   AffineSpec keys;
 };
 
+struct DenseMlpSpec {
+  AffineSpec up;  // if gated: the gates' rows, then the values'
+  AffineSpec down;
+};
+
 struct BlockSpec {
   std::string name;
   AffineSpec attention_norm;
@@ -24,8 +33,7 @@ struct BlockSpec {
   std::optional<HeadNormSpecs> head_norms;
   AffineSpec attention_output;
   AffineSpec mlp_norm;
-  AffineSpec up;  // if gated: the gates' rows, then the values'
-  AffineSpec down;
+  std::variant<DenseMlpSpec, MixtureSpec> mlp;
 };
 
 struct HeadSpec {
@@ -34,11 +42,11 @@ struct HeadSpec {
 };
 
 EmbeddingSpec embedding_spec(const Architecture& model, Share tensor);
-BlockSpec block_spec(const Architecture& model, int64_t index, Share tensor);
+BlockSpec block_spec(const Architecture& model, int64_t index, Share tensor, Share expert = {});
 HeadSpec head_spec(const Architecture& model, Share tensor);
 
 // The embedding, the blocks and the head.
-std::vector<LayerSpec> layer_specs(const Architecture& model, Share tensor);
+std::vector<LayerSpec> layer_specs(const Architecture& model, Share tensor, Share expert = {});
 
 // Those of a lone rank, each once.
 std::vector<Placement> logical_parameters(const Architecture& model);

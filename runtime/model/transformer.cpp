@@ -33,7 +33,8 @@ class HeadLayer final : public Layer {
 
 std::vector<LayerDefinition> define_transformer(const Architecture& model, const Mesh& mesh) {
   const Share tensor = mesh.tensor().share();
-  const std::vector<LayerSpec> specs = layer_specs(model, tensor);
+  const Share expert = mesh.expert().share();
+  const std::vector<LayerSpec> specs = layer_specs(model, tensor, expert);
   const at::Tensor rotary = rotary_table_of(model, mesh.device());
   std::vector<LayerDefinition> layers;
   layers.push_back({specs.front(), [=](const LayerContext& context) {
@@ -42,8 +43,8 @@ std::vector<LayerDefinition> define_transformer(const Architecture& model, const
                     }});
   for (int64_t i = 0; i < model.layers; ++i) {
     layers.push_back({specs[i + 1], [=](const LayerContext& context) {
-                        return std::make_unique<Block>(model, block_spec(model, i, tensor), rotary,
-                                                       context);
+                        return std::make_unique<Block>(model, block_spec(model, i, tensor, expert),
+                                                       rotary, context);
                       }});
   }
   layers.push_back({specs.back(), [=](const LayerContext& context) {

@@ -57,11 +57,27 @@ std::string islands_plan(const IslandsConfig& islands, const std::string& compre
                 islands.compression != Compression::none ? ", in " + compression : "");
 }
 
+// After a comma, or nothing for a dense model.
+std::string experts_text(const Routing& routing) {
+  if (routing.experts == 0) return "";
+  return concat(", ", counted(routing.experts, "expert"), " (", routing.picks, " for each token)");
+}
+
+// The experts take no ranks of their own, and so stand outside the product.
+std::string grid_text(Topology topology) {
+  return concat(topology.islands > 1 ? concat("islands ", topology.islands, " x ") : "", "tensor ",
+                topology.tensor,
+                topology.context > 1 ? concat(" x context ", topology.context) : "", " x pipeline ",
+                topology.pipeline, " x data ", topology.data,
+                topology.expert > 1 ? concat(", experts over ", topology.expert, " ranks") : "");
+}
+
 // Those that are in effect.
 std::vector<std::string> memory_savers(const Config& config, Topology topology) {
   std::vector<std::string> savers;
   if (config.parallel.sequence && topology.tensor > 1) savers.emplace_back("sequence parallelism");
-  if (config.optimizer.shard_weights && topology.data > 1) savers.emplace_back("sharded weights");
+  if (config.optimizer.shard_weights && topology.data_group_size() > 1)
+    savers.emplace_back("sharded weights");
   if (config.train.recompute == Recompute::selective)
     savers.emplace_back("selective recomputation");
   if (config.train.recompute == Recompute::full) savers.emplace_back("full recomputation");
@@ -78,11 +94,10 @@ void Console::show_job(const Config& config, Topology topology, const std::strin
   const std::vector<LayerSpec> layers = layer_specs(config.architecture(), {});
   const TrainConfig& train = config.train;
   show("model", concat(word("model", "family"), ", ", counted(config.model.layers, "layer"), ", ",
-                       counted(parameter_count(config.architecture()), "parameter")));
-  show("layout", concat(counted(topology.world(), "rank"), " = ",
-                        topology.islands > 1 ? concat("islands ", topology.islands, " x ") : "",
-                        "tensor ", topology.tensor, " x pipeline ", topology.pipeline, " x data ",
-                        topology.data, ", on ", device, " in ", word("train", "precision")));
+                       counted(parameter_count(config.architecture()), "parameter"),
+                       experts_text(config.architecture().routing)));
+  show("layout", concat(counted(topology.world(), "rank"), " = ", grid_text(topology), ", on ",
+                        device, " in ", word("train", "precision")));
   if (topology.islands > 1)
     show("islands", islands_plan(config.islands, word("islands", "compression")));
   if (topology.pipeline > 1) {

@@ -73,6 +73,7 @@ void Progress::add_step(const StepRecord& record) {
   latest_steps_.add(record.step, values);
   latest_.state = "training";
   latest_.step = record;
+  if (record.experts) latest_.experts = record.experts;
   latest_.step_time = unix_time();
   latest_.skipped_steps += record.applied ? 0 : 1;
   // The second step replaces the first, which warms up.
@@ -131,6 +132,11 @@ Json Progress::status() const {
     status["usual_step_s"] = latest.usual_step_seconds;
     status["left_s"] = latest.usual_step_seconds * static_cast<double>(steps_ - latest.step->step);
     status["since_step_s"] = unix_time() - latest.step_time;
+  }
+  if (latest.experts) {
+    status.update(fields_of(*latest.experts));
+    status["expert_step"] = latest.experts->step;
+    status["expert_tokens"] = latest.experts->tokens;
   }
   for (const auto& [set, eval] : latest.evals) {
     if (set == charted_set_) status.update({{"eval_loss", eval.loss}, {"eval_step", eval.step}});

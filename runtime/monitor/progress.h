@@ -41,6 +41,7 @@ class Progress {
     double step_time = 0;                     // since 1970
     std::map<std::string, EvalRecord> evals;  // by set
     std::optional<MeetingRecord> meeting;
+    std::optional<ExpertRecord> experts;
     int64_t skipped_steps = 0;
     std::optional<int64_t> copies_checked;
     double usual_step_seconds = 0;

@@ -15,13 +15,15 @@ struct Metric {
   double scale = 1;
 };
 
-constexpr std::array<Metric, 21> kJobMetrics{{
+constexpr std::array<Metric, 23> kJobMetrics{{
     {"step", "step", "The last step done."},
     {"steps", "steps", "The steps of the whole run."},
     {"loss", "loss", "The last step's loss."},
     {"eval_loss", "eval_loss", "The last validation loss."},
     {"checkpoint_step", "checkpoint_step", "The step of the last checkpoint."},
     {"grad_norm", "grad_norm", "The last step's gradient norm, before clipping."},
+    {"balance_loss", "balance_loss", "The routers' balance loss at the last logged step."},
+    {"expert_load", "expert_load_ratio", "The busiest expert's tokens over an even share."},
     {"lr", "learning_rate", "The last step's learning rate."},
     {"tokens_seen", "tokens_total", "Tokens trained on."},
     {"tokens_per_s", "tokens_per_second", "The last step's throughput."},
@@ -50,7 +52,7 @@ constexpr std::array<Metric, 8> kRankMetrics{{
     {"clock_mhz", "gpu_clock_hertz", "The GPU's SM clock.", 1e6},
 }};
 
-struct Source {
+struct Labelled {
   Json fields;
   std::string labels;
 };
@@ -71,10 +73,10 @@ std::string number_text(double value) {
   return json_text(value);
 }
 
-std::string family_text(const Metric& metric, std::span<const Source> sources) {
+std::string family_text(const Metric& metric, std::span<const Labelled> sources) {
   const std::string name = concat("braid_", metric.name);
   std::string samples;
-  for (const Source& source : sources) {
+  for (const Labelled& source : sources) {
     const auto value = source.fields.find(metric.field);
     if (value == source.fields.end() || !value->is_number()) continue;
     samples += name + source.labels + ' ' + number_text(value->get<double>() * metric.scale) + '\n';
@@ -87,22 +89,22 @@ std::string family_text(const Metric& metric, std::span<const Source> sources) {
 }  // namespace
 
 std::string prometheus_text(const Json& status, const StragglerBoard::View& stragglers) {
-  const Source info{{{"one", 1}}, concat('{', label("name", status.at("name")), '}')};
+  const Labelled info{{{"one", 1}}, concat('{', label("name", status.at("name")), '}')};
   std::string text = family_text({"one", "run_info", "The run's name."}, {&info, 1});
 
-  Source job{status, ""};
+  Labelled job{status, ""};
   job.fields["detector_enabled"] = stragglers.enabled ? 1 : 0;
   if (const auto& slow = stragglers.verdict->job) job.fields["job_slowdown"] = slow->slowdown;
   for (const Metric& metric : kJobMetrics) text += family_text(metric, {&job, 1});
 
-  std::vector<Source> sets;
+  std::vector<Labelled> sets;
   const Json losses = status.value("eval_losses", Json::object());
   for (const auto& [name, loss] : losses.items()) {
     sets.push_back({{{"loss", loss}}, concat('{', label("set", name), '}')});
   }
   text += family_text({"loss", "eval_set_loss", "A validation set's last loss."}, sets);
 
-  std::vector<Source> ranks;
+  std::vector<Labelled> ranks;
   for (int rank = 0; rank < std::ssize(stragglers.verdict->ranks); ++rank) {
     Json fields = rank_json(*stragglers.roster, *stragglers.verdict, rank);
     fields["straggler"] = fields.at("cause").is_null() ? 0 : 1;

@@ -1,10 +1,30 @@
 #include "runtime/monitor/records.h"
 
+#include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "utils/host.h"
 
 namespace braid {
+namespace {
+
+// The busiest expert's tokens over an even share.
+double busiest_over_even(const std::vector<int64_t>& tokens) {
+  const int64_t all = std::accumulate(tokens.begin(), tokens.end(), int64_t{0});
+  return static_cast<double>(std::ranges::max(tokens) * std::ssize(tokens)) /
+         static_cast<double>(all);
+}
+
+}  // namespace
+
+Json fields_of(const ExpertRecord& record) {
+  std::vector<double> loads(record.tokens.size());
+  std::ranges::transform(record.tokens, loads.begin(), busiest_over_even);
+  return {{"balance_loss", record.balance_loss},
+          {"expert_load", std::ranges::max(loads)},
+          {"expert_load_by_layer", loads}};
+}
 
 Json fields_of(const StepRecord& record) {
   Json fields{{"loss", record.loss},
@@ -16,6 +36,7 @@ Json fields_of(const StepRecord& record) {
   if (record.param_norm) fields["param_norm"] = *record.param_norm;
   if (record.mfu) fields["mfu"] = *record.mfu;
   if (record.peak_gib) fields["peak_gib"] = *record.peak_gib;
+  if (record.experts) fields.update(fields_of(*record.experts));
   if (!record.island_losses.empty()) fields["island_losses"] = record.island_losses;
   return fields;
 }

@@ -8,6 +8,13 @@
 
 namespace braid {
 
+// What the routers did in one step.
+struct ExpertRecord {
+  int64_t step = 0;
+  std::vector<std::vector<int64_t>> tokens;  // by layer with experts, and by expert
+  double balance_loss = 0;                   // the layers' mean, without its coefficient
+};
+
 struct StepRecord {
   int64_t step = 0;
   double lr = 0;
@@ -21,6 +28,8 @@ struct StepRecord {
   std::optional<double> param_norm;  // on logged steps
   std::optional<double> mfu;         // on a GPU whose peak rate is known
   std::optional<double> peak_gib;    // on a GPU
+
+  std::optional<ExpertRecord> experts;  // on logged steps, if the model has any
 
   // While islands are apart: each one's loss, and those that skipped the step.
   std::vector<double> island_losses;
@@ -43,6 +52,7 @@ struct MeetingRecord {
 };
 
 // As the metrics have them, without the step.
+Json fields_of(const ExpertRecord& record);
 Json fields_of(const StepRecord& record);
 Json fields_of(const EvalRecord& record);
 Json fields_of(const MeetingRecord& record);

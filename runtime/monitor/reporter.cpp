@@ -16,17 +16,24 @@ namespace {
 
 Json facts_of(const Config& config, Topology topology, const std::string& device) {
   const Json json = config_json(config);
-  return {{"name", config.output},
-          {"family", json.at("model").at("family")},
-          {"parameters", parameter_count(config.architecture())},
-          {"device", device},
-          {"precision", json.at("train").at("precision")},
-          {"layout",
-           {{"world", topology.world()},
-            {"tensor", topology.tensor},
-            {"pipeline", topology.pipeline},
-            {"data", topology.data},
-            {"islands", topology.islands}}}};
+  const Architecture model = config.architecture();
+  Json facts{{"name", config.output},
+             {"family", json.at("model").at("family")},
+             {"parameters", parameter_count(model)},
+             {"device", device},
+             {"precision", json.at("train").at("precision")},
+             {"layout",
+              {{"world", topology.world()},
+               {"tensor", topology.tensor},
+               {"pipeline", topology.pipeline},
+               {"data", topology.data},
+               {"islands", topology.islands},
+               {"context", topology.context},
+               {"expert", topology.expert}}}};
+  for (int64_t block = 0; block < model.layers; ++block) {
+    if (model.has_experts(block)) facts["expert_layers"].push_back(block);
+  }
+  return facts;
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "runtime/monitor/step_meter.h"
 
+#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/stack.h>
 
@@ -31,6 +32,21 @@ void read_rows(const at::Tensor& rows, StepRecord& record) {
     if (are_apart && row[kApplied] == 0) record.skipped_in.push_back(i);
   }
   if (islands.size(1) > kParamNorm) record.param_norm = islands[0][kParamNorm];
+}
+
+// `loads` is [islands, layers, experts + 1]. An island's balance loss counts as its loss does, by
+// its `labels`.
+ExpertRecord read_experts(int64_t step, const at::Tensor& loads, const at::Tensor& labels) {
+  const at::Tensor sums = loads.slice(2, 0, -1).sum(0).to(at::kLong).contiguous();
+  const int64_t experts = sums.size(1);
+  std::vector<std::vector<int64_t>> tokens(sums.size(0));
+  const int64_t* row = sums.const_data_ptr<int64_t>();
+  for (std::vector<int64_t>& layer : tokens) {
+    layer.assign(row, row + experts);
+    row += experts;
+  }
+  const at::Tensor shares = labels.div(labels.sum().clamp_min(1));
+  return {step, std::move(tokens), loads.select(2, -1).mean(1).mul(shares).sum().item<double>()};
 }
 
 }  // namespace
@@ -69,8 +85,16 @@ void StepMeter::add(const StepRecord& known, const StepNumbers& numbers,
                                   outcome.applied.to(at::kDouble), outcome.votes,
                                   numbers.labels.to(at::kDouble)};
   if (numbers.param_norm.defined()) scalars.push_back(numbers.param_norm);
-  const at::Tensor rows = at::stack(scalars).repeat({islands.size(), 1});
-  queued_.push_back({known, rows, islands.all_gather(rows, rows[islands.rank()]), {}, last_end_});
+  const at::Tensor& load = numbers.expert_load;
+  at::Tensor row = at::stack(scalars);
+  if (load.defined()) row = at::cat({row, load.flatten()});
+  const at::Tensor rows = row.repeat({islands.size(), 1});
+  queued_.push_back({.known = known,
+                     .rows = rows,
+                     .scalars = std::ssize(scalars),
+                     .expert_layers = load.defined() ? load.size(0) : 0,
+                     .arrival = islands.all_gather(rows, rows[islands.rank()]),
+                     .start = last_end_});
   if (islands.size() == 1) fetch_newest();
   restart_clock();
   queued_.back().end = last_end_;
@@ -95,7 +119,12 @@ std::optional<StepRecord> StepMeter::take(bool drain) {
   if (oldest.on_host) oldest.on_host->wait();
   const double seconds = oldest.end->seconds_since(*oldest.start);
   StepRecord record = oldest.known;
-  read_rows(oldest.rows, record);
+  read_rows(oldest.rows.narrow(1, 0, oldest.scalars), record);
+  if (oldest.expert_layers > 0) {
+    const at::Tensor loads =
+        oldest.rows.slice(1, oldest.scalars).unflatten(1, {oldest.expert_layers, -1});
+    record.experts = read_experts(record.step, loads, oldest.rows.select(1, kLabels));
+  }
   record.seconds = seconds;
   record.tokens_per_s = static_cast<double>(work_.tokens) / seconds;
   if (peak_flops_) record.mfu = work_.flops_per_gpu / seconds / *peak_flops_;

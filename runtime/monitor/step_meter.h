@@ -4,6 +4,7 @@
 
 #include <deque>
 #include <memory>
+#include <optional>
 
 #include "optimizer/distributed_optimizer.h"
 #include "runtime/monitor/records.h"
@@ -20,11 +21,12 @@ struct StepWork {
   double flops_per_gpu;
 };
 
-// Scalars on the device.
+// On the device. All but the last are scalars.
 struct StepNumbers {
   StepOutcome outcome;
-  at::Tensor labels;      // that the loss is the mean over
-  at::Tensor param_norm;  // may be undefined
+  at::Tensor labels;       // that the loss is the mean over
+  at::Tensor param_norm;   // may be undefined
+  at::Tensor expert_load;  // as the Engine gives it; may be undefined
 };
 
 // Turns steps into records without stalling a GPU: the numbers follow the step through the stream
@@ -49,7 +51,9 @@ class StepMeter {
  private:
   struct Queued {
     StepRecord known;
-    at::Tensor rows;  // by island
+    at::Tensor rows;  // by island: the scalars, and then any expert load
+    int64_t scalars;
+    int64_t expert_layers;
     Pending arrival;
     std::optional<Instant> on_host;
     std::shared_ptr<const Instant> start;

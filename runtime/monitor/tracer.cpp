@@ -19,7 +19,7 @@ double steady_seconds() {
 
 Json slice_event(const Activity& activity, int64_t step) {
   constexpr std::array kNames{"load",   "forward", "backward", "weight gradients",
-                              "update", "meeting"};
+                              "update", "meeting", "experts"};
   Json event{{"ph", "X"}, {"args", {{"step", step}}}};
   if (activity.kind == Activity::Kind::wait) {
     const bool is_bubble = activity.axis == Axis::pipeline;
@@ -31,6 +31,7 @@ Json slice_event(const Activity& activity, int64_t step) {
   const char* const name = kNames.at(static_cast<size_t>(activity.kind));
   event["name"] = name;
   event["cat"] = "work";
+  if (activity.kind == Activity::Kind::experts) event["args"]["load"] = activity.expert_load;
   if (activity.is_pass())
     event["args"].update({{"micro_batch", activity.micro_batch}, {"chunk", activity.chunk}});
   return event;
@@ -42,7 +43,8 @@ std::string heading_events(const Mesh& mesh) {
   const std::string island = topology.islands > 1 ? concat("island ", place.island, ", ") : "";
   const std::string name =
       concat("rank ", mesh.rank(), ": ", island, "stage ", place.stage, ", data ", place.data,
-             ", tensor ", place.tensor, ", ", host_name());
+             topology.context > 1 ? concat(", context ", place.context) : "", ", tensor ",
+             place.tensor, ", ", host_name());
   const auto event = [&](const char* kind, const Json& arguments) {
     return json_text({{"ph", "M"},
                       {"name", kind},
@@ -52,9 +54,9 @@ std::string heading_events(const Mesh& mesh) {
            ",\n";
   };
   // The stages of one pipeline stand together, so that a micro-batch can be followed down them.
-  const int order =
-      (topology.replica_of(mesh.rank()) * topology.tensor + place.tensor) * topology.pipeline +
-      place.stage;
+  const int order = (place.island * topology.stage_ranks() + mesh.rank() % topology.stage_ranks()) *
+                        topology.pipeline +
+                    place.stage;
   return event("process_name", {{"name", name}}) +
          event("process_sort_index", {{"sort_index", order}});
 }

@@ -51,6 +51,7 @@ Trial run_trial(const Config& config, const SampleOrder& order, const Mesh& mesh
   Architecture model = config.architecture();
   // Larger weights would amplify rounding until it looked like a fault, and zeros would hide one.
   model.init_std = std::min(0.02, 0.5 / std::sqrt(model.hidden));
+  model.routing.draws_lots = true;  // or rounding would send a token in a near tie elsewhere
   Engine engine(define_transformer(model, mesh), mesh, engine_options(config, mesh.device()));
   scatter_vectors(engine);
   BatchLoader loader = make_loader(config, mesh, order, {0, config.train.global_batch});

@@ -17,7 +17,9 @@ double bytes_needed(const Config& config) {
   constexpr double kSquaresInAttention = 4;  // float attention is not fused on a GPU
   const Architecture model = config.architecture();
   const int64_t attention = model.head_dim * 2 * (model.heads + model.kv_heads);
-  const int64_t saved = model.layers * (4 * model.hidden + attention + 3 * model.ffn);
+  const int64_t saved =
+      model.layers * (4 * model.hidden + attention +
+                      3 * std::max(model.dense_ffn, model.routing.picks * model.ffn));
   const double per_token =
       static_cast<double>(saved + model.vocab) +
       kSquaresInAttention * static_cast<double>(model.heads * model.sequence_length);
@@ -25,20 +27,22 @@ double bytes_needed(const Config& config) {
                           per_token * static_cast<double>(model.sequence_length));
 }
 
-// To a multiple of the tensor ranks.
-int64_t halved(int64_t size, Topology topology) {
-  return size / 2 < kLeastHalved ? size : std::min(round_up(size / 2, topology.tensor), size);
+int64_t halved(int64_t size, int64_t multiple) {
+  return size / 2 < kLeastHalved ? size : std::min(round_up(size / 2, multiple), size);
 }
 
 // The heads stay as they are, since how they are shared out is part of the layout.
 Config narrower(Config config, Topology topology) {
-  config.model.ffn = halved(config.architecture().ffn, topology);
-  config.model.hidden = halved(config.model.hidden, topology);
+  config.model.ffn = halved(config.architecture().ffn, topology.tensor);
+  if (config.model.dense_ffn)
+    config.model.dense_ffn = halved(*config.model.dense_ffn, topology.tensor);
+  config.model.hidden = halved(config.model.hidden, topology.tensor);
   return config;
 }
 
 Config with_shorter_samples(Config config, Topology topology) {
-  config.data.sequence_length = halved(config.data.sequence_length, topology);
+  const int64_t pieces = topology.context > 1 ? 2 * topology.context : 1;
+  config.data.sequence_length = halved(config.data.sequence_length, pieces * topology.tensor);
   config.data.packing = Packing::stream;  // whole documents may no longer fit
   return config;
 }
@@ -53,6 +57,8 @@ Config cut_down(Config config, Topology topology, int64_t bytes) {
   const int layers = std::max(Pipeline::of(config.parallel, topology.pipeline).parts(), 2);
   if (!fits() && layers < config.model.layers) {
     config.model.layers = layers;
+    // The last block that is left keeps its experts.
+    std::erase_if(config.model.dense_layers, [&](int64_t block) { return block >= layers - 1; });
     if (topology.pipeline > 1) config.parallel.partition = StagePartition::uniform;
   }
   while (!fits()) {

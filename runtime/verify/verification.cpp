@@ -38,6 +38,8 @@ void show_trial(Console& console, const Config& given, const Config& tried, cons
   }
   if (tried.train.precision == Precision::fp8)
     console.show("notice", "a first step only measures FP8's scales, so this checks bf16");
+  if (tried.model.experts > 0)
+    console.show("notice", "tokens draw lots for their experts, so that rounding moves none");
   if (tried.islands.count > 1)
     console.show(
         "notice",

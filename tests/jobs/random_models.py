@@ -37,7 +37,13 @@ FAMILIES = {
     "qwen2": ROTARY
     | {"tie_word_embeddings": True, "rope_parameters": {**YARN, "rope_theta": 500.0}},
     "qwen3": ROTARY | {"head_dim": 16},
+    "mixtral": ROTARY | {"num_local_experts": 4, "num_experts_per_tok": 2},
+    "qwen3_moe": ROTARY
+    | {"head_dim": 16, "attention_bias": True, "num_hidden_layers": 3, "mlp_only_layers": [1]}
+    | {"num_experts": 6, "num_experts_per_tok": 3, "moe_intermediate_size": 24}
+    | {"norm_topk_prob": False},
 }
+MIXTURES = ("mixtral", "qwen3_moe")
 
 
 def random_model(family, **changes):

@@ -17,6 +17,10 @@ torch.set_num_threads(1)
 
 TEXT = (ROOT / "CMakeLists.txt").read_bytes()
 PROMPT = list(TEXT[:40])
+LAYOUTS = {
+    "mixtral": {"tensor": 2, "pipeline": 2, "expert": 2},
+    "qwen3_moe": {"tensor": 2, "context": 2, "expert": 2},
+}
 
 
 def reopen(folder):
@@ -78,8 +82,10 @@ def test_import_ten_steps_on_eight_ranks_and_export(start, tmp_path, family):
         "data.shuffle": False,
         "train.steps": 10,
         "optimizer": {"lr": 1e-2, "eps": 1e-3, "schedule": "constant", "warmup_steps": 0},
-        "parallel": {"tensor": 2, "pipeline": 2},
+        "parallel": LAYOUTS.get(family, {"tensor": 2, "pipeline": 2}),
     }
+    if family in random_models.MIXTURES:
+        settings["model.balance_loss"] = 0
     job = start(8, settings).finish()
     assert [[step["loss"], step["grad_norm"]] for step in job.events("step")] == list(
         train_with_torch(model, 10)
@@ -138,6 +144,16 @@ def test_the_original_gpt2_layout_without_its_prefix_and_with_masks(tmp_path):
     assert_samples_like(tmp_path / "in", model)
 
 
+@pytest.mark.parametrize(
+    ("family", "key", "value"),
+    [("mixtral", "sliding_window", 8), ("qwen3_moe", "use_sliding_window", True)],
+)
+def test_a_mixture_with_a_sliding_window_is_refused(tmp_path, family, key, value):
+    random_models.random_model(family, **{key: value}).save_pretrained(tmp_path)
+    refusal = braid("sample", tmp_path, "--prompt=[1]", "--device=cpu", status=2).stderr
+    assert f"{key} is {json.dumps(value)}, but Braid has no sliding windows" in refusal
+
+
 def test_a_config_alone_gives_the_shape_with_fresh_weights(start, tmp_path):
     model = random_models.random_model("qwen2", initializer_range=0.3)
     model.config.save_pretrained(tmp_path / "in")
@@ -182,7 +198,10 @@ def test_bf16_keeps_imported_weights_and_the_run_outlives_their_folder(start, tm
 
 @pytest.mark.parametrize("family", random_models.FAMILIES)
 def test_a_byte_level_export_has_a_tokenizer_and_continues_text_alike(start, tmp_path, family):
-    job = start(1, {"model.family": family, "model.positions": 32, "train.steps": 20}).finish()
+    settings = {"model.family": family, "model.positions": 32, "train.steps": 20}
+    if family in random_models.MIXTURES:
+        settings["model.experts"] = 4
+    job = start(1, settings).finish()
     braid("export", job.folder, tmp_path / "out")
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
     text = "".join(map(chr, range(0x180))) + " é 語 . 🧵\r\n <|endoftext|> e\u0301"

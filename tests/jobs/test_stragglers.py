@@ -3,6 +3,8 @@ import signal
 import socket
 import time
 
+import pytest
+
 PHASES = {"forward": "compute", "backward": "compute", "data": "data"}
 
 
@@ -62,6 +64,23 @@ def test_an_uneven_pipeline_raises_no_alarm(start):
     times = [rank["compute_ms"] for rank in job.get("/straggler")["ranks"]]
     assert max(times) > 2 * min(times)
     assert job.events("straggler") == []
+
+
+def test_popular_experts_are_told_from_a_slow_rank(start):
+    mixture = {"model.family": "mixtral", "model.experts": 4, "parallel.expert": 4}
+    mixture |= {"model.ffn": 2048, "data.sequence_length": 64}
+    # Every score underflows to zero, so all tokens go to the same expert.
+    tied = {"model.experts_per_token": 1, "model.init_std": 1e-30, "optimizer.lr": 0}
+    popular = start(4, mixture | tied | {"optimizer.min_lr": 0})
+    named = popular.wait_for(lambda: popular.events("straggler"))[0]
+    loads = [rank["expert_load"] for rank in popular.get("/straggler")["ranks"]]
+    assert sorted(loads) == pytest.approx([0, 0, 0, 4])
+    assert (named["ranks"], named["cause"]) == ([loads.index(max(loads))], "experts")
+    popular.stop()
+
+    slow = start(4, mixture | {"health.drill": [{"fault": "slow", "rank": 1, "step": 5, "ms": 60}]})
+    named = slow.wait_for(lambda: slow.events("straggler"))[0]
+    assert (named["ranks"], named["cause"]) == ([1], "compute")
 
 
 def test_a_whole_job_that_slows_is_reported_without_blame(start):

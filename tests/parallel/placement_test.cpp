@@ -85,7 +85,7 @@ TEST(Placement, MapsAnyLocalRangeToItsLogicalElements) {
 TEST(Buckets, ThoseSummedOverTensorRanksDoNotCutTheOthers) {
   const std::vector<BucketItem> items{{64, 0, {}}, {8, 0, {Axis::tensor}}, {64, 0, {}},
                                       {64, 1, {}}, {8, 1, {Axis::tensor}}, {64, 1, {}}};
-  const BucketLayout layout = lay_out_buckets(items, 1000, 1, 64);
+  const BucketLayout layout = lay_out_buckets(items, 1000, [](Axis) { return 1; }, 64);
   ASSERT_EQ(layout.buckets.size(), 2U);
   EXPECT_EQ(layout.buckets[1].range, (Interval{256, 384}));
   EXPECT_EQ(layout.buckets[1].summed_over, std::vector{Axis::tensor});
@@ -95,7 +95,8 @@ TEST(Buckets, AreAlignedReversedAndEndAtLayers) {
   const std::vector<BucketItem> items{
       {100, 0, {Axis::ends}}, {10, 0, {}}, {200, 1, {}}, {70, 1, {}},
       {130, 2, {}},           {1, 2, {}},  {5, 3, {}}};
-  const BucketLayout layout = lay_out_buckets(items, 128, 3, 64);
+  const auto three = [](Axis) { return 3; };
+  const BucketLayout layout = lay_out_buckets(items, 128, three, 64);
   std::vector<int64_t> offsets;
   offsets.reserve(layout.slots.size());
   for (const BucketLayout::Slot& slot : layout.slots) offsets.push_back(slot.offset);
@@ -105,7 +106,7 @@ TEST(Buckets, AreAlignedReversedAndEndAtLayers) {
   for (const Bucket& bucket : layout.buckets) ranges.push_back(bucket.range);
   EXPECT_EQ(ranges, (std::vector<Interval>{{0, 384}, {384, 768}, {768, 960}, {960, 1152}}));
   EXPECT_EQ(layout.buckets.back().summed_over, std::vector{Axis::ends});
-  EXPECT_EQ(lay_out_buckets({}, 128, 3, 64).elements(), 0);
+  EXPECT_EQ(lay_out_buckets({}, 128, three, 64).elements(), 0);
 }
 
 }  // namespace

@@ -1,27 +1,12 @@
-#include <random>
-
 #include "runtime/config/keys.h"
 #include "runtime/config/layout.h"
 #include "runtime/config/load.h"
+#include "tests/support/configs.h"
 #include "tests/support/errors.h"
 #include "tests/support/process.h"
 
 namespace braid::test {
 namespace {
-
-constexpr const char* kLeastConfig = R"({
-  "model": {"layers": 4, "hidden": 96, "heads": 6},
-  "data": {"train": ["a.txt"]},
-  "train": {"steps": 100, "global_batch": 16}
-})";
-
-Config load_text(const std::string& text, const Words& overrides = {}) {
-  const TemporaryFolder folder;
-  replace_file(folder.path() / "mine.json", text);
-  return load_config(folder.path() / "mine.json", overrides);
-}
-
-Config load_with(const Words& overrides) { return load_text(kLeastConfig, overrides); }
 
 TEST(Config, HasTheDocumentedDefaults) {
   EXPECT_EQ(config_json(load_with({})), Json::parse(R"({
@@ -30,7 +15,9 @@ TEST(Config, HasTheDocumentedDefaults) {
               "family": "llama", "layers": 4, "hidden": 96, "heads": 6, "vocab": 256, "dropout": 0.0,
               "init_std": 0.02, "kv_heads": 6, "head_dim": 16, "ffn": 256, "tie_embeddings": false,
               "norm_eps": 1e-6, "rope_theta": 10000, "rope_scaling": null, "positions": 1024,
-              "attention_bias": false, "mlp_bias": false, "pad_token": null, "end_of_text": null},
+              "attention_bias": false, "mlp_bias": false, "pad_token": null, "end_of_text": null,
+              "experts": 0, "experts_per_token": 2, "balance_loss": 0.01, "normalize_routing": null,
+              "dense_layers": [], "dense_ffn": null},
     "data": {"train": ["a.txt"], "validation": [], "split": "98,2", "sequence_length": 1024,
              "packing": null, "shuffle": true, "isolate_documents": null, "skip_steps": []},
     "train": {"steps": 100, "epochs": null,
@@ -41,7 +28,8 @@ TEST(Config, HasTheDocumentedDefaults) {
     "optimizer": {"name": "adamw", "lr": 3e-4, "min_lr": 0, "betas": [0.9, 0.95], "eps": 1e-8,
                   "weight_decay": 0.1, "clip_grad_norm": 1, "schedule": "cosine", "warmup_steps": 0,
                   "decay_steps": null, "distributed": true, "shard_weights": false},
-    "parallel": {"tensor": 1, "pipeline": 1, "sequence": false, "schedule": "1f1b", "chunks": 1,
+    "parallel": {"tensor": 1, "pipeline": 1, "context": 1, "expert": 1, "sequence": false,
+                 "schedule": "1f1b", "chunks": 1,
                  "overlap": true, "bucket_mib": 128, "partition": "balanced"},
     "islands": {"count": 1, "sync_every": 50, "outer_lr": 0.7, "outer_momentum": 0.9,
                 "start_step": 500, "compression": "none", "shares": null},
@@ -223,62 +211,6 @@ TEST(Config, SharesAreOneForEachIslandAndNotAllZero) {
     EXPECT_THAT([&] { load_with({"islands.count=2", concat("islands.shares=", shares)}); },
                 fails_saying("islands.shares", "at least one is above 0"));
   }
-}
-
-TEST(Layout, ARefusalGivesTheReasonAndTheNearest) {
-  const auto on = [](int world, const Words& overrides) {
-    return [=] { choose_topology(load_with(overrides), world); };
-  };
-  EXPECT_THAT(on(8, {"parallel.tensor=4"}),
-              fails_saying("model.heads (6)", "work:\n  parallel.tensor=2 parallel.pipeline=1\n"));
-  EXPECT_THAT(on(1, {"parallel.tensor=2", "parallel.pipeline=2"}),
-              fails_saying("a multiple of 4 ranks", "(on 4 ranks)"));
-  EXPECT_THAT(on(8, {"parallel.pipeline=8"}),
-              fails_saying("at most 6 stages", "parallel.pipeline=4"));
-  EXPECT_THAT(
-      on(4, {"train.micro_batch=8"}),
-      fails_saying("train.global_batch (16)", "train.micro_batch=4", "train.global_batch=32"));
-  EXPECT_THAT(on(4, {"islands.count=3"}),
-              fails_saying("islands.count (3) x", "a multiple of 3 ranks", "islands.count=1"));
-  EXPECT_THAT(on(4, {"islands.count=2", "train.micro_batch=8"}),
-              fails_saying("x 2 data ranks x islands.count (2)", "train.micro_batch=4"));
-}
-
-// Applies one line of a refusal to the job that was refused.
-Topology follow(const std::string& suggestion, Words overrides, int world) {
-  std::istringstream words(suggestion);
-  for (std::string word; words >> word;) {
-    if (word == "(on") words >> world;
-    if (word.find('=') != std::string::npos) overrides.push_back(word);
-  }
-  return choose_topology(load_with(overrides), world);
-}
-
-TEST(Layout, EveryRefusalSuggestsSomethingAndAllOfItWorks) {
-  std::mt19937 random(1);
-  const auto up_to = [&](unsigned most) { return static_cast<int>(1 + random() % most); };
-  int refused = 0;
-  for (int trial = 0; trial < 300; ++trial) {
-    const int world = up_to(24);
-    const Words overrides{
-        concat("parallel.tensor=", up_to(4)),
-        concat("parallel.pipeline=", up_to(7)),
-        concat("train.micro_batch=", up_to(4)),
-        concat("train.global_batch=", up_to(24)),
-        concat("islands.count=", trial < 200 ? 1 : up_to(4)),
-        trial % 2 == 0 ? "parallel.partition=uniform" : "parallel.partition=balanced"};
-    try {
-      EXPECT_EQ(choose_topology(load_with(overrides), world).world(), world);
-    } catch (const InputError& error) {
-      ++refused;
-      EXPECT_THAT(error.what(), says("work:\n"));
-      std::istringstream lines(error.what());
-      lines.ignore(1000, '\n');
-      for (std::string line; std::getline(lines, line);)
-        EXPECT_NO_THROW(follow(line, overrides, world));
-    }
-  }
-  EXPECT_GT(refused, 100);
 }
 
 }  // namespace

@@ -13,11 +13,19 @@ namespace {
 class Absentees final : public Transport {
  public:
   std::function<void()> start(const Operation& operation) override {
-    if (operation.input.defined()) operation.output.fill_(0.01);
+    if (operation.input.defined()) answer(operation);
     for (const Transfer& transfer : operation.transfers) {
       if (transfer.direction == Transfer::Direction::receive) transfer.tensor.fill_(0.01);
     }
     return [held = operation] {};
+  }
+
+ private:
+  // Whole numbers are gathered counts of tokens, in which the peers are like this rank.
+  static void answer(const Operation& operation) {
+    operation.input.is_floating_point()
+        ? operation.output.fill_(0.01)
+        : operation.output.view({-1, operation.input.numel()}).copy_(operation.input.flatten());
   }
 };
 
@@ -81,6 +89,36 @@ TEST(Memory, ASplitSequenceDividesTheActivationsByTheTensorRanks) {
     const double split = bytes_per_block(scenario, {.tensor = tensor}) / alone;
     EXPECT_GT(shown(concat("tensor ", tensor), whole), 1.2 / tensor);
     EXPECT_NEAR(shown("  with a split sequence", split), 1.0 / tensor, 0.03 / tensor);
+  }
+}
+
+TEST(Memory, ContextRanksDivideTheActivations) {
+  Scenario scenario = measured_model();
+  scenario.sequence_length = 256;
+  scenario.model.layers = 16;
+  const double alone = footprint(scenario).step;
+  for (const int context : {2, 4, 8}) {
+    const double share = footprint(scenario, {.context = context}).step / alone;
+    EXPECT_NEAR(shown(concat("context ", context), share), 1.0 / context, 0.1 / context);
+  }
+}
+
+// What 8 more experts add, without the distributed optimizer, which would divide some of it anyway.
+TEST(Memory, ExpertRanksDivideTheExpertsState) {
+  Scenario scenario = measured_model();
+  scenario.model.family = Family::mixtral;
+  scenario.options.optimizer.distributed = false;
+  scenario.global_batch = 16;
+  const auto of_experts = [&](int expert) {
+    scenario.model.experts = 8;
+    const double fewer = footprint(scenario, {.data = 8, .expert = expert}).resting;
+    scenario.model.experts = 16;
+    return footprint(scenario, {.data = 8, .expert = expert}).resting - fewer;
+  };
+  const double alone = of_experts(1);
+  for (const int expert : {2, 4, 8}) {
+    EXPECT_NEAR(shown(concat("expert ", expert), of_experts(expert) / alone), 1.0 / expert,
+                0.03 / expert);
   }
 }
 

@@ -12,7 +12,7 @@
 namespace braid::test {
 namespace {
 
-constexpr int kMostRanks = 12;
+constexpr int kMostRanks = 16;
 constexpr int kModelsOfAFamily = 5;
 constexpr int kMixesOfAModel = 11;
 
@@ -39,15 +39,18 @@ class MixDrawer {
     model.tie_embeddings = coin();
     model.dropout = one_of({0.0, 0.2, 0.2});
     if (family_ == Family::llama) model.attention_bias = model.mlp_bias = coin();
-    scenario.sequence_length = one_of<int64_t>({5, 6, 12});
+    scenario.sequence_length = one_of<int64_t>({5, 6, 12, 24});
+    if (is_mixture(family_)) draw_experts(model);
     return scenario;
   }
 
   Mix draw_mix(const Scenario& model) {
     while (true) {
-      const int data = one_of({1, 2, 2, 3});
+      const int data = one_of({1, 2, 2, 3, 4});
       const Config config = draw_config(model, data);
-      const auto world = static_cast<int>(config.parallel.tensor * config.parallel.pipeline * data);
+      const ParallelConfig& parallel = config.parallel;
+      const auto world =
+          static_cast<int>(parallel.tensor * parallel.context * parallel.pipeline * data);
       if (world > kMostRanks) continue;
       try {
         check_parallel_keys(config);
@@ -65,12 +68,24 @@ class MixDrawer {
   }
   bool coin() { return random_() % 2 == 0; }
 
+  void draw_experts(ModelConfig& model) {
+    model.experts = one_of<int64_t>({4, 6, 12});
+    model.experts_per_token = one_of<int64_t>({1, 2, 3});
+    if (family_ != Family::qwen3_moe) return;
+    model.normalize_routing = coin();
+    if (model.layers == 1 || coin()) return;
+    model.dense_layers = {static_cast<int64_t>(random_() % model.layers)};
+    model.dense_ffn = 36;
+  }
+
   Config draw_config(const Scenario& model, int data) {
     using enum PipelineSchedule;
     Config config{.model = model.model, .data = {.sequence_length = model.sequence_length}};
     ParallelConfig& parallel = config.parallel;
     parallel = {.tensor = one_of({1, 2, 2, 3, 4, 6}),
                 .pipeline = one_of({1, 2, 2, 3, 3, 4, 6}),
+                .context = one_of({1, 1, 2, 2, 3, 4}),
+                .expert = is_mixture(family_) ? one_of({1, 2, 2, 3, 4, 6}) : 1,
                 .sequence = coin(),
                 .schedule = one_of({gpipe, one_forward_one_backward, one_forward_one_backward,
                                     interleaved, zero_bubble}),
@@ -145,13 +160,13 @@ Leg run_leg(SavedRun& run, const Scenario& scenario, Topology topology, int64_t 
 
 // Those that are in effect, so that the sweep can show that it has not missed one.
 std::map<std::string, bool> traits_of(const Mix& mix) {
-  const auto& [tensor, pipeline, data, islands] = mix.topology;
+  const auto& [tensor, pipeline, data, islands, context, expert] = mix.topology;
   const EngineOptions& options = mix.scenario.options;
   const ParallelConfig& parallel = options.parallel;
   const bool splits = parallel.sequence && tensor > 1;
-  const bool shards = options.optimizer.shard_weights && data > 1;
+  const bool shards = options.optimizer.shard_weights && context * data > 1;
   const auto has = [&](PipelineSchedule kind) { return pipeline > 1 && parallel.schedule == kind; };
-  return {
+  std::map<std::string, bool> traits{
       {"gpipe", has(PipelineSchedule::gpipe)},
       {"1f1b", has(PipelineSchedule::one_forward_one_backward)},
       {"interleaved", has(PipelineSchedule::interleaved) && parallel.chunks > 1},
@@ -162,7 +177,18 @@ std::map<std::string, bool> traits_of(const Mix& mix) {
       {"selective", options.recompute == Recompute::selective},
       {"full with dropout", options.recompute == Recompute::full && mix.scenario.model.dropout > 0},
       {"no overlap", !parallel.overlap && data > 1},
-      {"all three axes", tensor > 1 && pipeline > 1 && data > 1}};
+      {"all three axes", tensor > 1 && pipeline > 1 && data > 1},
+      {"context ranks with isolated documents", context > 1 && mix.scenario.isolates_documents},
+      {"context ranks on a split sequence", context > 1 && splits},
+      {"context ranks in a pipeline", context > 1 && pipeline > 1},
+      {"more context ranks than key heads", mix.scenario.model.kv_heads < context}};
+  if (mix.scenario.model.experts == 0) return traits;
+  traits.insert({{"experts over context ranks", expert > 1 && context > 1},
+                 {"experts with replicas", expert > 1 && expert < context * data},
+                 {"experts over tensor ranks", expert > 1 && tensor > 1},
+                 {"experts in a pipeline", expert > 1 && pipeline > 1},
+                 {"experts with sharded weights", expert > 1 && shards}});
+  return traits;
 }
 
 using Mixes = testing::TestWithParam<Family>;
@@ -170,7 +196,10 @@ using Mixes = testing::TestWithParam<Family>;
 TEST_P(Mixes, AgreeWithOneProcessAndEachResumesInTheNext) {
   MixDrawer drawer(GetParam());
   std::map<std::string, int> counts;
-  for (int i = 0; i < kModelsOfAFamily; ++i) {
+  const auto lacks_a_trait = [&] {
+    return std::ranges::any_of(counts, [](const auto& entry) { return entry.second == 0; });
+  };
+  for (int i = 0; i < kModelsOfAFamily * (lacks_a_trait() ? 2 : 1); ++i) {
     const Scenario model = drawer.draw_model();
     SavedRun run;
     NamedTensors saved;
@@ -194,7 +223,8 @@ std::string family_name(const testing::TestParamInfo<Family>& info) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Each, Mixes,
-                         testing::Values(Family::gpt2, Family::llama, Family::qwen2, Family::qwen3),
+                         testing::Values(Family::gpt2, Family::llama, Family::qwen2, Family::qwen3,
+                                         Family::mixtral, Family::qwen3_moe),
                          family_name);
 
 }  // namespace

@@ -1,3 +1,4 @@
+#include "tests/support/live_bytes.h"
 #include "tests/support/scenario.h"
 
 // That operations are under way while the layers compute. hidden_traffic times what that gains.
@@ -80,6 +81,35 @@ TEST(Overlap, SendsAnActivationUnderTheNextForward) {
     EXPECT_DOUBLE_EQ(share_overlapped(scenario, {.pipeline = 2}, Axis::pipeline,
                                       Operation::Kind::exchange, Pass::forward),
                      overlap ? 5.0 / 6 : 0);
+  }
+}
+
+// Notes, for each exchange, whether the rank made any tensor between its start and its wait.
+class WorkWitness final : public Transport {
+ public:
+  WorkWitness(LiveBytes& bytes, std::vector<bool>& worked) : bytes_(bytes), worked_(worked) {}
+  std::function<void()> start(const Operation& operation) override {
+    if (operation.kind != Operation::Kind::exchange) return [] {};
+    return [this, before = bytes_.made()] { worked_.push_back(bytes_.made() > before); };
+  }
+
+ private:
+  LiveBytes& bytes_;
+  std::vector<bool>& worked_;
+};
+
+TEST(Overlap, HidesEveryTransferOfTheContextRing) {
+  for (const bool overlap : {true, false}) {
+    Scenario scenario;
+    scenario.micro_batch = scenario.global_batch;
+    scenario.options.parallel.overlap = overlap;
+    LiveBytes bytes;
+    std::vector<bool> worked;
+    const Mesh mesh({.context = 4}, 1, at::kCPU,
+                    [&](const Group&) { return std::make_unique<WorkWitness>(bytes, worked); });
+    Training(scenario, mesh).step(1);
+    // In three blocks, three hops each for forward's keys, backward's keys and their gradients.
+    EXPECT_EQ(worked, std::vector(27, overlap));
   }
 }
 

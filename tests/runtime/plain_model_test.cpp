@@ -8,8 +8,8 @@
 namespace braid::test {
 namespace {
 
-// The two families as one would write them with autograd, sharing only the weights' names with
-// Braid.
+// GPT-2, Llama and Mixtral as one would write them with autograd, sharing only the weights' names
+// with Braid.
 class PlainModel {
  public:
   PlainModel(const ModelConfig& config, const NamedTensors& weights)
@@ -19,18 +19,29 @@ class PlainModel {
 
   const NamedTensors& weights() const { return weights_; }
 
+  // The cross-entropy, with the balance loss in its gradient alone.
   at::Tensor loss(const Batch& batch) const {
+    at::Tensor balance = at::zeros({});
     at::Tensor x = at::embedding(weights_.at("embedding.tokens"), batch.tokens);
     if (gpt2_) x = x + weights_.at("embedding.positions");
     for (int64_t i = 0; i < config_.layers; ++i) {
       const std::string block = "blocks." + std::to_string(i);
       x = x + attention(norm(x, block + ".attention.norm"), block + ".attention");
-      x = x + mlp(norm(x, block + ".mlp.norm"), block + ".mlp");
+      const at::Tensor normed = norm(x, block + ".mlp.norm");
+      if (config_.experts == 0) {
+        x = x + mlp(normed, block + ".mlp");
+        continue;
+      }
+      const at::Tensor odds = linear(normed, block + ".mlp.router").softmax(2);
+      x = x + mixture(normed, odds, block + ".mlp.experts");
+      balance = balance + imbalance(odds, batch.labels) * config_.balance_loss / config_.layers;
     }
     const bool tied = config_.tie_embeddings.value_or(gpt2_);
     const at::Tensor logits =
         at::linear(norm(x, "head.norm"), weights_.at(tied ? "embedding.tokens" : "head.output"));
-    return at::cross_entropy_loss(logits.flatten(0, 1), batch.labels.flatten());
+    return at::cross_entropy_loss(logits.flatten(0, 1), batch.labels.flatten(), {},
+                                  at::Reduction::Mean, -1) +
+           (balance - balance.detach());
   }
 
  private:
@@ -73,6 +84,33 @@ class PlainModel {
     const at::Tensor up = linear(x, name + ".up");
     return linear(gpt2_ ? at::gelu(up, "tanh") : at::silu(up.chunk(2, -1)[0]) * up.chunk(2, -1)[1],
                   name + ".down");
+  }
+
+  at::Tensor picked(const at::Tensor& odds) const {
+    return at::one_hot(std::get<1>(odds.topk(config_.experts_per_token)), config_.experts).sum(-2);
+  }
+
+  // Every expert sees every token, and most count for nothing.
+  at::Tensor mixture(const at::Tensor& x, const at::Tensor& odds, const std::string& name) const {
+    const at::Tensor chosen = odds * picked(odds);
+    const auto ups = weights_.at(name + ".up.weight").chunk(2 * config_.experts);
+    const auto downs = weights_.at(name + ".down.weight").chunk(config_.experts);
+    at::Tensor sum = at::zeros_like(x);
+    for (int64_t i = 0; i < config_.experts; ++i) {
+      const at::Tensor inner = at::silu(at::linear(x, ups[2 * i])) * at::linear(x, ups[2 * i + 1]);
+      sum = sum + inner.matmul(downs[i]) * chosen.narrow(2, i, 1);
+    }
+    return sum / chosen.sum(2, true);
+  }
+
+  at::Tensor imbalance(const at::Tensor& odds, const at::Tensor& labels) const {
+    at::Tensor sum = at::zeros({});
+    for (int64_t i = 0; i < odds.size(0); ++i) {
+      const at::Tensor live = odds[i].index_select(0, labels[i].ge(0).nonzero().flatten());
+      if (live.size(0) > 0)
+        sum = sum + live.size(0) * (picked(live).to(at::kFloat).mean(0) * live.mean(0)).sum();
+    }
+    return config_.experts * sum / labels.ge(0).sum();
   }
 
   ModelConfig config_;
@@ -128,6 +166,17 @@ TEST(PlainModel, AgreesWithOneProcess) {
       expect_plain_agreement(scenario);
     }
   }
+}
+
+TEST(PlainModel, AgreesOnAMixtureAndItsBalanceLoss) {
+  Scenario scenario(Family::mixtral);
+  scenario.model.norm_eps = 1e-5;
+  scenario.model.rope_theta = 1e4;
+  expect_plain_agreement(scenario);
+  scenario.global_batch = 4;
+  scenario.live_labels = {8, 0, 3, 6};
+  scenario.model.experts_per_token = 3;
+  expect_plain_agreement(scenario);
 }
 
 TEST(PlainModel, AgreesOnUnusualShapes) {

@@ -26,6 +26,7 @@ LiveBytes::~LiveBytes() {
 c10::DataPtr LiveBytes::allocate(size_t bytes) {
   auto* const header = static_cast<BlockHeader*>(c10::alloc_cpu(sizeof(BlockHeader) + bytes));
   *header = {this, static_cast<int64_t>(bytes)};
+  made_ += header->bytes;
   peak_ = std::max(peak_.load(), now_ += header->bytes);
   return {header + 1, header + 1, release, at::kCPU};
 }

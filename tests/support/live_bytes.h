@@ -16,6 +16,9 @@ class LiveBytes final : private c10::Allocator {
 
   int64_t now() const { return now_; }
 
+  // All that there have been, freed or not.
+  int64_t made() const { return made_; }
+
   // The most since the last call.
   int64_t take_peak() { return peak_.exchange(now_); }
 
@@ -29,6 +32,7 @@ class LiveBytes final : private c10::Allocator {
 
   c10::Allocator* usual_;
   std::atomic<int64_t> now_ = 0;
+  std::atomic<int64_t> made_ = 0;
   std::atomic<int64_t> peak_ = 0;
 };
 

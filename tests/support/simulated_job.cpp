@@ -8,6 +8,8 @@ namespace braid::test {
 namespace {
 
 constexpr int kGpusToAHost = 8;
+constexpr int kExpertLayers = 4;
+constexpr double kFixedExpertCost = 0.2;  // the share of an even load's time that no token causes
 
 Roster roster_of(const SimulatedJob::Options& options) {
   Roster roster{options.topology};
@@ -35,22 +37,50 @@ std::vector<Timing> SimulatedJob::step() {
                   .compute = noisy(work) * warm_up,
                   .loading = noisy(0.01),
                   .tensor_waits = options_.topology.tensor > 1 ? noisy(0.1) : 0,
-                  .data_waits = options_.topology.data > 1 ? noisy(0.1) : 0,
+                  .context_waits = options_.topology.context > 1 ? noisy(0.1) : 0,
+                  .expert_waits = options_.topology.expert > 1 ? noisy(0.1) : 0,
+                  .data_waits = options_.topology.data_group_size() > 1 ? noisy(0.1) : 0,
                   .previous_stage = noisy(0.02),
                   .next_stage = noisy(0.02)};
-    if (disturb) disturb(rank, step_, timing);
     timings.push_back(timing);
   }
+  if (options_.topology.expert > 1) add_experts(timings);
+  for (int rank = 0; disturb && rank < options_.topology.world(); ++rank)
+    disturb(rank, step_, timings[rank]);
   add_waits(timings);
   return timings;
+}
+
+// At an even load they take as long as the rest. In each layer a group waits for its busiest rank,
+// and add_waits() covers as much of that as the busiest of the whole step accounts for.
+void SimulatedJob::add_experts(std::vector<Timing>& timings) {
+  const Topology topology = options_.topology;
+  const auto share = [&](int rank, int layer) {
+    return (kFixedExpertCost + (1 - kFixedExpertCost) * expert_load(rank, layer)) / kExpertLayers;
+  };
+  for (int rank = 0; rank < topology.world(); ++rank) {
+    const std::vector<int> group = topology.group(Axis::expert, rank).ranks;
+    std::vector<double> totals(group.size());
+    double lockstep = 0;
+    for (int layer = 0; layer < kExpertLayers; ++layer) {
+      timings[rank].add_expert_run(noisy(share(rank, layer)), expert_load(rank, layer));
+      double most = 0;
+      for (size_t i = 0; i < group.size(); ++i) {
+        totals[i] += share(group[i], layer);
+        most = std::max(most, share(group[i], layer));
+      }
+      lockstep += most;
+    }
+    timings[rank].expert_waits += (lockstep - std::ranges::max(totals)) * options_.seconds;
+  }
 }
 
 // A group's transfer takes as long as its slowest member's, and starts when its last one arrives.
 void SimulatedJob::add_waits(std::vector<Timing>& timings) const {
   const Topology topology = options_.topology;
   const auto busy = [](const Timing& timing) { return timing.compute + timing.loading; };
-  for (const auto& [axis, field] :
-       {std::pair{Axis::tensor, &Timing::tensor_waits}, {Axis::data, &Timing::data_waits}}) {
+  for (const Axis axis : {Axis::tensor, Axis::context, Axis::expert, Axis::data}) {
+    double Timing::* const field = waits_along(axis);
     std::vector<double> arrival(timings.size());
     std::vector<double> transfer(timings.size());
     for (int rank = 0; rank < topology.world(); ++rank) {
@@ -65,8 +95,9 @@ void SimulatedJob::add_waits(std::vector<Timing>& timings) const {
   }
   double whole = 0;
   for (const Timing& timing : timings) {
-    whole = std::max(
-        whole, busy(timing) + std::max(timing.tensor_waits, timing.data_waits) + timing.next_stage);
+    const double waits = std::max(
+        {timing.tensor_waits, timing.context_waits, timing.expert_waits, timing.data_waits});
+    whole = std::max(whole, busy(timing) + waits + timing.next_stage);
   }
   for (Timing& timing : timings) timing.whole = whole;
 }

@@ -13,7 +13,7 @@ class SimulatedJob {
   struct Options {
     Topology topology;
     uint64_t seed = 1;
-    double seconds = 0.1;  // of the lightest rank's compute
+    double seconds = 0.1;  // of the lightest rank's compute, without the experts'
     double noise = 0.03;   // of each time, at each step
     int steps_to_a_report = 10;
     bool uneven_stages = false;  // if so, no two have the same work
@@ -25,6 +25,7 @@ class SimulatedJob {
   // May change a rank's step before the waits that it causes are worked out.
   std::function<void(int rank, int64_t step, Timing& timing)> disturb;
   std::function<void(int rank, GpuReadings& readings)> disturb_gpu;
+  std::function<double(int rank, int layer)> expert_load = [](int, int) { return 1.0; };
   std::function<MeetingTime(int rank)> meeting;  // in the next report
 
   // Runs for one more report.
@@ -34,6 +35,7 @@ class SimulatedJob {
 
  private:
   std::vector<Timing> step();
+  void add_experts(std::vector<Timing>& timings);
   void add_waits(std::vector<Timing>& timings) const;
   double noisy(double share) {
     return share * options_.seconds * (1 + options_.noise * normal_(random_));

@@ -39,6 +39,14 @@ TEST_F(Verify, PassesALayoutInEitherPrecisionAndWritesNothing) {
   EXPECT_FALSE(std::filesystem::exists(path("run")));
 }
 
+TEST_F(Verify, PassesContextAndExpertRanksInEitherPrecision) {
+  for (const char* precision : {"train.precision=fp32", "train.precision=bf16"}) {
+    const Words mixture{"model.family=qwen3_moe", "model.experts=4", "parallel.context=2",
+                        "parallel.expert=4", precision};
+    EXPECT_THAT(succeed(launched(4, verify(mixture))).output, says("agrees with one process"));
+  }
+}
+
 TEST_F(Verify, ShortensAModelThatOneProcessCouldNotHold) {
   // 200 billion parameters.
   const Words huge{"model.layers=16384",  "model.hidden=1024",   "train.global_batch=1",

@@ -1,5 +1,7 @@
 // The monitor's routes, as docs/monitoring.md describes them.
 
+/** @typedef {"tensor" | "context" | "pipeline" | "data" | "expert" | "islands"} Axis */
+
 /**
  * @typedef {object} Status
  * @property {string} name
@@ -7,7 +9,7 @@
  * @property {number} parameters
  * @property {string} device
  * @property {string} precision
- * @property {{world: number, tensor: number, pipeline: number, data: number, islands: number}} layout
+ * @property {Record<"world" | Axis, number>} layout
  * @property {string} state
  * @property {number} step
  * @property {number} steps
@@ -24,6 +26,10 @@
  * @property {number} [mfu]
  * @property {number} [peak_gib]
  * @property {number} [hash_checked_step]
+ * @property {number | null} [balance_loss]
+ * @property {number[]} [expert_layers]
+ * @property {number[][]} [expert_tokens]
+ * @property {number} [expert_step]
  */
 
 /**
@@ -36,11 +42,14 @@
  * @property {number} stage
  * @property {number} data_rank
  * @property {number} tensor_rank
+ * @property {number} context_rank
+ * @property {number} expert_rank
  * @property {number | null} compute_ms
  * @property {number | null} data_ms
  * @property {number | null} slowdown
  * @property {string | null} cause
  * @property {string} [evidence]
+ * @property {number | null} [expert_load]
  * @property {number} [temperature_c]
  * @property {number} [power_w]
  * @property {number} [clock_mhz]

@@ -58,7 +58,9 @@ export function alertItems(status, { ranks, job }) {
   );
   const items = named.slice(0, MOST_ALERTS).map((rank) =>
     item(
-      `Rank ${rank.rank} is slow (${slowness(rank.slowdown)})`,
+      `Rank ${rank.rank} is ${rank.cause === "experts" ? "overloaded" : "slow"} (${
+        slowness(rank.slowdown)
+      })`,
       `on ${placeOf(rank)}, from ${rank.cause}: ${rank.evidence}.`,
     )
   );

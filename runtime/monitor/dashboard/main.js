@@ -2,6 +2,7 @@ import { keepToken, Refused, request, snapshot } from "./api.js";
 import { Chart } from "./chart.js";
 import { byId, element, showChildren, showText } from "./dom.js";
 import { alertItems, eventItem, isAlarm } from "./events.js";
+import { ExpertMap } from "./experts.js";
 import { clockTime, compact, duration, precise, whole } from "./format.js";
 import { RankGrid } from "./ranks.js";
 
@@ -16,7 +17,10 @@ const ICON_COLOURS = { good: "#0b8a7a", warn: "#d98a00", bad: "#d92638", "": "#8
 /** @param {Status} status */
 function summaryOf({ family, parameters, layout, device, precision }) {
   const islands = layout.islands > 1 ? `islands ${layout.islands} × ` : "";
-  const grid = `tensor ${layout.tensor} × pipeline ${layout.pipeline} × data ${layout.data}`;
+  const context = layout.context > 1 ? ` × context ${layout.context}` : "";
+  const experts = layout.expert > 1 ? `, experts over ${layout.expert} ranks` : "";
+  const grid =
+    `tensor ${layout.tensor}${context} × pipeline ${layout.pipeline} × data ${layout.data}${experts}`;
   const ranks = layout.world === 1 ? "1 rank" : `${whole(layout.world)} ranks = ${islands}${grid}`;
   return `${family}, ${compact(parameters)} parameters · ${ranks} · ${device}, ${precision}`;
 }
@@ -108,6 +112,7 @@ class Dashboard {
     rate: new Chart(byId("tokens_per_s")),
   };
   #grid = new RankGrid(byId("grid"), byId("rank"));
+  #experts = new ExpertMap();
   #latestOnly = false;
   #toggleError = "";
   #turn = 0;
@@ -179,6 +184,7 @@ class Dashboard {
     this.#charts.loss.show({ ...common, series: history.loss, dots });
     this.#charts.norm.show({ ...common, series: history.grad_norm });
     this.#charts.rate.show({ ...common, series: history.tokens_per_s, fromZero: true });
+    this.#experts.show(status);
     this.#showRanks(stragglers);
   }
 

@@ -18,6 +18,17 @@ export function placeOf(rank) {
 }
 
 /**
+ * Which ranks of a row stand together: those of a replica or, where each rank is one, those that
+ * share out the experts.
+ * @param {Rank} rank
+ * @param {Rank} last the rank with the highest coordinates
+ */
+function groupOf(rank, last) {
+  if (last.tensor_rank > 0 || last.context_rank > 0) return rank.data_rank;
+  return last.expert_rank > 0 ? Math.floor(rank.data_rank / (last.expert_rank + 1)) : 0;
+}
+
+/**
  * @param {Rank} last the rank with the highest coordinates
  * @param {number} room the width for a stage's cells
  */
@@ -28,7 +39,7 @@ function cellSize(last, room) {
   const gap = count > 256 ? 1 : 2;
   const side = Math.round(Math.min(Math.max(400 / Math.sqrt(count), 4), 24));
   // A stage keeps to one row if that leaves its cells wide enough to point at.
-  const between = last.tensor_rank > 0 ? 2 * gap * last.data_rank : 0;
+  const between = 2 * gap * groupOf(last, last);
   const rows = (last.island + 1) * (last.stage + 1);
   const fitting = Math.floor((room - between) / (count / rows) - gap);
   return { width: fitting >= 6 ? Math.min(fitting, side) : side, height: side, gap };
@@ -43,17 +54,23 @@ function rowName(rank, last) {
   return last.stage === 0 ? `Island ${rank.island}` : `Island ${rank.island}, stage ${rank.stage}`;
 }
 
-/** @param {Rank} rank */
-function factsOf(rank) {
+/**
+ * @param {Rank} rank
+ * @param {Rank} last the rank with the highest coordinates
+ */
+function factsOf(rank, last) {
   const withUnit = (/** @type {number | null | undefined} */ value, /** @type {string} */ unit) =>
     value == null ? "" : `${value < 1000 ? precise(value, 3) : whole(value)} ${unit}`;
   const facts = [
     [`Rank ${rank.rank}`, placeOf(rank)],
     ["Stage, data, tensor", `${rank.stage}, ${rank.data_rank}, ${rank.tensor_rank}`],
+    ["Context rank", last.context_rank > 0 ? `${rank.context_rank}` : ""],
+    ["Expert rank", last.expert_rank > 0 ? `${rank.expert_rank}` : ""],
     ["Compute", withUnit(rank.compute_ms, "ms")],
     ["Loading", withUnit(rank.data_ms, "ms")],
     ["Against expected", rank.slowdown == null ? "" : slowness(rank.slowdown)],
-    ["Cause", rank.cause],
+    ["Expert load", rank.expert_load == null ? "" : `${rank.expert_load.toFixed(2)}×`],
+    ["Cause", rank.cause === "experts" ? "popular experts; the device is fine" : rank.cause],
     ["Temperature", withUnit(rank.temperature_c, "°C")],
     ["Power", withUnit(rank.power_w, "W")],
     ["Clock", withUnit(rank.clock_mhz, "MHz")],
@@ -103,7 +120,7 @@ export class RankGrid {
   show(ranks) {
     this.#ranks = ranks;
     const last = ranks.at(-1);
-    const layout = `${last?.island} ${last?.stage} ${last?.data_rank} ${last?.tensor_rank}`;
+    const layout = [last?.rank, last?.island, last?.stage, last && groupOf(last, last)].join();
     if (layout !== this.#shape) this.#build();
     this.#shape = layout;
     ranks.forEach((rank) => this.#paint(rank));
@@ -123,12 +140,10 @@ export class RankGrid {
     this.#cells = this.#ranks.map(({ rank }) =>
       element("button", { class: "cell", "data-rank": rank })
     );
-    // A tensor group's cells stand together.
-    const hasGroups = this.#ranks.some((rank) => rank.tensor_rank > 0);
     const last = this.#ranks.at(-1);
     const rows = [...Map.groupBy(this.#ranks, (rank) => rowName(rank, last ?? rank))];
     this.#grid.replaceChildren(...rows.flatMap(([name, ranks]) => {
-      const replicas = [...Map.groupBy(ranks, (rank) => (hasGroups ? rank.data_rank : 0)).values()]
+      const replicas = [...Map.groupBy(ranks, (rank) => groupOf(rank, last ?? rank)).values()]
         .map((group) =>
           element("div", { class: "replica" }, ...group.map(({ rank }) => this.#cells[rank]))
         );
@@ -172,6 +187,6 @@ export class RankGrid {
         (b.slowdown ?? 0) - (a.slowdown ?? 0)
       )[0];
     const shown = this.#ranks[this.#pointedAt ?? this.#chosen ?? slowest?.rank ?? 0];
-    showChildren(this.#details, shown ? factsOf(shown) : []);
+    showChildren(this.#details, shown ? factsOf(shown, this.#ranks.at(-1) ?? shown) : []);
   }
 }

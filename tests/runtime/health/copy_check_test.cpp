@@ -103,6 +103,15 @@ TEST(CopyCheck, FindsOneFlippedBitInAnyCopyOfAnyWeight) {
   }
 }
 
+TEST(CopyCheck, ComparesAnExpertOnlyWithItsReplicas) {
+  Scenario scenario(Family::mixtral);
+  scenario.model.layers = 1;
+  for (const Topology topology :
+       {Topology{.data = 2, .expert = 2}, {.data = 3, .context = 2, .expert = 2}}) {
+    run_threads(topology, [&](const Mesh& mesh) { flip_each_copy(scenario, mesh, 1); });
+  }
+}
+
 using CopyCheckOn = OnEachWire;
 INSTANTIATE_TEST_SUITE_P(Each, CopyCheckOn, all_wires(), wire_name);
 

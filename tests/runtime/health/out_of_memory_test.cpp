@@ -23,5 +23,20 @@ TEST(OutOfMemory, AGpusErrorBecomesTheRequestAndTheKeysThatWouldHelp) {
   EXPECT_FALSE(out_of_memory_text("CUDA error: an illegal memory access", config, 8, 1));
 }
 
+TEST(OutOfMemory, SuggestsContextForActivationsAndExpertWhileThereAreExpertsToShare) {
+  Config config;
+  const auto advice = [&](int64_t step) {
+    return out_of_memory_text("out of memory", config, 8, step).value_or("");
+  };
+  EXPECT_THAT(advice(1), says("parallel.context above 1"));
+  EXPECT_THAT(advice(0), testing::Not(says("parallel.context")));
+  EXPECT_THAT(advice(0), testing::Not(says("parallel.expert")));
+  config.model.experts = 4;
+  config.parallel.expert = 2;
+  EXPECT_THAT(advice(0), says("parallel.expert above 2"));
+  config.parallel.expert = 4;
+  EXPECT_THAT(advice(0), testing::Not(says("parallel.expert")));
+}
+
 }  // namespace
 }  // namespace braid::test

@@ -85,6 +85,26 @@ TEST_P(Detector, BehavesAsMegatrons) {
   });
 }
 
+TEST_P(Detector, TimesExpertsAsPartOfTheComputeAndTheWaitsOfEachAxis) {
+  run_ranks(GetParam(), {.data = 2}, [](const Mesh& mesh) {
+    WorkTimer timer(mesh, 0, /*share_devices=*/false);
+    const auto spend = [&](const Activity& activity) {
+      mesh.watchers().during(activity, [] { std::this_thread::sleep_for(5ms); });
+    };
+    timer.start(/*loading=*/false);
+    for (const double load : {0.5, 2.0})
+      spend({.kind = Activity::Kind::experts, .expert_load = load});
+    for (const Axis axis : {Axis::context, Axis::expert, Axis::expert_data}) spend({.axis = axis});
+    timer.stop();
+    const Timing timing = timer.take(/*drain=*/true).steps.at(0);
+    EXPECT_EQ(timing.expert_load(), 1.25);
+    EXPECT_GT(timing.expert_surplus, 0);
+    EXPECT_GT(timing.experts, timing.expert_surplus);
+    EXPECT_GE(timing.compute, timing.experts);
+    EXPECT_GT(std::min({timing.context_waits, timing.expert_waits, timing.data_waits}), 0);
+  });
+}
+
 // As the trainer drives it: each report is read after the next step.
 TEST_P(Detector, NamesTheCulpritAndNotThoseWhoWaitForIt) {
   run_ranks(GetParam(), {.data = 3}, [](const Mesh& mesh) {

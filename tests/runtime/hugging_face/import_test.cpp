@@ -50,6 +50,11 @@ TEST_F(HubConfig, AKeyThatChangesTheComputationIsRefusedByName) {
       {R"("model_type": "qwen2", "use_sliding_window": true, "max_window_layers": 0)",
        "use_sliding_window"},
       {R"("model_type": "qwen3", "layer_types": ["sliding_attention"])", "layer_types"},
+      {R"("model_type": "mixtral", "sliding_window": 4096)", "sliding_window is 4096"},
+      {R"("model_type": "qwen3_moe", "use_sliding_window": true)", "use_sliding_window"},
+      {R"("model_type": "qwen3_moe", "decoder_sparse_step": 0)", "decoder_sparse_step is 0"},
+      {R"("model_type": "qwen3_moe", "mlp_only_layers": 0)", "mlp_only_layers is 0"},
+      {R"("model_type": "qwen3_moe", "num_local_experts": -1)", "num_local_experts is -1"},
       {R"("model_type": "gpt2", "activation_function": "gelu")", "activation_function"},
       {R"("model_type": "gpt2", "scale_attn_weights": false)", "scale_attn_weights"},
       {R"("model_type": "gpt2", "scale_attn_by_inverse_layer_idx": true)", "scale_attn_by_inverse"},
@@ -77,6 +82,37 @@ TEST_F(HubConfig, WhatTransformersIgnoresOrAssumesIsTakenAlike) {
             std::tuple(0.1, 32, 1024));
   EXPECT_THAT(gpt2.notices, testing::ElementsAre(says("attn_pdrop (0.1)", "turned off")));
   EXPECT_THAT([&] { load({"data.sequence_length=1025"}); }, fails_saying("only 1,024 positions"));
+}
+
+TEST_F(HubConfig, AMixtureTakesTheDefaultsOfTransformers) {
+  const auto routing = [](const ModelConfig& model) {
+    return std::tuple(model.experts, model.experts_per_token, model.balance_loss, model.ffn);
+  };
+  write_model(R"("model_type": "mixtral", "router_jitter_noise": 0.1)");
+  const Config mixtral = load();
+  EXPECT_EQ(routing(mixtral.model), std::tuple(8, 2, 0.001, 6));
+  EXPECT_EQ(std::tuple(mixtral.model.rope_theta, mixtral.model.norm_eps), std::tuple(1e6, 1e-5));
+  EXPECT_THAT(mixtral.notices, testing::ElementsAre(says("router_jitter_noise", "turned off")));
+  write_model(R"("model_type": "qwen3_moe")");
+  const ModelConfig qwen = load().model;
+  EXPECT_EQ(routing(qwen), std::tuple(128, 8, 0.001, 768));
+  EXPECT_EQ(std::tuple(qwen.head_dim, qwen.dense_ffn, qwen.normalize_routing),
+            std::tuple(4, 6, false));
+  EXPECT_EQ(load({"model.balance_loss=0.5"}).model.balance_loss, 0.5);
+  EXPECT_THAT([&] { load({"model.experts=16"}); }, fails_saying("model.experts is 128 there"));
+}
+
+TEST_F(HubConfig, DenseLayersAreThoseListedAndThoseBetweenSparseSteps) {
+  write_model(R"("model_type": "qwen3_moe", "num_hidden_layers": 6, "decoder_sparse_step": 2,
+                 "mlp_only_layers": [9, 3, 0])");
+  EXPECT_THAT(load().model.dense_layers, testing::ElementsAre(0, 2, 3, 4));
+}
+
+TEST_F(HubConfig, ADenseModelLeavesNothingOfAMixtureThatItReplaces) {
+  write_model("");
+  const std::string mixture = R"({"family": "qwen3_moe", "experts": 4, "experts_per_token": 3,
+      "normalize_routing": false, "dense_layers": [0], "dense_ffn": 4})";
+  EXPECT_EQ(config_json(load({}, mixture)), config_json(load()));
 }
 
 TEST_F(HubConfig, TheUserMayChangeAllButTheShapeOfPretrainedWeights) {

@@ -1,0 +1,60 @@
+#include "kernels/experts.h"
+
+#include <ATen/ops/embedding.h>
+#include <ATen/ops/empty.h>
+
+#include "kernels/activation.h"
+#include "kernels/meter.h"
+#include "kernels/operands.h"
+
+namespace braid {
+namespace {
+
+at::Tensor float_swiglu(const at::Tensor& input) {
+  return activation_forward(Kernels::reference(), Activation::swiglu, input.to(at::kFloat));
+}
+
+}  // namespace
+
+at::Tensor weighted_swiglu(Kernels kernels, const at::Tensor& input, const at::Tensor& weights) {
+  const Timed timed(kernels, Category::activation);
+  const int width = width_of(input) / 2;
+  at::Tensor output = at::empty({input.size(0), width}, input.options());
+  timed.moves(input, output);
+  if (!kernels.is_fused()) return output.copy_(float_swiglu(input).mul_(weights.unsqueeze(1)));
+  launch(kernels,
+         fused::WeightedSwiglu{elements(input), pointer<float>(weights), elements(output), width},
+         {input.size(0), width}, {input, output});
+  return output;
+}
+
+at::Tensor weighted_swiglu_backward(Kernels kernels, const at::Tensor& input,
+                                    const at::Tensor& weights, const at::Tensor& gradient) {
+  const Timed timed(kernels, Category::activation);
+  timed.moves(input, gradient, input);
+  if (!kernels.is_fused()) {
+    at::Tensor of_weights = float_swiglu(input).mul_(gradient).sum(1);
+    activation_backward(Kernels::reference(), Activation::swiglu, input,
+                        gradient.mul(weights.unsqueeze(1)));
+    return of_weights;
+  }
+  at::Tensor of_weights = at::empty(weights.sizes(), weights.options());
+  const fused::WeightedSwigluBackward kernel{elements(input), pointer<float>(weights),
+                                             elements(gradient), pointer<float>(of_weights),
+                                             width_of(gradient)};
+  launch(kernels, kernel, {input.size(0), kernel.width}, {input, gradient});
+  return of_weights;
+}
+
+at::Tensor sum_rows(Kernels kernels, const at::Tensor& rows, const at::Tensor& places) {
+  const Timed timed(kernels, Category::glue);
+  at::Tensor sums = at::empty({places.size(0), rows.size(1)}, rows.options());
+  timed.moves(rows, sums);
+  if (!kernels.is_fused()) return sums.copy_(at::embedding(rows, places).sum(1, false, at::kFloat));
+  const fused::SumRows kernel{elements(rows), pointer<int64_t>(places), elements(sums),
+                              width_of(places), width_of(rows)};
+  launch(kernels, kernel, {places.size(0), kernel.width}, {rows, sums});
+  return sums;
+}
+
+}  // namespace braid

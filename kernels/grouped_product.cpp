@@ -1,0 +1,78 @@
+#include "kernels/grouped_product.h"
+
+#include <ATen/ops/_grouped_mm.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/tensor.h>
+
+#include "kernels/meter.h"
+#include "kernels/product.h"
+#include "utils/upload.h"
+
+namespace braid {
+namespace {
+
+at::Tensor run_of(const at::Tensor& rows, Interval run) {
+  return rows.slice(0, run.begin, run.end);
+}
+
+// The runs' lengths change with every step, and tuning would race each new one.
+void multiply_untuned(Kernels kernels, Product product) {
+  multiply(kernels.with(static_cast<TunedProducts*>(nullptr)), std::move(product));
+}
+
+bool suits_one_launch(Kernels kernels, const at::Tensor& rows, const at::Tensor& matrices) {
+  constexpr int64_t kAlignment = 8;
+  constexpr int64_t kMostGroups = 1023;
+  return kernels.is_fused() && rows.scalar_type() == at::kBFloat16 && rows.size(0) > 0 &&
+         matrices.size(0) <= kMostGroups && matrices.size(1) % kAlignment == 0 &&
+         matrices.size(2) % kAlignment == 0;
+}
+
+}  // namespace
+
+RowGroups::RowGroups(at::Tensor ends)
+    : ends_(std::move(ends)),
+      on_host_(at::empty(ends_.sizes(), at::dtype(at::kInt).pinned_memory(ends_.is_cuda()))
+                   .copy_(ends_, /*non_blocking=*/true)),
+      copied_(ends_.device()) {}
+
+RowGroups::RowGroups(const std::vector<int32_t>& ends, at::Device device)
+    : ends_(upload(ends, device)), on_host_(at::tensor(ends)) {}
+
+std::vector<Interval> RowGroups::runs() const {
+  if (copied_) copied_->wait();
+  const auto* const ends = on_host_.const_data_ptr<int32_t>();
+  std::vector<Interval> runs(on_host_.numel());
+  for (size_t i = 0; i < runs.size(); ++i) runs[i] = {i > 0 ? ends[i - 1] : 0, ends[i]};
+  return runs;
+}
+
+at::Tensor grouped_product(Kernels kernels, const at::Tensor& rows, const at::Tensor& matrices,
+                           const RowGroups& groups) {
+  if (suits_one_launch(kernels, rows, matrices)) {
+    const Timed timed(kernels, Category::products);
+    at::Tensor output = at::_grouped_mm(rows, matrices, groups.ends());
+    timed.moves(rows, matrices, output);
+    timed.computes(2 * static_cast<double>(rows.numel() * matrices.size(2)));
+    return output;
+  }
+  at::Tensor output = at::empty({rows.size(0), matrices.size(2)}, rows.options());
+  const std::vector<Interval> runs = groups.runs();
+  for (int64_t i = 0; i < std::ssize(runs); ++i) {
+    if (!runs[i].empty())
+      multiply_untuned(kernels, {run_of(rows, runs[i]), matrices[i], run_of(output, runs[i])});
+  }
+  return output;
+}
+
+void add_grouped_products(Kernels kernels, const at::Tensor& sums, const at::Tensor& left,
+                          const at::Tensor& right, const RowGroups& groups) {
+  const std::vector<Interval> runs = groups.runs();
+  for (int64_t i = 0; i < std::ssize(runs); ++i) {
+    if (runs[i].empty()) continue;
+    const at::Tensor sum = sums[i];
+    multiply_untuned(kernels, {run_of(left, runs[i]).t(), run_of(right, runs[i]), sum, {}, sum});
+  }
+}
+
+}  // namespace braid

@@ -1,0 +1,59 @@
+#pragma once
+
+#include "kernels/attention.h"
+#include "parallel/batch.h"
+#include "parallel/context/zigzag.h"
+#include "parallel/layer_context.h"
+
+namespace braid {
+
+// kernels/attention.h over the context ranks, all of which must call. Each rank's keys and values
+// go round a ring, and its queries attend to one rank's while the next one's arrive. The parts are
+// joined by their log-sum-exps. No rank ever holds more than two others' keys, and heads are not
+// shared out, so there may be any number of ranks. On one rank it is plain attention.
+class RingAttention {
+ public:
+  RingAttention(Heads heads, const LayerContext& context)
+      : ring_(context.mesh.context()),
+        heads_(heads),
+        kernels_(context.kernels),
+        overlap_(context.overlap) {}
+
+  // `batch` is a held_batch().
+  Attended forward(const at::Tensor& packed, const Batch& batch) const;
+
+  // Starts the first transfer that backward needs. Call it early enough to hide that.
+  Arriving send_keys(const at::Tensor& packed) const;
+
+  QkvGradients backward(const at::Tensor& gradient, const at::Tensor& packed,
+                        const Attended& attended, const Batch& batch, Arriving keys) const;
+
+ private:
+  // Some of this rank's queries, with the visiting keys that they see.
+  struct Meeting {
+    Interval samples;
+    Zigzag::Sight sight;
+
+    // Views of [samples, tokens, ...] tensors.
+    at::Tensor of_queries(const at::Tensor& tensor) const;
+    at::Tensor of_keys(const at::Tensor& tensor) const;
+  };
+
+  // With the keys that have come `hops` ranks round the ring.
+  std::vector<Meeting> meetings_after(int hops, const Batch& batch) const;
+  Crossing crossing_of(const Meeting& meeting, const at::Tensor& packed, const at::Tensor& visiting,
+                       const Batch& batch) const;
+
+  // Sends it to the next rank, and returns the previous one's.
+  Arriving pass_on(const at::Tensor& tensor) const;
+
+  // Calls `visit(hops, keys and values)` for each other rank's, while the next are on their way.
+  void go_round(Arriving keys, const std::function<void(int, const at::Tensor&)>& visit) const;
+
+  const Communicator& ring_;
+  Heads heads_;
+  Kernels kernels_;
+  bool overlap_;
+};
+
+}  // namespace braid

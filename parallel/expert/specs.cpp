@@ -1,0 +1,26 @@
+#include "parallel/expert/specs.h"
+
+namespace braid {
+
+MixtureSpec mixture_spec(const std::string& name, const Routing& routing, const MixtureShape& shape,
+                         Share tensor, Share expert) {
+  const auto stacked = [&](const char* part, int64_t matrices_each, double deviation) {
+    const int64_t matrices = routing.experts * matrices_each;
+    Placement placement =
+        Placement::split(name + part, {matrices * shape.inner, shape.hidden}, {0, deviation}, 0,
+                         std::vector(matrices, shape.inner), tensor);
+    const int64_t held = divide(routing.experts, expert.count) * matrices_each;
+    const auto first = placement.slices.begin() + expert.index * held;
+    placement.slices = std::vector(first, first + held);
+    if (expert.count > 1) placement.replicated_over = Axis::expert_data;
+    return placement;
+  };
+  // Each tensor rank has only its share of what an expert gives, and so of a weight's gradient.
+  const Placement router = Placement::replicated(
+      name + ".router.weight", {routing.experts, shape.hidden}, {0, shape.deviation});
+  return {routing, tensor.count > 1 ? router.summed_over_tensor() : router,
+          stacked(".experts.up.weight", 2, shape.deviation),
+          stacked(".experts.down.weight", 1, shape.down_deviation)};
+}
+
+}  // namespace braid

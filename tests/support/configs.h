@@ -1,0 +1,22 @@
+#pragma once
+
+#include "runtime/config/load.h"
+#include "tests/support/process.h"
+
+namespace braid::test {
+
+inline constexpr const char* kLeastConfig = R"({
+  "model": {"layers": 4, "hidden": 96, "heads": 6},
+  "data": {"train": ["a.txt"]},
+  "train": {"steps": 100, "global_batch": 16}
+})";
+
+inline Config load_text(const std::string& text, const Words& overrides = {}) {
+  const TemporaryFolder folder;
+  replace_file(folder.path() / "mine.json", text);
+  return load_config(folder.path() / "mine.json", overrides);
+}
+
+inline Config load_with(const Words& overrides) { return load_text(kLeastConfig, overrides); }
+
+}  // namespace braid::test
