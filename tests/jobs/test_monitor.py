@@ -31,7 +31,8 @@ def test_the_routes_follow_the_job_and_the_toggle_reaches_every_rank(start):
     recorded = job.events("step")[status["step"] - 1]
     assert all(status[key] == recorded[key] for key in ("loss", "grad_norm", "tokens_seen"))
     assert status["state"] == "training" and status["left_s"] > 0
-    assert status["layout"] == {"world": 2, "tensor": 1, "pipeline": 1, "data": 2, "islands": 1}
+    unused = dict.fromkeys(("tensor", "pipeline", "islands", "context", "expert"), 1)
+    assert status["layout"] == {"world": 2, "data": 2, **unused}
     history = job.get("/history/latest")
     assert history["loss"]["mean"][history["step"].index(status["step"])] == recorded["loss"]
 
@@ -48,8 +49,9 @@ def test_bad_clients_and_a_taken_port_leave_training_unharmed(start):
             b"GET / HTTP/1.1\r\nCookie: ",
             b"POST /straggler/disable HTTP/1.1\r\nContent-Length: 9999999999\r\n\r\n",
         ):
-            with socket.create_connection(address) as client, pytest.raises(ConnectionError):
+            with socket.create_connection(address) as client:
                 client.sendall(head + b"a" * (64 << 20))
+                assert client.recv(10) == b"HTTP/1.1 4"
         job.wait_for_steps(30)
         assert job.get("/straggler")["enabled"]
     job.wait_for(lambda: "was not free" in job.output())
