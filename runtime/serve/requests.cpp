@@ -186,7 +186,11 @@ CompletionRequest read_completion_request(const std::string& body, const ServedM
   Fields fields(body);
   const Json prompt = fields.take("prompt");
   const std::optional<int64_t> max_tokens = fields.whole("max_tokens", INT32_MAX);
-  const Json seed = fields.take("seed");
+  Json seed = fields.take("seed");
+  if (seed.is_number_float() && std::abs(seed.get<double>()) <= 0x1p53 &&
+      seed == std::trunc(seed.get<double>())) {
+    seed = seed.get<int64_t>();  // as 1.0
+  }
   if (!seed.is_null() && !seed.is_number_integer())
     throw Fields::misfit("seed", seed, "a whole number of 64 bits");
   CompletionOptions options{.max_tokens = max_tokens.value_or(kUsualMaxTokens),

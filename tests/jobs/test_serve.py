@@ -81,6 +81,7 @@ def test_the_openai_client(run, serve):
 
     fields = {"seed": -3, "max_tokens": 40, "temperature": 0.5}
     text = create("The ", **fields).choices[0].text
+    assert create("The ", **fields | {"seed": -3.0}).choices[0].text == text
     assert create("The ", **fields | {"seed": 4}).choices[0].text != text
     for prompts in (["a", "The "], [[97], list(b"The ")]):
         many = create(prompts, **fields).choices
