@@ -78,6 +78,7 @@ std::string with_commas(int64_t number) {
 }
 
 std::string fixed(double number, int decimals) {
+  if (std::isnan(number)) return "nan";  // whose sign means nothing
   return concat(std::fixed, std::setprecision(decimals), number);
 }
 

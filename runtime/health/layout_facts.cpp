@@ -64,7 +64,8 @@ std::string tensor_to_flip(const Config& config, Topology topology, const Drill&
       names, {}, [&](const std::string& name) { return edit_distance(name, wanted); });
   if (nearest == wanted) return wanted;
   throw InputError("health.drill: rank ", drill.rank, " has no tensor '", wanted,
-                   "' of which another rank has a copy. The nearest that it has is ", nearest);
+                   "', or no other rank has a copy of it. Of those with copies, the nearest is ",
+                   nearest);
 }
 
 }  // namespace

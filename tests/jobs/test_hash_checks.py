@@ -36,7 +36,7 @@ def test_the_last_step_is_always_checked(start):
         (2, {}, {"fault": "slow", "rank": 2}, "no rank 2 among 2 ranks"),
         (2, {"parallel.pipeline": 2}, {}, "no other rank has a copy"),
         (2, {"health.hash_check_every": 0}, {}, "health.hash_check_every is 0"),
-        (2, {}, {"tensor": "embedding.token"}, "nearest that it has is embedding.tokens"),
+        (2, {}, {"tensor": "embedding.token"}, "the nearest is embedding.tokens"),
     ],
 )
 def test_a_drill_that_could_show_nothing_is_refused(start, ranks, settings, drill, words):
