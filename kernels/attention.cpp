@@ -16,6 +16,7 @@
 #include <limits>
 #include <tuple>
 
+#include "kernels/attention_sizes.h"
 #include "kernels/cpu/attention.h"
 #include "kernels/meter.h"
 #include "kernels/ragged_attention.h"
@@ -208,7 +209,7 @@ Qkv unpack_heads(const at::Tensor& packed, Heads heads) {
 }
 
 bool gpu_fuses_attention(at::ScalarType dtype, int64_t head_size, int64_t sequence_length) {
-  return dtype == at::kBFloat16 && head_size % 8 == 0 && head_size <= 128 && sequence_length > 1;
+  return dtype == at::kBFloat16 && suits_gpu_attention(head_size, sequence_length);
 }
 
 Attended attention_forward(Kernels kernels, const at::Tensor& packed, Heads heads,

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "parallel/gradient_sink.h"
+#include "parallel/pass.h"
 #include "parallel/placement.h"
 
 namespace braid {
@@ -56,8 +57,6 @@ class Parameter {
   at::Tensor adopted_;
   Home home_;
 };
-
-enum class Pass : uint8_t { forward, backward };
 
 // A rank's parameters, in the order of their first use. Their addresses never change.
 class ParameterSet {

@@ -42,6 +42,11 @@ Placement Placement::tied() const {
   return placement;
 }
 
+bool Placement::has_unsummed_copies() const {
+  return std::ranges::count(copied_over, Axis::tensor) >
+         std::ranges::count(summed_over, Axis::tensor);
+}
+
 Placement Placement::summed_over_tensor() const {
   Placement placement = *this;
   std::erase(placement.summed_over, Axis::tensor);

@@ -42,6 +42,9 @@ struct Placement {
   // The ranks that use the same slices on other tokens, and may share out their optimizer state.
   Axis replicated_over = Axis::data;
 
+  // It meets only the tokens that a rank holds of the residual stream, as a norm's weight does.
+  bool is_on_stream = false;
+
   // Whole on every tensor rank.
   static Placement replicated(std::string name, std::vector<int64_t> shape, Initial initial);
 
@@ -55,6 +58,14 @@ struct Placement {
 
   // The same, where each tensor rank uses its copy on other tokens or heads.
   Placement summed_over_tensor() const;
+
+  // As it must be declared, if that stream is split over the tensor ranks or not.
+  Placement beside_stream(bool is_split) const {
+    return is_split && is_on_stream ? summed_over_tensor() : *this;
+  }
+
+  // On the tensor ranks, each of which works out the whole gradient by itself.
+  bool has_unsummed_copies() const;
 
   std::vector<int64_t> local_shape() const;
 

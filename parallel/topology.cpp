@@ -7,42 +7,31 @@
 #include "utils/error.h"
 
 namespace braid {
-namespace {
 
-// A group's ranks are evenly spaced.
-struct Line {
-  int stride;
-  int count;
-
-  int index_of(int rank) const { return rank / stride % count; }
-};
-
-Line line_of(const Topology& grid, Axis axis) {
+Line Topology::line(Axis axis) const {
   switch (axis) {
     case Axis::world:
-      return {1, grid.world()};
+      return {1, world()};
     case Axis::tensor:
-      return {1, grid.tensor};
+      return {1, tensor};
     case Axis::data:
-      return {grid.tensor, grid.data_group_size()};
+      return {tensor, data_group_size()};
     case Axis::island:
-      return {1, grid.island_ranks()};
+      return {1, island_ranks()};
     case Axis::bridge:
-      return {grid.island_ranks(), grid.islands};
+      return {island_ranks(), islands};
     case Axis::context:
-      return {grid.tensor, grid.context};
+      return {tensor, context};
     case Axis::expert:
-      return {grid.tensor, grid.expert};
+      return {tensor, expert};
     case Axis::expert_data:
-      return {grid.tensor * grid.expert, grid.data_group_size() / grid.expert};
+      return {tensor * expert, data_group_size() / expert};
     case Axis::pipeline:
     case Axis::ends:
       break;
   }
-  return {grid.stage_ranks(), grid.pipeline};
+  return {stage_ranks(), pipeline};
 }
-
-}  // namespace
 
 const char* name_of(Axis axis) {
   constexpr std::array kNames{"world",  "tensor", "data",    "pipeline", "embedding",
@@ -65,25 +54,25 @@ Group Topology::group(Axis axis, int rank) const {
   require(expert > 0 && data_group_size() % expert == 0, expert,
           " expert ranks do not divide context ", context, " x data ", data);
   const int first = first_in_group(axis, rank);
-  Line line = line_of(*this, axis);
+  Line along = line(axis);
   if (axis == Axis::ends) {
-    const bool is_an_end = pipeline > 1 && line.index_of(first) == 0;
-    line = is_an_end ? Line{line.stride * (pipeline - 1), 2} : Line{1, 1};
+    const bool is_an_end = pipeline > 1 && along.index_of(first) == 0;
+    along = is_an_end ? Line{along.stride * (pipeline - 1), 2} : Line{1, 1};
   }
   Group found{group_name(axis, first),
               {},
-              (rank - first) / line.stride,
+              (rank - first) / along.stride,
               axis,
               islands > 1 && (axis == Axis::world || axis == Axis::bridge)};
-  found.ranks.reserve(line.count);
-  for (int i = 0; i < line.count; ++i) found.ranks.push_back(first + i * line.stride);
+  found.ranks.reserve(along.count);
+  for (int i = 0; i < along.count; ++i) found.ranks.push_back(first + i * along.stride);
   return found;
 }
 
 int Topology::first_in_group(Axis axis, int rank) const {
-  const Line line = line_of(*this, axis);
-  const bool is_alone = axis == Axis::ends && line.index_of(rank) != pipeline - 1;
-  return is_alone ? rank : rank - line.index_of(rank) * line.stride;
+  const Line along = line(axis);
+  const bool is_alone = axis == Axis::ends && along.index_of(rank) != pipeline - 1;
+  return is_alone ? rank : rank - along.index_of(rank) * along.stride;
 }
 
 std::vector<int> Topology::islands_of(const std::vector<int>& ranks) const {

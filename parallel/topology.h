@@ -45,6 +45,14 @@ struct Group {
   bool joins_islands = false;
 };
 
+// A group's ranks are evenly spaced.
+struct Line {
+  int stride;
+  int count;
+
+  int index_of(int rank) const { return rank / stride % count; }
+};
+
 // A rank's index along each axis.
 struct Coordinates {
   int tensor;
@@ -72,6 +80,9 @@ struct Topology {
   int world() const { return island_ranks() * islands; }
   int replicas() const { return data * islands; }
   Group group(Axis axis, int rank) const;
+
+  // For Axis::ends, the whole pipeline's.
+  Line line(Axis axis) const;
 
   // That group's lowest rank, without listing it.
   int first_in_group(Axis axis, int rank) const;

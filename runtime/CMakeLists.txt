@@ -1,10 +1,15 @@
-file(GLOB dashboard_files CONFIGURE_DEPENDS monitor/dashboard/*)
-set(embed "${PROJECT_SOURCE_DIR}/cmake/EmbedDashboard.cmake")
-add_custom_command(OUTPUT dashboard_page.cpp DEPENDS ${dashboard_files} "${embed}" VERBATIM
-  COMMAND ${CMAKE_COMMAND} "-DFOLDER=${CMAKE_CURRENT_SOURCE_DIR}/monitor/dashboard"
-          -DOUTPUT=dashboard_page.cpp -P "${embed}")
-set_source_files_properties("${CMAKE_CURRENT_BINARY_DIR}/dashboard_page.cpp"
-                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# Has a script in cmake/ turn the files of `folder` into a source file.
+function(braid_embed output script folder)
+  file(GLOB files CONFIGURE_DEPENDS "${folder}/*")
+  set(script "${PROJECT_SOURCE_DIR}/cmake/${script}")
+  add_custom_command(OUTPUT ${output} DEPENDS ${files} "${script}" VERBATIM
+    COMMAND ${CMAKE_COMMAND} "-DFOLDER=${folder}" -DOUTPUT=${output} -P "${script}")
+  set_source_files_properties("${CMAKE_CURRENT_BINARY_DIR}/${output}"
+                              PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+endfunction()
+
+braid_embed(dashboard_page.cpp EmbedDashboard.cmake "${CMAKE_CURRENT_SOURCE_DIR}/monitor/dashboard")
+braid_embed(shipped_profiles.cpp EmbedProfiles.cmake "${PROJECT_SOURCE_DIR}/configs/hardware")
 
 # These, down to braid_launcher, are free of LibTorch's tensors, whose headers are slow to compile.
 braid_library(braid_setup
@@ -17,6 +22,19 @@ braid_library(braid_setup
   launch/environment.cpp launch/failure.cpp launch/network.cpp launch/rank_note.cpp
   model/architecture.cpp model/rope.cpp model/specs.cpp
   USES braid_parallel nlohmann_json::nlohmann_json)
+
+braid_library(braid_dry_run
+  plan/ledger.cpp plan/network.cpp plan/hardware.cpp shipped_profiles.cpp
+  plan/dry/attention.cpp plan/dry/layers.cpp plan/dry/mlp.cpp plan/dry/rank.cpp
+  USES braid_setup)
+
+braid_library(braid_plan
+  sheet.cpp
+  plan/arrangement.cpp plan/bounds.cpp plan/candidates.cpp plan/memory_replay.cpp
+  plan/model_shard.cpp plan/pieces.cpp plan/predict.cpp plan/report.cpp plan/schedule_shelf.cpp
+  plan/search.cpp plan/sharded_replay.cpp plan/stage_plan.cpp plan/stage_state.cpp
+  plan/time_replay.cpp
+  USES braid_dry_run)
 
 braid_library(braid_data
   data/blend.cpp data/corpus.cpp data/data_position.cpp data/datasets.cpp data/file_names.cpp
@@ -74,12 +92,12 @@ braid_library(braid_runtime
   health/copy_check.cpp health/drills.cpp health/non_finite.cpp health/non_finite_failure.cpp
   health/straggler_detector.cpp health/work_timer.cpp
   inference/decoder.cpp inference/prompt.cpp inference/sampling.cpp
-  launch/device.cpp launch/job.cpp
+  launch/device.cpp launch/job.cpp launch/layout_at_hand.cpp
   model/attention.cpp model/block.cpp model/embedding.cpp model/head_norms.cpp model/mlp.cpp
   model/norm.cpp model/transformer.cpp
   monitor/step_meter.cpp monitor/tracer.cpp
   verify/agreement.cpp verify/trial.cpp verify/trial_size.cpp verify/verification.cpp
-  USES braid_checkpoint braid_joining braid_reporting)
+  USES braid_checkpoint braid_joining braid_plan braid_reporting)
 
 braid_library(braid_serve
   serve/batched_module.cpp serve/generation.cpp serve/module_call.cpp serve/recorded_module.cpp
@@ -88,8 +106,9 @@ braid_library(braid_serve
   USES braid_runtime)
 
 braid_library(braid_bench
-  bench/bench.cpp bench/collectives.cpp bench/doctor.cpp bench/faults.cpp bench/kernel_cases.cpp
-  bench/kernel_survey.cpp bench/roofline.cpp bench/sheet.cpp bench/station.cpp bench/step_profile.cpp
+  bench/bench.cpp bench/collectives.cpp bench/doctor.cpp bench/faults.cpp bench/hardware_survey.cpp
+  bench/kernel_cases.cpp bench/kernel_survey.cpp bench/roofline.cpp bench/station.cpp
+  bench/step_profile.cpp
   USES braid_runtime)
 target_compile_definitions(braid_bench PRIVATE BRAID_VERSION="${PROJECT_VERSION}")
 target_compile_options(braid_bench PRIVATE -O1) # it only calls what it times

@@ -12,11 +12,6 @@ namespace {
 // The graphs of a longer step would take hundreds of megabytes, and save it next to nothing.
 constexpr int64_t kMostRecordedLayerPasses = 2048;
 
-Sharding sharding_of(const OptimizerConfig& config) {
-  if (config.shard_weights) return Sharding::weights;
-  return config.distributed ? Sharding::optimizer : Sharding::none;
-}
-
 std::unique_ptr<Fp8Scales> fp8_scales_for(const std::vector<LayerDefinition>& model,
                                           const Mesh& mesh, const EngineOptions& options) {
   if (!options.fp8) return nullptr;
@@ -44,12 +39,13 @@ Engine::Engine(const std::vector<LayerDefinition>& model, const Mesh& mesh,
       expert_load_(expert_load_for(model, mesh)),
       scratch_(mesh.device()),
       stage_(model, options.parallel, layer_context(options)),
-      buffers_(parameters_, mesh,
-               {.dtype = options.dtype,
-                .seed = options.draws_weights ? std::optional(options.seed) : std::nullopt,
-                .sharding = sharding_of(options.optimizer),
-                .overlap = options.parallel.overlap,
-                .bucket_mib = options.parallel.bucket_mib}),
+      buffers_(
+          parameters_, mesh,
+          {.dtype = options.dtype,
+           .seed = options.draws_weights ? std::optional(options.seed) : std::nullopt,
+           .sharding = sharding_of(options.optimizer.distributed, options.optimizer.shard_weights),
+           .overlap = options.parallel.overlap,
+           .bucket_mib = options.parallel.bucket_mib}),
       optimizer_(buffers_, options.optimizer, options.kernels),
       outer_(mesh.bridge().size() > 1
                  ? std::make_unique<OuterOptimizer>(parameters_, optimizer_, options.islands)

@@ -3,7 +3,6 @@
 #include <iostream>
 
 #include "parallel/pipeline/executor.h"
-#include "runtime/config/layout.h"
 #include "runtime/launch/job.h"
 #include "runtime/model/transformer.h"
 #include "runtime/monitor/console.h"
@@ -76,9 +75,8 @@ void evaluate_saved_weights(Config config, const RankEnvironment& environment) {
   // An FP8 run evaluates in bf16, which needs no card with FP8.
   if (config.train.precision == Precision::fp8) config.train.precision = Precision::bf16;
   config.islands.count = 1;  // there is one set of weights
-  const Topology topology = choose_topology(config, environment.world);
-  Job job(environment, topology, config);
-  job.guard([&] { evaluate_as_rank(Setup(config, environment, topology), job); });
+  Job job(environment, config);
+  job.guard([&] { evaluate_as_rank(Setup(config, environment, job.topology()), job); });
 }
 
 }  // namespace braid

@@ -1,4 +1,4 @@
-#include "runtime/bench/sheet.h"
+#include "runtime/sheet.h"
 
 #include <algorithm>
 #include <cmath>

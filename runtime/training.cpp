@@ -3,11 +3,12 @@
 #include <unistd.h>
 
 #include "parallel/comm/gather.h"
-#include "runtime/config/layout.h"
+#include "runtime/launch/layout_at_hand.h"
 #include "runtime/launch/rank_note.h"
 #include "runtime/launch/stop_signal.h"
 #include "runtime/model/transformer.h"
 #include "runtime/notices.h"
+#include "runtime/plan/report.h"
 #include "runtime/trainer.h"
 #include "utils/gpu.h"
 
@@ -56,7 +57,16 @@ int load_and_train(const Setup& setup, Job& job, const Origin& origin, Reporter*
   return run_steps(setup, job, engine, start, reporter);
 }
 
+// Before any weight is allocated, which may be the end of the job.
+void warn_of_misfit(const Setup& setup, Hardware hardware, int ranks_on_gpu, Reporter& reporter) {
+  hardware.resize(hardware.memory_gib / ranks_on_gpu);
+  if (const auto warning = misfit_warning(setup.config, hardware, setup.environment.world))
+    reporter.warn(*warning);
+}
+
 int claim_run_and_train(const Setup& setup, Job& job, RankNote& note) {
+  const Hardware hardware = hardware_at_hand(setup.config.train, setup.environment);
+  hardware.resolve(setup.config.train.precision);
   Origin origin(setup);  // before the run folder is made, so that a mistake leaves none
   std::unique_ptr<Reporter> reporter;
   if (setup.environment.rank == 0) {
@@ -71,6 +81,7 @@ int claim_run_and_train(const Setup& setup, Job& job, RankNote& note) {
     note.run = std::filesystem::absolute(setup.config.output);
     note.post(setup.environment.rank);
     job.record_failures_in(note.run);
+    if (reporter) warn_of_misfit(setup, hardware, job.ranks_on_gpu(), *reporter);
     const int status = load_and_train(setup, job, origin, reporter.get(), note);
     job.finish(status);
     note.status = status;
@@ -81,16 +92,15 @@ int claim_run_and_train(const Setup& setup, Job& job, RankNote& note) {
 
 }  // namespace
 
-int train(const Config& config, const RankEnvironment& environment) {
+int train(Config config, const RankEnvironment& environment) {
   hold_stop_signals();
-  const Topology topology = choose_topology(config, environment.world);
   RankNote note{getpid(), config.health.timeout_seconds};
   note.post(environment.rank);
-  Job job(environment, topology, config);
+  Job job(environment, config);
   note.has_watching_peers = environment.world > 1;
   note.post(environment.rank);
   return job.guard(
-      [&] { return claim_run_and_train(Setup(config, environment, topology), job, note); });
+      [&] { return claim_run_and_train(Setup(config, environment, job.topology()), job, note); });
 }
 
 }  // namespace braid

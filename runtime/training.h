@@ -9,6 +9,6 @@ namespace braid {
 // process. All that can be wrong with the config, the layout or the files is found before any rank
 // allocates a weight, but for a bad token or a damaged checkpoint. Call it before any thread is
 // started, or that thread would take the signals to stop.
-int train(const Config& config, const RankEnvironment& environment);
+int train(Config config, const RankEnvironment& environment);
 
 }  // namespace braid

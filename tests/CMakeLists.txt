@@ -8,6 +8,7 @@ set(groups
   "runtime/bench/*.cpp runtime/data/*.cpp"
   "runtime/checkpoint/*.cpp runtime/hugging_face/*.cpp runtime/inference/*.cpp"
   "runtime/serve/*.cpp"
+  "runtime/plan/*.cpp"
   "runtime/health/*.cpp runtime/http/*.cpp runtime/monitor/*.cpp"
   "runtime/launch/*.cpp runtime/launcher/*.cpp")
 
@@ -83,8 +84,8 @@ add_dependencies(braid_tests braid braidrun dropped_reduction fake_gpu_driver fa
 # listed one by one, and so are those that need a GPU, so that each skip shows.
 set(singly "Train.*:Verify.*:Braidrun.*:*/nccl:*/gpu")
 foreach(entry "Sweep=Each/Sweep.*" "Gloo=*/gloo"
-              "Mixes=Each/Mixes.*/llama" "MoreMixes=Each/Mixes.*-*/llama"
-              "InProcess=-${singly}:Each/Sweep.*:Each/Mixes.*:*/gloo:Each/Kernel.*")
+              "Mixes=Each/*Mixes.*/llama" "MoreMixes=Each/*Mixes.*-*/llama"
+              "InProcess=-${singly}:Each/Sweep.*:Each/*Mixes.*:*/gloo:Each/Kernel.*")
   string(REGEX MATCH "(.*)=(.*)" entry "${entry}")
   add_test(NAME ${CMAKE_MATCH_1} COMMAND braid_tests --gtest_filter=${CMAKE_MATCH_2})
   set_tests_properties(${CMAKE_MATCH_1} PROPERTIES TIMEOUT 900 COST 100

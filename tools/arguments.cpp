@@ -2,7 +2,6 @@
 
 #include <iostream>
 
-#include "runtime/config/load.h"
 #include "runtime/launch/environment.h"
 #include "runtime/monitor/run_files.h"
 #include "utils/gpu.h"
@@ -10,7 +9,7 @@
 namespace braid {
 
 std::optional<Config> parse_config(const Arguments& arguments, const std::string& command,
-                                   const char* help) {
+                                   const char* help, ConfigUse use) {
   if (std::ranges::count(arguments, "--help") + std::ranges::count(arguments, "-h") > 0) {
     std::cout << help;
     return {};
@@ -26,7 +25,7 @@ std::optional<Config> parse_config(const Arguments& arguments, const std::string
     throw InputError("config: '", file.string(),
                      "' is a pipe, which only one rank can read; save it to a file");
   }
-  return load_config(file, {arguments.begin() + 1, arguments.end()});
+  return load_config(file, {arguments.begin() + 1, arguments.end()}, use);
 }
 
 std::optional<cxxopts::ParseResult> parse_known_flags(cxxopts::Options& options,
@@ -35,12 +34,13 @@ std::optional<cxxopts::ParseResult> parse_known_flags(cxxopts::Options& options,
   options.positional_help("").set_width(100);
   std::vector<const char*> words{"braid"};
   Arguments dashed = arguments;  // flags may be spelt with underscores, as braidrun's may
-  bool is_value = false;         // every flag but --help, --json and --follow takes one
+  bool is_value = false;         // every flag but the switches takes one
   for (std::string& word : dashed) {
     const bool is_flag = !is_value && word.starts_with("--");
     const auto equals = std::ranges::find(word, '=');
     if (is_flag) std::replace(word.begin(), equals, '_', '-');
-    is_value = is_flag && equals == word.end() && word != "--json" && word != "--follow";
+    is_value = is_flag && equals == word.end() && word != "--json" && word != "--follow" &&
+               word != "--as-given";
     words.push_back(word.c_str());
   }
   cxxopts::ParseResult flags;

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "runtime/checkpoint/source.h"
-#include "runtime/config/config.h"
+#include "runtime/config/load.h"
 #include "tools/commands.h"
 
 // What the subcommands share. Mistakes are InputErrors. Those that parse return nothing once they
@@ -13,7 +13,7 @@ namespace braid {
 
 // For `braid COMMAND CONFIG [key=value...]`.
 std::optional<Config> parse_config(const Arguments& arguments, const std::string& command,
-                                   const char* help);
+                                   const char* help, ConfigUse use = ConfigUse::running);
 
 // For a command that is one process, and takes flags and the `required` words, in that order.
 std::optional<cxxopts::ParseResult> parse_flags(cxxopts::Options& options,

@@ -1,5 +1,6 @@
 #include "runtime/bench/bench.h"
 
+#include "runtime/bench/hardware_survey.h"
 #include "tools/arguments.h"
 
 namespace braid {
@@ -8,11 +9,12 @@ namespace {
 constexpr const char* kBenchAbout =
     R"(Times a config's step by category and against its roofline, each kernel against a plain copy and,
 under braidrun, each collective. It reads no data and writes no run. Without a config there is no
-step, and the kernels have sizes of their own.
+step, and the kernels have sizes of their own. With --profile it measures the hardware for `braid plan`.
 
 Examples:
   braid bench configs/benchmarks/gpt2-124m.json train.precision=fp8
   braidrun --nproc-per-node 8 braid bench --only collectives
+  braidrun --nproc-per-node 8 braid bench --profile cluster.json
 )";
 
 void choose_part(const std::string& part, int ranks, BenchOptions& options) {
@@ -34,7 +36,7 @@ int bench_command(const Arguments& arguments) {
   parser.custom_help("[CONFIG] [key=value...] [FLAGS]");
   parser.add_options()("only", "step, kernels or collectives", text_value(), "PART")(
       "seconds", "roughly how long to time each part", text_value("5"), "S")(
-      "json", "print one JSON object");
+      "profile", "write a hardware profile", text_value(), "FILE")("json", "print one JSON object");
   const std::optional<cxxopts::ParseResult> flags = parse_known_flags(parser, arguments);
   if (!flags) return 0;
   const Arguments& words = flags->unmatched();
@@ -44,11 +46,17 @@ int bench_command(const Arguments& arguments) {
                                       words.front().ends_with(".json")),
       .seconds = real_number("--seconds", (*flags)["seconds"].as<std::string>(), 0, 3600),
       .as_json = (*flags)["json"].as<bool>()};
+  if (flags->count("profile") > 0) {
+    if (flags->count("only") > 0) throw InputError("--profile measures all; leave out --only");
+    survey_hardware(config_of_device(words, "with --profile, bench"), environment,
+                    (*flags)["profile"].as<std::string>(), options.seconds, options.as_json);
+    return 0;
+  }
   if (flags->count("only") > 1) throw InputError("--only is given twice; it takes one part");
   if (flags->count("only") > 0)
     choose_part((*flags)["only"].as<std::string>(), environment.world, options);
   const std::optional<Config> config =
-      options.has_model ? parse_config(words, "bench", kBenchAbout)
+      options.has_model ? parse_config(words, "bench", kBenchAbout, ConfigUse::measuring)
                         : config_of_device(words, "without a config first, bench");
   if (config) bench(*config, environment, options);
   return 0;

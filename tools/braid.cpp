@@ -17,6 +17,7 @@ constexpr const char* kHelp = R"(Usage: braid COMMAND [ARGUMENTS...]
 
 Commands:
   train CONFIG [key=value...]   train a model, or continue from its newest checkpoint
+  plan CONFIG --gpus N          rank the layouts by their predicted speed and memory
   verify CONFIG [key=value...]  check that the layout gives one process's gradients
   eval CONFIG [key=value...]    print the validation loss and perplexity
   sample SOURCE [--prompt TEXT] continue a prompt
@@ -34,15 +35,16 @@ struct Command {
   int (*run)(const Arguments&);
 };
 
-constexpr std::array<Command, 9> kCommands{{{"train", train_command},
-                                            {"verify", verify_command},
-                                            {"eval", eval_command},
-                                            {"sample", sample_command},
-                                            {"serve", serve_command},
-                                            {"export", export_command},
-                                            {"status", status_command},
-                                            {"bench", bench_command},
-                                            {"doctor", doctor_command}}};
+constexpr std::array<Command, 10> kCommands{{{"train", train_command},
+                                             {"plan", plan_command},
+                                             {"verify", verify_command},
+                                             {"eval", eval_command},
+                                             {"sample", sample_command},
+                                             {"serve", serve_command},
+                                             {"export", export_command},
+                                             {"status", status_command},
+                                             {"bench", bench_command},
+                                             {"doctor", doctor_command}}};
 
 [[noreturn]] void report_uncaught_exception() {
   try {

@@ -5,6 +5,7 @@
 #include <functional>
 #include <numeric>
 #include <span>
+#include <vector>
 
 #include "utils/error.h"
 
@@ -28,6 +29,18 @@ constexpr int64_t round_up(int64_t number, int64_t multiple) {
 
 inline int64_t product(std::span<const int64_t> factors) {
   return std::accumulate(factors.begin(), factors.end(), int64_t{1}, std::multiplies<>());
+}
+
+// Ascending.
+inline std::vector<int64_t> divisors(int64_t number) {
+  std::vector<int64_t> found;
+  for (int64_t low = 1; low * low <= number; ++low) {
+    if (number % low != 0) continue;
+    found.push_back(low);
+    if (low * low != number) found.push_back(number / low);
+  }
+  std::ranges::sort(found);
+  return found;
 }
 
 // [begin, end).

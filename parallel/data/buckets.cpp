@@ -65,4 +65,11 @@ BucketLayout lay_out_buckets(const std::vector<BucketItem>& items, double least_
   return layout;
 }
 
+// Sharded weights are gathered a bucket at a time, so there each layer has its own.
+BucketLayout lay_out_flat_buffers(const std::vector<BucketItem>& items, Sharding sharding,
+                                  double bucket_mib, const std::function<int(Axis)>& replicas) {
+  const double least = sharding == Sharding::weights ? 0 : bucket_mib * (1 << 20) / sizeof(float);
+  return lay_out_buckets(items, least, replicas, kFlatAlignment);
+}
+
 }  // namespace braid

@@ -3,7 +3,8 @@
 #include <functional>
 #include <vector>
 
-#include "parallel/topology.h"
+#include "parallel/data/sharding.h"
+#include "parallel/placement.h"
 #include "utils/integers.h"
 
 namespace braid {
@@ -14,6 +15,12 @@ struct BucketItem {
   int layer;
   std::vector<Axis> summed_over;
   Axis replicated_over = Axis::data;
+
+  // `layer` is the first that uses it.
+  static BucketItem of(const Placement& placement, int layer) {
+    return {product(placement.local_shape()), layer, placement.summed_over,
+            placement.replicated_over};
+  }
 };
 
 // A range of the flat buffers that is reduced in one operation.
@@ -43,5 +50,11 @@ struct BucketLayout {
 // equal shards, start at multiples of `alignment`.
 BucketLayout lay_out_buckets(const std::vector<BucketItem>& items, double least_elements,
                              const std::function<int(Axis)>& replicas, int64_t alignment);
+
+inline constexpr int64_t kFlatAlignment = 64;
+
+// The same, as a config asks for it.
+BucketLayout lay_out_flat_buffers(const std::vector<BucketItem>& items, Sharding sharding,
+                                  double bucket_mib, const std::function<int(Axis)>& replicas);
 
 }  // namespace braid

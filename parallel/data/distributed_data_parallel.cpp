@@ -13,12 +13,9 @@ namespace {
 std::vector<Interval> tensor_copy_ranges(const ParameterSet& parameters, const FlatLayout& layout) {
   std::vector<Interval> ranges;
   for (const Parameter& parameter : parameters) {
-    const Placement& placement = parameter.placement();
     const Span span = layout.owned_span(parameter);
-    if (span.length > 0 && std::ranges::count(placement.copied_over, Axis::tensor) >
-                               std::ranges::count(placement.summed_over, Axis::tensor)) {
+    if (span.length > 0 && parameter.placement().has_unsummed_copies())
       ranges.push_back({span.offset, span.offset + span.length});
-    }
   }
   return ranges;
 }

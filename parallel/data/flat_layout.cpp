@@ -5,27 +5,24 @@
 namespace braid {
 namespace {
 
-BucketLayout lay_out(const ParameterSet& parameters, double bucket_mib, const Mesh& mesh) {
+static_assert(kFlatAlignment == kSpanAlignment);
+
+std::vector<BucketItem> items_of(const ParameterSet& parameters) {
   std::vector<BucketItem> items;
-  for (const Parameter& parameter : parameters) {
-    const Placement& placement = parameter.placement();
-    items.push_back({product(placement.local_shape()), parameter.layers().front(),
-                     placement.summed_over, placement.replicated_over});
-  }
-  return lay_out_buckets(
-      items, bucket_mib * (1 << 20) / sizeof(float),
-      [&](Axis axis) { return mesh.group(axis).size(); }, kSpanAlignment);
+  for (const Parameter& parameter : parameters)
+    items.push_back(BucketItem::of(parameter.placement(), parameter.layers().front()));
+  return items;
 }
 
 }  // namespace
 
-// Sharded weights are gathered a bucket at a time, so there each layer has its own.
 FlatLayout::FlatLayout(const ParameterSet& parameters, const Mesh& mesh, Sharding sharding,
                        double bucket_mib)
     : parameters_(parameters),
       mesh_(mesh),
-      sharding_(mesh.data().size() > 1 ? sharding : Sharding::none),
-      layout_(lay_out(parameters, sharding_ == Sharding::weights ? 0 : bucket_mib, mesh)) {
+      sharding_(sharding_among(mesh.topology(), sharding)),
+      layout_(lay_out_flat_buffers(items_of(parameters), sharding_, bucket_mib,
+                                   [&](Axis axis) { return mesh.group(axis).size(); })) {
   for (const Bucket& bucket : buckets()) {
     state_starts_.emplace(bucket.range.begin, owned_elements_);
     owned_elements_ += owned(bucket).size();

@@ -9,13 +9,6 @@
 
 namespace braid {
 
-// What the data ranks share out. Each level includes the one before.
-enum class Sharding : uint8_t {
-  none,
-  optimizer,  // each rank updates, and keeps state for, only its shard of every bucket
-  weights,    // and its flat weights and gradients are only those shards too
-};
-
 // Where each parameter lies in a rank's flat buffers, and which part of it is this rank's to
 // update. Spans leave out padding, and may have no length.
 class FlatLayout {

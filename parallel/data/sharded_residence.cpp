@@ -2,31 +2,38 @@
 #include <ATen/ops/zeros.h>
 
 #include <map>
-#include <set>
 
+#include "parallel/data/itinerary.h"
 #include "parallel/data/residence.h"
 
 namespace braid {
 namespace {
 
+std::vector<Itinerary::Buckets> buckets_by_layer(const ParameterSet& parameters,
+                                                 const FlatLayout& layout) {
+  std::vector<Itinerary::Buckets> buckets(parameters.layers());
+  for (const Parameter& parameter : parameters) {
+    for (const int layer : parameter.layers())
+      buckets.at(layer).insert(layout.bucket_of(parameter));
+  }
+  return buckets;
+}
+
 // All data ranks visit the same layers in the same order, and so their operations match.
 class ShardedResidence final : public Residence {
  public:
   ShardedResidence(ParameterSet& parameters, FlatBuffers buffers)
-      : flat_(std::move(buffers)), buckets_of_layer_(parameters.layers()) {
+      : flat_(std::move(buffers)),
+        itinerary_(buckets_by_layer(parameters, flat_.layout), flat_.overlap) {
     require(flat_.mesh.pipeline().size() == 1,
             "sharded weights cannot have a pipeline, which would gather them for each micro-batch");
     for (Parameter& parameter : parameters) take_in(parameter);
     parameters.set_visit([this](int layer, Pass pass) { visit(layer, pass); });
   }
 
-  void begin_step(int64_t micro_batches) override { backwards_left_ = micro_batches; }
+  void begin_step(int64_t micro_batches) override { itinerary_.begin_step(micro_batches); }
 
-  void finish_gradients() override {
-    scatter_gradients_except({});
-    finish_scatters();
-    release_weights_except({});
-  }
+  void finish_gradients() override { Itinerary::finish_step(*this); }
 
   // Each step gathers all that it reads, so that it can be recorded.
   void publish_weights() override {}
@@ -35,22 +42,21 @@ class ShardedResidence final : public Residence {
   void await_weights() override { release_weights_except({}); }
 
  private:
-  using Buckets = std::set<size_t>;
+  friend Itinerary;
+  using Buckets = Itinerary::Buckets;
 
   const Bucket& bucket(size_t index) const { return flat_.layout.buckets()[index]; }
 
   void take_in(Parameter& parameter) {
     require(!parameter.is_adopted(), parameter.placement().name,
             " belongs to a module, whose weights cannot be sharded");
-    for (const int layer : parameter.layers())
-      buckets_of_layer_.at(layer).insert(flat_.layout.bucket_of(parameter));
     parameter.bind({[this, &parameter] { return weight_of(parameter); },
                     [this, &parameter] { return gradient_of(parameter); }, [] {}});
   }
 
   at::Tensor weight_of(const Parameter& parameter) {
     const size_t index = flat_.layout.bucket_of(parameter);
-    require(buckets_of_layer_[layer_].contains(index), parameter.placement().name,
+    require(itinerary_.buckets_of(layer_).contains(index), parameter.placement().name,
             " is sharded, and is whole only while its layer runs");
     gather({index});
     return flat_.layout.view_in_bucket(weights_.at(index).get(), parameter);
@@ -64,33 +70,9 @@ class ShardedResidence final : public Residence {
     return flat_.layout.view_in_bucket(values, parameter);
   }
 
-  // At either end of the model the passes turn round, so the next layer is the one just left.
-  int layer_after(int layer, Pass pass) const {
-    const bool goes_up = layer == 0 || (pass == Pass::forward && layer < last_layer());
-    return std::min(layer + (goes_up ? 1 : -1), last_layer());
-  }
-
-  int last_layer() const { return static_cast<int>(buckets_of_layer_.size()) - 1; }
-
-  // An embedding's backward reads no weight, so after the last forward it is gathered only if
-  // asked.
-  Buckets needed_by(int layer, Pass pass) const {
-    const bool is_ending = pass == Pass::backward && backwards_left_ == 0;
-    return is_ending && layer == 0 ? Buckets() : buckets_of_layer_[layer];
-  }
-
   void visit(int layer, Pass pass) {
     layer_ = layer;
-    if (pass == Pass::backward && layer == last_layer()) --backwards_left_;
-    const Buckets own = needed_by(layer, pass);
-    Buckets wanted = flat_.overlap ? needed_by(layer_after(layer, pass), pass) : own;
-    wanted.insert(own.begin(), own.end());
-    finish_scatters();
-    release_weights_except(wanted);
-    gather(own);
-    gather(wanted);
-    scatter_gradients_except(buckets_of_layer_[layer]);
-    if (!flat_.overlap) finish_scatters();
+    itinerary_.visit(layer, pass, *this);
   }
 
   void gather(const Buckets& buckets) {
@@ -127,9 +109,8 @@ class ShardedResidence final : public Residence {
   }
 
   FlatBuffers flat_;
-  std::vector<Buckets> buckets_of_layer_;
-  int layer_ = 0;  // that is running
-  int64_t backwards_left_ = 0;
+  Itinerary itinerary_;
+  int layer_ = 0;                           // that is running
   std::map<size_t, Arriving> weights_;      // by bucket: those that are gathered, or on their way
   std::map<size_t, at::Tensor> gradients_;  // by bucket: this rank's terms, not yet scattered
   std::vector<std::pair<size_t, Arriving>> scatters_;

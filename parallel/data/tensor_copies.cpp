@@ -4,12 +4,13 @@
 #include <ATen/ops/cat.h>
 
 #include "parallel/data/alike_ranges.h"
+#include "parallel/data/sharding.h"
 
 namespace braid {
 
 TensorCopies::TensorCopies(const Mesh& mesh, const std::vector<Interval>& ranges)
     : group_(mesh.tensor()) {
-  if (group_.size() == 1 || mesh.data().size() < 3) return;
+  if (!copies_may_drift(mesh.topology())) return;
   if (!are_alike_on_tensor_ranks(mesh, ranges) || ranges.empty()) return;
   std::vector<at::Tensor> indices;
   indices.reserve(ranges.size());

@@ -13,7 +13,8 @@ int64_t group_count(const Pipeline& pipeline, int64_t micro_batches) {
   return std::max<int64_t>(micro_batches / pipeline.stages, 1);
 }
 
-// How many forwards a stage runs before it begins to alternate.
+}  // namespace
+
 int64_t forward_lead(const Pipeline& pipeline, int stage, int64_t micro_batches) {
   const int64_t later_stages = pipeline.stages - 1 - stage;
   if (pipeline.schedule == PipelineSchedule::gpipe) return micro_batches * pipeline.chunks;
@@ -21,8 +22,6 @@ int64_t forward_lead(const Pipeline& pipeline, int stage, int64_t micro_batches)
   const int64_t largest_group = divide_up(micro_batches, group_count(pipeline, micro_batches));
   return 2 * later_stages + (pipeline.chunks - 1) * largest_group;
 }
-
-}  // namespace
 
 Schedule forward_order(const Pipeline& pipeline, int64_t micro_batches) {
   Schedule order;

@@ -5,20 +5,18 @@ namespace {
 
 using Role = Fp8Scales::Role;
 
-// The outlet sees only the tokens that this rank holds.
-AffineSpec with_bias_of_held_tokens(AffineSpec spec, const LayerContext& context) {
-  if (spec.bias && Stream(context).is_split()) spec.bias = spec.bias->summed_over_tensor();
-  return spec;
+const Parameter* declare(const Placement& placement, const LayerContext& context) {
+  return &context.parameters.declare(placement.beside_stream(Stream(context).is_split()));
 }
 
 }  // namespace
 
-Affine::Affine(const AffineSpec& spec, ParameterSet& parameters)
-    : weight_(&parameters.declare(spec.weight)),
-      bias_(spec.bias ? &parameters.declare(*spec.bias) : nullptr) {}
+Affine::Affine(const AffineSpec& spec, const LayerContext& context)
+    : weight_(declare(spec.weight, context)),
+      bias_(spec.bias ? declare(*spec.bias, context) : nullptr) {}
 
 LocalLinear::LocalLinear(const AffineSpec& spec, const LayerContext& context)
-    : parameters_(spec, context.parameters),
+    : parameters_(spec, context),
       kernels_(context.kernels),
       dtype_(context.dtype),
       fp8_(context.fp8),
@@ -89,8 +87,7 @@ at::Tensor ColumnLinear::backward(const at::Tensor& gradient, const at::Tensor& 
 }
 
 RowLinear::RowLinear(const AffineSpec& spec, const LayerContext& context)
-    : ParallelLinear(with_bias_of_held_tokens(spec, context), context),
-      tensor_(context.mesh.tensor().share()) {}
+    : ParallelLinear(spec, context), tensor_(context.mesh.tensor().share()) {}
 
 // One rank adds the bias, so the sum has it once and it needs no pass of its own.
 at::Tensor RowLinear::product(const at::Tensor& input, const at::Tensor& residual) const {

@@ -20,7 +20,7 @@ namespace braid {
 // A weight and perhaps a bias.
 class Affine {
  public:
-  Affine(const AffineSpec& spec, ParameterSet& parameters);
+  Affine(const AffineSpec& spec, const LayerContext& context);
 
   const Parameter& weight() const { return *weight_; }
   const Parameter* bias() const { return bias_; }

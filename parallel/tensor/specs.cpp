@@ -18,7 +18,9 @@ AffineSpec row_linear_spec(const std::string& name, int64_t inputs, int64_t outp
                            double deviation, bool has_bias, Share tensor) {
   AffineSpec spec{
       Placement::split(name + ".weight", {outputs, inputs}, {0, deviation}, 1, {inputs}, tensor)};
-  if (has_bias) spec.bias = Placement::replicated(name + ".bias", {outputs}, {});
+  if (!has_bias) return spec;
+  spec.bias = Placement::replicated(name + ".bias", {outputs}, {});
+  spec.bias->is_on_stream = true;
   return spec;
 }
 

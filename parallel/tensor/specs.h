@@ -11,11 +11,6 @@ namespace braid {
 struct AffineSpec {
   Placement weight;
   std::optional<Placement> bias;
-
-  AffineSpec summed_over_tensor() const {
-    return {weight.summed_over_tensor(),
-            bias ? std::optional(bias->summed_over_tensor()) : std::nullopt};
-  }
 };
 
 // The outputs are split. They come in `sections`, each of which is split by itself.
@@ -29,6 +24,9 @@ AffineSpec row_linear_spec(const std::string& name, int64_t inputs, int64_t outp
 
 // Products are much slower unless a shard's rows are a multiple of this.
 inline constexpr int64_t kVocabularyAlignment = 64;
+
+// Logits exist for this many tokens at a time. Fewer slow the products, and more only take memory.
+constexpr int64_t loss_chunk_rows(bool on_gpu) { return on_gpu ? 8192 : 1024; }
 
 // [vocabulary, hidden], with the tokens split as evenly as they go and each shard padded.
 Placement vocabulary_placement(const std::string& name, int64_t vocabulary, int64_t hidden,

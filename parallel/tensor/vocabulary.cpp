@@ -8,13 +8,10 @@
 #include "kernels/cross_entropy.h"
 #include "kernels/embedding.h"
 #include "kernels/linear.h"
+#include "parallel/tensor/specs.h"
 
 namespace braid {
 namespace {
-
-// Shorter chunks slow the products, and longer ones only take memory.
-constexpr int64_t kGpuChunkRows = 8192;
-constexpr int64_t kCpuChunkRows = 1024;
 
 Interval held_tokens(const Parameter& table) { return table.placement().slices.front(); }
 
@@ -36,7 +33,7 @@ void VocabularyEmbedding::backward(const at::Tensor& gradient, const at::Tensor&
 VocabularyLoss::VocabularyLoss(const Placement& placement, const LayerContext& context)
     : table_(context.parameters.declare(placement)),
       context_(context),
-      chunk_rows_(context.mesh.device().is_cuda() ? kGpuChunkRows : kCpuChunkRows) {}
+      chunk_rows_(loss_chunk_rows(context.mesh.device().is_cuda())) {}
 
 VocabularyLoss::Result VocabularyLoss::run(const at::Tensor& input, const Batch& batch) const {
   const Kernels kernels = context_.kernels;

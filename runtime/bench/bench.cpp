@@ -5,7 +5,6 @@
 #include "runtime/bench/station.h"
 #include "runtime/bench/step_profile.h"
 #include "runtime/config/keys.h"
-#include "runtime/config/layout.h"
 #include "utils/gpu.h"
 #include "utils/integers.h"
 
@@ -77,8 +76,8 @@ void bench_at(Station& station, const BenchOptions& options) {
 }  // namespace
 
 void bench(const Config& config, const RankEnvironment& environment, const BenchOptions& options) {
-  const Topology topology = options.has_model ? choose_topology(config, environment.world)
-                                              : Topology{.data = environment.world};
+  const std::optional<Topology> topology =
+      options.has_model ? std::nullopt : std::optional(Topology{.data = environment.world});
   Station::run(config, environment, topology, options.as_json,
                [&](Station& station) { bench_at(station, options); });
 }

@@ -74,6 +74,17 @@ double bus_factor(Operation::Kind kind, int ranks) {
   return is_whole ? 1 : others;
 }
 
+double time_collective(const Mesh& mesh, Axis axis, Operation::Kind kind, const at::Tensor& buffers,
+                       double seconds) {
+  const auto slowest = [&](int repeats) {
+    return most_of(mesh, seconds_each(mesh.device(), repeats, [&] {
+                     return start_collective(kind, mesh.group(axis), buffers);
+                   }));
+  };
+  slowest(1);  // which connects, and brings the ranks together
+  return slowest(static_cast<int>(std::clamp(seconds / slowest(1), 2.0, kMostRepeats)));
+}
+
 Json time_collectives(const Mesh& mesh, Axis axis, double seconds) {
   const Communicator& group = mesh.group(axis);
   const auto sizes = sizes_in_bytes(mesh.device());
@@ -83,13 +94,7 @@ Json time_collectives(const Mesh& mesh, Axis axis, double seconds) {
     for (const int64_t size : sizes) {
       const at::Tensor buffers =
           at::zeros({2, group.size(), divide_up(size / 4, group.size())}, mesh.device());
-      const auto slowest = [&](int repeats) {
-        return most_of(mesh, seconds_each(mesh.device(), repeats,
-                                          [&] { return start_collective(kind, group, buffers); }));
-      };
-      slowest(1);  // which connects, and brings the ranks together
-      const double each =
-          slowest(static_cast<int>(std::clamp(seconds_for_one / slowest(1), 2.0, kMostRepeats)));
+      const double each = time_collective(mesh, axis, kind, buffers, seconds_for_one);
       const auto bytes = static_cast<int64_t>(buffers[0].nbytes());
       const double rate = static_cast<double>(bytes) / each / 1e9;
       rows.push_back({{"group", name_of(axis)},

@@ -6,6 +6,11 @@
 // All ranks of the job must call.
 namespace braid {
 
+// The slowest rank's seconds for one, in all the groups along `axis` at once. `buffers` are float
+// [2, the group's ranks, any size]. It takes about `seconds`.
+double time_collective(const Mesh& mesh, Axis axis, Operation::Kind kind, const at::Tensor& buffers,
+                       double seconds);
+
 // A Sheet's row for each collective and size, in all the groups along `axis` at once, with the
 // slowest rank's time. Sizes and rates are as nccl-tests defines them. It takes about `seconds`.
 Json time_collectives(const Mesh& mesh, Axis axis, double seconds);

@@ -130,7 +130,7 @@ void examine_at(Station& station) {
 }  // namespace
 
 void examine(const Config& config, const RankEnvironment& environment, bool as_json) {
-  Station::run(config, environment, {.data = environment.world}, as_json, examine_at);
+  Station::run(config, environment, Topology{.data = environment.world}, as_json, examine_at);
 }
 
 }  // namespace braid

@@ -19,14 +19,14 @@ double product_rate(Kernels kernels, const at::TensorOptions& options, double se
          seconds_per_call(options.device(), product, seconds);
 }
 
+}  // namespace
+
 // Far more than a cache holds.
 double copy_rate(at::Device device, double seconds) {
   const at::Tensor halves = at::ones({2, device.is_cuda() ? 1 << 28 : 1 << 25}, device);
   const auto copy = [from = halves[0], to = halves[1]] { to.copy_(from); };
   return static_cast<double>(halves.nbytes()) / seconds_per_call(device, copy, seconds);
 }
-
-}  // namespace
 
 Roofline Roofline::measure(Kernels kernels, const at::TensorOptions& options, double seconds) {
   return {product_rate(kernels, options, 0.8 * seconds),

@@ -20,6 +20,9 @@ struct Roofline {
   }
 };
 
+// The bytes per second that a large copy reads and writes.
+double copy_rate(at::Device device, double seconds);
+
 // The median time of a call, from about `seconds` of them.
 double seconds_per_call(at::Device device, const std::function<void()>& work, double seconds);
 

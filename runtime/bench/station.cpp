@@ -11,9 +11,10 @@
 
 namespace braid {
 
-void Station::run(const Config& config, const RankEnvironment& environment, Topology topology,
-                  bool as_json, const std::function<void(Station&)>& work) {
-  Job job(environment, topology, config);
+void Station::run(Config config, const RankEnvironment& environment,
+                  std::optional<Topology> topology, bool as_json,
+                  const std::function<void(Station&)>& work) {
+  Job job = topology ? Job(environment, *topology, config) : Job(environment, config);
   job.guard([&] {
     Station station(config, environment, job, as_json);
     work(station);

@@ -2,17 +2,19 @@
 
 #include "kernels/tuned/tuned_products.h"
 #include "runtime/bench/roofline.h"
-#include "runtime/bench/sheet.h"
 #include "runtime/launch/job.h"
+#include "runtime/sheet.h"
 
 namespace braid {
 
 // A rank of a job that measures and does not train. Its config need have no model.
 class Station {
  public:
-  // Joins the job, and runs `work` in it. Rank 0's sheet goes to the standard output.
-  static void run(const Config& config, const RankEnvironment& environment, Topology topology,
-                  bool as_json, const std::function<void(Station&)>& work);
+  // Joins the job, in the config's layout unless one is given, and runs `work` in it. Rank 0's
+  // sheet goes to the standard output.
+  static void run(Config config, const RankEnvironment& environment,
+                  std::optional<Topology> topology, bool as_json,
+                  const std::function<void(Station&)>& work);
 
   const Config& config() const { return config_; }  // with its device and precision resolved
   const Mesh& mesh() const { return job_.mesh(); }

@@ -2,8 +2,8 @@
 
 #include "parallel/mesh.h"
 #include "runtime/bench/roofline.h"
-#include "runtime/bench/sheet.h"
 #include "runtime/config/config.h"
+#include "runtime/sheet.h"
 
 namespace braid {
 

@@ -48,16 +48,12 @@ void Assigner::read_value(const std::string& name, const Json& value, const std:
   given_.insert(name);
 }
 
-void Assigner::check_required(const std::string& file, std::string_view also) const {
-  std::vector<std::string> missing;
+std::vector<std::string> Assigner::missing() const {
+  std::vector<std::string> names;
   for (const Key& key : keys_) {
-    if ((key.required && !given_.contains(key.name)) || key.name == also)
-      missing.push_back(key.name);
+    if (key.required && !given_.contains(key.name)) names.push_back(key.name);
   }
-  if (!missing.empty()) {
-    throw InputError(file, ": ", join(missing, ", "), missing.size() == 1 ? " is" : " are",
-                     " required, in the file or as key=value");
-  }
+  return names;
 }
 
 const Key* Assigner::find(const std::string& name) const {
@@ -76,7 +72,7 @@ std::string Assigner::choices_after(const std::string& prefix) const {
   for (const Key& key : keys_) {
     if (!key.name.starts_with(prefix)) continue;
     const std::string name = key.name.substr(0, key.name.find('.', prefix.size()));
-    if (names.empty() || names.back() != name) names.push_back(name);
+    if (std::ranges::count(names, name) == 0) names.push_back(name);
   }
   return join(names, ", ");
 }
@@ -85,12 +81,15 @@ std::string Assigner::choices_after(const std::string& prefix) const {
 std::string Assigner::help_with(const std::string& unknown) const {
   const auto distance = [&](const Key& key) -> size_t {
     if (key.name.starts_with(unknown + "_")) return 1;  // as warmup for warmup_steps
-    if (unknown.starts_with(key.name + ".")) return 1;  // part of a key that is set as a whole
+    // Part of a key that is set as a whole.
+    if (unknown.starts_with(key.name + ".") && !is_section(key.name)) return 1;
     // A key that is right but for its section counts as one edit away.
     return std::min(edit_distance(unknown, key.name),
                     edit_distance(last_word(unknown), last_word(key.name)) + 1);
   };
-  const Key& nearest = *std::ranges::min_element(keys_, {}, distance);
+  const Key& nearest = *std::ranges::min_element(keys_, {}, [&](const Key& key) {
+    return std::pair(distance(key), edit_distance(unknown, key.name));
+  });
   if (distance(nearest) <= 1 + (last_word(unknown).size() + 1) / 4) {
     return concat("Did you mean ", nearest.name, "?");
   }
@@ -100,13 +99,15 @@ std::string Assigner::help_with(const std::string& unknown) const {
 
 void Assigner::assign(const std::string& name, const Json& value, const std::string& source,
                       Names& in_source) {
-  if (find(name) == nullptr && value.is_object() && (is_section(name) || !value.empty())) {
+  const Key* const key = find(name);
+  if (value.is_object() && (is_section(name) || (key == nullptr && !value.empty()))) {
     for (const auto& [part, inner] : value.items()) {
       assign(concat(name, '.', part), inner, source, in_source);
     }
-  } else if (is_section(name)) {
-    throw InputError(source, ": ", name, " is ", json_text(value),
-                     ", but must be an object with some of: ", choices_after(name + "."));
+  } else if (is_section(name) && (key == nullptr || !key->read(value))) {
+    throw InputError(source, ": ", name, " is ", json_text(value), ", but must be ",
+                     key != nullptr ? key->expected + " or " : "",
+                     "an object with some of: ", choices_after(name + "."));
   } else if (in_source.insert(name).second) {
     read_value(name, value, source, name);
   } else {

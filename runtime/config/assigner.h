@@ -6,13 +6,14 @@
 
 namespace braid {
 
-// Writes what a file and the overrides give into a config, which must outlive it. A mistake is an
+// Writes what a file and the overrides give into the fields of some keys. A mistake is an
 // InputError that names its source and its key.
 class Assigner {
  public:
   using Names = std::set<std::string>;
 
-  explicit Assigner(Config& config) : keys_(keys_of(config)) {}
+  // A key that has a section's name takes the values that are no object.
+  explicit Assigner(std::vector<Key> keys) : keys_(std::move(keys)) {}
 
   // These two return the keys that they gave a value other than null.
   Names read_file_json(const Json& json, const std::string& file);
@@ -22,8 +23,8 @@ class Assigner {
   void read_value(const std::string& name, const Json& value, const std::string& source,
                   const std::string& alias);
 
-  // `also` is a key that is required this time, if any.
-  void check_required(const std::string& file, std::string_view also) const;
+  // The required keys that have been given no value.
+  std::vector<std::string> missing() const;
 
  private:
   const Key* find(const std::string& name) const;

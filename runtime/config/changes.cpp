@@ -20,9 +20,10 @@ std::vector<Change> config_changes(const Json& before, Config after) {
 }
 
 std::vector<Change> disagreements(const Json& rank_zeros, const Config& own) {
-  const std::set<std::string> free_keys{
-      "output",          "model.pretrained", "model.config", "model.tokenizer", "data.train",
-      "data.validation", "checkpoint.from",  "health.drill", "monitor.host",    "monitor.port"};
+  const std::set<std::string> free_keys{"output",          "model.pretrained", "model.config",
+                                        "model.tokenizer", "data.train",       "data.validation",
+                                        "checkpoint.from", "health.drill",     "monitor.host",
+                                        "monitor.port",    "train.hardware"};
   std::vector<Change> changes = config_changes(rank_zeros, own);
   std::erase_if(changes, [&](const Change& change) { return free_keys.contains(change.key); });
   return changes;

@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "runtime/config/keys.h"
-#include "runtime/config/parallel_checks.h"
 #include "utils/error.h"
 
 namespace braid {
@@ -216,7 +215,6 @@ void check_config(const Config& config) {
   }
   check_training(config);
   check_fp8_sizes(config);
-  check_parallel_keys(config);
   check_chosen_steps(config);
   check_restoring(config.checkpoint);
 }

@@ -8,7 +8,7 @@ namespace braid {
 // Also fills in the family's defaults.
 void resolve_model(ModelConfig& model, int64_t sequence_length);
 
-// All the rest.
+// All the rest, but for what parallel_checks.h has.
 void check_config(const Config& config);
 
 // The steps that train.epochs still takes after `samples_done`, the last being filled from the next

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "optimizer/config.h"
 #include "parallel/averaging/config.h"
 #include "parallel/config.h"
@@ -33,8 +35,15 @@ struct TrainConfig {
   bool deterministic = false;
   KernelChoice kernels = KernelChoice::fused;
   bool cuda_graphs = true;
+  std::optional<std::string> hardware;
   int64_t eval_every = 0;
   int64_t eval_batches = 20;
+};
+
+// Of a layout that is left to the planner.
+struct LayoutChoice {
+  bool is_automatic = false;     // by "parallel": "auto"
+  std::set<std::string> pinned;  // the keys that it must leave as they are
 };
 
 struct Config {
@@ -48,7 +57,10 @@ struct Config {
   CheckpointConfig checkpoint;
   HealthConfig health;
   MonitorConfig monitor;
-  std::vector<std::string> notices;  // no key: what loading it has to tell the user
+
+  // These two have no key.
+  std::vector<std::string> notices;  // what loading it has to tell the user
+  LayoutChoice choice;
 
   Architecture architecture() const { return {model, data.sequence_length}; }
 };

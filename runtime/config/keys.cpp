@@ -14,7 +14,7 @@ using namespace value_types;  // NOLINT(google-build-using-namespace): the table
 
 constexpr Integer kWidth{1, kWidestRow};
 constexpr Integer kHiddenWidth{1, kWidestRow / 4};  // so that the usual ffn is within kWidth
-constexpr Integer kSmallCount{1, 1 << 14};
+constexpr Integer kSmallCount{1, kLargestAxis};
 constexpr Integer kStepCount{1, kMostSteps};
 constexpr Integer kStepCountOrZero{0, kStepCount.most};
 constexpr Integer kSeed{0, std::numeric_limits<int64_t>::max()};
@@ -159,6 +159,7 @@ std::vector<Key> train_keys(TrainConfig& train) {
       key("train.deterministic", train.deterministic, Flag{}),
       choice("train.kernels", train.kernels, {"fused", "reference"}),
       key("train.cuda_graphs", train.cuda_graphs, Flag{}),
+      nullable("train.hardware", train.hardware, Text{"a hardware profile's name or file"}),
       key("train.eval_every", train.eval_every, kStepCountOrZero),
       key("train.eval_batches", train.eval_batches, kStepCount),
   };
@@ -186,7 +187,7 @@ std::vector<Key> rope_scaling_keys(RopeScaling& scaling) {
 
 std::vector<Key> keys_of(Config& config) {
   auto& [output, model, data, train, optimizer, parallel, islands, checkpoint, health, monitor,
-         notices] = config;
+         notices, layout_choice] = config;
   std::vector<Key> keys{
       key("output", output, Text{"a path"}),
 

@@ -10,6 +10,9 @@ namespace braid {
 // Keeps every row of a tensor within an int, which is what the kernels index rows with.
 inline constexpr int64_t kWidestRow = 1 << 24;
 
+// The most ranks along one.
+inline constexpr int64_t kLargestAxis = 1 << 14;
+
 // A config key, bound to its field.
 struct Key {
   std::string name;  // dotted

@@ -117,17 +117,6 @@ std::optional<std::string> obstacle(const Config& config, const Layout& layout) 
   return {};
 }
 
-std::vector<int64_t> divisors(int64_t number) {
-  std::vector<int64_t> found;
-  for (int64_t low = 1; low * low <= number; ++low) {
-    if (number % low != 0) continue;
-    found.push_back(low);
-    if (low * low != number) found.push_back(number / low);
-  }
-  std::ranges::sort(found);
-  return found;
-}
-
 double layout_distance(const Layout& a, const Layout& b) {
   const auto ratio = [](int64_t x, int64_t y) {
     return std::abs(std::log2(static_cast<double>(x) / static_cast<double>(y)));
@@ -232,27 +221,38 @@ std::string suggestions(const Config& config, const Layout& asked) {
   return text;
 }
 
+Layout asked_by(const Config& config, int world) {
+  return {world,
+          config.parallel.tensor,
+          config.parallel.pipeline,
+          config.train.micro_batch,
+          config.train.global_batch,
+          config.islands.count,
+          config.parallel.context,
+          config.parallel.expert};
+}
+
 }  // namespace
 
 Topology choose_topology(const Config& config, int world) {
-  const Layout asked{world,
-                     config.parallel.tensor,
-                     config.parallel.pipeline,
-                     config.train.micro_batch,
-                     config.train.global_batch,
-                     config.islands.count,
-                     config.parallel.context,
-                     config.parallel.expert};
+  const Layout asked = asked_by(config, world);
   if (const std::optional<std::string> reason = obstacle(config, asked)) {
     throw MisfitError("this layout cannot run on ", counted(world, "rank"), ": ", *reason,
                       ". The nearest that work:", suggestions(config, asked));
   }
-  return {static_cast<int>(asked.tensor),
-          static_cast<int>(asked.pipeline),
-          static_cast<int>(asked.data() / asked.islands),
-          static_cast<int>(asked.islands),
-          static_cast<int>(asked.context),
-          static_cast<int>(asked.expert)};
+  return topology_of(config.parallel, config.islands.count, world);
+}
+
+bool runs_on(const Config& config, int world) { return !obstacle(config, asked_by(config, world)); }
+
+Topology topology_of(const ParallelConfig& parallel, int64_t islands, int world) {
+  const int64_t data = world / (islands * parallel.tensor * parallel.context * parallel.pipeline);
+  return {static_cast<int>(parallel.tensor),
+          static_cast<int>(parallel.pipeline),
+          static_cast<int>(data),
+          static_cast<int>(islands),
+          static_cast<int>(parallel.context),
+          static_cast<int>(parallel.expert)};
 }
 
 }  // namespace braid

@@ -9,4 +9,8 @@ namespace braid {
 // and names the nearest ones that can.
 Topology choose_topology(const Config& config, int world);
 
+// Its two halves: whether it can run, and what the grid is if so.
+bool runs_on(const Config& config, int world);
+Topology topology_of(const ParallelConfig& parallel, int64_t islands, int world);
+
 }  // namespace braid

@@ -3,6 +3,7 @@
 #include "runtime/config/assigner.h"
 #include "runtime/config/changes.h"
 #include "runtime/config/checks.h"
+#include "runtime/config/parallel_checks.h"
 #include "runtime/hugging_face/model_config.h"
 #include "runtime/monitor/run_files.h"
 #include "utils/error.h"
@@ -13,7 +14,7 @@ namespace {
 
 ModelConfig resolved_model(const ImportedConfig& imported) {
   Config config;
-  Assigner assigner(config);
+  Assigner assigner(keys_of(config));
   for (const ImportedKey& key : imported.keys) {
     assigner.read_value(key.name, key.value, imported.file, key.alias);
   }
@@ -114,17 +115,42 @@ void notice_stray_run_config(Config& config, const std::filesystem::path& file) 
   }
 }
 
+std::vector<Key> keys_with_auto(Config& config) {
+  bool& is_automatic = config.choice.is_automatic;
+  const auto read = [&](const Json& value) {
+    if (!value.is_string() || lower_case(value.get<std::string>()) != "auto") return false;
+    return is_automatic = true;
+  };
+  std::vector<Key> keys = keys_of(config);
+  keys.push_back({"parallel", R"("auto")", read, [&] { return Json(is_automatic); }});
+  return keys;
+}
+
+void check_required(const Config& config, std::vector<std::string> missing, ConfigUse use,
+                    const std::string& file) {
+  if (use != ConfigUse::running) std::erase(missing, "data.train");
+  if (use == ConfigUse::running && config.train.steps == 0 && !config.train.epochs)
+    missing.insert(std::ranges::find(missing, "train.global_batch"), "train.steps");
+  if (missing.empty()) return;
+  throw InputError(file, ": ", join(missing, ", "), missing.size() == 1 ? " is" : " are",
+                   " required, in the file or as key=value");
+}
+
 }  // namespace
 
-Config load_config(const std::filesystem::path& file, const std::vector<std::string>& overrides) {
+Config load_config(const std::filesystem::path& file, const std::vector<std::string>& overrides,
+                   ConfigUse use) {
   Config config{.output = "runs" / file.stem()};
   const auto names_a_model = [&] { return config.model.pretrained || config.model.config; };
-  Assigner assigner(config);
+  Assigner assigner(keys_with_auto(config));
   Assigner::Names in_file =
       assigner.read_file_json(parse_json(read_file(file, "config"), file), file);
   const bool file_names_a_model = names_a_model();
   Assigner::Names chosen;
   for (const std::string& text : overrides) chosen.merge(assigner.read_override(text));
+  // What a file has beside a layout of its own is part of that layout.
+  config.choice.pinned = chosen;
+  if (in_file.contains("parallel")) config.choice.pinned.insert(in_file.begin(), in_file.end());
   // A model that only the command line names replaces the one that the file describes.
   if (names_a_model() && !file_names_a_model) {
     std::erase_if(in_file, [](const std::string& key) {
@@ -143,10 +169,10 @@ Config load_config(const std::filesystem::path& file, const std::vector<std::str
     take_trunks_model(config, *config.checkpoint.from, assigner, chosen);
   }
   notice_stray_run_config(config, file);
-  assigner.check_required(file,
-                          config.train.steps == 0 && !config.train.epochs ? "train.steps" : "");
+  check_required(config, assigner.missing(), use, file);
   resolve_model(config.model, config.data.sequence_length);
   check_config(config);
+  if (use != ConfigUse::planning && !config.choice.is_automatic) check_parallel_keys(config);
   return config;
 }
 

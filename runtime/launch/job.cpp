@@ -10,9 +10,11 @@
 #include "parallel/comm/nccl.h"
 #include "runtime/config/changes.h"
 #include "runtime/config/keys.h"
+#include "runtime/config/layout.h"
 #include "runtime/health/out_of_memory.h"
 #include "runtime/launch/device.h"
 #include "runtime/launch/error_report.h"
+#include "runtime/launch/layout_at_hand.h"
 #include "runtime/monitor/failure_record.h"
 #include "utils/gpu.h"
 
@@ -50,18 +52,35 @@ Attempt join_ranks(const RankEnvironment& environment) {
   exit_at_once(failure.exit_status());
 }
 
+// A layout that is given is checked at once, without waiting for the other ranks.
+std::function<Topology(const Store&)> topology_from(Config& config,
+                                                    const RankEnvironment& environment) {
+  if (!config.choice.is_automatic) choose_topology(config, environment.world);
+  return [&](const Store& store) {
+    if (config.choice.is_automatic) settle_layout(config, environment, store);
+    return choose_topology(config, environment.world);
+  };
+}
+
 }  // namespace
 
 Job::Job(const RankEnvironment& environment, Topology topology, const Config& config)
+    : Job(environment, config, [=](const Store& /*store*/) { return topology; }) {}
+
+Job::Job(const RankEnvironment& environment, Config& config)
+    : Job(environment, config, topology_from(config, environment)) {}
+
+Job::Job(const RankEnvironment& environment, const Config& config,
+         const std::function<Topology(const Store&)>& agree_on_topology)
     : config_(config),
       environment_(environment),
-      topology_(topology),
-      attempt_(join_ranks(environment)) {
+      attempt_(join_ranks(environment)),
+      topology_(agree_on_topology(store())) {
   start_up_.emplace(*journal_, "starting up");
   if (environment.rank == 0) store().set(kConfigKey, json_text(config_json(config)));
   watchdog_ = std::make_unique<Watchdog>(
       store().on_another_connection(), *journal_,
-      Watchdog::Settings{environment, topology, config.health.timeout_seconds,
+      Watchdog::Settings{environment, topology_, config.health.timeout_seconds,
                          [this](const Failure& failure) { announce(failure); }, leave_for});
 }
 

@@ -14,6 +14,11 @@ class Job {
   // Returns when all ranks have started. `config` must outlive it.
   Job(const RankEnvironment& environment, Topology topology, const Config& config);
 
+  // In the config's own layout. If that is "auto", the config has a layout afterwards.
+  Job(const RankEnvironment& environment, Config& config);
+
+  Topology topology() const { return topology_; }
+
   // Unique to this start of the ranks.
   const std::string& attempt() const { return attempt_.name; }
 
@@ -48,6 +53,9 @@ class Job {
   void finish(int status);
 
  private:
+  Job(const RankEnvironment& environment, const Config& config,
+      const std::function<Topology(const Store&)>& agree_on_topology);
+
   void check_config() const;
   Connect connector(at::Device device);
   std::string own_address() const;
@@ -57,8 +65,8 @@ class Job {
 
   const Config& config_;
   RankEnvironment environment_;
-  Topology topology_;
   Attempt attempt_;
+  Topology topology_;
   std::shared_ptr<Journal> journal_ = std::make_shared<Journal>();
   std::optional<Journal::Task> start_up_;
   std::unique_ptr<Mesh> mesh_;

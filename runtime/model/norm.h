@@ -13,10 +13,7 @@ class Norm {
   };
 
   Norm(const AffineSpec& spec, double eps, const LayerContext& context)
-      : parameters_(Stream(context).is_split() ? spec.summed_over_tensor() : spec,
-                    context.parameters),
-        eps_(eps),
-        kernels_(context.kernels) {}
+      : parameters_(spec, context), eps_(eps), kernels_(context.kernels) {}
 
   at::Tensor forward(const at::Tensor& input, Saved& saved, const Outlet& outlet = {}) const;
 

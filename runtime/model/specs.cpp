@@ -10,15 +10,19 @@ namespace {
 constexpr double kFlopsPerWeight = 6;
 
 AffineSpec norm_spec(const Architecture& model, const std::string& name) {
-  AffineSpec spec{Placement::replicated(name + ".weight", {model.hidden}, {.mean = 1})};
-  if (model.layer_norms) spec.bias = Placement::replicated(name + ".bias", {model.hidden}, {});
-  return spec;
+  const auto on_stream = [&](const char* part, Initial initial) {
+    Placement placement = Placement::replicated(name + part, {model.hidden}, initial);
+    placement.is_on_stream = true;
+    return placement;
+  };
+  return {on_stream(".weight", {.mean = 1}),
+          model.layer_norms ? std::optional(on_stream(".bias", {})) : std::nullopt};
 }
 
 // Every tensor rank has the weight, and gets the gradient of its own heads.
 AffineSpec head_norm_spec(const Architecture& model, const std::string& name, Share tensor) {
-  const AffineSpec spec{Placement::replicated(name + ".weight", {model.head_dim}, {.mean = 1})};
-  return tensor.count > 1 ? spec.summed_over_tensor() : spec;
+  const Placement weight = Placement::replicated(name + ".weight", {model.head_dim}, {.mean = 1});
+  return {tensor.count > 1 ? weight.summed_over_tensor() : weight};
 }
 
 Placement token_table(const Architecture& model, const std::string& name, Share tensor) {

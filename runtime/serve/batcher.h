@@ -128,7 +128,9 @@ class Batcher {
     }
   }
 
-  static void release(Request /*request*/) {}
+  static void release(Request&& request) {
+    [[maybe_unused]] const Request gone(std::move(request));
+  }
 
   std::exception_ptr attempt(const std::vector<Entry*>& batch) const {
     std::vector<Call*> calls(batch.size());

@@ -7,7 +7,6 @@
 #include "parallel/comm/gather.h"
 #include "runtime/config/changes.h"
 #include "runtime/config/keys.h"
-#include "runtime/config/layout.h"
 #include "runtime/launch/job.h"
 #include "runtime/monitor/console.h"
 #include "runtime/setup.h"
@@ -136,10 +135,9 @@ void verify_as_rank(const Setup& setup, Job& job) {
 
 }  // namespace
 
-void verify_layout(const Config& config, const RankEnvironment& environment) {
-  const Topology topology = choose_topology(config, environment.world);
-  Job job(environment, topology, config);
-  job.guard([&] { verify_as_rank(Setup(config, environment, topology), job); });
+void verify_layout(Config config, const RankEnvironment& environment) {
+  Job job(environment, config);
+  job.guard([&] { verify_as_rank(Setup(config, environment, job.topology()), job); });
 }
 
 }  // namespace braid

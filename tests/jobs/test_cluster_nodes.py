@@ -101,6 +101,18 @@ def test_a_job_grows_and_loses_no_step_when_a_node_comes(launch, assert_agrees_w
     assert_agrees_with_one_process(first)
 
 
+def test_an_automatic_layout_is_chosen_again_for_nodes_of_unequal_size(
+    launch, assert_agrees_with_one_process
+):
+    automatic = PACED | {"parallel": "auto"}
+    first = launch(0, "1:2", automatic)
+    wait_for_checkpoint(first)
+    launch(1, "1:2", automatic, ranks=1).finish()
+    assert resizes(first.finish()) == [(2, 3)]  # which data ranks alone could not have taken
+    assert first.output().count("parallel is auto") == 2
+    assert_agrees_with_one_process(first)
+
+
 def test_a_preempted_node_leaves_with_all_saved_and_a_spare_takes_over(launch):
     first, second = launch(0, "2:2"), launch(1, "2:2")
     wait_for_checkpoint(first)

@@ -23,7 +23,7 @@ TEST(Config, HasTheDocumentedDefaults) {
     "train": {"steps": 100, "epochs": null,
               "global_batch": 16, "max_minutes": null, "micro_batch": 1, "seed": 1234,
               "device": "auto", "precision": "auto", "recompute": "none",
-              "deterministic": false, "kernels": "fused", "cuda_graphs": true,
+              "deterministic": false, "kernels": "fused", "cuda_graphs": true, "hardware": null,
               "eval_every": 0, "eval_batches": 20},
     "optimizer": {"name": "adamw", "lr": 3e-4, "min_lr": 0, "betas": [0.9, 0.95], "eps": 1e-8,
                   "weight_decay": 0.1, "clip_grad_norm": 1, "schedule": "cosine", "warmup_steps": 0,
@@ -189,15 +189,22 @@ TEST(Config, TheManualHasEveryKeyAndEveryShippedConfigLoads) {
   int shipped = 0;
   for (const auto& entry :
        std::filesystem::recursive_directory_iterator(BRAID_SOURCE_DIR "/configs")) {
-    if (entry.path().extension() != ".json") continue;
+    if (entry.path().extension() != ".json" || entry.path().parent_path().stem() == "hardware")
+      continue;
     const bool needs_weights = read_file(entry, "config").find("pretrained") != std::string::npos;
     const Words shape_only{"model.pretrained=null", "model.config=" + llama.string()};
-    const Config loaded = load_config(entry, needs_weights ? shape_only : Words());
+    const bool is_to_plan = read_file(entry, "config").find(R"("auto")") != std::string::npos;
+    const Config loaded = load_config(entry, needs_weights ? shape_only : Words(),
+                                      is_to_plan ? ConfigUse::planning : ConfigUse::running);
     const int world = loaded.parallel.pipeline > 1 ? 32 : 1;
     EXPECT_EQ(choose_topology(loaded, world).world(), world);
     ++shipped;
   }
   EXPECT_GT(shipped, 0);
+}
+
+TEST(Config, SuggestsTheKeyOfTheSameSectionFirst) {
+  EXPECT_THAT([] { load_with({"parallel.experts=2"}); }, fails_saying("mean parallel.expert?"));
 }
 
 TEST(Config, SharesAreOneForEachIslandAndNotAllZero) {

@@ -1,3 +1,5 @@
+#include <ATen/core/Formatting.h>
+
 #include "runtime/checkpoint/held_tensor.h"
 #include "runtime/model/transformer.h"
 #include "tests/support/islands.h"

@@ -11,10 +11,11 @@ inline constexpr const char* kLeastConfig = R"({
   "train": {"steps": 100, "global_batch": 16}
 })";
 
-inline Config load_text(const std::string& text, const Words& overrides = {}) {
+inline Config load_text(const std::string& text, const Words& overrides = {},
+                        ConfigUse use = ConfigUse::running) {
   const TemporaryFolder folder;
   replace_file(folder.path() / "mine.json", text);
-  return load_config(folder.path() / "mine.json", overrides);
+  return load_config(folder.path() / "mine.json", overrides, use);
 }
 
 inline Config load_with(const Words& overrides) { return load_text(kLeastConfig, overrides); }

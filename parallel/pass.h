@@ -1,0 +1,9 @@
+#pragma once
+
+#include <cstdint>
+
+namespace braid {
+
+enum class Pass : uint8_t { forward, backward };
+
+}  // namespace braid

@@ -1,0 +1,152 @@
+#include "runtime/plan/candidates.h"
+
+#include "runtime/config/keys.h"
+#include "runtime/config/layout.h"
+#include "runtime/config/parallel_checks.h"
+#include "utils/integers.h"
+
+namespace braid {
+namespace {
+
+// More stages or chunks than these only add bubble and transfers.
+constexpr int64_t kMostStages = 256;
+constexpr std::array<int64_t, 8> kChunkCounts{1, 2, 3, 4, 6, 8, 12, 16};
+
+std::vector<int64_t> sizes_within(int64_t number) {
+  std::vector<int64_t> sizes = divisors(number);
+  std::erase_if(sizes, [](int64_t size) { return size > kLargestAxis; });
+  return sizes;
+}
+
+template <class Value>
+std::vector<Value> first_or_all(bool all_matter, std::vector<Value> values) {
+  if (!all_matter) values.resize(1);
+  return values;
+}
+
+}  // namespace
+
+Candidates::Candidates(const Config& config, int world)
+    : config_(config), given_(Arrangement::pinned_in(config)), world_(world) {}
+
+std::vector<int64_t> Candidates::stage_counts(int64_t ranks) const {
+  const bool needs_several = given_.asks_for_stages() && world_ > config_.islands.count;
+  std::vector<int64_t> counts = divisors(ranks);
+  std::erase_if(
+      counts, [&](int64_t count) { return count > kMostStages || (count == 1 && needs_several); });
+  return counts;
+}
+
+std::vector<Arrangement> Candidates::grids() const {
+  const ParallelConfig& given = given_.parallel;
+  const int64_t length = config_.data.sequence_length;
+  const int64_t ranks = std::max<int64_t>(world_ / config_.islands.count, 1);
+  Arrangement grid = given_;
+  ParallelConfig& sizes = grid.parallel;
+  sizes = {.overlap = given.overlap, .bucket_mib = given.bucket_mib};
+  std::vector<Arrangement> found;
+  for (const int64_t tensor : values("parallel.tensor", given.tensor,
+                                     sizes_within(std::gcd(ranks, config_.model.heads)))) {
+    for (const int64_t stages :
+         values("parallel.pipeline", given.pipeline, stage_counts(ranks / tensor))) {
+      if (ranks % (tensor * stages) != 0) continue;
+      const int64_t rest = ranks / (tensor * stages);
+      for (const int64_t context :
+           values("parallel.context", given.context,
+                  sizes_within(std::gcd(rest, length % 2 == 0 ? length / 2 : 1)))) {
+        for (const int64_t expert :
+             values("parallel.expert", given.expert,
+                    sizes_within(std::gcd(rest, std::max<int64_t>(config_.model.experts, 1))))) {
+          std::tie(sizes.tensor, sizes.pipeline, sizes.context, sizes.expert) =
+              std::tuple(tensor, stages, context, expert);
+          if (rest % context == 0) found.push_back(grid);
+        }
+      }
+    }
+  }
+  return found;
+}
+
+std::vector<Arrangement> Candidates::unscheduled() {
+  std::vector<Arrangement> found;
+  for (Arrangement grid : grids()) {
+    ParallelConfig& parallel = grid.parallel;
+    const bool may_shard = parallel.pipeline == 1 && given_.distributed &&
+                           world_ > parallel.tensor * config_.islands.count;
+    for (const bool shards : values("optimizer.shard_weights", given_.shard_weights,
+                                    first_or_all<bool>(may_shard, {false, true}))) {
+      for (const bool splits : values("parallel.sequence", given_.parallel.sequence,
+                                      first_or_all<bool>(parallel.tensor > 1, {false, true}))) {
+        grid.shard_weights = shards;
+        parallel.sequence = splits;
+        add_batches(grid, found);
+      }
+    }
+  }
+  return found;
+}
+
+void Candidates::add_batches(Arrangement arrangement, std::vector<Arrangement>& found) {
+  const int64_t replicas =
+      topology_of(arrangement.parallel, config_.islands.count, world_).replicas();
+  if (replicas == 0 || config_.train.global_batch % replicas != 0) return;
+  for (const int64_t size : values("train.micro_batch", given_.micro_batch,
+                                   divisors(config_.train.global_batch / replicas))) {
+    arrangement.micro_batch = size;
+    if (!is_accepted(arrangement)) continue;
+    for (const Recompute recompute :
+         values("train.recompute", given_.recompute,
+                {Recompute::none, Recompute::selective, Recompute::full})) {
+      arrangement.recompute = recompute;
+      found.push_back(arrangement);
+    }
+  }
+}
+
+std::vector<Arrangement> Candidates::scheduled(Arrangement arrangement) {
+  using enum PipelineSchedule;
+  ParallelConfig& parallel = arrangement.parallel;
+  const ParallelConfig& given = given_.parallel;
+  const bool has_stages = parallel.pipeline > 1;
+  std::vector<int64_t> chunk_counts(kChunkCounts.begin(), kChunkCounts.end());
+  std::erase_if(chunk_counts, [&](int64_t chunks) {
+    return chunks > 1 && (!has_stages || chunks * parallel.pipeline > config_.model.layers + 2);
+  });
+  if (const auto* const counts = std::get_if<BlockCounts>(&given.partition);
+      counts != nullptr && has_stages)
+    chunk_counts = {std::max<int64_t>(std::ssize(*counts) / parallel.pipeline, 1)};
+  const std::vector schedules =
+      values("parallel.schedule", given.schedule,
+             first_or_all<PipelineSchedule>(
+                 has_stages, {one_forward_one_backward, interleaved, zero_bubble, gpipe}));
+  const std::vector partitions = values(
+      "parallel.partition", given.partition,
+      first_or_all<Partition>(has_stages, {StagePartition::balanced, StagePartition::uniform}));
+  std::vector<Arrangement> found;
+  for (const int64_t chunks : values("parallel.chunks", given.chunks, chunk_counts)) {
+    for (const PipelineSchedule schedule : schedules) {
+      // Interleaved is 1F1B with chunks.
+      const PipelineSchedule twin = chunks > 1 ? one_forward_one_backward : interleaved;
+      if (schedule == twin && schedules.size() > 1) continue;
+      for (const Partition& partition : partitions) {
+        std::tie(parallel.schedule, parallel.chunks, parallel.partition) =
+            std::tie(schedule, chunks, partition);
+        if (is_accepted(arrangement)) found.push_back(arrangement);
+      }
+    }
+  }
+  return found;
+}
+
+bool Candidates::is_accepted(const Arrangement& arrangement) {
+  arrangement.apply_to(config_);
+  if (!runs_on(config_, world_)) return false;
+  try {
+    check_parallel_keys(config_);
+  } catch (const InputError&) {
+    return false;
+  }
+  return true;
+}
+
+}  // namespace braid

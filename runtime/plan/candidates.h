@@ -1,0 +1,35 @@
+#pragma once
+
+#include "runtime/plan/arrangement.h"
+
+namespace braid {
+
+// All the arrangements that keep a config's pinned keys and that the trainer accepts, in two steps.
+class Candidates {
+ public:
+  Candidates(const Config& config, int world);
+
+  // Every choice but the schedule, the chunks and the partition, which are the defaults here.
+  std::vector<Arrangement> unscheduled();
+
+  // Those three, for one of the above.
+  std::vector<Arrangement> scheduled(Arrangement arrangement);
+
+ private:
+  // `free`, or the pinned value alone.
+  template <class Value>
+  std::vector<Value> values(const char* key, const Value& pinned, std::vector<Value> free) const {
+    return config_.choice.pinned.contains(key) ? std::vector{pinned} : std::move(free);
+  }
+
+  std::vector<int64_t> stage_counts(int64_t ranks) const;
+  std::vector<Arrangement> grids() const;
+  void add_batches(Arrangement arrangement, std::vector<Arrangement>& found);
+  bool is_accepted(const Arrangement& arrangement);
+
+  Config config_;  // in which each candidate is tried
+  Arrangement given_;
+  int world_;
+};
+
+}  // namespace braid

@@ -1,0 +1,62 @@
+#include "runtime/plan/model_shard.h"
+
+#include <set>
+
+#include "utils/partition.h"
+
+namespace braid {
+
+dry::LayerCosts ModelCosts::joined(Interval layers) const {
+  dry::LayerCosts all{};
+  for_each_run(layers, [&](const dry::LayerCosts& each, int64_t count) {
+    all.forward.then(each.forward, count);
+    all.backward = Cost().then(each.backward, count).then(all.backward);
+    all.deferred = Cost().then(each.deferred, count).then(all.deferred);
+    all.cast_weights += count * each.cast_weights;
+    for (const auto& [name, bytes] : each.scratch)
+      all.scratch[name] = std::max(all.scratch[name], bytes);
+  });
+  return all;
+}
+
+ModelShard::ModelShard(const Architecture& model, int tensor_ranks, int expert_ranks)
+    : model_(model),
+      layers_(layer_specs(model, {0, tensor_ranks}, {0, expert_ranks})),
+      kinds_{ModelCosts::Kind::embedding},
+      embedding_(embedding_spec(model, {0, tensor_ranks})),
+      head_(head_spec(model, {0, tensor_ranks})) {
+  using enum ModelCosts::Kind;
+  for (int64_t block = 0; block < model.layers; ++block) {
+    kinds_.push_back(model.has_experts(block) ? mixture : dense);
+    if (!blocks_.contains(kinds_.back()))
+      blocks_[kinds_.back()] = block_spec(model, block, {0, tensor_ranks}, {0, expert_ranks});
+  }
+  kinds_.push_back(head);
+
+  for (const Axis axis : {Axis::data, Axis::expert_data})
+    elements_before_[axis].resize(layers_.size() + 1);
+  std::set<std::string> seen;
+  for (size_t layer = 0; layer < layers_.size(); ++layer) {
+    for (const Placement& parameter : layers_[layer].parameters) {
+      if (seen.insert(parameter.name).second)
+        elements_before_[parameter.replicated_over][layer + 1] += product(parameter.local_shape());
+    }
+  }
+  for (auto& [axis, elements] : elements_before_) elements = prefix_sum_inc(std::move(elements));
+}
+
+int64_t ModelShard::elements(Interval layers, Axis axis) const {
+  const std::vector<int64_t>& before = elements_before_.at(axis);
+  return before[layers.end] - before[layers.begin];
+}
+
+ModelCosts ModelShard::dry_run(const dry::Workload& load, Ledger& ledger) const {
+  dry::Rank rank(ledger, load);
+  std::map<ModelCosts::Kind, dry::LayerCosts> by_kind;
+  by_kind[ModelCosts::Kind::embedding] = dry::run_embedding(model_, embedding_, rank);
+  for (const auto& [kind, block] : blocks_) by_kind[kind] = dry::run_block(model_, block, rank);
+  by_kind[ModelCosts::Kind::head] = dry::run_head(head_, rank);
+  return {kinds_, std::move(by_kind)};
+}
+
+}  // namespace braid

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "runtime/plan/pieces.h"
+#include "runtime/plan/prediction.h"
+
+namespace braid {
+
+// A step of the Engine, without what the monitor and the checks add now and then. Islands are taken
+// to be apart, and between two meetings.
+Prediction predict(Pieces& pieces, const Arrangement& arrangement);
+
+// Of the config's own layout. Throws as choose_topology does.
+Prediction predict(const Config& config, const Hardware& hardware, int world);
+
+bool fits(const Prediction& prediction, const Hardware& hardware);
+
+}  // namespace braid

@@ -1,0 +1,13 @@
+#include "runtime/plan/stage_plan.h"
+
+namespace braid {
+
+Boundary Boundary::of(const dry::Workload& load, Ledger& ledger) {
+  const int64_t sharers = load.splits_stream ? 1 : load.topology.tensor;
+  const int64_t whole = load.held_bytes();
+  const int64_t slice = divide_up(load.held_elements(), sharers) * load.element();
+  if (sharers > 1) ledger.send({Axis::tensor, Traffic::Kind::all_gather, sharers * slice});
+  return {whole, slice, sharers * slice > whole ? sharers * slice : 0, ledger.close()};
+}
+
+}  // namespace braid

@@ -1,0 +1,199 @@
+#include <gtest/gtest.h>
+
+#include <iostream>
+
+#include "runtime/plan/predict.h"
+#include "runtime/plan/search.h"
+
+// Step times that can be worked out by hand, and Megatron-LM's published ones.
+namespace braid::test {
+namespace {
+
+constexpr double kFlops = 100e12;
+constexpr double kInside = 100e9;
+constexpr double kBetween = 10e9;
+constexpr double kHidden = 4096;
+constexpr double kTokens = 2048;
+constexpr double kLayers = 8;
+constexpr double kVocab = 1024;
+
+// Only products, attention and bytes on a link take time.
+Hardware ideal_machine() {
+  const RateCurve level{{{1, kFlops / 1e12}}};
+  return {.memory_gib = 1e6,
+          .peak_tflop_per_s = kFlops / 1e12,
+          .memory_gb_per_s = 1e15,
+          .fp32_products = level,
+          .bf16_products = level,
+          .attention_forward = level,
+          .attention_backward = level,
+          .ranks_per_node = 4,
+          .inside_node = {0, kInside / 1e9},
+          .between_nodes = {0, kBetween / 1e9}};
+}
+
+// A block has 16 h^2 weights in its matrices.
+Config plain_llama(ParallelConfig parallel, int64_t samples) {
+  return {.model = {.layers = 8, .hidden = 4096, .heads = 32, .vocab = 1024, .ffn = 16384},
+          .data = {.sequence_length = 2048},
+          .train = {.global_batch = samples},
+          .parallel = std::move(parallel)};
+}
+
+// Of one sample: a block's forward, and all of the head.
+constexpr double kForward = 2 * kTokens * (16 * kHidden + kTokens) * kHidden / kFlops;
+constexpr double kHead = 6 * kTokens * kHidden * kVocab / kFlops;
+constexpr double kSample = 3 * kLayers * kForward + kHead;
+constexpr double kStreamBytes = 2 * kTokens * kHidden;
+constexpr double kWeights = kLayers * 16 * kHidden * kHidden + 2 * kVocab * kHidden;
+
+void expect_seconds(const Config& config, const Hardware& hardware, int world, double by_hand) {
+  const Prediction prediction = predict(config, hardware, world);
+  EXPECT_NEAR(prediction.step_seconds / by_hand, 1, 1e-3);
+  EXPECT_NEAR(std::reduce(prediction.spent.all.begin(), prediction.spent.all.end()) / by_hand, 1,
+              1e-3);
+}
+
+TEST(PlanTime, OfOneRankIsItsFlopsOverTheRate) {
+  for (const int64_t samples : {1, 3, 1000})
+    expect_seconds(plain_llama({}, samples), ideal_machine(), 1, double(samples) * kSample);
+  Config again = plain_llama({}, 1);
+  again.train.recompute = Recompute::full;  // all but the MLP's last product
+  const double last_product = 2 * kTokens * 4 * kHidden * kHidden / kFlops;
+  expect_seconds(again, ideal_machine(), 1, kSample + kLayers * (kForward - last_product));
+}
+
+TEST(PlanTime, GoesAtThePaceOfTheSlowestOfManyRanks) {
+  Hardware hardware = ideal_machine();
+  hardware.inside_node.gb_per_s = hardware.between_nodes.gb_per_s = 1e9;
+  hardware.speed_spread = 0.1;
+  expect_seconds(plain_llama({}, 1), hardware, 1, kSample);
+  expect_seconds(plain_llama({}, 1024), hardware, 1024, kSample * (1 + 0.1 * 3.723));
+}
+
+// Each block sums the stream four times, and the embedding and the head once each.
+TEST(PlanTime, OfTensorRanksGoesByTheSlowestLinkThatTheyCross) {
+  const auto by_hand = [](double ranks, double rate) {
+    return kSample / ranks + (4 * kLayers + 2) * 2 * (ranks - 1) / ranks * kStreamBytes / rate;
+  };
+  Hardware hardware = ideal_machine();
+  const auto tensor = [](int64_t ranks) {
+    return plain_llama({.tensor = ranks, .overlap = false}, 1);
+  };
+  expect_seconds(tensor(4), hardware, 4, by_hand(4, kInside));
+  expect_seconds(tensor(8), hardware, 8, by_hand(8, 4 * kBetween));  // an adapter for each rank
+  hardware.ranks_per_node = 1;
+  expect_seconds(tensor(4), hardware, 4, by_hand(4, kBetween));
+}
+
+TEST(PlanTime, HidesOnlyBackwardsSumsOfTheStream) {
+  const double sum = kStreamBytes / kInside;
+  const double head_product = kHead / 3 / 2;
+  expect_seconds(plain_llama({.tensor = 2}, 1), ideal_machine(), 2,
+                 kSample / 2 + (2 * kLayers + 1) * sum + std::max(sum - head_product, 0.0));
+}
+
+// Gradients go in float, and weights in bf16.
+TEST(PlanTime, OfDataRanksGrowsTenfoldInTrafficOnATenthOfTheBandwidth) {
+  Hardware hardware = ideal_machine();
+  hardware.ranks_per_node = 1;
+  for (const double rate : {kBetween, kBetween / 10}) {
+    hardware.between_nodes.gb_per_s = rate / 1e9;
+    const double traffic = 7.0 / 8 * kWeights * (4 + 2) / rate;
+    expect_seconds(plain_llama({.overlap = false}, 16), hardware, 8, 2 * kSample + traffic);
+  }
+}
+
+// With a bucket for each layer, a fast link shows only at the two ends of the step. A slow one is
+// busy from the first backward of the last micro-batch to the last forward of the next step's
+// first.
+TEST(PlanTime, HidesTheDataRanksTrafficBehindOneMicroBatch) {
+  const Config config = plain_llama({.bucket_mib = 0}, 6);
+  Hardware hardware = ideal_machine();
+  hardware.inside_node.gb_per_s = 1000;
+  const double block = 16 * kHidden * kHidden;
+  const double table = kVocab * kHidden;
+  expect_seconds(config, hardware, 2, 3 * kSample + (block + table) * 6 / 2 / 1000e9);
+  hardware.inside_node.gb_per_s = 0.1;
+  expect_seconds(config, hardware, 2, 2 * kSample + kWeights * 6 / 2 / 0.1e9 + kHead);
+}
+
+TEST(PlanTime, OfShardedWeightsHasTheirTrafficInEveryMicroBatch) {
+  Config config = plain_llama({.overlap = false}, 2 * int64_t{5});
+  config.optimizer.shard_weights = true;
+  // Two gathers and a scatter, but the head and the embedding stay whole where the passes turn.
+  const double bytes = kWeights * (2 + 2 + 4) - 2 * 2 * kVocab * kHidden;
+  expect_seconds(config, ideal_machine(), 2, 5 * (kSample + bytes / 2 / kInside));
+}
+
+TEST(PlanTime, OfAPipelineHasTheKnownBubbles) {
+  using enum PipelineSchedule;
+  Hardware hardware = ideal_machine();
+  hardware.inside_node.gb_per_s = 1e9;
+  const auto expect_bubble = [&](PipelineSchedule schedule, int64_t chunks, int64_t micro_batches,
+                                 double forwards) {
+    Config config = plain_llama({.pipeline = 4,
+                                 .schedule = schedule,
+                                 .chunks = chunks,
+                                 .partition = StagePartition::uniform},
+                                micro_batches);
+    config.model.vocab = 1;           // and so the head is next to nothing
+    config.data.sequence_length = 2;  // as is attention
+    const double forward = 2 * (2 * 2 * 16 * kHidden * kHidden / kFlops);
+    expect_seconds(config, hardware, 4, (3 * double(micro_batches) + forwards) * forward);
+  };
+  for (const int64_t micro_batches : {4, 8, 400}) {
+    expect_bubble(one_forward_one_backward, 1, micro_batches, 3 * 3);
+    expect_bubble(gpipe, 1, micro_batches, 3 * 3);
+    expect_bubble(interleaved, 2, micro_batches, 3 * 3 / 2.0);
+    expect_bubble(zero_bubble, 1, micro_batches, 3);
+  }
+}
+
+TEST(PlanTime, OfOneMicroBatchHasEveryTransferBetweenStages) {
+  Hardware hardware = ideal_machine();
+  hardware.ranks_per_node = 2;
+  hardware.between_nodes.latency_us = 1000;
+  const double one_way = kStreamBytes * (2 / kInside + 1 / kBetween) + 1e-3;
+  const double agreeing = 2 * 1e-3;
+  expect_seconds(plain_llama({.pipeline = 4}, 1), hardware, 4, kSample + 2 * one_way + agreeing);
+}
+
+TEST(PlanTime, OfAContextRingIsItsTransfersIfTheyOutlastAttention) {
+  Hardware hardware = ideal_machine();
+  Config config = plain_llama({.context = 4, .overlap = false}, 1);
+  // Three hops each: keys and values in forward and in backward, and their float gradients.
+  const double ring = kLayers * 3 * (1 + 1 + 2) * (2 * kStreamBytes / 4) / kInside;
+  expect_seconds(config, hardware, 4, kSample / 4 + ring + 3.0 / 4 * kWeights * 6 / kInside);
+}
+
+struct PublishedRun {
+  int64_t hidden, heads, layers, tensor, pipeline;
+  int gpus;
+  int64_t batch;
+  double tflop_per_s;
+};
+
+// From the weak-scaling table in Megatron-LM's README (NVIDIA, 2024).
+TEST(PlanTime, IsNearMegatronsPublishedRuns) {
+  for (const PublishedRun& run : {PublishedRun{4096, 32, 30, 2, 1, 96, 192, 465.9},
+                                  {7168, 56, 48, 8, 1, 384, 192, 459.6},
+                                  {10240, 80, 92, 8, 4, 1536, 768, 420.5},
+                                  {16384, 128, 96, 8, 8, 3072, 1536, 474.4}}) {
+    const Config config{.model = {Family::gpt2, run.layers, run.hidden, run.heads, 131072},
+                        .data = {.sequence_length = 4096},
+                        .train = {.global_batch = run.batch},
+                        .parallel = {.tensor = run.tensor, .pipeline = run.pipeline},
+                        .choice = {.pinned = {"parallel.tensor", "parallel.pipeline"}}};
+    const Hardware h100 = load_hardware("h100");
+    const Prediction best = best_layouts(config, h100, run.gpus, 1).front().prediction;
+    const double flops = flops_per_token(layer_specs(config.architecture(), {})) * 4096;
+    const double predicted = flops * double(run.batch) / best.step_seconds / run.gpus / 1e12;
+    std::cout << "hidden " << run.hidden << ": " << fixed(predicted, 1) << " TFLOP/s\n";
+    EXPECT_TRUE(fits(best, h100));
+    EXPECT_NEAR(predicted / run.tflop_per_s, 1, 0.15);
+  }
+}
+
+}  // namespace
+}  // namespace braid::test

@@ -1,0 +1,139 @@
+#pragma once
+
+#include <random>
+
+#include "runtime/config/keys.h"
+#include "runtime/config/layout.h"
+#include "runtime/config/parallel_checks.h"
+#include "tests/support/scenario.h"
+
+// The layout sweep.
+namespace braid::test {
+
+inline constexpr int kMostRanks = 16;
+inline constexpr int kModelsOfAFamily = 5;
+inline constexpr int kMixesOfAModel = 11;
+
+struct Mix {
+  Scenario scenario;
+  Topology topology;
+  Config config;
+};
+
+// Draws keys blindly, and lets the config's own checks say which go together.
+class MixDrawer {
+ public:
+  explicit MixDrawer(Family family) : family_(family), random_(static_cast<int>(family) + 1) {}
+
+  Scenario draw_model() {
+    Scenario scenario(family_);
+    ModelConfig& model = scenario.model;
+    model.layers = one_of<int64_t>({1, 2, 3, 4, 5, 7});
+    model.heads = 12;
+    model.kv_heads = one_of<int64_t>({1, 2, 3, 4, 12});
+    model.head_dim = one_of<int64_t>({4, 6});
+    model.hidden = one_of<int64_t>({16, 19});
+    model.ffn = 24;
+    model.tie_embeddings = coin();
+    model.dropout = one_of({0.0, 0.2, 0.2});
+    if (family_ == Family::llama) model.attention_bias = model.mlp_bias = coin();
+    scenario.sequence_length = one_of<int64_t>({5, 6, 12, 24});
+    if (is_mixture(family_)) draw_experts(model);
+    return scenario;
+  }
+
+  Mix draw_mix(const Scenario& model) {
+    while (true) {
+      const int data = one_of({1, 2, 2, 3, 4});
+      const Config config = draw_config(model, data);
+      const ParallelConfig& parallel = config.parallel;
+      const auto world =
+          static_cast<int>(parallel.tensor * parallel.context * parallel.pipeline * data);
+      if (world > kMostRanks) continue;
+      try {
+        check_parallel_keys(config);
+        return {scenario_of(model, config), choose_topology(config, world), config};
+      } catch (const InputError&) {
+        continue;
+      }
+    }
+  }
+
+ private:
+  template <class Value>
+  Value one_of(std::initializer_list<Value> values) {
+    return values.begin()[random_() % values.size()];
+  }
+  bool coin() { return random_() % 2 == 0; }
+
+  void draw_experts(ModelConfig& model) {
+    model.experts = one_of<int64_t>({4, 6, 12});
+    model.experts_per_token = one_of<int64_t>({1, 2, 3});
+    if (family_ != Family::qwen3_moe) return;
+    model.normalize_routing = coin();
+    if (model.layers == 1 || coin()) return;
+    model.dense_layers = {static_cast<int64_t>(random_() % model.layers)};
+    model.dense_ffn = 36;
+  }
+
+  Config draw_config(const Scenario& model, int data) {
+    using enum PipelineSchedule;
+    Config config{.model = model.model, .data = {.sequence_length = model.sequence_length}};
+    ParallelConfig& parallel = config.parallel;
+    parallel = {.tensor = one_of({1, 2, 2, 3, 4, 6}),
+                .pipeline = one_of({1, 2, 2, 3, 3, 4, 6}),
+                .context = one_of({1, 1, 2, 2, 3, 4}),
+                .expert = is_mixture(family_) ? one_of({1, 2, 2, 3, 4, 6}) : 1,
+                .sequence = coin(),
+                .schedule = one_of({gpipe, one_forward_one_backward, one_forward_one_backward,
+                                    interleaved, zero_bubble}),
+                .chunks = one_of({1, 1, 2, 3}),
+                .overlap = one_of({true, true, false}),
+                .bucket_mib = one_of({0.0, 0.02, 128.0})};
+    parallel.partition =
+        one_of<Partition>({StagePartition::balanced, StagePartition::uniform,
+                           draw_counts(parallel.pipeline * parallel.chunks, model.model.layers)});
+    config.optimizer.distributed = one_of({true, true, true, false});
+    config.optimizer.shard_weights = one_of({true, true, false});
+    config.train.recompute = one_of({Recompute::none, Recompute::selective, Recompute::full});
+    config.train.micro_batch = one_of({1, 2});
+    config.train.global_batch = config.train.micro_batch * data * one_of({1, 2, 3, 4, 5, 7});
+    return config;
+  }
+
+  BlockCounts draw_counts(int64_t parts, int64_t blocks) {
+    BlockCounts counts(parts);
+    for (int64_t i = 0; i < blocks; ++i) ++counts[random_() % parts];
+    return counts;
+  }
+
+  Scenario scenario_of(Scenario scenario, const Config& config) {
+    scenario.global_batch = config.train.global_batch;
+    scenario.micro_batch = config.train.micro_batch;
+    scenario.options.parallel = config.parallel;
+    scenario.options.recompute = config.train.recompute;
+    scenario.options.optimizer.distributed = config.optimizer.distributed;
+    scenario.options.optimizer.shard_weights = config.optimizer.shard_weights;
+    scenario.fused = one_of({true, true, false});
+    scenario.isolates_documents = coin();
+    if (coin()) return scenario;
+    scenario.live_labels = {scenario.sequence_length};
+    while (std::ssize(scenario.live_labels) < scenario.global_batch)
+      scenario.live_labels.push_back(static_cast<int64_t>(random_() % scenario.sequence_length));
+    return scenario;
+  }
+
+  Family family_;
+  std::mt19937 random_;
+};
+
+inline auto all_families() {
+  return testing::Values(Family::gpt2, Family::llama, Family::qwen2, Family::qwen3, Family::mixtral,
+                         Family::qwen3_moe);
+}
+
+inline std::string family_name(const testing::TestParamInfo<Family>& info) {
+  return family_names().at(info.index);
+}
+
+}  // namespace braid::test
