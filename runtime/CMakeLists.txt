@@ -30,7 +30,7 @@ braid_library(braid_dry_run
 
 braid_library(braid_plan
   sheet.cpp
-  plan/arrangement.cpp plan/bounds.cpp plan/candidates.cpp plan/memory_replay.cpp
+  plan/advice.cpp plan/arrangement.cpp plan/bounds.cpp plan/candidates.cpp plan/memory_replay.cpp
   plan/model_shard.cpp plan/pieces.cpp plan/predict.cpp plan/report.cpp plan/schedule_shelf.cpp
   plan/search.cpp plan/sharded_replay.cpp plan/stage_plan.cpp plan/stage_state.cpp
   plan/time_replay.cpp

@@ -8,7 +8,7 @@
 #include "runtime/launch/stop_signal.h"
 #include "runtime/model/transformer.h"
 #include "runtime/notices.h"
-#include "runtime/plan/report.h"
+#include "runtime/plan/advice.h"
 #include "runtime/trainer.h"
 #include "utils/gpu.h"
 

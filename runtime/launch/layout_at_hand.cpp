@@ -1,10 +1,9 @@
 #include "runtime/launch/layout_at_hand.h"
 
 #include "runtime/launch/device.h"
-#include "runtime/plan/report.h"
+#include "runtime/plan/advice.h"
 #include "utils/gpu.h"
 #include "utils/host.h"
-#include "utils/integers.h"
 
 namespace braid {
 
@@ -20,7 +19,7 @@ Hardware hardware_at_hand(TrainConfig train, const RankEnvironment& environment)
   }
   // A device without FP8 has got this far only to imitate it.
   if (hardware.fp8_products.points.empty()) hardware.fp8_products = hardware.fp32_products;
-  hardware.resize(static_cast<double>(bytes) / kGiB);
+  hardware.resize(in_gib(bytes));
   hardware.ranks_per_node = environment.local_world;
   return hardware;
 }

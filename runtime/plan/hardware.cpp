@@ -105,11 +105,6 @@ double RateCurve::flops_per_second(double size) const {
   return std::lerp(low_rate, above->second, share) * 1e12;
 }
 
-RateCurve& Hardware::products(Precision precision) {
-  if (precision == Precision::fp32) return fp32_products;
-  return precision == Precision::fp8 ? fp8_products : bf16_products;
-}
-
 const RateCurve& Hardware::products(Precision precision) const {
   if (precision == Precision::fp32) return fp32_products;
   return precision == Precision::fp8 ? fp8_products : bf16_products;

@@ -10,6 +10,8 @@ namespace braid {
 
 inline constexpr double kGiB = 1 << 30;
 
+inline double in_gib(int64_t bytes) { return static_cast<double>(bytes) / kGiB; }
+
 // TFLOP/s at some sizes. Between two it goes by the size's logarithm, and past the ends it is
 // level.
 struct RateCurve {
@@ -57,7 +59,6 @@ struct Hardware {
     memory_gib = gib;
   }
 
-  RateCurve& products(Precision precision);
   const RateCurve& products(Precision precision) const;
 
   // What `asked` comes to here. Throws InputError if that has no rates.

@@ -177,7 +177,7 @@ Prediction predict(const Config& config, const Hardware& hardware, int world) {
 }
 
 bool fits(const Prediction& prediction, const Hardware& hardware) {
-  return static_cast<double>(prediction.fullest().total()) <= hardware.usable_gib() * kGiB;
+  return in_gib(prediction.fullest().total()) <= hardware.usable_gib();
 }
 
 }  // namespace braid

@@ -1,8 +1,6 @@
 #include "runtime/plan/report.h"
 
-#include <bit>
 #include <cmath>
-#include <iomanip>
 
 #include "runtime/config/keys.h"
 #include "runtime/plan/predict.h"
@@ -12,12 +10,6 @@ namespace braid {
 namespace {
 
 constexpr double kSecondsInADay = 86400;
-
-double in_gib(int64_t bytes) { return static_cast<double>(bytes) / kGiB; }
-
-std::string gib_text(double gib) {
-  return (gib < 100 ? concat(std::setprecision(3), gib) : with_commas(std::llround(gib))) + " GiB";
-}
 
 Json memory_json(const RankMemory& memory) {
   return {{"weights", in_gib(memory.weights)},     {"gradients", in_gib(memory.gradients)},
@@ -77,42 +69,6 @@ Json table_of(const Json& layouts, const std::function<Json(const Json&)>& row_o
   return rows;
 }
 
-// What to do instead of a layout that does not fit.
-struct WayOut {
-  std::string text;
-  std::optional<int> ranks;  // if it takes more
-};
-
-WayOut more_ranks(const Config& config, const Hardware& hardware, int world) {
-  const std::optional<int> ranks = ranks_that_would_fit(config, hardware, world);
-  const char* const unit = hardware.is_gpu ? "GPU" : "rank";
-  const std::string start = concat("No layout fits on ", counted(world, unit));
-  if (ranks) return {concat(start, "; one would on ", with_commas(*ranks), '.'), ranks};
-  return {start + (Arrangement::has_pins(config)
-                       ? ", nor on more, with the keys that are pinned. Pin fewer."
-                       : ", nor on any number that can share train.global_batch.")};
-}
-
-WayOut another_layout(Config config, const Hardware& hardware, int world) {
-  config.choice.pinned.clear();
-  const Planned best = best_layouts(config, hardware, world, 1).front();
-  if (!fits(best.prediction, hardware)) return more_ranks(config, hardware, world);
-  return {concat("This would fit, in ", gib_text(in_gib(best.prediction.fullest().total())), ": ",
-                 overrides_text(best.arrangement, config))};
-}
-
-// A number of ranks that divides badly can be slower than a smaller one.
-std::vector<std::string> fewer_are_faster(const Config& config, const Hardware& hardware, int world,
-                                          const Prediction& best) {
-  if (std::has_single_bit(static_cast<unsigned>(world))) return {};
-  const std::optional<int> fewer = round_count_below(config, world);
-  if (!fewer) return {};
-  const Prediction theirs = best_layouts(config, hardware, *fewer, 1).front().prediction;
-  if (!fits(theirs, hardware) || theirs.step_seconds >= best.step_seconds) return {};
-  return {concat("With --gpus ", *fewer, " it would be ",
-                 fixed(best.step_seconds / theirs.step_seconds, 2), " times as fast.")};
-}
-
 }  // namespace
 
 PlanReport::PlanReport(Config config, Hardware hardware, int world, bool as_given, size_t count)
@@ -124,14 +80,13 @@ PlanReport::PlanReport(Config config, Hardware hardware, int world, bool as_give
   } else {
     layouts_ = best_layouts(config_, hardware_, world, as_given ? 1 : count);
   }
-  if (const Prediction& best = layouts_.front().prediction; fits(best, hardware_)) {
-    if (!as_given) advice_ = fewer_are_faster(config_, hardware_, world, best);
-    return;
+  const Prediction& best = layouts_.front().prediction;
+  if (!fits(best, hardware_)) {
+    advice_ = as_given ? another_layout(config_, hardware_, world)
+                       : more_ranks(config_, hardware_, world);
+  } else if (!as_given) {
+    advice_ = fewer_ranks(config_, hardware_, world, best);
   }
-  const WayOut way =
-      as_given ? another_layout(config_, hardware_, world) : more_ranks(config_, hardware_, world);
-  advice_ = {way.text};
-  ranks_that_would_fit_ = way.ranks;
 }
 
 Json PlanReport::json_of(const Planned& layout) const {
@@ -169,10 +124,11 @@ Json PlanReport::json_of(const Planned& layout) const {
 }
 
 std::vector<std::string> PlanReport::notes() const {
-  std::vector<std::string> notes = advice_;
+  std::vector<std::string> notes;
   const auto add = [&](bool applies, const char* text) {
     if (applies) notes.emplace_back(text);
   };
+  add(!advice_.text.empty(), advice_.text.c_str());
   add(config_.model.experts > 0,
       "Experts are taken to get equal loads; a rank with popular ones needs more time and memory.");
   add(config_.islands.count > 1, "The islands are taken to be apart, and their meetings left out.");
@@ -193,7 +149,7 @@ Json PlanReport::json() const {
           {"precision", config_json(config_).at("train").at("precision")},
           {"parameters", parameter_count(config_.architecture())},
           {"layouts", layouts},
-          {"gpus_that_would_fit", ranks_that_would_fit_ ? Json(*ranks_that_would_fit_) : Json()},
+          {"gpus_that_would_fit", advice_.ranks ? Json(*advice_.ranks) : Json()},
           {"notes", notes()}};
 }
 
@@ -215,20 +171,6 @@ void PlanReport::show(std::ostream& stream) const {
   for (size_t i = 0; i < layouts_.size(); ++i)
     stream << "  " << i + 1 << "  " << overrides_text(layouts_[i].arrangement, config_) << '\n';
   if (!notes().empty()) stream << '\n' << join(notes(), "\n") << '\n';
-}
-
-std::optional<std::string> misfit_warning(Config config, const Hardware& hardware, int world) {
-  const Prediction prediction = predict(config, hardware, world);
-  if (fits(prediction, hardware)) return {};
-  return concat("this layout is predicted to need ", gib_text(in_gib(prediction.fullest().total())),
-                " on its fullest rank, which has ", gib_text(hardware.usable_gib()),
-                " for tensors. ", another_layout(std::move(config), hardware, world).text);
-}
-
-std::string overrides_text(const Arrangement& arrangement, const Config& config) {
-  std::vector<std::string> words = arrangement.overrides_for(config);
-  std::ranges::transform(words, words.begin(), shell_word);
-  return join(words, " ");
 }
 
 }  // namespace braid

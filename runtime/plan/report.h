@@ -2,7 +2,7 @@
 
 #include <ostream>
 
-#include "runtime/plan/search.h"
+#include "runtime/plan/advice.h"
 
 namespace braid {
 
@@ -23,14 +23,7 @@ class PlanReport {
   Hardware hardware_;
   int world_;
   std::vector<Planned> layouts_;
-  std::vector<std::string> advice_;
-  std::optional<int> ranks_that_would_fit_;
+  Advice advice_;
 };
-
-// For a job about to start: nothing if its layout is predicted to fit.
-std::optional<std::string> misfit_warning(Config config, const Hardware& hardware, int world);
-
-// The line to paste.
-std::string overrides_text(const Arrangement& arrangement, const Config& config);
 
 }  // namespace braid

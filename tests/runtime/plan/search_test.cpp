@@ -1,10 +1,10 @@
 #include "runtime/plan/search.h"
 
 #include "runtime/config/layout.h"
+#include "runtime/plan/advice.h"
 #include "runtime/plan/bounds.h"
 #include "runtime/plan/candidates.h"
 #include "runtime/plan/predict.h"
-#include "runtime/plan/report.h"
 #include "tests/support/configs.h"
 #include "tests/support/errors.h"
 

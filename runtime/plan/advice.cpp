@@ -1,0 +1,61 @@
+#include "runtime/plan/advice.h"
+
+#include <bit>
+#include <cmath>
+#include <iomanip>
+
+#include "runtime/plan/predict.h"
+
+namespace braid {
+namespace {
+
+std::string gib_text(double gib) {
+  return (gib < 100 ? concat(std::setprecision(3), gib) : with_commas(std::llround(gib))) + " GiB";
+}
+
+}  // namespace
+
+Advice more_ranks(const Config& config, const Hardware& hardware, int world) {
+  const std::optional<int> ranks = ranks_that_would_fit(config, hardware, world);
+  const char* const unit = hardware.is_gpu ? "GPU" : "rank";
+  const std::string start = concat("No layout fits on ", counted(world, unit));
+  if (ranks) return {concat(start, "; one would on ", with_commas(*ranks), '.'), ranks};
+  return {start + (Arrangement::has_pins(config)
+                       ? ", nor on more, with the keys that are pinned. Pin fewer."
+                       : ", nor on any number that can share train.global_batch.")};
+}
+
+Advice another_layout(Config config, const Hardware& hardware, int world) {
+  config.choice.pinned.clear();
+  const Planned best = best_layouts(config, hardware, world, 1).front();
+  if (!fits(best.prediction, hardware)) return more_ranks(config, hardware, world);
+  return {concat("This would fit, in ", gib_text(in_gib(best.prediction.fullest().total())), ": ",
+                 overrides_text(best.arrangement, config))};
+}
+
+Advice fewer_ranks(const Config& config, const Hardware& hardware, int world,
+                   const Prediction& best) {
+  if (std::has_single_bit(static_cast<unsigned>(world))) return {};
+  const std::optional<int> fewer = round_count_below(config, world);
+  if (!fewer) return {};
+  const Prediction theirs = best_layouts(config, hardware, *fewer, 1).front().prediction;
+  if (!fits(theirs, hardware) || theirs.step_seconds >= best.step_seconds) return {};
+  return {concat("With --gpus ", *fewer, " it would be ",
+                 fixed(best.step_seconds / theirs.step_seconds, 2), " times as fast.")};
+}
+
+std::optional<std::string> misfit_warning(Config config, const Hardware& hardware, int world) {
+  const Prediction prediction = predict(config, hardware, world);
+  if (fits(prediction, hardware)) return {};
+  return concat("this layout is predicted to need ", gib_text(in_gib(prediction.fullest().total())),
+                " on its fullest rank, which has ", gib_text(hardware.usable_gib()),
+                " for tensors. ", another_layout(std::move(config), hardware, world).text);
+}
+
+std::string overrides_text(const Arrangement& arrangement, const Config& config) {
+  std::vector<std::string> words = arrangement.overrides_for(config);
+  std::ranges::transform(words, words.begin(), shell_word);
+  return join(words, " ");
+}
+
+}  // namespace braid
