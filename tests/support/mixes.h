@@ -27,6 +27,9 @@ class MixDrawer {
 
   Scenario draw_model() {
     Scenario scenario(family_);
+    // Eleven steps at the usual rate can take so narrow a model to where even one process's two
+    // forms of the kernels differ by the whole tolerance.
+    scenario.options.optimizer.lr = 3e-3;
     ModelConfig& model = scenario.model;
     model.layers = one_of<int64_t>({1, 2, 3, 4, 5, 7});
     model.heads = 12;
