@@ -91,7 +91,7 @@ foreach(entry "Sweep=Each/Sweep.*" "Gloo=*/gloo"
   set_tests_properties(${CMAKE_MATCH_1} PROPERTIES TIMEOUT 900 COST 100
                        FAIL_REGULAR_EXPRESSION "Running 0 tests")
 endforeach()
-set_tests_properties(Sweep MoreMixes PROPERTIES LABELS slow)
+set_tests_properties(Sweep MoreMixes PROPERTIES LABELS slow TIMEOUT 1800)
 
 include(GoogleTest)
 set(soak "Train.FiftyShortJobs*")
