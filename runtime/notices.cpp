@@ -4,6 +4,7 @@
 #include "runtime/hugging_face/data_tokenizer.h"
 #include "runtime/hugging_face/model_config.h"
 #include "runtime/monitor/run_files.h"
+#include "runtime/plan/arrangement.h"
 
 namespace braid {
 namespace {
@@ -44,9 +45,7 @@ std::vector<std::string> notices_of_the_layout(const Config& config, Topology to
   add(config.optimizer.shard_weights && topology.data_group_size() > 1 && topology.tensor == 1 &&
           topology.islands == 1 && config.health.hash_check_every > 0,
       "sharded weights have no copies, so the hash checks have nothing to compare");
-  add(!has_stages &&
-          (parallel.schedule != PipelineSchedule::one_forward_one_backward || parallel.chunks > 1 ||
-           std::holds_alternative<BlockCounts>(parallel.partition)),
+  add(!has_stages && Arrangement::of(config).asks_for_stages(),
       "parallel.schedule, chunks and partition change nothing with one stage");
   add(has_stages && topology.pipeline * parallel.chunks > config.model.layers + 2,
       "there are more chunks than layers, and the empty ones only add transfers; lower "

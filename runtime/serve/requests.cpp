@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "runtime/config/value_types.h"
+
 namespace braid {
 namespace {
 
@@ -187,9 +189,8 @@ CompletionRequest read_completion_request(const std::string& body, const ServedM
   const Json prompt = fields.take("prompt");
   const std::optional<int64_t> max_tokens = fields.whole("max_tokens", INT32_MAX);
   Json seed = fields.take("seed");
-  if (seed.is_number_float() && std::abs(seed.get<double>()) <= 0x1p53 &&
-      seed == std::trunc(seed.get<double>())) {
-    seed = seed.get<int64_t>();  // as 1.0
+  if (seed.is_number_float()) {  // as 1.0
+    if (const auto whole = value_types::Integer{INT64_MIN, INT64_MAX}.read(seed)) seed = *whole;
   }
   if (!seed.is_null() && !seed.is_number_integer())
     throw Fields::misfit("seed", seed, "a whole number of 64 bits");
