@@ -16,8 +16,9 @@ sys.path.append(str(Path(__file__).parents[2] / "scripts"))
 from launched_job import BIN, ROOT, processes_with
 from served import Served
 
-# Steps of a few milliseconds.
+# Steps of a few milliseconds. The config's own text is the manual, whose edits would move the losses.
 SMALL = {
+    "data.train": "tests/fixtures/prose.txt",
     "data.sequence_length": 16,
     "train.global_batch": 8,
     "train.micro_batch": 2,

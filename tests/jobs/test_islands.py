@@ -154,7 +154,7 @@ def test_an_outer_step_that_overflows_is_not_saved(start):
 
 
 def test_a_spike_that_a_meeting_causes_says_so(start):
-    wild = {"islands.outer_lr": 70, "islands.start_step": 30, "train.steps": 38}
+    wild = {"islands.outer_lr": 300, "islands.start_step": 30, "train.steps": 38}
     (spike,) = start(2, ISLANDS | wild).finish().events("spike")
     assert spike["step"] == 35 and "try a lower islands.outer_lr" in spike["message"]
 
