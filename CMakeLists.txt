@@ -4,6 +4,7 @@ project(Braid VERSION 0.1.0 LANGUAGES CXX)
 option(BRAID_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(BRAID_UNITY "Compile each folder as one file, so that LibTorch's headers are parsed once" ON)
 option(BRAID_WERROR "Treat warnings as errors" OFF)
+option(BRAID_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -14,7 +15,17 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 
+if(BRAID_SANITIZE)
+  # The check of vptr needs type information that LibTorch does not export.
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=address,undefined;-fno-sanitize=vptr;-O1;-g1>")
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+include(cmake/FindTorchRoot.cmake)
 include(cmake/LibTorch.cmake)
+if(LIBTORCH_VERSION VERSION_LESS 2.11)
+  message(FATAL_ERROR "Braid needs LibTorch 2.11 or later, and ${LIBTORCH_ROOT} has ${LIBTORCH_VERSION}.")
+endif()
 include(cmake/Cuda.cmake)
 include(cmake/Libraries.cmake)
 
@@ -23,7 +34,8 @@ function(braid_set_options target)
       $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> # false alarms in std::string with g++ 12
       $<$<BOOL:${BRAID_WERROR}>:-Werror>)
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${warnings};-fopenmp-simd>")
-  target_include_directories(${target} PUBLIC "${PROJECT_SOURCE_DIR}")
+  target_include_directories(${target} PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>"
+                             $<INSTALL_INTERFACE:include/Braid>)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${BRAID_UNITY} UNITY_BUILD_BATCH_SIZE 0)
 endfunction()
 
@@ -48,13 +60,23 @@ function(braid_library name)
   endif()
 endfunction()
 
+# For code in which no step spends its time. It compiles in about two thirds of the time.
+function(braid_optimize_lightly)
+  foreach(target IN LISTS ARGN)
+    target_compile_options(${target} PRIVATE -O1)
+  endforeach()
+endfunction()
+
 # The floors, lowest first. Each includes only from those before it.
 add_subdirectory(utils)
 add_subdirectory(kernels)
 add_subdirectory(parallel)
 add_subdirectory(optimizer)
 add_subdirectory(runtime)
+add_subdirectory(braid)
 add_subdirectory(tools)
+
+include(cmake/Install.cmake)
 
 if(BRAID_TESTS)
   enable_testing()

@@ -16,6 +16,7 @@ macro(braid_find_or_fetch package least_version repository tag)
   endif()
 endmacro()
 
+set(JSON_Install ON) # the public headers need it
 braid_find_or_fetch(nlohmann_json 3.10 nlohmann/json v3.11.3)
 braid_find_or_fetch(cxxopts 3.0 jarro2783/cxxopts v3.2.1)
 
@@ -27,12 +28,16 @@ if(NOT httplib_FOUND AND PKG_CONFIG_FOUND)
 endif()
 if(system_httplib_FOUND AND NOT httplib_FOUND)
   add_library(httplib::httplib ALIAS PkgConfig::system_httplib)
+  set(BRAID_HTTPLIB_LIBRARIES ${system_httplib_LINK_LIBRARIES})
 else()
   foreach(extra OPENSSL ZLIB BROTLI ZSTD)
     set(HTTPLIB_USE_${extra}_IF_AVAILABLE OFF)
   endforeach()
   set(HTTPLIB_INSTALL OFF)
   braid_find_or_fetch(httplib "" yhirose/cpp-httplib v0.43.2)
+  if(httplib_FOUND)
+    set(BRAID_HTTPLIB_LIBRARIES httplib::httplib)
+  endif()
 endif()
 
 # Only its header is used.

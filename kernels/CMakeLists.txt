@@ -20,7 +20,10 @@ if(bundled_openmp)
   set(OpenMP_gomp_LIBRARY "${bundled_openmp}" CACHE FILEPATH "" FORCE)
 endif()
 find_package(OpenMP COMPONENTS CXX QUIET)
-target_link_libraries(braid_kernels PRIVATE $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
+if(OpenMP_CXX_FOUND)
+  target_link_libraries(braid_kernels PRIVATE $<BUILD_INTERFACE:OpenMP::OpenMP_CXX>
+                        $<INSTALL_INTERFACE:${OpenMP_CXX_FLAGS}>)
+endif()
 
 set(vector_options -fno-math-errno -fno-trapping-math) # so that loops can become vector instructions
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)

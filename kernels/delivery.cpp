@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "utils/box.h"
 #include "utils/integers.h"
 
 namespace braid {
@@ -33,9 +34,7 @@ Delivery::Plan with_totals_of(const Outlet& outlet, Delivery::Plan plan) {
 }
 
 at::Tensor empty_rows(const at::Tensor& like, int64_t width, at::ScalarType dtype) {
-  std::vector<int64_t> shape = like.sizes().vec();
-  shape.back() = width;
-  return at::empty(shape, like.options().dtype(dtype));
+  return at::empty(with_width(like.sizes(), width), like.options().dtype(dtype));
 }
 
 }  // namespace

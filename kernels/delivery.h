@@ -31,7 +31,6 @@ class Delivery {
   float* sums_for(const at::Tensor& total) const;
 
   const at::Tensor& values() const { return plan_.values; }
-  const at::Tensor& fp8() const { return fp8_; }
 
   // Call after the launch. Returns the FP8 result, or else the values.
   at::Tensor finish() const;

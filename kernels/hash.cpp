@@ -8,6 +8,7 @@
 #include "kernels/operands.h"
 #include "kernels/random.h"
 #include "utils/integers.h"
+#include "utils/upload.h"
 
 namespace braid {
 namespace {
@@ -31,13 +32,10 @@ at::Tensor reference_hashes(const at::Tensor& flat, const std::vector<Span>& spa
 
 // For each chunk, the index of its span.
 at::Tensor chunk_owners(const Spans& spans, at::Device device) {
-  const at::Tensor owners =
-      at::empty({spans.chunk_count()}, at::dtype(at::kLong).pinned_memory(device.is_cuda()));
-  auto* next = owners.data_ptr<int64_t>();
-  for (int64_t i = 0; i < std::ssize(spans.list()); ++i) {
-    next = std::fill_n(next, divide_up(spans.list()[i].length, Spans::kChunkLength), i);
-  }
-  return owners.to(device, at::kLong, /*non_blocking=*/true);
+  std::vector<int64_t> owners;
+  for (int64_t i = 0; i < std::ssize(spans.list()); ++i)
+    owners.insert(owners.end(), divide_up(spans.list()[i].length, Spans::kChunkLength), i);
+  return upload(owners, device);
 }
 
 }  // namespace

@@ -5,14 +5,13 @@
 #include "kernels/dropout.h"
 #include "kernels/meter.h"
 #include "kernels/tuned/tuned_products.h"
+#include "utils/box.h"
 
 namespace braid {
 namespace {
 
 at::Tensor as_rows_of(const Factor& input, const at::Tensor& matrix) {
-  std::vector<int64_t> shape = input.values.sizes().vec();
-  shape.back() = matrix.size(1);
-  return matrix.view(shape);
+  return matrix.view(with_width(input.values.sizes(), matrix.size(1)));
 }
 
 // FP8's casts and peaks are the activation kernel's work, so there it always runs.

@@ -46,11 +46,6 @@ void draw_initial_values(const at::Tensor& values, Interval range, const Placeme
 Parameter::Parameter(Placement placement, int layer, at::Tensor adopted)
     : placement_(std::move(placement)), layers_{layer}, adopted_(std::move(adopted)) {}
 
-void Parameter::add_gradient(const at::Tensor& addition) const {
-  gradient().add_(addition);
-  finish_use();
-}
-
 void Parameter::initialise(const at::Tensor& values, Interval range,
                            std::optional<uint64_t> seed) const {
   if (is_adopted()) {

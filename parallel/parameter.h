@@ -38,7 +38,6 @@ class Parameter {
   // gradient's reduction.
   at::Tensor gradient() const { return home_.gradient(); }
   void finish_use() const { home_.finish_use(); }
-  void add_gradient(const at::Tensor& addition) const;
 
   // If so, what is added to the gradient is thrown away, and had better not be computed.
   bool is_frozen() const { return home_.is_frozen; }

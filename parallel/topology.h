@@ -31,9 +31,6 @@ std::string islands_text(const std::vector<int>& islands);
 struct Share {
   int index = 0;
   int count = 1;
-
-  bool is_first() const { return index == 0; }
-  bool is_last() const { return index == count - 1; }
 };
 
 // The ranks that communicate along one axis, as one of them sees it.

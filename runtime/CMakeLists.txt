@@ -15,8 +15,9 @@ braid_embed(shipped_profiles.cpp EmbedProfiles.cmake "${PROJECT_SOURCE_DIR}/conf
 braid_library(braid_setup
   checkpoint/save_clock.cpp
   config/assigner.cpp config/changes.cpp config/checks.cpp config/data_entries.cpp
-  config/json_text.cpp config/keys.cpp config/layout.cpp config/load.cpp
-  config/parallel_checks.cpp
+  config/foreign_names.cpp config/health_keys.cpp config/json_text.cpp config/keys.cpp
+  config/layout.cpp config/list_types.cpp config/load.cpp config/model_keys.cpp
+  config/parallel_checks.cpp config/reference.cpp config/value_types.cpp
   hugging_face/export_config.cpp hugging_face/import_config.cpp hugging_face/names.cpp
   hugging_face/spellings.cpp hugging_face/tokenizer.cpp
   launch/environment.cpp launch/failure.cpp launch/network.cpp launch/rank_note.cpp
@@ -52,7 +53,8 @@ braid_library(braid_files
 braid_library(braid_http
   http/access.cpp http/connections.cpp http/server.cpp
   USES braid_setup)
-target_link_libraries(braid_http PRIVATE httplib::httplib)
+target_link_libraries(braid_http PRIVATE $<BUILD_INTERFACE:httplib::httplib>
+                      "$<INSTALL_INTERFACE:${BRAID_HTTPLIB_LIBRARIES}>")
 
 braid_library(braid_joining
   health/diagnosis.cpp health/pulse_board.cpp health/watchdog.cpp
@@ -60,7 +62,7 @@ braid_library(braid_joining
   USES braid_setup)
 
 braid_library(braid_reporting
-  health/bursts.cpp health/comparison.cpp health/gpu_sensors.cpp health/job_pace.cpp
+  health/bursts.cpp health/comparison.cpp health/drill_targets.cpp health/gpu_sensors.cpp health/job_pace.cpp
   health/judge.cpp health/layout_facts.cpp health/links.cpp health/meeting_pace.cpp
   health/mismatch.cpp
   health/out_of_memory.cpp health/rank_record.cpp health/report_line.cpp health/scheduling.cpp
@@ -111,4 +113,6 @@ braid_library(braid_bench
   bench/step_profile.cpp
   USES braid_runtime)
 target_compile_definitions(braid_bench PRIVATE BRAID_VERSION="${PROJECT_VERSION}")
-target_compile_options(braid_bench PRIVATE -O1) # it only calls what it times
+
+braid_optimize_lightly(braid_setup braid_files braid_http braid_joining braid_launcher
+                       braid_checkpoint braid_bench)

@@ -3,6 +3,7 @@
 #include <iostream>
 
 #include "parallel/pipeline/executor.h"
+#include "runtime/config/layout.h"
 #include "runtime/launch/job.h"
 #include "runtime/model/transformer.h"
 #include "runtime/monitor/console.h"
@@ -43,7 +44,7 @@ void evaluate_as_rank(const Setup& setup, Job& job) {
   const Stage stage(define_transformer(setup.config.architecture(), mesh), options.parallel,
                     options.context(mesh, parameters, scratch));
   std::optional<DistributedDataParallel> shards;
-  if (options.optimizer.shard_weights && mesh.data().size() > 1) {
+  if (shards_weights(setup.config, mesh.topology())) {
     shards.emplace(parameters, mesh,
                    DataParallelOptions{options.dtype, std::nullopt, Sharding::weights,
                                        options.parallel.overlap});

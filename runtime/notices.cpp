@@ -1,6 +1,7 @@
 #include "runtime/notices.h"
 
 #include "kernels/attention.h"
+#include "runtime/config/layout.h"
 #include "runtime/hugging_face/data_tokenizer.h"
 #include "runtime/hugging_face/model_config.h"
 #include "runtime/monitor/run_files.h"
@@ -42,8 +43,8 @@ std::vector<std::string> notices_of_the_layout(const Config& config, Topology to
       "parallel.sequence saves nothing with one tensor rank");
   add(config.optimizer.shard_weights && topology.data_group_size() == 1,
       "optimizer.shard_weights saves nothing with one data rank");
-  add(config.optimizer.shard_weights && topology.data_group_size() > 1 && topology.tensor == 1 &&
-          topology.islands == 1 && config.health.hash_check_every > 0,
+  add(shards_weights(config, topology) && topology.tensor == 1 && topology.islands == 1 &&
+          config.health.hash_check_every > 0,
       "sharded weights have no copies, so the hash checks have nothing to compare");
   add(!has_stages && Arrangement::of(config).asks_for_stages(),
       "parallel.schedule, chunks and partition change nothing with one stage");

@@ -1,7 +1,7 @@
 #include "runtime/setup.h"
 
 #include "runtime/config/checks.h"
-#include "runtime/health/layout_facts.h"
+#include "runtime/health/drill_targets.h"
 #include "runtime/launch/device.h"
 
 namespace braid {

@@ -2,7 +2,7 @@
 
 #include "optimizer/learning_rate.h"
 #include "optimizer/norms.h"
-#include "runtime/health/layout_facts.h"
+#include "runtime/config/layout.h"
 #include "runtime/health/non_finite_failure.h"
 #include "runtime/launch/stop_signal.h"
 #include "runtime/meeting.h"

@@ -10,7 +10,7 @@
 #include "runtime/notices.h"
 #include "runtime/plan/advice.h"
 #include "runtime/trainer.h"
-#include "utils/gpu.h"
+#include "utils/device_facts.h"
 
 namespace braid {
 namespace {
@@ -70,9 +70,8 @@ int claim_run_and_train(const Setup& setup, Job& job, RankNote& note) {
   Origin origin(setup);  // before the run folder is made, so that a mistake leaves none
   std::unique_ptr<Reporter> reporter;
   if (setup.environment.rank == 0) {
-    reporter = std::make_unique<Reporter>(
-        setup.config, setup.topology,
-        setup.device.is_cuda() ? gpu_properties(setup.device.index()).name : "CPU", job.attempt());
+    reporter = std::make_unique<Reporter>(setup.config, setup.topology, device_name(setup.device),
+                                          job.attempt());
   }
   // Under the run's lock until the failure is on record.
   return job.guard([&] {

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <thread>
 
+#include "runtime/config/layout.h"
 #include "runtime/health/layout_facts.h"
-#include "runtime/launch/device.h"
 
 namespace braid {
 namespace {
@@ -28,15 +28,13 @@ Watch::Watch(const Config& config, const RankEnvironment& environment, const Job
       drills_(config.health.drills, mesh_, engine.parameters(), config.output),
       round_start_(mesh_.device()) {
   plan_checks();
-  detector_.configure(
-      mesh_, {.amp = 1,
-              .port = std::nullopt,
-              .enabled = config.health.straggler_enabled,
-              .local_rank = environment.local_rank,
-              .ranks_share_devices = mesh_.device().is_cuda() ? job.ranks_on_gpu() > 1
-                                                              : ranks_share_cores(environment),
-              .work = work_signature(config, mesh_.topology(), mesh_.rank()),
-              .board = reporter != nullptr ? reporter->stragglers() : nullptr});
+  detector_.configure(mesh_, {.amp = 1,
+                              .port = std::nullopt,
+                              .enabled = config.health.straggler_enabled,
+                              .local_rank = environment.local_rank,
+                              .ranks_share_devices = job.ranks_share_devices(),
+                              .work = work_signature(config, mesh_.topology(), mesh_.rank()),
+                              .board = reporter != nullptr ? reporter->stragglers() : nullptr});
 }
 
 void Watch::plan_checks() {

@@ -20,9 +20,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-ROOT = Path(__file__).parents[1]
+from launched_job import BIN, ROOT, Record, read_events
+
 REPEATS = 5
 MODELS = {
     "a tenth": ["model.layers=4", "model.hidden=204", "model.head_dim=17", "model.ffn=816"],
@@ -42,19 +42,11 @@ SETTINGS = [
     "monitor.port=0",
 ]
 
-Record = dict[str, Any]
-
 
 def timed(work: Callable[[], object]) -> float:
     began = time.perf_counter()
     work()
     return time.perf_counter() - began
-
-
-def events(run: Path, kind: str) -> list[Record]:
-    path = run / "metrics.jsonl"
-    lines = path.read_text().split("\n")[:-1] if path.exists() else []
-    return [record for record in map(json.loads, lines) if record["event"] == kind]
 
 
 @contextmanager
@@ -66,7 +58,7 @@ def job(command: list[str], run: Path) -> Iterator[Callable[[str, int], Record]]
     ) as process:
 
         def wait_for(kind: str, count: int) -> Record:
-            while len(found := events(run, kind)) < count:
+            while len(found := read_events(run, kind)) < count:
                 if process.poll() is not None:
                     sys.exit(process.communicate()[1])
                 time.sleep(0.1)
@@ -117,7 +109,7 @@ def measure_loads(command: list[str], run: Path, cached: bool) -> Record:
         subprocess.run(["cat", *files], stdout=subprocess.DEVNULL, check=True)
 
     def load() -> float:
-        count = len(events(run, "resume")) + 1
+        count = len(read_events(run, "resume")) + 1
         with job(command, run) as wait_for:
             return float(wait_for("resume", count)["load_s"])
 
@@ -159,10 +151,9 @@ def main() -> None:
     parser.add_argument("overrides", nargs="*", metavar="key=value")
     parser.add_argument("--ranks", type=int, default=1)
     parser.add_argument("--folder", type=Path, help="on the disk to measure; it needs 4 GB")
-    parser.add_argument("--bin", type=Path, default=ROOT / "build/bin")
     arguments = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = "1"
-    launcher = [str(arguments.bin / "braidrun"), f"--nproc-per-node={arguments.ranks}"]
+    launcher = [str(BIN / "braidrun"), f"--nproc-per-node={arguments.ranks}"]
     config = str(ROOT / "configs/benchmarks/gpt2-124m.json")
     for name, shape in MODELS.items():
         command = [*launcher, "braid", "train", config, *SETTINGS, *shape, *arguments.overrides]
@@ -171,7 +162,7 @@ def main() -> None:
             result = measure_saves(command, run)
             result |= measure_loads(command, run, cached=True)
             result |= measure_loads(command, run, cached=False)
-            result |= measure_export(str(arguments.bin / "braid"), run)
+            result |= measure_export(str(BIN / "braid"), run)
         print(
             json.dumps({"model": name} | {key: round(value, 4) for key, value in result.items()}),
             flush=True,

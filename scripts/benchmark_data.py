@@ -21,9 +21,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from launched_job import BIN, ROOT
 from numpy.typing import NDArray
 
-ROOT = Path(__file__).parents[1]
 TINY = str(ROOT / "configs/tiny.json")
 TURN_SECONDS = 1
 CUTTINGS = {
@@ -67,7 +67,7 @@ def cold_and_warm_start(folder: Path, overrides: list[str]) -> Row:
     for cache in ("uncached_s", "cached_s"):
         with tempfile.TemporaryDirectory() as run:
             began = time.time()
-            command = [str(ROOT / "build/bin/braid"), "train", TINY, *settings, f"output={run}"]
+            command = [str(BIN / "braid"), "train", TINY, *settings, f"output={run}"]
             subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
             first = json.loads(Path(run, "metrics.jsonl").read_text().splitlines()[0])
             seconds[cache] = round(first["time"] - began, 2)
@@ -101,7 +101,7 @@ def feed(folder: Path, _: argparse.Namespace) -> Iterator[Row]:
         uncache(folder)
         row: Row = {"sequence_length": length, "cut": name}
         for cache in ("uncached_tokens_per_s", "cached_tokens_per_s"):
-            printed = subprocess.check_output([ROOT / "build/bin/feed_rate", TINY, *settings])
+            printed = subprocess.check_output([BIN / "feed_rate", TINY, *settings])
             row[cache] = round(float(printed), -6)
         yield row
 
@@ -178,7 +178,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if "prepare" in arguments.parts and not (arguments.tokenizer and arguments.text):
         parser.error("prepare needs --tokenizer and --text")
-    if not (ROOT / "build/bin/feed_rate").exists():
+    if not (BIN / "feed_rate").exists():
         parser.error("build/bin/feed_rate is missing; scripts/test builds it")
     for part in arguments.parts:
         with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:

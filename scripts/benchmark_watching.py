@@ -19,6 +19,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from launched_job import BIN, read_events
+
 POLL_SECONDS = 0.1
 POLLS_TO_A_TURN = 2
 WARM_UP_STEPS = 5
@@ -70,9 +72,7 @@ class Job:
         self.turns.append((began, time.time()))
 
     def step_ends(self) -> list[float]:
-        path = self.folder / "metrics.jsonl"
-        lines = path.read_text().split("\n")[:-1] if path.exists() else []
-        return [record["time"] for record in map(json.loads, lines) if record["event"] == "step"]
+        return [step["time"] for step in read_events(self.folder, "step")]
 
     def timed_step_ends(self) -> list[float]:
         return [end for end in self.step_ends() if self.turns and end > self.turns[0][0]]
@@ -111,11 +111,11 @@ def main() -> None:
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=6)
     parser.add_argument("--steps", type=int, default=100, help="in a round; a hash check takes 100")
-    parser.add_argument("--bin", type=Path, default=Path(__file__).parents[1] / "build/bin")
+
     arguments = parser.parse_args()
     if arguments.rounds < 2:
         parser.error("an error bar needs --rounds 2 or more")
-    launcher = [str(arguments.bin / "braidrun"), f"--nproc-per-node={arguments.ranks}"]
+    launcher = [str(BIN / "braidrun"), f"--nproc-per-node={arguments.ranks}"]
     endless = ["train.steps=1e9", "train.eval_every=0", "monitor.port=0", *arguments.overrides]
     watched = [*launcher, "braid", "train", arguments.config, *endless]
 

@@ -75,7 +75,8 @@ class Follower:
         for line in whole_lines(file):
             record = parse(line)
             self.lines_read += 1
-            self.has_ended = record.get("event") == "end"
+            may_restart = record.get("reason") in ("crash", "hang")
+            self.has_ended = record.get("event") == "end" and not may_restart
             if record and self.lines_read > self.lines_sent:
                 self.run.log(row_of(record), step=self.lines_read, commit=True)
 

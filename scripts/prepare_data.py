@@ -2,10 +2,11 @@
 """Tokenizes text, JSON Lines (gzipped too) or Parquet into PREFIX.bin and PREFIX.idx.
 
 A text file is one document. A record has "text"; or "messages"; or "prompt" and "completion".
-Of the last two kinds, only the answers are trained on. docs/data.md has the details.
+Of the last two kinds, only the answers are trained on. docs/preparing-data.md has the details.
 
-  scripts/prepare_data.py web/*.jsonl.gz --tokenizer openai-community/gpt2 --output data/web
-  scripts/prepare_data.py chats.jsonl --tokenizer models/smol --max-length 2048 --output data/chats
+Examples:
+  prepare_data.py web/*.jsonl.gz --tokenizer openai-community/gpt2 --output data/web
+  prepare_data.py chats.jsonl --tokenizer models/smol --max-length 2048 --output data/chats
 """
 
 import argparse

@@ -10,7 +10,8 @@ set(groups
   "runtime/serve/*.cpp"
   "runtime/plan/*.cpp"
   "runtime/health/*.cpp runtime/http/*.cpp runtime/monitor/*.cpp"
-  "runtime/launch/*.cpp runtime/launcher/*.cpp")
+  "runtime/launch/*.cpp runtime/launcher/*.cpp fuzz/readers*.cpp"
+  "runtime/config/*.cpp")
 
 add_executable(braid_tests)
 braid_set_options(braid_tests)
@@ -60,10 +61,10 @@ include(CheckCXXSourceRuns)
 set(CMAKE_REQUIRED_FLAGS -fsanitize=thread)
 check_cxx_source_runs("int main() {}" BRAID_THREAD_SANITIZER)
 unset(CMAKE_REQUIRED_FLAGS)
-if(BRAID_THREAD_SANITIZER)
+if(BRAID_THREAD_SANITIZER AND NOT BRAID_SANITIZE)
   target_compile_options(batcher_tests PRIVATE -fsanitize=thread -O1 -g1)
   target_link_options(batcher_tests PRIVATE -fsanitize=thread)
-else()
+elseif(NOT BRAID_SANITIZE)
   message(WARNING "ThreadSanitizer does not run here, so the batcher is tested without it")
 endif()
 
@@ -72,6 +73,18 @@ foreach(program feed_rate hidden_traffic store_load)
   braid_set_options(${program})
   target_link_libraries(${program} PRIVATE braid_runtime)
 endforeach()
+
+# scripts/fuzz builds it, with clang.
+add_executable(fuzzer EXCLUDE_FROM_ALL fuzz/fuzzer.cpp fuzz/readers.cpp)
+braid_set_options(fuzzer)
+target_compile_definitions(fuzzer PRIVATE BRAID_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_link_libraries(fuzzer PRIVATE braid_checkpoint braid_launcher)
+target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
+
+# The tests build it against an installed Braid. This is for the linter.
+add_executable(own_model EXCLUDE_FROM_ALL ../examples/own_model/main.cpp)
+braid_set_options(own_model)
+target_link_libraries(own_model PRIVATE Braid::braid)
 
 # The time goes into the libraries, so optimising the tests themselves would only slow the build.
 target_compile_options(braid_tests PRIVATE -O0)
@@ -85,13 +98,14 @@ add_dependencies(braid_tests braid braidrun dropped_reduction fake_gpu_driver fa
 set(singly "Train.*:Verify.*:Braidrun.*:*/nccl:*/gpu")
 foreach(entry "Sweep=Each/Sweep.*" "Gloo=*/gloo"
               "Mixes=Each/*Mixes.*/llama" "MoreMixes=Each/*Mixes.*-*/llama"
-              "InProcess=-${singly}:Each/Sweep.*:Each/*Mixes.*:*/gloo:Each/Kernel.*")
+              "Pairwise=Pairwise.*"
+              "InProcess=-${singly}:Pairwise.*:Each/Sweep.*:Each/*Mixes.*:*/gloo:Each/Kernel.*")
   string(REGEX MATCH "(.*)=(.*)" entry "${entry}")
   add_test(NAME ${CMAKE_MATCH_1} COMMAND braid_tests --gtest_filter=${CMAKE_MATCH_2})
   set_tests_properties(${CMAKE_MATCH_1} PROPERTIES TIMEOUT 900 COST 100
                        FAIL_REGULAR_EXPRESSION "Running 0 tests")
 endforeach()
-set_tests_properties(Sweep MoreMixes PROPERTIES LABELS slow TIMEOUT 1800)
+set_tests_properties(Sweep MoreMixes Pairwise PROPERTIES LABELS slow TIMEOUT 1800)
 
 include(GoogleTest)
 set(soak "Train.FiftyShortJobs*")

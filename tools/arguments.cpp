@@ -4,9 +4,16 @@
 
 #include "runtime/launch/environment.h"
 #include "runtime/monitor/run_files.h"
+#include "utils/files.h"
 #include "utils/gpu.h"
 
 namespace braid {
+
+std::optional<std::filesystem::path> installed_files() {
+  const std::filesystem::path folder = (program_folder() / BRAID_PATH_TO_FILES).lexically_normal();
+  std::error_code ignored;
+  return is_directory(folder, ignored) ? std::optional(folder) : std::nullopt;
+}
 
 std::optional<Config> parse_config(const Arguments& arguments, const std::string& command,
                                    const char* help, ConfigUse use) {
@@ -20,6 +27,11 @@ std::optional<Config> parse_config(const Arguments& arguments, const std::string
   if (std::error_code ignored; exists(file / kRunConfigName, ignored)) {
     throw InputError("config: '", file.string(), "' is a folder. For a run, give its ",
                      (file / kRunConfigName).string());
+  }
+  if (const auto folder = installed_files();
+      folder && !is_present(file) && is_present(*folder / file)) {
+    throw InputError("config: there is no '", file.string(), "' here. Braid's own is ",
+                     shell_word(*folder / file));
   }
   if (RankEnvironment::read().world > 1 && is_fifo(file)) {
     throw InputError("config: '", file.string(),
@@ -40,7 +52,7 @@ std::optional<cxxopts::ParseResult> parse_known_flags(cxxopts::Options& options,
     const auto equals = std::ranges::find(word, '=');
     if (is_flag) std::replace(word.begin(), equals, '_', '-');
     is_value = is_flag && equals == word.end() && word != "--json" && word != "--follow" &&
-               word != "--as-given";
+               word != "--as-given" && word != "--markdown";
     words.push_back(word.c_str());
   }
   cxxopts::ParseResult flags;

@@ -11,6 +11,9 @@
 // have shown the help.
 namespace braid {
 
+// Where an installed Braid has its configs and its manual.
+std::optional<std::filesystem::path> installed_files();
+
 // For `braid COMMAND CONFIG [key=value...]`.
 std::optional<Config> parse_config(const Arguments& arguments, const std::string& command,
                                    const char* help, ConfigUse use = ConfigUse::running);

@@ -2,6 +2,7 @@
 
 #include "runtime/bench/hardware_survey.h"
 #include "tools/arguments.h"
+#include "utils/files.h"
 
 namespace braid {
 namespace {
@@ -49,7 +50,8 @@ int bench_command(const Arguments& arguments) {
   if (flags->count("profile") > 0) {
     if (flags->count("only") > 0) throw InputError("--profile measures all; leave out --only");
     survey_hardware(config_of_device(words, "with --profile, bench"), environment,
-                    (*flags)["profile"].as<std::string>(), options.seconds, options.as_json);
+                    with_home((*flags)["profile"].as<std::string>()), options.seconds,
+                    options.as_json);
     return 0;
   }
   if (flags->count("only") > 1) throw InputError("--only is given twice; it takes one part");

@@ -5,7 +5,7 @@
 #include <iostream>
 
 #include "runtime/launch/error_report.h"
-#include "tools/commands.h"
+#include "tools/arguments.h"
 #include "utils/error.h"
 #include "utils/gpu.h"
 #include "utils/host.h"
@@ -26,6 +26,11 @@ Commands:
   status RUN                    say how far a run is, who is slow and what last went wrong
   bench [CONFIG] [key=value...] time a step, the kernels and the collectives
   doctor                        check the machines, the kernels and the links
+  schema                        print the config's keys, for an editor or as tables
+
+Examples:
+  braid train configs/tiny.json data.train=book.txt
+  braidrun --nproc-per-node 8 braid train configs/tiny.json parallel.tensor=2 parallel.pipeline=2
 
 `braid COMMAND --help` says more, and `braid --version` gives the version.
 )";
@@ -35,7 +40,7 @@ struct Command {
   int (*run)(const Arguments&);
 };
 
-constexpr std::array<Command, 10> kCommands{{{"train", train_command},
+constexpr std::array<Command, 11> kCommands{{{"train", train_command},
                                              {"plan", plan_command},
                                              {"verify", verify_command},
                                              {"eval", eval_command},
@@ -44,7 +49,8 @@ constexpr std::array<Command, 10> kCommands{{{"train", train_command},
                                              {"export", export_command},
                                              {"status", status_command},
                                              {"bench", bench_command},
-                                             {"doctor", doctor_command}}};
+                                             {"doctor", doctor_command},
+                                             {"schema", schema_command}}};
 
 [[noreturn]] void report_uncaught_exception() {
   try {
@@ -60,6 +66,8 @@ int run_command(const Arguments& words) {
   const std::string& name = words.front();
   if (name == "--help" || name == "-h" || name == "--version") {
     std::cout << (name == "--version" ? "braid " BRAID_VERSION "\n" : kHelp);
+    if (const auto folder = installed_files(); folder && name != "--version")
+      std::cout << "configs/ and docs/ are in " << folder->string() << '\n';
     return 0;
   }
   const Command& nearest = *std::ranges::min_element(

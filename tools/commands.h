@@ -17,6 +17,7 @@ int sample_command(const Arguments& arguments);
 int serve_command(const Arguments& arguments);
 int bench_command(const Arguments& arguments);
 int doctor_command(const Arguments& arguments);
+int schema_command(const Arguments& arguments);
 int plan_command(const Arguments& arguments);
 int status_command(const Arguments& arguments);
 

@@ -4,6 +4,7 @@
 
 #include "runtime/model/specs.h"
 #include "tools/arguments.h"
+#include "utils/files.h"
 
 namespace braid {
 namespace {
@@ -24,7 +25,7 @@ int export_command(const Arguments& arguments) {
   cxxopts::Options options(
       "braid export",
       "Writes a run's newest checkpoint, or a given one, as a Hugging Face folder, with its\n"
-      "tokenizer. DIR must be new or empty. For example:\n\n"
+      "tokenizer. DIR must be new or empty.\n\nExamples:\n"
       "  braid export runs/tiny models/tiny\n");
   auto add = options.add_options();
   add("dtype", "fp32, bf16 or fp16; without it, fp32 runs stay fp32, and others are bf16",
@@ -41,8 +42,8 @@ int export_command(const Arguments& arguments) {
   const auto write = [&](const SavedModel& saved) {
     ExportOptions chosen{dtype.value_or(saved.dtype()), file_bytes};
     if (flags->count("tokenizer") > 0) {
-      chosen.tokenizer = Tokenizer::chosen((*flags)["tokenizer"].as<std::string>(), "--tokenizer",
-                                           saved.model.vocab);
+      chosen.tokenizer = Tokenizer::chosen(with_home((*flags)["tokenizer"].as<std::string>()),
+                                           "--tokenizer", saved.model.vocab);
     }
     if (const std::optional<std::string> caveat = saved.caveat()) std::cout << *caveat << '\n';
     const ExportSummary summary = export_model(saved, folder, chosen);

@@ -2,6 +2,7 @@
 
 #include "runtime/plan/report.h"
 #include "tools/arguments.h"
+#include "utils/files.h"
 
 namespace braid {
 namespace {
@@ -18,7 +19,7 @@ Examples:
 )";
 
 std::string hardware_named(const cxxopts::ParseResult& flags, const TrainConfig& train) {
-  if (flags.count("hardware") > 0) return flags["hardware"].as<std::string>();
+  if (flags.count("hardware") > 0) return with_home(flags["hardware"].as<std::string>());
   return train.hardware.value_or(train.device == DeviceChoice::cpu ? "cpu" : "h100");
 }
 

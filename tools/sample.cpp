@@ -20,7 +20,7 @@ cxxopts::Options sample_options() {
   cxxopts::Options options(
       "braid sample",
       "Continues a prompt with the model in a run, checkpoint or Hugging Face folder. A\n"
-      "byte-level model takes and gives text, and any other token ids. For example:\n\n"
+      "byte-level model takes and gives text, and any other token ids.\n\nExamples:\n"
       "  braid sample runs/tiny --prompt 'The layout' --temperature 0.7\n");
   auto add = options.add_options();
   add("prompt", "text, or ids such as '15496 11'", text_value(), "TEXT");
@@ -51,7 +51,7 @@ SampleRequest read_request(const cxxopts::ParseResult& flags) {
 
 void write_logits(const std::string& file, const at::Tensor& logits) {
   std::string bytes = safetensors_header({{"logits", at::kFloat, logits.sizes().vec()}});
-  replace_file(file,
+  replace_file(with_home(file),
                bytes.append(static_cast<const char*>(logits.const_data_ptr()), logits.nbytes()));
 }
 

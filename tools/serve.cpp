@@ -16,7 +16,7 @@ cxxopts::Options serve_options() {
       "braid serve",
       "Scores and samples the model in a run, checkpoint or Hugging Face folder over HTTP, in\n"
       "batches, at OpenAI's /v1/completions. A byte-level model takes text, and any other token\n"
-      "ids. For example:\n\n"
+      "ids.\n\nExamples:\n"
       "  braid serve runs/tiny --follow\n"
       "  curl localhost:8000/v1/completions -d '{\"prompt\": \"The layout\", \"logprobs\": 1}'\n");
   auto add = options.add_options();

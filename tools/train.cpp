@@ -8,7 +8,7 @@ constexpr const char* kTrainHelp = R"(Usage: braid train CONFIG [key=value...]
 
 Trains the model that a JSON config describes, or continues from the newest checkpoint in its
 `output`, in any layout. Alone it is one rank; braidrun starts several.
-An override's value is JSON or a bare string. docs/configuration.md lists the keys.
+An override's value is JSON or a bare string. `braid schema --markdown` lists the keys.
 
 Examples:
   braid train configs/tiny.json data.train=book.txt train.steps=500

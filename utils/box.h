@@ -11,6 +11,13 @@ using Shape = std::vector<int64_t>;
 // Of a row-major tensor, in elements.
 Shape strides_of(const Shape& shape);
 
+// With another last size.
+inline Shape with_width(std::span<const int64_t> shape, int64_t width) {
+  Shape changed(shape.begin(), shape.end());
+  changed.back() = width;
+  return changed;
+}
+
 // "[768, 3072]".
 std::string shape_text(const Shape& shape);
 

@@ -1,32 +1,54 @@
 #include "utils/files.h"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <unistd.h>
+#include <glob.h>
 
+#include <array>
 #include <cerrno>
 #include <cstdlib>
 #include <fstream>
-#include <iterator>
-#include <utility>
-
-#include "utils/error.h"
+#include <memory>
 
 namespace braid {
-namespace {
 
 InputError unreadable(const std::filesystem::path& path, std::string_view role, int code) {
   const std::string where = code == ENOENT && path.is_relative() ? relative_paths_hint() : "";
   return InputError(role, ": cannot read '", path.string(), "': ", errno_text(code), where);
 }
 
-}  // namespace
-
 std::string read_file(const std::filesystem::path& path, std::string_view role) {
   std::ifstream file(path, std::ios::binary);
   if (!file) throw unreadable(path, role, errno);
   if (std::filesystem::is_directory(path)) throw unreadable(path, role, EISDIR);
-  return {std::istreambuf_iterator<char>(file), {}};
+  std::string text;
+  std::array<char, 1 << 16> block{};
+  while (file.read(block.data(), block.size()).gcount() > 0) {
+    if (std::ssize(text.append(block.data(), file.gcount())) <= kLargestWholeFile) continue;
+    throw InputError(role, ": '", path.string(), "' has over ", kLargestWholeFile >> 20,
+                     " MiB, which is more than such a file may have. Is it the right one?");
+  }
+  if (file.bad()) throw unreadable(path, role, errno);
+  return text;
+}
+
+bool is_present(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return exists(path, ignored);
+}
+
+std::string with_home(const std::string& path) {
+  if (!path.starts_with('~')) return path;
+  const std::string head = path.substr(0, path.find('/'));
+  glob_t found{};
+  const std::unique_ptr<glob_t, decltype(&globfree)> owner(&found, globfree);
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): it reads the environment, as getenv() does
+  if (glob(head.c_str(), GLOB_TILDE_CHECK, nullptr, &found) == 0)
+    return found.gl_pathv[0] + path.substr(head.size());
+  throw InputError("'", path, "' begins with a home folder that is not known; write it out, or ",
+                   "begin with ./ if the ~ is part of a name");
+}
+
+std::filesystem::path program_folder() {
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path();
 }
 
 std::string relative_paths_hint() {
@@ -53,37 +75,6 @@ TemporaryFolder::TemporaryFolder() {
 TemporaryFolder::~TemporaryFolder() {
   std::error_code ignored;
   std::filesystem::remove_all(path_, ignored);
-}
-
-MappedFile::MappedFile(const std::filesystem::path& path, std::string_view role, Access access) {
-  std::error_code error;
-  const size_t size = std::filesystem::file_size(path, error);
-  if (error == std::errc::not_supported) {
-    throw InputError(role, ": '", path.string(),
-                     "' is a pipe or a device; save it to a file first");
-  }
-  if (error) throw unreadable(path, role, error.value());
-  if (size == 0) return;
-
-  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) throw unreadable(path, role, errno);
-  void* address = mmap(nullptr, size, PROT_READ, MAP_SHARED, descriptor, 0);
-  const int code = errno;
-  close(descriptor);
-  if (address == MAP_FAILED) throw unreadable(path, role, code);
-  bytes_ = {static_cast<uint8_t*>(address), size};
-  if (access == Access::scattered) madvise(address, size, MADV_RANDOM);
-}
-
-void MappedFile::request(int64_t offset, int64_t count) const {
-  const int64_t slack = offset % sysconf(_SC_PAGESIZE);
-  madvise(bytes_.data() + offset - slack, count + slack, MADV_WILLNEED);
-}
-
-MappedFile::MappedFile(MappedFile&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
-
-MappedFile::~MappedFile() {
-  if (!bytes_.empty()) munmap(bytes_.data(), bytes_.size());
 }
 
 }  // namespace braid

@@ -1,16 +1,30 @@
 #pragma once
 
 #include <cstdint>
-#include <cstring>
 #include <filesystem>
-#include <span>
 #include <string>
 #include <string_view>
 
+#include "utils/error.h"
+
 namespace braid {
 
-// The whole of a small file, or of a pipe. Throws InputError; `role` says what the file is for.
+inline constexpr int64_t kLargestWholeFile = 64 << 20;
+
+// The whole of a file or a pipe, up to that size. Throws InputError; `role` says what the file is
+// for.
 std::string read_file(const std::filesystem::path& path, std::string_view role);
+
+// For an errno.
+InputError unreadable(const std::filesystem::path& path, std::string_view role, int code);
+
+bool is_present(const std::filesystem::path& path);
+
+// With a leading ~ or ~name replaced as a shell would. Throws InputError if there is no such home.
+std::string with_home(const std::string& path);
+
+// That of the running program.
+std::filesystem::path program_folder();
 
 // For a message about a file that is not there: " (paths are relative to FOLDER)".
 std::string relative_paths_hint();
@@ -31,39 +45,5 @@ class TemporaryFolder {
  private:
   std::filesystem::path path_;
 };
-
-// A regular file, mapped read-only. It holds no descriptor open.
-class MappedFile {
- public:
-  // A scattered one reads no page but those that are touched or requested.
-  enum class Access : uint8_t { usual, scattered };
-
-  // Throws InputError; `role` says what the file is for.
-  MappedFile(const std::filesystem::path& path, std::string_view role,
-             Access access = Access::usual);
-  MappedFile(MappedFile&& other) noexcept;
-  MappedFile& operator=(MappedFile&&) = delete;
-  ~MappedFile();
-
-  std::span<const uint8_t> bytes() const { return bytes_; }
-
-  // Starts the disk on these bytes, without waiting.
-  void request(int64_t offset, int64_t count) const;
-
- private:
-  std::span<uint8_t> bytes_;
-};
-
-// It need not be aligned. The caller sees to it that the bytes are there.
-template <class Plain>
-Plain value_at(std::span<const uint8_t> bytes, size_t offset) {
-  Plain value;
-  std::memcpy(&value, bytes.data() + offset, sizeof value);
-  return value;
-}
-
-inline std::string_view as_text(std::span<const uint8_t> bytes) {
-  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
-}
 
 }  // namespace braid

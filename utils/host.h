@@ -1,12 +1,16 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 // Facts about the machine that this process runs on.
 namespace braid {
 
 std::string host_name();
+
+// Absent if unset or empty.
+std::optional<std::string> environment_variable(const char* name);
 
 // The cores that this process may run on.
 int usable_cores();
@@ -16,6 +20,9 @@ int64_t host_memory_bytes();
 
 // Seconds since 1970.
 double unix_time();
+
+// Since some moment, by a clock that is never set.
+double steady_seconds();
 
 // Ends the process without the libraries' destructors, of which LibTorch's take a tenth of a
 // second.

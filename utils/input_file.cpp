@@ -8,6 +8,8 @@
 namespace braid {
 namespace {
 
+constexpr int64_t kLargestLfsPointer = 1024;
+
 std::string why_unopened(const std::filesystem::path& path, int code) {
   if (code != ENOENT) return "cannot be read: " + errno_text(code);
   std::error_code ignored;
@@ -28,6 +30,8 @@ InputFile::InputFile(std::filesystem::path path)
   }
   if (!S_ISREG(facts.st_mode)) throw UnreadableFile(path_, "is not a regular file");
   size_ = facts.st_size;
+  if (size_ <= kLargestLfsPointer && text(size_).starts_with("version https://git-lfs"))
+    throw UnreadableFile(path_, "is a Git LFS pointer, and not the file; run `git lfs pull`");
 }
 
 void InputFile::read(int64_t offset, std::span<char> target) const {

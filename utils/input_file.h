@@ -18,7 +18,7 @@ class UnreadableFile : public InputError {
 };
 
 // A regular file that may be damaged or hostile. It is not mapped, since a failing disk or a
-// truncation would then end the process without a word. All errors are UnreadableFiles.
+// truncation would then end the process without a word. Its faults are UnreadableFiles.
 class InputFile {
  public:
   explicit InputFile(std::filesystem::path path);

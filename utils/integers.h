@@ -56,4 +56,8 @@ struct Interval {
   bool operator==(const Interval&) const = default;
 };
 
+inline constexpr double kGiB = 1 << 30;
+
+inline double in_gib(int64_t bytes) { return static_cast<double>(bytes) / kGiB; }
+
 }  // namespace braid

@@ -5,6 +5,7 @@
 #include "utils/error.h"
 #include "utils/files.h"
 #include "utils/hash.h"
+#include "utils/host.h"
 
 namespace braid {
 namespace {
@@ -22,8 +23,8 @@ std::string sealed(const std::string& answer) { return concat(named_key(0, answe
 std::optional<std::filesystem::path> Choices::usual_root() {
   for (const auto& [variable, rest] :
        {std::pair{"XDG_CACHE_HOME", "braid"}, {"HOME", ".cache/braid"}}) {
-    const char* const value = std::getenv(variable);
-    if (value != nullptr && *value != '\0') return std::filesystem::path(value) / rest;
+    if (const auto value = environment_variable(variable))
+      return std::filesystem::path(*value) / rest;
   }
   return {};
 }

@@ -27,8 +27,11 @@ class [[nodiscard]] Pending {
 // A collective's result, which may still be on its way. It must be asked for.
 class [[nodiscard]] Arriving {
  public:
-  explicit Arriving(at::Tensor tensor, Pending pending = {})
-      : tensor_(std::move(tensor)), pending_(std::move(pending)) {}
+  // Without `overlap`, it waits at once.
+  explicit Arriving(at::Tensor tensor, Pending pending = {}, bool overlap = true)
+      : tensor_(std::move(tensor)), pending_(std::move(pending)) {
+    if (!overlap) pending_.wait();
+  }
 
   at::Tensor get() {
     pending_.wait();

@@ -41,6 +41,7 @@ struct Store {
 // NOLINTEND
 
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
+#include "utils/host.h"
 
 namespace braid {
 namespace {
@@ -78,8 +79,8 @@ class GlooTransport final : public Transport {
 };
 
 std::shared_ptr<gloo::transport::Device> gloo_device(const std::string& address) {
-  if (const char* interface = std::getenv("GLOO_SOCKET_IFNAME")) {
-    return ProcessGroupGloo::createDeviceForInterface(interface);
+  if (const auto interface = environment_variable("GLOO_SOCKET_IFNAME")) {
+    return ProcessGroupGloo::createDeviceForInterface(*interface);
   }
   return address.empty() ? ProcessGroupGloo::createDefaultDevice()
                          : ProcessGroupGloo::createDeviceForHostname(address);

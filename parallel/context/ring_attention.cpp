@@ -125,8 +125,7 @@ Arriving RingAttention::pass_on(const at::Tensor& tensor) const {
   Pending pending =
       ring_.exchange({{Transfer::Direction::send, (ring_.rank() + 1) % size, tensor},
                       {Transfer::Direction::receive, (ring_.rank() + size - 1) % size, room}});
-  if (!overlap_) pending.wait();
-  return Arriving(room, std::move(pending));
+  return Arriving(room, std::move(pending), overlap_);
 }
 
 }  // namespace braid

@@ -66,10 +66,7 @@ class WholeResidence final : public Residence {
                     [this, bucket] { count_use(bucket); }});
   }
 
-  void expect_weights() {
-    is_expected_.assign(buckets_.size(),
-                        gathers_lazily_ && is_sharded_ && flat_.mesh.data().size() > 1);
-  }
+  void expect_weights() { is_expected_.assign(buckets_.size(), gathers_lazily_ && is_sharded_); }
 
   void await_bucket(size_t bucket) {
     if (!is_expected_[bucket]) return;

@@ -80,8 +80,7 @@ Arriving Dispatch::exchange(const at::Tensor& rows, const Side& from, const Side
   const std::vector<at::Tensor> sources = post(Transfer::Direction::send, from, rows);
   Pending pending = ranks_.exchange(std::move(transfers));
   for (size_t i = 0; i < sources.size(); ++i) targets[i].copy_(sources[i]);
-  if (!overlap_) pending.wait();
-  return Arriving(room, std::move(pending));
+  return Arriving(room, std::move(pending), overlap_);
 }
 
 }  // namespace braid

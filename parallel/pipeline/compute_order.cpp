@@ -43,7 +43,7 @@ Schedule training_order(const Pipeline& pipeline, int stage, int64_t micro_batch
   const Schedule forwards = forward_order(pipeline, micro_batches);
   const int64_t passes = std::ssize(forwards);
   const int64_t lead = std::min(forward_lead(pipeline, stage, micro_batches), passes);
-  const bool defers = pipeline.schedule == PipelineSchedule::zero_bubble;
+  const bool defers = pipeline.defers();
 
   Schedule order;
   const auto add = [&](Action::Kind kind, int64_t pass) {

@@ -16,7 +16,7 @@ using LayerFunction = std::function<at::Tensor(const at::Tensor& input, const Ba
 // start from the values on the first data and tensor rank. One that a step does not use has a
 // gradient of zero. Each tensor rank runs all of the module. Its buffers and its own random draws
 // are not synchronised, so the layout changes the result of a module that has either.
-// It cannot be used with a split sequence or with sharded weights.
+// It cannot be used with a split sequence, context ranks or sharded weights.
 std::unique_ptr<Layer> make_module_layer(const std::string& name,
                                          std::shared_ptr<torch::nn::Module> module,
                                          LayerFunction forward, const LayerContext& context);

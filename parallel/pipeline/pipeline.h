@@ -18,6 +18,9 @@ struct Pipeline {
     return {config.schedule, stages, static_cast<int>(config.chunks), config.overlap};
   }
 
+  // Whether weight gradients are actions of their own.
+  bool defers() const { return schedule == PipelineSchedule::zero_bubble; }
+
   int parts() const { return stages * chunks; }
   int part(int stage, int chunk) const { return chunk * stages + stage; }
 };

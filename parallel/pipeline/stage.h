@@ -21,6 +21,7 @@ class Stage {
   bool is_tapped() const { return tap_ != nullptr; }
 
   const LayerContext& context() const { return context_; }
+  const std::vector<LayerSpec>& specs() const { return specs_; }  // of the whole model
   const Pipeline& pipeline() const { return pipeline_; }
   bool gives_loss(int chunk) const { return chunks_[chunk].places.end == std::ssize(specs_); }
 

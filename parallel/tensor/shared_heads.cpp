@@ -6,11 +6,7 @@ namespace braid {
 namespace {
 
 // For as many tokens, of any width.
-Shape shape_beside(const at::Tensor& tensor) {
-  Shape shape = tensor.sizes().vec();
-  shape.back() = -1;
-  return shape;
-}
+Shape shape_beside(const at::Tensor& tensor) { return with_width(tensor.sizes(), -1); }
 
 }  // namespace
 

@@ -17,20 +17,15 @@ Arriving Stream::gather(const at::Tensor& held) const {
   if (!is_split_) return Arriving(held);
   const at::Tensor whole = scratch_.get_tensor({held.size(0) * group_.size(), held.size(1)},
                                                held.scalar_type(), "gathered stream");
-  if (held.element_size() > 1) return arriving(whole, group_.all_gather(whole, held));
+  if (held.element_size() > 1) return Arriving(whole, group_.all_gather(whole, held), overlap_);
   // Not every transport knows FP8.
-  return arriving(whole, group_.all_gather(whole.view(at::kByte), held.view(at::kByte)));
+  return Arriving(whole, group_.all_gather(whole.view(at::kByte), held.view(at::kByte)), overlap_);
 }
 
 Arriving Stream::sum(const at::Tensor& term) const {
-  if (!is_split_) return arriving(term, group_.all_reduce(term));
+  if (!is_split_) return Arriving(term, group_.all_reduce(term), overlap_);
   const at::Tensor held = at::empty(held_shape(term.sizes()), term.options());
-  return arriving(held, group_.reduce_scatter(held, term));
-}
-
-Arriving Stream::arriving(at::Tensor tensor, Pending pending) const {
-  if (!overlap_) pending.wait();
-  return Arriving(std::move(tensor), std::move(pending));
+  return Arriving(held, group_.reduce_scatter(held, term), overlap_);
 }
 
 }  // namespace braid

@@ -32,8 +32,6 @@ class Stream {
   Arriving sum(const at::Tensor& term) const;
 
  private:
-  Arriving arriving(at::Tensor tensor, Pending pending) const;
-
   const Communicator& group_;
   GlobalMemoryBuffer& scratch_;
   bool is_split_;

@@ -5,6 +5,7 @@
 #include "runtime/bench/station.h"
 #include "runtime/bench/step_profile.h"
 #include "runtime/config/keys.h"
+#include "utils/device_facts.h"
 #include "utils/gpu.h"
 #include "utils/integers.h"
 
@@ -29,9 +30,8 @@ Json bench_kernels(const Station& station, const BenchOptions& options, const Ro
   const Config& config = station.config();
   const at::Device device = station.mesh().device();
   const KernelSizes usual = device.is_cuda() ? kGpuSizes : kCpuSizes;
-  const bool with_fp8 = options.has_model
-                            ? config.train.precision == Precision::fp8
-                            : device.is_cuda() && gpu_properties(device.index()).has_fp8();
+  const bool with_fp8 =
+      options.has_model ? config.train.precision == Precision::fp8 : has_fp8(device);
   const KernelSizes sizes =
       options.has_model ? sizes_of(config, station.mesh().tensor().size()) : usual;
   return time_kernels(station.kernels(), kernel_cases(sizes, device, with_fp8), station.options(),

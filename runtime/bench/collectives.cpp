@@ -58,20 +58,21 @@ double seconds_each(at::Device device, int repeats, const std::function<Pending(
   return Instant(device).seconds_since(begin) / repeats;
 }
 
-}  // namespace
-
-double most_of(const Mesh& mesh, double value) {
-  const at::Tensor number = at::full({}, value, at::device(mesh.device()).dtype(at::kDouble));
-  mesh.world().all_max(number).wait();
-  return number.item<double>();
-}
-
+// What a collective's busiest link carries, over the size of its largest buffer.
 double bus_factor(Operation::Kind kind, int ranks) {
   const double others = static_cast<double>(ranks - 1) / ranks;
   if (kind == Collective::all_reduce) return 2 * others;
   const bool is_whole =
       kind == Collective::broadcast || kind == Collective::reduce || kind == Collective::exchange;
   return is_whole ? 1 : others;
+}
+
+}  // namespace
+
+double most_of(const Mesh& mesh, double value) {
+  const at::Tensor number = at::full({}, value, at::device(mesh.device()).dtype(at::kDouble));
+  mesh.world().all_max(number).wait();
+  return number.item<double>();
 }
 
 double time_collective(const Mesh& mesh, Axis axis, Operation::Kind kind, const at::Tensor& buffers,

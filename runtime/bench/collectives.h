@@ -22,7 +22,4 @@ double time_link(const Mesh& mesh, int peer);
 // The largest of the ranks' values.
 double most_of(const Mesh& mesh, double value);
 
-// What a collective's busiest link carries, over the size of its largest buffer.
-double bus_factor(Operation::Kind kind, int ranks);
-
 }  // namespace braid

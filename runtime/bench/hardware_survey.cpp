@@ -11,8 +11,8 @@
 #include "runtime/bench/collectives.h"
 #include "runtime/bench/station.h"
 #include "runtime/launch/layout_at_hand.h"
-#include "runtime/monitor/step_meter.h"
 #include "runtime/plan/network.h"
+#include "utils/device_facts.h"
 #include "utils/files.h"
 #include "utils/gpu.h"
 
@@ -33,13 +33,13 @@ class Surveyor {
         seconds_each_(seconds / 20) {}
 
   void measure_device(Hardware& hardware) const {
-    const bool has_fp8 = on_gpu_ && gpu_properties(mesh_.device().index()).has_fp8();
     hardware.launch_us = to_three_digits(launch_seconds() * 1e6);
     hardware.memory_gb_per_s =
         to_three_digits(1e-9 / most_of(mesh_, 1 / copy_rate(mesh_.device(), seconds_each_)));
     hardware.fp32_products = products(at::kFloat);
     hardware.bf16_products = products(at::kBFloat16);
-    if (on_gpu_) hardware.fp8_products = has_fp8 ? products(at::kFloat8_e4m3fn) : RateCurve();
+    if (on_gpu_)
+      hardware.fp8_products = has_fp8(mesh_.device()) ? products(at::kFloat8_e4m3fn) : RateCurve();
     hardware.attention_forward = hardware.attention_backward = {};
     for (int64_t length = on_gpu_ ? 256 : 64; length <= (on_gpu_ ? 16384 : 1024); length *= 4)
       measure_attention(length, hardware);

@@ -2,6 +2,7 @@
 
 #include <ATen/ops/linalg_vector_norm.h>
 
+#include "utils/device_facts.h"
 #include "utils/gpu.h"
 
 namespace braid {
@@ -71,13 +72,12 @@ Json time_kernels(Kernels kernels, const std::vector<KernelCase>& cases,
 }
 
 Json check_kernels(Kernels kernels, at::Device device) {
-  const bool has_fp8 = device.is_cuda() && gpu_properties(device.index()).has_fp8();
   Json rows = Json::array();
   for (const at::ScalarType dtype : {at::kFloat, at::kBFloat16}) {
     const bool rounds = dtype == at::kBFloat16;
     Json errors = Json::object();
     for (const KernelSizes& sizes : {kWholePacks, kOddSizes}) {
-      for (const KernelCase& one : kernel_cases(sizes, device, rounds && has_fp8)) {
+      for (const KernelCase& one : kernel_cases(sizes, device, rounds && has_fp8(device))) {
         errors[one.name] = std::max(errors.value(one.name, 0.0),
                                     worst_error(kernels, one, at::device(device).dtype(dtype)));
       }

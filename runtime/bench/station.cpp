@@ -34,8 +34,7 @@ Station::Station(Config config, const RankEnvironment& environment, Job& job, bo
   options_ = at::device(device).dtype(engine.dtype);
   products_ = tuned_products_for(engine.kernels, device, config_.train.deterministic);
   kernels_ = engine.kernels.with(products_.get());
-  const bool shares = device.is_cuda() ? job.ranks_on_gpu() > 1 : ranks_share_cores(environment);
-  if (most_of(mesh(), shares ? 1 : 0) > 0)
+  if (most_of(mesh(), job.ranks_share_devices() ? 1 : 0) > 0)
     turns_ = static_cast<int>(most_of(mesh(), environment.local_world));
 }
 

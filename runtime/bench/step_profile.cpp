@@ -6,11 +6,12 @@
 
 #include "kernels/random.h"
 #include "runtime/bench/collectives.h"
+#include "runtime/config/layout.h"
 #include "runtime/health/layout_facts.h"
 #include "runtime/health/statistics.h"
 #include "runtime/model/transformer.h"
-#include "runtime/monitor/step_meter.h"
 #include "runtime/setup.h"
+#include "utils/device_facts.h"
 #include "utils/gpu.h"
 
 namespace braid {
@@ -150,8 +151,7 @@ void profile_step(const Config& config, const Mesh& mesh, const Roofline& roofli
   if (device.is_cuda()) {
     if (const std::optional<double> peak = peak_flops(gpu_properties(device.index()).name))
       step["mfu"] = flops_per_step(config) / mesh.world().size() / each / *peak;
-    step["peak_gib"] =
-        most_of(mesh, static_cast<double>(gpu_peak_bytes(device.index())) / (1 << 30));
+    step["peak_gib"] = most_of(mesh, in_gib(gpu_peak_bytes(device.index())));
     step["cuda_graphs"] = profiler.has_replayed();
   }
   const Json categories = profiler.categories(roofline);

@@ -9,6 +9,9 @@ namespace braid {
 inline constexpr int64_t kCheckpointVersion = 1;
 inline constexpr const char* kManifestName = "manifest.json";
 
+// The one key of the config of a model that is not Braid's own. It lists the layers' names.
+inline constexpr const char* kOwnModelKey = "own_layers";
+
 // NOLINTNEXTLINE(bugprone-exception-escape): a false alarm in Json's moves
 struct Manifest {
   int64_t step = 0;

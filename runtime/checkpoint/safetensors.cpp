@@ -88,10 +88,6 @@ SafetensorsFile::SafetensorsFile(InputFile input) : file_(std::move(input)) {
 std::string SafetensorsFile::read_header() const {
   std::string header(kLengthBytes, '\0');
   file_.read(0, header);
-  if (header == "version ") {
-    throw UnreadableFile(file_.path(),
-                         "is a Git LFS pointer, and not the weights; run `git lfs pull`");
-  }
   uint64_t length = 0;
   std::memcpy(&length, header.data(), kLengthBytes);
   if (length > std::min<uint64_t>(kLongestHeader, file_.size() - kLengthBytes)) {

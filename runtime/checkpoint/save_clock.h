@@ -43,7 +43,7 @@ class SaveClock {
   double longest_save_seconds_ = 0;
   int saves_under_way_ = 0;
   std::optional<double> last_tick_;
-  double longest_gap_ = 0;  // between two calls of those two
+  double longest_gap_ = 0;  // between calls of tick() or is_out_of_time()
 };
 
 }  // namespace braid

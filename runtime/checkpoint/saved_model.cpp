@@ -20,6 +20,11 @@ at::Tensor view_of_text(std::string& text) {
 
 SavedModel SavedModel::open_checkpoint(const std::filesystem::path& folder) {
   SavedModel saved{.folder = folder, .manifest = read_manifest(folder)};
+  if (saved.manifest.config.contains(kOwnModelKey)) {
+    throw InputError(
+        "'", folder.string(),
+        "' was saved through Braid's library, by a program that alone knows its model");
+  }
   saved.model = load_saved_model(saved.manifest.config, saved.manifest.index.source);
   for (const Placement& parameter : logical_parameters({saved.model, 1})) {
     saved.manifest.index.at(weights_name(parameter.name), parameter.shape);

@@ -70,11 +70,18 @@ Source Source::agreed(const Mesh& mesh) const {
 void load_newest_intact(const Source& source, const Mesh& mesh,
                         const std::function<void(const SavedModel&)>& load,
                         const std::function<void(const PassedOver&)>& warn) {
+  read_newest_intact(
+      source, mesh, [&](const std::string& folder) { load(source.open(folder)); }, warn);
+}
+
+void read_newest_intact(const Source& source, const Mesh& mesh,
+                        const std::function<void(const std::string& folder)>& read,
+                        const std::function<void(const PassedOver&)>& warn) {
   std::string first_reason;
   for (const std::string& folder : source.folders) {
     std::string reason;
     try {
-      load(source.open(folder));
+      read(folder);
     } catch (const UnreadableFile& error) {
       reason = error.what();
       if (std::error_code ignored;

@@ -37,4 +37,9 @@ void load_newest_intact(const Source& source, const Mesh& mesh,
                         const std::function<void(const SavedModel&)>& load,
                         const std::function<void(const PassedOver&)>& warn);
 
+// The same, for checkpoints of any model.
+void read_newest_intact(const Source& source, const Mesh& mesh,
+                        const std::function<void(const std::string& folder)>& read,
+                        const std::function<void(const PassedOver&)>& warn);
+
 }  // namespace braid

@@ -7,6 +7,8 @@
 namespace braid {
 namespace {
 
+constexpr size_t kLongestName = 200;
+
 std::string_view last_word(std::string_view name) { return name.substr(name.rfind('.') + 1); }
 
 }  // namespace
@@ -14,19 +16,28 @@ std::string_view last_word(std::string_view name) { return name.substr(name.rfin
 Assigner::Names Assigner::read_file_json(const Json& json, const std::string& file) {
   if (!json.is_object()) throw InputError(file, ": a config is a JSON object, in { and }");
   Names in_file;
-  for (const auto& [name, value] : json.items()) assign(name, value, file, in_file);
+  for (const auto& [name, value] : json.items()) {
+    if (name != kSchemaKey) assign(name, value, file, in_file);
+  }
   return without_nulls(in_file);
 }
 
 Assigner::Names Assigner::read_override(const std::string& text) {
   const size_t equals = text.find('=');
+  const std::string name = text.substr(0, equals);
+  if (text.starts_with("--") && name.size() > 2) {
+    throw InputError(excerpt(name),
+                     " is no flag of this command, and keys are given as key=value. ",
+                     help_with(substituted(name.substr(2, kLongestName), "-", "_")));
+  }
   if (equals == std::string::npos) {
     throw InputError("'", text, "' is not an override; write key=value, as in train.steps=100");
   }
-  const std::string name = text.substr(0, equals);
-  const std::string bare = text.substr(equals + 1);
+  std::string bare = text.substr(equals + 1);
+  if (bare.ends_with('\r')) bare.pop_back();  // from a script that was saved on Windows
   const std::string source = "command line";
-  Json value = Json::accept(bare) ? parse_json(bare, source) : Json(bare);
+  const std::string tidy = without_trailing_commas(bare);
+  Json value = Json::accept(tidy) ? parse_json(tidy, source) : Json(bare);
   // A name such as 2024 is also a JSON number.
   const Key* key = find(name);
   if (key != nullptr && value.is_number() && !key->read(value) && key->read(bare)) value = bare;
@@ -41,9 +52,10 @@ void Assigner::read_value(const std::string& name, const Json& value, const std:
   if (key == nullptr) throw InputError(source, ": unknown key '", name, "'. ", help_with(name));
   try {
     if (!key->read(value))
-      throw InputError(alias, " is ", json_text(value), ", but must be ", key->expected);
+      throw InputError(alias, " is ", brief_text(value), ", but must be ", key->expected);
   } catch (const InputError& error) {  // a key with keys of its own throws too
-    throw InputError(source, ": ", error.what());
+    const bool is_named = has_any_of(error.what(), {name, alias});
+    throw InputError(source, ": ", is_named ? "" : alias + ": ", error.what());
   }
   given_.insert(name);
 }
@@ -79,6 +91,8 @@ std::string Assigner::choices_after(const std::string& prefix) const {
 
 // The nearest key if it is near, and otherwise what could have stood there.
 std::string Assigner::help_with(const std::string& unknown) const {
+  if (const std::optional<std::string> known = advise_ ? advise_(unknown) : std::nullopt)
+    return *known;
   const auto distance = [&](const Key& key) -> size_t {
     if (key.name.starts_with(unknown + "_")) return 1;  // as warmup for warmup_steps
     // Part of a key that is set as a whole.
@@ -99,13 +113,14 @@ std::string Assigner::help_with(const std::string& unknown) const {
 
 void Assigner::assign(const std::string& name, const Json& value, const std::string& source,
                       Names& in_source) {
+  if (name.size() > kLongestName) throw InputError(source, ": unknown key ", excerpt(name));
   const Key* const key = find(name);
   if (value.is_object() && (is_section(name) || (key == nullptr && !value.empty()))) {
     for (const auto& [part, inner] : value.items()) {
       assign(concat(name, '.', part), inner, source, in_source);
     }
   } else if (is_section(name) && (key == nullptr || !key->read(value))) {
-    throw InputError(source, ": ", name, " is ", json_text(value), ", but must be ",
+    throw InputError(source, ": ", name, " is ", brief_text(value), ", but must be ",
                      key != nullptr ? key->expected + " or " : "",
                      "an object with some of: ", choices_after(name + "."));
   } else if (in_source.insert(name).second) {

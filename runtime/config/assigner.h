@@ -12,8 +12,12 @@ class Assigner {
  public:
   using Names = std::set<std::string>;
 
+  // What to say of an unknown key, if it knows better than the nearest spelling.
+  using Advise = std::function<std::optional<std::string>(const std::string& name)>;
+
   // A key that has a section's name takes the values that are no object.
-  explicit Assigner(std::vector<Key> keys) : keys_(std::move(keys)) {}
+  explicit Assigner(std::vector<Key> keys, Advise advise = nullptr)
+      : keys_(std::move(keys)), advise_(std::move(advise)) {}
 
   // These two return the keys that they gave a value other than null.
   Names read_file_json(const Json& json, const std::string& file);
@@ -36,6 +40,7 @@ class Assigner {
   Names without_nulls(Names names) const;
 
   std::vector<Key> keys_;
+  Advise advise_;
   Names given_;
 };
 

@@ -8,6 +8,8 @@
 namespace braid {
 namespace {
 
+constexpr int64_t kMostExperts = 1 << 18;  // in all blocks; each is listed by name in an export
+
 bool has_attention_bias(Family family) {
   return family == Family::llama || family == Family::qwen3 || family == Family::qwen3_moe;
 }
@@ -64,6 +66,10 @@ void check_experts(const ModelConfig& model) {
   if (model.experts_per_token > model.experts) {
     throw InputError("model.experts_per_token (", model.experts_per_token,
                      ") is above model.experts (", model.experts, "); lower it");
+  }
+  if (model.layers * model.experts > kMostExperts) {
+    throw InputError("model.layers (", model.layers, ") x model.experts (", model.experts,
+                     ") is over ", with_commas(kMostExperts), "; lower one of them");
   }
   if (model.dense_layers.empty()) return;
   if (model.dense_layers.back() >= model.layers) {
@@ -209,10 +215,6 @@ void resolve_epochs(Config& config, int64_t per_epoch) {
 }
 
 void check_config(const Config& config) {
-  if (config.output.starts_with("~/")) {
-    throw InputError("output is '", config.output,
-                     "', but only a shell knows ~; write the path out");
-  }
   check_training(config);
   check_fp8_sizes(config);
   check_chosen_steps(config);

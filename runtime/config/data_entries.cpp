@@ -3,8 +3,9 @@
 #include <filesystem>
 #include <iterator>
 
-#include "runtime/config/value_types.h"
+#include "runtime/config/list_types.h"
 #include "utils/error.h"
+#include "utils/files.h"
 
 namespace braid::value_types {
 namespace {
@@ -22,7 +23,7 @@ std::optional<double> number_from(const Json& json) {
 
 bool names_a_file(const Json& json) {
   std::error_code ignored;
-  return json.is_string() && std::filesystem::is_regular_file(json.get<std::string>(), ignored);
+  return json.is_string() && std::filesystem::is_regular_file(with_home(json), ignored);
 }
 
 // Megatron's lists may be one string. It is left whole unless it begins with a weight or a prefix.
@@ -45,7 +46,7 @@ Json weighted_objects(const Json& list) {
   for (size_t i = 0; i < list.size(); i += 2) {
     if (i + 1 == list.size() || !number_from(list[i]) || !list[i + 1].is_string()) {
       throw InputError("data.train begins as Megatron's `weight prefix weight prefix` list, but ",
-                       "breaks off at ", json_text(list[i]), ". Give each prefix a weight");
+                       "breaks off at ", brief_text(list[i]), ". Give each prefix a weight");
     }
     objects.push_back({{"path", list[i + 1]}, {"weight", list[i]}});
   }
@@ -55,13 +56,13 @@ Json weighted_objects(const Json& list) {
 // `extra` is the one key that it may have beside its path.
 DataEntry read_entry(const Json& object, std::string_view key, const std::string& extra) {
   const auto refuse = [&](const std::string& flaw) {
-    throw InputError(key, ": in ", json_text(object), ", ", flaw);
+    throw InputError(key, ": in ", brief_text(object), ", ", flaw);
   };
   for (const auto& [name, value] : object.items()) {
     if (name != "path" && name != extra)
       refuse(concat("'", name, "' is no key. Choose from: path, ", extra));
   }
-  DataEntry entry{Text::read(object.value("path", Json())).value_or("")};
+  DataEntry entry{Path::read(object.value("path", Json())).value_or("")};
   if (entry.path.empty()) refuse("\"path\" must be a path, a prefix or a glob");
   if (object.contains("weight")) {
     entry.weight = kNotNegative.read(number_from(object.at("weight")).value_or(-1));
@@ -84,7 +85,19 @@ std::optional<Entries> read_entries(const Json& list, std::string_view key,
   return entries;
 }
 
+Json entries_schema(const char* extra, const Json& extra_schema) {
+  const Json object{{"type", "object"},
+                    {"properties", {{"path", Path::schema()}, {extra, extra_schema}}},
+                    {"required", Json::array({"path"})},
+                    {"additionalProperties", false}};
+  return one_or_list_of({{"anyOf", {Path::schema(), object}}});
+}
+
 }  // namespace
+
+Json TrainingEntries::schema() { return entries_schema("weight", kNotNegative.schema()); }
+
+Json ValidationEntries::schema() { return or_null(entries_schema("name", Text::schema())); }
 
 std::optional<Entries> TrainingEntries::read(const Json& json) {
   const Json list = split_at_spaces(as_list(json));

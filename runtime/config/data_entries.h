@@ -11,6 +11,7 @@ struct TrainingEntries {
   static std::string expected() {
     return R"(a path, a prefix or a glob, or a list of those or of {"path": ..., "weight": ...})";
   }
+  static Json schema();
   static std::optional<std::vector<DataEntry>> read(const Json& json);
   static Json write(const std::vector<DataEntry>& entries);
 };
@@ -19,6 +20,7 @@ struct ValidationEntries {
   static std::string expected() {
     return R"(a path, a prefix or a glob, or a list of those or of {"path": ..., "name": ...})";
   }
+  static Json schema();
   static std::optional<std::vector<DataEntry>> read(const Json& json);
   static Json write(const std::vector<DataEntry>& entries) {
     return TrainingEntries::write(entries);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "utils/error.h"
+#include "utils/files.h"
 
 namespace braid {
 namespace {
@@ -43,11 +44,7 @@ class FlawFinder final : public Json::json_sax_t {
 
   bool parse_error(size_t /*position*/, const std::string& /*token*/,
                    const Json::exception& error) override {
-    const std::string_view message = reason_of(error);
-    const bool at_closer = message.find("unexpected '}'") != std::string_view::npos ||
-                           message.find("unexpected ']'") != std::string_view::npos;
-    return fail(concat("not valid UTF-8 JSON: ", message.substr(0, 2 * kLongestExcerpt),
-                       at_closer ? ". If a comma comes just before it, remove that" : ""));
+    return fail(concat("not valid UTF-8 JSON: ", reason_of(error).substr(0, 2 * kLongestExcerpt)));
   }
 
  private:
@@ -75,6 +72,18 @@ class FlawFinder final : public Json::json_sax_t {
   std::optional<std::string> flaw_;
 };
 
+// Of the string or the comment that begins at `at`, or else of that one character.
+size_t end_of_token(std::string_view text, size_t at) {
+  const auto after = [&](std::string_view closer) {
+    return std::min(text.find(closer, at + 2), text.size()) + closer.size();
+  };
+  if (text.substr(at, 2) == "//") return after("\n");
+  if (text.substr(at, 2) == "/*") return after("*/");
+  if (text[at] != '"') return at + 1;
+  for (++at; at < text.size() && text[at] != '"';) at += text[at] == '\\' ? 2 : 1;
+  return at + 1;
+}
+
 }  // namespace
 
 std::optional<std::string> json_flaw(const std::string& text, size_t most_keys) {
@@ -92,6 +101,32 @@ Json parse_json(const std::string& text, const std::string& source) {
   return Json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
 }
 
+std::string without_trailing_commas(std::string text) {
+  const auto is_one_of = [](std::string_view marks, char letter) {
+    return marks.find(letter) != std::string_view::npos;
+  };
+  char last = '[';
+  std::optional<size_t> comma;  // which follows a value, with only blanks and comments since
+  for (size_t at = 0; at < text.size(); at = end_of_token(text, at)) {
+    if (is_one_of(" \t\r\n/", text[at])) continue;
+    if (comma && is_one_of("]}", text[at])) text[*comma] = ' ';
+    comma = text[at] == ',' && !is_one_of("[{,:", last) ? std::optional(at) : std::nullopt;
+    last = text[at];
+  }
+  return text;
+}
+
+Json read_json_file(const std::filesystem::path& path, std::string_view role) {
+  return parse_json(without_trailing_commas(read_file(path, role)), path);
+}
+
+Json parse_shallow(const std::string& text) {
+  const auto is_shallow = [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
+    return static_cast<size_t>(depth) <= kDeepestNesting;
+  };
+  return Json::parse(text, is_shallow, /*allow_exceptions=*/false);
+}
+
 std::string_view reason_of(const Json::exception& error) {
   const std::string_view message = error.what();
   return message.substr(message.find("] ") + 2);
@@ -102,6 +137,11 @@ std::string json_text(const Json& value, int indent) {
 }
 
 std::string valid_utf8(const std::string& bytes) { return Json::parse(json_text(bytes)); }
+
+std::string brief_text(const Json& value) {
+  const std::string text = json_text(value);
+  return text.size() > kLongestExcerpt ? valid_utf8(text.substr(0, kLongestExcerpt)) + "..." : text;
+}
 
 std::string excerpt(const std::string& text) {
   return json_text(text.size() > kLongestExcerpt ? text.substr(0, kLongestExcerpt) + "..." : text);

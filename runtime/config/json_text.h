@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
@@ -20,6 +21,14 @@ std::optional<std::string> json_flaw(const std::string& text, size_t most_keys =
 // Such a flaw is an InputError that starts with `source`.
 Json parse_json(const std::string& text, const std::string& source);
 
+// For what people write by hand, where a comma may also follow the last item. It keeps all lines
+// and columns.
+std::string without_trailing_commas(std::string text);
+Json read_json_file(const std::filesystem::path& path, std::string_view role);
+
+// Never throws: text that is not JSON gives a discarded value. What is nested too deep is left out.
+Json parse_shallow(const std::string& text);
+
 // Its message, without the library's code in front.
 std::string_view reason_of(const Json::exception& error);
 
@@ -28,6 +37,9 @@ std::string json_text(const Json& value, int indent = -1);
 
 // The same replacement, in plain text.
 std::string valid_utf8(const std::string& bytes);
+
+// For a message: a value as JSON, with its length cut.
+std::string brief_text(const Json& value);
 
 // For a message: text from a file, quoted, with its control characters escaped and its length cut.
 std::string excerpt(const std::string& text);

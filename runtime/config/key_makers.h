@@ -1,21 +1,15 @@
 #pragma once
 
 #include "runtime/config/keys.h"
-#include "runtime/config/value_types.h"
+#include "runtime/config/list_types.h"
 
 // What the table of keys is written with.
 namespace braid::value_types {
 
-// Text that is not right as it stands may be right in lower case, or as a number such as .5.
-template <class Type>
-auto read_as_meant(const Type& type, const Json& json) {
-  auto as_it_stands = type.read(json);
-  if (as_it_stands || !json.is_string()) return as_it_stands;
-  std::string text = lower_case(json.get<std::string>());
-  if (text.starts_with('.')) text.insert(0, 1, '0');
-  const Json bare = Json::parse(text, nullptr, /*allow_exceptions=*/false);
-  return type.read(bare.is_number() || bare.is_boolean() ? bare : Json(text));
-}
+inline constexpr Integer kWidth{1, kWidestRow};
+inline constexpr Integer kSmallCount{1, kLargestAxis};
+inline constexpr Integer kStepCount{1, kMostSteps};
+inline constexpr Integer kStepCountOrZero{0, kStepCount.most};
 
 template <class Field, class Type>
 Key key(const char* name, Field& field, const Type& type) {
@@ -28,13 +22,22 @@ Key key(const char* name, Field& field, const Type& type) {
 }
 
 template <class Field, class Type>
-Key nullable(const char* name, std::optional<Field>& field, const Type& type) {
-  return key(name, field, OrNull<Type>{type});
+Key key(const char* name, Field& field, const Type& type, const char* meaning) {
+  Key entry = key(name, field, type);
+  entry.meaning = meaning;
+  entry.schema = [type, meaning] { return described(type.schema(), meaning); };
+  return entry;
+}
+
+template <class Field, class Type, class... Meaning>
+Key nullable(const char* name, std::optional<Field>& field, const Type& type, Meaning... meaning) {
+  return key(name, field, OrNull<Type>{type}, meaning...);
 }
 
 template <class Enum>
-Key choice(const char* name, Enum& field, std::initializer_list<std::string> names) {
-  return key(name, field, Choice<Enum>{names});
+Key choice(const char* name, Enum& field, std::initializer_list<std::string> names,
+           const char* meaning) {
+  return key(name, field, Choice<Enum>{names}, meaning);
 }
 
 inline Key required(Key entry) {

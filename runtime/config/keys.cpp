@@ -5,249 +5,201 @@
 
 #include "runtime/config/data_entries.h"
 #include "runtime/config/key_makers.h"
-#include "utils/error.h"
+#include "runtime/config/key_sections.h"
 
 namespace braid {
 namespace {
 
 using namespace value_types;  // NOLINT(google-build-using-namespace): the table's vocabulary
 
-constexpr Integer kWidth{1, kWidestRow};
-constexpr Integer kHiddenWidth{1, kWidestRow / 4};  // so that the usual ffn is within kWidth
-constexpr Integer kSmallCount{1, kLargestAxis};
-constexpr Integer kStepCount{1, kMostSteps};
-constexpr Integer kStepCountOrZero{0, kStepCount.most};
 constexpr Integer kSeed{0, std::numeric_limits<int64_t>::max()};
-
-// Those of a drill of this fault.
-std::vector<Key> drill_keys(Drill& drill) {
-  std::vector<Key> keys{
-      required(key("fault", drill.fault, Choice<Fault>{{kFaultNames.begin(), kFaultNames.end()}})),
-      required(key("rank", drill.rank, kStepCountOrZero)), key("step", drill.step, kStepCount)};
-  const Fault fault = drill.fault;
-  if (fault == Fault::flip)
-    keys.push_back(nullable("tensor", drill.tensor, Text{"a parameter's name"}));
-  if (fault != Fault::flip && fault != Fault::nan) {
-    keys.push_back(choice("phase", drill.phase, {"forward", "backward", "data"}));
-  }
-  if (fault == Fault::slow) {
-    keys.push_back(nullable("ms", drill.ms,
-                            Real{"from 0 to 60,000", [](double x) { return x >= 0 && x <= 6e4; }}));
-  }
-  if (fault == Fault::slow || fault == Fault::nan)
-    keys.push_back(nullable("until", drill.until, kStepCount));
-  return keys;
-}
-
-// An object within `outer`, whose first key decides which others it has.
-template <class Value>
-Value read_object(const char* outer, const Json& json, std::vector<Key> (*keys_for)(Value&)) {
-  Value object;
-  const auto read = [&](const Key& entry) {
-    const auto value = json.find(entry.name);
-    if (value == json.end() ? !entry.required : entry.read(*value)) return;
-    throw InputError(outer, ": in ", json_text(json), ", \"", entry.name, "\" must be ",
-                     entry.expected);
-  };
-  read(keys_for(object).front());
-  std::vector<std::string> names;
-  for (const Key& entry : keys_for(object)) names.push_back(entry.name);
-  for (const auto& [name, value] : json.items()) {
-    if (std::ranges::count(names, name) > 0) continue;
-    throw InputError(outer, ": in ", json_text(json), ", '", name, "' is no key of this ",
-                     names.front(), ". Choose from: ", join(names, ", "));
-  }
-  std::ranges::for_each(keys_for(object), read);
-  return object;
-}
-
-Json write_object(const std::vector<Key>& keys) {
-  Json json;
-  for (const Key& entry : keys) json[entry.name] = entry.write();
-  return json;
-}
-
-struct Scaling {
-  static std::string expected() {
-    return R"(an object as transformers has it, such as '{"rope_type": "linear", "factor": 2}')";
-  }
-  static std::optional<RopeScaling> read(Json json) {
-    if (!json.is_object()) return {};
-    if (json.contains("type")) json.emplace("rope_type", Json(json.at("type")));  // its older name
-    json.erase("type");
-    return read_object("model.rope_scaling", json, rope_scaling_keys);
-  }
-  static Json write(RopeScaling scaling) { return write_object(rope_scaling_keys(scaling)); }
-};
-
-struct DrillList {
-  static std::string expected() {
-    return R"(a list of drills, as '[{"fault": "slow", "rank": 1, "step": 5}]')";
-  }
-  static std::optional<std::vector<Drill>> read(const Json& json) {
-    std::vector<Drill> drills;
-    for (const Json& item : as_list(json)) {
-      if (!item.is_object()) return {};
-      drills.push_back(read_object("health.drill", item, drill_keys));
-    }
-    return drills;
-  }
-  static Json write(const std::vector<Drill>& drills) {
-    Json list = Json::array();
-    for (Drill drill : drills) list.push_back(write_object(drill_keys(drill)));
-    return list;
-  }
-};
-
-std::vector<Key> model_keys(ModelConfig& model) {
-  return {
-      nullable("model.pretrained", model.pretrained, Text{"a Hugging Face folder"}),
-      nullable("model.config", model.config, Text{"a Hugging Face folder or config.json"}),
-      nullable("model.tokenizer", model.tokenizer, Text{"a Hugging Face folder"}),
-      key("model.family", model.family, Choice<Family>{family_names()}),
-      required(key("model.layers", model.layers, kSmallCount)),
-      required(key("model.hidden", model.hidden, kHiddenWidth)),
-      required(key("model.heads", model.heads, kSmallCount)),
-      key("model.vocab", model.vocab, kWidth),
-      key("model.dropout", model.dropout, kFraction),
-      key("model.init_std", model.init_std, kNotNegative),
-      nullable("model.kv_heads", model.kv_heads, kSmallCount),
-      nullable("model.head_dim", model.head_dim, kWidth),
-      nullable("model.ffn", model.ffn, kWidth),
-      nullable("model.tie_embeddings", model.tie_embeddings, Flag{}),
-      nullable("model.norm_eps", model.norm_eps, kPositive),
-      nullable("model.rope_theta", model.rope_theta, kPositive),
-      nullable("model.rope_scaling", model.rope_scaling, Scaling{}),
-      nullable("model.positions", model.positions, kWidth),
-      nullable("model.attention_bias", model.attention_bias, Flag{}),
-      nullable("model.mlp_bias", model.mlp_bias, Flag{}),
-      nullable("model.pad_token", model.pad_token, Integer{0, kWidestRow}),
-      nullable("model.end_of_text", model.end_of_text, Integer{0, kWidestRow}),
-      key("model.experts", model.experts, Integer{0, kSmallCount.most}),
-      key("model.experts_per_token", model.experts_per_token, kSmallCount),
-      key("model.balance_loss", model.balance_loss, kNotNegative),
-      nullable("model.normalize_routing", model.normalize_routing, Flag{}),
-      key("model.dense_layers", model.dense_layers, Integers{{0, kSmallCount.most}}),
-      nullable("model.dense_ffn", model.dense_ffn, kWidth),
-  };
-}
 
 std::vector<Key> data_keys(DataConfig& data) {
   return {
-      required(key("data.train", data.train, TrainingEntries{})),
-      key("data.validation", data.validation, ValidationEntries{}),
-      key("data.split", data.split, Proportions{}),
-      key("data.sequence_length", data.sequence_length, kWidth),
-      nullable("data.packing", data.packing, Choice<Packing>{{"stream", "whole"}}),
-      key("data.shuffle", data.shuffle, Flag{}),
-      nullable("data.isolate_documents", data.isolate_documents, Flag{}),
-      key("data.skip_steps", data.skip_steps, Integers{kStepCount}),
+      required(key("data.train", data.train, TrainingEntries{},
+                   "A [file, a prefix or a glob](data.md#files), or a list of them, perhaps [with "
+                   "weights](data.md#order)")),
+      key("data.validation", data.validation, ValidationEntries{},
+          "[Sets of their own](data.md#validation), each reported. With any, `data.split` is not "
+          "applied."),
+      key("data.split", data.split, Proportions{},
+          "Each source's shares for training and then validation. `\"100,0\"`: no validation. A "
+          "third share is left unread."),
+      key("data.sequence_length", data.sequence_length, kWidth, "Tokens in a sample"),
+      nullable("data.packing", data.packing, Choice<Packing>{{"stream", "whole"}},
+               "`stream`, or `whole`, which [never cuts a document](data.md#samples). `null`: "
+               "`whole` for data with a loss mask."),
+      key("data.shuffle", data.shuffle, Flag{},
+          "`false`: samples come in order, and a stream's sample *k* starts at token *k* × "
+          "`sequence_length`"),
+      nullable("data.isolate_documents", data.isolate_documents, Flag{},
+               "Attention and positions restart at each document. `null`: `true` for data with a "
+               "loss mask."),
+      key("data.skip_steps", data.skip_steps, Integers{kStepCount},
+          "Steps whose batches are passed over, such as those behind a [loss "
+          "spike](failures.md#loss-spikes). Later batches move up."),
   };
 }
 
 std::vector<Key> train_keys(TrainConfig& train) {
   return {
-      key("train.steps", train.steps, IntegerOrNull{kStepCount}),
-      nullable("train.epochs", train.epochs, kPositive),
-      required(key("train.global_batch", train.global_batch, kWidth)),
-      nullable("train.max_minutes", train.max_minutes, kPositive),
-      key("train.micro_batch", train.micro_batch, kWidth),
-      key("train.seed", train.seed, kSeed),
-      choice("train.device", train.device, {"auto", "cpu", "cuda"}),
-      choice("train.precision", train.precision, {"auto", "fp32", "bf16", "fp8"}),
-      choice("train.recompute", train.recompute, {"none", "selective", "full"}),
-      key("train.deterministic", train.deterministic, Flag{}),
-      choice("train.kernels", train.kernels, {"fused", "reference"}),
-      key("train.cuda_graphs", train.cuda_graphs, Flag{}),
-      nullable("train.hardware", train.hardware, Text{"a hardware profile's name or file"}),
-      key("train.eval_every", train.eval_every, kStepCountOrZero),
-      key("train.eval_batches", train.eval_batches, kStepCount),
+      key("train.steps", train.steps, IntegerOrNull{kStepCount},
+          "Optimizer steps. A run needs this key or `train.epochs`."),
+      nullable("train.epochs", train.epochs, kPositive,
+               "In place of `train.steps`: [passes over the data](data.md#order), such as 2.5. "
+               "Either on the command line replaces the other in the file."),
+      required(key("train.global_batch", train.global_batch, kWidth,
+                   "Samples in a step, over all ranks")),
+      nullable("train.max_minutes", train.max_minutes, kPositive,
+               "The job has [saved and stopped](checkpoints.md#stopping) by then, with status 75"),
+      key("train.micro_batch", train.micro_batch, kWidth,
+          "Samples in one forward pass. It changes speed and memory, and not the result."),
+      key("train.seed", train.seed, kSeed, "For the weights, the dropout and the order of samples"),
+      choice("train.device", train.device, {"auto", "cpu", "cuda"},
+             "`auto` takes a GPU if there is one"),
+      choice("train.precision", train.precision, {"auto", "fp32", "bf16", "fp8"},
+             "`auto` is bf16 on a GPU and fp32 on a CPU. Master weights, gradients and moments are "
+             "always fp32, also in [FP8](speed.md#fp8)."),
+      choice("train.recompute", train.recompute, {"none", "selective", "full"},
+             "[Keeps fewer activations](parallelism.md#recomputation), and computes them again in "
+             "backward"),
+      key("train.deterministic", train.deterministic, Flag{},
+          "On a GPU, makes a run repeat bit for bit: attention takes flash's slower, deterministic "
+          "backward in place of cuDNN's, and [no product is chosen by timing](speed.md#products). "
+          "On a CPU a run always repeats."),
+      choice("train.kernels", train.kernels, {"fused", "reference"},
+             "`reference`: plain LibTorch operations, to rule out the fused kernels and cuDNN"),
+      key("train.cuda_graphs", train.cuda_graphs, Flag{},
+          "On a GPU, [replays each step's passes](speed.md#cuda-graphs) from a recording"),
+      nullable("train.hardware", train.hardware, Path{"a hardware profile's name or file"},
+               "The [hardware profile](planning.md#hardware-profiles), by name or file, for "
+               "`\"parallel\": \"auto\"` and the warning that a layout will not fit. `null`: the "
+               "nearest shipped one, with the device's own memory."),
+      key("train.eval_every", train.eval_every, kStepCountOrZero,
+          "Steps between evaluations; 0: only at the end"),
+      key("train.eval_batches", train.eval_batches, kStepCount,
+          "Global batches in an evaluation, or all of a set if that is less"),
+  };
+}
+
+std::vector<Key> optimizer_keys(OptimizerConfig& optimizer) {
+  return {
+      choice("optimizer.name", optimizer.name, {"adamw"}, "Adam with decoupled weight decay"),
+      key("optimizer.lr", optimizer.lr, kNotNegative, "The peak learning rate"),
+      key("optimizer.min_lr", optimizer.min_lr, kNotNegative,
+          "That of the last step, if the schedule decays"),
+      key("optimizer.betas", optimizer.betas, Betas{}, "The decay rates of Adam's two moments"),
+      key("optimizer.eps", optimizer.eps, kPositive, "Added to the root of the second moment"),
+      key("optimizer.weight_decay", optimizer.weight_decay, kNotNegative,
+          "For matrices and embeddings only"),
+      key("optimizer.clip_grad_norm", optimizer.clip_grad_norm, kNotNegative,
+          "The limit of the global gradient norm; 0: none"),
+      choice("optimizer.schedule", optimizer.schedule, {"cosine", "constant", "linear", "wsd"},
+             "Of the learning rate. `wsd` is steady, and then decays linearly."),
+      key("optimizer.warmup_steps", optimizer.warmup_steps, kStepCountOrZero,
+          "Step *t*, from 1, uses `lr` × *t* / `warmup_steps`"),
+      nullable("optimizer.decay_steps", optimizer.decay_steps, kStepCountOrZero,
+               "The decay ends at the last step, and never starts within the warm-up. `null`: all "
+               "steps after the warm-up, or for `wsd` a tenth of the run."),
+      key("optimizer.distributed", optimizer.distributed, Flag{},
+          "Shards master weights and moments over the data ranks"),
+      key("optimizer.shard_weights", optimizer.shard_weights, Flag{},
+          "[Shards the weights and gradients too](parallelism.md#sharded-weights). It needs "
+          "`distributed`, and takes no pipeline."),
+  };
+}
+
+std::vector<Key> parallel_keys(ParallelConfig& parallel) {
+  return {
+      key("parallel.tensor", parallel.tensor, kSmallCount, "Ranks that split each layer"),
+      key("parallel.pipeline", parallel.pipeline, kSmallCount, "Stages"),
+      key("parallel.context", parallel.context, kSmallCount, "Ranks that split each sample"),
+      key("parallel.expert", parallel.expert, kSmallCount,
+          "Context and data ranks that share out the experts"),
+      key("parallel.sequence", parallel.sequence, Flag{},
+          "The tensor ranks split the residual stream's tokens too"),
+      choice("parallel.schedule", parallel.schedule,
+             {"gpipe", "1f1b", "interleaved", "zero-bubble"},
+             "The order of a [pipeline's](parallelism.md) passes. One stage ignores this key, "
+             "`chunks` and `partition`."),
+      key("parallel.chunks", parallel.chunks, Integer{1, 256},
+          "Separate runs of layers on each stage, up to 256; `1f1b` takes only one"),
+      key("parallel.overlap", parallel.overlap, Flag{}, "Communication runs behind compute"),
+      key("parallel.bucket_mib", parallel.bucket_mib, kNotNegative,
+          "A bucket ends at the first layer boundary after this much gradient"),
+      key("parallel.partition", parallel.partition,
+          RuleOrCounts{{{"balanced", "uniform"}}, {0, kSmallCount.most}},
+          "`balanced` cuts by FLOPs, the embedding and head included. `uniform` deals out the "
+          "blocks evenly. A list gives each chunk's blocks."),
+  };
+}
+
+std::vector<Key> islands_keys(IslandsConfig& islands) {
+  return {
+      key("islands.count", islands.count, kSmallCount,
+          "Equal runs of ranks that [train apart](islands.md), each with the whole `parallel` "
+          "layout and its part of `train.global_batch`. It changes the result. With one island, "
+          "the section's other keys do nothing."),
+      key("islands.sync_every", islands.sync_every, kStepCount,
+          "Steps between meetings, counted from `start_step`. The last step always has one."),
+      key("islands.outer_lr", islands.outer_lr, kPositive,
+          "Of the outer Nesterov step. With 1, and no momentum, a meeting takes the weights' "
+          "mean."),
+      key("islands.outer_momentum", islands.outer_momentum, kFraction,
+          "Of the outer Nesterov step"),
+      key("islands.start_step", islands.start_step, kStepCountOrZero,
+          "The last step of plain data parallelism"),
+      choice("islands.compression", islands.compression,
+             {"none", "float16", "uniform8", "quantile8"}, "Of what the islands send each other"),
+      nullable("islands.shares", islands.shares, Shares{},
+               "Each island's fraction of the reducing, as `[2,1,0]`; `null`: equal"),
+  };
+}
+
+std::vector<Key> checkpoint_keys(CheckpointConfig& checkpoint) {
+  return {
+      key("checkpoint.every", checkpoint.every, kStepCountOrZero,
+          "Steps between [saves](checkpoints.md#saving); 0: none by steps. A run always saves when "
+          "it ends."),
+      key("checkpoint.every_minutes", checkpoint.every_minutes, kNotNegative,
+          "Also saves once this long has passed since the last save; 0: never"),
+      key("checkpoint.keep", checkpoint.keep, kStepCountOrZero,
+          "How many of the newest to keep; 0: all"),
+      key("checkpoint.keep_every", checkpoint.keep_every, kStepCountOrZero,
+          "Multiples of this are always saved, and never pruned"),
+      nullable("checkpoint.from", checkpoint.from, Path{"a checkpoint or run folder"},
+               "A checkpoint or run folder to [branch from](checkpoints.md#branching), while "
+               "`output` has no checkpoint"),
+      key("checkpoint.restore", checkpoint.restore,
+          Choices<StatePart>{{{"weights", "optimizer", "step", "data"}}},
+          "What to take from `checkpoint.from`"),
+  };
+}
+
+std::vector<Key> monitor_keys(MonitorConfig& monitor) {
+  return {
+      key("monitor.host", monitor.host, Text{"an address or a name of this machine"},
+          "Where rank 0 listens. Off loopback it [needs a token](monitoring.md#access)."),
+      nullable("monitor.port", monitor.port, Integer{0, 65535},
+               "If it is taken, or 0, a free one. `null`: no monitor."),
+      key("monitor.log_every", monitor.log_every, kStepCount,
+          "Steps between the console's lines, and between the detector's reports"),
+      key("monitor.trace_steps", monitor.trace_steps, Integers{kStepCount},
+          "Steps to record in a [trace](monitoring.md#traces)"),
   };
 }
 
 }  // namespace
 
-std::vector<Key> rope_scaling_keys(RopeScaling& scaling) {
-  std::vector<Key> keys{required(choice("rope_type", scaling.type, {"linear", "llama3", "yarn"})),
-                        required(key("factor", scaling.factor, kPositive))};
-  if (scaling.type == RopeType::linear) return keys;
-  keys.push_back(
-      required(key("original_max_position_embeddings", scaling.original_positions, kWidth)));
-  if (scaling.type == RopeType::llama3) {
-    keys.push_back(key("low_freq_factor", scaling.low_freq_factor, kPositive));
-    keys.push_back(key("high_freq_factor", scaling.high_freq_factor, kPositive));
-    return keys;
-  }
-  keys.push_back(key("beta_fast", scaling.beta_fast, kPositive));
-  keys.push_back(key("beta_slow", scaling.beta_slow, kPositive));
-  keys.push_back(nullable("attention_factor", scaling.attention_factor, kPositive));
-  keys.push_back(key("truncate", scaling.truncate, Flag{}));
-  return keys;
-}
-
 std::vector<Key> keys_of(Config& config) {
-  auto& [output, model, data, train, optimizer, parallel, islands, checkpoint, health, monitor,
-         notices, layout_choice] = config;
   std::vector<Key> keys{
-      key("output", output, Text{"a path"}),
-
-      choice("optimizer.name", optimizer.name, {"adamw"}),
-      key("optimizer.lr", optimizer.lr, kNotNegative),
-      key("optimizer.min_lr", optimizer.min_lr, kNotNegative),
-      key("optimizer.betas", optimizer.betas, Betas{}),
-      key("optimizer.eps", optimizer.eps, kPositive),
-      key("optimizer.weight_decay", optimizer.weight_decay, kNotNegative),
-      key("optimizer.clip_grad_norm", optimizer.clip_grad_norm, kNotNegative),
-      choice("optimizer.schedule", optimizer.schedule, {"cosine", "constant", "linear", "wsd"}),
-      key("optimizer.warmup_steps", optimizer.warmup_steps, kStepCountOrZero),
-      nullable("optimizer.decay_steps", optimizer.decay_steps, kStepCountOrZero),
-      key("optimizer.distributed", optimizer.distributed, Flag{}),
-      key("optimizer.shard_weights", optimizer.shard_weights, Flag{}),
-
-      key("parallel.tensor", parallel.tensor, kSmallCount),
-      key("parallel.pipeline", parallel.pipeline, kSmallCount),
-      key("parallel.context", parallel.context, kSmallCount),
-      key("parallel.expert", parallel.expert, kSmallCount),
-      key("parallel.sequence", parallel.sequence, Flag{}),
-      choice("parallel.schedule", parallel.schedule,
-             {"gpipe", "1f1b", "interleaved", "zero-bubble"}),
-      key("parallel.chunks", parallel.chunks, Integer{1, 256}),
-      key("parallel.overlap", parallel.overlap, Flag{}),
-      key("parallel.bucket_mib", parallel.bucket_mib, kNotNegative),
-      key("parallel.partition", parallel.partition,
-          RuleOrCounts{{{"balanced", "uniform"}}, {0, kSmallCount.most}}),
-
-      key("islands.count", islands.count, kSmallCount),
-      key("islands.sync_every", islands.sync_every, kStepCount),
-      key("islands.outer_lr", islands.outer_lr, kPositive),
-      key("islands.outer_momentum", islands.outer_momentum, kFraction),
-      key("islands.start_step", islands.start_step, kStepCountOrZero),
-      choice("islands.compression", islands.compression,
-             {"none", "float16", "uniform8", "quantile8"}),
-      nullable("islands.shares", islands.shares, Shares{}),
-
-      key("checkpoint.every", checkpoint.every, kStepCountOrZero),
-      key("checkpoint.every_minutes", checkpoint.every_minutes, kNotNegative),
-      key("checkpoint.keep", checkpoint.keep, kStepCountOrZero),
-      key("checkpoint.keep_every", checkpoint.keep_every, kStepCountOrZero),
-      nullable("checkpoint.from", checkpoint.from, Text{"a checkpoint or run folder"}),
-      key("checkpoint.restore", checkpoint.restore,
-          Choices<StatePart>{{{"weights", "optimizer", "step", "data"}}}),
-
-      key("health.timeout_s", health.timeout_seconds,
-          Real{"of seconds from 1 to 600,000, or 0 for never",
-               [](double x) { return x == 0 || (x >= 1 && x <= 6e5); }}),
-      key("health.hash_check_every", health.hash_check_every, kStepCountOrZero),
-      key("health.straggler.enabled", health.straggler_enabled, Flag{}),
-      key("health.drill", health.drills, DrillList{}),
-
-      key("monitor.host", monitor.host, Text{"an address or a name of this machine"}),
-      nullable("monitor.port", monitor.port, Integer{0, 65535}),
-      key("monitor.log_every", monitor.log_every, kStepCount),
-      key("monitor.trace_steps", monitor.trace_steps, Integers{kStepCount}),
-  };
-  for (const std::vector<Key>& section : {train_keys(train), data_keys(data), model_keys(model)}) {
-    keys.insert(keys.begin() + 1, section.begin(), section.end());
+      key("output", config.output, Path{"a path"}, "The [run folder](running.md#the-run-folder)")};
+  for (const std::vector<Key>& section :
+       {model_keys(config.model), data_keys(config.data), train_keys(config.train),
+        optimizer_keys(config.optimizer), parallel_keys(config.parallel),
+        islands_keys(config.islands), checkpoint_keys(config.checkpoint),
+        health_keys(config.health), monitor_keys(config.monitor)}) {
+    keys.insert(keys.end(), section.begin(), section.end());
   }
   return keys;
 }

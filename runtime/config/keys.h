@@ -13,6 +13,9 @@ inline constexpr int64_t kWidestRow = 1 << 24;
 // The most ranks along one.
 inline constexpr int64_t kLargestAxis = 1 << 14;
 
+// By which a file names its schema for an editor. Braid does not read it.
+inline constexpr const char* kSchemaKey = "$schema";
+
 // A config key, bound to its field.
 struct Key {
   std::string name;  // dotted
@@ -20,6 +23,10 @@ struct Key {
   std::function<bool(const Json&)> read;  // false, and no change, if the value is not as expected
   std::function<Json()> write;
   bool required = false;
+
+  // For the manual and for editors.
+  const char* meaning = "";      // in Markdown
+  std::function<Json()> schema;  // of the value's usual forms
 };
 
 // The one list of keys. `config` must outlive it.

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <tuple>
 
+#include "runtime/model/specs.h"
 #include "utils/integers.h"
 
 namespace braid {
@@ -253,6 +254,15 @@ Topology topology_of(const ParallelConfig& parallel, int64_t islands, int world)
           static_cast<int>(islands),
           static_cast<int>(parallel.context),
           static_cast<int>(parallel.expert)};
+}
+
+bool shards_weights(const Config& config, Topology topology) {
+  return config.optimizer.shard_weights && topology.data_group_size() > 1;
+}
+
+double flops_per_step(const Config& config) {
+  return flops_per_token(layer_specs(config.architecture(), {})) *
+         static_cast<double>(config.train.global_batch * config.data.sequence_length);
 }
 
 }  // namespace braid

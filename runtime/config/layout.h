@@ -13,4 +13,10 @@ Topology choose_topology(const Config& config, int world);
 bool runs_on(const Config& config, int world);
 Topology topology_of(const ParallelConfig& parallel, int64_t islands, int world);
 
+// Whether the weights really are sharded there, which takes several ranks to share them.
+bool shards_weights(const Config& config, Topology topology);
+
+// Forward and backward, over the whole job.
+double flops_per_step(const Config& config);
+
 }  // namespace braid

@@ -3,11 +3,11 @@
 #include "runtime/config/assigner.h"
 #include "runtime/config/changes.h"
 #include "runtime/config/checks.h"
+#include "runtime/config/foreign_names.h"
 #include "runtime/config/parallel_checks.h"
 #include "runtime/hugging_face/model_config.h"
 #include "runtime/monitor/run_files.h"
 #include "utils/error.h"
-#include "utils/files.h"
 
 namespace braid {
 namespace {
@@ -44,7 +44,7 @@ std::optional<ImportedConfig> model_of_run(const std::filesystem::path& folder,
                                            const std::string& value = "") {
   const std::filesystem::path file = folder / kRunConfigName;
   if (std::error_code ignored; !is_regular_file(file, ignored)) return {};
-  const Json run = parse_json(read_file(file, "a run's config"), file);
+  const Json run = read_json_file(file, "a run's config");
   if (!run.contains(pointer_to(key)) || (!value.empty() && run.at(pointer_to(key)) != value))
     return {};
   return saved_model(run, file);
@@ -142,9 +142,8 @@ Config load_config(const std::filesystem::path& file, const std::vector<std::str
                    ConfigUse use) {
   Config config{.output = "runs" / file.stem()};
   const auto names_a_model = [&] { return config.model.pretrained || config.model.config; };
-  Assigner assigner(keys_with_auto(config));
-  Assigner::Names in_file =
-      assigner.read_file_json(parse_json(read_file(file, "config"), file), file);
+  Assigner assigner(keys_with_auto(config), answer_to_foreign_name);
+  Assigner::Names in_file = assigner.read_file_json(read_json_file(file, "config"), file);
   const bool file_names_a_model = names_a_model();
   Assigner::Names chosen;
   for (const std::string& text : overrides) chosen.merge(assigner.read_override(text));

@@ -2,8 +2,8 @@
 
 #include <glob.h>
 
-#include <algorithm>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <set>
 
@@ -12,6 +12,8 @@
 
 namespace braid {
 namespace {
+
+constexpr int64_t kMostAlternatives = 16'384;
 
 // A pair's index for any of its files. Other names are left as they are.
 std::string leading_file(const std::string& path) {
@@ -24,19 +26,18 @@ std::string leading_file(const std::string& path) {
 }
 
 // glob() can do this, but would pass over an alternative that matches nothing.
-std::vector<std::string> alternatives_of(const std::string& pattern) {
+void for_each_alternative(const std::string& pattern,
+                          const std::function<void(const std::string&)>& visit) {
   const size_t close = pattern.find('}');
   const size_t open = pattern.rfind('{', close);
-  if (close == std::string::npos || open == std::string::npos) return {pattern};
-  std::vector<std::string> all;
+  if (close == std::string::npos || open == std::string::npos) return visit(pattern);
   for (size_t begin = open + 1; begin <= close;) {
     const size_t end = pattern.find_first_of(",}", begin);
-    const std::string one = concat(pattern.substr(0, open), pattern.substr(begin, end - begin),
-                                   pattern.substr(close + 1));
-    std::ranges::move(alternatives_of(one), std::back_inserter(all));
+    for_each_alternative(
+        pattern.substr(0, open) + pattern.substr(begin, end - begin) + pattern.substr(close + 1),
+        visit);
     begin = end + 1;
   }
-  return all;
 }
 
 void add_matches(const std::string& pattern, std::set<std::string>& files) {
@@ -52,11 +53,6 @@ void add_matches(const std::string& pattern, std::set<std::string>& files) {
 
 }  // namespace
 
-bool is_present(const std::string& path) {
-  std::error_code ignored;
-  return std::filesystem::exists(path, ignored);
-}
-
 std::vector<std::string> find_data_files(const std::string& entry, std::string_view key) {
   if (is_present(entry + kIndexSuffix)) return {entry + kIndexSuffix};
   if (std::error_code ignored; std::filesystem::is_directory(entry, ignored)) {
@@ -71,7 +67,12 @@ std::vector<std::string> find_data_files(const std::string& entry, std::string_v
   if (entry.find_first_of("*?[{") == std::string::npos) return {leading_file(entry)};
 
   std::set<std::string> files;
-  for (const std::string& pattern : alternatives_of(entry)) {
+  int64_t alternatives = 0;
+  for_each_alternative(entry, [&](const std::string& pattern) {
+    if (++alternatives > kMostAlternatives) {
+      throw InputError(key, ": the braces in '", entry, "' make over ",
+                       with_commas(kMostAlternatives), " patterns; use * instead");
+    }
     std::set<std::string> matches;
     add_matches(pattern, matches);
     if (matches.empty()) add_matches(pattern + kIndexSuffix, matches);  // as a glob of prefixes
@@ -79,7 +80,7 @@ std::vector<std::string> find_data_files(const std::string& entry, std::string_v
       throw InputError(key, ": no file matches '", pattern, "'", relative_paths_hint());
     }
     files.merge(matches);
-  }
+  });
   return {files.begin(), files.end()};
 }
 

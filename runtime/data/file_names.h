@@ -13,8 +13,6 @@ inline constexpr const char* kMaskSuffix = ".mask";
 inline constexpr const char* kNoteSuffix = ".meta.json";
 inline constexpr const char* kTokenizerSuffix = ".tokenizer";
 
-bool is_present(const std::string& path);
-
 // The files that a path, a prefix or a glob stands for, in the order of their names' bytes. A pair
 // appears once, as its index. Throws InputError, which starts with `key`, if a glob matches
 // nothing.

@@ -4,6 +4,7 @@
 
 #include "runtime/config/json_text.h"
 #include "runtime/data/file_names.h"
+#include "utils/files.h"
 
 namespace braid {
 namespace {

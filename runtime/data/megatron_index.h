@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "utils/files.h"
 #include "utils/integers.h"
+#include "utils/mapped_file.h"
 
 namespace braid {
 

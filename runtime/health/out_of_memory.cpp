@@ -78,7 +78,8 @@ std::optional<std::string> out_of_memory_text(const std::string& error, const Co
   if (step > 1 && config.train.cuda_graphs && error.find(kGpuRequest) != std::string::npos)
     advice.emplace_back("train.cuda_graphs=false");
   return concat(step > 0 ? concat("in step ", step) : "before the first step", ", ", *request,
-                ". These would help: ", join(advice, "; "));
+                ". These would help: ", join(advice, "; "),
+                ". `braid plan` lists the layouts that fit");
 }
 
 }  // namespace braid

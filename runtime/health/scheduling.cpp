@@ -7,6 +7,7 @@
 #include <condition_variable>
 #include <cstdlib>
 #include <cstring>
+#include "utils/host.h"
 
 namespace braid {
 
@@ -30,10 +31,7 @@ void PauseClock::watch(const std::stop_token& stop) {
   constexpr double kAlertSeconds = 0.5;
   constexpr double kShortestPause = 0.004;  // a timer can be a little late by itself
   const RunQueueClock queued;
-  const auto now = [&] {
-    const std::chrono::duration<double> time = std::chrono::steady_clock::now().time_since_epoch();
-    return time.count() - queued.seconds();
-  };
+  const auto now = [&] { return steady_seconds() - queued.seconds(); };
   std::mutex mutex;
   std::unique_lock lock(mutex);
   std::condition_variable_any sleeper;

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "runtime/launch/environment.h"
 #include "utils/error.h"
+#include "utils/host.h"
 
 namespace braid {
 namespace {

@@ -1,13 +1,13 @@
 #include "runtime/http/server.h"
 
 #include <httplib.h>
-#include <netdb.h>
 #include <strings.h>
 
 #include <array>
 #include <map>
 #include <sstream>
 
+#include "runtime/launch/network.h"
 #include "utils/descriptor.h"
 #include "utils/error.h"
 #include "utils/host.h"
@@ -53,16 +53,6 @@ HeaderOf headers_of(const Request& request) {
   return [&request](const char* name) { return request.get_header_value(name); };
 }
 
-std::string bound_address(int socket) {
-  sockaddr_storage address{};
-  socklen_t size = sizeof address;
-  getsockname(socket, reinterpret_cast<sockaddr*>(&address), &size);
-  std::array<char, NI_MAXHOST> text{};
-  getnameinfo(reinterpret_cast<sockaddr*>(&address), size, text.data(), text.size(), nullptr, 0,
-              NI_NUMERICHOST);
-  return text.data();
-}
-
 }  // namespace
 
 // cpp-httplib binds, parses, routes and writes; serve_connections moves the bytes. It is shown
@@ -73,7 +63,7 @@ class HttpServer::Router final : public httplib::Server {
   Router(const std::string& host, int wanted_port, const Tokens& tokens, HttpOptions options)
       : port_(bind_to(host, wanted_port)),
         listener_(svr_sock_),
-        address_(bound_address(listener_.get())),
+        address_(bound_address(listener_)),
         access_(tokens, on_loopback(), host),
         options_(std::move(options)) {
     require(
@@ -90,7 +80,7 @@ class HttpServer::Router final : public httplib::Server {
 
   int port() const { return port_; }
   const std::string& address() const { return address_; }
-  bool on_loopback() const { return address_.starts_with("127.") || address_ == "::1"; }
+  bool on_loopback() const { return is_loopback_address(address_); }
 
   void add(const std::string& method, const std::string& path, const Server::Handler& handler) {
     methods_[path] = method;

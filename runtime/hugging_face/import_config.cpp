@@ -2,6 +2,7 @@
 #include <set>
 
 #include "runtime/config/keys.h"
+#include "runtime/config/value_types.h"
 #include "runtime/hugging_face/model_config.h"
 #include "runtime/hugging_face/spellings.h"
 #include "utils/files.h"
@@ -36,7 +37,7 @@ class ConfigImporter {
     } else {
       accept("hidden_act", {"silu", "swish"});
       if (family != Family::llama) refuse_sliding_windows(family);
-      read_rope(family == Family::mixtral ? 1'000'000 : 10'000);
+      read_rope();
       read_pad_token();
       drop_noise("attention_dropout", 0, kAttentionDropout);
     }
@@ -72,9 +73,7 @@ class ConfigImporter {
 
   [[noreturn]] void refuse(const std::string& key, const Json& value,
                            const std::string& why) const {
-    constexpr size_t kLongestValue = 200;
-    throw InputError(result_.file, ": ", key, " is ", json_text(value).substr(0, kLongestValue),
-                     ", but ", why);
+    throw InputError(result_.file, ": ", key, " is ", brief_text(value), ", but ", why);
   }
 
   // The first of `known` is what transformers takes if the key is absent.
@@ -193,7 +192,7 @@ class ConfigImporter {
     }
   }
 
-  void read_rope(int64_t usual_theta) {
+  void read_rope() {
     const bool is_old = is_truthy(json_.value("rope_scaling", Json()));
     const std::string key = is_old ? "rope_scaling" : "rope_parameters";
     Json rope = json_.value(key, Json());
@@ -205,12 +204,13 @@ class ConfigImporter {
     const auto inner_or_outer = [&](const char* name, const Json& usual) {
       return rope.value(name, json_.value(name, usual));
     };
-    set("rope_theta", "rope_theta", inner_or_outer("rope_theta", usual_theta));
+    set("rope_theta", "rope_theta", inner_or_outer("rope_theta", nullptr));
     const Json type = rope.value("rope_type", rope.value("type", Json("default")));
     if (type == "default") return;
-    if (type != "linear" && type != "llama3" && type != "yarn") {
-      refuse(key + ".rope_type", type, "Braid has only default, linear, llama3 and yarn");
-    }
+    const value_types::Choice<RopeType> types{rope_type_names()};
+    const std::optional<RopeType> known = types.read(type);
+    if (!known)
+      refuse(key + ".rope_type", type, "Braid has only default, " + join(types.names, ", "));
     if (const Json part = inner_or_outer("partial_rotary_factor", 1);
         part != 1 && !part.is_null()) {
       refuse("partial_rotary_factor", part, "Braid rotates all of a head's channels");
@@ -219,7 +219,7 @@ class ConfigImporter {
     rope[kOriginalPositions] =
         json_.value(kOriginalPositions, rope.value(kOriginalPositions, entry("positions").value));
     if (type == "yarn") complete_yarn(rope);
-    set("rope_scaling", key, known_scaling_keys(rope));
+    set("rope_scaling", key, known_scaling_keys(rope, *known));
   }
 
   void complete_yarn(Json& rope) {
@@ -237,10 +237,7 @@ class ConfigImporter {
   }
 
   // transformers ignores the others.
-  static Json known_scaling_keys(const Json& rope) {
-    const RopeType type = rope.at("rope_type") == "yarn"     ? RopeType::yarn
-                          : rope.at("rope_type") == "llama3" ? RopeType::llama3
-                                                             : RopeType::linear;
+  static Json known_scaling_keys(const Json& rope, RopeType type) {
     RopeScaling scaling{type};
     Json known;
     for (const Key& key : rope_scaling_keys(scaling)) {

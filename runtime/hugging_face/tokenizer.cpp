@@ -42,10 +42,10 @@ Tokenizer Tokenizer::in_folder(const std::filesystem::path& folder) {
     std::error_code ignored;
     if (!exists(symlink_status(folder / name, ignored))) continue;
     tokenizer.files[name] = InputFile(folder / name).text(kLargestFile);
-    if (tokenizer.files[name].starts_with("version https://git-lfs")) {
-      throw UnreadableFile(folder / name,
-                           "is a Git LFS pointer, and not the file; run `git lfs pull`");
-    }
+    // No UnreadableFile, which would be taken for damage to the weights.
+    if (name == kTokenizerName && !Json::accept(tokenizer.files[name]))
+      throw InputError("'", (folder / name).string(),
+                       "' is cut short, or is not JSON. Copy it again");
   }
   return tokenizer;
 }
@@ -152,7 +152,10 @@ std::map<std::string, std::string> Tokenizer::files_for(const std::string& model
   // Where no class is named, transformers goes by the model's type, which may now be another.
   SortedJson config = object_in(kTokenizerConfigName);
   const SortedJson origin = object_in(kModelConfigName).value("model_type", SortedJson());
-  if (has_vocabulary() && !config.contains("tokenizer_class") && origin != model_type) {
+  const bool is_unread =
+      files.contains(kTokenizerConfigName) && json_flaw(files.at(kTokenizerConfigName));
+  if (has_vocabulary() && !is_unread && !config.contains("tokenizer_class") &&
+      origin != model_type) {
     config["tokenizer_class"] = origin == "gpt2" ? "GPT2Tokenizer" : kPlainTokenizerClass;
     exported[kTokenizerConfigName] = config.dump(2) + '\n';
   }

@@ -4,6 +4,7 @@
 #include <limits>
 #include <sstream>
 
+#include "runtime/checkpoint/wishes.h"
 #include "runtime/launch/network.h"
 #include "utils/error.h"
 #include "utils/hash.h"
@@ -12,7 +13,7 @@
 namespace braid {
 namespace {
 
-constexpr int kMostRanks = std::numeric_limits<int>::max();
+constexpr int kMostRanks = Wishes::kBase - 1;
 
 // Below the ports that the kernel hands out, and below torchrun's.
 constexpr int kFirstDerivedPort = 12'000;
@@ -103,7 +104,7 @@ std::string usual_store_host(Starter starter, const RankEnvironment& found) {
 void name_job(Starter starter, RankEnvironment& found) {
   uint64_t number = 0;
   if (starter == Starter::slurm) {
-    const int job = number_variable("SLURM_JOB_ID", 0, kMostRanks);
+    const int job = number_variable("SLURM_JOB_ID", 0, std::numeric_limits<int>::max());
     const std::string step = needed_variable("SLURM_STEP_ID");
     found.job_name = concat(job, '.', step);
     number =
@@ -118,12 +119,6 @@ void name_job(Starter starter, RankEnvironment& found) {
 }
 
 }  // namespace
-
-std::optional<std::string> environment_variable(const char* name) {
-  const char* value = std::getenv(name);
-  if (value == nullptr || *value == '\0') return {};
-  return value;
-}
 
 RankEnvironment RankEnvironment::read() {
   RankEnvironment found;

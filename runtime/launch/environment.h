@@ -1,7 +1,8 @@
 #pragma once
 
-#include <optional>
 #include <string>
+
+#include "utils/host.h"
 
 namespace braid {
 
@@ -9,9 +10,6 @@ namespace braid {
 inline constexpr const char* kLaunchTimeVariable = "BRAID_LAUNCH_TIME";
 inline constexpr const char* kLauncherFolderVariable = "BRAID_LAUNCHER_FOLDER";
 inline constexpr const char* kAttemptVariable = "BRAID_ATTEMPT";
-
-// Absent if unset or empty.
-std::optional<std::string> environment_variable(const char* name);
 
 // What a launcher tells a rank: through torchrun's variables, or else Open MPI's, or else Slurm's.
 // The defaults are those of a lone rank.

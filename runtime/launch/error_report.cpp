@@ -2,7 +2,6 @@
 
 #include <c10/util/Exception.h>
 
-#include <fstream>
 #include <iostream>
 #include <thread>
 
@@ -20,11 +19,13 @@ constexpr const char* kErrorFileVariable = "TORCHELASTIC_ERROR_FILE";
 
 std::optional<Failure> read_error_report(const std::filesystem::path& file) {
   try {
-    const Json report = Json::parse(std::ifstream(file)).at("message");
+    const Json report = read_json_file(file, "error report").at("message");
     if (report.at("extraInfo").contains("braid"))
       return report.at("extraInfo").at("braid").get<Failure>();
     return Failure{.message = report.at("message")};
   } catch (const Json::exception&) {
+    return {};
+  } catch (const InputError&) {
     return {};
   }
 }

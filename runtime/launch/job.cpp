@@ -114,6 +114,10 @@ void Job::count_ranks_on_gpu(int index) {
   if (store().add("shared GPUs", 0) > 0) let_ranks_share_gpus(environment_);
 }
 
+bool Job::ranks_share_devices() const {
+  return mesh_->device().is_cuda() ? ranks_on_gpu_ > 1 : ranks_share_cores(environment_);
+}
+
 Connect Job::connector(at::Device device) {
   if (environment_.world == 1) return nullptr;
   const auto shared = c10::intrusive_ptr<c10d::Store>::reclaim_copy(&store().backend());

@@ -30,6 +30,9 @@ class Job {
   const Mesh& mesh() const { return *mesh_; }
   int ranks_on_gpu() const { return ranks_on_gpu_; }
 
+  // Whether this rank's GPU has others too or, on a CPU, its machine has more ranks than cores.
+  bool ranks_share_devices() const;
+
   // Call once the job holds that run folder's lock.
   void record_failures_in(const std::filesystem::path& run);
 

@@ -38,10 +38,6 @@ Endpoint end_of(const Descriptor& socket, decltype(&getsockname) ask) {
   return {host.data(), std::stoi(port.data())};
 }
 
-bool is_loopback_address(const std::string& address) {
-  return address.starts_with("127.") || address == "::1";
-}
-
 // Closed, with errno set, if it cannot.
 Descriptor listen_at(const std::string& address, int port) {
   const Addresses found = resolve(address, port, SOCK_STREAM);
@@ -59,6 +55,12 @@ Descriptor listen_at(const std::string& address, int port) {
 }
 
 }  // namespace
+
+bool is_loopback_address(const std::string& address) {
+  return address.starts_with("127.") || address == "::1";
+}
+
+std::string bound_address(const Descriptor& socket) { return end_of(socket, getsockname).address; }
 
 std::optional<Route> route_to(const std::string& host) {
   const Addresses found = resolve(host, /*port=*/1, SOCK_DGRAM);

@@ -9,6 +9,10 @@ namespace braid {
 
 inline constexpr const char* kLoopback = "127.0.0.1";
 
+// These two are of numeric addresses.
+bool is_loopback_address(const std::string& address);
+std::string bound_address(const Descriptor& socket);
+
 // The two numeric addresses that a connection from this machine to a host would have.
 struct Route {
   std::string from;

@@ -6,8 +6,8 @@
 #include <array>
 #include <iomanip>
 
-#include "runtime/launch/environment.h"
 #include "utils/error.h"
+#include "utils/host.h"
 
 namespace braid {
 namespace {
@@ -140,6 +140,7 @@ std::string Flags::help() {
 Starts a program as this node's ranks of a job, as torchrun does. If a rank fails, it says which and
 why, and starts the job again. SIGTERM or SIGUSR1 makes `braid train` save and exit with status 75.
 
+Examples:
   braidrun --nproc-per-node 8 braid train configs/tiny.json parallel.tensor=2
   braidrun --nproc-per-node gpu --nnodes 4 --rdzv-backend c10d --rdzv-endpoint node1 braid train ...
 

@@ -46,8 +46,15 @@ std::vector<int> Order::ranks_at(int place) const {
 
 std::string encode(const NodeReport& report) { return json_text(report); }
 std::string encode(const Order& order) { return json_text(order); }
-NodeReport decode_report(const std::string& text) { return Json::parse(text); }
-Order decode_order(const std::string& text) { return Json::parse(text); }
+Order decode_order(const std::string& text) { return parse_shallow(text); }
+
+NodeReport decode_report(const std::string& text) {
+  try {
+    return parse_shallow(text);
+  } catch (const Json::exception&) {
+    return {.terms = "another version of braidrun"};  // for which it is sent away
+  }
+}
 
 bool is_interrupt(int signal) { return signal == SIGINT || signal == SIGHUP || signal == SIGQUIT; }
 

@@ -31,7 +31,7 @@ struct NodeReport {
   bool is_running = false;
   Outcome outcome;
 
-  int signal = 0;            // the first that its launcher got
+  int signal = 0;            // the first that its launcher got, or a later interrupt
   bool is_training = false;  // its program is `braid train`, perhaps behind a script
   std::string run;           // that program's folder, once it is known
   bool has_left = false;

@@ -6,6 +6,7 @@
 
 #include "runtime/launch/attempt.h"
 #include "utils/error.h"
+#include "utils/files.h"
 #include "utils/gpu_driver.h"
 #include "utils/host.h"
 
@@ -195,7 +196,7 @@ std::vector<std::array<StreamOptions, 2>> read_streams(const Flags& flags, int r
 
 // `braid` is the one that was built or installed with this launcher, whatever PATH says.
 std::string locate(const std::string& program) {
-  const auto beside = std::filesystem::read_symlink("/proc/self/exe").parent_path() / "braid";
+  const auto beside = program_folder() / "braid";
   return program == "braid" && std::filesystem::exists(beside) ? beside.string() : program;
 }
 
@@ -269,7 +270,7 @@ LaunchOptions LaunchOptions::from(const Flags& flags) {
       choice_flag(flags, "numa-binding", {"node", "socket", "exclusive", "core-complex", "off"}));
   options.virtual_local_rank = flags.has("virtual-local-rank");
   options.role = flags.find("role").value_or("default");
-  options.log_folder = flags.find("log-dir");
+  if (const auto folder = flags.find("log-dir")) options.log_folder = with_home(*folder);
   options.streams = read_streams(flags, options.ranks);
   return options;
 }

@@ -55,8 +55,8 @@ struct ModelConfig {
   std::optional<std::string> tokenizer;
 };
 
-// A model with every choice made. This is the one place that knows the families: the layers know
-// only these traits.
+// A model with every choice made. The layers and the planner know these traits, and no family: the
+// layers know only these traits.
 struct Architecture {
   Architecture(const ModelConfig& config, int64_t tokens_per_sample);
 

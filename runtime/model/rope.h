@@ -2,11 +2,15 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 namespace braid {
 
 enum class RopeType : uint8_t { linear, llama3, yarn };
+
+// In that order.
+inline std::vector<std::string> rope_type_names() { return {"linear", "llama3", "yarn"}; }
 
 // Slows some or all of the rotations by `factor`, to fit a longer context. The fields are those of
 // transformers, and each type reads only its own.

@@ -6,6 +6,7 @@
 
 #include "parallel/pipeline/stage_partition.h"
 #include "runtime/config/keys.h"
+#include "runtime/config/layout.h"
 #include "runtime/model/specs.h"
 
 namespace braid {
@@ -76,8 +77,7 @@ std::string grid_text(Topology topology) {
 std::vector<std::string> memory_savers(const Config& config, Topology topology) {
   std::vector<std::string> savers;
   if (config.parallel.sequence && topology.tensor > 1) savers.emplace_back("sequence parallelism");
-  if (config.optimizer.shard_weights && topology.data_group_size() > 1)
-    savers.emplace_back("sharded weights");
+  if (shards_weights(config, topology)) savers.emplace_back("sharded weights");
   if (config.train.recompute == Recompute::selective)
     savers.emplace_back("selective recomputation");
   if (config.train.recompute == Recompute::full) savers.emplace_back("full recomputation");

@@ -39,7 +39,7 @@ Progress::Progress(Json facts, int64_t steps, std::string charted_set)
 void Progress::add_past(std::istream& metrics, int64_t step) {
   std::vector<PastPoint> steps;
   std::vector<PastPoint> evaluations;
-  for (std::string line; std::getline(metrics, line);) {
+  for (std::string line; next_line(metrics, line);) {
     const Json record = record_in(line);
     const PastPoint point{number_in(record, "step"),
                           {number_in(record, "loss"), number_in(record, "grad_norm"),

@@ -1,6 +1,7 @@
 #include "runtime/monitor/records.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 
@@ -61,7 +62,7 @@ Json make_record(std::string_view event, int64_t step, const Json& fields) {
 }
 
 Json record_in(const std::string& line) {
-  Json record = Json::parse(line, nullptr, /*allow_exceptions=*/false);
+  Json record = parse_shallow(line);
   if (!record.contains("event")) record = nullptr;
   return record;
 }
@@ -73,6 +74,21 @@ double number_in(const Json& record, const char* key) {
 std::string text_in(const Json& record, const char* key) {
   return record.contains(key) && record.at(key).is_string() ? record.at(key).get<std::string>()
                                                             : "";
+}
+
+bool next_line(std::istream& metrics, std::string& line) {
+  constexpr size_t kLongestLine = 16 << 20;
+  std::array<char, 1024> piece{};
+  line.clear();
+  while (true) {
+    metrics.getline(piece.data(), piece.size());
+    if (metrics.gcount() == 0) return !line.empty();
+    const bool goes_on = metrics.fail();
+    if (line.size() < kLongestLine)
+      line.append(piece.data(), metrics.gcount() - (metrics.good() ? 1 : 0));
+    if (!goes_on) return true;
+    metrics.clear();
+  }
 }
 
 }  // namespace braid

@@ -66,4 +66,7 @@ Json record_in(const std::string& line);
 double number_in(const Json& record, const char* key);
 std::string text_in(const Json& record, const char* key);
 
+// As std::getline, but that it cuts a line that is far longer than any record.
+bool next_line(std::istream& metrics, std::string& line);
+
 }  // namespace braid

@@ -26,7 +26,7 @@ class RunFolder {
 
   const std::filesystem::path& path() const { return folder_; }
 
-  // Returns the record. Steps and evaluations go to TensorBoard's file too.
+  // Returns the record. Steps, meetings and evaluations go to TensorBoard's file too.
   Json record(std::string_view event, int64_t step, const Json& fields);
 
   // Returns where.

@@ -124,8 +124,7 @@ void show_run_status(const std::filesystem::path& folder, std::ostream& stream) 
   }
 
   const Story story(metrics);
-  const Json config =
-      parse_json(read_file(folder / kRunConfigName, "run"), folder / kRunConfigName);
+  const Json config = read_json_file(folder / kRunConfigName, "run");
   const double goal = number_in(config.contains("train") ? config.at("train") : Json(), "steps");
   show("state", state_text(story, holder,
                            !saved.empty() && static_cast<double>(saved.front().step) >= goal));

@@ -8,6 +8,7 @@
 #include <cmath>
 #include <utility>
 
+#include "utils/device_facts.h"
 #include "utils/gpu.h"
 
 namespace braid {
@@ -50,25 +51,6 @@ ExpertRecord read_experts(int64_t step, const at::Tensor& loads, const at::Tenso
 }
 
 }  // namespace
-
-std::optional<double> peak_flops(std::string_view gpu_name) {
-  // The first match counts.
-  constexpr std::array<std::pair<std::string_view, double>, 11> kTeraflops{{{"GB200", 2500},
-                                                                            {"B200", 2250},
-                                                                            {"H200 NVL", 835},
-                                                                            {"H200", 989},
-                                                                            {"H100 NVL", 835},
-                                                                            {"H100 PCIe", 756},
-                                                                            {"H100", 989},
-                                                                            {"A100-", 312},
-                                                                            {"A100 ", 312},
-                                                                            {"L40S", 362},
-                                                                            {"RTX 4090", 165}}};
-  for (const auto& [model, teraflops] : kTeraflops) {
-    if (gpu_name.find(model) != std::string_view::npos) return teraflops * 1e12;
-  }
-  return {};
-}
 
 StepMeter::StepMeter(at::Device device, StepWork work) : device_(device), work_(work) {
   if (device.is_cuda()) peak_flops_ = peak_flops(gpu_properties(device.index()).name);
@@ -129,7 +111,7 @@ std::optional<StepRecord> StepMeter::take(bool drain) {
   record.tokens_per_s = static_cast<double>(work_.tokens) / seconds;
   if (peak_flops_) record.mfu = work_.flops_per_gpu / seconds / *peak_flops_;
   if (device_.is_cuda()) {
-    record.peak_gib = static_cast<double>(gpu_peak_bytes(device_.index())) / (1 << 30);
+    record.peak_gib = in_gib(gpu_peak_bytes(device_.index()));
   }
   return record;
 }

@@ -12,10 +12,6 @@
 
 namespace braid {
 
-// The dense bfloat16 FLOP/s of the data sheet, by the name that the driver gives. Absent if
-// unknown.
-std::optional<double> peak_flops(std::string_view gpu_name);
-
 struct StepWork {
   int64_t tokens;
   double flops_per_gpu;

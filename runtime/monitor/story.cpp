@@ -27,7 +27,7 @@ bool is_fault(const Json& record) {
 }  // namespace
 
 Story::Story(std::istream& metrics) {
-  for (std::string line; std::getline(metrics, line);) {
+  for (std::string line; next_line(metrics, line);) {
     // Nearly all lines are steps, and only the last few of those are worth parsing.
     if (!line.starts_with(R"({"event":"step",)")) {
       add_event(record_in(line));

@@ -13,10 +13,6 @@
 namespace braid {
 namespace {
 
-double steady_seconds() {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
-
 Json slice_event(const Activity& activity, int64_t step) {
   constexpr std::array kNames{"load",   "forward", "backward", "weight gradients",
                               "update", "meeting", "experts"};

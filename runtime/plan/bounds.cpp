@@ -1,5 +1,7 @@
 #include "runtime/plan/bounds.h"
 
+#include "runtime/plan/stage_state.h"
+
 namespace braid {
 namespace {
 
@@ -30,9 +32,10 @@ Burden burden_of_element(const Situation& situation, Axis axis) {
     return situation.sharding >= from ? 1.0 / network.ranks(axis) : 1.0;
   };
   const int64_t moved = dry::kFloatBytes + (situation.sharding == Sharding::none ? 4 : element);
-  return {.state = static_cast<double>(element + dry::kFloatBytes) * share(Sharding::weights) +
-                   (element < dry::kFloatBytes ? 12 : 8) * share(Sharding::optimizer),
-          .traffic = network.seconds({axis, Traffic::Kind::all_gather, kMany * moved}) / kMany};
+  return {
+      .state = static_cast<double>(element + dry::kFloatBytes) * share(Sharding::weights) +
+               static_cast<double>(optimizer_bytes_beside(element)) * share(Sharding::optimizer),
+      .traffic = network.seconds({axis, Traffic::Kind::all_gather, kMany * moved}) / kMany};
 }
 
 class Burdens {

@@ -39,32 +39,37 @@ std::vector<int64_t> Candidates::stage_counts(int64_t ranks) const {
 
 std::vector<Arrangement> Candidates::grids() const {
   const ParallelConfig& given = given_.parallel;
-  const int64_t length = config_.data.sequence_length;
   const int64_t ranks = std::max<int64_t>(world_ / config_.islands.count, 1);
   Arrangement grid = given_;
-  ParallelConfig& sizes = grid.parallel;
-  sizes = {.overlap = given.overlap, .bucket_mib = given.bucket_mib};
   std::vector<Arrangement> found;
   for (const int64_t tensor : values("parallel.tensor", given.tensor,
                                      sizes_within(std::gcd(ranks, config_.model.heads)))) {
     for (const int64_t stages :
          values("parallel.pipeline", given.pipeline, stage_counts(ranks / tensor))) {
-      if (ranks % (tensor * stages) != 0) continue;
-      const int64_t rest = ranks / (tensor * stages);
-      for (const int64_t context :
-           values("parallel.context", given.context,
-                  sizes_within(std::gcd(rest, length % 2 == 0 ? length / 2 : 1)))) {
-        for (const int64_t expert :
-             values("parallel.expert", given.expert,
-                    sizes_within(std::gcd(rest, std::max<int64_t>(config_.model.experts, 1))))) {
-          std::tie(sizes.tensor, sizes.pipeline, sizes.context, sizes.expert) =
-              std::tuple(tensor, stages, context, expert);
-          if (rest % context == 0) found.push_back(grid);
-        }
-      }
+      grid.parallel = {.tensor = tensor,
+                       .pipeline = stages,
+                       .overlap = given.overlap,
+                       .bucket_mib = given.bucket_mib};
+      if (ranks % (tensor * stages) == 0) add_data_groups(grid, ranks / (tensor * stages), found);
     }
   }
   return found;
+}
+
+void Candidates::add_data_groups(Arrangement grid, int64_t ranks,
+                                 std::vector<Arrangement>& found) const {
+  const int64_t length = config_.data.sequence_length;
+  for (const int64_t context :
+       values("parallel.context", given_.parallel.context,
+              sizes_within(std::gcd(ranks, length % 2 == 0 ? length / 2 : 1)))) {
+    for (const int64_t expert :
+         values("parallel.expert", given_.parallel.expert,
+                sizes_within(std::gcd(ranks, std::max<int64_t>(config_.model.experts, 1))))) {
+      grid.parallel.context = context;
+      grid.parallel.expert = expert;
+      if (ranks % context == 0) found.push_back(grid);
+    }
+  }
 }
 
 std::vector<Arrangement> Candidates::unscheduled() {

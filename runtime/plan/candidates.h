@@ -24,6 +24,7 @@ class Candidates {
 
   std::vector<int64_t> stage_counts(int64_t ranks) const;
   std::vector<Arrangement> grids() const;
+  void add_data_groups(Arrangement grid, int64_t ranks, std::vector<Arrangement>& found) const;
   void add_batches(Arrangement arrangement, std::vector<Arrangement>& found);
   bool is_accepted(const Arrangement& arrangement);
 

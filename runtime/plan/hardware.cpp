@@ -12,8 +12,8 @@ namespace {
 using value_types::Real;
 
 // Wide enough for any machine, and narrow enough that no time overflows.
-constexpr Real kRate{"from 1e-6 to 1e9", [](double x) { return x >= 1e-6 && x <= 1e9; }};
-constexpr Real kRateOrZero{"from 0 to 1e9", [](double x) { return x >= 0 && x <= 1e9; }};
+constexpr Real kRate{"from 1e-6 to 1e9", 1e-6, 1e9};
+constexpr Real kRateOrZero{"from 0 to 1e9", 0, 1e9};
 
 struct Rates {
   static std::string expected() {
@@ -136,8 +136,7 @@ Hardware load_hardware(const std::string& name_or_file) {
     throw InputError("the hardware '", name_or_file, "' is neither one of ",
                      join(shipped_names(), ", "), " nor a file", relative_paths_hint());
   }
-  return hardware_from(parse_json(read_file(name_or_file, "hardware profile"), name_or_file),
-                       name_or_file);
+  return hardware_from(read_json_file(name_or_file, "hardware profile"), name_or_file);
 }
 
 Hardware hardware_from(const Json& profile, const std::string& source) {

@@ -5,12 +5,9 @@
 
 #include "runtime/config/config.h"
 #include "runtime/config/json_text.h"
+#include "utils/integers.h"
 
 namespace braid {
-
-inline constexpr double kGiB = 1 << 30;
-
-inline double in_gib(int64_t bytes) { return static_cast<double>(bytes) / kGiB; }
 
 // TFLOP/s at some sizes. Between two it goes by the size's logarithm, and past the ends it is
 // level.

@@ -35,7 +35,7 @@ Situation Pieces::situation(const Arrangement& arrangement) const {
                            .recompute = arrangement.recompute,
                            .splits_stream = parallel.sequence && topology.tensor > 1,
                            .overlap = parallel.overlap,
-                           .defers = pipeline.schedule == PipelineSchedule::zero_bubble,
+                           .defers = pipeline.defers(),
                            .shards_weights = arrangement.shard_weights,
                            .on_gpu = hardware_.is_gpu,
                            .fuses = config_.train.kernels == KernelChoice::fused,

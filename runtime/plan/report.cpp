@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "runtime/config/keys.h"
+#include "runtime/config/layout.h"
 #include "runtime/plan/predict.h"
 #include "runtime/sheet.h"
 
@@ -96,7 +97,7 @@ Json PlanReport::json_of(const Planned& layout) const {
   const Json keys = config_json(config);
   const double rate = static_cast<double>(config.train.global_batch * config.data.sequence_length) /
                       prediction.step_seconds;
-  const double flops = flops_per_token(layer_specs(config.architecture(), {})) * rate / world_;
+  const double flops = flops_per_step(config) / prediction.step_seconds / world_;
   const double days =
       static_cast<double>(config.train.steps) * prediction.step_seconds / kSecondsInADay;
   Json spent;

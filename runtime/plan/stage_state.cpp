@@ -75,11 +75,6 @@ std::optional<Traffic> StageState::gathering(size_t bucket) const {
                  buckets()[bucket].range.size() * element_};
 }
 
-// Two moments, and masters unless the weights are their own.
-int64_t StageState::optimizer_bytes() const {
-  return owned_ * kFloatBytes * (element_ < kFloatBytes ? 3 : 2);
-}
-
 int64_t StageState::index_bytes() const {
   return tensor_copies_ * dry::kIndexBytes + (owned_ + shard_) / kElementsInARow * kRowBytes;
 }

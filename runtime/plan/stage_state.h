@@ -8,6 +8,11 @@
 
 namespace braid {
 
+// For a weight of `element` bytes: two moments, and a master unless the weight is its own.
+inline int64_t optimizer_bytes_beside(int64_t element) {
+  return dry::kFloatBytes * (element < dry::kFloatBytes ? 3 : 2);
+}
+
 // The flat buffers of a stage's first rank, laid out as the trainer does it.
 class StageState {
  public:
@@ -24,7 +29,7 @@ class StageState {
 
   int64_t weight_bytes() const { return held_ * element_; }
   int64_t gradient_bytes() const { return held_ * dry::kFloatBytes; }
-  int64_t optimizer_bytes() const;
+  int64_t optimizer_bytes() const { return owned_ * optimizer_bytes_beside(element_); }
 
   // The tables by which its kernels find their way in the buffers.
   int64_t index_bytes() const;

@@ -26,7 +26,7 @@ class Fields {
   explicit Fields(const std::string& body) {
     if (const std::optional<std::string> flaw = json_flaw(body, kMostKeys))
       throw BadRequest("", "the body: " + *flaw);
-    object_ = parse_json(body, "the body");
+    object_ = Json::parse(body, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
     if (!object_.is_object()) throw BadRequest("", "the body must be a JSON object");
     take("model");  // there is only one
     take("user");

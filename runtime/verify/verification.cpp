@@ -12,6 +12,7 @@
 #include "runtime/setup.h"
 #include "runtime/verify/agreement.h"
 #include "runtime/verify/trial_size.h"
+#include "utils/device_facts.h"
 #include "utils/gpu.h"
 #include "utils/host.h"
 
@@ -27,9 +28,7 @@ int64_t bytes_for_one_process(const Mesh& mesh) {
 }
 
 void show_trial(Console& console, const Config& given, const Config& tried, const Mesh& mesh) {
-  const at::Device device = mesh.device();
-  console.show_job(tried, mesh.topology(),
-                   device.is_cuda() ? gpu_properties(device.index()).name : "CPU");
+  console.show_job(tried, mesh.topology(), device_name(mesh.device()));
   if (mesh.world().size() == 1) {
     console.show("notice",
                  "this is one rank, so it checks only train.micro_batch and train.recompute; "

@@ -20,6 +20,7 @@ from .records import Rendered, Renderer
 
 # Megatron's bound for ids of two bytes.
 LEAST_WIDE_VOCABULARY = 65500
+LONGEST_TEMPLATE = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -68,9 +69,12 @@ def load_tokenizer(settings: Settings) -> PreTrainedTokenizerFast:
 def read_template(path: Path) -> str:
     """A Jinja file, or the chat_template of a JSON one."""
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(LONGEST_TEMPLATE + 1)
+        if len(text) > LONGEST_TEMPLATE:
+            raise BadInput(f"--chat-template: '{path}' has over {LONGEST_TEMPLATE:,} characters")
         template = json.loads(text).get("chat_template") if path.suffix == ".json" else text
-    except (OSError, ValueError, AttributeError) as error:
+    except (OSError, ValueError, AttributeError, RecursionError) as error:
         raise BadInput(f"--chat-template: cannot read '{path}': {error}") from None
     if not isinstance(template, str) or not template.strip():
         raise BadInput(f"--chat-template: '{path}' has no template")

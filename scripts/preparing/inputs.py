@@ -15,6 +15,7 @@ from .errors import BadInput
 from .messages import RECORD_FIELDS
 
 CHUNK_CHARACTERS = 1 << 18
+LONGEST_LINE = 1 << 28
 PARQUET_ROWS = 256
 PARQUET_BUFFER_BYTES = 1 << 20
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".arrow")
@@ -100,7 +101,7 @@ def read_text_or_lines(path: Path, file: io.BufferedReader) -> Iterator[Chunk]:
                 "Lines; if it is a Git LFS pointer, run `git lfs pull`"
             )
         if head.lstrip().startswith("{"):
-            head += text.readline()
+            head += text.readline(LONGEST_LINE)
         if is_json_lines(path, head):
             yield from read_lines(path, head, text)
         else:
@@ -130,8 +131,13 @@ def read_lines(path: Path, head: str, text: io.TextIOBase) -> Iterator[Records]:
     first = 1
     while head:
         if not head.endswith("\n"):
-            head += text.readline()
+            head += text.readline(max(LONGEST_LINE - len(head.rpartition("\n")[2]) + 1, 0))
         lines = head.removesuffix("\n").split("\n")
+        if len(lines[-1]) > LONGEST_LINE:
+            raise BadInput(
+                f"{path}, line {first + len(lines) - 1}: it has over {LONGEST_LINE:,} characters. "
+                "Split that record, or give its text as a file of its own"
+            )
         yield Records(path, "line", first, lines)
         first += len(lines)
         head = text.read(CHUNK_CHARACTERS)

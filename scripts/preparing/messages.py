@@ -39,6 +39,8 @@ def checked(given: Message, name: str) -> Message:
     only_calls = content is None and role == "assistant" and message.get("tool_calls")
     if not isinstance(role, str) or not (isinstance(content, str) or only_calls):
         raise BadRecord(f'{name} needs a "role" and text as "content"')
+    if not isinstance(message.get("tool_calls") or [], list):
+        raise BadRecord(f'{name} has "tool_calls" that are not a list')
     if role != "assistant" and role.strip().lower() in OTHER_NAMES_FOR_ASSISTANT:
         raise BadRecord(f'{name} has the role "{role}", and only "assistant" is trained on')
     return message | {"content": content}

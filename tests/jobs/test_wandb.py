@@ -55,7 +55,7 @@ def test_one_run_across_restarts_of_the_job_and_of_the_script(start):
     killed.wait_for(lambda: len(killed.events("step")) >= 5)
     killed.stop()
     with (killed.folder / "metrics.jsonl").open("a") as metrics:
-        metrics.write('{"event":"step","st')
+        metrics.write('\n{"event":"end","step":5,"reason":"crash"}\n{"event":"step","st')
 
     first = follow(killed.folder)
     assert b"following" in first.stdout.readline()

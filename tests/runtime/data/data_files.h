@@ -5,6 +5,7 @@
 
 #include "runtime/data/data_position.h"
 #include "tests/support/errors.h"
+#include "utils/files.h"
 
 namespace braid::test {
 

@@ -176,7 +176,8 @@ TEST(CopyCheck, TensorRanksStayAlikeIfTheirDataGroupsSumInDifferentOrders) {
     DistributedDataParallel model(parameters, mesh, {});
     DistributedOptimizer optimizer(model, {}, Kernels::reference());
     model.begin_step(1);
-    norm.add_gradient(noise({500}, mesh.data().rank()).mul(1 + 1e-6 * mesh.tensor().rank()));
+    norm.gradient().add_(noise({500}, mesh.data().rank()).mul(1 + 1e-6 * mesh.tensor().rank()));
+    norm.finish_use();
     model.finish_gradients();
     optimizer.step(0.1, noise({}, 0).to(at::kDouble));
     CopyCheck check(parameters, optimizer);

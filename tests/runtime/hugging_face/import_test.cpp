@@ -207,6 +207,14 @@ TEST_F(HubFolder, ATokenizerMustBeThereAndFitTheModel) {
               says("PreTrainedTokenizerFast"));
   replace_file(path("tokenizer.json"), "version https://git-lfs.github.com/spec/v1\n");
   EXPECT_THAT(choosing(3), fails_saying("tokenizer.json", "git lfs pull"));
+  replace_file(path("tokenizer.json"), R"({"model": {"vocab": {"a": 0)");
+  EXPECT_THAT(choosing(3), fails_saying("tokenizer.json", "cut short"));
+}
+
+TEST(Tokenizer, SettingsThatBraidCannotReadAreExportedAsTheyAre) {
+  const std::string settings = R"({"model_max_length": Infinity, "chat_template": "x"})";
+  const Tokenizer tokenizer{{{"vocab.json", "{}"}, {"tokenizer_config.json", settings}}};
+  EXPECT_EQ(tokenizer.files_for("llama").at("tokenizer_config.json"), settings);
 }
 
 TEST_F(HubFolder, AnIndexCannotLeadOutOfItsFolder) {

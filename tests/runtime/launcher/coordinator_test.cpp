@@ -185,5 +185,11 @@ TEST(Coordinator, ANodeOfAnotherJobIsSentAway) {
   EXPECT_THAT(order.dismissed.at(1).text, says("--rdzv-id theirs", "--rdzv-id ours"));
 }
 
+TEST(NodeReports, OneThatCannotBeReadHasTermsOfItsOwn) {
+  EXPECT_EQ(decode_report(encode(NodeReport{.terms = "ours"})).terms, "ours");
+  for (const char* text : {"{}", "[1]", "nonsense"})
+    EXPECT_EQ(decode_report(text).terms, "another version of braidrun");
+}
+
 }  // namespace
 }  // namespace braid::test

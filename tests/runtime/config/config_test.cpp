@@ -82,22 +82,6 @@ TEST(Config, RefusesDrillsAndTraceStepsThatCannotBe) {
   }
 }
 
-TEST(Config, TakesCommentsAByteOrderMarkAndWindowsLines) {
-  const Config config = load_text(
-      "\xEF\xBB\xBF// mine\r\n{\"model\": {\"layers\": 4, /* wide */ \"hidden\": 96, \"heads\": "
-      "6},\r\n"
-      "\"data.train\": \"a.txt\", \"train\": {\"steps\": 1e2, \"global_batch\": 16.0}}\r\n");
-  EXPECT_EQ(config_json(config), config_json(load_with({})));
-}
-
-TEST(Config, TakesQuotedNumbersAndAnyLetterCaseButNotInPaths) {
-  EXPECT_EQ(config_json(load_with({R"(model.layers="8")", R"(optimizer.lr="1E-3")",
-                                   "model.family=GPT2", "data.shuffle=False", "model.dropout=.5"})),
-            config_json(load_with({"model.layers=8", "optimizer.lr=0.001", "model.family=gpt2",
-                                   "data.shuffle=false", "model.dropout=0.5"})));
-  EXPECT_EQ(load_with({"output=Runs/A"}).output, "Runs/A");
-}
-
 TEST(Config, OverridesAreJsonOrBareStringsAndTheLastStands) {
   const Config config = load_with(
       {"optimizer.lr=1", "optimizer.lr=5e-3", "optimizer.betas=[0.8,0.9]", "data.train=my é=b.txt",
@@ -143,6 +127,7 @@ TEST(Config, AMistakeNamesTheKeyTheValueAndTheMend) {
       {{"data.split=98;2"}, {"data.split", "98,2"}},
       {{"model.heads=5"}, {"model.hidden (96)", "model.heads (5)", "model.head_dim"}},
       {{"model.kv_heads=4"}, {"model.heads (6)", "model.kv_heads (4)"}},
+      {{"model.family=mixtral", "model.layers=999", "model.experts=999"}, {"over 262,144"}},
       {{"model.head_dim=7"}, {"model.head_dim is 7", "even"}},
       {{"model.family=gpt2", "model.rope_theta=5"}, {"model.rope_theta is 5", "remove"}},
       {{"model.family=qwen2", "model.attention_bias=false"},
@@ -168,7 +153,6 @@ TEST(Config, ABadFileIsNamed) {
               fails_saying("/nowhere/a.json", "No such file"));
   EXPECT_THAT([] { load_config("/", {}); }, fails_saying("Is a directory"));
   EXPECT_THAT([] { load_text("{\n\"model\": {,}}"); }, fails_saying("mine.json", "line 2"));
-  EXPECT_THAT([] { load_text(R"({"output": "a",})"); }, fails_saying("column 16", "comma"));
   EXPECT_THAT([] { load_text("[1]"); }, fails_saying("mine.json", "object"));
   EXPECT_THAT([] { load_text("{}"); }, fails_saying("model.layers", "train.steps", "required"));
   EXPECT_THAT([] { load_text(std::string(100000, '[')); }, fails_saying("nested"));
@@ -178,10 +162,7 @@ TEST(Config, ABadFileIsNamed) {
   }
 }
 
-TEST(Config, TheManualHasEveryKeyAndEveryShippedConfigLoads) {
-  const std::string manual = read_file(BRAID_SOURCE_DIR "/docs/configuration.md", "manual");
-  Config config;
-  for (const Key& key : keys_of(config)) EXPECT_THAT(manual, says("| `" + key.name + "` |"));
+TEST(Config, EveryShippedConfigLoads) {
   const TemporaryFolder folder;
   const std::filesystem::path llama = folder.path() / "config.json";
   replace_file(llama,

@@ -1,4 +1,4 @@
-#include "runtime/monitor/step_meter.h"
+#include "utils/device_facts.h"
 
 #include <gtest/gtest.h>
 

@@ -1,0 +1,25 @@
+#pragma once
+
+// Braid as a library, for a model of your own. These are its public headers; the others are
+// installed only because these need them.
+#include "braid/checkpoints.h"
+#include "braid/modules.h"
+#include "braid/rank.h"
+#include "optimizer/distributed_optimizer.h"
+#include "optimizer/learning_rate.h"
+#include "optimizer/norms.h"
+#include "parallel/comm/communicator.h"
+#include "parallel/comm/partitioned_tensor.h"
+#include "parallel/data/distributed_data_parallel.h"
+#include "parallel/data/param_hashes.h"
+#include "parallel/mesh.h"
+#include "parallel/pipeline/module_layer.h"
+#include "runtime/engine.h"
+#include "runtime/health/straggler_detector.h"
+#include "runtime/serve/batched_module.h"
+#include "runtime/serve/recorded_module.h"
+#include "utils/error.h"
+#include "utils/integers.h"
+#include "utils/memory_buffer.h"
+#include "utils/partition.h"
+#include "utils/viewless.h"

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <filesystem>
+
+#include "braid/rank.h"
+
+namespace braid {
+
+// An engine's weights and optimizer state, in a run folder that all ranks see. They resume in any
+// layout. A module's buffers and frozen parameters are not among them.
+// All ranks must construct it and call it together. A save that failed is thrown by the next call.
+class Checkpoints {
+ public:
+  // Locks `folder`, and loads its newest intact checkpoint, if it has any. Of those, the newest
+  // `keep` stay, or all for 0. Throws InputError if they are of another model.
+  Checkpoints(const Rank& rank, Engine& engine, const std::filesystem::path& folder,
+              int64_t keep = 3);
+  ~Checkpoints();
+
+  // The last that was loaded or saved, or 0.
+  int64_t step() const { return step_; }
+
+  // `step` must be a later one. It returns once the state is copied; threads write it.
+  void save(int64_t step);
+
+  // Waits until the last save is on the disk. Call it before the end.
+  void finish();
+
+ private:
+  struct Parts;
+
+  std::unique_ptr<Parts> parts_;
+  int64_t step_ = 0;
+};
+
+}  // namespace braid

@@ -1,0 +1,90 @@
+#include "braid/rank.h"
+
+#include <ATen/ops/arange.h>
+#include <ATen/ops/scalar_tensor.h>
+
+#include "runtime/config/layout.h"
+#include "runtime/launch/device.h"
+#include "runtime/launch/error_report.h"
+#include "runtime/launch/job.h"
+#include "runtime/setup.h"
+
+namespace braid {
+namespace {
+
+Topology grid_for(const ParallelConfig& parallel, int world) {
+  const auto& [tensor, stages, context, expert] =
+      std::tie(parallel.tensor, parallel.pipeline, parallel.context, parallel.expert);
+  if (std::min({tensor, stages, context, expert}) > 0 && world % (tensor * stages * context) == 0 &&
+      world / (tensor * stages) % expert == 0) {
+    return topology_of(parallel, 1, world);
+  }
+  throw MisfitError("tensor ", tensor, " x pipeline ", stages, " x context ", context,
+                    ", with expert ", expert, ", cannot run on ", counted(world, "rank"),
+                    "; change braidrun's --nproc-per-node");
+}
+
+at::Tensor count_labels(const at::Tensor& labels) {
+  if (labels.is_floating_point()) return at::scalar_tensor(labels.numel(), at::kFloat);
+  return labels.ge(0).sum().clamp_min(1).to(at::kFloat);
+}
+
+void work_as_rank(Config config, const RankEnvironment& environment, Job& job,
+                  const std::function<void(const Rank&)>& work) {
+  resolve_device(config.train);
+  const at::Device device = claim_device(config.train, environment);
+  job.connect(device);
+  work({job.mesh(),
+        job.store().backend(),
+        engine_options(config, device),
+        {.amp = 1,
+         .port = std::nullopt,
+         .enabled = true,
+         .local_rank = environment.local_rank,
+         .ranks_share_devices = job.ranks_share_devices()}});
+  job.finish(0);
+}
+
+}  // namespace
+
+std::vector<Batch> Rank::micro_batches(const at::Tensor& inputs, const at::Tensor& labels,
+                                       int64_t micro_batch) const {
+  const auto [replica, replicas] = mesh.replica();
+  const int64_t samples = inputs.size(0);
+  require(labels.size(0) == samples, counted(samples, "input"), " have ",
+          counted(labels.size(0), "label"));
+  if (samples == 0 || micro_batch < 1 || samples % (replicas * micro_batch) != 0) {
+    throw MisfitError("a batch of ", counted(samples, "sample"), " does not divide among ",
+                      counted(replicas, "replica"), " in micro-batches of ", micro_batch);
+  }
+  const at::Tensor count = count_labels(labels).to(mesh.device());
+  const int64_t share = samples / replicas;
+  std::vector<Batch> batches(share / micro_batch);
+  for (int64_t first = replica * share; Batch& batch : batches) {
+    batch = {.tokens = inputs.narrow(0, first, micro_batch).to(mesh.device()),
+             .labels = labels.narrow(0, first, micro_batch).to(mesh.device()),
+             .sample_ids = at::arange(first, first + micro_batch, at::device(mesh.device())),
+             .token_count = count};
+    if (inputs.is_floating_point()) batch.tokens = batch.tokens.to(engine_options.dtype);
+    first += micro_batch;
+  }
+  return batches;
+}
+
+void run_rank(const JobOptions& options, const std::function<void(const Rank&)>& work) {
+  // A module may do anything on the host, which a replayed step would leave out.
+  const Config config{
+      .train = {.device = options.uses_gpus ? DeviceChoice::automatic : DeviceChoice::cpu,
+                .cuda_graphs = false},
+      .parallel = options.parallel,
+      .health = {.timeout_seconds = options.timeout_seconds}};
+  try {
+    const RankEnvironment environment = RankEnvironment::read();
+    Job job(environment, grid_for(options.parallel, environment.world), config);
+    job.guard([&] { work_as_rank(config, environment, job, work); });
+  } catch (const std::exception&) {
+    exit_with_error(failure_in_flight());
+  }
+}
+
+}  // namespace braid

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <set>
+
+#include "parallel/config.h"
+#include "runtime/config/value_types.h"
+#include "runtime/data/config.h"
+
+// The kinds of value that are lists, in the manner of value_types.h.
+namespace braid::value_types {
+
+// A lone value stands for a list of it.
+inline Json as_list(const Json& json) { return json.is_array() ? json : Json::array({json}); }
+Json one_or_list_of(const Json& schema);
+
+// The same, but that text such as "98,2" stands for its parts.
+Json items_in(const Json& json);
+
+// Nothing, if any item is not as `type` expects.
+template <class Type>
+auto read_items(const Type& type, const Json& json) {
+  using Items = std::vector<typename decltype(type.read(json))::value_type>;
+  Items items;
+  for (const Json& given : items_in(json)) {
+    const auto item = read_as_meant(type, given);
+    if (!item) return std::optional<Items>();
+    items.push_back(*item);
+  }
+  return std::optional(items);
+}
+
+// Ascending, and each once, however they are given.
+struct Integers {
+  Integer item;
+
+  std::string expected() const {
+    return concat("a list, as [10, 11], of which each is ", item.expected());
+  }
+  Json schema() const { return one_or_list_of(item.schema()); }
+  std::optional<std::vector<int64_t>> read(const Json& json) const;
+  static Json write(const std::vector<int64_t>& value) { return value; }
+};
+
+struct Betas {
+  static std::string expected() {
+    return concat("two numbers ", kFraction.range, ", as [0.9, 0.95]");
+  }
+  static Json schema();
+  static std::optional<std::array<double, 2>> read(const Json& json);
+  static Json write(const std::array<double, 2>& value) { return value; }
+};
+
+struct Proportions {
+  static std::string expected() {
+    return R"(the shares of training (above 0) and validation, as "98,2")";
+  }
+  static Json schema() { return Text::schema(); }
+  static std::optional<Split> read(const Json& json);
+  static Json write(const Split& value) { return value.text(); }
+};
+
+struct Shares {
+  static std::string expected() {
+    return "a list of numbers from 0, as [2,1,0], of which at least one is above 0";
+  }
+  static Json schema() { return one_or_list_of(kNotNegative.schema()); }
+  static std::optional<std::vector<double>> read(const Json& json);
+  static Json write(const std::vector<double>& value) { return value; }
+};
+
+template <class Enum>
+struct Choices {
+  Choice<Enum> item;
+
+  std::string expected() const {
+    return concat("a list, as '[\"", item.names.front(),
+                  "\"]', of some of: ", join(item.names, ", "));
+  }
+  Json schema() const { return one_or_list_of(item.schema()); }
+  std::optional<std::set<Enum>> read(const Json& json) const {
+    const std::optional<std::vector<Enum>> chosen = read_items(item, json);
+    if (!chosen || chosen->empty()) return {};
+    return std::set(chosen->begin(), chosen->end());
+  }
+  Json write(const std::set<Enum>& value) const {
+    Json list = Json::array();
+    for (const Enum one : value) list.push_back(item.write(one));
+    return list;
+  }
+};
+
+struct RuleOrCounts {
+  Choice<StagePartition> rule;
+  Integer count;
+
+  std::string expected() const {
+    return concat(join(rule.names, ", "), ", or a list of block counts, as [7,8,8,7]");
+  }
+  Json schema() const;
+  std::optional<Partition> read(const Json& json) const;
+  Json write(const Partition& value) const;
+};
+
+}  // namespace braid::value_types

@@ -1,0 +1,117 @@
+#include "runtime/config/key_makers.h"
+#include "runtime/config/key_sections.h"
+#include "runtime/config/object_keys.h"
+
+namespace braid {
+namespace {
+
+using namespace value_types;  // NOLINT(google-build-using-namespace): the table's vocabulary
+
+constexpr Integer kHiddenWidth{1, kWidestRow / 4};  // so that the usual ffn is within kWidth
+
+struct Scaling {
+  static std::string expected() {
+    return R"(an object as transformers has it, such as '{"rope_type": "linear", "factor": 2}')";
+  }
+  static std::optional<RopeScaling> read(Json json) {
+    if (!json.is_object()) return {};
+    if (json.contains("type")) json.emplace("rope_type", Json(json.at("type")));  // its older name
+    json.erase("type");
+    return read_object("model.rope_scaling", json, rope_scaling_keys);
+  }
+  static Json schema() {
+    Json object = object_schema(rope_scaling_keys, &RopeScaling::type, rope_type_names().size());
+    object["properties"]["type"] = Json(object.at("properties").at("rope_type"));
+    object["required"] = {"factor"};
+    return object;
+  }
+  static Json write(RopeScaling scaling) { return write_object(rope_scaling_keys(scaling)); }
+};
+
+}  // namespace
+
+std::vector<Key> rope_scaling_keys(RopeScaling& scaling) {
+  std::vector<Key> keys{
+      required(key("rope_type", scaling.type, Choice<RopeType>{rope_type_names()}, "The method")),
+      required(key("factor", scaling.factor, kPositive, "How far the context is stretched"))};
+  if (scaling.type == RopeType::linear) return keys;
+  keys.push_back(required(key("original_max_position_embeddings", scaling.original_positions,
+                              kWidth, "For `llama3` and `yarn`: the context before")));
+  if (scaling.type == RopeType::llama3) {
+    keys.push_back(key("low_freq_factor", scaling.low_freq_factor, kPositive, "For `llama3`"));
+    keys.push_back(key("high_freq_factor", scaling.high_freq_factor, kPositive, "For `llama3`"));
+    return keys;
+  }
+  keys.push_back(key("beta_fast", scaling.beta_fast, kPositive, "For `yarn`"));
+  keys.push_back(key("beta_slow", scaling.beta_slow, kPositive, "For `yarn`"));
+  keys.push_back(nullable("attention_factor", scaling.attention_factor, kPositive, "For `yarn`"));
+  keys.push_back(key("truncate", scaling.truncate, Flag{}, "For `yarn`"));
+  return keys;
+}
+
+std::vector<Key> model_keys(ModelConfig& model) {
+  return {
+      nullable("model.pretrained", model.pretrained, Path{"a Hugging Face folder"},
+               "A [Hugging Face folder](hugging-face.md): gives the model's keys, and the first "
+               "weights"),
+      nullable("model.config", model.config, Path{"a Hugging Face folder or config.json"},
+               "Such a folder, or its `config.json`: gives the model's keys, with fresh weights"),
+      nullable("model.tokenizer", model.tokenizer, Path{"a Hugging Face folder"},
+               "A folder with the tokenizer that an export carries. `null`: the pretrained "
+               "model's, or else the data's."),
+      key("model.family", model.family, Choice<Family>{family_names()},
+          "The [kind of transformer](configuration.md#families). `mixtral` and `qwen3_moe` have "
+          "[experts](experts.md)."),
+      required(key("model.layers", model.layers, kSmallCount,
+                   "Transformer blocks. This key, `hidden` and `heads` may also come from "
+                   "`pretrained`, `config` or `checkpoint.from`.")),
+      required(key("model.hidden", model.hidden, kHiddenWidth, "Width of the residual stream")),
+      required(key("model.heads", model.heads, kSmallCount, "Query heads")),
+      key("model.vocab", model.vocab, kWidth, "Any size. A token outside it is an error."),
+      key("model.dropout", model.dropout, kFraction,
+          "On the embeddings and the residual branches; never inside attention"),
+      key("model.init_std", model.init_std, kNotNegative,
+          "Divided by √(2 × layers) for the projections into the residual stream"),
+      nullable("model.kv_heads", model.kv_heads, kSmallCount,
+               "Key and value heads; divides `model.heads`. `null`: as many."),
+      nullable("model.head_dim", model.head_dim, kWidth,
+               "Even, for rotary positions. `null`: `hidden` / `heads`."),
+      nullable("model.ffn", model.ffn, kWidth,
+               "The MLP's inner width, or each expert's. `null`: the family's."),
+      nullable("model.tie_embeddings", model.tie_embeddings, Flag{},
+               "Whether the head shares the token table. `null`: only in `gpt2`."),
+      nullable("model.norm_eps", model.norm_eps, kPositive,
+               "Added to a norm's variance. `null`: the family's."),
+      nullable("model.rope_theta", model.rope_theta, kPositive,
+               "The base of the rotary frequencies. `null`: the family's."),
+      nullable("model.rope_scaling", model.rope_scaling, Scaling{},
+               "[Stretches rotary positions](configuration.md#families), as in transformers"),
+      nullable("model.positions", model.positions, kWidth,
+               "The longest context; `null`: `data.sequence_length`. Rotary positions grow to fit "
+               "a longer one, and learned ones cannot."),
+      nullable("model.attention_bias", model.attention_bias, Flag{},
+               "Biases in all four of attention's projections"),
+      nullable("model.mlp_bias", model.mlp_bias, Flag{}, "Biases in the MLP's projections"),
+      nullable(
+          "model.pad_token", model.pad_token, Integer{0, kWidestRow},
+          "Looking this token up gives its row no gradient, as with transformers' `pad_token_id`"),
+      nullable("model.end_of_text", model.end_of_text, Integer{0, kWidestRow},
+               "The token that [ends a document](data.md#files) where there is no index. An "
+               "imported model's is its first `eos_token_id`."),
+      key("model.experts", model.experts, Integer{0, kSmallCount.most},
+          "In each block. Above 0 for `mixtral` and `qwen3_moe`, and only for them."),
+      key("model.experts_per_token", model.experts_per_token, kSmallCount,
+          "At most `model.experts`. A dense family ignores it."),
+      key("model.balance_loss", model.balance_loss, kNotNegative,
+          "The coefficient of the [balance loss](experts.md#the-balance-loss). A dense family "
+          "ignores it."),
+      nullable("model.normalize_routing", model.normalize_routing, Flag{},
+               "For `qwen3_moe`: whether a token's weights add up to 1. `null`: they do."),
+      key("model.dense_layers", model.dense_layers, Integers{{0, kSmallCount.most}},
+          "For `qwen3_moe`: blocks, from 0, that have a plain MLP"),
+      nullable("model.dense_ffn", model.dense_ffn, kWidth,
+               "The inner width of those blocks; `null`: `model.ffn`"),
+  };
+}
+
+}  // namespace braid

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "runtime/config/keys.h"
+#include "utils/error.h"
+
+// For a value that is an object with keys of its own.
+namespace braid::value_types {
+
+// An object within `outer`, whose first key decides which others it has.
+template <class Value>
+Value read_object(const char* outer, const Json& json, std::vector<Key> (*keys_for)(Value&)) {
+  Value object;
+  const auto read = [&](const Key& entry) {
+    const auto value = json.find(entry.name);
+    if (value == json.end() ? !entry.required : entry.read(*value)) return;
+    throw InputError(outer, ": in ", brief_text(json), ", \"", entry.name, "\" must be ",
+                     entry.expected);
+  };
+  read(keys_for(object).front());
+  std::vector<std::string> names;
+  for (const Key& entry : keys_for(object)) names.push_back(entry.name);
+  for (const auto& [name, value] : json.items()) {
+    if (std::ranges::count(names, name) > 0) continue;
+    throw InputError(outer, ": in ", brief_text(json), ", '", name, "' is no key of this ",
+                     names.front(), ". Choose from: ", join(names, ", "));
+  }
+  std::ranges::for_each(keys_for(object), read);
+  return object;
+}
+
+inline Json write_object(const std::vector<Key>& keys) {
+  Json json;
+  for (const Key& entry : keys) json[entry.name] = entry.write();
+  return json;
+}
+
+// Has the keys of all `kinds` that the first key can choose. Only the first kind's are required.
+template <class Value, class Kind>
+Json object_schema(std::vector<Key> (*keys_for)(Value&), Kind Value::* kind, size_t kinds) {
+  Json schema{{"type", "object"}, {"additionalProperties", false}};
+  Value object;
+  for (size_t i = 0; i < kinds; ++i) {
+    object.*kind = static_cast<Kind>(i);
+    for (const Key& entry : keys_for(object)) {
+      schema["properties"][entry.name] = entry.schema();
+      if (i == 0 && entry.required) schema["required"].push_back(entry.name);
+    }
+  }
+  return schema;
+}
+
+}  // namespace braid::value_types

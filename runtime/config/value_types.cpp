@@ -1,0 +1,68 @@
+#include "runtime/config/value_types.h"
+
+#include <cmath>
+
+#include "utils/files.h"
+
+namespace braid::value_types {
+
+Json as_meant(const std::string& text) {
+  std::string lower = lower_case(text);
+  if (lower.starts_with('.')) lower.insert(0, 1, '0');
+  const Json bare = parse_shallow(lower);
+  return bare.is_number() || bare.is_boolean() ? bare : Json(lower);
+}
+
+Json or_null(const Json& schema) { return {{"anyOf", {schema, {{"type", "null"}}}}}; }
+
+Json described(Json schema, std::string meaning) {
+  for (size_t close = 0; (close = meaning.find("](")) != std::string::npos;) {
+    meaning.erase(close, meaning.find(')', close) + 1 - close);
+    meaning.erase(meaning.rfind('[', close), 1);
+  }
+  schema["description"] = meaning;
+  return schema;
+}
+
+Json Integer::schema() const {
+  return {{"type", "integer"}, {"minimum", least}, {"maximum", most}};
+}
+
+std::optional<int64_t> Integer::read(const Json& json) const {
+  if (json.is_number_float()) {  // as in 1e5
+    const auto number = json.get<double>();
+    if (number != std::trunc(number) || std::abs(number) > 0x1p53) return {};
+    return read(static_cast<int64_t>(number));
+  }
+  // An unsigned number past int64 reads as a negative one, and no key takes those.
+  if (!json.is_number() || json.get<int64_t>() < least || json.get<int64_t>() > most) return {};
+  return json.get<int64_t>();
+}
+
+Json Real::schema() const {
+  return {
+      {"type", "number"}, {"minimum", least}, {read(most) ? "maximum" : "exclusiveMaximum", most}};
+}
+
+std::optional<double> Real::read(const Json& json) const {
+  if (!json.is_number()) return {};
+  const auto number = json.get<double>();
+  if (number >= least && number <= most && (accepts == nullptr || accepts(number))) return number;
+  return {};
+}
+
+Json Text::schema() { return {{"type", "string"}, {"minLength", 1}, {"maxLength", kLongest}}; }
+
+std::optional<std::string> Text::read(const Json& json) {
+  if (!json.is_string()) return {};
+  auto text = json.get<std::string>();
+  if (text.empty() || text.size() > kLongest || text.find('\0') != std::string::npos) return {};
+  return text;
+}
+
+std::optional<std::string> Path::read(const Json& json) {
+  const std::optional<std::string> text = Text::read(json);
+  return text ? std::optional(with_home(*text)) : text;
+}
+
+}  // namespace braid::value_types

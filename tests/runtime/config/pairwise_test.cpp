@@ -1,0 +1,180 @@
+// Every two options either train together through the real programs, or are refused by name.
+
+#include "tests/support/pairwise.h"
+
+#include "runtime/config/keys.h"
+#include "runtime/config/layout.h"
+#include "runtime/config/load.h"
+#include "runtime/launch/device.h"
+#include "tests/runtime/config/option_levels.h"
+#include "tests/runtime/data/data_files.h"
+#include "tests/support/train.h"
+#include "tests/support/variables.h"
+
+namespace braid::test {
+namespace {
+
+using Settings = std::map<std::string, std::string>;
+
+constexpr int kMostPairwiseRanks = 4;
+
+OptionLevels all_levels() {
+  OptionLevels all = model_levels();
+  for (const OptionLevels& more : {run_levels(), layout_levels()})
+    all.insert(all.end(), more.begin(), more.end());
+  return all;
+}
+
+int ranks_for(const Settings& settings) {
+  int ranks = 1;
+  for (const char* key :
+       {"replicas", "parallel.tensor", "parallel.pipeline", "parallel.context", "islands.count"})
+    ranks *= settings.contains(key) ? 2 : 1;
+  return ranks;
+}
+
+class Pairwise : public Train {
+ protected:
+  Pairwise() {
+    const std::string text = read_file(path("corpus.txt"), "corpus").substr(0, 3000);
+    replace_file(path("corpus.txt"), text);
+    for (const std::string name : {"pair", "masked"}) {
+      replace_file(path(name + ".bin"), text);
+      replace_file(path(name + ".idx"), DataFiles::index(Tokens(300, 10), 1, 1));
+    }
+    std::string mask;
+    while (mask.size() < text.size()) mask += std::string("\0\0\0\1\1\1\1\1\1\1", 10);
+    replace_file(path("masked.mask"), mask);
+    replace_file(path("base.json"), substituted(R"({
+      "output": "@/run", "model": {"layers": 2, "hidden": 32, "heads": 2, "ffn": 64},
+      "data": {"train": "@/corpus.txt", "sequence_length": 16, "split": "90,10"},
+      "train": {"steps": 4, "global_batch": 8, "eval_batches": 1, "device": "cpu"},
+      "optimizer": {"lr": 3e-3, "eps": 1e-3}, "monitor": {"port": 0}})",
+                                                "@", path("")));
+  }
+
+  // Level 0 leaves a key out, even if another needs it.
+  Settings settings_of(const Levels& row) const {
+    Settings needed;
+    Settings own;
+    for (size_t i = 0; i < row.size(); ++i) {
+      const size_t level = row[i].value_or(0);
+      if (level == 0) continue;
+      std::istringstream words(options_[i].second[level - 1]);
+      words >> own[options_[i].first];
+      for (std::string word; words >> word;)
+        needed[word.substr(0, word.find('='))] = word.substr(word.find('=') + 1);
+    }
+    for (size_t i = 0; i < row.size(); ++i) {
+      if (row[i] == 0) needed.erase(options_[i].first);
+    }
+    own.merge(needed);
+    return own;
+  }
+
+  Words overrides_of(const Settings& settings) const {
+    Words words;
+    for (const auto& [key, value] : settings) {
+      if (key != "replicas") words.push_back(key + '=' + substituted(value, "@", path("")));
+    }
+    return words;
+  }
+
+  // The trainer's own checks. An automatic layout has the given one to fall back on.
+  std::optional<std::string> refusal_of(Settings settings) const {
+    settings.erase("parallel");
+    try {
+      Config config = load_config(path("base.json"), overrides_of(settings));
+      choose_topology(config, ranks_for(settings));
+      resolve_device(config.train);
+      if (config.train.epochs && config.train.steps > 0) return "train.epochs and train.steps";
+    } catch (const InputError& error) {
+      return error.what();
+    }
+    return {};
+  }
+
+  Words training(const Settings& settings) const {
+    return launched(ranks_for(settings),
+                    Words{program("braid"), "train", path("base.json")} + overrides_of(settings));
+  }
+
+  std::vector<double> losses_of(Settings settings) {
+    const std::string run = concat(settings.contains("output") ? "é é" : "run", runs_++);
+    settings["output"] = path(run);
+    succeed(training(settings));
+    EXPECT_THAT(events(run, "skipped"), testing::IsEmpty());
+    std::vector<double> losses;
+    for (const Json& step : events(run, "step")) losses.push_back(step.at("loss"));
+    return losses;
+  }
+
+  // What checkpoint.from branches from: one step of the same model and data.
+  void grow_trunk(Settings settings) {
+    std::erase_if(settings, [](const auto& setting) {
+      return !setting.first.starts_with("model.") &&
+             (!setting.first.starts_with("data.") || setting.first == "data.skip_steps");
+    });
+    settings.merge(Settings{{"output", path("trunk")}, {"train.steps", "1"}});
+    std::filesystem::remove_all(path("trunk"));
+    succeed(training(settings));
+  }
+
+  // Only rounding in fp32 is small enough to compare, and islands change the result.
+  void expect_to_train(Settings settings) {
+    SCOPED_TRACE(concat(ranks_for(settings), " ranks: ", join(overrides_of(settings), " ")));
+    if (settings.contains("checkpoint.from")) grow_trunk(settings);
+    const std::vector<double> losses = losses_of(settings);
+    EXPECT_THAT(losses,
+                testing::AllOf(testing::Not(testing::IsEmpty()), testing::Each(testing::Lt(8.0))));
+    if (settings.contains("train.precision") || settings.contains("islands.count")) return;
+    for (const auto& [key, values] : layout_levels()) settings.erase(key);
+    settings.erase("train.recompute");
+    settings.erase("train.micro_batch");
+    EXPECT_THAT(losses, testing::Pointwise(testing::DoubleNear(5e-5), losses_of(settings)));
+    ++compared_;
+  }
+
+  const OptionLevels options_ = all_levels();
+  const ScopedVariables variables_{{{"CUDA_VISIBLE_DEVICES", "-1"}}};
+  int runs_ = 0;
+  int compared_ = 0;
+};
+
+TEST(OptionLevels, CoverEveryKey) {
+  const OptionLevels levels = all_levels();
+  Config config;
+  for (const Key& key : keys_of(config))
+    EXPECT_THAT(levels, testing::Contains(testing::Key(key.name)));
+}
+
+TEST_F(Pairwise, EveryTwoOptionsTrainOrAreRefusedWithAReason) {
+  grow_trunk({});
+  succeed({program("braid"), "export", path("trunk"), path("model")});
+  std::vector<size_t> counts(options_.size());
+  std::ranges::transform(options_, counts.begin(),
+                         [](const auto& option) { return option.second.size() + 1; });
+  const auto accepts = [&](const Levels& row) {
+    const Settings settings = settings_of(row);
+    return ranks_for(settings) <= kMostPairwiseRanks && !refusal_of(settings);
+  };
+  const PairwiseDesign design = cover_pairs(counts, accepts, /*seed=*/1);
+
+  for (const Levels& pair : design.refused) {
+    const Settings settings = settings_of(pair);
+    const std::string reason = refusal_of(settings).value_or("it needs too many ranks");
+    EXPECT_TRUE(std::ranges::any_of(
+        settings,
+        [&](const auto& setting) { return reason.find(setting.first) != std::string::npos; }))
+        << join(overrides_of(settings), " ") << ": " << reason;
+  }
+  expect_refusal(training({{"train.epochs", "0.25"}, {"train.steps", "5"}}),
+                 {"train.epochs", "train.steps"});
+  for (const Levels& row : design.rows) expect_to_train(settings_of(row));
+  EXPECT_GT(compared_, 0);
+  std::cout << design.rows.size() << " jobs, " << compared_ << " of them against one process; "
+            << design.refused.size() << " pairs refused\n";
+}
+
+}  // namespace
+}  // namespace braid::test

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <filesystem>
+#include <span>
+#include <string_view>
+
+namespace braid {
+
+// A regular file, mapped read-only. It holds no descriptor open.
+class MappedFile {
+ public:
+  // A scattered one reads no page but those that are touched or requested.
+  enum class Access : uint8_t { usual, scattered };
+
+  // Throws InputError; `role` says what the file is for.
+  MappedFile(const std::filesystem::path& path, std::string_view role,
+             Access access = Access::usual);
+  MappedFile(MappedFile&& other) noexcept;
+  MappedFile& operator=(MappedFile&&) = delete;
+  ~MappedFile();
+
+  std::span<const uint8_t> bytes() const { return bytes_; }
+
+  // Starts the disk on these bytes, without waiting.
+  void request(int64_t offset, int64_t count) const;
+
+ private:
+  std::span<uint8_t> bytes_;
+};
+
+// It need not be aligned. The caller sees to it that the bytes are there.
+template <class Plain>
+Plain value_at(std::span<const uint8_t> bytes, size_t offset) {
+  Plain value;
+  std::memcpy(&value, bytes.data() + offset, sizeof value);
+  return value;
+}
+
+inline std::string_view as_text(std::span<const uint8_t> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+}  // namespace braid
