@@ -11,6 +11,10 @@ target_include_directories(LibTorch::cpu INTERFACE "${LIBTORCH_ROOT}/include"
 target_compile_definitions(LibTorch::cpu INTERFACE USE_DISTRIBUTED USE_C10D_GLOO)
 target_link_libraries(LibTorch::cpu INTERFACE "${LIBTORCH_ROOT}/lib/libtorch_cpu.so"
                       "${LIBTORCH_ROOT}/lib/libc10.so")
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 18)
+  # Later ones mangle some templates otherwise than the g++ that built LibTorch.
+  target_compile_options(LibTorch::cpu INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-fclang-abi-compat=17>)
+endif()
 # LibTorch finds its own dependencies when it is loaded, the GPU driver among them.
 target_link_options(LibTorch::cpu INTERFACE LINKER:--allow-shlib-undefined)
 

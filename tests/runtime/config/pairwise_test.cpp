@@ -2,10 +2,13 @@
 
 #include "tests/support/pairwise.h"
 
+#include "runtime/config/checks.h"
 #include "runtime/config/keys.h"
 #include "runtime/config/layout.h"
 #include "runtime/config/load.h"
+#include "runtime/data/datasets.h"
 #include "runtime/launch/device.h"
+#include "runtime/plan/search.h"
 #include "tests/runtime/config/option_levels.h"
 #include "tests/runtime/data/data_files.h"
 #include "tests/support/train.h"
@@ -80,14 +83,18 @@ class Pairwise : public Train {
     return words;
   }
 
-  // The trainer's own checks. An automatic layout has the given one to fall back on.
-  std::optional<std::string> refusal_of(Settings settings) const {
-    settings.erase("parallel");
+  // The trainer's own checks, which are quick enough for thousands of calls.
+  std::optional<std::string> refusal_of(const Settings& settings) const {
     try {
       Config config = load_config(path("base.json"), overrides_of(settings));
-      choose_topology(config, ranks_for(settings));
       resolve_device(config.train);
-      if (config.train.epochs && config.train.steps > 0) return "train.epochs and train.steps";
+      const Datasets data(config.data, {config.model.vocab, config.model.end_of_text});
+      resolve_epochs(config, data.training().per_epoch());
+      if (config.choice.is_automatic) {
+        best_layouts(config, hardware_, ranks_for(settings), 1);
+      } else {
+        choose_topology(config, ranks_for(settings));
+      }
     } catch (const InputError& error) {
       return error.what();
     }
@@ -120,15 +127,17 @@ class Pairwise : public Train {
     succeed(training(settings));
   }
 
-  // Only rounding in fp32 is small enough to compare, and islands change the result.
+  // Only rounding in fp32 is small enough to compare, and compression rounds by the shard.
   void expect_to_train(Settings settings) {
     SCOPED_TRACE(concat(ranks_for(settings), " ranks: ", join(overrides_of(settings), " ")));
     if (settings.contains("checkpoint.from")) grow_trunk(settings);
     const std::vector<double> losses = losses_of(settings);
     EXPECT_THAT(losses,
                 testing::AllOf(testing::Not(testing::IsEmpty()), testing::Each(testing::Lt(8.0))));
-    if (settings.contains("train.precision") || settings.contains("islands.count")) return;
-    for (const auto& [key, values] : layout_levels()) settings.erase(key);
+    if (settings.contains("train.precision") || settings.contains("islands.compression")) return;
+    for (const auto& [key, values] : layout_levels()) {
+      if (!key.starts_with("islands.")) settings.erase(key);
+    }
     settings.erase("train.recompute");
     settings.erase("train.micro_batch");
     EXPECT_THAT(losses, testing::Pointwise(testing::DoubleNear(5e-5), losses_of(settings)));
@@ -137,6 +146,7 @@ class Pairwise : public Train {
 
   const OptionLevels options_ = all_levels();
   const ScopedVariables variables_{{{"CUDA_VISIBLE_DEVICES", "-1"}}};
+  const Hardware hardware_ = load_hardware("cpu");
   int runs_ = 0;
   int compared_ = 0;
 };
@@ -168,12 +178,11 @@ TEST_F(Pairwise, EveryTwoOptionsTrainOrAreRefusedWithAReason) {
         [&](const auto& setting) { return reason.find(setting.first) != std::string::npos; }))
         << join(overrides_of(settings), " ") << ": " << reason;
   }
-  expect_refusal(training({{"train.epochs", "0.25"}, {"train.steps", "5"}}),
-                 {"train.epochs", "train.steps"});
   for (const Levels& row : design.rows) expect_to_train(settings_of(row));
   EXPECT_GT(compared_, 0);
-  std::cout << design.rows.size() << " jobs, " << compared_ << " of them against one process; "
-            << design.refused.size() << " pairs refused\n";
+  std::cout << design.rows.size() << " jobs, " << compared_
+            << " of them against the plainest layout; " << design.refused.size()
+            << " pairs refused\n";
 }
 
 }  // namespace
