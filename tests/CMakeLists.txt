@@ -105,16 +105,22 @@ foreach(entry "Sweep=Each/Sweep.*" "Gloo=*/gloo"
   set_tests_properties(${CMAKE_MATCH_1} PROPERTIES TIMEOUT 900 COST 100
                        FAIL_REGULAR_EXPRESSION "Running 0 tests")
 endforeach()
-set_tests_properties(Sweep MoreMixes Pairwise PROPERTIES LABELS slow TIMEOUT 1800)
+
+# What is not labelled slow must pass within five minutes, on two cores.
+set_tests_properties(Sweep Gloo Mixes MoreMixes Pairwise PROPERTIES LABELS slow TIMEOUT 1800)
 
 include(GoogleTest)
-set(soak "Train.FiftyShortJobs*")
-gtest_discover_tests(braid_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 TEST_FILTER ${soak}
+set(long "Train.FiftyShortJobs*:Train.SixteenJobs*:Train.*OwnShare:Train.GoesFromOneLarge*")
+gtest_discover_tests(braid_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 TEST_FILTER ${long}
                      PROPERTIES TIMEOUT 600 COST 100 LABELS slow)
 gtest_discover_tests(braid_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 NO_PRETTY_VALUES
-                     TEST_FILTER ${singly}-${soak} PROPERTIES TIMEOUT 600)
+                     TEST_FILTER ${singly}-${long} PROPERTIES TIMEOUT 600)
+set(long "Judge.NamesNobodyInAThousand*")
+gtest_discover_tests(judge_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 TEST_FILTER ${long}
+                     PROPERTIES COST 100 LABELS slow)
 foreach(program batcher_tests judge_tests schedule_tests)
-  gtest_discover_tests(${program} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 NO_PRETTY_VALUES)
+  gtest_discover_tests(${program} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 NO_PRETTY_VALUES
+                       TEST_FILTER -${long})
 endforeach()
 
 # The kernels' tests of one form share one too.
@@ -134,7 +140,7 @@ foreach(file IN LISTS job_tests)
   set_tests_properties(${name} PROPERTIES TIMEOUT 600 COST 100
                        ENVIRONMENT "BRAID_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}"
                        SKIP_REGULAR_EXPRESSION "No module named pytest;\n[0-9]+ skipped in ")
-  if(name MATCHES "^Jobs/cluster_")
+  if(NOT name MATCHES "^Jobs/(floors|manual|monitor|serve|real_models)$")
     set_tests_properties(${name} PROPERTIES LABELS slow)
   endif()
 endforeach()
