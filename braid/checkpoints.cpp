@@ -10,7 +10,12 @@ namespace {
 
 Json own_model_config(Engine& engine) {
   Json names = Json::array();
-  for (const LayerSpec& layer : engine.stage().specs()) names.push_back(layer.name);
+  std::set<std::string> seen;
+  for (const LayerSpec& layer : engine.stage().specs()) {
+    if (!seen.insert(layer.name).second)
+      throw InputError("two layers are named '", layer.name, "', and a checkpoint goes by names");
+    names.push_back(layer.name);
+  }
   return {{kOwnModelKey, names}};
 }
 

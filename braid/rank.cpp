@@ -41,7 +41,12 @@ void work_as_rank(Config config, const RankEnvironment& environment, Job& job,
          .port = std::nullopt,
          .enabled = true,
          .local_rank = environment.local_rank,
-         .ranks_share_devices = job.ranks_share_devices()}});
+         .ranks_share_devices = job.ranks_share_devices(),
+         .names_stragglers = true},
+        [&](int64_t step) {
+          job.end_start_up();
+          job.mesh().journal().begin_step(step);
+        }});
   job.finish(0);
 }
 

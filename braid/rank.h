@@ -21,9 +21,13 @@ struct Rank {
   c10d::Store& store;
 
   // These two suit the layout and the device: bf16 on a GPU, fp32 on a CPU, and a detector that is
-  // on, times whole steps and opens no port. Change them at will.
+  // on, times whole steps, logs its verdicts and opens no port. Change them at will.
   EngineOptions engine_options;
   StragglerOptions straggler_options;
+
+  // Call at the top of each step. Until the first call, any work counts as progress. From then on,
+  // only a new step, a pass, a transfer or a save does, so no other work may outlast the timeout.
+  std::function<void(int64_t step)> begin_step;
 
   // This replica's share of a global batch, on the device. All ranks give the same `inputs` and
   // `labels`, of which the first dimension counts samples. The loss is to be a mean over all the
@@ -33,8 +37,8 @@ struct Rank {
 };
 
 // Joins the job that a launcher has described, or else is its only rank, and calls `work`. Returns
-// once all ranks have. If `work` throws or the job hangs on any rank, all processes end with one
-// message that names the rank, and with status 1, or 2 for an InputError.
+// once all ranks have. If `work` throws or the job hangs on any rank, all processes end with status
+// 1 and one message that names the rank. An InputError is shown as it is, with status 2.
 void run_rank(const JobOptions& options, const std::function<void(const Rank&)>& work);
 
 }  // namespace braid

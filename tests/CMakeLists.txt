@@ -68,10 +68,10 @@ elseif(NOT BRAID_SANITIZE)
   message(WARNING "ThreadSanitizer does not run here, so the batcher is tested without it")
 endif()
 
-foreach(program feed_rate hidden_traffic store_load)
+foreach(program faulty_library_user feed_rate hidden_traffic store_load)
   add_executable(${program} ${program}.cpp)
   braid_set_options(${program})
-  target_link_libraries(${program} PRIVATE braid_runtime)
+  target_link_libraries(${program} PRIVATE Braid::braid)
 endforeach()
 
 # scripts/fuzz builds it, with clang.

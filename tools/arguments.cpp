@@ -2,6 +2,7 @@
 
 #include <iostream>
 
+#include "runtime/config/foreign_names.h"
 #include "runtime/launch/environment.h"
 #include "runtime/monitor/run_files.h"
 #include "utils/files.h"
@@ -59,6 +60,10 @@ std::optional<cxxopts::ParseResult> parse_known_flags(cxxopts::Options& options,
   try {
     flags = options.parse(static_cast<int>(words.size()), words.data());
   } catch (const std::exception& error) {
+    for (const std::string& word : dashed) {
+      const auto answer = answer_to_foreign_name(word.substr(0, word.find('=')));
+      if (answer && word.starts_with("--")) throw InputError(error.what(), ". ", *answer);
+    }
     throw InputError(error.what(), "; see ", options.program(), " --help");
   }
   if (flags.count("help") > 0) {

@@ -51,11 +51,13 @@ void train(const braid::Rank& rank, const std::string& folder, int64_t steps) {
   detector.configure(rank.mesh, rank.straggler_options);
 
   for (int64_t step = checkpoints.step() + 1; step <= steps; ++step) {
+    rank.begin_step(step);
     const at::Tensor inputs = at::randn({kBatch, kInputs}, at::detail::createCPUGenerator(step));
     const auto batches = rank.micro_batches(inputs, inputs.sin().sum(1, /*keepdim=*/true), 8);
     detector.start();
     const braid::StepOutcome outcome = engine.update(1e-2, engine.compute_gradients(batches));
     detector.stop();
+    detector.end_step();
     if (step % 10 == 0) {
       if (rank.mesh.rank() == 0)
         std::cout << "step " << step << " loss " << outcome.loss.item<double>() << '\n';

@@ -18,6 +18,7 @@ constexpr auto kMegatronNames = std::to_array<ForeignName>({
     {"vocab_size", "model.vocab"},
     {"max_position_embeddings", "model.positions"},
     {"hidden_dropout", "model.dropout"},
+    {"attention_dropout", "model.dropout, and none inside attention"},
     {"init_method_std", "model.init_std"},
     {"norm_epsilon", "model.norm_eps"},
     {"rotary_base", "model.rope_theta"},
@@ -47,6 +48,7 @@ constexpr auto kMegatronNames = std::to_array<ForeignName>({
     {"fp8_format", "train.precision=fp8"},
     {"recompute_granularity", "train.recompute"},
     {"recompute_activations", "train.recompute=selective"},
+    {"use_flash_attn", "train.kernels=fused, which is the default"},
     {"deterministic_mode", "train.deterministic=true"},
     {"eval_interval", "train.eval_every"},
     {"eval_iters", "train.eval_batches"},
@@ -56,6 +58,7 @@ constexpr auto kMegatronNames = std::to_array<ForeignName>({
     {"clip_grad", "optimizer.clip_grad_norm"},
     {"lr_decay_style", "optimizer.schedule"},
     {"lr_warmup_iters", "optimizer.warmup_steps"},
+    {"lr_warmup_fraction", "optimizer.warmup_steps"},
     {"lr_decay_iters", "optimizer.decay_steps, which counts back from the last step"},
     {"use_distributed_optimizer", "optimizer.distributed=true"},
     {"use_torch_fsdp2", "optimizer.shard_weights=true"},
@@ -103,6 +106,8 @@ constexpr auto kDeepSpeedNames = std::to_array<ForeignName>({
     {"total_num_steps", "train.steps"},
     {"bf16.enabled", "train.precision"},
     {"fp16.enabled", "train.precision, whose bf16 needs no loss scaling"},
+    {"offload_optimizer", "optimizer.shard_weights=true, and no offloading"},
+    {"offload_param", "optimizer.shard_weights=true, and no offloading"},
     {"overlap_comm", "parallel.overlap"},
     {"reduce_bucket_size", "parallel.bucket_mib, in MiB"},
     {"zero_optimization",
@@ -122,7 +127,8 @@ std::optional<std::string> answer_to_foreign_name(const std::string& name) {
        {std::pair{"DeepSpeed", deepspeed_names()}, {"Megatron-LM", megatron_names()}}) {
     for (const auto& [theirs, ours] : names) {
       if (words.find(concat('.', theirs, '.')) != std::string::npos)
-        return concat("For ", trainer, "'s ", theirs, ", Braid has ", ours);
+        return concat("For ", trainer, "'s ", theirs, ", Braid has ", ours,
+                      ". docs/from-megatron.md lists them all");
     }
   }
   return {};

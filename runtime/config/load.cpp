@@ -115,6 +115,14 @@ void notice_stray_run_config(Config& config, const std::filesystem::path& file) 
   }
 }
 
+Json read_config_file(const std::filesystem::path& file) {
+  Json json = read_json_file(file, "config");
+  if (!json.contains("model_type")) return json;
+  throw InputError(file.string(),
+                   ": this is a Hugging Face model's config. Give one of Braid's, with ",
+                   shell_word("model.config=" + file.string()));
+}
+
 std::vector<Key> keys_with_auto(Config& config) {
   bool& is_automatic = config.choice.is_automatic;
   const auto read = [&](const Json& value) {
@@ -143,7 +151,7 @@ Config load_config(const std::filesystem::path& file, const std::vector<std::str
   Config config{.output = "runs" / file.stem()};
   const auto names_a_model = [&] { return config.model.pretrained || config.model.config; };
   Assigner assigner(keys_with_auto(config), answer_to_foreign_name);
-  Assigner::Names in_file = assigner.read_file_json(read_json_file(file, "config"), file);
+  Assigner::Names in_file = assigner.read_file_json(read_config_file(file), file);
   const bool file_names_a_model = names_a_model();
   Assigner::Names chosen;
   for (const std::string& text : overrides) chosen.merge(assigner.read_override(text));

@@ -56,7 +56,9 @@ Json Text::schema() { return {{"type", "string"}, {"minLength", 1}, {"maxLength"
 std::optional<std::string> Text::read(const Json& json) {
   if (!json.is_string()) return {};
   auto text = json.get<std::string>();
-  if (text.empty() || text.size() > kLongest || text.find('\0') != std::string::npos) return {};
+  if (text.size() > kLongest)
+    throw InputError(excerpt(text), " has over ", with_commas(kLongest), " bytes");
+  if (text.empty() || text.find('\0') != std::string::npos) return {};
   return text;
 }
 

@@ -123,6 +123,8 @@ void StragglerDetector::conclude(Judge& judge, std::span<const Row> rows, const 
   *options_.log << report_lines(reports, {flops, posted.steps, options_.mmcnt}) << std::flush;
   Verdict verdict = judge.judge(reports);
   verdict.step = posted.last_step;
+  for (const int rank : options_.names_stragglers ? verdict.stragglers() : std::vector<int>())
+    *options_.log << straggler_text(*board().view().roster, verdict, rank) << '\n' << std::flush;
   board().publish(std::move(verdict));
 }
 

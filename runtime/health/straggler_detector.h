@@ -23,6 +23,8 @@ struct StragglerOptions {
   int local_rank = 0;
   bool ranks_share_devices = false;  // this machine has more ranks than GPUs or, without, cores
 
+  bool names_stragglers = false;  // in the log too, after each report's line
+
   // Ranks with the same number are compared with each other. Absent: those of the same stage.
   std::optional<uint64_t> work;
 

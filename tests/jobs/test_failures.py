@@ -5,6 +5,7 @@ import random
 import re
 import shlex
 import signal
+import subprocess
 import time
 
 import pytest
@@ -224,3 +225,18 @@ def test_a_spike_names_its_file_and_its_overrides_train_as_if_it_were_not_there(
     mended = job.folder.with_name(job.folder.name + "-past-51")
     stored.assert_identical(stored.folder_of(mended, 80), stored.folder_of(clean.folder, 80))
     assert not clean.events("spike")
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "parts"),
+    [
+        ("throw", 1, ["rank 1 (pid", "out of luck"]),
+        ("hang", 1, ["no progress for 5 s", "at step 3, rank 1 (pid"]),
+        ("slow", 0, ["rank 1 (", "from compute"]),
+    ],
+)
+def test_a_program_that_uses_the_library_names_its_rank_too(fault, status, parts):
+    command = [*braidrun(2), BIN / "faulty_library_user", fault]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+    said = done.stdout + done.stderr
+    assert done.returncode == status and all(part in said for part in parts), said

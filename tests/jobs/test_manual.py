@@ -62,10 +62,16 @@ def test_every_command_has_help_with_examples():
 
 def test_every_link_leads_to_a_file_and_a_heading():
     for page in PAGES:
-        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        prose = re.sub(r"(?s)```.*?```", "", page.read_text())
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
             target = page.parent / path if path else page
             assert target.exists(), (page, path)
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
                 anchors = [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
                 assert anchor in anchors, (page, path, anchor)
+
+
+def test_a_command_with_flags_of_its_own_answers_megatrons_too():
+    done = braid("plan", "configs/tiny.json", "--gpus=2", "--seq-length", "8", status=2)
+    assert "Braid has data.sequence_length" in done.stderr

@@ -86,6 +86,7 @@ TEST(Config, AnotherTrainersNameIsAnsweredWithOurs) {
       {R"(optimizer={"params": {"lr": 1}})", "Braid has optimizer.lr"}};
   for (const auto& [given, answer] : cases)
     EXPECT_THAT([&word = given] { load_with({word}); }, fails_saying(answer));
+  EXPECT_THAT([] { load_text(R"({"model_type": "llama"})"); }, fails_saying("model.config="));
 }
 
 TEST(Config, EveryAnswerIsAKeyAndIsInTheManual) {
@@ -96,7 +97,7 @@ TEST(Config, EveryAnswerIsAKeyAndIsInTheManual) {
       const std::string key(ours.substr(0, ours.find_first_of("=, ")));
       EXPECT_TRUE(keys.contains(pointer_to(key))) << key;
       const std::string name(theirs);
-      EXPECT_THAT(answer_to_foreign_name(name).value_or(""), testing::EndsWith(std::string(ours)));
+      EXPECT_THAT(answer_to_foreign_name(name).value_or(""), says(std::string(ours)));
       const size_t row = manual.find(names.data() == megatron_names().data()
                                          ? "`--" + substituted(name, "_", "-") + '`'
                                          : '`' + name + '`',
@@ -118,7 +119,8 @@ TEST(Config, WhatIsPastALimitIsRefusedInFewWords) {
   for (const std::string key :
        {"parallel.partition", "islands.shares", "data.split", "model.layers"})
     EXPECT_THAT([&] { load_with({concat(key, "=\"", deep, '"')}); }, briefly(key));
-  EXPECT_THAT([] { load_with({"output=" + std::string(5000, 'a')}); }, briefly("output"));
+  EXPECT_THAT([] { load_with({"output=" + std::string(5000, 'a')}); },
+              briefly("output", "4,096 bytes"));
   EXPECT_THAT([] { load_with({std::string(1 << 20, 'a') + "=1"}); }, briefly("unknown key"));
   std::string braces = BRAID_SOURCE_DIR "/LICENSE";
   for (int i = 0; i < 60; ++i) braces += "{,}";
