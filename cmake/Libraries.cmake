@@ -50,6 +50,11 @@ endif()
 # Headers too, which `pip install nvidia-cudnn-frontend` leaves beside torch.
 if(BRAID_WITH_CUDA)
   file(GLOB own_packages "${PROJECT_SOURCE_DIR}/.venv/lib/python*/site-packages")
+  if(SKBUILD) # pip has put them among the build's own packages
+    set(locate "from importlib.metadata import distribution as d; print(d('nvidia-cudnn-frontend').locate_file(''))")
+    execute_process(COMMAND "${Python_EXECUTABLE}" -c "${locate}" OUTPUT_VARIABLE own_packages
+                    OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  endif()
   find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h HINTS ${own_packages} "${LIBTORCH_ROOT}/.."
             PATH_SUFFIXES include)
   if(NOT CUDNN_FRONTEND_INCLUDE_DIR)
