@@ -3,9 +3,23 @@
 #include <ATen/ops/zeros.h>
 
 #include <cstdlib>
-#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 
 #include "parallel/comm/c10d_transport.h"
+
+// LibTorch 2.16 has only the second of c10d's two back ends for NCCL.
+#if __has_include(<torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>)
+#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
+namespace braid {
+using NcclBackend = c10d::ProcessGroupNCCL;
+constexpr bool kNcclStartsWhenBound = false;
+}  // namespace braid
+#else
+#include <torch/csrc/distributed/c10d/nccl2/ProcessGroupNCCL.hpp>
+namespace braid {
+using NcclBackend = c10d::nccl2::ProcessGroupNCCL;
+constexpr bool kNcclStartsWhenBound = true;
+}  // namespace braid
+#endif
 
 namespace braid {
 namespace {
@@ -17,15 +31,16 @@ class NcclTransport final : public Transport {
   NcclTransport(const c10::intrusive_ptr<c10d::Store>& store, const Group& group,
                 at::Device device) {
     // High priority, or a reduction would queue behind the products that it should overlap.
-    auto options = c10d::ProcessGroupNCCL::Options::create(/*is_high_priority_stream=*/true);
+    auto options = NcclBackend::Options::create(/*is_high_priority_stream=*/true);
     options->timeout = kOperationTimeout;
     options->group_name = group.name;
     // NCCL would take each site's InfiniBand, which does not reach the other. NCCL_NET overrules
     // it.
     if (group.joins_islands) options->config.netName = "Socket";
     options->global_ranks_in_group.assign(group.ranks.begin(), group.ranks.end());
-    backend_ = c10::make_intrusive<c10d::ProcessGroupNCCL>(
-        store_for(group, store), group.index, static_cast<int>(group.ranks.size()), options);
+    backend_ = c10::make_intrusive<NcclBackend>(store_for(group, store), group.index,
+                                                static_cast<int>(group.ranks.size()), options);
+    if (kNcclStartsWhenBound) backend_->setBoundDeviceId(device);
     // The first operation makes NCCL's communicator and needs all members, which an exchange lacks.
     waiter(post(*backend_, {Operation::Kind::all_reduce, at::zeros({1}, device)}))();
   }
