@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include "utils/text.h"
+
 namespace braid::test {
 namespace {
 
