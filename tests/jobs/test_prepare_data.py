@@ -251,6 +251,8 @@ def test_a_bad_record_is_named_and_the_old_output_stays(tmp_path, prepare, small
         b'{"messages": [{"from": "human"}]}': 'needs a "role"',
         json.dumps(chat("a")).encode(): "no answer",
         b'{"messages": [{"role": "gpt", "content": ""}]}': 'only "assistant"',
+        b'{"messages": [{"role": "assistant", "tool_calls": 1}]}': '"tool_calls" that are not',
+        b'{"text": ' + b"[" * 100_000: "cannot be read as JSON",
         json.dumps(CALLING).encode(): "leaves out its call of 'clock'",
     }
     for line, message in flaws.items():
@@ -274,6 +276,24 @@ def test_a_bad_record_is_named_and_the_old_output_stays(tmp_path, prepare, small
     assert prepared.read_pair(tmp_path / "out/data") == before
     assert prepare(tmp_path / "bad.jsonl", "--skip-bad-records") == before
     assert "bad.jsonl, line 32" in prepare.said
+
+
+@pytest.mark.parametrize("lines_before", [0, 30])
+def test_a_line_may_be_as_long_as_the_limit(
+    tmp_path, prepare, small_chunks, monkeypatch, lines_before
+):
+    monkeypatch.setattr("preparing.inputs.LONGEST_LINE", 2000)
+    before = [{"text": text} for text in TEXTS[:lines_before]]
+    longest = "a" * (2000 - len(json.dumps({"text": ""})))
+    documents, _ = prepare(write_records(tmp_path / "in.jsonl", [*before, {"text": longest}]))
+    assert len(documents) == lines_before + 1
+    with pytest.raises(BadInput, match=f"line {lines_before + 1}: it has over 2,000 characters"):
+        prepare(write_records(tmp_path / "in.jsonl", [*before, {"text": longest + "a"}]))
+
+
+def test_an_endless_template_is_refused(tmp_path, prepare):
+    with pytest.raises(BadInput, match="'/dev/zero' has over 16,777,216 characters"):
+        prepare(write_records(tmp_path / "in", [chat("a", "b")]), "--chat-template", "/dev/zero")
 
 
 def test_replacing_leaves_no_old_mask_and_spares_other_files(tmp_path, prepare):
