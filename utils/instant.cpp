@@ -5,8 +5,9 @@
 namespace braid {
 
 Instant::Instant(c10::Device device) : device_(device) {
-  // This flag is the one that keeps the time.
-  if (device.is_cuda()) event_.emplace(device.type(), c10::EventFlag::BACKEND_DEFAULT);
+  // By value, since LibTorch 2.11 calls it BACKEND_DEFAULT, which 2.16 deprecates for TIMING.
+  constexpr c10::EventFlag kKeepsTime{1};
+  if (device.is_cuda()) event_.emplace(device.type(), kKeepsTime);
   renew();
 }
 
