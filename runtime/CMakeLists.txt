@@ -115,4 +115,4 @@ braid_library(braid_bench
 target_compile_definitions(braid_bench PRIVATE BRAID_VERSION="${PROJECT_VERSION}")
 
 braid_optimize_lightly(braid_setup braid_files braid_http braid_joining braid_launcher
-                       braid_checkpoint braid_bench)
+                       braid_checkpoint braid_serve braid_bench)
