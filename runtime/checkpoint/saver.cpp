@@ -61,12 +61,14 @@ void Saver::save_in_background(SaveOrder order) {
     write(live_, board, step,
           [&] { return Json{{"held_s", unix_time() - order.start_time}, {"warning", *trouble}}; });
   } else {
-    writer_ = std::jthread(
-        [this, board, step, since = std::move(order.since), copied = Instant(mesh_.device())] {
-          const c10::DeviceGuard guard(mesh_.device());
-          const double held = copied.seconds_since(since);  // which waits for the copy
-          write(copy_.get(), board, step, [&] { return Json{{"held_s", held}}; });
-        });
+    auto holding = std::pair(std::move(order.since), Instant(mesh_.device()));
+    writer_ = std::jthread([this, board, step, holding = std::move(holding)]() mutable {
+      const c10::DeviceGuard guard(mesh_.device());
+      // Events that outlived the guard would wake the first GPU as they were destroyed.
+      const auto [since, copied] = std::move(holding);
+      const double held = copied.seconds_since(since);  // which waits for the copy
+      write(copy_.get(), board, step, [&] { return Json{{"held_s", held}}; });
+    });
   }
   if (mesh_.rank() != 0) return;
   completer_ = std::jthread(
