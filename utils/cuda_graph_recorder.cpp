@@ -33,6 +33,12 @@ std::function<void()> player_of(cudaGraph_t graph) {
   };
 }
 
+// Left untold, the allocator of later releases would query events and free memory in a capture.
+void mark_capture(auto& caching, c10::DeviceIndex device, bool begins) {
+  if constexpr (requires { caching.markCaptureBegin(device); })
+    begins ? caching.markCaptureBegin(device) : caching.markCaptureEnd(device);
+}
+
 // at::cuda::CUDAGraph would also capture the random generator's state, at the cost of two kernels
 // before each launch, and warn of each empty piece.
 class GraphRecorder final : public Recorder {
@@ -51,6 +57,7 @@ class GraphRecorder final : public Recorder {
     allocator::beginAllocateToPool(device_, pool_,
                                    [own = stream_](cudaStream_t its) { return its == own; });
     ++pool_uses_;
+    mark_capture(*allocator::get(), device_, true);
     // Other threads go on: they save checkpoints, and watch NCCL's operations.
     C10_CUDA_CHECK(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeThreadLocal));
   }
@@ -78,6 +85,7 @@ class GraphRecorder final : public Recorder {
   std::pair<cudaError_t, Held<cudaGraph_t>> end_capture() {
     cudaGraph_t graph = nullptr;
     const cudaError_t status = cudaStreamEndCapture(stream_, &graph);
+    mark_capture(*allocator::get(), device_, false);
     allocator::endAllocateToPool(device_, pool_);
     on_stream_.reset();
     return {status, graph != nullptr ? Held<cudaGraph_t>(graph, cudaGraphDestroy) : nullptr};
