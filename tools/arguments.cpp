@@ -123,7 +123,10 @@ at::Device device_flag(const cxxopts::ParseResult& flags) {
   if (name != "auto" && name != "cpu" && name != "cuda") {
     throw InputError("--device is '", name, "', but must be one of: auto, cpu, cuda");
   }
-  if (name != "cpu" && gpu_count() > 0) return {at::kCUDA, 0};
+  if (name != "cpu" && gpu_count() > 0) {
+    select_gpu(0);
+    return {at::kCUDA, 0};
+  }
   if (name != "cuda") return at::kCPU;
   throw InputError("--device is cuda, but ",
                    built_with_cuda() ? "no GPU is visible" : "this build of Braid has no CUDA");
