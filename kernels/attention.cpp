@@ -48,7 +48,7 @@ AttentionForm attention_form(Kernels kernels, const at::Tensor& packed, Heads he
                              const at::Tensor& documents) {
   if (!can_fuse(kernels, packed, heads, packed.size(1))) return AttentionForm::reference;
   if (kernels.has_cpu_tiles() && cpu::takes_attention(packed, heads)) return AttentionForm::panels;
-  return documents.defined() ? AttentionForm::ragged : library_form(packed, false);
+  return documents.defined() ? AttentionForm::ragged : library_form(packed, kernels.shapes_vary());
 }
 
 AttentionForm attention_form(Kernels kernels, const Crossing& crossing, Heads heads) {

@@ -21,6 +21,12 @@ Kernels Kernels::with(Meter* meter) const {
   return changed;
 }
 
+Kernels Kernels::with_varying_shapes() const {
+  Kernels changed = *this;
+  changed.shapes_vary_ = true;
+  return changed;
+}
+
 bool Kernels::has_cpu_tiles() const { return launcher_ == fused::launch_on_cpu && cpu::has_avx2(); }
 
 void launch(Kernels kernels, const fused::Kernel& kernel, Grid grid,

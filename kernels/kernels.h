@@ -25,10 +25,14 @@ class Kernels {
   Kernels with(TunedProducts* products) const;
   Kernels with(Meter* meter) const;
 
+  // The same, for callers whose lengths change from call to call: nothing is compiled per shape.
+  Kernels with_varying_shapes() const;
+
   bool is_fused() const { return launcher_ != nullptr; }
   Launcher launcher() const { return launcher_; }
   TunedProducts* products() const { return products_; }
   Meter* meter() const { return meter_; }
+  bool shapes_vary() const { return shapes_vary_; }
 
   // Whether the code in cpu/ may run: this is fused_on() a processor with AVX2 and FMA.
   bool has_cpu_tiles() const;
@@ -37,6 +41,7 @@ class Kernels {
   Launcher launcher_;
   TunedProducts* products_ = nullptr;
   Meter* meter_ = nullptr;
+  bool shapes_vary_ = false;
 };
 
 }  // namespace braid
