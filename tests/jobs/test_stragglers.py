@@ -59,7 +59,7 @@ def test_a_rank_throttled_from_outside_is_named_alone(start):
 def test_an_uneven_pipeline_raises_no_alarm(start):
     # The first stage has the embedding and two blocks, and the last has only the head.
     uneven = {"parallel.pipeline": 4, "parallel.partition": "uniform", "model.layers": 3}
-    job = start(4, uneven | {"data.sequence_length": 128})
+    job = start(4, uneven | {"data.sequence_length": 128, "data.split": "100,0"})
     job.wait_for_steps(100)
     times = [rank["compute_ms"] for rank in job.get("/straggler")["ranks"]]
     assert max(times) > 2 * min(times)
