@@ -38,6 +38,10 @@ class Machine:
         table = Path(f"/proc/{self.holder.pid}/net/dev").read_text()
         return int(table.split("eth0:")[1].split()[8])
 
+    def has_a_connection(self) -> bool:
+        listing = [*self.prefix, "ss", "--no-header", "--tcp", "--numeric", "state", "established"]
+        return bool(subprocess.check_output(listing))
+
     def close(self) -> None:
         self.holder.communicate()
 

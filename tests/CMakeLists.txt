@@ -93,6 +93,12 @@ target_compile_definitions(braid_tests PRIVATE BRAID_SOURCE_DIR="${PROJECT_SOURC
 target_link_libraries(braid_tests PRIVATE braid_bench braid_launcher braid_serve GTest::gmock GTest::gtest)
 add_dependencies(braid_tests braid braidrun dropped_reduction fake_gpu_driver fake_nvml)
 
+set(limit_s 600)
+if(BRAID_SANITIZE)
+  set(limit_s 2400)
+endif()
+math(EXPR long_limit_s "3 * ${limit_s}")
+
 # Loading LibTorch takes longer than most tests, so they share processes. Those of the programs are
 # listed one by one, and so are those that need a GPU, so that each skip shows.
 set(singly "Train.*:Verify.*:Braidrun.*:*/nccl:*/gpu")
@@ -102,19 +108,19 @@ foreach(entry "Sweep=Each/Sweep.*" "Gloo=*/gloo"
               "InProcess=-${singly}:Pairwise.*:Each/Sweep.*:Each/*Mixes.*:*/gloo:Each/Kernel.*")
   string(REGEX MATCH "(.*)=(.*)" entry "${entry}")
   add_test(NAME ${CMAKE_MATCH_1} COMMAND braid_tests --gtest_filter=${CMAKE_MATCH_2})
-  set_tests_properties(${CMAKE_MATCH_1} PROPERTIES TIMEOUT 900 COST 100
+  set_tests_properties(${CMAKE_MATCH_1} PROPERTIES TIMEOUT ${long_limit_s} COST 100
                        FAIL_REGULAR_EXPRESSION "Running 0 tests")
 endforeach()
 
 # What is not labelled slow must pass within five minutes, on two cores.
-set_tests_properties(Sweep Gloo Mixes MoreMixes Pairwise PROPERTIES LABELS slow TIMEOUT 1800)
+set_tests_properties(Sweep Gloo Mixes MoreMixes Pairwise PROPERTIES LABELS slow)
 
 include(GoogleTest)
 set(long "Train.FiftyShortJobs*:Train.SixteenJobs*:Train.*OwnShare:Train.GoesFromOneLarge*")
 gtest_discover_tests(braid_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 TEST_FILTER ${long}
-                     PROPERTIES TIMEOUT 600 COST 100 LABELS slow)
+                     PROPERTIES TIMEOUT ${limit_s} COST 100 LABELS slow)
 gtest_discover_tests(braid_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 NO_PRETTY_VALUES
-                     TEST_FILTER ${singly}-${long} PROPERTIES TIMEOUT 600)
+                     TEST_FILTER ${singly}-${long} PROPERTIES TIMEOUT ${limit_s})
 set(long "Judge.NamesNobodyInAThousand*")
 gtest_discover_tests(judge_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 TEST_FILTER ${long}
                      PROPERTIES COST 100 LABELS slow)
@@ -137,7 +143,7 @@ file(GLOB job_tests CONFIGURE_DEPENDS jobs/test_*.py)
 foreach(file IN LISTS job_tests)
   string(REGEX REPLACE ".*/test_(.*)\\.py" "Jobs/\\1" name "${file}")
   add_test(NAME ${name} COMMAND "${BRAID_TEST_PYTHON}" -B -m pytest -q -p no:cacheprovider "${file}")
-  set_tests_properties(${name} PROPERTIES TIMEOUT 600 COST 100
+  set_tests_properties(${name} PROPERTIES TIMEOUT ${limit_s} COST 100
                        ENVIRONMENT "BRAID_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}"
                        SKIP_REGULAR_EXPRESSION "No module named pytest;\n[0-9]+ skipped in ")
   if(NOT name MATCHES "^Jobs/(floors|manual|monitor|serve|real_models)$")

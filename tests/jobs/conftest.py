@@ -46,6 +46,13 @@ def braid(*words, ranks=1, status=0, under=()):
     return done
 
 
+def memory_limit():
+    """A prefix under which large allocations fail, whatever the kernel would promise."""
+    if b"__asan_init" in (BIN / "braid").read_bytes():
+        pytest.skip("AddressSanitizer does not start under a limit on memory")
+    return ["prlimit", f"--data={16 << 30}"]
+
+
 def braidrun(ranks, *flags):
     """Ends at the first failure, unless a flag says otherwise."""
     return [BIN / "braidrun", f"--nproc-per-node={ranks}", "--max-restarts=0", *flags]

@@ -9,7 +9,7 @@ from contextlib import closing
 
 import namespaces
 import pytest
-from conftest import BIN, braid, braidrun, processes_with
+from conftest import BIN, braid, braidrun, memory_limit, processes_with
 
 CPU = "train.device=cpu"
 QUICK = (CPU, "--seconds=0.2")
@@ -35,7 +35,7 @@ def test_bench_accounts_for_the_whole_step():
 def test_bench_blames_the_micro_batch_if_its_step_does_not_fit():
     huge = ("train.global_batch=32768", "train.micro_batch=32768")
     wide = ("model.ffn=65536", "model.hidden=16")
-    limited = ("prlimit", f"--data={16 << 30}")  # whatever the kernel would promise
+    limited = memory_limit()
     done = braid("bench", "configs/tiny.json", *huge, *wide, *QUICK, status=1, under=limited)
     assert "train.micro_batch below 32768" in done.stderr
 

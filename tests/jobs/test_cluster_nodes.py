@@ -113,10 +113,11 @@ def test_an_automatic_layout_is_chosen_again_for_nodes_of_unequal_size(
     assert_agrees_with_one_process(first)
 
 
-def test_a_preempted_node_leaves_with_all_saved_and_a_spare_takes_over(launch):
+def test_a_preempted_node_leaves_with_all_saved_and_a_spare_takes_over(launch, cluster):
     first, second = launch(0, "2:2"), launch(1, "2:2")
     wait_for_checkpoint(first)
     spare = launch(2, "2:2")
+    spare.wait_for(cluster.nodes[2].has_a_connection)
     first.wait_for(lambda: len(first.events("checkpoint")) > 2)
     second.process.terminate()
     assert "stopped by SIGTERM" in second.finish(75).output().splitlines()[-1]

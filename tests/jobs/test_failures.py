@@ -9,7 +9,7 @@ import subprocess
 import time
 
 import pytest
-from conftest import BIN, braid, braidrun, disk_fault
+from conftest import BIN, braid, braidrun, disk_fault, memory_limit
 
 stored = pytest.importorskip("stored")
 
@@ -170,8 +170,7 @@ def test_a_save_that_outlasts_the_shutdown_timeout_is_a_failure(start):
 def test_running_out_of_memory_says_how_much_and_what_would_help(start):
     huge = {"train.global_batch": 1 << 16, "train.micro_batch": 1 << 15}
     wide = {"model.ffn": 1 << 16, "model.hidden": 16}
-    limited = ["prlimit", f"--data={16 << 30}"]  # whatever the kernel would promise
-    job = start([*braidrun(2), *limited], huge | wide).finish(1)
+    job = start([*braidrun(2), *memory_limit()], huge | wide).finish(1)
     (cause,) = (line for line in job.output().splitlines() if line.startswith("braidrun: "))
     assert re.search(r"in step 1, the host's memory ran out when [\d.]+ [GT]B more was", cause)
     assert "train.micro_batch below 32768" in cause
