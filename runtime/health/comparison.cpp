@@ -16,7 +16,24 @@ constexpr double kConvincingLossSeconds = 2;
 constexpr double kMedianVariance = 1.57;
 
 constexpr double kLeastPopularLoad = 1.02;
-constexpr double kIdleLoad = 0.01;  // stands in for none, which nothing can be divided by
+constexpr double kIdleLoad = 0.01;
+
+// An idle rank shows nothing of its pace, so it is given that of the busy ones of its kind.
+std::vector<double> seconds_at_even_load(std::vector<double> seconds, std::span<const double> loads,
+                                         std::span<const uint64_t> kinds) {
+  std::map<uint64_t, std::vector<double>> of_the_busy;
+  for (size_t rank = 0; rank < seconds.size(); ++rank) {
+    if (loads[rank] < kIdleLoad) continue;
+    seconds[rank] /= loads[rank];
+    of_the_busy[kinds[rank]].push_back(seconds[rank]);
+  }
+  std::map<uint64_t, double> usual;
+  for (auto& [kind, values] : of_the_busy) usual[kind] = low_median(std::move(values));
+  for (size_t rank = 0; rank < seconds.size(); ++rank) {
+    if (loads[rank] < kIdleLoad) seconds[rank] = usual[kinds[rank]];
+  }
+  return seconds;
+}
 
 }  // namespace
 
@@ -129,7 +146,8 @@ Finding Comparison::judge_against_past(Kind& kind, Bar bar, double variation) {
 }
 
 ExpertComparison::ExpertComparison(std::span<const uint64_t> kinds)
-    : time_(kinds, Comparison::With::peers),
+    : kinds_(kinds.begin(), kinds.end()),
+      time_(kinds, Comparison::With::peers),
       time_at_even_load_(kinds, Comparison::With::peers),
       loads_(kinds.size()) {}
 
@@ -137,12 +155,13 @@ std::vector<double> ExpertComparison::add(std::span<const Timing> timings) {
   std::vector<double> seconds = per_step(timings, &Timing::experts);
   if (std::ranges::max(seconds) == 0) return seconds;  // so that a dense model pays for none of it
   std::vector<double> excesses = time_.add(seconds);
+  std::vector<double> loads(timings.size());
   for (size_t rank = 0; rank < timings.size(); ++rank) {
-    const double load = timings[rank].expert_load().value_or(1);
-    loads_[rank].add(load, 1);
-    seconds[rank] /= std::max(load, kIdleLoad);
+    loads[rank] = timings[rank].expert_load().value_or(1);
+    loads_[rank].add(loads[rank], 1);
   }
-  const std::vector<double> at_even_load = time_at_even_load_.add(seconds);
+  const std::vector<double> at_even_load =
+      time_at_even_load_.add(seconds_at_even_load(std::move(seconds), loads, kinds_));
   for (size_t rank = 0; rank < timings.size(); ++rank)
     excesses[rank] = std::max(std::min(excesses[rank], at_even_load[rank]), 0.0);
   return excesses;

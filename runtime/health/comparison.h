@@ -97,6 +97,7 @@ class ExpertComparison {
   std::vector<ExpertFinding> judge(Bar bar);
 
  private:
+  std::vector<uint64_t> kinds_;
   Comparison time_;
   Comparison time_at_even_load_;
   std::vector<Trend> loads_;

@@ -85,6 +85,19 @@ TEST(JudgeOfExperts, NeverBlamesTheHardwareForALoad) {
   EXPECT_THAT(job.report().stragglers(), ElementsAre(1, 3, 5, 7));
 }
 
+TEST(JudgeOfExperts, DoesNotCompareTheOnlyBusyRanksPaceWithThatOfIdleOnes) {
+  SimulatedJob job({kFourExpertRanks});
+  job.expert_load = favouring(kFourExpertRanks, 2, 4);
+  job.disturb = [](int rank, int64_t /*step*/, Timing& timing) {
+    if (rank == 2) return;
+    timing.compute -= 0.999 * timing.experts;  // as with large experts, whose fixed cost is nothing
+    timing.experts *= 0.001;
+  };
+  const Verdict verdict = settled(job);
+  ASSERT_THAT(verdict.stragglers(), ElementsAre(2));
+  EXPECT_EQ(cause_in_row(job, verdict, 2), "experts");
+}
+
 TEST(JudgeOfExperts, BlamesASlowGpuWhateverItsLoad) {
   for (const double load : {0.4, 1.0, 1.6}) {
     SimulatedJob job({kFourExpertRanks});
