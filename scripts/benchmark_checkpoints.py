@@ -67,7 +67,7 @@ def job(command: list[str], run: Path) -> Iterator[Callable[[str, int], Record]]
         try:
             yield wait_for
         finally:
-            process.terminate()
+            process.kill()  # SIGTERM would save again, and prune the checkpoint being measured
 
 
 def measure_saves(command: list[str], run: Path) -> Record:
