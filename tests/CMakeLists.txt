@@ -97,6 +97,7 @@ set(limit_s 600)
 if(BRAID_SANITIZE)
   set(limit_s 2400)
 endif()
+math(EXPR shared_limit_s "3 * ${limit_s} / 2")
 math(EXPR long_limit_s "3 * ${limit_s}")
 
 # Loading LibTorch takes longer than most tests, so they share processes. Those of the programs are
@@ -108,12 +109,12 @@ foreach(entry "Sweep=Each/Sweep.*" "Gloo=*/gloo"
               "InProcess=-${singly}:Pairwise.*:Each/Sweep.*:Each/*Mixes.*:*/gloo:Each/Kernel.*")
   string(REGEX MATCH "(.*)=(.*)" entry "${entry}")
   add_test(NAME ${CMAKE_MATCH_1} COMMAND braid_tests --gtest_filter=${CMAKE_MATCH_2})
-  set_tests_properties(${CMAKE_MATCH_1} PROPERTIES TIMEOUT ${long_limit_s} COST 100
+  set_tests_properties(${CMAKE_MATCH_1} PROPERTIES TIMEOUT ${shared_limit_s} COST 100
                        FAIL_REGULAR_EXPRESSION "Running 0 tests")
 endforeach()
 
 # What is not labelled slow must pass within five minutes, on two cores.
-set_tests_properties(Sweep Gloo Mixes MoreMixes Pairwise PROPERTIES LABELS slow)
+set_tests_properties(Sweep Gloo Mixes MoreMixes Pairwise PROPERTIES LABELS slow TIMEOUT ${long_limit_s})
 
 include(GoogleTest)
 set(long "Train.FiftyShortJobs*:Train.SixteenJobs*:Train.*OwnShare:Train.GoesFromOneLarge*")
