@@ -1,14 +1,12 @@
 #include <c10/cuda/CUDAException.h>
 #include <cuda_runtime.h>
 
+#include "kernels/count_one.cuh"
 #include "kernels/stream_counter.h"
 #include "utils/gpu.h"
 
 namespace braid {
 namespace {
-
-// The count is kept on the device, since reading the host's copy would cross the bus.
-__global__ void count_one(int64_t* count, volatile int64_t* on_host) { *on_host = ++*count; }
 
 class GpuStreamCounter final : public StreamCounter {
  public:

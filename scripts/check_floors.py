@@ -26,7 +26,7 @@ def main(root: Path) -> int:
         fault
         for floor in FLOORS
         for file in sorted((root / floor).rglob("*"))
-        if file.suffix in (".h", ".cpp", ".cu")
+        if file.suffix in (".h", ".cpp", ".cu", ".cuh")
         for fault in faults_in(file, floor)
     ]
     print(*faults, sep="\n", end="\n" if faults else "")

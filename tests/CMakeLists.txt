@@ -151,3 +151,8 @@ foreach(file IN LISTS job_tests)
     set_tests_properties(${name} PROPERTIES LABELS slow)
   endif()
 endforeach()
+
+# Its checks of the kernels' loads and stores are g++'s, and AddressSanitizer has the same hooks.
+if(BRAID_WITH_CUDA AND CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT BRAID_SANITIZE)
+  add_subdirectory(simulated_gpu)
+endif()

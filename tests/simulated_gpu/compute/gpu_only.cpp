@@ -1,0 +1,155 @@
+// The arguments' positions are those of ATen's native_functions.yaml.
+#include "tests/simulated_gpu/compute/gpu_only.h"
+
+#include <ATen/ops/_grouped_mm.h>
+#include <ATen/ops/addmm.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/ones.h>
+
+#include <cmath>
+
+#include "tests/simulated_gpu/device/memory.h"
+#include "tests/simulated_gpu/device/report.h"
+#include "tests/simulated_gpu/device/settings.h"
+
+namespace simulated_gpu {
+namespace {
+
+using at::Tensor;
+using torch::jit::Stack;
+
+// In float, on [samples, heads, tokens, size].
+class Attention {
+ public:
+  // Flash attention's causal mask ends at the last key, and cuDNN's starts at the first.
+  Attention(const Tensor& q, const Tensor& k, const Tensor& v, bool is_causal, bool is_flash)
+      : groups_(k.size(1)),
+        q_(checked(q).div(std::sqrt(q.size(3)))),
+        k_(checked(k).repeat_interleave(q.size(1) / groups_, 1)),
+        v_(checked(v).repeat_interleave(q.size(1) / groups_, 1)),
+        scores_(q_.matmul(k_.mT())),
+        is_wrong_(is_broken(is_flash ? "flash-attention" : "cudnn-attention")) {
+    if (!is_causal) return;
+    const int64_t diagonal = 1 + (is_flash ? k.size(2) - q.size(2) : 0);
+    scores_.masked_fill_(at::ones({q.size(2), k.size(2)}, at::kBool).triu(diagonal), -INFINITY);
+  }
+
+  // The output and the log-sum-exp.
+  Stack forward() const { return {scores_.softmax(-1).matmul(v_), scores_.logsumexp(-1)}; }
+
+  Stack backward(const Tensor& gradient, const Tensor& output, const Tensor& log_sum_exp) const {
+    const Tensor dy = checked(gradient);
+    const Tensor p = scores_.sub(log_sum_exp.reshape({q_.size(0), q_.size(1), -1, 1})).exp();
+    const Tensor ds = p.mul(dy.matmul(v_.mT()).sub(dy.mul(checked(output)).sum(-1, true)));
+    const auto by_group = [&](const Tensor& each) { return each.unflatten(1, {groups_, -1}).sum(2); };
+    return {ds.matmul(k_).div(std::sqrt(q_.size(3))), by_group(ds.mT().matmul(q_)),
+            by_group(p.mT().matmul(dy)).mul(is_wrong_ ? 1.1 : 1)};
+  }
+
+ private:
+  // Both libraries load 16 bytes at a time: FlashAttention's kernel_traits.h, and the support
+  // surface of cuDNN's "Attention" page.
+  static Tensor checked(const Tensor& heads) {
+    auto bits = static_cast<int64_t>(address_of(heads.const_data_ptr()));
+    for (int i = 0; i < 3; ++i) bits |= heads.size(i) > 1 ? heads.stride(i) * heads.element_size() : 0;
+    if (bits % 16 != 0 || heads.stride(3) != 1)
+      fail("fused attention does not support strides or addresses that are not 16-byte aligned");
+    return heads.to(at::kFloat);
+  }
+
+  int64_t groups_;
+  Tensor q_;
+  Tensor k_;
+  Tensor v_;
+  Tensor scores_;
+  bool is_wrong_;
+};
+
+Attention dense(const Stack& given, size_t q, size_t is_causal, bool is_flash) {
+  return {given[q].toTensor(), given[q + 1].toTensor(), given[q + 2].toTensor(),
+          given[is_causal].toBool(), is_flash};
+}
+
+// PyTorch's flash_api.cpp passes it by its pointer alone.
+const Tensor& flash_log_sum_exp(const Stack& given) {
+  if (!given[5].toTensor().is_contiguous())
+    fail("flash attention does not support a log-sum-exp with strides");
+  return given[5].toTensor();
+}
+
+void cudnn_backward(Stack& given) {
+  const bool is_causal = given[14].toBool();
+  // PyTorch's issue 196678: for some values, dQ is then NaN.
+  if (!is_causal && given[2].toTensor().size(2) % 128 == 64)
+    fail("cuDNN's attention does not support 64 keys past a multiple of 128, without a causal mask");
+  given = dense(given, 1, 14, false).backward(given[0].toTensor(), given[4].toTensor(), given[5].toTensor());
+}
+
+// Varlen: tensors are [tokens, heads, size], with their cu_seqlens and max_seqlen at `bounds` on.
+// `run` is given each sequence's Attention, and a function that cuts out its queries' part.
+template <class Run>
+Stack for_each_sequence(const Stack& given, size_t q, size_t bounds, const Run& run) {
+  std::vector<std::vector<Tensor>> results;
+  for (int64_t i = 0; i + 1 < given[bounds].toTensor().numel(); ++i) {
+    const auto cut = [&](const Tensor& tokens, size_t side) {
+      const int32_t* const ends = given[bounds + side].toTensor().const_data_ptr<int32_t>() + i;
+      // flash_api.cpp sizes the grid by it.
+      if (ends[1] - ends[0] > given[bounds + 2 + side].toInt())
+        fail("flash attention does not support a sequence longer than its max_seqlen");
+      return tokens.narrow(0, ends[0], ends[1] - ends[0]).transpose(0, 1).unsqueeze(0);
+    };
+    const Attention attention(cut(given[q].toTensor(), 0), cut(given[q + 1].toTensor(), 1),
+                              cut(given[q + 2].toTensor(), 1), given[bounds + 5].toBool(), true);
+    const Stack parts = run(attention, [&](const Tensor& tokens) { return cut(tokens, 0); });
+    results.resize(parts.size());
+    for (size_t j = 0; j < parts.size(); ++j) results[j].push_back(parts[j].toTensor()[0]);
+  }
+  Stack joined;
+  for (const std::vector<Tensor>& parts : results)
+    joined.emplace_back(at::cat(parts, 1).transpose(0, parts[0].dim() == 3 ? 1 : 0));
+  return joined;
+}
+
+void varlen_forward(Stack& given) {
+  given = for_each_sequence(given, 0, 3, [](const Attention& one, const auto&) { return one.forward(); });
+}
+
+void varlen_backward(Stack& given) {
+  given = for_each_sequence(given, 1, 6, [&](const Attention& one, const auto& cut) {
+    return one.backward(cut(given[0].toTensor()), cut(given[4].toTensor()),
+                        cut(flash_log_sum_exp(given).t()));
+  });
+}
+
+void addmm_into_float(Stack& given) {
+  const auto floats = [&](size_t i) { return given[i].toTensor().to(at::kFloat); };
+  given = {at::addmm(floats(0), floats(1), floats(2), given[4].toScalar(), given[5].toScalar())};
+}
+
+void grouped_mm(Stack& given) {
+  const Tensor product = at::_grouped_mm(given[0].toTensor(), given[1].toTensor(), given[2].toTensor());
+  given = {is_broken("grouped-gemm") ? product.roll(1, 0) : product};
+}
+
+}  // namespace
+
+CpuForm cpu_form_of(const std::string& name) {
+  const std::map<std::string, CpuForm> forms{
+      {"aten::_scaled_dot_product_cudnn_attention",
+       [](Stack& given) { given = dense(given, 0, 6, false).forward(); }},
+      {"aten::_scaled_dot_product_cudnn_attention_backward", cudnn_backward},
+      {"aten::_scaled_dot_product_flash_attention",
+       [](Stack& given) { given = dense(given, 0, 4, true).forward(); }},
+      {"aten::_scaled_dot_product_flash_attention_backward",
+       [](Stack& given) {
+         given = dense(given, 1, 11, true)
+                     .backward(given[0].toTensor(), given[4].toTensor(), flash_log_sum_exp(given));
+       }},
+      {"aten::_flash_attention_forward", varlen_forward},
+      {"aten::_flash_attention_backward", varlen_backward},
+      {"aten::addmm.dtype_out", addmm_into_float},
+      {"aten::_grouped_mm", grouped_mm}};
+  return forms.contains(name) ? forms.at(name) : nullptr;
+}
+
+}  // namespace simulated_gpu
