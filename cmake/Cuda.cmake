@@ -32,6 +32,15 @@ if(NOT CMAKE_CUDA20_EXTENSION_COMPILE_OPTION)
 endif()
 find_package(CUDAToolkit REQUIRED)
 
+# The toolkit's major version picks the runtime and cuBLASLt below, which get LibTorch's handles.
+file(STRINGS "${LIBTORCH_ROOT}/lib/libc10_cuda.so" needed REGEX "^libcudart.*[.]so[.][0-9]+" LIMIT_COUNT 1)
+string(REGEX REPLACE ".*[.]so[.]([0-9]+).*" "\\1" libtorch_cuda "${needed}")
+if(libtorch_cuda AND NOT libtorch_cuda EQUAL CUDAToolkit_VERSION_MAJOR)
+  message(FATAL_ERROR "The LibTorch in ${LIBTORCH_ROOT} is built on CUDA ${libtorch_cuda}, but "
+          "${CMAKE_CUDA_COMPILER} is CUDA ${CUDAToolkit_VERSION_MAJOR}. Set CUDACXX to an nvcc of "
+          "CUDA ${libtorch_cuda} and build in a new folder, or set BRAID_CUDA=OFF.")
+endif()
+
 # LibTorch's own copies come first: a process must have one of each, and c10d's class layouts depend
 # on NCCL's version.
 set(wheels "${LIBTORCH_ROOT}/../nvidia")

@@ -1,10 +1,11 @@
 braid_library(braid_kernels
   activation.cpp adamw.cpp attention.cpp cached_attention.cpp cross_entropy.cpp delivery.cpp
-  dropout.cpp embedding.cpp experts.cpp grouped_product.cpp hash.cpp kernels.cpp linear.cpp
-  meter.cpp norm.cpp product.cpp ragged_attention.cpp random.cpp rotary.cpp spans.cpp
+  dropout.cpp embedding.cpp experts.cpp gpu_attention.cpp grouped_product.cpp hash.cpp kernels.cpp
+  linear.cpp meter.cpp norm.cpp product.cpp ragged_attention.cpp random.cpp
+  reference_attention.cpp rotary.cpp spans.cpp
   cpu/attention.cpp cpu/lone_queries.cpp cpu/panel.cpp cpu/product.cpp cpu/tasks.cpp
   cpu/thin_product.cpp fused/launch_cpu.cpp
-  tuned/choices.cpp tuned/race.cpp tuned/tuned_products.cpp
+  tuned/choices.cpp tuned/race.cpp tuned/trials.cpp tuned/tuned_products.cpp tuned/verifier.cpp
   USES braid_utils
   CUDA fused/launch_gpu.cu stream_counter.cu
        tuned/cublas_products.cpp tuned/cudnn_fusions.cpp tuned/gpu_library.cpp

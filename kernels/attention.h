@@ -5,15 +5,13 @@
 #include "kernels/kernels.h"
 
 // Causal attention with grouped queries, on a packed [samples, sequence, heads * size] tensor whose
-// heads are the queries, then the keys, then the values. The fused form is cuDNN's on a GPU, and
-// on a CPU that of cpu/attention.h or else LibTorch's tiled one. Where cuDNN has no kernel, the
-// reference runs. cuDNN's backward does not repeat bit for bit, so LibTorch's deterministic mode
-// takes flash attention.
+// heads are the queries, then the keys, then the values. The fused form is gpu_attention.h's
+// on a GPU, and on a CPU that of cpu/attention.h or else LibTorch's tiled one.
 //
 // `documents`, if it is defined, is int32 [documents + 1] on the device: where each begins among
 // all the samples' tokens, and then their end. None is empty or spans two samples. A token then
 // sees only its own document, and the fused forms skip the rest: on a GPU, by flash attention's
-// ragged kernel.
+// varlen kernel.
 namespace braid {
 
 struct Heads {
@@ -31,12 +29,7 @@ Qkv unpack_heads(const at::Tensor& packed, Heads heads);
 struct Attended {
   at::Tensor output;       // [samples, sequence, queries * size]
   at::Tensor log_sum_exp;  // float [samples, queries, sequence]
-  at::Tensor seed;         // a GPU's backward wants these two back, even without dropout
-  at::Tensor offset;
 };
-
-// If not, attention on a GPU holds a sequence x sequence matrix for each head of a sample.
-bool gpu_fuses_attention(at::ScalarType dtype, int64_t head_size, int64_t sequence_length);
 
 Attended attention_forward(Kernels kernels, const at::Tensor& packed, Heads heads,
                            const at::Tensor& documents = {});
@@ -57,7 +50,6 @@ QkvGradients attention_backward(Kernels kernels, const at::Tensor& gradient,
 struct Crossing {
   at::Tensor queries;          // [samples, tokens, queries * size]
   at::Tensor keys_and_values;  // [samples, other tokens, 2 * keys * size]
-  bool shapes_vary = false;    // from step to step
 };
 
 // As the two above.

@@ -2,6 +2,7 @@
 
 #include <ATen/ops/_flash_attention_forward.h>
 #include <ATen/ops/_foreach_copy.h>
+#include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
@@ -10,6 +11,7 @@
 #include <algorithm>
 
 #include "kernels/cpu/lone_queries.h"
+#include "kernels/gpu_attention.h"
 
 namespace braid {
 namespace {
@@ -30,6 +32,12 @@ at::Tensor attend_one_text(const at::Tensor& queries, Heads heads, const at::Ten
   const int64_t fresh = queries.size(0);
   const int64_t length = cache.size(0);
   const at::Tensor both = cache.view({length, 2, 1, heads.keys, heads.size}).movedim(0, 3);
+  if (cache.is_cuda()) {  // LibTorch would choose a back end that nothing has checked
+    const at::Tensor rows = at::arange(length - fresh, length, cache.options().dtype(at::kLong));
+    return reference_attention({queries.transpose(0, 1).unsqueeze(0), both[0], both[1]}, heads,
+                               {.rows = rows})
+        .output.reshape(queries.sizes());
+  }
   const at::Tensor visible =
       at::ones({fresh, length}, cache.options().dtype(at::kBool)).tril_(length - fresh);
   return at::scaled_dot_product_attention(queries.transpose(0, 1).unsqueeze(0), both[0], both[1],
@@ -94,10 +102,9 @@ at::Tensor cached_attention(Kernels kernels, const at::Tensor& packed, Heads hea
   const int64_t query_width = heads.queries * heads.size;
   extend_caches(packed[0].slice(1, query_width), cached.texts);
   const at::Tensor queries = packed[0].narrow(1, 0, query_width).unflatten(1, {-1, heads.size});
-  const bool is_at_once = kernels.is_fused() && packed.is_cuda() &&
-                          gpu_fuses_attention(packed.scalar_type(), heads.size, INT64_MAX);
-  const at::Tensor output = is_at_once ? attend_at_once(queries, heads, cached)
-                                       : attend_text_by_text(kernels, queries, heads, cached.texts);
+  const at::Tensor output = may_use_varlen_flash(kernels, packed, heads)
+                                ? attend_at_once(queries, heads, cached)
+                                : attend_text_by_text(kernels, queries, heads, cached.texts);
   return output.reshape({1, -1, query_width});
 }
 

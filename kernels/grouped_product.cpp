@@ -6,6 +6,9 @@
 
 #include "kernels/meter.h"
 #include "kernels/product.h"
+#include "kernels/tuned/trials.h"
+#include "kernels/tuned/verifier.h"
+#include "utils/gpu.h"
 #include "utils/upload.h"
 
 namespace braid {
@@ -15,17 +18,37 @@ at::Tensor run_of(const at::Tensor& rows, Interval run) {
   return rows.slice(0, run.begin, run.end);
 }
 
-// The runs' lengths change with every step, and tuning would race each new one.
-void multiply_untuned(Kernels kernels, Product product) {
-  multiply(kernels.with(static_cast<TunedProducts*>(nullptr)), std::move(product));
+constexpr Candidate kGroupedGemm{"the grouped GEMM", "a GEMM for each expert"};
+
+// On other cards LibTorch itself loops, and waits for the device in every call.
+bool has_grouped_gemm(at::Device device) {
+  if (!device.is_cuda()) return true;
+  const int major = gpu_capability(device.index()) / 10;
+  return major == 9 || major == 10;
+}
+
+// With runs that are empty, short, and longer than a tile.
+bool grouped_gemm_matches(const at::Tensor& real_rows, const at::Tensor& real_matrices) {
+  std::vector<int32_t> ends{131, 131, 134, 200};
+  ends.resize(std::min<size_t>(ends.size(), real_matrices.size(0)));
+  RandomOperands random(real_rows.device());
+  const at::Tensor rows = random.like(real_rows.new_empty({ends.back(), real_rows.size(1)}));
+  const at::Tensor matrices = random.like(real_matrices.slice(0, 0, std::ssize(ends)));
+  const RowGroups groups(ends, rows.device());
+  return is_close(at::_grouped_mm(rows, matrices, groups.ends()),
+                  grouped_product(Kernels::reference(), rows, matrices, groups));
 }
 
 bool suits_one_launch(Kernels kernels, const at::Tensor& rows, const at::Tensor& matrices) {
   constexpr int64_t kAlignment = 8;
   constexpr int64_t kMostGroups = 1023;
-  return kernels.is_fused() && rows.scalar_type() == at::kBFloat16 && rows.size(0) > 0 &&
-         matrices.size(0) <= kMostGroups && matrices.size(1) % kAlignment == 0 &&
-         matrices.size(2) % kAlignment == 0;
+  const bool suits = kernels.is_fused() && has_grouped_gemm(rows.device()) &&
+                     rows.scalar_type() == at::kBFloat16 && rows.size(0) > 0 &&
+                     matrices.size(0) <= kMostGroups && matrices.size(1) % kAlignment == 0 &&
+                     matrices.size(2) % kAlignment == 0;
+  if (!suits || kernels.verifier() == nullptr) return suits;
+  return kernels.verifier()->passes(kGroupedGemm, describe({&matrices}, {}),
+                                    [&] { return grouped_gemm_matches(rows, matrices); });
 }
 
 }  // namespace
@@ -60,7 +83,7 @@ at::Tensor grouped_product(Kernels kernels, const at::Tensor& rows, const at::Te
   const std::vector<Interval> runs = groups.runs();
   for (int64_t i = 0; i < std::ssize(runs); ++i) {
     if (!runs[i].empty())
-      multiply_untuned(kernels, {run_of(rows, runs[i]), matrices[i], run_of(output, runs[i])});
+      multiply(kernels.untuned(), {run_of(rows, runs[i]), matrices[i], run_of(output, runs[i])});
   }
   return output;
 }
@@ -71,7 +94,7 @@ void add_grouped_products(Kernels kernels, const at::Tensor& sums, const at::Ten
   for (int64_t i = 0; i < std::ssize(runs); ++i) {
     if (runs[i].empty()) continue;
     const at::Tensor sum = sums[i];
-    multiply_untuned(kernels, {run_of(left, runs[i]).t(), run_of(right, runs[i]), sum, {}, sum});
+    multiply(kernels.untuned(), {run_of(left, runs[i]).t(), run_of(right, runs[i]), sum, {}, sum});
   }
 }
 

@@ -9,7 +9,8 @@
 #include "utils/instant.h"
 #include "utils/integers.h"
 
-// Products in which each run of rows has a matrix of its own. A run may be empty.
+// Products in which each run of rows has a matrix of its own. A run may be empty. None is tuned,
+// since the runs' lengths change with every step.
 namespace braid {
 
 // Where the runs end, on both the device and the host.
@@ -31,7 +32,7 @@ class RowGroups {
 };
 
 // [rows, inputs] by [groups, inputs, outputs], whose matrices may be transposed. The fused form of
-// aligned bfloat16 is one launch on Hopper and later, for which the host need not know the runs.
+// aligned bfloat16 is one launch on sm9x and sm10x, for which the host need not know the runs.
 at::Tensor grouped_product(Kernels kernels, const at::Tensor& rows, const at::Tensor& matrices,
                            const RowGroups& groups);
 

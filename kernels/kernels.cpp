@@ -21,6 +21,18 @@ Kernels Kernels::with(Meter* meter) const {
   return changed;
 }
 
+Kernels Kernels::with(Verifier* verifier) const {
+  Kernels changed = *this;
+  changed.verifier_ = verifier;
+  return changed;
+}
+
+Kernels Kernels::with(AttentionBackend backend) const {
+  Kernels changed = *this;
+  changed.attention_ = backend;
+  return changed;
+}
+
 Kernels Kernels::with_varying_shapes() const {
   Kernels changed = *this;
   changed.shapes_vary_ = true;

@@ -2,12 +2,15 @@
 
 #include <c10/core/Device.h>
 
+#include "kernels/attention_backend.h"
+
 namespace braid {
 namespace fused {
 struct Launch;
 }
 class Meter;
 class TunedProducts;
+class Verifier;
 
 // Chooses the form in which the operations of this folder run: the reference, which is plain
 // LibTorch operations and the oracle in tests, or the fused kernels.
@@ -24,6 +27,12 @@ class Kernels {
   // The same, with a helper that must outlive it. Null takes it away.
   Kernels with(TunedProducts* products) const;
   Kernels with(Meter* meter) const;
+  Kernels with(Verifier* verifier) const;  // without one, a GPU's libraries are trusted
+
+  // The same, with LibTorch's GEMMs: those depend on no timing, so all ranks round alike.
+  Kernels untuned() const { return with(static_cast<TunedProducts*>(nullptr)); }
+
+  Kernels with(AttentionBackend backend) const;
 
   // The same, for callers whose lengths change from call to call: nothing is compiled per shape.
   Kernels with_varying_shapes() const;
@@ -32,6 +41,9 @@ class Kernels {
   Launcher launcher() const { return launcher_; }
   TunedProducts* products() const { return products_; }
   Meter* meter() const { return meter_; }
+  Verifier* verifier() const { return verifier_; }
+  AttentionBackend attention() const { return attention_; }
+  bool fuses_attention() const { return is_fused() && attention_ != AttentionBackend::reference; }
   bool shapes_vary() const { return shapes_vary_; }
 
   // Whether the code in cpu/ may run: this is fused_on() a processor with AVX2 and FMA.
@@ -41,6 +53,8 @@ class Kernels {
   Launcher launcher_;
   TunedProducts* products_ = nullptr;
   Meter* meter_ = nullptr;
+  Verifier* verifier_ = nullptr;
+  AttentionBackend attention_ = AttentionBackend::automatic;
   bool shapes_vary_ = false;
 };
 

@@ -55,10 +55,12 @@ void multiply_by_libtorch(const Product& product) {
   }
 }
 
-// The same numbers as a card with FP8 multiplies, in float.
+// The same numbers as a card with FP8 multiplies. bfloat16 holds them exactly, and suits a GPU.
 void imitate_fp8(const Product& product) {
-  const auto widened = [](const Factor& fp8) { return fp8.values.to(at::kFloat).mul_(fp8.unit); };
-  const at::Tensor result = widened(product.left).mm(widened(product.right));
+  const at::ScalarType wide = product.output.is_cuda() ? at::kBFloat16 : at::kFloat;
+  const at::Tensor result = product.output.new_empty(product.output.sizes(), at::kFloat);
+  multiply_by_libtorch({product.left.values.to(wide), product.right.values.to(wide), result});
+  result.mul_(product.left.unit).mul_(product.right.unit);
   if (product.bias.defined()) result.add_(product.bias);
   if (product.addend.defined()) result.add_(product.addend);
   product.output.copy_(result);

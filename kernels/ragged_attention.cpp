@@ -1,7 +1,5 @@
 #include "kernels/ragged_attention.h"
 
-#include <ATen/ops/_flash_attention_backward.h>
-#include <ATen/ops/_flash_attention_forward.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu_backward.h>
 #include <ATen/ops/cat.h>
@@ -11,10 +9,9 @@
 namespace braid {
 namespace {
 
-// Flash attention's shapes: all is [tokens, heads, size], but for log_sum_exp's [heads, tokens].
+// All is [tokens, heads, size], but for log_sum_exp's [heads, tokens].
 struct Ragged {
-  Ragged(const at::Tensor& packed, Heads heads, const at::Tensor& bounds)
-      : documents(bounds), longest(packed.size(1)) {
+  Ragged(const at::Tensor& packed, Heads heads, const at::Tensor& bounds) : documents(bounds) {
     const auto parts =
         by_token(packed, heads).split_with_sizes({heads.queries, heads.keys, heads.keys}, 1);
     std::tie(q, k, v) = std::tie(parts[0], parts[1], parts[2]);
@@ -28,7 +25,6 @@ struct Ragged {
   at::Tensor k;
   at::Tensor v;
   at::Tensor documents;
-  int64_t longest;  // a bound will do
 };
 
 std::vector<Interval> documents_on_host(const Ragged& input) {
@@ -72,25 +68,11 @@ Qkv ragged_backward_on_cpu(const at::Tensor& dy, const Ragged& input, const Atte
   return {at::cat(parts[0]), at::cat(parts[1]), at::cat(parts[2])};
 }
 
-Attended ragged_on_gpu(const Ragged& input) {
-  const auto [output, log_sum_exp, seed, offset, debug_mask] = at::_flash_attention_forward(
-      input.q, input.k, input.v, input.documents, input.documents, input.longest, input.longest,
-      /*dropout_p=*/0, /*is_causal=*/true, /*return_debug_mask=*/false);
-  return {output, log_sum_exp, seed, offset};
-}
-
-Qkv ragged_backward_on_gpu(const at::Tensor& dy, const Ragged& input, const Attended& attended) {
-  return at::_flash_attention_backward(dy, input.q, input.k, input.v, attended.output,
-                                       attended.log_sum_exp, input.documents, input.documents,
-                                       input.longest, input.longest, /*dropout_p=*/0,
-                                       /*is_causal=*/true, attended.seed, attended.offset);
-}
-
 }  // namespace
 
 Attended ragged_attention(const at::Tensor& packed, Heads heads, const at::Tensor& documents) {
   const Ragged input(packed, heads, documents);
-  Attended attended = packed.is_cuda() ? ragged_on_gpu(input) : ragged_on_cpu(input);
+  Attended attended = ragged_on_cpu(input);
   attended.output = attended.output.reshape({packed.size(0), packed.size(1), -1});
   attended.log_sum_exp = attended.log_sum_exp.unflatten(1, {packed.size(0), -1}).transpose(0, 1);
   return attended;
@@ -102,10 +84,8 @@ QkvGradients ragged_attention_backward(const at::Tensor& gradient, const at::Ten
   const Ragged input(packed, heads, documents);
   const at::Tensor dy = Ragged::by_token(gradient, heads);
   const Attended ragged{Ragged::by_token(attended.output, heads),
-                        attended.log_sum_exp.transpose(0, 1).flatten(1), attended.seed,
-                        attended.offset};
-  const auto [dq, dk, dv] = packed.is_cuda() ? ragged_backward_on_gpu(dy, input, ragged)
-                                             : ragged_backward_on_cpu(dy, input, ragged);
+                        attended.log_sum_exp.transpose(0, 1).flatten(1)};
+  const auto [dq, dk, dv] = ragged_backward_on_cpu(dy, input, ragged);
   const auto rows = [&](const at::Tensor& tokens) {
     return tokens.contiguous().view({packed.size(0), packed.size(1), -1});
   };

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <c10/util/ScopeExit.h>
+
 #include <functional>
 #include <memory>
 #include <utility>
@@ -22,8 +24,9 @@ class GradientSink {
   // Returns the products that `backward` adds.
   Products defer_during(const std::function<void()>& backward) {
     deferred_ = std::make_unique<Products>();
+    const auto stop_deferring = c10::make_scope_exit([&] { deferred_.reset(); });
     backward();
-    return std::move(*std::exchange(deferred_, nullptr));
+    return std::move(*deferred_);
   }
 
   // Frees each one's inputs as soon as it has run.

@@ -96,6 +96,7 @@ void Journal::catch_up() {
     moved_ = true;
     reached_.waits.clear();
     reached_.step = entry.step;
+    if (!first_step_ && entry.step > 0) first_step_ = entry.step;
     reached_.doing = entry.doing;
     for (const auto& [lane, number] : entry.call.numbers) reached_.entered[lane] = number;
   }
@@ -136,6 +137,24 @@ Whereabouts Journal::whereabouts() {
     here.errand_stall_seconds = task->stall_seconds_;
   }
   return here;
+}
+
+bool Journal::is_warming_up() {
+  const std::scoped_lock lock(mutex_);
+  return device_ && first_step_ && reached_.step <= *first_step_ + 1;
+}
+
+void Journal::watch_links(std::string group, std::function<bool()> has_failed) {
+  const std::scoped_lock lock(mutex_);
+  links_.emplace_back(std::move(group), std::move(has_failed));
+}
+
+std::optional<std::string> Journal::failed_group() {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [group, has_failed] : links_) {
+    if (has_failed()) return group;
+  }
+  return {};
 }
 
 }  // namespace braid

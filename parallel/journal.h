@@ -2,8 +2,10 @@
 
 #include <ctime>
 #include <deque>
+#include <functional>
 #include <list>
 #include <mutex>
+#include <optional>
 #include <span>
 
 #include "kernels/stream_counter.h"
@@ -58,6 +60,15 @@ class Journal {
   bool has_moved(double seconds);
   Whereabouts whereabouts();
 
+  // On a GPU, in the job's first two steps: kernels are compiled and timed in those.
+  bool is_warming_up();
+
+  // `has_failed` is asked by the thread that looks.
+  void watch_links(std::string group, std::function<bool()> has_failed);
+
+  // The name of a group in which an operation has failed, if there is one.
+  std::optional<std::string> failed_group();
+
  private:
   // The device passes an entry with the mark before it, and so a wait lasts until the next mark.
   struct Entry {
@@ -85,6 +96,8 @@ class Journal {
   Whereabouts reached_{.doing = doing_};
   std::list<Task*> tasks_;
   bool moved_ = false;
+  std::optional<int64_t> first_step_;
+  std::vector<std::pair<std::string, std::function<bool()>>> links_;
 };
 
 }  // namespace braid

@@ -7,16 +7,26 @@
 namespace braid {
 namespace {
 
-// Schedules batch their transfers differently on two neighbours, which a first use does not allow.
-void connect_neighbours(const Communicator& stages, at::Device device) {
+std::set<int> neighbours_in(const Communicator& ring) {
+  return {(ring.rank() + ring.size() - 1) % ring.size(), (ring.rank() + 1) % ring.size()};
+}
+
+std::set<int> everyone_in(const Communicator& group) {
+  std::set<int> ranks;
+  for (int rank = 0; rank < group.size(); ++rank) ranks.insert(rank);
+  return ranks;
+}
+
+// NCCL connects two ranks, and allocates for them, at their first transfer. By the first step the
+// card may be full, and a schedule batches its transfers otherwise than a first use allows.
+void connect_peers(const Communicator& group, const std::set<int>& peers, at::Device device) {
   std::vector<Transfer> transfers;
-  const int size = stages.size();
-  for (const int peer : std::set{(stages.rank() + size - 1) % size, (stages.rank() + 1) % size}) {
-    if (peer == stages.rank()) continue;
+  for (const int peer : peers) {
+    if (peer == group.rank()) continue;
     transfers.push_back({Transfer::Direction::send, peer, at::zeros({1}, device)});
     transfers.push_back({Transfer::Direction::receive, peer, at::zeros({1}, device)});
   }
-  stages.exchange(std::move(transfers)).wait();
+  group.exchange(std::move(transfers)).wait();
 }
 
 }  // namespace
@@ -34,7 +44,11 @@ Mesh::Mesh(Topology topology, int rank, at::Device device, const Connect& connec
     if (standing_for(axis) != axis) continue;
     groups_.try_emplace(axis, topology.group(axis, rank), connect, watchers_, *journal_, tape_);
   }
-  connect_neighbours(pipeline(), device);
+  connect_peers(pipeline(), neighbours_in(pipeline()), device);
+  if (!device.is_cuda()) return;
+  connect_peers(context(), neighbours_in(context()), device);
+  connect_peers(expert(), everyone_in(expert()), device);
+  connect_peers(bridge(), everyone_in(bridge()), device);
 }
 
 Axis Mesh::standing_for(Axis axis) const {

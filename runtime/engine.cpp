@@ -2,6 +2,7 @@
 
 #include <ATen/Context.h>
 #include <c10/core/GradMode.h>
+#include <c10/util/ScopeExit.h>
 
 #include "kernels/meter.h"
 #include "parallel/pipeline/executor.h"
@@ -33,7 +34,8 @@ std::unique_ptr<ExpertLoad> expert_load_for(const std::vector<LayerDefinition>& 
 Engine::Engine(const std::vector<LayerDefinition>& model, const Mesh& mesh,
                const EngineOptions& options)
     : mesh_(mesh),
-      products_(tuned_products_for(options.kernels, mesh.device(),
+      verifier_(verifier_for(options.kernels, mesh.device(), options.notify)),
+      products_(tuned_products_for(options.kernels.with(verifier_.get()), mesh.device(),
                                    at::globalContext().deterministicAlgorithms())),
       fp8_(fp8_scales_for(model, mesh, options)),
       expert_load_(expert_load_for(model, mesh)),
@@ -50,11 +52,12 @@ Engine::Engine(const std::vector<LayerDefinition>& model, const Mesh& mesh,
       outer_(mesh.bridge().size() > 1
                  ? std::make_unique<OuterOptimizer>(parameters_, optimizer_, options.islands)
                  : nullptr),
-      replay_(mesh.tape(), options.recorder && !expert_load_ ? options.recorder() : nullptr) {}
+      replay_(mesh.tape(), options.recorder && !expert_load_ ? options.recorder() : nullptr,
+              options.notify) {}
 
 LayerContext Engine::layer_context(const EngineOptions& options) {
   LayerContext context = options.context(mesh_, parameters_, scratch_);
-  context.kernels = options.kernels.with(products_.get());
+  context.kernels = options.kernels.with(verifier_.get()).with(products_.get());
   context.fp8 = fp8_.get();
   context.expert_load = expert_load_.get();
   return context;
@@ -78,12 +81,17 @@ at::Tensor Engine::run_passes(std::span<const Batch> batches) {
   Schedule& schedule = schedules_[batches.size()];
   if (schedule.empty())
     schedule = training_schedules(stage_.pipeline(), std::ssize(batches))[mesh_.pipeline().rank()];
+  auto clean_up_failure = c10::make_scope_exit([&] {
+    if (fp8_) fp8_->end_passes();
+    if (mesh_.tape().is_recording()) buffers_.abandon_recording();
+  });
   buffers_.begin_step(std::ssize(batches));
   if (expert_load_) expert_load_->begin_step();
   if (fp8_) fp8_->begin_passes();
   at::Tensor loss = run_schedule(schedule, stage_, batches);
   if (fp8_) fp8_->end_passes();
   buffers_.finish_gradients();
+  clean_up_failure.release();
   return loss;
 }
 

@@ -28,6 +28,9 @@ struct EngineOptions {
   // recorded.
   std::function<std::unique_ptr<Recorder>()> recorder;
 
+  // Is told when a kernel fails its check, or a recording fails, and a plainer path is taken.
+  Notify notify = print_notice;
+
   LayerContext context(const Mesh& mesh, ParameterSet& parameters,
                        GlobalMemoryBuffer& scratch) const {
     return {mesh, parameters,        scratch,          kernels,  dtype,
@@ -73,7 +76,8 @@ class Engine {
   at::Tensor run_passes(std::span<const Batch> batches);
 
   const Mesh& mesh_;
-  std::unique_ptr<TunedProducts> products_;  // null on a CPU
+  std::unique_ptr<Verifier> verifier_;  // these two are null on a CPU
+  std::unique_ptr<TunedProducts> products_;
   std::unique_ptr<Fp8Scales> fp8_;
   std::unique_ptr<ExpertLoad> expert_load_;
   GlobalMemoryBuffer scratch_;

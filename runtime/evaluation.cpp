@@ -38,7 +38,9 @@ void evaluate_as_rank(const Setup& setup, Job& job) {
   const Mesh& mesh = job.mesh();
   origin.agree(mesh);
 
-  const EngineOptions options = setup.engine_options();
+  EngineOptions options = setup.engine_options();
+  const auto verifier = verifier_for(options.kernels, mesh.device(), job.notifier());
+  options.kernels = options.kernels.with(verifier.get());
   GlobalMemoryBuffer scratch(mesh.device());
   ParameterSet parameters;
   const Stage stage(define_transformer(setup.config.architecture(), mesh), options.parallel,

@@ -1,11 +1,11 @@
 #include "runtime/notices.h"
 
-#include "kernels/attention.h"
 #include "runtime/config/layout.h"
 #include "runtime/hugging_face/data_tokenizer.h"
 #include "runtime/hugging_face/model_config.h"
 #include "runtime/monitor/run_files.h"
 #include "runtime/plan/arrangement.h"
+#include "utils/gpu.h"
 
 namespace braid {
 namespace {
@@ -78,6 +78,21 @@ std::optional<std::string> notice_of_the_islands(const Config& config, bool has_
          "islands.start_step";
 }
 
+std::optional<std::string> notice_of_attention(const Setup& setup) {
+  const TrainConfig& train = setup.config.train;
+  const Architecture model = setup.config.architecture();
+  if (!setup.engine_options().kernels.fuses_attention()) return {};
+  if (train.precision == Precision::fp32 ||
+      !suits_gpu_attention(model.head_dim, model.sequence_length)) {
+    return "attention is not fused: that needs bf16, and a model.head_dim of 8, 16, ... or 256";
+  }
+  if (!suits_flash(gpu_capability(setup.device.index()), model.head_dim))
+    return "this GPU has no flash attention for a model.head_dim of 200 to 224";
+  if (train.attention == AttentionBackend::cudnn && setup.config.data.isolate_documents == true)
+    return "train.attention is cudnn, but isolated documents take flash attention";
+  return {};
+}
+
 }  // namespace
 
 std::vector<std::string> notices_about(const Setup& setup, const Origin& origin, const Start& start,
@@ -116,10 +131,7 @@ std::vector<std::string> notices_about(const Setup& setup, const Origin& origin,
   if (!setup.device.is_cuda()) return notices;
   if (ranks_on_gpu > 1)
     notices.push_back(concat(ranks_on_gpu, " ranks share a GPU, which is right but slow"));
-  if (!gpu_fuses_attention(setup.engine_options().dtype, model.head_dim, model.sequence_length)) {
-    notices.emplace_back(
-        "attention is not fused: that needs bf16, and a model.head_dim of 8, 16, ... or 128");
-  }
+  if (const std::optional<std::string> text = notice_of_attention(setup)) notices.push_back(*text);
   return notices;
 }
 

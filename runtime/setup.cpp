@@ -27,7 +27,7 @@ EngineOptions engine_options(const Config& config, at::Device device) {
       .parallel = config.parallel,
       .optimizer = config.optimizer,
       .dtype = train.precision == Precision::fp32 ? at::kFloat : at::kBFloat16,
-      .kernels = fuses ? Kernels::fused_on(device) : Kernels::reference(),
+      .kernels = fuses ? Kernels::fused_on(device).with(train.attention) : Kernels::reference(),
       .seed = static_cast<uint64_t>(train.seed),
       .recompute = train.recompute,
       .fp8 = train.precision == Precision::fp8,

@@ -1,5 +1,7 @@
 #include "runtime/step_replay.h"
 
+#include <utility>
+
 namespace braid {
 namespace {
 
@@ -30,10 +32,26 @@ at::Tensor StepReplay::run(std::span<const Batch> batches, int variant, const St
     last_kind_ = std::move(kind);
     return step();
   }
-  if (actions_.empty()) actions_ = tape_.record(*recorder_, [&] { result_ = step(); });
+  std::optional<std::string> failure;
+  try {
+    if (actions_.empty()) actions_ = tape_.record(*recorder_, [&] { result_ = step(); });
+  } catch (const std::exception& error) {
+    failure = summary_of(error);
+  }
+  if (failure) return run_without_graphs(step, *failure);
   for (const std::function<void()>& action : actions_) action();
   ++replays_;
   return result_.clone();
+}
+
+// A recording starts no collective, so the other ranks cannot tell. If the step itself is at fault
+// it throws again, and then graphs get no blame.
+at::Tensor StepReplay::run_without_graphs(const Step& step, const std::string& reason) {
+  result_.reset();
+  std::exchange(recorder_, nullptr)->forget();
+  at::Tensor result = step();
+  notify_("the step cannot be captured as CUDA graphs (" + reason + "); falling back to launches");
+  return result;
 }
 
 void StepReplay::forget() {

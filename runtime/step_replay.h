@@ -4,6 +4,7 @@
 
 #include "parallel/batch.h"
 #include "parallel/tape.h"
+#include "utils/notice.h"
 
 namespace braid {
 
@@ -13,11 +14,12 @@ class StepReplay {
  public:
   using Step = std::function<at::Tensor()>;
 
-  // Without a recorder, every step just runs.
-  StepReplay(Tape& tape, std::unique_ptr<Recorder> recorder)
-      : tape_(tape), recorder_(std::move(recorder)) {}
+  // Without a recorder, every step just runs. So it does once a recording has failed.
+  StepReplay(Tape& tape, std::unique_ptr<Recorder> recorder, Notify notify)
+      : tape_(tape), recorder_(std::move(recorder)), notify_(std::move(notify)) {}
 
   // Two steps must do the same work if they have one `variant`, and batches at the same addresses.
+  // A `step` that throws while it is recorded must leave nothing behind, since it is run again.
   at::Tensor run(std::span<const Batch> batches, int variant, const Step& step);
 
   // Call before other work that needs the step's memory, or may move its scratch.
@@ -26,8 +28,11 @@ class StepReplay {
   int64_t replays() const { return replays_; }
 
  private:
+  at::Tensor run_without_graphs(const Step& step, const std::string& reason);
+
   Tape& tape_;
   std::unique_ptr<Recorder> recorder_;
+  Notify notify_;
   std::vector<int64_t> last_kind_;
   Tape::Actions actions_;
   at::Tensor result_;

@@ -6,7 +6,7 @@ import subprocess
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from launched_job import BIN, PATIENCE_SECONDS, Record
@@ -14,11 +14,16 @@ from launched_job import BIN, PATIENCE_SECONDS, Record
 
 class Served:
     def __init__(
-        self, source: Path, log: Path, *flags: str, environment: Mapping[str, str] | None = None
+        self,
+        source: Path,
+        log: Path,
+        *flags: str,
+        environment: Mapping[str, str] | None = None,
+        under: Sequence[Path] = (),
     ) -> None:
         self.log = log
         self.opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        command = [str(BIN / "braid"), "serve", str(source), "--port=0", *flags]
+        command = [*map(str, under), str(BIN / "braid"), "serve", str(source), "--port=0", *flags]
         with log.open("w") as file:
             self.process = subprocess.Popen(command, stdout=file, stderr=file, env=environment)
         deadline = time.monotonic() + PATIENCE_SECONDS

@@ -88,8 +88,7 @@ target_link_libraries(own_model PRIVATE Braid::braid)
 
 # The time goes into the libraries, so optimising the tests themselves would only slow the build.
 target_compile_options(braid_tests PRIVATE -O0)
-target_compile_definitions(braid_tests PRIVATE BRAID_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
-                           BRAID_BINARY_DIR="${PROJECT_BINARY_DIR}")
+target_compile_definitions(braid_tests PRIVATE BRAID_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(braid_tests PRIVATE braid_bench braid_launcher braid_serve GTest::gmock GTest::gtest)
 add_dependencies(braid_tests braid braidrun dropped_reduction fake_gpu_driver fake_nvml)
 
@@ -147,7 +146,9 @@ foreach(file IN LISTS job_tests)
   set_tests_properties(${name} PROPERTIES TIMEOUT ${limit_s} COST 100
                        ENVIRONMENT "BRAID_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}"
                        SKIP_REGULAR_EXPRESSION "No module named pytest;\n[0-9]+ skipped in ")
-  if(NOT name MATCHES "^Jobs/(floors|manual|monitor|serve|real_models)$")
+  if(name MATCHES "^Jobs/gpu_")
+    set_tests_properties(${name} PROPERTIES LABELS "slow;simulated" TIMEOUT ${long_limit_s})
+  elseif(NOT name MATCHES "^Jobs/(floors|manual|monitor|serve|real_models)$")
     set_tests_properties(${name} PROPERTIES LABELS slow)
   endif()
 endforeach()

@@ -29,11 +29,18 @@ struct GpuVersions {
 bool built_with_cuda();
 int gpu_count();
 
-// Makes GPU `index` the calling thread's device.
+// Makes GPU `index` the calling thread's device. Call it before any tensor is made there.
 void select_gpu(int index);
 
 GpuProperties gpu_properties(int index);
 GpuVersions gpu_versions();
+
+// Cheap enough for each call of a kernel: 90 for sm90, and 91900 for cuDNN 9.19.0.
+int gpu_capability(int index);
+int64_t cudnn_version();
+
+// After a library's failure, which the next launch would otherwise report as its own.
+void clear_gpu_error();
 
 // The most bytes that tensors have occupied at once, since the start or the last reset.
 int64_t gpu_peak_bytes(int index);

@@ -1,3 +1,4 @@
+#include <c10/core/AllocatorConfig.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAFunctions.h>
 #include <c10/cuda/CUDAStream.h>
@@ -12,6 +13,7 @@
 #include <sstream>
 
 #include "utils/gpu.h"
+#include "utils/gpu_driver.h"
 #include "utils/text.h"
 
 namespace braid {
@@ -37,6 +39,15 @@ std::string three_parts(uint64_t number, uint64_t base) {
   return concat(number / base / base, '.', number / base % base, '.', number % base);
 }
 
+// Without them a model that fits one step may not fit the next: a capture cannot free cached
+// blocks, and those of many sizes fragment. The user's PYTORCH_ALLOC_CONF has the last word.
+void use_expandable_segments(int index) {
+  const std::string given = c10::CachingAllocator::getAllocatorSettings();
+  if (given.find("expandable_segments") != std::string::npos || !gpu_maps_memory(index)) return;
+  c10::CachingAllocator::setAllocatorSettings(
+      concat(given, given.empty() ? "" : ",", "expandable_segments:True"));
+}
+
 }  // namespace
 
 bool built_with_cuda() { return true; }
@@ -45,6 +56,7 @@ int gpu_count() { return c10::cuda::device_count(); }
 
 void select_gpu(int index) {
   c10::cuda::set_device(static_cast<c10::DeviceIndex>(index));
+  use_expandable_segments(index);
   at::globalContext().lazyInitDevice(at::kCUDA);
   // Or cuBLAS may add a product's partial sums in bfloat16, and does so for some layouts' shapes
   // only.
@@ -62,6 +74,15 @@ GpuVersions gpu_versions() {
           three_parts(cublasLtGetVersion(), 100), three_parts(cudnnGetVersion(), 100),
           three_parts(torch::cuda::nccl::version(), 1 << 16)};
 }
+
+int gpu_capability(int index) {
+  const cudaDeviceProp* found = at::cuda::getDeviceProperties(static_cast<c10::DeviceIndex>(index));
+  return 10 * found->major + found->minor;
+}
+
+int64_t cudnn_version() { return static_cast<int64_t>(cudnnGetVersion()); }
+
+void clear_gpu_error() { cudaGetLastError(); }
 
 int64_t gpu_peak_bytes(int index) {
   const auto all_pools = static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE);

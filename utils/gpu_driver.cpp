@@ -36,4 +36,15 @@ std::vector<std::string> gpu_bus_ids() {
   return ids;
 }
 
+bool gpu_maps_memory(int index) {
+  constexpr int kVirtualMemoryManagementSupported = 102;  // a CUdevice_attribute
+  void* driver = dlopen("libcuda.so.1", RTLD_LAZY);
+  int device = 0;
+  int answer = 0;
+  return driver != nullptr && call_driver(driver, "cuDeviceGet", &device, index) &&
+         call_driver(driver, "cuDeviceGetAttribute", &answer, kVirtualMemoryManagementSupported,
+                     device) &&
+         answer != 0;
+}
+
 }  // namespace braid

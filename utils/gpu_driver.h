@@ -9,4 +9,7 @@ namespace braid {
 // needs no CUDA in this build, and takes no memory on a GPU.
 std::vector<std::string> gpu_bus_ids();
 
+// Whether that GPU has the driver's virtual memory management, which some virtual ones lack.
+bool gpu_maps_memory(int index);
+
 }  // namespace braid

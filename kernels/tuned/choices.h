@@ -6,8 +6,8 @@
 
 namespace braid {
 
-// What timing has decided, kept between runs as a file for each question. Any number of processes
-// may share the folder. Losing or damaging it only costs the time of deciding again.
+// What timing and checking have decided, kept between runs as a file for each question. Any number
+// of processes may share the folder. Losing or damaging it only costs the time of deciding again.
 class Choices {
  public:
   // Under $XDG_CACHE_HOME or ~/.cache. Absent if neither is set.

@@ -2,6 +2,8 @@
 
 #include <ATen/cudnn/Handle.h>
 #include <ATen/ops/empty.h>
+#include <c10/cuda/CUDAException.h>
+#include <c10/util/ScopeExit.h>
 #include <cudnn_frontend.h>
 
 #include "utils/text.h"
@@ -133,13 +135,32 @@ bool is_aligned(const Operands& operands) {
   });
 }
 
+// The front end warms a plan up inside a capture, which it leaves open if its cudaMalloc fails. On
+// the stream that it would make for itself, that would fail all later work on the default one.
+std::shared_ptr<Graph> deserialize(const std::string& bytes) {
+  cudaStream_t stream = nullptr;
+  C10_CUDA_CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  const auto clean_up = c10::make_scope_exit([&] {
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    cudaGraph_t unfinished = nullptr;
+    cudaStreamIsCapturing(stream, &status);
+    if (status != cudaStreamCaptureStatusNone) cudaStreamEndCapture(stream, &unfinished);
+    if (unfinished != nullptr) cudaGraphDestroy(unfinished);
+    cudaStreamDestroy(stream);
+    cudaGetLastError();  // or the next kernel's launch would report it
+  });
+  cudnnContext* const handle = at::native::getCudnnHandle();  // each call sets its stream anew
+  cudnnSetStream(handle, stream);
+  auto graph = std::make_shared<Graph>();
+  check(graph->deserialize(handle, std::vector<uint8_t>(bytes.begin(), bytes.end())));
+  return graph;
+}
+
 }  // namespace
 
 FusedRun load_cudnn_fusion(const ProductRun& multiply, const at::Tensor& workspace,
                            const std::string& bytes) {
-  const auto graph = std::make_shared<Graph>();
-  check(graph->deserialize(at::native::getCudnnHandle(),
-                           std::vector<uint8_t>(bytes.begin(), bytes.end())));
+  const std::shared_ptr<Graph> graph = deserialize(bytes);
   if (graph->get_workspace_size() > workspace.numel())
     throw std::runtime_error("cuDNN: the plan needs too large a workspace");
   return [graph, &multiply, workspace](const Fusion& fusion) {
@@ -158,6 +179,7 @@ std::vector<CompiledFusion> compile_cudnn_fusions(const Fusion& fusion, const Pr
   const Operands operands(fusion);
   const std::shared_ptr<Graph> graph = is_aligned(operands) ? graph_with_plans(operands) : nullptr;
   std::vector<CompiledFusion> compiled;
+  std::exception_ptr failure;
   for (int64_t i = 0; graph && i < graph->get_execution_plan_count(); ++i) {
     if (std::ssize(compiled) == kMostPlans) break;
     try {
@@ -170,12 +192,12 @@ std::vector<CompiledFusion> compile_cudnn_fusions(const Fusion& fusion, const Pr
       const FusedRun run = load_cudnn_fusion(multiply, workspace, bytes);
       run(fusion);
       compiled.push_back({run, bytes});
-    } catch (const c10::OutOfMemoryError&) {
-      throw;
     } catch (const std::exception&) {
-      cudaGetLastError();  // or the next kernel's launch would report it
+      failure = std::current_exception();
+      cudaGetLastError();
     }
   }
+  if (compiled.empty() && failure) std::rethrow_exception(failure);
   return compiled;
 }
 

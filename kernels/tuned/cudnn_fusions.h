@@ -6,7 +6,7 @@
 // for the card at hand. They take bfloat16, and run on the current stream.
 namespace braid {
 
-// Empty if cuDNN has no kernel for it.
+// Empty if cuDNN has no kernel for it. Throws if all that it has fail to compile.
 std::vector<CompiledFusion> compile_cudnn_fusions(const Fusion& fusion, const ProductRun& multiply,
                                                   const at::Tensor& workspace);
 

@@ -2,8 +2,6 @@
 
 #include "kernels/tuned/cublas_products.h"
 #include "kernels/tuned/cudnn_fusions.h"
-#include "utils/gpu.h"
-#include "utils/text.h"
 
 namespace braid {
 namespace {
@@ -15,12 +13,6 @@ class GpuLibrary final : public ProductLibrary {
  public:
   explicit GpuLibrary(at::Device device)
       : workspace_(at::empty({kWorkspaceBytes}, at::device(device).dtype(at::kByte))) {}
-
-  std::string identity() const override {
-    const GpuVersions versions = gpu_versions();
-    return concat(gpu_properties(workspace_.device().index()).name, " cublas ", versions.cublas,
-                  " cudnn ", versions.cudnn);
-  }
 
   std::vector<ProductRun> ways_for(const Product& product) override {
     return cublas_ways(product, workspace_);

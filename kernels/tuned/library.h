@@ -35,13 +35,11 @@ class ProductLibrary {
  public:
   virtual ~ProductLibrary() = default;
 
-  // Names the card and the libraries' versions, for which alone a choice holds.
-  virtual std::string identity() const = 0;
-
   // The same list each time. Empty if the library does not take it.
   virtual std::vector<ProductRun> ways_for(const Product& product) = 0;
 
-  // `multiply` is for any part that needs no fusing, and outlives the result.
+  // `multiply` is for any part that needs no fusing, and outlives the result. It gives none if
+  // the library has no such kernel, and throws if all that it has fail to compile.
   virtual std::vector<CompiledFusion> compile(const Fusion& fusion, const ProductRun& multiply) = 0;
 
   // Throws if it cannot.

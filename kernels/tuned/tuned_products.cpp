@@ -1,45 +1,27 @@
 #include "kernels/tuned/tuned_products.h"
 
-#include <ATen/ops/empty_strided.h>
-#include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/ops/zeros.h>
-#include <c10/util/Exception.h>
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "kernels/dropout.h"
 #include "kernels/tuned/race.h"
-#include "utils/hash.h"
+#include "kernels/tuned/trials.h"
 #include "utils/text.h"
 
 namespace braid {
 namespace {
 
+constexpr Candidate kAlgorithm{"a cuBLASLt algorithm", "the next one, or else to LibTorch's GEMM"};
+constexpr Candidate kFusion{"a cuDNN fusion", "the next one, or else to separate kernels"};
+
 // Less of a lead than this may be noise, and then the earlier entrant stands.
 constexpr double kLeastLead = 0.01;
 
-// Of a fusion from the separate kernels, over the norm. Rounding to bfloat16 makes about 0.003.
-constexpr double kMostDeviation = 0.01;
-
-// All by which a library may tell two calls apart.
-std::vector<int64_t> describe(std::initializer_list<const at::Tensor*> tensors,
-                              std::vector<int64_t> rest) {
-  for (const at::Tensor* tensor : tensors) {
-    rest.push_back(tensor->defined() ? static_cast<int64_t>(tensor->scalar_type()) : -1);
-    if (!tensor->defined()) continue;
-    rest.push_back(reinterpret_cast<int64_t>(tensor->const_data_ptr()) % 16);
-    rest.insert(rest.end(), tensor->sizes().begin(), tensor->sizes().end());
-    rest.insert(rest.end(), tensor->strides().begin(), tensor->strides().end());
-  }
-  return rest;
-}
-
-std::string question_about(const char* kind, const at::Tensor& left, const at::Tensor& right,
-                           const std::vector<int64_t>& shapes) {
-  return concat(kind, ' ', left.size(0), 'x', left.size(1), 'x', right.size(1), ' ', std::hex,
-                named_key(0, concat(at::IntArrayRef(shapes))));
-}
+// Forward's sums stay in the tensor cores' accumulators, which have about 14 bits.
+constexpr double kFp8Tolerance = 0.03;
 
 size_t winner_of(const std::vector<double>& seconds) {
   const double best = std::ranges::min(seconds);
@@ -47,84 +29,129 @@ size_t winner_of(const std::vector<double>& seconds) {
          seconds.begin();
 }
 
-// A product that adds to its output must be tried on another.
-Product on_scratch(Product product) {
-  if (!product.addend.is_same(product.output)) return product;
-  const at::Tensor& real = product.output;
-  product.output = at::empty_strided(real.sizes(), real.strides(), real.options()).zero_();
-  product.addend = product.output;
-  return product;
+// So that the sums, too, have a deviation of 1, and a lost bias or addend shows.
+double deviation_for(const at::Tensor& left) { return std::pow(left.size(1), -0.25); }
+
+Product random_product(const Product& real) {
+  RandomOperands random(real.output.device());
+  const double deviation = deviation_for(real.left.values);
+  const auto factor = [&](const Factor& like) {
+    if (!like.is_fp8()) return Factor(random.like(like.values, deviation));
+    return Factor(random.like(like.values), like.unit.new_full({}, deviation), like.dtype);
+  };
+  Product trial{factor(real.left), factor(real.right), random.like(real.output),
+                random.like(real.bias)};
+  trial.addend = real.addend.is_same(real.output) ? trial.output : random.like(real.addend);
+  return trial;
 }
 
-// A library may offer a way that it then refuses to launch.
-bool launches(const ProductRun& way, const Product& trial) {
-  try {
-    way(trial);
-    return true;
-  } catch (const c10::Error&) {
-    return false;
-  }
+// The reference is subtracted in place, since a second output may take gigabytes.
+bool matches_libtorch(const ProductRun& way, const Product& real) {
+  const Product trial = random_product(real);
+  const auto& [left, right, output, bias, addend] = trial;
+  const bool accumulates = addend.is_same(output);
+  if (accumulates) output.fill_(1);
+  way(trial);
+  const Norms result(output);
+  (left.is_fp8() ? left.unit : left.values).neg_();
+  multiply(Kernels::reference(), {left, right, output, {}, output});
+  if (bias.defined()) output.sub_(bias);
+  if (addend.defined()) accumulates ? output.sub_(1) : output.sub_(addend);
+  return Norms(output).are_within(left.is_fp8() ? kFp8Tolerance : kBf16Tolerance, result);
 }
 
-size_t fastest_way(const std::vector<ProductRun>& ways, const Product& product) {
-  const Product trial = on_scratch(product);
-  std::vector<size_t> indices;
-  std::vector<std::function<void()>> entrants;
-  for (size_t i = 0; i < ways.size(); ++i) {
-    if (!launches(ways[i], trial)) continue;
-    indices.push_back(i);
-    entrants.emplace_back([&, i] { ways[i](trial); });
-  }
-  return indices.empty() ? 0 : indices[winner_of(race(product.output.device(), entrants))];
+Fusion random_fusion(Fusion fusion) {
+  RandomOperands random(fusion.left.device());
+  const double deviation = deviation_for(fusion.left);
+  for (at::Tensor* factor : {&fusion.left, &fusion.right})
+    *factor = random.like(*factor, deviation);
+  for (at::Tensor* term : {&fusion.bias, &fusion.before}) *term = random.like(*term);
+  return fusion;
 }
 
-double norm_of(const at::Tensor& tensor) {
-  return at::linalg_vector_norm(tensor, 2, std::nullopt, false, at::kFloat).item<double>();
+// Backward overwrites `fusion.before`.
+Activated run_apart(Kernels kernels, const Fusion& fusion, const Outlet& outlet) {
+  const at::Tensor product = linear_forward(kernels, fusion.left, fusion.right.t(), fusion.bias);
+  if (fusion.is_backward())
+    return {activation_backward(kernels, fusion.activation, fusion.before, product, outlet)};
+  return {product, activation_forward(kernels, fusion.activation, product)};
 }
 
-bool is_close(const at::Tensor& actual, const at::Tensor& expected) {
-  return !expected.defined() ||
-         norm_of(actual.sub_(expected)) <= kMostDeviation * norm_of(expected);
+// False if any was wrong.
+bool drop_wrong_fusions(std::vector<CompiledFusion>& compiled, const Fusion& trial) {
+  Fusion copy = trial;
+  if (trial.is_backward()) copy.before = trial.before.clone();
+  const Activated expected = run_apart(Kernels::reference(), copy, {});
+  return std::erase_if(compiled, [&](const CompiledFusion& one) {
+           const Activated actual = one.run(trial);
+           return !is_close(actual.before, expected.before) ||
+                  !is_close(actual.after, expected.after);
+         }) == 0;
 }
 
 }  // namespace
 
 TunedProducts::TunedProducts(std::unique_ptr<ProductLibrary> library, Kernels kernels,
-                             const TuningOptions& options)
+                             bool deterministic)
     : library_(std::move(library)),
+      verifier_(*kernels.verifier()),
       kernels_(Kernels(kernels.launcher()).with(this)),
       multiply_([this](const Product& product) { braid::multiply(kernels_, product); }),
-      deterministic_(options.deterministic),
-      choices_(options.cache, library_->identity()) {}
+      deterministic_(deterministic) {}
 
 bool TunedProducts::multiply(const Product& product) {
   const auto& [left, right, output, bias, addend] = product;
   const Shapes shapes = describe({&left.values, &right.values, &output, &bias, &addend},
                                  {addend.is_same(output) ? 1 : 0});
   auto known = ways_.find(shapes);
-  if (known == ways_.end()) {
-    const std::string question = question_about("product", left.values, right.values, shapes);
-    known = ways_.emplace(shapes, choose_way(product, question)).first;
-  }
+  if (known == ways_.end()) known = ways_.emplace(shapes, choose_way(product, shapes)).first;
   if (known->second) known->second(product);
   return known->second != nullptr;
 }
 
-ProductRun TunedProducts::choose_way(const Product& product, const std::string& question) {
+ProductRun TunedProducts::choose_way(const Product& product, const Shapes& shapes) {
   const std::vector<ProductRun> ways = library_->ways_for(product);
-  if (ways.empty()) return nullptr;
-  if (deterministic_ || ways.size() == 1) return ways.front();
-  const std::optional<std::string> answer = choices_.recall(question);
+  std::vector<size_t> order(ways.size());
+  std::iota(order.begin(), order.end(), 0);
+  if (!deterministic_ && ways.size() > 1) {
+    const auto fastest = order.begin() + static_cast<int64_t>(fastest_way(ways, product, shapes));
+    std::rotate(order.begin(), fastest, fastest + 1);
+  }
+  for (const size_t index : order) {
+    Shapes with_index = shapes;
+    with_index.push_back(static_cast<int64_t>(index));
+    if (verifier_.passes(kAlgorithm, with_index,
+                         [&] { return matches_libtorch(ways[index], product); }))
+      return ways[index];
+  }
+  return nullptr;
+}
+
+// The first, if the race cannot be run.
+size_t TunedProducts::fastest_way(const std::vector<ProductRun>& ways, const Product& product,
+                                  const Shapes& shapes) {
+  const std::string question = question_about("fastest GEMM", shapes);
+  const std::optional<std::string> answer = verifier_.cache().recall(question);
   for (size_t i = 0; i < ways.size(); ++i) {
-    if (answer == std::to_string(i)) return ways[i];
+    if (answer == std::to_string(i)) return i;
   }
-  try {
-    const size_t winner = fastest_way(ways, product);
-    choices_.keep(question, std::to_string(winner));
-    return ways[winner];
-  } catch (const c10::OutOfMemoryError&) {
-    return ways.front();
-  }
+  size_t winner = 0;
+  verifier_.attempt(kAlgorithm, [&] {
+    const Product trial = random_product(product);
+    std::vector<size_t> indices;
+    std::vector<std::function<void()>> entrants;
+    for (size_t i = 0; i < ways.size(); ++i) {
+      // A library may offer a way that it then refuses to launch.
+      if (!verifier_.attempt(kAlgorithm, [&] { return ways[i](trial), true; })) continue;
+      indices.push_back(i);
+      entrants.emplace_back([&, i] { ways[i](trial); });
+    }
+    if (indices.empty()) return true;
+    winner = indices[winner_of(race(product.output.device(), entrants))];
+    verifier_.cache().keep(question, std::to_string(winner));
+    return true;
+  });
+  return winner;
 }
 
 const FusedRun* TunedProducts::fuse(const Fusion& fusion) {
@@ -133,66 +160,54 @@ const FusedRun* TunedProducts::fuse(const Fusion& fusion) {
       describe({&fusion.left, &fusion.right, &fusion.bias, &fusion.before},
                {static_cast<int64_t>(fusion.activation), fusion.sums_columns ? 1 : 0});
   auto known = fusions_.find(shapes);
-  if (known == fusions_.end()) {
-    const std::string question = question_about("fusion", fusion.left, fusion.right, shapes);
-    known = fusions_.emplace(shapes, choose_fusion(fusion, question)).first;
-  }
+  if (known == fusions_.end())
+    known = fusions_.emplace(shapes, choose_fusion(fusion, shapes)).first;
   return known->second ? &known->second : nullptr;
 }
 
-FusedRun TunedProducts::choose_fusion(const Fusion& fusion, const std::string& question) {
-  if (const std::optional<std::string> bytes = choices_.recall(question)) {
+// Only the result of a race is cached: the winner's bytes, or none if the separate kernels won.
+FusedRun TunedProducts::choose_fusion(const Fusion& fusion, const Shapes& shapes) {
+  const std::string question = question_about("fastest fusion", shapes);
+  if (const std::optional<std::string> bytes = verifier_.cache().recall(question)) {
     try {
       return bytes->empty() ? nullptr : library_->load(multiply_, *bytes);
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it is compiled again
     }
   }
-  try {
-    const std::optional<CompiledFusion> winner = race_fusions(fusion);
-    if (winner) choices_.keep(question, winner->bytes);
-    return winner ? winner->run : nullptr;
-  } catch (const c10::OutOfMemoryError&) {
-    return nullptr;
-  }
+  CompiledFusion winner;
+  verifier_.attempt(kFusion, [&] {
+    std::vector<CompiledFusion> compiled = library_->compile(fusion, multiply_);
+    if (compiled.empty()) return true;
+    const Fusion trial = random_fusion(fusion);
+    const bool all_match = drop_wrong_fusions(compiled, trial);
+    if (compiled.empty()) return false;
+    winner = race_fusions(compiled, trial);
+    verifier_.cache().keep(question, winner.bytes);
+    return all_match;
+  });
+  return winner.run;
 }
 
-// Nothing, if the operands cannot show whether a fusion is right.
-std::optional<CompiledFusion> TunedProducts::race_fusions(const Fusion& fusion) {
-  std::vector<CompiledFusion> compiled = library_->compile(fusion, multiply_);
-  if (compiled.empty()) return CompiledFusion();
-  Fusion copy = fusion;  // since the separate backward works in place
+// An empty one, if the separate kernels win.
+CompiledFusion TunedProducts::race_fusions(const std::vector<CompiledFusion>& compiled,
+                                           const Fusion& trial) {
   Outlet outlet;
-  if (fusion.is_backward()) copy.before = fusion.before.clone();
-  if (fusion.sums_columns)
-    outlet.column_sums = at::zeros({copy.before.size(1)}, copy.before.options().dtype(at::kFloat));
-
-  const Activated expected = run_apart(copy, outlet);
-  if (!std::isnormal(norm_of(expected.before))) return std::nullopt;
-  std::erase_if(compiled, [&](const CompiledFusion& one) {
-    const Activated actual = one.run(fusion);
-    return !is_close(actual.before, expected.before) || !is_close(actual.after, expected.after);
-  });
-  std::vector<std::function<void()>> entrants{[&] { run_apart(copy, outlet); }};
+  if (trial.sums_columns)
+    outlet.column_sums =
+        at::zeros({trial.before.size(1)}, trial.before.options().dtype(at::kFloat));
+  std::vector<std::function<void()>> entrants{[&] { run_apart(kernels_, trial, outlet); }};
   entrants.reserve(1 + compiled.size());
   for (const CompiledFusion& one : compiled) {
-    entrants.emplace_back([&] { deliver(kernels_, one.run(fusion).before, outlet); });
+    entrants.emplace_back([&] { deliver(kernels_, one.run(trial).before, outlet); });
   }
-  const size_t winner = winner_of(race(fusion.left.device(), entrants));
+  const size_t winner = winner_of(race(trial.left.device(), entrants));
   return winner == 0 ? CompiledFusion() : compiled[winner - 1];
-}
-
-Activated TunedProducts::run_apart(const Fusion& fusion, const Outlet& outlet) {
-  const at::Tensor product = linear_forward(kernels_, fusion.left, fusion.right.t(), fusion.bias);
-  if (fusion.is_backward())
-    return {activation_backward(kernels_, fusion.activation, fusion.before, product, outlet)};
-  return {product, activation_forward(kernels_, fusion.activation, product)};
 }
 
 std::unique_ptr<TunedProducts> tuned_products_for(Kernels kernels, at::Device device,
                                                   bool deterministic) {
-  if (!kernels.is_fused() || !device.is_cuda()) return nullptr;
-  return std::make_unique<TunedProducts>(gpu_product_library(device), kernels,
-                                         TuningOptions{deterministic, Choices::usual_root()});
+  if (kernels.verifier() == nullptr) return nullptr;
+  return std::make_unique<TunedProducts>(gpu_product_library(device), kernels, deterministic);
 }
 
 }  // namespace braid

@@ -38,18 +38,6 @@ void copy_unless_same(const at::Tensor& output, const at::Tensor& input) {
   if (output.data_ptr() != input.data_ptr()) output.copy_(input);
 }
 
-// The same addresses, without keeping the memory from later tensors.
-Operation borrowed(Operation operation) {
-  const auto borrow = [](at::Tensor& tensor) {
-    if (tensor.defined())
-      tensor = at::from_blob(tensor.data_ptr(), tensor.sizes(), tensor.options());
-  };
-  borrow(operation.output);
-  borrow(operation.input);
-  for (Transfer& transfer : operation.transfers) borrow(transfer.tensor);
-  return operation;
-}
-
 // Of this rank's memory or GPU, and so no fault of a peer or a link.
 bool is_own_trouble(std::string_view error) {
   return has_any_of(error, {"out of memory", "tried to allocate", "CUDA error", "Cuda failure"});
@@ -63,10 +51,26 @@ const char* name_of(Kind kind) {
   return kNames.at(static_cast<size_t>(kind));
 }
 
+Operation borrowed(Operation operation) {
+  const auto borrow = [](at::Tensor& tensor) {
+    if (tensor.defined())
+      tensor = at::from_blob(tensor.data_ptr(), tensor.sizes(), tensor.options());
+  };
+  borrow(operation.output);
+  borrow(operation.input);
+  for (Transfer& transfer : operation.transfers) borrow(transfer.tensor);
+  return operation;
+}
+
 Communicator::Communicator(Group group, const Connect& connect, const Watchers& watchers,
                            Journal& journal, Tape& tape)
     : group_(std::move(group)), watchers_(watchers), journal_(journal), tape_(tape) {
-  if (size() > 1) within(enter("connect", {}), [&] { transport_ = connect(group_); });
+  if (size() == 1) return;
+  within(enter("connect", {}), [&] { transport_ = connect(group_); });
+  journal_.watch_links(group_.name, [weak = std::weak_ptr(transport_)] {
+    const std::shared_ptr<Transport> transport = weak.lock();
+    return transport && transport->has_failed();
+  });
 }
 
 Pending Communicator::all_reduce(const at::Tensor& output, const at::Tensor& input) const {

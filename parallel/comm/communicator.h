@@ -97,7 +97,7 @@ class Communicator {
   const Watchers& watchers_;
   Journal& journal_;
   Tape& tape_;
-  std::unique_ptr<Transport> transport_;  // null in a group of one
+  std::shared_ptr<Transport> transport_;  // null in a group of one
 };
 
 }  // namespace braid

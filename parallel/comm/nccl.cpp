@@ -12,12 +12,14 @@
 namespace braid {
 using NcclBackend = c10d::ProcessGroupNCCL;
 constexpr bool kNcclStartsWhenBound = false;
+constexpr bool kNcclReportsErrors = true;
 }  // namespace braid
 #else
 #include <torch/csrc/distributed/c10d/nccl2/ProcessGroupNCCL.hpp>
 namespace braid {
 using NcclBackend = c10d::nccl2::ProcessGroupNCCL;
 constexpr bool kNcclStartsWhenBound = true;
+constexpr bool kNcclReportsErrors = false;
 }  // namespace braid
 #endif
 
@@ -56,9 +58,14 @@ class NcclTransport final : public Transport {
   std::function<void()> start(const Operation& operation) override {
     if (operation.kind != Operation::Kind::exchange) return waiter(post(*backend_, operation));
     backend_->startCoalescing();
-    post(*backend_, operation);
-    // The closure holds the tensors too: coalesced transfers have no work of their own to do so.
+    // The closure holds the tensors until the wait. Given its own, c10d would call recordStream,
+    // and the allocator could reuse none of them for as long as the host is ahead of the device.
+    post(*backend_, borrowed(operation));
     return [finish = waiter({backend_->endCoalescing()}), held = operation.transfers] { finish(); };
+  }
+
+  bool has_failed() override {
+    return kNcclReportsErrors && backend_->getError() != c10d::ErrorType::SUCCESS;
   }
 
  private:
@@ -71,6 +78,9 @@ Connect nccl_connector(const c10::intrusive_ptr<c10d::Store>& store, at::Device 
   // c10d would leave a key in the store after an error. torchrun's store outlives a restart, and
   // that key would then abort the healthy ranks that follow.
   setenv("TORCH_NCCL_DUMP_ON_TIMEOUT", "0", /*replace=*/0);
+  // Or NCCL would allocate for each algorithm at its first use, when LibTorch's cache may hold the
+  // whole card. It does so for each peer of a send regardless, and so the Mesh warms those.
+  setenv("NCCL_RUNTIME_CONNECT", "0", /*replace=*/0);
   return [store, device](const Group& group) {
     return std::make_unique<NcclTransport>(store, group, device);
   };

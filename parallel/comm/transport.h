@@ -42,12 +42,18 @@ struct Operation {
 
 const char* name_of(Operation::Kind kind);
 
+// The same addresses, in tensors that neither own them nor are known to the allocator.
+Operation borrowed(Operation operation);
+
 class Transport {
  public:
   virtual ~Transport() = default;
 
   // Starts the operation and returns the function that waits for it.
   virtual std::function<void()> start(const Operation& operation) = 0;
+
+  // Whether an operation has failed behind the caller's back, as on a GPU. Any thread may ask.
+  virtual bool has_failed() { return false; }
 };
 
 // Joins a group. All of its members must call.

@@ -42,7 +42,7 @@ Attended RingAttention::forward(const at::Tensor& packed, const Batch& batch) co
   go_round(std::move(keys), [&](int hops, const at::Tensor& visiting) {
     for (const Meeting& meeting : meetings_after(hops, batch)) {
       join_in(meeting.of_queries(output), meeting.of_queries(log_sum_exp),
-              attend_across(kernels_, crossing_of(meeting, packed, visiting, batch), heads_));
+              attend_across(kernels_for(batch), crossing_of(meeting, packed, visiting), heads_));
     }
   });
   attended.output = output.to(packed.scalar_type());
@@ -68,12 +68,12 @@ QkvGradients RingAttention::backward(const at::Tensor& gradient, const at::Tenso
   go_round(std::move(keys), [&](int hops, const at::Tensor& visiting) {
     const at::Tensor of_visitors = at::zeros_like(visiting, at::kFloat);
     for (const Meeting& meeting : meetings_after(hops, batch)) {
-      const Attended whole{meeting.of_queries(attended.output),
-                           meeting.of_queries(attended.log_sum_exp.transpose(1, 2)).transpose(1, 2),
-                           attended.seed, attended.offset};
+      const Attended whole{
+          meeting.of_queries(attended.output),
+          meeting.of_queries(attended.log_sum_exp.transpose(1, 2)).transpose(1, 2)};
       const QkvGradients part =
-          attend_across_backward(kernels_, meeting.of_queries(gradient),
-                                 crossing_of(meeting, packed, visiting, batch), heads_, whole);
+          attend_across_backward(kernels_for(batch), meeting.of_queries(gradient),
+                                 crossing_of(meeting, packed, visiting), heads_, whole);
       meeting.of_queries(of_queries).add_(part.queries);
       const std::vector<at::Tensor> halves = meeting.of_keys(of_visitors).chunk(2, 2);
       halves[0].copy_(part.keys);
@@ -113,10 +113,14 @@ std::vector<RingAttention::Meeting> RingAttention::meetings_after(int hops,
 }
 
 Crossing RingAttention::crossing_of(const Meeting& meeting, const at::Tensor& packed,
-                                    const at::Tensor& visiting, const Batch& batch) const {
+                                    const at::Tensor& visiting) const {
   return {meeting.of_queries(packed).slice(2, 0, heads_.queries * heads_.size),
-          meeting.of_keys(visiting),
-          /*shapes_vary=*/batch.documents.defined()};
+          meeting.of_keys(visiting)};
+}
+
+// The documents' lengths decide a crossing's.
+Kernels RingAttention::kernels_for(const Batch& batch) const {
+  return batch.documents.defined() ? kernels_.with_varying_shapes() : kernels_;
 }
 
 Arriving RingAttention::pass_on(const at::Tensor& tensor) const {

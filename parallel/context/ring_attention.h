@@ -41,8 +41,9 @@ class RingAttention {
 
   // With the keys that have come `hops` ranks round the ring.
   std::vector<Meeting> meetings_after(int hops, const Batch& batch) const;
-  Crossing crossing_of(const Meeting& meeting, const at::Tensor& packed, const at::Tensor& visiting,
-                       const Batch& batch) const;
+  Crossing crossing_of(const Meeting& meeting, const at::Tensor& packed,
+                       const at::Tensor& visiting) const;
+  Kernels kernels_for(const Batch& batch) const;
 
   // Sends it to the next rank, and returns the previous one's.
   Arriving pass_on(const at::Tensor& tensor) const;

@@ -29,6 +29,10 @@ class DistributedDataParallel {
   // After this, the gradients of the owned spans are those of the batch of all ranks in lockstep.
   void finish_gradients();
 
+  // Drops a step whose recording has failed, and whose collectives were therefore never started.
+  // This rank may call it alone.
+  void abandon_recording() { residence_->abandon_recording(); }
+
   // From now on no gradient leaves its island.
   void part_islands() { are_apart_ = true; }
   bool islands_are_apart() const { return are_apart_; }

@@ -23,6 +23,7 @@ class Residence {
 
   virtual void begin_step(int64_t micro_batches) = 0;
   virtual void finish_gradients() = 0;
+  virtual void abandon_recording() = 0;
   virtual void publish_weights() = 0;
   virtual void await_weights() = 0;
 };

@@ -35,6 +35,12 @@ class ShardedResidence final : public Residence {
 
   void finish_gradients() override { Itinerary::finish_step(*this); }
 
+  void abandon_recording() override {
+    weights_.clear();
+    gradients_.clear();
+    scatters_.clear();
+  }
+
   // Each step gathers all that it reads, so that it can be recorded.
   void publish_weights() override {}
 

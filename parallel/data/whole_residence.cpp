@@ -32,6 +32,8 @@ class WholeResidence final : public Residence {
     reductions_.clear();
   }
 
+  void abandon_recording() override { reductions_.clear(); }
+
   // In the order that forward needs them.
   void publish_weights() override {
     for (size_t i = buckets_.size(); is_sharded_ && i-- > 0;) {

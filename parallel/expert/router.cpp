@@ -18,7 +18,8 @@ Router::Router(std::string layer, const MixtureSpec& spec, const LayerContext& c
       weight_(context.parameters.declare(spec.router)),
       context_ranks_(context.mesh.context()),
       load_(context.expert_load),
-      kernels_(context.kernels),
+      // Tensor ranks route the same tokens, and must break a near tie alike.
+      kernels_(context.kernels.untuned()),
       balances_(context.mesh.tensor().rank() == 0) {}
 
 Router::Choice Router::forward(const at::Tensor& tokens, const Batch& batch) const {

@@ -47,6 +47,9 @@ Checkup own_checkup(const Station& station, const Json& kernels) {
     if (device.is_cuda())
       own.throttling = GpuSensors(gpu_properties(device.index()).uuid).read().throttle_reasons();
   });
+  // What fell back has agreed with the reference above, but the card is no less at fault.
+  if (const Verifier* const verifier = station.kernels().verifier())
+    std::ranges::copy(verifier->wrong(), std::back_inserter(own.wrong_kernels));
   return own;
 }
 

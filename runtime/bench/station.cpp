@@ -32,8 +32,10 @@ Station::Station(Config config, const RankEnvironment& environment, Job& job, bo
   job.connect(device);
   const EngineOptions engine = engine_options(config_, device);
   options_ = at::device(device).dtype(engine.dtype);
-  products_ = tuned_products_for(engine.kernels, device, config_.train.deterministic);
-  kernels_ = engine.kernels.with(products_.get());
+  verifier_ = verifier_for(engine.kernels, device, job.notifier());
+  kernels_ = engine.kernels.with(verifier_.get());
+  products_ = tuned_products_for(kernels_, device, config_.train.deterministic);
+  kernels_ = kernels_.with(products_.get());
   if (most_of(mesh(), job.ranks_share_devices() ? 1 : 0) > 0)
     turns_ = static_cast<int>(most_of(mesh(), environment.local_world));
 }

@@ -35,6 +35,7 @@ class Station {
   int local_rank_;
   int turns_ = 1;
   at::TensorOptions options_;
+  std::unique_ptr<Verifier> verifier_;
   std::unique_ptr<TunedProducts> products_;
   Kernels kernels_ = Kernels::reference();
   Sheet sheet_;

@@ -119,6 +119,21 @@ void check_training(const Config& config) {
   }
 }
 
+void check_attention(const TrainConfig& train) {
+  const bool is_cudnn = train.attention == AttentionBackend::cudnn;
+  if (train.kernels == KernelChoice::reference &&
+      (is_cudnn || train.attention == AttentionBackend::flash)) {
+    throw InputError(
+        "train.attention is ", is_cudnn ? "cudnn" : "flash",
+        ", but train.kernels reference uses no fused kernel; set train.attention=auto");
+  }
+  if (is_cudnn && train.deterministic) {
+    throw InputError(
+        "train.attention is cudnn, whose backward does not repeat bit for bit, but "
+        "train.deterministic is true; set train.attention=flash");
+  }
+}
+
 void check_fp8_sizes(const Config& config) {
   if (config.train.precision != Precision::fp8) return;
   const Architecture model = config.architecture();
@@ -216,6 +231,7 @@ void resolve_epochs(Config& config, int64_t per_epoch) {
 
 void check_config(const Config& config) {
   check_training(config);
+  check_attention(config.train);
   check_fp8_sizes(config);
   check_chosen_steps(config);
   check_restoring(config.checkpoint);

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "kernels/attention_backend.h"
 #include "optimizer/config.h"
 #include "parallel/averaging/config.h"
 #include "parallel/config.h"
@@ -34,6 +35,7 @@ struct TrainConfig {
   Recompute recompute = Recompute::none;
   bool deterministic = false;
   KernelChoice kernels = KernelChoice::fused;
+  AttentionBackend attention = AttentionBackend::automatic;
   bool cuda_graphs = true;
   std::optional<std::string> hardware;
   int64_t eval_every = 0;

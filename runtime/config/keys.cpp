@@ -69,6 +69,9 @@ std::vector<Key> train_keys(TrainConfig& train) {
           "On a CPU a run always repeats."),
       choice("train.kernels", train.kernels, {"fused", "reference"},
              "`reference`: plain LibTorch operations, to rule out the fused kernels and cuDNN"),
+      choice("train.attention", train.attention, {"auto", "cudnn", "flash", "reference"},
+             "The [attention back end](speed.md#attention) to try first on a GPU. `reference` is "
+             "unfused on a CPU too."),
       key("train.cuda_graphs", train.cuda_graphs, Flag{},
           "On a GPU, [replays each step's passes](speed.md#cuda-graphs) from a recording"),
       nullable("train.hardware", train.hardware, Path{"a hardware profile's name or file"},

@@ -17,6 +17,9 @@ constexpr double kSecondsToAnswer = 0.5;
 // Once the job is ending: for the store, for the run folder, and for another rank's verdict.
 constexpr double kLastPatience = 3;
 
+// A cold cache makes a GPU compile and time kernels, which counts as no progress.
+constexpr double kPatienceInWarmUp = 5;
+
 struct SilentStore {};
 
 }  // namespace
@@ -31,7 +34,7 @@ Watchdog::Watchdog(Store store, Journal& journal, Settings settings)
 
 void Watchdog::report(const Failure& failure) {
   const std::scoped_lock lock(mutex_);
-  own_failure_ = failure;
+  if (!own_failure_ || own_failure_->kind == Failure::Kind::echo) own_failure_ = failure;
   reported_.notify_all();
 }
 
@@ -77,7 +80,6 @@ void Watchdog::watch(const std::stop_token& stop) {
 
 // False if it was told to stop first.
 bool Watchdog::beat_until_trouble(const std::stop_token& stop) {
-  const double timeout = settings_.timeout_seconds;
   int64_t moves = -1;
   double last_move = 0;
   for (double last_beat = 0; !stop.stop_requested();) {
@@ -86,7 +88,11 @@ bool Watchdog::beat_until_trouble(const std::stop_token& stop) {
     const PulseBoard::Pulse pulse = ask([this, has_moved] { return board_.beat(has_moved); });
     if (std::exchange(moves, pulse.moves) != pulse.moves) last_move = now;
     const double stall = std::max(now - last_move, journal_.whereabouts().errand_stall_seconds);
-    if (pulse.alarm || (timeout > 0 && stall >= timeout)) return true;
+    stall_limit_ = settings_.timeout_seconds * (journal_.is_warming_up() ? kPatienceInWarmUp : 1);
+    // c10d would sleep for a minute, and then abort the process without a word of the cause.
+    if (const std::optional<std::string> group = journal_.failed_group())
+      report({.kind = Failure::Kind::echo, .message = "NCCL reports an error in the " + *group});
+    if (pulse.alarm || (stall_limit_ > 0 && stall >= stall_limit_)) return true;
     std::unique_lock lock(mutex_);
     if (reported_.wait_for(lock, stop, Seconds(beat_seconds_),
                            [&] { return own_failure_.has_value(); }))
@@ -104,7 +110,7 @@ Failure Watchdog::settle() {
   const auto find_cause = [&] {
     if (knows_cause) return *own;
     return ask([this] {
-      return diagnose(board_.answers(), settings_.topology, settings_.timeout_seconds,
+      return diagnose(board_.answers(), settings_.topology, stall_limit_,
                       [&](const std::vector<int>& ranks) { return board_.processes(ranks); });
     });
   };

@@ -43,6 +43,7 @@ class Watchdog {
   Journal& journal_;
   Settings settings_;
   double beat_seconds_;
+  double stall_limit_ = 0;  // the timeout that is in force
   AwakeClock clock_;
   bool is_ending_ = false;
   std::mutex mutex_;

@@ -23,9 +23,11 @@ std::vector<CachedText> caches_of_block(const std::vector<Decoder::Piece>& piece
 
 Decoder::Decoder(const Architecture& model, at::Device device, at::ScalarType dtype)
     : mesh_({}, 0, device, nullptr),
+      verifier_(verifier_for(Kernels::fused_on(device), device, print_notice)),
       scratch_(device),
-      context_{mesh_, parameters_, scratch_, Kernels::fused_on(device).with_varying_shapes(), dtype,
-               0},
+      context_{mesh_,    parameters_,
+               scratch_, Kernels::fused_on(device).with(verifier_.get()).with_varying_shapes(),
+               dtype,    0},
       embedding_(model, embedding_spec(model, {}), context_),
       norm_(head_spec(model, {}).norm, model.norm_eps, context_),
       output_(parameters_.declare(head_spec(model, {}).output)),

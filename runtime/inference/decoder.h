@@ -3,6 +3,7 @@
 #include <deque>
 #include <span>
 
+#include "kernels/tuned/verifier.h"
 #include "runtime/model/block.h"
 #include "runtime/model/embedding.h"
 
@@ -54,6 +55,7 @@ class Decoder {
   at::Tensor row_gradient(const at::Tensor& of_logits, const Norm::Saved& saved) const;
 
   Mesh mesh_;
+  std::unique_ptr<Verifier> verifier_;
   GlobalMemoryBuffer scratch_;
   ParameterSet parameters_;
   LayerContext context_;

@@ -141,6 +141,15 @@ std::string Job::own_address() const {
   return route.is_loopback ? store().get("store's address") : route.from;
 }
 
+Notify Job::notifier() const {
+  return [this](const std::string& line) {
+    if (store().add("notice " + line, 1) > 1) return;
+    print_notice(environment_.world > 1
+                     ? concat("rank ", environment_.rank, " (on ", host_name(), "): ", line)
+                     : line);
+  };
+}
+
 void Job::record_failures_in(const std::filesystem::path& run) {
   const std::scoped_lock lock(mutex_);
   run_ = run;

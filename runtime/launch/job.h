@@ -4,6 +4,7 @@
 #include "runtime/config/config.h"
 #include "runtime/health/watchdog.h"
 #include "runtime/launch/attempt.h"
+#include "utils/notice.h"
 
 namespace braid {
 
@@ -32,6 +33,9 @@ class Job {
 
   // Whether this rank's GPU has others too or, on a CPU, its machine has more ranks than cores.
   bool ranks_share_devices() const;
+
+  // Prints a notice from the first rank that has it, and from no other.
+  Notify notifier() const;
 
   // Call once the job holds that run folder's lock.
   void record_failures_in(const std::filesystem::path& run);

@@ -27,19 +27,22 @@ Situation Pieces::situation(const Arrangement& arrangement) const {
   const Pipeline pipeline = Pipeline::of(parallel, topology.pipeline);
   const Sharding sharding =
       sharding_among(topology, sharding_of(arrangement.distributed, arrangement.shard_weights));
-  const dry::Workload load{.topology = topology,
-                           .samples = arrangement.micro_batch,
-                           .length = model_.sequence_length / topology.context,
-                           .hidden = model_.hidden,
-                           .precision = precision_,
-                           .recompute = arrangement.recompute,
-                           .splits_stream = parallel.sequence && topology.tensor > 1,
-                           .overlap = parallel.overlap,
-                           .defers = pipeline.defers(),
-                           .shards_weights = arrangement.shard_weights,
-                           .on_gpu = hardware_.is_gpu,
-                           .fuses = config_.train.kernels == KernelChoice::fused,
-                           .isolates_documents = config_.data.isolate_documents.value_or(false)};
+  const bool fuses = config_.train.kernels == KernelChoice::fused;
+  const dry::Workload load{
+      .topology = topology,
+      .samples = arrangement.micro_batch,
+      .length = model_.sequence_length / topology.context,
+      .hidden = model_.hidden,
+      .precision = precision_,
+      .recompute = arrangement.recompute,
+      .splits_stream = parallel.sequence && topology.tensor > 1,
+      .overlap = parallel.overlap,
+      .defers = pipeline.defers(),
+      .shards_weights = arrangement.shard_weights,
+      .on_gpu = hardware_.is_gpu,
+      .fuses = fuses,
+      .fuses_attention = fuses && config_.train.attention != AttentionBackend::reference,
+      .isolates_documents = config_.data.isolate_documents.value_or(false)};
   const int64_t micro_batches = config_.train.global_batch / topology.replicas() / load.samples;
   return {arrangement, topology, pipeline, sharding, load, micro_batches, {hardware_, topology}};
 }

@@ -12,8 +12,7 @@ namespace {
 using dry::kFloatBytes;
 using dry::kIndexBytes;
 
-// That which the tuned products share, and LibTorch's own for cuBLAS.
-constexpr int64_t kGpuLibraryWorkspace = 64 << 20;
+constexpr int64_t kGemmWorkspace = 32 << 20;
 
 struct Passes {
   Timeline timeline;
@@ -121,6 +120,14 @@ int64_t outer_state_bytes(const IslandsConfig& islands, const StageState& state)
   return (islands.compression == Compression::none ? 2 : 3) * state.shard_elements() * kFloatBytes;
 }
 
+// That which the tuned GEMMs share, and LibTorch's own for cuBLAS on each stream that it uses.
+int64_t library_workspaces(const Config& config, const dry::Workload& load) {
+  if (!load.on_gpu) return 0;
+  const bool captures = load.fuses && config.train.cuda_graphs && config.model.experts == 0 &&
+                        !load.isolates_documents;
+  return (1 + (load.fuses ? 1 : 0) + (captures ? 1 : 0)) * kGemmWorkspace;
+}
+
 RankMemory memory_of(const Pieces& pieces, const Situation& situation, const PipelinePlan& plan,
                      const StagePlan& stage, const Fullest& fullest) {
   const StageState& state = *stage.state;
@@ -129,7 +136,7 @@ RankMemory memory_of(const Pieces& pieces, const Situation& situation, const Pip
           .optimizer = state.optimizer_bytes() + outer_state_bytes(pieces.config().islands, state),
           .activations = fullest.activations,
           .buffers = fullest.buffers + resting_buffers(pieces, situation, plan, stage),
-          .workspace = fullest.workspace + (situation.load.on_gpu ? kGpuLibraryWorkspace : 0)};
+          .workspace = fullest.workspace + library_workspaces(pieces.config(), situation.load)};
 }
 
 }  // namespace

@@ -59,5 +59,13 @@ def assert_agree(actual, expected):
         assert np.linalg.norm(actual[name] - values) <= bound, name
 
 
+def assert_agree_when_rounded(actual, lone, exact):
+    """Within three times the error that one process makes in the same precision."""
+    assert actual.keys() == exact.keys()
+    for name, values in exact.items():
+        error, usual = (np.linalg.norm(one[name] - values) for one in (actual, lone))
+        assert error <= 3 * usual, name
+
+
 def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

@@ -39,7 +39,8 @@ TEST_P(Kernel, Attention) {
   const at::Tensor bounds = at::tensor({0, 1, 31, 70, 139, 140}, at::kInt).to(device());
   for (const auto& [visible, documents] :
        {std::pair{causal(70), at::Tensor()}, {isolated, bounds}}) {
-    for (const Heads heads : {Heads{4, 4, 64}, Heads{6, 2, 16}, Heads{3, 1, 6}, Heads{2, 1, 128}}) {
+    for (const Heads heads :
+         {Heads{4, 4, 64}, Heads{6, 2, 16}, Heads{3, 1, 6}, Heads{2, 1, 128}, Heads{2, 1, 256}}) {
       SCOPED_TRACE(testing::Message() << heads.size << (documents.defined() ? ", isolated" : ""));
       const at::Tensor packed = operand({2, 70, (heads.queries + 2 * heads.keys) * heads.size}, 1);
       const at::Tensor gradient = operand({2, 70, heads.queries * heads.size}, 2);
@@ -58,6 +59,21 @@ TEST_P(Kernel, Attention) {
       }
     }
   }
+}
+
+TEST(AttentionBackends, FollowTheCardTheVersionAndTheShape) {
+  EXPECT_TRUE(prefers_cudnn(90, 91900, 128));
+  EXPECT_TRUE(prefers_cudnn(100, 91501, 64));
+  EXPECT_FALSE(prefers_cudnn(90, 91500, 128));
+  EXPECT_FALSE(prefers_cudnn(90, 91900, 256));
+  for (const int capability : {80, 86, 89, 120}) EXPECT_FALSE(prefers_cudnn(capability, 91900, 64));
+  for (const int capability : {86, 89, 120}) {
+    EXPECT_TRUE(suits_flash(capability, 192) && suits_flash(capability, 232));
+    EXPECT_FALSE(suits_flash(capability, 200) || suits_flash(capability, 224));
+  }
+  EXPECT_TRUE(suits_flash(80, 224) && suits_flash(90, 224));
+  EXPECT_TRUE(suits_cudnn(/*is_causal=*/true, 192) && suits_cudnn(/*is_causal=*/false, 256));
+  EXPECT_FALSE(suits_cudnn(/*is_causal=*/false, 192));
 }
 
 TEST_P(Kernel, AttentionOfTextsThatContinueTheirCaches) {

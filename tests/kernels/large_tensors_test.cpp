@@ -33,6 +33,8 @@ class LargeTensors : public testing::TestWithParam<const char*> {
   void SetUp() override {
     if (device().is_cpu()) return;
     if (gpu_count() == 0) GTEST_SKIP() << "needs a GPU";
+    if (gpu_properties(0).name.starts_with("Simulated"))
+      GTEST_SKIP() << "a simulated GPU would take hours, and more memory than the host has";
     select_gpu(0);
   }
 

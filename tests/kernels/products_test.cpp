@@ -11,15 +11,26 @@
 namespace braid::test {
 namespace {
 
-// On a GPU, with the algorithms and fusions that a trainer would try. Nothing is kept on the disk.
-std::unique_ptr<TunedProducts> tuning(Kernels kernels, at::Device device) {
-  if (!kernels.is_fused() || device.is_cpu()) return nullptr;
-  return std::make_unique<TunedProducts>(gpu_product_library(device), kernels, TuningOptions());
-}
+// On a GPU, with the algorithms and fusions that a trainer would try. Nothing is kept on the disk,
+// and none may fail its check.
+class Tuned {
+ public:
+  Tuned(Kernels plain, at::Device device)
+      : kernels_(plain.is_fused() && device.is_cuda() ? plain.with(&verifier_) : plain),
+        products_(tuned_products_for(kernels_, device, /*deterministic=*/false)) {}
+
+  Kernels kernels() const { return kernels_.with(products_.get()); }
+
+ private:
+  Verifier verifier_{at::kCPU, Choices({}, ""),
+                     [](const std::string& notice) { ADD_FAILURE() << notice; }};
+  Kernels kernels_;
+  std::unique_ptr<TunedProducts> products_;
+};
 
 TEST_P(Kernel, Linear) {
-  const std::unique_ptr<TunedProducts> products = tuning(kernels(), device());
-  const Kernels tuned = kernels().with(products.get());
+  const Tuned tuning(kernels(), device());
+  const Kernels tuned = tuning.kernels();
   for (const int64_t outputs : {56, 1001}) {  // small and large ones may differ in library
     const at::Tensor input = operand({3, 40, 72}, 1);
     const at::Tensor weight = operand({outputs, 72}, 2);
@@ -41,8 +52,8 @@ TEST_P(Kernel, Linear) {
 }
 
 TEST_P(Kernel, LinearWithAnActivation) {
-  const std::unique_ptr<TunedProducts> products = tuning(kernels(), device());
-  const Kernels tuned = kernels().with(products.get());
+  const Tuned tuning(kernels(), device());
+  const Kernels tuned = tuning.kernels();
   for (const Activation kind : {Activation::gelu, Activation::swiglu}) {
     const int64_t width = kind == Activation::gelu ? 256 : 512;
     const auto activated = [&](const at::Tensor& x) {
@@ -69,8 +80,8 @@ TEST_P(Kernel, LinearWithAnActivation) {
 TEST_P(Kernel, Fp8Products) {
   const bool is_real = form() == Form::gpu;
   if (is_real && (dtype() == at::kFloat || !gpu_properties(0).has_fp8())) return;
-  const std::unique_ptr<TunedProducts> products = tuning(kernels(), device());
-  const Kernels tuned = kernels().with(products.get());
+  const Tuned tuning(kernels(), device());
+  const Kernels tuned = tuning.kernels();
   // Small whole numbers, whose sums even a short accumulator takes without rounding.
   const auto factor = [](at::IntArrayRef shape, uint64_t seed, at::ScalarType format, double unit) {
     const at::Tensor counts = noise(shape, seed).round_().clamp_(-3, 3);

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "tests/support/agreement.h"
+#include "tests/support/errors.h"
 #include "tests/support/process.h"
 #include "utils/files.h"
 
@@ -16,6 +17,7 @@ struct Offer {
   bool is_wrong = false;
   bool is_refused = false;
   bool lacks_memory = false;
+  bool is_wrong_in_one_element = false;
 };
 
 // Does the work right, unless it is told otherwise, and notes which way last did.
@@ -25,12 +27,11 @@ class FakeLibrary final : public ProductLibrary {
     std::vector<size_t> ways;
     std::vector<size_t> fusions;
     int compilations = 0;
+    std::vector<std::string> notices;
   };
 
   FakeLibrary(std::vector<Offer> ways, std::vector<Offer> fusions, Log& log)
       : ways_(std::move(ways)), fusions_(std::move(fusions)), log_(log) {}
-
-  std::string identity() const override { return "a card/with ../odd marks"; }
 
   std::vector<ProductRun> ways_for(const Product& /*product*/) override {
     std::vector<ProductRun> runs(ways_.size());
@@ -38,6 +39,8 @@ class FakeLibrary final : public ProductLibrary {
       runs[i] = [this, i](const Product& product) {
         take(ways_, i, log_.ways);
         multiply(Kernels::reference(), product);
+        if (ways_[i].is_wrong) product.output.mul_(1.02);
+        if (ways_[i].is_wrong_in_one_element) product.output[-1][-1].add_(1);
       };
     }
     return runs;
@@ -80,8 +83,10 @@ class Tuning : public testing::Test {
   FakeLibrary::Log run(const std::vector<Offer>& ways, const std::vector<Offer>& fusions,
                        bool deterministic = false) const {
     FakeLibrary::Log log;
-    TunedProducts products(std::make_unique<FakeLibrary>(ways, fusions, log), Kernels::reference(),
-                           {deterministic, cache.path()});
+    Verifier verifier(at::kCPU, Choices(cache.path(), "a card/with ../odd marks"),
+                      [&](const std::string& notice) { log.notices.push_back(notice); });
+    TunedProducts products(std::make_unique<FakeLibrary>(ways, fusions, log),
+                           Kernels::reference().with(&verifier), deterministic);
     const Kernels kernels = Kernels::reference().with(&products);
     const at::Tensor x = noise({8, 8}, 1);
     const at::Tensor sum = at::ones({8, 8});
@@ -95,17 +100,19 @@ class Tuning : public testing::Test {
   TemporaryFolder cache;
 };
 
+using testing::ElementsAre;
 using Used = std::vector<size_t>;
 
 TEST_F(Tuning, TakesTheFastestWayAndNeedNotTimeItAgain) {
   EXPECT_EQ(run({kSlow, {}, kSlow}, {}).ways.back(), 1);
   const FakeLibrary::Log warm = run({kSlow, {}, kSlow}, {});
   EXPECT_EQ(warm.ways, (Used{1, 1}));
-  EXPECT_EQ(warm.compilations, 0);
+  EXPECT_THAT(warm.notices, testing::IsEmpty());
 }
 
 TEST_F(Tuning, DeterministicRunsIgnoreTimesAndTheCache) {
   run({kSlow, {}}, {{}});
+  EXPECT_EQ(run({kSlow, {}}, {{}}, /*deterministic=*/true).ways, (Used{0, 0, 0, 0})) << "checked";
   const FakeLibrary::Log log = run({kSlow, {}}, {{}}, /*deterministic=*/true);
   EXPECT_EQ(log.ways, (Used{0, 0}));
   EXPECT_EQ(log.fusions, Used());
@@ -113,7 +120,7 @@ TEST_F(Tuning, DeterministicRunsIgnoreTimesAndTheCache) {
 
 TEST_F(Tuning, KeepsAFusionThatIsRightAndWins) {
   const std::vector<Offer> fusions{{.is_wrong = true}, {}};
-  run({kSlow}, fusions);
+  EXPECT_THAT(run({kSlow}, fusions).notices, ElementsAre(says("fusion gives wrong results")));
   const FakeLibrary::Log warm = run({kSlow}, fusions);
   EXPECT_EQ(warm.fusions, Used{1});
   EXPECT_EQ(warm.compilations, 0);
@@ -128,20 +135,51 @@ TEST_F(Tuning, PassesOverAWayThatDoesNotLaunch) {
   EXPECT_EQ(run({{.is_refused = true}, kSlow, {}}, {}).ways.back(), 2);
 }
 
-TEST_F(Tuning, DecidesLaterIfMemoryRunsOut) {
-  EXPECT_EQ(run({kSlow}, {{.lacks_memory = true}}).fusions, Used());
-  EXPECT_EQ(run({kSlow}, {{}}).compilations, 1);
+TEST_F(Tuning, PassesOverTheFastestWayIfItIsWrong) {
+  const FakeLibrary::Log log = run({kSlow, {.is_wrong = true}}, {});
+  EXPECT_EQ(log.ways.back(), 0);
+  EXPECT_THAT(log.notices, ElementsAre(says("algorithm gives wrong results", "falling back")));
 }
 
-TEST_F(Tuning, DoesNotJudgeFusionsOnNaNsOrZeros) {
-  for (const float value : {NAN, 0.0F}) {
+// run() checks the results.
+TEST_F(Tuning, FallsBackToLibTorchIfNoWayIsRightEvenWhenDeterministic) {
+  for (const bool deterministic : {false, true}) {
+    const std::vector<Offer> ways{{.is_wrong = true}, {.is_refused = true}, {.lacks_memory = true}};
+    EXPECT_EQ(run(ways, {}, deterministic).notices.size(), 1);
+  }
+}
+
+TEST_F(Tuning, FindsOneWrongElementAmongMany) {
+  FakeLibrary::Log log;
+  Verifier verifier(at::kCPU, Choices({}, ""), [](const std::string&) {});
+  const std::vector<Offer> ways{{.is_wrong_in_one_element = true}};
+  TunedProducts products(std::make_unique<FakeLibrary>(ways, std::vector<Offer>(), log),
+                         Kernels::reference().with(&verifier), false);
+  EXPECT_FALSE(
+      products.multiply({noise({512, 64}, 1), noise({64, 512}, 2), at::empty({512, 512})}));
+}
+
+TEST_F(Tuning, SaysThatAFusionFailedAndTriesItAgainInTheNextRun) {
+  for (const auto& [offer, words] : {std::pair{Offer{.lacks_memory = true}, "lack of memory"},
+                                     {{.is_refused = true}, "not supported"},
+                                     {{.is_wrong = true}, "wrong results"}}) {
+    const FakeLibrary::Log log = run({kSlow}, {offer});
+    EXPECT_EQ(log.compilations, 1);
+    EXPECT_THAT(log.notices, ElementsAre(says(words)));
+  }
+  EXPECT_EQ(run({kSlow}, {}).compilations, 1);
+  EXPECT_NE(run({kSlow}, {{}}).fusions, Used());
+}
+
+TEST_F(Tuning, DoesNotJudgeOnTheStepsNaNsOrZeros) {
+  for (const auto& [value, is_wrong] : {std::pair{NAN, false}, {0.0F, true}}) {
     FakeLibrary::Log log;
-    TunedProducts products(
-        std::make_unique<FakeLibrary>(std::vector{kSlow}, std::vector<Offer>(1), log),
-        Kernels::reference(), {false, cache.path()});
+    Verifier verifier(at::kCPU, Choices({}, ""), [](const std::string&) {});
+    const std::vector<Offer> fusions{{.is_wrong = is_wrong}};
+    TunedProducts products(std::make_unique<FakeLibrary>(std::vector{kSlow}, fusions, log),
+                           Kernels::reference().with(&verifier), false);
     const at::Tensor x = at::full({8, 8}, value);
-    EXPECT_EQ(products.fuse({Activation::gelu, x, x}), nullptr);
-    EXPECT_EQ(log.compilations, 1) << "so nothing was cached";
+    EXPECT_EQ(products.fuse({Activation::gelu, x, x}) == nullptr, is_wrong);
   }
 }
 
@@ -155,7 +193,7 @@ TEST_F(Tuning, DecidesAgainIfTheCacheIsDamaged) {
   }
   const FakeLibrary::Log log = run({kSlow, {}}, {});
   EXPECT_EQ(log.ways.back(), 1);
-  EXPECT_EQ(log.compilations, 1);
+  EXPECT_THAT(log.ways, testing::Contains(0)) << "they were raced again";
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include <ATen/ops/scalar_tensor.h>
 
 #include "tests/support/cpu_recorder.h"
+#include "tests/support/errors.h"
 #include "tests/support/ranks.h"
 #include "tests/support/scenario.h"
 
@@ -122,6 +123,54 @@ TEST(Replaying, LeavesIsolatedDocumentsAlone) {
   Scenario scenario = small_scenario(Family::llama);
   scenario.isolates_documents = true;
   run_threads({}, [&](const Mesh& mesh) { expect_replay_to_change_nothing(scenario, mesh, 0); });
+}
+
+// As when memory runs out in the capture of its `pieces`th graph. It does none of the work.
+class FailingRecorder final : public Recorder {
+ public:
+  explicit FailingRecorder(int pieces) : pieces_left_(pieces) {}
+
+  void begin() override {}
+  std::function<void()> end() override {
+    TORCH_CHECK_WITH(OutOfMemoryError, --pieces_left_ > 0, "Out of memory. Advice follows");
+    return nullptr;
+  }
+  void abandon() noexcept override {}
+  void forget() override {}
+
+ private:
+  int pieces_left_;
+};
+
+// Only rank 0 fails. The others do not record, and cannot tell.
+TEST(Replaying, FallsBackToLaunchesWhereverARecordingFails) {
+  Scenario pipelined = small_scenario(Family::gpt2);
+  pipelined.options.parallel.schedule = PipelineSchedule::zero_bubble;
+  pipelined.options.parallel.bucket_mib = 0;
+  Scenario sharded = small_scenario(Family::llama);
+  sharded.options.optimizer.shard_weights = true;
+  for (const auto& [scenario, topology] :
+       {std::pair{pipelined, Topology{1, 2, 2}}, {sharded, {2, 1, 2}}}) {
+    run_threads(topology, [&, &plain = scenario](const Mesh& mesh) {
+      const auto weights_after_three_steps = [&](const Scenario& any) {
+        Training training(any, mesh);
+        for (int64_t step = 1; step <= 3; ++step) training.step(step);
+        return training.weights();
+      };
+      const NamedTensors expected = weights_after_three_steps(plain);
+      for (const int pieces : {1, 4, 9, 14, 17, 20, 23, 26, 29}) {
+        Scenario failing = plain;
+        std::vector<std::string> notices;
+        failing.options.notify = [&](const std::string& line) { notices.push_back(line); };
+        if (mesh.rank() == 0)
+          failing.options.recorder = [=] { return std::make_unique<FailingRecorder>(pieces); };
+        EXPECT_TRUE(identical(weights_after_three_steps(failing), expected)) << pieces;
+        if (mesh.rank() == 0) {
+          EXPECT_THAT(notices, testing::ElementsAre(says("CUDA graphs (Out of memory);")));
+        }
+      }
+    });
+  }
 }
 
 TEST(Tape, RefusesToWaitForTheDeviceOrForAnEarlierOperationAndGoesOn) {

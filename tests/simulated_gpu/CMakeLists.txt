@@ -28,3 +28,34 @@ foreach(library simulated_driver simulated_compute)
   target_include_directories(${library} SYSTEM PRIVATE ${cuda_headers})
   set_target_properties(${library} PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${folder}")
 endforeach()
+
+add_executable(simulated_gpu_tests self_test/library_rules_test.cpp self_test/runtime_rules_test.cpp
+               compute/fibres.cpp)
+target_link_libraries(simulated_gpu_tests PRIVATE simulated_driver braid_kernels LibTorch::cuda
+                      GTest::gtest_main)
+
+set(launch_on_gpu _ZN5braid5fused13launch_on_gpuERKNS0_6LaunchE)
+set(waiter _ZN5braid6waiterESt6vectorIN3c1013intrusive_ptrIN4c10d4WorkENS1_6detail34intrusive_target_default_null_typeIS4_EEEESaIS8_EE)
+add_executable(faulty_braid self_test/planted_faults.cpp $<TARGET_OBJECTS:braid>)
+target_compile_definitions(faulty_braid PRIVATE LAUNCH_ON_GPU="${launch_on_gpu}" WAITER="${waiter}")
+target_link_libraries(faulty_braid PRIVATE $<TARGET_PROPERTY:braid,LINK_LIBRARIES>)
+target_link_options(faulty_braid PRIVATE LINKER:--wrap=${launch_on_gpu},--wrap=${waiter})
+
+foreach(program simulated_gpu_tests faulty_braid)
+  braid_set_options(${program})
+  target_compile_options(${program} PRIVATE -O0)
+endforeach()
+
+# The simulator's own tests, and all those of braid_tests that need a GPU.
+set(eight_ranks "Each/TwoByTwoByTwo.*/nccl")
+foreach(entry "Rules=simulated_gpu_tests=*" "Kernels=braid_tests=*/gpu:*/gpu_*"
+              "EightRanks=braid_tests=${eight_ranks}" "Nccl=braid_tests=*/nccl-${eight_ranks}"
+              "Train=braid_tests=*OnGpus*")
+  string(REGEX MATCH "(.*)=(.*)=(.*)" entry "${entry}")
+  add_test(NAME Simulated/${CMAKE_MATCH_1} COMMAND "${PROJECT_SOURCE_DIR}/scripts/simulate_gpu"
+           ${CMAKE_MATCH_2} --gtest_filter=${CMAKE_MATCH_3})
+  set_tests_properties(Simulated/${CMAKE_MATCH_1} PROPERTIES
+                       LABELS "slow;simulated" TIMEOUT ${long_limit_s} COST 100
+                       ENVIRONMENT "BRAID_BUILD_DIR=${PROJECT_BINARY_DIR}"
+                       FAIL_REGULAR_EXPRESSION "Running 0 tests;needs a GPU")
+endforeach()

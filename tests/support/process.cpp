@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "utils/error.h"
+#include "utils/host.h"
 
 namespace braid::test {
 
@@ -28,7 +29,8 @@ Process::Process(const Words& command) {
                                    0600);
   posix_spawn_file_actions_addopen(&actions, 2, errors.c_str(), O_WRONLY | O_CREAT | O_APPEND,
                                    0600);
-  posix_spawn_file_actions_addchdir_np(&actions, BRAID_SOURCE_DIR);
+  posix_spawn_file_actions_addchdir_np(
+      &actions, environment_variable("BRAID_SOURCE_DIR").value_or(BRAID_SOURCE_DIR).c_str());
   // Whatever runs the tests may ignore some signals, and the programs would inherit that.
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
@@ -59,7 +61,9 @@ Finished Process::wait() {
           read_file(folder_.path() / "errors", "test"), usage.ru_maxrss * 1024};
 }
 
-std::string program(const std::string& name) { return BRAID_BINARY_DIR "/bin/" + name; }
+std::string built(const std::string& path) {
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / path;
+}
 
 Words operator+(Words left, const Words& right) {
   left.insert(left.end(), right.begin(), right.end());

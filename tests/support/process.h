@@ -18,7 +18,7 @@ struct Finished {
   int64_t peak_bytes;  // the largest resident size of it or of any descendant
 };
 
-// A program that runs beside the test, from the root of the sources.
+// A program that runs beside the test, from the root of the sources, or in $BRAID_SOURCE_DIR.
 class Process {
  public:
   explicit Process(const Words& command);
@@ -37,8 +37,9 @@ class Process {
 
 inline Finished run_program(const Words& command) { return Process(command).wait(); }
 
-// The path of one of the built programs.
-std::string program(const std::string& name);
+// Paths in the build folder that this program lies in, wherever that has been moved to.
+std::string built(const std::string& path);
+inline std::string program(const std::string& name) { return built("bin/" + name); }
 
 Words operator+(Words left, const Words& right);
 

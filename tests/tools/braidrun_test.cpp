@@ -92,7 +92,7 @@ TEST(Braidrun, ShowsEachRankItsOwnGpuAndCountsTheDriversGpus) {
                   .output,
               says("0 0 5 2\n", "1 0 3 2\n"));
   EXPECT_EQ(run_program(Words{"env", "CUDA_VISIBLE_DEVICES=0",
-                              "LD_LIBRARY_PATH=" BRAID_BINARY_DIR "/tests/fake_gpu_driver"} +
+                              "LD_LIBRARY_PATH=" + built("tests/fake_gpu_driver")} +
                         shell_ranks(4, script, {"--nproc-per-node=gpu"}))
                 .output,
             "0 0 0 1\n");

@@ -133,7 +133,7 @@ TEST_F(Train, ABadTokenThatTheFirstLookMissedStopsItsBatch) {
 
 TEST_F(Train, AutoRefusesToLeaveAGpuIdle) {
   if (built_with_cuda()) GTEST_SKIP() << "needs a build without CUDA";
-  const Words with_gpu{"env", "LD_LIBRARY_PATH=" BRAID_BINARY_DIR "/tests/fake_gpu_driver"};
+  const Words with_gpu{"env", "LD_LIBRARY_PATH=" + built("tests/fake_gpu_driver")};
   expect_refusal(with_gpu + command("run", {"train.device=auto"}),
                  {"this machine has a GPU", "BRAID_CUDA=ON", "train.device=cpu"});
   succeed(with_gpu + command("run", {}));

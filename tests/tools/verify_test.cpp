@@ -15,10 +15,10 @@ class Verify : public Train {
   }
 
   Finished with_dropped(const char* reduction, int ranks, const Words& overrides) const {
-    return run_program(launched(
-        ranks, Words{"env", "LD_PRELOAD=" BRAID_BINARY_DIR "/tests/libdropped_reduction.so",
-                     concat("DROPPED_REDUCTION=", reduction)} +
-                   verify(overrides)));
+    return run_program(
+        launched(ranks, Words{"env", "LD_PRELOAD=" + built("tests/libdropped_reduction.so"),
+                              concat("DROPPED_REDUCTION=", reduction)} +
+                            verify(overrides)));
   }
 };
 

@@ -1,6 +1,6 @@
 #include "runtime/plan/dry/attention.h"
 
-#include "kernels/attention_sizes.h"
+#include "kernels/attention_backend.h"
 
 namespace braid::dry {
 
@@ -147,7 +147,7 @@ void Attention::attend(bool is_backward) {
   const int64_t length = load_.length;
   const int64_t products = is_backward ? 4 : 2;
   const bool suits_gpu = load_.element() < kFloatBytes && suits_gpu_attention(head_size_, length);
-  if (load_.fuses && (suits_gpu || !load_.on_gpu)) {
+  if (load_.fuses_attention && (suits_gpu || !load_.on_gpu)) {
     ledger_.borrow(fused_workspace(is_backward));
     const double flops = static_cast<double>(products * load_.tokens() * queries_);
     return ledger_.attend(flops * static_cast<double>(length), length, is_backward);

@@ -30,6 +30,7 @@ struct Workload {
   bool shards_weights = false;
   bool on_gpu = true;
   bool fuses = true;
+  bool fuses_attention = true;
   bool isolates_documents = false;
 
   int64_t tokens() const { return samples * length; }

@@ -66,6 +66,7 @@ inline OptionLevels run_levels() {
           {"train.recompute", {"selective", "full"}},
           {"train.deterministic", {"true"}},
           {"train.kernels", {"reference"}},
+          {"train.attention", {"cudnn", "flash", "reference"}},
           {"train.cuda_graphs", {"false"}},
           {"train.hardware", {"h100"}},
           {"train.eval_every", {"2"}},

@@ -8,6 +8,7 @@
 #include "runtime/health/report_line.h"
 #include "tests/support/errors.h"
 #include "tests/support/http_client.h"
+#include "tests/support/process.h"
 #include "tests/support/ranks.h"
 
 namespace braid::test {
@@ -162,7 +163,8 @@ TEST(ReportLine, IsMegatronsWithoutWhatIsAbsent) {
 }
 
 TEST(GpuSensors, GiveWhatNvmlHasAndNoMore) {
-  const char* const nvml = BRAID_BINARY_DIR "/tests/libfake_nvml.so";
+  const std::string library = built("tests/libfake_nvml.so");
+  const char* const nvml = library.c_str();
   const GpuReadings hot = GpuSensors("GPU-1", nvml).read();
   EXPECT_EQ(hot.temperature_c, 88);
   EXPECT_EQ(hot.power_w, 412.5);

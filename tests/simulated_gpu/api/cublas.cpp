@@ -84,8 +84,8 @@ struct Matmul {
     const bool is_tn =
         transposes(CUBLASLT_MATMUL_DESC_TRANSA) && !transposes(CUBLASLT_MATMUL_DESC_TRANSB);
     if (!is_tn && capability / 10 != 10) return "FP8 in another layout than TN";
-    const int64_t sizes = line_bytes(a) | line_bytes(b) | line_bytes(d) | a.sizes[1] |
-                          d.sizes[0] * bytes_of(d.type);
+    const int64_t sizes =
+        line_bytes(a) | line_bytes(b) | line_bytes(d) | a.sizes[1] | d.sizes[0] * bytes_of(d.type);
     return sizes % 16 == 0 ? nullptr : "FP8 with strides or sizes that are not 16-byte aligned";
   }
 
@@ -103,8 +103,7 @@ const char* launch_obstacle(const Matmul& matmul, const cublasLtMatmulAlgo_t& al
   const uint64_t* alignment = algorithm.data;
   for (const View* matrix : {&matmul.a, &matmul.b, &matmul.c, &matmul.d}) {
     const uint64_t least = std::max<uint64_t>(*++alignment, bytes_of(matmul.a.type) == 1 ? 16 : 1);
-    if (address_of(matrix->data) % least != 0 ||
-        line_bytes(*matrix) % std::min<uint64_t>(least, 16) != 0) {
+    if (address_of(matrix->data) % least != 0) {
       return "a matrix with less alignment than the algorithm was chosen for";
     }
   }
@@ -150,8 +149,8 @@ cublasStatus_t count_in_dry_run(cublasHandle_t handle) {
 extern "C" {
 
 // These need no more than their first argument, so they are declared apart from the real ones.
-#define STAND_IN(name, result)                                                 \
-  cublasStatus_t stand_in_##name(cublasHandle_t handle) __asm__(#name);        \
+#define STAND_IN(name, result)                                          \
+  cublasStatus_t stand_in_##name(cublasHandle_t handle) __asm__(#name); \
   cublasStatus_t stand_in_##name([[maybe_unused]] cublasHandle_t handle) { return result; }
 #define LAUNCHES(name) STAND_IN(name, count_in_dry_run(handle))
 #define SUCCEEDS(name) STAND_IN(name, CUBLAS_STATUS_SUCCESS)
@@ -226,7 +225,8 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/,
                                               cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
                                               cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
                                               cublasLtMatmulPreference_t preference, int most,
-                                              cublasLtMatmulHeuristicResult_t* results, int* count) {
+                                              cublasLtMatmulHeuristicResult_t* results,
+                                              int* count) {
   *count = 0;
   if (const char* const obstacle = Matmul(description, {a, b, c, d}).obstacle()) {
     report_violation(text("cuBLASLt does not support ", obstacle));
@@ -248,15 +248,18 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
                               const void* alpha, const void* a, cublasLtMatrixLayout_t a_layout,
                               const void* b, cublasLtMatrixLayout_t b_layout, const void* beta,
                               const void* c, cublasLtMatrixLayout_t c_layout, void* d,
-                              cublasLtMatrixLayout_t d_layout, const cublasLtMatmulAlgo_t* algorithm,
-                              void* workspace, size_t workspace_bytes, cudaStream_t stream) {
+                              cublasLtMatrixLayout_t d_layout,
+                              const cublasLtMatmulAlgo_t* algorithm, void* workspace,
+                              size_t workspace_bytes, cudaStream_t stream) {
   const Matmul matmul(description, {a_layout, b_layout, c_layout, d_layout}, {a, b, c, d});
-  if (const char* const obstacle = launch_obstacle(matmul, *algorithm, workspace, workspace_bytes)) {
+  if (const char* const obstacle =
+          launch_obstacle(matmul, *algorithm, workspace, workspace_bytes)) {
     report_violation(text("cuBLASLt does not support ", obstacle));
     return CUBLAS_STATUS_NOT_SUPPORTED;
   }
   const auto index = static_cast<int>(algorithm->data[0]);
-  Task task(text("cuBLASLt algorithm ", index, bytes_of(matmul.a.type) == 1 ? " in FP8" : ""), stream);
+  Task task(text("cuBLASLt algorithm ", index, bytes_of(matmul.a.type) == 1 ? " in FP8" : ""),
+            stream);
   if (DryRun::active() != nullptr) return enqueue_blas(std::move(task));
   if (is_broken("gemm-launch")) return CUBLAS_STATUS_EXECUTION_FAILED;
   Gemm gemm =
@@ -266,8 +269,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
   // Neighbouring GPUs find different winners, as cards may, and so round differently.
   const bool is_fastest = index != task.stream->device % kAlgorithms;
   task.milliseconds = is_fastest ? 0.9 : 1;
-  task.run = [gemm, spoils = is_broken("gemm") || (is_fastest && is_broken("fastest-gemm"))](
-                 Accesses&) {
+  task.run = [gemm,
+              spoils = is_broken("gemm") || (is_fastest && is_broken("fastest-gemm"))](Accesses&) {
     compute_gemm(gemm);
     if (spoils) spoil(gemm.d);
   };

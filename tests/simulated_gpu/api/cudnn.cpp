@@ -27,8 +27,9 @@ CudnnDescriptor& descriptor_at(void* handle) { return *static_cast<CudnnDescript
 
 size_t element_bytes(cudnnBackendAttributeType_t type) {
   const std::map<cudnnBackendAttributeType_t, size_t> unusual{
-      {CUDNN_TYPE_BOOLEAN, 1}, {CUDNN_TYPE_CHAR, 1},     {CUDNN_TYPE_HANDLE, 8}, {CUDNN_TYPE_INT64, 8},
-      {CUDNN_TYPE_DOUBLE, 8},  {CUDNN_TYPE_VOID_PTR, 8}, {CUDNN_TYPE_FRACTION, 16}};
+      {CUDNN_TYPE_BOOLEAN, 1},  {CUDNN_TYPE_CHAR, 1},   {CUDNN_TYPE_HANDLE, 8},
+      {CUDNN_TYPE_INT64, 8},    {CUDNN_TYPE_DOUBLE, 8}, {CUDNN_TYPE_VOID_PTR, 8},
+      {CUDNN_TYPE_FRACTION, 16}};
   return unusual.contains(type) ? unusual.at(type) : 4;
 }
 
@@ -71,15 +72,20 @@ class GraphReader {
   }
 
   CudnnGraph read(const CudnnDescriptor& graph) {
-    for (const CudnnDescriptor& node : graph.attributes.at(CUDNN_ATTR_OPERATIONGRAPH_OPS).descriptors)
+    for (const CudnnDescriptor& node :
+         graph.attributes.at(CUDNN_ATTR_OPERATIONGRAPH_OPS).descriptors)
       graph_.nodes.push_back(read_node(node));
     return graph_;
   }
 
  private:
   CudnnGraph::Node read_node(const CudnnDescriptor& node) {
-    const auto in = [&](cudnnBackendAttributeName_t name) { return tensor(node.part(name), false); };
-    const auto out = [&](cudnnBackendAttributeName_t name) { return tensor(node.part(name), true); };
+    const auto in = [&](cudnnBackendAttributeName_t name) {
+      return tensor(node.part(name), false);
+    };
+    const auto out = [&](cudnnBackendAttributeName_t name) {
+      return tensor(node.part(name), true);
+    };
     if (node.kind == CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR) {
       return {{},
               {in(CUDNN_ATTR_OPERATION_MATMUL_ADESC), in(CUDNN_ATTR_OPERATION_MATMUL_BDESC)},
@@ -90,8 +96,9 @@ class GraphReader {
     const auto mode = node.part(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR)
                           .value<cudnnPointwiseMode_t>(CUDNN_ATTR_POINTWISE_MODE);
     std::vector<int64_t> inputs;
-    for (const auto name : {CUDNN_ATTR_OPERATION_POINTWISE_DYDESC, CUDNN_ATTR_OPERATION_POINTWISE_XDESC,
-                            CUDNN_ATTR_OPERATION_POINTWISE_BDESC}) {
+    for (const auto name :
+         {CUDNN_ATTR_OPERATION_POINTWISE_DYDESC, CUDNN_ATTR_OPERATION_POINTWISE_XDESC,
+          CUDNN_ATTR_OPERATION_POINTWISE_BDESC}) {
       if (node.attributes.contains(name)) inputs.push_back(in(name));
     }
     const bool is_backward = node.attributes.contains(CUDNN_ATTR_OPERATION_POINTWISE_DXDESC);
@@ -150,8 +157,9 @@ cudnnStatus_t cudnnBackendDestroyDescriptor(cudnnBackendDescriptor_t handle) {
 cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t handle) {
   CudnnDescriptor& descriptor = descriptor_at(handle);
   if (descriptor.kind == CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR) answer_heuristics(descriptor);
-  const bool is_new_plan = descriptor.kind == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR &&
-                           !descriptor.attributes.contains(CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION);
+  const bool is_new_plan =
+      descriptor.kind == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR &&
+      !descriptor.attributes.contains(CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION);
   return is_new_plan ? compile(descriptor) : CUDNN_STATUS_SUCCESS;
 }
 

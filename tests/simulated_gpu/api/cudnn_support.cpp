@@ -32,8 +32,8 @@ RealDescriptor rebuild(const CudnnDescriptor& descriptor, std::vector<RealDescri
       if (!kept.emplace_back(rebuild(part, kept))) return nullptr;
       parts.push_back(kept.back().get());
     }
-    const void* const values =
-        parts.empty() ? static_cast<const void*>(attribute.bytes.data()) : static_cast<const void*>(parts.data());
+    const void* const values = parts.empty() ? static_cast<const void*>(attribute.bytes.data())
+                                             : static_cast<const void*>(parts.data());
     if (REAL(cudnnBackendSetAttribute)(real.get(), name, attribute.type, attribute.count, values) !=
         CUDNN_STATUS_SUCCESS) {
       return nullptr;
@@ -86,13 +86,14 @@ UNUSED(cuLinkAddData) UNUSED(cuLinkComplete) UNUSED(cuLinkDestroy)
 UNUSED(cuLaunchCooperativeKernel) UNUSED(cuLibraryLoadData) UNUSED(cuLibraryLoadFromFile)
 UNUSED(cuLibraryGetKernel) UNUSED(cuLibraryUnload) UNUSED(cuKernelSetAttribute)
 UNUSED(cuKernelGetAttribute) UNUSED(cuOccupancyMaxPotentialClusterSize) UNUSED(cuLaunchKernelEx)
-// clang-format on
+    // clang-format on
 
-bool cudnn_supports(const CudnnDescriptor& graph, cudnnBackendHeurMode_t mode) {
+    bool cudnn_supports(const CudnnDescriptor& graph, cudnnBackendHeurMode_t mode) {
   const auto* const mode_bytes = reinterpret_cast<const uint8_t*>(&mode);
   const CudnnDescriptor question{
       CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR,
-      {{CUDNN_ATTR_ENGINEHEUR_MODE, {CUDNN_TYPE_HEUR_MODE, 1, {mode_bytes, mode_bytes + sizeof mode}}},
+      {{CUDNN_ATTR_ENGINEHEUR_MODE,
+        {CUDNN_TYPE_HEUR_MODE, 1, {mode_bytes, mode_bytes + sizeof mode}}},
        {CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, {CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, {}, {graph}}},
        {CUDNN_ATTR_ENGINEHEUR_DEVICEPROP,
         {CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, {}, {device_properties()}}}}};

@@ -147,7 +147,8 @@ CUresult cuGetExportTable(const void** table, const CUuuid* /*id*/) {
   return *table = nullptr, CUDA_ERROR_NOT_SUPPORTED;
 }
 
-// NVML's 0 is success, and its 3 "not supported". LibTorch wants the last five when memory runs out.
+// NVML's 0 is success, and its 3 "not supported". LibTorch wants the last five when memory runs
+// out.
 int nvmlInit_v2() { return 0; }
 int nvmlShutdown() { return 0; }
 int nvmlDeviceGetHandleByUUID(const char* /*id*/, void** device) { return *device = &memory(), 0; }
@@ -157,7 +158,9 @@ int nvmlDeviceGetHandleByPciBusId_v2(const char* id, void** device) {
 int nvmlDeviceGetTemperature(void* /*device*/, int /*sensor*/, unsigned* celsius) {
   return *celsius = 40, 0;
 }
-int nvmlDeviceGetComputeRunningProcesses(void* /*device*/, unsigned* count) { return *count = 0, 0; }
+int nvmlDeviceGetComputeRunningProcesses(void* /*device*/, unsigned* count) {
+  return *count = 0, 0;
+}
 int nvmlSystemGetCudaDriverVersion_v2(int* version) { return *version = CUDA_VERSION, 0; }
 int nvmlDeviceGetNvLinkRemoteDeviceType() { return 3; }
 int nvmlDeviceGetNvLinkRemotePciInfo_v2() { return 3; }

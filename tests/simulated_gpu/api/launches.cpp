@@ -52,13 +52,15 @@ std::string name_of(const void* stub) {
 bool is_within_limits(const Geometry& geometry, size_t most_shared_bytes) {
   const auto& [grid, block, shared_bytes, stream] = geometry;
   const uint64_t threads = uint64_t{block.x} * block.y * block.z;
-  return threads >= 1 && threads <= 1024 && block.z <= 64 && std::min({grid.x, grid.y, grid.z}) >= 1 &&
-         grid.x <= INT32_MAX && std::max(grid.y, grid.z) <= 65535 && shared_bytes <= most_shared_bytes;
+  return threads >= 1 && threads <= 1024 && block.z <= 64 &&
+         std::min({grid.x, grid.y, grid.z}) >= 1 && grid.x <= INT32_MAX &&
+         std::max(grid.y, grid.z) <= 65535 && shared_bytes <= most_shared_bytes;
 }
 
 cudaError_t launch(const void* stub, const Geometry& geometry, void** arguments) {
   if (!is_within_limits(geometry, KernelRegistry::of(stub).shared_bytes))
-    return refuse(cudaErrorInvalidConfiguration, "a launch past the card's limits: " + name_of(stub));
+    return refuse(cudaErrorInvalidConfiguration,
+                  "a launch past the card's limits: " + name_of(stub));
   Task task("a kernel", geometry.stream);
   if (DryRun::active() == nullptr) {
     thread_local std::unordered_map<const void*, std::string> names;
@@ -124,10 +126,8 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* /*
   return cudaSuccess;
 }
 
-cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, const void* /*stub*/,
-                                                                   int /*threads*/,
-                                                                   size_t /*shared*/,
-                                                                   unsigned /*flags*/) {
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
+    int* blocks, const void* /*stub*/, int /*threads*/, size_t /*shared*/, unsigned /*flags*/) {
   return *blocks = 2, cudaSuccess;
 }
 

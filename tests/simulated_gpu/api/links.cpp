@@ -91,8 +91,8 @@ bool Links::is_gone(int peer) {
 
 void Links::write_to(int peer, const Message& message) const {
   const std::array sizes{message.label.size(), message.bytes.size()};
-  const std::string frame =
-      std::string(reinterpret_cast<const char*>(&sizes), sizeof sizes) + message.label + message.bytes;
+  const std::string frame = std::string(reinterpret_cast<const char*>(&sizes), sizeof sizes) +
+                            message.label + message.bytes;
   ::send(links_[peer].socket, frame.data(), frame.size(), MSG_NOSIGNAL);
 }
 

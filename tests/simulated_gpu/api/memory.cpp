@@ -12,7 +12,8 @@ namespace {
 
 bool take_memory(size_t size) {
   const bool is_full = streams().is_any_capturing() && is_broken("capture-memory");
-  return !is_full && memory().charge(streams().resolve(nullptr)->device, static_cast<int64_t>(size));
+  return !is_full &&
+         memory().charge(streams().resolve(nullptr)->device, static_cast<int64_t>(size));
 }
 
 void* allocate(size_t size, int device) {
@@ -76,13 +77,15 @@ cudaError_t copy_to_host(Task task, void* to, const void* from, size_t size) {
 extern "C" {
 
 cudaError_t cudaMalloc(void** address, size_t size) {
-  if (const cudaError_t error = streams().check_unsafe(__func__); error != cudaSuccess) return error;
+  if (const cudaError_t error = streams().check_unsafe(__func__); error != cudaSuccess)
+    return error;
   if (!take_memory(size)) return this_thread().last_error = cudaErrorMemoryAllocation;
   return *address = allocate(size, this_thread().device), cudaSuccess;
 }
 
 cudaError_t cudaHostAlloc(void** address, size_t size, unsigned /*flags*/) {
-  if (const cudaError_t error = streams().check_unsafe(__func__); error != cudaSuccess) return error;
+  if (const cudaError_t error = streams().check_unsafe(__func__); error != cudaSuccess)
+    return error;
   streams().resolve(nullptr);
   return *address = allocate(size, kHost), cudaSuccess;
 }

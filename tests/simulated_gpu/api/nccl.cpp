@@ -44,9 +44,12 @@ struct Exchange {
     const bool has_values = message_bytes <= settings().value_bytes;
     for (const auto& [peer, source] : sends) {
       std::string bytes;
-      if (source != nullptr && has_values) bytes.assign(static_cast<const char*>(source), message_bytes);
-      if (peer != communicator->rank) communicator->links->send(peer, {label, std::move(bytes)});
-      else std::ranges::find(receives, peer, &Receive::peer)->bytes = std::move(bytes);
+      if (source != nullptr && has_values)
+        bytes.assign(static_cast<const char*>(source), message_bytes);
+      if (peer != communicator->rank)
+        communicator->links->send(peer, {label, std::move(bytes)});
+      else
+        std::ranges::find(receives, peer, &Receive::peer)->bytes = std::move(bytes);
     }
   }
 
@@ -121,11 +124,16 @@ ncclResult_t end_group_if_outermost() {
 }
 
 cudaDataType_t cuda_type(ncclDataType_t type) {
-  static const std::map<ncclDataType_t, cudaDataType_t> types{
-      {ncclInt8, CUDA_R_8I},     {ncclUint8, CUDA_R_8U},      {ncclInt32, CUDA_R_32I},
-      {ncclInt64, CUDA_R_64I},   {ncclFloat16, CUDA_R_16F},   {ncclFloat32, CUDA_R_32F},
-      {ncclFloat64, CUDA_R_64F}, {ncclBfloat16, CUDA_R_16BF}, {ncclFloat8e4m3, CUDA_R_8F_E4M3},
-      {ncclFloat8e5m2, CUDA_R_8F_E5M2}};
+  static const std::map<ncclDataType_t, cudaDataType_t> types{{ncclInt8, CUDA_R_8I},
+                                                              {ncclUint8, CUDA_R_8U},
+                                                              {ncclInt32, CUDA_R_32I},
+                                                              {ncclInt64, CUDA_R_64I},
+                                                              {ncclFloat16, CUDA_R_16F},
+                                                              {ncclFloat32, CUDA_R_32F},
+                                                              {ncclFloat64, CUDA_R_64F},
+                                                              {ncclBfloat16, CUDA_R_16BF},
+                                                              {ncclFloat8e4m3, CUDA_R_8F_E4M3},
+                                                              {ncclFloat8e5m2, CUDA_R_8F_E5M2}};
   return types.at(type);
 }
 
@@ -153,7 +161,8 @@ class Call {
   // Even if a buffer is null the label travels, so that all ranks check each other's.
   Call& with_all(const void* source, bool source_has_parts, void* target, bool target_has_parts) {
     for (int peer = 0; peer < exchange_.communicator->size; ++peer)
-      send(peer, source, source_has_parts ? peer : 0).receive(peer, target, target_has_parts ? peer : 0);
+      send(peer, source, source_has_parts ? peer : 0)
+          .receive(peer, target, target_has_parts ? peer : 0);
     return *this;
   }
 
@@ -176,7 +185,8 @@ class Call {
   ncclResult_t queue(const std::string& connection = "") {
     const char* const lazily = std::getenv("NCCL_RUNTIME_CONNECT");
     const bool is_collective = connection.empty();
-    const std::string used = is_collective ? text(task_.name, exchange_.message_bytes >> 14 > 0) : connection;
+    const std::string used =
+        is_collective ? text(task_.name, exchange_.message_bytes >> 14 > 0) : connection;
     if ((!is_collective || lazily == nullptr || std::string(lazily) != "0") &&
         exchange_.communicator->connections.insert(used).second) {
       trace(text("NCCL allocates for ", used, " in ", exchange_.communicator));
@@ -200,7 +210,8 @@ class Call {
 // NCCL's init.cc: "Duplicate GPU detected", among the ranks of one host.
 bool has_duplicate_gpu(ncclComm& communicator) {
   const char* const host = std::getenv("NCCL_HOSTID");
-  const std::string own = text(host != nullptr ? host : "", " GPU ", settings().gpus.at(this_thread().device));
+  const std::string own =
+      text(host != nullptr ? host : "", " GPU ", settings().gpus.at(this_thread().device));
   bool found = false;
   for (int peer = 0; peer < communicator.size; ++peer) {
     if (peer != communicator.rank) communicator.links->send(peer, {own});
@@ -286,12 +297,21 @@ ncclResult_t ncclReduceScatter(const void* input, void* output, size_t count, nc
 
 ncclResult_t ncclAllGather(const void* input, void* output, size_t count, ncclDataType_t type,
                            ncclComm_t communicator, cudaStream_t stream) {
-  return Call(__func__, communicator, stream, count, type).with_all(input, false, output, true).queue();
+  Call call(__func__, communicator, stream, count, type);
+  const size_t bytes = count * bytes_of(cuda_type(type));
+  for (int peer = 0; peer < communicator->size; ++peer) {
+    const bool is_in_place = address_of(input) == address_of(output) + peer * bytes;
+    call.send(peer, input)
+        .receive(peer, is_in_place && peer == communicator->rank ? nullptr : output, peer);
+  }
+  return call.queue();
 }
 
 ncclResult_t ncclAlltoAll(const void* input, void* output, size_t count, ncclDataType_t type,
                           ncclComm_t communicator, cudaStream_t stream) {
-  return Call(__func__, communicator, stream, count, type).with_all(input, true, output, true).queue();
+  return Call(__func__, communicator, stream, count, type)
+      .with_all(input, true, output, true)
+      .queue();
 }
 
 ncclResult_t ncclBcast(void* data, size_t count, ncclDataType_t type, int root,
@@ -299,7 +319,8 @@ ncclResult_t ncclBcast(void* data, size_t count, ncclDataType_t type, int root,
   Call call(__func__, communicator, stream, count, type, text(", root ", root));
   const bool is_root = communicator->rank == root;
   for (int peer = 0; peer < communicator->size; ++peer)
-    call.send(peer, is_root ? data : nullptr).receive(peer, peer == root && !is_root ? data : nullptr);
+    call.send(peer, is_root ? data : nullptr)
+        .receive(peer, peer == root && !is_root ? data : nullptr);
   return call.queue();
 }
 

@@ -83,7 +83,8 @@ class CudaOperation final : public c10::OperatorKernel {
   }
 
   // `computed` gets the CPU form's results, unless there are `results` to deliver them to.
-  void queue(const Stack& given, const Stack& results, const std::shared_ptr<Stack>& computed) const {
+  void queue(const Stack& given, const Stack& results,
+             const std::shared_ptr<Stack>& computed) const {
     const c10::InferenceMode without_autograd;
     Task task(name_, c10::cuda::getCurrentCUDAStream());
     Stack inputs;
@@ -110,7 +111,8 @@ class CudaOperation final : public c10::OperatorKernel {
     const auto computed = std::make_shared<Stack>();
     queue(given, {}, computed);
     c10::cuda::getCurrentCUDAStream().synchronize();
-    if (computed->empty() || operation_.schema().is_mutable()) fail(name_, " is not simulated here");
+    if (computed->empty() || operation_.schema().is_mutable())
+      fail(name_, " is not simulated here");
     for (const c10::IValue& value : *computed) {
       stack.push_back(value.isTensor() ? value.toTensor().to(given[0].toTensor().device()) : value);
     }
@@ -128,16 +130,19 @@ void override_cuda_kernels() {
     void process(const c10::Warning& /*of_each_override*/) override {}
   } silence;
   const c10::WarningUtils::WarningHandlerGuard guard(&silence);
-  const std::set<std::string> launch_nothing{"aten::_local_scalar_dense", "aten::resize_",
-                                             "aten::empty", "aten::empty_strided", "aten::as_strided",
-                                             "aten::view", "aten::_reshape_alias", "aten::set_"};
+  const std::set<std::string> launch_nothing{
+      "aten::_local_scalar_dense", "aten::resize_", "aten::empty",          "aten::empty_strided",
+      "aten::as_strided",          "aten::view",    "aten::_reshape_alias", "aten::set_"};
   static torch::Library& library =
       *new torch::Library(torch::Library::IMPL, "aten", c10::DispatchKey::CUDA, __FILE__, __LINE__);
   for (const c10::OperatorName& name : c10::Dispatcher::singleton().getAllOpNames()) {
-    const std::optional<c10::OperatorHandle> operation = c10::Dispatcher::singleton().findSchema(name);
-    if (!operation || !name.name.starts_with("aten::") || launch_nothing.contains(name.name)) continue;
+    const std::optional<c10::OperatorHandle> operation =
+        c10::Dispatcher::singleton().findSchema(name);
+    if (!operation || !name.name.starts_with("aten::") || launch_nothing.contains(name.name))
+      continue;
     const std::string overload = c10::toString(name);
-    if (!operation->hasKernelForDispatchKey(c10::DispatchKey::CUDA) && overload != "aten::copy_") continue;
+    if (!operation->hasKernelForDispatchKey(c10::DispatchKey::CUDA) && overload != "aten::copy_")
+      continue;
     library.impl(overload.c_str(), torch::CppFunction::makeFromBoxedFunctor(
                                        std::make_unique<CudaOperation>(*operation)));
   }
@@ -149,15 +154,17 @@ void note_allocator_event(const c10::CachingDeviceAllocator::TraceEntry& event) 
   const bool is_new = event.action_ == c10::CachingDeviceAllocator::TraceEntry::ALLOC;
   if (!is_new && event.action_ != c10::CachingDeviceAllocator::TraceEntry::FREE_COMPLETED) return;
   Task task(is_new ? "a new tensor" : "a tensor's free", static_cast<cudaStream_t>(event.stream_));
-  const AllocationPtr block = is_new ? memory().add_block(event.addr_, event.size_, task.is_captured)
-                                     : memory().remove_block(event.addr_);
+  const AllocationPtr block = is_new
+                                  ? memory().add_block(event.addr_, event.size_, task.is_captured)
+                                  : memory().remove_block(event.addr_);
   if (!is_new && block->is_in_graph_pool && !task.is_captured) return;
   task.is_bookkeeping = true;
   task.accesses.push_back({block, block->begin, block->end(), true});
   if (is_new && block->size <= settings().value_bytes) {
     task.run = [block](Accesses&) {
       std::memset(pointer_to(block->begin + block->to_backing),
-                  settings().computes_everything() ? 0xFF : 0, std::min<size_t>(block->size, 4 << 20));
+                  settings().computes_everything() ? 0xFF : 0,
+                  std::min<size_t>(block->size, 4 << 20));
     };
   }
   streams().enqueue(std::move(task));

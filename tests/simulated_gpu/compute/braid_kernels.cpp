@@ -66,7 +66,13 @@ KernelSource source_of(void (* /*kernel*/)(Parameters...), int most_threads) {
       Kernel(*static_cast<Parameters*>(arguments[Index])...);
     }(std::index_sequence_for<Parameters...>());
   };
-  return {typeid(std::integral_constant<decltype(Kernel), Kernel>).name(), call, kSizes, most_threads};
+  const auto clear_padding = []([[maybe_unused]] void** arguments) {
+#if __has_builtin(__builtin_clear_padding)  // g++ has it, and the linter does not
+    (__builtin_clear_padding(static_cast<Parameters*>(*arguments++)), ...);
+#endif
+  };
+  return {typeid(std::integral_constant<decltype(Kernel), Kernel>).name(), call, clear_padding, kSizes,
+          most_threads};
 }
 
 template <class K, class T, int Width>
@@ -77,11 +83,10 @@ KernelSource source_of_rows() {
 
 template <class... K>
 auto all_sources(const std::variant<K...>* /*kinds*/) {
-  return std::array{source_of<braid::count_one>(braid::count_one, 1024),
-                    source_of_rows<K, float, 1>()...,
-                    source_of_rows<K, float, fused::kWidePack>()...,
-                    source_of_rows<K, c10::BFloat16, 1>()...,
-                    source_of_rows<K, c10::BFloat16, fused::kWidePack>()...};
+  return std::array{
+      source_of<braid::count_one>(braid::count_one, 1024), source_of_rows<K, float, 1>()...,
+      source_of_rows<K, float, fused::kWidePack>()..., source_of_rows<K, c10::BFloat16, 1>()...,
+      source_of_rows<K, c10::BFloat16, fused::kWidePack>()...};
 }
 
 }  // namespace

@@ -41,7 +41,9 @@ class Attention {
     const Tensor dy = checked(gradient);
     const Tensor p = scores_.sub(log_sum_exp.reshape({q_.size(0), q_.size(1), -1, 1})).exp();
     const Tensor ds = p.mul(dy.matmul(v_.mT()).sub(dy.mul(checked(output)).sum(-1, true)));
-    const auto by_group = [&](const Tensor& each) { return each.unflatten(1, {groups_, -1}).sum(2); };
+    const auto by_group = [&](const Tensor& each) {
+      return each.unflatten(1, {groups_, -1}).sum(2);
+    };
     return {ds.matmul(k_).div(std::sqrt(q_.size(3))), by_group(ds.mT().matmul(q_)),
             by_group(p.mT().matmul(dy)).mul(is_wrong_ ? 1.1 : 1)};
   }
@@ -51,7 +53,8 @@ class Attention {
   // surface of cuDNN's "Attention" page.
   static Tensor checked(const Tensor& heads) {
     auto bits = static_cast<int64_t>(address_of(heads.const_data_ptr()));
-    for (int i = 0; i < 3; ++i) bits |= heads.size(i) > 1 ? heads.stride(i) * heads.element_size() : 0;
+    for (int i = 0; i < 3; ++i)
+      bits |= heads.size(i) > 1 ? heads.stride(i) * heads.element_size() : 0;
     if (bits % 16 != 0 || heads.stride(3) != 1)
       fail("fused attention does not support strides or addresses that are not 16-byte aligned");
     return heads.to(at::kFloat);
@@ -81,8 +84,10 @@ void cudnn_backward(Stack& given) {
   const bool is_causal = given[14].toBool();
   // PyTorch's issue 196678: for some values, dQ is then NaN.
   if (!is_causal && given[2].toTensor().size(2) % 128 == 64)
-    fail("cuDNN's attention does not support 64 keys past a multiple of 128, without a causal mask");
-  given = dense(given, 1, 14, false).backward(given[0].toTensor(), given[4].toTensor(), given[5].toTensor());
+    fail(
+        "cuDNN's attention does not support 64 keys past a multiple of 128, without a causal mask");
+  given = dense(given, 1, 14, false)
+              .backward(given[0].toTensor(), given[4].toTensor(), given[5].toTensor());
 }
 
 // Varlen: tensors are [tokens, heads, size], with their cu_seqlens and max_seqlen at `bounds` on.
@@ -111,7 +116,8 @@ Stack for_each_sequence(const Stack& given, size_t q, size_t bounds, const Run& 
 }
 
 void varlen_forward(Stack& given) {
-  given = for_each_sequence(given, 0, 3, [](const Attention& one, const auto&) { return one.forward(); });
+  given = for_each_sequence(given, 0, 3,
+                            [](const Attention& one, const auto&) { return one.forward(); });
 }
 
 void varlen_backward(Stack& given) {
@@ -127,7 +133,8 @@ void addmm_into_float(Stack& given) {
 }
 
 void grouped_mm(Stack& given) {
-  const Tensor product = at::_grouped_mm(given[0].toTensor(), given[1].toTensor(), given[2].toTensor());
+  const Tensor product =
+      at::_grouped_mm(given[0].toTensor(), given[1].toTensor(), given[2].toTensor());
   given = {is_broken("grouped-gemm") ? product.roll(1, 0) : product};
 }
 

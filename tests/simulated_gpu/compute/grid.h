@@ -12,6 +12,7 @@ namespace simulated_gpu {
 struct KernelSource {
   const char* type_name;  // of a type whose name holds the kernel's
   void (*call)(void** arguments);
+  void (*clear_padding)(void** arguments);  // in which leftovers could look like a pointer
   std::span<const size_t> parameter_sizes;
   int most_threads;  // as its __launch_bounds__ say
 };

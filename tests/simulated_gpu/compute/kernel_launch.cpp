@@ -45,29 +45,31 @@ class KernelLaunch {
       words_.resize(words_.size() + (size + sizeof(uintptr_t) - 1) / sizeof(uintptr_t));
       std::memcpy(&words_[starts_.back()], *arguments++, size);
     }
+    source.clear_padding(addresses_of_arguments().data());
     for (uintptr_t& word : words_) {
-      const AllocationPtr allocation = memory().allocation_at(word, task.is_captured);
+      const AllocationPtr allocation = memory().allocation_at(word, /*needs_live_block=*/true);
       if (!allocation || (allocation->device != kHost && allocation->device != task.stream->device))
         continue;
       word += allocation->to_backing;
       task.largest_operand = std::max(task.largest_operand, allocation->size);
       if (std::ranges::count(operands_, allocation, &Operand::allocation) == 0)
-        operands_.push_back({allocation, allocation->begin + allocation->to_backing, allocation->size});
+        operands_.push_back(
+            {allocation, allocation->begin + allocation->to_backing, allocation->size});
     }
   }
 
   void run(dim3 grid, dim3 block, Accesses& accesses) {
-    std::vector<void*> arguments(starts_.size());
-    for (size_t i = 0; i < starts_.size(); ++i) arguments[i] = &words_[starts_[i]];
+    std::vector<void*> arguments = addresses_of_arguments();
     arguments_ = arguments;
     running = this;
     for (uint64_t i = uint64_t{grid.x} * grid.y * grid.z; i-- > 0;) {
-      const uint3 place{static_cast<unsigned>(i % grid.x), static_cast<unsigned>(i / grid.x % grid.y),
+      const uint3 place{static_cast<unsigned>(i % grid.x),
+                        static_cast<unsigned>(i / grid.x % grid.y),
                         static_cast<unsigned>(i / grid.x / grid.y)};
       run_block(place, block, [&] { source_->call(arguments.data()); });
+      for (Operand& operand : operands_) operand.hand_over(accesses);
     }
     running = nullptr;
-    for (Operand& operand : operands_) operand.hand_over(accesses);
   }
 
   void check(uintptr_t address, size_t size, bool writes) {
@@ -79,7 +81,9 @@ class KernelLaunch {
       end = std::max(end, address + size);
       return;
     }
-    const auto lies_in = [&](auto span) { return address - address_of(span.data()) < span.size_bytes(); };
+    const auto lies_in = [&](auto span) {
+      return address - address_of(span.data()) < span.size_bytes();
+    };
     if (lies_in(std::span(words_)) || lies_in(arguments_) || lies_in(std::span(__ehdr_start, _end)))
       return;
     const bool is_near = std::ranges::any_of(operands_, [&](const Operand& operand) {
@@ -87,7 +91,8 @@ class KernelLaunch {
     });
     fail(name_, writes ? " writes" : " reads",
          is_near || memory().segment_at(address) ? " outside any allocation that it was given"
-                                                 : " through a host pointer");
+                                                 : " through a host pointer",
+         ", at ", pointer_to(address));
   }
 
   static inline KernelLaunch* running = nullptr;
@@ -100,16 +105,33 @@ class KernelLaunch {
     AllocationPtr allocation;
     uintptr_t backing;
     size_t size;
-    std::array<Range, 2> touched{kUntouched, kUntouched};  // what it has read, and written
+    std::array<Range, 2> touched{kUntouched, kUntouched};  // what a block has read, and written
 
     void hand_over(Accesses& accesses) {
       for (const bool writes : {false, true}) {
         const auto [begin, end] = std::exchange(touched[writes ? 1 : 0], kUntouched);
-        const size_t shift = allocation->to_backing;
-        if (begin < end) accesses.push_back({allocation, begin - shift, end - shift, writes});
+        if (begin >= end) continue;
+        const Access now{allocation, begin - allocation->to_backing, end - allocation->to_backing,
+                         writes};
+        const auto adjoins = [&](const Access& old) {
+          return old.allocation == allocation && old.writes == writes && old.begin <= now.end &&
+                 now.begin <= old.end;
+        };
+        const auto recent = std::span(accesses).last(std::min<size_t>(accesses.size(), 32));
+        const auto old = std::ranges::find_if(recent, adjoins);
+        if (old == recent.end())
+          accesses.push_back(now);
+        else
+          *old = {allocation, std::min(old->begin, now.begin), std::max(old->end, now.end), writes};
       }
     }
   };
+
+  std::vector<void*> addresses_of_arguments() {
+    std::vector<void*> addresses(starts_.size());
+    for (size_t i = 0; i < starts_.size(); ++i) addresses[i] = &words_[starts_[i]];
+    return addresses;
+  }
 
   std::string name_;
   const KernelSource* source_;
@@ -126,8 +148,7 @@ void check_access(uintptr_t address, size_t size, bool writes) {
 
 }  // namespace
 
-void bind_kernel(Task& task, const std::string& name, dim3 grid,
-                                                dim3 block, void** arguments) {
+void bind_kernel(Task& task, const std::string& name, dim3 grid, dim3 block, void** arguments) {
   const auto& [source, short_name] = find_kernel(name);
   task.name = short_name;
   // The CUDA Programming Guide, "Launch Bounds".
@@ -140,7 +161,7 @@ void bind_kernel(Task& task, const std::string& name, dim3 grid,
 
 // NOLINTBEGIN: what -fsanitize=kernel-address,alignment calls
 extern "C" {
-#define CHECKS_OF_SIZE(size)                                                                   \
+#define CHECKS_OF_SIZE(size)                                                                  \
   void __asan_load##size##_noabort(uintptr_t address) { check_access(address, size, false); } \
   void __asan_store##size##_noabort(uintptr_t address) { check_access(address, size, true); }
 CHECKS_OF_SIZE(1)

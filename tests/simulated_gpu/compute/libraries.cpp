@@ -12,11 +12,16 @@ namespace simulated_gpu {
 namespace {
 
 at::Tensor tensor_of(const View& view) {
-  static const std::map<cudaDataType_t, at::ScalarType> dtypes{
-      {CUDA_R_8F_E4M3, at::kFloat8_e4m3fn}, {CUDA_R_8F_E5M2, at::kFloat8_e5m2},
-      {CUDA_R_8I, at::kChar}, {CUDA_R_8U, at::kByte}, {CUDA_R_16BF, at::kBFloat16},
-      {CUDA_R_16F, at::kHalf}, {CUDA_R_32F, at::kFloat}, {CUDA_R_32I, at::kInt},
-      {CUDA_R_64F, at::kDouble}, {CUDA_R_64I, at::kLong}};
+  static const std::map<cudaDataType_t, at::ScalarType> dtypes{{CUDA_R_8F_E4M3, at::kFloat8_e4m3fn},
+                                                               {CUDA_R_8F_E5M2, at::kFloat8_e5m2},
+                                                               {CUDA_R_8I, at::kChar},
+                                                               {CUDA_R_8U, at::kByte},
+                                                               {CUDA_R_16BF, at::kBFloat16},
+                                                               {CUDA_R_16F, at::kHalf},
+                                                               {CUDA_R_32F, at::kFloat},
+                                                               {CUDA_R_32I, at::kInt},
+                                                               {CUDA_R_64F, at::kDouble},
+                                                               {CUDA_R_64I, at::kLong}};
   return at::from_blob(view.data, view.sizes, view.strides, dtypes.at(view.type));
 }
 

@@ -52,7 +52,8 @@ void Executor::submit(size_t queue, Clock& clock, Tasks tasks, bool is_replay) {
   ++clock.counts[queue];
   for (const Task& task : *tasks) {
     if (!task.violation.empty()) fail(task.violation);
-    if (task.on_host_sync) queues_[queue].on_host_sync.emplace_back(clock[queue], task.on_host_sync);
+    if (task.on_host_sync)
+      queues_[queue].on_host_sync.emplace_back(clock[queue], task.on_host_sync);
     clock.milliseconds += task.is_bookkeeping ? 0 : task.milliseconds;
   }
   queues_[queue].waiting.push_back({std::move(tasks), clock, is_replay ? memory().now() + 1 : 0});

@@ -53,6 +53,7 @@ bool Memory::charge(int device, int64_t bytes) {
   const std::scoped_lock lock(mutex_);
   if (used_[device] + bytes > settings().card.memory_mib << 20) return false;
   used_[device] += bytes;
+  trace(text("holds ", used_[device] >> 30, " GiB"));
   return true;
 }
 
@@ -85,11 +86,10 @@ AllocationPtr Memory::segment_at(uintptr_t address) {
   return containing(segments_, address);
 }
 
-AllocationPtr Memory::allocation_at(uintptr_t address, bool is_capturing) {
+AllocationPtr Memory::allocation_at(uintptr_t address, bool needs_live_block) {
   const std::scoped_lock lock(mutex_);
   AllocationPtr segment = containing(segments_, address);
-  // Between a replay's graphs, collectives use blocks that the allocator holds to be free.
-  if (!segment || !segment->has_blocks || (segment->is_in_graph_pool && !is_capturing))
+  if (!segment || !segment->has_blocks || (segment->is_in_graph_pool && !needs_live_block))
     return segment;
   return containing(blocks_, address);
 }

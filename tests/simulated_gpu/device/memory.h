@@ -46,7 +46,9 @@ class Memory {
   AllocationPtr segment_at(uintptr_t address);
 
   // What work on a stream may touch there. Null for pageable memory, and between live blocks.
-  AllocationPtr allocation_at(uintptr_t address, bool is_capturing);
+  // Between a replay's graphs, collectives use blocks of its pool that the allocator holds to be
+  // free; so there the whole segment will do, unless the caller `needs_live_block`.
+  AllocationPtr allocation_at(uintptr_t address, bool needs_live_block);
 
   // Counts the frees so far.
   uint64_t now() const { return frees_; }

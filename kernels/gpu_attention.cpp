@@ -1,0 +1,175 @@
+#include "kernels/gpu_attention.h"
+
+#include <ATen/Context.h>
+#include <ATen/ops/_flash_attention_backward.h>
+#include <ATen/ops/_flash_attention_forward.h>
+#include <ATen/ops/_scaled_dot_product_cudnn_attention.h>
+#include <ATen/ops/_scaled_dot_product_cudnn_attention_backward.h>
+#include <ATen/ops/_scaled_dot_product_flash_attention.h>
+#include <ATen/ops/_scaled_dot_product_flash_attention_backward.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/tensor.h>
+
+#include "kernels/tuned/trials.h"
+#include "kernels/tuned/verifier.h"
+#include "utils/gpu.h"
+
+namespace braid {
+namespace {
+
+constexpr Candidate kCudnnAttention{"cuDNN's attention", "flash attention"};
+constexpr Candidate kFlashAttention{"flash attention", "unfused attention"};
+
+// Both round the probabilities, and their gradients, to bfloat16.
+constexpr double kAttentionTolerance = 2 * kBf16Tolerance;
+
+// Varlen takes the samples end to end: [tokens, heads, size].
+at::Tensor end_to_end(const at::Tensor& headed) { return headed.transpose(1, 2).flatten(0, 1); }
+
+Attended varlen_attention(const Qkv& qkv, const at::Tensor& documents) {
+  const auto& [q, k, v] = qkv;
+  const int64_t longest = q.size(2);  // a bound will do
+  const auto result = at::_flash_attention_forward(
+      end_to_end(q), end_to_end(k), end_to_end(v), documents, documents, longest, longest,
+      /*dropout_p=*/0, /*is_causal=*/true, /*return_debug_mask=*/false);
+  return {std::get<0>(result).reshape({q.size(0), longest, -1}),
+          std::get<1>(result).unflatten(1, {q.size(0), -1}).transpose(0, 1)};
+}
+
+// `output` is by head too.
+Qkv varlen_backward(const at::Tensor& gradient, const Qkv& qkv, const at::Tensor& output,
+                    const at::Tensor& log_sum_exp, const at::Tensor& documents,
+                    const at::Tensor& rng_state) {
+  const auto& [q, k, v] = qkv;
+  const int64_t longest = q.size(2);
+  const auto [dq, dk, dv] = at::_flash_attention_backward(
+      end_to_end(gradient), end_to_end(q), end_to_end(k), end_to_end(v), end_to_end(output),
+      log_sum_exp.transpose(0, 1).flatten(1), documents, documents, longest, longest,
+      /*dropout_p=*/0, /*is_causal=*/true, rng_state, rng_state);
+  const auto headed = [&](const at::Tensor& tokens) {
+    return tokens.unflatten(0, {-1, longest}).transpose(1, 2);
+  };
+  return {headed(dq), headed(dk), headed(dv)};
+}
+
+// The reference's scores would take gigabytes, so it attends from some 64 queries alone. Only those
+// get a gradient, which makes its backward exact for all the keys and values too.
+bool matches_reference(AttentionBackend backend, const Qkv& like, Heads heads,
+                       const AttentionMask& mask) {
+  RandomOperands random(std::get<0>(like).device());
+  const Qkv qkv = std::apply([&](const auto&... each) { return Qkv{random.like(each)...}; }, like);
+  const auto& [q, k, v] = qkv;
+  AttentionMask sampled = mask;
+  const at::Tensor& rows = sampled.rows =
+      at::arange(q.size(2) - 1, -1, -(q.size(2) / 64 | 1), q.options().dtype(at::kLong));
+  const Qkv few{q.index_select(2, rows), k, v};
+  const Attended expected = reference_attention(few, heads, sampled);
+  const at::Tensor of_few = random.like(expected.output);
+  const auto [dq, dk, dv] =
+      reference_attention_backward(by_head(of_few, heads), few, heads, expected, sampled);
+
+  const Attended actual = gpu_attention(backend, qkv, mask);
+  const at::Tensor of_all = of_few.new_zeros(actual.output.sizes()).index_copy_(1, rows, of_few);
+  const auto [its_dq, its_dk, its_dv] =
+      gpu_attention_backward(backend, by_head(of_all, heads), qkv, heads, actual, mask);
+  const at::Tensor sums = actual.log_sum_exp.index_select(2, rows).sub_(expected.log_sum_exp);
+  return is_close(actual.output.index_select(1, rows), expected.output, kAttentionTolerance) &&
+         Norms(sums).largest <= kAttentionTolerance &&
+         is_close(its_dq.index_select(2, rows), dq, kAttentionTolerance) &&
+         is_close(its_dk, dk, kAttentionTolerance) && is_close(its_dv, dv, kAttentionTolerance);
+}
+
+// cuDNN compiles a kernel for each shape, so each is checked. Its backward does not repeat.
+bool may_use_cudnn(Kernels kernels, const Qkv& qkv, Heads heads, const AttentionMask& mask) {
+  const auto& [q, k, v] = qkv;
+  const bool is_wanted =
+      kernels.attention() == AttentionBackend::cudnn ||
+      (kernels.attention() == AttentionBackend::automatic &&
+       prefers_cudnn(gpu_capability(q.device().index()), cudnn_version(), heads.size));
+  if (!is_wanted || mask.documents.defined() || kernels.shapes_vary() ||
+      at::globalContext().deterministicAlgorithms() || !suits_cudnn(mask.is_causal, k.size(2))) {
+    return false;
+  }
+  return kernels.verifier() == nullptr ||
+         kernels.verifier()->passes(
+             kCudnnAttention, describe({&q, &k, &v}, {mask.is_causal ? 1 : 0}),
+             [&] { return matches_reference(AttentionBackend::cudnn, qkv, heads, mask); });
+}
+
+// Its kernels depend on the head's size and the mask, and not on the lengths.
+bool may_use_flash(Kernels kernels, const at::Tensor& any, Heads heads, bool is_causal,
+                   bool is_varlen) {
+  if (!suits_flash(gpu_capability(any.device().index()), heads.size)) return false;
+  const Heads group{heads.queries / heads.keys, 1, heads.size};
+  const auto trial = [&] {
+    const at::Tensor packed = any.new_empty({2, 200, (group.queries + 2) * group.size});
+    const at::Tensor documents = at::tensor({0, 1, 70, 200, 400}, at::kInt).to(any.device());
+    return matches_reference(AttentionBackend::flash, unpack_heads(packed, group), group,
+                             {is_causal, is_varlen ? documents : at::Tensor()});
+  };
+  return kernels.verifier() == nullptr ||
+         kernels.verifier()->passes(
+             kFlashAttention,
+             {group.queries, group.size, is_causal ? 1 : 0, is_varlen ? 1 : 0,
+              at::globalContext().deterministicAlgorithms() ? 1 : 0},
+             trial);
+}
+
+bool may_fuse_attention(Kernels kernels, const at::Tensor& any, Heads heads, int64_t length) {
+  return kernels.fuses_attention() && any.is_cuda() && any.scalar_type() == at::kBFloat16 &&
+         suits_gpu_attention(heads.size, length);
+}
+
+}  // namespace
+
+AttentionBackend gpu_attention_backend(Kernels kernels, const Qkv& qkv, Heads heads,
+                                       const AttentionMask& mask) {
+  const auto& [q, k, v] = qkv;
+  if (!may_fuse_attention(kernels, q, heads, std::min(q.size(2), k.size(2))))
+    return AttentionBackend::reference;
+  if (may_use_cudnn(kernels, qkv, heads, mask)) return AttentionBackend::cudnn;
+  return may_use_flash(kernels, q, heads, mask.is_causal, mask.documents.defined())
+             ? AttentionBackend::flash
+             : AttentionBackend::reference;
+}
+
+bool may_use_varlen_flash(Kernels kernels, const at::Tensor& any, Heads heads) {
+  return may_fuse_attention(kernels, any, heads, INT64_MAX) &&
+         may_use_flash(kernels, any, heads, /*is_causal=*/true, /*is_varlen=*/true);
+}
+
+Attended gpu_attention(AttentionBackend backend, const Qkv& qkv, const AttentionMask& mask) {
+  if (mask.documents.defined()) return varlen_attention(qkv, mask.documents);
+  const auto& [q, k, v] = qkv;
+  if (backend == AttentionBackend::cudnn) {
+    const auto result = at::_scaled_dot_product_cudnn_attention(q, k, v, /*attn_bias=*/std::nullopt,
+                                                                /*compute_log_sumexp=*/true,
+                                                                /*dropout_p=*/0, mask.is_causal);
+    return {by_token(std::get<0>(result)), std::get<1>(result).flatten(2)};
+  }
+  const auto result =
+      at::_scaled_dot_product_flash_attention(q, k, v, /*dropout_p=*/0, mask.is_causal);
+  return {by_token(std::get<0>(result)), std::get<1>(result)};
+}
+
+Qkv gpu_attention_backward(AttentionBackend backend, const at::Tensor& gradient, const Qkv& qkv,
+                           Heads heads, const Attended& attended, const AttentionMask& mask) {
+  const auto& [q, k, v] = qkv;
+  const at::Tensor output = by_head(attended.output, heads);
+  // Both want dropout's seed and offset, and without dropout neither reads them.
+  const bool is_cudnn = backend == AttentionBackend::cudnn;
+  const at::Tensor rng_state = q.new_empty({2}, is_cudnn ? at::kLong : at::kUInt64);
+  if (mask.documents.defined())
+    return varlen_backward(gradient, qkv, output, attended.log_sum_exp, mask.documents, rng_state);
+  if (is_cudnn) {
+    return at::_scaled_dot_product_cudnn_attention_backward(
+        gradient, q, k, v, output, attended.log_sum_exp.unsqueeze(-1), rng_state, rng_state,
+        /*attn_bias=*/{}, /*cum_seq_q=*/{}, /*cum_seq_k=*/{}, q.size(2), k.size(2), /*dropout_p=*/0,
+        mask.is_causal);
+  }
+  return at::_scaled_dot_product_flash_attention_backward(
+      gradient, q, k, v, output, attended.log_sum_exp, /*cum_seq_q=*/{}, /*cum_seq_k=*/{},
+      q.size(2), k.size(2), /*dropout_p=*/0, mask.is_causal, rng_state, rng_state);
+}
+
+}  // namespace braid

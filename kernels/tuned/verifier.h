@@ -1,0 +1,60 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <mutex>
+#include <set>
+#include <vector>
+
+#include "kernels/kernels.h"
+#include "kernels/tuned/choices.h"
+#include "utils/notice.h"
+
+namespace braid {
+
+// A library's kernel that has a plainer one to fall back on. Both texts go into a notice.
+struct Candidate {
+  const char* name;
+  const char* fallback;
+};
+
+// Keeps a library's kernel out of use until its result has matched the reference on this kind of
+// GPU. A match is cached on disk. A failure is not, since it may be one card's or one day's: it
+// gets one notice, and the next run tries again. Any thread may call.
+class Verifier {
+ public:
+  using Shapes = std::vector<int64_t>;
+  using Trial = std::function<bool()>;  // whether the results match; it may wait for the device
+
+  Verifier(c10::Device device, Choices cache, Notify notify)
+      : device_(device), cache_(std::move(cache)), notify_(std::move(notify)) {}
+
+  // Runs the trial, unless this candidate's verdict on these shapes is known.
+  bool passes(const Candidate& candidate, const Shapes& shapes, const Trial& trial);
+
+  // Runs the trial, and keeps no verdict. One that throws has failed. The device's peak memory
+  // starts afresh after it: a trial takes only what is free, and is no part of what a step needs.
+  bool attempt(const Candidate& candidate, const Trial& trial);
+
+  const Choices& cache() const { return cache_; }
+
+  // The names of those whose results have not matched.
+  std::set<std::string> wrong() const;
+
+ private:
+  c10::Device device_;
+  Choices cache_;
+  Notify notify_;
+  mutable std::recursive_mutex mutex_;
+  std::map<std::pair<std::string_view, Shapes>, bool> verdicts_;
+  std::set<std::string> noticed_;
+  std::set<std::string> wrong_;
+};
+
+// A file's name in the cache.
+std::string question_about(std::string_view subject, const Verifier::Shapes& shapes);
+
+// Null unless the kernels are fused and the device is a GPU.
+std::unique_ptr<Verifier> verifier_for(Kernels kernels, c10::Device device, Notify notify);
+
+}  // namespace braid

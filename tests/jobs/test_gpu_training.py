@@ -1,0 +1,139 @@
+"""On simulated GPUs, with default settings, each kind of job trains as it does on a CPU."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+import stored
+from conftest import braid
+from launched_job import read_events
+from safetensors.numpy import load_file
+from simulated import TINY, GpuRun, needs_simulator, overrides, simulate
+
+pytestmark = needs_simulator
+
+DEFAULT_PATH = ["cuBLASLt algorithm", "a cuDNN fusion", "cudnn_attention_backward", "replay"]
+ISLANDS = {"islands": {"count": 2, "start_step": 0, "sync_every": 5}}
+MIXTURE = {"model.family": "mixtral", "model.experts": 4, "model.experts_per_token": 4}
+
+# The ranks; what is trained; how it is laid out; and what must be seen to run.
+CASES = {
+    "llama": (1, {"model.kv_heads": 2}, {}, DEFAULT_PATH),
+    "2x2x2": (8, {}, {"parallel": {"tensor": 2, "pipeline": 2}}, DEFAULT_PATH),
+    "fp8": (2, {"train.precision": "fp8"}, {}, ["in FP8", "replay"]),
+    "gpt2": (
+        2,
+        {"model.family": "gpt2", "model.dropout": 0.1},
+        {"parallel": {"tensor": 2, "sequence": True}},
+        [*DEFAULT_PATH, "AddDropout"],
+    ),
+    "chats": (2, {}, {"parallel.context": 2}, ["aten::_flash_attention_backward"]),
+    # Rank 0's crossing has 128 keys, and rank 1's the 64 for which cuDNN may give NaN.
+    "context": (
+        2,
+        {"data.sequence_length": 256, "train.global_batch": 1, "train.micro_batch": 1},
+        {"parallel.context": 2},
+        ["cudnn_attention_backward", "dot_product_flash_attention_backward", "replay"],
+    ),
+    "experts": (2, MIXTURE, {"parallel.expert": 2}, ["aten::_grouped_mm", "ncclSend"]),
+    "sharded": (2, {}, {"optimizer.shard_weights": True}, DEFAULT_PATH),
+    "islands": (2, ISLANDS, {}, DEFAULT_PATH),
+}
+
+
+def chats(folder):
+    prepared = pytest.importorskip("prepared")
+    prepared.save_tokenizer(folder / "tokenizer")
+    lines = [line for line in prepared.TEXT.splitlines() if len(line) > 40]
+    records = [prepared.chat(line[:9], line[9 : 10 + i % 30]) for i, line in enumerate(lines)]
+    given = prepared.write_records(folder / "chats.jsonl", records)
+    prepared.prepare(given, "--tokenizer", folder / "tokenizer", "--output", folder / "chats")
+    return {"data.train": str(folder / "chats"), "data.sequence_length": 96, "model.vocab": 400}
+
+
+def results_of(run):
+    """The weights and the moments after step 10, and all the losses."""
+    tensors = stored.read_tensors(stored.folder_of(run, 10))
+    state = {name: values for name, values in tensors.items() if values.dtype == np.float32}
+    state.pop("fp8/peaks", None)
+    records = [*read_events(run, "step"), read_events(run, "eval")[-1]]
+    return state, {"losses": np.array([record["loss"] for record in records])}
+
+
+def on_cpu(run, trained, **train):
+    settings = {"output": str(run), "train": {"steps": 10, "device": "cpu", **train}}
+    ranks = 2 if "islands" in trained else 1
+    braid("train", "configs/tiny.json", *overrides(TINY, trained, settings), ranks=ranks)
+    return results_of(run)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_job_trains_resumes_exports_and_agrees_with_the_cpu(tmp_path, case):
+    ranks, trained, layout, expected = CASES[case]
+    trained = chats(tmp_path) if case == "chats" else trained
+    for steps in (5, 10):
+        run = GpuRun(tmp_path / "gpu", {**trained, **layout, "train.steps": steps}, ranks=ranks)
+        assert not run.notices
+    assert len(read_events(run.folder, "resume")) == 1
+    assert all(run.did(*expected)), run.trace
+    assert "refuses" not in run.trace and "the host waits in" not in run.trace
+    for rank in range(ranks):
+        own = "\n".join(re.findall(rf"^rank {rank}: (.*)", run.trace, re.MULTILINE))
+        assert set(re.findall(r"a context on GPU (\d)", own)) == {str(rank)}
+        steps = own.split("a context on")[-1].split("braid::fused::", 1)[1]
+        assert "NCCL allocates" not in steps, "the card may be full by then"
+
+    rounding = {"precision": "fp8" if case == "fp8" else "bf16", "kernels": "reference"}
+    exact = on_cpu(tmp_path / "exact", trained, precision="fp32")
+    rounded = on_cpu(tmp_path / "rounded", trained, **rounding)
+    for ours, theirs, truth in zip(results_of(run.folder), rounded, exact, strict=True):
+        stored.assert_agree_when_rounded(ours, theirs, truth)
+    if case != "fp8":
+        in_fp32 = {**trained, **layout, "train.steps": 10, "train.precision": "fp32"}
+        ours = results_of(GpuRun(tmp_path / "fp32", in_fp32, ranks=ranks).folder)
+        for mine, truth in zip(ours, exact, strict=True):
+            stored.assert_agree(mine, truth)
+
+    simulate("braid", "export", run.folder, tmp_path / "model", "--dtype=fp32")
+    exported = load_file(tmp_path / "model/model.safetensors")
+    (embedding,) = (v for name, v in exported.items() if re.search("embed_tokens|wte", name))
+    assert any(np.array_equal(embedding, values) for values in results_of(run.folder)[0].values())
+
+
+@pytest.mark.parametrize(
+    ("card", "settings", "runs", "never"),
+    [
+        ("a100", MIXTURE, ["flash_attention_backward"], ["cudnn_attention", "_grouped_mm"]),
+        ("l40s", {"train.precision": "fp8", "model.head_dim": 208}, ["in FP8"], ["_attention"]),
+        ("b200", {**MIXTURE, "train.precision": "fp8"}, ["cudnn_attention", "_grouped_mm"], []),
+        ("a100", {"train.attention": "cudnn"}, ["cudnn_attention_backward"], ["flash"]),
+        ("h100", {"train.attention": "flash"}, ["flash_attention_backward"], ["cudnn_attention"]),
+        ("h100", {"train.attention": "reference"}, ["a cuDNN fusion"], ["_attention"]),
+        ("h100", {"model.head_dim": 256}, ["flash_attention_backward"], ["cudnn_attention"]),
+    ],
+)
+def test_each_card_and_key_takes_its_own_kernels(tmp_path, card, settings, runs, never):
+    run = GpuRun(tmp_path / "run", {"model.layers": 1, **settings}, "--card", card)
+    assert all(run.did(*runs)) and not any(run.did(*never, "the host waits in")), run.trace
+    assert not run.notices
+    assert run.losses()[-1] < run.losses()[0]
+
+
+def test_an_a100_refuses_fp8():
+    words = overrides(TINY, {"train.precision": "fp8"})
+    done = simulate("--card", "a100", "braid", "train", "configs/tiny.json", *words, status=2)
+    assert "A100" in done.stderr
+
+
+def test_ranks_may_share_a_gpu_and_verify_passes():
+    words = overrides(TINY, {"parallel.tensor": 2, "model.kv_heads": 1})
+    launcher = ["--gpus", "1", "braidrun", "--nproc-per-node=2"]
+    assert "agree" in simulate(*launcher, "braid", "verify", "configs/tiny.json", *words).stdout
+
+
+def test_bench_profiles_a_replayed_step():
+    words = [*overrides(TINY), "--seconds=0.1", "--json"]
+    launcher = ["--no-values", "braidrun", "--nproc-per-node=2"]
+    report = json.loads(simulate(*launcher, "braid", "bench", "configs/tiny.json", *words).stdout)
+    assert report["step"]["cuda_graphs"] and report["kernels"] and report["collectives"]
