@@ -32,10 +32,11 @@ void connect_peers(const Communicator& group, const std::set<int>& peers, at::De
 }  // namespace
 
 Mesh::Mesh(Topology topology, int rank, at::Device device, const Connect& connect,
-           std::shared_ptr<Journal> journal)
+           std::shared_ptr<Journal> journal, Notify notify)
     : topology_(topology),
       device_(device),
       journal_(std::move(journal)),
+      notify_(std::move(notify)),
       alone_({.ranks = {rank}}, nullptr, watchers_, *journal_, tape_) {
   // Connecting blocks until all members arrive, so every rank takes the axes in this order.
   for (const Axis axis :

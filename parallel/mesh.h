@@ -4,6 +4,7 @@
 
 #include "parallel/comm/communicator.h"
 #include "parallel/topology.h"
+#include "utils/notice.h"
 
 namespace braid {
 
@@ -13,7 +14,8 @@ class Mesh {
  public:
   // `connect` is not called for a group of one, so a lone rank needs none.
   Mesh(Topology topology, int rank, at::Device device, const Connect& connect,
-       std::shared_ptr<Journal> journal = std::make_shared<Journal>());
+       std::shared_ptr<Journal> journal = std::make_shared<Journal>(),
+       Notify notify = print_notice);
   Mesh(const Mesh&) = delete;
   Mesh& operator=(const Mesh&) = delete;
 
@@ -39,6 +41,9 @@ class Mesh {
   Tape& tape() const { return tape_; }
   Journal& journal() const { return *journal_; }
 
+  // For when a kernel fails its check, or a capture fails, and a plainer path is taken.
+  const Notify& notifier() const { return notify_; }
+
  private:
   // Where two axes have the same groups, only one connects.
   Axis standing_for(Axis axis) const;
@@ -48,6 +53,7 @@ class Mesh {
   mutable Tape tape_;  // these two change nothing that a rank computes
   mutable Watchers watchers_{tape_};
   std::shared_ptr<Journal> journal_;
+  Notify notify_;
   std::map<Axis, Communicator> groups_;
   Communicator alone_;
 };

@@ -34,7 +34,7 @@ std::unique_ptr<ExpertLoad> expert_load_for(const std::vector<LayerDefinition>& 
 Engine::Engine(const std::vector<LayerDefinition>& model, const Mesh& mesh,
                const EngineOptions& options)
     : mesh_(mesh),
-      verifier_(verifier_for(options.kernels, mesh.device(), options.notify)),
+      verifier_(verifier_for(options.kernels, mesh.device(), mesh.notifier())),
       products_(tuned_products_for(options.kernels.with(verifier_.get()), mesh.device(),
                                    at::globalContext().deterministicAlgorithms())),
       fp8_(fp8_scales_for(model, mesh, options)),
@@ -53,7 +53,7 @@ Engine::Engine(const std::vector<LayerDefinition>& model, const Mesh& mesh,
                  ? std::make_unique<OuterOptimizer>(parameters_, optimizer_, options.islands)
                  : nullptr),
       replay_(mesh.tape(), options.recorder && !expert_load_ ? options.recorder() : nullptr,
-              options.notify) {}
+              mesh.notifier()) {}
 
 LayerContext Engine::layer_context(const EngineOptions& options) {
   LayerContext context = options.context(mesh_, parameters_, scratch_);

@@ -28,9 +28,6 @@ struct EngineOptions {
   // recorded.
   std::function<std::unique_ptr<Recorder>()> recorder;
 
-  // Is told when a kernel fails its check, or a recording fails, and a plainer path is taken.
-  Notify notify = print_notice;
-
   LayerContext context(const Mesh& mesh, ParameterSet& parameters,
                        GlobalMemoryBuffer& scratch) const {
     return {mesh, parameters,        scratch,          kernels,  dtype,

@@ -39,7 +39,7 @@ void evaluate_as_rank(const Setup& setup, Job& job) {
   origin.agree(mesh);
 
   EngineOptions options = setup.engine_options();
-  const auto verifier = verifier_for(options.kernels, mesh.device(), job.notifier());
+  const auto verifier = verifier_for(options.kernels, mesh.device(), mesh.notifier());
   options.kernels = options.kernels.with(verifier.get());
   GlobalMemoryBuffer scratch(mesh.device());
   ParameterSet parameters;

@@ -31,7 +31,6 @@ bool lacks_ending(const Mesh& mesh, int64_t step, const Reporter* reporter) {
 int load_and_train(const Setup& setup, Job& job, const Origin& origin, Reporter* reporter,
                    RankNote& note) {
   EngineOptions options = setup.engine_options();
-  options.notify = job.notifier();
   options.draws_weights = !origin.has_weights();
   Engine engine(define_transformer(setup.config.architecture(), job.mesh()), job.mesh(), options);
   const Start start = load_start(origin, job.mesh(), engine, reporter);

@@ -32,7 +32,7 @@ Station::Station(Config config, const RankEnvironment& environment, Job& job, bo
   job.connect(device);
   const EngineOptions engine = engine_options(config_, device);
   options_ = at::device(device).dtype(engine.dtype);
-  verifier_ = verifier_for(engine.kernels, device, job.notifier());
+  verifier_ = verifier_for(engine.kernels, device, mesh().notifier());
   kernels_ = engine.kernels.with(verifier_.get());
   products_ = tuned_products_for(kernels_, device, config_.train.deterministic);
   kernels_ = kernels_.with(products_.get());

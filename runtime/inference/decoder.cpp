@@ -23,7 +23,7 @@ std::vector<CachedText> caches_of_block(const std::vector<Decoder::Piece>& piece
 
 Decoder::Decoder(const Architecture& model, at::Device device, at::ScalarType dtype)
     : mesh_({}, 0, device, nullptr),
-      verifier_(verifier_for(Kernels::fused_on(device), device, print_notice)),
+      verifier_(verifier_for(Kernels::fused_on(device), device, mesh_.notifier())),
       scratch_(device),
       context_{mesh_,    parameters_,
                scratch_, Kernels::fused_on(device).with(verifier_.get()).with_varying_shapes(),

@@ -99,7 +99,8 @@ void Job::connect(at::Device device) {
     journal_->follow(gpu_stream_counter());
     count_ranks_on_gpu(device.index());
   }
-  mesh_ = std::make_unique<Mesh>(topology_, environment_.rank, device, connector(device), journal_);
+  mesh_ = std::make_unique<Mesh>(topology_, environment_.rank, device, connector(device), journal_,
+                                 [this](const std::string& notice) { print_once_in_job(notice); });
   journalist_ = std::make_unique<Journalist>(*mesh_);
 }
 
@@ -141,13 +142,11 @@ std::string Job::own_address() const {
   return route.is_loopback ? store().get("store's address") : route.from;
 }
 
-Notify Job::notifier() const {
-  return [this](const std::string& line) {
-    if (store().add("notice " + line, 1) > 1) return;
-    print_notice(environment_.world > 1
-                     ? concat("rank ", environment_.rank, " (on ", host_name(), "): ", line)
-                     : line);
-  };
+// From the first rank that has it.
+void Job::print_once_in_job(const std::string& notice) const {
+  if (environment_.world == 1) return print_notice(notice);
+  if (store().add("notice " + notice, 1) == 1)
+    print_notice(concat("rank ", environment_.rank, " (on ", host_name(), "): ", notice));
 }
 
 void Job::record_failures_in(const std::filesystem::path& run) {

@@ -4,7 +4,6 @@
 #include "runtime/config/config.h"
 #include "runtime/health/watchdog.h"
 #include "runtime/launch/attempt.h"
-#include "utils/notice.h"
 
 namespace braid {
 
@@ -34,9 +33,6 @@ class Job {
   // Whether this rank's GPU has others too or, on a CPU, its machine has more ranks than cores.
   bool ranks_share_devices() const;
 
-  // Prints a notice from the first rank that has it, and from no other.
-  Notify notifier() const;
-
   // Call once the job holds that run folder's lock.
   void record_failures_in(const std::filesystem::path& run);
 
@@ -64,6 +60,7 @@ class Job {
       const std::function<Topology(const Store&)>& agree_on_topology);
 
   void check_config() const;
+  void print_once_in_job(const std::string& notice) const;
   Connect connector(at::Device device);
   std::string own_address() const;
   void count_ranks_on_gpu(int index);

@@ -53,8 +53,8 @@ def test_a_part_that_hangs_or_fails_does_not_stop_the_rest(check):
     found = verdicts(check(flags, "doctor", "ranks", "--patience=0.02", status=1))
     assert list(found) == ["doctor", "ranks"]
     assert all(verdict.startswith("FAILED: stopped after") for verdict in found.values())
-    assert not processes_with(f"CHECK_UNDER_TEST={os.getpid()}")
 
     report = check(["env", "CUDA_VISIBLE_DEVICES="], status=1)
     assert list(verdicts(report)) == ["doctor", "kernels", "training", "ranks", "speed"]
     assert "passed" not in verdicts(report).values() and "no GPU is visible" in report
+    assert not processes_with(f"CHECK_UNDER_TEST={os.getpid()}")

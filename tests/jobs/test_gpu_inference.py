@@ -63,5 +63,8 @@ def test_serve_scores_and_explains_as_on_the_cpu(run, tmp_path, serve):
         ours = answers(server)
         server.process.terminate()
         assert server.process.wait(timeout=60) == 0, log.read_text()
-    arrays = [{"scores": a, "saliency": np.array(b["data"][0]["saliency"])} for a, b in (ours, rounded, exact)]
+    arrays = [
+        {"scores": a, "saliency": np.array(b["data"][0]["saliency"])}
+        for a, b in (ours, rounded, exact)
+    ]
     stored.assert_agree_when_rounded(*arrays)

@@ -11,7 +11,7 @@
 #include "kernels/product.h"
 #include "kernels/rotary.h"
 #include "tests/support/agreement.h"
-#include "utils/gpu.h"
+#include "tests/support/simulated_gpu.h"
 
 // Past 2^31 elements, a kernel must give what it gives for the same numbers in a small tensor.
 namespace braid::test {
@@ -33,7 +33,7 @@ class LargeTensors : public testing::TestWithParam<const char*> {
   void SetUp() override {
     if (device().is_cpu()) return;
     if (gpu_count() == 0) GTEST_SKIP() << "needs a GPU";
-    if (gpu_properties(0).name.starts_with("Simulated"))
+    if (gpu_is_simulated())
       GTEST_SKIP() << "a simulated GPU would take hours, and more memory than the host has";
     select_gpu(0);
   }

@@ -2,7 +2,7 @@
 #include <ATen/ops/scalar_tensor.h>
 
 #include "tests/support/cpu_recorder.h"
-#include "tests/support/errors.h"
+#include "tests/support/process.h"
 #include "tests/support/ranks.h"
 #include "tests/support/scenario.h"
 
@@ -151,6 +151,7 @@ TEST(Replaying, FallsBackToLaunchesWhereverARecordingFails) {
   sharded.options.optimizer.shard_weights = true;
   for (const auto& [scenario, topology] :
        {std::pair{pipelined, Topology{1, 2, 2}}, {sharded, {2, 1, 2}}}) {
+    testing::internal::CaptureStderr();
     run_threads(topology, [&, &plain = scenario](const Mesh& mesh) {
       const auto weights_after_three_steps = [&](const Scenario& any) {
         Training training(any, mesh);
@@ -160,16 +161,13 @@ TEST(Replaying, FallsBackToLaunchesWhereverARecordingFails) {
       const NamedTensors expected = weights_after_three_steps(plain);
       for (const int pieces : {1, 4, 9, 14, 17, 20, 23, 26, 29}) {
         Scenario failing = plain;
-        std::vector<std::string> notices;
-        failing.options.notify = [&](const std::string& line) { notices.push_back(line); };
         if (mesh.rank() == 0)
           failing.options.recorder = [=] { return std::make_unique<FailingRecorder>(pieces); };
         EXPECT_TRUE(identical(weights_after_three_steps(failing), expected)) << pieces;
-        if (mesh.rank() == 0) {
-          EXPECT_THAT(notices, testing::ElementsAre(says("CUDA graphs (Out of memory);")));
-        }
       }
     });
+    const std::string notices = testing::internal::GetCapturedStderr();
+    EXPECT_EQ(occurrences(notices, "CUDA graphs (Out of memory); falling back"), 9) << notices;
   }
 }
 

@@ -61,9 +61,12 @@ TEST_F(Train, ARunMovesToFp8AndBack) {
 // With evaluations, saves and hash checks between the replays.
 TEST_F(Train, OnGpusGraphsChangeNoBit) {
   if (gpu_count() == 0) GTEST_SKIP() << "needs a GPU";
-  const Words common{
-      "train.device=cuda",  "train.deterministic=true",  "train.steps=12",    "train.eval_every=6",
-      "checkpoint.every=5", "health.hash_check_every=4", "model.dropout=0.1", "model.ffn=192"};
+  const Words common{"train.device=cuda",    "train.deterministic=true",
+                     "train.steps=12",       "train.eval_every=6",
+                     "checkpoint.every=5",   "health.hash_check_every=4",
+                     "model.dropout=0.1",    "model.ffn=192",
+                     "train.global_batch=8", "train.micro_batch=1",
+                     "train.eval_batches=1", "data.sequence_length=32"};
   std::vector<std::pair<int, Words>> cases{
       {1, {"model.family=gpt2"}},
       {4, {"parallel.tensor=2", "parallel.sequence=true", "optimizer.shard_weights=true"}},

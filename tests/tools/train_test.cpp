@@ -162,7 +162,8 @@ TEST_F(Train, OnGpusADeterministicRunResumesBitForBit) {
   if (gpu_count() == 0) GTEST_SKIP() << "needs a GPU";
   const Words common{"train.device=auto",        "train.deterministic=true", "train.steps=6",
                      "checkpoint.every=3",       "model.family=qwen3",       "model.kv_heads=2",
-                     "data.sequence_length=256", "data.split=90,10"};
+                     "data.sequence_length=256", "data.split=90,10",         "train.global_batch=4",
+                     "train.micro_batch=1"};
   ASSERT_EQ(run_program(launched(2, command("run", common))).status, 0);
   const std::string last = path("run/checkpoints/step-00000006");
   const std::string unbroken =

@@ -10,6 +10,7 @@
 #include "tests/support/http_client.h"
 #include "tests/support/process.h"
 #include "tests/support/ranks.h"
+#include "tests/support/simulated_gpu.h"
 
 namespace braid::test {
 namespace {
@@ -86,7 +87,10 @@ TEST_P(Detector, BehavesAsMegatrons) {
   });
 }
 
+constexpr const char* kMadeUpClock = "a simulated GPU's events count launches, and not time";
+
 TEST_P(Detector, TimesExpertsAsPartOfTheComputeAndTheWaitsOfEachAxis) {
+  if (GetParam() == Wire::nccl && gpu_is_simulated()) GTEST_SKIP() << kMadeUpClock;
   run_ranks(GetParam(), {.data = 2}, [](const Mesh& mesh) {
     WorkTimer timer(mesh, 0, /*share_devices=*/false);
     const auto spend = [&](const Activity& activity) {
@@ -108,6 +112,7 @@ TEST_P(Detector, TimesExpertsAsPartOfTheComputeAndTheWaitsOfEachAxis) {
 
 // As the trainer drives it: each report is read after the next step.
 TEST_P(Detector, NamesTheCulpritAndNotThoseWhoWaitForIt) {
+  if (GetParam() == Wire::nccl && gpu_is_simulated()) GTEST_SKIP() << kMadeUpClock;
   run_ranks(GetParam(), {.data = 3}, [](const Mesh& mesh) {
     std::ostringstream log;
     StragglerDetector detector;

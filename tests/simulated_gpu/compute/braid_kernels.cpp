@@ -36,9 +36,9 @@ Number __shfl_xor_sync(unsigned /*lanes*/, Number value, int distance) {
 #define __shared__ static
 #define __launch_bounds__(threads)
 #define __syncthreads simulated_gpu::synchronize_block
-#define threadIdx simulated_gpu::thread_place().thread
-#define blockIdx simulated_gpu::thread_place().block
-#define blockDim simulated_gpu::thread_place().block_size
+#define threadIdx simulated_gpu::thread_place.thread
+#define blockIdx simulated_gpu::thread_place.block
+#define blockDim simulated_gpu::thread_place.block_size
 #define __expf expf
 #define __fdividef(a, b) ((a) / (b))
 #define __ldcg(address) (*(address))
@@ -61,7 +61,8 @@ namespace fused = braid::fused;
 template <auto Kernel, class... Parameters>
 KernelSource source_of(void (* /*kernel*/)(Parameters...), int most_threads) {
   static constexpr std::array kSizes{sizeof(Parameters)...};
-  const auto call = [](void** arguments) {
+  // Flattened, so that its packs stay in registers, which need no checks.
+  const auto call = [](void** arguments) __attribute__((flatten)) {
     [&]<size_t... Index>(std::index_sequence<Index...>) {
       Kernel(*static_cast<Parameters*>(arguments[Index])...);
     }(std::index_sequence_for<Parameters...>());
@@ -71,8 +72,8 @@ KernelSource source_of(void (* /*kernel*/)(Parameters...), int most_threads) {
     (__builtin_clear_padding(static_cast<Parameters*>(*arguments++)), ...);
 #endif
   };
-  return {typeid(std::integral_constant<decltype(Kernel), Kernel>).name(), call, clear_padding, kSizes,
-          most_threads};
+  return {typeid(std::integral_constant<decltype(Kernel), Kernel>).name(), call, clear_padding,
+          kSizes, most_threads};
 }
 
 template <class K, class T, int Width>

@@ -75,6 +75,7 @@ void start(int thread) {
 
 void resume(int thread) {
   current_block.running = thread;
+  thread_place = current_block.fibres[thread].place;
   if (_setjmp(current_block.scheduler) != 0) return;
   Fibre& fibre = current_block.fibres[current_block.running];
   fibre.has_begun ? _longjmp(fibre.context, 1) : start(current_block.running);
@@ -115,11 +116,7 @@ void run_block(uint3 block, dim3 block_size, const std::function<void()>& body) 
   }
 }
 
-bool is_on_fibre_stack(uintptr_t address) {
-  return address - reinterpret_cast<uintptr_t>(&current_block.stacks) < sizeof current_block.stacks;
-}
-
-const ThreadPlace& thread_place() { return current_block.fibres[current_block.running].place; }
+std::span<const std::byte> fibre_stacks() { return std::as_bytes(std::span(current_block.stacks)); }
 
 void synchronize_block() { meet_at(current_block.whole); }
 

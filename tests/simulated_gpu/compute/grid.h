@@ -25,7 +25,7 @@ struct ThreadPlace {
   uint3 block;
   dim3 block_size;
 };
-const ThreadPlace& thread_place();
+inline ThreadPlace thread_place;
 
 void synchronize_block();
 

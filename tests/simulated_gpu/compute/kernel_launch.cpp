@@ -17,6 +17,10 @@ extern "C" __attribute__((visibility("hidden"))) const char __ehdr_start[], _end
 namespace simulated_gpu {
 namespace {
 
+bool lies_in(auto span, uintptr_t address) {
+  return address - address_of(span.data()) < span.size_bytes();
+}
+
 struct KnownKernel {
   const KernelSource* source;
   std::string short_name;
@@ -69,10 +73,10 @@ class KernelLaunch {
       run_block(place, block, [&] { source_->call(arguments.data()); });
       for (Operand& operand : operands_) operand.hand_over(accesses);
     }
-    running = nullptr;
   }
 
   void check(uintptr_t address, size_t size, bool writes) {
+    if (lies_in(std::span(words_), address)) return;
     for (Operand& operand : operands_) {
       if (address - operand.backing >= operand.size) continue;
       if (address + size > operand.backing + operand.size) break;
@@ -81,11 +85,7 @@ class KernelLaunch {
       end = std::max(end, address + size);
       return;
     }
-    const auto lies_in = [&](auto span) {
-      return address - address_of(span.data()) < span.size_bytes();
-    };
-    if (lies_in(std::span(words_)) || lies_in(arguments_) || lies_in(std::span(__ehdr_start, _end)))
-      return;
+    if (lies_in(arguments_, address) || lies_in(std::span(__ehdr_start, _end), address)) return;
     const bool is_near = std::ranges::any_of(operands_, [&](const Operand& operand) {
       return address - (operand.backing - operand.size) < 3 * operand.size + 4096;
     });
@@ -141,8 +141,11 @@ class KernelLaunch {
   std::vector<Operand> operands_;
 };
 
-void check_access(uintptr_t address, size_t size, bool writes) {
-  if (KernelLaunch::running != nullptr && !is_on_fibre_stack(address))
+const std::span<const std::byte> stacks_of_fibres = fibre_stacks();
+
+[[gnu::always_inline]] inline void check_access(uintptr_t address, size_t size, bool writes) {
+  const bool is_in_kernel = lies_in(stacks_of_fibres, address_of(__builtin_frame_address(0)));
+  if (is_in_kernel && !lies_in(stacks_of_fibres, address))
     KernelLaunch::running->check(address, size, writes);
 }
 

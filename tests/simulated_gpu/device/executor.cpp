@@ -17,14 +17,20 @@ constexpr size_t kQueueLength = 3000;
 // Work that is too large leaves zeros in its small results, so that the host finds nothing amiss.
 Accesses compute(const Task& task) {
   Accesses all = task.accesses;
+  if (!task.run) return all;
   const size_t limit = settings().value_bytes;
+  const bool reads_made_up =
+      std::ranges::any_of(all, [](const Access& one) { return one.allocation->is_made_up; });
+  const bool is_skipped = task.largest_operand > limit || (task.is_norm && reads_made_up);
   try {
-    if (task.run && task.largest_operand <= limit) task.run(all);
+    if (!is_skipped) task.run(all);
   } catch (const std::exception& error) {
     fail(task.name, " fails on the device: ", error.what());
   }
-  for (const auto& [allocation, begin, end, writes] : task.accesses) {
-    if (task.run && task.largest_operand > limit && writes && end - begin <= limit)
+  for (const auto& [allocation, begin, end, writes] : all) {
+    if (!writes) continue;
+    allocation->is_made_up = is_skipped || reads_made_up;
+    if (is_skipped && end - begin <= limit)
       std::memset(pointer_to(begin + allocation->to_backing), 0, end - begin);
   }
   return all;

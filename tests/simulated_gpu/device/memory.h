@@ -22,6 +22,7 @@ struct Allocation {
 
   bool has_blocks = false;
   bool is_in_graph_pool = false;                // then replays use its blocks after they are freed
+  bool is_made_up = false;                      // it comes of work that was too large to compute
   std::atomic<uint64_t> freed_at = UINT64_MAX;  // by Memory::now()
 
   uintptr_t end() const { return begin + size; }

@@ -48,6 +48,9 @@ struct Task {
   // An allocator's note that a block has a new owner. It is no work of the program's.
   bool is_bookkeeping = false;
 
+  // A norm of made-up numbers is 0, so that Braid's checks of its libraries pass without values.
+  bool is_norm = false;
+
   // Reported only if the task is to run: cuDNN's front end captures, and drops, work on false
   // addresses.
   std::string violation;

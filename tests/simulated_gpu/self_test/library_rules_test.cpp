@@ -82,13 +82,13 @@ bool attends(AttentionBackend backend, int64_t size, int64_t keys, bool is_causa
 TEST(Cudnn, TheRealLibrarySaysWhichGraphsItTakes) {
   expect_no_violation([] { return attends(AttentionBackend::cudnn, 128, 128, false); });
   expect_no_violation([] {
-    for (const int size : {12, 136, 256, 264, 512}) {
-      try { attends(AttentionBackend::cudnn, size, 128, true); std::cerr << size << " ok\n"; } catch (const std::exception& e) { std::cerr << size << std::string(e.what()).substr(0, 200) << "\n"; }
-    }
-    for (int k : {64, 32}) { try {
+    // The front end has no objection to factors that do not fit each other.
+    const auto plans_for = [](int64_t rows) {
       const at::Tensor left = ones_on_gpu({64, 64}, at::kBFloat16);
-      std::cerr << gpu_product_library(at::kCUDA)->compile({Activation::gelu, left, left.narrow(0,0,k)}, {}).size(); } catch (const std::exception& e) { std::cerr << e.what(); } }
-    return false;
+      const Fusion fusion{Activation::gelu, left, left.narrow(0, 0, rows)};
+      return gpu_product_library(at::kCUDA)->compile(fusion, {}).size();
+    };
+    return plans_for(64) == 1 && plans_for(32) == 0;
   });
 }
 

@@ -136,7 +136,7 @@ TEST(Launches, ShowAMissingOrADivergentBarrier) {
     std::array<int, 2> shared{};
     int least = 2;
     simulated_gpu::run_block({}, {64}, [&] {
-      shared.at(simulated_gpu::thread_place().thread.x / 32) = 1;
+      shared.at(simulated_gpu::thread_place.thread.x / 32) = 1;
       if (has_barrier) simulated_gpu::synchronize_block();
       least = std::min(least, shared[0] + shared[1]);
     });
@@ -146,7 +146,7 @@ TEST(Launches, ShowAMissingOrADivergentBarrier) {
   EXPECT_EQ(sum_of_two_warps(false), 1);
   expect_violation("a barrier or a shuffle that others never reach", [] {
     simulated_gpu::run_block({}, {64}, [] {
-      if (simulated_gpu::thread_place().thread.x > 0) simulated_gpu::synchronize_block();
+      if (simulated_gpu::thread_place.thread.x > 0) simulated_gpu::synchronize_block();
     });
   });
 }
