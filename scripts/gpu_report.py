@@ -47,7 +47,7 @@ def run_part(name: str, deadline: float, steps: int, facts: Record) -> Outcome:
     verdict = "passed"
     try:
         PARTS[name].check(attempt)
-    except Exception as error:  # whatever it is, the other parts go on
+    except Exception as error:  # noqa: BLE001 - whatever it is, the other parts go on
         verdict = f"FAILED: {error}"
         if isinstance(error, PartFailed) and error.tail:
             attempt.findings.append("")

@@ -98,6 +98,9 @@ if(BRAID_SANITIZE)
 endif()
 math(EXPR shared_limit_s "3 * ${limit_s} / 2")
 math(EXPR long_limit_s "3 * ${limit_s}")
+if(DEFINED ENV{BRAID_LONG_SWEEPS})
+  math(EXPR long_limit_s "5 * ${long_limit_s}")
+endif()
 
 # Loading LibTorch takes longer than most tests, so they share processes. Those of the programs are
 # listed one by one, and so are those that need a GPU, so that each skip shows.

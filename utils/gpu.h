@@ -42,7 +42,8 @@ int64_t cudnn_version();
 // After a library's failure, which the next launch would otherwise report as its own.
 void clear_gpu_error();
 
-// The most bytes that tensors have occupied at once, since the start or the last reset.
+// The most bytes that tensors have occupied at once, since the start or the last reset. For the
+// reset, as for the properties, -1 is the calling thread's GPU.
 int64_t gpu_peak_bytes(int index);
 void reset_gpu_peak_bytes(int index);
 

@@ -92,7 +92,8 @@ int64_t gpu_peak_bytes(int index) {
 }
 
 void reset_gpu_peak_bytes(int index) {
-  c10::cuda::CUDACachingAllocator::resetPeakStats(static_cast<c10::DeviceIndex>(index));
+  c10::cuda::CUDACachingAllocator::resetPeakStats(index < 0 ? c10::cuda::current_device()
+                                                            : static_cast<c10::DeviceIndex>(index));
 }
 
 void* current_gpu_stream() { return c10::cuda::getCurrentCUDAStream().stream(); }

@@ -87,7 +87,7 @@ def test_expandable_segments_are_on_unless_the_user_or_the_card_says_no(tmp_path
 
 
 # Neighbouring GPUs choose algorithms that round differently.
-def test_routers_take_no_tuned_gemm_and_tensor_ranks_stay_alike(tmp_path):
+def test_tensor_ranks_that_choose_differently_keep_identical_copies(tmp_path):
     settings = {**MIXTURE, "model.experts_per_token": 2, "health.hash_check_every": 1}
     run = GpuRun(tmp_path / "run", {**ONE_LAYER, **settings, "parallel.tensor": 2}, ranks=2)
     assert len(run.losses()) == 3
@@ -95,7 +95,7 @@ def test_routers_take_no_tuned_gemm_and_tensor_ranks_stay_alike(tmp_path):
 
 def test_a_slow_first_compilation_is_no_hang(tmp_path):
     settings = {**ONE_LAYER, "health.timeout_s": 4, "train.attention": "flash"}
-    run = GpuRun(tmp_path / "run", {**settings, "model.layers": 1}, "--break", "slow-compile")
+    run = GpuRun(tmp_path / "run", settings, "--break", "slow-compile")
     assert len(run.losses()) == 3
 
 

@@ -4,6 +4,7 @@
 
 #include <thread>
 
+#include "parallel/expert/router.h"
 #include "tests/support/agreement.h"
 #include "tests/support/errors.h"
 #include "tests/support/process.h"
@@ -181,6 +182,25 @@ TEST_F(Tuning, DoesNotJudgeOnTheStepsNaNsOrZeros) {
     const at::Tensor x = at::full({8, 8}, value);
     EXPECT_EQ(products.fuse({Activation::gelu, x, x}) == nullptr, is_wrong);
   }
+}
+
+// Two tensor ranks that chose different ways could send one token to different experts.
+TEST_F(Tuning, LeavesARoutersScoresAlone) {
+  FakeLibrary::Log log;
+  Verifier verifier(at::kCPU, Choices({}, ""), print_notice);
+  TunedProducts products(std::make_unique<FakeLibrary>(std::vector<Offer>(1), std::vector<Offer>(), log),
+                         Kernels::reference().with(&verifier), false);
+  const Mesh mesh({}, 0, at::kCPU, nullptr);
+  ParameterSet parameters;
+  GlobalMemoryBuffer scratch(at::kCPU);
+  const Kernels tuned = Kernels::reference().with(&products);
+  const Router router("mlp", mixture_spec("mlp", {4, 2}, {8, 8, 1, 1}, {}, {}),
+                      {mesh, parameters, scratch, tuned, at::kFloat, 0});
+  parameters.freeze(at::kFloat);
+  router.forward(noise({8, 8}, 1), {});
+  EXPECT_EQ(log.ways, Used());
+  linear_forward(tuned, noise({8, 8}, 1), noise({4, 8}, 2));
+  EXPECT_NE(log.ways, Used());
 }
 
 TEST_F(Tuning, DecidesAgainIfTheCacheIsDamaged) {

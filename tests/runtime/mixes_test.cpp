@@ -71,6 +71,33 @@ std::map<std::string, bool> traits_of(const Mix& mix) {
   return traits;
 }
 
+// `counts` are of the traits that the mixes have had.
+void check_mixes_of_a_model(MixDrawer& drawer, int mixes, std::map<std::string, int>& counts) {
+  const Scenario model = drawer.draw_model();
+  SavedRun run;
+  NamedTensors saved;
+  for (int64_t step = 1; step <= mixes && !testing::Test::HasFailure(); ++step) {
+    const Mix mix = drawer.draw_mix(model);
+    SCOPED_TRACE(concat(mix.topology.world(), " ranks: ", json_text(config_json(mix.config))));
+    for (const auto& [trait, has_it] : traits_of(mix)) counts[trait] += has_it ? 1 : 0;
+    const Leg expected = run_leg(run, mix.scenario.reference(), {}, step, /*saves=*/false);
+    const Leg actual = run_leg(run, mix.scenario, mix.topology, step, /*saves=*/true);
+    EXPECT_TRUE(identical(actual.loaded, step == 1 ? expected.loaded : saved));
+    EXPECT_TRUE(agree(actual.gradients, expected.gradients));
+    EXPECT_TRUE(agree(actual.numbers, expected.numbers));
+    saved = actual.saved;
+  }
+}
+
+// A taste of the sweep, for scripts/test.
+TEST(AFewLayouts, AgreeWithOneProcessAndEachResumesInTheNext) {
+  for (const Family family : {Family::gpt2, Family::llama, Family::mixtral}) {
+    MixDrawer drawer(family);
+    std::map<std::string, int> counts;
+    check_mixes_of_a_model(drawer, /*mixes=*/3, counts);
+  }
+}
+
 using Mixes = testing::TestWithParam<Family>;
 
 TEST_P(Mixes, AgreeWithOneProcessAndEachResumesInTheNext) {
@@ -79,21 +106,8 @@ TEST_P(Mixes, AgreeWithOneProcessAndEachResumesInTheNext) {
   const auto lacks_a_trait = [&] {
     return std::ranges::any_of(counts, [](const auto& entry) { return entry.second == 0; });
   };
-  for (int i = 0; i < kModelsOfAFamily * (lacks_a_trait() ? 2 : 1); ++i) {
-    const Scenario model = drawer.draw_model();
-    SavedRun run;
-    NamedTensors saved;
-    for (int64_t step = 1; step <= kMixesOfAModel && !HasFailure(); ++step) {
-      const Mix mix = drawer.draw_mix(model);
-      SCOPED_TRACE(concat(mix.topology.world(), " ranks: ", json_text(config_json(mix.config))));
-      for (const auto& [trait, has_it] : traits_of(mix)) counts[trait] += has_it ? 1 : 0;
-      const Leg expected = run_leg(run, mix.scenario.reference(), {}, step, /*saves=*/false);
-      const Leg actual = run_leg(run, mix.scenario, mix.topology, step, /*saves=*/true);
-      EXPECT_TRUE(identical(actual.loaded, step == 1 ? expected.loaded : saved));
-      EXPECT_TRUE(agree(actual.gradients, expected.gradients));
-      EXPECT_TRUE(agree(actual.numbers, expected.numbers));
-      saved = actual.saved;
-    }
+  for (int i = 0; i < (lacks_a_trait() ? kModelsInTheLongForm : models_of_a_family()); ++i) {
+    check_mixes_of_a_model(drawer, kMixesOfAModel, counts);
   }
   for (const auto& [trait, count] : counts) EXPECT_GT(count, 0) << "no mix had " << trait;
 }

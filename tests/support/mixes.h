@@ -6,13 +6,20 @@
 #include "runtime/config/layout.h"
 #include "runtime/config/parallel_checks.h"
 #include "tests/support/scenario.h"
+#include "utils/host.h"
 
 // The layout sweep.
 namespace braid::test {
 
 inline constexpr int kMostRanks = 16;
-inline constexpr int kModelsOfAFamily = 5;
 inline constexpr int kMixesOfAModel = 11;
+
+inline constexpr int kModelsInTheLongForm = 20;
+
+// The sweeps' budget. The long form draws the same models first.
+inline int models_of_a_family() {
+  return environment_variable("BRAID_LONG_SWEEPS") ? kModelsInTheLongForm : 2;
+}
 
 struct Mix {
   Scenario scenario;

@@ -112,7 +112,7 @@ using PlanOfMixes = testing::TestWithParam<Family>;
 TEST_P(PlanOfMixes, HasTheEnginesMemoryAndBytes) {
   MixDrawer drawer(GetParam());
   double worst = 0;
-  for (int i = 0; i < kModelsOfAFamily; ++i) {
+  for (int i = 0; i < models_of_a_family(); ++i) {
     Scenario model = drawer.draw_model();
     for (int j = 0; j < kMixesOfAModel; ++j) {
       if (j == kMixesOfAModel / 2) {
