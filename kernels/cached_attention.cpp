@@ -9,6 +9,7 @@
 #include <ATen/ops/tensor.h>
 
 #include <algorithm>
+#include <array>
 
 #include "kernels/cpu/lone_queries.h"
 #include "kernels/gpu_attention.h"
@@ -85,6 +86,27 @@ at::Tensor attend_at_once(const at::Tensor& queries, Heads heads, const CachedTe
       /*return_debug_mask=*/false));
 }
 
+// Flash attention has one kernel for a batch of lone queries, and another for the rest.
+bool at_once_matches(const at::Tensor& any, Heads heads) {
+  RandomOperands random(any.device());
+  const auto cache = [&](int64_t length) {
+    return random.like(any.new_empty({length, 2 * heads.keys * heads.size}));
+  };
+  return std::ranges::all_of(std::array{1, 65}, [&](int64_t fresh) {
+    const std::vector<CachedText> texts{{cache(300), 1}, {cache(70), fresh}, {cache(1), 1}};
+    const at::Tensor queries = random.like(any.new_empty({fresh + 2, heads.queries, heads.size}));
+    return is_close(attend_at_once(queries, heads, {texts, cached_bounds(texts)}),
+                    attend_text_by_text(Kernels::reference(), queries, heads, texts),
+                    kAttentionTolerance);
+  });
+}
+
+bool may_attend_at_once(Kernels kernels, const at::Tensor& any, Heads heads) {
+  return gpu_fuses_attention(kernels, any, heads, INT64_MAX) &&
+         is_verified(kernels, kFlashAttention, {heads.queries, heads.keys, heads.size},
+                     [&] { return at_once_matches(any, heads); });
+}
+
 }  // namespace
 
 at::Tensor cached_bounds(const std::vector<CachedText>& texts) {
@@ -102,7 +124,7 @@ at::Tensor cached_attention(Kernels kernels, const at::Tensor& packed, Heads hea
   const int64_t query_width = heads.queries * heads.size;
   extend_caches(packed[0].slice(1, query_width), cached.texts);
   const at::Tensor queries = packed[0].narrow(1, 0, query_width).unflatten(1, {-1, heads.size});
-  const at::Tensor output = may_use_varlen_flash(kernels, packed, heads)
+  const at::Tensor output = may_attend_at_once(kernels, packed, heads)
                                 ? attend_at_once(queries, heads, cached)
                                 : attend_text_by_text(kernels, queries, heads, cached.texts);
   return output.reshape({1, -1, query_width});

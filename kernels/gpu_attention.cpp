@@ -8,20 +8,13 @@
 #include <ATen/ops/_scaled_dot_product_flash_attention.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention_backward.h>
 #include <ATen/ops/arange.h>
-#include <ATen/ops/tensor.h>
 
-#include "kernels/tuned/trials.h"
-#include "kernels/tuned/verifier.h"
 #include "utils/gpu.h"
 
 namespace braid {
 namespace {
 
 constexpr Candidate kCudnnAttention{"cuDNN's attention", "flash attention"};
-constexpr Candidate kFlashAttention{"flash attention", "unfused attention"};
-
-// Both round the probabilities, and their gradients, to bfloat16.
-constexpr double kAttentionTolerance = 2 * kBf16Tolerance;
 
 // Varlen takes the samples end to end: [tokens, heads, size].
 at::Tensor end_to_end(const at::Tensor& headed) { return headed.transpose(1, 2).flatten(0, 1); }
@@ -90,52 +83,46 @@ bool may_use_cudnn(Kernels kernels, const Qkv& qkv, Heads heads, const Attention
       at::globalContext().deterministicAlgorithms() || !suits_cudnn(mask.is_causal, k.size(2))) {
     return false;
   }
-  return kernels.verifier() == nullptr ||
-         kernels.verifier()->passes(
-             kCudnnAttention, describe({&q, &k, &v}, {mask.is_causal ? 1 : 0}),
-             [&] { return matches_reference(AttentionBackend::cudnn, qkv, heads, mask); });
+  return is_verified(kernels, kCudnnAttention, describe({&q, &k, &v}, {mask.is_causal ? 1 : 0}),
+                     [&] { return matches_reference(AttentionBackend::cudnn, qkv, heads, mask); });
 }
 
-// Its kernels depend on the head's size and the mask, and not on the lengths.
-bool may_use_flash(Kernels kernels, const at::Tensor& any, Heads heads, bool is_causal,
-                   bool is_varlen) {
-  if (!suits_flash(gpu_capability(any.device().index()), heads.size)) return false;
-  const Heads group{heads.queries / heads.keys, 1, heads.size};
-  const auto trial = [&] {
-    const at::Tensor packed = any.new_empty({2, 200, (group.queries + 2) * group.size});
-    const at::Tensor documents = at::tensor({0, 1, 70, 200, 400}, at::kInt).to(any.device());
-    return matches_reference(AttentionBackend::flash, unpack_heads(packed, group), group,
-                             {is_causal, is_varlen ? documents : at::Tensor()});
+// Flash attention picks its kernel by the lengths too. Where those vary from call to call, one of
+// whole tiles and one with a part of a tile stand for them all.
+bool may_use_flash(Kernels kernels, const Qkv& qkv, Heads heads, const AttentionMask& mask) {
+  const auto& [q, k, v] = qkv;
+  if (!suits_flash(gpu_capability(q.device().index()), heads.size)) return false;
+  const auto matches = [&](const Qkv& like) {
+    return matches_reference(AttentionBackend::flash, like, heads, mask);
   };
-  return kernels.verifier() == nullptr ||
-         kernels.verifier()->passes(
-             kFlashAttention,
-             {group.queries, group.size, is_causal ? 1 : 0, is_varlen ? 1 : 0,
-              at::globalContext().deterministicAlgorithms() ? 1 : 0},
-             trial);
-}
-
-bool may_fuse_attention(Kernels kernels, const at::Tensor& any, Heads heads, int64_t length) {
-  return kernels.fuses_attention() && any.is_cuda() && any.scalar_type() == at::kBFloat16 &&
-         suits_gpu_attention(heads.size, length);
+  Verifier::Shapes options{mask.is_causal ? 1 : 0, mask.documents.defined() ? 1 : 0,
+                           at::globalContext().deterministicAlgorithms() ? 1 : 0};
+  if (!kernels.shapes_vary() || mask.documents.defined())
+    return is_verified(kernels, kFlashAttention, describe({&q, &k, &v}, options),
+                       [&] { return matches(qkv); });
+  options.insert(options.end(), {heads.queries, heads.keys, heads.size});
+  return is_verified(kernels, kFlashAttention, options, [&] {
+    const at::Tensor packed = q.new_empty({1, 256, (heads.queries + 2 * heads.keys) * heads.size});
+    return matches(unpack_heads(packed, heads)) &&
+           matches(unpack_heads(packed.narrow(1, 0, 200), heads));
+  });
 }
 
 }  // namespace
 
+bool gpu_fuses_attention(Kernels kernels, const at::Tensor& any, Heads heads, int64_t length) {
+  return kernels.fuses_attention() && any.is_cuda() && any.scalar_type() == at::kBFloat16 &&
+         suits_gpu_attention(heads.size, length);
+}
+
 AttentionBackend gpu_attention_backend(Kernels kernels, const Qkv& qkv, Heads heads,
                                        const AttentionMask& mask) {
   const auto& [q, k, v] = qkv;
-  if (!may_fuse_attention(kernels, q, heads, std::min(q.size(2), k.size(2))))
+  if (!gpu_fuses_attention(kernels, q, heads, std::min(q.size(2), k.size(2))))
     return AttentionBackend::reference;
   if (may_use_cudnn(kernels, qkv, heads, mask)) return AttentionBackend::cudnn;
-  return may_use_flash(kernels, q, heads, mask.is_causal, mask.documents.defined())
-             ? AttentionBackend::flash
-             : AttentionBackend::reference;
-}
-
-bool may_use_varlen_flash(Kernels kernels, const at::Tensor& any, Heads heads) {
-  return may_fuse_attention(kernels, any, heads, INT64_MAX) &&
-         may_use_flash(kernels, any, heads, /*is_causal=*/true, /*is_varlen=*/true);
+  return may_use_flash(kernels, qkv, heads, mask) ? AttentionBackend::flash
+                                                  : AttentionBackend::reference;
 }
 
 Attended gpu_attention(AttentionBackend backend, const Qkv& qkv, const AttentionMask& mask) {

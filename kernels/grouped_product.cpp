@@ -46,9 +46,8 @@ bool suits_one_launch(Kernels kernels, const at::Tensor& rows, const at::Tensor&
                      rows.scalar_type() == at::kBFloat16 && rows.size(0) > 0 &&
                      matrices.size(0) <= kMostGroups && matrices.size(1) % kAlignment == 0 &&
                      matrices.size(2) % kAlignment == 0;
-  if (!suits || kernels.verifier() == nullptr) return suits;
-  return kernels.verifier()->passes(kGroupedGemm, describe({&matrices}, {}),
-                                    [&] { return grouped_gemm_matches(rows, matrices); });
+  return suits && is_verified(kernels, kGroupedGemm, describe({&matrices}, {}),
+                              [&] { return grouped_gemm_matches(rows, matrices); });
 }
 
 }  // namespace

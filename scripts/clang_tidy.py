@@ -18,6 +18,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 INCLUDE = re.compile(r'^#include "(.*\.cpp)"', re.MULTILINE)
+GCC_ONLY = re.compile(r" (--param=\S+|-fpeel-loops)")
 
 
 class Unit:
@@ -31,7 +32,7 @@ class Unit:
         self.entry = {
             **entry,
             "file": str(self.file),
-            "command": entry["command"].replace(entry["file"], str(self.file)),
+            "command": GCC_ONLY.sub("", entry["command"]).replace(entry["file"], str(self.file)),
         }
         texts = [source.read_text() for source in self.sources]
         self.first_lines = [1]
@@ -64,7 +65,7 @@ def main(build: Path) -> int:
     listing = ["git", "ls-files", "--cached", "--others", "--exclude-standard", "*.cpp"]
     names = subprocess.check_output(listing, cwd=ROOT, text=True).splitlines()
     unchecked = {ROOT / name for name in names}
-    units = []
+    units: list[Unit] = []
     for entry in entries:
         if Path(entry["file"]).suffix == ".cxx" or Path(entry["file"]) in unchecked:
             unit = Unit(entry, folder, len(units))

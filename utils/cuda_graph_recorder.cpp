@@ -28,7 +28,10 @@ std::function<void()> player_of(cudaGraph_t graph) {
   if (nodes == 0) return nullptr;
   cudaGraphExec_t ready = nullptr;
   C10_CUDA_CHECK(cudaGraphInstantiate(&ready, graph, 0));
-  return [held = Held<cudaGraphExec_t>(ready, cudaGraphExecDestroy)] {
+  const Held<cudaGraphExec_t> held(ready, cudaGraphExecDestroy);
+  // Or its first launch would take that memory, when it is too late to do without graphs.
+  C10_CUDA_CHECK(cudaGraphUpload(ready, static_cast<cudaStream_t>(current_gpu_stream())));
+  return [held] {
     C10_CUDA_CHECK(cudaGraphLaunch(held.get(), static_cast<cudaStream_t>(current_gpu_stream())));
   };
 }

@@ -6,6 +6,7 @@
 #include <c10/util/ScopeExit.h>
 #include <cudnn_frontend.h>
 
+#include "utils/gpu.h"
 #include "utils/text.h"
 
 namespace braid {
@@ -138,6 +139,7 @@ bool is_aligned(const Operands& operands) {
 // The front end warms a plan up inside a capture, which it leaves open if its cudaMalloc fails. On
 // the stream that it would make for itself, that would fail all later work on the default one.
 std::shared_ptr<Graph> deserialize(const std::string& bytes) {
+  cudnnContext* const handle = at::native::getCudnnHandle();
   cudaStream_t stream = nullptr;
   C10_CUDA_CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
   const auto clean_up = c10::make_scope_exit([&] {
@@ -146,10 +148,10 @@ std::shared_ptr<Graph> deserialize(const std::string& bytes) {
     cudaStreamIsCapturing(stream, &status);
     if (status != cudaStreamCaptureStatusNone) cudaStreamEndCapture(stream, &unfinished);
     if (unfinished != nullptr) cudaGraphDestroy(unfinished);
+    cudnnSetStream(handle, static_cast<cudaStream_t>(current_gpu_stream()));
     cudaStreamDestroy(stream);
     cudaGetLastError();  // or the next kernel's launch would report it
   });
-  cudnnContext* const handle = at::native::getCudnnHandle();  // each call sets its stream anew
   cudnnSetStream(handle, stream);
   auto graph = std::make_shared<Graph>();
   check(graph->deserialize(handle, std::vector<uint8_t>(bytes.begin(), bytes.end())));

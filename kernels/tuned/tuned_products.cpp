@@ -1,6 +1,7 @@
 #include "kernels/tuned/tuned_products.h"
 
 #include <ATen/ops/zeros.h>
+#include <c10/util/Exception.h>
 
 #include <algorithm>
 #include <cmath>
@@ -9,7 +10,7 @@
 #include "kernels/dropout.h"
 #include "kernels/tuned/race.h"
 #include "kernels/tuned/trials.h"
-#include "utils/text.h"
+#include "utils/gpu.h"
 
 namespace braid {
 namespace {
@@ -43,6 +44,17 @@ Product random_product(const Product& real) {
                 random.like(real.bias)};
   trial.addend = real.addend.is_same(real.output) ? trial.output : random.like(real.addend);
   return trial;
+}
+
+// A library may offer a way that it then refuses to launch. That one has merely lost the race.
+bool launches(const ProductRun& way, const Product& trial) {
+  try {
+    way(trial);
+    return true;
+  } catch (const c10::Error&) {
+    clear_gpu_error();
+    return false;
+  }
 }
 
 // The reference is subtracted in place, since a second output may take gigabytes.
@@ -141,8 +153,7 @@ size_t TunedProducts::fastest_way(const std::vector<ProductRun>& ways, const Pro
     std::vector<size_t> indices;
     std::vector<std::function<void()>> entrants;
     for (size_t i = 0; i < ways.size(); ++i) {
-      // A library may offer a way that it then refuses to launch.
-      if (!verifier_.attempt(kAlgorithm, [&] { return ways[i](trial), true; })) continue;
+      if (!launches(ways[i], trial)) continue;
       indices.push_back(i);
       entrants.emplace_back([&, i] { ways[i](trial); });
     }

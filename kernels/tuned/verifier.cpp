@@ -22,7 +22,7 @@ std::string gpu_identity(c10::Device device) {
 
 }  // namespace
 
-bool Verifier::passes(const Candidate& candidate, const Shapes& shapes, const Trial& trial) {
+bool Verifier::passes(const Candidate& candidate, const Shapes& shapes, Trial trial) {
   const std::scoped_lock lock(mutex_);
   const auto [verdict, is_new] = verdicts_.try_emplace({candidate.name, shapes}, false);
   if (!is_new) return verdict->second;
@@ -33,7 +33,7 @@ bool Verifier::passes(const Candidate& candidate, const Shapes& shapes, const Tr
   return verdict->second;
 }
 
-bool Verifier::attempt(const Candidate& candidate, const Trial& trial) {
+bool Verifier::attempt(const Candidate& candidate, Trial trial) {
   const std::scoped_lock lock(mutex_);
   const auto forget_peak = c10::make_scope_exit([&] {
     if (device_.is_cuda()) reset_gpu_peak_bytes(device_.index());

@@ -1,6 +1,7 @@
 #pragma once
 
-#include <functional>
+#include <c10/util/FunctionRef.h>
+
 #include <map>
 #include <mutex>
 #include <set>
@@ -24,17 +25,17 @@ struct Candidate {
 class Verifier {
  public:
   using Shapes = std::vector<int64_t>;
-  using Trial = std::function<bool()>;  // whether the results match; it may wait for the device
+  using Trial = c10::function_ref<bool()>;  // whether the results match; it may wait for the device
 
   Verifier(c10::Device device, Choices cache, Notify notify)
       : device_(device), cache_(std::move(cache)), notify_(std::move(notify)) {}
 
   // Runs the trial, unless this candidate's verdict on these shapes is known.
-  bool passes(const Candidate& candidate, const Shapes& shapes, const Trial& trial);
+  bool passes(const Candidate& candidate, const Shapes& shapes, Trial trial);
 
   // Runs the trial, and keeps no verdict. One that throws has failed. The device's peak memory
   // starts afresh after it: a trial takes only what is free, and is no part of what a step needs.
-  bool attempt(const Candidate& candidate, const Trial& trial);
+  bool attempt(const Candidate& candidate, Trial trial);
 
   const Choices& cache() const { return cache_; }
 
@@ -56,5 +57,11 @@ std::string question_about(std::string_view subject, const Verifier::Shapes& sha
 
 // Null unless the kernels are fused and the device is a GPU.
 std::unique_ptr<Verifier> verifier_for(Kernels kernels, c10::Device device, Notify notify);
+
+// Verifier::passes, or true if the kernels have none.
+inline bool is_verified(Kernels kernels, const Candidate& candidate, const Verifier::Shapes& shapes,
+                        Verifier::Trial trial) {
+  return kernels.verifier() == nullptr || kernels.verifier()->passes(candidate, shapes, trial);
+}
 
 }  // namespace braid

@@ -31,6 +31,7 @@ SampleOrder::Choice SampleOrder::at(int64_t place) const {
   const Blend::Turn turn = blend.turn_at(place - blend_start);
   const auto& [samples, key, taken] = sources[turn.source];
   const int64_t count = samples->count();
+  // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): data without a sample is refused at the start
   const int64_t epoch = (taken + turn.earlier) / count;
   const int64_t index = (taken + turn.earlier) % count;
   return {samples, key ? permuted(index, count, random_bits(*key, epoch)) : index};

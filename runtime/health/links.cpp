@@ -60,6 +60,7 @@ void Links::add(std::span<const Timing> timings) {
       double Timing::* waits = waits_along(link.axis);
       if (link.axis == Axis::pipeline)
         waits = rank == link.ranks.front() ? &Timing::next_stage : &Timing::previous_stage;
+      // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): a link's axis has waits
       least = std::min(least, timing.*waits / timing.steps);
       surplus += timing.expert_surplus / timing.steps;
     }

@@ -188,8 +188,9 @@ TEST_F(Tuning, DoesNotJudgeOnTheStepsNaNsOrZeros) {
 TEST_F(Tuning, LeavesARoutersScoresAlone) {
   FakeLibrary::Log log;
   Verifier verifier(at::kCPU, Choices({}, ""), print_notice);
-  TunedProducts products(std::make_unique<FakeLibrary>(std::vector<Offer>(1), std::vector<Offer>(), log),
-                         Kernels::reference().with(&verifier), false);
+  TunedProducts products(
+      std::make_unique<FakeLibrary>(std::vector<Offer>(1), std::vector<Offer>(), log),
+      Kernels::reference().with(&verifier), false);
   const Mesh mesh({}, 0, at::kCPU, nullptr);
   ParameterSet parameters;
   GlobalMemoryBuffer scratch(at::kCPU);

@@ -60,3 +60,5 @@ foreach(entry "Rules=simulated_gpu_tests=*" "Kernels=braid_tests=*/gpu:*/gpu_*"
                        ENVIRONMENT "BRAID_BUILD_DIR=${PROJECT_BINARY_DIR}"
                        FAIL_REGULAR_EXPRESSION "Running 0 tests;needs a GPU")
 endforeach()
+# CI leaves these two out: each of their tests starts its own ranks, which takes most of the time.
+set_tests_properties(Simulated/Nccl Simulated/Train PROPERTIES LABELS "slow;simulated;long")

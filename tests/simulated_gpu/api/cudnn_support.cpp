@@ -78,8 +78,11 @@ CudnnDescriptor device_properties() {
 }  // namespace
 
 // It refuses every graph unless the driver has these, though it calls none of them.
+// NOLINTBEGIN(readability-identifier-naming)
 // clang-format off
-#define UNUSED(name) extern "C" void name() { fail(#name " is not simulated"); }
+#define UNUSED(name) \
+  void unused_##name() __asm__(#name); \
+  void unused_##name() { fail(#name " is not simulated"); }
 UNUSED(cuGetErrorName) UNUSED(cuCtxGetLimit) UNUSED(cuCtxPopCurrent)
 UNUSED(cuCtxPushCurrent) UNUSED(cuStreamGetCtx) UNUSED(cuLinkCreate)
 UNUSED(cuLinkAddData) UNUSED(cuLinkComplete) UNUSED(cuLinkDestroy)
@@ -87,6 +90,7 @@ UNUSED(cuLaunchCooperativeKernel) UNUSED(cuLibraryLoadData) UNUSED(cuLibraryLoad
 UNUSED(cuLibraryGetKernel) UNUSED(cuLibraryUnload) UNUSED(cuKernelSetAttribute)
 UNUSED(cuKernelGetAttribute) UNUSED(cuOccupancyMaxPotentialClusterSize) UNUSED(cuLaunchKernelEx)
     // clang-format on
+    // NOLINTEND(readability-identifier-naming)
 
     bool cudnn_supports(const CudnnDescriptor& graph, cudnnBackendHeurMode_t mode) {
   const auto* const mode_bytes = reinterpret_cast<const uint8_t*>(&mode);

@@ -20,7 +20,11 @@ struct Geometry {
   size_t shared_bytes;
   cudaStream_t stream;
 };
-thread_local Geometry pushed_geometry;
+
+Geometry& pushed_geometry() {
+  thread_local Geometry pushed;
+  return pushed;
+}
 
 // By the address of each one's stub on the host.
 class KernelRegistry {
@@ -88,12 +92,12 @@ void __cudaRegisterFunction(void** /*binary*/, const char* stub, char* /*code*/,
 }
 
 unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared, cudaStream_t stream) {
-  return pushed_geometry = {grid, block, shared, stream}, 0;
+  return pushed_geometry() = {grid, block, shared, stream}, 0;
 }
 
 cudaError_t __cudaPopCallConfiguration(dim3* grid, dim3* block, size_t* shared,
                                        cudaStream_t* stream) {
-  const Geometry& pushed = pushed_geometry;
+  const Geometry& pushed = pushed_geometry();
   std::tie(*grid, *block, *shared, *stream) =
       std::tie(pushed.grid, pushed.block, pushed.shared_bytes, pushed.stream);
   return cudaSuccess;

@@ -103,7 +103,7 @@ void run_block(uint3 block, dim3 block_size, const std::function<void()>& body) 
   for (unsigned i = 0; i < threads; ++i) {
     const uint3 thread{i % block_size.x, i / block_size.x % block_size.y,
                        i / block_size.x / block_size.y};
-    current_block.fibres[i].place = {thread, block, block_size};
+    current_block.fibres[i].place = {thread, block, {block_size.x, block_size.y, block_size.z}};
     current_block.fibres[i].has_ended = false;
   }
   const auto fibres = std::span(current_block.fibres).first(threads);
@@ -116,7 +116,9 @@ void run_block(uint3 block, dim3 block_size, const std::function<void()>& body) 
   }
 }
 
-std::span<const std::byte> fibre_stacks() { return std::as_bytes(std::span(current_block.stacks)); }
+std::span<const std::byte> fibre_stacks() noexcept {
+  return std::as_bytes(std::span(current_block.stacks));
+}
 
 void synchronize_block() { meet_at(current_block.whole); }
 

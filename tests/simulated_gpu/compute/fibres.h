@@ -11,6 +11,6 @@ namespace simulated_gpu {
 // device's thread alone.
 void run_block(uint3 block, dim3 block_size, const std::function<void()>& body);
 
-std::span<const std::byte> fibre_stacks();
+std::span<const std::byte> fibre_stacks() noexcept;
 
 }  // namespace simulated_gpu

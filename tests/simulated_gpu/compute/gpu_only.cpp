@@ -28,14 +28,16 @@ class Attention {
         k_(checked(k).repeat_interleave(q.size(1) / groups_, 1)),
         v_(checked(v).repeat_interleave(q.size(1) / groups_, 1)),
         scores_(q_.matmul(k_.mT())),
-        is_wrong_(is_broken(is_flash ? "flash-attention" : "cudnn-attention")) {
+        is_wrong_(is_flash && is_broken("flash-attention")) {
     if (!is_causal) return;
     const int64_t diagonal = 1 + (is_flash ? k.size(2) - q.size(2) : 0);
     scores_.masked_fill_(at::ones({q.size(2), k.size(2)}, at::kBool).triu(diagonal), -INFINITY);
   }
 
   // The output and the log-sum-exp.
-  Stack forward() const { return {scores_.softmax(-1).matmul(v_), scores_.logsumexp(-1)}; }
+  Stack forward() const {
+    return {scores_.softmax(-1).matmul(v_).mul(is_wrong_ ? 1.1 : 1), scores_.logsumexp(-1)};
+  }
 
   Stack backward(const Tensor& gradient, const Tensor& output, const Tensor& log_sum_exp) const {
     const Tensor dy = checked(gradient);
@@ -45,7 +47,7 @@ class Attention {
       return each.unflatten(1, {groups_, -1}).sum(2);
     };
     return {ds.matmul(k_).div(std::sqrt(q_.size(3))), by_group(ds.mT().matmul(q_)),
-            by_group(p.mT().matmul(dy)).mul(is_wrong_ ? 1.1 : 1)};
+            by_group(p.mT().matmul(dy))};
   }
 
  private:
@@ -88,6 +90,7 @@ void cudnn_backward(Stack& given) {
         "cuDNN's attention does not support 64 keys past a multiple of 128, without a causal mask");
   given = dense(given, 1, 14, false)
               .backward(given[0].toTensor(), given[4].toTensor(), given[5].toTensor());
+  if (is_broken("cudnn-attention")) given[2].toTensor().mul_(1.1);
 }
 
 // Varlen: tensors are [tokens, heads, size], with their cu_seqlens and max_seqlen at `bounds` on.

@@ -23,7 +23,7 @@ std::span<const KernelSource> braid_kernels();
 struct ThreadPlace {
   uint3 thread;
   uint3 block;
-  dim3 block_size;
+  uint3 block_size;
 };
 inline ThreadPlace thread_place;
 

@@ -18,7 +18,7 @@ namespace simulated_gpu {
 namespace {
 
 bool lies_in(auto span, uintptr_t address) {
-  return address - address_of(span.data()) < span.size_bytes();
+  return address - reinterpret_cast<uintptr_t>(span.data()) < span.size_bytes();
 }
 
 struct KnownKernel {

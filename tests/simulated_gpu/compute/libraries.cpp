@@ -70,7 +70,8 @@ void compute_cudnn_graph(const CudnnGraph& graph) {
     inputs.reserve(node.inputs.size());
     for (const int64_t uid : node.inputs)
       inputs.push_back(results.contains(uid) ? results[uid] : floats_of(graph.tensors.at(uid)));
-    results[node.output] = node.mode ? pointwise(*node.mode, inputs) : inputs[0].matmul(inputs[1]);
+    const std::optional<cudnnPointwiseMode_t> mode = node.mode;
+    results[node.output] = mode ? pointwise(*mode, inputs) : inputs[0].matmul(inputs[1]);
     if (graph.tensors.contains(node.output))
       tensor_of(graph.tensors.at(node.output)).copy_(results[node.output]);
   }
