@@ -23,10 +23,7 @@ if(BRAID_SANITIZE)
 endif()
 
 if(BRAID_COVERAGE)
-  # The programs end by _Exit, before which gcov must write its counts.
-  add_library(dump_coverage OBJECT tests/simulated_gpu/dump_coverage.cpp)
-  add_link_options(--coverage LINKER:--wrap=_Exit)
-  link_libraries($<BUILD_INTERFACE:$<TARGET_OBJECTS:dump_coverage>>)
+  add_link_options(--coverage)
 endif()
 
 include(cmake/FindTorchRoot.cmake)

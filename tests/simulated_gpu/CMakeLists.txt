@@ -47,6 +47,15 @@ foreach(program simulated_gpu_tests faulty_braid)
   target_compile_options(${program} PRIVATE -O0)
 endforeach()
 
+# The programs end by _Exit, before which gcov must write its counts.
+if(BRAID_COVERAGE)
+  add_library(dump_coverage OBJECT dump_coverage.cpp)
+  target_link_options(dump_coverage INTERFACE LINKER:--wrap=_Exit)
+  foreach(program braid braid_tests faulty_braid)
+    target_link_libraries(${program} PRIVATE dump_coverage)
+  endforeach()
+endif()
+
 # The simulator's own tests, and all those of braid_tests that need a GPU.
 set(eight_ranks "Each/TwoByTwoByTwo.*/nccl")
 foreach(entry "Rules=simulated_gpu_tests=*" "Kernels=braid_tests=*/gpu:*/gpu_*"

@@ -1,4 +1,4 @@
-// Linked into every program of a build with BRAID_COVERAGE.
+// Linked into the programs of a build with BRAID_COVERAGE.
 #include <unistd.h>
 
 // NOLINTBEGIN: gcov's and the linker's names
