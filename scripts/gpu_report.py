@@ -6,6 +6,7 @@ are stopped within ten minutes. docs/gpu-check.md says what each does.
 
 import argparse
 import contextlib
+import os
 import platform
 import signal
 import sys
@@ -30,6 +31,8 @@ class Outcome:
 def machine_facts() -> Record:
     """What can be had even if Braid does not start."""
     facts: Record = {"system": f"{platform.platform()}, {time.strftime('%Y-%m-%d')}"}
+    if "SIMULATED_GPU_VIOLATIONS" in os.environ:
+        facts["rehearsal"] = "the GPU is simulated, so no time or rate below means anything"
     questions = {
         "nvidia-smi": "nvidia-smi --query-gpu=name,memory.total,driver_version --format=csv,noheader",
         "commit": "cat commit" if (ROOT / "commit").exists() else "git describe --always --dirty",

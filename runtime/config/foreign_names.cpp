@@ -19,6 +19,7 @@ constexpr auto kMegatronNames = std::to_array<ForeignName>({
     {"max_position_embeddings", "model.positions"},
     {"hidden_dropout", "model.dropout"},
     {"attention_dropout", "model.dropout, and none inside attention"},
+    {"attention_backend", "train.attention"},
     {"init_method_std", "model.init_std"},
     {"norm_epsilon", "model.norm_eps"},
     {"rotary_base", "model.rope_theta"},

@@ -94,7 +94,7 @@ def test_tensor_ranks_that_choose_differently_keep_identical_copies(tmp_path):
 
 
 def test_a_slow_first_compilation_is_no_hang(tmp_path):
-    settings = {**ONE_LAYER, "health.timeout_s": 4, "train.attention": "flash"}
+    settings = {**ONE_LAYER, "health.timeout_s": 2, "train.attention": "flash"}
     run = GpuRun(tmp_path / "run", settings, "--break", "slow-compile")
     assert len(run.losses()) == 3
 
