@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <utility>
 
 #include "tests/simulated_gpu/compute/compute.h"
 #include "tests/simulated_gpu/compute/fibres.h"

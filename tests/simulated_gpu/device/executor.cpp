@@ -1,5 +1,6 @@
 #include "tests/simulated_gpu/device/executor.h"
 
+#include <algorithm>
 #include <cstring>
 #include <thread>
 
