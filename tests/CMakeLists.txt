@@ -155,6 +155,7 @@ foreach(file IN LISTS job_tests)
     set_tests_properties(${name} PROPERTIES LABELS slow)
   endif()
 endforeach()
+set_tests_properties(Jobs/gpu_training PROPERTIES COST 200) # the longest, so it starts first
 
 # Its checks of the kernels' loads and stores are g++'s, and AddressSanitizer has the same hooks.
 if(BRAID_WITH_CUDA AND CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT BRAID_SANITIZE)
