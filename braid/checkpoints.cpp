@@ -61,14 +61,12 @@ struct Checkpoints::Parts {
 Checkpoints::Checkpoints(const Rank& rank, Engine& engine, const std::filesystem::path& folder,
                          int64_t keep) {
   std::unique_ptr<RunLock> lock;
-  if (rank.mesh.rank() == 0) {
-    create_directories(folder);
-    lock = std::make_unique<RunLock>(folder);
-  }
+  const HeldRun run(folder);
+  if (rank.mesh.rank() == 0) lock = std::make_unique<RunLock>(run);
   step_ = load_newest(folder, rank.mesh, engine);
-  parts_ = std::unique_ptr<Parts>(new Parts{
-      rank.mesh.device(), own_model_config(engine), std::move(lock),
-      Saver(rank.mesh, rank.store, state_to_save(engine), Catalog(folder), {.keep = keep})});
+  parts_ = std::unique_ptr<Parts>(
+      new Parts{rank.mesh.device(), own_model_config(engine), std::move(lock),
+                Saver(rank.mesh, rank.store, state_to_save(engine), run, {.keep = keep})});
 }
 
 Checkpoints::~Checkpoints() = default;

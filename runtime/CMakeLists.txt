@@ -45,7 +45,8 @@ braid_library(braid_data
   USES braid_setup)
 
 braid_library(braid_files
-  checkpoint/catalog.cpp checkpoint/manifest.cpp checkpoint/position.cpp checkpoint/safetensors.cpp
+  checkpoint/catalog.cpp checkpoint/held_run.cpp checkpoint/lease.cpp checkpoint/manifest.cpp
+  checkpoint/pins.cpp checkpoint/position.cpp checkpoint/pruner.cpp checkpoint/safetensors.cpp
   checkpoint/tensor_index.cpp checkpoint/untrusted_json.cpp
   hugging_face/import_weights.cpp
   USES braid_data)
@@ -64,7 +65,7 @@ braid_library(braid_joining
 braid_library(braid_reporting
   health/bursts.cpp health/comparison.cpp health/drill_targets.cpp health/gpu_sensors.cpp health/job_pace.cpp
   health/judge.cpp health/layout_facts.cpp health/links.cpp health/meeting_pace.cpp
-  health/mismatch.cpp
+  health/loss_trend.cpp health/mismatch.cpp monitor/data_record.cpp
   health/out_of_memory.cpp health/rank_record.cpp health/report_line.cpp health/scheduling.cpp
   health/spike_detector.cpp health/statistics.cpp health/straggler_board.cpp
   health/straggler_routes.cpp health/timing.cpp health/verdict.cpp
@@ -83,12 +84,13 @@ braid_library(braid_launcher
 braid_library(braid_checkpoint
   checkpoint/held_tensor.cpp checkpoint/save_board.cpp checkpoint/saved_model.cpp
   checkpoint/saver.cpp checkpoint/shard.cpp checkpoint/source.cpp checkpoint/tensor_reader.cpp
+  checkpoint/weights_checksum.cpp
   hugging_face/export.cpp
   USES braid_files braid_optimizer)
 
 braid_library(braid_runtime
-  engine.cpp evaluation.cpp meeting.cpp notices.cpp origin.cpp saving.cpp setup.cpp
-  spike_watch.cpp step_replay.cpp trainer.cpp training.cpp training_state.cpp validation.cpp
+  engine.cpp evaluation.cpp loss_watch.cpp meeting.cpp notices.cpp origin.cpp provenance.cpp
+  saving.cpp setup.cpp step_replay.cpp trainer.cpp training.cpp training_state.cpp validation.cpp
   watch.cpp
   data/batch_loader.cpp
   health/copy_check.cpp health/drills.cpp health/non_finite.cpp health/non_finite_failure.cpp

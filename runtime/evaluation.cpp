@@ -1,27 +1,77 @@
 #include "runtime/evaluation.h"
 
+#include <array>
 #include <iostream>
 
 #include "parallel/pipeline/executor.h"
 #include "runtime/config/layout.h"
+#include "runtime/config/load.h"
 #include "runtime/launch/job.h"
 #include "runtime/model/transformer.h"
 #include "runtime/monitor/console.h"
+#include "runtime/monitor/data_record.h"
+#include "runtime/monitor/run_files.h"
 #include "runtime/origin.h"
 #include "runtime/validation.h"
+#include "utils/files.h"
 
 namespace braid {
 namespace {
 
+// A run that has a checkpoint needs none of these.
+constexpr std::array kStartingKeys{"model.pretrained", "model.config", "model.tokenizer",
+                                   "checkpoint.from"};
+
 // With what could make the figure differ from the run's own.
-void show_weights(Console& console, const Origin& origin, const Origin::Found& found) {
+void show_weights(Console& console, const Origin::Found& found) {
   console.show("weights", found.folder);
-  if (const std::optional<std::string> unused = origin.notice()) console.show("notice", *unused);
   if (found.caveat) console.show("notice", *found.caveat);
   for (const Change& change : found.changes) {
-    if (change.key.starts_with("model.") || change.key.starts_with("data."))
+    const bool matters = change.key.starts_with("model.") || change.key.starts_with("data.");
+    if (matters && std::ranges::count(kStartingKeys, change.key) == 0)
       console.show("changed", change.text());
   }
+}
+
+void show_other_samples(Console& console, const Setup& setup) {
+  const std::optional<DataRecord> runs = DataRecord::in(setup.config.output);
+  for (const DataRecord::Set& set : DataRecord::of(setup.config, setup.data).validation) {
+    const DataRecord::Set* const earlier = runs ? runs->set_named(set.name) : nullptr;
+    if (earlier == nullptr || earlier->samples == set.samples) continue;
+    console.show("notice", concat("these are other samples", set.name.empty() ? "" : " of ",
+                                  set.name, " than the run evaluates"));
+  }
+}
+
+// The run's paths are relative to where it was started, and those of the overrides to here.
+void enter_directory_of(const Config& runs, Config& config) {
+  const std::optional<DataRecord> record = DataRecord::in(config.output);
+  if (!record || record->directory == std::filesystem::current_path()) return;
+  const auto is_there = [](const KnownFiles& files) {
+    return !files.empty() && is_present(files.front().path);
+  };
+  if (!is_present(record->directory) || !std::ranges::all_of(record->training, is_there)) return;
+  for (const auto entries : {&DataConfig::train, &DataConfig::validation}) {
+    for (DataEntry& entry : config.data.*entries) {
+      if (std::ranges::count(runs.data.*entries, entry.path, &DataEntry::path) > 0) continue;
+      if (entries == &DataConfig::validation) entry.name = entry.label();
+      entry.path = std::filesystem::absolute(entry.path);
+    }
+  }
+  config.output = std::filesystem::absolute(config.output);
+  std::filesystem::current_path(record->directory);
+}
+
+// The run's own layout, if these ranks can have it; and the same samples in any case.
+void fit_to_ranks(Config& config, int world) {
+  TrainConfig& train = config.train;
+  train.eval_samples = train.samples_to_evaluate();
+  train.eval_batches.reset();
+  train.global_batch = train.micro_batch * world * config.parallel.pipeline;
+  config.islands.count = 1;
+  const auto is_of_layout = [](const std::string& key) { return key.starts_with("parallel"); };
+  if (!runs_on(config, world) && std::ranges::none_of(config.choice.pinned, is_of_layout))
+    config.parallel = {};
 }
 
 void evaluate_as_rank(const Setup& setup, Job& job) {
@@ -58,11 +108,14 @@ void evaluate_as_rank(const Setup& setup, Job& job) {
   const Origin::Found found = origin.load_weights(mesh, weights, [&](const PassedOver& passed) {
     if (mesh.rank() == 0) console.show("warning", passed.text());
   });
-  if (mesh.rank() == 0) show_weights(console, origin, found);
+  if (mesh.rank() == 0) {
+    show_weights(console, found);
+    show_other_samples(console, setup);
+  }
 
   job.end_start_up();
-  const auto evaluate = [&](std::span<const Batch> batches) {
-    return run_evaluation(stage, batches);
+  const auto evaluate = [&](BatchLoader& loader) {
+    return run_evaluation(stage, loader.next(/*step=*/0));
   };
   for (const ValidationSet& set : setup.data.validation()) {
     const std::optional<EvalRecord> record =
@@ -74,10 +127,26 @@ void evaluate_as_rank(const Setup& setup, Job& job) {
 
 }  // namespace
 
+Config config_to_evaluate(const std::filesystem::path& run,
+                          const std::vector<std::string>& overrides, int world) {
+  Source::at(run, "RUN");  // which refuses one that has no checkpoint
+  std::vector<std::string> words;
+  words.reserve(kStartingKeys.size());
+  for (const char* key : kStartingKeys) words.push_back(concat(key, "=null"));
+  const Config runs = load_config(run / kRunConfigName, words);
+  words.insert(words.end(), overrides.begin(), overrides.end());
+  Config config = load_config(run / kRunConfigName, words);
+  config.output = run;
+  enter_directory_of(runs, config);
+  fit_to_ranks(config, world);
+  return config;
+}
+
 void evaluate_saved_weights(Config config, const RankEnvironment& environment) {
   // An FP8 run evaluates in bf16, which needs no card with FP8.
   if (config.train.precision == Precision::fp8) config.train.precision = Precision::bf16;
   config.islands.count = 1;  // there is one set of weights
+  config.health.drills.clear();
   Job job(environment, config);
   job.guard([&] { evaluate_as_rank(Setup(config, environment, job.topology()), job); });
 }

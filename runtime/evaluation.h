@@ -1,9 +1,15 @@
 #pragma once
 
+#include <filesystem>
+
 #include "runtime/config/config.h"
 #include "runtime/launch/environment.h"
 
 namespace braid {
+
+// A run's own config, for `world` ranks. It may change the working directory to the run's.
+Config config_to_evaluate(const std::filesystem::path& run,
+                          const std::vector<std::string>& overrides, int world);
 
 // One rank's part of `braid eval`: validates the weights that training would start from. It holds
 // no optimizer, and writes nothing, so it can run beside a live job.

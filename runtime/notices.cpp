@@ -95,8 +95,7 @@ std::optional<std::string> notice_of_attention(const Setup& setup) {
 
 }  // namespace
 
-std::vector<std::string> notices_about(const Setup& setup, const Origin& origin, const Start& start,
-                                       int ranks_on_gpu) {
+std::vector<std::string> notices_about(const Setup& setup, const Start& start, int ranks_on_gpu) {
   const Config& config = setup.config;
   const Architecture model = config.architecture();
   std::vector<std::string> notices = config.notices;
@@ -107,7 +106,7 @@ std::vector<std::string> notices_about(const Setup& setup, const Origin& origin,
                ", all within optimizer.warmup_steps; a lower train.global_batch makes more"));
   }
   if (!start.tokenizer.has_vocabulary()) {
-    notices.push_back(concat(origin.has_weights() ? "the weights" : "the data",
+    notices.push_back(concat(start.has_weights ? "the weights" : "the data",
                              " came without a tokenizer, so an export will have none; "
                              "model.tokenizer can give one"));
   }
@@ -116,7 +115,6 @@ std::vector<std::string> notices_about(const Setup& setup, const Origin& origin,
   if (const std::optional<std::string> obstacle = export_obstacle(config.model)) {
     notices.push_back("this model cannot be exported: " + *obstacle);
   }
-  if (const std::optional<std::string> unused = origin.notice()) notices.push_back(*unused);
   if (start.islands_merged > 0) {
     notices.push_back(concat("the weights are the mean of the checkpoint's ", start.islands_merged,
                              " islands'",
@@ -124,7 +122,7 @@ std::vector<std::string> notices_about(const Setup& setup, const Origin& origin,
   }
   std::ranges::move(notices_of_the_past(config, start.position), std::back_inserter(notices));
   std::ranges::move(notices_of_the_layout(config, setup.topology), std::back_inserter(notices));
-  if (const std::optional<std::string> text = notice_of_the_islands(config, origin.has_weights()))
+  if (const std::optional<std::string> text = notice_of_the_islands(config, start.has_weights))
     notices.push_back(*text);
   if (config.model.experts > 0 && config.train.precision == Precision::fp8)
     notices.emplace_back("the experts' products are in bf16; train.precision fp8 covers the rest");

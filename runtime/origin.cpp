@@ -2,10 +2,12 @@
 
 #include "parallel/comm/gather.h"
 #include "runtime/checkpoint/catalog.h"
+#include "runtime/checkpoint/weights_checksum.h"
 #include "runtime/config/checks.h"
 #include "runtime/config/keys.h"
 #include "runtime/hugging_face/data_tokenizer.h"
 #include "runtime/training_state.h"
+#include "utils/files.h"
 #include "utils/host.h"
 
 namespace braid {
@@ -69,6 +71,20 @@ void check_epochs(const Setup& setup, const Position& position, bool is_branch) 
       is_branch ? R"( or, to count from 1 again, checkpoint.restore='["weights"]')" : "");
 }
 
+// A finished run would not train on it.
+void check_no_new_data(const Setup& setup, const Manifest& manifest, const Position& then) {
+  const Config& config = setup.config;
+  if (std::ranges::count(config_changes(manifest.config, config), "data.train", &Change::key) == 0)
+    return;
+  for (const SampleOrder::Source& source : setup.data.training().sources) {
+    if (then.data.has_had(source.samples->corpus())) continue;
+    throw InputError(source.samples->corpus().subject(), " would be ignored: the run in '",
+                     config.output, "' has done its ", counted(then.step, "step"),
+                     " on other data. For a new run, set another output; to go on with this one, "
+                     "raise train.steps");
+  }
+}
+
 }  // namespace
 
 Origin::Origin(const Setup& setup) : setup_(setup) {
@@ -120,6 +136,11 @@ bool Origin::restores(StatePart part) const {
   return is_own() || (!branch_.folders.empty() && setup_.config.checkpoint.restore.contains(part));
 }
 
+void Origin::let_go() {
+  own_.lease.reset();
+  branch_.lease.reset();
+}
+
 Source Origin::pretrained() const {
   return {Source::Kind::hugging_face, {setup_.config.model.pretrained.value_or("")}};
 }
@@ -134,15 +155,20 @@ void Origin::check_fit(const SavedModel& saved) const {
                    is_own() ? " or, to train another model, set another output" : "");
 }
 
-Start Origin::load(const Mesh& mesh, Engine& engine, const Warn& warn) const {
-  Start start{{.ranks = setup_.topology.world(), .data = DataPosition::first(setup_.data)}};
-  if (setup_.config.model.pretrained && !has_saved_weights()) {
+Start Origin::load(const Mesh& mesh, Engine& engine, const Warn& warn) {
+  const Config& config = setup_.config;
+  Start start{
+      .position = {.ranks = setup_.topology.world(), .data = DataPosition::first(setup_.data)},
+      .has_weights = has_weights(),
+      .provenance = Provenance::of(config)};
+  if (config.model.pretrained && !has_saved_weights()) {
     const auto import = [&](const SavedModel& saved) {
       TensorReader(saved.manifest.index)
           .read(held_masters(engine.parameters(), engine.optimizer()));
       start.tokenizer = choose_tokenizer(&saved);
     };
     load_newest_intact(pretrained(), mesh, import, warn);
+    start.provenance.identify_pretrained(*config.model.pretrained, mesh);
   } else if (!has_saved_weights()) {
     start.tokenizer = choose_tokenizer(nullptr);
   }
@@ -152,6 +178,8 @@ Start Origin::load(const Mesh& mesh, Engine& engine, const Warn& warn) const {
         checkpoints(), mesh, [&](const SavedModel& saved) { restore(saved, engine, start); },
         [&](const PassedOver& passed) { warn(damaged.emplace_back(passed)); });
   }
+  let_go();
+  if (is_own()) start.provenance.confirm(config, mesh);
   for (const PassedOver& passed : damaged) {
     if (start.resumption) start.resumption->passed_over.push_back(passed.text());
     if (is_own() && mesh.rank() == 0) mark_passed_over(passed.folder, passed.reason);
@@ -177,7 +205,8 @@ void Origin::take_up(const SavedModel& saved, const Position& then, Position& po
         ", and train.steps is ", train.steps,
         R"(. Raise train.steps or, to count from 1 again, set checkpoint.restore='["weights"]')");
   }
-  if (is_finished && !train.epochs) return;  // whatever has become of its data
+  if (is_finished) check_no_new_data(setup_, saved.manifest, then);
+  if (is_finished && !train.epochs) return;  // whatever has become of its files
   if (restores(StatePart::data)) position.data = then.data.carried_to(setup_.data);
   if (restores(StatePart::data) && restores(StatePart::step))
     position.batches_passed_over = then.batches_passed_over;
@@ -200,6 +229,13 @@ void Origin::restore(const SavedModel& saved, Engine& engine, Start& start) cons
     reader.read(held_masters(engine.parameters(), engine.optimizer()));
   }
   if (restores(StatePart::weights)) start.tokenizer = choose_tokenizer(&saved);
+  if (is_own()) {
+    start.provenance = Provenance::of(saved.manifest);
+  } else if (setup_.environment.rank == 0) {
+    start.provenance.branch.checksum = checkpoint_checksum(saved.manifest);
+    start.provenance.branch_step = saved.manifest.step;
+    start.trunk = Lease::to_read(saved.folder);
+  }
   start.resumption = {.folder = saved.folder,
                       .is_own = is_own(),
                       .changes = changes_since(saved.manifest, then, setup_),
@@ -211,10 +247,11 @@ void Origin::restore(const SavedModel& saved, Engine& engine, Start& start) cons
 Tokenizer Origin::choose_tokenizer(const SavedModel* weights) const {
   if (setup_.environment.rank != 0) return {};
   const ModelConfig& model = setup_.config.model;
-  const bool has_it_already =
-      is_own() && weights != nullptr && weights->model.tokenizer == model.tokenizer;
+  const bool outlives_it = is_own() && weights != nullptr && model.tokenizer &&
+                           weights->model.tokenizer == model.tokenizer &&
+                           !is_present(*model.tokenizer);
   Tokenizer tokenizer;
-  if (model.tokenizer && !has_it_already) {
+  if (model.tokenizer && !outlives_it) {
     tokenizer = Tokenizer::chosen(*model.tokenizer, "model.tokenizer", model.vocab);
   } else if (weights != nullptr) {
     TensorReader reader(weights->manifest.index);
@@ -229,21 +266,19 @@ Tokenizer Origin::choose_tokenizer(const SavedModel* weights) const {
   return tokenizer;
 }
 
-std::optional<std::string> Origin::notice() const {
-  if (!setup_.config.checkpoint.from || !is_own()) return {};
-  return "checkpoint.from is not used, since output has checkpoints of its own";
-}
-
-Origin::Found Origin::load_weights(const Mesh& mesh, const HeldTensors& weights,
-                                   const Warn& warn) const {
+Origin::Found Origin::load_weights(const Mesh& mesh, const HeldTensors& weights, const Warn& warn) {
   Found found{};
+  Provenance provenance;
   const auto read = [&](const SavedModel& saved) {
     check_fit(saved);
     TensorReader(saved.manifest.index).read(weights);
+    if (is_own()) provenance = Provenance::of(saved.manifest);
     found = {saved.folder, saved.manifest.step,
              config_changes(saved.manifest.config, setup_.config), saved.caveat()};
   };
   load_newest_intact(has_saved_weights() ? checkpoints() : pretrained(), mesh, read, warn);
+  let_go();
+  if (is_own()) provenance.confirm(setup_.config, mesh);
   return found;
 }
 

@@ -3,6 +3,7 @@
 #include "runtime/checkpoint/position.h"
 #include "runtime/checkpoint/resumption.h"
 #include "runtime/checkpoint/source.h"
+#include "runtime/provenance.h"
 #include "runtime/setup.h"
 
 namespace braid {
@@ -13,6 +14,9 @@ struct Start {
   Tokenizer tokenizer;  // on rank 0
   std::optional<Resumption> resumption;
   int64_t islands_merged = 0;  // of the checkpoint, if this job has another number that are apart
+  bool has_weights = false;    // or else they are drawn from the seed
+  Provenance provenance;
+  std::optional<Lease> trunk;  // on rank 0: of the checkpoint that a new branch has read
 };
 
 // What a job starts from: the run's own checkpoints; or else checkpoint.from, for the parts that
@@ -31,7 +35,7 @@ class Origin {
   using Warn = std::function<void(const PassedOver&)>;
 
   // All the state for training, into an engine that drew its weights only if there are none here.
-  Start load(const Mesh& mesh, Engine& engine, const Warn& warn) const;
+  Start load(const Mesh& mesh, Engine& engine, const Warn& warn);
 
   struct Found {
     std::string folder;
@@ -41,10 +45,7 @@ class Origin {
   };
 
   // Only the weights, which it must have.
-  Found load_weights(const Mesh& mesh, const HeldTensors& weights, const Warn& warn) const;
-
-  // Why checkpoint.from is not used, if it is set and is not.
-  std::optional<std::string> notice() const;
+  Found load_weights(const Mesh& mesh, const HeldTensors& weights, const Warn& warn);
 
  private:
   bool is_own() const { return !own_.folders.empty(); }
@@ -54,6 +55,7 @@ class Origin {
   Source pretrained() const;
   void look();
   void check_before_loading() const;
+  void let_go();
   void check_fit(const SavedModel& saved) const;
   void take_up(const SavedModel& saved, const Position& then, Position& position) const;
   void restore(const SavedModel& saved, Engine& engine, Start& start) const;

@@ -4,6 +4,7 @@
 #include "runtime/config/keys.h"
 #include "runtime/launch/stop_signal.h"
 #include "runtime/training_state.h"
+#include "utils/files.h"
 
 namespace braid {
 namespace {
@@ -19,17 +20,26 @@ std::optional<double> deadline_of(const Setup& setup) {
   return minutes ? std::optional(setup.environment.launch_time + *minutes * 60) : std::nullopt;
 }
 
+// Makes the first such folder that is not there. The run's own name may be another's by now.
+std::string rescue_suffix(const std::filesystem::path& output) {
+  for (int number = 1;; ++number) {
+    std::string suffix = concat(".rescued-", number);
+    if (create_directories(beside(output, suffix))) return suffix;
+  }
+}
+
 }  // namespace
 
 Saving::Saving(const Setup& setup, const Mesh& mesh, c10d::Store& store, Engine& engine,
-               const Tokenizer& tokenizer, Reporter* reporter)
+               Start& start, const HeldRun& run, Reporter* reporter)
     : config_(setup.config),
       mesh_(mesh),
       reporter_(reporter),
       config_json_(config_json(config_)),
-      tokenizer_(held_tokenizer(tokenizer)),
-      saver_(mesh, store, all_to_save(engine, tokenizer_), Catalog(config_.output),
-             config_.checkpoint),
+      provenance_(start.provenance.json()),
+      trunk_(std::exchange(start.trunk, {})),
+      tokenizer_(held_tokenizer(start.tokenizer)),
+      saver_(mesh, store, all_to_save(engine, tokenizer_), run, config_.checkpoint),
       clock_(unix_time(), config_.checkpoint.every_minutes * 60, deadline_of(setup), saver_.bytes(),
              mesh.bridge().size() > 1) {
   if (reporter != nullptr) clock_.note_save_seconds(reporter->earlier_save_seconds());
@@ -56,18 +66,30 @@ Wishes Saving::wishes() {
   return own |= reporter_->take_requests();
 }
 
-bool Saving::is_out_of_time() {
+bool Saving::must_stop(bool has_trouble) {
   report_outcomes();
-  const bool own =
-      pending_stop_signal() != 0 || (reporter_ != nullptr && clock_.is_out_of_time(unix_time()));
+  const bool own = has_trouble || pending_stop_signal() != 0 ||
+                   (reporter_ != nullptr && clock_.is_out_of_time(unix_time()));
   Gathered all = Gathered::of(mesh_.world(), mesh_.device(), own);
   return std::ranges::any_of(all.read<bool>(), std::identity());
 }
 
+std::optional<std::filesystem::path> Saving::rescue() {
+  const bool is_lost = reporter_ != nullptr && reporter_->run().is_lost();
+  const std::string suffix =
+      broadcast_text(mesh_.world(), mesh_.device(), is_lost ? rescue_suffix(config_.output) : "");
+  if (suffix.empty()) return {};
+  std::filesystem::path folder = beside(config_.output, suffix);
+  saver_.move_to(HeldRun(folder));
+  last_ordered_step_ = 0;
+  return folder;
+}
+
 SaveOrder Saving::order(const Position& position) const {
-  return {{position.step, config_json_, position.state()},
-          position.skips_in_a_row == 0,
-          Instant(mesh_.device())};
+  Json state = position.state();
+  state["provenance"] = provenance_;
+  return {
+      {position.step, config_json_, state}, position.skips_in_a_row == 0, Instant(mesh_.device())};
 }
 
 void Saving::save_in_background(SaveOrder order) {
@@ -98,6 +120,7 @@ void Saving::report_outcomes() {
     clock_.save_ended();
     clock_.note_save_seconds(outcome.seconds);
     if (!outcome.failure.empty()) last_failure_ = outcome.failure;
+    if (outcome.failure.empty()) trunk_.reset();
     reporter_->checkpoint(outcome);
   }
 }

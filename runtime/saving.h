@@ -11,9 +11,9 @@ namespace braid {
 // ranks must construct it, and call the two saves, together.
 class Saving {
  public:
-  // `reporter` is null on all ranks but one.
-  Saving(const Setup& setup, const Mesh& mesh, c10d::Store& store, Engine& engine,
-         const Tokenizer& tokenizer, Reporter* reporter);
+  // `reporter` is null on all ranks but one. It takes over the start's lease.
+  Saving(const Setup& setup, const Mesh& mesh, c10d::Store& store, Engine& engine, Start& start,
+         const HeldRun& run, Reporter* reporter);
 
   // Call after the engine's.
   void part_islands(Engine& engine);
@@ -21,8 +21,13 @@ class Saving {
   // This rank's wishes. Call once in each step; it also reports the saves that have ended.
   Wishes wishes();
 
-  // For between the batches of an evaluation. All ranks must call, and they wait.
-  bool is_out_of_time();
+  // For between the batches of an evaluation: whether time is up, or any rank `has_trouble`. All
+  // ranks must call, and they wait.
+  bool must_stop(bool has_trouble);
+
+  // If the run folder has been deleted, later saves go to a new one beside it, whose name it
+  // returns. All ranks must call.
+  std::optional<std::filesystem::path> rescue();
 
   // Call when training stops for a save. After a step that was not finite, nothing is pruned.
   SaveOrder order(const Position& position) const;
@@ -35,6 +40,9 @@ class Saving {
   // Waits for a save in the background, and reports it.
   void finish();
 
+  // On the reporter's rank: whether no save is under way.
+  bool is_idle() const { return saver_.is_idle(); }
+
   // On the reporter's rank: why the last save to fail did.
   const std::string& last_failure() const { return last_failure_; }
 
@@ -45,6 +53,8 @@ class Saving {
   const Mesh& mesh_;
   Reporter* reporter_;
   Json config_json_;
+  Json provenance_;
+  std::optional<Lease> trunk_;  // which a restart would need, until the run has saved
   HeldTensors tokenizer_;
   Saver saver_;
   SaveClock clock_;

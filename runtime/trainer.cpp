@@ -5,10 +5,10 @@
 #include "runtime/config/layout.h"
 #include "runtime/health/non_finite_failure.h"
 #include "runtime/launch/stop_signal.h"
+#include "runtime/loss_watch.h"
 #include "runtime/meeting.h"
 #include "runtime/monitor/step_meter.h"
 #include "runtime/saving.h"
-#include "runtime/spike_watch.h"
 #include "runtime/validation.h"
 #include "runtime/watch.h"
 
@@ -43,7 +43,7 @@ BatchLoader training_loader(const Setup& setup, const Mesh& mesh, const Position
 class Trainer {
  public:
   // `reporter` is null on all ranks but one.
-  Trainer(const Setup& setup, const Job& job, Engine& engine, const Start& start,
+  Trainer(const Setup& setup, const Job& job, Engine& engine, Start& start, const HeldRun& run,
           Reporter* reporter)
       : config_(setup.config),
         validation_(setup.data.validation()),
@@ -51,17 +51,19 @@ class Trainer {
         engine_(engine),
         reporter_(reporter),
         first_step_(start.position.step + 1),
+        starts_from_weights_(start.position.step == 0 && start.has_weights),
         position_(start.position),
         loader_(training_loader(setup, mesh_, position_)),
         watch_(config_, setup.environment, job, engine, first_step_, reporter),
-        saving_(setup, mesh_, job.store().backend(), engine, start.tokenizer, reporter),
+        saving_(setup, mesh_, job.store().backend(), engine, start, run, reporter),
         meter_(mesh_.device(), step_work(setup, job)) {
-    if (reporter != nullptr) spikes_.emplace(config_, training_order(setup, position_), *reporter);
+    if (reporter != nullptr) losses_.emplace(config_, training_order(setup, position_), *reporter);
   }
 
   // Returns the exit status.
   int run() {
     if (position_.step == config_.train.steps) return evaluate_and_end();
+    if (starts_from_weights_) evaluate_baseline();
     while (true) {
       const Wishes wishes = train_step();
       if (position_.step == config_.train.steps) return finish();
@@ -83,7 +85,7 @@ class Trainer {
     position_.advance(config_.train.global_batch, config_.data.skip_steps);
     if (config_.islands.are_apart_in(position_.step) && !are_apart()) part_islands();
     watch_.begin_step(position_.step, position_.skips_in_a_row > 0);
-    if (spikes_) spikes_->begin_step(position_);
+    if (losses_) losses_->begin_step(position_);
     const std::optional<MeetingRecord> meeting = queue_step();
     const std::vector<Mismatch> mismatches = watch_.end_step();
 
@@ -117,12 +119,16 @@ class Trainer {
     std::span<const Batch> batches;
     at::Tensor loss;
     StepOutcome outcome;
-    watch_.load([&] { batches = loader_.next(step); });
+    watch_.load([&] {
+      if (const auto& fault = loader_.look_ahead(); fault && data_fault_.empty())
+        data_fault_ = text_of(*fault);
+      batches = loader_.next(step);
+    });
     watch_.compute([&] {
       loader_.count_labels(engine_.optimizer().model().lockstep(), are_apart());
       loss = engine_.compute_gradients(batches);
     });
-    const double vote = saving_.wishes().vote();
+    const double vote = (saving_.wishes() |= {.out_of_time = !trouble().empty()}).vote();
     watch_.update([&] { outcome = engine_.update(rate, loss, vote); });
     const at::Tensor& labels = loader_.counted_labels();
     if (are_apart()) engine_.outer()->tokens().add_(labels.mul(outcome.applied));
@@ -133,6 +139,34 @@ class Trainer {
     meter_.add({.step = step, .lr = rate, .tokens_seen = position_.tokens_seen},
                numbers_of(outcome, labels), are_apart() ? mesh_.bridge() : mesh_.alone());
     return meeting;
+  }
+
+  // Call when the position has advanced to a step whose batch is the fault's, or comes before it.
+  std::string text_of(const BatchLoader::Fault& fault) const {
+    if (!fault.place) return fault.message;
+    const int64_t later = (*fault.place - position_.data.samples) / config_.train.global_batch + 1;
+    return concat(fault.message, ". To pass over that batch, add ",
+                  position_.batch_number() + later, " to data.skip_steps");
+  }
+
+  // Why this rank cannot go on, though the state is good. Empty if it can.
+  std::string trouble() const {
+    if (reporter_ == nullptr || !reporter_->run().is_lost()) return data_fault_;
+    return concat("output: '", config_.output, "' has been deleted under the job");
+  }
+
+  // Saves and throws, if any rank has trouble. All ranks must call.
+  void end_if_troubled() {
+    const std::string cause = first_text(mesh_.world(), mesh_.device(), trouble());
+    if (cause.empty()) return;
+    if (position_.step < first_step_) throw InputError(cause);
+    const std::optional<std::filesystem::path> rescue = saving_.rescue();
+    std::string fate = concat("Step ", position_.step, " is saved");
+    if (rescue) fate += concat(" in '", rescue->string(), "'; to go on, set output to that");
+    if (!saving_.save_now(prepare_save()))
+      fate = concat("Step ", position_.step, " was not saved: ", saving_.last_failure());
+    if (losses_) losses_->finish();
+    throw InputError(cause, ". ", broadcast_text(mesh_.world(), mesh_.device(), fate));
   }
 
   // Those that take a collective of their own are left to the logged steps.
@@ -157,14 +191,17 @@ class Trainer {
     skips = record.applied ? 0 : skips + 1;
     if (reporter_ == nullptr) return;
     reporter_->step(record, is_logged(record.step));
-    if (spikes_) spikes_->add(record);
+    if (losses_) losses_->add(record);
+    if (losses_ && saving_.is_idle()) losses_->report();
     const int64_t last = config_.train.steps;
     if (skips < (record.step == last ? std::min(kMostSkipsAtTheEnd, last) : kMostSkipsInARow))
       return;
     saving_.finish();
-    if (spikes_) spikes_->finish();
+    const auto before_rise = losses_ ? losses_->last_good_checkpoint() : std::nullopt;
+    if (losses_) losses_->finish();
     const Failure failure =
-        non_finite_failure(config_, mesh_.topology(), record.step - skips + 1, watch_.non_finite());
+        non_finite_failure(config_, mesh_.topology(), record.step - skips + 1, watch_.non_finite(),
+                           reporter_->run().name(), before_rise);
     reporter_->fail(record.step, "non-finite",
                     {{"ranks", failure.ranks}, {"message", failure.message}});
     throw FailureError(failure);
@@ -180,17 +217,22 @@ class Trainer {
   SaveOrder prepare_save() {
     SaveOrder order = saving_.order(position_);
     stop_if(watch_.check_saved_state());
+    if (losses_) {
+      saving_.finish();
+      losses_->protect(/*is_last=*/position_.step == config_.train.steps);
+    }
     return order;
   }
 
   // If a stop that was only asked for cannot save, the job goes on, and so loses nothing.
   bool save_and_stop(Wishes wishes) {
+    end_if_troubled();
     Gathered signals = Gathered::of(mesh_.world(), mesh_.device(), pending_stop_signal());
     signals.wait();
     const bool saved = wishes.out_of_time ? save_or_fail() : saving_.save_now(prepare_save());
     meter_.restart_clock();
     if (reporter_ == nullptr) return saved;
-    if (saved && spikes_) spikes_->finish();
+    if (saved && losses_) losses_->finish();
     if (saved) reporter_->stop(position_.step, /*on_request=*/wishes.stop, signals.read<int>());
     if (!saved) reporter_->notice("training goes on, since stopping now would lose steps");
     return saved;
@@ -206,35 +248,41 @@ class Trainer {
   }
 
   int finish() {
-    if (spikes_) spikes_->finish();
+    end_if_troubled();
     save_or_fail();
     return evaluate_and_end();
   }
 
+  void evaluate_baseline() {
+    mesh_.journal().begin_step(first_step_);  // which has the watchdog's patience for a cold GPU
+    if (!evaluate()) end_if_troubled();
+  }
+
   int evaluate_and_end() {
-    evaluate();
+    if (!evaluate()) end_if_troubled();
+    if (losses_) losses_->finish();
     if (reporter_ != nullptr) reporter_->finish(position_.step);
     return 0;
   }
 
-  // False if the time limit or a signal cut it short.
+  // False if the time limit, a signal or trouble cut it short.
   bool evaluate() {
     return std::ranges::all_of(validation_,
                                [&](const ValidationSet& set) { return evaluate(set); });
   }
 
   bool evaluate(const ValidationSet& set) {
-    const auto loss_of = [&](std::span<const Batch> batches) {
-      return saving_.is_out_of_time() ? std::nullopt : std::optional(engine_.evaluate(batches));
+    const auto loss_of = [&](BatchLoader& loader) -> std::optional<at::Tensor> {
+      if (const auto& fault = loader.look_ahead()) data_fault_ = fault->message;
+      if (saving_.must_stop(!data_fault_.empty())) return {};
+      return engine_.evaluate(loader.next(/*step=*/0));
     };
     const std::optional<EvalRecord> record =
         validate(set, config_, position_.step, mesh_, loss_of, position_.islands_differ());
     meter_.restart_clock();
     if (reporter_ == nullptr) return record.has_value();
     if (record) reporter_->eval(*record);
-    if (!record)
-      reporter_->notice(
-          "the job must stop, which leaves no time to evaluate; `braid eval` can do that");
+    if (!record) reporter_->notice("the job must stop before it has evaluated; `braid eval` can");
     return record.has_value();
   }
 
@@ -244,19 +292,21 @@ class Trainer {
   Engine& engine_;
   Reporter* reporter_;
   int64_t first_step_;
+  bool starts_from_weights_;
   Position position_;
   BatchLoader loader_;
   Watch watch_;
   Saving saving_;
   StepMeter meter_;
-  std::optional<SpikeWatch> spikes_;  // on the reporter's rank
+  std::optional<LossWatch> losses_;  // on the reporter's rank
+  std::string data_fault_;
 };
 
 }  // namespace
 
-int run_steps(const Setup& setup, Job& job, Engine& engine, const Start& start,
+int run_steps(const Setup& setup, Job& job, Engine& engine, Start start, const HeldRun& run,
               Reporter* reporter) {
-  Trainer trainer(setup, job, engine, start, reporter);
+  Trainer trainer(setup, job, engine, start, run, reporter);
   job.end_start_up();
   return job.guard([&] { return trainer.run(); });
 }

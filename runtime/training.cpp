@@ -7,15 +7,17 @@
 #include "runtime/launch/rank_note.h"
 #include "runtime/launch/stop_signal.h"
 #include "runtime/model/transformer.h"
+#include "runtime/monitor/run_files.h"
 #include "runtime/notices.h"
 #include "runtime/plan/advice.h"
 #include "runtime/trainer.h"
 #include "utils/device_facts.h"
+#include "utils/files.h"
 
 namespace braid {
 namespace {
 
-Start load_start(const Origin& origin, const Mesh& mesh, Engine& engine, Reporter* reporter) {
+Start load_start(Origin& origin, const Mesh& mesh, Engine& engine, Reporter* reporter) {
   const Journal::Task task(mesh.journal(), "loading the state to start from");
   return origin.load(mesh, engine, [&](const PassedOver& passed) {
     if (reporter != nullptr) reporter->warn(passed.text());
@@ -28,18 +30,19 @@ bool lacks_ending(const Mesh& mesh, int64_t step, const Reporter* reporter) {
   return Gathered::of(mesh.world(), mesh.device(), lacks).read<bool>().front();
 }
 
-int load_and_train(const Setup& setup, Job& job, const Origin& origin, Reporter* reporter,
-                   RankNote& note) {
+int load_and_train(const Setup& setup, Job& job, Origin& origin, const HeldRun& run,
+                   Reporter* reporter, RankNote& note) {
   EngineOptions options = setup.engine_options();
   options.draws_weights = !origin.has_weights();
   Engine engine(define_transformer(setup.config.architecture(), job.mesh()), job.mesh(), options);
-  const Start start = load_start(origin, job.mesh(), engine, reporter);
+  Start start = load_start(origin, job.mesh(), engine, reporter);
   note.has_begun = true;
   note.post(setup.environment.rank);
   const int64_t done = start.position.step;
   const int64_t last = setup.config.train.steps;
   if (done > last || (done == last && !lacks_ending(job.mesh(), last, reporter))) {
-    if (reporter != nullptr) reporter->already_finished(done);
+    if (reporter != nullptr)
+      reporter->already_finished(done, start.resumption.value_or(Resumption()).changes);
     if (reporter != nullptr && start.position.islands_differ()) {
       reporter->notice(
           concat("the islands have not met since their last steps, so an export has "
@@ -50,11 +53,11 @@ int load_and_train(const Setup& setup, Job& job, const Origin& origin, Reporter*
   }
   if (reporter != nullptr) {
     reporter->show_data(setup.data, start.position);
-    reporter->begin(start.position.step, start.position.tokens_seen, start.resumption);
-    for (const std::string& notice : notices_about(setup, origin, start, job.ranks_on_gpu()))
+    reporter->begin(start.position, setup.data, start.resumption);
+    for (const std::string& notice : notices_about(setup, start, job.ranks_on_gpu()))
       reporter->notice(notice);
   }
-  return run_steps(setup, job, engine, start, reporter);
+  return run_steps(setup, job, engine, std::move(start), run, reporter);
 }
 
 // Before any weight is allocated, which may be the end of the job.
@@ -62,6 +65,15 @@ void warn_of_misfit(const Setup& setup, Hardware hardware, int ranks_on_gpu, Rep
   hardware.resize(hardware.memory_gib / ranks_on_gpu);
   if (const auto warning = misfit_warning(setup.config, hardware, setup.environment.world))
     reporter.warn(*warning);
+}
+
+// Or every save would fail. Rank 0 has put its name in the lock file.
+void check_same_folder(const HeldRun& run, const Mesh& mesh) {
+  const std::string own = read_file(run.path() / kLockName, "output");
+  if (own == broadcast_text(mesh.world(), mesh.device(), own)) return;
+  throw InputError("output: rank ", mesh.rank(), " (on ", host_name(), ") has another '",
+                   run.name().string(),
+                   "' than rank 0 has. All ranks must share the file system that it is on");
 }
 
 int claim_run_and_train(const Setup& setup, Job& job, RankNote& note) {
@@ -77,11 +89,13 @@ int claim_run_and_train(const Setup& setup, Job& job, RankNote& note) {
   return job.guard([&] {
     job.connect(setup.device);
     origin.agree(job.mesh());
+    const HeldRun run = reporter ? reporter->run() : HeldRun(setup.config.output);
+    check_same_folder(run, job.mesh());
     note.run = std::filesystem::absolute(setup.config.output);
     note.post(setup.environment.rank);
     job.record_failures_in(note.run);
     if (reporter) warn_of_misfit(setup, hardware, job.ranks_on_gpu(), *reporter);
-    const int status = load_and_train(setup, job, origin, reporter.get(), note);
+    const int status = load_and_train(setup, job, origin, run, reporter.get(), note);
     job.finish(status);
     note.status = status;
     note.post(setup.environment.rank);

@@ -42,16 +42,17 @@ BatchLoader make_loader(const Config& config, const Mesh& mesh, SampleOrder orde
 std::optional<EvalRecord> validate(const ValidationSet& set, const Config& config, int64_t step,
                                    const Mesh& mesh, const EvaluateBatch& evaluate,
                                    bool islands_differ) {
-  const int64_t batch = config.train.global_batch;
-  const int64_t total = std::min(set.order.per_epoch(), config.train.eval_batches * batch);
-  BatchLoader loader(set.order, {0, total},
-                     batch_shape(config, islands_differ ? Share() : mesh.bridge().share()),
-                     mesh.replica(), mesh.device());
+  const int64_t total = std::min(set.order.per_epoch(), config.train.samples_to_evaluate());
+  BatchShape shape = batch_shape(config, islands_differ ? Share() : mesh.bridge().share());
+  // A larger batch than the set would be mostly padding.
+  const int64_t batch = shape.global_batch =
+      std::min(shape.global_batch, round_up(total, shape.micro_batch * mesh.topology().replicas()));
+  BatchLoader loader(set.order, {0, total}, shape, mesh.replica(), mesh.device());
   const at::Tensor loss = at::zeros({}, at::device(mesh.device()).dtype(at::kDouble));
   int64_t own_labels = 0;
   for (int64_t done = 0; done < total; done += batch) {
     mesh.journal().begin("loading validation data");
-    const std::optional<at::Tensor> share = evaluate(loader.next(/*step=*/0));
+    const std::optional<at::Tensor> share = evaluate(loader);
     if (!share) return {};
     loss.add_(*share);
     own_labels += loader.own_labels();

@@ -11,12 +11,13 @@ namespace braid {
 BatchLoader make_loader(const Config& config, const Mesh& mesh, SampleOrder order, Interval places,
                         std::vector<int64_t> skipped = {});
 
-// Gives this rank's share of a batch's loss or, on all ranks alike, nothing to give up.
-using EvaluateBatch = std::function<std::optional<at::Tensor>(std::span<const Batch>)>;
+// Gives this rank's share of the loss of the loader's next batch or, on all ranks alike, nothing to
+// give up.
+using EvaluateBatch = std::function<std::optional<at::Tensor>(BatchLoader&)>;
 
-// The mean loss over the unmasked tokens of the set's first train.eval_batches global batches, for
-// a record of `step`. All ranks must call. Islands share the work, unless their weights differ:
-// then each does all of it, and the loss is the first one's.
+// The mean loss over the unmasked tokens of the set's first samples, for a record of `step`. All
+// ranks must call. Islands share the work, unless their weights differ: then each does all of it,
+// and the loss is the first one's.
 std::optional<EvalRecord> validate(const ValidationSet& set, const Config& config, int64_t step,
                                    const Mesh& mesh, const EvaluateBatch& evaluate,
                                    bool islands_differ = false);

@@ -1,25 +1,39 @@
+#include "runtime/checkpoint/catalog.h"
 #include "runtime/evaluation.h"
+#include "runtime/monitor/run_files.h"
 #include "tools/arguments.h"
+#include "utils/files.h"
 
 namespace braid {
 namespace {
 
-constexpr const char* kEvalHelp = R"(Usage: braid eval CONFIG [key=value...]
+constexpr const char* kEvalHelp = R"(Usage: braid eval RUN|CONFIG [key=value...]
 
-Prints the validation loss and perplexity of the weights that `braid train` would start from: the
-newest checkpoint in `output`, or else checkpoint.from, or else model.pretrained. It writes nothing,
-and runs in any layout under braidrun.
+Prints the validation loss and perplexity of a run's newest checkpoint, by the run's own config.
+Given a config, it takes the weights that `braid train` would start from: the newest checkpoint in
+`output`, or else checkpoint.from, or else model.pretrained. It writes nothing, and runs in any
+layout under braidrun.
 
 Examples:
-  braid eval configs/tiny.json train.eval_batches=100
+  braid eval runs/tiny train.eval_samples=4096
   braid eval configs/tiny.json output=none checkpoint.from=runs/tiny/checkpoints/step-00000200
 )";
+
+bool is_run(const std::filesystem::path& path) {
+  return is_present(path / kRunConfigName) &&
+         (is_present(path / kMetricsName) || !Catalog(path).list().empty());
+}
 
 }  // namespace
 
 int eval_command(const Arguments& arguments) {
-  const std::optional<Config> config = parse_config(arguments, "eval", kEvalHelp);
-  if (config) evaluate_saved_weights(*config, RankEnvironment::read());
+  const RankEnvironment environment = RankEnvironment::read();
+  const std::optional<Config> config =
+      !arguments.empty() && is_run(arguments.front())
+          ? config_to_evaluate(arguments.front(), {arguments.begin() + 1, arguments.end()},
+                               environment.world)
+          : parse_config(arguments, "eval", kEvalHelp);
+  if (config) evaluate_saved_weights(*config, environment);
   return 0;
 }
 

@@ -47,6 +47,12 @@ std::string with_home(const std::string& path) {
                    "begin with ./ if the ~ is part of a name");
 }
 
+std::filesystem::path beside(const std::filesystem::path& folder, std::string_view suffix) {
+  const bool has_name =
+      (folder / "").parent_path().filename().string().find_first_not_of('.') != std::string::npos;
+  return ((has_name ? folder : absolute(folder).lexically_normal()) / "").parent_path() += suffix;
+}
+
 std::filesystem::path program_folder() {
   return std::filesystem::read_symlink("/proc/self/exe").parent_path();
 }

@@ -23,6 +23,9 @@ bool is_present(const std::filesystem::path& path);
 // With a leading ~ or ~name replaced as a shell would. Throws InputError if there is no such home.
 std::string with_home(const std::string& path);
 
+// The name of a folder's neighbour: its own with `suffix`, also for "runs/a/" and ".".
+std::filesystem::path beside(const std::filesystem::path& folder, std::string_view suffix);
+
 // That of the running program.
 std::filesystem::path program_folder();
 

@@ -1,12 +1,23 @@
 #pragma once
 
+#include <c10/util/FunctionRef.h>
+#include <sys/stat.h>
+
 #include <cstdint>
 #include <cstring>
 #include <filesystem>
 #include <span>
 #include <string_view>
 
+#include "utils/error.h"
+
 namespace braid {
+
+// A file that is no longer what it was when it was mapped.
+class ChangedFile : public InputError {
+ public:
+  using InputError::InputError;
+};
 
 // A regular file, mapped read-only. It holds no descriptor open.
 class MappedFile {
@@ -26,7 +37,20 @@ class MappedFile {
   // Starts the disk on these bytes, without waiting.
   void request(int64_t offset, int64_t count) const;
 
+  // Runs `reading`, and throws ChangedFile where it would have died of SIGBUS: at a page that has
+  // been cut off, or that the disk cannot give. No destructor within `reading` is run then.
+  void guard(c10::function_ref<void()> reading) const;
+
+  // Throws ChangedFile if its size has changed, and else tells whether it may have been written to.
+  // A file that has been deleted, or replaced under its name, lives on in the mapping as it was.
+  bool was_touched() const;
+
+  ChangedFile changed() const;
+
  private:
+  std::string path_;
+  std::string role_;
+  struct stat mapped_{};
   std::span<uint8_t> bytes_;
 };
 

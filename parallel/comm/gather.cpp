@@ -73,4 +73,10 @@ std::string broadcast_text(const Communicator& group, at::Device device, std::st
   return text;
 }
 
+std::string first_text(const Communicator& group, at::Device device, std::string_view own) {
+  const std::vector<std::string> all = gather_text(group, device, own);
+  const auto first = std::ranges::find_if_not(all, &std::string::empty);
+  return broadcast_text(group, device, first != all.end() ? *first : "");
+}
+
 }  // namespace braid

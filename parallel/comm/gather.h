@@ -48,4 +48,7 @@ std::vector<std::string> gather_text(const Communicator& group, at::Device devic
 // Rank 0's text, on every rank. Waits for the device.
 std::string broadcast_text(const Communicator& group, at::Device device, std::string text);
 
+// That of the lowest rank whose text is not empty, on every rank. Waits for the device.
+std::string first_text(const Communicator& group, at::Device device, std::string_view own);
+
 }  // namespace braid

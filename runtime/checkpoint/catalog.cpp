@@ -4,7 +4,7 @@
 #include <fstream>
 #include <iomanip>
 
-#include "runtime/checkpoint/manifest.h"
+#include "utils/input_file.h"
 #include "utils/output_file.h"
 
 namespace braid {
@@ -14,6 +14,7 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kStepPrefix = "step-";
 constexpr const char* kPartialPrefix = "partial-";
+constexpr const char* kMovedAsideSuffix = ".passed-over-";
 constexpr const char* kPassedOverName = "passed-over.txt";
 
 std::string step_name(int64_t step) {
@@ -27,40 +28,25 @@ std::optional<int64_t> step_in(const std::string& name) {
   return step_name(step) == name ? std::optional(step) : std::nullopt;
 }
 
-// Absent unless it looks intact.
-std::optional<Manifest> sound_manifest(const Catalog::Entry& entry) {
+}  // namespace
+
+std::optional<Manifest> Catalog::Entry::intact_manifest() const {
   try {
-    Manifest manifest = read_manifest(entry.folder);
-    if (manifest.step != entry.step || entry.is_passed_over()) return {};
-    const auto is_whole = [](const StoredFile& file) {
-      return file.seal && std::cmp_equal(fs::file_size(file.path), file.seal->bytes);
-    };
-    if (!std::ranges::all_of(manifest.index.files, is_whole)) return {};
+    Manifest manifest = read_manifest(folder);
+    if (manifest.step != step || !has_whole(manifest.index.files)) return {};
     return manifest;
   } catch (const std::runtime_error&) {
     return {};
   }
 }
 
-// A run that goes on with another checkpoint.keep_every keeps what it was promised before.
-bool was_saved_for_good(const Manifest& manifest) {
-  const Json every = manifest.config.value("/checkpoint/keep_every"_json_pointer, Json());
-  return every.is_number_unsigned() &&
-         CheckpointConfig{.keep_every = every.get<int64_t>()}.keeps_for_good(manifest.step);
-}
-
-// File systems and file browsers leave hidden ones.
-bool has_added_files(const fs::path& folder, const Manifest& manifest) {
-  const auto is_shown = [](const fs::path& item) {
-    return !item.filename().string().starts_with('.');
+bool Catalog::Entry::has_whole(const std::vector<StoredFile>& shards) const {
+  const auto is_whole = [](const StoredFile& file) {
+    std::error_code ignored;
+    return file.seal && std::cmp_equal(fs::file_size(file.path, ignored), file.seal->bytes);
   };
-  return std::count_if(fs::directory_iterator(folder), {}, is_shown) >
-         std::ssize(manifest.index.files) + 1;
+  return std::ranges::all_of(shards, is_whole) && !is_passed_over();
 }
-
-}  // namespace
-
-bool Catalog::Entry::looks_intact() const { return sound_manifest(*this).has_value(); }
 
 bool Catalog::Entry::is_passed_over() const { return fs::exists(folder / kPassedOverName); }
 
@@ -87,34 +73,34 @@ std::vector<Catalog::Entry> Catalog::list() const {
   return entries;
 }
 
+std::optional<Catalog::Entry> Catalog::newest_renamed() const {
+  std::optional<Entry> newest;
+  std::error_code ignored;  // list() tells of it
+  for (const fs::path& item : fs::directory_iterator(folder_, ignored)) {
+    const std::string name = item.filename();
+    const bool is_ours = step_in(name) || name.starts_with(kPartialPrefix) ||
+                         item.extension().string().starts_with(kMovedAsideSuffix);
+    if (is_ours) continue;
+    try {
+      const int64_t step = read_manifest(item).step;
+      if (!newest || step > newest->step) newest = {step, item};
+    } catch (const UnreadableFile&) {
+      continue;  // it is something else of the user's
+    }
+  }
+  return newest;
+}
+
 void Catalog::publish(const fs::path& partial, int64_t step) const {
   sync_folder(partial);
   const fs::path name = folder_of(step);
   for (int number = 1; fs::exists(fs::symlink_status(name)); ++number) {
-    const fs::path aside = concat(name.string(), ".passed-over-", number);
+    const fs::path aside = concat(name.string(), kMovedAsideSuffix, number);
     if (!fs::exists(aside)) fs::rename(name, aside);
   }
   fs::rename(partial, name);
   sync_folder(folder_);
   sync_folder(folder_.parent_path());
-}
-
-std::vector<int64_t> Catalog::prune(const CheckpointConfig& config, int64_t step) const {
-  if (config.keep == 0) return {};
-  std::vector<int64_t> removed;
-  int64_t kept = 1;
-  for (const Entry& entry : list()) {
-    if (entry.step >= step || (kept >= config.keep && config.keeps_for_good(entry.step))) continue;
-    const std::optional<Manifest> manifest = sound_manifest(entry);
-    if (!manifest || kept++ < config.keep) continue;
-    if (was_saved_for_good(*manifest) || has_added_files(entry.folder, *manifest)) continue;
-    // It loses its name first, so that a kill cannot leave half a checkpoint that has one.
-    const fs::path doomed = partial_folder_of(entry.step, "pruned");
-    fs::rename(entry.folder, doomed);
-    fs::remove_all(doomed);
-    removed.push_back(entry.step);
-  }
-  return removed;
 }
 
 void Catalog::remove_partial_folders() const {

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <vector>
 
-#include "runtime/checkpoint/config.h"
+#include "runtime/checkpoint/manifest.h"
 
 namespace braid {
 
@@ -15,7 +15,11 @@ class Catalog {
     std::filesystem::path folder;
 
     // As far as can be seen without reading its shards, and it has not been passed over.
-    bool looks_intact() const;
+    bool looks_intact() const { return intact_manifest().has_value(); }
+    std::optional<Manifest> intact_manifest() const;
+
+    // The same, for one whose manifest has been read and lists `shards`.
+    bool has_whole(const std::vector<StoredFile>& shards) const;
 
     // By a job of its run, which went on from an earlier one.
     bool is_passed_over() const;
@@ -29,16 +33,15 @@ class Catalog {
   // Those that were once complete, newest first. Throws InputError if it cannot look.
   std::vector<Entry> list() const;
 
+  // The newest checkpoint that a user has given another name in this folder, and list() leaves out.
+  std::optional<Entry> newest_renamed() const;
+
   // Where a save is written. `job` keeps a dead job's last ranks out of its successor's folders.
   std::filesystem::path partial_folder_of(int64_t step, const std::string& job) const;
 
   // Gives a complete save its name, and returns once the disk has that. Whatever had the name,
   // which can only be a checkpoint that was passed over, is moved aside.
   void publish(const std::filesystem::path& partial, int64_t step) const;
-
-  // After publishing `step`. It spares, and does not count, what does not look intact, and it
-  // spares a folder that someone has added files to. Returns the steps that it removed.
-  std::vector<int64_t> prune(const CheckpointConfig& config, int64_t step) const;
 
   // What killed jobs left: unfinished saves, and half-pruned ones.
   void remove_partial_folders() const;

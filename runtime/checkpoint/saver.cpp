@@ -26,14 +26,15 @@ void check_visible(const TensorIndex& index) {
 
 }  // namespace
 
-Saver::Saver(const Mesh& mesh, c10d::Store& store, const HeldTensors& state, Catalog catalog,
+Saver::Saver(const Mesh& mesh, c10d::Store& store, const HeldTensors& state, HeldRun run,
              CheckpointConfig config)
     : mesh_(mesh),
       store_(store),
       live_(state),
-      catalog_(std::move(catalog)),
-      config_(std::move(config)) {
-  if (mesh.rank() == 0) catalog_.remove_partial_folders();
+      run_(std::move(run)),
+      config_(std::move(config)),
+      pruner_(catalog(), config_) {
+  if (mesh.rank() == 0) catalog().remove_partial_folders();
   job_ = broadcast_text(mesh.world(), mesh.device(), concat(std::hex, std::random_device()()));
 }
 
@@ -43,6 +44,12 @@ void Saver::replace_state(const HeldTensors& state) {
   copy_ = {};  // which waits, if it is still being made
   live_ = Shard(state);
   if (was_reserved) reserve();
+}
+
+void Saver::move_to(HeldRun run) {
+  finish();
+  run_ = std::move(run);
+  pruner_ = Pruner(catalog(), config_);
 }
 
 void Saver::reserve() {
@@ -71,9 +78,12 @@ void Saver::save_in_background(SaveOrder order) {
     });
   }
   if (mesh_.rank() != 0) return;
-  completer_ = std::jthread(
-      [this, board, manifest = std::move(order.manifest), prunes = order.prunes,
-       start = order.start_time] { board.post_result(complete(board, manifest, prunes, start)); });
+  is_completing_ = true;
+  completer_ = std::jthread([this, board, manifest = std::move(order.manifest),
+                             prunes = order.prunes, start = order.start_time] {
+    board.post_result(complete(board, manifest, prunes, start));
+    is_completing_ = false;
+  });
 }
 
 // Says what went wrong, if anything did.
@@ -120,7 +130,7 @@ SaveBoard Saver::next_board() {
 }
 
 std::filesystem::path Saver::partial_folder(int64_t step) const {
-  return catalog_.partial_folder_of(step, job_);
+  return catalog().partial_folder_of(step, job_);
 }
 
 void Saver::write(const Shard& shard, const SaveBoard& board, int64_t step,
@@ -129,10 +139,12 @@ void Saver::write(const Shard& shard, const SaveBoard& board, int64_t step,
   try {
     const Journal::Task task(mesh_.journal(),
                              concat("writing its part of step ", step, "'s checkpoint"));
+    run_.check();
     std::filesystem::create_directories(partial_folder(step));
     index = shard.write(partial_folder(step) / shard_name(mesh_.rank()));
   } catch (const std::system_error& error) {
-    return board.post_failed({mesh_.rank(), concat(error.what(), " (on ", host_name(), ')')});
+    return board.post_failed(
+        {mesh_.rank(), concat(run_.named(error.what()), " (on ", host_name(), ')')});
   }
   Json report = remarks();
   report["index"] = index_text(index);
@@ -154,7 +166,7 @@ bool Saver::complete(const SaveBoard& board, const Manifest& manifest, bool prun
     try {
       outcome = publish(*reports, manifest);
     } catch (const std::exception& error) {
-      fail({0, error.what()});
+      fail({0, run_.named(error.what())});
     }
   }
   if (!outcome) {
@@ -163,9 +175,10 @@ bool Saver::complete(const SaveBoard& board, const Manifest& manifest, bool prun
     return false;
   }
   try {
-    if (prunes) outcome->pruned = catalog_.prune(config_, step);
+    pruner_.add(step);
+    if (prunes && !run_.is_lost()) outcome->pruned = pruner_.prune(step);
   } catch (const std::exception& error) {
-    outcome->warnings.push_back(concat("older checkpoints were not pruned: ", error.what()));
+    outcome->warnings.push_back("older checkpoints were not pruned: " + run_.named(error.what()));
   }
   outcome->seconds = unix_time() - start_time;
   post(*outcome);
@@ -174,7 +187,7 @@ bool Saver::complete(const SaveBoard& board, const Manifest& manifest, bool prun
 
 SaveOutcome Saver::publish(const std::vector<Json>& reports, Manifest manifest) const {
   const std::filesystem::path partial = partial_folder(manifest.step);
-  SaveOutcome outcome{manifest.step, catalog_.folder_of(manifest.step)};
+  SaveOutcome outcome{manifest.step, Catalog(run_.name()).folder_of(manifest.step)};
   manifest.index = {partial / kManifestName};
   for (const Json& report : reports) {
     add_index_text(manifest.index, report.at("index"));
@@ -185,7 +198,8 @@ SaveOutcome Saver::publish(const std::vector<Json>& reports, Manifest manifest) 
   for (const StoredFile& file : manifest.index.files)
     outcome.bytes += file.seal ? file.seal->bytes : 0;
   write_manifest(partial, manifest);
-  catalog_.publish(partial, manifest.step);
+  run_.check();
+  catalog().publish(partial, manifest.step);
   return outcome;
 }
 

@@ -1,11 +1,12 @@
 #pragma once
 
+#include <atomic>
 #include <future>
 #include <mutex>
 #include <thread>
 
-#include "runtime/checkpoint/catalog.h"
-#include "runtime/checkpoint/manifest.h"
+#include "runtime/checkpoint/held_run.h"
+#include "runtime/checkpoint/pruner.h"
 #include "runtime/checkpoint/save_board.h"
 #include "runtime/checkpoint/save_outcome.h"
 #include "runtime/checkpoint/shard.h"
@@ -27,7 +28,7 @@ struct SaveOrder {
 class Saver {
  public:
   // `mesh` and `store` must outlive it.
-  Saver(const Mesh& mesh, c10d::Store& store, const HeldTensors& state, Catalog catalog,
+  Saver(const Mesh& mesh, c10d::Store& store, const HeldTensors& state, HeldRun run,
         CheckpointConfig config);
 
   // This rank's.
@@ -35,6 +36,9 @@ class Saver {
 
   // For the saves from now on. Waits for one that is under way.
   void replace_state(const HeldTensors& state);
+
+  // Likewise.
+  void move_to(HeldRun run);
 
   // Starts to get the host memory that a save in the background needs, if that is not done.
   void reserve();
@@ -52,9 +56,13 @@ class Saver {
   // Waits for the save that is under way, if there is one. Returns whether the last one was saved.
   bool finish();
 
+  // On rank 0: whether no save is being written or is pruning. It does not wait.
+  bool is_idle() const { return !is_completing_; }
+
  private:
   SaveBoard next_board();
   Journal::Task waiting_for_save() const;
+  Catalog catalog() const { return Catalog(run_.path()); }
   std::filesystem::path partial_folder(int64_t step) const;
   std::optional<std::string> copy_to_host();
   void write(const Shard& shard, const SaveBoard& board, int64_t step,
@@ -66,12 +74,14 @@ class Saver {
   const Mesh& mesh_;
   c10d::Store& store_;
   Shard live_;
-  Catalog catalog_;
+  HeldRun run_;
   CheckpointConfig config_;
+  Pruner pruner_;
   std::string job_;
   int64_t saves_ = 0;
   std::optional<SaveBoard> under_way_;
   bool last_was_saved_ = false;
+  std::atomic<bool> is_completing_ = false;
   std::shared_future<Shard> copy_;
   std::mutex mutex_;
   std::vector<SaveOutcome> outcomes_;

@@ -1,5 +1,7 @@
 #include "runtime/checkpoint/source.h"
 
+#include <thread>
+
 #include "parallel/comm/gather.h"
 #include "runtime/checkpoint/catalog.h"
 #include "runtime/hugging_face/model_config.h"
@@ -9,19 +11,76 @@
 namespace braid {
 namespace {
 
-// The lowest rank's, or nothing if all are empty.
-std::string first_complaint(const Mesh& mesh, const std::string& own) {
-  const std::vector<std::string> all = gather_text(mesh.world(), mesh.device(), own);
-  const auto first = std::ranges::find_if_not(all, &std::string::empty);
-  return broadcast_text(mesh.world(), mesh.device(), first != all.end() ? *first : "");
+// Each look but the last has met a checkpoint that was pruned just then.
+constexpr int kMostLooks = 20;
+constexpr std::chrono::milliseconds kBetweenLooks{10};
+
+bool is_gone(const std::string& folder) {
+  std::error_code ignored;
+  return !std::filesystem::exists(std::filesystem::symlink_status(folder, ignored));
+}
+
+std::string gone_text(const std::string& folder) {
+  return concat("'", folder,
+                "' is gone. If its job has just pruned it, try again; if not, a rank lacks rank "
+                "0's file system");
+}
+
+InputError renamed_error(const Catalog& catalog, const Catalog::Entry& renamed) {
+  return InputError("the run's newest checkpoint, of step ", renamed.step,
+                    ", has been renamed to '", renamed.folder.string(), "'. To use it, name it ",
+                    catalog.folder_of(renamed.step).filename().string(),
+                    " again, or link that name to it; to do without it, move it out of '",
+                    catalog.folder().string(), "'");
+}
+
+// Why a rank could not read it, or nothing.
+std::string try_to_read(const std::string& folder, const Mesh& mesh,
+                        const std::function<void(const std::string& folder)>& read) {
+  const std::optional<Lease> lease = mesh.rank() == 0 ? Lease::to_read(folder) : std::nullopt;
+  std::string reason;
+  try {
+    read(folder);
+  } catch (const UnreadableFile& error) {
+    reason = is_gone(folder) ? gone_text(folder) : error.what();
+  }
+  return first_text(mesh.world(), mesh.device(), reason);
+}
+
+// Returns the one of a run's folders that has gone meanwhile, if that stops it.
+std::optional<std::string> read_first_intact(
+    const Source& source, const Mesh& mesh,
+    const std::function<void(const std::string& folder)>& read,
+    const std::function<void(const PassedOver&)>& warn) {
+  std::string first_reason;
+  for (const std::string& folder : source.folders) {
+    const std::string reason = try_to_read(folder, mesh, read);
+    if (reason.empty()) return {};
+    if (source.kind != Source::Kind::run) throw InputError(reason);
+    if (reason == gone_text(folder)) return folder;
+    if (source.folders.size() > 1) warn({folder, reason});
+    if (first_reason.empty()) first_reason = reason;
+  }
+  throw InputError("the run has ", counted(std::ssize(source.folders), "checkpoint"),
+                   ", and none is intact. In the newest, ", first_reason,
+                   ". Nothing was changed: put a good copy back, or use another run folder");
 }
 
 }  // namespace
 
 Source Source::of_run(const std::filesystem::path& run) {
-  Source source;
-  for (const Catalog::Entry& entry : Catalog(run).list()) source.folders.push_back(entry.folder);
-  return source;
+  const Catalog catalog(run);
+  const std::optional<Catalog::Entry> renamed = catalog.newest_renamed();
+  for (int look = 1;; ++look) {
+    const std::vector<Catalog::Entry> entries = catalog.list();
+    if (renamed && (entries.empty() || renamed->step > entries.front().step))
+      throw renamed_error(catalog, *renamed);
+    Source source;
+    for (const Catalog::Entry& entry : entries) source.folders.push_back(entry.folder);
+    if (!entries.empty()) source.lease = Lease::to_read(entries.front().folder);
+    if (entries.empty() || source.lease || look == kMostLooks) return source;
+    std::this_thread::sleep_for(kBetweenLooks);
+  }
 }
 
 Source Source::at(const std::filesystem::path& path, std::string_view role) {
@@ -39,7 +98,7 @@ Source Source::at(const std::filesystem::path& path, std::string_view role) {
   }
   if (has(kModelConfigName)) return {Kind::hugging_face, {path}};
   if (has(kManifestName) || real.filename().string().starts_with("step-"))
-    return {Kind::checkpoint, {path}};
+    return {Kind::checkpoint, {path}, Lease::to_read(path)};
   throw InputError(
       role, ": '", path.string(),
       "' is not a run, a checkpoint or a Hugging Face folder: it has no checkpoints/, ",
@@ -62,7 +121,7 @@ Source Source::agreed(const Mesh& mesh) const {
   std::string text(1, static_cast<char>(kind));
   for (const std::string& folder : folders) text += folder + '\0';
   std::istringstream shared(broadcast_text(mesh.world(), mesh.device(), text));
-  Source source{static_cast<Kind>(shared.get())};
+  Source source{.kind = static_cast<Kind>(shared.get()), .lease = lease};
   for (std::string folder; std::getline(shared, folder, '\0');) source.folders.push_back(folder);
   return source;
 }
@@ -77,30 +136,15 @@ void load_newest_intact(const Source& source, const Mesh& mesh,
 void read_newest_intact(const Source& source, const Mesh& mesh,
                         const std::function<void(const std::string& folder)>& read,
                         const std::function<void(const PassedOver&)>& warn) {
-  std::string first_reason;
-  for (const std::string& folder : source.folders) {
-    std::string reason;
-    try {
-      read(folder);
-    } catch (const UnreadableFile& error) {
-      reason = error.what();
-      if (std::error_code ignored;
-          source.kind == Source::Kind::run &&
-          !std::filesystem::exists(std::filesystem::symlink_status(folder, ignored))) {
-        throw std::runtime_error(concat("'", folder,
-                                        "' is gone. If its job has just pruned it, try again; if "
-                                        "not, this rank lacks rank 0's file system"));
-      }
+  Source latest = source;
+  for (int look = 1; const auto gone = read_first_intact(latest, mesh, read, warn); ++look) {
+    const std::filesystem::path run = std::filesystem::path(*gone).parent_path().parent_path();
+    latest = (mesh.rank() == 0 ? Source::of_run(run) : Source()).agreed(mesh);
+    if (latest.folders.empty() || std::ranges::count(latest.folders, *gone) > 0 ||
+        look == kMostLooks) {
+      throw std::runtime_error(gone_text(*gone));
     }
-    reason = first_complaint(mesh, reason);
-    if (reason.empty()) return;
-    if (source.kind != Source::Kind::run) throw InputError(reason);
-    if (source.folders.size() > 1) warn({folder, reason});
-    if (first_reason.empty()) first_reason = reason;
   }
-  throw InputError("the run has ", counted(std::ssize(source.folders), "checkpoint"),
-                   ", and none is intact. In the newest, ", first_reason,
-                   ". Nothing was changed: put a good copy back, or use another run folder");
 }
 
 }  // namespace braid

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "parallel/mesh.h"
+#include "runtime/checkpoint/lease.h"
 #include "runtime/checkpoint/saved_model.h"
 
 namespace braid {
@@ -11,7 +12,10 @@ struct Source {
 
   Kind kind = Kind::run;
   std::vector<std::string> folders;  // none only for a run that has not saved yet
+  std::optional<Lease> lease;        // keeps a live job from pruning the first
 
+  // Throws InputError if its newest checkpoint has been renamed, which could mean either to keep it
+  // or to set it aside.
   static Source of_run(const std::filesystem::path& run);
 
   // Whichever of the three `path` is. Throws InputError, which starts with `role`, if it has no
@@ -32,7 +36,8 @@ struct PassedOver {
 };
 
 // Calls `load` with one folder after another, until it throws UnreadableFile on no rank. If none is
-// left, that is an InputError. All ranks must call, and `load` must not communicate.
+// left, that is an InputError. If a run's checkpoint is pruned all the same, it looks there again.
+// All ranks must call, and `load` must not communicate.
 void load_newest_intact(const Source& source, const Mesh& mesh,
                         const std::function<void(const SavedModel&)>& load,
                         const std::function<void(const PassedOver&)>& warn);

@@ -22,6 +22,7 @@ enum class KernelChoice : uint8_t { fused, reference };
 inline constexpr int64_t kFp8Multiple = 16;
 
 inline constexpr int64_t kMostSteps = 2'000'000'000;
+inline constexpr int64_t kUsualEvalSamples = 512;
 
 struct TrainConfig {
   int64_t steps = 0;  // 0 until `epochs` has been worked out
@@ -39,7 +40,13 @@ struct TrainConfig {
   bool cuda_graphs = true;
   std::optional<std::string> hardware;
   int64_t eval_every = 0;
-  int64_t eval_batches = 20;
+  std::optional<int64_t> eval_samples;
+  std::optional<int64_t> eval_batches;
+
+  // Of a validation set that has as many.
+  int64_t samples_to_evaluate() const {
+    return eval_batches ? *eval_batches * global_batch : eval_samples.value_or(kUsualEvalSamples);
+  }
 };
 
 // Of a layout that is left to the planner.

@@ -80,8 +80,11 @@ std::vector<Key> train_keys(TrainConfig& train) {
                "nearest shipped one, with the device's own memory."),
       key("train.eval_every", train.eval_every, kStepCountOrZero,
           "Steps between evaluations; 0: only at the end"),
-      key("train.eval_batches", train.eval_batches, kStepCount,
-          "Global batches in an evaluation, or all of a set if that is less"),
+      nullable("train.eval_samples", train.eval_samples, kStepCount,
+               "Samples in an [evaluation](data.md#validation), or all of a set if that is less. "
+               "`null`: 512."),
+      nullable("train.eval_batches", train.eval_batches, kStepCount,
+               "In place of `train.eval_samples`: that many global batches, as in Megatron"),
   };
 }
 
@@ -167,7 +170,7 @@ std::vector<Key> checkpoint_keys(CheckpointConfig& checkpoint) {
       key("checkpoint.every_minutes", checkpoint.every_minutes, kNotNegative,
           "Also saves once this long has passed since the last save; 0: never"),
       key("checkpoint.keep", checkpoint.keep, kStepCountOrZero,
-          "How many of the newest to keep; 0: all"),
+          "How many of the newest to [keep](checkpoints.md#pruning); 0: all"),
       key("checkpoint.keep_every", checkpoint.keep_every, kStepCountOrZero,
           "Multiples of this are always saved, and never pruned"),
       nullable("checkpoint.from", checkpoint.from, Path{"a checkpoint or run folder"},

@@ -13,6 +13,10 @@ namespace {
 
 constexpr size_t kSuggestions = 3;
 
+// Of one data rank in one step. It holds several steps' tokens, and 5 kB for each micro-batch.
+constexpr int64_t kMostMicroBatches = 1 << 17;
+constexpr int64_t kMostTokens = 1 << 27;
+
 struct Layout {
   int64_t world;
   int64_t tensor;
@@ -94,6 +98,26 @@ std::optional<std::string> grid_obstacle(const Layout& layout) {
                 ", which is not a multiple of it");
 }
 
+std::optional<std::string> batch_obstacle(const Config& config, const Layout& layout) {
+  const std::string ranks =
+      concat(counted(layout.data() / layout.islands, "data rank"),
+             layout.islands > 1 ? concat(" x islands.count (", layout.islands, ")") : "");
+  if (layout.global_batch % (layout.data() * layout.micro_batch) != 0) {
+    return concat("train.global_batch (", layout.global_batch,
+                  ") is not a multiple of train.micro_batch (", layout.micro_batch, ") x ", ranks);
+  }
+  const int64_t samples = layout.global_batch / layout.data();
+  for (const auto& [count, most, unit] :
+       {std::tuple{samples * config.data.sequence_length, kMostTokens, " tokens"},
+        {samples / layout.micro_batch, kMostMicroBatches, " micro-batches"}}) {
+    if (count <= most) continue;
+    return concat("train.global_batch (", layout.global_batch,
+                  ") counts samples, and not tokens. On ", ranks, " it makes ", with_commas(count),
+                  unit, " for each in a step, and the most is ", with_commas(most));
+  }
+  return {};
+}
+
 // Why the layout cannot run, if it cannot.
 std::optional<std::string> obstacle(const Config& config, const Layout& layout) {
   const Architecture model = config.architecture();
@@ -109,13 +133,7 @@ std::optional<std::string> obstacle(const Config& config, const Layout& layout) 
     return concat("model.layers (", model.layers, ") fills at most ", most_stages,
                   " stages, and parallel.pipeline is ", layout.pipeline);
   }
-  if (layout.global_batch % (layout.data() * layout.micro_batch) != 0) {
-    return concat("train.global_batch (", layout.global_batch,
-                  ") is not a multiple of train.micro_batch (", layout.micro_batch, ") x ",
-                  counted(layout.data() / layout.islands, "data rank"),
-                  layout.islands > 1 ? concat(" x islands.count (", layout.islands, ")") : "");
-  }
-  return {};
+  return batch_obstacle(config, layout);
 }
 
 double layout_distance(const Layout& a, const Layout& b) {

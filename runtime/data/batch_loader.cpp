@@ -7,7 +7,9 @@
 namespace braid {
 namespace {
 
-constexpr size_t kBatchesAhead = 2;
+// A vote to stop takes up to two more steps to reach all ranks, on GPUs in islands.
+constexpr size_t kBatchesLookedAt = 4;
+constexpr size_t kBatchesAhead = kBatchesLookedAt + 1;
 
 void write_positions(const Sample& sample, int64_t* positions) {
   for (size_t i = 0; i < sample.starts.size(); ++i) {
@@ -59,19 +61,38 @@ BatchLoader::BatchLoader(SampleOrder order, Interval places, BatchShape shape, S
 }
 
 void BatchLoader::read_ahead() {
-  for (; ahead_.size() < kBatchesAhead && unread_ < end_; unread_ += shape_.global_batch) {
+  for (; ready_.size() + ahead_.size() < kBatchesAhead && unread_ < end_;
+       unread_ += shape_.global_batch) {
     if (std::ranges::binary_search(skipped_, unread_)) continue;
     // New ones each time, since the last copy may still be queued; LibTorch pools them. They are
     // made here, so that the thread makes no call to CUDA.
     const auto staging = [](const at::Tensor& like) {
       return at::empty(like.sizes(), at::dtype(like.dtype()).pinned_memory(like.is_cuda()));
     };
-    ahead_.push_back(reader_.run(
-        [this, staged = Staged{staging(flat_), staging(bounds_)}, first = unread_]() mutable {
-          fill(staged, first);
-          return std::move(staged);
-        }));
+    auto read = [this, staged = Staged{staging(flat_), staging(bounds_)},
+                 first = unread_]() mutable {
+      fill(staged, first);
+      return std::move(staged);
+    };
+    ahead_.push_back({unread_, reader_.run(std::move(read))});
   }
+}
+
+void BatchLoader::collect(size_t count) {
+  for (; ready_.size() < count && !ahead_.empty() && !fault_; ahead_.pop_front()) {
+    try {
+      ready_.push_back(ahead_.front().staged.get());
+    } catch (const ChangedFile& error) {
+      fault_ = {error.what()};
+    } catch (const InputError& error) {
+      fault_ = {error.what(), ahead_.front().first};
+    }
+  }
+}
+
+const std::optional<BatchLoader::Fault>& BatchLoader::look_ahead() {
+  collect(kBatchesLookedAt);
+  return fault_;
 }
 
 void BatchLoader::fill(Staged& staged, int64_t first) const {
@@ -79,7 +100,8 @@ void BatchLoader::fill(Staged& staged, int64_t first) const {
   auto* const flat = staged.flat.data_ptr<int64_t>();
 
   // The disk hears of all the samples before the first is waited for.
-  std::vector<std::pair<const Samples*, std::vector<Interval>>> wanted(layout_.rows);
+  Rows wanted(layout_.rows);
+  std::set<const TokenFile*> files;
   for (int64_t row = 0; row < layout_.rows; ++row) {
     const int64_t place = first + global_batch / island.count * island.index +
                           (row / size * replica_.count + replica_.index) * size + row % size;
@@ -87,9 +109,20 @@ void BatchLoader::fill(Staged& staged, int64_t first) const {
     if (place >= end_) continue;
     const auto [samples, index] = order_.at(place);
     wanted[row] = {samples, samples->pieces_of(index)};
-    for (const Interval piece : wanted[row].second) samples->corpus().request(piece);
+    for (const Interval piece : wanted[row].second) {
+      samples->corpus().request(piece);
+      samples->corpus().add_files(piece, files);
+    }
   }
+  // Before, so that a rewritten file is not blamed for its tokens; and after, to be sure.
+  std::ranges::for_each(files, &TokenFile::check_unchanged);
+  copy_rows(wanted, staged);
+  std::ranges::for_each(files, &TokenFile::check_unchanged);
+}
 
+void BatchLoader::copy_rows(const Rows& wanted, Staged& staged) const {
+  const auto [global_batch, size, length, island] = shape_;
+  auto* const flat = staged.flat.data_ptr<int64_t>();
   staged.documents.resize(layout_.rows / size);
   Sample sample;
   for (int64_t row = 0; row < layout_.rows; ++row) {
@@ -111,9 +144,11 @@ void BatchLoader::fill(Staged& staged, int64_t first) const {
 }
 
 std::span<const Batch> BatchLoader::next(int64_t step) {
-  require(!ahead_.empty(), "the loader has no batch left");
-  const Staged staged = ahead_.front().get();
-  ahead_.pop_front();
+  collect(1);
+  if (ready_.empty() && fault_) throw InputError(fault_->message);
+  require(!ready_.empty(), "the loader has no batch left");
+  const Staged staged = std::move(ready_.front());
+  ready_.pop_front();
   staged.flat.data_ptr<int64_t>()[layout_.step()] = step;
   staged.flat.data_ptr<int64_t>()[layout_.label_count()] = own_labels_ = staged.labels;
   flat_.copy_(staged.flat, /*non_blocking=*/true);

@@ -31,6 +31,15 @@ class BatchLoader {
   // data. Its token_count is 1, so that its loss is a sum, unless count_labels() is called.
   std::span<const Batch> next(int64_t step);
 
+  // What is wrong with a batch that is still to come.
+  struct Fault {
+    std::string message;
+    std::optional<int64_t> place;  // the batch's first, unless a file has changed
+  };
+
+  // Waits for the next few batches, and so finds a fault in time for all ranks to stop before it.
+  const std::optional<Fault>& look_ahead();
+
   // Those that count, in this replica's share of the last batch.
   int64_t own_labels() const { return own_labels_; }
 
@@ -66,8 +75,18 @@ class BatchLoader {
     int64_t labels = 0;
   };
 
+  // By row: the samples that it is from, or null for a masked one, and their ranges of tokens.
+  using Rows = std::vector<std::pair<const Samples*, std::vector<Interval>>>;
+
+  struct Reading {
+    int64_t first;
+    std::future<Staged> staged;
+  };
+
   void read_ahead();
+  void collect(size_t count);
   void fill(Staged& staged, int64_t first) const;
+  void copy_rows(const Rows& wanted, Staged& staged) const;
 
   SampleOrder order_;
   BatchShape shape_;
@@ -83,7 +102,9 @@ class BatchLoader {
   at::Tensor counted_labels_;
   at::Tensor token_count_;  // the same as a float, and at least 1
   std::vector<Batch> batches_;
-  std::deque<std::future<Staged>> ahead_;
+  std::deque<Staged> ready_;
+  std::optional<Fault> fault_;  // of the batch after those
+  std::deque<Reading> ahead_;
   TaskThread reader_;  // last, so that it ends before what it uses
 };
 

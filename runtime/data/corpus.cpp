@@ -90,6 +90,10 @@ void Corpus::mask(int64_t offset, std::span<int64_t> tokens) const {
                 });
 }
 
+void Corpus::add_files(Interval range, std::set<const TokenFile*>& files) const {
+  for_each_part(range, [&](const TokenFile& file, Interval, int64_t) { files.insert(&file); });
+}
+
 std::vector<int64_t> Corpus::document_starts(Interval range) const {
   std::vector<int64_t> starts;
   for_each_part(range, [&](const TokenFile& file, Interval part, int64_t at) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "runtime/data/token_file.h"
 
 namespace braid {
@@ -31,6 +33,9 @@ class Corpus {
   void request(Interval range) const;
   void read(int64_t offset, std::span<int64_t> tokens) const;
   void mask(int64_t offset, std::span<int64_t> tokens) const;
+
+  // Adds the files that a range lies in.
+  void add_files(Interval range, std::set<const TokenFile*>& files) const;
 
   // Those that lie in `range`, ascending and each once.
   std::vector<int64_t> document_starts(Interval range) const;

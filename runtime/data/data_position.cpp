@@ -7,16 +7,6 @@
 namespace braid {
 namespace {
 
-using KnownFiles = std::vector<DataPosition::File>;
-
-KnownFiles files_of(const Corpus& corpus) {
-  KnownFiles files;
-  files.reserve(corpus.files().size());
-  for (const TokenFile& file : corpus.files())
-    files.push_back({file.data().path, file.fingerprint()});
-  return files;
-}
-
 bool have_same_content(const KnownFiles& one, const KnownFiles& other) {
   return std::ranges::equal(one, other, {}, &DataPosition::File::fingerprint,
                             &DataPosition::File::fingerprint);
@@ -30,32 +20,6 @@ FilesByPath by_path(const KnownFiles& files) {
   FilesByPath map;
   for (const DataPosition::File& file : files) map[(here / file.path).lexically_normal()] = &file;
   return map;
-}
-
-// How the files differ from those of an earlier source, if they have any in common.
-std::optional<std::string> difference(const KnownFiles& now, const KnownFiles& then) {
-  const FilesByPath present = by_path(now);
-  const FilesByPath earlier = by_path(then);
-  std::optional<std::string> gained_or_lost;
-  bool overlaps = false;
-  for (const auto& [path, file] : present) {
-    const auto same = earlier.find(path);
-    overlaps |= same != earlier.end();
-    if (same == earlier.end()) {
-      gained_or_lost =
-          concat("it has gained '", file->path, "'. Give new files an entry of their own");
-    } else if (same->second->fingerprint != file->fingerprint) {
-      return concat(
-          "'", file->path,
-          "' is not the same, or its index or mask is not. Put that back, and give the new data "
-          "another name and an entry of its own");
-    }
-  }
-  for (const auto& [path, file] : earlier) {
-    if (!present.contains(path))
-      gained_or_lost = concat("it has lost '", file->path, "'. Put that back");
-  }
-  return overlaps ? gained_or_lost : std::nullopt;
 }
 
 // Finds or adds the corpus among the position's sources, of which the first `earlier` were saved.
@@ -104,6 +68,52 @@ void join_the_turn(DataPosition& position) {
 }
 
 }  // namespace
+
+KnownFiles files_of(const Corpus& corpus) {
+  KnownFiles files;
+  files.reserve(corpus.files().size());
+  for (const TokenFile& file : corpus.files())
+    files.push_back({file.data().path, file.fingerprint()});
+  return files;
+}
+
+std::optional<std::string> replaced_file(const KnownFiles& now, const KnownFiles& then) {
+  const FilesByPath earlier = by_path(then);
+  for (const auto& [path, file] : by_path(now)) {
+    const auto same = earlier.find(path);
+    if (same != earlier.end() && same->second->fingerprint != file->fingerprint) return file->path;
+  }
+  return {};
+}
+
+std::optional<std::string> difference(const KnownFiles& now, const KnownFiles& then) {
+  if (const std::optional<std::string> path = replaced_file(now, then)) {
+    return concat("'", *path,
+                  "' is not the same, or its index or mask is not. Put that back, and give the new "
+                  "data another name and an entry of its own");
+  }
+  const FilesByPath present = by_path(now);
+  const FilesByPath earlier = by_path(then);
+  std::optional<std::string> gained_or_lost;
+  bool overlaps = false;
+  for (const auto& [path, file] : present) {
+    overlaps |= earlier.contains(path);
+    if (earlier.contains(path)) continue;
+    gained_or_lost =
+        concat("it has gained '", file->path, "'. Give new files an entry of their own");
+  }
+  for (const auto& [path, file] : earlier) {
+    if (!present.contains(path))
+      gained_or_lost = concat("it has lost '", file->path, "'. Put that back");
+  }
+  return overlaps ? gained_or_lost : std::nullopt;
+}
+
+bool DataPosition::has_had(const Corpus& corpus) const {
+  const KnownFiles files = files_of(corpus);
+  const auto is_it = [&](const Source& source) { return have_same_content(source.files, files); };
+  return sources.empty() || std::ranges::any_of(sources, is_it);
+}
 
 DataPosition DataPosition::first(const Datasets& data) { return DataPosition().carried_to(data); }
 

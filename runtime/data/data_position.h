@@ -26,6 +26,9 @@ struct DataPosition {
   // The order from here on, in the data that it was made for. Without a seed it is not shuffled.
   SampleOrder order(const Datasets& data, std::optional<uint64_t> seed) const;
 
+  // Whether the run has had a source with this content.
+  bool has_had(const Corpus& corpus) const;
+
   // By entry of data.train: its samples before place `sample`.
   std::vector<int64_t> taken_before(int64_t sample) const;
 
@@ -41,5 +44,15 @@ struct DataPosition {
   Blend blend;
   int64_t blend_start = 0;
 };
+
+using KnownFiles = std::vector<DataPosition::File>;
+
+KnownFiles files_of(const Corpus& corpus);
+
+// The first that has another content than it had at the same path.
+std::optional<std::string> replaced_file(const KnownFiles& now, const KnownFiles& then);
+
+// How the files differ from those of an earlier source, if they have any in common, and the mend.
+std::optional<std::string> difference(const KnownFiles& now, const KnownFiles& then);
 
 }  // namespace braid

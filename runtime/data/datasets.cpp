@@ -92,6 +92,11 @@ Blend blend_of(const std::vector<SampleOrder::Source>& sources, const DataConfig
   return {prefix_sum_inc(counts), interleaves};
 }
 
+uint64_t fingerprint_of(const Corpus& corpus, uint64_t key) {
+  for (const TokenFile& file : corpus.files()) key = named_key(key, file.fingerprint());
+  return key;
+}
+
 int64_t tokens_of(const SampleOrder& order) {
   int64_t count = 0;
   for (const SampleOrder::Source& source : order.sources) count += source.samples->token_count();
@@ -101,6 +106,19 @@ int64_t tokens_of(const SampleOrder& order) {
 }  // namespace
 
 int64_t ValidationSet::token_count() const { return tokens_of(order); }
+
+uint64_t ValidationSet::fingerprint() const {
+  uint64_t key = 0;
+  for (size_t i = 0; i < order.sources.size(); ++i) {
+    if (order.blend.share_of(i) == 0) continue;
+    const Samples& samples = *order.sources[i].samples;
+    const auto [length, packing, isolates] = samples.cutting();
+    key = named_key(fingerprint_of(samples.corpus(), key),
+                    concat(order.blend.share_of(i), ' ', samples.pieces_of(0).front().begin, ' ',
+                           length, ' ', packing == Packing::whole, ' ', isolates));
+  }
+  return key;
+}
 
 Datasets::Datasets(const DataConfig& config, TokenRules rules) {
   split_training_entries(config, rules);
@@ -172,9 +190,7 @@ int64_t Datasets::training_tokens() const { return tokens_of(training_); }
 
 uint64_t Datasets::fingerprint() const {
   uint64_t key = 0;
-  for (const Corpus& corpus : corpora_) {
-    for (const TokenFile& file : corpus.files()) key = named_key(key, file.fingerprint());
-  }
+  for (const Corpus& corpus : corpora_) key = fingerprint_of(corpus, key);
   return key;
 }
 

@@ -11,6 +11,9 @@ struct ValidationSet {
   SampleOrder order;
 
   int64_t token_count() const;
+
+  // Equal for the same samples in the same order.
+  uint64_t fingerprint() const;
 };
 
 // All the data of a config, opened, checked, split and cut into samples. It reads no more than a

@@ -23,13 +23,18 @@ std::vector<Interval> sampled_bytes(int64_t size) {
   return pages;
 }
 
+std::string checksum_in(const MappedFile& file, Interval part) {
+  std::string checksum;
+  file.guard(
+      [&] { checksum = checksum_of(as_text(file.bytes().subspan(part.begin, part.size()))); });
+  return checksum;
+}
+
 std::string digest_of(const MappedFile& file) {
   const std::vector<Interval> parts = sampled_bytes(std::ssize(file.bytes()));
   for (const Interval part : parts) file.request(part.begin, part.size());
   std::string digest = std::to_string(file.bytes().size());
-  for (const Interval part : parts) {
-    digest += ' ' + checksum_of(as_text(file.bytes().subspan(part.begin, part.size())));
-  }
+  for (const Interval part : parts) digest += ' ' + checksum_in(file, part);
   return digest;
 }
 
@@ -119,8 +124,8 @@ void TokenFile::request(Interval range) const {
 }
 
 void TokenFile::read(int64_t offset, std::span<int64_t> tokens) const {
-  widen(data_.type, data_.file.bytes().subspan(data_.header_bytes + offset * bytes_in(data_.type)),
-        tokens);
+  const int64_t start = data_.header_bytes + offset * bytes_in(data_.type);
+  data_.file.guard([&] { widen(data_.type, data_.file.bytes().subspan(start), tokens); });
   const auto outside =
       std::ranges::find_if(tokens, [&](int64_t token) { return token < 0 || token >= vocab_; });
   if (outside == tokens.end()) return;
@@ -130,12 +135,25 @@ void TokenFile::read(int64_t offset, std::span<int64_t> tokens) const {
 void TokenFile::mask(int64_t offset, std::span<int64_t> tokens) const {
   if (!data_.mask) return;
   const std::span<const uint8_t> counts = data_.mask->bytes().subspan(offset, tokens.size());
-  for (size_t i = 0; i < tokens.size(); ++i) tokens[i] = counts[i] != 0 ? tokens[i] : kMaskedLabel;
+  data_.mask->guard([&] {
+    for (size_t i = 0; i < tokens.size(); ++i)
+      tokens[i] = counts[i] != 0 ? tokens[i] : kMaskedLabel;
+  });
+}
+
+// Times alone prove nothing, since files are touched to keep them from a scratch disk's purge.
+void TokenFile::check_unchanged() const {
+  for (const MappedFile* file : {&data_.file, data_.index ? &data_.index->file() : nullptr,
+                                 data_.mask ? &*data_.mask : nullptr}) {
+    if (file != nullptr && file->was_touched() && fingerprint_of(data_) != fingerprint_)
+      throw file->changed();
+  }
 }
 
 void TokenFile::add_document_starts(Interval range, std::vector<int64_t>& starts) const {
   if (range.begin == 0) starts.push_back(0);
-  if (data_.index) return data_.index->add_document_starts(range, starts);
+  if (const std::optional<MegatronIndex>& index = data_.index)
+    return index->file().guard([&] { index->add_document_starts(range, starts); });
   if (!marks_documents()) return;
   std::vector<int64_t> tokens;  // from the one before `at`
   for (int64_t at = std::max<int64_t>(range.begin, 1); at < range.end; at += kTokensInAScan) {

@@ -37,6 +37,9 @@ class TokenFile {
   // Of the same tokens, replaces those that the loss mask leaves out.
   void mask(int64_t offset, std::span<int64_t> tokens) const;
 
+  // Throws ChangedFile if what has been read so far may not be of the file that was opened.
+  void check_unchanged() const;
+
   // Appends those that lie in `range`, ascending, and perhaps with repeats.
   void add_document_starts(Interval range, std::vector<int64_t>& starts) const;
 

@@ -6,14 +6,15 @@ namespace braid {
 namespace {
 
 // The update of the step before is the likely cause.
-std::string non_finite_remedy(const Config& config, int64_t since) {
+std::string non_finite_remedy(const Config& config, int64_t since, const std::filesystem::path& run,
+                              std::optional<std::filesystem::path> good) {
   const char* const rate = config.islands.meet_after(since - 1, config.train.steps)
                                ? "Try a lower islands.outer_lr or optimizer.lr"
                                : "Try a lower optimizer.lr";
-  for (const Catalog::Entry& entry : Catalog(config.output).list()) {
-    if (entry.step < since - 1)
-      return concat(rate, ", in another output, with checkpoint.from=", entry.folder.string());
+  for (const Catalog::Entry& entry : Catalog(run).list()) {
+    if (!good && entry.step < since - 1) good = entry.folder;
   }
+  if (good) return concat(rate, ", in another output, with checkpoint.from=", good->string());
   return concat(rate, " or model.init_std, in another output");
 }
 
@@ -27,10 +28,12 @@ std::string finding_text(const NonFiniteSearch::Finding& finding, Topology topol
 }  // namespace
 
 Failure non_finite_failure(const Config& config, Topology topology, int64_t since,
-                           const std::optional<NonFiniteSearch::Finding>& finding) {
+                           const std::optional<NonFiniteSearch::Finding>& finding,
+                           const std::filesystem::path& run,
+                           const std::optional<std::filesystem::path>& before_rise) {
   return {.message = concat("the loss or the gradient has not been finite since step ", since,
                             finding ? finding_text(*finding, topology) : "", ". ",
-                            non_finite_remedy(config, since)),
+                            non_finite_remedy(config, since, run, before_rise)),
           .ranks = finding ? finding->ranks : std::vector<int>()};
 }
 

@@ -18,13 +18,13 @@ constexpr double kUsualChanges = 10;
 constexpr double kLeastRiseShare = 0.1;
 constexpr double kLeastRise = 0.2;
 
+}  // namespace
+
 double usual_change(const std::deque<double>& losses) {
   std::vector<double> changes(losses.size() - 1);
   for (size_t i = 0; i < changes.size(); ++i) changes[i] = std::abs(losses[i + 1] - losses[i]);
   return low_median(changes);
 }
-
-}  // namespace
 
 SpikeDetector::SpikeDetector(const std::vector<double>& past) {
   for (const double loss : past) remember(loss);

@@ -13,6 +13,9 @@ struct Spike {
   double usual = 0;
 };
 
+// The median change from one loss to the next: their noise, whatever their trend.
+double usual_change(const std::deque<double>& losses);
+
 // Finds steps whose loss is far above the last few, by the measure of how much it usually changes
 // from step to step. So neither a falling curve nor a noisy one misleads it.
 class SpikeDetector {

@@ -36,7 +36,7 @@ Progress::Progress(Json facts, int64_t steps, std::string charted_set)
       latest_steps_(charted(), History::Reach::latest),
       evaluations_({"loss"}, History::Reach::whole_run) {}
 
-void Progress::add_past(std::istream& metrics, int64_t step) {
+std::vector<StepLoss> Progress::add_past(std::istream& metrics, int64_t step, int64_t curve) {
   std::vector<PastPoint> steps;
   std::vector<PastPoint> evaluations;
   for (std::string line; next_line(metrics, line);) {
@@ -48,7 +48,11 @@ void Progress::add_past(std::istream& metrics, int64_t step) {
     const bool caused_restart = kind == "crash" || kind == "hang" || kind == "hash_mismatch";
     const bool stands = point.step <= static_cast<double>(step) || caused_restart;
     if (kind.empty() || kind == "meeting" || !stands) continue;
-    if (kind == "eval" && text_in(record, "set") == charted_set_) evaluations.push_back(point);
+    if (kind == "eval" && text_in(record, "set") == charted_set_ &&
+        record.value("curve", Json(1)) == curve) {
+      drop_from(evaluations, point.step);
+      evaluations.push_back(point);
+    }
     if (kind != "step") {
       add_event(record);
       continue;
@@ -58,12 +62,15 @@ void Progress::add_past(std::istream& metrics, int64_t step) {
     steps.push_back(point);
   }
   const std::scoped_lock lock(mutex_);
+  std::vector<StepLoss> losses;
   for (const auto& [at, values] : steps) {
+    losses.push_back({static_cast<int64_t>(at), values.front()});
     whole_run_.add(static_cast<int64_t>(at), values);
     latest_steps_.add(static_cast<int64_t>(at), values);
   }
   for (const auto& [at, values] : evaluations)
     evaluations_.add(static_cast<int64_t>(at), {values.data(), 1});
+  return losses;
 }
 
 void Progress::add_step(const StepRecord& record) {

@@ -16,8 +16,9 @@ class Progress {
   // `facts` are the part of the status that never changes. One validation set is charted.
   Progress(Json facts, int64_t steps, std::string charted_set = "");
 
-  // Takes up the charts and the events where the metrics of earlier jobs leave them at `step`.
-  void add_past(std::istream& metrics, int64_t step);
+  // Takes up the charts and the events where the metrics of earlier jobs leave them at `step`, and
+  // returns their losses. Of the evaluations it charts only that `curve`.
+  std::vector<StepLoss> add_past(std::istream& metrics, int64_t step, int64_t curve = 1);
 
   void add_step(const StepRecord& record);
   void add_eval(const EvalRecord& record);

@@ -36,6 +36,11 @@ struct StepRecord {
   std::vector<int> skipped_in;
 };
 
+struct StepLoss {
+  int64_t step;
+  double loss;
+};
+
 struct EvalRecord {
   int64_t step;
   double loss;

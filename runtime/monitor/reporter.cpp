@@ -36,6 +36,10 @@ Json facts_of(const Config& config, Topology topology, const std::string& device
   return facts;
 }
 
+std::string charted_set(const Config& config) {
+  return config.data.validation.empty() ? "" : config.data.validation.front().label();
+}
+
 }  // namespace
 
 Reporter::Reporter(const Config& config, Topology topology, const std::string& device,
@@ -43,8 +47,7 @@ Reporter::Reporter(const Config& config, Topology topology, const std::string& d
     : config_(config),
       attempt_(std::move(attempt)),
       stragglers_(std::make_shared<StragglerBoard>(config.health.straggler_enabled)),
-      progress_(facts_of(config, topology, device), config.train.steps,
-                config.data.validation.empty() ? "" : config.data.validation.front().label()),
+      progress_(facts_of(config, topology, device), config.train.steps, charted_set(config)),
       monitor_(config.monitor.port
                    ? start_monitor(config.monitor.host, static_cast<int>(*config.monitor.port),
                                    progress_, *stragglers_, requests_)
@@ -61,27 +64,31 @@ void Reporter::show_data(const Datasets& data, const Position& start) {
 }
 
 bool Reporter::was_cut_short_after(int64_t step) const {
-  std::ifstream metrics(std::filesystem::path(config_.output) / kMetricsName);
+  std::ifstream metrics(run().path() / kMetricsName);
   const Story story(metrics);
   const std::vector<Json> steps = story.latest_steps();
   const std::string reason = text_in(story.end, "reason");
   return number_in(steps.empty() ? story.resumption : steps.back(), "step") ==
              static_cast<double>(step) &&
-         (story.end.is_null() || reason == "crash" || reason == "hang" || reason == "interrupted");
+         (story.end.is_null() || reason == "crash" || reason == "hang" || reason == "interrupted" ||
+          reason == "bad_input");
 }
 
-void Reporter::already_finished(int64_t step) {
+void Reporter::already_finished(int64_t step, const std::vector<Change>& unused) {
+  for (const Change& change : unused) console_.show("unused", change.text());
   console_.show("done", concat("the run in ", config_.output, " is at step ", step,
                                " already, and train.steps is ", config_.train.steps,
                                ". To train, raise train.steps or set another output"));
 }
 
-void Reporter::begin(int64_t steps_done, int64_t tokens_seen,
+void Reporter::begin(const Position& start, const Datasets& data,
                      const std::optional<Resumption>& resumption) {
-  console_.begin(steps_done, tokens_seen);
+  const int64_t steps_done = start.step;
+  console_.begin(steps_done, start.tokens_seen);
   progress_.set_first_step(steps_done + 1);
-  const std::vector<std::string> notices = folder_.begin(
-      steps_done + 1, resumption && resumption->is_own, monitor_ ? monitor_->url() : "");
+  const std::vector<std::string> notices =
+      folder_.begin(steps_done + 1, resumption && resumption->is_own, DataRecord::of(config_, data),
+                    monitor_ ? monitor_->url() : "");
   if (resumption) resumed(steps_done, *resumption);
   if (monitor_) {
     const int64_t asked = config_.monitor.port.value_or(0);
@@ -93,8 +100,8 @@ void Reporter::begin(int64_t steps_done, int64_t tokens_seen,
 }
 
 void Reporter::recall_earlier_jobs(int64_t step, const Resumption& resumption) {
-  std::ifstream metrics(folder_.path() / kMetricsName);
-  progress_.add_past(metrics, step);
+  std::ifstream metrics(run().path() / kMetricsName);
+  past_losses_ = progress_.add_past(metrics, step, folder_.curve_of(charted_set(config_)));
   progress_.set_saved(step);
   if (std::ranges::count(resumption.changes, "ranks", &Change::key) > 0) return;
   for (const Json& record : progress_.events()) {
@@ -168,7 +175,9 @@ void Reporter::meeting(const MeetingRecord& record) {
 }
 
 void Reporter::eval(const EvalRecord& record) {
-  event("eval", record.step, fields_of(record));
+  Json fields = fields_of(record);
+  if (const int64_t curve = folder_.curve_of(record.set); curve > 1) fields["curve"] = curve;
+  event("eval", record.step, fields);
   progress_.add_eval(record);
   console_.show_eval(record);
 }
@@ -178,9 +187,9 @@ void Reporter::spike(int64_t step, const Json& fields) {
   console_.show("spike", fields.at("message"));
 }
 
-std::vector<double> Reporter::latest_losses() const {
-  const Json history = progress_.history(History::Reach::latest);
-  return history.at("loss").at("mean");
+void Reporter::divergence(int64_t step, const Json& fields) {
+  event("divergence", step, fields);
+  warn(fields.at("message"));
 }
 
 void Reporter::trace(const std::string& text) {
@@ -188,14 +197,14 @@ void Reporter::trace(const std::string& text) {
     console_.show("trace", concat(folder_.write_trace(text).string(),
                                   ", for ui.perfetto.dev or chrome://tracing"));
   } catch (const std::system_error& error) {
-    warn(concat("the trace is lost: ", error.what()));
+    warn("the trace is lost: " + run().named(error.what()));
   }
 }
 
 void Reporter::finish(int64_t step) {
   end(step, "finished");
   progress_.set_state("finished");
-  console_.show_end(folder_.path());
+  console_.show_end(run().name());
 }
 
 void Reporter::stop(int64_t step, bool on_request, std::span<const int> signals) {

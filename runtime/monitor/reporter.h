@@ -20,6 +20,8 @@ class Reporter {
 
   const std::shared_ptr<StragglerBoard>& stragglers() const { return stragglers_; }
 
+  const HeldRun& run() const { return folder_.run(); }
+
   void notice(const std::string& text) { console_.show("notice", text); }
   void warn(const std::string& text) { console_.show("warning", text); }
 
@@ -29,21 +31,23 @@ class Reporter {
   bool was_cut_short_after(int64_t step) const;
 
   // One of these two comes before any record. The first leaves the run folder as it was.
-  void already_finished(int64_t step);
-  void begin(int64_t steps_done, int64_t tokens_seen, const std::optional<Resumption>& resumption);
+  void already_finished(int64_t step, const std::vector<Change>& unused);
+  void begin(const Position& start, const Datasets& data,
+             const std::optional<Resumption>& resumption);
 
   void step(const StepRecord& record, bool logged);
   void eval(const EvalRecord& record);
   void meeting(const MeetingRecord& record);
   void spike(int64_t step, const Json& fields);
+  void divergence(int64_t step, const Json& fields);
   void trace(const std::string& text);
   void checkpoint(const SaveOutcome& outcome);
 
   // How long the last save took, of an earlier job on as many ranks. 0 if there is none.
   double earlier_save_seconds() const { return earlier_save_seconds_; }
 
-  // Of the last steps, those of earlier jobs included.
-  std::vector<double> latest_losses() const;
+  // Of the steps of earlier jobs that this one goes on from. They can be taken once.
+  std::vector<StepLoss> take_past_losses() { return std::move(past_losses_); }
 
   Wishes take_requests() { return requests_.take(); }
 
@@ -77,6 +81,7 @@ class Reporter {
   Console console_;
   StragglerBoard::View reviewed_;
   double earlier_save_seconds_ = 0;
+  std::vector<StepLoss> past_losses_;
 };
 
 }  // namespace braid

@@ -21,17 +21,27 @@ bool has_other_config(const std::filesystem::path& folder, const std::string& te
   return exists(folder / kRunConfigName) && read_file(folder / kRunConfigName, "output") != text;
 }
 
-RunLock claim(const std::filesystem::path& folder, const std::string& config_text) {
+template <class Make>
+auto in_output(const std::filesystem::path& folder, const Make& make) {
   try {
-    create_directories(folder);
-    const bool is_a_run = exists(folder / kMetricsName) || !Catalog(folder).list().empty();
-    if (is_a_run || !has_other_config(folder, config_text)) return RunLock(folder);
+    return make();
   } catch (const std::system_error& error) {
     throw unwritable(folder, error);
   }
+}
+
+HeldRun claim(const std::filesystem::path& folder, const std::string& config_text) {
+  const bool is_a_run = exists(folder / kMetricsName) || !Catalog(folder).list().empty();
+  if (is_a_run || !has_other_config(folder, config_text)) return HeldRun(folder);
   throw InputError(
       "output: '", folder.string(), "' has a ", kRunConfigName,
       " that no run wrote, and that this one would replace. Set output to another folder");
+}
+
+// "eval/", or as much as "eval-2/code/".
+std::string eval_prefix(const Json& fields) {
+  return concat("eval", fields.contains("curve") ? concat('-', fields.at("curve")) : "", '/',
+                fields.contains("set") ? text_in(fields, "set") + '/' : "");
 }
 
 // Returns where the files went.
@@ -40,7 +50,7 @@ std::string shelve(const std::filesystem::path& folder) {
   const auto shelf = [&] { return folder / "earlier" / std::to_string(number); };
   while (!create_directories(shelf())) ++number;
   for (const char* name :
-       {kRunConfigName, kTensorBoardName, kTraceName, kDrillsName, kMetricsName}) {
+       {kRunConfigName, kDataRecordName, kTensorBoardName, kTraceName, kDrillsName, kMetricsName}) {
     if (exists(folder / name)) rename(folder / name, shelf() / name);
   }
   return shelf();
@@ -50,34 +60,49 @@ std::string shelve(const std::filesystem::path& folder) {
 
 RunFolder::RunFolder(const Config& config, std::function<void(const std::string&)> warn)
     : warn_(std::move(warn)),
-      folder_(config.output),
       config_text_(json_text(config_json(config), 2) + '\n'),
-      lock_(claim(folder_, config_text_)) {}
+      run_(in_output(config.output, [&] { return claim(config.output, config_text_); })),
+      lock_(in_output(config.output, [&] { return RunLock(run_); })) {}
 
-std::vector<std::string> RunFolder::begin(int64_t first_step, bool continues,
+std::vector<std::string> RunFolder::take_up(DataRecord data, bool continues) {
+  data_ = std::move(data);
+  const std::optional<DataRecord> earlier = DataRecord::in(run_.path());
+  if (!earlier) return {};
+  if (!continues) data_.check_restart(*earlier, run_.name());
+  const bool appends = continues || !has_other_config(run_.path(), config_text_);
+  return appends ? data_.follow(*earlier) : std::vector<std::string>();
+}
+
+int64_t RunFolder::curve_of(const std::string& set) const {
+  const DataRecord::Set* const known = data_.set_named(set);
+  return known != nullptr ? known->curve : 1;
+}
+
+std::vector<std::string> RunFolder::begin(int64_t first_step, bool continues, DataRecord data,
                                           const std::string& monitor_url) {
-  std::vector<std::string> notices;
+  std::vector<std::string> notices = take_up(std::move(data), continues);
+  const std::filesystem::path& folder = run_.path();
   if (!lock_.is_held())
     notices.emplace_back(
         "this file system has no locks, so nothing keeps a second job out of the run");
   try {
-    const bool has_metrics = exists(folder_ / kMetricsName);
-    if (has_other_config(folder_, config_text_) && !(continues && has_metrics)) {
+    const bool has_metrics = exists(folder / kMetricsName);
+    if (has_other_config(folder, config_text_) && !(continues && has_metrics)) {
       notices.push_back(
           concat(continues ? "moved the folder's config.json"
                            : "moved the earlier run, which has another config and no checkpoint,",
-                 " to ", shelve(folder_)));
+                 " to ", run_.named(shelve(folder))));
     } else if (has_metrics && !continues) {
-      notices.emplace_back(
-          "appending to the earlier run of this config, which saved no checkpoint");
+      notices.emplace_back("appending to the earlier run of this config, which has no checkpoint");
     }
-    metrics_.emplace(folder_ / kMetricsName);
-    replace_file(folder_ / kRunConfigName, config_text_);
-    tensorboard_.emplace(folder_ / kTensorBoardName, first_step);
-    std::filesystem::remove(folder_ / kUrlName);
-    if (!monitor_url.empty()) replace_file(folder_ / kUrlName, monitor_url + '\n');
+    metrics_.emplace(folder / kMetricsName);
+    replace_file(folder / kRunConfigName, config_text_);
+    data_.write(folder);
+    tensorboard_.emplace(folder / kTensorBoardName, first_step);
+    std::filesystem::remove(folder / kUrlName);
+    if (!monitor_url.empty()) replace_file(folder / kUrlName, monitor_url + '\n');
   } catch (const std::system_error& error) {
-    throw unwritable(folder_, error);
+    throw unwritable(run_.name(), error);
   }
   return notices;
 }
@@ -88,22 +113,20 @@ Json RunFolder::record(std::string_view event, int64_t step, const Json& fields)
   append(record);
   if (event == "step") chart(step, "", fields);
   if (event == "meeting") chart(step, "meeting/", fields);
-  if (event == "eval") {
-    chart(step, fields.contains("set") ? "eval/" + text_in(fields, "set") + '/' : "eval/", fields);
-  }
+  if (event == "eval") chart(step, eval_prefix(fields), fields);
   return record;
 }
 
 std::filesystem::path RunFolder::write_trace(const std::string& text) const {
-  std::filesystem::path path = folder_ / kTraceName;
-  replace_file(path, text);
-  return path;
+  run_.check();
+  replace_file(run_.path() / kTraceName, text);
+  return run_.name() / kTraceName;
 }
 
 void RunFolder::append(const Json& record) {
   const int error = metrics_ ? metrics_->append(json_text(record)) : EBADF;
   if (std::exchange(is_behind_, error != 0) || error == 0) return;
-  warn_(concat("cannot write '", (folder_ / kMetricsName).string(), "': ", errno_text(error),
+  warn_(concat("cannot write '", (run_.name() / kMetricsName).string(), "': ", errno_text(error),
                ". Its records wait in memory until it can"));
 }
 
@@ -112,7 +135,7 @@ void RunFolder::chart(int64_t step, const std::string& prefix, const Json& field
     if (tensorboard_) tensorboard_->add(step, prefix, fields);
   } catch (const std::system_error& error) {
     tensorboard_.reset();
-    warn_(concat("this job's TensorBoard file ends here: ", error.what()));
+    warn_("this job's TensorBoard file ends here: " + run_.named(error.what()));
   }
 }
 

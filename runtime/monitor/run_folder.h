@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "runtime/config/config.h"
+#include "runtime/monitor/data_record.h"
 #include "runtime/monitor/metrics_file.h"
 #include "runtime/monitor/run_lock.h"
 #include "runtime/monitor/tensorboard.h"
@@ -20,11 +21,15 @@ class RunFolder {
 
   // Starts this job's records. One that `continues` from a checkpoint of this run appends to its
   // metrics, and so does one of the same config; any other first moves them into earlier/.
-  // `monitor_url` is empty if there is no monitor. Returns notices.
-  std::vector<std::string> begin(int64_t first_step, bool continues,
+  // `monitor_url` is empty if there is no monitor. Returns notices. Throws InputError, and changes
+  // nothing, if the data has changed under the run.
+  std::vector<std::string> begin(int64_t first_step, bool continues, DataRecord data,
                                  const std::string& monitor_url);
 
-  const std::filesystem::path& path() const { return folder_; }
+  const HeldRun& run() const { return run_; }
+
+  // Which of the curves of that name a validation set's losses belong to, from 1.
+  int64_t curve_of(const std::string& set) const;
 
   // Returns the record. Steps, meetings and evaluations go to TensorBoard's file too.
   Json record(std::string_view event, int64_t step, const Json& fields);
@@ -33,13 +38,15 @@ class RunFolder {
   std::filesystem::path write_trace(const std::string& text) const;
 
  private:
+  std::vector<std::string> take_up(DataRecord data, bool continues);
   void append(const Json& record);
   void chart(int64_t step, const std::string& prefix, const Json& fields);
 
   std::function<void(const std::string&)> warn_;
-  std::filesystem::path folder_;
   std::string config_text_;
+  HeldRun run_;
   RunLock lock_;
+  DataRecord data_;
   std::optional<MetricsFile> metrics_;
   bool is_behind_ = false;
   std::optional<TensorBoardFile> tensorboard_;

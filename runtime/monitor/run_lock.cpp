@@ -32,23 +32,23 @@ struct flock whole_file() { return {.l_type = F_WRLCK, .l_whence = SEEK_SET}; }
 
 }  // namespace
 
-RunLock::RunLock(const std::filesystem::path& folder)
-    : descriptor_(open((folder / kLockName).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
+RunLock::RunLock(const HeldRun& run)
+    : descriptor_(open((run.path() / kLockName).c_str(), O_RDWR | O_CLOEXEC)) {
   if (!descriptor_.is_open()) throw std::system_error(errno, std::generic_category());
   // Unlike flock(), these locks can be asked about, and NFS and Lustre keep them across machines.
   struct flock lock = whole_file();
-  for (int attempt = 1; fcntl(descriptor_.get(), F_OFD_SETLK, &lock) != 0; ++attempt) {
-    if (errno != EAGAIN && errno != EACCES) return;
-    const std::optional<std::string> other = holder(folder);
+  for (int attempt = 1;; ++attempt) {
+    held_ = fcntl(descriptor_.get(), F_OFD_SETLK, &lock) == 0;
+    if (held_ || (errno != EAGAIN && errno != EACCES)) break;
+    const std::optional<std::string> other = holder(run.path());
     if (other && attempt >= (is_dying(*other) ? kAttemptsOnTheDying : kAttemptsOnTheLiving)) {
-      throw InputError("output: '", folder.string(), "' is in use by a running job (", *other,
+      throw InputError("output: '", run.name().string(), "' is in use by a running job (", *other,
                        "). Stop that one, or set another output");
     }
     if (attempt > kAttemptsOnTheDying) throw std::system_error(EAGAIN, std::generic_category());
     std::this_thread::sleep_for(kBetweenLockAttempts);
   }
-  held_ = true;
-  std::ofstream(folder / kLockName) << "process " << getpid() << " on " << host_name() << '\n';
+  std::ofstream(run.path() / kLockName) << "process " << getpid() << " on " << host_name() << '\n';
 }
 
 std::optional<std::string> RunLock::holder(const std::filesystem::path& folder) {

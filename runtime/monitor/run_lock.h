@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "runtime/checkpoint/held_run.h"
 #include "utils/descriptor.h"
 
 namespace braid {
@@ -13,7 +14,7 @@ namespace braid {
 class RunLock {
  public:
   // Throws InputError if a live job has it, and std::system_error if the folder cannot be written.
-  explicit RunLock(const std::filesystem::path& folder);
+  explicit RunLock(const HeldRun& run);
 
   // False on a file system that has no locks.
   bool is_held() const { return held_; }

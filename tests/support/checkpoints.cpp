@@ -6,7 +6,7 @@ namespace braid::test {
 
 std::unique_ptr<Saver> SavedRun::saver(const Mesh& mesh, const HeldTensors& state,
                                        const CheckpointConfig& config) {
-  return std::make_unique<Saver>(mesh, store_, state, catalog(), config);
+  return std::make_unique<Saver>(mesh, store_, state, HeldRun(path()), config);
 }
 
 void SavedRun::save(const Mesh& mesh, const HeldTensors& state, int64_t step) {

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "utils/descriptor.h"
+
+namespace braid {
+
+// A run folder, held by descriptor: a job follows it through a rename, and never writes into
+// another folder that takes its name. Copies hold the same one, and any thread may call.
+class HeldRun {
+ public:
+  // Makes the folder and its lock file, if they are not there. Throws std::system_error.
+  explicit HeldRun(std::filesystem::path name);
+
+  // Leads to the folder wherever it is. It is valid in this process alone, and not for messages.
+  const std::filesystem::path& path() const { return path_; }
+
+  // For messages: the name that it was given, until that leads elsewhere.
+  std::filesystem::path name() const;
+  bool has_moved() const;
+
+  // A message that may have path() in it, with name() in its place.
+  std::string named(const std::string& message) const;
+
+  // Whether the folder or its lock file has been deleted. Another job may have what is left.
+  bool is_lost() const;
+
+  // Throws std::system_error if it is lost. Call it before writing.
+  void check() const;
+
+ private:
+  std::filesystem::path given_;
+  std::shared_ptr<const Descriptor> folder_;
+  std::filesystem::path path_;
+  std::shared_ptr<const Descriptor> lock_file_;
+};
+
+}  // namespace braid

@@ -1,0 +1,35 @@
+#include "runtime/checkpoint/lease.h"
+
+#include "runtime/checkpoint/manifest.h"
+
+namespace braid {
+
+std::optional<Lease> Lease::to_read(const std::filesystem::path& checkpoint) {
+  return take(checkpoint, /*is_exclusive=*/false);
+}
+
+std::optional<Lease> Lease::to_prune(const std::filesystem::path& checkpoint) {
+  return take(checkpoint, /*is_exclusive=*/true);
+}
+
+std::optional<Lease> Lease::take(const std::filesystem::path& checkpoint, bool is_exclusive) {
+  Descriptor manifest(open((checkpoint / kManifestName).c_str(),
+                           (is_exclusive ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NONBLOCK));
+  if (is_exclusive && !manifest.is_open()) return {};  // it has been made read-only
+  struct flock lock{.l_type = F_RDLCK, .l_whence = SEEK_SET};
+  if (is_exclusive) lock.l_type = F_WRLCK;
+  if (manifest.is_open() && fcntl(manifest.get(), F_OFD_SETLK, &lock) != 0 &&
+      (errno == EAGAIN || errno == EACCES)) {
+    return {};
+  }
+  // Pruning takes the folder's name under its lease. Any damage is for the reader to tell.
+  if (std::error_code ignored;
+      symlink_status(checkpoint, ignored).type() == std::filesystem::file_type::not_found) {
+    return {};
+  }
+  Lease lease;
+  lease.manifest_ = std::make_shared<Descriptor>(std::move(manifest));
+  return lease;
+}
+
+}  // namespace braid

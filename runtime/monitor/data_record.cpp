@@ -1,0 +1,91 @@
+#include "runtime/monitor/data_record.h"
+
+#include "runtime/config/json_text.h"
+#include "runtime/monitor/run_files.h"
+#include "utils/files.h"
+
+namespace braid {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataPosition::File, path, fingerprint)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataRecord::Set, name, files, samples, curve)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataRecord, directory, training, validation)
+
+namespace {
+
+KnownFiles absolute_files_of(const Corpus& corpus) {
+  KnownFiles files = files_of(corpus);
+  for (DataPosition::File& file : files)
+    file.path = valid_utf8(std::filesystem::absolute(file.path).lexically_normal());
+  return files;
+}
+
+}  // namespace
+
+DataRecord DataRecord::of(const Config& config, const Datasets& data) {
+  DataRecord record{std::filesystem::current_path()};
+  auto corpus = data.corpora().begin();
+  for (size_t i = 0; i < config.data.train.size(); ++i)
+    record.training.push_back(absolute_files_of(*corpus++));
+  for (const ValidationSet& set : data.validation()) {
+    const int64_t count = std::min(set.order.per_epoch(), config.train.samples_to_evaluate());
+    record.validation.push_back(
+        {valid_utf8(set.name),
+         corpus != data.corpora().end() ? absolute_files_of(*corpus++) : KnownFiles(),
+         concat(count, " of ", std::hex, set.fingerprint())});
+  }
+  return record;
+}
+
+std::optional<DataRecord> DataRecord::in(const std::filesystem::path& run) {
+  try {
+    return SortedJson::parse(read_file(run / kDataRecordName, "run")).get<DataRecord>();
+  } catch (const InputError&) {
+    return {};
+  } catch (const SortedJson::exception&) {
+    return {};
+  }
+}
+
+void DataRecord::write(const std::filesystem::path& run) const {
+  replace_file(run / kDataRecordName, json_text(SortedJson(*this)) + '\n');
+}
+
+void DataRecord::check_restart(const DataRecord& earlier, const std::filesystem::path& run) const {
+  for (size_t i = 0; i < std::min(training.size(), earlier.training.size()); ++i) {
+    const std::optional<std::string> how = difference(training[i], earlier.training[i]);
+    if (!how) continue;
+    throw InputError("data.train has changed since this run's last job began: ", *how,
+                     ". Or, to start the run on the data as it is, remove ",
+                     shell_word(run / kDataRecordName));
+  }
+}
+
+std::vector<std::string> DataRecord::follow(const DataRecord& earlier) {
+  std::vector<std::string> notices;
+  for (const Set& then : earlier.validation) {
+    const auto now = std::ranges::find(validation, then.name, &Set::name);
+    if (now == validation.end()) {
+      validation.push_back(then);  // it may come back
+      continue;
+    }
+    if (const std::optional<std::string> file = replaced_file(now->files, then.files)) {
+      throw InputError("data.validation: '", *file,
+                       "' has been replaced since this run evaluated '", then.name,
+                       "' on it. Put that back or, for a new curve, give the set another ",
+                       R"(name, as in {"path": ..., "name": "new"})");
+    }
+    now->curve = then.curve;
+    if (now->samples == then.samples) continue;
+    notices.push_back(concat("the evaluation", then.name.empty() ? "" : " of '" + then.name + "'",
+                             " has other samples than before, so its losses begin curve ",
+                             ++now->curve));
+  }
+  return notices;
+}
+
+const DataRecord::Set* DataRecord::set_named(const std::string& name) const {
+  const auto set = std::ranges::find(validation, valid_utf8(name), &Set::name);
+  return set != validation.end() ? &*set : nullptr;
+}
+
+}  // namespace braid
