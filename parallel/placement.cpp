@@ -1,5 +1,6 @@
 #include "parallel/placement.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "utils/partition.h"
@@ -11,6 +12,34 @@ int64_t total_size(const std::vector<Interval>& slices) {
   int64_t size = 0;
   for (const Interval slice : slices) size += slice.size();
   return size;
+}
+
+// A stack of experts has thousands of slices, so each box visits only those that it meets.
+std::vector<Tile> tiles_of(const Placement& placement, const std::vector<Interval>& ranges) {
+  const Shape shape = placement.local_shape();
+  const Shape strides = strides_of(shape);
+  const Interval held{0, placement.held_elements()};
+  std::vector<int64_t> starts{0};  // of the slices in the local tensor, and then their end
+  for (const Interval slice : placement.slices) starts.push_back(starts.back() + slice.size());
+
+  std::vector<Tile> found;
+  const auto add_tiles = [&](const Box& box) {
+    if (placement.slices.empty()) return found.push_back({box, box.offset(strides), strides});
+    const Interval whole = box.sides[placement.split_dimension];
+    for (size_t i = std::ranges::upper_bound(starts, whole.begin) - starts.begin() - 1;
+         starts[i] < whole.end; ++i) {
+      Box part = box;
+      Interval& side = part.sides[placement.split_dimension];
+      side = whole.intersect({starts[i], starts[i + 1]});
+      const int64_t offset = part.offset(strides);
+      const int64_t shift = placement.slices[i].begin - starts[i];
+      side = {side.begin + shift, side.end + shift};
+      if (!side.empty()) found.push_back({part, offset, strides});
+    }
+  };
+  for (const Interval range : ranges)
+    std::ranges::for_each(boxes_of(range.intersect(held), shape), add_tiles);
+  return found;
 }
 
 }  // namespace
@@ -66,31 +95,10 @@ int64_t Placement::held_elements() const {
   return product(shape) / shape.at(split_dimension) * total_size(slices);
 }
 
-std::vector<Tile> Placement::tiles(Interval local) const {
-  const Shape strides = strides_of(local_shape());
-  std::vector<Tile> found;
-  for (const Box& box : boxes_of(local.intersect({0, held_elements()}), local_shape())) {
-    if (slices.empty()) found.push_back({box, box.offset(strides), strides});
-    int64_t start = 0;
-    for (const Interval slice : slices) {
-      Box part = box;
-      Interval& side = part.sides[split_dimension];
-      side = side.intersect({start, start + slice.size()});
-      const int64_t offset = part.offset(strides);
-      side = {side.begin - start + slice.begin, side.end - start + slice.begin};
-      if (!side.empty()) found.push_back({part, offset, strides});
-      start += slice.size();
-    }
-  }
-  return found;
-}
+std::vector<Tile> Placement::tiles(Interval local) const { return tiles_of(*this, {local}); }
 
 std::vector<Tile> Placement::tiles(Interval local, int64_t most) const {
-  std::vector<Tile> found;
-  for (const Interval part : cut_between_rows(local, local_shape(), most)) {
-    std::ranges::move(tiles(part), std::back_inserter(found));
-  }
-  return found;
+  return tiles_of(*this, cut_between_rows(local, local_shape(), most));
 }
 
 }  // namespace braid

@@ -1,0 +1,32 @@
+#include "runtime/checkpoint/slice_finder.h"
+
+#include <algorithm>
+
+namespace braid {
+namespace {
+
+// A scalar counts as one row.
+Interval rows_of(const Box& box) { return box.sides.empty() ? Interval{0, 1} : box.sides.front(); }
+
+}  // namespace
+
+SliceFinder::SliceFinder(const StoredTensor& tensor) {
+  entries_.reserve(tensor.slices.size());
+  for (const StoredSlice& slice : tensor.slices)
+    entries_.push_back({entries_.size(), &slice.box, 0});
+  std::ranges::sort(entries_, {}, [](const Entry& entry) { return rows_of(*entry.box).begin; });
+  for (int64_t reach = 0; Entry& entry : entries_)
+    entry.reach = reach = std::max(reach, rows_of(*entry.box).end);
+}
+
+std::vector<size_t> SliceFinder::overlapping(const Box& box) const {
+  const Interval rows = rows_of(box);
+  std::vector<size_t> places;
+  for (auto entry = std::ranges::upper_bound(entries_, rows.begin, {}, &Entry::reach);
+       entry != entries_.end() && rows_of(*entry->box).begin < rows.end; ++entry) {
+    if (entry->box->intersect(box).volume() > 0) places.push_back(entry->place);
+  }
+  return places;
+}
+
+}  // namespace braid
