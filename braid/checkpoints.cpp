@@ -1,5 +1,6 @@
 #include "braid/checkpoints.h"
 
+#include "braid/module_checkpoint.h"
 #include "runtime/checkpoint/saver.h"
 #include "runtime/checkpoint/source.h"
 #include "runtime/monitor/run_lock.h"
@@ -8,7 +9,7 @@
 namespace braid {
 namespace {
 
-Json own_model_config(Engine& engine) {
+Json layer_names(Engine& engine) {
   Json names = Json::array();
   std::set<std::string> seen;
   for (const LayerSpec& layer : engine.stage().specs()) {
@@ -16,7 +17,7 @@ Json own_model_config(Engine& engine) {
       throw InputError("two layers are named '", layer.name, "', and a checkpoint goes by names");
     names.push_back(layer.name);
   }
-  return {{kOwnModelKey, names}};
+  return names;
 }
 
 void warn(const std::string& text) { std::cerr << "braid: warning: " << text << '\n'; }
@@ -28,18 +29,23 @@ int64_t load_newest(const std::filesystem::path& run, const Mesh& mesh, Engine& 
   int64_t step = 0;
   std::string loaded;
   std::vector<PassedOver> damaged;
+  SavedModuleState modules;
   const auto load = [&](const std::string& folder) {
     const Manifest manifest = read_manifest(folder);
-    if (manifest.config != own_model_config(engine))
+    if (!manifest.config.contains(kOwnModelKey) ||
+        manifest.config.at(kOwnModelKey) != layer_names(engine))
       throw InputError("'", folder, "' is of a model with other layers; use another folder");
     TensorReader reader(manifest.index);
     restore_state(manifest.index, reader, engine, {1, 1});
+    modules = SavedModuleState::read(manifest, reader, engine);
     step = manifest.step;
     loaded = folder;
   };
   read_newest_intact(source, mesh, load,
                      [&](const PassedOver& passed) { damaged.push_back(passed); });
   engine.optimizer().publish_masters();
+  if (const std::optional<std::string> lack = modules.restore(engine))
+    warn(concat("'", loaded, "' ", *lack));
   if (mesh.rank() != 0) return step;
   for (const PassedOver& passed : damaged) {
     warn(passed.text());
@@ -49,12 +55,24 @@ int64_t load_newest(const std::filesystem::path& run, const Mesh& mesh, Engine& 
   return step;
 }
 
+HeldTensors with_trained_state(HeldTensors modules, Engine& engine) {
+  std::ranges::move(state_to_save(engine), std::back_inserter(modules));
+  return modules;
+}
+
+bool is_same_view(const HeldTensor& one, const HeldTensor& other) {
+  return one.values.const_data_ptr() == other.values.const_data_ptr() &&
+         one.placement.shape == other.placement.shape;
+}
+
 }  // namespace
 
 struct Checkpoints::Parts {
+  Engine& engine;
   at::Device device;
   Json config;
   std::unique_ptr<RunLock> lock;  // rank 0's
+  HeldTensors modules;            // as the saver has them
   Saver saver;
 };
 
@@ -64,9 +82,11 @@ Checkpoints::Checkpoints(const Rank& rank, Engine& engine, const std::filesystem
   const HeldRun run(folder);
   if (rank.mesh.rank() == 0) lock = std::make_unique<RunLock>(run);
   step_ = load_newest(folder, rank.mesh, engine);
-  parts_ = std::unique_ptr<Parts>(
-      new Parts{rank.mesh.device(), own_model_config(engine), std::move(lock),
-                Saver(rank.mesh, rank.store, state_to_save(engine), run, {.keep = keep})});
+  const HeldTensors modules = held_module_state(engine);
+  const Json config{{kOwnModelKey, layer_names(engine)}, {"checkpoint", {{"keep", keep}}}};
+  parts_ = std::unique_ptr<Parts>(new Parts{
+      engine, rank.mesh.device(), config, std::move(lock), modules,
+      Saver(rank.mesh, rank.store, with_trained_state(modules, engine), run, {.keep = keep})});
 }
 
 Checkpoints::~Checkpoints() = default;
@@ -74,6 +94,12 @@ Checkpoints::~Checkpoints() = default;
 void Checkpoints::save(int64_t step) {
   require(step > step_, "step ", step, " cannot be saved after step ", step_);
   finish();
+  // A module may have given a buffer other memory since.
+  if (HeldTensors modules = held_module_state(parts_->engine);
+      !std::ranges::equal(modules, parts_->modules, is_same_view)) {
+    parts_->saver.replace_state(with_trained_state(modules, parts_->engine));
+    parts_->modules = std::move(modules);
+  }
   parts_->saver.save_in_background(
       {{step, parts_->config, Json::object()}, true, Instant(parts_->device)});
   step_ = step;

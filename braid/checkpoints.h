@@ -6,8 +6,8 @@
 
 namespace braid {
 
-// An engine's weights and optimizer state, in a run folder that all ranks see. They resume in any
-// layout. A module's buffers and frozen parameters are not among them.
+// An engine's weights, buffers, frozen parameters and optimizer state, in a run folder that all
+// ranks see. They resume in any layout.
 // All ranks must construct it and call it together. A save that failed is thrown by the next call.
 class Checkpoints {
  public:

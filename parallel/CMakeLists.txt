@@ -10,10 +10,11 @@ braid_library(braid_parallel
   comm/c10d_transport.cpp comm/communicator.cpp comm/gather.cpp comm/gloo.cpp
   comm/partitioned_tensor.cpp
   context/held_batch.cpp context/ring_attention.cpp context/zigzag.cpp
-  data/buckets.cpp data/distributed_data_parallel.cpp data/flat_layout.cpp data/param_hashes.cpp
-  data/sharded_residence.cpp data/tensor_copies.cpp data/whole_residence.cpp
+  data/buckets.cpp data/distributed_data_parallel.cpp data/flat_layout.cpp data/module_state.cpp
+  data/param_hashes.cpp data/sharded_residence.cpp data/tensor_copies.cpp data/whole_residence.cpp
   expert/dispatch.cpp expert/load.cpp expert/mixture.cpp expert/router.cpp expert/specs.cpp
-  pipeline/courier.cpp pipeline/executor.cpp pipeline/module_layer.cpp pipeline/stage.cpp
+  pipeline/courier.cpp pipeline/executor.cpp pipeline/module_layer.cpp pipeline/module_rng.cpp
+  pipeline/stage.cpp
   tensor/linear.cpp tensor/shared_heads.cpp tensor/specs.cpp tensor/stream.cpp tensor/vocabulary.cpp
   USES braid_kernels braid_schedules
   CUDA comm/nccl.cpp

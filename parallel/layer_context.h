@@ -10,6 +10,8 @@
 namespace braid {
 
 class ExpertLoad;
+class ModuleRng;
+class ModuleState;
 
 // What a rank lends to its layers. All of it outlives them.
 struct LayerContext {
@@ -24,6 +26,8 @@ struct LayerContext {
   Recompute recompute = Recompute::none;
   Fp8Scales* fp8 = nullptr;                 // if linear layers are to multiply in FP8
   const ExpertLoad* expert_load = nullptr;  // if routers are to report
+  ModuleState* module_state = nullptr;      // if modules' buffers are to be kept in step, and saved
+  ModuleRng* module_rng = nullptr;          // if their draws are to be seeded
 };
 
 }  // namespace braid

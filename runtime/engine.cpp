@@ -40,6 +40,8 @@ Engine::Engine(const std::vector<LayerDefinition>& model, const Mesh& mesh,
       fp8_(fp8_scales_for(model, mesh, options)),
       expert_load_(expert_load_for(model, mesh)),
       scratch_(mesh.device()),
+      module_state_(mesh),
+      module_rng_(mesh, options.seed),
       stage_(model, options.parallel, layer_context(options)),
       buffers_(
           parameters_, mesh,
@@ -53,26 +55,34 @@ Engine::Engine(const std::vector<LayerDefinition>& model, const Mesh& mesh,
                  ? std::make_unique<OuterOptimizer>(parameters_, optimizer_, options.islands)
                  : nullptr),
       replay_(mesh.tape(), options.recorder && !expert_load_ ? options.recorder() : nullptr,
-              mesh.notifier()) {}
+              mesh.notifier()) {
+  module_state_.broadcast_all();
+}
 
 LayerContext Engine::layer_context(const EngineOptions& options) {
   LayerContext context = options.context(mesh_, parameters_, scratch_);
   context.kernels = options.kernels.with(verifier_.get()).with(products_.get());
   context.fp8 = fp8_.get();
   context.expert_load = expert_load_.get();
+  context.module_state = &module_state_;
+  context.module_rng = &module_rng_;
   return context;
 }
 
 at::Tensor Engine::compute_gradients(std::span<const Batch> batches) {
   const bool casts = fp8_ && fp8_->prepare();
   if (!may_replay(batches.size())) replay_.forget();
-  return replay_.run(batches, casts ? 1 : 0, [&] { return run_passes(batches); });
+  module_rng_.begin_step();
+  module_state_.begin_step();
+  at::Tensor loss = replay_.run(batches, casts ? 1 : 0, [&] { return run_passes(batches); });
+  module_state_.broadcast_buffers(buffers_.islands_are_apart());
+  return loss;
 }
 
-// A tap and a meter run on the host, between any two kernels.
+// A tap, a meter and the seeding of a module's draws run on the host, between two kernels.
 bool Engine::may_replay(size_t micro_batches) const {
   const Meter* const meter = stage_.context().kernels.meter();
-  return !stage_.is_tapped() && (meter == nullptr || !meter->is_on()) &&
+  return !stage_.is_tapped() && !module_rng_.has_drawn() && (meter == nullptr || !meter->is_on()) &&
          parameters_.layers() * static_cast<int64_t>(micro_batches) <= kMostRecordedLayerPasses;
 }
 
@@ -98,6 +108,7 @@ at::Tensor Engine::run_passes(std::span<const Batch> batches) {
 StepOutcome Engine::update(double learning_rate, const at::Tensor& loss_share, double vote) {
   StepOutcome outcome = optimizer_.step(learning_rate, loss_share, vote);
   if (fp8_) fp8_->learn(outcome.applied, buffers_.lockstep());
+  module_state_.undo_step_unless(outcome.applied);
   return outcome;
 }
 
@@ -112,6 +123,7 @@ void Engine::part_islands() {
 
 at::Tensor Engine::evaluate(std::span<const Batch> batches) {
   replay_.forget();
+  module_rng_.begin_evaluation();
   return run_evaluation(stage_, batches);
 }
 

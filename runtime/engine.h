@@ -5,7 +5,9 @@
 
 #include "kernels/tuned/tuned_products.h"
 #include "optimizer/outer_optimizer.h"
+#include "parallel/data/module_state.h"
 #include "parallel/expert/load.h"
+#include "parallel/pipeline/module_rng.h"
 #include "parallel/pipeline/schedule.h"
 #include "parallel/pipeline/stage.h"
 #include "runtime/step_replay.h"
@@ -24,8 +26,8 @@ struct EngineOptions {
   IslandsConfig islands;  // the mesh has their count, and the caller says when they part and meet
 
   // If it is set, steps are recorded and replayed. No layer may then wait for the device, or do
-  // anything on the host that matters to a later step. A model with experts does, and is never
-  // recorded.
+  // anything on the host that matters to a later step. A model with experts does, as does a module
+  // that draws random numbers, and neither is recorded.
   std::function<std::unique_ptr<Recorder>()> recorder;
 
   LayerContext context(const Mesh& mesh, ParameterSet& parameters,
@@ -46,7 +48,8 @@ class Engine {
   // Returns this rank's share of the loss: summed over all ranks, it is the global batch's.
   at::Tensor compute_gradients(std::span<const Batch> batches);
 
-  // The rest of the step, as DistributedOptimizer::step has it.
+  // The rest of the step, as DistributedOptimizer::step has it. If that is not applied, modules'
+  // buffers go back to what they were before the step.
   StepOutcome update(double learning_rate, const at::Tensor& loss_share, double vote = 0);
 
   // This rank's share of the loss, with no dropout and no gradients.
@@ -65,6 +68,8 @@ class Engine {
   const DistributedOptimizer& optimizer() const { return optimizer_; }
   OuterOptimizer* outer() { return outer_.get(); }     // null without islands
   const Fp8Scales* fp8() const { return fp8_.get(); }  // null without FP8
+  const ModuleState& module_state() const { return module_state_; }
+  const ModuleRng& module_rng() const { return module_rng_; }
   int64_t replayed_steps() const { return replay_.replays(); }
 
  private:
@@ -79,6 +84,8 @@ class Engine {
   std::unique_ptr<ExpertLoad> expert_load_;
   GlobalMemoryBuffer scratch_;
   ParameterSet parameters_;
+  ModuleState module_state_;
+  ModuleRng module_rng_;
   Stage stage_;
   DistributedDataParallel buffers_;
   DistributedOptimizer optimizer_;

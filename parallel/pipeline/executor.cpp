@@ -9,6 +9,7 @@
 
 #include "parallel/context/held_batch.h"
 #include "parallel/pipeline/courier.h"
+#include "parallel/pipeline/module_rng.h"
 #include "utils/autograd.h"
 #include "utils/viewless.h"
 
@@ -70,6 +71,8 @@ class Executor {
     const bool trains = c10::GradMode::is_enabled();
     const at::Tensor input =
         received.defined() ? received.variable_data().requires_grad_(trains) : received;
+    if (ModuleRng* const rng = stage_.context().module_rng)
+      rng->begin_micro_batch(action.micro_batch, std::ssize(batches_));
     const at::Tensor output = stage_.forward(action.chunk, input, batches_[action.micro_batch]);
     const bool is_loss = stage_.gives_loss(action.chunk);
     if (is_loss) loss_.add_(output.variable_data());

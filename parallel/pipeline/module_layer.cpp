@@ -3,6 +3,8 @@
 #include <c10/core/GradMode.h>
 #include <torch/nn/module.h>
 
+#include "parallel/data/module_state.h"
+#include "parallel/pipeline/module_rng.h"
 #include "parallel/tensor/stream.h"
 #include "utils/autograd.h"
 #include "utils/viewless.h"
@@ -14,16 +16,20 @@ class ModuleLayer final : public Layer {
  public:
   ModuleLayer(const std::string& name, std::shared_ptr<torch::nn::Module> module,
               LayerFunction function, const LayerContext& context)
-      : module_(std::move(module)), function_(std::move(function)) {
+      : name_(name),
+        module_(std::move(module)),
+        function_(std::move(function)),
+        rng_(context.module_rng) {
     require(!Stream(context).is_split(), "the module '", name,
             "' takes whole samples, which parallel.sequence would split");
     require(context.mesh.context().size() == 1, "the module '", name,
             "' takes whole samples, which parallel.context would split");
-    for (const at::Tensor& buffer : module_->buffers()) move_to_rank(buffer, context);
+    for (const auto& entry : module_->named_buffers())
+      take_in({name + "." + entry.key(), entry.value(), /*is_buffer=*/true}, context);
     for (const auto& entry : module_->named_parameters()) {
       const at::Tensor& tensor = entry.value();
       if (!tensor.requires_grad()) {
-        move_to_rank(tensor, context);
+        take_in({name + "." + entry.key(), tensor, /*is_buffer=*/false}, context);
       } else {
         const auto placement =
             Placement::replicated(name + "." + entry.key(), tensor.sizes().vec(), {});
@@ -36,16 +42,15 @@ class ModuleLayer final : public Layer {
   // its gradients are known, those that it never produced included.
   at::Tensor forward(const at::Tensor& input, const Batch& batch) override {
     module_->train(c10::GradMode::is_enabled());
-    if (!c10::GradMode::is_enabled())
-      return function_(input.defined() ? input.clone() : input, batch);
+    const uint64_t key = rng_ != nullptr ? rng_->key_of(name_) : 0;
+    if (!c10::GradMode::is_enabled()) return call(key, input, batch);
     const at::Tensor leaf = input.defined() ? input.variable_data().requires_grad_() : input;
-    // A copy, since a module may work in place.
-    const at::Tensor output = function_(leaf.defined() ? leaf.clone() : leaf, batch).contiguous();
+    const at::Tensor output = call(key, leaf, batch).contiguous();
     const at::Tensor root =
         make_viewless_tensor(output.alias(), /*requires_grad=*/true, /*keep_graph=*/true);
     free_tensor_data(root);
-    return attach_backward(input, output, [this, leaf, root](const at::Tensor& gradient) {
-      if (root.requires_grad()) run_backward(root, gradient);
+    return attach_backward(input, output, [this, key, leaf, root](const at::Tensor& gradient) {
+      if (root.requires_grad()) seeded(key, Pass::backward, [&] { run_backward(root, gradient); });
       hand_over_gradients();
       return leaf.defined() ? leaf.grad() : leaf;
     });
@@ -58,10 +63,23 @@ class ModuleLayer final : public Layer {
   };
 
   // Not Module::to, which would turn integer buffers into floats.
-  static void move_to_rank(const at::Tensor& tensor, const LayerContext& context) {
-    if (!tensor.defined()) return;
+  static void take_in(const ModuleState::Entry& entry, const LayerContext& context) {
+    const at::Tensor& tensor = entry.tensor;
     const at::ScalarType dtype = tensor.is_floating_point() ? context.dtype : tensor.scalar_type();
     tensor.set_data(tensor.to(context.mesh.device(), dtype));
+    if (context.module_state != nullptr) context.module_state->add(entry);
+  }
+
+  // On a copy, since a module may work in place.
+  at::Tensor call(uint64_t key, const at::Tensor& input, const Batch& batch) const {
+    at::Tensor output;
+    seeded(key, Pass::forward,
+           [&] { output = function_(input.defined() ? input.clone() : input, batch); });
+    return output;
+  }
+
+  void seeded(uint64_t key, Pass pass, const std::function<void()>& work) const {
+    rng_ != nullptr ? rng_->run_seeded(key, pass, work) : work();
   }
 
   void hand_over_gradients() const {
@@ -72,8 +90,10 @@ class ModuleLayer final : public Layer {
     }
   }
 
+  std::string name_;
   std::shared_ptr<torch::nn::Module> module_;
   LayerFunction function_;
+  ModuleRng* rng_;
   std::vector<Trained> trained_;
 };
 

@@ -14,8 +14,8 @@ using LayerFunction = std::function<at::Tensor(const at::Tensor& input, const Ba
 //
 // Its trainable parameters are named `name`.<their own names>, move into the flat buffers, and
 // start from the values on the first data and tensor rank. One that a step does not use has a
-// gradient of zero. Each tensor rank runs all of the module. Its buffers and its own random draws
-// are not synchronised, so the layout changes the result of a module that has either.
+// gradient of zero. Each tensor rank runs all of the module. In an Engine, its buffers and frozen
+// parameters are a part of the ModuleState, and its draws are seeded by the ModuleRng.
 // It cannot be used with a split sequence, context ranks or sharded weights.
 std::unique_ptr<Layer> make_module_layer(const std::string& name,
                                          std::shared_ptr<torch::nn::Module> module,

@@ -9,7 +9,7 @@ namespace braid {
 inline constexpr int64_t kCheckpointVersion = 1;
 inline constexpr const char* kManifestName = "manifest.json";
 
-// The one key of the config of a model that is not Braid's own. It lists the layers' names.
+// In the config of a model that is not Braid's own. It lists the layers' names.
 inline constexpr const char* kOwnModelKey = "own_layers";
 
 // NOLINTNEXTLINE(bugprone-exception-escape): a false alarm in Json's moves

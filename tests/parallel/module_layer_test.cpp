@@ -1,9 +1,11 @@
 #include "parallel/pipeline/module_layer.h"
 
+#include <ATen/ops/dropout.h>
 #include <torch/nn/modules/embedding.h>
 #include <torch/nn/modules/linear.h>
 
 #include "runtime/model/transformer.h"
+#include "tests/support/cpu_recorder.h"
 #include "tests/support/errors.h"
 #include "tests/support/ranks.h"
 #include "tests/support/scenario.h"
@@ -123,6 +125,49 @@ TEST(ModuleLayer, TakesEverySchedule) {
   for (const auto schedule : {PipelineSchedule::interleaved, PipelineSchedule::zero_bubble}) {
     scenario.options.parallel = {.schedule = schedule, .chunks = 2};
     expect_agreement(train(scenario, {.pipeline = 3, .data = 2}), expected);
+  }
+}
+
+// The same model, with dropout after each mixer.
+Scenario dropout_scenario() {
+  Scenario scenario = user_scenario();
+  scenario.layers = [](const Mesh&) {
+    const UserModel model(0);
+    const auto dropping = [](const std::shared_ptr<Mixer>& mixer) {
+      return [mixer](const at::Tensor& x, auto&) {
+        return at::dropout(mixer->forward(x), 0.5, mixer->is_training());
+      };
+    };
+    std::vector<LayerDefinition> layers = model.layers();
+    layers[1] = model.layer("lower", dropping(model.lower));
+    layers[2] = model.layer("upper", dropping(model.upper));
+    return layers;
+  };
+  return scenario;
+}
+
+TEST(ModuleLayer, DropsAlikeInAnyLayoutAndScheduleThoughThreadsShareTheGenerator) {
+  Scenario scenario = dropout_scenario();
+  const Outcome expected = train(scenario);
+  EXPECT_FALSE(agree(expected.losses, train(user_scenario()).losses));
+  expect_agreement(train(scenario, {.tensor = 2, .pipeline = 2, .data = 2}), expected);
+  scenario.options.recompute = Recompute::full;
+  for (const auto schedule : {PipelineSchedule::interleaved, PipelineSchedule::zero_bubble}) {
+    scenario.options.parallel = {.schedule = schedule, .chunks = 2};
+    expect_agreement(train(scenario, {.pipeline = 2, .data = 3}), expected);
+  }
+}
+
+TEST(ModuleLayer, StepsAreReplayedUnlessAModuleDraws) {
+  for (const bool draws : {false, true}) {
+    Scenario scenario = draws ? dropout_scenario() : user_scenario();
+    scenario.is_recordable = true;
+    scenario.options.recorder = cpu_recorder;
+    run_threads({}, [&](const Mesh& mesh) {
+      Training training(scenario, mesh);
+      for (int64_t step = 1; step <= 3; ++step) training.step(step);
+      EXPECT_EQ(training.engine().replayed_steps(), draws ? 0 : 2);
+    });
   }
 }
 

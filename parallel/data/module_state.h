@@ -1,0 +1,51 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <string>
+#include <vector>
+
+#include "parallel/mesh.h"
+
+namespace braid {
+
+// The buffers and frozen parameters of a rank's module layers: their state that no optimizer holds.
+// As under PyTorch's DDP, the first replica's values prevail. All ranks must call it together.
+class ModuleState {
+ public:
+  struct Entry {
+    std::string name;
+    at::Tensor tensor;  // the module's own, which may be given other memory or another shape
+    bool is_buffer;     // or else a frozen parameter
+
+    // The tensor's present memory, outside autograd. A tensor with gaps is first made contiguous.
+    at::Tensor values() const;
+  };
+
+  explicit ModuleState(const Mesh& mesh) : mesh_(mesh) {}
+
+  // A sparse tensor is left out.
+  void add(Entry entry);
+  const std::vector<Entry>& entries() const { return entries_; }
+
+  // Once, when the layers are built.
+  void broadcast_all() const;
+
+  // Before and after a step's passes: notes the buffers, and broadcasts them in one message.
+  void begin_step();
+  void broadcast_buffers(bool islands_are_apart) const;
+
+  // Puts back the noted buffers, unless the bool scalar `applied` is true. A NaN would otherwise
+  // stay in running statistics for good. The host does not wait.
+  void undo_step_unless(const at::Tensor& applied);
+
+ private:
+  std::vector<at::Tensor> buffer_bytes() const;
+  void broadcast(const at::Tensor& bytes, bool islands_are_apart) const;
+
+  const Mesh& mesh_;
+  std::vector<Entry> entries_;
+  std::vector<at::Tensor> before_step_;  // as buffer_bytes() has them
+};
+
+}  // namespace braid

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <functional>
+#include <string>
+
+#include "parallel/mesh.h"
+#include "parallel/pass.h"
+
+namespace braid {
+
+// Calls `work` with LibTorch's default generators for the CPU and for `device` seeded by `key`, and
+// then puts them back. Returns whether it drew from `device`'s. The generators are the process's,
+// so ranks that are threads take turns, and for those `work` must not wait for another rank.
+bool with_default_generators_seeded(uint64_t key, at::Device device,
+                                    const std::function<void()>& work);
+
+// Makes a module's random draws a function of the seed, the step, the layer, the pass and the
+// micro-batch's place in the global batch. So no generator's state has to be saved.
+class ModuleRng {
+ public:
+  ModuleRng(const Mesh& mesh, uint64_t seed);
+
+  void begin_step();
+  void begin_evaluation() { ++evaluations_; }
+  void begin_micro_batch(int64_t index, int64_t count);  // among this replica's
+
+  // For `layer`'s passes over the micro-batch that was last begun.
+  uint64_t key_of(const std::string& layer) const;
+  void run_seeded(uint64_t key, Pass pass, const std::function<void()>& work);
+
+  // If so, steps cannot be replayed, since the host seeds each pass.
+  bool has_drawn() const { return has_drawn_; }
+
+  // The steps begun so far, which a checkpoint keeps: an int64 scalar on the host.
+  const at::Tensor& steps() const { return steps_; }
+
+ private:
+  const Mesh& mesh_;
+  uint64_t seed_;
+  at::Tensor steps_;
+  int64_t evaluations_ = 0;  // since the last step began
+  int64_t micro_batch_ = 0;
+  bool has_drawn_ = false;
+};
+
+}  // namespace braid
