@@ -19,6 +19,18 @@ std::optional<c10::ScalarType> dtype_flag(const cxxopts::ParseResult& flags) {
   throw InputError("--dtype is '", name, "', but must be one of: fp32, bf16, fp16");
 }
 
+// A Hugging Face folder may have some tensors in another dtype, and only fp32 holds them all.
+c10::ScalarType usual_dtype(const SavedModel& saved) {
+  const c10::ScalarType dtype = saved.dtype();
+  if (saved.is_checkpoint()) return dtype;
+  for (const auto& [name, tensor] : saved.manifest.index.tensors) {
+    for (const StoredSlice& slice : tensor.slices) {
+      if (slice.dtype != dtype) return c10::kFloat;
+    }
+  }
+  return dtype;
+}
+
 }  // namespace
 
 int export_command(const Arguments& arguments) {
@@ -40,7 +52,7 @@ int export_command(const Arguments& arguments) {
   const auto& folder = (*flags)["DIR"].as<std::string>();
 
   const auto write = [&](const SavedModel& saved) {
-    ExportOptions chosen{dtype.value_or(saved.dtype()), file_bytes};
+    ExportOptions chosen{dtype.value_or(usual_dtype(saved)), file_bytes};
     if (flags->count("tokenizer") > 0) {
       chosen.tokenizer = Tokenizer::chosen(with_home((*flags)["tokenizer"].as<std::string>()),
                                            "--tokenizer", saved.model.vocab);

@@ -10,7 +10,7 @@ namespace braid {
 namespace {
 
 constexpr int64_t kLargestHubIndex = 100'000'000;
-constexpr int64_t kComparedBytes = 1 << 20;
+constexpr int64_t kChunkBytes = 1 << 20;
 
 struct FoundTensor {
   size_t file;
@@ -67,16 +67,28 @@ FoundTensors read_headers(const TensorIndex& index) {
   return found;
 }
 
+bool are_identical(const FoundTensor& one, const FoundTensor& other, const TensorIndex& index) {
+  const TensorEntry& entry = one.located.entry;
+  if (entry.dtype != other.located.entry.dtype || entry.shape != other.located.entry.shape)
+    return false;
+  const InputFile one_file(index.files[one.file].path);
+  const InputFile other_file(index.files[other.file].path);
+  std::string one_chunk;
+  std::string other_chunk;
+  for (int64_t done = 0; done < entry.bytes() && one_chunk == other_chunk; done += kChunkBytes) {
+    one_chunk.resize(std::min(kChunkBytes, entry.bytes() - done));
+    other_chunk.resize(one_chunk.size());
+    one_file.read(one.located.offset + done, one_chunk);
+    other_file.read(other.located.offset + done, other_chunk);
+  }
+  return one_chunk == other_chunk;
+}
+
 // A tied table may be saved under either of its names, or under both.
 void drop_tied_head(FoundTensors& found, const std::string& table, const TensorIndex& index) {
   const auto head = found.extract(kHubHeadName);
   if (!head || found.emplace(table, head.mapped()).second) return;
-  const auto first_bytes = [&](const FoundTensor& tensor) {
-    std::string bytes(std::min(kComparedBytes, tensor.located.entry.bytes()), '\0');
-    InputFile(index.files[tensor.file].path).read(tensor.located.offset, bytes);
-    return bytes;
-  };
-  if (first_bytes(head.mapped()) == first_bytes(found.at(table))) return;
+  if (are_identical(head.mapped(), found.at(table), index)) return;
   throw UnreadableFile(index.source, "has an ", kHubHeadName,
                        " that is not the token table, though config.json ties them. Set "
                        "tie_word_embeddings to false there");
