@@ -1,5 +1,6 @@
 #include "runtime/config/checks.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "runtime/config/keys.h"
@@ -204,7 +205,9 @@ void resolve_model(ModelConfig& model, int64_t sequence_length) {
   if (shape.rope) model.rope_theta = shape.rope->theta;
   if (has_attention_bias(model.family)) model.attention_bias = shape.attention_output_bias;
   if (model.family == Family::llama) model.mlp_bias = shape.mlp_bias;
-  if (model.family == Family::qwen3_moe) model.normalize_routing = shape.routing.normalizes;
+  // With one expert for each token, it depends on where the weights come from.
+  if (model.family == Family::qwen3_moe && model.experts_per_token > 1)
+    model.normalize_routing = shape.routing.normalizes;
   if (!model.dense_layers.empty()) model.dense_ffn = shape.dense_ffn;
 }
 
@@ -226,6 +229,8 @@ void resolve_epochs(Config& config, int64_t per_epoch) {
                      ") makes ", counted(steps, "step"), " of this data; set one of them to null");
   }
   train.steps = steps;
+  // The data has set the length, and a small set would never get near optimizer.lr.
+  config.optimizer.warmup_steps = std::min(config.optimizer.warmup_steps, steps);
   check_chosen_steps(config);
 }
 

@@ -106,7 +106,8 @@ std::vector<Key> model_keys(ModelConfig& model) {
           "The coefficient of the [balance loss](experts.md#the-balance-loss). A dense family "
           "ignores it."),
       nullable("model.normalize_routing", model.normalize_routing, Flag{},
-               "For `qwen3_moe`: whether a token's weights add up to 1. `null`: they do."),
+               "For `qwen3_moe`: whether a token's weights add up to 1. `null`: they do, but [not "
+               "for one expert](experts.md#one-expert-for-each-token)."),
       key("model.dense_layers", model.dense_layers, Integers{{0, kSmallCount.most}},
           "For `qwen3_moe`: blocks, from 0, that have a plain MLP"),
       nullable("model.dense_ffn", model.dense_ffn, kWidth,

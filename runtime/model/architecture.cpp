@@ -37,7 +37,9 @@ Architecture::Architecture(const ModelConfig& config, int64_t tokens_per_sample)
   mlp_bias = config.mlp_bias.value_or(false);
   if (!is_mixture(config.family)) return;
   const int64_t mixtures = std::max<int64_t>(layers - std::ssize(dense_layers), 1);
-  routing = {config.experts, config.experts_per_token, config.normalize_routing.value_or(true),
+  const bool normalizes =
+      config.normalize_routing.value_or(mixtral || config.experts_per_token > 1);
+  routing = {config.experts, config.experts_per_token, normalizes,
              config.balance_loss / static_cast<double>(mixtures)};
 }
 

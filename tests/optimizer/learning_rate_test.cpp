@@ -24,21 +24,27 @@ TEST(LearningRate, WarmsUpAndThenFollowsEachSchedule) {
 
 TEST(LearningRate, WsdDecaysOverTheLastTenth) {
   std::vector<double> expected(20, 10);
-  expected[18] = 5;
-  expected[19] = 0;
+  expected[18] = expected[19] = 5;
   expect_rates({.lr = 10, .schedule = RateSchedule::wsd}, expected);
 }
 
 TEST(LearningRate, AGivenDecayEndsAtTheLastStepAndWaitsForTheWarmUp) {
   OptimizerConfig config{
       .lr = 12, .schedule = RateSchedule::linear, .warmup_steps = 2, .decay_steps = 2};
-  expect_rates(config, {6, 12, 12, 12, 6, 0});
+  expect_rates(config, {6, 12, 12, 12, 6, 6});
   config.decay_steps = 100;
-  expect_rates(config, {6, 12, 8, 4, 0});
+  expect_rates(config, {6, 12, 8, 4, 4});
   config.decay_steps = 0;
   expect_rates(config, {6, 12, 12});
   config.warmup_steps = 12;
   expect_rates(config, {1, 2, 3});
+}
+
+TEST(LearningRate, NoStepHasARateOfZero) {
+  for (const auto schedule : {RateSchedule::cosine, RateSchedule::linear, RateSchedule::wsd}) {
+    expect_rates({.lr = 10, .schedule = schedule}, {10});
+    expect_rates({.lr = 10, .schedule = schedule, .warmup_steps = 2}, {5, 10, 10});
+  }
 }
 
 }  // namespace
