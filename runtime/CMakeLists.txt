@@ -47,7 +47,7 @@ braid_library(braid_data
 braid_library(braid_files
   checkpoint/catalog.cpp checkpoint/held_run.cpp checkpoint/lease.cpp checkpoint/manifest.cpp
   checkpoint/pins.cpp checkpoint/position.cpp checkpoint/pruner.cpp checkpoint/safetensors.cpp
-  checkpoint/tensor_index.cpp checkpoint/untrusted_json.cpp
+  checkpoint/slice_finder.cpp checkpoint/tensor_index.cpp checkpoint/untrusted_json.cpp
   hugging_face/import_weights.cpp
   USES braid_data)
 
@@ -91,7 +91,7 @@ braid_library(braid_checkpoint
 braid_library(braid_runtime
   engine.cpp evaluation.cpp loss_watch.cpp meeting.cpp notices.cpp origin.cpp provenance.cpp
   saving.cpp setup.cpp step_replay.cpp trainer.cpp training.cpp training_state.cpp validation.cpp
-  watch.cpp
+  top1_routing.cpp watch.cpp
   data/batch_loader.cpp
   health/copy_check.cpp health/drills.cpp health/non_finite.cpp health/non_finite_failure.cpp
   health/straggler_detector.cpp health/work_timer.cpp

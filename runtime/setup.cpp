@@ -3,6 +3,7 @@
 #include "runtime/config/checks.h"
 #include "runtime/health/drill_targets.h"
 #include "runtime/launch/device.h"
+#include "runtime/top1_routing.h"
 
 namespace braid {
 
@@ -15,6 +16,7 @@ Setup::Setup(Config given, const RankEnvironment& rank_environment, Topology lay
       data(config.data, {config.model.vocab, config.model.end_of_text}) {
   data.resolve(config.data);
   resolve_epochs(config, data.training().per_epoch());
+  resolve_top1_routing(config);
   config.health.drills = resolve_drills(config, topology);
   resolve_device(config.train);
   device = claim_device(config.train, environment);

@@ -10,6 +10,7 @@
 #include "runtime/monitor/run_files.h"
 #include "runtime/notices.h"
 #include "runtime/plan/advice.h"
+#include "runtime/top1_routing.h"
 #include "runtime/trainer.h"
 #include "utils/device_facts.h"
 #include "utils/files.h"
@@ -82,6 +83,7 @@ int claim_run_and_train(const Setup& setup, Job& job, RankNote& note) {
   Origin origin(setup);  // before the run folder is made, so that a mistake leaves none
   std::unique_ptr<Reporter> reporter;
   if (setup.environment.rank == 0) {
+    if (!origin.has_weights()) check_router_can_learn(setup.config.model);
     reporter = std::make_unique<Reporter>(setup.config, setup.topology, device_name(setup.device),
                                           job.attempt());
   }

@@ -68,7 +68,7 @@ elseif(NOT BRAID_SANITIZE)
   message(WARNING "ThreadSanitizer does not run here, so the batcher is tested without it")
 endif()
 
-foreach(program faulty_library_user feed_rate hidden_traffic store_load)
+foreach(program faulty_library_user feed_rate hidden_traffic stateful_library_user store_load)
   add_executable(${program} ${program}.cpp)
   braid_set_options(${program})
   target_link_libraries(${program} PRIVATE Braid::braid)

@@ -67,17 +67,20 @@ void TensorReader::read(const std::string& name, const Shape& shape, const Tenso
 
 void TensorReader::plan(const StoredTensor& stored, const std::vector<TensorSlice>& targets,
                         std::vector<Delivery>& deliveries) {
-  for (const StoredSlice& slice : stored.slices) {
-    Delivery delivery{&slice};
-    for (const TensorSlice& target : targets) {
-      const Box common = slice.box.intersect(target.box);
-      if (common.volume() > 0) delivery.targets.push_back({common, part_of(target, common)});
+  const SliceFinder& finder = finders_.try_emplace(&stored, stored).first->second;
+  std::map<size_t, std::vector<TensorSlice>> by_slice;
+  for (const TensorSlice& target : targets) {
+    for (const size_t place : finder.overlapping(target.box)) {
+      const Box common = stored.slices[place].box.intersect(target.box);
+      by_slice[place].push_back({common, part_of(target, common)});
     }
-    if (!delivery.targets.empty()) deliveries.push_back(std::move(delivery));
   }
+  for (auto& [place, parts] : by_slice)
+    deliveries.push_back({&stored.slices[place], std::move(parts)});
 }
 
 void TensorReader::deliver_all(const std::vector<Delivery>& deliveries) {
+  if (at::Tensor buffer; deliveries.size() == 1) return deliver(deliveries.front(), buffer);
   std::mutex mutex;
   std::condition_variable taken;
   size_t next = 0;

@@ -5,6 +5,7 @@
 
 #include "runtime/checkpoint/held_tensor.h"
 #include "runtime/checkpoint/safetensors.h"
+#include "runtime/checkpoint/slice_finder.h"
 #include "runtime/checkpoint/tensor_index.h"
 
 namespace braid {
@@ -32,14 +33,15 @@ class TensorReader {
     std::vector<TensorSlice> targets;  // each within the slice
   };
 
-  static void plan(const StoredTensor& stored, const std::vector<TensorSlice>& targets,
-                   std::vector<Delivery>& deliveries);
+  void plan(const StoredTensor& stored, const std::vector<TensorSlice>& targets,
+            std::vector<Delivery>& deliveries);
   void deliver_all(const std::vector<Delivery>& deliveries);
   void deliver(const Delivery& delivery, at::Tensor& buffer);
   void fetch(const StoredSlice& slice, const at::Tensor& destination);
   std::shared_ptr<const SafetensorsFile> open(size_t file);
 
   const TensorIndex& index_;
+  std::map<const StoredTensor*, SliceFinder> finders_;
   std::mutex mutex_;
   std::map<size_t, std::shared_ptr<const SafetensorsFile>> open_;
   std::atomic<int64_t> bytes_read_ = 0;

@@ -93,7 +93,8 @@ std::vector<Key> optimizer_keys(OptimizerConfig& optimizer) {
       choice("optimizer.name", optimizer.name, {"adamw"}, "Adam with decoupled weight decay"),
       key("optimizer.lr", optimizer.lr, kNotNegative, "The peak learning rate"),
       key("optimizer.min_lr", optimizer.min_lr, kNotNegative,
-          "That of the last step, if the schedule decays"),
+          "That of the last step, if the schedule decays. A decay to 0 stops one step short of "
+          "it."),
       key("optimizer.betas", optimizer.betas, Betas{}, "The decay rates of Adam's two moments"),
       key("optimizer.eps", optimizer.eps, kPositive, "Added to the root of the second moment"),
       key("optimizer.weight_decay", optimizer.weight_decay, kNotNegative,
@@ -103,7 +104,8 @@ std::vector<Key> optimizer_keys(OptimizerConfig& optimizer) {
       choice("optimizer.schedule", optimizer.schedule, {"cosine", "constant", "linear", "wsd"},
              "Of the learning rate. `wsd` is steady, and then decays linearly."),
       key("optimizer.warmup_steps", optimizer.warmup_steps, kStepCountOrZero,
-          "Step *t*, from 1, uses `lr` × *t* / `warmup_steps`"),
+          "Step *t*, from 1, uses `lr` × *t* / `warmup_steps`. With `train.epochs`, it is cut to "
+          "the run's length."),
       nullable("optimizer.decay_steps", optimizer.decay_steps, kStepCountOrZero,
                "The decay ends at the last step, and never starts within the warm-up. `null`: all "
                "steps after the warm-up, or for `wsd` a tenth of the run."),

@@ -6,7 +6,7 @@ import numpy as np
 import xxhash
 from safetensors.numpy import load_file
 
-DTYPES = {"F32": np.float32, "U8": np.uint8, "I64": np.int64}
+DTYPES = {"F32": np.float32, "U8": np.uint8, "I64": np.int64, "BOOL": np.bool_}
 
 
 def names_in(run):

@@ -71,7 +71,7 @@ def test_popular_experts_are_told_from_a_slow_rank(start):
     mixture |= {"model.ffn": 2048, "data.sequence_length": 64}
     # Every score underflows to zero, so all tokens go to the same expert.
     tied = {"model.experts_per_token": 1, "model.init_std": 1e-30, "optimizer.lr": 0}
-    popular = start(4, mixture | tied | {"optimizer.min_lr": 0})
+    popular = start(4, mixture | tied | {"model.family": "qwen3_moe", "optimizer.min_lr": 0})
     named = popular.wait_for(lambda: popular.events("straggler"))[0]
     loads = [rank["expert_load"] for rank in popular.get("/straggler")["ranks"]]
     assert sorted(loads) == pytest.approx([0, 0, 0, 4])
