@@ -4,6 +4,7 @@
 #include <cmath>
 #include <iomanip>
 
+#include "utils/printable.h"
 #include "utils/text.h"
 
 namespace braid {
@@ -13,7 +14,7 @@ using Cells = std::vector<std::vector<Json>>;
 
 std::string cell_text(const Json& value) {
   if (value.is_null()) return "-";
-  if (value.is_string()) return value.get<std::string>();
+  if (value.is_string()) return printable(value.get<std::string>());
   if (value.is_number_integer()) return with_commas(value.get<int64_t>());
   if (!value.is_number()) return json_text(value);
   const double number = value.get<double>();

@@ -16,6 +16,8 @@ import signal
 import sys
 from pathlib import Path
 
+from preparing.terminal import ArgumentParser, printable, write_output
+
 SCRIPTS = Path(__file__).resolve().parent
 EXIT_FAILED = 1
 EXIT_BAD_INPUT = 2
@@ -28,7 +30,7 @@ def positive(text: str) -> int:
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
+    parser = ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
@@ -69,9 +71,9 @@ def main() -> int:
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, lambda number, _: sys.exit(128 + number))
     try:
-        print(prepare(arguments))
+        write_output(prepare(arguments) + "\n")
     except (BadInput, OSError) as error:
-        print(f"prepare_data.py: {error}", file=sys.stderr)
+        print(f"prepare_data.py: {printable(str(error))}", file=sys.stderr)
         return EXIT_BAD_INPUT if isinstance(error, BadInput) else EXIT_FAILED
     return 0
 

@@ -7,6 +7,7 @@
 #include "runtime/monitor/run_files.h"
 #include "utils/files.h"
 #include "utils/gpu.h"
+#include "utils/printable.h"
 
 namespace braid {
 
@@ -132,7 +133,9 @@ at::Device device_flag(const cxxopts::ParseResult& flags) {
                    built_with_cuda() ? "no GPU is visible" : "this build of Braid has no CUDA");
 }
 
-void print_warning(const std::string& text) { std::cerr << "braid: warning: " << text << '\n'; }
+void print_warning(const std::string& text) {
+  std::cerr << "braid: warning: " << printable(text) << '\n';
+}
 
 void warn_of(const PassedOver& passed) { print_warning(passed.text()); }
 

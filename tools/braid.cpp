@@ -9,6 +9,7 @@
 #include "utils/error.h"
 #include "utils/gpu.h"
 #include "utils/host.h"
+#include "utils/standard_streams.h"
 
 namespace braid {
 namespace {
@@ -86,10 +87,11 @@ int main(int argc, char** argv) {
   // while the connections are still open, before any peer can fail; and other threads' errors are
   // reported too.
   std::set_terminate(braid::report_uncaught_exception);
-  std::signal(SIGPIPE, SIG_IGN);  // a closed console or socket must not end training without a word
-  std::signal(SIGXFSZ, SIG_IGN);  // nor a limit on the size of files, which a save then reports
-  braid::fill_closed_standard_streams();
+  std::signal(SIGXFSZ,
+              SIG_IGN);  // a write beyond a limit on the size of files then fails, with a word
+  braid::take_over_standard_streams("braid");
   const int status = braid::run_command({argv + 1, argv + argc});
-  if (braid::built_with_cuda()) return status;  // a GPU's profilers write their data at exit
+  // A GPU's profilers write their data at exit.
+  if (braid::built_with_cuda()) return braid::finish_standard_streams(status);
   braid::exit_at_once(status);
 }

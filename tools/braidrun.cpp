@@ -1,12 +1,17 @@
-#include <csignal>
 #include <iostream>
 
 #include "runtime/launcher/agent.h"
 #include "utils/error.h"
 #include "utils/host.h"
+#include "utils/printable.h"
+#include "utils/standard_streams.h"
 
 namespace braid {
 namespace {
+
+void print_error_of_launcher(const std::exception& error) {
+  std::cerr << concat("braidrun: ", printable(error.what()), '\n');
+}
 
 int launch(const std::vector<std::string>& words) {
   const Flags flags(words);
@@ -14,6 +19,7 @@ int launch(const std::vector<std::string>& words) {
     std::cout << (flags.has("help") ? Flags::help() : "braidrun " BRAID_VERSION "\n");
     return 0;
   }
+  treat_standard_streams_as_logs();
   return run_node(flags);
 }
 
@@ -21,15 +27,14 @@ int launch(const std::vector<std::string>& words) {
 }  // namespace braid
 
 int main(int argc, char** argv) {
-  std::signal(SIGPIPE, SIG_IGN);  // a closed console must not end the job
-  braid::fill_closed_standard_streams();
+  braid::take_over_standard_streams("braidrun");
   try {
     braid::exit_at_once(braid::launch({argv + 1, argv + argc}));
   } catch (const braid::InputError& error) {
-    std::cerr << "braidrun: " << error.what() << '\n';
+    braid::print_error_of_launcher(error);
     braid::exit_at_once(braid::kExitBadInput);
   } catch (const std::exception& error) {
-    std::cerr << "braidrun: " << error.what() << '\n';
+    braid::print_error_of_launcher(error);
     braid::exit_at_once(braid::kExitFailed);
   }
 }

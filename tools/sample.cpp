@@ -5,6 +5,7 @@
 #include "runtime/inference/sampling.h"
 #include "tools/arguments.h"
 #include "utils/files.h"
+#include "utils/standard_streams.h"
 
 namespace braid {
 namespace {
@@ -89,6 +90,7 @@ int sample_command(const Arguments& arguments) {
   const auto flags = parse_flags(options, arguments, {"SOURCE"});
   if (!flags) return 0;
   const SampleRequest request = read_request(*flags);
+  treat_standard_output_as_data();
   const Mesh mesh({}, 0, device_flag(*flags), nullptr);
   load_newest_intact(
       Source::at((*flags)["SOURCE"].as<std::string>(), "SOURCE"), mesh,

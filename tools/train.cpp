@@ -1,5 +1,9 @@
+#include "runtime/launch/stop_signal.h"
 #include "runtime/training.h"
 #include "tools/arguments.h"
+#include "utils/host.h"
+#include "utils/signals.h"
+#include "utils/standard_streams.h"
 
 namespace braid {
 namespace {
@@ -20,7 +24,16 @@ Examples:
 int train_command(const Arguments& arguments) {
   const RankEnvironment environment = RankEnvironment::read();
   const std::optional<Config> config = parse_config(arguments, "train", kTrainHelp);
-  return config ? train(*config, environment) : 0;
+  if (!config) return 0;
+  treat_standard_streams_as_logs();
+  const int status = train(*config, environment);
+  const int signal = pending_stop_signal();
+  if (!is_interrupt(signal)) return status;
+  // Another launcher would report a death by a signal as a crash.
+  if (environment.world > 1 && !environment_variable(kLauncherFolderVariable))
+    return kSignalStatus + signal;
+  finish_standard_streams(status);
+  die_of(signal);
 }
 
 }  // namespace braid

@@ -13,6 +13,7 @@
 #include <sstream>
 
 #include "utils/files.h"
+#include "utils/standard_streams.h"
 
 namespace braid {
 
@@ -47,13 +48,15 @@ double unix_time() {
 }
 
 void exit_at_once(int status) {
-  std::fflush(nullptr);  // and so std::cout, which writes through C's stream
-  std::_Exit(status);
+  const int final_status = finish_standard_streams(status);
+  std::fflush(nullptr);  // and so a std::cout that was not taken over
+  std::_Exit(final_status);
 }
 
 void fill_closed_standard_streams() {
   int descriptor = 0;
-  while (descriptor >= 0 && descriptor <= STDERR_FILENO) descriptor = open("/dev/null", O_RDWR);
+  // For reading, so that a write still fails.
+  while (descriptor >= 0 && descriptor <= STDERR_FILENO) descriptor = open("/dev/null", O_RDONLY);
   close(descriptor);
 }
 

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "utils/error.h"
+#include "utils/printable.h"
 
 namespace braid {
 
@@ -53,6 +54,10 @@ std::string shell_word(const std::string& word) {
            std::string_view("_-+=.,/:@").find(letter) != std::string_view::npos;
   };
   if (std::ranges::all_of(word, is_plain)) return word;
+  if (printable(word) != word) {
+    const std::string quoted = substituted(substituted(word, "\\", "\\\\"), "'", "\\'");
+    return concat("$'", printable(quoted), '\'');
+  }
   return concat('\'', substituted(word, "'", R"('\'')"), '\'');
 }
 

@@ -8,6 +8,7 @@
 #include "runtime/launch/environment.h"
 #include "utils/error.h"
 #include "utils/files.h"
+#include "utils/printable.h"
 
 namespace braid {
 namespace {
@@ -45,7 +46,9 @@ bool leave_error_report(const Failure& failure) {
   return environment_variable(kLauncherFolderVariable).has_value();
 }
 
-void print_error(const Failure& failure) { std::cerr << concat("braid: ", failure.message, '\n'); }
+void print_error(const Failure& failure) {
+  std::cerr << concat("braid: ", printable_message(failure.message), '\n');
+}
 
 void exit_with_error(const Failure& latest) {
   // Another thread may have met the cause, of which this is only an effect.

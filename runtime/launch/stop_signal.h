@@ -1,28 +1,51 @@
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <csignal>
+#include <memory>
 
-// SIGTERM and SIGUSR1 ask a job to save and stop. They are held pending and never handled, so they
+// The signals that ask a job to save and stop. They are held pending and never handled, so they
 // interrupt no system call.
 namespace braid {
 
-inline bool is_stop_signal(int signal) { return signal == SIGTERM || signal == SIGUSR1; }
+inline constexpr std::array kStopSignals{SIGINT, SIGHUP, SIGTERM, SIGUSR1};
+bool is_stop_signal(int signal);
 
-// Call before any thread is started.
-inline void hold_stop_signals() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGTERM);
-  sigaddset(&signals, SIGUSR1);
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-}
+// A terminal's. The job does not ask to be run again, and its status is a shell's for that signal.
+bool is_interrupt(int signal);
 
-// 0 if none has come.
-inline int pending_stop_signal() {
-  sigset_t pending;
-  sigpending(&pending);
-  if (sigismember(&pending, SIGTERM) == 1) return SIGTERM;
-  return sigismember(&pending, SIGUSR1) == 1 ? SIGUSR1 : 0;
-}
+// As nohup leaves SIGHUP, and a script's `&` SIGINT. Such a signal keeps that meaning.
+bool is_ignored(int signal);
+
+// Call after taking a SIGINT, with that blocked. A wrapper such as `timeout` passes one Ctrl-C on
+// twice, so this waits a moment and discards the repeats.
+void discard_echoes_of_ctrl_c();
+
+inline constexpr const char* kCtrlCNotice =
+    "the job saves and stops after Ctrl-C; a second one ends it at once, without saving";
+
+// Holds SIGTERM and SIGUSR1. Call before any thread is started.
+void hold_stop_signals();
+
+// Holds SIGINT and SIGHUP as well, for a rank that trains. They end it at once while it has nothing
+// to save, and so does a second Ctrl-C; under braidrun, the launcher sees to both. Make it before
+// any thread is started.
+class StopSignals {
+ public:
+  StopSignals();
+
+  // From here on there is something to save.
+  void begin_steps() { *has_begun_ = true; }
+
+ private:
+  std::shared_ptr<std::atomic<bool>> has_begun_ = std::make_shared<std::atomic<bool>>(false);
+};
+
+// 0 if none has come. An interrupt goes before the others.
+int pending_stop_signal();
+
+// Ends the process as if it had never held `signal`. Only then does a shell give up its script.
+[[noreturn]] void die_of(int signal);
 
 }  // namespace braid

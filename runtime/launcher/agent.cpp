@@ -5,11 +5,14 @@
 
 #include "runtime/health/config.h"
 #include "runtime/launch/attempt.h"
+#include "runtime/launch/stop_signal.h"
 #include "runtime/launcher/ranks.h"
 #include "runtime/launcher/rendezvous.h"
 #include "utils/awake_clock.h"
 #include "utils/error.h"
 #include "utils/files.h"
+#include "utils/printable.h"
+#include "utils/standard_streams.h"
 
 namespace braid {
 namespace {
@@ -22,9 +25,7 @@ class AwaitedSignals {
     std::signal(SIGCHLD, SIG_DFL);  // if it were ignored, children would leave no status
     wanted.insert({SIGCHLD, SIGTSTP});
     for (const int signal : wanted) {
-      struct sigaction action{};
-      sigaction(signal, nullptr, &action);
-      if (action.sa_handler != SIG_IGN) sigaddset(&signals_, signal);  // nohup keeps its meaning
+      if (!is_ignored(signal)) sigaddset(&signals_, signal);
     }
     pthread_sigmask(SIG_BLOCK, &signals_, nullptr);
   }
@@ -49,6 +50,20 @@ class Agent {
         known_{options_.is_training, options_.is_training ? HealthConfig().timeout_seconds : 0},
         report_{host_name(), options_.ranks, options_.rendezvous.node_rank.value_or(-1),
                 options_.rendezvous.terms()} {}
+
+  Agent(const Agent&) = delete;
+  Agent& operator=(const Agent&) = delete;
+
+  // The ranks' results wait for their reader as they would without a launcher: until a signal.
+  ~Agent() {
+    ranks_.reset();
+    const auto may_wait = [this] {
+      take(signals_.wait(0));
+      return report_.signal == 0;
+    };
+    queue_of(std::cout).finish(may_wait);
+    queue_of(std::cerr).finish(may_wait);
+  }
 
   int run() {
     while (true) {
@@ -103,7 +118,8 @@ class Agent {
     if (ranks_ && order.command == Order::Command::halt) ranks_->halt(clock_.now());
   }
 
-  // A scheduler may repeat its signal, so only an interrupt cuts a save short.
+  // A scheduler may repeat its signal, and a terminal and its shell both send SIGHUP. So only
+  // SIGQUIT or a second Ctrl-C cuts a save short.
   void take(int signal) {
     if (signal == 0 || signal == SIGCHLD) return;
     if (signal == SIGTSTP) {
@@ -112,8 +128,14 @@ class Agent {
     }
     const bool is_first = report_.signal == 0;
     if (is_first || is_interrupt(signal)) report_.signal = signal;
-    if (ranks_ && is_first) ranks_->stop(signal, clock_.now());
-    if (ranks_ && !is_first && is_interrupt(signal)) ranks_->kill();
+    const bool is_second_ctrl_c = signal == SIGINT && std::exchange(has_had_ctrl_c_, true);
+    report_.ends_at_once |= is_second_ctrl_c || signal == SIGQUIT;
+    if (!ranks_) return;
+    if (is_first) ranks_->stop(signal, clock_.now());
+    if (is_second_ctrl_c || (!is_first && signal == SIGQUIT)) return ranks_->kill();
+    if (signal != SIGINT) return;
+    discard_echoes_of_ctrl_c();
+    if (ranks_->have_begun()) std::cerr << concat("braidrun: ", kCtrlCNotice, '\n');
   }
 
   // By value, since the next exchange replaces the order.
@@ -127,7 +149,7 @@ class Agent {
       ++report_.beat;
       rendezvous_.exchange(report_, clock_.now());
     }
-    return farewell.status;
+    return farewell.status == 0 && known_.has_lost_result ? kExitFailed : farewell.status;
   }
 
   const Site& site_;
@@ -139,6 +161,7 @@ class Agent {
   NodeReport report_;
   std::optional<Ranks> ranks_;
   int64_t news_seen_ = 0;
+  bool has_had_ctrl_c_ = false;
 };
 
 // A name may be unknown for a while after its pod has started.
@@ -185,7 +208,8 @@ std::filesystem::path make_log_folder(const LaunchOptions& options,
     throw InputError("--log-dir: cannot write in '", folder.parent_path().string(),
                      "': ", error.message());
   }
-  if (!options.log_folder) std::cerr << concat("braidrun: the logs are in ", folder.string(), '\n');
+  if (!options.log_folder)
+    std::cerr << concat("braidrun: the logs are in ", printable(folder.string()), '\n');
   return folder;
 }
 

@@ -2,6 +2,7 @@
 
 #include "runtime/checkpoint/catalog.h"
 #include "runtime/launch/attempt.h"
+#include "runtime/launch/stop_signal.h"
 #include "runtime/monitor/failure_record.h"
 #include "utils/error.h"
 #include "utils/patience.h"
@@ -100,6 +101,7 @@ Coordinator::Summary Coordinator::summarise() {
     const bool is_running = !is_current || report.is_running;
     if (summary.run.empty()) summary.run = report.run;
     if (summary.signal == 0 || is_interrupt(report.signal)) summary.signal = report.signal;
+    summary.ends_at_once |= report.ends_at_once;
     if (is_running && roster_.is_lost(ticket)) {
       const std::vector<int> ranks = order_.ranks_at(place);
       summary.outcome.add({Failure::Kind::lost_node,
@@ -138,7 +140,7 @@ void Coordinator::oversee(double now) {
     if (cause.kind == Failure::Kind::lost_node) record_failure(summary.run, order_.attempt, cause);
     command(Command::halt, now);
   } else if (summary.signal != 0 || summary.outcome.stopped_early) {
-    command(is_interrupt(summary.signal) && is_training_ ? Command::halt : Command::stop, now);
+    command(summary.ends_at_once && is_training_ ? Command::halt : Command::stop, now);
   } else if (order_.command == Command::run &&
              roster_.usable_count() > std::ssize(order_.members) && roster_.is_complete(now)) {
     is_growing_ = true;
@@ -187,15 +189,17 @@ void Coordinator::conclude(const Summary& summary, double now) {
   const bool is_resizing = is_growing_ || summary.signal != 0;
   const Failure* cause = outcome.first_failure.empty() ? nullptr : &outcome.first_failure.front();
   const bool is_unfinished = outcome.stopped_early || outcome.cut_short;
-  if (cause == nullptr && !is_unfinished) return end({0});
+  const bool was_interrupted = is_interrupt(summary.signal);
+  if (cause == nullptr && !is_unfinished)
+    return end(was_interrupted && is_training_ ? farewell_on(summary.signal, true)
+                                               : Order::Farewell());
   if (cause == nullptr || !cause->is_mistake())
     most_nodes_that_fitted_ = std::max(most_nodes_that_fitted_, std::ssize(order_.members));
 
   const int signal = release_signalled_guests(summary);
-  const bool was_interrupted = is_interrupt(summary.signal);
   const bool is_harmless = cause == nullptr || cause->kind == Failure::Kind::unstarted ||
                            (cause->kind == Failure::Kind::echo && summary.signal != 0 &&
-                            (was_interrupted || !is_training_));
+                            (summary.ends_at_once || !is_training_));
   if (!is_harmless) return recover(*cause, summary, signal, now);
   if (was_interrupted) record_interruption(summary.run, order_.attempt, summary.signal);
   if (signal != 0) return end(farewell_on(signal, is_training_ || outcome.stopped_early));

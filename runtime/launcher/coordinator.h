@@ -23,6 +23,7 @@ class Coordinator {
     Outcome outcome;
     bool is_running = false;
     int signal = 0;
+    bool ends_at_once = false;
     std::string run;
   };
 

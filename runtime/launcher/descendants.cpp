@@ -14,6 +14,7 @@
 #include <thread>
 
 #include "runtime/launch/environment.h"
+#include "runtime/launch/stop_signal.h"
 #include "utils/error.h"
 
 namespace braid {
@@ -39,6 +40,17 @@ ProcessFacts facts_of_process(pid_t pid) {
       facts.session;
   return facts;
 }
+
+uint64_t signal_mask(pid_t pid, std::string_view name) {
+  std::ifstream status(concat("/proc/", pid, "/status"));
+  uint64_t mask = 0;
+  for (std::string word; status >> word && word != name;) {
+  }
+  status >> std::hex >> mask;
+  return mask;
+}
+
+bool is_in_mask(uint64_t mask, int signal) { return (mask >> (signal - 1) & 1) != 0; }
 
 bool is_child(const ProcessFacts& facts) { return facts.parent == getpid(); }
 
@@ -123,12 +135,12 @@ void tell(const Descriptor& line, pid_t word) {
 bool is_suspended(pid_t pid) { return facts_of_process(pid).state == 'T'; }
 
 bool has_stop_signal_pending(pid_t pid) {
-  std::ifstream status(concat("/proc/", pid, "/status"));
-  uint64_t pending = 0;
-  for (std::string word; status >> word && word != "ShdPnd:";) {
-  }
-  status >> std::hex >> pending;
-  return ((pending >> (SIGTERM - 1) | pending >> (SIGUSR1 - 1)) & 1) != 0;
+  const uint64_t pending = signal_mask(pid, "ShdPnd:");
+  return std::ranges::any_of(kStopSignals, [&](int signal) { return is_in_mask(pending, signal); });
+}
+
+bool ignores_signal(pid_t pid, int signal) {
+  return is_in_mask(signal_mask(pid, "SigIgn:"), signal);
 }
 
 Keeper::Keeper(const std::filesystem::path& folder) {

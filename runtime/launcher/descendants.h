@@ -12,8 +12,10 @@ namespace braid {
 // Whether a signal has suspended the process.
 bool is_suspended(pid_t pid);
 
-// Whether it holds a SIGTERM or a SIGUSR1 back, as `braid train` does until it has saved.
+// Whether it holds a stop signal back, as `braid train` does until it has saved.
 bool has_stop_signal_pending(pid_t pid);
+
+bool ignores_signal(pid_t pid, int signal);
 
 // Sees to it that no process that this one starts, or that those start, outlives it. While it
 // lives, orphans become its children. If it is killed, a small process that waits for just that

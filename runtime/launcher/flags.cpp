@@ -23,7 +23,7 @@ constexpr auto kFlagSpecs = std::to_array<FlagSpec>({
     {"nproc-per-node", "N", "ranks on this node: a number, gpu, cpu or auto (1)"},
     {"nnodes", "N|MIN:MAX", "nodes; with a range the job shrinks and grows (1)"},
     {"max-restarts", "N", "after failures (3 for braid train, else 0)"},
-    {"shutdown-timeout", "S", "for the ranks to save and stop after a signal (300)"},
+    {"shutdown-timeout", "S", "for the ranks to stop after a signal (300, after any save)"},
     {"signals-to-handle", "LIST", "(SIGTERM,SIGINT,SIGHUP,SIGQUIT,SIGUSR1)"},
     {"monitor-interval", "S", "between looks at the ranks and the other nodes (0.1)"},
     {"rdzv-backend", "NAME", "static: nodes have numbers; c10d: they get them (static)"},
@@ -120,7 +120,7 @@ void Flags::read_variables() {
     std::ranges::transform(name, name.begin(),
                            [](unsigned char letter) { return std::toupper(letter); });
     const std::optional<std::string> value = environment_variable(name.c_str());
-    if (value && (spec.value != nullptr || whole_number(name, *value, 0, 1) == 1))
+    if (value && (spec.value != nullptr || whole_number(name, *value, INT32_MIN, INT32_MAX) != 0))
       given_[spec.name] = {*value, name};
   }
 }
@@ -139,6 +139,7 @@ std::string Flags::help() {
 
 Starts a program as this node's ranks of a job, as torchrun does. If a rank fails, it says which and
 why, and starts the job again. SIGTERM or SIGUSR1 makes `braid train` save and exit with status 75.
+Ctrl-C or a closed terminal saves too, and a second Ctrl-C ends the job at once.
 
 Examples:
   braidrun --nproc-per-node 8 braid train configs/tiny.json parallel.tensor=2

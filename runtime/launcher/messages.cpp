@@ -3,8 +3,10 @@
 #include <csignal>
 #include <numeric>
 
-#include "runtime/launcher/worker.h"
+#include "runtime/launch/stop_signal.h"
 #include "utils/error.h"
+#include "utils/printable.h"
+#include "utils/signals.h"
 
 namespace braid {
 
@@ -18,7 +20,7 @@ namespace braid {
   }
 BRAID_AS_JSON(Outcome, first_failure, stopped_early, cut_short)
 BRAID_AS_JSON(NodeReport, host, ranks, node_rank, terms, beat, generation, is_running, outcome,
-              signal, is_training, run, has_left)
+              signal, ends_at_once, is_training, run, has_left)
 BRAID_AS_JSON(Order::Member, ticket, ranks)
 BRAID_AS_JSON(Order::Farewell, status, text)
 BRAID_AS_JSON(Order, command, generation, members, attempt, store_host, store_port, restarts,
@@ -56,16 +58,16 @@ NodeReport decode_report(const std::string& text) {
   }
 }
 
-bool is_interrupt(int signal) { return signal == SIGINT || signal == SIGHUP || signal == SIGQUIT; }
-
 Order::Farewell farewell_on(int signal, bool is_training) {
   const std::string text = "braidrun: stopped by " + signal_name(signal);
-  if (!is_training || is_interrupt(signal)) return {kSignalStatus + signal, text};
-  return {kExitRunAgain, text + ". The same command goes on from the last checkpoint"};
+  if (!is_training) return {kSignalStatus + signal, text};
+  return {is_interrupt(signal) ? kSignalStatus + signal : kExitRunAgain,
+          text + ". The same command goes on from the last checkpoint"};
 }
 
 std::string failure_text(const Failure& failure) {
-  std::string text = concat(failure.details.value("speaker", "braidrun"), ": ", failure.message);
+  std::string text = concat(failure.details.value("speaker", "braidrun"), ": ",
+                            printable_message(failure.message));
   if (failure.last_output.empty()) return text;
   return concat(text, ". Its last output:\n  | ", substituted(failure.last_output, "\n", "\n  | "));
 }

@@ -31,9 +31,10 @@ struct NodeReport {
   bool is_running = false;
   Outcome outcome;
 
-  int signal = 0;            // the first that its launcher got, or a later interrupt
-  bool is_training = false;  // its program is `braid train`, perhaps behind a script
-  std::string run;           // that program's folder, once it is known
+  int signal = 0;             // the first that its launcher got, or a later interrupt
+  bool ends_at_once = false;  // after SIGQUIT or a second Ctrl-C, with no time to save
+  bool is_training = false;   // its program is `braid train`, perhaps behind a script
+  std::string run;            // that program's folder, once it is known
   bool has_left = false;
 };
 
@@ -83,10 +84,7 @@ std::string encode(const Order& order);
 NodeReport decode_report(const std::string& text);
 Order decode_order(const std::string& text);
 
-// SIGINT, SIGHUP and SIGQUIT end a job at once. Any other signal leaves it time to save.
-bool is_interrupt(int signal);
-
-// For a launcher that a signal stops, with all saved if its program is `braid train`.
+// For a launcher that a signal stops.
 Order::Farewell farewell_on(int signal, bool is_training);
 
 // The cause, and then its last output. It has no final new line.

@@ -1,6 +1,7 @@
 #include "runtime/launcher/options.h"
 
 #include <algorithm>
+#include <cmath>
 #include <csignal>
 #include <filesystem>
 
@@ -20,12 +21,16 @@ constexpr int kStaticPort = 29500;
 constexpr int kC10dPort = 29400;
 constexpr double kMostSeconds = 1e7;
 
+std::string stripped(std::string text) {
+  constexpr const char* kBlanks = " \t\n\r\f\v";
+  text.erase(text.find_last_not_of(kBlanks) + 1);
+  return text.erase(0, text.find_first_not_of(kBlanks));
+}
+
 std::vector<std::string> items_of(const std::string& list) {
   std::vector<std::string> items;
   std::istringstream stream(list);
-  for (std::string item; std::getline(stream >> std::ws, item, ',');) {
-    items.push_back(item.substr(0, item.find_last_not_of(' ') + 1));
-  }
+  for (std::string item; std::getline(stream, item, ',');) items.push_back(stripped(item));
   std::erase(items, "");
   return items;
 }
@@ -35,9 +40,14 @@ std::optional<int> number_flag(const Flags& flags, const std::string& name, int 
   return text ? std::optional(whole_number(flags.source(name), *text, least, most)) : std::nullopt;
 }
 
+// People write a huge number for "never".
+double seconds_in(const std::string& source, const std::string& text) {
+  return std::min(real_number(source, text, 0, HUGE_VAL), kMostSeconds);
+}
+
 double seconds_flag(const Flags& flags, const std::string& name, double usual) {
   const std::optional<std::string> text = flags.find(name);
-  return text ? real_number(flags.source(name), *text, 0, kMostSeconds) : usual;
+  return text ? seconds_in(flags.source(name), *text) : usual;
 }
 
 // The first is the default.
@@ -75,13 +85,21 @@ std::string without_brackets(const std::string& host) {
 }
 
 void read_endpoint(const Flags& flags, RendezvousOptions& options) {
-  const std::optional<std::string> text = flags.find("rdzv-endpoint");
-  if (!text) return;
-  const size_t colon = text->ends_with(']') ? std::string::npos : text->rfind(':');
-  options.host = without_brackets(text->substr(0, colon));
+  const std::string text = stripped(flags.find("rdzv-endpoint").value_or(""));
+  if (text.empty()) return;
+  const size_t colon = text.ends_with(']') ? std::string::npos : text.rfind(':');
+  options.host = without_brackets(text.substr(0, colon));
   if (colon == std::string::npos) return;
   options.port = whole_number("the port of " + flags.source("rdzv-endpoint"),
-                              text->substr(colon + 1), 0, kLastPort);
+                              text.substr(colon + 1), 0, kLastPort);
+}
+
+// torchrun's spellings, in lower case.
+bool truth_of(const std::string& source, const std::string& value) {
+  if (std::set<std::string>{"1", "true", "t", "yes", "y"}.contains(value)) return true;
+  if (std::set<std::string>{"0", "false", "f", "no", "n"}.contains(value)) return false;
+  throw InputError(source, " is '", value,
+                   "', but must be 1, true, t, yes or y; or 0, false, f, no or n");
 }
 
 void read_conf(const Flags& flags, RendezvousOptions& options) {
@@ -97,15 +115,15 @@ void read_conf(const Flags& flags, RendezvousOptions& options) {
                                                {"heartbeat_timeout", &least_silence},
                                                {"read_timeout", &least_silence}};
   for (const std::string& item : items_of(flags.find("rdzv-conf").value_or(""))) {
-    const std::string key = item.substr(0, item.find('='));
-    const std::string value = lower_case(item.substr(std::min(key.size() + 1, item.size())));
+    const size_t equals = std::min(item.find('='), item.size());
+    const std::string key = stripped(item.substr(0, equals));
+    const std::string value = lower_case(stripped(item.substr(std::min(equals + 1, item.size()))));
     const std::string source = concat(flags.source("rdzv-conf"), ' ', key);
     if (numbers.contains(key)) {
-      *numbers.at(key) = real_number(source, value, 0, kMostSeconds);
+      *numbers.at(key) = seconds_in(source, value);
     } else if (key == "is_host") {
-      options.is_host =
-          value == "true" || (value != "false" && whole_number(source, value, 0, 1) == 1);
-    } else if (item != "store_type=tcp" && key != "use_libuv") {
+      options.is_host = truth_of(source, value);
+    } else if ((key != "store_type" || value != "tcp") && key != "use_libuv" && key != "rank") {
       std::string known;
       for (const auto& [name, target] : numbers) known += name + ", ";
       throw InputError(flags.source("rdzv-conf"), " has '", item, "', but takes only: ", known,
@@ -261,6 +279,7 @@ LaunchOptions LaunchOptions::from(const Flags& flags) {
                         options.command.size() > 1 && options.command[1] == "train";
   options.max_restarts = number_flag(flags, "max-restarts", 0, INT32_MAX);
   options.shutdown_seconds = seconds_flag(flags, "shutdown-timeout", options.shutdown_seconds);
+  options.limits_saves = flags.find("shutdown-timeout").has_value();
   // The nodes' heartbeats need it short, and a rank's end is noticed at once whatever it is.
   options.poll_seconds =
       std::clamp(seconds_flag(flags, "monitor-interval", options.poll_seconds), 0.01, 0.25);

@@ -40,6 +40,7 @@ struct LaunchOptions {
   int ranks = 1;
   std::optional<int> max_restarts;
   double shutdown_seconds = 300;
+  bool limits_saves = false;  // only if that time was given
   double poll_seconds = 0.1;
   std::set<int> signals;
   RendezvousOptions rendezvous;

@@ -34,7 +34,8 @@ Ranks::Ranks(const Site& site, const Order& order, int place, Known& known)
       order_(order),
       known_(known),
       kernel_kills_(count_kernel_kills()),
-      relay_(site.options, attempt_folder(site, order), order.ranks_at(place).front()) {
+      relay_(site.options, attempt_folder(site, order), order.ranks_at(place).front(),
+             site.private_folder, known.has_lost_result) {
   try {
     for (const int number : order.ranks_at(place)) {
       const int local = static_cast<int>(ranks_.size());
@@ -60,6 +61,11 @@ Ranks::~Ranks() {
 
 bool Ranks::are_running() const { return !std::ranges::all_of(ranks_, &Rank::is_over); }
 
+bool Ranks::have_begun() const {
+  return std::ranges::any_of(ranks_,
+                             [](const Rank& rank) { return rank.note && rank.note->has_begun; });
+}
+
 void Ranks::poll(double now) {
   const std::map<pid_t, Ending> endings = reap_children();
   note_kernel_kills(now);
@@ -77,11 +83,25 @@ void Ranks::poll(double now) {
     // A wrapper script dies of the signal on which its program is saving.
     const int signal = rank.ending->any_signal();
     if (known_.is_training && is_stop_signal(signal)) stop(signal, now);
-    if (has_processes && !is_halting_ && is_stop_signal(signal) && sent_.contains(signal)) continue;
+    const bool may_be_saving =
+        is_stop_signal(signal) && (known_.is_training || !is_interrupt(signal));
+    if (has_processes && !is_halting_ && may_be_saving && sent_.contains(signal)) continue;
     rank.is_over = true;
     judge(rank, *rank.ending);
   }
-  if (!deadline_ || now < *deadline_ || sent_.contains(SIGKILL)) return;
+  enforce_deadline(now);
+}
+
+// A step and a save take what they take: the ranks' watchdog ends one that is stuck.
+void Ranks::enforce_deadline(double now) {
+  if (!deadline_ || sent_.contains(SIGKILL)) return;
+  const auto is_saving = [](const Rank& rank) {
+    return rank.note && rank.note->status < 0 && has_stop_signal_pending(rank.note->pid);
+  };
+  if (!site_.options.limits_saves && known_.timeout_seconds > 0 &&
+      std::ranges::any_of(ranks_, is_saving))
+    deadline_ = now + site_.options.shutdown_seconds;
+  if (now < *deadline_) return;
   const auto late = std::ranges::find(ranks_, false, &Rank::is_over);
   if (late != ranks_.end() && !is_halting_ && known_.is_training) {
     outcome_.add(
@@ -178,18 +198,21 @@ void Ranks::blame(const Rank& rank, Failure::Kind kind, const std::string& what)
 
 void Ranks::stop(int signal, double now) {
   if (!sent_.empty()) return;
+  for (Rank& rank : ranks_) read_note(rank);
   send(known_.is_training && !is_interrupt(signal) && !is_stop_signal(signal) ? SIGTERM : signal);
+  // A wrapper that starts `braid train` with `&` makes it ignore SIGINT.
+  const auto is_deaf = [&](const Rank& rank) {
+    return rank.note && ignores_signal(rank.note->pid, signal);
+  };
+  if (std::ranges::any_of(ranks_, is_deaf)) send(SIGTERM);
   if (!deadline_) await_stop(now);
 }
 
 // Ranks that are still starting up have nothing to save, and might outlast the time for it.
 void Ranks::await_stop(double now) {
   deadline_ = now + site_.options.shutdown_seconds;
-  const auto has_begun = [&](Rank& rank) {
-    read_note(rank);
-    return rank.note && rank.note->has_begun;
-  };
-  if (std::ranges::any_of(ranks_, has_begun) || !known_.is_training) return;
+  for (Rank& rank : ranks_) read_note(rank);
+  if (have_begun() || !known_.is_training) return;
   outcome_.add({Failure::Kind::unstarted});
   kill();
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+
 #include "runtime/launch/rank_note.h"
 #include "runtime/launcher/recipe.h"
 #include "runtime/launcher/relay.h"
@@ -14,6 +16,7 @@ class Ranks {
     bool is_training = false;
     double timeout_seconds = 0;
     std::string run;
+    std::atomic<bool> has_lost_result = false;  // which a log file did not take
   };
 
   // Starts them. `site` and `known` must outlive it.
@@ -25,6 +28,7 @@ class Ranks {
   // Call often. The times are on one clock, in seconds.
   void poll(double now);
   bool are_running() const;
+  bool have_begun() const;  // to train, and so have something to save
   const Outcome& outcome() const { return outcome_; }
 
   // Passes a signal on, and leaves them --shutdown-timeout to act on it. Only the first counts.
@@ -51,6 +55,7 @@ class Ranks {
 
   void note_kernel_kills(double now);
   void await_stop(double now);
+  void enforce_deadline(double now);
   void read_note(Rank& rank);
   void check_awake(Rank& rank, double now);
   void judge(const Rank& rank, Ending ending);

@@ -6,13 +6,11 @@
 
 #include "runtime/launcher/descendants.h"
 #include "runtime/launcher/numa.h"
+#include "utils/signals.h"
 
 namespace braid {
 
 using Variables = std::map<std::string, std::string>;
-
-// A shell's status for a program that a signal ended is this plus the signal.
-inline constexpr int kSignalStatus = 128;
 
 // How a process ended: by `signal` or, if that is 0, with `status`.
 struct Ending {

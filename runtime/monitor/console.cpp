@@ -8,6 +8,7 @@
 #include "runtime/config/keys.h"
 #include "runtime/config/layout.h"
 #include "runtime/model/specs.h"
+#include "utils/printable.h"
 
 namespace braid {
 namespace {
@@ -188,7 +189,7 @@ void Console::show_end(const std::string& folder) {
 }
 
 void Console::show(std::string_view label, const std::string& text) {
-  stream_ << concat(std::left, std::setw(8), label, text, '\n') << std::flush;
+  stream_ << concat(std::left, std::setw(8), label, printable(text), '\n') << std::flush;
 }
 
 }  // namespace braid

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from .encoding import Encoded
+from .terminal import printable
 from .writer import PairWriter
 
 
@@ -45,4 +46,4 @@ class Tally:
             f"warning: {doubt} in {counted(count, 'record')}, from {self.first_places[doubt]}"
             for doubt, count in self.doubts.items()
         ]
-        return "\n".join([written, *self.dropped(writer), *warnings])
+        return "\n".join(map(printable, [written, *self.dropped(writer), *warnings]))

@@ -167,6 +167,19 @@ TEST(Coordinator, ASignalledGuestLeavesAnElasticJobAndEndsAFixedOne) {
   }
 }
 
+TEST(Coordinator, CtrlCOnOneNodeLeavesAllTimeToSaveAndASecondDoesNot) {
+  Cluster cluster({"--nnodes=2"});
+  for (const int ticket : {0, 1}) cluster.add(ticket);
+  cluster.unkillable = 0;
+  cluster.pass(1);
+  cluster.nodes.at(1).signal = SIGINT;
+  EXPECT_EQ(cluster.pass(1).command, Command::stop);
+  cluster.nodes.at(1).ends_at_once = true;
+  EXPECT_EQ(cluster.pass(1).command, Command::halt);
+  cluster.unkillable = -1;
+  EXPECT_EQ(cluster.pass(1).farewell.status, 130);
+}
+
 TEST(Coordinator, AFailureDuringAStopIsNoCleanStop) {
   Cluster cluster({"--nnodes=2"});
   for (const int ticket : {0, 1}) cluster.add(ticket);
