@@ -1,6 +1,9 @@
 #include "runtime/config/json_text.h"
 
+#include <locale>
+#include <map>
 #include <set>
+#include <sstream>
 #include <vector>
 
 #include "utils/error.h"
@@ -84,6 +87,37 @@ size_t end_of_token(std::string_view text, size_t at) {
   return at + 1;
 }
 
+// By the first line that is no comment: `key:` or `---`; `[table]` or `key =`; or a tag.
+std::optional<std::string> format_by_content(const std::string& text) {
+  constexpr const char* kInAName =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-. ";
+  std::istringstream lines(text.starts_with("\xef\xbb\xbf") ? text.substr(3) : text);
+  std::string line;
+  while (std::getline(lines >> std::ws, line) && line.starts_with('#')) {
+  }
+  if (line.starts_with("---") || line.starts_with("%YAML")) return "YAML";
+  if (line.starts_with("<?xml")) return "XML";
+  const bool is_table = line.starts_with('[');
+  const std::string rest = line.substr(is_table ? 1 : 0);
+  const size_t end = rest.find_first_not_of(kInAName);
+  if (end == std::string::npos || !std::isalpha(rest.front(), std::locale::classic())) return {};
+  if (rest[end] == (is_table ? ']' : '=')) return "TOML or INI";
+  return !is_table && rest[end] == ':' ? std::optional("YAML") : std::nullopt;
+}
+
+// Of a file that is not valid JSON. One that opens an object only has a mistake in it.
+std::optional<std::string> other_format(const std::filesystem::path& path,
+                                        const std::string& text) {
+  const std::map<std::string, std::string> by_extension{
+      {".yaml", "YAML"}, {".yml", "YAML"},  {".toml", "TOML"},         {".ini", "INI"},
+      {".xml", "XML"},   {".py", "Python"}, {".sh", "a shell script"}, {".gin", "Gin"}};
+  char first = 0;
+  std::istringstream(text) >> first;
+  if (first == '{') return {};
+  const auto known = by_extension.find(lower_case(path.extension()));
+  return known != by_extension.end() ? known->second : format_by_content(text);
+}
+
 }  // namespace
 
 std::optional<std::string> json_flaw(const std::string& text, size_t most_keys) {
@@ -117,7 +151,16 @@ std::string without_trailing_commas(std::string text) {
 }
 
 Json read_json_file(const std::filesystem::path& path, std::string_view role) {
-  return parse_json(without_trailing_commas(read_file(path, role)), path);
+  const std::string text = read_file(path, role);
+  try {
+    return parse_json(without_trailing_commas(text), path);
+  } catch (const InputError&) {
+    const std::optional<std::string> format = other_format(path, text);
+    if (!format) throw;
+    throw InputError(
+        path.string(), ": this looks like ", *format,
+        R"(, but configs are JSON, as in {"train": {"steps": 100}}. Rewrite it as that)");
+  }
 }
 
 Json parse_shallow(const std::string& text) {

@@ -1,5 +1,8 @@
 #include "runtime/launch/environment.h"
 
+#include <sys/socket.h>
+
+#include <array>
 #include <cstdlib>
 #include <limits>
 #include <sstream>
@@ -20,7 +23,8 @@ constexpr int kFirstDerivedPort = 12'000;
 constexpr int kDerivedPorts = 17'000;
 constexpr int kStepsPerSlurmJob = 7;
 
-enum class Starter : uint8_t { torchrun, open_mpi, slurm };
+// Hydra is the mpiexec of MPICH and of Intel MPI, and PALS is Cray's.
+enum class Starter : uint8_t { torchrun, open_mpi, hydra, slurm, pals };
 
 struct VariableNames {
   Starter starter;
@@ -30,20 +34,60 @@ struct VariableNames {
   const char* local_world;
 };
 
-// An inner launcher inherits the variables of an outer one, so the innermost comes first.
+// An inner launcher inherits the variables of an outer one, so the innermost comes first. Slurm's
+// MPI plug-ins set some of Hydra's and of PALS's, and Slurm's own say more.
+constexpr auto kVariableNames = std::to_array<VariableNames>({
+    {Starter::torchrun, "WORLD_SIZE", "RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE"},
+    {Starter::open_mpi, "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK",
+     "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"},
+    {Starter::hydra, "PMI_SIZE", "PMI_RANK", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
+    // A batch script has SLURM_NTASKS too, though it is one process.
+    {Starter::slurm, "SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_LOCALID",
+     "SLURM_STEP_TASKS_PER_NODE"},
+    {Starter::pals, "PMI_SIZE", "PMI_RANK", "PMI_LOCAL_RANK", "PMI_LOCAL_SIZE"},
+    // With PMIx it does not say how many ranks there are, and the user must.
+    {Starter::pals, "WORLD_SIZE", "PALS_RANKID", "PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE"},
+});
+
+// `srun --pty bash` is a step with many tasks, and a shell in the first.
+bool is_slurms_shell() { return environment_variable("SLURM_PTY_PORT").has_value(); }
+
 std::optional<VariableNames> names_in_use() {
-  for (const VariableNames& names :
-       {VariableNames{Starter::torchrun, "WORLD_SIZE", "RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE"},
-        VariableNames{Starter::open_mpi, "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK",
-                      "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"},
-        // A batch script has SLURM_NTASKS too, though it is one process.
-        VariableNames{Starter::slurm, "SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_LOCALID",
-                      "SLURM_STEP_TASKS_PER_NODE"}}) {
-    const bool is_shell = names.starter == Starter::slurm && environment_variable("SLURM_PTY_PORT");
-    if (environment_variable(names.world) && environment_variable(names.rank) && !is_shell)
+  for (const VariableNames& names : kVariableNames) {
+    if (names.starter == Starter::slurm && is_slurms_shell()) break;
+    const bool shares_names = names.starter == Starter::hydra || names.starter == Starter::pals;
+    if (environment_variable(names.world) && environment_variable(names.rank) &&
+        (!shares_names || environment_variable(names.local_rank)))
       return names;
   }
   return {};
+}
+
+// Ranks of a launcher that is not understood would each train alone.
+void refuse_unknown_launcher() {
+  if (is_slurms_shell()) return;
+  constexpr std::array<std::pair<const char*, const char*>, 9> kIfAlone{
+      {{"PALS_LOCAL_SIZE", "1"},
+       {"PALS_RANKID", "0"},
+       {"PMI_SIZE", "1"},
+       {"PMI_RANK", "0"},
+       {"MPI_LOCALNRANKS", "1"},
+       {"PMI_ID", "0"},
+       {"PMIX_RANK", "0"},
+       {"MV2_COMM_WORLD_SIZE", "1"},
+       {"ALPS_APP_PE", "0"}}};
+  for (const auto& [name, alone] : kIfAlone) {
+    const std::string value = environment_variable(name).value_or(alone);
+    if (value == alone) continue;
+    throw InputError(name, " is ", value,
+                     ", so mpiexec or the like has started several ranks, but ",
+                     std::string_view(name).starts_with("PALS")
+                         ? "does not say how many; add --env WORLD_SIZE=<their number>"
+                         : "does not give their places in a way that Braid knows. Set RANK, "
+                           "WORLD_SIZE, LOCAL_RANK, LOCAL_WORLD_SIZE, MASTER_ADDR and MASTER_PORT "
+                           "for each, or start one braidrun on each node",
+                     ". For jobs of one rank each, set RANK=0 and WORLD_SIZE=1");
+  }
 }
 
 std::string needed_variable(const char* name) {
@@ -96,7 +140,26 @@ std::string usual_store_host(Starter starter, const RankEnvironment& found) {
   if (starter == Starter::torchrun) return needed_variable("MASTER_ADDR");
   if (found.one_machine()) return kLoopback;
   if (starter == Starter::slurm) return first_slurm_host(needed_variable("SLURM_STEP_NODELIST"));
-  throw InputError("mpirun does not say where rank 0 is; add -x MASTER_ADDR=<its host>");
+  throw InputError("mpirun does not say where rank 0 is; add ",
+                   starter == Starter::open_mpi ? "-x MASTER_ADDR="
+                   : starter == Starter::hydra  ? "-genv MASTER_ADDR "
+                                                : "--env MASTER_ADDR=",
+                   "<its host>");
+}
+
+// Hydra names no job, but a machine's ranks all have a socket to one proxy. Empty if there is none.
+std::string hydra_proxy() {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  const auto socket = static_cast<int>(
+      std::strtol(environment_variable("PMI_FD").value_or("-1").c_str(), nullptr, 10));
+  return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 ? concat(peer.pid) : "";
+}
+
+std::string name_of_mpi_job(Starter starter, const RankEnvironment& found) {
+  if (starter == Starter::hydra) return found.one_machine() ? hydra_proxy() : "";
+  return environment_variable(starter == Starter::pals ? "PALS_APID" : "PMIX_NAMESPACE")
+      .value_or("");
 }
 
 // Neither mpirun nor srun gives a port, so it follows from the job's name. Slurm's jobs of one time
@@ -109,8 +172,8 @@ void name_job(Starter starter, RankEnvironment& found) {
     found.job_name = concat(job, '.', step);
     number =
         static_cast<uint64_t>(job) * kStepsPerSlurmJob + std::strtoul(step.c_str(), nullptr, 10);
-  } else if (starter == Starter::open_mpi) {
-    found.job_name = environment_variable("PMIX_NAMESPACE").value_or("");
+  } else if (starter != Starter::torchrun) {
+    found.job_name = name_of_mpi_job(starter, found);
     number = named_key(0, found.job_name);
   }
   found.store_port = starter == Starter::torchrun || environment_variable("MASTER_PORT")
@@ -124,8 +187,11 @@ RankEnvironment RankEnvironment::read() {
   RankEnvironment found;
   found.launch_time = read_launch_time();
   const std::optional<VariableNames> names = names_in_use();
-  if (!names && environment_variable("WORLD_SIZE").value_or("1") != "1") needed_variable("RANK");
-  if (!names) return found;
+  if (!names) {
+    if (environment_variable("WORLD_SIZE").value_or("1") != "1") needed_variable("RANK");
+    refuse_unknown_launcher();
+    return found;
+  }
   found.world = number_variable(names->world, 1, kMostRanks);
   if (found.world == 1) return found;
   found.rank = number_variable(names->rank, 0, found.world - 1);

@@ -11,8 +11,8 @@ inline constexpr const char* kLaunchTimeVariable = "BRAID_LAUNCH_TIME";
 inline constexpr const char* kLauncherFolderVariable = "BRAID_LAUNCHER_FOLDER";
 inline constexpr const char* kAttemptVariable = "BRAID_ATTEMPT";
 
-// What a launcher tells a rank: through torchrun's variables, or else Open MPI's, or else Slurm's.
-// The defaults are those of a lone rank.
+// What a launcher tells a rank: through the variables of torchrun, Open MPI, MPICH, Intel MPI,
+// Slurm or Cray's PALS. The defaults are those of a lone rank.
 struct RankEnvironment {
   int rank = 0;
   int world = 1;

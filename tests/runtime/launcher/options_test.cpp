@@ -37,6 +37,15 @@ TEST(LaunchOptions, ReadsEndpoints) {
   EXPECT_EQ(endpoint("[fd00::1]"), "fd00::1 29400");
 }
 
+TEST(LaunchOptions, IsHostHasTorchrunsSpellings) {
+  const auto is_host = [](const std::string& value) {
+    return options_of({"--rdzv-conf=is_host=" + value, "true"}).rendezvous.is_host;
+  };
+  for (const char* value : {"1", "True", "t", "yes", "Y"}) EXPECT_EQ(is_host(value), true) << value;
+  for (const char* value : {"0", "false", "F", "No", "n"})
+    EXPECT_EQ(is_host(value), false) << value;
+}
+
 TEST(LaunchOptions, PythonRunsWhatIsPythons) {
   const ScopedVariables variables(std::map<std::string, std::string>{{"PYTHON_EXEC", "py"}});
   EXPECT_EQ(options_of({"train.py", "-m"}).command, (Words{"py", "-u", "train.py", "-m"}));
