@@ -25,7 +25,8 @@ double unix_time();
 double steady_seconds();
 
 // Ends the process without the libraries' destructors, of which LibTorch's take a tenth of a
-// second.
+// second. The standard streams are finished first, which turns a 0 into a failure if they lose a
+// result.
 [[noreturn]] void exit_at_once(int status);
 
 // If one of the first three descriptors is closed, the next file would take its place and its text.

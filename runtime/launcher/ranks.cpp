@@ -1,6 +1,7 @@
 #include "runtime/launcher/ranks.h"
 
 #include <cstring>
+#include <fstream>
 
 #include "runtime/launch/error_report.h"
 #include "runtime/launch/stop_signal.h"
