@@ -5,6 +5,7 @@
 #include "runtime/checkpoint/source.h"
 #include "runtime/monitor/run_lock.h"
 #include "runtime/training_state.h"
+#include "utils/printable.h"
 
 namespace braid {
 namespace {
@@ -20,7 +21,7 @@ Json layer_names(Engine& engine) {
   return names;
 }
 
-void warn(const std::string& text) { std::cerr << "braid: warning: " << text << '\n'; }
+void warn(const std::string& text) { std::cerr << "braid: warning: " << printable(text) << '\n'; }
 
 // Returns its step.
 int64_t load_newest(const std::filesystem::path& run, const Mesh& mesh, Engine& engine) {

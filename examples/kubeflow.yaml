@@ -16,7 +16,7 @@ spec:
       restartPolicy: OnFailure # status 75 too, after which the run goes on from its save
       template: &pod
         spec:
-          terminationGracePeriodSeconds: 330 # above braidrun's --shutdown-timeout
+          terminationGracePeriodSeconds: 330 # must cover a step and a save
           containers:
             - name: pytorch # the operator looks for this name
               image: YOUR_IMAGE

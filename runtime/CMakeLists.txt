@@ -21,6 +21,7 @@ braid_library(braid_setup
   hugging_face/export_config.cpp hugging_face/import_config.cpp hugging_face/names.cpp
   hugging_face/spellings.cpp hugging_face/tokenizer.cpp
   launch/environment.cpp launch/failure.cpp launch/network.cpp launch/rank_note.cpp
+  launch/stop_signal.cpp
   model/architecture.cpp model/rope.cpp model/specs.cpp
   USES braid_parallel nlohmann_json::nlohmann_json)
 
@@ -65,11 +66,12 @@ braid_library(braid_joining
 braid_library(braid_reporting
   health/bursts.cpp health/comparison.cpp health/drill_targets.cpp health/gpu_sensors.cpp health/job_pace.cpp
   health/judge.cpp health/layout_facts.cpp health/links.cpp health/meeting_pace.cpp
-  health/loss_trend.cpp health/mismatch.cpp monitor/data_record.cpp
+  health/loss_trend.cpp health/mismatch.cpp
   health/out_of_memory.cpp health/rank_record.cpp health/report_line.cpp health/scheduling.cpp
   health/spike_detector.cpp health/statistics.cpp health/straggler_board.cpp
   health/straggler_routes.cpp health/timing.cpp health/verdict.cpp
-  monitor/console.cpp monitor/failure_record.cpp monitor/history.cpp monitor/metrics_file.cpp
+  monitor/console.cpp monitor/data_record.cpp monitor/failure_record.cpp monitor/history.cpp
+  monitor/metrics_file.cpp
   monitor/monitor.cpp monitor/progress.cpp monitor/prometheus.cpp monitor/records.cpp
   monitor/reporter.cpp monitor/reporter_health.cpp monitor/run_folder.cpp monitor/run_lock.cpp
   monitor/run_status.cpp monitor/story.cpp monitor/tensorboard.cpp dashboard_page.cpp
@@ -78,7 +80,8 @@ braid_library(braid_reporting
 braid_library(braid_launcher
   launcher/agent.cpp launcher/coordinator.cpp launcher/descendants.cpp launcher/flags.cpp
   launcher/guest.cpp launcher/host.cpp launcher/messages.cpp launcher/numa.cpp launcher/options.cpp
-  launcher/ranks.cpp launcher/recipe.cpp launcher/relay.cpp launcher/roster.cpp launcher/worker.cpp
+  launcher/ranks.cpp launcher/recipe.cpp launcher/relay.cpp launcher/roster.cpp
+  launcher/run_tracker.cpp launcher/worker.cpp
   USES braid_joining braid_reporting)
 
 braid_library(braid_checkpoint

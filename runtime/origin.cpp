@@ -262,6 +262,12 @@ Tokenizer Origin::choose_tokenizer(const SavedModel* weights) const {
   if (!tokenizer.has_vocabulary() && (weights == nullptr || !of_data.is_of_bytes(model.vocab))) {
     tokenizer.files.insert(of_data.files.begin(), of_data.files.end());
   }
+  // A model is to be prompted in the form of the conversations that it was trained on.
+  const auto has_chats = [](const SampleOrder::Source& source) {
+    return source.samples->corpus().has_mask();
+  };
+  if (!model.tokenizer && std::ranges::any_of(setup_.data.training().sources, has_chats))
+    tokenizer.replace_chat_template(of_data);
   tokenizer.adopt_chat_template(of_data);
   return tokenizer;
 }

@@ -32,11 +32,12 @@ bool lacks_ending(const Mesh& mesh, int64_t step, const Reporter* reporter) {
 }
 
 int load_and_train(const Setup& setup, Job& job, Origin& origin, const HeldRun& run,
-                   Reporter* reporter, RankNote& note) {
+                   Reporter* reporter, RankNote& note, StopSignals& signals) {
   EngineOptions options = setup.engine_options();
   options.draws_weights = !origin.has_weights();
   Engine engine(define_transformer(setup.config.architecture(), job.mesh()), job.mesh(), options);
   Start start = load_start(origin, job.mesh(), engine, reporter);
+  signals.begin_steps();
   note.has_begun = true;
   note.post(setup.environment.rank);
   const int64_t done = start.position.step;
@@ -68,6 +69,15 @@ void warn_of_misfit(const Setup& setup, Hardware hardware, int ranks_on_gpu, Rep
     reporter.warn(*warning);
 }
 
+// braidrun tells a restart's ranks what has become of the folder that the job had.
+std::string followed(const std::string& output) {
+  if (environment_variable(kRunWasVariable) != std::filesystem::absolute(output).string())
+    return output;
+  std::string now = environment_variable(kRunIsVariable).value_or("");
+  if (!now.empty()) return now;
+  throw InputError("output: '", output, "' has been deleted under the job, so it cannot restart");
+}
+
 // Or every save would fail. Rank 0 has put its name in the lock file.
 void check_same_folder(const HeldRun& run, const Mesh& mesh) {
   const std::string own = read_file(run.path() / kLockName, "output");
@@ -77,7 +87,7 @@ void check_same_folder(const HeldRun& run, const Mesh& mesh) {
                    "' than rank 0 has. All ranks must share the file system that it is on");
 }
 
-int claim_run_and_train(const Setup& setup, Job& job, RankNote& note) {
+int claim_run_and_train(const Setup& setup, Job& job, RankNote& note, StopSignals& signals) {
   const Hardware hardware = hardware_at_hand(setup.config.train, setup.environment);
   hardware.resolve(setup.config.train.precision);
   Origin origin(setup);  // before the run folder is made, so that a mistake leaves none
@@ -95,9 +105,9 @@ int claim_run_and_train(const Setup& setup, Job& job, RankNote& note) {
     check_same_folder(run, job.mesh());
     note.run = std::filesystem::absolute(setup.config.output);
     note.post(setup.environment.rank);
-    job.record_failures_in(note.run);
+    job.record_failures_in(run);
     if (reporter) warn_of_misfit(setup, hardware, job.ranks_on_gpu(), *reporter);
-    const int status = load_and_train(setup, job, origin, run, reporter.get(), note);
+    const int status = load_and_train(setup, job, origin, run, reporter.get(), note, signals);
     job.finish(status);
     note.status = status;
     note.post(setup.environment.rank);
@@ -108,14 +118,16 @@ int claim_run_and_train(const Setup& setup, Job& job, RankNote& note) {
 }  // namespace
 
 int train(Config config, const RankEnvironment& environment) {
-  hold_stop_signals();
+  StopSignals signals;
+  config.output = followed(config.output);
   RankNote note{getpid(), config.health.timeout_seconds};
   note.post(environment.rank);
   Job job(environment, config);
   note.has_watching_peers = environment.world > 1;
   note.post(environment.rank);
-  return job.guard(
-      [&] { return claim_run_and_train(Setup(config, environment, job.topology()), job, note); });
+  return job.guard([&] {
+    return claim_run_and_train(Setup(config, environment, job.topology()), job, note, signals);
+  });
 }
 
 }  // namespace braid

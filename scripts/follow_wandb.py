@@ -16,6 +16,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from preparing.terminal import ArgumentParser, printable, write_output
+
 try:
     import wandb
 except ModuleNotFoundError:
@@ -98,14 +100,14 @@ def follow(arguments: argparse.Namespace, stop: threading.Event) -> None:
     path = arguments.folder / "metrics.jsonl"
     if not first_line_of(path):
         if arguments.once:
-            sys.exit(f"{path} has no records; give the `output` folder of a run")
-        print(f"waiting for {path}", flush=True)
+            sys.exit(printable(f"{path} has no records; give the `output` folder of a run"))
+        write_output(printable(f"waiting for {path}") + "\n")
     while not (first_line := first_line_of(path)):
         if stop.wait(POLL_SECONDS):
             return
     with path.open("rb") as file:
         follower = Follower(arguments.folder, first_line, arguments.project, arguments.entity)
-        print(f"following {path} as run {follower.run.id}", flush=True)
+        write_output(printable(f"following {path} as run {follower.run.id}") + "\n")
         follower.send(file)
         # A job with another config moves the file away and starts another.
         while not (arguments.once or follower.has_ended or first_line_of(path) != first_line):
@@ -116,7 +118,7 @@ def follow(arguments: argparse.Namespace, stop: threading.Event) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="the run's `output`")
     parser.add_argument("--project", default=os.environ.get("WANDB_PROJECT", "braid"))
     parser.add_argument("--entity")
@@ -130,7 +132,7 @@ def main() -> None:
     try:
         follow(arguments, stop)
     except (wandb.Error, OSError) as error:
-        sys.exit(f"follow_wandb.py: {error}")
+        sys.exit(printable(f"follow_wandb.py: {error}"))
 
 
 if __name__ == "__main__":

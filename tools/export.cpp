@@ -5,6 +5,7 @@
 #include "runtime/model/specs.h"
 #include "tools/arguments.h"
 #include "utils/files.h"
+#include "utils/printable.h"
 
 namespace braid {
 namespace {
@@ -60,7 +61,7 @@ int export_command(const Arguments& arguments) {
     if (const std::optional<std::string> caveat = saved.caveat()) std::cout << *caveat << '\n';
     const ExportSummary summary = export_model(saved, folder, chosen);
     std::cout
-        << "exported " << saved.folder.string() << " to " << folder << ": "
+        << "exported " << printable(saved.folder.string()) << " to " << printable(folder) << ": "
         << counted(parameter_count({saved.model, 1}), "parameter") << " in "
         << torch_name(chosen.dtype) << ", " << bytes_text(summary.bytes) << " in "
         << counted(summary.weight_files, "file")

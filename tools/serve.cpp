@@ -5,6 +5,8 @@
 #include "runtime/serve/service.h"
 #include "tools/arguments.h"
 #include "utils/host.h"
+#include "utils/printable.h"
+#include "utils/standard_streams.h"
 
 namespace braid {
 namespace {
@@ -81,7 +83,7 @@ std::filesystem::path run_to_follow(const std::filesystem::path& path) {
       source.kind == Source::Kind::checkpoint ? "one checkpoint" : "a Hugging Face folder");
 }
 
-void print_line(const std::string& line) { std::cout << line << '\n' << std::flush; }
+void print_line(const std::string& line) { std::cout << printable(line) << '\n' << std::flush; }
 
 }  // namespace
 
@@ -90,6 +92,7 @@ int serve_command(const Arguments& arguments) {
   cxxopts::Options options = serve_options();
   const auto flags = parse_flags(options, arguments, {"SOURCE"});
   if (!flags) return 0;
+  treat_standard_streams_as_logs();
   const auto& source = (*flags)["SOURCE"].as<std::string>();
   const ServingOptions serving = serving_options(*flags);
   const std::optional<std::filesystem::path> run =

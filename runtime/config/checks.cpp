@@ -112,6 +112,11 @@ void check_training(const Config& config) {
     throw InputError("optimizer.min_lr (", optimizer.min_lr, ") is above optimizer.lr (",
                      optimizer.lr, "); lower it");
   }
+  if (config.train.eval_samples && config.train.eval_batches) {
+    throw InputError(
+        "train.eval_samples and train.eval_batches both give an evaluation's size; set one to "
+        "null");
+  }
   if (config.train.eval_every > 0 && !config.data.has_validation()) {
     throw InputError("train.eval_every is ", config.train.eval_every, ", but data.split (",
                      config.data.split.text(),

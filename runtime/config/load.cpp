@@ -134,6 +134,17 @@ std::vector<Key> keys_with_auto(Config& config) {
   return keys;
 }
 
+// Of two keys that say the same, the one on the command line replaces the one in the file.
+void drop_replaced_keys(TrainConfig& train, const Assigner::Names& overridden) {
+  const auto replaces = [&](const char* key, const char* other) {
+    return overridden.contains(key) && !overridden.contains(other);
+  };
+  if (replaces("train.epochs", "train.steps")) train.steps = 0;
+  if (replaces("train.steps", "train.epochs")) train.epochs.reset();
+  if (replaces("train.eval_samples", "train.eval_batches")) train.eval_batches.reset();
+  if (replaces("train.eval_batches", "train.eval_samples")) train.eval_samples.reset();
+}
+
 void check_required(const Config& config, std::vector<std::string> missing, ConfigUse use,
                     const std::string& file) {
   if (use != ConfigUse::running) std::erase(missing, "data.train");
@@ -165,10 +176,7 @@ Config load_config(const std::filesystem::path& file, const std::vector<std::str
              key != "model.balance_loss";
     });
   }
-  // Either length on the command line replaces the other in the file.
-  if (chosen.contains("train.epochs") && !chosen.contains("train.steps")) config.train.steps = 0;
-  if (chosen.contains("train.steps") && !chosen.contains("train.epochs"))
-    config.train.epochs.reset();
+  drop_replaced_keys(config.train, chosen);
   chosen.merge(in_file);
   if (names_a_model()) {
     take_model(config, assigner, chosen);

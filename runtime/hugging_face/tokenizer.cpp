@@ -117,6 +117,24 @@ void Tokenizer::adopt_chat_template(const Tokenizer& other) {
     files.insert(*offered);
 }
 
+void Tokenizer::replace_chat_template(const Tokenizer& other) {
+  const auto offered = other.files.find(kTemplateName);
+  if (offered == other.files.end()) return;
+  SortedJson settings = object_in(kTokenizerConfigName);
+  const SortedJson in_settings = settings.value("chat_template", SortedJson());
+  const auto own = files.find(kTemplateName);
+  const auto is_offered = [&](const SortedJson& named) {
+    return named.contains("template") && named.at("template") == offered->second;
+  };
+  const bool has_it = own != files.end() ? own->second == offered->second
+                                         : in_settings == offered->second ||
+                                               std::ranges::any_of(in_settings, is_offered);
+  if (has_it) return;
+  files[kTemplateName] = offered->second;
+  files.erase("chat_template.json");
+  if (settings.erase("chat_template") > 0) files[kTokenizerConfigName] = settings.dump(2) + '\n';
+}
+
 bool Tokenizer::is_of_bytes(int64_t vocab) const {
   constexpr size_t kLargestOfBytes = 1 << 16;  // spares the parsing of all others
   const auto file = files.find(kTokenizerName);

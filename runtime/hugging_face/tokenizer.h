@@ -44,6 +44,9 @@ struct Tokenizer {
   // Unless it has one.
   void adopt_chat_template(const Tokenizer& other);
 
+  // Takes it even in place of another. If it has that one already, no file changes.
+  void replace_chat_template(const Tokenizer& other);
+
   // Empty unless it has that file, and the file is a JSON object.
   SortedJson object_in(const std::string& name) const;
 

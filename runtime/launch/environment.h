@@ -9,6 +9,8 @@ namespace braid {
 // braidrun sets these.
 inline constexpr const char* kLaunchTimeVariable = "BRAID_LAUNCH_TIME";
 inline constexpr const char* kLauncherFolderVariable = "BRAID_LAUNCHER_FOLDER";
+inline constexpr const char* kRunWasVariable = "BRAID_RUN_WAS";
+inline constexpr const char* kRunIsVariable = "BRAID_RUN_IS";
 inline constexpr const char* kAttemptVariable = "BRAID_ATTEMPT";
 
 // What a launcher tells a rank: through the variables of torchrun, Open MPI, MPICH, Intel MPI,

@@ -149,7 +149,7 @@ void Job::print_once_in_job(const std::string& notice) const {
     print_notice(concat("rank ", environment_.rank, " (on ", host_name(), "): ", notice));
 }
 
-void Job::record_failures_in(const std::filesystem::path& run) {
+void Job::record_failures_in(const HeldRun& run) {
   const std::scoped_lock lock(mutex_);
   run_ = run;
 }
@@ -176,7 +176,7 @@ void Job::announce(const Failure& failure) {
   const std::scoped_lock lock(mutex_);
   // Ranks that have lost their launcher's store may be on the wrong side of a broken link.
   const bool is_cut_off = failure.kind == Failure::Kind::echo && failure.ranks.empty();
-  if (!is_cut_off) record_failure(run_, attempt(), failure);
+  if (!is_cut_off && run_) record_failure(*run_, attempt(), failure);
 }
 
 void Job::finish(int status) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "parallel/mesh.h"
+#include "runtime/checkpoint/held_run.h"
 #include "runtime/config/config.h"
 #include "runtime/health/watchdog.h"
 #include "runtime/launch/attempt.h"
@@ -34,7 +35,7 @@ class Job {
   bool ranks_share_devices() const;
 
   // Call once the job holds that run folder's lock.
-  void record_failures_in(const std::filesystem::path& run);
+  void record_failures_in(const HeldRun& run);
 
   // Until here any work counts as progress, and from here only activities, operations and tasks.
   void end_start_up() { start_up_.reset(); }
@@ -77,7 +78,7 @@ class Job {
   std::unique_ptr<Watcher> journalist_;
   int ranks_on_gpu_ = 1;
   std::mutex mutex_;
-  std::filesystem::path run_;
+  std::optional<HeldRun> run_;
   std::unique_ptr<Watchdog> watchdog_;
 };
 

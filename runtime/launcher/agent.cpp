@@ -86,7 +86,8 @@ class Agent {
     }
     report_.is_running = ranks_.has_value();
     report_.is_training = known_.is_training;
-    report_.run = known_.run;
+    known_.run.look();
+    report_.run = known_.run.name();
   }
 
   const Order& exchange() {

@@ -42,6 +42,7 @@ Ranks::Ranks(const Site& site, const Order& order, int place, Known& known)
       const int local = static_cast<int>(ranks_.size());
       RankNote::remove(site.private_folder, number);
       Worker::Recipe recipe = recipe_for(site, order, place, local);
+      recipe.variables.merge(known.run.variables());
       recipe.outputs = relay_.take_inlets(local);
       Rank& rank = ranks_.emplace_back();
       rank.is_over = true;  // unless it starts
@@ -124,7 +125,8 @@ void Ranks::read_note(Rank& rank) {
   if (!rank.note) return;
   known_.is_training = true;
   known_.timeout_seconds = rank.note->timeout_seconds;
-  if (!rank.note->run.empty()) known_.run = rank.note->run;
+  const std::string& run = rank.note->run;
+  if (rank.local == 0 && !run.empty() && std::exchange(told_run_, run) != run) known_.run.hold(run);
 }
 
 // A rank that has not joined yet, or is alone, has no peer to miss its heartbeat.

@@ -5,6 +5,7 @@
 #include "runtime/launch/rank_note.h"
 #include "runtime/launcher/recipe.h"
 #include "runtime/launcher/relay.h"
+#include "runtime/launcher/run_tracker.h"
 
 namespace braid {
 
@@ -15,7 +16,7 @@ class Ranks {
   struct Known {
     bool is_training = false;
     double timeout_seconds = 0;
-    std::string run;
+    RunTracker run;
     std::atomic<bool> has_lost_result = false;  // which a log file did not take
   };
 
@@ -75,6 +76,7 @@ class Ranks {
   std::set<int> sent_;
   std::optional<double> deadline_;
   bool is_halting_ = false;
+  std::string told_run_;
 };
 
 }  // namespace braid

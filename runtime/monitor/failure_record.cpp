@@ -64,6 +64,11 @@ void record_failure(const std::filesystem::path& run, const std::string& attempt
   });
 }
 
+void record_failure(const HeldRun& run, const std::string& attempt, const Failure& failure) {
+  auto is_lost = run_or_abandon(kSecondsToRecord, [run] { return run.is_lost(); });
+  if (is_lost.valid() && !is_lost.get()) record_failure(run.path(), attempt, failure);
+}
+
 void record_interruption(const std::filesystem::path& run, const std::string& attempt, int signal) {
   if (run.empty()) return;
   const Json fields{

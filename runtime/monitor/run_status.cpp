@@ -12,6 +12,7 @@
 #include "utils/error.h"
 #include "utils/files.h"
 #include "utils/host.h"
+#include "utils/printable.h"
 
 namespace braid {
 namespace {
@@ -105,7 +106,7 @@ std::string saved_text(const std::vector<Catalog::Entry>& checkpoints, int64_t d
 void show_run_status(const std::filesystem::path& folder, std::ostream& stream) {
   const std::optional<std::string> holder = RunLock::holder(folder);
   const auto show = [&](const char* label, const std::string& text) {
-    stream << std::left << std::setw(8) << label << text << '\n';
+    stream << std::left << std::setw(8) << label << printable(text) << '\n';
   };
   std::ifstream metrics(folder / kMetricsName);
   const int error = errno;

@@ -51,11 +51,11 @@ def test_a_chat_fine_tune_has_transformers_losses_and_lowers_them(start, tmp_pat
     }
     job = start(4, settings).finish()
     braid("export", job.folder, tmp_path / "tuned")
-    for record, name in zip(job.events("eval"), ["held", "chats"], strict=True):
+    for record, name in zip(job.events("eval")[2:], ["held", "chats"], strict=True):
         loss, tokens = prepared.loss_record_by_record(tmp_path / "tuned", folder / name)
         assert (record["loss"], record["tokens"]) == (pytest.approx(loss, rel=1e-5), tokens)
         assert loss < prepared.loss_record_by_record(folder / "model", folder / name)[0] - 0.3
-    assert [record["set"] for record in job.events("eval")] == ["held", str(folder / "chats.idx")]
+    assert [record["set"] for record in job.events("eval")] == 2 * ["held", str(folder / "chats.idx")]
     assert 2.5 <= float(re.search(r"\((\S+) epochs", job.output())[1]) < 3
     assert "  on held\n" in braid("status", job.folder).stdout
 
@@ -150,6 +150,27 @@ def test_added_tokens_may_be_more_but_not_others(start, tmp_path, folder):
     assert (
         transformers.AutoTokenizer.from_pretrained(tmp_path / "out").chat_template == prepared.TURNS
     )
+
+
+@pytest.mark.parametrize("in_own_file", [True, False])
+def test_an_export_has_the_template_that_it_was_trained_in(start, tmp_path, folder, in_own_file):
+    model = shutil.copytree(folder / "model", tmp_path / "model")
+    if not in_own_file:  # as transformers 4 wrote it
+        (model / "chat_template.jinja").unlink()
+        settings = json.loads((model / "tokenizer_config.json").read_text())
+        settings["chat_template"] = prepared.TURNS
+        (model / "tokenizer_config.json").write_text(json.dumps(settings))
+    plain = ROOT / "configs/plain-chat.jinja"
+    chats = tmp_path / "chats"
+    prepared.prepare(
+        folder / "chats.jsonl", "--tokenizer", model, "--chat-template", plain, "--output", chats
+    )
+    settings = {"model.pretrained": str(model), "data.train": str(chats), "data.split": "100,0"}
+    job = start(1, settings | {"data.sequence_length": 96, "train.steps": 1}).finish()
+    braid("export", job.folder, tmp_path / "out")
+    carried = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
+    assert carried.chat_template == plain.read_text()
+    assert "<turn>{{" not in (tmp_path / "out/tokenizer_config.json").read_text()
 
 
 def test_each_validation_set_reaches_the_monitor(start):

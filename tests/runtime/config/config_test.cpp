@@ -25,7 +25,7 @@ TEST(Config, HasTheDocumentedDefaults) {
               "device": "auto", "precision": "auto", "recompute": "none",
               "deterministic": false, "kernels": "fused", "attention": "auto",
               "cuda_graphs": true, "hardware": null,
-              "eval_every": 0, "eval_batches": 20},
+              "eval_every": 0, "eval_samples": null, "eval_batches": null},
     "optimizer": {"name": "adamw", "lr": 3e-4, "min_lr": 0, "betas": [0.9, 0.95], "eps": 1e-8,
                   "weight_decay": 0.1, "clip_grad_norm": 1, "schedule": "cosine", "warmup_steps": 0,
                   "decay_steps": null, "distributed": true, "shard_weights": false},

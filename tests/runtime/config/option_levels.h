@@ -70,6 +70,7 @@ inline OptionLevels run_levels() {
           {"train.cuda_graphs", {"false"}},
           {"train.hardware", {"h100"}},
           {"train.eval_every", {"2"}},
+          {"train.eval_samples", {"5"}},
           {"train.eval_batches", {"2"}},
           {"optimizer.name", {"adamw"}},
           {"optimizer.lr", {"1e-3"}},

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <atomic>
+
+#include "runtime/checkpoint/held_run.h"
+#include "runtime/launcher/worker.h"
+
+namespace braid {
+
+// Holds the ranks' run folder from one generation to the next, so that neither a restart nor a
+// failure's record goes to another run that has taken its name. A hung disk does not hold it up.
+class RunTracker {
+ public:
+  // Call when a generation first tells of its folder, by an absolute path.
+  void hold(const std::string& folder);
+
+  // Call often.
+  void look();
+
+  // Where the folder was last seen. Empty before any is told of, and once it has been deleted.
+  const std::string& name() const { return name_; }
+
+  // What a new generation's ranks need to find it.
+  Variables variables() const;
+
+ private:
+  std::string first_name_;
+  std::string name_;
+  std::optional<HeldRun> held_;
+  std::shared_ptr<std::atomic<bool>> is_looking_ = std::make_shared<std::atomic<bool>>(false);
+};
+
+}  // namespace braid
