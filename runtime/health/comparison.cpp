@@ -35,6 +35,15 @@ std::vector<double> seconds_at_even_load(std::vector<double> seconds, std::span<
   return seconds;
 }
 
+std::vector<size_t> cpu_sets_of(const Roster& roster) {
+  std::map<uint64_t, size_t> numbers;
+  std::vector<size_t> sets;
+  sets.reserve(roster.ranks.size());
+  for (const RankIdentity& rank : roster.ranks)
+    sets.push_back(numbers.try_emplace(rank.cpu_set, numbers.size()).first->second);
+  return sets;
+}
+
 }  // namespace
 
 Finding Standing::judge(Bar bar, double noise) {
@@ -182,6 +191,35 @@ std::vector<ExpertFinding> ExpertComparison::judge(Bar bar) {
                         .popular = time.slow && is_explained,
                         .slow = time.slow && at_even_load[rank].slow});
   }
+  return findings;
+}
+
+CpuSetComparison::CpuSetComparison(const Roster& roster)
+    : sets_(cpu_sets_of(roster)),
+      count_(std::ranges::max(sets_) + 1),
+      comparison_(std::vector<uint64_t>(count_), Comparison::With::peers) {}
+
+void CpuSetComparison::add(std::span<const Timing> timings) {
+  std::vector<double> running(count_);
+  std::vector<double> queued(count_);
+  double mean = 0;
+  for (size_t rank = 0; rank < timings.size(); ++rank) {
+    running[sets_[rank]] += timings[rank].compute;
+    queued[sets_[rank]] += timings[rank].compute_queued;
+    mean += timings[rank].compute / timings[rank].steps / static_cast<double>(timings.size());
+  }
+  std::vector<double> seconds(count_, mean);
+  for (size_t set = 0; set < count_; ++set) {
+    if (running[set] > 0) seconds[set] *= 1 + queued[set] / running[set];
+  }
+  comparison_.add(seconds);
+}
+
+std::vector<Finding> CpuSetComparison::judge(Bar bar) {
+  const std::vector<Finding> by_set = comparison_.judge(bar);
+  std::vector<Finding> findings;
+  findings.reserve(sets_.size());
+  for (const size_t set : sets_) findings.push_back(by_set[set]);
   return findings;
 }
 

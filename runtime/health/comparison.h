@@ -103,4 +103,23 @@ class ExpertComparison {
   std::vector<Trend> loads_;
 };
 
+// Finds the CPU sets whose ranks wait for a core for more of their compute than the others' do, as
+// on one busy host of several. Ranks that share a set stand or fall together: which of them waits
+// is the scheduler's choice, and says nothing of the rank.
+class CpuSetComparison {
+ public:
+  explicit CpuSetComparison(const Roster& roster);
+
+  // One sample, by rank.
+  void add(std::span<const Timing> timings);
+
+  // By rank. The times are those that the job's mean compute would take on its set.
+  std::vector<Finding> judge(Bar bar);
+
+ private:
+  std::vector<size_t> sets_;  // by rank, numbered from 0
+  size_t count_;
+  Comparison comparison_;
+};
+
 }  // namespace braid

@@ -18,9 +18,10 @@ constexpr double kExplainingShare = 1.0 / 3;
 void JobPace::add(std::span<const Timing> timings) {
   ++samples_unexplained_;
   for (Series* series : all()) {
-    const double typical = low_median(per_step(timings, series->field));
-    series->standing.add(typical, series->past.is_seeded() ? series->past.usual() : typical);
-    series->past.add(typical);
+    const std::vector<double> by_rank = per_step(timings, series->field);
+    const double seconds = series->is_of_greatest ? std::ranges::max(by_rank) : low_median(by_rank);
+    series->standing.add(seconds, series->past.is_seeded() ? series->past.usual() : seconds);
+    series->past.add(seconds);
   }
 }
 
@@ -47,16 +48,22 @@ std::optional<JobSlowdown> JobPace::judge(Bar bar, std::span<const RankVerdict> 
                              ", and used to take ", milliseconds_text(found.expected))};
   if (diagnosis.cause == Cause::experts)
     diagnosis.evidence += concat(". Routing has become uneven; ", kBalanceAdvice);
+  if (diagnosis.cause == Cause::throttling && lacks_cores())
+    diagnosis.evidence += ". Its cores are busy, and its ranks wait for them";
   return JobSlowdown{step_seconds() / found.expected, diagnosis};
 }
 
+bool JobPace::lacks_cores() const { return queued_.excess() > kExplainingShare * whole_.excess(); }
+
 Cause JobPace::cause(std::span<const RankVerdict> ranks) const {
   const double enough = kExplainingShare * whole_.excess();
-  if (paused_.excess() + queued_.excess() > enough) return Cause::throttling;
+  if (paused_.excess() > enough) return Cause::throttling;
   if (loading_.excess() > std::max(enough, compute_.excess())) return Cause::data;
+  if (paused_.excess() + queued_.excess() > enough) return Cause::throttling;
   if (compute_.excess() < enough) {
     // If each layer favours another rank, none stands out, but all wait for each one's surplus.
-    return expert_ranks_ * surplus_.excess() > enough ? Cause::experts : Cause::network;
+    if (expert_ranks_ * surplus_.excess() > enough) return Cause::experts;
+    return has_network_ ? Cause::network : Cause::throttling;
   }
   const auto throttled = std::ranges::count_if(
       ranks, [](const RankVerdict& rank) { return rank.gpu.is_forced_slow(); });

@@ -8,7 +8,8 @@ namespace braid {
 // Compares the whole job's steps with its own past.
 class JobPace {
  public:
-  explicit JobPace(int expert_ranks) : expert_ranks_(expert_ranks) {}
+  explicit JobPace(const Roster& roster)
+      : expert_ranks_(roster.topology.expert), has_network_(roster.has_network()) {}
 
   // One sample, by rank.
   void add(std::span<const Timing> timings);
@@ -22,9 +23,10 @@ class JobPace {
   double step_seconds() const;
 
  private:
-  // The typical rank's seconds a step.
+  // The typical rank's seconds a step, or the greatest.
   struct Series {
     double Timing::* field;
+    bool is_of_greatest = false;
     Past past;
     Standing standing;
 
@@ -34,15 +36,17 @@ class JobPace {
   std::array<Series*, 6> all() {
     return {&whole_, &compute_, &surplus_, &loading_, &paused_, &queued_};
   }
+  bool lacks_cores() const;
   Cause cause(std::span<const RankVerdict> ranks) const;
 
   int expert_ranks_;  // in a group
+  bool has_network_;
   Series whole_{&Timing::whole};
   Series compute_{&Timing::compute};
   Series surplus_{&Timing::expert_surplus};
   Series loading_{&Timing::loading};
   Series paused_{&Timing::paused};
-  Series queued_{&Timing::queued};
+  Series queued_{&Timing::threads_queued, /*is_of_greatest=*/true};  // all wait for that rank
   int64_t samples_unexplained_ = 0;
   bool reported_ = false;
 };

@@ -75,6 +75,12 @@ RankVerdict measurements_of(const RankReport& report) {
           .gpu = report.elapsed.gpu};
 }
 
+// What holds the ranks back in their steps does so in their meetings too.
+bool explains_meetings(const std::optional<JobSlowdown>& steps, const JobSlowdown& meetings) {
+  return steps && steps->diagnosis.cause == Cause::throttling &&
+         steps->slowdown > meetings.slowdown;
+}
+
 }  // namespace
 
 Judge::Judge(const Roster& roster)
@@ -83,10 +89,11 @@ Judge::Judge(const Roster& roster)
       compute_(works_of(roster)),
       experts_(works_of(roster)),
       loading_(std::vector<uint64_t>(roster.ranks.size())),  // every rank loads as much
+      cpu_sets_(roster),
       records_(roster.ranks.size()),
       links_(roster),
-      pace_(roster.topology.expert),
-      meetings_(roster.topology) {}
+      pace_(roster),
+      meetings_(roster) {}
 
 Verdict Judge::judge(std::span<const RankReport> reports) {
   is_host_bound_ = std::ranges::any_of(reports, [](const RankReport& report) {
@@ -104,14 +111,15 @@ Verdict Judge::judge(std::span<const RankReport> reports) {
   const std::vector<Finding> compute = compute_.judge(of_compute);
   const std::vector<ExpertFinding> experts = experts_.judge(of_compute);
   const std::vector<Finding> loading = loading_.judge(bar(0, kLeastSlowdown));
+  const std::vector<Finding> cpu_sets = cpu_sets_.judge(of_compute);
   const double least_stalled = is_steady() ? kLeastSlowdown : kCoreStalls;
   const double clock = usual_clock(reports);
 
   Verdict verdict;
   std::vector<double> delays;
   for (size_t rank = 0; rank < reports.size(); ++rank) {
-    const RankRecord::Evidence evidence{compute[rank], experts[rank], loading[rank], least_stalled,
-                                        clock};
+    const RankRecord::Evidence evidence{compute[rank],  experts[rank], loading[rank],
+                                        cpu_sets[rank], least_stalled, clock};
     verdict.ranks.push_back(measurements_of(reports[rank]));
     records_[rank].judge(evidence, verdict.ranks.back());
     delays.push_back(records_[rank].delay(evidence, verdict.ranks.back(), step));
@@ -120,7 +128,7 @@ Verdict Judge::judge(std::span<const RankReport> reports) {
   verdict.job = pace_.judge(bar(kLeastJobSlowdown, 0), verdict.ranks, std::ranges::max(delays));
   const std::optional<JobSlowdown> meetings =
       meetings_.judge(reports, is_steady() ? kLeastLinkSlowdown : kSocketWander);
-  if (meetings) verdict.job = meetings;
+  if (meetings && !explains_meetings(verdict.job, *meetings)) verdict.job = meetings;
   return verdict;
 }
 
@@ -134,6 +142,7 @@ void Judge::take_sample(std::span<const RankReport> reports, size_t index) {
     // When hosts set the pace, the slowest one's GPU idles within its compute, while the others'
     // run through their backlog and then wait. Only the hosts' own times can be compared.
     if (is_host_bound_) sample.compute = std::max(sample.compute, sample.host + sample.experts);
+    if (is_steady()) sample.threads_queued = 0;  // the GPUs do not wait for their hosts
     joined_[rank] += sample;
   }
   const bool is_too_short = !is_steady() && job_seconds(joined_) < kLeastSampleSeconds;
@@ -146,20 +155,26 @@ void Judge::compare(std::span<const Timing> timings) {
   const std::vector<double> compute = compute_.add(compute_outside_experts(timings));
   const std::vector<double> experts = experts_.add(timings);
   const std::vector<double> loading = loading_.add(per_step(timings, &Timing::loading));
+  cpu_sets_.add(timings);
   links_.add(timings);
   pace_.add(timings);
   const std::vector<double> paused = per_step(timings, &Timing::paused);
+  const std::vector<double> queued = per_step(timings, &Timing::threads_queued);
   const double typical_pause = low_median(paused);
   const double step = pace_.step_seconds();
   for (size_t rank = 0; rank < timings.size(); ++rank) {
-    records_[rank].add({compute[rank] + experts[rank], loading[rank], paused[rank] - typical_pause},
-                       timings[rank], step);
+    records_[rank].add(
+        {compute[rank] + experts[rank], loading[rank], paused[rank] - typical_pause, queued[rank]},
+        timings[rank], step);
   }
 }
 
-// Adds what the links cost to the delays.
+// Adds what the links cost to the delays. A transfer also waits while its threads lack a core.
 void Judge::blame_links(Bar bar, std::vector<double>& delays, std::vector<RankVerdict>& ranks) {
-  const std::vector<std::optional<LinkBlame>> blames = links_.judge(bar, delays);
+  std::vector<double> holdups = delays;
+  for (size_t rank = 0; rank < ranks.size(); ++rank)
+    holdups[rank] += records_[rank].threads_queued();
+  const std::vector<std::optional<LinkBlame>> blames = links_.judge(bar, holdups);
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
     const std::optional<LinkBlame>& blame = blames[rank];
     if (!blame) continue;

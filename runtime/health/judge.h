@@ -30,6 +30,7 @@ class Judge {
   Comparison compute_;          // other than the experts', which depends on the router
   ExpertComparison experts_;
   Comparison loading_;
+  CpuSetComparison cpu_sets_;
   std::vector<RankRecord> records_;
   Links links_;
   JobPace pace_;

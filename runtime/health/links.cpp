@@ -15,18 +15,16 @@ constexpr double kMostEchoes = 4;
 }  // namespace
 
 Links::Links(const Roster& roster)
-    : topology_(roster.topology),
-      links_(links_of(roster.topology)),
-      comparison_(kinds_of(links_, roster)) {}
+    : topology_(roster.topology), links_(links_of(roster)), comparison_(kinds_of(links_, roster)) {}
 
-std::vector<Links::Link> Links::links_of(Topology topology) {
+std::vector<Links::Link> Links::links_of(const Roster& roster) {
+  const Topology topology = roster.topology;
   std::vector<Link> links;
   for (int rank = 0; rank < topology.world(); ++rank) {
     const Coordinates place = topology.coordinates(rank);
     for (const Axis axis : {Axis::tensor, Axis::context, Axis::expert, Axis::data, Axis::bridge}) {
       if (topology.first_in_group(axis, rank) != rank) continue;
-      Group group = topology.group(axis, rank);
-      if (group.ranks.size() > 1) links.push_back({axis, std::move(group.ranks)});
+      links.push_back({axis, topology.group(axis, rank).ranks});
     }
     // The link that closes the ring is idle unless the stages have several chunks.
     if (place.stage + 1 < topology.pipeline || topology.pipeline > 2) {
@@ -34,6 +32,7 @@ std::vector<Links::Link> Links::links_of(Topology topology) {
       links.push_back({Axis::pipeline, {rank, stages[(place.stage + 1) % topology.pipeline]}});
     }
   }
+  std::erase_if(links, [&](const Link& link) { return !roster.is_over_network(link.ranks); });
   return links;
 }
 

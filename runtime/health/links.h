@@ -12,7 +12,7 @@ struct LinkBlame {
 
 // Finds slow transfers. A link is a tensor, context, expert or data group, a bridge or two
 // neighbouring stages, and its time is that of the member that waited least: that one arrived last,
-// so it waited for the transfer alone. No clocks need to agree.
+// so it waited for the transfer alone. No clocks need to agree. What crosses no network is no link.
 class Links {
  public:
   explicit Links(const Roster& roster);
@@ -34,7 +34,7 @@ class Links {
     Trend surplus;
   };
 
-  static std::vector<Link> links_of(Topology topology);
+  static std::vector<Link> links_of(const Roster& roster);
   static std::vector<uint64_t> kinds_of(const std::vector<Link>& links, const Roster& roster);
 
   std::vector<double> delays_by_replica(std::span<const double> delays) const;

@@ -35,8 +35,8 @@ std::optional<JobSlowdown> MeetingPace::judge(std::span<const RankReport> report
     usual_.push_back(seconds);
   } else if (++slow_in_a_row_ >= kSlowMeetingsInARow) {
     found_ = {round / std::max(round - excess, usual),
-              {Cause::network, concat("a meeting of the islands takes ", milliseconds_text(seconds),
-                                      ", and used to take ", milliseconds_text(usual))},
+              {cause_, concat("a meeting of the islands takes ", milliseconds_text(seconds),
+                              ", and used to take ", milliseconds_text(usual))},
               /*of_meetings=*/true};
   }
   return found_;

@@ -8,13 +8,16 @@ namespace braid {
 // trends, and are all that a slow link between islands can slow.
 class MeetingPace {
  public:
-  explicit MeetingPace(Topology topology) : topology_(topology) {}
+  explicit MeetingPace(const Roster& roster)
+      : topology_(roster.topology),
+        cause_(roster.has_network() ? Cause::network : Cause::throttling) {}
 
   // `reports` are by rank. `least_excess` is relative to a usual meeting.
   std::optional<JobSlowdown> judge(std::span<const RankReport> reports, double least_excess);
 
  private:
   Topology topology_;
+  Cause cause_;
   std::vector<double> usual_;  // the seconds of the latest that were not slow
   int slow_in_a_row_ = 0;
   std::optional<JobSlowdown> found_;

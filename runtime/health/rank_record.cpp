@@ -43,6 +43,7 @@ std::string slow_compute_text(const RankRecord::Evidence& evidence) {
 
 void RankRecord::add(const Excess& excess, const Timing& sample, double usual_step_seconds) {
   paused_.add(excess.paused * sample.steps, sample.whole);
+  threads_queued_.add(excess.threads_queued, 0);
   const double own = std::max(excess.compute, excess.loading);
   const bool is_stall = own > kStallShareOfStep * usual_step_seconds;
   stalled_.add(is_stall ? own * sample.steps : 0, sample.whole);
@@ -64,6 +65,8 @@ void RankRecord::judge(const Evidence& evidence, RankVerdict& rank) {
   if (is_at_fault || is_paused_) stalled_.forget();  // they are accounted for
   const double stalled = stalled_.repeated();
   is_stalling_ = passes(stalled, evidence.least_stalled_share, is_stalling_);
+  const Finding& cores = evidence.cpu_set;
+  const double from_cores = cores.slow ? 1 + cores.excess / cores.expected : 1;
 
   // Pauses are remembered for longer than trends, so they need explain only a part of one.
   if (is_paused_ && (!is_at_fault || 4 * paused > 1 - 1 / rank.slowdown)) {
@@ -73,6 +76,10 @@ void RankRecord::judge(const Evidence& evidence, RankVerdict& rank) {
   } else if (is_stalling_) {
     rank.slowdown = std::max(rank.slowdown, slowdown_from(stalled));
     rank.diagnosis = {stall_cause_, "it stalls again and again, for " + percent_text(stalled)};
+  } else if (from_cores > (is_at_fault ? rank.slowdown : 1)) {
+    rank.slowdown = from_cores;
+    rank.diagnosis = {Cause::throttling,
+                      "its cores are busier than its peers', and it waits for them"};
   }
   if (const std::optional<double> clock = rank.gpu.clock_mhz; clock && !evidence.compute.suspect) {
     const double before = healthy_clock_mhz_.value_or(*clock);

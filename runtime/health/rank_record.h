@@ -16,11 +16,13 @@ class RankRecord {
     double compute;
     double loading;
     double paused;
+    double threads_queued;  // of which none is expected
   };
   struct Evidence {
     Finding compute;  // other than the experts'
     ExpertFinding experts;
     Finding loading;
+    Finding cpu_set;
     double least_stalled_share;
     double peers_clock_mhz;
 
@@ -36,12 +38,16 @@ class RankRecord {
   // The seconds a step that it has lately cost, named or not.
   double delay(const Evidence& evidence, const RankVerdict& rank, double step_seconds) const;
 
+  // The seconds a step for which its threads have lately waited for cores.
+  double threads_queued() const { return threads_queued_.newer_excess(); }
+
  private:
   std::optional<Diagnosis> diagnose_trends(const Evidence& evidence, const RankVerdict& rank) const;
   std::optional<std::string> gpu_throttling(const RankVerdict& rank, double peers_mhz) const;
 
   PausedShare paused_;
   StalledShare stalled_;
+  Trend threads_queued_;
   Cause stall_cause_ = Cause::compute;  // of the latest
   bool is_paused_ = false;
   bool is_stalling_ = false;

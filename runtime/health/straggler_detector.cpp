@@ -1,6 +1,7 @@
 #include "runtime/health/straggler_detector.h"
 
 #include "runtime/health/report_line.h"
+#include "runtime/health/scheduling.h"
 #include "runtime/health/straggler_routes.h"
 #include "utils/error.h"
 #include "utils/gpu.h"
@@ -20,7 +21,7 @@ void StragglerDetector::configure(const Mesh& mesh, StragglerOptions options) {
   introduce_ranks();
   set_enabled(options_.enabled);
   if (mesh.rank() != 0 || !options_.port) return;
-  server_ = std::make_unique<HttpServer>("127.0.0.1", *options_.port, Tokens{});
+  server_ = std::make_unique<HttpServer>("127.0.0.1", *options_.port, Tokens::from_environment());
   add_straggler_routes(*server_, board(), "/straggler");
   server_->start();
 }
@@ -29,7 +30,8 @@ void StragglerDetector::introduce_ranks() {
   const at::Device device = mesh_->device();
   Json own{{"host", host_name()},
            {"local_rank", options_.local_rank},
-           {"work", options_.work.value_or(mesh_->pipeline().rank())}};
+           {"work", options_.work.value_or(mesh_->pipeline().rank())},
+           {"cpu_set", cpu_set_key()}};
   if (device.is_cuda()) {
     const std::string uuid = gpu_properties(device.index()).uuid;
     sensors_.emplace(uuid);
@@ -38,8 +40,10 @@ void StragglerDetector::introduce_ranks() {
   Roster roster{mesh_->topology()};
   for (const std::string& text : gather_text(mesh_->world(), device, json_text(own))) {
     const Json rank = Json::parse(text);
-    roster.ranks.push_back(
-        {.host = rank.at("host"), .local_rank = rank.at("local_rank"), .work = rank.at("work")});
+    roster.ranks.push_back({.host = rank.at("host"),
+                            .local_rank = rank.at("local_rank"),
+                            .work = rank.at("work"),
+                            .cpu_set = rank.at("cpu_set")});
     if (rank.contains("gpu_uuid"))
       roster.ranks.back().gpu_uuid = rank.at("gpu_uuid").get<std::string>();
   }

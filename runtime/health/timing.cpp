@@ -4,13 +4,22 @@
 #include <cmath>
 
 namespace braid {
+namespace {
+
+bool are_apart(const RankIdentity& one, const RankIdentity& other) {
+  return one.host != other.host || one.gpu_uuid != other.gpu_uuid;
+}
+
+}  // namespace
 
 Timing& Timing::operator+=(const Timing& more) {
   for (double Timing::* field :
-       {&Timing::steps, &Timing::whole, &Timing::compute, &Timing::loading, &Timing::paused,
-        &Timing::queued, &Timing::experts, &Timing::expert_surplus, &Timing::expert_loads,
-        &Timing::expert_runs, &Timing::host, &Timing::starved_steps, &Timing::tensor_waits,
-        &Timing::context_waits, &Timing::expert_waits, &Timing::data_waits, &Timing::bridge_waits,
+       {&Timing::steps,          &Timing::whole,        &Timing::compute,
+        &Timing::loading,        &Timing::paused,       &Timing::compute_queued,
+        &Timing::threads_queued, &Timing::experts,      &Timing::expert_surplus,
+        &Timing::expert_loads,   &Timing::expert_runs,  &Timing::host,
+        &Timing::starved_steps,  &Timing::tensor_waits, &Timing::context_waits,
+        &Timing::expert_waits,   &Timing::data_waits,   &Timing::bridge_waits,
         &Timing::previous_stage, &Timing::next_stage}) {
     this->*field += more.*field;
   }
@@ -72,6 +81,16 @@ double meeting_seconds(std::span<const double> seconds, Topology topology) {
   for (size_t first = 0; first < seconds.size(); first += size)
     least = std::min(least, std::ranges::max(seconds.subspan(first, size)));
   return least;
+}
+
+bool Roster::is_over_network(std::span<const int> members) const {
+  return std::ranges::any_of(
+      members, [&](int rank) { return are_apart(ranks[rank], ranks[members.front()]); });
+}
+
+bool Roster::has_network() const {
+  return std::ranges::any_of(
+      ranks, [&](const RankIdentity& rank) { return are_apart(rank, ranks.front()); });
 }
 
 }  // namespace braid

@@ -19,7 +19,12 @@ struct Timing {
   double compute = 0;  // without waits for other ranks
   double loading = 0;
   double paused = 0;  // in which the process did not run at all; they are within the others too
-  double queued = 0;  // without a core, if ranks share them
+
+  // Run-queue delay: ready to run, but without a core. The first fell within the compute, on a CPU,
+  // and is left out of that. The second is of all the process's threads, at any time, with the
+  // steal time that was seen.
+  double compute_queued = 0;
+  double threads_queued = 0;
 
   // If experts are shared out: their part of the compute, and the part of that which went to tokens
   // beyond an even share. Then the sum of their loads, each time that they ran, and how often.
@@ -90,12 +95,18 @@ struct RankIdentity {
   std::string host;
   int local_rank = 0;
   std::optional<std::string> gpu_uuid;
-  uint64_t work = 0;  // ranks with the same number should take the same time
+  uint64_t work = 0;     // ranks with the same number should take the same time
+  uint64_t cpu_set = 0;  // ranks with the same number run on the same cores
 };
 
 struct Roster {
   Topology topology;
   std::vector<RankIdentity> ranks;
+
+  // Whether transfers among them go from host to host, or from GPU to GPU. Any others are copies by
+  // the cores that the ranks compute on, and no network can slow them.
+  bool is_over_network(std::span<const int> members) const;
+  bool has_network() const;
 };
 
 }  // namespace braid

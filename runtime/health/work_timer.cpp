@@ -25,7 +25,7 @@ bool is_timed_apart(const Activity& activity) {
 
 WorkTimer::WorkTimer(const Mesh& mesh, int prefill, bool share_devices)
     : Watcher(mesh.watchers()), device_(mesh.device()), share_devices_(share_devices) {
-  if (share_devices && device_.is_cpu()) queued_.emplace();
+  if (device_.is_cpu()) queued_.emplace();
   for (int i = 0; i < prefill && device_.is_cuda(); ++i) spare_.emplace_back(device_);
 }
 
@@ -70,7 +70,17 @@ void WorkTimer::end_step() {
 WorkTimer::Times WorkTimer::take(bool drain, int64_t open_steps) {
   if (drain) close_step(open_steps);
   while (drain && !unread_.empty()) read_oldest_step();
+  share_out_threads_queued();
   return std::exchange(times_, {});
+}
+
+// It is read once for all the steps, and each gets a part by its length.
+void WorkTimer::share_out_threads_queued() {
+  double whole = 0;
+  for (const Timing& step : times_.steps) whole += step.whole;
+  if (whole <= 0) return;
+  const double share = (threads_queued_.take_seconds() + paused_.take_stolen_seconds()) / whole;
+  for (Timing& step : times_.steps) step.threads_queued = share * step.whole;
 }
 
 void WorkTimer::close_step(int64_t count) {
@@ -108,7 +118,6 @@ Timing WorkTimer::timing_of(const Step& step) const {
       .steps = static_cast<double>(step.count),
       .whole = marks.back().instant.seconds_since(marks.front().instant) + step.paused_before,
       .paused = step.paused_before + step.paused_within,
-      .queued = marks.back().queued_seconds - marks.front().queued_seconds,
       .starved_steps = step.starved ? static_cast<double>(step.count) : 0};
   NeighbourWaits previous;
   NeighbourWaits next;
@@ -121,6 +130,8 @@ Timing WorkTimer::timing_of(const Step& step) const {
       timing.compute += running;
       timing.host += marks[i + 1].instant.host_seconds_since(from.instant);
     }
+    if (from.state == Mark::State::computing || from.state == Mark::State::at_experts)
+      timing.compute_queued += seconds - running;
     const Activity& activity = from.activity;
     if (from.state == Mark::State::at_experts) timing.add_expert_run(running, activity.expert_load);
     if (from.state == Mark::State::loading) timing.loading += running;

@@ -9,8 +9,8 @@
 
 namespace braid {
 
-// Times one rank's intervals of compute and loading, less the waits within them. It only marks
-// instants as work is queued, and reads a GPU's a step later.
+// Times one rank's intervals of compute and loading, less the waits within them, for other ranks or
+// on a CPU for a core. It only marks instants as work is queued, and reads a GPU's a step later.
 class WorkTimer final : private Watcher {
  public:
   struct Times {
@@ -18,8 +18,7 @@ class WorkTimer final : private Watcher {
     std::vector<Timing> steps;
   };
 
-  // If ranks `share_devices`, waits say nothing of the network; and on a CPU, time without a core
-  // is a wait for other ranks too.
+  // If ranks `share_devices`, waits say nothing of the network.
   WorkTimer(const Mesh& mesh, int prefill, bool share_devices);
 
   // Intervals do not nest.
@@ -56,12 +55,14 @@ class WorkTimer final : private Watcher {
   void close_step(int64_t count);
   bool is_starved() const;
   void read_oldest_step();
+  void share_out_threads_queued();
   Timing timing_of(const Step& step) const;
   void add_intervals(std::span<const Mark> marks);
 
   at::Device device_;
   bool share_devices_;
-  std::optional<RunQueueClock> queued_;  // if ranks share cores
+  std::optional<RunQueueClock> queued_;  // on a CPU
+  ProcessRunQueueClock threads_queued_;
   PauseClock paused_;
   double paused_at_last_end_ = 0;
   double paused_at_start_ = 0;

@@ -7,7 +7,6 @@
 namespace braid::test {
 namespace {
 
-constexpr int kGpusToAHost = 8;
 constexpr int kExpertLayers = 4;
 constexpr double kFixedExpertCost = 0.2;  // the share of an even load's time that no token causes
 
@@ -15,9 +14,10 @@ Roster roster_of(const SimulatedJob::Options& options) {
   Roster roster{options.topology};
   for (int rank = 0; rank < options.topology.world(); ++rank) {
     const auto stage = static_cast<uint64_t>(options.topology.coordinates(rank).stage);
-    roster.ranks.push_back({concat("node", rank / kGpusToAHost), rank % kGpusToAHost,
+    const int host = rank / options.ranks_to_a_host;
+    roster.ranks.push_back({concat("node", host), rank % options.ranks_to_a_host,
                             options.on_gpus ? std::optional(concat("GPU-", rank)) : std::nullopt,
-                            options.uneven_stages ? stage : 0});
+                            options.uneven_stages ? stage : 0, static_cast<uint64_t>(host)});
   }
   return roster;
 }
@@ -78,7 +78,9 @@ void SimulatedJob::add_experts(std::vector<Timing>& timings) {
 // A group's transfer takes as long as its slowest member's, and starts when its last one arrives.
 void SimulatedJob::add_waits(std::vector<Timing>& timings) const {
   const Topology topology = options_.topology;
-  const auto busy = [](const Timing& timing) { return timing.compute + timing.loading; };
+  const auto busy = [](const Timing& timing) {
+    return timing.compute + timing.compute_queued + timing.loading;
+  };
   for (const Axis axis : {Axis::tensor, Axis::context, Axis::expert, Axis::data}) {
     double Timing::* const field = waits_along(axis);
     std::vector<double> arrival(timings.size());

@@ -7,7 +7,7 @@
 
 namespace braid::test {
 
-// Seeded timings of a job on GPUs, eight to a host, with the judge of them.
+// Seeded timings of a job, with the judge of them.
 class SimulatedJob {
  public:
   struct Options {
@@ -18,6 +18,7 @@ class SimulatedJob {
     int steps_to_a_report = 10;
     bool uneven_stages = false;  // if so, no two have the same work
     bool on_gpus = true;
+    int ranks_to_a_host = 8;
   };
 
   explicit SimulatedJob(const Options& options);

@@ -68,5 +68,21 @@ TEST(JudgeOfIslands, ReportsMeetingsThatStaySlowButNotTheWaitForALateIsland) {
   EXPECT_EQ(after_meeting(1.1), "");
 }
 
+TEST(JudgeOfIslands, PutsSlowMeetingsOnBusyCoresDownToNoNetwork) {
+  // On one host the meetings alone are slow, and on two the steps are too.
+  for (const int hosts : {1, 2}) {
+    SimulatedJob job(
+        {.topology = {.data = 2, .islands = 2}, .on_gpus = false, .ranks_to_a_host = 4 / hosts});
+    job.meeting = [](int /*rank*/) { return MeetingTime{0.1, 1.2}; };
+    some_reports_later(job);
+    job.meeting = [](int /*rank*/) { return MeetingTime{0.5, 2.6}; };
+    job.disturb = [=](int /*rank*/, int64_t /*step*/, Timing& timing) {
+      if (hosts > 1) timing.threads_queued = timing.compute_queued = timing.compute;
+    };
+    EXPECT_THAT(slowdown_text(some_reports_later(job).job.value_or(JobSlowdown{})),
+                says("from throttling", hosts == 1 ? "a meeting" : "a step"));
+  }
+}
+
 }  // namespace
 }  // namespace braid::test

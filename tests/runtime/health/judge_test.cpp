@@ -1,3 +1,9 @@
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+
+#include "runtime/health/scheduling.h"
 #include "tests/support/errors.h"
 #include "tests/support/simulated_job.h"
 
@@ -269,6 +275,109 @@ TEST(Judge, OnCpusASmallExcessMustLast) {
   EXPECT_THAT(after(job, 5).stragglers(), ElementsAre(1));
   job.disturb = slowing(2, 1.7);
   EXPECT_THAT(after(job, 2).stragglers(), ElementsAre(2));
+}
+
+// The quickstart's job.
+SimulatedJob::Options on_cpus(int ranks_to_a_host) {
+  return {.topology = {2, 2, 2},
+          .uneven_stages = true,
+          .on_gpus = false,
+          .ranks_to_a_host = ranks_to_a_host};
+}
+
+// Other work takes the rank's core for as long as it computes, and holds up its transfers.
+void crowd(Timing& timing) {
+  timing.compute_queued = timing.compute;
+  timing.tensor_waits += 0.06;
+  timing.threads_queued = timing.compute_queued + 0.06;
+}
+
+void expect_nobody_named(SimulatedJob& job, int reports) {
+  for (int i = 0; i < reports; ++i) ASSERT_THAT(job.report().stragglers(), IsEmpty()) << i;
+}
+
+TEST(JudgeOfBusyCores, NamesNoRankOfOneHostButSaysThatTheJobWaitsForCores) {
+  SimulatedJob job(on_cpus(8));
+  expect_quiet(job, 5);
+  job.disturb = [](int rank, int64_t /*step*/, Timing& timing) {
+    if (rank == 2 || rank == 5) crowd(timing);
+  };
+  expect_nobody_named(job, 30);
+  EXPECT_THAT(slowdown_text(job.report().job.value_or(JobSlowdown{})),
+              says("from throttling", "Its cores are busy"));
+}
+
+TEST(JudgeOfBusyCores, BlamesNoNetworkOnOneHostThoughTheKernelCountsNoWaits) {
+  SimulatedJob job(on_cpus(8));
+  expect_quiet(job, 5);
+  job.disturb = [](int rank, int64_t /*step*/, Timing& timing) {
+    if (rank == 2) timing.tensor_waits += 0.1;
+  };
+  expect_nobody_named(job, 30);
+  EXPECT_EQ(cause_of_job(job.report()), "throttling");
+}
+
+TEST(JudgeOfBusyCores, TellsASlowLinkBetweenHostsFromThreadsThatLackACore) {
+  for (const bool lacks_core : {true, false}) {
+    SimulatedJob job(on_cpus(1));
+    expect_quiet(job, 5);
+    job.disturb = [=](int rank, int64_t /*step*/, Timing& timing) {
+      if (rank == 2) timing.tensor_waits += 0.1;
+      if (rank == 2 && lacks_core) timing.threads_queued = 0.1;
+    };
+    const Verdict verdict = after(job, 5);
+    EXPECT_EQ(cause_of(verdict, 2), lacks_core ? "none" : "network");
+    EXPECT_EQ(cause_of_job(verdict), lacks_core ? "throttling" : "none");
+  }
+}
+
+TEST(JudgeOfBusyCores, NamesTheRanksOfTheOneBusyHost) {
+  SimulatedJob job(on_cpus(2));
+  job.disturb = [](int rank, int64_t /*step*/, Timing& timing) {
+    if (rank / 2 == 1) crowd(timing);
+  };
+  const Verdict verdict = after(job, 3);
+  ASSERT_THAT(verdict.stragglers(), ElementsAre(2, 3));
+  EXPECT_THAT(straggler_text(job.roster(), verdict, 3),
+              says("from throttling", "cores are busier"));
+  EXPECT_NEAR(verdict.ranks[3].slowdown, 2, 1e-9);
+}
+
+TEST(JudgeOfBusyCores, StillNamesARankThatIsSlow) {
+  SimulatedJob job(on_cpus(8));
+  job.disturb = [](int rank, int64_t /*step*/, Timing& timing) {
+    crowd(timing);
+    if (rank == 6) timing.compute *= 2;
+  };
+  expect_named_alone_in_three_reports(job, 6);
+}
+
+TEST(JudgeOfBusyCores, OverlooksTheHostsOfGpusThatAreKeptBusy) {
+  SimulatedJob job({{.tensor = 2, .data = 4}});
+  job.disturb = [](int rank, int64_t /*step*/, Timing& timing) {
+    timing.threads_queued = 0.1;
+    if (rank == 2) timing.tensor_waits *= 5;
+  };
+  EXPECT_EQ(cause_of(after(job, 3), 2), "network");
+}
+
+TEST(StealClock, AccountsForDelaysByWhatOneCoreHasLost) {
+  const std::string path = concat(testing::TempDir(), "stat-", getpid());
+  const auto write = [&](int first, int second) {
+    std::ofstream(path) << concat("cpu  8 0 6 4 2 0 2 ", first + second, " 0 0\n",
+                                  "cpu0 4 0 3 2 1 0 1 ", first, " 0 0\n", "cpu1 4 0 3 2 1 0 1 ",
+                                  second, " 0 0\nintr 1 2 3 4 5 6 7 8\n");
+  };
+  write(500, 700);
+  StealClock steal(path);
+  EXPECT_EQ(steal.part_of(0.08), 0);
+  write(503, 702);
+  EXPECT_DOUBLE_EQ(steal.part_of(0.08), 0.03);
+  write(503, 750);
+  EXPECT_DOUBLE_EQ(steal.part_of(0.02), 0.02);
+  EXPECT_DOUBLE_EQ(steal.part_of(0.08), 0.01) << "no more than a tick is kept";
+  std::filesystem::remove(path);
+  EXPECT_EQ(steal.part_of(0.08), 0);
 }
 
 TEST(Statistics, MediansOfOthersAreThoseOfBruteForce) {
