@@ -11,7 +11,6 @@ import json
 import os
 import random
 import signal
-import socket
 import statistics
 import subprocess
 import sys
@@ -19,12 +18,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from launched_job import BIN, read_events
+from launched_job import BIN, ask_monitor, read_events
 
 POLL_SECONDS = 0.1
 POLLS_TO_A_TURN = 2
 WARM_UP_STEPS = 5
-ROUTES = (b"/status", b"/straggler", b"/metrics")
+ROUTES = ("/status", "/straggler", "/metrics")
 UNWATCHED = ["health.straggler.enabled=false", "health.hash_check_every=0", "monitor.port=null"]
 
 
@@ -42,8 +41,7 @@ class Job:
         pid = self.launcher.pid
         self.ranks = [int(p) for p in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
         self.send(signal.SIGSTOP)
-        url = folder / "monitor.url"
-        self.port = int(url.read_text().rsplit(":", 1)[1]) if url.exists() else None
+        self.has_monitor = (folder / "monitor.url").exists()
 
     def check_alive(self) -> None:
         if self.launcher.poll() is not None:
@@ -54,12 +52,8 @@ class Job:
             os.kill(rank, number)
 
     def poll(self) -> None:
-        if self.port is None:
-            return
-        with socket.create_connection(("127.0.0.1", self.port)) as client:
-            client.sendall(b"GET %b HTTP/1.0\r\n\r\n" % next(self.routes))
-            if not client.makefile("rb").read().startswith(b"HTTP/1.1 200"):
-                sys.exit("the monitor refused a request")
+        if self.has_monitor:
+            ask_monitor(self.folder, next(self.routes))
 
     def take_turn(self) -> None:
         self.check_alive()

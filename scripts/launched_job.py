@@ -5,7 +5,8 @@ import os
 import re
 import subprocess
 import time
-from collections.abc import Callable, Sequence
+import urllib.request
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -29,6 +30,21 @@ def processes_with(*entries: str) -> list[int]:
         except OSError:
             continue
     return found
+
+
+def authorization(environment: Mapping[str, str] = os.environ) -> dict[str, str]:
+    """The header that a monitor or a server wants, if it was started in that environment."""
+    token = environment.get("BRAID_TOKEN") or environment.get("BRAID_READ_TOKEN")
+    return {"Authorization": f"Bearer {token}"} if token else {}
+
+
+def ask_monitor(run: Path, route: str, method: str = "GET") -> bytes:
+    """Raises HTTPError for a refusal."""
+    url = (run / "monitor.url").read_text().strip() + route
+    request = urllib.request.Request(url, headers=authorization(), method=method)
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(request, timeout=PATIENCE_SECONDS) as reply:
+        return bytes(reply.read())
 
 
 def read_events(run: Path, *kinds: str) -> list[Record]:

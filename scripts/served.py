@@ -1,6 +1,7 @@
 """A `braid serve` of one's own, on a free port."""
 
 import json
+import os
 import re
 import subprocess
 import time
@@ -9,7 +10,7 @@ import urllib.request
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from launched_job import BIN, PATIENCE_SECONDS, Record
+from launched_job import BIN, PATIENCE_SECONDS, Record, authorization
 
 
 class Served:
@@ -18,10 +19,11 @@ class Served:
         source: Path,
         log: Path,
         *flags: str,
-        environment: Mapping[str, str] | None = None,
+        environment: Mapping[str, str] = os.environ,
         under: Sequence[Path] = (),
     ) -> None:
         self.log = log
+        self.authorization = authorization(environment)
         self.opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         command = [*map(str, under), str(BIN / "braid"), "serve", str(source), "--port=0", *flags]
         with log.open("w") as file:
@@ -42,7 +44,7 @@ class Served:
     def ask(self, path: str, body: object = None, **headers: str) -> tuple[int, Record]:
         """The reply's status and JSON. Without a body it is a GET; bytes go as they are."""
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
-        request = urllib.request.Request(self.url + path, data, headers)
+        request = urllib.request.Request(self.url + path, data, self.authorization | headers)
         try:
             with self.opener.open(request, timeout=PATIENCE_SECONDS) as reply:
                 return reply.status, json.load(reply)

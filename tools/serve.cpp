@@ -18,9 +18,11 @@ cxxopts::Options serve_options() {
       "braid serve",
       "Scores and samples the model in a run, checkpoint or Hugging Face folder over HTTP, in\n"
       "batches, at OpenAI's /v1/completions. A byte-level model takes text, and any other token\n"
-      "ids.\n\nExamples:\n"
+      "ids. If BRAID_TOKEN is set, clients must send it, as Authorization: Bearer "
+      "TOKEN.\n\nExamples:\n"
       "  braid serve runs/tiny --follow\n"
-      "  curl localhost:8000/v1/completions -d '{\"prompt\": \"The layout\", \"logprobs\": 1}'\n");
+      "  curl localhost:8000/v1/completions -H \"Authorization: Bearer $BRAID_TOKEN\" \\\n"
+      "    -d '{\"prompt\": \"The layout\", \"logprobs\": 1}'\n");
   auto add = options.add_options();
   add("host", "beyond loopback, it needs BRAID_TOKEN", text_value("127.0.0.1"), "ADDRESS");
   add("port", "0: any free one", text_value("8000"), "P");
@@ -60,10 +62,16 @@ ServingOptions serving_options(const cxxopts::ParseResult& flags) {
 // Clients are told the port beforehand, so another would not do.
 std::unique_ptr<HttpServer> open_server(const cxxopts::ParseResult& flags) {
   const int port = whole_flag(flags, "port", 0, 65535);
+  const Tokens tokens = Tokens::from_environment();
+  if (tokens.read_only && !tokens.full) {
+    throw InputError(
+        "BRAID_READ_TOKEN is set without BRAID_TOKEN, so no client could ask the model anything. "
+        "Set BRAID_TOKEN too, or neither");
+  }
   std::unique_ptr<HttpServer> server;
   try {
-    server = std::make_unique<HttpServer>(flags["host"].as<std::string>(), port,
-                                          Tokens::from_environment(), ModelService::http_options());
+    server = std::make_unique<HttpServer>(flags["host"].as<std::string>(), port, tokens,
+                                          ModelService::http_options());
   } catch (const std::invalid_argument& error) {
     throw InputError("--host: ", error.what());
   }

@@ -58,24 +58,26 @@ bool is_from_browser(const HeaderOf& header) {
          header("Accept").find("text/html") != std::string::npos;
 }
 
-Access::Access(Tokens tokens, bool on_loopback, std::string host)
-    : tokens_(std::move(tokens)), on_loopback_(on_loopback), host_(std::move(host)) {}
+Access::Access(Tokens tokens, std::string host)
+    : tokens_(std::move(tokens)), host_(std::move(host)) {}
 
 std::optional<Refusal> Access::check(const HeaderOf& header, bool changes) const {
   if (changes && is_from_another_site(header)) {
     return Refusal{403, "a page on another site may not ask for this"};
   }
-  // Another site can point its own name at loopback, but then the request carries that name.
-  if (on_loopback_ && is_local_name(header("Host"))) return {};
-  const std::string token = bearer_token(header("Authorization"));
-  if (is_token(token, tokens_.full)) return {};
-  if (is_token(token, tokens_.read_only)) {
-    return changes ? std::optional(Refusal{403, "this token may only read"}) : std::nullopt;
-  }
-  if (!tokens_.full && !tokens_.read_only) {
+  if (!tokens_.any()) {
+    // Another site can point its own name at loopback, but then the request carries that name.
+    if (is_local_name(header("Host"))) return {};
     return Refusal{403, "ask for this server as localhost, or start it with BRAID_TOKEN"};
   }
-  return Refusal{401, "send this server's token, as Authorization: Bearer TOKEN"};
+  const std::string token = bearer_token(header("Authorization"));
+  if (is_token(token, tokens_.full)) return {};
+  if (!is_token(token, tokens_.read_only))
+    return Refusal{401, "send this server's token, as Authorization: Bearer TOKEN"};
+  if (!changes) return {};
+  return Refusal{403, tokens_.full ? "this token may only read"
+                                   : "this token may only read, and the server was started "
+                                     "without a BRAID_TOKEN that could do more"};
 }
 
 bool Access::is_local_name(std::string host) const {

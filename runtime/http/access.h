@@ -13,6 +13,8 @@ struct Tokens {
 
   // BRAID_TOKEN and BRAID_READ_TOKEN. Throws InputError for one that no header could carry.
   static Tokens from_environment();
+
+  bool any() const { return full || read_only; }
 };
 
 // A request's header by name, or an empty string.
@@ -28,8 +30,9 @@ bool is_from_browser(const HeaderOf& header);
 
 class Access {
  public:
-  // On loopback, requests need no token if they name this machine as loopback or as `host`.
-  Access(Tokens tokens, bool on_loopback, std::string host);
+  // With a token, every request needs one. Without, which is for loopback alone, requests must name
+  // this machine as loopback or as `host`.
+  Access(Tokens tokens, std::string host);
 
   std::optional<Refusal> check(const HeaderOf& header, bool changes) const;
 
@@ -37,7 +40,6 @@ class Access {
   bool is_local_name(std::string host) const;
 
   Tokens tokens_;
-  bool on_loopback_;
   std::string host_;
 };
 

@@ -19,6 +19,7 @@ using httplib::Request;
 using httplib::Response;
 
 constexpr size_t kLargestIgnoredBody = 64 << 10;
+constexpr std::string_view kRunPrefix = "/run-";
 
 // Trusted types make it an error for a script to turn text into markup.
 constexpr const char* kContentPolicy =
@@ -64,14 +65,14 @@ class HttpServer::Router final : public httplib::Server {
       : port_(bind_to(host, wanted_port)),
         listener_(svr_sock_),
         address_(bound_address(listener_)),
-        access_(tokens, on_loopback(), host),
+        access_(tokens, host),
         options_(std::move(options)) {
     require(
-        on_loopback() || tokens.full || tokens.read_only, "other machines could reach '", host,
+        is_loopback_address(address_) || tokens.any(), "other machines could reach '", host,
         "', so it needs a token. Set BRAID_TOKEN, or BRAID_READ_TOKEN for one that may only read");
     ::listen(listener_.get(), SOMAXCONN);  // cpp-httplib's backlog is 5
     set_error_handler(Server::Handler([this](const Request& request, Response& response) {
-      if (response.body.empty()) explain_status(request.path, response);
+      if (response.body.empty()) explain_status(request, response);
     }));
     set_default_headers({{"Cache-Control", "no-store"},
                          {"Content-Security-Policy", kContentPolicy},
@@ -80,7 +81,9 @@ class HttpServer::Router final : public httplib::Server {
 
   int port() const { return port_; }
   const std::string& address() const { return address_; }
-  bool on_loopback() const { return is_loopback_address(address_); }
+  std::string root() const {
+    return options_.run_id.empty() ? "" : concat(kRunPrefix, options_.run_id);
+  }
 
   void add(const std::string& method, const std::string& path, const Server::Handler& handler) {
     methods_[path] = method;
@@ -101,7 +104,10 @@ class HttpServer::Router final : public httplib::Server {
   Server::Handler guarded(HttpServer::Handler handler, bool changes) const {
     return [this, changes, make_reply = std::move(handler)](const Request& request,
                                                             Response& response) {
-      if (admits(request, response, changes)) fill(make_reply(), response);
+      if (!admits(request, response, changes)) return;
+      fill(make_reply(), response);
+      if (access_.check(headers_of(request), /*changes=*/true))
+        response.set_header("Braid-Access", "read-only");
     };
   }
 
@@ -179,9 +185,18 @@ class HttpServer::Router final : public httplib::Server {
     httplib::detail::BufferStream stream;  // the reply is appended to the request
     stream.write(request.data(), request.size());
     pass_ = {std::move(reply)};
-    process(*this, stream, [this](Request& parsed) { hide_body(parsed); });
+    process(*this, stream, [this](Request& parsed) {
+      hide_body(parsed);
+      strip_root(parsed.path);
+    });
     pass_.reply.reset();
     return stream.get_buffer().substr(request.size());
+  }
+
+  void strip_root(std::string& path) const {
+    const std::string own = root();
+    if (path == own || path.starts_with(own + '/')) path.erase(0, own.size());
+    if (path.empty()) path = "/";
   }
 
   void hide_body(Request& request) {
@@ -209,13 +224,18 @@ class HttpServer::Router final : public httplib::Server {
   }
 
   // For one that cpp-httplib has set.
-  void explain_status(const std::string& path, Response& response) const {
+  void explain_status(const Request& request, Response& response) const {
     if (response.status != 404) {
       return refuse(response, response.status,
                     response.status < 500 ? "this is no HTTP request, or its head is too long"
                                           : "the server has failed");
     }
-    if (const auto route = methods_.find(path); route != methods_.end()) {
+    if (!options_.run_id.empty() && request.path.starts_with(kRunPrefix))
+      return refuse(response, 410, "that run's job has ended, and another run has its port");
+    if (const std::optional<Refusal> refusal =
+            access_.check(headers_of(request), /*changes=*/false))
+      return refuse(response, refusal->status, refusal->reason);
+    if (const auto route = methods_.find(request.path); route != methods_.end()) {
       response.set_header("Allow", route->second);
       return refuse(response, 405, "this route takes " + route->second);
     }
@@ -245,7 +265,7 @@ std::string HttpServer::url() const {
   std::string host = router_->address();
   if (host == "0.0.0.0" || host == "::") host = host_name();
   if (host.find(':') != std::string::npos) host = concat('[', host, ']');
-  return concat("http://", host, ':', port());
+  return concat("http://", host, ':', port(), router_->root());
 }
 
 void HttpServer::add_query(const std::string& path, Handler handler) {
@@ -263,9 +283,10 @@ void HttpServer::add_work(const std::string& path, WorkHandler handler) {
 void HttpServer::add_command_by_get(const std::string& path, const std::string& page,
                                     Handler handler) {
   const auto run = router_->guarded(std::move(handler), /*changes=*/true);
-  router_->add("GET", path, [run, page](const Request& request, Response& response) {
+  const std::string target = router_->root() + page;
+  router_->add("GET", path, [run, target](const Request& request, Response& response) {
     if (request.method == "HEAD" || is_from_browser(headers_of(request)))
-      return response.set_redirect(page);
+      return response.set_redirect(target);
     run(request, response);
   });
 }

@@ -28,6 +28,10 @@ using PendingReply = std::function<std::optional<Reply>()>;
 struct HttpOptions {
   size_t most_connections = 128;  // besides those whose reply is pending
   std::function<Reply(int status, const std::string& reason)> refusal = Reply::refusal;
+
+  // Tells this run's server from another's that has its port later. With it, url() ends in
+  // /run-ID, under which all routes are too, and a request under another ID is refused.
+  std::string run_id;
 };
 
 // A small server with one thread of its own, on which all handlers run. Add the routes, and then
@@ -49,7 +53,8 @@ class HttpServer {
   // As a client on this machine or, off loopback, on another would write it.
   std::string url() const;
 
-  // A GET that changes nothing.
+  // A GET that changes nothing. If the client may do no more, the reply says
+  // `Braid-Access: read-only`.
   void add_query(const std::string& path, Handler handler);
 
   // A POST. Its body is ignored.

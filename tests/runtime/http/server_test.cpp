@@ -81,15 +81,15 @@ TEST(HttpServer, LetsNoOtherSiteChangeAnythingThroughABrowser) {
   }
 }
 
-TEST(HttpServer, WantsATokenOffLoopback) {
-  EXPECT_THAT([] { Served("0.0.0.0"); }, fails_saying<std::invalid_argument>("BRAID_TOKEN"));
-  const Served served("0.0.0.0", {"all-of-it", "just-look"});
+void expect_tokens_to_guard(const char* host) {
+  SCOPED_TRACE(host);
+  const Served served(host, {"all-of-it", "just-look"});
   const auto bearing = [](const char* token) {
     return concat("Authorization: Bearer ", token, "\r\n");
   };
   for (const std::string& headers :
        {std::string(), bearing(""), bearing("all-of-i"), bearing("all-of-iT")}) {
-    for (const char* request : {"GET /read", "GET /", "POST /change"}) {
+    for (const char* request : {"GET /read", "GET /", "POST /change", "GET /other"}) {
       EXPECT_THAT(http(served.port(), request, headers).head,
                   says(" 401 ", "WWW-Authenticate: Bearer"));
     }
@@ -103,6 +103,11 @@ TEST(HttpServer, WantsATokenOffLoopback) {
   EXPECT_EQ(served.status("GET /", bearing("all-of-it")), 200);
   EXPECT_EQ(served.status("POST /change", "authorization: bearer all-of-it\r\nHost: node7\r\n"),
             200);
+}
+
+TEST(HttpServer, WantsATokenOffLoopbackAndWhereverOneIsSet) {
+  EXPECT_THAT([] { Served("0.0.0.0"); }, fails_saying<std::invalid_argument>("BRAID_TOKEN"));
+  for (const char* host : {"0.0.0.0", "127.0.0.1"}) expect_tokens_to_guard(host);
 }
 
 TEST(HttpServer, TakesAnotherPortIfItsOwnIsTakenAndFreesItWhenDone) {
