@@ -13,11 +13,11 @@ constexpr size_t kMostEvents = 200;
 // How many steps the pace is averaged over, for the time left.
 constexpr int64_t kPaceSteps = 50;
 
-std::vector<std::string> charted() { return {"loss", "grad_norm", "tokens_per_s"}; }
+std::vector<std::string> charted() { return {"loss", "grad_norm", "tokens_per_s", "lr"}; }
 
 struct PastPoint {
   double step;
-  std::array<double, 3> values;
+  std::array<double, 4> values;
 };
 
 // A job that resumed from an earlier step overrules what was recorded from there on.
@@ -43,7 +43,7 @@ std::vector<StepLoss> Progress::add_past(std::istream& metrics, int64_t step, in
     const Json record = record_in(line);
     const PastPoint point{number_in(record, "step"),
                           {number_in(record, "loss"), number_in(record, "grad_norm"),
-                           number_in(record, "tokens_per_s")}};
+                           number_in(record, "tokens_per_s"), number_in(record, "lr")}};
     const std::string kind = text_in(record, "event");
     const bool caused_restart = kind == "crash" || kind == "hang" || kind == "hash_mismatch";
     const bool stands = point.step <= static_cast<double>(step) || caused_restart;
@@ -74,7 +74,7 @@ std::vector<StepLoss> Progress::add_past(std::istream& metrics, int64_t step, in
 }
 
 void Progress::add_step(const StepRecord& record) {
-  const std::array values{record.loss, record.grad_norm, record.tokens_per_s};
+  const std::array values{record.loss, record.grad_norm, record.tokens_per_s, record.lr};
   const std::scoped_lock lock(mutex_);
   whole_run_.add(record.step, values);
   latest_steps_.add(record.step, values);
@@ -128,10 +128,12 @@ void Progress::set_copies_checked(int64_t step) {
 
 Json Progress::status() const {
   const Latest latest = copy_of(latest_);
+  const int64_t step = latest.step ? latest.step->step : latest.first_step - 1;
   Json status = facts_;
   status.update({{"state", latest.state},
-                 {"step", latest.step ? latest.step->step : latest.first_step - 1},
+                 {"step", step},
                  {"steps", steps_},
+                 {"unsaved_steps", step - latest.saved.value_or(latest.first_step - 1)},
                  {"skipped_steps", latest.skipped_steps},
                  {"elapsed_s", unix_time() - start_time_}});
   if (latest.step) {

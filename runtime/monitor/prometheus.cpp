@@ -15,12 +15,13 @@ struct Metric {
   double scale = 1;
 };
 
-constexpr std::array<Metric, 23> kJobMetrics{{
+constexpr std::array<Metric, 24> kJobMetrics{{
     {"step", "step", "The last step done."},
     {"steps", "steps", "The steps of the whole run."},
     {"loss", "loss", "The last step's loss."},
     {"eval_loss", "eval_loss", "The last validation loss."},
     {"checkpoint_step", "checkpoint_step", "The step of the last checkpoint."},
+    {"unsaved_steps", "unsaved_steps", "The steps that a crash would lose now."},
     {"grad_norm", "grad_norm", "The last step's gradient norm, before clipping."},
     {"balance_loss", "balance_loss", "The routers' balance loss at the last logged step."},
     {"expert_load", "expert_load_ratio", "The busiest expert's tokens over an even share."},

@@ -1,13 +1,14 @@
 """In headless Chromium. With BRAID_PICTURES set to a folder, it leaves screenshots there."""
 
 import os
+import re
 import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import pytest
+from conftest import disk_fault
 
 playwright = pytest.importorskip("playwright.sync_api")
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
@@ -58,7 +59,7 @@ def test_toggles_the_detector_and_shows_the_straggler(start, page):
     expect(page.locator("#alerts")).to_contain_text("Rank 2 is slow")
     expect(page.locator("#events")).to_contain_text("from compute")
     assert page.locator(".stage").nth(1).locator(".straggler").count() == 1
-    assert page.locator(".chart .mean").count() == 3
+    assert page.locator(".chart .mean").count() == 4
     keep_picture(page, "live.png")
 
     switch.click()
@@ -66,7 +67,7 @@ def test_toggles_the_detector_and_shows_the_straggler(start, page):
     assert all(url.startswith((job.url, "data:")) for url in requested)
     job.stop()
     expect(page.locator("#state")).to_contain_text("Ended or unreachable")
-    assert page.locator(".chart .mean").count() == 3
+    assert page.locator(".chart .mean").count() == 4
 
 
 def test_gives_each_islands_stages_rows_of_their_own(start, page):
@@ -114,18 +115,75 @@ def test_says_when_the_loss_is_not_finite(start, page):
     expect(page.locator("#events")).to_contain_text("Skipped")
 
 
-def test_asks_for_the_token_off_loopback(start, page):
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def test_saves_and_stops_and_shows_what_is_not_saved(start, page):
+    job = start(1, {"health.drill": [{"fault": "slow", "rank": 0, "step": 1, "ms": 20}]})
+    page.goto(job.url)
+    tile = page.locator("#tiles > div", has_text="Steps not saved")
+    expect(tile).to_contain_text("no checkpoint yet")
+    button(page, "Stop").click()
+    expect(page.get_by_role("dialog")).to_contain_text(f"Stop {job.folder}?")
+    keep_picture(page, "stop.png")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("dialog")).to_be_hidden()
+
+    button(page, "Save").click()
+    saved = job.wait_for(lambda: job.events("checkpoint"))[0]["step"]
+    expect(page.locator("#control-note")).to_have_text(f"Saved step {saved:,}")
+    expect(tile).to_contain_text(f"saved at step {saved:,}")
+    figures = page.locator("#tiles .figure").all_inner_texts()
+    step, unsaved = (int(figures[i].replace(",", "")) for i in (0, 5))
+    assert unsaved == step - saved
+
+    page.locator("#lr").hover()
+    reading = re.match(r"step ([\d,]+): (\S+)", page.locator("#lr .reading").text_content())
+    recorded = job.events("step")[int(reading[1].replace(",", "")) - 1]
+    assert float(reading[2]) == pytest.approx(recorded["lr"], rel=1e-3)
+
+    button(page, "Stop").click()
+    button(page, "Save and stop").click()
+    (end,) = job.finish().events("end")
+    assert (end["reason"], end["step"]) == ("stopped", job.events("checkpoint")[-1]["step"])
+    expect(button(page, "Save")).to_be_disabled()
+    expect(tile).to_contain_text("see braid status")
+
+
+def test_says_when_a_stop_could_not_save(start, page):
+    job = start(1, environment=disk_fault("0 write shard 1 full"))
+    page.goto(job.url)
+    button(page, "Stop").click()
+    button(page, "Save and stop").click()
+    expect(page.locator("#control-note")).to_have_text("Not saved, and training goes on")
+    expect(button(page, "Stop")).to_be_enabled()
+
+
+def test_asks_for_the_token_and_offers_only_what_that_may_do(start, page):
     tokens = {"BRAID_TOKEN": "full", "BRAID_READ_TOKEN": "read"}
-    job = start(1, {"monitor.host": "0.0.0.0"}, environment=tokens)
-    address = f"http://127.0.0.1:{urlsplit(job.url).port}/ui"
-    page.goto(address)
+    job = start(1, environment=tokens)
+    address = job.url + "/ui"
+    page.goto(job.url)
+    expect(page.locator("#state")).to_have_text("Locked")
+    assert "run-0" not in page.content()
+    keep_picture(page, "locked.png")
     for token, shown, text in (("wrong", "#state", "Wrong token"), ("read", "#name", "run-0")):
         page.locator("#token").fill(token)
         page.keyboard.press("Enter")
         expect(page.locator(shown)).to_contain_text(text)
-    page.get_by_role("switch").click()
-    expect(page.locator("#detector-note")).to_contain_text("may only read")
+    expect(page.locator("#control-note")).to_contain_text("may only read")
+    for control in (button(page, "Save"), button(page, "Stop"), page.get_by_role("switch")):
+        expect(control).to_be_disabled()
+    button(page, "Unlock").click()
+    keep_picture(page, "read-only.png")
+    page.locator("#token").fill("full")
+    page.keyboard.press("Enter")
+    button(page, "Save").click()
+    job.wait_for(lambda: job.events("checkpoint"))
+    expect(page.locator("#sign-in")).to_be_hidden()
 
+    page.evaluate("sessionStorage.clear()")
     page.goto("about:blank")
     page.goto(address + "#token=full")
     expect(page.get_by_role("switch")).to_be_checked()

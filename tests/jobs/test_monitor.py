@@ -35,6 +35,22 @@ def test_the_routes_follow_the_job_and_the_toggle_reaches_every_rank(start):
     assert status["layout"] == {"world": 2, "data": 2, **unused}
     history = job.get("/history/latest")
     assert history["loss"]["mean"][history["step"].index(status["step"])] == recorded["loss"]
+    assert history["lr"]["mean"][history["step"].index(status["step"])] == recorded["lr"]
+
+
+def test_a_resumed_job_counts_its_unsaved_steps_and_charts_the_earlier_rates(start):
+    first = start(1, {"train.steps": 3}, "run").finish()
+    job = start(1, name="run").wait_for_training()
+    status = job.get("/status")
+    assert status["unsaved_steps"] == status["step"] - 3
+    assert job.get("/history")["lr"]["min"][0] == first.events("step")[0]["lr"]
+
+    job.ask("/checkpoint", "POST")
+    job.wait_for(lambda: job.get("/status")["checkpoint_step"] > 3)
+    lines = [line.split() for line in job.ask("/metrics").splitlines()]
+    samples = {line[0]: float(line[-1]) for line in lines if line[0] != "#"}
+    saved = job.events("checkpoint")[-1]["step"]
+    assert samples["braid_unsaved_steps"] == samples["braid_step"] - saved
 
 
 def test_bad_clients_and_a_taken_port_leave_training_unharmed(start):

@@ -15,6 +15,8 @@
  * @property {number} steps
  * @property {number} elapsed_s
  * @property {number} skipped_steps
+ * @property {number} unsaved_steps
+ * @property {number} [checkpoint_step]
  * @property {number | null} [loss]
  * @property {number | null} [grad_norm]
  * @property {number | null} [eval_loss]
@@ -79,7 +81,7 @@
  */
 
 /** @typedef {Record<"mean" | "min" | "max", (number | null)[]>} Series */
-/** @typedef {Record<"loss" | "grad_norm" | "tokens_per_s", Series>} Charted */
+/** @typedef {Record<"loss" | "grad_norm" | "tokens_per_s" | "lr", Series>} Charted */
 /** @typedef {Charted & {step: number[], eval: {step: number[], loss: Series}}} JobHistory */
 
 export class Refused extends Error {
@@ -118,13 +120,22 @@ export async function request(method, path) {
 }
 
 /**
+ * @typedef {object} Snapshot
+ * @property {Status} status
+ * @property {Stragglers} stragglers
+ * @property {JobEvent[]} events
+ * @property {JobHistory} history
+ * @property {boolean} readOnly whether the token may do no more
+ */
+
+/**
  * @param {boolean} latestOnly
- * @returns {Promise<{status: Status, stragglers: Stragglers, events: JobEvent[], history: JobHistory}>}
+ * @returns {Promise<Snapshot>}
  */
 export async function snapshot(latestOnly) {
   const paths = ["status", "straggler", "events", latestOnly ? "history/latest" : "history"];
-  const [status, stragglers, events, history] = await Promise.all(
-    paths.map(async (path) => (await request("GET", path)).json()),
-  );
-  return { status, stragglers, events, history };
+  const replies = await Promise.all(paths.map((path) => request("GET", path)));
+  const [status, stragglers, events, history] = await Promise.all(replies.map((r) => r.json()));
+  const readOnly = replies[0].headers.get("Braid-Access") === "read-only";
+  return { status, stragglers, events, history, readOnly };
 }

@@ -10,7 +10,7 @@ import { compact, precise, whole } from "./format.js";
  * @property {boolean} [fromZero]
  */
 
-const MARGIN = { left: 46, right: 20, top: 8, bottom: 20 };
+const MARGIN = { left: 50, right: 20, top: 8, bottom: 20 };
 
 /**
  * About `count` round numbers within the range.

@@ -8,6 +8,14 @@ export function byId(id) {
 }
 
 /**
+ * @param {string} id
+ * @param {boolean} enabled
+ */
+export function enable(id, enabled) {
+  byId(id).toggleAttribute("disabled", !enabled);
+}
+
+/**
  * @template {Element} T
  * @param {T} node
  * @param {Attributes} attributes

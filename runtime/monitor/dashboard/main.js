@@ -1,6 +1,7 @@
 import { keepToken, Refused, request, snapshot } from "./api.js";
 import { Chart } from "./chart.js";
-import { byId, element, showChildren, showText } from "./dom.js";
+import { Controls } from "./controls.js";
+import { byId, element, enable, showChildren, showText } from "./dom.js";
 import { alertItems, eventItem, isAlarm } from "./events.js";
 import { ExpertMap } from "./experts.js";
 import { clockTime, compact, duration, precise, whole } from "./format.js";
@@ -25,10 +26,26 @@ function summaryOf({ family, parameters, layout, device, precision }) {
   return `${family}, ${compact(parameters)} parameters · ${ranks} · ${device}, ${precision}`;
 }
 
-/** @param {Status} status */
-function tilesOf(status) {
-  const { step, usual_step_s: pace, tokens_seen: tokens, left_s: left, mfu, peak_gib: memory } =
-    status;
+/**
+ * A job that no longer answers may have saved as it ended.
+ * @param {Status} status
+ * @param {boolean} isStale
+ */
+function unsavedTile({ unsaved_steps: unsaved, checkpoint_step: saved }, isStale) {
+  const note = saved == null ? "no checkpoint yet" : `saved at step ${whole(saved)}`;
+  return [
+    "Steps not saved",
+    ...(isStale ? [whole(null), "see braid status"] : [whole(unsaved), note]),
+  ];
+}
+
+/**
+ * @param {Status} status
+ * @param {boolean} isStale
+ */
+function tilesOf(status, isStale) {
+  const { step, usual_step_s: pace, tokens_seen: tokens, mfu, peak_gib: memory } = status;
+  const left = isStale ? undefined : status.left_s;
   const gpu = [mfu && `MFU ${(mfu * 100).toFixed(1)}%`, memory && `${memory.toFixed(1)} GiB`]
     .filter(Boolean).join(", ");
   const skipped = status.skipped_steps > 0 && `${whole(status.skipped_steps)} skipped`;
@@ -55,6 +72,7 @@ function tilesOf(status) {
       gpu || (pace ? `${precise(pace, 3)} s a step` : ""),
     ],
     ["Tokens seen", compact(tokens), checked ? `copies agreed at step ${whole(checked)}` : ""],
+    unsavedTile(status, isStale),
     [
       "Time left",
       duration(left),
@@ -109,11 +127,14 @@ class Dashboard {
   #charts = {
     loss: new Chart(byId("loss")),
     norm: new Chart(byId("grad_norm")),
+    schedule: new Chart(byId("lr")),
     rate: new Chart(byId("tokens_per_s")),
   };
   #grid = new RankGrid(byId("grid"), byId("rank"));
   #experts = new ExpertMap();
+  #controls = new Controls(() => this.refresh());
   #latestOnly = false;
+  #isUnlocking = false;
   #toggleError = "";
   #turn = 0;
   /** @type {Status | undefined} */
@@ -124,9 +145,16 @@ class Dashboard {
       byId(id).addEventListener("click", () => this.#choose(latestOnly));
     }
     byId("detector").addEventListener("click", () => this.#toggleDetector());
+    byId("unlock").addEventListener("click", () => {
+      this.#isUnlocking = true;
+      byId("sign-in").hidden = false;
+      byId("token").focus();
+    });
     byId("sign-in").addEventListener("submit", (event) => {
       event.preventDefault();
-      keepToken(/** @type {HTMLInputElement} */ (byId("token")).value);
+      const field = /** @type {HTMLInputElement} */ (byId("token"));
+      keepToken(field.value);
+      field.value = "";
       this.refresh();
     });
     document.addEventListener("visibilitychange", () => this.refresh());
@@ -160,10 +188,14 @@ class Dashboard {
     this.refresh();
   }
 
-  /** @param {Awaited<ReturnType<typeof snapshot>>} answer */
-  #show({ status, stragglers, events, history }) {
+  /** @param {import("./api.js").Snapshot} answer */
+  #show(answer) {
+    const { status, stragglers, events, history, readOnly } = answer;
     this.#status = status;
-    byId("sign-in").hidden = true;
+    this.#isUnlocking &&= readOnly;
+    this.#controls.show(answer);
+    enable("detector", !readOnly);
+    byId("sign-in").hidden = !this.#isUnlocking;
     byId("main").hidden = false;
     byId("main").classList.remove("stale");
     const share = status.step / status.steps;
@@ -172,7 +204,7 @@ class Dashboard {
     showText(byId("summary"), summaryOf(status));
     showState(...stateOf(status, stragglers));
     showChildren(byId("alerts"), alertItems(status, stragglers));
-    showChildren(byId("tiles"), tilesOf(status));
+    showChildren(byId("tiles"), tilesOf(status, false));
     showChildren(byId("events"), events.toReversed().map(eventItem));
     byId("progress").setAttribute("value", String(share));
 
@@ -183,6 +215,7 @@ class Dashboard {
     const dots = { steps: history.eval.step, values: history.eval.loss.mean };
     this.#charts.loss.show({ ...common, series: history.loss, dots });
     this.#charts.norm.show({ ...common, series: history.grad_norm });
+    this.#charts.schedule.show({ ...common, series: history.lr, fromZero: true });
     this.#charts.rate.show({ ...common, series: history.tokens_per_s, fromZero: true });
     this.#experts.show(status);
     this.#showRanks(stragglers);
@@ -205,13 +238,14 @@ class Dashboard {
     const wantsToken = error instanceof Refused && error.status === 401;
     byId("sign-in").hidden = !wantsToken;
     byId("main").hidden = !this.#status;
+    byId("main").classList.add("stale");
+    this.#controls.withdraw();
     if (wantsToken) {
       showText(byId("summary"), "");
       return showState(sessionStorage.getItem("token") ? "Wrong token" : "Locked", "warn");
     }
     // The monitor ends with its job. What it last said stays, and a restarted job is picked up.
-    byId("main").classList.add("stale");
-    if (this.#status) showChildren(byId("tiles"), tilesOf({ ...this.#status, left_s: undefined }));
+    if (this.#status) showChildren(byId("tiles"), tilesOf(this.#status, true));
     showState(
       this.#status ? `Ended or unreachable after step ${whole(this.#status.step)}` : "Unreachable",
       "",
