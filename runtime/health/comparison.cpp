@@ -4,6 +4,8 @@
 #include <cmath>
 #include <map>
 
+#include "utils/hash.h"
+
 namespace braid {
 namespace {
 
@@ -42,6 +44,13 @@ std::vector<size_t> cpu_sets_of(const Roster& roster) {
   for (const RankIdentity& rank : roster.ranks)
     sets.push_back(numbers.try_emplace(rank.cpu_set, numbers.size()).first->second);
   return sets;
+}
+
+std::vector<uint64_t> works_of_sets(const Roster& roster, std::span<const size_t> sets) {
+  std::vector<uint64_t> works(std::ranges::max(sets) + 1);
+  for (size_t rank = 0; rank < sets.size(); ++rank)
+    works[sets[rank]] += random_bits(roster.ranks[rank].work, 0);
+  return works;
 }
 
 }  // namespace
@@ -197,7 +206,7 @@ std::vector<ExpertFinding> ExpertComparison::judge(Bar bar) {
 CpuSetComparison::CpuSetComparison(const Roster& roster)
     : sets_(cpu_sets_of(roster)),
       count_(std::ranges::max(sets_) + 1),
-      comparison_(std::vector<uint64_t>(count_), Comparison::With::peers) {}
+      comparison_(works_of_sets(roster, sets_)) {}
 
 void CpuSetComparison::add(std::span<const Timing> timings) {
   std::vector<double> running(count_);

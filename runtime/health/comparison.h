@@ -105,7 +105,8 @@ class ExpertComparison {
 
 // Finds the CPU sets whose ranks wait for a core for more of their compute than the others' do, as
 // on one busy host of several. Ranks that share a set stand or fall together: which of them waits
-// is the scheduler's choice, and says nothing of the rank.
+// is the scheduler's choice, and says nothing of the rank. Sets are peers if they hold the same
+// work, since a set's own ranks and threads keep it busy too.
 class CpuSetComparison {
  public:
   explicit CpuSetComparison(const Roster& roster);

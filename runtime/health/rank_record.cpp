@@ -78,8 +78,9 @@ void RankRecord::judge(const Evidence& evidence, RankVerdict& rank) {
     rank.diagnosis = {stall_cause_, "it stalls again and again, for " + percent_text(stalled)};
   } else if (from_cores > (is_at_fault ? rank.slowdown : 1)) {
     rank.slowdown = from_cores;
-    rank.diagnosis = {Cause::throttling,
-                      "its cores are busier than its peers', and it waits for them"};
+    rank.diagnosis = {Cause::throttling, concat("its cores are busier than ",
+                                                cores.against_past ? "they were" : "its peers'",
+                                                ", and it waits for them")};
   }
   if (const std::optional<double> clock = rank.gpu.clock_mhz; clock && !evidence.compute.suspect) {
     const double before = healthy_clock_mhz_.value_or(*clock);

@@ -37,7 +37,7 @@ class ProcessRunQueueClock {
   std::map<std::string, double> by_thread_;
 };
 
-// The same for processes that may run on the same cores of one machine, in whatever containers.
+// Equal for processes that have the same CPU affinity on one machine, in whatever containers.
 uint64_t cpu_set_key();
 
 // Steal time: that for which a hypervisor ran something else on one of this machine's cores.

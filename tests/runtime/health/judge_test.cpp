@@ -343,6 +343,19 @@ TEST(JudgeOfBusyCores, NamesTheRanksOfTheOneBusyHost) {
   EXPECT_NEAR(verdict.ranks[3].slowdown, 2, 1e-9);
 }
 
+TEST(JudgeOfBusyCores, ComparesAHostWithUnlikeWorkWithItsOwnPast) {
+  SimulatedJob job(on_cpus(4));
+  double crowding = 1;  // by the second stage's own ranks
+  job.disturb = [&](int rank, int64_t /*step*/, Timing& timing) {
+    if (rank >= 4) timing.compute_queued = crowding * timing.compute;
+  };
+  expect_quiet(job, 30);
+  crowding = 3;
+  const Verdict verdict = after(job, 3);
+  ASSERT_THAT(verdict.stragglers(), ElementsAre(4, 5, 6, 7));
+  EXPECT_THAT(straggler_text(job.roster(), verdict, 4), says("busier than they were"));
+}
+
 TEST(JudgeOfBusyCores, StillNamesARankThatIsSlow) {
   SimulatedJob job(on_cpus(8));
   job.disturb = [](int rank, int64_t /*step*/, Timing& timing) {
