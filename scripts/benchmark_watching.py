@@ -11,19 +11,22 @@ import json
 import os
 import random
 import signal
+import socket
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from urllib.parse import urlsplit
 
-from launched_job import BIN, ask_monitor, read_events
+from launched_job import BIN, authorization, read_events
 
 POLL_SECONDS = 0.1
 POLLS_TO_A_TURN = 2
 WARM_UP_STEPS = 5
-ROUTES = ("/status", "/straggler", "/metrics")
+ROUTES = (b"/status", b"/straggler", b"/metrics")
+HEADERS = "".join(f"{name}: {value}\r\n" for name, value in authorization().items()).encode()
 UNWATCHED = ["health.straggler.enabled=false", "health.hash_check_every=0", "monitor.port=null"]
 
 
@@ -41,7 +44,8 @@ class Job:
         pid = self.launcher.pid
         self.ranks = [int(p) for p in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
         self.send(signal.SIGSTOP)
-        self.has_monitor = (folder / "monitor.url").exists()
+        url = folder / "monitor.url"
+        self.port = urlsplit(url.read_text()).port if url.exists() else None
 
     def check_alive(self) -> None:
         if self.launcher.poll() is not None:
@@ -52,8 +56,12 @@ class Job:
             os.kill(rank, number)
 
     def poll(self) -> None:
-        if self.has_monitor:
-            ask_monitor(self.folder, next(self.routes))
+        if self.port is None:
+            return
+        with socket.create_connection(("127.0.0.1", self.port)) as client:
+            client.sendall(b"GET %b HTTP/1.0\r\n%b\r\n" % (next(self.routes), HEADERS))
+            if not client.makefile("rb").read().startswith(b"HTTP/1.1 200"):
+                sys.exit("the monitor refused a request")
 
     def take_turn(self) -> None:
         self.check_alive()
