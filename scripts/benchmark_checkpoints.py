@@ -14,14 +14,13 @@ import subprocess
 import sys
 import tempfile
 import time
-import urllib.request
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from launched_job import BIN, ROOT, Record, read_events
+from launched_job import BIN, ROOT, Record, ask_monitor, read_events
 
 REPEATS = 5
 MODELS = {
@@ -74,9 +73,8 @@ def measure_saves(command: list[str], run: Path) -> Record:
     saves = []
     with job(command, run) as wait_for:
         wait_for("step", 3)
-        url = (run / "monitor.url").read_text().strip() + "/checkpoint"
         for count in range(1, REPEATS + 1):
-            urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, b"").close()
+            ask_monitor(run, "/checkpoint", "POST")
             saves.append(wait_for("checkpoint", count))
     size = saves[0]["bytes"]
     source, target = memoryview(bytearray(b"1" * size)), memoryview(bytearray(b"2" * size))

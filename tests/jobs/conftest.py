@@ -150,6 +150,12 @@ def no_proxy(monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
 
 
+@pytest.fixture(autouse=True)
+def no_tokens(monkeypatch):
+    for name in ("BRAID_TOKEN", "BRAID_READ_TOKEN"):
+        monkeypatch.delenv(name, raising=False)
+
+
 @pytest.fixture
 def start(tmp_path):
     """start(ranks, {key: value}) starts a job, which ends with the test at the latest.
