@@ -54,7 +54,7 @@ class Trainer {
         starts_from_weights_(start.position.step == 0 && start.has_weights),
         position_(start.position),
         loader_(training_loader(setup, mesh_, position_)),
-        watch_(config_, setup.environment, job, engine, first_step_, reporter),
+        watch_(config_, setup.environment, job, engine, first_step_, run, reporter),
         saving_(setup, mesh_, job.store().backend(), engine, start, run, reporter),
         meter_(mesh_.device(), step_work(setup, job)) {
     if (reporter != nullptr) losses_.emplace(config_, training_order(setup, position_), *reporter);

@@ -18,14 +18,14 @@ std::vector<int64_t> steps_from(const std::vector<int64_t>& ascending, int64_t f
 }  // namespace
 
 Watch::Watch(const Config& config, const RankEnvironment& environment, const Job& job,
-             Engine& engine, int64_t first_step, Reporter* reporter)
+             Engine& engine, int64_t first_step, const HeldRun& run, Reporter* reporter)
     : config_(config),
       mesh_(job.mesh()),
       engine_(engine),
       reporter_(reporter),
       flops_per_step_(flops_per_step(config)),
       tracer_(mesh_, steps_from(config.monitor.trace_steps, first_step)),
-      drills_(config.health.drills, mesh_, engine.parameters(), config.output),
+      drills_(config.health.drills, mesh_, engine.parameters(), run.path()),
       round_start_(mesh_.device()) {
   plan_checks();
   detector_.configure(mesh_, {.amp = 1,

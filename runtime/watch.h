@@ -19,7 +19,7 @@ class Watch {
  public:
   // `reporter` is null on all ranks but one.
   Watch(const Config& config, const RankEnvironment& environment, const Job& job, Engine& engine,
-        int64_t first_step, Reporter* reporter);
+        int64_t first_step, const HeldRun& run, Reporter* reporter);
 
   // Call after the engine's.
   void part_islands() { plan_checks(); }

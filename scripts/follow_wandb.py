@@ -44,7 +44,8 @@ def parse(line: bytes) -> Record:
 
 
 def row_of(record: Record) -> Record:
-    prefix = "" if record["event"] == "step" else record["event"] + "/"
+    curve = f"-{record['curve']}" if "curve" in record else ""
+    prefix = "" if record["event"] == "step" else record["event"] + curve + "/"
     prefix += record["set"] + "/" if "set" in record else ""
     fields = {key: value for key, value in record.items() if key not in ("event", "step", "time")}
     numbers_and_text = {key: value for key, value in fields.items() if value is not None}

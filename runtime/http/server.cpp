@@ -19,7 +19,6 @@ using httplib::Request;
 using httplib::Response;
 
 constexpr size_t kLargestIgnoredBody = 64 << 10;
-constexpr std::string_view kRunPrefix = "/run-";
 
 // Trusted types make it an error for a script to turn text into markup.
 constexpr const char* kContentPolicy =
@@ -81,9 +80,6 @@ class HttpServer::Router final : public httplib::Server {
 
   int port() const { return port_; }
   const std::string& address() const { return address_; }
-  std::string root() const {
-    return options_.run_id.empty() ? "" : concat(kRunPrefix, options_.run_id);
-  }
 
   void add(const std::string& method, const std::string& path, const Server::Handler& handler) {
     methods_[path] = method;
@@ -185,18 +181,9 @@ class HttpServer::Router final : public httplib::Server {
     httplib::detail::BufferStream stream;  // the reply is appended to the request
     stream.write(request.data(), request.size());
     pass_ = {std::move(reply)};
-    process(*this, stream, [this](Request& parsed) {
-      hide_body(parsed);
-      strip_root(parsed.path);
-    });
+    process(*this, stream, [this](Request& parsed) { hide_body(parsed); });
     pass_.reply.reset();
     return stream.get_buffer().substr(request.size());
-  }
-
-  void strip_root(std::string& path) const {
-    const std::string own = root();
-    if (path == own || path.starts_with(own + '/')) path.erase(0, own.size());
-    if (path.empty()) path = "/";
   }
 
   void hide_body(Request& request) {
@@ -230,8 +217,6 @@ class HttpServer::Router final : public httplib::Server {
                     response.status < 500 ? "this is no HTTP request, or its head is too long"
                                           : "the server has failed");
     }
-    if (!options_.run_id.empty() && request.path.starts_with(kRunPrefix))
-      return refuse(response, 410, "that run's job has ended, and another run has its port");
     if (const std::optional<Refusal> refusal =
             access_.check(headers_of(request), /*changes=*/false))
       return refuse(response, refusal->status, refusal->reason);
@@ -265,7 +250,7 @@ std::string HttpServer::url() const {
   std::string host = router_->address();
   if (host == "0.0.0.0" || host == "::") host = host_name();
   if (host.find(':') != std::string::npos) host = concat('[', host, ']');
-  return concat("http://", host, ':', port(), router_->root());
+  return concat("http://", host, ':', port());
 }
 
 void HttpServer::add_query(const std::string& path, Handler handler) {
@@ -283,10 +268,9 @@ void HttpServer::add_work(const std::string& path, WorkHandler handler) {
 void HttpServer::add_command_by_get(const std::string& path, const std::string& page,
                                     Handler handler) {
   const auto run = router_->guarded(std::move(handler), /*changes=*/true);
-  const std::string target = router_->root() + page;
-  router_->add("GET", path, [run, target](const Request& request, Response& response) {
+  router_->add("GET", path, [run, page](const Request& request, Response& response) {
     if (request.method == "HEAD" || is_from_browser(headers_of(request)))
-      return response.set_redirect(target);
+      return response.set_redirect(page);
     run(request, response);
   });
 }

@@ -28,10 +28,6 @@ using PendingReply = std::function<std::optional<Reply>()>;
 struct HttpOptions {
   size_t most_connections = 128;  // besides those whose reply is pending
   std::function<Reply(int status, const std::string& reason)> refusal = Reply::refusal;
-
-  // Tells this run's server from another's that has its port later. With it, url() ends in
-  // /run-ID, under which all routes are too, and a request under another ID is refused.
-  std::string run_id;
 };
 
 // A small server with one thread of its own, on which all handlers run. Add the routes, and then

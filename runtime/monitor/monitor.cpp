@@ -1,30 +1,16 @@
 #include "runtime/monitor/monitor.h"
 
-#include <cstdint>
-#include <filesystem>
-#include <ios>
-
 #include "runtime/health/straggler_routes.h"
 #include "runtime/monitor/dashboard.h"
 #include "runtime/monitor/prometheus.h"
 #include "utils/error.h"
-#include "utils/hash.h"
-#include "utils/text.h"
 
 namespace braid {
 namespace {
 
-// The same for every job of a run, so that an address outlasts a restart.
-std::string run_id_of(const std::string& output) {
-  const std::string folder = std::filesystem::absolute(output).lexically_normal() / "";
-  return concat(std::hex, static_cast<uint32_t>(named_key(0, folder)));
-}
-
-std::unique_ptr<HttpServer> listen_on(const std::string& host, int port,
-                                      const std::string& output) {
+std::unique_ptr<HttpServer> listen_on(const std::string& host, int port) {
   try {
-    return std::make_unique<HttpServer>(host, port, Tokens::from_environment(),
-                                        HttpOptions{.run_id = run_id_of(output)});
+    return std::make_unique<HttpServer>(host, port, Tokens::from_environment());
   } catch (const std::invalid_argument& error) {
     throw InputError("monitor.host: ", error.what());
   }
@@ -35,7 +21,7 @@ std::unique_ptr<HttpServer> listen_on(const std::string& host, int port,
 std::unique_ptr<HttpServer> start_monitor(const std::string& host, int port,
                                           const Progress& progress, StragglerBoard& stragglers,
                                           Requests& requests) {
-  std::unique_ptr<HttpServer> server = listen_on(host, port, progress.status().at("name"));
+  std::unique_ptr<HttpServer> server = listen_on(host, port);
   add_straggler_routes(*server, stragglers, "/ui");
   server->add_page("/ui", dashboard_page());
   server->add_query("/status", [&] {

@@ -113,7 +113,12 @@ void show_run_status(const std::filesystem::path& folder, std::ostream& stream) 
   std::vector<Catalog::Entry> saved = Catalog(folder).list();
   const auto damaged = std::ranges::find_if(saved, &Catalog::Entry::looks_intact) - saved.begin();
   saved.erase(saved.begin(), saved.begin() + damaged);
-  const std::string about_saves = saved_text(saved, damaged);
+  std::string about_saves = saved_text(saved, damaged);
+  if (const std::optional<Catalog::Entry> renamed = Catalog(folder).newest_renamed();
+      renamed && (saved.empty() || renamed->step > saved.front().step)) {
+    about_saves += concat("; step ", with_commas(renamed->step), " has been renamed to ",
+                          renamed->folder.string());
+  }
   if (!metrics && !holder && saved.empty() && damaged == 0) {
     throw InputError("'", folder.string(), "' is not a run folder: cannot read its ", kMetricsName,
                      ": ", errno_text(error), ". Give a run's `output`");
@@ -137,6 +142,13 @@ void show_run_status(const std::filesystem::path& folder, std::ostream& stream) 
   }
   if (!story.meeting.is_null()) show("met", meeting_text(story.meeting));
   show("saved", about_saves);
+  for (const Catalog::Entry& entry : saved) {
+    for (const auto& [path, record] : story.divergences) {
+      if (entry.folder.filename() != std::filesystem::path(path).filename()) continue;
+      show("good", concat(entry.folder.string(), " is the last from before the loss left its ",
+                          "trend, at step ", whole_in(record, "step")));
+    }
+  }
   size_t listed = 0;
   for (const auto& [rank, record] : story.stragglers) {
     if (listed++ < kMostStragglersListed) show("slow", text_in(record, "message"));

@@ -12,13 +12,8 @@ constexpr size_t kStepsForPace = 50;
 constexpr size_t kMostTurns = 12;
 
 bool is_fault(const Json& record) {
-  constexpr std::array kFaults{"crash",
-                               "hang",
-                               "hash_mismatch",
-                               "spike",
-                               "skipped",
-                               "checkpoint_failed",
-                               "checkpoint_damaged"};
+  constexpr std::array kFaults{"crash",      "hang",    "hash_mismatch",     "spike",
+                               "divergence", "skipped", "checkpoint_failed", "checkpoint_damaged"};
   const std::string reason = text_in(record, "reason");
   return std::ranges::count(kFaults, text_in(record, "event")) > 0 || reason == "non-finite" ||
          reason == "bad_input";
@@ -68,6 +63,7 @@ void Story::add_event(const Json& record) {
     resumption = record;
   }
   if (kind == "eval") evals[text_in(record, "set")] = record;
+  if (kind == "divergence") divergences.try_emplace(text_in(record, "path"), record);
   if (kind == "meeting") meeting = record;
   if (kind == "end") end = record;
   if (kind == "slowdown") slowdown = record;

@@ -25,6 +25,7 @@ class Story {
   std::map<std::string, Json> evals;  // by set
   Json meeting;
   Json fault;
+  std::map<std::string, Json> divergences;  // by the checkpoint that was kept for it
   std::deque<Json> turns;  // the last faults, stops by a signal and resumptions, in order
   int64_t earlier_turns = 0;
 

@@ -4,6 +4,7 @@
 #include <future>
 
 #include "runtime/checkpoint/catalog.h"
+#include "runtime/checkpoint/lease.h"
 #include "utils/host.h"
 
 namespace braid {
@@ -64,6 +65,8 @@ CurrentModel::Version CurrentModel::version_of(const std::filesystem::path& fold
 bool CurrentModel::try_to_move_to(const Version& version) {
   const uint64_t looks = ++looks_[version];
   if (!std::has_single_bit(looks)) return false;
+  const std::optional<Lease> lease = Lease::to_read(version.first);
+  if (!lease) return false;  // it has just been pruned, so there is a newer one
   try {
     install(SavedModel::open_checkpoint(version.first));
     return true;

@@ -5,7 +5,6 @@ import re
 import subprocess
 import urllib.error
 import urllib.request
-from urllib.parse import urlsplit
 
 import pytest
 from conftest import ROOT, braid
@@ -85,18 +84,3 @@ def test_a_token_guards_every_route_of_a_served_model(start, serve, monkeypatch)
     assert server.complete("The")["step"] == 1
     changes = {"braid serve runs/tiny --follow": "", "localhost:8000": server.url}
     assert json.loads(run_first_example("serving.md", changes))["usage"]["completion_tokens"] == 40
-
-
-def test_an_ended_jobs_address_does_not_reach_another_run_that_has_its_port(start):
-    first = start(1, name="first")
-    first.ask("/stop", "POST")
-    old_url = first.finish().url
-    port = urlsplit(old_url).port
-    second = start(1, {"monitor.port": port}, "second")
-    assert urlsplit(second.url).port == port
-    assert [status_of(old_url + "/stop", "POST"), status_of(old_url + "/status")] == [410, 410]
-    assert status_of(f"http://127.0.0.1:{port}/stop", "POST") == 200
-    second.finish()
-
-    start(1, {"monitor.port": port}, "first").wait_for_training()
-    assert status_of(old_url + "/status") == 200

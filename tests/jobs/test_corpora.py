@@ -55,7 +55,10 @@ def test_a_chat_fine_tune_has_transformers_losses_and_lowers_them(start, tmp_pat
         loss, tokens = prepared.loss_record_by_record(tmp_path / "tuned", folder / name)
         assert (record["loss"], record["tokens"]) == (pytest.approx(loss, rel=1e-5), tokens)
         assert loss < prepared.loss_record_by_record(folder / "model", folder / name)[0] - 0.3
-    assert [record["set"] for record in job.events("eval")] == 2 * ["held", str(folder / "chats.idx")]
+    assert [record["set"] for record in job.events("eval")] == 2 * [
+        "held",
+        str(folder / "chats.idx"),
+    ]
     assert 2.5 <= float(re.search(r"\((\S+) epochs", job.output())[1]) < 3
     assert "  on held\n" in braid("status", job.folder).stdout
 

@@ -41,7 +41,7 @@ def test_a_slow_divergence_keeps_the_checkpoint_from_its_lowest_losses(start):
     assert good in stored.steps_in(job.folder) and len(stored.steps_in(job.folder)) <= 8
     assert means[good - 10] < means.min() + 0.15
     assert f"checkpoint.from={divergence['path']}" in job.output().split("900/900")[1]
-    assert divergence["path"] in braid("status", job.folder).stdout
+    assert f"good    {divergence['path']}" in braid("status", job.folder).stdout
 
 
 def test_later_spikes_do_not_push_out_the_checkpoint_from_before_the_first(start, tmp_path):

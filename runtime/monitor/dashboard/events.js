@@ -15,6 +15,7 @@ const EVENT_LOOKS = {
   recovered: ["Recovered", "good"],
   skipped: ["Skipped", "warn"],
   spike: ["Loss spike", "warn"],
+  divergence: ["Divergence", "bad"],
   crash: ["Crash", "bad"],
   hang: ["Hang", "bad"],
   hash_mismatch: ["Copies differ", "bad"],
