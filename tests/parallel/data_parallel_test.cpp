@@ -7,9 +7,9 @@ namespace braid::test {
 namespace {
 
 // A group that only notes how many elements each operation carries.
-class Recorder final : public Transport {
+class SizeRecorder final : public Transport {
  public:
-  explicit Recorder(std::vector<int64_t>& sizes) : sizes_(sizes) {}
+  explicit SizeRecorder(std::vector<int64_t>& sizes) : sizes_(sizes) {}
   std::function<void()> start(const Operation& operation) override {
     sizes_.push_back(operation.output.numel());
     return [] {};
@@ -23,7 +23,7 @@ TEST(DataParallel, StartsEachBucketWhenItAndThoseBeforeItAreComplete) {
   for (const bool overlap : {true, false}) {
     std::vector<int64_t> started;
     const Mesh mesh({.data = 2}, 0, at::kCPU,
-                    [&](const Group&) { return std::make_unique<Recorder>(started); });
+                    [&](const Group&) { return std::make_unique<SizeRecorder>(started); });
     ParameterSet parameters;
     std::vector<const Parameter*> layers;
     for (const int64_t size : {128, 256, 384}) {
