@@ -1,5 +1,6 @@
 #include "runtime/loss_watch.h"
 
+#include <cmath>
 #include <set>
 
 #include "runtime/config/keys.h"
@@ -49,7 +50,8 @@ void LossWatch::begin_step(const Position& position) {
 }
 
 void LossWatch::add(const StepRecord& record) {
-  if (const std::optional<Spike> ended = detect(detector_, record.step, record.loss)) note(*ended);
+  const double loss = record.applied ? record.loss : NAN;  // a skipped step has its own report
+  if (const std::optional<Spike> ended = detect(detector_, record.step, loss)) note(*ended);
 }
 
 std::optional<Spike> LossWatch::detect(SpikeDetector& detector, int64_t step, double loss) {

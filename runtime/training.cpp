@@ -104,6 +104,7 @@ int claim_run_and_train(const Setup& setup, Job& job, RankNote& note, StopSignal
     const HeldRun run = reporter ? reporter->run() : HeldRun(setup.config.output);
     check_same_folder(run, job.mesh());
     note.run = std::filesystem::absolute(setup.config.output);
+    note.lock_inode = run.lock_inode();
     note.post(setup.environment.rank);
     job.record_failures_in(run);
     if (reporter) warn_of_misfit(setup, hardware, job.ranks_on_gpu(), *reporter);

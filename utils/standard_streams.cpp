@@ -115,8 +115,9 @@ int finish_standard_streams(int status) {
   output->pubsync();
   output->queue->finish(always);
   const OutputQueue::Losses losses = output->queue->losses();
-  // A reader that has left, as `head` does, needs no telling.
-  if ((losses.has_lost_result || losses.log_lines > 0) && losses.error != EPIPE)
+  // A reader that has left, as `head` does, needs no telling; nor does one who has closed a log.
+  const bool has_lost_lines = losses.log_lines > 0 && losses.error != EBADF;
+  if ((losses.has_lost_result || has_lost_lines) && losses.error != EPIPE)
     std::cerr << concat(output->program, ": ", loss_text(losses), '\n');
   queue_of(std::cerr).finish(always);
   if (status != 0 || !losses.has_lost_result) return status;

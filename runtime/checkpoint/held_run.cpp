@@ -42,6 +42,12 @@ std::string HeldRun::named(const std::string& message) const {
 
 bool HeldRun::is_lost() const { return leads_elsewhere(path_ / kLockName, *lock_file_); }
 
+uint64_t HeldRun::lock_inode() const {
+  struct stat held{};
+  fstat(lock_file_->get(), &held);
+  return held.st_ino;
+}
+
 void HeldRun::check() const {
   if (!is_lost()) return;
   throw std::system_error(ENOENT, std::generic_category(),

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <string>
@@ -27,6 +28,9 @@ class HeldRun {
 
   // Whether the folder or its lock file has been deleted. Another job may have what is left.
   bool is_lost() const;
+
+  // Tells it from any other run on its file system, for as long as it is held.
+  uint64_t lock_inode() const;
 
   // Throws std::system_error if it is lost. Call it before writing.
   void check() const;

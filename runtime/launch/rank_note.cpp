@@ -21,7 +21,7 @@ void RankNote::post(int rank) const {
   try {
     replace_file(note_path(*folder, rank),
                  concat(pid, ' ', timeout_seconds, ' ', has_watching_peers, ' ', has_begun, ' ',
-                        status, ' ', run));
+                        status, ' ', lock_inode, ' ', run));
   } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
     // In a container the folder may be out of reach, and the job runs without.
   }
@@ -31,7 +31,7 @@ std::optional<RankNote> RankNote::read(const std::filesystem::path& launcher_fol
   std::ifstream file(note_path(launcher_folder, rank));
   RankNote note;
   if (!(file >> note.pid >> note.timeout_seconds >> note.has_watching_peers >> note.has_begun >>
-        note.status))
+        note.status >> note.lock_inode))
     return {};
   std::getline(file.ignore(), note.run, '\0');
   return note;

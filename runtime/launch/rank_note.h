@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -12,6 +13,7 @@ struct RankNote {
   double timeout_seconds = 0;
   bool has_watching_peers = false;  // who can say more of a freeze than the launcher can
   std::string run;                  // absolute; given once the job has that folder's lock
+  uint64_t lock_inode = 0;          // of that folder
   bool has_begun = false;           // its steps, and so has something to save
   int status = -1;                  // given just before a clean exit
 

@@ -126,7 +126,8 @@ void Ranks::read_note(Rank& rank) {
   known_.is_training = true;
   known_.timeout_seconds = rank.note->timeout_seconds;
   const std::string& run = rank.note->run;
-  if (rank.local == 0 && !run.empty() && std::exchange(told_run_, run) != run) known_.run.hold(run);
+  if (rank.local == 0 && !run.empty() && std::exchange(told_run_, run) != run)
+    known_.run.hold(run, rank.note->lock_inode);
 }
 
 // A rank that has not joined yet, or is alone, has no peer to miss its heartbeat.

@@ -12,7 +12,7 @@ namespace braid {
 class RunTracker {
  public:
   // Call when a generation first tells of its folder, by an absolute path.
-  void hold(const std::string& folder);
+  void hold(const std::string& folder, uint64_t lock_inode);
 
   // Call often.
   void look();
@@ -26,6 +26,7 @@ class RunTracker {
  private:
   std::string first_name_;
   std::string name_;
+  uint64_t lock_inode_ = 0;
   std::optional<HeldRun> held_;
   std::shared_ptr<std::atomic<bool>> is_looking_ = std::make_shared<std::atomic<bool>>(false);
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "utils/host.h"
 
@@ -64,7 +65,8 @@ std::vector<StepLoss> Progress::add_past(std::istream& metrics, int64_t step, in
   const std::scoped_lock lock(mutex_);
   std::vector<StepLoss> losses;
   for (const auto& [at, values] : steps) {
-    losses.push_back({static_cast<int64_t>(at), values.front()});
+    const bool was_applied = std::isfinite(values[1]);  // by its gradient norm
+    losses.push_back({static_cast<int64_t>(at), was_applied ? values[0] : NAN});
     whole_run_.add(static_cast<int64_t>(at), values);
     latest_steps_.add(static_cast<int64_t>(at), values);
   }

@@ -17,7 +17,7 @@ class Progress {
   Progress(Json facts, int64_t steps, std::string charted_set = "");
 
   // Takes up the charts and the events where the metrics of earlier jobs leave them at `step`, and
-  // returns their losses. Of the evaluations it charts only that `curve`.
+  // returns their losses, NaN for a skipped step. Of the evaluations it charts only that `curve`.
   std::vector<StepLoss> add_past(std::istream& metrics, int64_t step, int64_t curve = 1);
 
   void add_step(const StepRecord& record);

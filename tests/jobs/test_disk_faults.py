@@ -136,7 +136,7 @@ def test_damaged_checkpoints_are_passed_over_named_and_kept(start):
     assert all(complaint in job.output() for complaint in complaints)
     assert [record["step"] for record in job.events("resume")] == [1]
     assert stored.names_in(run) == [
-        f"step-0000000{name}" for name in (2, 3, 4, 5, "5.passed-over-1")
+        f"step-0000000{name}" for name in (1, 2, 3, 4, 5, "5.passed-over-1")
     ]
     assert set(before.values()) <= set(stored.snapshot(run / "checkpoints").values())
     stored.assert_identical(stored.folder_of(run, 5), run.with_name("whole"))

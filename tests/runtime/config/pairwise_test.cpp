@@ -9,6 +9,7 @@
 #include "runtime/data/datasets.h"
 #include "runtime/launch/device.h"
 #include "runtime/plan/search.h"
+#include "runtime/top1_routing.h"
 #include "tests/runtime/config/option_levels.h"
 #include "tests/runtime/data/data_files.h"
 #include "tests/support/train.h"
@@ -90,6 +91,7 @@ class Pairwise : public Train {
       resolve_device(config.train);
       const Datasets data(config.data, {config.model.vocab, config.model.end_of_text});
       resolve_epochs(config, data.training().per_epoch());
+      if (!config.model.pretrained) check_router_can_learn(config.model);  // a trunk is fresh too
       if (config.choice.is_automatic) {
         best_layouts(config, hardware_, ranks_for(settings), 1);
       } else {
