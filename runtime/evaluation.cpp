@@ -4,6 +4,7 @@
 #include <iostream>
 
 #include "parallel/pipeline/executor.h"
+#include "runtime/checkpoint/catalog.h"
 #include "runtime/config/layout.h"
 #include "runtime/config/load.h"
 #include "runtime/launch/job.h"
@@ -127,17 +128,25 @@ void evaluate_as_rank(const Setup& setup, Job& job) {
 
 }  // namespace
 
-Config config_to_evaluate(const std::filesystem::path& run,
+Config config_to_evaluate(const std::filesystem::path& source,
                           const std::vector<std::string>& overrides, int world) {
-  Source::at(run, "RUN");  // which refuses one that has no checkpoint
+  const bool is_checkpoint = Source::at(source, "RUN").kind == Source::Kind::checkpoint;
+  const std::filesystem::path run = run_that_holds(source).value_or(source);
+  const std::string checkpoint = absolute(source);
   std::vector<std::string> words;
   words.reserve(kStartingKeys.size());
   for (const char* key : kStartingKeys) words.push_back(concat(key, "=null"));
   const Config runs = load_config(run / kRunConfigName, words);
   words.insert(words.end(), overrides.begin(), overrides.end());
   Config config = load_config(run / kRunConfigName, words);
+  if (config.output != runs.output)
+    throw InputError("output: braid eval has been given a run already, '", run.string(), "'");
   config.output = run;
   enter_directory_of(runs, config);
+  if (is_checkpoint) {
+    config.output = std::filesystem::path(config.output) / kMetricsName;  // which has no checkpoint
+    config.checkpoint = {.from = checkpoint};
+  }
   fit_to_ranks(config, world);
   return config;
 }

@@ -7,8 +7,9 @@
 
 namespace braid {
 
-// A run's own config, for `world` ranks. It may change the working directory to the run's.
-Config config_to_evaluate(const std::filesystem::path& run,
+// That of a run, or of the run that holds a checkpoint, for `world` ranks. It may change the
+// working directory to the run's.
+Config config_to_evaluate(const std::filesystem::path& source,
                           const std::vector<std::string>& overrides, int world);
 
 // One rank's part of `braid eval`: validates the weights that training would start from. It holds

@@ -27,11 +27,20 @@ std::string files_text(const Json& files) {
 
 }  // namespace
 
-LossWatch::LossWatch(const Config& config, SampleOrder order, Reporter& reporter)
+LossWatch::LossWatch(const Config& config, SampleOrder order, const Start& start,
+                     Reporter& reporter)
     : config_(config), order_(std::move(order)), reporter_(reporter), pins_(reporter.run()) {
+  // The metrics have more of them, unless the checkpoint has come without.
+  std::vector<StepLoss> past = reporter.take_past_losses();
+  if (past.size() < start.losses.size()) {
+    past.clear();
+    for (int64_t step = start.position.step - std::ssize(start.losses);
+         const double loss : start.losses)
+      past.push_back({++step, loss});
+  }
   SpikeDetector earlier;
   std::vector<double> losses;
-  for (const auto [step, loss] : reporter.take_past_losses()) {
+  for (const auto [step, loss] : past) {
     detect(earlier, step, loss);
     losses.push_back(loss);
   }
@@ -122,13 +131,17 @@ std::optional<std::filesystem::path> LossWatch::checkpoint_before(
 }
 
 std::string LossWatch::text_of(const Divergence& divergence) const {
+  const std::string rise =
+      concat("the loss left its trend at step ", divergence.step, ", and has gone from ",
+             fixed(divergence.usual, 2), " to ", fixed(trend_.level(), 2));
   const std::optional<std::filesystem::path> good = checkpoint_before(divergence);
-  return concat("the loss left its trend at step ", divergence.step, ", and has gone from ",
-                fixed(divergence.usual, 2), " to ", fixed(trend_.level(), 2),
-                good ? ". The last checkpoint from before is kept. To go back to it, in another "
-                       "output: " +
-                           shell_word("checkpoint.from=" + good->string())
-                     : ". No checkpoint is from before that");
+  if (!good) return rise + ". The run has no checkpoint from before that";
+  return concat(
+      rise,
+      pins_.before(divergence.good_before.front())
+          ? ". The last checkpoint from before is kept"
+          : ". No checkpoint from before is left, so the nearest is kept",
+      ". To go back to it, in another output: ", shell_word("checkpoint.from=" + good->string()));
 }
 
 void LossWatch::tell(const EndedSpike& ended) {

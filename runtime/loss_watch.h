@@ -6,6 +6,7 @@
 #include "runtime/health/loss_trend.h"
 #include "runtime/health/spike_detector.h"
 #include "runtime/monitor/reporter.h"
+#include "runtime/origin.h"
 
 namespace braid {
 
@@ -13,11 +14,14 @@ namespace braid {
 // them. It takes up from the losses of the run's earlier jobs.
 class LossWatch {
  public:
-  LossWatch(const Config& config, SampleOrder order, Reporter& reporter);
+  LossWatch(const Config& config, SampleOrder order, const Start& start, Reporter& reporter);
 
   // Call when the position has advanced to a step, and later with that step's record.
   void begin_step(const Position& position);
   void add(const StepRecord& record);
+
+  // For a checkpoint to carry.
+  const std::deque<double>& latest_losses() const { return trend_.losses(); }
 
   // The rest read and mark checkpoints, so call them only while no save is under way.
 

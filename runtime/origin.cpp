@@ -26,6 +26,23 @@ std::vector<Change> changes_since(const Manifest& manifest, const Position& then
   return changes;
 }
 
+// For a finished run. Any other is refused for them.
+void add_changed_files(const Position& then, const Datasets& data, std::vector<Change>& changes) {
+  for (const SampleOrder::Source& source : data.training().sources) {
+    const Corpus& corpus = source.samples->corpus();
+    if (!then.data.has_had(corpus))
+      changes.push_back({corpus.subject(), "as trained on", "other content"});
+  }
+}
+
+std::vector<double> losses_in(const Manifest& manifest) {
+  std::vector<double> losses;
+  for (const Json& loss : manifest.state.value("losses", Json::array())) {
+    if (loss.is_number()) losses.push_back(loss);
+  }
+  return losses;
+}
+
 void check_folders(const Config& config) {
   if (const std::optional<std::filesystem::path> run = run_that_holds(config.output)) {
     throw InputError("output: '", config.output, "' lies among the checkpoints of the run in '",
@@ -236,9 +253,15 @@ void Origin::restore(const SavedModel& saved, Engine& engine, Start& start) cons
     start.provenance.branch_step = saved.manifest.step;
     start.trunk = Lease::to_read(saved.folder);
   }
+  std::vector<Change> changes = changes_since(saved.manifest, then, setup_);
+  if (start.position.step >= setup_.config.train.steps)
+    add_changed_files(then, setup_.data, changes);
+  const bool has_same_data = std::ranges::count(changes, "data.train", &Change::key) == 0;
+  if (is_own() || (setup_.config.checkpoint.restore == all_state_parts() && has_same_data))
+    start.losses = losses_in(saved.manifest);
   start.resumption = {.folder = saved.folder,
                       .is_own = is_own(),
-                      .changes = changes_since(saved.manifest, then, setup_),
+                      .changes = changes,
                       .seconds = unix_time() - began,
                       .bytes_read = reader.bytes_read()};
 }

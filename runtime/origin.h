@@ -16,6 +16,7 @@ struct Start {
   int64_t islands_merged = 0;  // of the checkpoint, if this job has another number that are apart
   bool has_weights = false;    // or else they are drawn from the seed
   Provenance provenance;
+  std::vector<double> losses;  // of the checkpoint's last steps, if it goes on from them
   std::optional<Lease> trunk;  // on rank 0: of the checkpoint that a new branch has read
 };
 

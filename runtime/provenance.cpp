@@ -91,7 +91,8 @@ void Provenance::confirm_pretrained(const std::string& folder, const Config& con
     const std::string stamp = pretrained_stamp(folder);
     // A run outlives its folder, but another that has no weights is a mistake.
     if (stamp.empty() && !has_same_name) SavedModel::open_hugging_face(folder);
-    is_settled = stamp.empty() || stamp == pretrained_files;
+    const bool was_unread = has_same_name && pretrained.checksum.empty() && !branch.path.empty();
+    is_settled = stamp.empty() || stamp == pretrained_files || was_unread;
   }
   const auto rank_zeros = [&](bool own) {
     return Gathered::of(mesh.world(), mesh.device(), own).read<bool>().front();

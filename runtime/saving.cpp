@@ -1,8 +1,11 @@
 #include "runtime/saving.h"
 
+#include <fstream>
+
 #include "parallel/comm/gather.h"
 #include "runtime/config/keys.h"
 #include "runtime/launch/stop_signal.h"
+#include "runtime/monitor/run_files.h"
 #include "runtime/training_state.h"
 #include "utils/files.h"
 
@@ -81,6 +84,9 @@ std::optional<std::filesystem::path> Saving::rescue() {
   if (suffix.empty()) return {};
   std::filesystem::path folder = beside(config_.output, suffix);
   saver_.move_to(HeldRun(folder));
+  config_json_["output"] = folder;
+  if (reporter_ != nullptr)
+    std::ofstream(folder / kRunConfigName) << json_text(config_json_, 2) << '\n';
   last_ordered_step_ = 0;
   return folder;
 }

@@ -57,13 +57,14 @@ class Trainer {
         watch_(config_, setup.environment, job, engine, first_step_, run, reporter),
         saving_(setup, mesh_, job.store().backend(), engine, start, run, reporter),
         meter_(mesh_.device(), step_work(setup, job)) {
-    if (reporter != nullptr) losses_.emplace(config_, training_order(setup, position_), *reporter);
+    if (reporter != nullptr)
+      losses_.emplace(config_, training_order(setup, position_), start, *reporter);
   }
 
   // Returns the exit status.
   int run() {
     if (position_.step == config_.train.steps) return evaluate_and_end();
-    if (starts_from_weights_) evaluate_baseline();
+    if (starts_from_weights_ && !evaluate_baseline()) return kExitRunAgain;
     while (true) {
       const Wishes wishes = train_step();
       if (position_.step == config_.train.steps) return finish();
@@ -220,6 +221,7 @@ class Trainer {
     if (losses_) {
       saving_.finish();
       losses_->protect(/*is_last=*/position_.step == config_.train.steps);
+      order.manifest.state["losses"] = losses_->latest_losses();
     }
     return order;
   }
@@ -253,15 +255,24 @@ class Trainer {
     return evaluate_and_end();
   }
 
-  void evaluate_baseline() {
+  // False if a signal has stopped the job, which then has nothing to save. The time limit does not,
+  // or a job too short for the evaluation would never take a step.
+  bool evaluate_baseline() {
     mesh_.journal().begin_step(first_step_);  // which has the watchdog's patience for a cold GPU
-    if (!evaluate()) end_if_troubled();
+    if (evaluate()) return true;
+    end_if_troubled();
+    Gathered gathered = Gathered::of(mesh_.world(), mesh_.device(), pending_stop_signal());
+    const std::span<const int> signals = gathered.read<int>();
+    if (std::ranges::max(signals) == 0) return true;
+    if (reporter_ != nullptr) reporter_->stop(/*step=*/0, /*on_request=*/false, signals);
+    return false;
   }
 
   int evaluate_and_end() {
-    if (!evaluate()) end_if_troubled();
+    const bool has_evaluated = evaluate();
+    if (!has_evaluated) end_if_troubled();
     if (losses_) losses_->finish();
-    if (reporter_ != nullptr) reporter_->finish(position_.step);
+    if (reporter_ != nullptr) reporter_->finish(position_.step, has_evaluated);
     return 0;
   }
 
@@ -282,7 +293,7 @@ class Trainer {
     meter_.restart_clock();
     if (reporter_ == nullptr) return record.has_value();
     if (record) reporter_->eval(*record);
-    if (!record) reporter_->notice("the job must stop before it has evaluated; `braid eval` can");
+    if (!record) reporter_->notice("the job must stop, so this evaluation is given up");
     return record.has_value();
   }
 

@@ -9,19 +9,21 @@ namespace {
 
 constexpr const char* kEvalHelp = R"(Usage: braid eval RUN|CONFIG [key=value...]
 
-Prints the validation loss and perplexity of a run's newest checkpoint, by the run's own config.
-Given a config, it takes the weights that `braid train` would start from: the newest checkpoint in
-`output`, or else checkpoint.from, or else model.pretrained. It writes nothing, and runs in any
-layout under braidrun.
+Prints the validation loss and perplexity of a run's newest checkpoint, or a given one, by the run's
+own config. Given a config, it takes the weights that `braid train` would start from: the newest
+checkpoint in `output`, or else checkpoint.from, or else model.pretrained. It writes nothing, and
+runs in any layout under braidrun.
 
 Examples:
   braid eval runs/tiny train.eval_samples=4096
-  braid eval configs/tiny.json output=none checkpoint.from=runs/tiny/checkpoints/step-00000200
+  braid eval runs/tiny/checkpoints/step-00000200
 )";
 
-bool is_run(const std::filesystem::path& path) {
-  return is_present(path / kRunConfigName) &&
-         (is_present(path / kMetricsName) || !Catalog(path).list().empty());
+bool is_run_or_its_checkpoint(const std::filesystem::path& path) {
+  if (std::error_code ignored; !is_directory(path, ignored)) return false;
+  const std::filesystem::path run = run_that_holds(path).value_or(path);
+  return is_present(run / kRunConfigName) &&
+         (is_present(run / kMetricsName) || !Catalog(run).list().empty());
 }
 
 }  // namespace
@@ -29,7 +31,7 @@ bool is_run(const std::filesystem::path& path) {
 int eval_command(const Arguments& arguments) {
   const RankEnvironment environment = RankEnvironment::read();
   const std::optional<Config> config =
-      !arguments.empty() && is_run(arguments.front())
+      !arguments.empty() && is_run_or_its_checkpoint(arguments.front())
           ? config_to_evaluate(arguments.front(), {arguments.begin() + 1, arguments.end()},
                                environment.world)
           : parse_config(arguments, "eval", kEvalHelp);

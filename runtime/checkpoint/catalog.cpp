@@ -28,6 +28,22 @@ std::optional<int64_t> step_in(const std::string& name) {
   return step_name(step) == name ? std::optional(step) : std::nullopt;
 }
 
+// Exactly as Braid names them, since those are deleted.
+bool is_partial(const std::string& name) {
+  if (!name.starts_with(kPartialPrefix)) return false;
+  const std::string rest = name.substr(std::string_view(kPartialPrefix).size());
+  const size_t dash = rest.find_first_not_of("0123456789");
+  if (dash == 0 || dash == std::string::npos || rest[dash] != '-') return false;
+  return rest.substr(dash + 1) == Catalog::kPruned ||
+         rest.find_first_not_of("0123456789abcdef", dash + 1) == std::string::npos;
+}
+
+// None if it is no folder, or cannot be read.
+std::vector<fs::path> items_in(const fs::path& folder) {
+  std::error_code ignored;
+  return {fs::directory_iterator(folder, ignored), {}};
+}
+
 }  // namespace
 
 std::optional<Manifest> Catalog::Entry::intact_manifest() const {
@@ -74,21 +90,39 @@ std::vector<Catalog::Entry> Catalog::list() const {
 }
 
 std::optional<Catalog::Entry> Catalog::newest_renamed() const {
-  std::optional<Entry> newest;
-  std::error_code ignored;  // list() tells of it
-  for (const fs::path& item : fs::directory_iterator(folder_, ignored)) {
+  std::vector<fs::path> folders;
+  for (const fs::path& item : items_in(folder_)) {
     const std::string name = item.filename();
-    const bool is_ours = step_in(name) || name.starts_with(kPartialPrefix) ||
+    const bool is_ours = step_in(name) || is_partial(name) ||
                          item.extension().string().starts_with(kMovedAsideSuffix);
     if (is_ours) continue;
+    folders.push_back(item);
+    std::ranges::move(items_in(item), std::back_inserter(folders));
+  }
+  // As checkpoints.bak.
+  for (const fs::path& item : items_in(folder_.parent_path())) {
+    if (item != folder_ && item.filename().string().starts_with(folder_.filename().string()))
+      std::ranges::move(items_in(item), std::back_inserter(folders));
+  }
+  std::optional<Entry> newest;
+  for (const fs::path& folder : folders) {
     try {
-      const int64_t step = read_manifest(item).step;
-      if (!newest || step > newest->step) newest = {step, item};
+      const int64_t step = read_manifest(folder).step;
+      if (!newest || step > newest->step) newest = {step, folder};
     } catch (const UnreadableFile&) {
       continue;  // it is something else of the user's
     }
   }
   return newest;
+}
+
+bool Catalog::has_link_to(int64_t step) const {
+  std::error_code ignored;
+  const fs::path target = folder_of(step);
+  const auto is_link_to_it = [&](const fs::directory_entry& item) {
+    return item.is_symlink(ignored) && item != target && equivalent(item, target, ignored);
+  };
+  return std::any_of(fs::directory_iterator(folder_, ignored), {}, is_link_to_it);
 }
 
 void Catalog::publish(const fs::path& partial, int64_t step) const {
@@ -105,8 +139,8 @@ void Catalog::publish(const fs::path& partial, int64_t step) const {
 
 void Catalog::remove_partial_folders() const {
   std::error_code ignored;  // what stays is only in the way of the disk
-  for (const fs::path& item : fs::directory_iterator(folder_, ignored)) {
-    if (item.filename().string().starts_with(kPartialPrefix)) fs::remove_all(item, ignored);
+  for (const fs::path& item : items_in(folder_)) {
+    if (is_partial(item.filename())) fs::remove_all(item, ignored);
   }
 }
 

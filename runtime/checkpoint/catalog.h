@@ -33,10 +33,18 @@ class Catalog {
   // Those that were once complete, newest first. Throws InputError if it cannot look.
   std::vector<Entry> list() const;
 
-  // The newest checkpoint that a user has given another name in this folder, and list() leaves out.
+  // The newest checkpoint that a user has renamed, or put in a folder of their own here, and list()
+  // leaves out.
   std::optional<Entry> newest_renamed() const;
 
-  // Where a save is written. `job` keeps a dead job's last ranks out of its successor's folders.
+  // Whether a user's link here, such as `best`, leads to that checkpoint.
+  bool has_link_to(int64_t step) const;
+
+  // In place of a job's name, for a checkpoint that is being removed.
+  static constexpr const char* kPruned = "pruned";
+
+  // Where a save is written. `job`, in hexadecimal, keeps a dead job's last ranks out of its
+  // successor's folders.
   std::filesystem::path partial_folder_of(int64_t step, const std::string& job) const;
 
   // Gives a complete save its name, and returns once the disk has that. Whatever had the name,

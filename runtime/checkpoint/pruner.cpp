@@ -72,9 +72,10 @@ bool Pruner::refresh(int64_t step, std::optional<Summary>& summary) const {
 
 bool Pruner::try_to_remove(int64_t step, const Summary& summary) const {
   const fs::path folder = catalog_.folder_of(step);
-  if (has_added_files(folder, std::ssize(summary.shards))) return false;
+  if (has_added_files(folder, std::ssize(summary.shards)) || catalog_.has_link_to(step))
+    return false;
   // It loses its name first, so that a kill cannot leave half a checkpoint that has one.
-  const fs::path doomed = catalog_.partial_folder_of(step, "pruned");
+  const fs::path doomed = catalog_.partial_folder_of(step, Catalog::kPruned);
   {
     const std::optional<Lease> lease = Lease::to_prune(folder);
     if (!lease) return false;

@@ -19,7 +19,8 @@ class Pruner {
 
   // Removes the checkpoints before `step` that neither this job's config keeps nor the one that
   // they were saved under. It spares, and does not count, what does not look intact; and it spares
-  // one that is being read, or that has had files added. Returns the steps that it removed.
+  // one that is being read, is linked to, or has had files added. Returns the steps that it
+  // removed.
   std::vector<int64_t> prune(int64_t step);
 
  private:

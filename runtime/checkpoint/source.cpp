@@ -28,10 +28,9 @@ std::string gone_text(const std::string& folder) {
 
 InputError renamed_error(const Catalog& catalog, const Catalog::Entry& renamed) {
   return InputError("the run's newest checkpoint, of step ", renamed.step,
-                    ", has been renamed to '", renamed.folder.string(), "'. To use it, name it ",
-                    catalog.folder_of(renamed.step).filename().string(),
-                    " again, or link that name to it; to do without it, move it out of '",
-                    catalog.folder().string(), "'");
+                    ", has been renamed to '", renamed.folder.string(), "'. To use it, make it '",
+                    catalog.folder_of(renamed.step).string(),
+                    "' again, or link that name to it; to do without it, move it out of the run");
 }
 
 // Why a rank could not read it, or nothing.

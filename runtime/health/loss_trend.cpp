@@ -22,6 +22,7 @@ constexpr size_t kMostBlocks = 256;
 // as a divergence, and a jump dates a rise better than the little evidence before it does.
 constexpr double kWarySlack = 0.75;
 constexpr double kKeenSlack = 0.25;
+constexpr double kStartSlack = 0.5;
 constexpr double kMostFromOneStep = 3;
 constexpr double kJump = 10;
 constexpr double kEvidenceToSuspect = 5;
@@ -54,6 +55,8 @@ void LossTrend::add(int64_t step, double loss) {
   fit(losses_.size() >= kLossesForTrend ? weigh(step, loss) : loss);
   losses_.push_back(loss);
   if (losses_.size() > kLossesForNoise) losses_.pop_front();
+  if (losses_.size() == kLossesForTrend)
+    first_mean_ = std::reduce(losses_.begin(), losses_.end()) / kLossesForTrend;
   if (std::ssize(losses_) >= kWindow) {
     lowest_mean_ =
         std::min(lowest_mean_, std::reduce(losses_.end() - kWindow, losses_.end()) / kWindow);
@@ -64,16 +67,17 @@ void LossTrend::add(int64_t step, double loss) {
 
 // Returns the loss, cut to what the trend may learn from it.
 double LossTrend::weigh(int64_t step, double loss) {
-  const double noise = std::max(usual_change(losses_), kLeastNoise);
-  const double usual = trend();
+  const double noise = usual_noise();
+  // The regression follows a slow rise half of the way, and one from the first steps all of it.
+  const double start = first_mean_ + kStartSlack * noise;
+  const double usual = std::min(trend(), start);
   const double excess = (loss - usual) / noise;
   if (!wary_.rise) is_sudden_ = false;
   if (excess > kJump && !wary_.is_suspect && !std::exchange(is_sudden_, true)) wary_ = {};
   wary_.add(step, excess - kWarySlack, usual, kEvidenceToSuspect);
-  // The regression follows a slow rise half of the way.
-  const double best = lowest_level(noise);
+  const double best = std::min(lowest_level(noise), start);
   keen_.add(step, (loss - best) / noise - kKeenSlack, best, kKeenEvidenceToSuspect);
-  return std::min(loss, usual + kMostFromOneStep * noise);
+  return std::min(loss, trend() + kMostFromOneStep * noise);
 }
 
 // The lowest of n means lies about sqrt(2 ln n) standard errors below the truth, if the noise is
@@ -93,6 +97,8 @@ void LossTrend::fit(double loss) {
   blocks_.push_back(last);
   if (blocks_.size() > kMostBlocks) blocks_.pop_front();
 }
+
+double LossTrend::usual_noise() const { return std::max(usual_change(losses_), kLeastNoise); }
 
 // The last block alone may be one lucky batch.
 double LossTrend::trend() const {
@@ -126,7 +132,7 @@ void LossTrend::confirm() {
   last_confirmed_ = step_;
   wary_ = keen_ = {};
   blocks_ = {{level() * kLossesForTrend, kLossesForTrend}};
-  lowest_mean_ = std::numeric_limits<double>::infinity();
+  lowest_mean_ = first_mean_ = std::numeric_limits<double>::infinity();
 }
 
 bool LossTrend::continues_last(const Divergence& rise) const {
@@ -134,7 +140,9 @@ bool LossTrend::continues_last(const Divergence& rise) const {
 }
 
 void LossTrend::conclude() {
-  if (wary_.evidence >= kEvidenceToConclude) confirm();
+  const bool has_crept_up = keen_.rise && keen_.evidence >= 2 * kEvidenceToConclude &&
+                            level() > keen_.rise->usual + kWarySlack * usual_noise();
+  if (has_crept_up || wary_.evidence >= kEvidenceToConclude) confirm();
   wary_ = keen_ = {};
 }
 

@@ -34,7 +34,10 @@ class LossTrend {
   // Those from which the loss has not come back, oldest first: the first two, and the latest.
   const std::vector<Divergence>& confirmed() const { return confirmed_; }
 
-  // The median of the latest losses.
+  // The latest losses, oldest first.
+  const std::deque<double>& losses() const { return losses_; }
+
+  // Their median.
   double level() const;
 
  private:
@@ -52,6 +55,7 @@ class LossTrend {
     bool is_suspect = false;
   };
 
+  double usual_noise() const;
   double trend() const;
   double lowest_level(double noise) const;
   void fit(double loss);
@@ -64,6 +68,7 @@ class LossTrend {
   std::deque<double> losses_;
   std::deque<Block> blocks_;  // of the regression, with falling means
   double lowest_mean_ = std::numeric_limits<double>::infinity();  // of a window of losses
+  double first_mean_ = std::numeric_limits<double>::infinity();   // of the very first losses
   Cusum wary_;
   Cusum keen_;
   bool is_sudden_ = false;  // of the wary one's rise

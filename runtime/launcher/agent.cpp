@@ -143,6 +143,10 @@ class Agent {
   int leave(const Order::Farewell farewell) {  // NOLINT(performance-unnecessary-value-param)
     ranks_.reset();
     if (!farewell.text.empty()) std::cerr << farewell.text + '\n';
+    if (known_.run.is_renamed() && farewell.status != 0) {
+      std::cerr << concat("braidrun: the run has been renamed, so that command now needs ",
+                          printable(shell_word("output=" + known_.run.name())), '\n');
+    }
     report_.has_left = true;
     const double deadline = clock_.now() + options_.rendezvous.close_seconds;
     while (!rendezvous_.may_leave() && clock_.now() < deadline) {

@@ -20,6 +20,8 @@ class RunTracker {
   // Where the folder was last seen. Empty before any is told of, and once it has been deleted.
   const std::string& name() const { return name_; }
 
+  bool is_renamed() const { return !name_.empty() && name_ != first_name_; }
+
   // What a new generation's ranks need to find it.
   Variables variables() const;
 

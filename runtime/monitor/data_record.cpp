@@ -51,8 +51,13 @@ void DataRecord::write(const std::filesystem::path& run) const {
 }
 
 void DataRecord::check_restart(const DataRecord& earlier, const std::filesystem::path& run) const {
-  for (size_t i = 0; i < std::min(training.size(), earlier.training.size()); ++i) {
-    const std::optional<std::string> how = difference(training[i], earlier.training[i]);
+  for (const KnownFiles& then : earlier.training) {
+    // The entry that begins with one of those files, wherever it now stands.
+    const auto begins_alike = [&](const KnownFiles& now) {
+      return std::ranges::count(then, now.front().path, &DataPosition::File::path) > 0;
+    };
+    const auto now = std::ranges::find_if(training, begins_alike);
+    const auto how = now != training.end() ? difference(*now, then) : std::nullopt;
     if (!how) continue;
     throw InputError("data.train has changed since this run's last job began: ", *how,
                      ". Or, to start the run on the data as it is, remove ",

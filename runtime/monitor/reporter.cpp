@@ -68,10 +68,12 @@ bool Reporter::was_cut_short_after(int64_t step) const {
   const Story story(metrics);
   const std::vector<Json> steps = story.latest_steps();
   const std::string reason = text_in(story.end, "reason");
+  const bool gave_up_evaluating =
+      reason == "finished" && story.end.value("evaluated", Json(true)) == false;
   return number_in(steps.empty() ? story.resumption : steps.back(), "step") ==
              static_cast<double>(step) &&
          (story.end.is_null() || reason == "crash" || reason == "hang" || reason == "interrupted" ||
-          reason == "bad_input");
+          reason == "bad_input" || gave_up_evaluating);
 }
 
 void Reporter::already_finished(int64_t step, const std::vector<Change>& unused) {
@@ -201,8 +203,8 @@ void Reporter::trace(const std::string& text) {
   }
 }
 
-void Reporter::finish(int64_t step) {
-  end(step, "finished");
+void Reporter::finish(int64_t step, bool has_evaluated) {
+  end(step, "finished", has_evaluated ? Json::object() : Json{{"evaluated", false}});
   progress_.set_state("finished");
   console_.show_end(run().name());
 }
@@ -223,8 +225,10 @@ void Reporter::stop(int64_t step, bool on_request, std::span<const int> signals)
         {{"signal", name}, {"signalled", signalled}, {"message", "saved and stopped " + why}});
   }
   progress_.set_state("stopped");
-  console_.show("stopped",
-                concat("after step ", step, ", ", why, ". The same command goes on from there"));
+  console_.show(
+      "stopped",
+      concat("after step ", step, ", ", why, ". The same command goes on from there",
+             run().has_moved() ? ", with " + shell_word("output=" + run().name().string()) : ""));
 }
 
 void Reporter::fail(int64_t step, std::string_view reason, const Json& fields) {

@@ -27,7 +27,7 @@ class Reporter {
 
   void show_data(const Datasets& data, const Position& start);
 
-  // Whether the run's last job had done that step and no more, and then failed or was killed.
+  // Whether the run's last job had done that step and no more, and then did not evaluate it.
   bool was_cut_short_after(int64_t step) const;
 
   // One of these two comes before any record. The first leaves the run folder as it was.
@@ -57,7 +57,7 @@ class Reporter {
   void copies_agree(int64_t step) { progress_.set_copies_checked(step); }
   void copies_differ(int64_t step, const std::vector<Mismatch>& mismatches);
 
-  void finish(int64_t step);
+  void finish(int64_t step, bool has_evaluated);
   // `signals` has, by rank, the stop signal that it got, or 0.
   void stop(int64_t step, bool on_request, std::span<const int> signals);
   void fail(int64_t step, std::string_view reason, const Json& fields = Json::object());

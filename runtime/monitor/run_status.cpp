@@ -145,7 +145,7 @@ void show_run_status(const std::filesystem::path& folder, std::ostream& stream) 
   for (const Catalog::Entry& entry : saved) {
     for (const auto& [path, record] : story.divergences) {
       if (entry.folder.filename() != std::filesystem::path(path).filename()) continue;
-      show("good", concat(entry.folder.string(), " is the last from before the loss left its ",
+      show("good", concat(entry.folder.string(), " is kept since the loss left its ",
                           "trend, at step ", whole_in(record, "step")));
     }
   }

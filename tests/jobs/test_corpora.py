@@ -98,7 +98,8 @@ def test_a_blend_resumes_in_any_layout_and_refuses_a_changed_file(start, tmp_pat
 
     with (tmp_path / "texts.bin").open("r+b") as tokens:
         tokens.write(b"\7\0")
-    assert "already" in start(1, settings | {"train.steps": 7}, "run").finish().output()
+    finished = start(1, settings | {"train.steps": 7}, "run").finish().output()
+    assert "already" in finished and "other content" in finished
     refused = start(2, settings | {"train.steps": 9}, "run").finish(2).output()
     assert refused.count("texts.bin' is not the same") == 1
 

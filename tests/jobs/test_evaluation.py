@@ -53,9 +53,25 @@ def test_a_run_is_evaluated_by_its_own_config_from_anywhere_and_in_any_layout(st
     assert "changed" not in said and "notice" not in said
     on_three = braid("eval", tmp_path / "moved", ranks=3).stdout
     assert loss_printed(on_three) == pytest.approx(own["loss"], rel=1e-5)
+    by_step = braid("eval", tmp_path / "moved/checkpoints/step-00000001").stdout
+    assert loss_printed(by_step) == loss_printed(said)
     assert "other samples" in evaluate("train.eval_samples=3")
     (tmp_path / "mine.txt").write_text("a" * 33)
     assert "on 32 tokens of mine.txt" in evaluate("data.validation=mine.txt")
+
+
+def test_an_evaluation_that_a_signal_cuts_short_is_made_by_the_same_command(start, tmp_path):
+    random_models.random_model("qwen3").save_pretrained(tmp_path / "model")
+    with (tmp_path / "zeros").open("wb") as corpus:
+        corpus.truncate(10**10)  # sparse, and days of evaluating
+    for step, weights in enumerate([{"model.pretrained": str(tmp_path / "model")}, {}]):
+        settings = BRIEF | weights | {"data.validation": str(tmp_path / "zeros")}
+        job = start(1, settings | {"train.eval_samples": 10**9}, f"run-{step}")
+        job.wait_for(lambda job=job, step=step: job.url and len(job.events("checkpoint")) == step)
+        job.process.terminate()
+        assert len(job.finish(0 if step else 75).events("step")) == step
+        again = start(1, settings | {"train.eval_samples": 1}, job.folder.name).finish()
+        assert again.events("eval")[0]["step"] == step
 
 
 def test_a_batch_that_is_given_in_tokens_is_refused_with_its_size(start):

@@ -59,6 +59,17 @@ def test_later_spikes_do_not_push_out_the_checkpoint_from_before_the_first(start
     assert stored.steps_in(job.folder)[0] == 50
 
 
+def test_a_checkpoint_brings_its_trend_where_the_metrics_do_not(start, tmp_path):
+    settings = {"train.steps": 60, "train.micro_batch": 8, "checkpoint.every": 5}
+    trunk = start(1, settings).finish().folder
+    shutil.copytree(trunk / "checkpoints", tmp_path / "bare/checkpoints")
+    ruinous = settings | {"train.steps": 120, "optimizer.lr": 1, "optimizer.min_lr": 1}
+    bare = start(1, ruinous, "bare").finish()
+    assert bare.events("divergence")[0]["path"] == str(stored.folder_of(bare.folder, 60))
+    branch = start(1, ruinous | {"checkpoint.from": str(trunk)}).finish()
+    assert [branch.events("divergence")[0][key] for key in ("step", "path")] == [62, None]
+
+
 def test_a_healthy_run_keeps_only_its_newest(start):
     job = start(1, {"train.steps": 400, "train.micro_batch": 8, "checkpoint.every": 10}).finish()
     assert stored.steps_in(job.folder) == [380, 390, 400]
@@ -82,11 +93,14 @@ def test_each_manifest_is_read_once_however_many_saves_follow(start, tmp_path):
         assert calls.count(f"read {manifest}") == 1
 
 
-@pytest.mark.parametrize("name", ["step-00000004-last", "best"])
+@pytest.mark.parametrize("name", ["step-00000004-last", "partial-good", "../checkpoints.bak/it"])
 def test_a_renamed_newest_checkpoint_is_not_passed_over(start, tmp_path, name):
     settings = {"train.steps": 4, "optimizer.warmup_steps": 0, "checkpoint.every": 2}
     run = start(1, settings, "run").finish().folder
-    renamed = stored.folder_of(run, 4).rename(run / "checkpoints" / name)
+    renamed = (run / "checkpoints" / name).resolve()
+    renamed.parent.mkdir(exist_ok=True)
+    stored.folder_of(run, 4).rename(renamed)
+    (run / "checkpoints/best").symlink_to(stored.folder_of(run, 2))
     settings["train.steps"] = 6
     assert str(renamed) in start(1, settings, "run").finish(2).output()
     assert str(renamed) in braid("export", run, tmp_path / "out", status=2).stderr
@@ -95,7 +109,7 @@ def test_a_renamed_newest_checkpoint_is_not_passed_over(start, tmp_path, name):
     stored.folder_of(run, 4).symlink_to(name)
     job = start(1, settings | {"train.steps": 12}, "run").finish()
     assert [record["step"] for record in job.events("resume")] == [4]
-    assert stored.read_tensors(renamed)
+    assert stored.read_tensors(renamed) and stored.read_tensors(run / "checkpoints/best")
 
 
 def test_a_job_follows_its_renamed_folder_through_a_restart(start, tmp_path):
@@ -112,7 +126,8 @@ def test_a_job_follows_its_renamed_folder_through_a_restart(start, tmp_path):
     assert old.wait_for(lambda: old.events("resume"))[0]["step"] == second
     old.wait_for_training().process.terminate()
     assert stored.steps_in(old.finish(75).folder)[0] > second
-    assert old.events("crash") and stored.snapshot(new.folder) == before
+    assert f"needs output={old.folder}" in old.output() and old.events("crash")
+    assert stored.snapshot(new.folder) == before
 
 
 @pytest.mark.parametrize("whole", [True, False])
@@ -133,6 +148,7 @@ def test_a_job_whose_folder_is_deleted_saves_beside_it_and_ends(start, tmp_path,
     assert f"saved in '{rescued}'" in old.finish(2).output()
     assert stored.snapshot(new.folder) == before
     (step,) = stored.steps_in(rescued)
+    assert f"step {step}  loss" in braid("eval", rescued).stdout
     settings = {"optimizer.schedule": "constant", "optimizer.warmup_steps": 0}
     again = start(1, settings | {"train.steps": step + 1}, rescued.name).finish()
     assert [record["step"] for record in again.events("step")] == [step + 1]
