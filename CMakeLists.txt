@@ -84,6 +84,13 @@ add_subdirectory(runtime)
 add_subdirectory(braid)
 add_subdirectory(tools)
 
+# A build tree has them beside its programs, where `braid` looks for the first.
+file(MAKE_DIRECTORY "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+foreach(script hf_helper.py prepare_data.py)
+  file(CREATE_LINK "${PROJECT_SOURCE_DIR}/scripts/${script}"
+       "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${script}" SYMBOLIC)
+endforeach()
+
 include(cmake/Install.cmake)
 
 if(BRAID_TESTS)

@@ -24,7 +24,7 @@ endforeach()
 install(DIRECTORY configs docs examples DESTINATION share/braid)
 install(FILES CONTRIBUTING.md LICENSE README.md DESTINATION share/braid)
 install(PROGRAMS scripts/prepare_data.py scripts/follow_wandb.py DESTINATION share/braid/scripts)
-install(FILES scripts/requirements.txt DESTINATION share/braid/scripts)
+install(FILES scripts/hf_helper.py scripts/requirements.txt DESTINATION share/braid/scripts)
 install(DIRECTORY scripts/preparing DESTINATION share/braid/scripts PATTERN __pycache__ EXCLUDE)
 if(NOT SKBUILD) # a wheel has no links
   file(CREATE_LINK ../share/braid/scripts/prepare_data.py "${PROJECT_BINARY_DIR}/start/prepare_data.py" SYMBOLIC)

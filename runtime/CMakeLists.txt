@@ -18,8 +18,8 @@ braid_library(braid_setup
   config/foreign_names.cpp config/health_keys.cpp config/json_text.cpp config/keys.cpp
   config/layout.cpp config/list_types.cpp config/load.cpp config/model_keys.cpp
   config/parallel_checks.cpp config/reference.cpp config/value_types.cpp
-  hugging_face/export_config.cpp hugging_face/import_config.cpp hugging_face/names.cpp
-  hugging_face/spellings.cpp hugging_face/tokenizer.cpp
+  hugging_face/export_config.cpp hugging_face/helper.cpp hugging_face/import_config.cpp
+  hugging_face/names.cpp hugging_face/spellings.cpp hugging_face/tokenizer.cpp
   launch/environment.cpp launch/failure.cpp launch/network.cpp launch/rank_note.cpp
   launch/stop_signal.cpp
   model/architecture.cpp model/rope.cpp model/specs.cpp

@@ -1,4 +1,4 @@
-"""Starts Braid's programs, which are not Python, with this environment's torch."""
+"""Starts Braid's programs, which are not Python, with this environment's torch and tokenizers."""
 
 import os
 import sys
@@ -14,6 +14,7 @@ def _start(name: str) -> NoReturn:
     torch = find_spec("torch")
     if torch and torch.origin:
         os.environ.setdefault("LIBTORCH_ROOT", str(Path(torch.origin).parent))
+    os.environ.setdefault("BRAID_PYTHON", sys.executable)
     os.execv("/bin/sh", ["sh", str(PREFIX / "bin" / name), *sys.argv[1:]])
 
 
