@@ -10,12 +10,14 @@ Examples:
 """
 
 import argparse
-import importlib.util
 import os
 import signal
 import sys
 from pathlib import Path
 
+from preparing.errors import BadInput
+from preparing.packages import how_to_install, missing_packages
+from preparing.settings import Settings
 from preparing.terminal import ArgumentParser, printable, write_output
 
 SCRIPTS = Path(__file__).resolve().parent
@@ -39,7 +41,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--output", required=True, metavar="PREFIX", help="a pair of that name is replaced")
     add("--max-length", type=positive, metavar="N", help="drop records of more tokens than this")
     add("--text-field", metavar="KEY", help='take this field as the text, in place of "text"')
-    add("--chat-template", type=Path, metavar="FILE", help="in place of the tokenizer's own")
+    add("--chat-template", metavar="FILE", help="or chatml, or plain; in place of the tokenizer's")
+    add("--special-tokens", nargs="+", default=[], metavar="TOKEN", help="add these tokens")
     add("--end-of-text", metavar="TOKEN", help="in place of the tokenizer's eos_token")
     add("--skip-bad-records", action="store_true", help="count them, and do not stop")
     cores = len(os.sched_getaffinity(0))
@@ -49,29 +52,52 @@ def parse_arguments() -> argparse.Namespace:
 
 def need_packages() -> None:
     """Moves to the checkout's own Python if only that has them."""
-    if importlib.util.find_spec("transformers"):
+    if not (missing := missing_packages()):
         return
     venv = SCRIPTS.parent / ".venv"
-    if any(venv.glob("lib/*/site-packages/transformers")) and Path(sys.prefix) != venv:
+    if any(venv.glob("lib/*/site-packages/tokenizers")) and Path(sys.prefix) != venv:
         os.execv(venv / "bin/python", [str(venv / "bin/python"), *sys.argv])
-    print(f"This needs transformers: pip install -r {SCRIPTS}/requirements.txt", file=sys.stderr)
-    sys.exit(EXIT_BAD_INPUT)
+    raise BadInput(how_to_install(missing))
+
+
+def run(arguments: argparse.Namespace) -> str:
+    """Returns the summary."""
+    need_packages()
+    from preparing.hub import locate
+    from preparing.inputs import find_files
+    from preparing.output import output_prefix
+    from preparing.pipeline import prepare
+    from tqdm import tqdm
+
+    files = find_files(arguments.inputs)
+    prefix = output_prefix(arguments.output, files)
+    settings = Settings(
+        tokenizer=locate(arguments.tokenizer, "tokenizer"),
+        tokenizer_name=arguments.tokenizer,
+        chat_template=arguments.chat_template,
+        special_tokens=tuple(arguments.special_tokens),
+        end_of_text=arguments.end_of_text,
+        text_field=arguments.text_field,
+        max_length=arguments.max_length,
+        skips_bad_records=arguments.skip_bad_records,
+    )
+    tqdm.monitor_interval = 0  # no thread, since the workers are forked
+    with tqdm(unit="B", unit_scale=True, mininterval=1, delay=1) as bar:
+
+        def show(done: int, total: int) -> None:
+            bar.total = total or None
+            bar.update(done - bar.n)
+
+        return prepare(files, prefix, settings, arguments.workers, show)
 
 
 def main() -> int:
     arguments = parse_arguments()
-    need_packages()
-    os.environ["TOKENIZERS_PARALLELISM"] = "false"  # the workers are processes
-    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-    sys.modules.setdefault("torch", None)  # type: ignore[arg-type]  # spares seconds of importing
-    from preparing.errors import BadInput
-    from preparing.pipeline import prepare
-
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, lambda number, _: sys.exit(128 + number))
     try:
-        write_output(prepare(arguments) + "\n")
+        write_output(run(arguments) + "\n")
     except (BadInput, OSError) as error:
         print(f"prepare_data.py: {printable(str(error))}", file=sys.stderr)
         return EXIT_BAD_INPUT if isinstance(error, BadInput) else EXIT_FAILED

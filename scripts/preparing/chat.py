@@ -9,15 +9,12 @@ text has between the frame's pieces.
 import functools
 import os
 import re
-from typing import Any
-
-from transformers import PreTrainedTokenizerFast
 
 from .errors import BadRecord
-from .messages import Message, is_answer
+from .messages import Message, Tools, is_answer, text_of
+from .tokenizer import Tokenizer
 
 Span = tuple[int, int]
-Tools = list[Any] | None
 
 MARK = "AnswerMark7c1f09e4"
 KNOWN_SKELETONS = 256
@@ -29,9 +26,9 @@ def shared_start(one: str, other: str) -> str:
 
 
 class ChatTemplate:
-    def __init__(self, tokenizer: PreTrainedTokenizerFast) -> None:
+    def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer
-        added = tokenizer.added_tokens_decoder.values()
+        added = tokenizer.backend.get_added_tokens_decoder().values()
         special = sorted((token.content for token in added if token.special), key=len, reverse=True)
         self.special_token = re.compile("|".join(map(re.escape, special)) or "(?!)")
 
@@ -50,21 +47,11 @@ class ChatTemplate:
         self.skeleton = functools.lru_cache(KNOWN_SKELETONS)(self.render_skeleton)
 
     def render(self, messages: list[Message], tools: Tools = None, prompts: bool = False) -> str:
-        try:
-            text = self.tokenizer.apply_chat_template(
-                messages, tools=tools, tokenize=False, add_generation_prompt=prompts
-            )
-        except Exception as error:  # a template is a program, and may raise anything
-            raise BadRecord(f"the chat template refuses it: {error}") from error
-        return str(text)
+        return self.tokenizer.render(messages, tools, prompts)
 
     def text_and_answers(self, messages: list[Message], tools: Tools) -> tuple[str, list[Span]]:
         """A span for each assistant's message: all that it generates, to its end-of-turn token."""
-        try:
-            text = self.render(messages, tools)
-        except BadRecord:  # beside tool calls, some templates need None and some need text
-            messages = [message | {"content": message["content"] or ""} for message in messages]
-            text = self.render(messages, tools)
+        text = self.render(messages, tools)
         spans = (
             self.answers_within(text, self.guessed_frame(messages, tools), messages)
             or self.answers_within(text, self.frame(messages, tools), messages)
@@ -93,7 +80,7 @@ class ChatTemplate:
                 frame.append(piece)
             else:
                 frame[-1] += (
-                    message["content"].strip() if self.trims else message["content"]
+                    text_of(message).strip() if self.trims else text_of(message)
                 ) + piece
         return frame
 

@@ -5,32 +5,23 @@ import functools
 import hashlib
 import itertools
 import json
+import re
+from collections import Counter
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Encoding
-from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
+from .choices import load_tokenizer
 from .errors import BadInput, BadRecord
 from .inputs import Chunk, Passage, Records
 from .records import Rendered, Renderer
+from .settings import Settings
 
 # Megatron's bound for ids of two bytes.
 LEAST_WIDE_VOCABULARY = 65500
-LONGEST_TEMPLATE = 1 << 24
-
-
-@dataclass(frozen=True)
-class Settings:
-    tokenizer: str
-    chat_template: Path | None = None
-    end_of_text: str | None = None
-    text_field: str | None = None
-    max_length: int | None = None
-    skips_bad_records: bool = False
 
 
 @dataclass
@@ -45,48 +36,17 @@ class Encoded:
     empty: int = 0
     bad: list[str] = field(default_factory=list)
     doubts: list[tuple[str, str]] = field(default_factory=list)  # each with its place
-
-
-def load_tokenizer(settings: Settings) -> PreTrainedTokenizerFast:
-    if Path(settings.tokenizer).is_file():
-        raise BadInput(f"--tokenizer: '{settings.tokenizer}' is a file; give its folder")
-    try:
-        tokenizer = AutoTokenizer.from_pretrained(settings.tokenizer, trust_remote_code=False)
-    except Exception as error:  # transformers and the Hub's client have many kinds
-        reason = str(error).strip().partition("\n")[0]
-        raise BadInput(f"--tokenizer: cannot load '{settings.tokenizer}': {reason}") from error
-    if not isinstance(tokenizer, PreTrainedTokenizerFast):
-        raise BadInput(f"--tokenizer: '{settings.tokenizer}' has no tokenizer.json")
-    tokenizer.backend_tokenizer.no_truncation()
-    tokenizer.backend_tokenizer.no_padding()
-    if not tokenizer.backend_tokenizer.encode("a", add_special_tokens=False).ids:
-        raise BadInput(f"--tokenizer: '{settings.tokenizer}' has no tokenizer's files")
-    if settings.chat_template:
-        tokenizer.chat_template = read_template(settings.chat_template)
-    return tokenizer
-
-
-def read_template(path: Path) -> str:
-    """A Jinja file, or the chat_template of a JSON one."""
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(LONGEST_TEMPLATE + 1)
-        if len(text) > LONGEST_TEMPLATE:
-            raise BadInput(f"--chat-template: '{path}' has over {LONGEST_TEMPLATE:,} characters")
-        template = json.loads(text).get("chat_template") if path.suffix == ".json" else text
-    except (OSError, ValueError, AttributeError, RecursionError) as error:
-        raise BadInput(f"--chat-template: cannot read '{path}': {error}") from None
-    if not isinstance(template, str) or not template.strip():
-        raise BadInput(f"--chat-template: '{path}' has no template")
-    return template
+    conversations: int = 0
+    stop_tokens: Counter[int] = field(default_factory=Counter)
 
 
 class Encoder:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.tokenizer = load_tokenizer(settings)
-        self.backend = self.tokenizer.backend_tokenizer
-        self.renderer = Renderer(self.tokenizer, settings.text_field)
+        self.tokenizer, self.new_tokens = load_tokenizer(settings)
+        self.backend = self.tokenizer.backend
+        self.renderer = Renderer(self.tokenizer, settings)
+        self.added = set(self.backend.get_added_tokens_decoder())
         self.size = max(self.backend.get_vocab().values()) + 1
         self.dtype = np.dtype("<u2" if self.size < LEAST_WIDE_VOCABULARY else "<i4")
         sample = self.backend.encode("a")
@@ -94,11 +54,12 @@ class Encoder:
 
     @functools.cached_property
     def end_of_text(self) -> int:
-        token = self.settings.end_of_text or self.tokenizer.eos_token
+        token = self.settings.end_of_text or self.tokenizer.special_tokens.get("eos_token")
         number: int | None = self.backend.token_to_id(token) if token else None
         if number is None:
             lack = f"no token {token!r}" if token else "no end-of-text token"
-            raise BadInput(f"the tokenizer has {lack}. Name one of its tokens with --end-of-text")
+            option = self.settings.option("end_of_text")
+            raise BadInput(f"the tokenizer has {lack}. Name one of its tokens with {option}")
         return number
 
     def digest(self) -> str:
@@ -140,7 +101,11 @@ class Encoder:
                 continue
             documents.append(ids)
             if has_answers:
-                mask += self.mask_of(record, encoding)
+                counts = self.mask_of(record, encoding)
+                mask += counts
+                ends = [ids[run.end() - 1] for run in re.finditer(b"\1+", counts) if record.answers]
+                result.stop_tokens.update(end for end in ends if end in self.added)
+            result.conversations += record.has_its_special_tokens
         result.lengths = [len(ids) for ids in documents]
         tokens = itertools.chain.from_iterable(documents)
         result.tokens = np.fromiter(tokens, self.dtype, sum(result.lengths))
@@ -175,7 +140,8 @@ class Encoder:
                 result.bad.append(f"{records.place(index)}: {error}")
                 if self.settings.skips_bad_records:
                     continue
-                raise BadInput(f"{result.bad[0]}. Mend it, or add --skip-bad-records") from None
+                option = self.settings.option("skips_bad_records")
+                raise BadInput(f"{result.bad[0]}. Mend it, or add {option}") from None
             except BadInput as error:
                 raise BadInput(f"{records.place(index)}: {error}") from None
             if record.doubt:

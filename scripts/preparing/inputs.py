@@ -12,8 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from .errors import BadInput
-from .messages import RECORD_FIELDS
 
+RECORD_FIELDS = (
+    *("text", "messages", "system", "tools", "prompt", "completion"),
+    *("conversations", "instruction", "input", "output"),  # ShareGPT's and Alpaca's
+)
 CHUNK_CHARACTERS = 1 << 18
 LONGEST_LINE = 1 << 28
 PARQUET_ROWS = 256

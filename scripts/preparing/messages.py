@@ -1,69 +1,151 @@
-"""Checks a conversation's messages, before and after a template has rendered them."""
+"""Checks messages and tools as OpenAI's API spells them, and gives them one form for templates."""
 
-import re
+import json
 from typing import Any
 
 from .errors import BadRecord
 
 Message = dict[str, Any]
+Tools = list[dict[str, Any]] | None
 
-RECORD_FIELDS = (
-    *("text", "messages", "system", "tools", "prompt", "completion"),
-    *("conversations", "instruction", "input", "output"),  # ShareGPT's and Alpaca's
-)
-SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
-OTHER_NAMES_FOR_ASSISTANT = ("assistant", "gpt", "model", "bot", "ai")
-REASONING = re.compile(r"<think>(.*?)</think>", re.DOTALL)
+TEXT_PARTS = ("text", "input_text", "output_text")
+MEDIA_FIELDS = frozenset(("image", "images", "audio", "audios", "video", "videos"))
+REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
+OTHER_NAMES_FOR_ASSISTANT = ("assistant", "gpt", "chatgpt", "model", "bot", "ai")
+PLAIN_ROLES = ("user", "assistant", "system")
+
+
+def normalised(messages: object, tools: object = None) -> tuple[list[Message], Tools]:
+    """What `Tokenizer.render` takes, in training and in serving alike. Raises BadRecord."""
+    return normalised_messages(messages, "messages"), normalised_tools(tools)
+
+
+def normalised_messages(value: object, field: str) -> list[Message]:
+    """No value is None, and content is text or a list of text parts, or absent beside calls."""
+    if not isinstance(value, list) or not value:
+        raise BadRecord(f'"{field}" must be a list of {{"role": ..., "content": ...}}')
+    messages: list[Message] = []
+    try:
+        for item in value:
+            messages.append(item if is_plain(item) else normalised_message(item))
+    except BadRecord as error:
+        raise BadRecord(f'message {len(messages) + 1} of "{field}" {error}') from None
+    return messages
+
+
+def normalised_tools(value: object) -> Tools:
+    return objects_in(value, 'it has "tools" that are') or None if value else None
 
 
 def is_answer(message: Message) -> bool:
     return bool(message["role"] == "assistant")
 
 
-def checked_messages(value: object, field: str) -> list[Message]:
-    if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
-        raise BadRecord(f'"{field}" must be a list of {{"role": ..., "content": ...}}')
-    return [checked(item, f'message {number} of "{field}"') for number, item in enumerate(value, 1)]
+def text_of(message: Message) -> str:
+    """Parts are joined as vLLM joins them."""
+    content = message.get("content", "")
+    return content if isinstance(content, str) else "\n".join(part["text"] for part in content)
 
 
-def checked(given: Message, name: str) -> Message:
-    """Its content is text, or None beside tool calls. No other value is None."""
-    message = {key: item for key, item in given.items() if item is not None}
-    if "role" not in message and isinstance(speaker := message.pop("from", None), str):
-        message |= {"role": SHAREGPT_ROLES.get(speaker, speaker), "content": message.get("value")}
-    if message.get("weight", 1) not in (0, 1):
-        raise BadRecord(f'{name} has a "weight" that is not the number 0 or 1')
-    role, content = message.get("role"), message.get("content")
-    if isinstance(content, list) and all(is_text_part(part) for part in content):
-        content = "".join(part["text"] for part in content)
-    only_calls = content is None and role == "assistant" and message.get("tool_calls")
-    if not isinstance(role, str) or not (isinstance(content, str) or only_calls):
-        raise BadRecord(f'{name} needs a "role" and text as "content"')
-    if not isinstance(message.get("tool_calls") or [], list):
-        raise BadRecord(f'{name} has "tool_calls" that are not a list')
+def function_of(call_or_tool: dict[str, Any]) -> dict[str, Any]:
+    function = call_or_tool.get("function")
+    return function if isinstance(function, dict) else call_or_tool
+
+
+def is_plain(item: object) -> bool:
+    """Most messages are, and need no further look."""
+    return (
+        isinstance(item, dict)
+        and len(item) == 2
+        and item.get("role") in PLAIN_ROLES
+        and isinstance(item.get("content"), str)
+    )
+
+
+def normalised_message(item: object) -> Message:
+    if not isinstance(item, dict):
+        raise BadRecord('is not {"role": ..., "content": ...}')
+    message = {key: value for key, value in item.items() if value is not None}
+    for field in MEDIA_FIELDS.intersection(message):
+        if message[field]:
+            raise BadRecord(f'has "{field}", and the model reads only text')
+    message["role"] = normalised_role(message.get("role"))
+    if calls := take_calls(message):
+        message["tool_calls"] = calls
+    if refusal := message.pop("refusal", None):
+        if message.get("content"):
+            raise BadRecord('has both "content" and a "refusal"')
+        message["content"] = refusal
+    if isinstance(content := message.get("content"), list):
+        message["content"] = [text_part(part) for part in content]
+    elif not isinstance(content, str) and not (content is None and calls and is_answer(message)):
+        raise BadRecord('needs a "role" and text as "content"')
+    return with_reasoning(message)
+
+
+def normalised_role(role: object) -> str:
+    if not isinstance(role, str):
+        raise BadRecord('needs a "role" and text as "content"')
     if role != "assistant" and role.strip().lower() in OTHER_NAMES_FOR_ASSISTANT:
-        raise BadRecord(f'{name} has the role "{role}", and only "assistant" is trained on')
-    return message | {"content": content}
+        raise BadRecord(f'has the role "{role}", and only "assistant" is the model\'s')
+    return "tool" if role == "function" else role
 
 
-def is_text_part(part: object) -> bool:
-    return isinstance(part, dict) and isinstance(part.get("text"), str)
+def text_part(part: object) -> dict[str, str]:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    if not isinstance(part, dict):
+        raise BadRecord('has a part of its "content" that is not {"type": "text", "text": ...}')
+    kind = part.get("type") or next((key for key in part if part[key] is not None), "text")
+    text = part.get("refusal" if kind == "refusal" else "text")
+    if kind not in (*TEXT_PARTS, "refusal"):
+        raise BadRecord(f'has a part of the type "{kind}", and the model reads only text')
+    if not isinstance(text, str):
+        raise BadRecord('has a part of its "content" with no "text"')
+    return {"type": "text", "text": text}
 
 
-def check_calls(answer: Message, rendered: str) -> None:
-    """A template that knows no tools would teach the model to answer with nothing."""
-    for call in answer.get("tool_calls") or []:
-        function = call.get("function", call) if isinstance(call, dict) else None
-        if isinstance(function, dict) and str(function.get("name", "")) not in rendered:
-            raise BadRecord(f"the chat template leaves out its call of {function['name']!r}")
+def take_calls(message: Message) -> list[dict[str, Any]]:
+    """Removes "tool_calls" and the older "function_call", and returns the calls of both."""
+    calls = objects_in(message.pop("tool_calls", None) or [], 'has "tool_calls" that are')
+    if older := message.pop("function_call", None):
+        [function] = objects_in([older], 'has a "function_call" that is')
+        calls.append({"type": "function", "function": function})
+    return [checked_call(call) for call in calls]
 
 
-def left_out(messages: list[Message], text: str) -> str | None:
-    """What the text lacks that the user would expect to find in it."""
-    for message in messages:
-        if message["role"] in ("system", "user") and message["content"].strip() not in text:
-            return f"a {message['role']} message"
-    last = messages[-1]
-    within = REASONING.match(last["content"] or "")
-    reasoning = within[1] if within else str(last.get("reasoning_content", ""))
-    return "the last answer's reasoning" if reasoning.strip() not in text else None
+def checked_call(given: dict[str, Any]) -> dict[str, Any]:
+    call = {key: value for key, value in given.items() if value is not None}
+    function = call.get("function", call)
+    if not isinstance(function, dict) or not isinstance(function.get("name"), str):
+        raise BadRecord('has a tool call with no "name"')
+    arguments = function.get("arguments")
+    if isinstance(arguments, str) and arguments.strip():
+        parsed(arguments, f'calls "{function["name"]}" with "arguments" that are')
+    return call
+
+
+def with_reasoning(message: Message) -> Message:
+    """Under both of the names that templates read, as transformers gives it."""
+    for field in REASONING_FIELDS:
+        if field in message:
+            return {"thinking": message[field], **message, "reasoning_content": message[field]}
+    return message
+
+
+def objects_in(value: object, subject: str) -> list[dict[str, Any]]:
+    """A list of objects, of which the whole or each one may be JSON text."""
+    value = parsed(value, subject)
+    items = [parsed(item, subject) for item in value] if isinstance(value, list) else [None]
+    objects = [item for item in items if isinstance(item, dict)]
+    if len(objects) < len(items):
+        raise BadRecord(f"{subject} not a list of objects")
+    return objects
+
+
+def parsed(value: object, subject: str) -> object:
+    """The value that a text holds as JSON. Any other is returned as it is."""
+    try:
+        return json.loads(value, strict=False) if isinstance(value, str) else value
+    except (ValueError, RecursionError) as error:
+        raise BadRecord(f"{subject} not JSON ({error})") from None

@@ -1,23 +1,24 @@
 """Reads here, tokenizes in a process for each core, and writes here, in the input's order."""
 
-import argparse
 import ctypes
 import json
 import multiprocessing
+import os
 import signal
 from collections import deque
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing
 from pathlib import Path
 
-from tqdm import tqdm
-
-from .encoding import Encoded, Encoder, Settings, encode, encoder_for
+from .choices import adopt_chatml
+from .encoding import Encoded, Encoder, encode, encoder_for
 from .errors import BadInput
-from .inputs import Chunk, find_files, read_chunks
-from .output import output_prefix, staged
+from .inputs import Chunk, read_chunks
+from .output import staged
+from .saved_tokenizer import save_tokenizer
+from .settings import Settings
 from .tally import Tally
 from .writer import PairWriter
 
@@ -27,6 +28,7 @@ PR_SET_PDEATHSIG = 1
 
 def become_worker() -> None:
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)  # never outlive the reader
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"  # there is a process for each core
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
@@ -50,21 +52,26 @@ def encode_in_order(
         pool.shutdown(cancel_futures=True)
 
 
-def read_all(files: list[Path], text_field: str | None) -> Generator[Chunk]:
-    total = sum(path.stat().st_size for path in files)
-    with tqdm(total=total or None, unit="B", unit_scale=True, mininterval=1) as progress:
-        for path in files:
-            yield from read_chunks(path, text_field, progress.update)
+def read_all(
+    files: list[Path], text_field: str | None, progress: Callable[[int, int], None]
+) -> Generator[Chunk]:
+    done, total = 0, sum(path.stat().st_size for path in files)
+
+    def advance(count: int) -> None:
+        nonlocal done
+        done += count
+        progress(done, total)
+
+    for path in files:
+        yield from read_chunks(path, text_field, advance)
 
 
-def write_companions(stem: Path, writer: PairWriter, encoder: Encoder) -> None:
-    folder = stem.with_suffix(".tokenizer")
-    tokenizer = encoder.tokenizer
-    tokenizer.save_pretrained(folder)
-    # Braid takes the special tokens of an export from here.
-    end = encoder.end_of_text if encoder.settings.end_of_text else tokenizer.eos_token_id
-    ids = {"bos_token_id": tokenizer.bos_token_id, "eos_token_id": end}
-    (folder / "config.json").write_text(json.dumps(ids) + "\n")
+def write_companions(stem: Path, writer: PairWriter, encoder: Encoder, tally: Tally) -> None:
+    tokenizer, settings = encoder.tokenizer, encoder.settings
+    if tally.conversations and not tokenizer.templates:
+        adopt_chatml(tokenizer, settings)
+    end = encoder.end_of_text if settings.end_of_text else tokenizer.special_id("eos_token")
+    save_tokenizer(tokenizer, stem.with_suffix(".tokenizer"), end)
     digest, learned = encoder.digest(), encoder.backend.get_vocab_size(with_added_tokens=False)
     note = {
         "format": "braid-data",
@@ -73,30 +80,28 @@ def write_companions(stem: Path, writer: PairWriter, encoder: Encoder) -> None:
         "tokens": writer.tokens,
         "mask": writer.mask is not None,
         "least_vocab": max(learned, writer.largest_token + 1),
-        "tokenizer": {"name": encoder.settings.tokenizer, "size": encoder.size, "digest": digest},
+        "stop_tokens": [token for token, _ in tally.stop_tokens.most_common()],
+        "tokenizer": {"name": settings.tokenizer_name, "size": encoder.size, "digest": digest},
     }
     stem.with_suffix(".meta.json").write_text(json.dumps(note, indent=2) + "\n")
 
 
-def prepare(arguments: argparse.Namespace) -> str:
-    """Returns what it did, for the user."""
-    files = find_files(arguments.inputs)
-    prefix = output_prefix(arguments.output, files)
-    settings = Settings(
-        arguments.tokenizer,
-        arguments.chat_template,
-        arguments.end_of_text,
-        arguments.text_field,
-        arguments.max_length,
-        arguments.skip_bad_records,
-    )
+def prepare(
+    files: list[Path],
+    prefix: str,
+    settings: Settings,
+    workers: int,
+    progress: Callable[[int, int], None],
+) -> str:
+    """Returns the summary. `progress` hears of the bytes that are done, and of those in all."""
+    encoder_for.cache_clear()
     encoder = encoder_for(settings)
     tally = Tally()
     with (
         staged(prefix) as stem,
         PairWriter(stem, encoder.dtype, settings.max_length) as writer,
-        closing(read_all(files, settings.text_field)) as chunks,
-        closing(encode_in_order(chunks, settings, arguments.workers)) as parts,
+        closing(read_all(files, settings.text_field, progress)) as chunks,
+        closing(encode_in_order(chunks, settings, workers)) as parts,
     ):
         for part in parts:
             writer.add(part)
@@ -105,5 +110,5 @@ def prepare(arguments: argparse.Namespace) -> str:
             reasons = tally.dropped(writer) or [f"{files[0]} has no records"]
             raise BadInput(f"there is nothing to write: {'; '.join(reasons)}")
         writer.write_index()
-        write_companions(stem, writer, encoder)
+        write_companions(stem, writer, encoder, tally)
     return tally.summary(prefix, writer)

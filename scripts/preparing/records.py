@@ -3,17 +3,19 @@
 import functools
 import itertools
 import json
+import re
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from transformers import PreTrainedTokenizerFast
-
 from .chat import ChatTemplate, Span
+from .choices import adopt_chatml
 from .errors import BadInput, BadRecord
-from .messages import Message, check_calls, checked_messages, is_answer, left_out
+from .messages import Message, function_of, is_answer, normalised_messages, text_of
+from .settings import Settings
+from .tokenizer import Tokenizer
 
-PLAIN_TEMPLATE = Path(__file__).parents[2] / "configs/plain-chat.jinja"
+SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
+REASONING = re.compile(r"<think>(.*?)</think>", re.DOTALL)
 USUAL_ROLES = ("system", "developer", "user", "assistant", "tool", "ipython")
 
 
@@ -28,16 +30,14 @@ class Rendered:
 
 
 class Renderer:
-    def __init__(self, tokenizer: PreTrainedTokenizerFast, text_field: str | None) -> None:
-        self.tokenizer, self.text_field = tokenizer, text_field
+    def __init__(self, tokenizer: Tokenizer, settings: Settings) -> None:
+        self.tokenizer, self.settings, self.text_field = tokenizer, settings, settings.text_field
+        self.has_template = bool(tokenizer.templates)
 
     @functools.cached_property
     def template(self) -> ChatTemplate:
-        if not self.tokenizer.chat_template:
-            raise BadInput(
-                f"conversations need a chat template, and '{self.tokenizer.name_or_path}' has none. "
-                f"Give one, as with --chat-template {PLAIN_TEMPLATE}"
-            )
+        if not self.has_template:
+            adopt_chatml(self.tokenizer, self.settings)
         try:
             return ChatTemplate(self.tokenizer)
         except BadRecord as error:
@@ -67,7 +67,7 @@ class Renderer:
             wanted = "" if self.text_field else ', "messages", or "prompt" and "completion"'
             raise BadRecord(
                 f'it has no "{key}"{wanted}, but only {json.dumps(list(record))[1:-1] or "{}"} '
-                "(--text-field names another)"
+                f"({self.settings.option('text_field')} names another)"
             )
         if not isinstance(record[key], str):
             raise BadRecord(f'"{key}" is {json.dumps(record[key], default=str)[:60]}, not text')
@@ -76,7 +76,7 @@ class Renderer:
     def render_completion(self, fields: dict[str, Any]) -> Rendered:
         prompt, completion = fields["prompt"], fields["completion"]
         are_texts = isinstance(prompt, str) and isinstance(completion, str)
-        if are_texts and not self.tokenizer.chat_template:
+        if are_texts and not self.has_template:
             return Rendered(prompt + completion, [(len(prompt), len(prompt + completion))])
 
         def messages(key: str, role: str) -> list[Message]:
@@ -118,11 +118,43 @@ class Renderer:
             return f"a role is none of {', '.join(USUAL_ROLES)}"
         if lacking := left_out(messages, text):
             return f"the chat template leaves out {lacking}"
-        if any(self.template.special_token.search(m["content"] or "") for m in messages):
+        if any(self.template.special_token.search(text_of(m)) for m in messages):
             return "a special token's text became that token"
         if not self.template.ends_answers:
             return "the chat template has no token that ends the last answer"
         return None
+
+
+def checked_messages(value: object, field: str) -> list[Message]:
+    if isinstance(value, list):
+        value = [from_sharegpt(item) if isinstance(item, dict) else item for item in value]
+    return normalised_messages(value, field)
+
+
+def from_sharegpt(message: Message) -> Message:
+    if message.get("weight") not in (None, 0, 1):
+        raise BadRecord('a message has a "weight" that is not the number 0 or 1')
+    if message.get("role") or not isinstance(speaker := message.get("from"), str):
+        return message
+    return message | {"role": SHAREGPT_ROLES.get(speaker, speaker), "content": message.get("value")}
+
+
+def check_calls(answer: Message, rendered: str) -> None:
+    """A template that knows no tools would teach the model to answer with nothing."""
+    for call in answer.get("tool_calls", []):
+        if (name := function_of(call)["name"]) not in rendered:
+            raise BadRecord(f"the chat template leaves out its call of {name!r}")
+
+
+def left_out(messages: list[Message], text: str) -> str | None:
+    """What the text lacks that the user would expect to find in it."""
+    for message in messages:
+        if message["role"] in ("system", "user") and text_of(message).strip() not in text:
+            return f"a {message['role']} message"
+    last = messages[-1]
+    within = REASONING.match(text_of(last))
+    reasoning = within[1] if within else str(last.get("reasoning_content", ""))
+    return "the last answer's reasoning" if reasoning.strip() not in text else None
 
 
 def parse_json(text: str) -> object:

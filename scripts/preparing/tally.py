@@ -13,13 +13,16 @@ def counted(count: int, noun: str) -> str:
 
 class Tally:
     def __init__(self) -> None:
-        self.empty = self.bad = 0
+        self.empty = self.bad = self.conversations = 0
+        self.stop_tokens: Counter[int] = Counter()
         self.first_bad = ""
         self.doubts: Counter[str] = Counter()
         self.first_places: dict[str, str] = {}
 
     def add(self, part: Encoded) -> None:
         self.empty += part.empty
+        self.conversations += part.conversations
+        self.stop_tokens += part.stop_tokens
         self.bad += len(part.bad)
         self.first_bad = self.first_bad or next(iter(part.bad), "")
         for doubt, place in part.doubts:

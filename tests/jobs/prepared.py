@@ -15,7 +15,6 @@ from conftest import ROOT
 
 sys.path.insert(0, str(ROOT / "scripts"))
 import prepare_data
-from preparing import encoding, pipeline
 
 SCRIPT = [sys.executable, "-B", ROOT / "scripts/prepare_data.py"]
 TEXT = (ROOT / "tests/fixtures/prose.txt").read_text()
@@ -65,9 +64,8 @@ def chat(*contents):
 
 def prepare(*words):
     """In this process, which spares a second. Returns the summary."""
-    encoding.encoder_for.cache_clear()
     with mock.patch.object(sys, "argv", ["prepare_data.py", "--workers=2", *map(str, words)]):
-        return pipeline.prepare(prepare_data.parse_arguments())
+        return prepare_data.run(prepare_data.parse_arguments())
 
 
 def run_script(*words, status=0):

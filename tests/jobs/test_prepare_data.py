@@ -233,7 +233,7 @@ def test_without_a_template_a_completion_follows_its_prompt(tmp_path, prepare):
     [document], [mask] = prepare(given, "--tokenizer", tmp_path / "base")
     assert base.decode(document) == "Every rank has the same<eot>"
     assert taught(base, document, mask) == [" has the same<eot>"]
-    with pytest.raises(BadInput, match="line 1: conversations need a chat template.*plain-chat"):
+    with pytest.raises(BadInput, match="line 1: conversations need a chat template.*to plain"):
         prepare(write_records(tmp_path / "in", [chat("a", "b")]), "--tokenizer", tmp_path / "base")
 
 
