@@ -79,9 +79,7 @@ class ChatTemplate:
             if is_answer(message):
                 frame.append(piece)
             else:
-                frame[-1] += (
-                    text_of(message).strip() if self.trims else text_of(message)
-                ) + piece
+                frame[-1] += (text_of(message).strip() if self.trims else text_of(message)) + piece
         return frame
 
     def answers_within(

@@ -1,6 +1,5 @@
 """Reads here, tokenizes in a process for each core, and writes here, in the input's order."""
 
-import ctypes
 import json
 import multiprocessing
 import os
@@ -17,17 +16,17 @@ from .encoding import Encoded, Encoder, encode, encoder_for
 from .errors import BadInput
 from .inputs import Chunk, read_chunks
 from .output import staged
+from .protocol import end_with_parent
 from .saved_tokenizer import save_tokenizer
 from .settings import Settings
 from .tally import Tally
 from .writer import PairWriter
 
 CHUNKS_FOR_A_WORKER = 3
-PR_SET_PDEATHSIG = 1
 
 
 def become_worker() -> None:
-    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)  # never outlive the reader
+    end_with_parent()
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # there is a process for each core
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)

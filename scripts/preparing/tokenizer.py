@@ -66,7 +66,9 @@ class Tokenizer:
     def template_for(self, tools: Tools) -> Template:
         name = "tool_use" if tools is not None and "tool_use" in self.templates else "default"
         if name not in self.templates:
-            raise BadRecord(f"'{self.name}' has no {'default ' * bool(self.templates)}chat template")
+            raise BadRecord(
+                f"'{self.name}' has no {'default ' * bool(self.templates)}chat template"
+            )
         return self.templates[name]
 
     def render(
@@ -90,7 +92,7 @@ def load_backend(files: TokenizerFiles) -> tokenizers.Tokenizer:
     except BadInput:
         raise
     except Exception as error:  # the library raises no narrower kind
-        raise files.flaw(TOKENIZER, error) from None
+        raise files.flaw(TOKENIZER, error) from error
     backend.no_truncation()
     backend.no_padding()
     return backend

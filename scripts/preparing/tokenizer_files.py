@@ -123,7 +123,9 @@ class TokenizerFiles:
         kind = str(self.config.get("tokenizer_class") or model.get("model_type"))
         family = kind.lower().partition("tokenizer")[0].replace("_", "")
         usual = zip(TOKEN_NAMES, CLASS_DEFAULTS.get(family, ()), strict=False)
-        if found := {k: text for k, text in usual if text and backend.token_to_id(text) is not None}:
+        if found := {
+            k: text for k, text in usual if text and backend.token_to_id(text) is not None
+        }:
             return found
         # A generic class gives templates no bos_token, but a text still needs its end.
         added = backend.get_added_tokens_decoder()

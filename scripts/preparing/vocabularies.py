@@ -27,7 +27,9 @@ def converted(files: Mapping[str, bytes], name: str) -> dict[str, bytes]:
         text, special_tokens = convert(files)
     except Exception as error:  # transformers has many kinds
         reason = str(error).strip().partition("\n")[0]
-        raise BadInput(f"{needs}{install_command(*packages)}. Here that failed: {reason}") from None
+        raise BadInput(
+            f"{needs}{install_command(*packages)}. Here that failed: {reason}"
+        ) from error
     config = special_tokens | TokenizerFiles(files, name).config
     return {**files, TOKENIZER: text.encode(), CONFIG: json.dumps(config, indent=2).encode()}
 
