@@ -2,14 +2,16 @@
 """Times starting on a large corpus, feeding a rank, and prepare_data.py. Prints JSON lines.
 
 .venv/bin/python scripts/benchmark_data.py start feed
-.venv/bin/python scripts/benchmark_data.py prepare --tokenizer FOLDER --text FILE
+.venv/bin/python scripts/benchmark_data.py prepare --tokenizer FOLDER --text FILE --megabytes 100 1000
 """
 
 import argparse
 import contextlib
+import functools
 import itertools
 import json
 import os
+import re
 import signal
 import statistics
 import struct
@@ -17,15 +19,20 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from launched_job import BIN, ROOT
 from numpy.typing import NDArray
 
+if TYPE_CHECKING:
+    from preparing.tokenizer import Tokenizer
+
 TINY = str(ROOT / "configs/tiny.json")
 TURN_SECONDS = 1
+INPUT_KINDS = ["plain", "text", "messages"]
 CUTTINGS = {
     "stream": [],
     "isolated": ["data.isolate_documents=true"],
@@ -106,63 +113,104 @@ def feed(folder: Path, _: argparse.Namespace) -> Iterator[Row]:
         yield row
 
 
-def by_turns(
-    script: list[str], tokenizer: object, texts: list[str]
-) -> tuple[float, dict[str, float]]:
-    """The script's seconds, and those of a call of each batch method.
+def memory_of_tree(pid: int) -> int:
+    """The proportional set size in KiB, which counts a page that the workers share once."""
+    try:
+        size = re.findall(r"Pss: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text())[0]
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    except (OSError, IndexError):  # it has ended
+        return 0
+    return int(size) + sum(memory_of_tree(int(child)) for child in children)
 
-    They take turns on the machine, so that a change in its speed affects all alike.
+
+def by_turns(script: list[str], peer: Callable[[], object]) -> dict[str, float]:
+    """The script's seconds and peak memory, and the mean seconds of a call of `peer`.
+
+    They take turns on the machine, so that a change in its speed affects both alike.
     """
-    seconds = 0.0
-    calls: dict[str, list[float]] = {"encode_batch": [], "encode_batch_fast": []}
+    seconds, memory, calls = 0.0, 0, []
+    before = os.times()
     quiet = subprocess.DEVNULL
     with subprocess.Popen(script, stdout=quiet, stderr=quiet, process_group=0) as process:
-        while True:
+        while process.returncode is None:
             began = time.perf_counter()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(TURN_SECONDS)
             seconds += time.perf_counter() - began
-            if process.returncode is not None:
-                break
-            os.killpg(process.pid, signal.SIGSTOP)
-            for name, times in calls.items():
-                began = time.perf_counter()
-                getattr(tokenizer, name)(texts, add_special_tokens=False)
-                times.append(time.perf_counter() - began)
-            os.killpg(process.pid, signal.SIGCONT)
+            with paused(process):
+                memory = max(memory, memory_of_tree(process.pid))
+                calls.append(timed(peer))
     if process.returncode != 0:
         sys.exit(f"this failed: {' '.join(script)}")
-    return seconds, {name: statistics.mean(times) for name, times in calls.items()}
+    after = os.times()
+    return {
+        "seconds": seconds,
+        "cpu_seconds": sum(after[2:4]) - sum(before[2:4]),
+        "peak_mib": memory / 1024,
+        "peer_seconds": statistics.mean(wall for wall, _ in calls),
+        "peer_cpu_seconds": statistics.mean(cpu for _, cpu in calls),
+    }
+
+
+@contextlib.contextmanager
+def paused(process: subprocess.Popen[bytes]) -> Iterator[None]:
+    if process.returncode is not None:
+        yield
+        return
+    os.killpg(process.pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.killpg(process.pid, signal.SIGCONT)
+
+
+def timed(call: Callable[[], object]) -> tuple[float, float]:
+    """By the clock, and in CPU time."""
+    wall, cpu = time.perf_counter(), time.process_time()
+    call()
+    return time.perf_counter() - wall, time.process_time() - cpu
+
+
+def samples(tokenizer: "Tokenizer", text: str, size: int) -> dict[str, tuple[str, list[str]]]:
+    """For each kind of input: the text as a file of that kind, and what is tokenized of it."""
+    texts = [text[at : at + size] for at in range(0, len(text) - size, size)]
+    turns = list(enumerate(["user", "assistant"] * 2))
+    chats = [
+        [{"role": role, "content": t[n * size // 4 : (n + 1) * size // 4]} for n, role in turns]
+        for t in texts
+    ]
+    return {
+        "plain": ("".join(texts), texts),
+        "text": ("".join(json.dumps({"text": t}) + "\n" for t in texts), texts),
+        "messages": (
+            "".join(json.dumps({"messages": chat}) + "\n" for chat in chats),
+            [tokenizer.render(chat) for chat in chats],
+        ),
+    }
 
 
 def prepare(folder: Path, arguments: argparse.Namespace) -> Iterator[Row]:
-    """Against the tokenizer on all cores, with its texts in memory and nothing written."""
-    from transformers import AutoTokenizer
+    """Against encode_batch_fast on all cores, with its texts in memory and nothing written."""
+    from preparing.tokenizer import Tokenizer
 
-    tokenizer = AutoTokenizer.from_pretrained(arguments.tokenizer)
-    text = arguments.text.read_text()
-    turns = [text[at : at + 500] for at in range(0, len(text) - 500, 500)]
-    fours = [turns[at : at + 4] for at in range(0, len(turns) - 4, 4)]
-    roles = ["user", "assistant"] * 2
-    chats = [
-        [{"role": r, "content": t} for r, t in zip(roles, four, strict=True)] for four in fours
-    ]
-    kinds: dict[str, tuple[list[Row], list[str]]] = {
-        "text": ([{"text": "".join(four)} for four in fours], ["".join(four) for four in fours]),
-        "messages": (
-            [{"messages": chat} for chat in chats],
-            [str(tokenizer.apply_chat_template(chat, tokenize=False)) for chat in chats],
-        ),
-    }
-    script = [sys.executable, str(ROOT / "scripts/prepare_data.py"), str(folder / "in.jsonl")]
+    tokenizer = Tokenizer.from_folder(arguments.tokenizer)
+    kinds = samples(tokenizer, arguments.text.read_text(), arguments.record_characters)
+    script = [sys.executable, str(ROOT / "scripts/prepare_data.py"), str(folder / "in")]
     script += ["--tokenizer", arguments.tokenizer, "--output", str(folder / "out")]
-    for (kind, (records, texts)), megabytes in itertools.product(kinds.items(), (20, 200)):
-        repeats = megabytes * 10**6 // len(text)
-        (folder / "in.jsonl").write_text("".join(json.dumps(r) + "\n" for r in records) * repeats)
-        seconds, alone = by_turns(script, tokenizer.backend_tokenizer, texts)
-        row: Row = {"records": kind, "megabytes": megabytes, "seconds": round(seconds, 1)}
-        yield row | {
-            f"over_{name}": round(each * repeats / seconds, 2) for name, each in alone.items()
+    for kind, megabytes in itertools.product(arguments.kinds, arguments.megabytes):
+        content, texts = kinds[kind]
+        repeats = max(round(megabytes * 10**6 / len(content.encode())), 1)
+        with (folder / "in").open("w") as file:
+            file.writelines(itertools.repeat(content, repeats))
+        encode = tokenizer.backend.encode_batch_fast
+        took = by_turns(script, functools.partial(encode, texts, add_special_tokens=False))
+        yield {
+            "input": kind,
+            "megabytes": megabytes,
+            "seconds": round(took["seconds"], 1),
+            "peak_mib": round(took["peak_mib"]),
+            "rate_over_tokenizers": round(took["peer_seconds"] * repeats / took["seconds"], 2),
+            "by_cpu_time": round(took["peer_cpu_seconds"] * repeats / took["cpu_seconds"], 2),
         }
 
 
@@ -172,13 +220,16 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("parts", nargs="+", choices=parts)
-    parser.add_argument("--tokenizer", help="for prepare: one with a chat template")
+    parser.add_argument("--tokenizer", help="for prepare: a folder, with a chat template")
     parser.add_argument("--text", type=Path, help="for prepare: about a megabyte of prose")
+    parser.add_argument("--kinds", nargs="+", choices=INPUT_KINDS, default=INPUT_KINDS)
+    parser.add_argument("--megabytes", nargs="+", type=int, default=[100, 1000], help="of input")
+    parser.add_argument("--record-characters", type=int, default=2000)
     parser.add_argument("--folder", help="on the disk to measure; it needs 3 GB")
     arguments = parser.parse_args()
     if "prepare" in arguments.parts and not (arguments.tokenizer and arguments.text):
         parser.error("prepare needs --tokenizer and --text")
-    if not (BIN / "feed_rate").exists():
+    if "feed" in arguments.parts and not (BIN / "feed_rate").exists():
         parser.error("build/bin/feed_rate is missing; scripts/test builds it")
     for part in arguments.parts:
         with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:

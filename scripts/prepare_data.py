@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""Tokenizes text, JSON Lines (gzipped too) or Parquet into PREFIX.bin and PREFIX.idx.
+"""Tokenizes text, JSON, JSON Lines, Parquet or Arrow, compressed too, into PREFIX.bin and .idx.
 
-A text file is one document. A record has "text"; or "messages"; or "prompt" and "completion".
-Of the last two kinds, only the answers are trained on. docs/preparing-data.md has the details.
+A text file is one document. A record has "text", or is a conversation as OpenAI, ShareGPT or Alpaca
+spell one, or has "prompt" and "completion". Of all but texts, only the answers are trained on.
+docs/preparing-data.md has the details.
 
 Examples:
   prepare_data.py web/*.jsonl.gz --tokenizer openai-community/gpt2 --output data/web
@@ -64,8 +65,8 @@ def run(arguments: argparse.Namespace) -> str:
     """Returns the summary."""
     need_packages()
     from preparing.hub import locate
-    from preparing.inputs import find_files
     from preparing.output import output_prefix
+    from preparing.paths import find_files
     from preparing.pipeline import prepare
     from tqdm import tqdm
 

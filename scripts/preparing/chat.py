@@ -9,92 +9,163 @@ text has between the frame's pieces.
 import functools
 import os
 import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from .errors import BadRecord
-from .messages import Message, Tools, is_answer, text_of
+from .messages import Message, Tools, is_answer, is_plain, text_of
+from .template import MARK, QUESTION, Template
 from .tokenizer import Tokenizer
 
 Span = tuple[int, int]
+Documents = list[dict[str, Any]] | None
 
-MARK = "AnswerMark7c1f09e4"
 KNOWN_SKELETONS = 256
 LEAD_CHARACTERS = 16
+LIKE_A_TOKEN = re.compile(r"<[|\uff5c][^<>\s]{1,40}[|\uff5c]>|<\w+_of_\w+>")
+
+
+class Found(NamedTuple):
+    text: str
+    spans: list[Span]  # for each answer: all that the model generates, to its end-of-turn token
+    is_verbatim: bool = False  # the text is known to have all of the conversation
+
+
+class Skeleton(NamedTuple):
+    """What a template puts around the contents of some roles, if it does no more than that."""
+
+    pieces: list[str]
+    # For each answer, how much of the piece before and of the piece after is the answer's.
+    margins: dict[int, tuple[int, int]]
 
 
 def shared_start(one: str, other: str) -> str:
     return os.path.commonprefix([one, other])
 
 
-class ChatTemplate:
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        self.tokenizer = tokenizer
-        added = tokenizer.backend.get_added_tokens_decoder().values()
-        special = sorted((token.content for token in added if token.special), key=len, reverse=True)
-        self.special_token = re.compile("|".join(map(re.escape, special)) or "(?!)")
+def any_of(texts: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)")
 
-        question = [{"role": "user", "content": "?"}]
-        before, mark, self.closing = self.render(
-            [*question, {"role": "assistant", "content": MARK}]
-        ).partition(MARK)
+
+class ChatTemplate:
+    """A template with the variables of some records, and what is known of its habits."""
+
+    def __init__(self, tokenizer: Tokenizer, template: Template, variables: dict[str, Any]) -> None:
+        self.template, self.variables = template, variables
+        added = tokenizer.backend.get_added_tokens_decoder().values()
+        special = [token.content for token in added if token.special]
+        self.special_token = any_of(special)
+        self.added_token = any_of(token.content for token in added if token.content.strip())
+
+        answered = self.render([QUESTION, {"role": "assistant", "content": MARK}])
+        before, mark, self.closing = answered.partition(MARK)
         if not mark:
             raise BadRecord("the chat template leaves out the assistant's content")
         # The generation prompt opens an answer, and what follows it is the model's own.
-        prompt = shared_start(self.render(question, prompts=True), before)
-        has_opening = not self.render(question).startswith(prompt)
+        prompt = shared_start(self.render([QUESTION], prompts=True), before)
+        has_opening = not self.render([QUESTION]).startswith(prompt)
         self.generated_opening = before[len(prompt) :] if has_opening else ""
+        self.empty_thought = self.find_empty_thought(before)
         self.trims = f"{MARK} " not in self.render([{"role": "user", "content": f"{MARK} "}])
-        self.ends_answers = self.special_token.search(self.closing) is not None
+        self.turn_end = any_of(special + self.ordinary_turn_end(special))
+        end = self.turn_end.search(self.closing)
+        self.ends_answers = end is not None
+        self.tail = self.closing[end.end() :] if end else ""  # it follows the end-of-turn token
+        self.false_tokens = [
+            *dict.fromkeys(LIKE_A_TOKEN.findall(self.added_token.sub(" ", answered)))
+        ]
         self.skeleton = functools.lru_cache(KNOWN_SKELETONS)(self.render_skeleton)
 
-    def render(self, messages: list[Message], tools: Tools = None, prompts: bool = False) -> str:
-        return self.tokenizer.render(messages, tools, prompts)
+    def find_empty_thought(self, before: str) -> str:
+        """The end of an answer's opening that its reasoning, if it has any, takes the place of."""
+        reasoned = {
+            "role": "assistant",
+            "content": ".",
+            "reasoning_content": MARK,
+            "thinking": MARK,
+        }
+        opening, mark, _ = self.template.probe(reasoned, self.variables).partition(MARK)
+        return before[len(shared_start(before, opening)) :] if mark else ""
 
-    def text_and_answers(self, messages: list[Message], tools: Tools) -> tuple[str, list[Span]]:
-        """A span for each assistant's message: all that it generates, to its end-of-turn token."""
-        text = self.render(messages, tools)
-        spans = (
-            self.answers_within(text, self.guessed_frame(messages, tools), messages)
-            or self.answers_within(text, self.frame(messages, tools), messages)
-            or self.answers_by_prefixes(messages, tools, text)
+    def ordinary_turn_end(self, special: list[str]) -> list[str]:
+        """The last of the added tokens that follow an answer side by side, if none is special."""
+        run = re.search(f"(?:{self.added_token.pattern})+", self.closing)
+        tokens = self.added_token.findall(run[0]) if run else []
+        return tokens[-1:] if set(special).isdisjoint(tokens) else []
+
+    def render(
+        self,
+        messages: list[Message],
+        tools: Tools = None,
+        documents: Documents = None,
+        prompts: bool = False,
+    ) -> str:
+        variables = self.variables | {"documents": documents} if documents else self.variables
+        return self.template.render(
+            messages, tools or self.template.least_tools, prompts, variables
         )
-        return text, spans
 
-    def frame(self, messages: list[Message], tools: Tools) -> list[str]:
-        marked = [{"role": "assistant", "content": MARK} if is_answer(m) else m for m in messages]
+    def find_answers(self, messages: list[Message], tools: Tools, documents: Documents) -> Found:
+        text = self.render(messages, tools, documents)
+        if not tools and not documents and (spans := self.answers_in_skeleton(text, messages)):
+            return Found(text, spans, is_verbatim=all(map(is_plain, messages)))
+        frame = self.frame(messages, tools, documents)
+        spans = (
+            self.answers_within(text, frame, messages, self.generated_opening)
+            or self.answers_within(text, frame, messages, self.empty_thought)
+            or self.answers_by_prefixes(messages, tools, documents, text)
+        )
+        return Found(text, spans)
+
+    def render_skeleton(self, roles: tuple[str, ...]) -> Skeleton | None:
         try:
-            return self.render(marked, tools).split(MARK)
+            pieces = self.render([{"role": role, "content": MARK} for role in roles]).split(MARK)
+        except BadRecord:
+            return None
+        if len(pieces) != len(roles) + 1:
+            return None
+        margins = {}
+        for number in (n for n, role in enumerate(roles) if role == "assistant"):
+            before, after = pieces[number : number + 2]
+            opening = len(before) - len(before.removesuffix(self.generated_opening))
+            margins[number] = opening, len(after) - len(self.past_closing(after))
+        return Skeleton(pieces, margins)
+
+    def answers_in_skeleton(self, text: str, messages: list[Message]) -> list[Span] | None:
+        """Spares the second rendering. None unless the template has only wrapped each content."""
+        skeleton = self.skeleton(tuple([message["role"] for message in messages]))
+        if skeleton is None:
+            return None
+        pieces, margins = skeleton
+        parts, spans, end = [pieces[0]], [], len(pieces[0])
+        for number, message in enumerate(messages):
+            content = text_of(message).strip() if self.trims else text_of(message)
+            if margin := margins.get(number):
+                spans.append((end - margin[0], end + len(content) + margin[1]))
+            parts += (content, pieces[number + 1])
+            end += len(content) + len(parts[-1])
+        return spans if "".join(parts) == text else None
+
+    def frame(self, messages: list[Message], tools: Tools, documents: Documents) -> list[str]:
+        marked = [marked_answer(m) if is_answer(m) else m for m in messages]
+        try:
+            return self.render(marked, tools, documents).split(MARK)
         except BadRecord:
             return []
 
-    def render_skeleton(self, roles: tuple[str, ...]) -> list[str]:
-        return self.frame([{"role": role, "content": MARK} for role in roles], None)
-
-    def guessed_frame(self, messages: list[Message], tools: Tools) -> list[str]:
-        """Spares the second rendering where a template only wraps each content."""
-        skeleton = [] if tools else self.skeleton(tuple(message["role"] for message in messages))
-        if len(skeleton) != len(messages) + 1:
-            return []
-        frame = skeleton[:1]
-        for message, piece in zip(messages, skeleton[1:], strict=True):
-            if is_answer(message):
-                frame.append(piece)
-            else:
-                frame[-1] += (text_of(message).strip() if self.trims else text_of(message)) + piece
-        return frame
-
     def answers_within(
-        self, text: str, frame: list[str], messages: list[Message]
+        self, text: str, frame: list[str], messages: list[Message], opening: str
     ) -> list[Span] | None:
-        """None unless the text has that frame."""
+        """None unless the text has that frame. Where a piece ends with `opening`, it is an answer's."""
         if len(frame) != sum(map(is_answer, messages)) + 1:
             return None
         first, *between, last = frame
-        first, last = self.to_opening(first), self.past_closing(last)
+        first, last = first.removesuffix(opening), self.past_closing(last)
         if not text.startswith(first) or not text.endswith(last, len(first)):
             return None
         spans, start, end = [], len(first), len(text) - len(last)
         for piece in between:
-            whole = self.to_opening(piece)
+            whole = piece.removesuffix(opening)
             piece = self.past_closing(whole)
             # An answer may quote the next turn, but hardly its own end; a call may end otherwise.
             found = text.find(whole, start, end)
@@ -105,20 +176,19 @@ class ChatTemplate:
             start = found + len(piece)
         return [*spans, (start, end)]
 
-    def to_opening(self, piece: str) -> str:
-        """Without what the template puts between the opening and the content, as an empty thought."""
-        return piece.removesuffix(self.generated_opening)
-
     def past_closing(self, piece: str) -> str:
-        token = self.special_token.match(piece, len(piece) - len(piece.lstrip()))
-        return piece[token.end() if token else len(shared_start(piece, self.closing)) :]
+        if token := self.turn_end.match(piece, len(piece) - len(piece.lstrip())):
+            return piece[token.end() :]
+        return piece[len(shared_start(piece, self.closing.removesuffix(self.tail))) :]
 
-    def answers_by_prefixes(self, messages: list[Message], tools: Tools, text: str) -> list[Span]:
+    def answers_by_prefixes(
+        self, messages: list[Message], tools: Tools, documents: Documents, text: str
+    ) -> list[Span]:
         """For a frame that depends on the answers, as a tool's reply may name the call."""
         spans = [(0, 0)]
         for index in (i for i, message in enumerate(messages) if is_answer(message)):
-            before = self.render(messages[:index], tools, prompts=True)
-            after = self.render(messages[: index + 1], tools).removesuffix(self.tail)
+            before = self.render(messages[:index], tools, documents, prompts=True)
+            after = self.render(messages[: index + 1], tools, documents).removesuffix(self.tail)
             # The turn may have moved, as when the tools are listed before the last question.
             lead = before if text.startswith(before) else before[-LEAD_CHARACTERS:]
             found = text.find(lead + after[len(before) :], 0 if lead == before else spans[-1][1])
@@ -127,7 +197,8 @@ class ChatTemplate:
             spans.append((found + len(lead), found + len(lead) + len(after) - len(before)))
         return spans[1:]
 
-    @property
-    def tail(self) -> str:
-        """What follows an answer's end-of-turn token."""
-        return self.past_closing(self.closing)
+
+def marked_answer(answer: Message) -> Message:
+    """Its name stays, since a template may open the turn with it."""
+    named = {"name": answer["name"]} if "name" in answer else {}
+    return {"role": "assistant", "content": MARK} | named

@@ -1,24 +1,21 @@
 """Turns chunks of input into tokens and loss masks. It runs in the workers."""
 
-import bisect
 import functools
-import hashlib
-import itertools
-import json
-import re
-from collections import Counter
+from array import array
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from tokenizers import Encoding
 
+from .chat import Span
 from .choices import load_tokenizer
+from .chunks import Chunk, Passage, Records
 from .errors import BadInput, BadRecord
-from .inputs import Chunk, Passage, Records
+from .masks import Locator, by_offsets
 from .records import Rendered, Renderer
 from .settings import Settings
+from .tally import Tally
+from .unknowns import Unknowns
 
 # Megatron's bound for ids of two bytes.
 LEAST_WIDE_VOCABULARY = 65500
@@ -28,16 +25,11 @@ LEAST_WIDE_VOCABULARY = 65500
 class Encoded:
     """Documents end to end. A text file's passages are open, all but the last."""
 
-    tokens: NDArray[Any]
-    lengths: list[int]
-    mask: NDArray[np.uint8] | None = None
+    tokens: "array[int]" = field(default_factory=lambda: array("I"))
+    lengths: list[int] = field(default_factory=list)
+    mask: bytearray | None = None
     is_open: bool = False
-    too_long: int = 0
-    empty: int = 0
-    bad: list[str] = field(default_factory=list)
-    doubts: list[tuple[str, str]] = field(default_factory=list)  # each with its place
-    conversations: int = 0
-    stop_tokens: Counter[int] = field(default_factory=Counter)
+    tally: Tally = field(default_factory=Tally)
 
 
 class Encoder:
@@ -46,109 +38,165 @@ class Encoder:
         self.tokenizer, self.new_tokens = load_tokenizer(settings)
         self.backend = self.tokenizer.backend
         self.renderer = Renderer(self.tokenizer, settings)
+        self.locator, self.unknowns = Locator(self.backend), Unknowns(self.tokenizer)
         self.added = set(self.backend.get_added_tokens_decoder())
-        self.size = max(self.backend.get_vocab().values()) + 1
+        self.vocabulary: dict[str, int] = self.backend.get_vocab()
+        if not self.vocabulary:
+            raise BadInput(f"the tokenizer '{settings.tokenizer_name}' has no tokens")
+        self.size = max(self.vocabulary.values()) + 1
         self.dtype = np.dtype("<u2" if self.size < LEAST_WIDE_VOCABULARY else "<i4")
-        sample = self.backend.encode("a")
-        self.beginning = sample.ids[: sample.special_tokens_mask.index(0)]
+        self.before_text, self.after_text = self.take_post_processor()
+
+    def take_post_processor(self) -> tuple["array[int]", "array[int]"]:
+        """What it puts before and after a text. That is added here, so that nothing is doubled."""
+        sample = Encoding.merge([])
+        sample.pad(1, pad_id=self.size)
+        ids = array("I", self.backend.post_process(sample).ids)
+        self.backend.post_processor = None
+        return ids[: ids.index(self.size)], ids[ids.index(self.size) + 1 :]
 
     @functools.cached_property
     def end_of_text(self) -> int:
         token = self.settings.end_of_text or self.tokenizer.special_tokens.get("eos_token")
-        number: int | None = self.backend.token_to_id(token) if token else None
-        if number is None:
+        if token is None or token not in self.vocabulary:
             lack = f"no token {token!r}" if token else "no end-of-text token"
             option = self.settings.option("end_of_text")
             raise BadInput(f"the tokenizer has {lack}. Name one of its tokens with {option}")
-        return number
+        return self.vocabulary[token]
 
-    def digest(self) -> str:
-        vocabulary = sorted(self.backend.get_vocab().items())
-        return hashlib.sha256(json.dumps(vocabulary).encode()).hexdigest()
+    @functools.cached_property
+    def ending(self) -> "array[int]":
+        is_ended = self.end_of_text in self.after_text[-1:]
+        return self.after_text + array("I", [] if is_ended else [self.end_of_text])
+
+    def opening(self, ids: "array[int]") -> "array[int]":
+        """What a text with those ids still needs before it."""
+        return array("I") if ids[: len(self.before_text)] == self.before_text else self.before_text
+
+    def closing(self, ids: "array[int]") -> "array[int]":
+        """And after it."""
+        ending = self.ending
+        present = next((n for n in range(len(ending), 0, -1) if ids[-n:] == ending[:n]), 0)
+        return ending[present:]
+
+    def tokenize(self, texts: list[str], with_offsets: bool = False) -> list[Encoding]:
+        encode = self.backend.encode_batch if with_offsets else self.backend.encode_batch_fast
+        try:
+            return list(encode(texts, add_special_tokens=False))
+        except Exception as error:  # the library raises no narrower kind
+            raise BadRecord(f"the tokenizer refuses it: {error}") from error
 
     def encode(self, chunk: Chunk) -> Encoded:
         return self.encode_passage(chunk) if isinstance(chunk, Passage) else self.encode_all(chunk)
 
     def encode_passage(self, passage: Passage) -> Encoded:
+        result = Encoded(is_open=not passage.is_last)
         if not passage.context and passage.is_last and not passage.text.strip():
-            return Encoded(np.empty(0, self.dtype), [], empty=1)
-        # With its context, so that it is not taken for the start of a text.
-        context, both = self.backend.encode_batch_fast(
-            [passage.context, passage.context + passage.text], add_special_tokens=False
-        )
-        ids = both.ids
-        if ids[: len(context)] == context.ids:
-            ids = ids[len(context) :]
-        else:  # there was no safe place to cut
-            ids = self.backend.encode(passage.text, add_special_tokens=False).ids
-        ids = ids if passage.context else self.beginning + ids
-        ids += [self.end_of_text] if passage.is_last else []
-        return Encoded(np.array(ids, self.dtype), [len(ids)], is_open=not passage.is_last)
-
-    def encode_all(self, records: Records) -> Encoded:
-        result = Encoded(np.empty(0, self.dtype), [])
-        rendered = self.render_all(records, result)
-        has_answers = any(record.answers is not None for record in rendered)
-        encode = self.backend.encode_batch if has_answers else self.backend.encode_batch_fast
-        encodings = encode([record.text for record in rendered], add_special_tokens=False)
-        documents, mask = [], bytearray()
-        for record, encoding in zip(rendered, encodings, strict=True):
-            ids = encoding.ids
-            if not record.has_its_special_tokens:
-                ids = [*self.beginning, *ids, self.end_of_text]
-            if len(ids) > (self.settings.max_length or len(ids)):
-                result.too_long += 1
-                continue
-            documents.append(ids)
-            if has_answers:
-                counts = self.mask_of(record, encoding)
-                mask += counts
-                ends = [ids[run.end() - 1] for run in re.finditer(b"\1+", counts) if record.answers]
-                result.stop_tokens.update(end for end in ends if end in self.added)
-            result.conversations += record.has_its_special_tokens
-        result.lengths = [len(ids) for ids in documents]
-        tokens = itertools.chain.from_iterable(documents)
-        result.tokens = np.fromiter(tokens, self.dtype, sum(result.lengths))
-        result.mask = np.frombuffer(mask, np.uint8) if has_answers else None
+            result.tally.empty += 1
+            return result
+        try:
+            ids = self.passage_ids(passage)
+        except BadRecord as error:
+            raise BadInput(f"{passage.place(0)} or later: {error}") from None
+        if unknown := self.unknowns.find(passage.text, ids):
+            place = passage.place(unknown[0])
+            self.refuse(f"{place}: {unknown[1]}", " to go on without it")
+            result.tally.doubt("the tokenizer lacks some characters of a text", place, "passage")
+        result.tokens += array("I") if passage.context else self.opening(ids)
+        result.tokens += ids + self.closing(ids) if passage.is_last else ids
+        result.lengths, result.tally.texts = [len(result.tokens)], int(passage.is_last)
         return result
 
-    def mask_of(self, record: Rendered, encoding: Encoding) -> bytes:
-        """A token counts if any of it lies in an answer."""
-        counts = bytearray([record.answers is None]) * len(encoding)
-        tokens = range(len(encoding))
+    def passage_ids(self, passage: Passage) -> "array[int]":
+        """With its context, so that it is not taken for the start of a text."""
+        context, both = (
+            e.ids for e in self.tokenize([passage.context, passage.context + passage.text])
+        )
+        if both[: len(context)] != context:  # there was no safe place to cut
+            return array("I", self.tokenize([passage.text])[0].ids)
+        return array("I", both[len(context) :])
 
-        def characters(token: int) -> tuple[int, int]:
-            return encoding.token_to_chars(token) or (0, 0)
+    def refuse(self, flaw: str, otherwise: str = "") -> None:
+        """Returns if the user has asked to go on."""
+        if not self.settings.skips_bad_records:
+            option = self.settings.option("skips_bad_records")
+            raise BadInput(f"{flaw}. Mend it, or add {option}{otherwise}") from None
 
-        for start, end in record.answers or []:
-            first = bisect.bisect_right(tokens, start, key=lambda token: characters(token)[1])
-            last = bisect.bisect_left(tokens, end, first, key=lambda token: characters(token)[0])
-            counts[first:last] = b"\1" * (last - first)
-        if record.has_its_special_tokens:
-            return bytes(counts)
-        return bytes(len(self.beginning)) + counts + b"\1"
-
-    def render_all(self, records: Records, result: Encoded) -> list[Rendered]:
-        rendered = []
-        for index, item in enumerate(records.items):
-            # Files that were joined have their byte-order marks within.
-            if isinstance(item, str) and not (item := item.strip().lstrip("\ufeff")):
-                continue
+    def encode_all(self, records: Records) -> Encoded:
+        result = Encoded()
+        result.tally.note_unread(records.unread_fields())
+        for number, item in records.items():
             try:
-                record = self.renderer.render(item)
+                record = self.renderer.render(item, result.tally)
+                if record is None:
+                    result.tally.unwanted += 1
+                elif self.add_record(record, result):
+                    for doubt in record.doubts:
+                        result.tally.doubt(doubt, records.place(number))
             except BadRecord as error:
-                result.bad.append(f"{records.place(index)}: {error}")
-                if self.settings.skips_bad_records:
-                    continue
-                option = self.settings.option("skips_bad_records")
-                raise BadInput(f"{result.bad[0]}. Mend it, or add {option}") from None
+                flaw = f"{records.place(number)}: {error}"
+                self.refuse(flaw)
+                result.tally.note_bad(flaw)
             except BadInput as error:
-                raise BadInput(f"{records.place(index)}: {error}") from None
-            if record.doubt:
-                result.doubts.append((record.doubt, records.place(index)))
-            result.empty += not record.text
-            rendered += [record] if record.text else []
-        return rendered
+                raise BadInput(f"{records.place(number)}: {error}") from None
+        return result
+
+    def add_record(self, record: Rendered, result: Encoded) -> bool:
+        """Whether it is kept."""
+        ids, answers = self.ids_and_answers(record)
+        if not ids:
+            result.tally.empty += 1
+            return False
+        if not record.is_templated:
+            before, after = self.opening(ids), self.closing(ids)
+            ids = before + ids + after
+            answers = answers and [(min(len(before) + answers[0][0], len(ids) - 1), len(ids))]
+        if len(ids) > (self.settings.max_length or len(ids)):
+            result.tally.note_too_long(len(ids))
+            return False
+        add_document(result, ids, answers)
+        result.tally.conversations += record.is_templated
+        result.tally.texts += not record.is_templated
+        result.tally.joined += bool(answers) and not record.is_templated
+        for first, end in answers if answers and record.has_turn_ends else ():
+            if first < end and ids[end - 1] in self.added:
+                result.tally.stop_tokens[ids[end - 1]] += 1
+        return True
+
+    def ids_and_answers(self, record: Rendered) -> tuple["array[int]", list[Span] | None]:
+        """The answers are in tokens."""
+        text, spans = record.text, record.answers
+        check_unicode(text)
+        has_offsets = bool(spans) and self.locator.often_fails
+        [encoding] = self.tokenize([text], has_offsets)
+        ids = array("I", encoding.ids)
+        if unknown := self.unknowns.find(text, ids):
+            raise BadRecord(unknown[1])
+        if spans is None or not ids:
+            return ids, None
+        found = None if has_offsets else self.locator.by_spelling(text, ids, spans)
+        return ids, found or by_offsets(
+            encoding if has_offsets else self.tokenize([text], True)[0], spans
+        )
+
+
+def add_document(result: Encoded, ids: "array[int]", answers: list[Span] | None) -> None:
+    start = len(result.tokens)
+    result.tokens += ids
+    result.lengths.append(len(ids))
+    if answers and result.mask is None:
+        result.mask = bytearray(b"\1" * start)
+    if result.mask is not None:
+        result.mask += (b"\0" if answers else b"\1") * len(ids)
+        for first, end in answers or ():
+            result.mask[start + first : start + end] = b"\1" * (end - first)
+
+
+def check_unicode(text: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise BadRecord("it is not UTF-8, or has half of a \\u surrogate pair") from None
 
 
 @functools.cache

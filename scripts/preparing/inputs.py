@@ -1,208 +1,93 @@
-"""Cuts the input files into chunks that can be tokenized apart."""
+"""Recognises an input file by its content, and cuts it into chunks."""
 
-import glob
-import gzip
+import codecs
 import io
-import json
+import lzma
 import re
+import shutil
+import tempfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
+from . import chunks
+from .arrow_files import is_table, read_table
+from .chunks import Chunk
 from .errors import BadInput
+from .json_files import looks_like_json, read_json
+from .streams import COMPRESSED_SUFFIX, Replayed, decompressed
+from .text_files import read_passages
 
-RECORD_FIELDS = (
-    *("text", "messages", "system", "tools", "prompt", "completion"),
-    *("conversations", "instruction", "input", "output"),  # ShareGPT's and Alpaca's
-)
-CHUNK_CHARACTERS = 1 << 18
-LONGEST_LINE = 1 << 28
-PARQUET_ROWS = 256
-PARQUET_BUFFER_BYTES = 1 << 20
-TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".arrow")
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-
-# Tokenizers split before a word's space whatever follows; failing that, they do at a line's start.
-SAFE_CUTS = (re.compile(r".*\w(?= \w)", re.DOTALL), re.compile(r".*\S\n(?=\S)", re.DOTALL))
-CONTEXT_CHARACTERS = 256
-
-
-@dataclass
-class Records:
-    """Lines of JSON, or rows that are objects already."""
-
-    path: Path
-    unit: str
-    first: int
-    items: list[Any]
-
-    def place(self, index: int) -> str:
-        return f"{self.path}, {self.unit} {self.first + index}"
+TABLE_SUFFIXES = (".parquet", ".arrow", ".feather")
+TOKEN_SUFFIXES = (".bin", ".npy", ".ds", ".idx")
+ENCODINGS = {
+    (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE): "utf-32",
+    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "utf-16",
+}
+# What is not read, by its first bytes.
+OTHER_FORMATS = {
+    rb"PK\x03\x04|7z\xbc\xaf|Rar!\x1a|(?s:.{257})ustar[\0 ]": "an archive or a workbook. Unpack it",
+    rb"%PDF-": "a PDF. Extract its text",
+    rb"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull`",
+}
+CONTROL_CHARACTERS = re.compile(r"[\x01-\x06\x0e-\x19\x1c-\x1f]")
+MOST_CONTROL_CHARACTERS = 0.05
+SAMPLED_CHARACTERS = 1 << 12
 
 
-@dataclass
-class Passage:
-    """Part of a text file. `context` is what comes just before it, and is empty for the first."""
-
-    context: str
-    text: str
-    is_last: bool
-
-
-Chunk = Records | Passage
-
-
-def find_files(names: Iterable[str]) -> list[Path]:
-    files = []
-    for name in names:
-        matches = [name] if Path(name).exists() else sorted(glob.glob(name, recursive=True))
-        if not matches:
-            raise BadInput(f"there is no file '{name}' (paths are relative to {Path.cwd()})")
-        for path in map(Path, matches):
-            if path.is_dir():
-                raise BadInput(f"'{path}' is a folder. Name its files, as in '{path / '*.jsonl'}'")
-            files.append(path)
-    return files
-
-
-def read_chunks(
-    path: Path, text_field: str | None, advance: Callable[[int], object]
-) -> Iterator[Chunk]:
-    """Recognises the file by its content. `advance` hears of the file's bytes as they are done."""
+def read_chunks(path: Path, text_field: str | None) -> Iterator[tuple[Chunk, int]]:
+    """Each with the number of the file's bytes that are done."""
     try:
         with path.open("rb") as file:
-            if file.peek(4).startswith(b"PAR1"):
-                yield from read_parquet(path, text_field, advance)
-                return
-            done = 0
-            for chunk in read_text_or_lines(path, file):
-                yield chunk
-                position = file.tell() if file.seekable() else 0
-                advance(position - done)
-                done = position
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            stored = Replayed(file)
+            content = decompressed(stored)
+            if not is_table(content.head):
+                yield from ((chunk, stored.given) for chunk in read_characters(path, content))
+            elif content is stored and file.seekable():
+                yield from read_table(path, file, text_field, path.stat().st_size)
+            else:  # a table's index is at its end
+                with tempfile.TemporaryFile() as copy:
+                    shutil.copyfileobj(content, copy)
+                    yield from read_table(path, copy, text_field, stored.given)
+    except (EOFError, OSError, UnicodeError, lzma.LZMAError, zlib.error) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise BadInput(f"cannot read {path}: {error.strerror}") from None
         raise BadInput(f"{path} is cut short or damaged ({error}). Copy it again") from None
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}") from None
 
 
-def read_text_or_lines(path: Path, file: io.BufferedReader) -> Iterator[Chunk]:
-    content = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+def read_characters(path: Path, content: Replayed) -> Iterator[Chunk]:
+    suffix = Path(COMPRESSED_SUFFIX.sub("", path.name.lower())).suffix
+    check_format(path, suffix, content.head)
+    marked = (name for marks, name in ENCODINGS.items() if content.head.startswith(marks))
     # Bytes that are not UTF-8 are kept, so that a message can name their line.
-    with io.TextIOWrapper(content, encoding="utf-8-sig", errors="surrogateescape") as text:
-        head = text.read(CHUNK_CHARACTERS)
-        if "\0" in head:
-            raise BadInput(
-                f"{path} is not UTF-8 text, JSON Lines or Parquet. If it is UTF-16, save it as "
-                "UTF-8; if it is compressed with anything but gzip, unpack it"
-            )
-        if has_suffix(path, TABLE_SUFFIXES):
-            raise BadInput(
-                f"{path} is named as a table, but is not Parquet. Convert it to Parquet or JSON "
-                "Lines; if it is a Git LFS pointer, run `git lfs pull`"
-            )
-        if head.lstrip().startswith("{"):
-            head += text.readline(LONGEST_LINE)
-        if is_json_lines(path, head):
-            yield from read_lines(path, head, text)
-        else:
-            yield from read_passages(path, head, text)
+    text = io.TextIOWrapper(content.buffered(), next(marked, "utf-8-sig"), "surrogateescape")
+    head = text.read(chunks.CHUNK_CHARACTERS)
+    if suffix in TOKEN_SUFFIXES or is_binary(head):
+        raise BadInput(
+            f"{path} is binary, and not text, JSON, Parquet or Arrow. Bare token ids need no "
+            'preparing: give them in the config as {"path": ..., "format": "uint16"}, or "uint32". '
+            "If it is UTF-16 text, save it as UTF-8"
+        )
+    if suffix in JSON_SUFFIXES or looks_like_json(head):
+        return read_json(path, head, text)
+    return read_passages(path, head, text)
 
 
-def has_suffix(path: Path, suffixes: tuple[str, ...]) -> bool:
-    return path.name.lower().removesuffix(".gz").endswith(suffixes)
+def check_format(path: Path, suffix: str, head: bytes) -> None:
+    for magic, what in OTHER_FORMATS.items():
+        if re.match(magic, head):
+            raise BadInput(f"{path} is {what}")
+    if suffix in TABLE_SUFFIXES:
+        raise BadInput(f"{path} is named as a table, but is not Parquet or Arrow. Copy it again")
+    if suffix in (".csv", ".tsv"):
+        raise BadInput(
+            f"{path} is named as a table, and CSV and TSV are not read. Convert it to JSON Lines "
+            'or Parquet, as pandas does with to_json(..., orient="records", lines=True)'
+        )
 
 
-def is_json_lines(path: Path, head: str) -> bool:
-    first_line = head.lstrip().partition("\n")[0]
-    if has_suffix(path, JSON_SUFFIXES):
-        if first_line.startswith("[") or first_line.strip() == "{":
-            raise BadInput(
-                f"{path} is not JSON Lines, which has one object on each line. "
-                "`jq -c '.[]'` makes that of a list, and `jq -c .` of indented objects"
-            )
-        return True
-    try:
-        return isinstance(json.loads(first_line), dict)
-    except (ValueError, RecursionError):
-        return False
-
-
-def read_lines(path: Path, head: str, text: io.TextIOBase) -> Iterator[Records]:
-    first = 1
-    while head:
-        if not head.endswith("\n"):
-            head += text.readline(max(LONGEST_LINE - len(head.rpartition("\n")[2]) + 1, 0))
-        lines = head.removesuffix("\n").split("\n")
-        if len(lines[-1]) > LONGEST_LINE:
-            raise BadInput(
-                f"{path}, line {first + len(lines) - 1}: it has over {LONGEST_LINE:,} characters. "
-                "Split that record, or give its text as a file of its own"
-            )
-        yield Records(path, "line", first, lines)
-        first += len(lines)
-        head = text.read(CHUNK_CHARACTERS)
-
-
-def safe_cut(text: str, least: int) -> int | None:
-    """The last place, after `least`, where the tokens before do not depend on the text after."""
-    for pattern in SAFE_CUTS:
-        if match := pattern.match(text, least):
-            return match.end()
-    return None
-
-
-def read_passages(path: Path, head: str, text: io.TextIOBase) -> Iterator[Passage]:
-    context, line = "", 1
-    while True:
-        following = text.read(CHUNK_CHARACTERS)
-        cut = (safe_cut(head, len(head) // 2) if following else None) or len(head)
-        passage = head[:cut]
-        try:
-            passage.encode()
-        except UnicodeEncodeError as error:
-            line += passage.count("\n", 0, error.start)
-            raise BadInput(f"{path}, line {line}: it is not UTF-8. Save it as that") from None
-        yield Passage(context, passage, is_last=not following)
-        if not following:
-            return
-        line += passage.count("\n")
-        context, head = passage[-CONTEXT_CHARACTERS:], head[cut:] + following
-
-
-def plain_row(row: dict[str, object]) -> dict[str, object]:
-    return {column: without_nulls(value) for column, value in row.items()}
-
-
-def without_nulls(value: object) -> object:
-    """Parquet gives every object all the keys that any row has there."""
-    if isinstance(value, dict):
-        return {key: without_nulls(item) for key, item in value.items() if item is not None}
-    return [without_nulls(item) for item in value] if isinstance(value, list) else value
-
-
-def read_parquet(
-    path: Path, text_field: str | None, advance: Callable[[int], object]
-) -> Iterator[Records]:
-    try:
-        import pyarrow.parquet  # type: ignore[import-untyped]
-    except ModuleNotFoundError:
-        raise BadInput(f"{path} is Parquet, which needs pyarrow: pip install pyarrow") from None
-    try:
-        with pyarrow.parquet.ParquetFile(
-            path, buffer_size=PARQUET_BUFFER_BYTES, pre_buffer=False
-        ) as file:
-            names = file.schema_arrow.names
-            wanted = [text_field] if text_field else RECORD_FIELDS
-            # With none of them, all are read, so that a message can list what there is.
-            columns = [name for name in names if name in wanted] or names
-            bytes_in_a_row = path.stat().st_size / max(file.metadata.num_rows, 1)
-            first = 1
-            for batch in file.iter_batches(PARQUET_ROWS, columns=columns, use_threads=False):
-                yield Records(path, "row", first, [plain_row(row) for row in batch.to_pylist()])
-                advance(int(bytes_in_a_row * batch.num_rows))
-                first += batch.num_rows
-    except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
-        raise BadInput(f"{path} is cut short or damaged ({error}). Copy it again") from None
+def is_binary(head: str) -> bool:
+    sample = head[:SAMPLED_CHARACTERS]
+    controls = len(CONTROL_CHARACTERS.findall(sample))
+    return "\0" in head or controls > max(MOST_CONTROL_CHARACTERS * len(sample), 2)

@@ -1,6 +1,7 @@
 """Checks messages and tools as OpenAI's API spells them, and gives them one form for templates."""
 
 import json
+import re
 from typing import Any
 
 from .errors import BadRecord
@@ -9,6 +10,7 @@ Message = dict[str, Any]
 Tools = list[dict[str, Any]] | None
 
 TEXT_PARTS = ("text", "input_text", "output_text")
+PART_TYPES = re.compile("text|refusal|image|audio|video")
 MEDIA_FIELDS = frozenset(("image", "images", "audio", "audios", "video", "videos"))
 REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
 OTHER_NAMES_FOR_ASSISTANT = ("assistant", "gpt", "chatgpt", "model", "bot", "ai")
@@ -21,7 +23,7 @@ def normalised(messages: object, tools: object = None) -> tuple[list[Message], T
 
 
 def normalised_messages(value: object, field: str) -> list[Message]:
-    """No value is None, and content is text or a list of text parts, or absent beside calls."""
+    """No value is None, and content is text, text parts, a tool's object, or absent beside calls."""
     if not isinstance(value, list) or not value:
         raise BadRecord(f'"{field}" must be a list of {{"role": ..., "content": ...}}')
     messages: list[Message] = []
@@ -44,7 +46,20 @@ def is_answer(message: Message) -> bool:
 def text_of(message: Message) -> str:
     """Parts are joined as vLLM joins them."""
     content = message.get("content", "")
-    return content if isinstance(content, str) else "\n".join(part["text"] for part in content)
+    if isinstance(content, str):
+        return content
+    if isinstance(content, dict):
+        return json.dumps(content, ensure_ascii=False, default=str)
+    return "\n".join(part["text"] for part in content)
+
+
+def is_list_of_parts(value: object) -> bool:
+    """As against a list that a tool has returned."""
+    if not isinstance(value, list) or not value:
+        return False
+    return all(
+        isinstance(part, dict) and PART_TYPES.search(str(part.get("type"))) for part in value
+    )
 
 
 def function_of(call_or_tool: dict[str, Any]) -> dict[str, Any]:
@@ -76,11 +91,22 @@ def normalised_message(item: object) -> Message:
         if message.get("content"):
             raise BadRecord('has both "content" and a "refusal"')
         message["content"] = refusal
-    if isinstance(content := message.get("content"), list):
-        message["content"] = [text_part(part) for part in content]
-    elif not isinstance(content, str) and not (content is None and calls and is_answer(message)):
-        raise BadRecord('needs a "role" and text as "content"')
+    if calls and not is_answer(message):
+        raise BadRecord('has "tool_calls", and is not the assistant\'s')
+    if "content" in message or not calls:
+        message["content"] = normalised_content(message.get("content"), message["role"])
     return with_reasoning(message)
+
+
+def normalised_content(content: object, role: str) -> object:
+    is_reply = role in ("tool", "ipython") and content is not None
+    if isinstance(content, str) or (is_reply and isinstance(content, dict)):
+        return content
+    if is_reply and not is_list_of_parts(content):
+        return json.dumps(content, ensure_ascii=False, default=str)
+    if not isinstance(content, list):
+        raise BadRecord('needs a "role" and text as "content"')
+    return [text_part(part) for part in content]
 
 
 def normalised_role(role: object) -> str:

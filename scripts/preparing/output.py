@@ -35,7 +35,7 @@ def staged(prefix: str) -> Iterator[Path]:
         parent.mkdir(parents=True, exist_ok=True)
         scratch = tempfile.TemporaryDirectory(prefix=".preparing-", dir=parent)
     except OSError as error:
-        raise BadInput(f"--output: cannot write in '{parent}': {error.strerror}") from None
+        raise BadInput(f"cannot write the output in '{parent}': {error.strerror}") from None
     with scratch as folder:
         yield Path(folder, "new")
         for path in Path(folder).rglob("*"):

@@ -1,5 +1,6 @@
 """Reads here, tokenizes in a process for each core, and writes here, in the input's order."""
 
+import hashlib
 import json
 import multiprocessing
 import os
@@ -12,13 +13,16 @@ from contextlib import closing
 from pathlib import Path
 
 from .choices import adopt_chatml
+from .chunks import Chunk
 from .encoding import Encoded, Encoder, encode, encoder_for
 from .errors import BadInput
-from .inputs import Chunk, read_chunks
+from .inputs import read_chunks
 from .output import staged
+from .paths import distinct_files
 from .protocol import end_with_parent
 from .saved_tokenizer import save_tokenizer
 from .settings import Settings
+from .summary import dropped, summary
 from .tally import Tally
 from .writer import PairWriter
 
@@ -52,17 +56,15 @@ def encode_in_order(
 
 
 def read_all(
-    files: list[Path], text_field: str | None, progress: Callable[[int, int], None]
+    sizes: dict[Path, int], text_field: str | None, progress: Callable[[int, int], None]
 ) -> Generator[Chunk]:
-    done, total = 0, sum(path.stat().st_size for path in files)
-
-    def advance(count: int) -> None:
-        nonlocal done
-        done += count
-        progress(done, total)
-
-    for path in files:
-        yield from read_chunks(path, text_field, advance)
+    done, total = 0, sum(sizes.values())
+    for path, size in sizes.items():
+        for chunk, position in read_chunks(path, text_field):
+            yield chunk
+            progress(done + min(position, size), total)
+        done += size
+    progress(done, total)
 
 
 def write_companions(stem: Path, writer: PairWriter, encoder: Encoder, tally: Tally) -> None:
@@ -71,7 +73,8 @@ def write_companions(stem: Path, writer: PairWriter, encoder: Encoder, tally: Ta
         adopt_chatml(tokenizer, settings)
     end = encoder.end_of_text if settings.end_of_text else tokenizer.special_id("eos_token")
     save_tokenizer(tokenizer, stem.with_suffix(".tokenizer"), end)
-    digest, learned = encoder.digest(), encoder.backend.get_vocab_size(with_added_tokens=False)
+    digest = hashlib.sha256(json.dumps(sorted(encoder.vocabulary.items())).encode()).hexdigest()
+    learned = encoder.backend.get_vocab_size(with_added_tokens=False)
     note = {
         "format": "braid-data",
         "version": 1,
@@ -93,21 +96,24 @@ def prepare(
     progress: Callable[[int, int], None],
 ) -> str:
     """Returns the summary. `progress` hears of the bytes that are done, and of those in all."""
+    sizes, repeats = distinct_files(files)
     encoder_for.cache_clear()
     encoder = encoder_for(settings)
     tally = Tally()
     with (
         staged(prefix) as stem,
         PairWriter(stem, encoder.dtype, settings.max_length) as writer,
-        closing(read_all(files, settings.text_field, progress)) as chunks,
+        closing(read_all(sizes, settings.text_field, progress)) as chunks,
         closing(encode_in_order(chunks, settings, workers)) as parts,
     ):
         for part in parts:
             writer.add(part)
-            tally.add(part)
+            tally.add(part.tally)
         if writer.documents == 0:
-            reasons = tally.dropped(writer) or [f"{files[0]} has no records"]
-            raise BadInput(f"there is nothing to write: {'; '.join(reasons)}")
+            reasons = dropped(tally, settings) or [f"{files[0]} has no records"]
+            raise BadInput(
+                f"there is nothing to {'train on' if settings.in_config else 'write'}: {'; '.join(reasons)}"
+            )
         writer.write_index()
         write_companions(stem, writer, encoder, tally)
-    return tally.summary(prefix, writer)
+        return summary(prefix, encoder, writer, tally, repeats)

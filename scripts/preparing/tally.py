@@ -1,52 +1,50 @@
-"""Tells the user what was written, and what was not."""
+"""Counts what became of the records: first those of a chunk, and then all."""
 
 from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
-from .encoding import Encoded
-from .terminal import printable
-from .writer import PairWriter
+MOST_UNREAD_FIELDS = 24
 
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+Doubt = tuple[str, str]  # what is wrong, and the noun for what is counted
 
 
+@dataclass
 class Tally:
-    def __init__(self) -> None:
-        self.empty = self.bad = self.conversations = 0
-        self.stop_tokens: Counter[int] = Counter()
-        self.first_bad = ""
-        self.doubts: Counter[str] = Counter()
-        self.first_places: dict[str, str] = {}
+    conversations: int = 0
+    texts: int = 0
+    joined: int = 0  # of the texts, those that were a prompt and its completion
+    empty: int = 0
+    unwanted: int = 0
+    too_long: int = 0
+    too_long_tokens: int = 0
+    bad: int = 0
+    first_bad: str = ""
+    stop_tokens: Counter[int] = field(default_factory=Counter)
+    doubts: Counter[Doubt] = field(default_factory=Counter)
+    first_places: dict[Doubt, str] = field(default_factory=dict)
+    unread: dict[str, None] = field(default_factory=dict)  # a set that keeps its order
 
-    def add(self, part: Encoded) -> None:
-        self.empty += part.empty
-        self.conversations += part.conversations
-        self.stop_tokens += part.stop_tokens
-        self.bad += len(part.bad)
-        self.first_bad = self.first_bad or next(iter(part.bad), "")
-        for doubt, place in part.doubts:
-            self.doubts[doubt] += 1
-            self.first_places.setdefault(doubt, place)
+    def note_too_long(self, tokens: int) -> None:
+        self.too_long += 1
+        self.too_long_tokens += tokens
 
-    def dropped(self, writer: PairWriter) -> list[str]:
-        reasons = [
-            (writer.too_long, f"longer than --max-length {writer.max_length}"),
-            (self.empty, "with no text"),
-            (self.bad, f"that could not be read, the first being {self.first_bad}"),
-        ]
-        return [f"dropped {counted(count, 'record')} {why}" for count, why in reasons if count]
+    def note_bad(self, flaw: str) -> None:
+        self.bad += 1
+        self.first_bad = self.first_bad or flaw
 
-    def summary(self, prefix: str, writer: PairWriter) -> str:
-        trained = (
-            f", of which {writer.tokens - writer.masked:,} are trained on" if writer.mask else ""
-        )
-        written = (
-            f"wrote {prefix}.bin and .idx: {counted(writer.documents, 'document')}, "
-            f"{counted(writer.tokens, 'token')}{trained}; the longest has {writer.longest:,}"
-        )
-        warnings = [
-            f"warning: {doubt} in {counted(count, 'record')}, from {self.first_places[doubt]}"
-            for doubt, count in self.doubts.items()
-        ]
-        return "\n".join(map(printable, [written, *self.dropped(writer), *warnings]))
+    def note_unread(self, names: Iterable[str]) -> None:
+        if len(self.unread) <= MOST_UNREAD_FIELDS:
+            self.unread |= dict.fromkeys(names)
+
+    def doubt(self, what: str, place: str, noun: str = "record") -> None:
+        self.doubts[what, noun] += 1
+        self.first_places.setdefault((what, noun), place)
+
+    def add(self, later: "Tally") -> None:
+        for name, value in vars(later).items():
+            if isinstance(value, int | Counter):
+                setattr(self, name, getattr(self, name) + value)
+        self.first_bad = self.first_bad or later.first_bad
+        self.first_places = later.first_places | self.first_places
+        self.note_unread(later.unread)

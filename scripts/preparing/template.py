@@ -1,11 +1,12 @@
 """One chat template, which is given messages in the form that it can render.
 
-Templates differ in whether they take content parts, a call's arguments as an object, and the role
-"developer". Each is asked once, with a small conversation.
+Templates differ in whether they take content parts, objects as a call's arguments or as its reply,
+and the role "developer". Each is asked once, with a small conversation.
 """
 
 import functools
 import json
+import re
 from typing import Any
 
 import jinja2
@@ -16,6 +17,8 @@ from .sandbox import compile_template
 
 MARK = "Mark7c1f09e4"
 QUESTION: Message = {"role": "user", "content": "?"}
+PARAMETERS = {"type": "object", "properties": {}, "required": []}
+TOOL = {"type": "function", "function": {"name": "f", "description": "", "parameters": PARAMETERS}}
 CALL_ID = "a1b2c3d4e"  # Mistral's templates want nine characters
 
 
@@ -50,8 +53,10 @@ def with_more_content(message: Message) -> Message:
 
 
 class Template:
-    def __init__(self, source: str, special_tokens: dict[str, str]) -> None:
+    def __init__(self, source: str, special_tokens: dict[str, str], needs_tools: bool) -> None:
         self.source, self.special_tokens = source, special_tokens
+        self.words = frozenset(re.findall(r"\w+", source))
+        self.least_tools: Tools = [TOOL] if needs_tools else None
         self.takes_parts = functools.lru_cache(self.shows_parts)
 
     @functools.cached_property
@@ -76,18 +81,21 @@ class Template:
     def fitted(self, message: Message) -> Message:
         if message["role"] == "developer" and not self.takes_developer:
             message = message | {"role": "system"}
-        if isinstance(message.get("content"), list) and not self.takes_parts(message["role"]):
+        content = message.get("content")
+        if (isinstance(content, list) and not self.takes_parts(message["role"])) or (
+            isinstance(content, dict) and not self.takes_object_replies
+        ):
             message = message | {"content": text_of(message)}
         if "tool_calls" in message and self.takes_objects:
             calls = [with_parsed_arguments(call) for call in message["tool_calls"]]
             message = message | {"tool_calls": calls}
         return message
 
-    def probe(self, message: Message) -> str:
+    def probe(self, message: Message, variables: dict[str, Any] | None = None) -> str:
         """Empty if the template refuses it."""
         try:
-            variables = {"tools": None, "add_generation_prompt": False}
-            return self.render_fitted(conversation_with(message), variables)
+            usual = {"tools": self.least_tools, "add_generation_prompt": False}
+            return self.render_fitted(conversation_with(message), (variables or {}) | usual)
         except BadRecord:
             return ""
 
@@ -101,6 +109,10 @@ class Template:
     def takes_objects(self) -> bool:
         text = self.probe(calling({MARK: 1}))
         return MARK in text and str({MARK: 1}) not in text
+
+    @functools.cached_property
+    def takes_object_replies(self) -> bool:
+        return json.dumps({MARK: 1}) in self.probe({"role": "tool", "content": {MARK: 1}})
 
     @functools.cached_property
     def takes_developer(self) -> bool:

@@ -25,7 +25,8 @@ def printable(line: str) -> str:
 def write_output(text: str) -> None:
     """Ends the script with status 1 if the standard output does not take it."""
     try:
-        print(text, end="", flush=True)
+        encoding = sys.stdout.encoding if sys.stdout else "utf-8"
+        print(text.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try again as it exits
         script = os.path.basename(sys.argv[0])

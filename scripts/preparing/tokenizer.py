@@ -60,7 +60,8 @@ class Tokenizer:
 
     def set_templates(self, sources: Mapping[str, str]) -> None:
         self.templates = {
-            name: Template(text, self.special_tokens) for name, text in sources.items()
+            name: Template(text, self.special_tokens, name == "tool_use")
+            for name, text in sources.items()
         }
 
     def template_for(self, tools: Tools) -> Template:

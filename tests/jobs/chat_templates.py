@@ -45,4 +45,29 @@ WITH_MARKERS = (
     "{% for m in messages %}<turn>{{ m.role }}:{% generation %}{{ m.content }}<end>"
     "{% endgeneration %}{% endfor %}{{ '<turn>assistant:' if add_generation_prompt else '' }}"
 )
+# As Qwen3.5's without thinking: the generation prompt has an empty thought.
+OPENS_THOUGHT = """
+{%- for m in messages -%}
+  {{- "<turn>" ~ m.role ~ "\\n" -}}
+  {{- "<think>" ~ m.reasoning_content ~ "</think>" if m.role == "assistant" else "" -}}
+  {{- m.content ~ "<end>" -}}
+{%- endfor -%}
+{{- "<turn>assistant\\n<think></think>" if add_generation_prompt else "" -}}
+"""
+# Shows all that a record can have, and uses all that transformers gives a template.
+EVERYTHING = """
+{{ bos_token }}{{ strftime_now("%Y")[:2] }}{{ mood }}
+{% if tools is not none %}{{ tools | tojson(indent=1) }}{% endif %}
+{% if documents is not none %}{{ documents | tojson }}{% endif %}
+{% for m in messages %}
+  {% if m.role == "nobody" %}{% continue %}{% endif %}
+<turn>{{ m.role }}{{ " " ~ m.name if m.name }}{{ m.tool_call_id }}
+  {% generation %}{{ m.reasoning_content }}{{ m.content }}{% endgeneration %}
+  {% for call in m.tool_calls %}
+{{ call.function.name }}{{ call.function.arguments | tojson }}
+  {% endfor %}
+<end>
+{% endfor %}
+{{ "<turn>assistant\\n" if add_generation_prompt }}
+"""
 PLAIN = (ROOT / "configs/plain-chat.jinja").read_text()

@@ -1,5 +1,6 @@
 """Small tokenizers and templates, and a reader of pairs that shares no code with the writer."""
 
+import itertools
 import json
 import struct
 import subprocess
@@ -8,6 +9,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pytest
 import tokenizers
 import torch
 import transformers
@@ -66,6 +68,37 @@ def prepare(*words):
     """In this process, which spares a second. Returns the summary."""
     with mock.patch.object(sys, "argv", ["prepare_data.py", "--workers=2", *map(str, words)]):
         return prepare_data.run(prepare_data.parse_arguments())
+
+
+@pytest.fixture(scope="module")
+def tokenizer(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tokenizer")
+    tokenizer = save_tokenizer(folder)
+    tokenizer.name_or_path = str(folder)
+    return tokenizer
+
+
+@pytest.fixture(name="prepare")
+def preparer(tmp_path, tokenizer):
+    """Returns the documents and masks of tmp_path/out/data. The summary is left in prepare.said."""
+
+    def run(*words):
+        prefix = tmp_path / "out/data"
+        run.said = prepare("--tokenizer", tokenizer.name_or_path, "--output", prefix, *words)
+        return read_pair(prefix)
+
+    return run
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    monkeypatch.setattr("preparing.chunks.CHUNK_CHARACTERS", 700)
+    monkeypatch.setattr("preparing.writer.BLOCK", 64)
+
+
+def taught(tokenizer, document, mask):
+    runs = itertools.groupby(zip(document, mask, strict=True), key=lambda pair: pair[1])
+    return [tokenizer.decode([token for token, _ in run]) for counts, run in runs if counts]
 
 
 def run_script(*words, status=0):

@@ -9,13 +9,22 @@ import subprocess
 import time
 
 import pytest
-from chat_templates import MOVES_TOOLS, NAMES_CALLS, NO_OPENING, PLAIN, REASONING, WITH_MARKERS
+from chat_templates import (
+    MOVES_TOOLS,
+    NAMES_CALLS,
+    NO_OPENING,
+    OPENS_THOUGHT,
+    PLAIN,
+    REASONING,
+    WITH_MARKERS,
+)
 
 prepared = pytest.importorskip("prepared")
 pyarrow = pytest.importorskip("pyarrow")
 parquet = pytest.importorskip("pyarrow.parquet")
 BadInput = pytest.importorskip("preparing.errors").BadInput
-chat, write_records = prepared.chat, prepared.write_records
+chat, write_records, taught = prepared.chat, prepared.write_records, prepared.taught
+tokenizer, prepare, small_chunks = prepared.tokenizer, prepared.preparer, prepared.small_chunks
 
 TEXTS = [*prepared.TEXT.splitlines(), "naïve 日本語 🙂", "one\u2028line\x85still", " a\n\nb "]
 
@@ -25,63 +34,10 @@ CALLING = {
         {"role": "user", "content": [{"type": "text", "text": "time?"}]},
         {"role": "assistant", "content": None, "tool_calls": [{"name": "clock"}]},
         {"role": "tool", "content": "noon"},
-        {"role": "assistant", "content": "noon", "reasoning_content": "so"},
+        {"role": "assistant", "content": "noon"},
     ]
 }
-
-
-@pytest.fixture(scope="module")
-def tokenizer(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tokenizer")
-    tokenizer = prepared.save_tokenizer(folder)
-    tokenizer.name_or_path = str(folder)
-    return tokenizer
-
-
-@pytest.fixture
-def prepare(tmp_path, tokenizer):
-    """Returns the documents and masks. The summary is left in prepare.said."""
-
-    def run(*words):
-        prefix = tmp_path / "out/data"
-        run.said = prepared.prepare(
-            "--tokenizer", tokenizer.name_or_path, "--output", prefix, *words
-        )
-        return prepared.read_pair(prefix)
-
-    return run
-
-
-@pytest.fixture
-def small_chunks(monkeypatch):
-    monkeypatch.setattr("preparing.inputs.CHUNK_CHARACTERS", 700)
-    monkeypatch.setattr("preparing.inputs.PARQUET_ROWS", 7)
-    monkeypatch.setattr("preparing.writer.BLOCK", 64)
-
-
-def taught(tokenizer, document, mask):
-    runs = itertools.groupby(zip(document, mask, strict=True), key=lambda pair: pair[1])
-    return [tokenizer.decode([token for token, _ in run]) for counts, run in runs if counts]
-
-
-def test_every_container_and_way_of_saving_gives_the_tokenizers_ids(
-    tmp_path, tokenizer, prepare, small_chunks
-):
-    records = [{"id": i, "text": text} for i, text in enumerate(TEXTS)]
-    clean = write_records(tmp_path / "clean.jsonl", records).read_bytes()
-    bom = b"\xef\xbb\xbf"
-    variants = {
-        "windows.jsonl": bom + b"\r\n" + clean.replace(b"\n", b"\r\n \r\n"),
-        "joined.JSON": clean.replace(b"\n", b"\n" + bom).removesuffix(b"\n" + bom),
-        "no-suffix": b"\n" + clean,
-        "zipped": gzip.compress(bom + clean[:500]) + gzip.compress(clean[500:]),
-    }
-    for name, content in variants.items():
-        (tmp_path / name).write_bytes(content)
-    parquet.write_table(pyarrow.Table.from_pylist(records), tmp_path / "table", row_group_size=20)
-    names = ["clean.json?", *variants, "table"]
-    expected = [[*tokenizer(text).input_ids, tokenizer.eos_token_id] for text in TEXTS]
-    assert prepare(*(tmp_path / name for name in names)) == (expected * len(names), None)
+REASONED = {"role": "assistant", "content": "noon", "reasoning_content": "so"}
 
 
 @pytest.mark.parametrize("marks_spaces", [False, True])
@@ -127,7 +83,7 @@ def test_ids_past_two_bytes_are_kept(tmp_path, prepare):
         ),
         (
             REASONING,
-            CALLING,
+            {"messages": [*CALLING["messages"][:3], REASONED]},
             [
                 '<think>\n\n</think>\n\n[{"name": "clock"}]<call>',
                 "<think>\nso\n</think>\n\nnoon<end>",
@@ -143,6 +99,7 @@ def test_ids_past_two_bytes_are_kept(tmp_path, prepare):
             {"messages": chat("a", "b")["messages"] + CALLING["messages"]},
             ["b<eot>", "clock<eot>", "noon<eot>"],
         ),
+        (OPENS_THOUGHT, {"messages": [*chat("a")["messages"], REASONED]}, ["so</think>noon<end>"]),
         (NAMES_CALLS, CALLING, ["clock<end>", "noon<end>"]),
     ],
     ids=itertools.count(),
@@ -161,7 +118,7 @@ def test_records_of_all_kinds_mix(tmp_path, tokenizer, prepare, small_chunks):
     turns = chat("a", "b", "c", "d", "e", "f")["messages"]
     records = [{"text": text} for text in TEXTS[:20]] + [
         {"prompt": turns[:3], "completion": turns[3:]},
-        {"messages": [turns[0], turns[1] | {"weight": 0}, *turns[2:4]], "text": "passed over"},
+        {"messages": [turns[0], turns[1] | {"weight": 0}, *turns[2:4]], "text": "a b c d"},
         chat("a", prepared.TEXT),
         {"text": ""},
         *({"text": text} for text in TEXTS[:20]),
@@ -204,25 +161,55 @@ def test_parquet_adds_no_nulls_to_calls(tmp_path, tokenizer, prepare):
     assert json.dumps(calls[1]) in tokenizer.decode(documents[1])
 
 
-def test_what_a_template_loses_is_counted(tmp_path, prepare):
+def test_what_is_doubtful_is_counted(tmp_path, prepare):
     (tmp_path / "template").write_text(
-        "{% for m in messages if m.role != 'system' %}{{ m.content }}|{% endfor %}"
+        "{% for m in messages %}{{ m.content.split('</think>')[-1] }}|{% endfor %}"
     )
-    system = {"messages": [{"role": "system", "content": "Be brief"}, *chat("a", "b")["messages"]]}
-    thought = chat("a", "b")
-    thought["messages"][1]["reasoning_content"] = "so"
-    given = write_records(
-        tmp_path / "in", [chat("a", "b"), system, system, thought, chat("<end>", "b")]
-    )
-    odd = write_records(
-        tmp_path / "odd", [{"prompt": [{"role": "User", "content": "a"}], "completion": "b"}]
-    )
-    prepare(given, odd, "--chat-template", tmp_path / "template")
+    thought = chat("a", "<think>so</think>b", "c", "d")
+    odd = {"prompt": [{"role": "User", "content": "a"}], "completion": "b"}
+    given = write_records(tmp_path / "in", [odd, thought, thought, chat("<end>", "b")])
+    prepare(given, "--chat-template", tmp_path / "template")
     assert "a role is none of" in prepare.said
-    assert f"a system message in 2 records, from {given}, line 2" in prepare.said
+    assert f"an earlier answer's reasoning in 2 records, from {given}, line 2" in prepare.said
     assert "became that token in 1 record" in prepare.said
-    assert "reasoning in 1 record" in prepare.said
-    assert "no token that ends the last answer in 1 record" in prepare.said
+    assert "no token that ends the last answer in 4 records" in prepare.said
+
+
+def test_the_summary_has_what_was_kept_and_cut_and_a_sample(tmp_path, tokenizer, prepare):
+    long = chat("a", prepared.TEXT)
+    records = [{"text": "a", "url": "b"}, long, chat("\x1b[1m", "b") | {"id": 1, "label": True}]
+    records += [{"prompt": "a", "completion": "c", "label": False}]
+    given = write_records(tmp_path / "in", records)
+    documents, _ = prepare(given, given, "--max-length=99")
+    most = len(documents[1])
+    assert prepare.said.partition(".idx: ")[2].splitlines() == [
+        f"2 documents, {2 + most} tokens, of which 4 are trained on; the longest has {most}",
+        "dropped 1 record longer than --max-length 99",
+        'dropped 1 record whose "label" is false',
+        f"what was too long had {len(tokenizer.apply_chat_template(long['messages']).input_ids):,} tokens",
+        f"passed over 1 repeated file, from {given}",
+        "fields not read: url, id",
+        "each text ends with <eot>",
+        r"sample, trained on within [[ ]]: <bos><turn>user\n\u001b[1m<end>\n<turn>assistant\n[[b<end>]]\n",
+    ]
+
+
+def test_for_a_config_messages_name_its_keys(tmp_path, tokenizer):
+    from preparing.pipeline import prepare
+    from preparing.settings import Settings
+
+    def run(records, **choices):
+        given, heard = write_records(tmp_path / "in", records), []
+        settings = Settings(tokenizer.name_or_path, in_config=True, **choices)
+        said = prepare([given], str(tmp_path / "entry"), settings, 1, lambda *n: heard.append(n))
+        assert heard[-1] == (given.stat().st_size,) * 2
+        return said
+
+    assert "entry" not in run([{"text": "a"}])
+    with pytest.raises(BadInput, match='"text_field" names.*data.skip_bad_records=true'):
+        run([{"body": "a"}])
+    with pytest.raises(BadInput, match="^data.chat_template: 'chatlm' is no file.*chatml or plain"):
+        run([], chat_template="chatlm")
 
 
 def test_without_a_template_a_completion_follows_its_prompt(tmp_path, prepare):
@@ -260,12 +247,9 @@ def test_a_bad_record_is_named_and_the_old_output_stays(tmp_path, prepare, small
         with pytest.raises(BadInput, match=f"bad.jsonl, line 32: .*{message}"):
             prepare(good, tmp_path / "bad.jsonl")
     files = {
-        "list.json": (b'[\n{"text": "a"}]', "jq -c"),
-        "wide.txt": ("text".encode("utf-16"), "UTF-16"),
         "latin.txt": (prepared.TEXT.encode() + b"caf\xe9", "line 64"),
         "cut.gz": (gzip.compress(good.read_bytes())[:-30], "cut short"),
         "cut.parquet": (b"PAR1....", "cut short"),
-        "table.csv": (b"prompt,completion\na,b\n", "named as a table"),
         "blank.jsonl": (b"\n\n", "no records"),
     }
     for name, (content, message) in files.items():
@@ -282,7 +266,7 @@ def test_a_bad_record_is_named_and_the_old_output_stays(tmp_path, prepare, small
 def test_a_line_may_be_as_long_as_the_limit(
     tmp_path, prepare, small_chunks, monkeypatch, lines_before
 ):
-    monkeypatch.setattr("preparing.inputs.LONGEST_LINE", 2000)
+    monkeypatch.setattr("preparing.chunks.LONGEST_RECORD", 2000)
     before = [{"text": text} for text in TEXTS[:lines_before]]
     longest = "a" * (2000 - len(json.dumps({"text": ""})))
     documents, _ = prepare(write_records(tmp_path / "in.jsonl", [*before, {"text": longest}]))
