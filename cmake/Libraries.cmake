@@ -20,24 +20,22 @@ set(JSON_Install ON) # the public headers need it
 braid_find_or_fetch(nlohmann_json 3.10 nlohmann/json v3.11.3)
 braid_find_or_fetch(cxxopts 3.0 jarro2783/cxxopts v3.2.1)
 
-# Debian and Ubuntu build cpp-httplib as a shared library, and describe it to pkg-config alone.
-find_package(httplib CONFIG QUIET)
-find_package(PkgConfig QUIET)
-if(NOT httplib_FOUND AND PKG_CONFIG_FOUND)
-  pkg_check_modules(system_httplib QUIET IMPORTED_TARGET cpp-httplib>=0.11)
-endif()
-if(system_httplib_FOUND AND NOT httplib_FOUND)
-  add_library(httplib::httplib ALIAS PkgConfig::system_httplib)
-  set(BRAID_HTTPLIB_LIBRARIES ${system_httplib_LINK_LIBRARIES})
-else()
-  foreach(extra OPENSSL ZLIB BROTLI ZSTD)
-    set(HTTPLIB_USE_${extra}_IF_AVAILABLE OFF)
-  endforeach()
-  set(HTTPLIB_INSTALL OFF)
-  braid_find_or_fetch(httplib "" yhirose/cpp-httplib v0.43.2)
-  if(httplib_FOUND)
-    set(BRAID_HTTPLIB_LIBRARIES httplib::httplib)
+# Beast and Asio, of Boost 1.74 or later. Only their headers are used, by one source file.
+function(braid_check_boost is_fit folder)
+  file(STRINGS "${folder}/boost/version.hpp" definition REGEX "^#define BOOST_VERSION ")
+  string(REGEX MATCH "[0-9]+" version "${definition}")
+  if(version LESS 107400)
+    set(${is_fit} FALSE PARENT_SCOPE)
   endif()
+endfunction()
+find_path(BOOST_INCLUDE_DIR boost/beast.hpp VALIDATOR braid_check_boost)
+if(NOT BOOST_INCLUDE_DIR)
+  message(STATUS "Downloading Boost 1.81.0 from archives.boost.io")
+  FetchContent_Declare(boost URL https://archives.boost.io/release/1.81.0/source/boost_1_81_0.tar.bz2
+    URL_HASH SHA256=71feeed900fbccca04a3b4f2f84a7c217186f28a940ed8b7ed4725986baf99fa
+    SOURCE_SUBDIR boost DOWNLOAD_EXTRACT_TIMESTAMP OFF)
+  FetchContent_MakeAvailable(boost)
+  set(BOOST_INCLUDE_DIR "${boost_SOURCE_DIR}")
 endif()
 
 # Only its header is used.

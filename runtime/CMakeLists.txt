@@ -55,8 +55,7 @@ braid_library(braid_files
 braid_library(braid_http
   http/access.cpp http/connections.cpp http/server.cpp
   USES braid_setup)
-target_link_libraries(braid_http PRIVATE $<BUILD_INTERFACE:httplib::httplib>
-                      "$<INSTALL_INTERFACE:${BRAID_HTTPLIB_LIBRARIES}>")
+target_include_directories(braid_http SYSTEM PRIVATE "${BOOST_INCLUDE_DIR}")
 
 braid_library(braid_joining
   health/diagnosis.cpp health/pulse_board.cpp health/watchdog.cpp

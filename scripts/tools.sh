@@ -41,9 +41,8 @@ offer_small_libraries() {
   local missing=()
   have_header nlohmann/json_fwd.hpp || missing+=(nlohmann-json3-dev)
   have_header cxxopts.hpp || missing+=(libcxxopts-dev)
-  have_header httplib.h || missing+=(libcpp-httplib-dev)
+  have_header boost/beast/version.hpp || missing+=(libboost-dev)
   have_header xxhash.h || missing+=(libxxhash-dev)
-  have pkg-config || missing+=(pkg-config)
   have_header gmock/gmock.h || missing+=(libgtest-dev libgmock-dev)
   have ccache || missing+=(ccache)
   ((${#missing[@]} == 0)) || apt_install "${missing[@]}" || say "Going on without them"

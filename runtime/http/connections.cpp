@@ -1,201 +1,329 @@
 #include "runtime/http/connections.h"
 
-#include <fcntl.h>
-#include <poll.h>
-#include <sys/eventfd.h>
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <boost/asio/write.hpp>
+#include <boost/beast/core/buffers_to_string.hpp>
+#include <boost/beast/core/flat_buffer.hpp>
+#include <boost/beast/http/chunk_encode.hpp>
+#include <boost/beast/http/parser.hpp>
+#include <boost/beast/http/string_body.hpp>
+#include <boost/beast/http/write.hpp>
 #include <cerrno>
 #include <chrono>
 #include <list>
 #include <memory>
-#include <thread>
-#include <vector>
+#include <utility>
 
-#include "utils/descriptor.h"
+#include "utils/text.h"
 
 namespace braid {
 namespace {
 
+namespace asio = boost::asio;
+namespace beast = boost::beast;
+namespace http = beast::http;
 using namespace std::chrono_literals;
+using asio::ip::tcp;
+using beast::error_code;
 using Clock = std::chrono::steady_clock;
 
 constexpr size_t kLongestHead = 16 << 10;
-constexpr size_t kLargestRead = 256 << 10;
 constexpr size_t kMostBytesHeld = 1 << 30;
-constexpr auto kLongestTransfer = 30s;  // of a request, and again of a reply that was pending
+constexpr auto kLongestTransfer = 30s;  // of a request, and again of each write that was pending
+constexpr unsigned kHttp11 = 11;
 
-class Connection {
+std::string head_text(const Reply& reply, bool is_chunked) {
+  http::response<http::string_body> response;
+  response.result(reply.status);
+  response.keep_alive(false);
+  response.set(http::field::content_type, reply.type);
+  for (const auto& [name, value] : reply.headers) response.set(name, value);
+  if (is_chunked) response.chunked(true);
+  if (!reply.more) response.content_length(reply.body.size());
+  return concat(response.base());
+}
+
+std::string chunked_text(const BodyPart& part) {
+  std::string text;
+  if (!part.text.empty())
+    text = beast::buffers_to_string(http::make_chunk(asio::buffer(part.text)));
+  if (part.is_last) text += beast::buffers_to_string(http::make_chunk_last());
+  return text;
+}
+
+// What the connections of one listener share.
+struct Surroundings {
+  std::shared_ptr<asio::io_context> loop;
+  const Responder& responder;
+  std::function<void()> keep_within_bounds;
+};
+
+// It reads for as long as it is open. After the request, that shows when the client leaves; and to
+// close with bytes unread would reset the connection, so that the client might lose the reply.
+class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  explicit Connection(Descriptor socket) : socket_(std::move(socket)) {}
-
-  pollfd interest() const {
-    if (is_pending()) return {socket_.get(), POLLRDHUP, 0};
-    return {socket_.get(), static_cast<short>(stage_ == Stage::replying ? POLLOUT : POLLIN), 0};
+  Connection(tcp::socket socket, const Surroundings& around)
+      : socket_(std::move(socket)), around_(around) {
+    parser_.header_limit(kLongestHead);
+    parser_.body_limit(UINT64_MAX);  // each route has its own
   }
 
-  Clock::time_point deadline() const { return is_pending() ? Clock::time_point::max() : deadline_; }
-  size_t bytes_held() const { return text_.size(); }
+  bool is_over() const { return stage_ == Stage::over; }
   bool is_pending() const { return stage_ == Stage::pending; }
-  bool is_owed_a_reply() const {
-    return is_pending() || (stage_ == Stage::replying && upload_.take);
-  }
-  bool is_over() const { return stage_ == Stage::over || Clock::now() > deadline(); }
+  bool is_owed_a_reply() const { return is_pending() || (stage_ == Stage::replying && take_body_); }
+  Clock::time_point deadline() const { return is_pending() ? Clock::time_point::max() : deadline_; }
+  size_t bytes_held() const { return parser_.get().body().size() + outgoing_.size(); }
 
-  // Its interest() has come about.
-  void advance(const Answer& answer, const Wake& wake) {
-    if (is_pending()) stage_ = Stage::over;
-    if (stage_ == Stage::asking) read_head(answer);
-    if (stage_ == Stage::uploading) read_body(wake);
-    if (stage_ == Stage::replying) write_reply();
-    if (stage_ == Stage::leaving) discard();
+  void read() {
+    const size_t room = kLongestHead - (stage_ == Stage::asking ? head_bytes_ : 0);
+    socket_.async_read_some(incoming_.prepare(room),
+                            [self = shared_from_this()](error_code error, size_t count) {
+                              if (!self->is_over())
+                                error ? self->take_end_of_input() : self->take_input(count);
+                            });
   }
 
-  void look_for_reply() {
-    std::optional<std::string> reply = is_pending() ? pending_() : std::nullopt;
-    if (!reply) return;
+  void close() {
+    stage_ = Stage::over;
     pending_ = nullptr;
-    text_ = std::move(*reply);
-    stage_ = Stage::replying;
-    deadline_ = Clock::now() + kLongestTransfer;
+    more_ = nullptr;
+    error_code ignored;
+    std::ignore = socket_.close(ignored);
   }
 
  private:
   enum class Stage : uint8_t { asking, uploading, pending, replying, leaving, over };
 
-  // Appends what has arrived, which may be nothing. False once the client has closed its side.
-  bool receive_up_to(size_t total) {
-    const size_t had = text_.size();
-    text_.resize(std::min(total, had + kLargestRead));
-    const ssize_t count = recv(socket_.get(), text_.data() + had, text_.size() - had, 0);
-    const bool is_open = count > 0 || (count < 0 && errno == EAGAIN);
-    text_.resize(had + std::max<ssize_t>(count, 0));
-    return is_open;
+  void take_input(size_t count) {
+    incoming_.commit(count);
+    if (stage_ == Stage::asking) parse_head(count);
+    if (stage_ == Stage::uploading) parse_body();
+    if (stage_ != Stage::asking) incoming_.clear();
+    if (!is_over()) read();
   }
 
-  void read_head(const Answer& answer) {
-    const bool is_open = receive_up_to(kLongestHead);
-    const size_t gap = std::min(text_.find("\n\r\n"), text_.find("\n\n"));
-    if (is_open && gap == std::string::npos && text_.size() < kLongestHead) return;
-    stage_ = text_.empty() ? Stage::over : Stage::replying;
-    if (stage_ == Stage::over) return;
-    const size_t end = gap != std::string::npos ? text_.find('\n', gap + 1) + 1 : text_.size();
-    std::variant<std::string, Upload> sequel = answer(text_.substr(0, end));
-    if (std::string* const reply = std::get_if<std::string>(&sequel)) {
-      text_ = std::move(*reply);
-    } else {
-      begin_upload(std::get<Upload>(std::move(sequel)), end);
-    }
+  void take_end_of_input() {
+    has_left_ = true;
+    if (stage_ == Stage::asking && head_bytes_ > 0) refuse_head({});
+    if (stage_ != Stage::replying) close();
   }
 
-  void begin_upload(Upload upload, size_t end_of_head) {
-    constexpr std::string_view kLeave = "HTTP/1.1 100 Continue\r\n\r\n";  // any socket has room
-    if (upload.awaits_leave) send(socket_.get(), kLeave.data(), kLeave.size(), MSG_NOSIGNAL);
-    text_ = text_.substr(end_of_head, upload.bytes);
-    upload_ = std::move(upload);
+  error_code parse() {
+    error_code error;
+    incoming_.consume(parser_.put(incoming_.data(), error));
+    return error;
+  }
+
+  // The bytes are counted here, since older releases of Beast do not limit a head that trickles in.
+  void parse_head(size_t count) {
+    head_bytes_ += count;
+    const error_code error = parse();
+    if (!error && parser_.is_header_done()) return answer_head();
+    if ((error && error != http::error::need_more) || head_bytes_ == kLongestHead)
+      refuse_head(error);
+  }
+
+  void refuse_head(error_code error) {
+    const auto& refuse = around_.responder.refuse;
+    begin_reply(error == http::error::bad_content_length
+                    ? refuse(413, "the Content-Length is too large, or is not one number")
+                    : refuse(400, "this is no HTTP request, or its head is too long"));
+  }
+
+  void answer_head() {
+    const auto& request = parser_.get();
+    const std::string target(request.target());
+    RequestHead head{std::string(request.method_string()), target.substr(0, target.find('?')),
+                     [&](const char* name) { return std::string(request[name]); }};
+    if (const auto length = parser_.content_length()) head.body_bytes = *length;
+    std::variant<Reply, BodyTaker> sequel = around_.responder.answer(head);
+    if (Reply* const reply = std::get_if<Reply>(&sequel)) return begin_reply(std::move(*reply));
+    take_body_ = std::get<BodyTaker>(std::move(sequel));
     stage_ = Stage::uploading;
+    if (!beast::iequals(request[http::field::expect], "100-continue")) return;
+    constexpr std::string_view kGoOn = "HTTP/1.1 100 Continue\r\n\r\n";  // any socket has room
+    send(socket_.native_handle(), kGoOn.data(), kGoOn.size(), MSG_NOSIGNAL);
   }
 
-  void read_body(const Wake& wake) {
-    if (text_.size() < upload_.bytes && !receive_up_to(upload_.bytes)) stage_ = Stage::over;
-    if (text_.size() < upload_.bytes) return;
-    pending_ = upload_.take(std::exchange(text_, {}), wake);
+  void parse_body() {
+    if (!parser_.is_done() && incoming_.size() > 0 && parse()) return close();
+    if (!parser_.is_done()) return around_.keep_within_bounds();
+    pending_ = take_body_(std::exchange(parser_.get().body(), {}), waker());
     stage_ = Stage::pending;
     look_for_reply();
   }
 
-  void write_reply() {
-    const ssize_t count =
-        send(socket_.get(), text_.data() + sent_, text_.size() - sent_, MSG_NOSIGNAL);
-    if (count < 0 && errno != EAGAIN) stage_ = Stage::over;
-    if (count > 0) sent_ += count;
-    if (sent_ < text_.size()) return;
-    std::string().swap(text_);
-    shutdown(socket_.get(), SHUT_WR);
-    stage_ = Stage::leaving;
+  Wake waker() {
+    return [weak_loop = std::weak_ptr(around_.loop), weak_self = weak_from_this()] {
+      const auto look = [weak_self] {
+        if (const auto self = weak_self.lock()) self->look_for_reply();
+      };
+      if (const auto loop = weak_loop.lock()) asio::post(*loop, look);
+    };
   }
 
-  // To close with bytes unread would reset the connection, and the client might lose the reply.
-  void discard() {
-    if (!receive_up_to(kLargestRead)) stage_ = Stage::over;
-    std::string().swap(text_);
+  void look_for_reply() {
+    if (!is_pending()) return;
+    deadline_ = Clock::now() + kLongestTransfer;
+    if (more_) return stream_more();
+    if (std::optional<Reply> reply = pending_()) begin_reply(std::move(*reply));
   }
 
-  Descriptor socket_;
-  Clock::time_point deadline_ = Clock::now() + kLongestTransfer;
+  // A client of HTTP/1.0 knows no chunks, and takes the connection's end for the body's.
+  void begin_reply(Reply reply) {
+    is_chunked_ = reply.more && parser_.get().version() >= kHttp11;
+    std::string text = head_text(reply, is_chunked_);
+    if (parser_.get().method() != http::verb::head) text += framed({std::move(reply.body)});
+    more_ = std::move(reply.more);
+    pending_ = nullptr;
+    write(std::move(text));
+  }
+
+  void stream_more() {
+    BodyPart part = more_();
+    if (part.is_last) more_ = nullptr;
+    if (part.is_last || !part.text.empty()) write(framed(std::move(part)));
+  }
+
+  std::string framed(BodyPart part) const {
+    return is_chunked_ ? chunked_text(part) : std::move(part.text);
+  }
+
+  void write(std::string text) {
+    stage_ = Stage::replying;
+    outgoing_ = std::move(text);
+    asio::async_write(socket_, asio::buffer(outgoing_),
+                      [self = shared_from_this()](error_code error, size_t) {
+                        if (!self->is_over()) error ? self->close() : self->finish_write();
+                      });
+    if (outgoing_.size() > kLongestHead) around_.keep_within_bounds();
+  }
+
+  void finish_write() {
+    std::string().swap(outgoing_);
+    if (has_left_) return close();
+    stage_ = more_ ? Stage::pending : Stage::leaving;
+    if (more_) return look_for_reply();
+    shutdown(socket_.native_handle(), SHUT_WR);
+  }
+
+  tcp::socket socket_;
+  const Surroundings& around_;
   Stage stage_ = Stage::asking;
-  std::string text_;  // the head so far, then the body so far, then the reply
-  size_t sent_ = 0;   // of the reply
-  Upload upload_{};
-  PendingBytes pending_;
+  Clock::time_point deadline_ = Clock::now() + kLongestTransfer;
+  beast::flat_buffer incoming_;
+  http::request_parser<http::string_body> parser_;
+  size_t head_bytes_ = 0;
+  bool has_left_ = false;  // the client has closed its sending side, at least
+  BodyTaker take_body_;
+  PendingReply pending_;
+  std::function<BodyPart()> more_;
+  bool is_chunked_ = false;
+  std::string outgoing_;
 };
 
-void admit(int listener, std::list<Connection>& connections) {
-  constexpr int kMostAtOnce = 16;
-  for (int i = 0; i < kMostAtOnce; ++i) {
-    Descriptor socket(accept4(listener, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
-    if (!socket.is_open()) {
-      // The listener stays ready, so the loop would spin.
-      if (errno == EMFILE || errno == ENFILE) std::this_thread::sleep_for(100ms);
-      return;
+// Accepts connections, and ends those that are too old or too many.
+class Acceptor {
+ public:
+  Acceptor(Descriptor listener, const Responder& responder, size_t most_connections)
+      : around_{std::make_shared<asio::io_context>(), responder, [this] { keep_within_bounds(); }},
+        // Asio needs the family only to make sockets and addresses, which it is not asked for.
+        listener_(*around_.loop, tcp::v4(), listener.release()),
+        timer_(*around_.loop),
+        most_connections_(most_connections) {
+    listener_.non_blocking(true);
+  }
+
+  void run(const std::stop_token& stop) {
+    const std::stop_callback on_stop(stop,
+                                     [this] { asio::post(*around_.loop, [this] { finish(); }); });
+    accept();
+    tick();
+    around_.loop->run();
+  }
+
+ private:
+  // By accept4, since a socket of Asio's making would be left open in a child process.
+  void accept() {
+    is_out_of_descriptors_ = false;
+    listener_.async_wait(tcp::acceptor::wait_read, [this](error_code) {
+      if (!listener_.is_open()) return;
+      Descriptor client(
+          accept4(listener_.native_handle(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+      // The listener then stays ready, and the loop would spin.
+      is_out_of_descriptors_ = !client.is_open() && (errno == EMFILE || errno == ENFILE);
+      if (client.is_open()) admit(std::move(client));
+      if (!is_out_of_descriptors_) accept();
+    });
+  }
+
+  void admit(Descriptor client) {
+    tcp::socket socket(*around_.loop);
+    error_code error;
+    std::ignore = socket.assign(tcp::v4(), client.get(), error);
+    if (error) return;
+    client.release();
+    std::ignore = socket.set_option(tcp::no_delay(true), error);  // a stream's parts are small
+    connections_.emplace_back(std::make_shared<Connection>(std::move(socket), around_))->read();
+    keep_within_bounds();
+  }
+
+  void tick() {
+    const bool is_ending = !listener_.is_open();
+    const Clock::time_point now = Clock::now();
+    for (const auto& connection : connections_) {
+      if (now > connection->deadline() || (is_ending && !connection->is_owed_a_reply()))
+        connection->close();
     }
-    connections.emplace_back(std::move(socket));
+    connections_.remove_if(std::mem_fn(&Connection::is_over));
+    if (is_ending && connections_.empty()) return;
+    if (is_out_of_descriptors_ && !is_ending) accept();
+    timer_.expires_after(is_ending ? 10ms : 1000ms);
+    timer_.async_wait([this](error_code) { tick(); });
   }
-}
 
-// Those that are nearest to their deadlines make way.
-void keep_within_bounds(std::list<Connection>& connections, size_t most) {
-  size_t count = 0;
-  size_t bytes = 0;
-  for (const Connection& connection : connections) {
-    count += connection.is_pending() ? 0 : 1;
-    bytes += connection.bytes_held();
+  // A timer that is cancelled ticks at once.
+  void finish() {
+    listener_.close();
+    timer_.cancel();
   }
-  for (; count > most || bytes > kMostBytesHeld; --count) {
-    const auto oldest = std::ranges::min_element(connections, {}, &Connection::deadline);
-    bytes -= oldest->bytes_held();
-    connections.erase(oldest);
-  }
-}
 
-// Returns what poll() says of each connection, and then of the alarm and of the listener.
-std::vector<pollfd> wait_for_any(const std::list<Connection>& connections, int alarm,
-                                 int listener) {
-  std::vector<pollfd> watched;
-  watched.reserve(connections.size() + 2);
-  for (const Connection& connection : connections) watched.push_back(connection.interest());
-  watched.push_back({alarm, POLLIN, 0});
-  watched.push_back({listener, POLLIN, 0});
-  poll(watched.data(), watched.size(), /*milliseconds=*/1000);
-  return watched;
-}
+  // Those that are nearest to their deadlines make way.
+  void keep_within_bounds() {
+    connections_.remove_if(std::mem_fn(&Connection::is_over));
+    size_t count = 0;
+    size_t bytes = 0;
+    for (const auto& connection : connections_) {
+      count += connection->is_pending() ? 0 : 1;
+      bytes += connection->bytes_held();
+    }
+    for (; count > most_connections_ || bytes > kMostBytesHeld; --count) {
+      const auto oldest = std::ranges::min_element(connections_, {}, &Connection::deadline);
+      bytes -= (*oldest)->bytes_held();
+      (*oldest)->close();
+      connections_.erase(oldest);
+    }
+  }
+
+  Surroundings around_;
+  tcp::acceptor listener_;
+  asio::steady_timer timer_;
+  size_t most_connections_;
+  bool is_out_of_descriptors_ = false;
+  std::list<std::shared_ptr<Connection>> connections_;
+};
 
 }  // namespace
 
-void serve_connections(int listener, const Answer& answer, size_t most_connections,
+void serve_connections(Descriptor listener, const Responder& responder, size_t most_connections,
                        const std::stop_token& stop) {
-  fcntl(listener, F_SETFL, O_NONBLOCK);
-  const auto alarm = std::make_shared<Descriptor>(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-  const Wake wake = [alarm] { eventfd_write(alarm->get(), 1); };
-  const std::stop_callback wake_to_stop(stop, wake);
-  std::list<Connection> connections;
-  while (listener >= 0 || !connections.empty()) {
-    const std::vector<pollfd> watched = wait_for_any(connections, alarm->get(), listener);
-    eventfd_t rings = 0;
-    eventfd_read(alarm->get(), &rings);
-    auto event = watched.begin();
-    for (Connection& connection : connections) {
-      if (event++->revents != 0) connection.advance(answer, wake);
-      if (rings > 0) connection.look_for_reply();
-    }
-    if (watched.back().revents != 0) admit(listener, connections);
-    if (stop.stop_requested() && listener >= 0) shutdown(std::exchange(listener, -1), SHUT_RDWR);
-    connections.remove_if([&](const Connection& connection) {
-      return connection.is_over() || (listener < 0 && !connection.is_owed_a_reply());
-    });
-    keep_within_bounds(connections, most_connections);
-  }
+  Acceptor(std::move(listener), responder, most_connections).run(stop);
 }
 
 }  // namespace braid

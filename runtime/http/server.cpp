@@ -1,22 +1,17 @@
 #include "runtime/http/server.h"
 
-#include <httplib.h>
-#include <strings.h>
-
-#include <array>
 #include <map>
-#include <sstream>
+#include <vector>
 
+#include "runtime/http/connections.h"
 #include "runtime/launch/network.h"
-#include "utils/descriptor.h"
 #include "utils/error.h"
 #include "utils/host.h"
 
 namespace braid {
 namespace {
 
-using httplib::Request;
-using httplib::Response;
+using Sequel = std::variant<Reply, BodyTaker>;
 
 constexpr size_t kLargestIgnoredBody = 64 << 10;
 
@@ -26,217 +21,145 @@ constexpr const char* kContentPolicy =
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'";
 
-// Without the headers that would have cpp-httplib compress, match ranges with a recursive regular
-// expression, or wait for a body.
-std::string without_costly_headers(const std::string& head) {
-  constexpr std::array<std::string_view, 4> kCostly{
-      "Accept-Encoding:", "Range:", "Expect:", "Transfer-Encoding:"};
-  std::string kept;
-  std::istringstream lines(head);
-  for (std::string line; std::getline(lines, line);) {
-    const auto names_it = [&](std::string_view name) {
-      return strncasecmp(line.c_str(), name.data(), name.size()) == 0;
-    };
-    if (std::ranges::none_of(kCostly, names_it)) kept += line + '\n';
-  }
-  return kept;
+Reply with_usual_headers(Reply reply) {
+  reply.headers.insert({{"Cache-Control", "no-store"},
+                        {"Content-Security-Policy", kContentPolicy},
+                        {"X-Content-Type-Options", "nosniff"}});
+  if (reply.status == 401) reply.headers["WWW-Authenticate"] = "Bearer";
+  if (reply.status == 429 || reply.status == 503) reply.headers["Retry-After"] = "1";
+  return reply;
 }
 
-void fill(const Reply& reply, Response& response) {
-  response.status = reply.status;
-  response.set_content(reply.body, reply.type);
-  if (reply.status == 401) response.set_header("WWW-Authenticate", "Bearer");
-  if (reply.status == 429 || reply.status == 503) response.set_header("Retry-After", "1");
-}
-
-HeaderOf headers_of(const Request& request) {
-  return [&request](const char* name) { return request.get_header_value(name); };
+Listener listen_on_any_port(const std::string& host, int wanted_port) {
+  std::optional<Listener> listener = listen_only_at(host, wanted_port);
+  if (!listener) listener = listen_only_at(host, 0);
+  if (listener) return std::move(*listener);
+  throw std::invalid_argument(concat(
+      "'", host, "' is no address of this machine. Use 127.0.0.1, or 0.0.0.0 for all of them"));
 }
 
 }  // namespace
 
-// cpp-httplib binds, parses, routes and writes; serve_connections moves the bytes. It is shown
-// heads alone. That of a request for work passes through it twice: to be admitted, and to be
-// answered.
-class HttpServer::Router final : public httplib::Server {
+// Finds a request's route, and guards it.
+class HttpServer::Router {
  public:
+  using Route = std::function<Sequel(const RequestHead&)>;
+
   Router(const std::string& host, int wanted_port, const Tokens& tokens, HttpOptions options)
-      : port_(bind_to(host, wanted_port)),
-        listener_(svr_sock_),
-        address_(bound_address(listener_)),
+      : listener_(listen_on_any_port(host, wanted_port)),
         access_(tokens, host),
         options_(std::move(options)) {
     require(
-        is_loopback_address(address_) || tokens.any(), "other machines could reach '", host,
+        is_loopback_address(address()) || tokens.any(), "other machines could reach '", host,
         "', so it needs a token. Set BRAID_TOKEN, or BRAID_READ_TOKEN for one that may only read");
-    ::listen(listener_.get(), SOMAXCONN);  // cpp-httplib's backlog is 5
-    set_error_handler(Server::Handler([this](const Request& request, Response& response) {
-      if (response.body.empty()) explain_status(request, response);
-    }));
-    set_default_headers({{"Cache-Control", "no-store"},
-                         {"Content-Security-Policy", kContentPolicy},
-                         {"X-Content-Type-Options", "nosniff"}});
   }
 
-  int port() const { return port_; }
-  const std::string& address() const { return address_; }
+  int port() const { return listener_.port; }
+  const std::string& address() const { return listener_.local_address; }
 
-  void add(const std::string& method, const std::string& path, const Server::Handler& handler) {
-    methods_[path] = method;
-    method == "GET" ? Get(path, handler) : Post(path, handler);
+  void add(const std::string& method, const std::string& path, Route route) {
+    routes_[path] = {method, std::move(route)};
   }
 
-  // Answers the request itself if it must be refused.
-  bool admits(const Request& request, Response& response, bool changes,
-              size_t largest_body = kLargestIgnoredBody) const {
-    std::optional<Refusal> refusal = access_.check(headers_of(request), changes);
-    if (!refusal && pass_.body_bytes.value_or(0) > largest_body)
-      refusal = {413, concat("the body is over this route's limit of ",
-                             with_commas(static_cast<int64_t>(largest_body)), " bytes")};
-    if (refusal) refuse(response, refusal->status, refusal->reason);
-    return !refusal;
+  std::optional<Reply> refusal_of(const RequestHead& head, bool changes,
+                                  size_t largest_body = kLargestIgnoredBody) const {
+    if (const std::optional<Refusal> refusal = access_.check(head.header, changes))
+      return options_.refusal(refusal->status, refusal->reason);
+    if (head.body_bytes.value_or(0) <= largest_body) return {};
+    return options_.refusal(413, concat("the body is over this route's limit of ",
+                                        with_commas(static_cast<int64_t>(largest_body)), " bytes"));
   }
 
-  Server::Handler guarded(HttpServer::Handler handler, bool changes) const {
-    return [this, changes, make_reply = std::move(handler)](const Request& request,
-                                                            Response& response) {
-      if (!admits(request, response, changes)) return;
-      fill(make_reply(), response);
-      if (access_.check(headers_of(request), /*changes=*/true))
-        response.set_header("Braid-Access", "read-only");
+  Route guarded(Handler handler, bool changes) const {
+    return [this, changes, make_reply = std::move(handler)](const RequestHead& head) {
+      if (std::optional<Reply> refusal = refusal_of(head, changes)) return std::move(*refusal);
+      Reply reply = make_reply();
+      if (access_.check(head.header, /*changes=*/true)) reply.headers["Braid-Access"] = "read-only";
+      return reply;
     };
   }
 
-  Server::Handler deferred(WorkHandler handler) {
-    return [this, work = std::move(handler)](const Request& request, Response& response) {
-      if (pass_.reply) return fill(*pass_.reply, response);
-      if (!admits(request, response, /*changes=*/true, kLargestBody)) return;
-      if (!pass_.body_bytes)
-        return refuse(response, 411, "send the body in one piece, with a Content-Length");
-      pass_.work = &work;
+  Route deferred(WorkHandler handler) const {
+    return [this, work = std::move(handler)](const RequestHead& head) -> Sequel {
+      if (std::optional<Reply> refusal = refusal_of(head, /*changes=*/true, kLargestBody))
+        return std::move(*refusal);
+      if (!head.body_bytes)
+        return options_.refusal(411, "send the body in one piece, with a Content-Length");
+      return std::bind_front(&Router::begin_work, this, std::cref(work));
     };
   }
 
   void serve(const std::stop_token& until) {
-    serve_connections(
-        listener_.get(), [this](const std::string& head) { return answer(head); },
-        options_.most_connections, until);
+    serve_connections(std::move(listener_.socket),
+                      {std::bind_front(&Router::answer, this),
+                       [this](int status, const std::string& reason) {
+                         return with_usual_headers(options_.refusal(status, reason));
+                       }},
+                      options_.most_connections, until);
   }
 
  private:
-  // What goes with the head that is passing through cpp-httplib.
-  struct Pass {
-    std::optional<Reply> reply;
-    std::optional<size_t> body_bytes;
-    const WorkHandler* work = nullptr;  // that has admitted it
+  struct Entry {
+    std::string method;
+    Route route;
   };
 
-  int bind_to(const std::string& host, int wanted_port) {
-    // The default, SO_REUSEPORT, would let two jobs share a port and each other's requests.
-    set_socket_options([](socket_t socket) {
-      const int yes = 1;
-      setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
-    });
-    if (wanted_port != 0 && bind_to_port(host, wanted_port)) return wanted_port;
-    stop();  // or later releases refuse to bind after a failure
-    const int any = bind_to_any_port(host);
-    require(any > 0, "'", host,
-            "' is no address of this machine. Use 127.0.0.1, or 0.0.0.0 for all of them");
-    return any;
-  }
-
-  std::variant<std::string, Upload> answer(const std::string& head) {
-    std::string bytes = pass_through(head, {});
-    if (pass_.work == nullptr) return bytes;
-    return Upload{pass_.body_bytes.value_or(0),
-                  lower_case(head).find("\nexpect:") != std::string::npos,
-                  [this, head, work = pass_.work](const std::string& body, const Wake& wake) {
-                    return begin_work(*work, head, body, wake);
-                  }};
-  }
-
-  PendingBytes begin_work(const WorkHandler& work, const std::string& head, const std::string& body,
-                          const Wake& wake) {
-    PendingReply pending;
+  Sequel answer(const RequestHead& head) const {
     try {
-      pending = work(body, wake);
+      Sequel sequel = dispatch(head);
+      if (Reply* const reply = std::get_if<Reply>(&sequel))
+        return with_usual_headers(std::move(*reply));
+      return sequel;
     } catch (const std::exception&) {
-      pending = [error = std::current_exception()]() -> std::optional<Reply> {
-        std::rethrow_exception(error);
-      };
-    }
-    return [this, head, pending]() -> std::optional<std::string> {
-      std::optional<Reply> reply;
-      try {
-        reply = pending();
-      } catch (const std::exception& error) {
-        reply = options_.refusal(500, error.what());
-      }
-      return reply ? std::optional(pass_through(head, std::move(reply))) : std::nullopt;
-    };
-  }
-
-  std::string pass_through(const std::string& head, std::optional<Reply> reply) {
-    const std::string request = without_costly_headers(head);
-    httplib::detail::BufferStream stream;  // the reply is appended to the request
-    stream.write(request.data(), request.size());
-    pass_ = {std::move(reply)};
-    process(*this, stream, [this](Request& parsed) { hide_body(parsed); });
-    pass_.reply.reset();
-    return stream.get_buffer().substr(request.size());
-  }
-
-  void hide_body(Request& request) {
-    constexpr const char* kLength = "Content-Length";
-    if (request.has_header(kLength))
-      pass_.body_bytes = std::strtoull(request.get_header_value(kLength).c_str(), nullptr, 10);
-    request.headers.erase(kLength);
-    request.set_header(kLength, "0");
-  }
-
-  // A template, since later releases also take the two ends' addresses.
-  template <class Self>
-  static void process(Self& self, httplib::Stream& stream,
-                      const std::function<void(Request&)>& prepare) {
-    bool closed = false;
-    if constexpr (requires { self.process_request(stream, true, closed, prepare); }) {
-      self.process_request(stream, /*close_connection=*/true, closed, prepare);
-    } else {
-      self.process_request(stream, "", 0, "", 0, /*close_connection=*/true, closed, prepare);
+      return failure("the server has failed");
     }
   }
 
-  void refuse(Response& response, int status, const std::string& reason) const {
-    fill(options_.refusal(status, reason), response);
+  Sequel dispatch(const RequestHead& head) const {
+    const auto found = routes_.find(head.path);
+    const std::string method = head.method == "HEAD" ? "GET" : head.method;
+    if (found != routes_.end() && found->second.method == method) return found->second.route(head);
+    if (std::optional<Reply> refusal = refusal_of(head, /*changes=*/false, SIZE_MAX))
+      return std::move(*refusal);
+    if (found == routes_.end())
+      return options_.refusal(404, "no such route. There are: " + list_of_routes());
+    Reply reply = options_.refusal(405, "this route takes " + found->second.method);
+    reply.headers["Allow"] = found->second.method;
+    return reply;
   }
 
-  // For one that cpp-httplib has set.
-  void explain_status(const Request& request, Response& response) const {
-    if (response.status != 404) {
-      return refuse(response, response.status,
-                    response.status < 500 ? "this is no HTTP request, or its head is too long"
-                                          : "the server has failed");
-    }
-    if (const std::optional<Refusal> refusal =
-            access_.check(headers_of(request), /*changes=*/false))
-      return refuse(response, refusal->status, refusal->reason);
-    if (const auto route = methods_.find(request.path); route != methods_.end()) {
-      response.set_header("Allow", route->second);
-      return refuse(response, 405, "this route takes " + route->second);
-    }
-    std::vector<std::string> routes;
-    routes.reserve(methods_.size());
-    for (const auto& [known, method] : methods_) routes.push_back(concat(method, ' ', known));
-    refuse(response, 404, "no such route. There are: " + join(routes, ", "));
+  std::string list_of_routes() const {
+    std::vector<std::string> names;
+    names.reserve(routes_.size());
+    for (const auto& [path, entry] : routes_) names.push_back(concat(entry.method, ' ', path));
+    return join(names, ", ");
   }
 
-  int port_;
-  Descriptor listener_;
-  std::string address_;
+  PendingReply begin_work(const WorkHandler& work, std::string body, const Wake& wake) const {
+    try {
+      return [this, pending = work(std::move(body), wake)] { return look_for_reply(pending); };
+    } catch (const std::exception& error) {
+      return [reply = failure(error.what())] { return reply; };
+    }
+  }
+
+  std::optional<Reply> look_for_reply(const PendingReply& pending) const {
+    try {
+      std::optional<Reply> reply = pending();
+      return reply ? std::optional(with_usual_headers(std::move(*reply))) : std::nullopt;
+    } catch (const std::exception& error) {
+      return failure(error.what());
+    }
+  }
+
+  Reply failure(const std::string& reason) const {
+    return with_usual_headers(options_.refusal(500, reason));
+  }
+
+  Listener listener_;
   Access access_;
   HttpOptions options_;
-  std::map<std::string, std::string> methods_;  // by path
-  Pass pass_;
+  std::map<std::string, Entry> routes_;  // by path
 };
 
 HttpServer::HttpServer(const std::string& host, int port, const Tokens& tokens, HttpOptions options)
@@ -268,17 +191,18 @@ void HttpServer::add_work(const std::string& path, WorkHandler handler) {
 void HttpServer::add_command_by_get(const std::string& path, const std::string& page,
                                     Handler handler) {
   const auto run = router_->guarded(std::move(handler), /*changes=*/true);
-  router_->add("GET", path, [run, page](const Request& request, Response& response) {
-    if (request.method == "HEAD" || is_from_browser(headers_of(request)))
-      return response.set_redirect(page);
-    run(request, response);
+  router_->add("GET", path, [run, page](const RequestHead& head) -> Sequel {
+    if (head.method == "HEAD" || is_from_browser(head.header))
+      return Reply{.status = 302, .headers = {{"Location", page}}};
+    return run(head);
   });
 }
 
 void HttpServer::add_page(const std::string& path, std::string_view html) {
-  router_->add("GET", path, [this, html](const Request& request, Response& response) {
-    if (!router_->admits(request, response, /*changes=*/false) && response.status != 401) return;
-    response.set_content(html.data(), html.size(), "text/html; charset=utf-8");
+  router_->add("GET", path, [this, html](const RequestHead& head) {
+    const std::optional<Reply> refusal = router_->refusal_of(head, /*changes=*/false);
+    if (refusal && refusal->status != 401) return *refusal;
+    return Reply{std::string(html), "text/html; charset=utf-8", refusal ? 401 : 200};
   });
 }
 

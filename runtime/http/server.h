@@ -3,27 +3,10 @@
 #include <memory>
 #include <thread>
 
-#include "runtime/config/json_text.h"
 #include "runtime/http/access.h"
-#include "runtime/http/connections.h"
+#include "runtime/http/reply.h"
 
 namespace braid {
-
-struct Reply {
-  std::string body;
-  std::string type = "text/plain; charset=utf-8";
-  int status = 200;
-
-  static Reply json(const Json& value, int status = 200) {
-    return {json_text(value), "application/json", status};
-  }
-  static Reply refusal(int status, const std::string& reason) {
-    return {.body = reason + '\n', .status = status};
-  }
-};
-
-// Gives a reply once there is one. If the client leaves first, it is destroyed.
-using PendingReply = std::function<std::optional<Reply>()>;
 
 struct HttpOptions {
   size_t most_connections = 128;  // besides those whose reply is pending
@@ -31,11 +14,11 @@ struct HttpOptions {
 };
 
 // A small server with one thread of its own, on which all handlers run. Add the routes, and then
-// start it. Its end waits for the pending replies.
+// start it. Its end waits for the replies that are pending or being streamed.
 class HttpServer {
  public:
   using Handler = std::function<Reply()>;
-  using WorkHandler = std::function<PendingReply(const std::string& body, const Wake& wake)>;
+  using WorkHandler = std::function<PendingReply(std::string body, const Wake& wake)>;
 
   static constexpr size_t kLargestBody = 4 << 20;
 

@@ -38,20 +38,26 @@ Endpoint end_of(const Descriptor& socket, decltype(&getsockname) ask) {
   return {host.data(), std::stoi(port.data())};
 }
 
-// Closed, with errno set, if it cannot.
-Descriptor listen_at(const std::string& address, int port) {
-  const Addresses found = resolve(address, port, SOCK_STREAM);
-  errno = EADDRNOTAVAIL;
-  if (!found) return Descriptor();
-  Descriptor listener(socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+// Both give a closed one, with errno set, if they cannot.
+Descriptor listen_at(const addrinfo& address) {
+  Descriptor listener(socket(address.ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
   if (!listener.is_open()) return listener;
   const int yes = 1;
   const int no = 0;
   setsockopt(listener.get(), SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
   setsockopt(listener.get(), IPPROTO_IPV6, IPV6_V6ONLY, &no, sizeof no);
-  const bool listens = bind(listener.get(), found->ai_addr, found->ai_addrlen) == 0 &&
+  const bool listens = bind(listener.get(), address.ai_addr, address.ai_addrlen) == 0 &&
                        listen(listener.get(), SOMAXCONN) == 0;
   return listens ? std::move(listener) : Descriptor();
+}
+
+Descriptor listen_at(const std::string& host, int port) {
+  const Addresses found = resolve(host, port, SOCK_STREAM);
+  errno = EADDRNOTAVAIL;
+  for (const addrinfo* entry = found.get(); entry != nullptr; entry = entry->ai_next) {
+    if (Descriptor listener = listen_at(*entry); listener.is_open()) return listener;
+  }
+  return {};
 }
 
 }  // namespace
@@ -59,8 +65,6 @@ Descriptor listen_at(const std::string& address, int port) {
 bool is_loopback_address(const std::string& address) {
   return address.starts_with("127.") || address == "::1";
 }
-
-std::string bound_address(const Descriptor& socket) { return end_of(socket, getsockname).address; }
 
 std::optional<Route> route_to(const std::string& host) {
   const Addresses found = resolve(host, /*port=*/1, SOCK_DGRAM);
@@ -96,6 +100,13 @@ Listener listen_as(const std::string& host, int port) {
   if (!socket.is_open()) throw std::system_error(errno, std::generic_category());
   const int taken = end_of(socket, getsockname).port;
   return {std::move(socket), taken, is_loopback_address(address) ? address : kLoopback};
+}
+
+std::optional<Listener> listen_only_at(const std::string& host, int port) {
+  Descriptor socket = listen_at(host, port);
+  if (!socket.is_open()) return {};
+  const Endpoint end = end_of(socket, getsockname);
+  return Listener{std::move(socket), end.port, end.address};
 }
 
 }  // namespace braid

@@ -9,9 +9,8 @@ namespace braid {
 
 inline constexpr const char* kLoopback = "127.0.0.1";
 
-// These two are of numeric addresses.
+// The address is numeric.
 bool is_loopback_address(const std::string& address);
-std::string bound_address(const Descriptor& socket);
 
 // The two numeric addresses that a connection from this machine to a host would have.
 struct Route {
@@ -38,5 +37,8 @@ struct Listener {
 // listens there alone; any other name may mean another address elsewhere, so it listens on all.
 // Port 0 takes a free one. Throws std::system_error.
 Listener listen_as(const std::string& host, int port);
+
+// At the first of the host's addresses that can be had, which is then the `local_address`.
+std::optional<Listener> listen_only_at(const std::string& host, int port);
 
 }  // namespace braid

@@ -130,7 +130,7 @@ TEST(HttpServer, RefusesWhatIsMalformedOrOversized) {
   const auto status = [&](const std::string& request) {
     return http_exchange(served.port(), request).status;
   };
-  EXPECT_THAT(status("GET /" + filler), testing::AnyOf(400, 414)) << "by cpp-httplib's release";
+  EXPECT_THAT(status("GET /" + filler), testing::AnyOf(400, 414));
   EXPECT_EQ(status("GET / HTTP/1.1\r\nCookie: " + filler), 400);
   EXPECT_EQ(status("POST /change HTTP/1.1\r\nContent-Length: 1048576\r\n\r\n" + filler), 413);
   EXPECT_EQ(status("POST /change HTTP/1.1\r\nContent-Length: 99999999999999999999\r\n\r\n"), 413);

@@ -9,7 +9,8 @@
 namespace braid::test {
 namespace {
 
-// Its one route gives a body back: at once or, if the body is "later", when the test says so.
+// /work gives a body back: at once or, if the body is "later", when the test says so. /stream ends
+// when the test says so or, if the body is "flood", never pauses.
 class Work : public testing::Test {
  protected:
   Work() {
@@ -19,6 +20,16 @@ class Work : public testing::Test {
       taken.set_value(wake);
       const std::shared_ptr<void> mark(nullptr, [this](void*) { let_go.set_value(); });
       return [this, mark] { return is_done ? std::optional(Reply{"done"}) : std::nullopt; };
+    });
+    server->add_work("/stream", [this](const std::string& body, const Wake& wake) -> PendingReply {
+      taken.set_value(wake);
+      const std::shared_ptr<void> mark(nullptr, [this](void*) { let_go.set_value(); });
+      const auto more = [this, body, mark]() -> BodyPart {
+        ++parts;
+        if (body == "flood") return {std::string(1 << 20, 'x')};
+        return is_done ? BodyPart{"the last part", true} : BodyPart{};
+      };
+      return [more] { return Reply{.body = "first", .more = more}; };
     });
     server->start();
   }
@@ -33,6 +44,20 @@ class Work : public testing::Test {
     return client;
   }
 
+  // Returns once the first part has come.
+  Descriptor begin_stream(const std::string& body, const char* version = "1.1") const {
+    Descriptor client = connect_to_loopback(port);
+    send_text(client, concat("POST /stream HTTP/", version, "\r\ncontent-length: ", body.size(),
+                             "\r\n\r\n", body));
+    char byte = 0;
+    EXPECT_EQ(recv(client.get(), &byte, 1, MSG_PEEK), 1);
+    return client;
+  }
+
+  bool is_let_go() {
+    return let_go.get_future().wait_for(std::chrono::seconds(20)) == std::future_status::ready;
+  }
+
   HttpReply post(const std::string& body, const std::string& headers = "") const {
     return http_reply(begin(body.size(), headers + "\r\n" + body));
   }
@@ -40,6 +65,7 @@ class Work : public testing::Test {
   std::promise<Wake> taken;
   std::promise<void> let_go;
   std::atomic<bool> is_done = false;
+  std::atomic<int> parts = 0;  // how often a stream was asked for more
   std::unique_ptr<HttpServer> server =
       std::make_unique<HttpServer>("127.0.0.1", 0, Tokens(), HttpOptions{.most_connections = 8});
   int port = server->port();
@@ -103,6 +129,37 @@ TEST_F(Work, IsAnsweredBeforeTheServerEnds) {
   is_done = true;
   wake();
   EXPECT_EQ(http_reply(patient).body, "done");
+}
+
+TEST_F(Work, AStreamGoesInChunksAndIsFinishedBeforeTheServerEnds) {
+  const Descriptor client = begin_stream("");
+  const Descriptor idle = connect_to_loopback(port);
+  const std::jthread ending([&] { server.reset(); });
+  EXPECT_EQ(http_reply(idle).status, 0);
+  is_done = true;
+  taken.get_future().get()();
+  const HttpReply reply = http_reply(client);
+  EXPECT_THAT(reply.head, says("Transfer-Encoding: chunked"));
+  EXPECT_EQ(reply.body, "5\r\nfirst\r\nd\r\nthe last part\r\n0\r\n\r\n");
+}
+
+TEST_F(Work, AStreamHasNoChunksInHttp10) {
+  is_done = true;
+  EXPECT_EQ(http_reply(begin_stream("", "1.0")).body, "firstthe last part");
+}
+
+TEST_F(Work, AStreamIsLetGoWhenItsClientLeaves) {
+  begin_stream("");
+  EXPECT_TRUE(is_let_go());
+}
+
+TEST_F(Work, AStreamThatIsNotReadIsNotAskedForMoreAndMakesWay) {
+  const Descriptor deaf = begin_stream("flood");
+  for (int i = 0; i < 200; ++i) ASSERT_EQ(post("next").body, "next");
+  EXPECT_LT(parts, 40) << "a socket holds a few megabytes";
+  std::vector<Descriptor> idle(30);
+  for (Descriptor& client : idle) client = begin(9, "\r\nslow");
+  EXPECT_TRUE(is_let_go());
 }
 
 }  // namespace
