@@ -97,7 +97,7 @@ braid_library(braid_runtime
   data/batch_loader.cpp
   health/copy_check.cpp health/drills.cpp health/non_finite.cpp health/non_finite_failure.cpp
   health/straggler_detector.cpp health/work_timer.cpp
-  inference/decoder.cpp inference/prompt.cpp inference/sampling.cpp
+  inference/decoder.cpp inference/sampling.cpp
   launch/device.cpp launch/job.cpp launch/layout_at_hand.cpp
   model/attention.cpp model/block.cpp model/embedding.cpp model/head_norms.cpp model/mlp.cpp
   model/norm.cpp model/transformer.cpp
@@ -106,9 +106,11 @@ braid_library(braid_runtime
   USES braid_checkpoint braid_joining braid_plan braid_reporting)
 
 braid_library(braid_serve
-  serve/batched_module.cpp serve/generation.cpp serve/module_call.cpp serve/recorded_module.cpp
-  serve/replies.cpp serve/requests.cpp serve/saliency.cpp serve/served_model.cpp serve/service.cpp
-  serve/tasks.cpp
+  inference/codec.cpp inference/conversation.cpp inference/prefix_cache.cpp inference/text_stream.cpp
+  inference/token_table.cpp
+  serve/awaited.cpp serve/batched_module.cpp serve/fields.cpp serve/generation.cpp serve/intake.cpp
+  serve/module_call.cpp serve/recorded_module.cpp serve/replies.cpp serve/requests.cpp
+  serve/saliency.cpp serve/served_model.cpp serve/service.cpp serve/tasks.cpp
   USES braid_runtime)
 
 braid_library(braid_bench

@@ -27,8 +27,13 @@ def sample_until(server: Served, deadline: float, fields: dict[str, float], clie
     tokens = 0
     while time.monotonic() < deadline:
         prompt = draws.choices(range(vocab), k=draws.randint(*PROMPT_LENGTHS))
-        reply = server.complete(prompt, seed=draws.getrandbits(32), **fields)
-        tokens += reply["usage"]["completion_tokens"]
+        seeded = {"seed": draws.getrandbits(32), **fields}
+        replies = (
+            server.stream(prompt, **seeded)
+            if fields["stream"]
+            else [server.complete(prompt, **seeded)]
+        )
+        tokens += sum(len(reply["choices"][0]["token_ids"]) for reply in replies)
     return tokens
 
 
@@ -49,10 +54,11 @@ def main() -> None:
     parser.add_argument("--clients", type=int, nargs="+", default=[1, 32])
     parser.add_argument("--max-tokens", type=int, default=64)
     parser.add_argument("--top-p", type=float, default=0.9)
+    parser.add_argument("--stream", action="store_true", help="as server-sent events")
     parser.add_argument("--seconds", type=float, default=10, help="of each round")
     parser.add_argument("--rounds", type=int, default=3)
     arguments, flags = parser.parse_known_args()
-    fields = {"max_tokens": arguments.max_tokens, "top_p": arguments.top_p}
+    fields = {name: getattr(arguments, name) for name in ("max_tokens", "top_p", "stream")}
     rates: dict[int, list[float]] = {clients: [] for clients in arguments.clients}
     with (
         tempfile.TemporaryDirectory() as folder,

@@ -7,7 +7,7 @@ import subprocess
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from launched_job import BIN, PATIENCE_SECONDS, Record, authorization
@@ -60,3 +60,12 @@ class Served:
 
     def complete(self, prompt: object, **fields: object) -> Record:
         return self.answer("/v1/completions", {"prompt": prompt, **fields})
+
+    def stream(self, prompt: object, **fields: object) -> Iterator[Record]:
+        """The events of a streamed completion."""
+        body = json.dumps({"prompt": prompt, "stream": True, **fields}).encode()
+        request = urllib.request.Request(self.url + "/v1/completions", body, self.authorization)
+        with self.opener.open(request, timeout=PATIENCE_SECONDS) as reply:
+            for line in reply:
+                if line.startswith(b"data: {"):
+                    yield json.loads(line.removeprefix(b"data: "))

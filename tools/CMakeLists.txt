@@ -1,5 +1,5 @@
-add_executable(braid arguments.cpp bench.cpp braid.cpp doctor.cpp eval.cpp export.cpp plan.cpp
-               sample.cpp schema.cpp serve.cpp status.cpp train.cpp verify.cpp)
+add_executable(braid arguments.cpp bench.cpp braid.cpp chat.cpp doctor.cpp eval.cpp export.cpp
+               generating.cpp plan.cpp sample.cpp schema.cpp serve.cpp status.cpp train.cpp verify.cpp)
 add_executable(braidrun braidrun.cpp)
 foreach(program braid braidrun)
   braid_set_options(${program})

@@ -22,7 +22,8 @@ Commands:
   verify CONFIG [key=value...]  check that the layout gives one process's gradients
   eval CONFIG [key=value...]    print the validation loss and perplexity
   sample SOURCE [--prompt TEXT] continue a prompt
-  serve SOURCE [--port P]       score and sample over HTTP, in OpenAI's form
+  chat SOURCE                   talk with a model in the terminal
+  serve SOURCE [--port P]       score, sample and chat over HTTP, in OpenAI's form
   export SOURCE DIR             write a run or a checkpoint as a Hugging Face folder
   status RUN                    say how far a run is, who is slow and what last went wrong
   bench [CONFIG] [key=value...] time a step, the kernels and the collectives
@@ -41,11 +42,12 @@ struct Command {
   int (*run)(const Arguments&);
 };
 
-constexpr std::array<Command, 11> kCommands{{{"train", train_command},
+constexpr std::array<Command, 12> kCommands{{{"train", train_command},
                                              {"plan", plan_command},
                                              {"verify", verify_command},
                                              {"eval", eval_command},
                                              {"sample", sample_command},
+                                             {"chat", chat_command},
                                              {"serve", serve_command},
                                              {"export", export_command},
                                              {"status", status_command},

@@ -14,6 +14,7 @@ int verify_command(const Arguments& arguments);
 int eval_command(const Arguments& arguments);
 int export_command(const Arguments& arguments);
 int sample_command(const Arguments& arguments);
+int chat_command(const Arguments& arguments);
 int serve_command(const Arguments& arguments);
 int bench_command(const Arguments& arguments);
 int doctor_command(const Arguments& arguments);

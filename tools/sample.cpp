@@ -1,9 +1,9 @@
+#include <charconv>
 #include <iostream>
-#include <limits>
 
-#include "runtime/inference/prompt.h"
-#include "runtime/inference/sampling.h"
+#include "runtime/inference/codec.h"
 #include "tools/arguments.h"
+#include "tools/generating.h"
 #include "utils/files.h"
 #include "utils/standard_streams.h"
 
@@ -12,6 +12,7 @@ namespace {
 
 struct SampleRequest {
   std::string prompt;
+  std::optional<Codec::Form> form;  // absent: by the prompt and the model
   int64_t tokens;
   Sampling sampling;
   std::optional<std::string> logits_file;
@@ -20,34 +21,98 @@ struct SampleRequest {
 cxxopts::Options sample_options() {
   cxxopts::Options options(
       "braid sample",
-      "Continues a prompt with the model in a run, checkpoint or Hugging Face folder. A\n"
-      "byte-level model takes and gives text, and any other token ids.\n\nExamples:\n"
+      "Continues a prompt with the model in a run, checkpoint or Hugging Face folder. It gives\n"
+      "text for text, and token ids for token ids.\n\nExamples:\n"
       "  braid sample runs/tiny --prompt 'The layout' --temperature 0.7\n");
   auto add = options.add_options();
   add("prompt", "text, or ids such as '15496 11'", text_value(), "TEXT");
+  add("format", "text, ids, or auto for ids if the prompt is only numbers", text_value("auto"),
+      "NAME");
   add("max-tokens", "how many to add, unless the model ends its text first", text_value("200"),
       "N");
-  add("temperature", "0 always takes the likeliest token", text_value("0.8"), "T");
-  add("top-k", "draw among the K likeliest; 0: among all", text_value("40"), "K");
-  add("seed", "the same one gives the same sample", text_value("0"), "N");
-  add("device", "cpu, cuda, or auto for a GPU if there is one", text_value("auto"), "NAME");
+  add_sampling_flags(options);
   add("logits", "also write the logits after each token, as safetensors", text_value(), "FILE");
   return options;
 }
 
+std::optional<Codec::Form> form_named(const std::string& name) {
+  if (name == "auto") return {};
+  if (name == "text" || name == "ids") return name == "text" ? Codec::Form::text : Codec::Form::ids;
+  throw InputError("--format is '", name, "', but must be one of: auto, text, ids");
+}
+
 SampleRequest read_request(const cxxopts::ParseResult& flags) {
-  const auto text = [&](const char* name) {
-    return flags.count(name) > 0 ? std::optional(flags[name].as<std::string>()) : std::nullopt;
-  };
-  const auto whole = [&](const std::string& name, int least) {
-    return whole_number("--" + name, flags[name].as<std::string>(), least,
-                        std::numeric_limits<int>::max());
-  };
-  return {text("prompt").value_or(""),
-          whole("max-tokens", 1),
-          {real_number("--temperature", flags["temperature"].as<std::string>(), 0, 1000),
-           whole("top-k", 0), static_cast<uint64_t>(whole("seed", 0))},
-          text("logits")};
+  return {text_flag(flags, "prompt").value_or(""), form_named(flags["format"].as<std::string>()),
+          whole_number("--max-tokens", flags["max-tokens"].as<std::string>(), 1, INT32_MAX),
+          sampling_flags(flags), text_flag(flags, "logits")};
+}
+
+// Apart by spaces or commas, or as a JSON list. Absent if there is anything else.
+std::optional<TokenIds> ids_in(std::string prompt) {
+  std::ranges::replace_if(
+      prompt, [](char mark) { return mark == ',' || mark == '[' || mark == ']'; }, ' ');
+  std::istringstream words(prompt);
+  TokenIds tokens;
+  for (std::string word; words >> word;) {
+    const char* const end = word.data() + word.size();
+    const auto [stop, error] = std::from_chars(word.data(), end, tokens.emplace_back());
+    if (error != std::errc() || stop != end) return {};
+  }
+  return tokens;
+}
+
+Codec::Form form_for(const SampleRequest& request, const Codec::Model& model) {
+  if (request.form) return *request.form;
+  const std::optional<TokenIds> ids = ids_in(request.prompt);
+  if (!ids || model.is_of_bytes()) return Codec::Form::text;
+  if (!model.tokenizer.has_vocabulary()) return Codec::Form::ids;
+  if (ids->empty()) return Codec::Form::text;
+  if (request.prompt.starts_with('[')) return Codec::Form::ids;
+  print_warning(
+      "--prompt is only numbers, so it is read as token ids. Say which is meant with --format ids "
+      "or --format text");
+  return Codec::Form::ids;
+}
+
+TokenIds read_prompt_ids(const std::string& prompt, int64_t vocab) {
+  const std::optional<TokenIds> ids = ids_in(prompt);
+  if (!ids) throw InputError("--prompt is ", excerpt(prompt), ", and not ids, as in '1 2 3'");
+  for (const int64_t token : *ids) {
+    if (token >= 0 && token < vocab) continue;
+    throw InputError("--prompt has token ", token, ", and the model's are from 0 to ", vocab - 1);
+  }
+  return *ids;
+}
+
+// Never empty.
+TokenIds read_prompt(const SampleRequest& request, Codec& codec) {
+  if (const std::optional<std::string>& reason = codec.why_no_text()) {
+    if (request.form || !request.prompt.empty()) throw InputError("--prompt: ", *reason);
+    print_warning("printing token ids: " + *reason);
+  }
+  TokenIds tokens;
+  if (!codec.table().is_text()) {
+    tokens = read_prompt_ids(request.prompt, codec.model().vocab);
+  } else if (!request.prompt.empty()) {
+    tokens = codec.encode(request.prompt, INT32_MAX).value_or(TokenIds());
+  }
+  if (tokens.empty()) tokens = codec.start_tokens();
+  if (tokens.empty()) throw InputError("this model has no token to begin with; give a --prompt");
+  return tokens;
+}
+
+// Text is printed as it was given, whatever the tokenizer makes of it.
+Detokenizer print_prompt(const std::string& given, const TokenIds& tokens,
+                         const TokenTable& table) {
+  if (given.empty()) return Detokenizer(table);
+  Detokenizer detokenizer(table, tokens);
+  if (table.is_text()) {
+    std::cout << valid_utf8(given);
+  } else {
+    for (const int64_t token : tokens) std::cout << detokenizer.add(token);
+  }
+  std::cout << std::flush;
+  return detokenizer;
 }
 
 void write_logits(const std::string& file, const at::Tensor& logits) {
@@ -59,27 +124,25 @@ void write_logits(const std::string& file, const at::Tensor& logits) {
 void print_sample(const SavedModel& saved, at::Device device, const SampleRequest& request) {
   TensorReader reader(saved.manifest.index);
   reader.open_all_files();
-  TokenSpeller speller(saved.read_tokenizer(reader), saved.model.vocab, saved.model.end_of_text);
-  const std::vector<int64_t> prompt = speller.read_prompt(request.prompt);
+  const Codec::Model model = Codec::Model::of(saved, reader);
+  Codec codec(model, form_for(request, model));
+  const TokenIds prompt = read_prompt(request, codec);
   const int64_t context =
       std::min(saved.model.positions.value_or(1), std::ssize(prompt) + request.tokens);
   if (std::ssize(prompt) > context) {
     print_warning(
         concat("the model sees only the last ", counted(context, "token"), " of the prompt"));
   }
-  Decoder decoder({saved.model, context}, device, device.is_cuda() ? at::kBFloat16 : at::kFloat);
-  reader.read(held_weights(decoder.parameters()));
+  const std::unique_ptr<Decoder> decoder = load_decoder(saved, reader, device, context);
 
-  if (!request.prompt.empty()) {
-    for (const int64_t token : prompt) speller.write(token, std::cout);
-  }
-  Continuation continuation(decoder, prompt, request.sampling, request.logits_file.has_value());
+  Detokenizer detokenizer = print_prompt(request.prompt, prompt, codec.table());
+  Continuation continuation(*decoder, prompt, request.sampling, request.logits_file.has_value());
   for (int64_t count = 0; count < request.tokens && std::cout; ++count) {
-    const int64_t token = continuation.next(speller.choices());
-    speller.write(token, std::cout);
-    if (speller.ends_text(token)) break;
+    const int64_t token = continuation.next(codec.choices());
+    std::cout << detokenizer.add(token) << std::flush;
+    if (std::ranges::count(codec.own_stops().tokens, TokenIds{token}) > 0) break;
   }
-  speller.finish(std::cout);
+  std::cout << detokenizer.finish() << '\n';
   if (request.logits_file) write_logits(*request.logits_file, continuation.logits());
 }
 

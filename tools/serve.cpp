@@ -16,10 +16,9 @@ constexpr auto kTimeBetweenLooks = std::chrono::milliseconds(250);
 cxxopts::Options serve_options() {
   cxxopts::Options options(
       "braid serve",
-      "Scores and samples the model in a run, checkpoint or Hugging Face folder over HTTP, in\n"
-      "batches, at OpenAI's /v1/completions. A byte-level model takes text, and any other token\n"
-      "ids. If BRAID_TOKEN is set, clients must send it, as Authorization: Bearer "
-      "TOKEN.\n\nExamples:\n"
+      "Serves the model in a run, checkpoint or Hugging Face folder over HTTP, in batches, at\n"
+      "OpenAI's /v1/completions and /v1/chat/completions. If BRAID_TOKEN is set, clients must\n"
+      "send it, as Authorization: Bearer TOKEN.\n\nExamples:\n"
       "  braid serve runs/tiny --follow\n"
       "  curl localhost:8000/v1/completions -H \"Authorization: Bearer $BRAID_TOKEN\" \\\n"
       "    -d '{\"prompt\": \"The layout\", \"logprobs\": 1}'\n");

@@ -44,6 +44,15 @@ at::Tensor Decoder::new_cache(int64_t tokens) const {
   return output_.weight().new_empty({std::ssize(blocks_), tokens, cache_width_});
 }
 
+at::Tensor Decoder::grown_cache(const at::Tensor& cache, int64_t tokens, int64_t most) const {
+  constexpr int64_t kLeastSpare = 256;
+  const int64_t had = cache.defined() ? cache.size(1) : 0;
+  if (had >= tokens) return cache;
+  at::Tensor grown = new_cache(std::min(std::max(2 * had, tokens + kLeastSpare), most));
+  if (had > 0) grown.narrow(1, 0, had).copy_(cache);
+  return grown;
+}
+
 at::Tensor Decoder::extend(const std::vector<Piece>& pieces) {
   std::vector<int64_t> tokens;
   std::vector<int64_t> positions;

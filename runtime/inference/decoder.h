@@ -34,6 +34,10 @@ class Decoder {
   // Room for the keys and values of one text.
   at::Tensor new_cache(int64_t tokens) const;
 
+  // `cache`, which may be undefined, or a copy of it with room for `tokens`. Copies double in size,
+  // up to `most`, so that a text holds little more memory than it needs.
+  at::Tensor grown_cache(const at::Tensor& cache, int64_t tokens, int64_t most) const;
+
   // Reads the pieces, each of another text, in one pass, and adds them to their caches. Returns
   // their rows of logits, one after the other: float [rows, vocab] on the device.
   at::Tensor extend(const std::vector<Piece>& pieces);

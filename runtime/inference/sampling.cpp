@@ -46,6 +46,13 @@ bool is_left_out(std::span<const float> odds, float own, const Sampling& samplin
 
 }  // namespace
 
+Sampling Sampling::with_seed(uint64_t base, std::span<const int64_t> prompt) const {
+  Sampling sampling = *this;
+  sampling.seed = base;
+  for (const int64_t token : prompt) sampling.seed = random_bits(sampling.seed, token);
+  return sampling;
+}
+
 int64_t choose_token(const at::Tensor& logits, const Sampling& sampling, int64_t place) {
   constexpr double kColdest = 1e-30;  // so that it is no zero as a float
   const auto peak = logits.amax().item<float>();

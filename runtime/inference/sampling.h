@@ -9,6 +9,10 @@ struct Sampling {
   int64_t top_k = 0;       // 0: all
   uint64_t seed = 0;
   double top_p = 1;  // a token is left out if the likelier ones hold this share of the odds
+
+  // Its seed mixes both. With `base` alone, prompts of one length would tend to go on with the same
+  // tokens.
+  Sampling with_seed(uint64_t base, std::span<const int64_t> prompt) const;
 };
 
 // Draws from `logits`, float [tokens] on the CPU. The draw depends only on the seed and on `place`,

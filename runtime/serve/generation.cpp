@@ -4,17 +4,8 @@
 
 #include <cmath>
 
-#include "utils/hash.h"
-
 namespace braid {
 namespace {
-
-// With the seed alone, prompts of one length would tend to go on with the same tokens.
-Sampling sampling_for(const TokenIds& prompt, Sampling sampling, uint64_t seed) {
-  sampling.seed = seed;
-  for (const int64_t token : prompt) sampling.seed = random_bits(sampling.seed, token);
-  return sampling;
-}
 
 // `logits` has a row for each of `tokens`: the one before it.
 std::vector<TokenScore> score_tokens(const at::Tensor& logits, const TokenIds& tokens,
@@ -42,55 +33,82 @@ std::vector<TokenScore> score_tokens(const at::Tensor& logits, const TokenIds& t
 
 }  // namespace
 
-Generation::Generation(const Decoder& decoder, const TokenSpeller& speller, TokenIds prompt,
+void Completion::append(Completion later) {
+  text += later.text;
+  tokens.insert(tokens.end(), later.tokens.begin(), later.tokens.end());
+  drawn += later.drawn;
+  std::ranges::move(later.scores, std::back_inserter(scores));
+  offsets.insert(offsets.end(), later.offsets.begin(), later.offsets.end());
+  ending = later.ending;
+}
+
+Generation::Generation(const Decoder& decoder, const Codec& codec, TokenIds prompt,
                        std::shared_ptr<const CompletionOptions> options, uint64_t seed)
     : decoder_(&decoder),
-      speller_(&speller),
+      choices_(codec.choices()),
       options_(std::move(options)),
-      sampling_(sampling_for(prompt, options_->sampling, seed)),
+      sampling_(options_->sampling.with_seed(seed, prompt)),
       full_length_(std::min(std::ssize(prompt) + options_->max_tokens, decoder.context())),
-      completion_{.prompt_length = prompt.size()} {
-  completion_.tokens = std::move(prompt);
+      tokens_(std::move(prompt)),
+      unstopped_(codec.table(), std::span(tokens_).first(
+                                    options_->echo || options_->is_answer ? 0 : tokens_.size())),
+      text_(echo_prompt(), options_->stops) {}
+
+// Returns the detokenizer as it is after that, with no whole character in which a stop could be
+// found.
+Detokenizer Generation::echo_prompt() {
+  if (!options_->echo) return unstopped_;
+  for (const int64_t token : tokens_) untaken_.text += show(token);
+  if (!unstopped_.tentative_text().empty()) untaken_.text += unstopped_.finish();
+  return unstopped_;
+}
+
+// Returns its text, without regard to stops.
+std::string Generation::show(int64_t token) {
+  std::string text = unstopped_.add(token);
+  untaken_.tokens.push_back(token);
+  if (options_->logprobs) untaken_.offsets.push_back(unstopped_.last_offset());
+  return text;
 }
 
 int64_t Generation::unread() const {
-  const int64_t length = std::ssize(completion_.tokens);
-  if (completion_.has_stopped()) return 0;
+  const int64_t length = std::ssize(tokens_);
+  if (text_.has_stopped()) return 0;
   if (length < full_length_) return length - cached_;
   return scores_prompt() ? length - 1 - cached_ : 0;  // nothing follows the last token
 }
 
 Decoder::Piece Generation::piece(int64_t count) {
-  if (!cache_.defined()) cache_ = decoder_->new_cache(full_length_);
-  const bool draws = cached_ + count == std::ssize(completion_.tokens);
+  cache_ = decoder_->grown_cache(cache_, std::ssize(tokens_), full_length_);
+  const bool draws = cached_ + count == std::ssize(tokens_);
   const int64_t rows = scores_prompt() ? count : static_cast<int64_t>(draws);
-  return {cache_, cached_, std::span(completion_.tokens).subspan(cached_, count), rows};
+  return {cache_, cached_, std::span(tokens_).subspan(cached_, count), rows};
 }
 
 void Generation::advance(const Decoder::Piece& piece, const at::Tensor& logits) {
-  const TokenIds& tokens = completion_.tokens;
   const int64_t end = cached_ + std::ssize(piece.tokens);
-  const bool draws = end == std::ssize(tokens);
+  const bool draws = end == std::ssize(tokens_);
   // The token after each row.
-  TokenIds next(tokens.begin() + end + 1 - piece.rows, tokens.begin() + end + (draws ? 0 : 1));
-  if (draws)
-    next.push_back(choose_token(logits[-1].slice(0, 0, speller_->choices()).cpu(), sampling_, end));
+  TokenIds next(tokens_.begin() + end + 1 - piece.rows, tokens_.begin() + end + (draws ? 0 : 1));
+  if (draws) next.push_back(choose_token(logits[-1].slice(0, 0, choices_).cpu(), sampling_, end));
   if (options_->logprobs && !next.empty()) {
     std::ranges::move(score_tokens(logits, next, *options_->logprobs),
-                      std::back_inserter(completion_.scores));
+                      std::back_inserter(untaken_.scores));
   }
   cached_ = end;
-  if (draws) append(next.back());
+  if (!draws) return;
+  tokens_.push_back(next.back());
+  show(next.back());
+  untaken_.text += text_.add(next.back());
+  ++untaken_.drawn;
 }
 
-void Generation::append(int64_t token) {
-  completion_.tokens.push_back(token);
-  const auto drawn = std::span(completion_.tokens).subspan(completion_.prompt_length);
-  if (speller_->ends_text(token)) completion_.stop_length = 1;
-  for (const TokenIds& stop : options_->stops) {
-    if (stop.size() <= drawn.size() && std::ranges::equal(stop, drawn.last(stop.size())))
-      completion_.stop_length = std::max(completion_.stop_length, stop.size());
+Completion Generation::take_completion() {
+  if (unread() == 0) {
+    untaken_.text += text_.finish();
+    untaken_.ending = text_.has_stopped() ? Completion::Ending::stop : Completion::Ending::length;
   }
+  return std::exchange(untaken_, {});
 }
 
 }  // namespace braid

@@ -1,18 +1,18 @@
 #pragma once
 
-#include "runtime/inference/prompt.h"
+#include "runtime/inference/codec.h"
 #include "runtime/inference/sampling.h"
+#include "runtime/inference/text_stream.h"
 
 namespace braid {
-
-using TokenIds = std::vector<int64_t>;
 
 // What is asked for each prompt of a request.
 struct CompletionOptions {
   int64_t max_tokens = 0;  // fewer are drawn if the context ends first
   Sampling sampling;       // but for the seed
-  std::vector<TokenIds> stops;
+  Stops stops;             // with the model's own
   bool echo = false;
+  bool is_answer = false;           // its text stands alone, and does not go on from the prompt's
   std::optional<int64_t> logprobs;  // how many of the likeliest to list; absent: no scores at all
 };
 
@@ -22,20 +22,25 @@ struct TokenScore {
   std::vector<std::pair<int64_t, float>> likeliest;
 };
 
+// A prompt's continuation or, in a stream, the next part of it.
 struct Completion {
-  TokenIds tokens;  // the prompt's, and then all that were drawn
-  size_t prompt_length;
-  std::vector<TokenScore> scores;  // of the last so many tokens
-  size_t stop_length = 0;          // of the stop, or the end of a text, with which it ends
+  enum class Ending : uint8_t { none, stop, length };
 
-  bool has_stopped() const { return stop_length > 0; }
+  std::string text;
+  TokenIds tokens;                 // the prompt's, with `echo`, and then those drawn
+  size_t drawn = 0;                // how many of them
+  std::vector<TokenScore> scores;  // of the last so many of them
+  std::vector<size_t> offsets;     // with `logprobs`: of each, in the characters of the whole text
+  Ending ending = Ending::none;
+
+  void append(Completion later);
 };
 
 // One prompt on its way to a Completion, a piece at a time.
 class Generation {
  public:
-  // The prompt is not empty, and fits the context. The decoder and the speller must outlive it.
-  Generation(const Decoder& decoder, const TokenSpeller& speller, TokenIds prompt,
+  // The prompt is not empty, and fits the context. The decoder and the codec must outlive it.
+  Generation(const Decoder& decoder, const Codec& codec, TokenIds prompt,
              std::shared_ptr<const CompletionOptions> options, uint64_t seed);
 
   // The tokens that the decoder can be given now. None once it is done.
@@ -47,18 +52,24 @@ class Generation {
   // Goes on from that piece's rows of logits. If it throws, nothing has changed.
   void advance(const Decoder::Piece& piece, const at::Tensor& logits);
 
-  Completion take_completion() { return std::move(completion_); }
+  // These two are of what has come since the last take.
+  bool has_drawn() const { return untaken_.drawn > 0; }
+  Completion take_completion();
 
  private:
   bool scores_prompt() const { return options_->echo && options_->logprobs; }
-  void append(int64_t token);
+  Detokenizer echo_prompt();
+  std::string show(int64_t token);
 
   const Decoder* decoder_;
-  const TokenSpeller* speller_;
+  int64_t choices_;
   std::shared_ptr<const CompletionOptions> options_;
   Sampling sampling_;
   int64_t full_length_;
-  Completion completion_;
+  TokenIds tokens_;
+  Completion untaken_;
+  Detokenizer unstopped_;  // for the offsets, which also the tokens of a stop have
+  TextStream text_;
   at::Tensor cache_;  // made when it is first needed, so that a queue holds none
   int64_t cached_ = 0;
 };

@@ -1,7 +1,5 @@
 #include "runtime/serve/requests.h"
 
-#include <cmath>
-
 #include "runtime/config/value_types.h"
 
 namespace braid {
@@ -9,163 +7,144 @@ namespace {
 
 constexpr int64_t kUsualMaxTokens = 16;
 constexpr int64_t kMostListed = 20;
+constexpr int64_t kMostSamples = 128;
 constexpr size_t kMostStops = 64;
-constexpr size_t kMostKeys = 300;         // of an object, whose reading takes their square
 constexpr int64_t kMostScores = 1 << 19;  // in one reply, which other clients wait to be built
 constexpr const char* kPastContext = "context_length_exceeded";
 
-// Lists and objects may be large, so they are only named.
-std::string shown(const Json& value) {
-  if (value.is_string()) return excerpt(value);
-  return value.is_structured() ? concat("an ", value.type_name()) : value.dump();
-}
-
-// Each is taken once, and what is left over is refused. A null counts as absent.
-class Fields {
- public:
-  explicit Fields(const std::string& body) {
-    if (const std::optional<std::string> flaw = json_flaw(body, kMostKeys))
-      throw BadRequest("", "the body: " + *flaw);
-    object_ = Json::parse(body, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
-    if (!object_.is_object()) throw BadRequest("", "the body must be a JSON object");
-    take("model");  // there is only one
-    take("user");
-  }
-
-  Json take(const std::string& name) {
-    known_.push_back(name);
-    return object_.contains(name) ? std::exchange(object_[name], nullptr) : Json();
-  }
-
-  std::optional<int64_t> whole(const std::string& name, int64_t most) {
-    const Json value = take(name);
-    if (value.is_null()) return {};
-    if (is_within(value, static_cast<double>(most)) && value == std::floor(value.get<double>()))
-      return value.get<int64_t>();
-    throw misfit(name, value, concat("a whole number from 0 to ", most));
-  }
-
-  double real(const std::string& name, double most, double usual) {
-    const Json value = take(name);
-    if (value.is_null()) return usual;
-    if (is_within(value, most)) return value;
-    throw misfit(name, value, concat("a number from 0 to ", most));
-  }
-
-  bool flag(const std::string& name) {
-    const Json value = take(name);
-    if (value.is_null() || value.is_boolean()) return value == true;
-    throw misfit(name, value, "true or false");
-  }
-
-  // Clients send some of OpenAI's fields even when they ask nothing by them.
-  void allow_only(const std::string& name, const Json& idle) {
-    if (!object_.contains(name) || object_[name].is_null()) return;
-    if (std::exchange(object_[name], nullptr) == idle) return;
-    throw BadRequest(name,
-                     concat(name, " is not supported; leave it out, or make it ", idle.dump()),
-                     "unsupported_value");
-  }
-
-  void refuse_the_rest() const {
-    for (const auto& [name, value] : object_.items()) {
-      if (value.is_null()) continue;
-      throw BadRequest(
-          name, concat(excerpt(name), " is not supported. The fields are: ", join(known_, ", ")),
-          "unsupported_parameter");
-    }
-  }
-
-  static BadRequest misfit(const std::string& name, const Json& value, std::string_view wanted) {
-    return {name, concat(name, " is ", shown(value), ", but must be ", wanted)};
-  }
-
- private:
-  static bool is_within(const Json& value, double most) {
-    return value.is_number() && value.get<double>() >= 0 && value.get<double>() <= most;
-  }
-
-  Json object_;
-  std::vector<std::string> known_;
+// Where a value is in a request: in "prompt", and there at "prompt[2]".
+struct FieldPlace {
+  std::string field;
+  std::string name;
 };
 
-// From text, an id or a list of ids. `place` is as in "prompt[2]".
-TokenIds read_tokens(const Json& value, const ServedModel& model, const std::string& field,
-                     const std::string& place) {
+// What the codec refuses is the caller's mistake.
+template <class Use>
+auto with_codec(const FieldPlace& place, Use use) {
+  try {
+    return use();
+  } catch (const InputError& error) {
+    throw BadRequest(place.field, concat(place.name, ": ", error.what()));
+  }
+}
+
+// From an id or a list of ids.
+TokenIds read_ids(const Json& value, const ServedModel& model, const FieldPlace& place) {
   const int64_t vocab = model.decoder.vocab();
   TokenIds tokens;
-  const auto add = [&](const Json& id) {
+  for (const Json& id : value.is_array() ? value : Json::array({value})) {
     if (!id.is_number_unsigned() || id.get<uint64_t>() >= static_cast<uint64_t>(vocab)) {
-      throw BadRequest(field, concat(place, " has ", shown(id),
-                                     ", and the model's token ids are from 0 to ", vocab - 1));
+      throw BadRequest(place.field,
+                       concat(place.name, " has ", id.is_null() ? "null" : shown_value(id),
+                              ", and the model's token ids are from 0 to ", vocab - 1));
     }
     tokens.push_back(id);
-  };
-  if (value.is_string()) {
-    const auto& text = value.get_ref<const std::string&>();
-    if (!text.empty() && !model.speller.is_text()) {
-      throw BadRequest(
-          field,
-          concat(place, " is text, but this model's ", counted(vocab, "token"),
-                 " are not bytes, and Braid runs no tokenizer. Give token ids, as in [1, 2, 3]"));
-    }
-    for (const unsigned char byte : text) add(byte);
-  } else if (value.is_array()) {
-    std::ranges::for_each(value, add);
-  } else {
-    add(value);
   }
   return tokens;
 }
 
-// `room` is for the tokens that will follow.
-TokenIds read_one_prompt(const Json& value, const ServedModel& model, const std::string& place,
-                         int64_t room) {
-  if (!value.is_string() && !value.is_array()) {
-    throw BadRequest("prompt", concat(place, " is ", value.is_null() ? "missing" : shown(value),
-                                      ", but must be text or a list of token ids"));
-  }
-  TokenIds tokens = read_tokens(value, model, "prompt", place);
-  if (value.is_string() && tokens.empty()) tokens = model.speller.start_tokens();
-  if (tokens.empty()) throw BadRequest("prompt", place + " is empty");
+// `tokens` are absent if they were too many to count. `room` is for those that will follow.
+TokenIds fitting_prompt(std::optional<TokenIds> tokens, const ServedModel& model,
+                        const FieldPlace& place, int64_t room) {
   const int64_t context = model.decoder.context();
-  if (std::ssize(tokens) + room <= context) return tokens;
-  throw BadRequest("prompt",
-                   concat(place, " has ", counted(std::ssize(tokens), "token"),
+  if (tokens && tokens->empty()) throw BadRequest(place.field, place.name + " is empty");
+  if (tokens && std::ssize(*tokens) + room <= context) return std::move(*tokens);
+  throw BadRequest(place.field,
+                   concat(place.name, " has ",
+                          tokens ? counted(std::ssize(*tokens), "token") : "far too many tokens",
                           room > 0 ? concat(" and max_tokens is ", room) : "",
                           ", but the model's context is ", counted(context, "token")),
                    kPastContext);
+}
+
+TokenIds read_one_prompt(const Json& value, const ServedModel& model, const std::string& name,
+                         int64_t room) {
+  const FieldPlace place{"prompt", name};
+  if (value.is_array()) return fitting_prompt(read_ids(value, model, place), model, place, room);
+  if (!value.is_string()) {
+    throw BadRequest(place.field, concat(name, " is ", shown_value(value),
+                                         ", but must be text or a list of token ids"));
+  }
+  const auto& text = value.get_ref<const std::string&>();
+  const auto encode = [&] { return model.codec->encode(text, model.decoder.context()); };
+  return fitting_prompt(text.empty() ? model.codec->start_tokens() : with_codec(place, encode),
+                        model, place, room);
+}
+
+void check_count(const std::string& field, size_t count, size_t most) {
+  if (count <= most) return;
+  throw BadRequest(field, concat("there are ", count, field == "n" ? " samples" : " prompts",
+                                 ", and this server holds ", most,
+                                 " at once; send fewer, or raise its --queue"));
 }
 
 std::vector<TokenIds> read_prompts(const Json& value, const ServedModel& model, size_t most,
                                    int64_t room) {
   if (!value.is_array() || value.empty() || value.front().is_number())
     return {read_one_prompt(value, model, "prompt", room)};
-  if (value.size() > most) {
-    throw BadRequest("prompt",
-                     concat("there are ", value.size(), " prompts, and this server holds ", most,
-                            " at once; send fewer, or raise its --queue"));
-  }
+  check_count("prompt", value.size(), most);
   std::vector<TokenIds> prompts(value.size());
   for (size_t i = 0; i < value.size(); ++i)
     prompts[i] = read_one_prompt(value[i], model, concat("prompt[", i, "]"), room);
   return prompts;
 }
 
-std::vector<TokenIds> read_stops(const Json& value, const ServedModel& model) {
-  if (value.is_null()) return {};
-  const Json list = value.is_array() ? value : Json::array({value});
+// A special token is not in the text, so a stop that names one stands for its id.
+void add_text_stop(const std::string& text, const Codec& codec, Stops& stops) {
+  if (text.empty()) return;
+  with_codec({"stop", "stop"}, [&] { codec.require_text(); });
+  if (const auto token = codec.table().special_token(text)) stops.tokens.push_back({*token});
+  stops.texts.push_back(text);
+}
+
+Stops read_stops(const Json& value, const ServedModel& model) {
+  const Json list = value.is_array() || value.is_null() ? value : Json::array({value});
   if (list.size() > kMostStops)
     throw BadRequest("stop", concat("there are ", list.size(), " stops; the most is ", kMostStops));
-  std::vector<TokenIds> stops(list.size());
-  for (size_t i = 0; i < list.size(); ++i) stops[i] = read_tokens(list[i], model, "stop", "stop");
-  std::erase_if(stops, [&](const TokenIds& stop) {
-    return stop.empty() || std::ssize(stop) > model.decoder.context();  // it could never match
-  });
+  Stops stops = model.codec->own_stops();
+  for (const Json& stop : list) {
+    if (stop.is_string()) {
+      add_text_stop(stop, *model.codec, stops);
+    } else if (TokenIds ids = read_ids(stop, model, {"stop", "stop"}); !ids.empty()) {
+      stops.tokens.push_back(std::move(ids));
+    }
+  }
   return stops;
 }
 
-void check_size_of_reply(const CompletionRequest& request, int64_t context) {
+std::optional<uint64_t> read_seed(Json seed) {
+  if (seed.is_null()) return {};
+  if (seed.is_number_float()) {  // as 1.0
+    if (const auto whole = value_types::Integer{INT64_MIN, INT64_MAX}.read(seed)) seed = *whole;
+  }
+  if (seed.is_number_integer()) return seed.get<uint64_t>();
+  throw BadRequest::misfit("seed", seed, "a whole number of 64 bits");
+}
+
+// Its other keys ask for nothing that a client could miss.
+bool read_include_usage(const Json& options) {
+  if (options.is_null()) return false;
+  const Json wanted = options.is_object() ? options.value("include_usage", Json()) : Json(0);
+  if (wanted.is_null() || wanted.is_boolean()) return wanted == true;
+  throw BadRequest::misfit("stream_options", options, R"(as {"include_usage": true})");
+}
+
+// The fields that completions and chats share.
+CompletionRequest read_sampling(Fields& fields, const ServedModel& model) {
+  constexpr double kHottest = 1000;
+  for (const char* name : {"frequency_penalty", "presence_penalty"}) fields.allow_only(name, 0);
+  fields.allow_only("logit_bias", Json::object());
+  return {.samples = static_cast<size_t>(fields.whole("n", 1, kMostSamples).value_or(1)),
+          .options = {.sampling = {.temperature = fields.real("temperature", kHottest, 1),
+                                   .top_p = fields.real("top_p", 1, 1)},
+                      .stops = read_stops(fields.take("stop"), model)},
+          .seed = read_seed(fields.take("seed")),
+          .streams = fields.flag("stream"),
+          .streams_usage = read_include_usage(fields.take("stream_options"))};
+}
+
+void check_size_of_reply(const CompletionRequest& request, int64_t context, size_t most_prompts) {
+  check_count("n", request.prompts.size() * request.samples, most_prompts);
   const CompletionOptions& options = request.options;
   if (!options.logprobs) return;
   int64_t scores = 0;
@@ -173,49 +152,81 @@ void check_size_of_reply(const CompletionRequest& request, int64_t context) {
     const int64_t shown_tokens = options.max_tokens + (options.echo ? std::ssize(prompt) : 0);
     scores += std::min(shown_tokens, context) * (*options.logprobs + 1);
   }
+  scores *= static_cast<int64_t>(request.samples);
   if (scores <= kMostScores) return;
   throw BadRequest(
       "logprobs",
       concat("the reply could hold ", with_commas(scores), " log-probabilities, and the most is ",
-             with_commas(kMostScores), "; send fewer prompts, or lower logprobs"));
+             with_commas(kMostScores), "; send fewer prompts, or lower logprobs or max_tokens"));
+}
+
+std::optional<int64_t> read_chat_logprobs(Fields& fields) {
+  const bool is_wanted = fields.flag("logprobs");
+  const int64_t listed = fields.whole("top_logprobs", 0, kMostListed).value_or(0);
+  if (listed > 0 && !is_wanted)
+    throw BadRequest("top_logprobs", "top_logprobs needs logprobs to be true");
+  return is_wanted ? std::optional(listed) : std::nullopt;
+}
+
+// Nothing constrains the sampling, so a call can be neither forced nor limited to one.
+Json read_tools(Fields& fields) {
+  Json tools = fields.take("tools");
+  if (!tools.is_null() && !tools.is_array()) throw BadRequest::misfit("tools", tools, "a list");
+  fields.allow_only("parallel_tool_calls", true);
+  const Json choice = fields.take("tool_choice");
+  if (choice == "none") return {};
+  if (choice.is_null() || choice == "auto") return tools;
+  throw BadRequest("tool_choice",
+                   R"(a tool call cannot be forced; make tool_choice "auto" or "none")",
+                   "unsupported_value");
 }
 
 }  // namespace
 
-CompletionRequest read_completion_request(const std::string& body, const ServedModel& model,
+CompletionRequest read_completion_request(Fields& fields, const ServedModel& model,
                                           size_t most_prompts) {
-  constexpr double kHottest = 1000;
-  Fields fields(body);
   const Json prompt = fields.take("prompt");
-  const std::optional<int64_t> max_tokens = fields.whole("max_tokens", INT32_MAX);
-  Json seed = fields.take("seed");
-  if (seed.is_number_float()) {  // as 1.0
-    if (const auto whole = value_types::Integer{INT64_MIN, INT64_MAX}.read(seed)) seed = *whole;
-  }
-  if (!seed.is_null() && !seed.is_number_integer())
-    throw Fields::misfit("seed", seed, "a whole number of 64 bits");
-  CompletionOptions options{.max_tokens = max_tokens.value_or(kUsualMaxTokens),
-                            .sampling = {.temperature = fields.real("temperature", kHottest, 1),
-                                         .top_p = fields.real("top_p", 1, 1)},
-                            .stops = read_stops(fields.take("stop"), model),
-                            .echo = fields.flag("echo"),
-                            .logprobs = fields.whole("logprobs", kMostListed)};
-  for (const char* name : {"n", "best_of"}) fields.allow_only(name, 1);
-  for (const char* name : {"frequency_penalty", "presence_penalty"}) fields.allow_only(name, 0);
-  fields.allow_only("logit_bias", Json::object());
-  fields.allow_only("stream", false);
+  const std::optional<int64_t> max_tokens = fields.whole("max_tokens", 0, INT32_MAX);
+  CompletionRequest request = read_sampling(fields, model);
+  request.options.max_tokens = max_tokens.value_or(kUsualMaxTokens);
+  request.options.echo = fields.flag("echo");
+  request.options.logprobs = fields.whole("logprobs", 0, kMostListed);
+  fields.allow_only("best_of", request.samples);
   fields.allow_only("suffix", "");
   fields.refuse_the_rest();
-  CompletionRequest request{read_prompts(prompt, model, most_prompts, max_tokens.value_or(0)),
-                            std::move(options),
-                            seed.is_null() ? std::nullopt : std::optional(seed.get<uint64_t>())};
-  check_size_of_reply(request, model.decoder.context());
+  request.prompts = read_prompts(prompt, model, most_prompts, max_tokens.value_or(0));
+  check_size_of_reply(request, model.decoder.context(), most_prompts);
   return request;
 }
 
-std::vector<TokenIds> read_saliency_request(const std::string& body, const ServedModel& model,
+CompletionRequest read_chat_request(Fields& fields, const ServedModel& model, size_t most_prompts) {
+  const Json messages = fields.take("messages");
+  if (!messages.is_array() || messages.empty())
+    throw BadRequest::misfit("messages", messages, "a list of one message or more");
+  std::optional<int64_t> max_tokens = fields.whole("max_tokens", 1, INT32_MAX);
+  if (const auto newer = fields.whole("max_completion_tokens", 1, INT32_MAX)) max_tokens = newer;
+  CompletionRequest request = read_sampling(fields, model);
+  request.options.is_answer = true;
+  request.options.logprobs = read_chat_logprobs(fields);
+  const Json tools = read_tools(fields);
+  fields.allow_only("response_format", {{"type", "text"}});
+  fields.allow_only("store", false);
+  fields.take("metadata");
+  fields.refuse_the_rest();
+  const int64_t context = model.decoder.context();
+  const FieldPlace place{"messages", "the conversation"};
+  const auto encode = [&] { return model.codec->encode_chat(messages, tools, context); };
+  const TokenIds& prompt = request.prompts.emplace_back(
+      fitting_prompt(with_codec(place, encode), model, place, max_tokens.value_or(0)));
+  if (std::ssize(prompt) == context)
+    throw BadRequest(place.field, place.name + " fills the model's context", kPastContext);
+  request.options.max_tokens = max_tokens.value_or(context - std::ssize(prompt));
+  check_size_of_reply(request, context, most_prompts);
+  return request;
+}
+
+std::vector<TokenIds> read_saliency_request(Fields& fields, const ServedModel& model,
                                             size_t most_prompts) {
-  Fields fields(body);
   const Json prompt = fields.take("prompt");
   fields.refuse_the_rest();
   std::vector<TokenIds> prompts = read_prompts(prompt, model, most_prompts, 0);

@@ -17,9 +17,9 @@ Architecture served_architecture(const ModelConfig& model, const ServingOptions&
 }  // namespace
 
 ServedModel::ServedModel(const SavedModel& saved, TensorReader& reader,
-                         const ServingOptions& options)
+                         const ServingOptions& options, std::shared_ptr<Codec> its_codec)
     : decoder(served_architecture(saved.model, options), options.device, options.dtype),
-      speller(saved.read_tokenizer(reader), saved.model.vocab, saved.model.end_of_text),
+      codec(std::move(its_codec)),
       step(saved.is_checkpoint() ? std::optional(saved.manifest.step) : std::nullopt),
       loaded_at(unix_time()) {
   reader.read(held_weights(decoder.parameters()));
@@ -76,15 +76,25 @@ bool CurrentModel::try_to_move_to(const Version& version) {
   }
 }
 
+std::shared_ptr<Codec> CurrentModel::codec_for(Codec::Model model) {
+  if (codec_ && codec_->model() == model) return codec_;
+  codec_ = std::make_shared<Codec>(std::move(model));
+  const std::optional<std::string>& reason = codec_->why_no_text();
+  if (reason && codec_->model().tokenizer.has_vocabulary())
+    warn_("serving token ids, and no text: " + *reason);
+  return codec_;
+}
+
 void CurrentModel::install(const SavedModel& saved) {
   const Version version = version_of(saved.folder);
   TensorReader reader(saved.manifest.index);
   reader.open_all_files();
+  const std::shared_ptr<Codec> codec = codec_for(Codec::Model::of(saved, reader));
   // On a thread that ends, and its OpenMP team with it. While there are more such threads than
   // cores, the batcher's sleep between operations, where they would have spun.
   std::shared_ptr<ServedModel> model =
       std::async(std::launch::async, [&] {
-        return std::make_shared<ServedModel>(saved, reader, options_);
+        return std::make_shared<ServedModel>(saved, reader, options_, codec);
       }).get();
   const std::string step = model->step ? concat("step ", *model->step, " from ") : "";
   {

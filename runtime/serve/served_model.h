@@ -5,8 +5,8 @@
 #include <mutex>
 
 #include "runtime/checkpoint/source.h"
+#include "runtime/inference/codec.h"
 #include "runtime/inference/decoder.h"
-#include "runtime/inference/prompt.h"
 
 namespace braid {
 
@@ -16,13 +16,15 @@ struct ServingOptions {
   std::optional<int64_t> context;  // absent, or more than the model's: the model's
 };
 
-// One checkpoint, loaded. Only the batcher's thread runs its decoder.
+// One checkpoint, loaded. Only the batcher's thread runs its decoder, and only the intake's asks
+// its codec's helper.
 struct ServedModel {
-  ServedModel(const SavedModel& saved, TensorReader& reader, const ServingOptions& options);
+  ServedModel(const SavedModel& saved, TensorReader& reader, const ServingOptions& options,
+              std::shared_ptr<Codec> its_codec);
 
   Decoder decoder;
-  TokenSpeller speller;
-  std::optional<int64_t> step;  // absent for a Hugging Face folder
+  std::shared_ptr<Codec> codec;  // checkpoints with the same tokenizer share one
+  std::optional<int64_t> step;   // absent for a Hugging Face folder
   double loaded_at;
 };
 
@@ -51,6 +53,7 @@ class CurrentModel {
   using Version = std::pair<std::string, std::filesystem::file_time_type>;
 
   static Version version_of(const std::filesystem::path& folder);
+  std::shared_ptr<Codec> codec_for(Codec::Model model);
   void install(const SavedModel& saved);
   bool try_to_move_to(const Version& version);
 
@@ -60,6 +63,7 @@ class CurrentModel {
   mutable std::mutex mutex_;
   std::shared_ptr<ServedModel> current_;
   std::weak_ptr<ServedModel> previous_;
+  std::shared_ptr<Codec> codec_;  // the last one made, also if its checkpoint then failed to load
   Version version_;
   std::map<Version, uint64_t> looks_;  // how often each has been seen, and not been moved to
 };

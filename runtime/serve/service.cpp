@@ -1,7 +1,8 @@
 #include "runtime/serve/service.h"
 
+#include "runtime/serve/awaited.h"
 #include "runtime/serve/replies.h"
-#include "runtime/serve/requests.h"
+#include "utils/hash.h"
 
 namespace braid {
 namespace {
@@ -11,35 +12,20 @@ namespace {
 constexpr int64_t kCpuPromptTokens = 256;
 constexpr int64_t kGpuPromptTokens = 2048;
 
-// The results of one request's prompts. Its end takes back those that have not come.
-class Awaited {
- public:
-  Awaited(TaskBatcher& batcher, std::vector<PromptTask> tasks, const Wake& wake)
-      : futures_(batcher.submit(std::move(tasks), {leaving_.get_token(), wake})) {}
-  Awaited(const Awaited&) = delete;
-  ~Awaited() { leaving_.request_stop(); }
-
-  // Null until all have come. Throws a task's error.
-  const std::vector<TaskResult>* results() {
-    while (results_.size() < futures_.size()) {
-      std::future<TaskResult>& next = futures_[results_.size()];
-      if (next.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return nullptr;
-      results_.push_back(next.get());
-    }
-    return &results_;
-  }
-
- private:
-  std::stop_source leaving_;
-  std::vector<std::future<TaskResult>> futures_;
-  std::vector<TaskResult> results_;
-};
+constexpr size_t kLargestQuickBody = 64 << 10;  // that the server's own thread parses
 
 PendingReply at_once(Reply reply) {
   return [ready = std::move(reply)] { return std::optional(ready); };
 }
 
 Reply no_model_yet() { return error_reply(503, "the run has no checkpoint yet"); }
+
+// With a seed, a prompt's first sample is the one that it would have alone.
+uint64_t seed_of_choice(const CompletionRequest& request, uint64_t key, size_t index) {
+  if (!request.seed) return random_bits(key, index);
+  const size_t sample = index % request.samples;
+  return sample == 0 ? *request.seed : random_bits(named_key(*request.seed, "sample"), sample);
+}
 
 }  // namespace
 
@@ -48,9 +34,11 @@ ModelService::ModelService(std::string name, const CurrentModel& model, const Ba
     : name_(std::move(name)),
       model_(model),
       capacity_(limits.capacity()),
-      batcher_(limits, [device](const std::vector<TaskBatcher::Call*>& batch) {
-        advance_tasks(batch, device.is_cuda() ? kGpuPromptTokens : kCpuPromptTokens);
-      }) {}
+      batcher_(limits,
+               [device](const std::vector<TaskBatcher::Call*>& batch) {
+                 advance_tasks(batch, device.is_cuda() ? kGpuPromptTokens : kCpuPromptTokens);
+               }),
+      intake_(capacity_) {}
 
 HttpOptions ModelService::http_options() {
   // A client may open thousands of connections before it sends on any.
@@ -62,69 +50,44 @@ HttpOptions ModelService::http_options() {
 void ModelService::add_routes(HttpServer& server) {
   server.add_query("/health", [this] {
     return about_model([this](const ServedModel& model) -> Json {
-      return {{"status", "ok"}, {"step", step_json(model)}, {"prompts", batcher_.size()}};
+      const size_t unread = intake_.size();
+      return {{"status", "ok"}, {"step", step_json(model)}, {"prompts", unread + batcher_.size()}};
     });
   });
   server.add_query("/v1/models", [this] {
     return about_model([this](const ServedModel& model) { return models_json(name_, model); });
   });
-  server.add_work("/v1/completions",
-                  std::bind_front(&ModelService::begin, this, &ModelService::plan_completions));
-  server.add_work("/v1/saliency",
-                  std::bind_front(&ModelService::begin, this, &ModelService::plan_saliencies));
+  for (const auto& [path, route] :
+       {std::pair("/v1/completions", Route::completions),
+        std::pair("/v1/chat/completions", Route::chat), std::pair("/v1/saliency", Route::saliency)})
+    server.add_work(path, std::bind_front(&ModelService::receive, this, route));
 }
 
 Reply ModelService::about_model(const std::function<Json(const ServedModel&)>& describe) const {
-  const ModelPointer model = model_.get();
+  const std::shared_ptr<ServedModel> model = model_.get();
   return model ? Reply::json(describe(*model)) : no_model_yet();
 }
 
-ModelService::Plan ModelService::plan_completions(const std::string& body,
-                                                  const ModelPointer& model) {
-  CompletionRequest request = read_completion_request(body, *model, capacity_);
-  const auto options = std::make_shared<const CompletionOptions>(std::move(request.options));
-  Plan plan{
-      .object = "text_completion",
-      .describe = [options, speller = model->speller](const std::vector<TaskResult>& results) {
-        return completions_json(results, *options, speller);
-      }};
-  plan.tasks.reserve(request.prompts.size());
-  for (TokenIds& prompt : request.prompts) {
-    const uint64_t seed = request.seed.value_or(random_());
-    plan.tasks.push_back(
-        {model, Generation(model->decoder, model->speller, std::move(prompt), options, seed)});
-  }
-  return plan;
+PendingReply ModelService::receive(Route route, std::string body, const Wake& wake) {
+  const Arrival arrival{route, model_.get(), random_(), wake};
+  if (!arrival.model) return at_once(no_model_yet());
+  return or_refusal([&] {
+    const size_t bytes = body.size();
+    if (bytes <= kLargestQuickBody && route != Route::chat) {
+      Fields fields(body);
+      if (arrival.model->codec->is_bytes() || !fields.has_text("prompt"))
+        return submit(arrival, std::move(fields));
+    }
+    auto begin = [this, arrival, text = std::move(body)] {
+      return or_refusal([&] { return submit(arrival, Fields(text)); });
+    };
+    return intake_.add(bytes, std::move(begin), wake);
+  });
 }
 
-ModelService::Plan ModelService::plan_saliencies(const std::string& body,
-                                                 const ModelPointer& model) {
-  std::vector<TokenIds> prompts = read_saliency_request(body, *model, capacity_);
-  Plan plan{.object = "saliency",
-            .describe = [speller = model->speller](const std::vector<TaskResult>& results) {
-              return saliencies_json(results, speller);
-            }};
-  plan.tasks.reserve(prompts.size());
-  for (TokenIds& prompt : prompts) plan.tasks.push_back({model, std::move(prompt)});
-  return plan;
-}
-
-PendingReply ModelService::begin(Planner planner, const std::string& body, const Wake& wake) {
-  const ModelPointer model = model_.get();
-  if (!model) return at_once(no_model_yet());
+PendingReply ModelService::or_refusal(const std::function<PendingReply()>& begin) const {
   try {
-    Plan plan = (this->*planner)(body, model);
-    return
-        [awaited = std::make_shared<Awaited>(batcher_, std::move(plan.tasks), wake),
-         heading = heading_json(concat("cmpl-", std::hex, random_()), plan.object, name_, *model),
-         describe = std::move(plan.describe)]() -> std::optional<Reply> {
-          const std::vector<TaskResult>* const results = awaited->results();
-          if (results == nullptr) return {};
-          Json reply = heading;
-          Json rest = describe(*results);
-          for (auto& [key, value] : rest.items()) reply[key] = std::move(value);
-          return Reply::json(reply);
-        };
+    return begin();
   } catch (const BadRequest& error) {
     return at_once(error_reply(400, error.what(), error.field, error.code));
   } catch (const QueueFull&) {
@@ -132,7 +95,46 @@ PendingReply ModelService::begin(Planner planner, const std::string& body, const
                                concat("the queue is full: this server holds ", capacity_,
                                       " prompts at once. Try again shortly"),
                                "", "queue_full"));
+  } catch (const std::exception& error) {
+    return at_once(error_reply(500, error.what()));
   }
+}
+
+PendingReply ModelService::submit(const Arrival& arrival, Fields fields) {
+  if (arrival.route == Route::saliency)
+    return submit_saliencies(arrival, read_saliency_request(fields, *arrival.model, capacity_));
+  const auto read = arrival.route == Route::chat ? read_chat_request : read_completion_request;
+  return submit_completions(arrival, read(fields, *arrival.model, capacity_));
+}
+
+PendingReply ModelService::submit_completions(const Arrival& arrival,
+                                              const CompletionRequest& request) {
+  const ServedModel& model = *arrival.model;
+  const auto options = std::make_shared<const CompletionOptions>(request.options);
+  std::vector<PromptTask> tasks;
+  tasks.reserve(request.prompts.size() * request.samples);
+  for (size_t index = 0; index < request.prompts.size() * request.samples; ++index) {
+    tasks.push_back({arrival.model, Generation(model.decoder, *model.codec,
+                                               request.prompts[index / request.samples], options,
+                                               seed_of_choice(request, arrival.key, index))});
+  }
+  CompletionWriter writer(request, arrival.key, name_, model);
+  if (request.streams)
+    return stream_completions(batcher_, std::move(tasks), arrival.wake, std::move(writer));
+  return await_results(batcher_, std::move(tasks), arrival.wake,
+                       std::bind_front(&CompletionWriter::whole, std::move(writer)));
+}
+
+PendingReply ModelService::submit_saliencies(const Arrival& arrival,
+                                             std::vector<TokenIds> prompts) {
+  std::vector<PromptTask> tasks;
+  tasks.reserve(prompts.size());
+  for (TokenIds& prompt : prompts) tasks.push_back({arrival.model, std::move(prompt)});
+  return await_results(batcher_, std::move(tasks), arrival.wake,
+                       [heading = heading_json(arrival.key, "saliency", name_, *arrival.model),
+                        codec = arrival.model->codec](const std::vector<TaskResult>& results) {
+                         return saliencies_json(heading, results, codec->table());
+                       });
 }
 
 }  // namespace braid

@@ -3,12 +3,14 @@
 #include <random>
 
 #include "runtime/http/server.h"
+#include "runtime/serve/intake.h"
+#include "runtime/serve/requests.h"
 #include "runtime/serve/tasks.h"
 
 namespace braid {
 
-// The routes of `braid serve`, and the batcher behind them. Requests are read and answered on the
-// server's thread, which never waits for the model.
+// The routes of `braid serve`, and the batcher behind them. Requests are answered on the server's
+// thread, which never waits for the model or the tokenizer.
 class ModelService {
  public:
   // `model` must outlive it.
@@ -21,27 +23,29 @@ class ModelService {
   void add_routes(HttpServer& server);
 
  private:
-  using ModelPointer = std::shared_ptr<ServedModel>;
-  using Describe = std::function<Json(const std::vector<TaskResult>&)>;
+  enum class Route : uint8_t { completions, chat, saliency };
 
-  // What a request's body comes to.
-  struct Plan {
-    std::vector<PromptTask> tasks;
-    std::string object;  // the reply's kind
-    Describe describe;
+  // A request, bound to the weights that it came to.
+  struct Arrival {
+    Route route;
+    std::shared_ptr<ServedModel> model;
+    uint64_t key;  // random: for its id, and its samples if it has no seed
+    Wake wake;
   };
-  using Planner = Plan (ModelService::*)(const std::string& body, const ModelPointer& model);
 
-  Plan plan_completions(const std::string& body, const ModelPointer& model);
-  Plan plan_saliencies(const std::string& body, const ModelPointer& model);
-  PendingReply begin(Planner planner, const std::string& body, const Wake& wake);
   Reply about_model(const std::function<Json(const ServedModel&)>& describe) const;
+  PendingReply receive(Route route, std::string body, const Wake& wake);
+  PendingReply or_refusal(const std::function<PendingReply()>& begin) const;
+  PendingReply submit(const Arrival& arrival, Fields fields);
+  PendingReply submit_completions(const Arrival& arrival, const CompletionRequest& request);
+  PendingReply submit_saliencies(const Arrival& arrival, std::vector<TokenIds> prompts);
 
   std::string name_;
   const CurrentModel& model_;
   size_t capacity_;
-  std::mt19937_64 random_{std::random_device()()};  // for ids, and for requests without a seed
+  std::mt19937_64 random_{std::random_device()()};
   TaskBatcher batcher_;
+  Intake intake_;  // last, since it submits to the batcher
 };
 
 }  // namespace braid

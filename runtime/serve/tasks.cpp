@@ -25,6 +25,15 @@ int64_t unread_of(const TaskBatcher::Call* call) {
                                : std::ssize(std::get<TokenIds>(call->request.work));
 }
 
+void hand_over(TaskBatcher::Call* call) {
+  auto* const generation = std::get_if<Generation>(&call->request.work);
+  if (generation == nullptr) return;
+  const auto& listener = call->request.listener;
+  const bool is_done = generation->unread() == 0;
+  if (listener && (is_done || generation->has_drawn())) listener(generation->take_completion());
+  if (is_done) call->result = listener ? Completion() : generation->take_completion();
+}
+
 }  // namespace
 
 std::vector<int64_t> share_out_tokens(const std::vector<int64_t>& unread, int64_t prompt_tokens) {
@@ -62,11 +71,7 @@ void advance_tasks(const std::vector<TaskBatcher::Call*>& batch, int64_t prompt_
     }
   }
   for (const auto& [decoder, pass] : passes) run_pass(*decoder, pass);
-  for (TaskBatcher::Call* const call : batch) {
-    auto* const generation = std::get_if<Generation>(&call->request.work);
-    if (generation != nullptr && generation->unread() == 0)
-      call->result = generation->take_completion();
-  }
+  std::ranges::for_each(batch, hand_over);
 }
 
 }  // namespace braid

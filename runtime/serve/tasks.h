@@ -13,6 +13,9 @@ namespace braid {
 struct PromptTask {
   std::shared_ptr<ServedModel> model;
   std::variant<Generation, TokenIds> work;
+
+  // If set, it gets a completion in parts, on the batcher's thread, and the result is left empty.
+  std::function<void(Completion part)> listener;
 };
 
 using TaskResult = std::variant<Completion, Saliency>;

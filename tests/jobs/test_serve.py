@@ -99,10 +99,12 @@ def test_the_openai_client(run, serve):
     assert echoed.logprobs.text_offset == [0, 0, 1, 1, 1, 2, 3]
 
     with pytest.raises(openai.BadRequestError) as refusal:
-        create("The ", stream=True)
-    assert (refusal.value.param, refusal.value.type) == ("stream", "invalid_request_error")
+        create("The ", suffix="end")
+    assert (refusal.value.param, refusal.value.type) == ("suffix", "invalid_request_error")
+    with pytest.raises(openai.BadRequestError, match="no chat template"):
+        client.chat.completions.create(model=model.id, messages=[{"role": "user", "content": "?"}])
     with pytest.raises(openai.NotFoundError, match="POST /v1/completions"):
-        client.chat.completions.create(model=model.id, messages=[])
+        client.embeddings.create(model=model.id, input="The ")
 
 
 MISTAKES = [
@@ -129,7 +131,11 @@ MISTAKES = [
     ({"logprobs": True}, "logprobs", "from 0 to 20"),
     ({"stop": [256]}, "stop", "token ids"),
     ({"stop": ["x"] * 65}, "stop", "the most is 64"),
-    ({"n": 2}, "n", "not supported"),
+    ({"n": 0}, "n", "from 1 to 128"),
+    ({"prompt": ["x"] * 11, "n": 100}, "n", "1100 samples"),
+    ({"best_of": 2}, "best_of", "not supported"),
+    ({"stream": "yes"}, "stream", "true or false"),
+    ({"stream_options": True}, "stream_options", "include_usage"),
     ({"logit_bias": {"1": 5}}, "logit_bias", "not supported"),
     ({"max_token": 5}, "max_token", "max_tokens"),
     (b'{"prompt": "x", "prompt": "y"}', None, "given twice"),

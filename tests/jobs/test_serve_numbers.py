@@ -170,3 +170,5 @@ def test_a_prompt_whose_numbers_are_not_finite_fails_alone(tmp_path, serve):
     for status, reply in (future.result() for future in failed):
         assert (status, reply["error"]["type"]) == (500, "server_error")
         assert "not finite" in reply["error"]["message"]
+    (event,) = serve(tmp_path / "model").stream([1, 13, 2])
+    assert "not finite" in event["error"]["message"]

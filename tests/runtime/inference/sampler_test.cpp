@@ -1,9 +1,8 @@
 #include <ATen/ops/tensor.h>
 
-#include "runtime/inference/prompt.h"
+#include "runtime/inference/prefix_cache.h"
 #include "runtime/inference/sampling.h"
 #include "tests/support/agreement.h"
-#include "tests/support/errors.h"
 
 namespace braid::test {
 namespace {
@@ -39,12 +38,18 @@ TEST(Sampler, RoundingDoesNotChangeADrawAmongManyTokens) {
   EXPECT_THROW(choose_token(logits.log(), {}, 0), std::runtime_error);
 }
 
-TEST(Sampler, AFullCacheStartsAgainFromTheLatterHalf) {
-  Decoder decoder({{.family = Family::gpt2, .layers = 1, .hidden = 8, .heads = 2, .vocab = 11}, 6},
-                  at::kCPU, at::kFloat);
-  uint64_t seed = 0;
+void fill_with_noise(const Decoder& decoder, uint64_t seed) {
   for (const Parameter& parameter : decoder.parameters())
     parameter.weight().copy_(noise(parameter.weight().sizes(), ++seed));
+}
+
+Architecture smallest_gpt2(int64_t context) {
+  return {{.family = Family::gpt2, .layers = 1, .hidden = 8, .heads = 2, .vocab = 11}, context};
+}
+
+TEST(Sampler, AFullCacheStartsAgainFromTheLatterHalf) {
+  Decoder decoder(smallest_gpt2(6), at::kCPU, at::kFloat);
+  fill_with_noise(decoder, 0);
   std::vector<int64_t> tokens{9, 8, 7, 1, 2, 3, 4, 5};
   Continuation continuation(decoder, tokens, {}, /*keeps_logits=*/true);
   for (int i = 0; i < 3; ++i) tokens.push_back(continuation.next(11));
@@ -58,24 +63,22 @@ TEST(Sampler, AFullCacheStartsAgainFromTheLatterHalf) {
   EXPECT_TRUE(agree(logits.slice(0, 6), afresh(6, 4, 2)));
 }
 
-TEST(Sampler, SpellsBytesAsValidTextAndOtherTokensAsIds) {
-  TokenSpeller bytes(Tokenizer::of_bytes(300), 300);
-  EXPECT_EQ(bytes.choices(), 256);
-  std::ostringstream text;
-  for (const int64_t token : bytes.read_prompt("é\xff 語")) bytes.write(token, text);
-  bytes.finish(text);
-  EXPECT_EQ(text.str(), "é\uFFFD 語\n");
+TEST(PrefixCache, ReadsOnlyWhatDiffersFromTheLastText) {
+  Decoder decoder(smallest_gpt2(1500), at::kCPU, at::kFloat);
+  fill_with_noise(decoder, 0);
+  const auto afresh = [&](const std::vector<int64_t>& text) {
+    return decoder.extend({{decoder.new_cache(1500), 0, text, 1}})[0];
+  };
+  std::vector<int64_t> longest(1500, 6);
+  longest[0] = 1;
+  PrefixCache cache(decoder);
+  for (const std::vector<int64_t>& text :
+       {{1, 2, 3}, {1, 2, 3}, {1, 2, 3, 4, 5}, {1, 7, 3, 4}, {1, 7}, longest, {8, 9}})
+    EXPECT_TRUE(agree(cache.logits_after(text), afresh(text))) << text.size();
 
-  EXPECT_TRUE(TokenSpeller({}, 300, /*end_of_text=*/7).ends_text(7));
-  EXPECT_TRUE(
-      TokenSpeller({{{"config.json", R"({"bos_token_id": 300})"}}}, 300).start_tokens().empty());
-  const TokenSpeller ids({{{"config.json", R"({"bos_token_id": 1, "eos_token_id": [2, 5]})"}}},
-                         300);
-  EXPECT_THAT(ids.read_prompt(" [7, 8]\n9"), testing::ElementsAre(7, 8, 9));
-  EXPECT_THAT(ids.read_prompt(""), testing::ElementsAre(1));
-  EXPECT_TRUE(ids.ends_text(5) && !ids.ends_text(1));
-  EXPECT_THAT([&] { ids.read_prompt("7 words"); }, fails_saying("words", "Give ids"));
-  EXPECT_THAT([&] { ids.read_prompt("300"); }, fails_saying("token 300", "0 to 299"));
+  fill_with_noise(decoder, 100);
+  EXPECT_FALSE(agree(cache.logits_after({{8, 9, 1}}), afresh({8, 9, 1}))) << "it kept the old keys";
+  EXPECT_TRUE(agree(cache.logits_after({{7, 9, 1}}), afresh({7, 9, 1})));
 }
 
 }  // namespace

@@ -1,0 +1,22 @@
+#include "runtime/inference/prefix_cache.h"
+
+#include <algorithm>
+
+namespace braid {
+
+at::Tensor PrefixCache::logits_after(std::span<const int64_t> text) {
+  constexpr size_t kLongestPiece = 1024;  // bounds the activations' memory
+  // The last token is read in any case, for its logits.
+  cached_.erase(std::ranges::mismatch(cached_, text.first(text.size() - 1)).in1, cached_.end());
+  cache_ = decoder_.grown_cache(cache_, std::ssize(text), decoder_.context());
+  at::Tensor logits;
+  while (cached_.size() < text.size()) {
+    const auto piece =
+        text.subspan(cached_.size(), std::min(kLongestPiece, text.size() - cached_.size()));
+    logits = decoder_.extend({{cache_, std::ssize(cached_), piece, 1}});
+    cached_.insert(cached_.end(), piece.begin(), piece.end());
+  }
+  return logits[0].cpu();
+}
+
+}  // namespace braid

@@ -1,0 +1,147 @@
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+#include <iostream>
+
+#include "runtime/inference/conversation.h"
+#include "runtime/launch/stop_signal.h"
+#include "tools/arguments.h"
+#include "tools/generating.h"
+#include "utils/signals.h"
+#include "utils/standard_streams.h"
+
+namespace braid {
+namespace {
+
+constexpr std::string_view kAfresh = "/new";
+
+cxxopts::Options chat_options() {
+  cxxopts::Options options(
+      "braid chat",
+      "Talks with the model in a run, checkpoint or Hugging Face folder, by its chat template.\n"
+      "A line is a turn, and /new starts afresh. Ctrl-C stops an answer, and Ctrl-D leaves.\n\n"
+      "Examples:\n"
+      "  braid chat runs/tuned\n"
+      "  echo 'What is a pipeline bubble?' | braid chat runs/tuned --temperature 0\n");
+  auto add = options.add_options();
+  add("system", "a system message", text_value(), "TEXT");
+  add("max-tokens", "the most in an answer (default: as many as fit)", text_value(), "N");
+  add_sampling_flags(options);
+  return options;
+}
+
+Conversation::Options conversation_options(const cxxopts::ParseResult& flags) {
+  Conversation::Options options{text_flag(flags, "system"), sampling_flags(flags)};
+  if (const std::optional<std::string> most = text_flag(flags, "max-tokens"))
+    options.max_tokens = whole_number("--max-tokens", *most, 1, INT32_MAX);
+  return options;
+}
+
+// The standard input and output, as a person at a terminal or a script uses them.
+class ChatConsole {
+ public:
+  // At a terminal Ctrl-C stops an answer, and at other times the program. So make it before any
+  // thread is started.
+  ChatConsole() {
+    if (isatty(STDOUT_FILENO) != 1) treat_standard_output_as_data();
+    if (!is_interactive_ || is_ignored(SIGINT)) return;
+    sigset_t interrupt;
+    sigemptyset(&interrupt);
+    sigaddset(&interrupt, SIGINT);
+    pthread_sigmask(SIG_BLOCK, &interrupt, nullptr);
+    start_signal_free_thread([interrupt, is_answering = is_answering_] {
+      for (int signal = 0; sigwait(&interrupt, &signal) == 0; discard_echoes_of_ctrl_c()) {
+        if (!is_answering->exchange(false)) die_of(SIGINT);
+      }
+    });
+  }
+
+  void talk(Conversation& conversation, int64_t context) const {
+    if (is_interactive_)
+      std::cerr << kAfresh << " starts afresh, Ctrl-C stops an answer, and Ctrl-D leaves.\n";
+    while (const std::optional<std::string> line = next_line()) {
+      if (*line == kAfresh) {
+        conversation.start_afresh();
+      } else if (line->find_first_not_of(" \t") != std::string::npos) {
+        take_turn(conversation, *line, context);
+      }
+    }
+  }
+
+ private:
+  std::optional<std::string> next_line() const {
+    constexpr std::string_view kByteOrderMark = "\uFEFF";
+    if (is_interactive_) std::cerr << "\n> " << std::flush;
+    std::string line;
+    if (!std::cout || !std::getline(std::cin, line)) {
+      if (is_interactive_) std::cerr << '\n';
+      return {};
+    }
+    if (line.ends_with('\r')) line.pop_back();
+    if (line.starts_with(kByteOrderMark)) line.erase(0, kByteOrderMark.size());
+    return line;
+  }
+
+  // A person can try again, while a script's later turns would make no sense.
+  void take_turn(Conversation& conversation, const std::string& question, int64_t context) const {
+    try {
+      explain(print_answer(conversation, question), context);
+    } catch (const std::runtime_error& error) {
+      *is_answering_ = false;
+      if (!is_interactive_) throw;
+      print_warning(error.what());
+    }
+  }
+
+  Conversation::Ending print_answer(Conversation& conversation, const std::string& question) const {
+    *is_answering_ = true;
+    const Conversation::Ending ending = conversation.answer(question, [&](const std::string& text) {
+      return (std::cout << text << std::flush) && *is_answering_;
+    });
+    *is_answering_ = false;
+    if (ending != Conversation::Ending::no_room) std::cout << '\n';
+    return ending;
+  }
+
+  static void explain(Conversation::Ending ending, int64_t context) {
+    const std::string is_full = concat("the model's context of ", counted(context, "token"),
+                                       " is full. A line of ", kAfresh, " starts afresh");
+    if (ending == Conversation::Ending::no_room)
+      throw InputError("there is no room to answer: ", is_full);
+    if (ending == Conversation::Ending::context_full)
+      print_warning("the answer is cut: " + is_full);
+    if (ending == Conversation::Ending::max_tokens)
+      print_warning("the answer is cut at --max-tokens");
+  }
+
+  bool is_interactive_ = isatty(STDIN_FILENO) == 1;
+  std::shared_ptr<std::atomic<bool>> is_answering_ = std::make_shared<std::atomic<bool>>(false);
+};
+
+}  // namespace
+
+int chat_command(const Arguments& arguments) {
+  cxxopts::Options options = chat_options();
+  const auto flags = parse_flags(options, arguments, {"SOURCE"});
+  if (!flags) return 0;
+  const Conversation::Options chosen = conversation_options(*flags);
+  const ChatConsole console;
+  const Mesh mesh({}, 0, device_flag(*flags), nullptr);
+  std::unique_ptr<Codec> codec;
+  std::unique_ptr<Decoder> decoder;
+  const auto load = [&](const SavedModel& saved) {
+    TensorReader reader(saved.manifest.index);
+    reader.open_all_files();
+    codec = std::make_unique<Codec>(Codec::Model::of(saved, reader));
+    codec->require_chat();
+    decoder = load_decoder(saved, reader, mesh.device(), saved.model.positions.value_or(1));
+  };
+  load_newest_intact(Source::at((*flags)["SOURCE"].as<std::string>(), "SOURCE"), mesh, load,
+                     warn_of);
+  Conversation conversation(*decoder, *codec, chosen);
+  console.talk(conversation, decoder->context());
+  return 0;
+}
+
+}  // namespace braid

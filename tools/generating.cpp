@@ -1,0 +1,41 @@
+#include "tools/generating.h"
+
+#include "tools/arguments.h"
+
+namespace braid {
+
+void add_sampling_flags(cxxopts::Options& options) {
+  auto add = options.add_options();
+  add("temperature", "0 always takes the likeliest token", text_value("0.8"), "T");
+  add("top-k", "draw among the K likeliest; 0: among all", text_value("40"), "K");
+  add("top-p", "draw among the likeliest that hold this share of the odds", text_value("1"), "P");
+  add("seed", "the same one gives the same text", text_value("0"), "N");
+  add("device", "cpu, cuda, or auto for a GPU if there is one", text_value("auto"), "NAME");
+}
+
+Sampling sampling_flags(const cxxopts::ParseResult& flags) {
+  const auto whole = [&](const std::string& name) {
+    return whole_number("--" + name, flags[name].as<std::string>(), 0, INT32_MAX);
+  };
+  const auto real = [&](const std::string& name, double most) {
+    return real_number("--" + name, flags[name].as<std::string>(), 0, most);
+  };
+  return {.temperature = real("temperature", 1000),
+          .top_k = whole("top-k"),
+          .seed = static_cast<uint64_t>(whole("seed")),
+          .top_p = real("top-p", 1)};
+}
+
+std::optional<std::string> text_flag(const cxxopts::ParseResult& flags, const std::string& name) {
+  return flags.count(name) > 0 ? std::optional(flags[name].as<std::string>()) : std::nullopt;
+}
+
+std::unique_ptr<Decoder> load_decoder(const SavedModel& saved, TensorReader& reader,
+                                      at::Device device, int64_t context) {
+  auto decoder = std::make_unique<Decoder>(Architecture(saved.model, context), device,
+                                           device.is_cuda() ? at::kBFloat16 : at::kFloat);
+  reader.read(held_weights(decoder->parameters()));
+  return decoder;
+}
+
+}  // namespace braid
