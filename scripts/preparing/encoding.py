@@ -1,6 +1,7 @@
 """Turns chunks of input into tokens and loss masks. It runs in the workers."""
 
 import functools
+import itertools
 from array import array
 from dataclasses import dataclass, field
 
@@ -15,6 +16,7 @@ from .masks import Locator, by_offsets
 from .records import Rendered, Renderer
 from .settings import Settings
 from .tally import Tally
+from .text_files import pieces_of
 from .unknowns import Unknowns
 
 # Megatron's bound for ids of two bytes.
@@ -108,13 +110,24 @@ class Encoder:
         return result
 
     def passage_ids(self, passage: Passage) -> "array[int]":
-        """With its context, so that it is not taken for the start of a text."""
-        context, both = (
-            e.ids for e in self.tokenize([passage.context, passage.context + passage.text])
+        """Where a cut proves not to be safe, it is not made, unless the reader has made it."""
+        return (
+            self.ids_in_context(list(pieces_of(passage)))
+            or self.ids_in_context([(passage.context, passage.text)])
+            or array("I", self.tokenize([passage.text])[0].ids)
         )
-        if both[: len(context)] != context:  # there was no safe place to cut
-            return array("I", self.tokenize([passage.text])[0].ids)
-        return array("I", both[len(context) :])
+
+    def ids_in_context(self, pieces: list[tuple[str, str]]) -> "array[int] | None":
+        """So that no piece is taken for the start of a text. None if one changes its context's ids."""
+        contexts = self.tokenize([context for context, _ in pieces])
+        wholes = self.tokenize([context + text for context, text in pieces])
+        result = array("I")
+        for context, whole in zip(contexts, wholes, strict=True):
+            before, ids = context.ids, whole.ids
+            if ids[: len(before)] != before:
+                return None
+            result.fromlist(ids[len(before) :])
+        return result
 
     def refuse(self, flaw: str, otherwise: str = "") -> None:
         """Returns if the user has asked to go on."""
@@ -123,27 +136,51 @@ class Encoder:
             raise BadInput(f"{flaw}. Mend it, or add {option}{otherwise}") from None
 
     def encode_all(self, records: Records) -> Encoded:
+        """In three passes, since Python and the tokenizer push each other out of the caches."""
         result = Encoded()
-        result.tally.note_unread(records.unread_fields())
-        for number, item in records.items():
+        rendered = self.render_all(records, result.tally)
+        has_offsets = self.locator.often_fails
+        try:
+            encodings = self.tokenize([record.text for record in rendered.values()], has_offsets)
+        except BadRecord:  # each is tried alone, to name the one
+            encodings = []
+        for (number, record), found in itertools.zip_longest(rendered.items(), encodings):
             try:
-                record = self.renderer.render(item, result.tally)
-                if record is None:
-                    result.tally.unwanted += 1
-                elif self.add_record(record, result):
+                encoding = found or self.tokenize([record.text], has_offsets)[0]
+                if self.add_record(
+                    record, *self.ids_and_answers(record, encoding, has_offsets), result
+                ):
                     for doubt in record.doubts:
                         result.tally.doubt(doubt, records.place(number))
             except BadRecord as error:
-                flaw = f"{records.place(number)}: {error}"
-                self.refuse(flaw)
-                result.tally.note_bad(flaw)
-            except BadInput as error:
-                raise BadInput(f"{records.place(number)}: {error}") from None
+                self.refuse_record(f"{records.place(number)}: {error}", result.tally)
         return result
 
-    def add_record(self, record: Rendered, result: Encoded) -> bool:
+    def refuse_record(self, flaw: str, tally: Tally) -> None:
+        self.refuse(flaw)
+        tally.note_bad(flaw)
+
+    def render_all(self, records: Records, tally: Tally) -> dict[int, Rendered]:
+        """By their numbers."""
+        rendered = {}
+        tally.note_unread(records.unread_fields())
+        for number, item in records.items():
+            try:
+                if record := self.renderer.render(item, tally):
+                    check_unicode(record.text)
+                    rendered[number] = record
+                else:
+                    tally.unwanted += 1
+            except BadRecord as error:
+                self.refuse_record(f"{records.place(number)}: {error}", tally)
+            except BadInput as error:
+                raise BadInput(f"{records.place(number)}: {error}") from None
+        return rendered
+
+    def add_record(
+        self, record: Rendered, ids: "array[int]", answers: list[Span] | None, result: Encoded
+    ) -> bool:
         """Whether it is kept."""
-        ids, answers = self.ids_and_answers(record)
         if not ids:
             result.tally.empty += 1
             return False
@@ -163,21 +200,21 @@ class Encoder:
                 result.tally.stop_tokens[ids[end - 1]] += 1
         return True
 
-    def ids_and_answers(self, record: Rendered) -> tuple["array[int]", list[Span] | None]:
+    def ids_and_answers(
+        self, record: Rendered, encoding: Encoding, has_offsets: bool
+    ) -> tuple["array[int]", list[Span] | None]:
         """The answers are in tokens."""
         text, spans = record.text, record.answers
-        check_unicode(text)
-        has_offsets = bool(spans) and self.locator.often_fails
-        [encoding] = self.tokenize([text], has_offsets)
         ids = array("I", encoding.ids)
         if unknown := self.unknowns.find(text, ids):
             raise BadRecord(unknown[1])
         if spans is None or not ids:
             return ids, None
-        found = None if has_offsets else self.locator.by_spelling(text, ids, spans)
-        return ids, found or by_offsets(
-            encoding if has_offsets else self.tokenize([text], True)[0], spans
-        )
+        if not has_offsets:
+            if found := self.locator.by_spelling(text, ids, spans):
+                return ids, found
+            [encoding] = self.tokenize([text], with_offsets=True)
+        return ids, by_offsets(encoding, spans)
 
 
 def add_document(result: Encoded, ids: "array[int]", answers: list[Span] | None) -> None:

@@ -21,6 +21,27 @@ class GenerationTag(Extension):
         return jinja2.nodes.Scope(body, lineno=line)
 
 
+class Sandbox(ImmutableSandboxedEnvironment):
+    """The same rules, decided once for each type and attribute: they took half of a rendering."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            trim_blocks=True, lstrip_blocks=True, extensions=[GenerationTag, loopcontrols]
+        )
+        self.verdicts: dict[tuple[type, str], bool] = {}
+
+    def is_safe_attribute(self, obj: object, attr: str, value: object) -> bool:
+        key = type(obj), attr
+        if key not in self.verdicts:
+            self.verdicts[key] = super().is_safe_attribute(obj, attr, value)
+        return self.verdicts[key]
+
+    def getattr(self, obj: object, attribute: str) -> object:
+        if type(obj) is dict and attribute in obj and not hasattr(obj, attribute):
+            return obj[attribute]  # as the base class would, after an AttributeError
+        return super().getattr(obj, attribute)
+
+
 def raise_exception(message: str) -> NoReturn:
     raise jinja2.TemplateError(message)
 
@@ -43,9 +64,7 @@ def tojson(
 
 
 def compile_template(source: str, variables: dict[str, Any]) -> jinja2.Template:
-    environment = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=[GenerationTag, loopcontrols]
-    )
+    environment = Sandbox()
     environment.filters["tojson"] = tojson
     environment.globals |= {"raise_exception": raise_exception, "strftime_now": strftime_now}
     template = environment.from_string(source)

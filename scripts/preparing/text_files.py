@@ -11,11 +11,14 @@ from .errors import BadInput
 
 # Tokenizers split before a word's space whatever follows; failing that, they do at a line's start,
 # or before the punctuation of a script that has no spaces.
+WORDS_END = re.compile(r"\w(?= \w)")
 SAFE_CUTS = [
     re.compile(pattern, re.DOTALL)
-    for pattern in (r".*\w(?= \w)", r".*\S\n(?=\S)", r".*\w(?=[\u3001\u3002\uff0c])")
+    for pattern in (f".*{WORDS_END.pattern}", r".*\S\n(?=\S)", r".*\w(?=[\u3001\u3002\uff0c])")
 ]
 CONTEXT_CHARACTERS = 256
+PIECE_CHARACTERS = 2000
+PIECE_CONTEXT_CHARACTERS = 32
 
 
 def safe_cut(text: str, least: int) -> int | None:
@@ -24,6 +27,16 @@ def safe_cut(text: str, least: int) -> int | None:
         if match := pattern.match(text, least):
             return match.end()
     return None
+
+
+def pieces_of(passage: Passage) -> Iterator[tuple[str, str]]:
+    """Short texts, which tokenize a fifth faster than long ones, each after its context."""
+    text, context, start = passage.text, passage.context, 0
+    while cut := WORDS_END.search(text, start + PIECE_CHARACTERS):
+        yield context, text[start : cut.end()]
+        start = cut.end()
+        context = text[max(start - PIECE_CONTEXT_CHARACTERS, 0) : start]
+    yield context, text[start:]
 
 
 def read_passages(path: Path, head: str, text: TextIO) -> Iterator[Passage]:

@@ -93,6 +93,7 @@ def preparer(tmp_path, tokenizer):
 @pytest.fixture
 def small_chunks(monkeypatch):
     monkeypatch.setattr("preparing.chunks.CHUNK_CHARACTERS", 700)
+    monkeypatch.setattr("preparing.text_files.PIECE_CHARACTERS", 100)
     monkeypatch.setattr("preparing.writer.BLOCK", 64)
 
 

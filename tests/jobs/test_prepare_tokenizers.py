@@ -11,7 +11,7 @@ BadInput = pytest.importorskip("preparing.errors").BadInput
 Tokenizer = pytest.importorskip("preparing.tokenizer").Tokenizer
 tokenizers, load = prepared.tokenizers, prepared.transformers.AutoTokenizer.from_pretrained
 chat, write_records, taught = prepared.chat, prepared.write_records, prepared.taught
-tokenizer, prepare = prepared.tokenizer, prepared.preparer
+tokenizer, prepare, small_chunks = prepared.tokenizer, prepared.preparer, prepared.small_chunks
 
 CONFIG = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "<eot>", "bos_token": "<bos>"}
 CHATML = ["<|im_start|>", "<|im_end|>"]
@@ -188,14 +188,16 @@ def test_a_text_has_what_the_post_processor_adds_and_has_it_once(folder_with, ru
     assert run(folder, records[:3], "--end-of-text=<end>")[0] == [expected] * 3
 
 
-def test_answers_are_found_where_tokens_do_not_spell_the_text(folder_with, run, tokenizer):
+def test_answers_are_found_where_tokens_do_not_spell_the_text(
+    folder_with, run, tokenizer, small_chunks
+):
     backend = tokenizers.Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
     backend.normalizer = tokenizers.normalizers.NFKC()
-    records = [chat("\ufb01\ufb01 e\u0301", "b\u00b2")] * 60  # enough to give up on spelling
+    records = [chat("\ufb01\ufb01 e\u0301", "b\u00b2")] * 200  # enough to give up on spelling
     documents, masks = run(folder_with(backend, chat_template=prepared.TURNS), records)
     assert [taught(tokenizer, *pair) for pair in zip(documents, masks, strict=True)] == [
         ["b2<end>"]
-    ] * 60
+    ] * 200
 
 
 @pytest.mark.parametrize(("unknown", "message"), [("?", "unknown token of 'é'"), (None, "for 'é'")])
@@ -211,6 +213,20 @@ def test_text_without_a_token_is_refused(tmp_path, folder_with, run, prepare, un
         prepare(tmp_path / "book", "--tokenizer", folder)
     prepare(tmp_path / "book", "--tokenizer", folder, "--skip-bad-records")
     assert "warning: the tokenizer lacks some characters" in prepare.said
+
+
+def test_a_text_is_not_cut_within_a_token(tmp_path, folder_with, prepare):
+    (tmp_path / "book").write_text("aa bb." * 1000)
+    [document], _ = prepare(
+        tmp_path / "book", "--tokenizer", folder_with(), "--special-tokens=aa bb."
+    )
+    assert document == [400] * 1000 + [0]
+
+
+def test_a_record_that_the_tokenizer_refuses_is_named(folder_with, run):
+    folder = folder_with(tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0}, "absent")))
+    with pytest.raises(BadInput, match="line 2: the tokenizer refuses it"):
+        run(folder, [{"text": "a"}, {"text": "b"}])
 
 
 def test_older_files_are_converted_by_transformers(
