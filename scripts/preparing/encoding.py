@@ -1,7 +1,6 @@
 """Turns chunks of input into tokens and loss masks. It runs in the workers."""
 
 import functools
-import itertools
 from array import array
 from dataclasses import dataclass, field
 
@@ -12,7 +11,7 @@ from .chat import Span
 from .choices import load_tokenizer
 from .chunks import Chunk, Passage, Records
 from .errors import BadInput, BadRecord
-from .masks import Locator, by_offsets
+from .masks import Locator, Tokenized, by_offsets
 from .records import Rendered, Renderer
 from .settings import Settings
 from .tally import Tally
@@ -136,25 +135,34 @@ class Encoder:
             raise BadInput(f"{flaw}. Mend it, or add {option}{otherwise}") from None
 
     def encode_all(self, records: Records) -> Encoded:
-        """In three passes, since Python and the tokenizer push each other out of the caches."""
+        """In passes, since Python and the tokenizer push each other out of the caches."""
         result = Encoded()
         rendered = self.render_all(records, result.tally)
-        has_offsets = self.locator.often_fails
         try:
-            encodings = self.tokenize([record.text for record in rendered.values()], has_offsets)
-        except BadRecord:  # each is tried alone, to name the one
-            encodings = []
-        for (number, record), found in itertools.zip_longest(rendered.items(), encodings):
-            try:
-                encoding = found or self.tokenize([record.text], has_offsets)[0]
-                if self.add_record(
-                    record, *self.ids_and_answers(record, encoding, has_offsets), result
-                ):
-                    for doubt in record.doubts:
-                        result.tally.doubt(doubt, records.place(number))
-            except BadRecord as error:
-                self.refuse_record(f"{records.place(number)}: {error}", result.tally)
+            tokenized = self.ids_and_answers(list(rendered.values()))
+        except BadRecord:
+            rendered = self.without_refused(rendered, records, result.tally)
+            tokenized = self.ids_and_answers(list(rendered.values()))
+        for (number, record), (ids, answers) in zip(rendered.items(), tokenized, strict=True):
+            if unknown := self.unknowns.find(record.text, ids):
+                self.refuse_record(f"{records.place(number)}: {unknown[1]}", result.tally)
+            elif self.add_record(record, ids, answers, result):
+                for doubt in record.doubts:
+                    result.tally.doubt(doubt, records.place(number))
         return result
+
+    def without_refused(
+        self, rendered: dict[int, Rendered], records: Records, tally: Tally
+    ) -> dict[int, Rendered]:
+        """Tries each alone, since the tokenizer does not say which of a batch it refuses."""
+        kept = {}
+        for number, record in rendered.items():
+            try:
+                self.tokenize([record.text])
+                kept[number] = record
+            except BadRecord as error:
+                self.refuse_record(f"{records.place(number)}: {error}", tally)
+        return kept
 
     def refuse_record(self, flaw: str, tally: Tally) -> None:
         self.refuse(flaw)
@@ -178,7 +186,7 @@ class Encoder:
         return rendered
 
     def add_record(
-        self, record: Rendered, ids: "array[int]", answers: list[Span] | None, result: Encoded
+        self, record: Rendered, ids: "array[int]", answers: list[Span], result: Encoded
     ) -> bool:
         """Whether it is kept."""
         if not ids:
@@ -195,29 +203,31 @@ class Encoder:
         result.tally.conversations += record.is_templated
         result.tally.texts += not record.is_templated
         result.tally.joined += bool(answers) and not record.is_templated
-        for first, end in answers if answers and record.has_turn_ends else ():
+        for first, end in answers if record.has_turn_ends else ():
             if first < end and ids[end - 1] in self.added:
                 result.tally.stop_tokens[ids[end - 1]] += 1
         return True
 
-    def ids_and_answers(
-        self, record: Rendered, encoding: Encoding, has_offsets: bool
-    ) -> tuple["array[int]", list[Span] | None]:
+    def ids_and_answers(self, records: list[Rendered]) -> list[tuple["array[int]", list[Span]]]:
         """The answers are in tokens."""
-        text, spans = record.text, record.answers
-        ids = array("I", encoding.ids)
-        if unknown := self.unknowns.find(text, ids):
-            raise BadRecord(unknown[1])
-        if spans is None or not ids:
-            return ids, None
-        if not has_offsets:
-            if found := self.locator.by_spelling(text, ids, spans):
-                return ids, found
-            [encoding] = self.tokenize([text], with_offsets=True)
-        return ids, by_offsets(encoding, spans)
+        has_offsets = self.locator.often_fails
+        encodings = self.tokenize([record.text for record in records], has_offsets)
+        pairs = list(zip(records, encodings, strict=True))
+        if has_offsets:
+            return [(array("I", e.ids), by_offsets(e, record.answers)) for record, e in pairs]
+        parts = [Tokenized(record.text, array("I", e.ids), record.answers) for record, e in pairs]
+        return [
+            (part.ids, self.answers_by_offsets(part) if answers is None else answers)
+            for part, answers in zip(parts, self.locator.locate(parts), strict=True)
+        ]
+
+    def answers_by_offsets(self, part: Tokenized) -> list[Span]:
+        return part.spans and by_offsets(
+            self.tokenize([part.text], with_offsets=True)[0], part.spans
+        )
 
 
-def add_document(result: Encoded, ids: "array[int]", answers: list[Span] | None) -> None:
+def add_document(result: Encoded, ids: "array[int]", answers: list[Span]) -> None:
     start = len(result.tokens)
     result.tokens += ids
     result.lengths.append(len(ids))
@@ -225,7 +235,7 @@ def add_document(result: Encoded, ids: "array[int]", answers: list[Span] | None)
         result.mask = bytearray(b"\1" * start)
     if result.mask is not None:
         result.mask += (b"\0" if answers else b"\1") * len(ids)
-        for first, end in answers or ():
+        for first, end in answers:
             result.mask[start + first : start + end] = b"\1" * (end - first)
 
 

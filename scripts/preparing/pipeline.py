@@ -1,5 +1,6 @@
 """Reads here, tokenizes in a process for each core, and writes here, in the input's order."""
 
+import gc
 import hashlib
 import json
 import multiprocessing
@@ -31,6 +32,7 @@ CHUNKS_FOR_A_WORKER = 3
 
 def become_worker() -> None:
     end_with_parent()
+    gc.freeze()  # or each collection would copy the pages that the workers share
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # there is a process for each core
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -27,10 +27,10 @@ KNOWN_TEMPLATES = 64
 
 @dataclass(slots=True)
 class Rendered:
-    """A record as text. `answers` is None if all of it is trained on."""
+    """A record as text. It has no `answers` if all of it is trained on."""
 
     text: str
-    answers: list[Span] | None = None
+    answers: list[Span]
     is_templated: bool = False  # then it has all its special tokens
     has_turn_ends: bool = True
     doubts: tuple[str, ...] = ()
@@ -49,7 +49,7 @@ class Renderer:
                 parse(item) if isinstance(item, str) else item, self.settings
             )
             if isinstance(read, str):
-                rendered = Rendered(read)
+                rendered = Rendered(read, [])
             elif read.is_unwanted:
                 return None
             elif read.is_pair_of_texts and not self.has_template:

@@ -193,7 +193,9 @@ def test_answers_are_found_where_tokens_do_not_spell_the_text(
 ):
     backend = tokenizers.Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
     backend.normalizer = tokenizers.normalizers.NFKC()
-    records = [chat("\ufb01\ufb01 e\u0301", "b\u00b2")] * 200  # enough to give up on spelling
+    # The first shrinks and grows by as much. The rest are enough to give up on spelling.
+    records = [chat("\ufb01" * 5, "b2"), chat("a", "b2"), *[chat("e\u0301", "b\u00b2")] * 198]
+    records[0]["messages"].append({"role": "user", "content": "\u0149" * 5})
     documents, masks = run(folder_with(backend, chat_template=prepared.TURNS), records)
     assert [taught(tokenizer, *pair) for pair in zip(documents, masks, strict=True)] == [
         ["b2<end>"]
