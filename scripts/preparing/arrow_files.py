@@ -75,8 +75,9 @@ def read_table(
 
 def wanted_columns(names: list[str], text_field: str | None) -> list[str]:
     """With none of the known ones all are read, so that a message can list what there is."""
-    wanted = {text_field} if text_field else KNOWN_FIELDS
-    return [name for name in names if name in wanted] or names
+    if text_field:
+        return [text_field] if text_field in names else names
+    return [name for name in names if name.strip().lower() in KNOWN_FIELDS] or names
 
 
 def read_parquet(file: IO[bytes], text_field: str | None) -> tuple[list[str], Batches]:

@@ -13,8 +13,9 @@ TEXT_PARTS = ("text", "input_text", "output_text")
 PART_TYPES = re.compile("text|refusal|image|audio|video")
 MEDIA_FIELDS = frozenset(("image", "images", "audio", "audios", "video", "videos"))
 REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
-OTHER_NAMES_FOR_ASSISTANT = ("assistant", "gpt", "chatgpt", "model", "bot", "ai")
+OTHER_NAMES_FOR_ASSISTANT = ("gpt", "chatgpt", "model", "bot", "ai")
 PLAIN_ROLES = ("user", "assistant", "system")
+USUAL_ROLES = ("system", "developer", "user", "assistant", "tool", "ipython")
 
 
 def normalised(messages: object, tools: object = None) -> tuple[list[Message], Tools]:
@@ -112,9 +113,10 @@ def normalised_content(content: object, role: str) -> object:
 def normalised_role(role: object) -> str:
     if not isinstance(role, str):
         raise BadRecord('needs a "role" and text as "content"')
-    if role != "assistant" and role.strip().lower() in OTHER_NAMES_FOR_ASSISTANT:
+    name = role.strip().lower()
+    if name in OTHER_NAMES_FOR_ASSISTANT:
         raise BadRecord(f'has the role "{role}", and only "assistant" is the model\'s')
-    return "tool" if role == "function" else role
+    return "tool" if name == "function" else name if name in USUAL_ROLES else role
 
 
 def text_part(part: object) -> dict[str, str]:

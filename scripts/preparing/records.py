@@ -9,16 +9,15 @@ from .choices import adopt_chatml
 from .chunks import Item
 from .errors import BadInput, BadRecord
 from .json_files import DECODER
-from .messages import Message, is_answer, text_of
+from .messages import USUAL_ROLES, Message, is_answer, text_of
 from .omissions import ignored_field, lacks_reasoning, omitted_answer, omitted_context
 from .settings import Settings
-from .spellings import VARIABLES_FIELD, Conversation, Fields, read_record
+from .spellings import CONTENT_FIELDS, VARIABLES_FIELD, Conversation, Fields, read_record
 from .tally import Tally
 from .template import Template
 from .tokenizer import Tokenizer
 from .turns import TRAINING_MARKS
 
-USUAL_ROLES = ("system", "developer", "user", "assistant", "tool", "ipython")
 READ_KEYS = frozenset(
     ("role", "content", "tool_calls", "reasoning_content", "thinking", "reasoning", *TRAINING_MARKS)
 )
@@ -147,8 +146,11 @@ def content_doubts(template: ChatTemplate, messages: list[Message]) -> tuple[str
 
 
 def unread_keys(conversation: Conversation, template: Template) -> list[str]:
-    """The messages' keys and the variables that the template never names."""
+    """The messages' keys and the variables that the template never names, if they are metadata."""
     keys = {key for message in conversation.messages for key in message} - READ_KEYS
+    for key in CONTENT_FIELDS.intersection(keys) - template.words:
+        if any(message.get(key) for message in conversation.messages):
+            raise BadRecord(f'a message\'s "{key}" would be ignored: move it into its "content"')
     owners = {f"messages.{key}": key for key in sorted(keys)}
     owners |= {f"{VARIABLES_FIELD}.{key}": key for key in conversation.variables}
     return [name for name, key in owners.items() if key not in template.words]

@@ -37,7 +37,7 @@ def save_tokenizer(tokenizer: Tokenizer, folder: Path, end_of_text: int | None) 
         if value != tokenizer.files.object(name):
             files[name] = (json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode()
     for name, content in files.items():
-        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from .errors import BadRecord
 from .messages import MEDIA_FIELDS, Message, Tools, parsed
 from .settings import Settings
-from .turns import is_padded, listed, read_objects, read_turns, without_nulls
+from .turns import is_padded, listed, present_fields, read_objects, read_turns, without_nulls
 
 Fields = dict[str, Any]
 
@@ -40,9 +40,9 @@ class Conversation:
 
 def read_record(record: Fields, settings: Settings) -> tuple[str | Conversation, Fields]:
     """With the fields that were not read."""
-    fields = {key: value for key, value in record.items() if value is not None}
+    fields = present_fields(record, frozenset() if settings.text_field else KNOWN_FIELDS)
     if not settings.text_field:
-        if "chosen" in fields or "rejected" in fields:
+        if fields.get("chosen") or fields.get("rejected"):
             raise BadRecord(
                 'it is a preference pair, and "chosen" and "rejected" are not read. To train on '
                 'the chosen answer, name it "completion" and remove the other'
@@ -71,7 +71,7 @@ def why_no_text(record: Fields, key: str, settings: Settings) -> str:
 def take_conversation(fields: Fields) -> Conversation | None:
     """Removes the fields that it reads."""
     for key in TURN_FIELDS:
-        if key in fields:
+        if fields.get(key) or (key in fields and len(CONTENT_FIELDS.intersection(fields)) == 1):
             return Conversation(read_turns(fields.pop(key), key))
     if "prompt" in fields and "completion" in fields:
         return completed(fields.pop("prompt"), fields.pop("completion"))
@@ -134,10 +134,7 @@ def read_history(value: object) -> list[Message]:
 
 def take_context(conversation: Conversation, fields: Fields, record: Fields) -> None:
     """Reads and removes what any spelling may have beside its turns."""
-    for key in LABEL_FIELDS:
-        if (label := str(fields.get(key)).lower()) in ("false", "0", "0.0", "true", "1", "1.0"):
-            conversation.is_unwanted |= label in ("false", "0", "0.0")
-            del fields[key]
+    conversation.is_unwanted = not take_label(fields, "completion" in record)
     if VARIABLES_FIELD in fields:
         conversation.variables = take_variables(fields)
     if CONTEXT_FIELDS.isdisjoint(fields):
@@ -151,6 +148,21 @@ def take_context(conversation: Conversation, fields: Fields, record: Fields) -> 
     tools += [{"type": "function", "function": function} for function in functions]
     conversation.tools, conversation.documents = tools or None, documents or None
     conversation.is_pair_of_texts &= len(conversation.messages) == 2 and not (tools or documents)
+
+
+def take_label(fields: Fields, is_completion: bool) -> bool:
+    """Whether the answer is a good one. Beside other spellings, a number is often a class."""
+    for key in LABEL_FIELDS:
+        label = str(fields.get(key)).lower().removesuffix(".0")
+        if label == "0" and key == "label" and not is_completion:
+            raise BadRecord(
+                'its "label" is 0, which may be a class or a bad answer: write false for a bad '
+                "answer, and give a class another name"
+            )
+        if label in ("false", "0", "true", "1"):
+            del fields[key]
+            return label in ("true", "1")
+    return True
 
 
 def take_system(conversation: Conversation, fields: Fields) -> None:

@@ -11,7 +11,19 @@ SPEAKERS = {
     **dict.fromkeys(("observation", "function_response", "tool_response"), "tool"),
 }
 TRAINING_MARKS = ("weight", "loss", "train", "training")
+TURN_KEYS = frozenset(
+    ("role", "content", "from", "value", "tool_calls", "function_call", *TRAINING_MARKS)
+)
 MEANINGFUL_NULLS = ("default", "const")  # in a JSON schema
+
+
+def present_fields(given: dict[str, Any], known: frozenset[str]) -> dict[str, Any]:
+    """Without nulls, and with the known names in lower case."""
+    fields = {key: value for key, value in given.items() if value is not None}
+    for key in fields.keys() - known:
+        if (name := key.strip().lower()) in known and name not in fields:
+            fields[name] = fields.pop(key)
+    return fields
 
 
 def read_turns(value: object, field: str) -> list[Message]:
@@ -34,7 +46,7 @@ def read_turn(given: object, number: int, field: str) -> object:
 
 
 def as_openai(given: dict[str, Any]) -> Message:
-    turn = {key: value for key, value in given.items() if value is not None}
+    turn = present_fields(given, TURN_KEYS)
     if "role" not in turn and isinstance(speaker := turn.pop("from", None), str):
         turn["role"] = SPEAKERS.get(speaker.lower(), speaker.lower())
     if "value" in turn and turn.setdefault("content", turn["value"]) != turn.pop("value"):

@@ -30,8 +30,11 @@ def converted(files: Mapping[str, bytes], name: str) -> dict[str, bytes]:
         raise BadInput(
             f"{needs}{install_command(*packages)}. Here that failed: {reason}"
         ) from error
-    config = special_tokens | TokenizerFiles(files, name).config
-    return {**files, TOKENIZER: text.encode(), CONFIG: json.dumps(config, indent=2).encode()}
+    config = TokenizerFiles(files, name).config
+    made = {TOKENIZER: text.encode()}
+    if special_tokens.keys() - config.keys():
+        made[CONFIG] = json.dumps(special_tokens | config, indent=2).encode()
+    return {**files, **made}
 
 
 def convert(files: Mapping[str, bytes]) -> tuple[str, dict[str, object]]:

@@ -166,7 +166,7 @@ def test_what_is_doubtful_is_counted(tmp_path, prepare):
         "{% for m in messages %}{{ m.content.split('</think>')[-1] }}|{% endfor %}"
     )
     thought = chat("a", "<think>so</think>b", "c", "d")
-    odd = {"prompt": [{"role": "User", "content": "a"}], "completion": "b"}
+    odd = {"prompt": [{"role": "human", "content": "a"}], "completion": "b"}
     given = write_records(tmp_path / "in", [odd, thought, thought, chat("<end>", "b")])
     prepare(given, "--chat-template", tmp_path / "template")
     assert "a role is none of" in prepare.said

@@ -65,7 +65,8 @@ SPELLINGS = {
         },
         {"system": "s", "history": [["a", "b"]], "instruction": "c", "input": "d", "output": "é"},
         {"system": "s", "history": TALK[1:3], "instruction": "c", "context": "d", "response": "é"},
-        {"prompt": TALK[:2], "completion": TALK[2:], "label": True},
+        {"prompt": TALK[:2], "completion": TALK[2:], "label": True, "messages": []},
+        {"Messages": [{"Role": m["role"].title(), "CONTENT": m["content"]} for m in TALK]},
         {"prompt": json.dumps(TALK[:2]), "completion": json.dumps(TALK[2:])},
     ),
     "tools": (
@@ -197,6 +198,8 @@ SPOKEN_CALL = turn("assistant", "Let me see", function_call=OLDER_CALL)
         (CONTENT, {"messages": TALK, "system": "other"}, '"system" would be ignored'),
         (CONTENT, {"prompt": "a", "completion": "b", "context": "c"}, '"context" would be'),
         (CONTENT, {"prompt": "other", "text": "a"}, '"prompt" would be ignored.*--text-field'),
+        (CONTENT, {"messages": [ASKED | {"context": "c"}, LAST]}, 'message.s "context" would'),
+        (CONTENT, {"instruction": "a", "output": "b", "label": 0}, "a class or a bad answer"),
         (CONTENT, {"prompt": "a", "chosen": "b", "rejected": "c"}, "a preference pair"),
         (CONTENT, {"instruction": "a", "input": ["b"], "output": "c"}, '"input" is .* not text'),
         (CONTENT, {"messages": TALK, "tools": TOOL_USE["tools"]}, 'leaves out its "tools"'),
