@@ -67,7 +67,7 @@ def read_characters(path: Path, content: Replayed) -> Iterator[Chunk]:
         raise BadInput(
             f"{path} is binary, and not text, JSON, Parquet or Arrow. Bare token ids need no "
             'preparing: give them in the config as {"path": ..., "format": "uint16"}, or "uint32". '
-            "If it is UTF-16 text, save it as UTF-8"
+            "If it is text in UTF-16, or with NUL bytes, save it as UTF-8 without them"
         )
     if suffix in JSON_SUFFIXES or looks_like_json(head):
         return read_json(path, head, text)

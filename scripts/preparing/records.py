@@ -160,7 +160,8 @@ def parse(text: str) -> Fields:
     try:
         record = DECODER.decode(text)
     except json.JSONDecodeError as error:
-        raise BadRecord(f"it is not JSON: {error.msg} at column {error.colno}") from None
+        reason, found = error.msg.removesuffix(" at"), text[error.pos : error.pos + 30]
+        raise BadRecord(f"it is not JSON: {reason} at column {error.colno}, {found!r}") from None
     except (RecursionError, ValueError) as error:
         raise BadRecord(f"it cannot be read as JSON: {error}") from None
     if not isinstance(record, dict):

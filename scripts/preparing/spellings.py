@@ -60,7 +60,11 @@ def read_record(record: Fields, settings: Settings) -> tuple[str | Conversation,
 def why_no_text(record: Fields, key: str, settings: Settings) -> str:
     if key in record:
         return f'"{key}" is {json.dumps(record[key], default=str)[:60]}, not text'
-    wanted = "" if settings.text_field else ', "messages", or "prompt" and "completion"'
+    wanted = (
+        ""
+        if settings.text_field
+        else ', "messages", "prompt" and "completion", or "instruction" and "output"'
+    )
     present = [name for name, value in record.items() if value is not None]
     return (
         f'it has no "{key}"{wanted}, but only {json.dumps(present[:20])[1:-1] or "{}"} '
