@@ -44,7 +44,7 @@ class ChatConsole {
   // At a terminal Ctrl-C stops an answer, and at other times the program. So make it before any
   // thread is started.
   ChatConsole() {
-    if (isatty(STDOUT_FILENO) != 1) treat_standard_output_as_data();
+    treat_standard_output_as_data();
     if (!is_interactive_ || is_ignored(SIGINT)) return;
     sigset_t interrupt;
     sigemptyset(&interrupt);

@@ -103,7 +103,7 @@ void treat_standard_streams_as_logs() {
 }
 
 void treat_standard_output_as_data() {
-  buffer_of(std::cout).kept_controls = isatty(STDOUT_FILENO) == 1 ? "\t\n\r" : nullptr;
+  if (isatty(STDOUT_FILENO) != 1) buffer_of(std::cout).kept_controls = nullptr;
 }
 
 OutputQueue& queue_of(const std::ostream& stream) { return *buffer_of(stream).queue; }

@@ -96,7 +96,7 @@ std::string Detokenizer::add(int64_t token) {
   last_offset_ = characters_ + held_characters_;
   if (spelt.kind == TokenTable::Kind::hidden) return "";
   const bool is_fallback = spelt.kind == TokenTable::Kind::byte_fallback;
-  const std::string run = is_fallback == (fallback_run_ > 0) ? "" : finish();
+  std::string run = is_fallback == (fallback_run_ > 0) ? "" : finish();
   const std::string& bytes = std::exchange(has_begun_, true) ? spelt.bytes : spelt.at_start;
   const bool goes_on = held_characters_ > 0 && !bytes.empty() && continues_character(bytes.front());
   last_offset_ = characters_ + held_characters_ - (goes_on ? 1 : 0);

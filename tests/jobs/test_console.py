@@ -213,12 +213,12 @@ def test_data_keeps_its_control_characters_unless_it_goes_to_a_terminal(terminal
         "sample",
         CHECKPOINT,
         "--device=cpu",
-        "--prompt=\x1bc",
+        "--prompt=\x1bc\r",
         "--max-tokens=1",
     ]
-    assert run(*sample).stdout.startswith(b"\x1bc")
+    assert run(*sample).stdout.startswith(b"\x1bc\r")
     run(*terminal.prefix, *sample)
-    assert terminal.read().startswith(r"\u001bc")
+    assert terminal.read().startswith(r"\u001bc\u000d")
     assert run(*braidrun(1), "printf", r"\033[1m\377").stdout == b"\x1b[1m\xff"
 
 

@@ -1,4 +1,5 @@
 #include <ATen/ops/tensor.h>
+#include <gmock/gmock.h>
 
 #include "runtime/inference/prefix_cache.h"
 #include "runtime/inference/sampling.h"
