@@ -152,6 +152,6 @@ def converter(field: "pyarrow.Field") -> Convert:
 
 
 def content_of_json(text: str | None) -> object:
-    """`datasets` stores a text that is valid JSON as it is, so only parts and strings are decoded."""
+    """`datasets` stores a text that is valid JSON as it is, so only parts and strings decode."""
     value = text and json.loads(text)
     return value if value is None or isinstance(value, str) or is_list_of_parts(value) else text

@@ -156,7 +156,7 @@ class ChatTemplate:
     def answers_within(
         self, text: str, frame: list[str], messages: list[Message], opening: str
     ) -> list[Span] | None:
-        """None unless the text has that frame. Where a piece ends with `opening`, it is an answer's."""
+        """None unless the text has that frame. `opening` at a piece's end is the answer's own."""
         if len(frame) != sum(map(is_answer, messages)) + 1:
             return None
         first, *between, last = frame

@@ -117,7 +117,7 @@ class Encoder:
         )
 
     def ids_in_context(self, pieces: list[tuple[str, str]]) -> "array[int] | None":
-        """So that no piece is taken for the start of a text. None if one changes its context's ids."""
+        """So that no piece is taken for a text's start. None if one changes its context's ids."""
         contexts = self.tokenize([context for context, _ in pieces])
         wholes = self.tokenize([context + text for context, text in pieces])
         result = array("I")

@@ -93,7 +93,7 @@ def read_lines(path: Path, head: str, text: TextIO) -> Iterator[Records]:
 
 
 class Scanner:
-    """Finds where values end, by the same parser that reads lines, so that both take one dialect."""
+    """Finds where values end, by the parser that reads lines, so that both take one dialect."""
 
     def __init__(self, path: Path, head: str, text: TextIO) -> None:
         self.path, self.text = path, text

@@ -95,7 +95,7 @@ class Locator:
 def misspelled(
     texts: list[bytes], first_bytes: NDArray[np.uint8], offsets: Numbers, firsts: Numbers
 ) -> set[int]:
-    """The numbers of those texts. `offsets` has each token's, and `firsts` each text's first token."""
+    """The numbers of those texts. `offsets` are the tokens', and `firsts` begin the texts."""
     sizes = np.diff(offsets[firsts]).tolist()
     failed = {number for number, text in enumerate(texts) if len(text) != sizes[number]}
     aligned = [bytes(sizes[n]) if n in failed else text for n, text in enumerate(texts)]

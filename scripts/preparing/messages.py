@@ -24,7 +24,7 @@ def normalised(messages: object, tools: object = None) -> tuple[list[Message], T
 
 
 def normalised_messages(value: object, field: str) -> list[Message]:
-    """No value is None, and content is text, text parts, a tool's object, or absent beside calls."""
+    """No value is None. Content is text, text parts, a tool's object, or absent beside calls."""
     if not isinstance(value, list) or not value:
         raise BadRecord(f'"{field}" must be a list of {{"role": ..., "content": ...}}')
     messages: list[Message] = []

@@ -113,9 +113,8 @@ def prepare(
             tally.add(part.tally)
         if writer.documents == 0:
             reasons = dropped(tally, settings) or [f"{files[0]} has no records"]
-            raise BadInput(
-                f"there is nothing to {'train on' if settings.in_config else 'write'}: {'; '.join(reasons)}"
-            )
+            purpose = "train on" if settings.in_config else "write"
+            raise BadInput(f"there is nothing to {purpose}: {'; '.join(reasons)}")
         writer.write_index()
         write_companions(stem, writer, encoder, tally)
         return summary(prefix, encoder, writer, tally, repeats)

@@ -106,9 +106,8 @@ class Renderer:
     def template_doubts(self, template: ChatTemplate) -> tuple[str, ...]:
         if template.false_tokens:
             names, option = " ".join(template.false_tokens), self.settings.option("special_tokens")
-            return (
-                f"the tokenizer has no token {names} ({option} adds tokens), so the chat template wrote plain text",
-            )
+            lack = f"the tokenizer has no token {names} ({option} adds tokens)"
+            return (f"{lack}, so the chat template wrote plain text",)
         if not template.ends_answers:
             return ("the chat template has no token that ends the last answer",)
         return ()

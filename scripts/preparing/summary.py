@@ -64,7 +64,7 @@ def additions(encoder: Encoder, tally: Tally) -> Iterator[str]:
     if encoder.new_tokens:
         yield f"added to the tokenizer: {' '.join(encoder.new_tokens)}"
     if tally.conversations and not encoder.renderer.has_template:
-        yield f"'{settings.tokenizer_name}' has no chat template but has ChatML's tokens: used chatml"
+        yield f"used chatml, since '{settings.tokenizer_name}' has its tokens and no chat template"
     if tally.joined:
         yield (
             f"joined {counted(tally.joined, 'prompt')} to the completion with nothing between, "

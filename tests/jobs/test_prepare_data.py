@@ -181,16 +181,17 @@ def test_the_summary_has_what_was_kept_and_cut_and_a_sample(tmp_path, tokenizer,
     records += [{"prompt": "a", "completion": "c", "label": False}]
     given = write_records(tmp_path / "in", records)
     documents, _ = prepare(given, given, "--max-length=99")
-    most = len(documents[1])
+    most, cut = len(documents[1]), len(tokenizer.apply_chat_template(long["messages"]).input_ids)
+    shown = r"<bos><turn>user\n\u001b[1m<end>\n<turn>assistant\n[[b<end>]]\n"
     assert prepare.said.partition(".idx: ")[2].splitlines() == [
         f"2 documents, {2 + most} tokens, of which 4 are trained on; the longest has {most}",
         "dropped 1 record longer than --max-length 99",
         'dropped 1 record whose "label" is false',
-        f"what was too long had {len(tokenizer.apply_chat_template(long['messages']).input_ids):,} tokens",
+        f"what was too long had {cut:,} tokens",
         f"passed over 1 repeated file, from {given}",
         "fields not read: url, id",
         "each text ends with <eot>",
-        r"sample, trained on within [[ ]]: <bos><turn>user\n\u001b[1m<end>\n<turn>assistant\n[[b<end>]]\n",
+        f"sample, trained on within [[ ]]: {shown}",
     ]
 
 
