@@ -18,10 +18,11 @@ braid_library(braid_setup
   config/foreign_names.cpp config/health_keys.cpp config/json_text.cpp config/keys.cpp
   config/layout.cpp config/list_types.cpp config/load.cpp config/model_keys.cpp
   config/parallel_checks.cpp config/reference.cpp config/value_types.cpp
-  hugging_face/export_config.cpp hugging_face/helper.cpp hugging_face/import_config.cpp
-  hugging_face/names.cpp hugging_face/spellings.cpp hugging_face/tokenizer.cpp
+  hugging_face/export_config.cpp hugging_face/export_tokenizer.cpp hugging_face/helper.cpp
+  hugging_face/hub.cpp hugging_face/import_config.cpp hugging_face/names.cpp
+  hugging_face/spellings.cpp hugging_face/tokenizer.cpp
   launch/environment.cpp launch/failure.cpp launch/network.cpp launch/rank_note.cpp
-  launch/stop_signal.cpp
+  launch/stop_signal.cpp launch/work_lock.cpp
   model/architecture.cpp model/rope.cpp model/specs.cpp
   USES braid_parallel nlohmann_json::nlohmann_json)
 
@@ -40,8 +41,8 @@ braid_library(braid_plan
 
 braid_library(braid_data
   data/blend.cpp data/corpus.cpp data/data_position.cpp data/datasets.cpp data/file_names.cpp
-  data/formats.cpp data/megatron_index.cpp data/note.cpp data/packs.cpp data/sample_order.cpp
-  data/samples.cpp data/token_file.cpp
+  data/formats.cpp data/megatron_index.cpp data/note.cpp data/packs.cpp data/raw_cache.cpp
+  data/sample_order.cpp data/samples.cpp data/token_file.cpp
   hugging_face/data_tokenizer.cpp
   USES braid_setup)
 
@@ -86,14 +87,14 @@ braid_library(braid_launcher
 braid_library(braid_checkpoint
   checkpoint/held_tensor.cpp checkpoint/save_board.cpp checkpoint/saved_model.cpp
   checkpoint/saver.cpp checkpoint/shard.cpp checkpoint/source.cpp checkpoint/tensor_reader.cpp
-  checkpoint/weights_checksum.cpp
+  checkpoint/vocabulary_growth.cpp checkpoint/weights_checksum.cpp
   hugging_face/export.cpp
   USES braid_files braid_optimizer)
 
 braid_library(braid_runtime
-  engine.cpp evaluation.cpp loss_watch.cpp meeting.cpp notices.cpp origin.cpp provenance.cpp
-  saving.cpp setup.cpp step_replay.cpp trainer.cpp training.cpp training_state.cpp validation.cpp
-  top1_routing.cpp watch.cpp
+  engine.cpp evaluation.cpp inputs.cpp loss_watch.cpp meeting.cpp notices.cpp origin.cpp
+  provenance.cpp saving.cpp setup.cpp step_replay.cpp trainer.cpp training.cpp training_state.cpp
+  validation.cpp top1_routing.cpp watch.cpp
   data/batch_loader.cpp
   health/copy_check.cpp health/drills.cpp health/non_finite.cpp health/non_finite_failure.cpp
   health/straggler_detector.cpp health/work_timer.cpp

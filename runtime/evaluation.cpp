@@ -7,6 +7,7 @@
 #include "runtime/checkpoint/catalog.h"
 #include "runtime/config/layout.h"
 #include "runtime/config/load.h"
+#include "runtime/inputs.h"
 #include "runtime/launch/job.h"
 #include "runtime/model/transformer.h"
 #include "runtime/monitor/console.h"
@@ -157,7 +158,10 @@ void evaluate_saved_weights(Config config, const RankEnvironment& environment) {
   config.islands.count = 1;  // there is one set of weights
   config.health.drills.clear();
   Job job(environment, config);
-  job.guard([&] { evaluate_as_rank(Setup(config, environment, job.topology()), job); });
+  job.guard([&] {
+    evaluate_as_rank(
+        Setup(with_inputs_ready(config, job, Weights::loaded), environment, job.topology()), job);
+  });
 }
 
 }  // namespace braid

@@ -2,6 +2,7 @@
 
 #include "runtime/config/layout.h"
 #include "runtime/hugging_face/data_tokenizer.h"
+#include "runtime/hugging_face/export_tokenizer.h"
 #include "runtime/hugging_face/model_config.h"
 #include "runtime/monitor/run_files.h"
 #include "runtime/plan/arrangement.h"
@@ -115,6 +116,9 @@ std::vector<std::string> notices_about(const Setup& setup, const Start& start, i
   if (const std::optional<std::string> obstacle = export_obstacle(config.model)) {
     notices.push_back("this model cannot be exported: " + *obstacle);
   }
+  const std::string family = family_names().at(static_cast<size_t>(config.model.family));
+  if (const std::optional<std::string> text = retokenizing_notice(start.tokenizer, family))
+    notices.push_back(*text);
   if (start.islands_merged > 0) {
     notices.push_back(concat("the weights are the mean of the checkpoint's ", start.islands_merged,
                              " islands'",

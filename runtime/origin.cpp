@@ -2,6 +2,7 @@
 
 #include "parallel/comm/gather.h"
 #include "runtime/checkpoint/catalog.h"
+#include "runtime/checkpoint/vocabulary_growth.h"
 #include "runtime/checkpoint/weights_checksum.h"
 #include "runtime/config/checks.h"
 #include "runtime/config/keys.h"
@@ -125,14 +126,14 @@ void Origin::look() {
 void Origin::check_before_loading() const {
   const ModelConfig& model = setup_.config.model;
   if (model.pretrained && !has_saved_weights()) {
-    const SavedModel saved = SavedModel::open_hugging_face(*model.pretrained);
+    const SavedModel saved = pretrained().open(pretrained().folders.front());
     check_tokenizer(setup_.data, choose_tokenizer(&saved));
   } else if (!has_saved_weights()) {
     check_tokenizer(setup_.data, choose_tokenizer(nullptr));
   }
   for (const std::string& folder : checkpoints().folders) {
     try {
-      const SavedModel saved = checkpoints().open(folder);
+      const SavedModel saved = grown(checkpoints().open(folder));
       check_fit(saved);
       if (has_saved_weights()) check_tokenizer(setup_.data, choose_tokenizer(&saved));
       return;
@@ -159,7 +160,13 @@ void Origin::let_go() {
 }
 
 Source Origin::pretrained() const {
-  return {Source::Kind::hugging_face, {setup_.config.model.pretrained.value_or("")}};
+  return {Source::Kind::hugging_face,
+          {setup_.config.folder_of(setup_.config.model.pretrained.value_or(""))}};
+}
+
+// A run's own checkpoints have the size that its first job settled on.
+SavedModel Origin::grown(const SavedModel& saved) const {
+  return is_own() ? saved : with_vocabulary(saved, setup_.config.model.vocab);
 }
 
 void Origin::check_fit(const SavedModel& saved) const {
@@ -180,19 +187,19 @@ Start Origin::load(const Mesh& mesh, Engine& engine, const Warn& warn) {
       .provenance = Provenance::of(config)};
   if (config.model.pretrained && !has_saved_weights()) {
     const auto import = [&](const SavedModel& saved) {
-      TensorReader(saved.manifest.index)
+      TensorReader(grown(saved).manifest.index)
           .read(held_masters(engine.parameters(), engine.optimizer()));
       start.tokenizer = choose_tokenizer(&saved);
     };
     load_newest_intact(pretrained(), mesh, import, warn);
-    start.provenance.identify_pretrained(*config.model.pretrained, mesh);
+    start.provenance.identify_pretrained(config, mesh);
   } else if (!has_saved_weights()) {
     start.tokenizer = choose_tokenizer(nullptr);
   }
   std::vector<PassedOver> damaged;
   if (!checkpoints().folders.empty()) {
     load_newest_intact(
-        checkpoints(), mesh, [&](const SavedModel& saved) { restore(saved, engine, start); },
+        checkpoints(), mesh, [&](const SavedModel& saved) { restore(grown(saved), engine, start); },
         [&](const PassedOver& passed) { warn(damaged.emplace_back(passed)); });
   }
   let_go();
@@ -266,39 +273,33 @@ void Origin::restore(const SavedModel& saved, Engine& engine, Start& start) cons
                       .bytes_read = reader.bytes_read()};
 }
 
-// The one that the config names, or else that came with the weights, or else the data's.
 Tokenizer Origin::choose_tokenizer(const SavedModel* weights) const {
   if (setup_.environment.rank != 0) return {};
-  const ModelConfig& model = setup_.config.model;
-  const bool outlives_it = is_own() && weights != nullptr && model.tokenizer &&
-                           weights->model.tokenizer == model.tokenizer &&
-                           !is_present(*model.tokenizer);
-  Tokenizer tokenizer;
-  if (model.tokenizer && !outlives_it) {
-    tokenizer = Tokenizer::chosen(*model.tokenizer, "model.tokenizer", model.vocab);
-  } else if (weights != nullptr) {
-    TensorReader reader(weights->manifest.index);
-    tokenizer = weights->read_tokenizer(reader);
+  const Config& config = setup_.config;
+  const ModelConfig& model = config.model;
+  Tokenizer chosen;
+  if (model.tokenizer) {
+    const std::string folder = config.folder_of(*model.tokenizer);
+    const bool outlives_it = is_own() && weights != nullptr &&
+                             weights->model.tokenizer == model.tokenizer && !is_present(folder);
+    if (!outlives_it) chosen = Tokenizer::chosen(folder, "model.tokenizer");
+    if (is_own())
+      chosen.check_fit(model.vocab, concat("model.tokenizer: '", *model.tokenizer, "'"));
   }
-  const Tokenizer of_data = tokenizer_of(setup_.data, model.vocab);
-  // Text says nothing of what the ids of trained weights mean.
-  if (!tokenizer.has_vocabulary() && (weights == nullptr || !of_data.is_of_bytes(model.vocab))) {
-    tokenizer.files.insert(of_data.files.begin(), of_data.files.end());
+  if (weights == nullptr) {
+    const Tokenizer shapes =
+        model.config ? Tokenizer::with_config(config.folder_of(*model.config)) : Tokenizer();
+    return tokenizer_of_run(shapes, chosen, setup_.data, model.vocab);
   }
-  // A model is to be prompted in the form of the conversations that it was trained on.
-  const auto has_chats = [](const SampleOrder::Source& source) {
-    return source.samples->corpus().has_mask();
-  };
-  if (!model.tokenizer && std::ranges::any_of(setup_.data.training().sources, has_chats))
-    tokenizer.replace_chat_template(of_data);
-  tokenizer.adopt_chat_template(of_data);
-  return tokenizer;
+  TensorReader reader(weights->manifest.index);
+  return tokenizer_of_run(weights->read_tokenizer(reader), chosen, setup_.data, std::nullopt);
 }
 
 Origin::Found Origin::load_weights(const Mesh& mesh, const HeldTensors& weights, const Warn& warn) {
   Found found{};
   Provenance provenance;
-  const auto read = [&](const SavedModel& saved) {
+  const auto read = [&](const SavedModel& stored) {
+    const SavedModel saved = grown(stored);
     check_fit(saved);
     TensorReader(saved.manifest.index).read(weights);
     if (is_own()) provenance = Provenance::of(saved.manifest);

@@ -54,6 +54,7 @@ class Origin {
   bool restores(StatePart part) const;
   bool has_saved_weights() const { return restores(StatePart::weights); }
   Source pretrained() const;
+  SavedModel grown(const SavedModel& saved) const;
   void look();
   void check_before_loading() const;
   void let_go();

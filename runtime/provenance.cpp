@@ -69,9 +69,11 @@ Provenance Provenance::of(const Manifest& manifest) {
 
 Json Provenance::json() const { return SortedJson(*this); }
 
-void Provenance::identify_pretrained(const std::string& folder, const Mesh& mesh) {
+void Provenance::identify_pretrained(const Config& config, const Mesh& mesh) {
+  const std::string name = config.model.pretrained.value_or("");
+  const std::string folder = config.folder_of(name);
   if (mesh.rank() == 0) pretrained_files = pretrained_stamp(folder);
-  pretrained = {valid_utf8(folder), pretrained_checksum(folder, mesh)};
+  pretrained = {valid_utf8(name), pretrained_checksum(folder, mesh)};
 }
 
 void Provenance::confirm(const Config& config, const Mesh& mesh) {
@@ -82,9 +84,11 @@ void Provenance::confirm(const Config& config, const Mesh& mesh) {
     throw another_run(config, "model.init_std", "with ", init_std);
 }
 
-void Provenance::confirm_pretrained(const std::string& folder, const Config& config,
+void Provenance::confirm_pretrained(const std::string& name, const Config& config,
                                     const Mesh& mesh) {
   if (pretrained.path.empty()) throw another_run(config, "model.pretrained", "without one");
+  if (name == pretrained.path && is_pinned(name)) return;
+  const std::string folder = config.folder_of(name);
   const bool has_same_name = is_same_place(folder, pretrained.path);
   bool is_settled = false;
   if (mesh.rank() == 0) {
@@ -101,12 +105,12 @@ void Provenance::confirm_pretrained(const std::string& folder, const Config& con
   Weights then = pretrained;
   if (then.checksum.empty() && !rank_zeros(has_same_name))
     then.checksum = pretrained_checksum(then.path, mesh);
-  identify_pretrained(folder, mesh);
+  identify_pretrained(config, mesh);
   if (pretrained.checksum.empty()) {
     if (mesh.rank() == 0 && !has_same_name) SavedModel::open_hugging_face(folder);
     pretrained = then;
   } else if (!then.checksum.empty() && then.checksum != pretrained.checksum) {
-    throw another_run(config, "model.pretrained", "from other weights than '", folder,
+    throw another_run(config, "model.pretrained", "from other weights than '", name,
                       "' has: those that were in '", then.path, "'");
   }
 }

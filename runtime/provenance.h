@@ -25,7 +25,7 @@ struct Provenance {
   Json json() const;
 
   // Reads `model.pretrained`. All ranks must call.
-  void identify_pretrained(const std::string& folder, const Mesh& mesh);
+  void identify_pretrained(const Config& config, const Mesh& mesh);
 
   // Throws InputError, on rank 0 at least, if `config` would have begun another run. It takes up
   // the present paths of those weights. All ranks must call.
@@ -39,7 +39,7 @@ struct Provenance {
   double init_std = 0;
 
  private:
-  void confirm_pretrained(const std::string& folder, const Config& config, const Mesh& mesh);
+  void confirm_pretrained(const std::string& name, const Config& config, const Mesh& mesh);
   void confirm_branch(const std::string& from, const Config& config);
 };
 

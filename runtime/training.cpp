@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "parallel/comm/gather.h"
+#include "runtime/inputs.h"
 #include "runtime/launch/layout_at_hand.h"
 #include "runtime/launch/rank_note.h"
 #include "runtime/launch/stop_signal.h"
@@ -127,7 +128,8 @@ int train(Config config, const RankEnvironment& environment) {
   note.has_watching_peers = environment.world > 1;
   note.post(environment.rank);
   return job.guard([&] {
-    return claim_run_and_train(Setup(config, environment, job.topology()), job, note, signals);
+    const Setup setup(with_inputs_ready(config, job, Weights::loaded), environment, job.topology());
+    return claim_run_and_train(setup, job, note, signals);
   });
 }
 

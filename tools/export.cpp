@@ -44,7 +44,8 @@ int export_command(const Arguments& arguments) {
   add("dtype", "fp32, bf16 or fp16; without it, fp32 runs stay fp32, and others are bf16",
       text_value(), "T");
   add("shard-gb", "the size at which the weights go on in another file", text_value("5"), "GB");
-  add("tokenizer", "a folder with another tokenizer to carry", text_value(), "FOLDER");
+  add("tokenizer", "another tokenizer to carry: a folder, or a name on the Hub", text_value(),
+      "NAME");
   const auto flags = parse_flags(options, arguments, {"SOURCE", "DIR"});
   if (!flags) return 0;
   const std::optional<c10::ScalarType> dtype = dtype_flag(*flags);
@@ -55,8 +56,10 @@ int export_command(const Arguments& arguments) {
   const auto write = [&](const SavedModel& saved) {
     ExportOptions chosen{dtype.value_or(usual_dtype(saved)), file_bytes};
     if (flags->count("tokenizer") > 0) {
-      chosen.tokenizer = Tokenizer::chosen(with_home((*flags)["tokenizer"].as<std::string>()),
-                                           "--tokenizer", saved.model.vocab);
+      const std::string name = with_home((*flags)["tokenizer"].as<std::string>());
+      chosen.tokenizer =
+          Tokenizer::chosen(folder_named(name, HubPart::tokenizer, "--tokenizer"), "--tokenizer");
+      chosen.tokenizer->check_fit(saved.model.vocab, concat("--tokenizer: '", name, "'"));
     }
     if (const std::optional<std::string> caveat = saved.caveat()) std::cout << *caveat << '\n';
     const ExportSummary summary = export_model(saved, folder, chosen);
@@ -68,8 +71,9 @@ int export_command(const Arguments& arguments) {
         << (summary.has_tokenizer
                 ? ", and the tokenizer\n"
                 : ". It came without a tokenizer, so it has none; --tokenizer can give one\n");
+    if (summary.notice) print_warning(*summary.notice);
   };
-  const Source source = Source::at((*flags)["SOURCE"].as<std::string>(), "SOURCE");
+  const Source source = Source::named((*flags)["SOURCE"].as<std::string>());
   try {
     load_newest_intact(source, Mesh({}, 0, at::kCPU, nullptr), write, warn_of);
   } catch (...) {

@@ -8,6 +8,8 @@
 #include <fstream>
 #include <memory>
 
+#include "utils/host.h"
+
 namespace braid {
 
 InputError unreadable(const std::filesystem::path& path, std::string_view role, int code) {
@@ -57,6 +59,15 @@ std::filesystem::path program_folder() {
   return std::filesystem::read_symlink("/proc/self/exe").parent_path();
 }
 
+std::optional<std::filesystem::path> user_cache_folder() {
+  for (const auto& [variable, rest] :
+       {std::pair{"XDG_CACHE_HOME", "braid"}, {"HOME", ".cache/braid"}}) {
+    if (const auto value = environment_variable(variable))
+      return std::filesystem::path(*value) / rest;
+  }
+  return {};
+}
+
 std::string relative_paths_hint() {
   return concat(" (paths are relative to ", std::filesystem::current_path().string(), ")");
 }
@@ -70,8 +81,8 @@ void replace_file(const std::filesystem::path& path, std::string_view text) {
   std::filesystem::rename(partial, path);
 }
 
-TemporaryFolder::TemporaryFolder() {
-  std::string name = std::filesystem::temp_directory_path() / "braid-XXXXXX";
+TemporaryFolder::TemporaryFolder(const std::filesystem::path& parent) {
+  std::string name = parent / "braid-XXXXXX";
   if (mkdtemp(name.data()) == nullptr) {
     throw std::system_error(errno, std::generic_category(), "creating " + name);
   }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -29,6 +30,9 @@ std::filesystem::path beside(const std::filesystem::path& folder, std::string_vi
 // That of the running program.
 std::filesystem::path program_folder();
 
+// Where Braid keeps what it can make again, if the user has such a place.
+std::optional<std::filesystem::path> user_cache_folder();
+
 // For a message about a file that is not there: " (paths are relative to FOLDER)".
 std::string relative_paths_hint();
 
@@ -38,7 +42,8 @@ void replace_file(const std::filesystem::path& path, std::string_view text);
 // A new private folder, which is removed with all that it holds.
 class TemporaryFolder {
  public:
-  TemporaryFolder();
+  explicit TemporaryFolder(
+      const std::filesystem::path& parent = std::filesystem::temp_directory_path());
   TemporaryFolder(const TemporaryFolder&) = delete;
   TemporaryFolder& operator=(const TemporaryFolder&) = delete;
   ~TemporaryFolder();

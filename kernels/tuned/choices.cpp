@@ -5,7 +5,6 @@
 #include "utils/error.h"
 #include "utils/files.h"
 #include "utils/hash.h"
-#include "utils/host.h"
 
 namespace braid {
 namespace {
@@ -19,15 +18,6 @@ std::string as_file_name(std::string text) {
 std::string sealed(const std::string& answer) { return concat(named_key(0, answer), '\n', answer); }
 
 }  // namespace
-
-std::optional<std::filesystem::path> Choices::usual_root() {
-  for (const auto& [variable, rest] :
-       {std::pair{"XDG_CACHE_HOME", "braid"}, {"HOME", ".cache/braid"}}) {
-    if (const auto value = environment_variable(variable))
-      return std::filesystem::path(*value) / rest;
-  }
-  return {};
-}
 
 Choices::Choices(const std::optional<std::filesystem::path>& root, const std::string& identity) {
   if (root) folder_ = *root / as_file_name(identity);

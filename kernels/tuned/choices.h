@@ -10,9 +10,6 @@ namespace braid {
 // of processes may share the folder. Losing or damaging it only costs the time of deciding again.
 class Choices {
  public:
-  // Under $XDG_CACHE_HOME or ~/.cache. Absent if neither is set.
-  static std::optional<std::filesystem::path> usual_root();
-
   // Without a root nothing is kept.
   Choices(const std::optional<std::filesystem::path>& root, const std::string& identity);
 

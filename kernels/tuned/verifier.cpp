@@ -4,6 +4,7 @@
 #include <c10/util/ScopeExit.h>
 #include <torch/headeronly/version.h>
 
+#include "utils/files.h"
 #include "utils/gpu.h"
 #include "utils/hash.h"
 #include "utils/text.h"
@@ -66,7 +67,7 @@ std::string question_about(std::string_view subject, const Verifier::Shapes& sha
 
 std::unique_ptr<Verifier> verifier_for(Kernels kernels, c10::Device device, Notify notify) {
   if (!kernels.is_fused() || !device.is_cuda()) return nullptr;
-  return std::make_unique<Verifier>(device, Choices(Choices::usual_root(), gpu_identity(device)),
+  return std::make_unique<Verifier>(device, Choices(user_cache_folder(), gpu_identity(device)),
                                     std::move(notify));
 }
 

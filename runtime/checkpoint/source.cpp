@@ -4,6 +4,7 @@
 
 #include "parallel/comm/gather.h"
 #include "runtime/checkpoint/catalog.h"
+#include "runtime/hugging_face/hub.h"
 #include "runtime/hugging_face/model_config.h"
 #include "runtime/monitor/run_files.h"
 #include "utils/input_file.h"
@@ -102,6 +103,10 @@ Source Source::at(const std::filesystem::path& path, std::string_view role) {
       role, ": '", path.string(),
       "' is not a run, a checkpoint or a Hugging Face folder: it has no checkpoints/, ",
       kManifestName, " or ", kModelConfigName);
+}
+
+Source Source::named(const std::string& name) {
+  return at(folder_named(name, HubPart::weights, "SOURCE"), "SOURCE");
 }
 
 SavedModel Source::open(const std::string& folder) const {

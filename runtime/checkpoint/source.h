@@ -22,6 +22,9 @@ struct Source {
   // weights.
   static Source at(const std::filesystem::path& path, std::string_view role);
 
+  // The same for a command's SOURCE, which may also be a name on the Hub.
+  static Source named(const std::string& name);
+
   SavedModel open(const std::string& folder) const;
 
   // Rank 0's, on all ranks, which might each see the folder at another moment. All must call.

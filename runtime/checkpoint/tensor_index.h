@@ -36,8 +36,15 @@ struct StoredSlice {
 };
 
 struct StoredTensor {
+  // Of a matrix that has more rows than were stored.
+  struct Growth {
+    int64_t stored_rows;
+    bool takes_mean;  // of those; or else the new rows are 0
+  };
+
   Shape shape;
-  std::vector<StoredSlice> slices;  // each element is in exactly one
+  std::vector<StoredSlice> slices;  // each stored element is in exactly one
+  std::optional<Growth> growth;
 };
 
 struct TensorIndex {

@@ -1,6 +1,7 @@
 #include "runtime/checkpoint/tensor_reader.h"
 
 #include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
 
 #include <condition_variable>
 #include <future>
@@ -77,6 +78,38 @@ void TensorReader::plan(const StoredTensor& stored, const std::vector<TensorSlic
   }
   for (auto& [place, parts] : by_slice)
     deliveries.push_back({&stored.slices[place], std::move(parts)});
+  fill_new_rows(stored, targets);
+}
+
+void TensorReader::fill_new_rows(const StoredTensor& stored,
+                                 const std::vector<TensorSlice>& targets) {
+  if (!stored.growth) return;
+  const auto [stored_rows, takes_mean] = *stored.growth;
+  const int64_t columns = stored.shape.back();
+  const Box new_rows{{{stored_rows, stored.shape.front()}, {0, columns}}};
+  at::Tensor row;
+  for (const TensorSlice& target : targets) {
+    const Box common = new_rows.intersect(target.box);
+    if (common.volume() == 0) continue;
+    if (!row.defined()) row = takes_mean ? mean_row(stored, stored_rows) : at::zeros({columns});
+    part_of(target, common).copy_(row.narrow(0, common.sides[1].begin, common.sides[1].size()));
+  }
+}
+
+// Added up one row after another, so that its bits depend on no layout or number of threads.
+at::Tensor TensorReader::mean_row(const StoredTensor& stored, int64_t rows) {
+  const int64_t columns = stored.shape.back();
+  const int64_t rows_at_once = std::max<int64_t>(4 * kSliceElements / columns, 1);
+  const at::Tensor sum = at::zeros({columns}, at::kDouble);
+  for (int64_t first = 0; first < rows; first += rows_at_once) {
+    const Box box{{{first, std::min(first + rows_at_once, rows)}, {0, columns}}};
+    const at::Tensor block = at::empty(box.shape(), at::kDouble);
+    std::vector<Delivery> deliveries;
+    plan(stored, {{box, block}}, deliveries);
+    deliver_all(deliveries);
+    for (int64_t i = 0; i < block.size(0); ++i) sum.add_(block[i]);
+  }
+  return sum.div_(rows).to(at::kFloat);
 }
 
 void TensorReader::deliver_all(const std::vector<Delivery>& deliveries) {

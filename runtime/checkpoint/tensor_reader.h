@@ -35,6 +35,8 @@ class TensorReader {
 
   void plan(const StoredTensor& stored, const std::vector<TensorSlice>& targets,
             std::vector<Delivery>& deliveries);
+  void fill_new_rows(const StoredTensor& stored, const std::vector<TensorSlice>& targets);
+  at::Tensor mean_row(const StoredTensor& stored, int64_t rows);
   void deliver_all(const std::vector<Delivery>& deliveries);
   void deliver(const Delivery& delivery, at::Tensor& buffer);
   void fetch(const StoredSlice& slice, const at::Tensor& destination);

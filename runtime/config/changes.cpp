@@ -20,12 +20,16 @@ std::vector<Change> config_changes(const Json& before, Config after) {
 }
 
 std::vector<Change> disagreements(const Json& rank_zeros, const Config& own) {
-  const std::set<std::string> free_keys{"output",          "model.pretrained", "model.config",
-                                        "model.tokenizer", "data.train",       "data.validation",
-                                        "checkpoint.from", "health.drill",     "monitor.host",
-                                        "monitor.port",    "train.hardware"};
+  const std::set<std::string> free_keys{
+      "output",          "model.pretrained", "model.config",      "model.tokenizer", "data.train",
+      "data.validation", "checkpoint.from",  "health.drill",      "monitor.host",    "monitor.port",
+      "train.hardware",  "data.cache",       "data.chat_template"};
+  // Nodes may have asked the Hub on either side of a new commit.
+  const auto is_commit = [](const Json& value) { return value.is_string() && is_pinned(value); };
   std::vector<Change> changes = config_changes(rank_zeros, own);
-  std::erase_if(changes, [&](const Change& change) { return free_keys.contains(change.key); });
+  std::erase_if(changes, [&](const Change& change) {
+    return free_keys.contains(change.key) && !(is_commit(change.before) && is_commit(change.after));
+  });
   return changes;
 }
 

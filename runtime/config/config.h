@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <set>
 
 #include "kernels/attention_backend.h"
@@ -9,6 +10,7 @@
 #include "runtime/checkpoint/config.h"
 #include "runtime/data/config.h"
 #include "runtime/health/config.h"
+#include "runtime/hugging_face/hub.h"
 #include "runtime/model/architecture.h"
 #include "runtime/monitor/config.h"
 
@@ -67,9 +69,16 @@ struct Config {
   HealthConfig health;
   MonitorConfig monitor;
 
-  // These two have no key.
+  // These have no key.
   std::vector<std::string> notices;  // what loading it has to tell the user
   LayoutChoice choice;
+  std::map<std::string, Snapshot> snapshots;  // by the names that the model's keys have
+
+  // For the value of such a key.
+  std::string folder_of(const std::string& place) const {
+    const auto snapshot = snapshots.find(place);
+    return snapshot != snapshots.end() ? snapshot->second.folder : place;
+  }
 
   Architecture architecture() const { return {model, data.sequence_length}; }
 };

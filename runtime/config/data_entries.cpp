@@ -12,6 +12,8 @@ namespace {
 
 using Entries = std::vector<DataEntry>;
 
+Choice<BareFormat> bare_formats() { return {{"uint16", "uint32", "bytes"}}; }
+
 // A number, or text that is one as Python spells them.
 std::optional<double> number_from(const Json& json) {
   if (json.is_number()) return json.get<double>();
@@ -53,14 +55,14 @@ Json weighted_objects(const Json& list) {
   return objects;
 }
 
-// `extra` is the one key that it may have beside its path.
+// `extra` is the key that only this list's entries may have.
 DataEntry read_entry(const Json& object, std::string_view key, const std::string& extra) {
   const auto refuse = [&](const std::string& flaw) {
     throw InputError(key, ": in ", brief_text(object), ", ", flaw);
   };
   for (const auto& [name, value] : object.items()) {
-    if (name != "path" && name != extra)
-      refuse(concat("'", name, "' is no key. Choose from: path, ", extra));
+    if (name != "path" && name != extra && name != "format" && name != "text_field")
+      refuse(concat("'", name, "' is no key. Choose from: path, ", extra, ", format, text_field"));
   }
   DataEntry entry{Path::read(object.value("path", Json())).value_or("")};
   if (entry.path.empty()) refuse("\"path\" must be a path, a prefix or a glob");
@@ -68,9 +70,16 @@ DataEntry read_entry(const Json& object, std::string_view key, const std::string
     entry.weight = kNotNegative.read(number_from(object.at("weight")).value_or(-1));
     if (!entry.weight) refuse("\"weight\" must be " + kNotNegative.expected());
   }
-  if (object.contains("name")) {
-    entry.name = Text::read(object.at("name"));
-    if (!entry.name) refuse("\"name\" must be text");
+  for (const auto& [name, field] :
+       {std::pair{"name", &entry.name}, {"text_field", &entry.text_field}}) {
+    if (!object.contains(name)) continue;
+    *field = Text::read(object.at(name));
+    if (!*field) refuse(concat('"', name, "\" must be text"));
+  }
+  if (object.contains("format")) {
+    entry.format = read_as_meant(bare_formats(), object.at("format"));
+    if (!entry.format) refuse("\"format\" must be " + bare_formats().expected());
+    if (entry.text_field) refuse(R"("format" is for bare ids, which have no "text_field")");
   }
   return entry;
 }
@@ -87,7 +96,11 @@ std::optional<Entries> read_entries(const Json& list, std::string_view key,
 
 Json entries_schema(const char* extra, const Json& extra_schema) {
   const Json object{{"type", "object"},
-                    {"properties", {{"path", Path::schema()}, {extra, extra_schema}}},
+                    {"properties",
+                     {{"path", Path::schema()},
+                      {extra, extra_schema},
+                      {"format", bare_formats().schema()},
+                      {"text_field", Text::schema()}}},
                     {"required", Json::array({"path"})},
                     {"additionalProperties", false}};
   return one_or_list_of({{"anyOf", {Path::schema(), object}}});
@@ -118,12 +131,15 @@ std::optional<Entries> TrainingEntries::read(const Json& json) {
 
 Json TrainingEntries::write(const Entries& entries) {
   Json list = Json::array();
-  for (const auto& [path, weight, name] : entries) {
+  for (const DataEntry& entry : entries) {
+    const std::string& path = entry.path;
     Json object{{"path", path}};
-    if (weight) object["weight"] = *weight;
-    if (name) object["name"] = *name;
+    if (entry.weight) object["weight"] = *entry.weight;
+    if (entry.name) object["name"] = *entry.name;
+    if (entry.format) object["format"] = bare_formats().write(*entry.format);
+    if (entry.text_field) object["text_field"] = *entry.text_field;
     const bool could_be_a_list = number_from(path) || path.find(' ') != std::string::npos;
-    list.push_back(weight || name || could_be_a_list ? object : Json(path));
+    list.push_back(object.size() > 1 || could_be_a_list ? object : Json(path));
   }
   return list;
 }

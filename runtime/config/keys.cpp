@@ -17,7 +17,8 @@ constexpr Integer kSeed{0, std::numeric_limits<int64_t>::max()};
 std::vector<Key> data_keys(DataConfig& data) {
   return {
       required(key("data.train", data.train, TrainingEntries{},
-                   "A [file, a prefix or a glob](data.md#files), or a list of them, perhaps [with "
+                   "Text, records or tokens: a [file, a prefix or a glob](data.md#files), or a "
+                   "list of them, perhaps [with "
                    "weights](data.md#order)")),
       key("data.validation", data.validation, ValidationEntries{},
           "[Sets of their own](data.md#validation), each reported. With any, `data.split` is not "
@@ -38,6 +39,19 @@ std::vector<Key> data_keys(DataConfig& data) {
       key("data.skip_steps", data.skip_steps, Integers{kStepCount},
           "Steps whose batches are passed over, such as those behind a [loss "
           "spike](failures.md#loss-spikes). Later batches move up."),
+      nullable("data.chat_template", data.chat_template, Path{"a Jinja file, chatml or plain"},
+               "For [raw data](data.md#raw-data), in place of the tokenizer's template: a Jinja "
+               "file, a `.json` with a `chat_template`, `chatml` or `plain`"),
+      key("data.special_tokens", data.special_tokens, Texts{},
+          "For raw data: tokens to add to the tokenizer. The model [grows](data.md#tokenizers)."),
+      nullable(
+          "data.end_of_text", data.end_of_text, Text{"a token's text"},
+          "For raw data: the token that follows each text. `null`: the tokenizer's `eos_token`."),
+      key("data.skip_bad_records", data.skip_bad_records, Flag{},
+          "For raw data: count the records that would be refused, and go on without them"),
+      nullable(
+          "data.cache", data.cache, Path{"a folder"},
+          "Where raw data is prepared. `null`: `braid/data` in `$XDG_CACHE_HOME` or `~/.cache`."),
   };
 }
 

@@ -28,6 +28,15 @@ std::optional<std::vector<int64_t>> Integers::read(const Json& json) const {
   return std::vector(numbers.begin(), numbers.end());
 }
 
+std::optional<std::vector<std::string>> Texts::read(const Json& json) {
+  std::vector<std::string> texts;
+  for (const Json& item : as_list(json)) {
+    if (!item.is_string() || !Text::read(item)) return {};
+    texts.push_back(item);
+  }
+  return texts;
+}
+
 Json Betas::schema() {
   Json pair = list_of(kFraction.schema());
   pair["minItems"] = pair["maxItems"] = 2;

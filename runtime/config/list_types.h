@@ -41,6 +41,14 @@ struct Integers {
   static Json write(const std::vector<int64_t>& value) { return value; }
 };
 
+// A lone text is one item, since a token may hold a comma.
+struct Texts {
+  static std::string expected() { return R"(a list of texts, as '["<|tool|>"]')"; }
+  static Json schema() { return one_or_list_of(Text::schema()); }
+  static std::optional<std::vector<std::string>> read(const Json& json);
+  static Json write(const std::vector<std::string>& value) { return value; }
+};
+
 struct Betas {
   static std::string expected() {
     return concat("two numbers ", kFraction.range, ", as [0.9, 0.95]");

@@ -6,8 +6,10 @@
 #include "runtime/config/foreign_names.h"
 #include "runtime/config/parallel_checks.h"
 #include "runtime/hugging_face/model_config.h"
+#include "runtime/hugging_face/tokenizer.h"
 #include "runtime/monitor/run_files.h"
 #include "utils/error.h"
+#include "utils/files.h"
 
 namespace braid {
 namespace {
@@ -38,28 +40,52 @@ ImportedConfig saved_model(const Json& config, const std::string& source) {
   return saved;
 }
 
+// Null if `folder` is no run.
+Json config_of_run(const std::filesystem::path& folder) {
+  const std::filesystem::path file = folder / kRunConfigName;
+  std::error_code ignored;
+  return is_regular_file(file, ignored) ? read_json_file(file, "a run's config") : Json();
+}
+
 // The model of the run in `folder`, if that is one, and its `key` is `value` unless that is empty.
 std::optional<ImportedConfig> model_of_run(const std::filesystem::path& folder,
                                            const std::string& key = "train.steps",
                                            const std::string& value = "") {
-  const std::filesystem::path file = folder / kRunConfigName;
-  if (std::error_code ignored; !is_regular_file(file, ignored)) return {};
-  const Json run = read_json_file(file, "a run's config");
+  const Json run = config_of_run(folder);
   if (!run.contains(pointer_to(key)) || (!value.empty() && run.at(pointer_to(key)) != value))
     return {};
-  return saved_model(run, file);
+  return saved_model(run, folder / kRunConfigName);
+}
+
+// Gives a name on the Hub its commit: the one that the run has recorded, or else the Hub's newest.
+void pin_to_commit(Config& config, const char* key, std::optional<std::string>& place) {
+  if (!place || !is_hub_name(*place)) return;
+  const Json run = config_of_run(config.output);
+  const Json value = run.contains(pointer_to(key)) ? run.at(pointer_to(key)) : Json();
+  const std::string recorded = value.is_string() ? value.get<std::string>() : "";
+  if (recorded == *place && !is_pinned(recorded)) return;  // a folder that is gone
+  const bool resumes = is_pinned(recorded) &&
+                       (recorded == *place || recorded.substr(0, recorded.rfind('@')) == *place);
+  if (resumes) place = recorded;
+  try {
+    const Snapshot snapshot = fetch_snapshot(*place, HubPart::tokenizer, key);
+    place = snapshot.name;
+    config.snapshots[snapshot.name] = snapshot;
+  } catch (const InputError&) {
+    if (!resumes) throw;  // a checkpoint has all that the run needs
+  }
 }
 
 // A run outlives the folder that it started from, which may have been on a machine that is gone.
 ImportedConfig import_model(const Config& config, const std::string& key,
                             const std::string& place) {
-  std::error_code error;
-  if (!std::filesystem::is_regular_file(place, error) &&
-      !std::filesystem::exists(std::filesystem::path(place) / kModelConfigName, error)) {
+  const std::filesystem::path folder = config.folder_of(place);
+  if (std::error_code ignored;
+      !is_regular_file(folder, ignored) && !is_present(folder / kModelConfigName)) {
     if (std::optional<ImportedConfig> own = model_of_run(config.output, key, place))
       return std::move(*own);
   }
-  return import_config(place, key);
+  return import_config(folder, key);
 }
 
 // Fills in the keys of the model that are not `chosen`.
@@ -82,25 +108,48 @@ void take_model(Config& config, Assigner& assigner, const Assigner::Names& chose
   if (!pretrained) return;
 
   std::vector<Change> changes = shape_changes(as_imported, config.model);
-  std::erase_if(changes, [&](const Change& change) { return !chosen.contains(change.key); });
+  std::erase_if(changes, [&](const Change& change) {
+    const bool grows = change.key == "model.vocab" && change.after > change.before;
+    return grows || !chosen.contains(change.key);
+  });
   if (changes.empty()) return;
   throw InputError("model.pretrained: the weights in '", *pretrained,
                    "' have another shape: ", differences_text(changes),
                    ". Remove those keys, or take fresh weights with model.config");
 }
 
-// For a branch whose config describes no model.
+// A branch whose config describes a model takes only what its weights were trained to expect.
 void take_trunks_model(const Config& config, const std::string& from, Assigner& assigner,
                        const Assigner::Names& chosen) {
   std::optional<ImportedConfig> model = model_of_run(config.output, "checkpoint.from", from);
   if (!model) model = model_of_run(from);
   if (!model) model = model_of_run(std::filesystem::path(from) / ".." / "..");
-  const Assigner::Names folders{"model.pretrained", "model.config", "model.tokenizer"};
   if (!model) return;
+  const Assigner::Names folders{"model.pretrained", "model.config", "model.tokenizer"};
+  const Assigner::Names expected{
+      "model.positions", "model.rope_theta",  "model.rope_scaling",      "model.norm_eps",
+      "model.pad_token", "model.end_of_text", "model.experts_per_token", "model.normalize_routing"};
+  const bool has_own_model = chosen.contains("model.layers");
+  const auto has_same_family = [&](const ImportedKey& key) {
+    return key.name == "model.family" && key.value == config_json(config).at("model").at("family");
+  };
+  if (has_own_model && (!config.checkpoint.restore.contains(StatePart::weights) ||
+                        std::ranges::none_of(model->keys, has_same_family))) {
+    return;
+  }
   for (const ImportedKey& key : model->keys) {
-    if (!chosen.contains(key.name) && !folders.contains(key.name))
+    const bool is_taken = has_own_model ? expected.contains(key.name) : !folders.contains(key.name);
+    if (is_taken && !chosen.contains(key.name))
       assigner.read_value(key.name, key.value, from, key.alias);
   }
+}
+
+// A job does this once it has its data, but a layout is planned before that.
+void fit_vocabulary_to_tokenizer(Config& config) {
+  ModelConfig& model = config.model;
+  if (!model.tokenizer) return;
+  model.vocab =
+      std::max(model.vocab, Tokenizer::in_folder(config.folder_of(*model.tokenizer)).size());
 }
 
 // Its paths are relative to where the run was started, which is easily forgotten.
@@ -178,11 +227,16 @@ Config load_config(const std::filesystem::path& file, const std::vector<std::str
   }
   drop_replaced_keys(config.train, chosen);
   chosen.merge(in_file);
+  pin_to_commit(config, "model.pretrained", config.model.pretrained);
+  pin_to_commit(config, "model.config", config.model.config);
+  pin_to_commit(config, "model.tokenizer", config.model.tokenizer);
   if (names_a_model()) {
     take_model(config, assigner, chosen);
-  } else if (config.checkpoint.from && !chosen.contains("model.layers")) {
+  } else if (config.checkpoint.from) {
     take_trunks_model(config, *config.checkpoint.from, assigner, chosen);
   }
+  if (use != ConfigUse::running || (config.choice.is_automatic && !names_a_model()))
+    fit_vocabulary_to_tokenizer(config);
   notice_stray_run_config(config, file);
   check_required(config, assigner.missing(), use, file);
   resolve_model(config.model, config.data.sequence_length);
@@ -193,6 +247,10 @@ Config load_config(const std::filesystem::path& file, const std::vector<std::str
 
 ModelConfig load_saved_model(const Json& config, const std::string& source) {
   return resolved_model(saved_model(config, source));
+}
+
+ModelConfig hugging_face_model_of(const Json& config) {
+  return resolved_model(import_config_json(config, kModelConfigName));
 }
 
 ModelConfig load_hugging_face_model(const std::filesystem::path& folder) {

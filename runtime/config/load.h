@@ -23,7 +23,8 @@ Config load_config(const std::filesystem::path& file, const std::vector<std::str
 // The resolved model of a run's config_json(), which was read from `source`.
 ModelConfig load_saved_model(const Json& config, const std::string& source);
 
-// That of a Hugging Face folder.
+// That of a Hugging Face config.json, or its folder.
+ModelConfig hugging_face_model_of(const Json& config);
 ModelConfig load_hugging_face_model(const std::filesystem::path& folder);
 
 }  // namespace braid

@@ -51,14 +51,15 @@ std::vector<Key> rope_scaling_keys(RopeScaling& scaling) {
 
 std::vector<Key> model_keys(ModelConfig& model) {
   return {
-      nullable("model.pretrained", model.pretrained, Path{"a Hugging Face folder"},
-               "A [Hugging Face folder](hugging-face.md): gives the model's keys, and the first "
-               "weights"),
-      nullable("model.config", model.config, Path{"a Hugging Face folder or config.json"},
-               "Such a folder, or its `config.json`: gives the model's keys, with fresh weights"),
-      nullable("model.tokenizer", model.tokenizer, Path{"a Hugging Face folder"},
-               "A folder with the tokenizer that an export carries. `null`: the pretrained "
-               "model's, or else the data's."),
+      nullable("model.pretrained", model.pretrained, Path{"a Hugging Face folder or name"},
+               "A [Hugging Face folder, or a name on the Hub](hugging-face.md): gives the model's "
+               "keys, its tokenizer and the first weights"),
+      nullable(
+          "model.config", model.config, Path{"a Hugging Face folder, name or config.json"},
+          "Such a folder or name, or a `config.json`: gives the model's keys, with fresh weights"),
+      nullable("model.tokenizer", model.tokenizer, Path{"a Hugging Face folder or name"},
+               "Such a folder or name, with the [tokenizer](data.md#tokenizers). `null`: the "
+               "pretrained model's, or else the data's."),
       key("model.family", model.family, Choice<Family>{family_names()},
           "The [kind of transformer](configuration.md#families). `mixtral` and `qwen3_moe` have "
           "[experts](experts.md)."),
@@ -67,7 +68,9 @@ std::vector<Key> model_keys(ModelConfig& model) {
                    "`pretrained`, `config` or `checkpoint.from`.")),
       required(key("model.hidden", model.hidden, kHiddenWidth, "Width of the residual stream")),
       required(key("model.heads", model.heads, kSmallCount, "Query heads")),
-      key("model.vocab", model.vocab, kWidth, "Any size. A token outside it is an error."),
+      key("model.vocab", model.vocab, kWidth,
+          "Any size. It [grows](data.md#tokenizers) to the tokenizer's; any other token outside it "
+          "is an error."),
       key("model.dropout", model.dropout, kFraction,
           "On the embeddings and the residual branches; never inside attention"),
       key("model.init_std", model.init_std, kNotNegative,

@@ -23,11 +23,23 @@ struct Split {
   }
 };
 
+// Of a file that is nothing but ids.
+enum class BareFormat : uint8_t { uint16, uint32, bytes };
+
+// What raw files have become, in the cache.
+struct PreparedEntry {
+  std::string prefix;
+  std::vector<std::string> raw_files;
+};
+
 // A file, a prefix or a glob.
 struct DataEntry {
   std::string path;
   std::optional<double> weight;     // for training: all entries have one, or none has
   std::optional<std::string> name;  // for validation
+  std::optional<BareFormat> format;
+  std::optional<std::string> text_field;
+  std::optional<PreparedEntry> prepared;  // has no key
 
   const std::string& label() const { return name ? *name : path; }
 };
@@ -45,6 +57,13 @@ struct DataConfig {
   // Absent: for each entry, by whether it has a loss mask.
   std::optional<Packing> packing;
   std::optional<bool> isolate_documents;
+
+  // For raw data.
+  std::optional<std::string> chat_template;  // a file, or the name of one of Braid's
+  std::vector<std::string> special_tokens;
+  std::optional<std::string> end_of_text;
+  bool skip_bad_records = false;
+  std::optional<std::string> cache;
 
   bool has_validation() const { return !validation.empty() || split.has_validation(); }
 };

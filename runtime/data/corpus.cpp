@@ -16,6 +16,7 @@ int64_t sequences_in(const TokenFile& file) {
 std::string_view format_name(const TokenFile& file) {
   const DataFormat format = file.data().format;
   if (format == DataFormat::text) return "text";
+  if (format == DataFormat::bare_ids) return "bare ids";
   if (format == DataFormat::megatron) return "a Megatron pair";
   return format == DataFormat::gpt2_shard ? "an llm.c shard for GPT-2"
                                           : "an llm.c shard for Llama 3";
@@ -23,10 +24,12 @@ std::string_view format_name(const TokenFile& file) {
 
 }  // namespace
 
-Corpus::Corpus(const std::string& entry, std::string_view key, TokenRules rules)
-    : subject_(concat(key, ": '", entry, "'")) {
-  for (const std::string& path : find_data_files(entry, key)) {
-    const TokenFile& file = files_.emplace_back(path, key, rules);
+Corpus::Corpus(const DataEntry& entry, std::string_view key, TokenRules rules)
+    : subject_(concat(key, ": '", entry.path, "'")) {
+  if (entry.prepared) raw_files_ = entry.prepared->raw_files;
+  for (const std::string& path :
+       find_data_files(entry.prepared ? entry.prepared->prefix : entry.path, key)) {
+    const TokenFile& file = files_.emplace_back(path, key, rules, entry.format);
     ends_.push_back((ends_.empty() ? 0 : size()) + file.size());
     const TokenFile& first = files_.front();
     if (file.data().format == first.data().format) continue;

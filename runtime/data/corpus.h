@@ -10,11 +10,14 @@ namespace braid {
 // document. Any thread may read. Its errors are InputErrors.
 class Corpus {
  public:
-  // `entry` is a path, a prefix or a glob, and `key` is where the config has it.
-  Corpus(const std::string& entry, std::string_view key, TokenRules rules);
+  // `key` is where the config has it.
+  Corpus(const DataEntry& entry, std::string_view key, TokenRules rules);
 
   // For the start of a message: "data.train: 'books/*.txt'".
   const std::string& subject() const { return subject_; }
+
+  // Those that its one pair was prepared from, if the entry is raw data.
+  const std::vector<std::string>& raw_files() const { return raw_files_; }
 
   const std::vector<TokenFile>& files() const { return files_; }
   int64_t size() const { return ends_.back(); }
@@ -52,6 +55,7 @@ class Corpus {
   void for_each_part(Interval range, const Visit& visit) const;
 
   std::string subject_;
+  std::vector<std::string> raw_files_;
   std::vector<TokenFile> files_;
   std::vector<int64_t> ends_;  // of each file, in the stream
 };

@@ -71,7 +71,10 @@ void join_the_turn(DataPosition& position) {
 
 KnownFiles files_of(const Corpus& corpus) {
   KnownFiles files;
-  files.reserve(corpus.files().size());
+  // Raw files are known by the tokens that they give, wherever the cache is.
+  for (const std::string& raw : corpus.raw_files())
+    files.push_back({raw, corpus.files().front().fingerprint()});
+  if (!files.empty()) return files;
   for (const TokenFile& file : corpus.files())
     files.push_back({file.data().path, file.fingerprint()});
   return files;
@@ -87,11 +90,6 @@ std::optional<std::string> replaced_file(const KnownFiles& now, const KnownFiles
 }
 
 std::optional<std::string> difference(const KnownFiles& now, const KnownFiles& then) {
-  if (const std::optional<std::string> path = replaced_file(now, then)) {
-    return concat("'", *path,
-                  "' is not the same, or its index or mask is not. Put that back, and give the new "
-                  "data another name and an entry of its own");
-  }
   const FilesByPath present = by_path(now);
   const FilesByPath earlier = by_path(then);
   std::optional<std::string> gained_or_lost;
@@ -106,7 +104,14 @@ std::optional<std::string> difference(const KnownFiles& now, const KnownFiles& t
     if (!present.contains(path))
       gained_or_lost = concat("it has lost '", file->path, "'. Put that back");
   }
-  return overlaps ? gained_or_lost : std::nullopt;
+  if (overlaps && gained_or_lost) return gained_or_lost;
+  const std::optional<std::string> path = replaced_file(now, then);
+  if (!path) return {};
+  return concat(
+      "'", *path,
+      "' is not the same, or what it is read with is not: an index, a mask, a \"format\", a "
+      "tokenizer, a template or the rest of a raw glob. Put that back, and give the new "
+      "data another name and an entry of its own");
 }
 
 bool DataPosition::has_had(const Corpus& corpus) const {

@@ -20,7 +20,7 @@ Cutting cutting_of(const Corpus& corpus, const DataConfig& config) {
   throw InputError(corpus.subject(), " has no index, so ",
                    is_whole ? "data.packing=whole" : "data.isolate_documents",
                    " cannot tell where its documents end. Set model.end_of_text to the token that "
-                   "ends them, or tokenize the data with scripts/prepare_data.py");
+                   "ends them, or tokenize the data with prepare_data.py");
 }
 
 using FirstUses = std::map<std::string, const Corpus*>;  // by a file's fingerprint
@@ -30,23 +30,36 @@ std::optional<std::string> overlap_of(const Corpus& corpus, FirstUses& uses) {
   for (const TokenFile& file : corpus.files()) {
     const Corpus* first = uses.emplace(file.fingerprint(), &corpus).first->second;
     if (first == &corpus || file.size() == 0) continue;
-    overlap = concat(corpus.subject(), " repeats data from ", first->subject(), ", in '",
-                     file.data().path, "'");
+    overlap =
+        concat(corpus.subject(), " repeats data from ", first->subject(), ", in '",
+               corpus.raw_files().empty() ? file.data().path : corpus.raw_files().front(), "'");
   }
   return overlap;
 }
 
 std::optional<std::string> doubt_about(const Corpus& corpus, const DataConfig& config) {
-  if (corpus.format() == DataFormat::text && corpus.files().front().data().looks_binary()) {
-    return corpus.subject() +
-           " is not UTF-8 text, a pair or a shard, and is read as a token for each byte";
-  }
   const Cutting cutting = cutting_of(corpus, config);
   const bool cuts = cutting.packing == Packing::stream;
   if (!corpus.has_mask() || (!cuts && cutting.isolates_documents)) return {};
   return concat(corpus.subject(), " has a loss mask, but its records ",
                 cuts ? "are cut, for data.packing=stream"
                      : "see each other, for data.isolate_documents=false");
+}
+
+// They would be ignored.
+void check_raw_data_keys(const DataConfig& config) {
+  const auto is_raw = [](const DataEntry& entry) { return entry.prepared.has_value(); };
+  if (std::ranges::any_of(config.train, is_raw) || std::ranges::any_of(config.validation, is_raw))
+    return;
+  for (const auto& [key, is_set] :
+       {std::pair{"data.chat_template", config.chat_template.has_value()},
+        {"data.special_tokens", !config.special_tokens.empty()},
+        {"data.end_of_text", config.end_of_text.has_value()}}) {
+    if (!is_set) continue;
+    throw InputError(key,
+                     " is for raw data under a tokenizer, and this data is tokens or is read "
+                     "as bytes. Remove it, or set model.tokenizer and give the raw files");
+  }
 }
 
 // The ends of the shares of training and of validation.
@@ -123,7 +136,7 @@ uint64_t ValidationSet::fingerprint() const {
 Datasets::Datasets(const DataConfig& config, TokenRules rules) {
   split_training_entries(config, rules);
   for (const DataEntry& entry : config.validation) {
-    const Corpus& corpus = corpora_.emplace_back(entry.path, "data.validation", rules);
+    const Corpus& corpus = corpora_.emplace_back(entry, "data.validation", rules);
     const Samples& samples = cut(corpus, {0, corpus.size()}, config);
     if (samples.count() == 0) {
       throw InputError(too_short_text(samples, config, ""),
@@ -131,6 +144,7 @@ Datasets::Datasets(const DataConfig& config, TokenRules rules) {
     }
     validation_.push_back({entry.label(), {{{&samples}}, {{samples.count()}}}});
   }
+  check_raw_data_keys(config);
   FirstUses uses;
   for (const Corpus& corpus : corpora_) {
     std::optional<std::string> doubt = overlap_of(corpus, uses);
@@ -142,7 +156,7 @@ Datasets::Datasets(const DataConfig& config, TokenRules rules) {
 void Datasets::split_training_entries(const DataConfig& config, TokenRules rules) {
   SampleOrder held_out;
   for (const DataEntry& entry : config.train) {
-    const Corpus& corpus = corpora_.emplace_back(entry.path, "data.train", rules);
+    const Corpus& corpus = corpora_.emplace_back(entry, "data.train", rules);
     const auto [training_end, validation_end] = split_ends(corpus, config);
     training_.sources.push_back({&cut(corpus, {0, training_end}, config)});
     held_out.sources.push_back({&cut(corpus, {training_end, validation_end}, config)});
@@ -156,7 +170,9 @@ void Datasets::split_training_entries(const DataConfig& config, TokenRules rules
 }
 
 const Samples& Datasets::cut(const Corpus& corpus, Interval tokens, const DataConfig& config) {
-  return samples_.emplace_back(corpus, tokens, cutting_of(corpus, config));
+  const Samples& samples = samples_.emplace_back(corpus, tokens, cutting_of(corpus, config));
+  if (const std::optional<std::string> cut_out = samples.left_out()) notices_.push_back(*cut_out);
+  return samples;
 }
 
 // A source without a sample is left out if others remain, unless a weight asks to train on it.

@@ -6,7 +6,7 @@
 
 namespace braid {
 
-// What follows the prefix of a Megatron pair. scripts/prepare_data.py adds the last three.
+// What follows the prefix of a Megatron pair. prepare_data.py adds the last three.
 inline constexpr const char* kTokensSuffix = ".bin";
 inline constexpr const char* kIndexSuffix = ".idx";
 inline constexpr const char* kMaskSuffix = ".mask";

@@ -1,5 +1,6 @@
 #include "runtime/data/formats.h"
 
+#include <algorithm>
 #include <array>
 
 #include "runtime/config/json_text.h"
@@ -41,35 +42,128 @@ void open_as_shard(OpenedData& data, const ShardKind& kind, const std::string& s
   data.header_bytes = kShardHeaderBytes;
 }
 
-bool is_json_lines(const OpenedData& data) {
+std::string_view head_of(const OpenedData& data) {
+  return as_text(data.file.bytes()).substr(0, kHeadBytes);
+}
+
+const ShardKind* shard_kind_of(const OpenedData& data) {
+  const std::span<const uint8_t> bytes = data.file.bytes();
+  if (bytes.size() < sizeof(int32_t)) return nullptr;
+  const auto* const kind =
+      std::ranges::find(kShardKinds, value_at<int32_t>(bytes, 0), &ShardKind::magic);
+  return kind != kShardKinds.end() ? kind : nullptr;
+}
+
+// What it is, if only the helper can read it. Ids may begin with any bytes, so those are weak
+// signs.
+std::optional<std::string_view> records_in(const OpenedData& data, bool by_name_alone = false) {
+  struct Sign {
+    std::string_view what;
+    std::string_view start;
+    std::array<std::string_view, 3> endings;
+  };
+  constexpr std::array<Sign, 10> kSigns{
+      {{"gzipped", "\x1f\x8b\x08", {".gz"}},
+       {"compressed with zstd", "\x28\xb5\x2f\xfd", {".zst", ".zstd"}},
+       {"compressed with bzip2", "BZh91AY&SY", {".bz2"}},
+       {"compressed with xz", "\xfd\x37zXZ", {".xz"}},
+       {"compressed with LZ4", "\x04\x22\x4d\x18", {".lz4"}},
+       {"Parquet", "PAR1\x15", {".parquet"}},
+       {"Arrow", "ARROW1", {".arrow", ".feather"}},
+       {"UTF-16", "\xff\xfe"},
+       {"UTF-16", "\xfe\xff"},
+       {"JSON", "", {".json", ".jsonl", ".ndjson"}}}};
   const std::string name = lower_case(data.path);
-  if (!name.ends_with(".json")) return name.ends_with(".jsonl") || name.ends_with(".ndjson");
-  const std::string_view text = as_text(data.file.bytes());
-  const std::string_view first_line = text.substr(0, text.find('\n'));
-  return first_line.size() + 2 < text.size() && Json::accept(first_line);
+  for (const auto& [what, start, endings] : kSigns) {
+    const auto ends_name = [&](std::string_view end) {
+      return !end.empty() && name.ends_with(end);
+    };
+    if (std::ranges::any_of(endings, ends_name)) return what;
+    if (!by_name_alone && !start.empty() && head_of(data).starts_with(start)) return what;
+  }
+  return {};
+}
+
+// Ids have small bytes. So may a few stray characters of a text, unless its name says otherwise.
+bool is_binary(const OpenedData& data) {
+  const std::string_view head = head_of(data);
+  const int64_t controls = std::ranges::count_if(
+      head, [](unsigned char byte) { return byte < '\a' || (byte > '\r' && byte < 0x1a); });
+  const std::string ending = lower_case(std::filesystem::path(data.path).extension());
+  if (ending == ".ds" || ending == ".npy") return true;
+  return controls * (ending == kTokensSuffix ? std::ssize(head) : 200) > std::ssize(head);
 }
 
 // Any bytes would train, so what is plainly meant as something else is caught here.
 void check_is_text(const OpenedData& data, const std::string& subject) {
-  const std::string_view head = as_text(data.file.bytes()).substr(0, kHeadBytes);
-  if (data.path.ends_with(kTokensSuffix) && data.looks_binary()) {
-    throw InputError(subject, " is not text or an llm.c shard, and its index '",
-                     std::filesystem::path(data.path).replace_extension(kIndexSuffix).string(),
-                     "' is missing. Copy both files of the pair");
-  }
-  const auto refuse_if = [&](bool is_it, std::string_view what) {
-    if (!is_it) return;
-    throw InputError(subject, " is ", what,
-                     ", which must be tokenized first: scripts/prepare_data.py '", data.path,
-                     "' --tokenizer NAME --output PREFIX");
+  const auto entry = [&](const char* format) {
+    return shell_word(json_text({{"path", data.path}, {"format", format}}));
   };
-  refuse_if(head.starts_with("\x1f\x8b\x08"), "gzipped");
-  refuse_if(head.starts_with("\x28\xb5\x2f\xfd"), "compressed with zstd");
-  refuse_if(head.starts_with("PAR1") && as_text(data.file.bytes()).ends_with("PAR1"), "Parquet");
-  refuse_if(is_json_lines(data), "JSON Lines");
-  if (head.starts_with("\x93NUMPY")) {
-    throw InputError(subject,
-                     " is a NumPy array. Write its tokens as a Megatron pair or an llm.c shard");
+  if (const std::optional<std::string_view> what = records_in(data)) {
+    throw InputError(subject, " is ", *what,
+                     ", which needs a tokenizer, and the model has none. Set model.tokenizer to a "
+                     "folder or a name on the Hub, such as openai-community/gpt2");
+  }
+  if (!is_binary(data)) return;
+  const std::string index = std::filesystem::path(data.path).replace_extension(kIndexSuffix);
+  throw InputError(subject, " is not text, and has no header. If it is bare ids, as nanoGPT, ",
+                   "datatrove and OLMo write them, give it as ", entry("uint16"),
+                   ", or with uint32 or bytes",
+                   data.path.ends_with(kTokensSuffix)
+                       ? concat(". If it is of a pair, its index '", index, "' is missing")
+                       : "");
+}
+
+// Version 1 of the format, which numpy.save() writes for any array of numbers.
+void open_as_numpy(OpenedData& data, const std::string& subject) {
+  constexpr int64_t kLengthOffset = 8;
+  constexpr int64_t kTextOffset = 10;
+  const std::string_view head = head_of(data);
+  data.header_bytes = kTextOffset;
+  if (std::ssize(head) > kTextOffset)
+    data.header_bytes += value_at<uint16_t>(data.file.bytes(), kLengthOffset);
+  const std::string_view header = head.substr(0, data.header_bytes);
+  for (const auto& [name, type] : {std::pair{"'<u2'", TokenType::u16},
+                                   {"'<u4'", TokenType::u32},
+                                   {"'<i4'", TokenType::i32},
+                                   {"'<i8'", TokenType::i64}}) {
+    const int64_t count = (std::ssize(data.file.bytes()) - data.header_bytes) / bytes_in(type);
+    if (header.find(name) == std::string::npos ||
+        header.find(concat("'shape': (", count, ",)")) == std::string::npos) {
+      continue;
+    }
+    data.format = DataFormat::bare_ids;
+    data.type = type;
+    return;
+  }
+  throw InputError(subject, " is a NumPy array, but is cut short or is not one row of uint16, ",
+                   "uint32, int32 or int64. Save its ids as that");
+}
+
+// The upper halves of wide ids would be valid tokens.
+bool has_wide_ids(const OpenedData& data) {
+  constexpr size_t kFewestToTell = 16;
+  constexpr uint32_t kBeyondAnyVocabulary = 1 << 18;
+  const size_t count = head_of(data).size() / sizeof(uint32_t);
+  uint32_t largest = 0;
+  for (size_t i = 0; i < count; ++i)
+    largest = std::max(largest, value_at<uint32_t>(data.file.bytes(), i * sizeof(uint32_t)));
+  return count >= kFewestToTell && largest > 0 && largest < kBeyondAnyVocabulary;
+}
+
+void open_as_bare(OpenedData& data, BareFormat format, const std::string& subject) {
+  if (format == BareFormat::bytes) return;
+  if (const std::optional<std::string_view> what = records_in(data, /*by_name_alone=*/true))
+    throw InputError(subject, " is ", *what, ", and bare ids must be a plain file of nothing else");
+  data.format = DataFormat::bare_ids;
+  data.type = format == BareFormat::uint16 ? TokenType::u16 : TokenType::u32;
+  if (std::ssize(data.file.bytes()) % bytes_in(data.type) != 0) {
+    throw InputError(
+        subject, " has ", counted(std::ssize(data.file.bytes()), "byte"),
+        ", which is no whole number of ids. It is cut short, or has another \"format\"");
+  }
+  if (format == BareFormat::uint16 && has_wide_ids(data)) {
+    throw InputError(subject, " has 0 to 3 for every second id, so its \"format\" is uint32");
   }
 }
 
@@ -121,24 +215,36 @@ OpenedData open_pair(const std::string& index_path, std::string_view key) {
 
 }  // namespace
 
-bool OpenedData::looks_binary() const {
-  return std::ranges::any_of(as_text(file.bytes()).substr(0, kHeadBytes),
-                             [](unsigned char byte) { return byte < '\a'; });
+OpenedData open_data(const std::string& path, std::string_view key,
+                     std::optional<BareFormat> format) {
+  const std::string subject = concat(key, ": '", path, "'");
+  const auto refuse_format = [&](const char* what) {
+    if (format) throw InputError(subject, " is ", what, ", so remove its \"format\"");
+  };
+  if (path.ends_with(kIndexSuffix)) {
+    refuse_format("a pair's index");
+    return open_pair(path, key);
+  }
+  OpenedData data{path, MappedFile(path, key, MappedFile::Access::scattered)};
+  if (MegatronIndex::begins(data.file.bytes())) return open_pair(path, key);
+  if (const ShardKind* const kind = shard_kind_of(data)) {
+    refuse_format("an llm.c shard");
+    open_as_shard(data, *kind, subject);
+  } else if (head_of(data).starts_with("\x93NUMPY")) {
+    open_as_numpy(data, subject);
+  } else if (format) {
+    open_as_bare(data, *format, subject);
+  } else {
+    check_is_text(data, subject);
+  }
+  return data;
 }
 
-OpenedData open_data(const std::string& path, std::string_view key) {
-  if (path.ends_with(kIndexSuffix)) return open_pair(path, key);
-  OpenedData data{path, MappedFile(path, key, MappedFile::Access::scattered)};
-  const std::span<const uint8_t> bytes = data.file.bytes();
-  if (MegatronIndex::begins(bytes)) return open_pair(path, key);
-  const std::string subject = concat(key, ": '", path, "'");
-  for (const ShardKind& kind : kShardKinds) {
-    if (bytes.size() < sizeof kind.magic || value_at<int32_t>(bytes, 0) != kind.magic) continue;
-    open_as_shard(data, kind, subject);
-    return data;
-  }
-  check_is_text(data, subject);
-  return data;
+FileKind kind_of(const std::string& path, std::string_view key) {
+  if (path.ends_with(kIndexSuffix)) return FileKind::tokens;
+  const OpenedData data{path, MappedFile(path, key, MappedFile::Access::scattered)};
+  if (records_in(data)) return FileKind::records;
+  return is_binary(data) || shard_kind_of(data) != nullptr ? FileKind::tokens : FileKind::text;
 }
 
 }  // namespace braid

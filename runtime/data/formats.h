@@ -1,11 +1,12 @@
 #pragma once
 
+#include "runtime/data/config.h"
 #include "runtime/data/megatron_index.h"
 #include "runtime/data/note.h"
 
 namespace braid {
 
-enum class DataFormat : uint8_t { text, megatron, gpt2_shard, llama3_shard };
+enum class DataFormat : uint8_t { text, bare_ids, megatron, gpt2_shard, llama3_shard };
 
 // The tokens that llm.c writes before each document. GPT-2's is thereby the end of the one before.
 inline constexpr int64_t kGpt2EndOfText = 50256;
@@ -23,12 +24,16 @@ struct OpenedData {
   std::optional<DataNote> note;
 
   int64_t tokens() const { return (std::ssize(file.bytes()) - header_bytes) / bytes_in(type); }
-
-  // Whether it begins with bytes that no UTF-8 text has.
-  bool looks_binary() const;
 };
 
-// Recognises one of find_data_files() by its content. Throws InputError, which starts with `key`.
-OpenedData open_data(const std::string& path, std::string_view key);
+// Recognises one of find_data_files() by its content, unless its `format` is given. Throws
+// InputError, which starts with `key`.
+OpenedData open_data(const std::string& path, std::string_view key,
+                     std::optional<BareFormat> format = {});
+
+// Whether such a file needs a tokenizer, or can do with one, or is for open_data() to read or
+// refuse.
+enum class FileKind : uint8_t { records, text, tokens };
+FileKind kind_of(const std::string& path, std::string_view key);
 
 }  // namespace braid

@@ -59,7 +59,7 @@ void MegatronIndex::read_header() {
   if (size < kIndexHeaderBytes) throw damaged(concat("it has only ", counted(size, "byte")));
   if (!begins(bytes())) {
     throw InputError(subject_, " does not begin with MMIDIDX, as Megatron's indexes do. ",
-                     "Tokenize the data again, with scripts/prepare_data.py");
+                     "Tokenize the data again, with prepare_data.py");
   }
   if (const auto version = value_at<uint64_t>(bytes(), kVersionAt); version != 1) {
     throw InputError(subject_, " is an index of version ", version, ", and Braid reads version 1");

@@ -25,15 +25,19 @@ std::optional<DataNote> DataNote::beside(const std::string& prefix, std::string_
                        ", and this Braid reads version ", kNoteVersion, ". Upgrade Braid");
     }
     const Json& tokenizer = json.at("tokenizer");
-    return DataNote{.path = path,
-                    .tokens = json.at("tokens"),
-                    .sequences = json.at("documents"),
-                    .has_mask = json.at("mask"),
-                    .tokenizer_name = tokenizer.at("name"),
-                    .tokenizer_folder = prefix + kTokenizerSuffix,
-                    .vocabulary_digest = tokenizer.at("digest"),
-                    .vocabulary_size = tokenizer.at("size"),
-                    .least_vocab = json.at("least_vocab")};
+    return DataNote{
+        .path = path,
+        .tokens = json.at("tokens"),
+        .sequences = json.at("documents"),
+        .has_mask = json.at("mask"),
+        .tokenizer_name = tokenizer.at("name"),
+        .tokenizer_folder = prefix + kTokenizerSuffix,
+        .vocabulary_digest = tokenizer.at("digest"),
+        .vocabulary_size = tokenizer.at("size"),
+        .least_vocab = json.at("least_vocab"),
+        .stop_tokens = json.contains("stop_tokens")
+                           ? std::optional(json.at("stop_tokens").get<std::vector<int64_t>>())
+                           : std::nullopt};
   } catch (const Json::exception& error) {
     throw InputError(subject, " is damaged: ", reason_of(error),
                      ". Copy or prepare the data again");

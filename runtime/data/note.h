@@ -3,10 +3,11 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace braid {
 
-// What scripts/prepare_data.py says of a pair, in PREFIX.meta.json.
+// What prepare_data.py says of a pair, in PREFIX.meta.json.
 struct DataNote {
   // Nothing if the pair has none. Throws InputError, which starts with `key`.
   static std::optional<DataNote> beside(const std::string& prefix, std::string_view key);
@@ -21,6 +22,9 @@ struct DataNote {
   std::string vocabulary_digest;  // equal for equal vocabularies
   int64_t vocabulary_size = 0;    // with the added tokens
   int64_t least_vocab = 0;        // that a model needs: it may lack added tokens that are not used
+
+  // Those that ended trained answers, commonest first. An older note does not say.
+  std::optional<std::vector<int64_t>> stop_tokens;
 };
 
 }  // namespace braid

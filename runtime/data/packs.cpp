@@ -9,15 +9,18 @@ namespace {
 // Changing this changes the samples of every run that packs.
 constexpr int64_t kPacksInABlock = 32;
 
-Interval longest_document(const std::vector<int64_t>& bounds) {
-  Interval longest;
+void count_too_long(const std::vector<int64_t>& bounds, int64_t capacity,
+                    Packs::LeftOut& left_out) {
   for (size_t i = 1; i < bounds.size(); ++i) {
-    if (bounds[i] - bounds[i - 1] > longest.size()) longest = {bounds[i - 1], bounds[i]};
+    const Interval document{bounds[i - 1], bounds[i]};
+    if (document.size() <= capacity) continue;
+    ++left_out.documents;
+    left_out.tokens += document.size();
+    if (document.size() > left_out.longest.size()) left_out.longest = document;
   }
-  return longest;
 }
 
-// Calls place(document, its pack) for each, and returns the number of packs.
+// Calls place(document, its pack) for each that fits one, and returns the number of packs.
 template <class Place>
 int64_t pack_first_fit(const std::vector<int64_t>& bounds, int64_t capacity, const Place& place) {
   std::vector<int64_t> room;
@@ -27,6 +30,7 @@ int64_t pack_first_fit(const std::vector<int64_t>& bounds, int64_t capacity, con
   int64_t first_open = 0;
   for (size_t i = 1; i < bounds.size(); ++i) {
     const Interval document{bounds[i - 1], bounds[i]};
+    if (document.size() > capacity) continue;
     int64_t pack = first_open;
     while (pack < std::ssize(room) && room[pack] < document.size()) ++pack;
     if (pack == std::ssize(room)) room.push_back(capacity);
@@ -46,9 +50,11 @@ Packs::Packs(const Corpus& corpus, Interval tokens, int64_t capacity)
       block_tokens_(kPacksInABlock * capacity) {
   for (int64_t block = 0; block * block_tokens_ < tokens.size(); ++block) {
     const std::vector<int64_t> bounds = bounds_in(block);
-    if (longest_document(bounds).size() > capacity) throw too_long(block);
+    count_too_long(bounds, capacity, left_out_);
     ends_.push_back(count() + pack_first_fit(bounds, capacity, [](Interval, int64_t) {}));
   }
+  const bool may_leave_out = !corpus.raw_files().empty() && corpus.has_mask() && count() > 0;
+  if (left_out_.documents > 0 && !may_leave_out) throw too_long();
 }
 
 std::vector<Interval> Packs::documents_of(int64_t pack) const {
@@ -78,18 +84,16 @@ std::vector<int64_t> Packs::bounds_in(int64_t block) const {
 }
 
 // Names the longest of all, so that one mend will do.
-InputError Packs::too_long(int64_t first_block) const {
-  Interval longest;
-  for (int64_t block = first_block; block * block_tokens_ < tokens_.size(); ++block) {
-    const Interval document = longest_document(bounds_in(block));
-    if (document.size() > longest.size()) longest = document;
-  }
-  const auto [file, offset] = corpus_->locate(longest.begin);
+InputError Packs::too_long() const {
+  const auto [file, offset] = corpus_->locate(left_out_.longest.begin);
+  const std::string mend =
+      concat(", from token ", offset, " of '", file->data().path,
+             "'. Drop them with prepare_data.py --max-length ", capacity_ - 1, ", raise");
   return InputError(corpus_->subject(), " has records that are longer than data.sequence_length (",
                     capacity_ - 1, "), and data.packing=whole never cuts one. The longest has ",
-                    longest.size(), " tokens, from token ", offset, " of '", file->data().path,
-                    "'. Drop them with scripts/prepare_data.py --max-length ", capacity_ - 1,
-                    ", raise data.sequence_length, or set data.packing=stream");
+                    left_out_.longest.size(), " tokens",
+                    corpus_->raw_files().empty() ? mend : ". Raise",
+                    " data.sequence_length, or set data.packing=stream");
 }
 
 }  // namespace braid

@@ -9,10 +9,19 @@ namespace braid {
 // room. So one pass over the lengths counts the packs, and only that count is kept for each block.
 class Packs {
  public:
-  // A pack has room for `capacity` tokens. Throws InputError if a document is longer.
+  // A pack has room for `capacity` tokens. Throws InputError if a document is longer, unless it is
+  // one of some raw conversations, which the user has had no step to sort out.
   Packs(const Corpus& corpus, Interval tokens, int64_t capacity);
 
   int64_t count() const { return ends_.empty() ? 0 : ends_.back(); }
+
+  // Of the documents that are too long.
+  struct LeftOut {
+    int64_t documents = 0;
+    int64_t tokens = 0;
+    Interval longest;
+  };
+  const LeftOut& left_out() const { return left_out_; }
 
   // In the corpus's order.
   std::vector<Interval> documents_of(int64_t pack) const;
@@ -20,12 +29,13 @@ class Packs {
  private:
   // The start of each document that begins in the block, and then the end of the last.
   std::vector<int64_t> bounds_in(int64_t block) const;
-  InputError too_long(int64_t first_block) const;
+  InputError too_long() const;
 
   const Corpus* corpus_;
   Interval tokens_;
   int64_t capacity_;
   int64_t block_tokens_;
+  LeftOut left_out_;
   std::vector<int64_t> ends_;  // by block: the packs up to its end
 };
 

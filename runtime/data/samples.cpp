@@ -30,6 +30,16 @@ int64_t Samples::count() const {
   return std::max<int64_t>(tokens_.size() - 1, 0) / cutting_.sequence_length;
 }
 
+std::optional<std::string> Samples::left_out() const {
+  if (!packs_ || packs_->left_out().documents == 0) return {};
+  const Packs::LeftOut& lost = packs_->left_out();
+  return concat(corpus_->subject(), " has ", counted(lost.documents, "record"),
+                " of more than data.sequence_length (", cutting_.sequence_length,
+                ") + 1 tokens, which ", lost.documents == 1 ? "is" : "are",
+                " left out: ", with_commas(lost.tokens), " of ", counted(tokens_.size(), "token"),
+                ". The longest has ", with_commas(lost.longest.size()));
+}
+
 std::vector<Interval> Samples::pieces_of(int64_t index) const {
   if (packs_) return packs_->documents_of(index);
   const int64_t begin = tokens_.begin + index * cutting_.sequence_length;

@@ -28,8 +28,11 @@ class Samples {
 
   const Corpus& corpus() const { return *corpus_; }
   const Cutting& cutting() const { return cutting_; }
-  int64_t token_count() const { return tokens_.size(); }
+  int64_t token_count() const { return tokens_.size() - (packs_ ? packs_->left_out().tokens : 0); }
   int64_t count() const;
+
+  // What to tell the user, if some records fit no sample.
+  std::optional<std::string> left_out() const;
 
   // If not, every label of every sample counts.
   bool may_mask() const { return packs_ || cutting_.isolates_documents || corpus_->has_mask(); }

@@ -73,9 +73,10 @@ void widen(TokenType type, std::span<const uint8_t> bytes, std::span<int64_t> to
 
 }  // namespace
 
-TokenFile::TokenFile(const std::string& path, std::string_view key, TokenRules rules)
+TokenFile::TokenFile(const std::string& path, std::string_view key, TokenRules rules,
+                     std::optional<BareFormat> format)
     : key_(key),
-      data_(open_data(path, key)),
+      data_(open_data(path, key, format)),
       size_(data_.tokens()),
       vocab_(rules.vocab),
       fingerprint_(fingerprint_of(data_)) {
@@ -171,6 +172,8 @@ InputError TokenFile::outside_vocabulary(int64_t token, int64_t offset, int64_t 
   std::string mend = concat("Raise model.vocab to the size of the data's tokenizer, which is over ",
                             largest, ", or tokenize the data with the model's");
   if (token < 0) mend = "Its type is too narrow for its tokenizer; tokenize the data again";
+  if (data_.format == DataFormat::bare_ids && data_.type == TokenType::u32)
+    mend += ". If its ids take two bytes, its \"format\" is uint16";
   if (data_.format == DataFormat::text) {
     mend = concat("Text is read as a token for each byte, so set model.vocab=", UINT8_MAX + 1);
   }

@@ -17,7 +17,8 @@ struct TokenRules {
 class TokenFile {
  public:
   // Checks a sample of the tokens against the vocabulary, so that a wrong file fails at the start.
-  TokenFile(const std::string& path, std::string_view key, TokenRules rules);
+  TokenFile(const std::string& path, std::string_view key, TokenRules rules,
+            std::optional<BareFormat> format = {});
 
   const OpenedData& data() const { return data_; }
   int64_t size() const { return size_; }

@@ -1,6 +1,7 @@
 #include "runtime/hugging_face/data_tokenizer.h"
 
 #include <map>
+#include <ranges>
 
 namespace braid {
 namespace {
@@ -43,23 +44,8 @@ const Corpus* first_in_format(const Datasets& data, DataFormat format) {
   return found != data.corpora().end() ? &*found : nullptr;
 }
 
-// The first id that means something else in `other`, which may lack added tokens.
-std::optional<std::string> conflict(const Tokenizer& one, const Tokenizer& other) {
-  if (one.files == other.files) return {};
-  const Tokenizer::Vocabulary others = other.vocabulary();
-  if (others.empty()) return {};
-  for (const auto& [id, token] : one.vocabulary()) {
-    const auto same = others.find(id);
-    if (same != others.end() ? same->second.text == token.text : !token.is_learned) continue;
-    return concat("token ", id, " is ", excerpt(token.text), " in the first and ",
-                  same != others.end() ? excerpt(same->second.text) : "absent", " in the second");
-  }
-  return {};
-}
-
-}  // namespace
-
-Tokenizer tokenizer_of(const Datasets& data, int64_t vocab) {
+// The largest beside its pairs; that of bytes if all is text; or else none.
+Tokenizer tokenizer_of(const Datasets& data, std::optional<int64_t> fresh_vocab) {
   std::optional<PreparedPair> largest;
   for (const PreparedPair& pair : prepared_pairs(data)) {
     const int64_t size = largest ? largest->note->vocabulary_size : 0;
@@ -67,7 +53,91 @@ Tokenizer tokenizer_of(const Datasets& data, int64_t vocab) {
   }
   if (largest) return largest->tokenizer();
   const auto texts = std::ranges::count(data.corpora(), DataFormat::text, &Corpus::format);
-  return texts == std::ssize(data.corpora()) ? Tokenizer::of_bytes(vocab) : Tokenizer();
+  const bool is_bytes = fresh_vocab && texts == std::ssize(data.corpora());
+  return is_bytes ? Tokenizer::of_bytes(*fresh_vocab) : Tokenizer();
+}
+
+// Of the files that are trained on, those that have answers and a note.
+std::vector<std::pair<PreparedPair, const TokenFile*>> conversations_in(const Datasets& data) {
+  std::vector<std::pair<PreparedPair, const TokenFile*>> found;
+  for (size_t i = 0; i < data.training().sources.size(); ++i) {
+    if (data.training().blend.share_of(i) == 0) continue;
+    const Corpus& corpus = data.training().sources[i].samples->corpus();
+    for (const TokenFile& file : corpus.files()) {
+      const std::optional<DataNote>& note = file.data().note;
+      if (note && note->has_mask) found.push_back({{&corpus, &*note}, &file});
+    }
+  }
+  return found;
+}
+
+// The tokenizers of those that have a template, by the template, the first one's first.
+std::vector<std::pair<PreparedPair, Tokenizer>> templates_in(const Datasets& data) {
+  constexpr size_t kMostCompared = 16;
+  std::vector<std::pair<PreparedPair, Tokenizer>> found;
+  for (const auto& [pair, file] : conversations_in(data) | std::views::take(kMostCompared)) {
+    Tokenizer tokenizer = pair.tokenizer();
+    const std::string text = tokenizer.chat_templates();
+    const auto has_it = [&](const auto& known) { return known.second.chat_templates() == text; };
+    if (!text.empty() && std::ranges::none_of(found, has_it))
+      found.emplace_back(pair, std::move(tokenizer));
+  }
+  return found;
+}
+
+// For a note that lists none: the added tokens that end the file's first answers.
+std::vector<int64_t> first_answers_ends(const TokenFile& file, const Tokenizer& tokenizer) {
+  constexpr int64_t kMostScanned = 1 << 20;
+  std::vector<int64_t> labels(std::min(file.size(), kMostScanned));
+  file.read(0, labels);
+  file.mask(0, labels);
+  if (std::ssize(labels) == file.size()) labels.push_back(kMaskedLabel);
+  const SortedJson added = tokenizer.pipeline().value("added_tokens", SortedJson());
+  std::vector<int64_t> ends;
+  for (size_t i = 0; i + 1 < labels.size(); ++i) {
+    if (labels[i] == kMaskedLabel || labels[i + 1] != kMaskedLabel ||
+        std::ranges::count(ends, labels[i]) > 0)
+      continue;
+    const auto is_it = [&](const SortedJson& token) {
+      return token.contains("id") && token.at("id") == labels[i];
+    };
+    if (std::any_of(added.begin(), added.end(), is_it)) ends.push_back(labels[i]);
+  }
+  return ends;
+}
+
+// Keeps the template that it has.
+void take_added_tokens(Tokenizer& tokenizer, const Tokenizer& other) {
+  if (!other.extends(tokenizer)) return;
+  const Tokenizer before = tokenizer;
+  tokenizer.replace_vocabulary(other);
+  tokenizer.replace_chat_template(before);
+}
+
+}  // namespace
+
+Tokenizer tokenizer_of_run(const Tokenizer& weights, const Tokenizer& chosen, const Datasets& data,
+                           std::optional<int64_t> fresh_vocab) {
+  const Tokenizer of_data = tokenizer_of(data, fresh_vocab);
+  Tokenizer tokenizer = weights;
+  if (chosen.has_vocabulary()) {
+    tokenizer.replace_vocabulary(chosen);
+    if (!fresh_vocab) take_added_tokens(tokenizer, weights);
+    if (!tokenizer.stop_tokens().empty()) tokenizer.replace_chat_template(weights);
+  } else if (fresh_vocab || !tokenizer.has_vocabulary()) {
+    tokenizer.replace_vocabulary(of_data);
+  }
+  take_added_tokens(tokenizer, of_data);
+  // A model is to be prompted in the form of the conversations that it was trained on.
+  if (const auto templates = templates_in(data); !templates.empty())
+    tokenizer.replace_chat_template(templates.front().second);
+  tokenizer.adopt_chat_template(of_data);
+  const auto conversations = conversations_in(data);
+  for (const auto& [pair, file] : std::views::reverse(conversations)) {
+    const std::optional<std::vector<int64_t>>& listed = pair.note->stop_tokens;
+    tokenizer.add_stop_tokens(listed ? *listed : first_answers_ends(*file, tokenizer));
+  }
+  return tokenizer;
 }
 
 void check_tokenizer(const Datasets& data, const Tokenizer& model) {
@@ -75,18 +145,18 @@ void check_tokenizer(const Datasets& data, const Tokenizer& model) {
   for (size_t i = 1; i < pairs.size(); ++i) {
     const std::optional<std::string> how =
         pairs[0].has_its_tokenizer() && pairs[i].has_its_tokenizer()
-            ? conflict(pairs[0].tokenizer(), pairs[i].tokenizer())
+            ? pairs[0].tokenizer().conflict_with(pairs[i].tokenizer())
             : "their digests differ";
     if (!how) continue;
     throw InputError(pairs[0].text(), ", but ", pairs[i].text(),
                      ", which has another vocabulary: ", *how,
-                     ". Run scripts/prepare_data.py on all the data with one --tokenizer");
+                     ". Run prepare_data.py on all the data with one --tokenizer");
   }
   for (const PreparedPair& pair : pairs) {
-    if (const std::optional<std::string> how = conflict(pair.tokenizer(), model)) {
-      throw InputError(
-          pair.text(), ", which is not the model's: ", *how,
-          ". Run scripts/prepare_data.py again, with the model's folder as --tokenizer");
+    if (const std::optional<std::string> how = pair.tokenizer().conflict_with(model)) {
+      throw InputError(pair.text(), ", which is not the model's: ", *how,
+                       ". Give the raw files instead, or run prepare_data.py again with the model "
+                       "as --tokenizer");
     }
   }
 }
@@ -96,9 +166,15 @@ std::vector<std::string> tokenizer_doubts(const Datasets& data, const Tokenizer&
   std::vector<std::string> doubts;
   const Corpus* text = first_in_format(data, DataFormat::text);
   if (text != nullptr && !model.is_of_bytes(vocab)) {
-    doubts.push_back(text->subject() +
-                     " is read as a token for each byte, and not through the model's tokenizer; "
-                     "scripts/prepare_data.py does that");
+    doubts.push_back(concat(text->subject(), " is read as a token for each byte, ",
+                            model.has_vocabulary()
+                                ? "and not through the model's tokenizer, for its \"format\""
+                                : "since there is no tokenizer; model.tokenizer can give one"));
+  }
+  if (const auto templates = templates_in(data); templates.size() > 1) {
+    doubts.push_back(
+        concat(templates[1].first.corpus->subject(), " has another chat template than ",
+               templates[0].first.corpus->subject(), ", whose template the model carries"));
   }
   if (!model.has_vocabulary()) return doubts;
   for (const PreparedPair& pair : prepared_pairs(data)) {

@@ -5,6 +5,7 @@
 
 #include <iomanip>
 
+#include "runtime/hugging_face/export_tokenizer.h"
 #include "runtime/hugging_face/model_config.h"
 #include "runtime/hugging_face/names.h"
 #include "utils/output_file.h"
@@ -41,7 +42,10 @@ class Destination {
   }
 
   std::filesystem::path add(const std::string& name) {
-    return workplace() / names_.emplace_back(name);
+    std::filesystem::path file = workplace() / name;
+    create_directories(file.parent_path());
+    names_.push_back(*std::filesystem::path(name).begin());
+    return file;
   }
 
   // In the order in which they were added.
@@ -102,6 +106,13 @@ void write_weights(const WeightFile& file, TensorReader& reader,
   output.finish();
 }
 
+Tokenizer tokenizer_to_export(const Tokenizer& own, const ExportOptions& options) {
+  Tokenizer tokenizer = own;
+  if (options.tokenizer) tokenizer.replace_vocabulary(*options.tokenizer);
+  if (!tokenizer.stop_tokens().empty()) tokenizer.adopt_chat_template(own);
+  return tokenizer;
+}
+
 std::string weight_file_name(size_t index, size_t count) {
   if (count == 1) return kHubWeightsName;
   return concat("model-", std::setfill('0'), std::setw(5), index + 1, "-of-", std::setw(5), count,
@@ -121,7 +132,7 @@ ExportSummary export_model(const SavedModel& saved, const std::filesystem::path&
   }
   TensorReader reader(saved.manifest.index);
   reader.open_all_files();
-  const Tokenizer tokenizer = options.tokenizer ? *options.tokenizer : saved.read_tokenizer(reader);
+  const Tokenizer tokenizer = tokenizer_to_export(saved.read_tokenizer(reader), options);
   const std::vector<WeightFile> files = plan_files(saved.model, options);
   ExportSummary summary{.weight_files = std::ssize(files),
                         .has_tokenizer = tokenizer.has_vocabulary()};
@@ -138,11 +149,12 @@ ExportSummary export_model(const SavedModel& saved, const std::filesystem::path&
 
   const Json config =
       export_config(saved.model, torch_name(options.dtype), tokenizer.object_in(kModelConfigName));
-  for (const auto& [name, text] : tokenizer.files_for(config.at("model_type"))) {
+  for (const auto& [name, text] : exported_files(tokenizer, config.at("model_type"))) {
     write_new_file(destination.add(name), text);
   }
   write_new_file(destination.add(kModelConfigName), json_text(config, 2) + '\n');
   destination.publish();
+  summary.notice = retokenizing_notice(tokenizer, config.at("model_type"));
   return summary;
 }
 

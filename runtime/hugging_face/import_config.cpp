@@ -3,6 +3,7 @@
 
 #include "runtime/config/keys.h"
 #include "runtime/config/value_types.h"
+#include "runtime/hugging_face/hub.h"
 #include "runtime/hugging_face/model_config.h"
 #include "runtime/hugging_face/spellings.h"
 #include "utils/files.h"
@@ -21,8 +22,7 @@ bool is_truthy(const Json& value) { return !value.empty() && value != false && v
 
 class ConfigImporter {
  public:
-  explicit ConfigImporter(const std::filesystem::path& file)
-      : result_{file}, json_(parse_json(InputFile(file).text(kLargestModelConfig), file)) {}
+  ConfigImporter(Json json, const std::string& file) : result_{file}, json_(std::move(json)) {}
 
   ImportedConfig run() {
     const Family family = read_family();
@@ -256,8 +256,7 @@ ImportedConfig import_config(const std::filesystem::path& place, std::string_vie
   std::error_code error;
   if (!std::filesystem::exists(place, error)) {
     throw InputError(role, ": there is no '", place.string(), "'", relative_paths_hint(),
-                     ". Braid downloads nothing: fetch a model of the Hub with `hf download NAME "
-                     "--local-dir FOLDER`");
+                     hub_name_hint(place));
   }
   if (is_directory(place / "snapshots", error)) {
     throw InputError(role, ": '", place.string(),
@@ -267,7 +266,12 @@ ImportedConfig import_config(const std::filesystem::path& place, std::string_vie
   if (!is_folder && role == "model.pretrained") {
     throw InputError(role, ": '", place.string(), "' is a file; give the model's folder");
   }
-  return ConfigImporter(is_folder ? place / kModelConfigName : place).run();
+  const std::filesystem::path file = is_folder ? place / kModelConfigName : place;
+  return import_config_json(parse_json(InputFile(file).text(kLargestModelConfig), file), file);
+}
+
+ImportedConfig import_config_json(const Json& config, const std::string& file) {
+  return ConfigImporter(config, file).run();
 }
 
 }  // namespace braid

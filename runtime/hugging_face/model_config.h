@@ -26,12 +26,13 @@ struct ImportedConfig {
 // `place` is the file or its folder. A key that would change the computation in a way that Braid
 // cannot follow is an InputError that names it.
 ImportedConfig import_config(const std::filesystem::path& place, std::string_view role);
+ImportedConfig import_config_json(const Json& config, const std::string& file);
 
 // Why transformers has no such model, if it has none. `model` is resolved.
 std::optional<std::string> export_obstacle(const ModelConfig& model);
 
 // In the spellings of both transformers 4 and 5. `dtype` is torch's name for it, and `origin` is
-// the config.json that came with the tokenizer, whose special tokens it takes.
+// the config.json that the model came with, of which it keeps every key that training left true.
 Json export_config(const ModelConfig& model, const std::string& dtype, const SortedJson& origin);
 
 }  // namespace braid

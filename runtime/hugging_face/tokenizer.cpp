@@ -1,18 +1,56 @@
 #include "runtime/hugging_face/tokenizer.h"
 
+#include <array>
 #include <iomanip>
 
+#include "runtime/hugging_face/hub.h"
 #include "runtime/hugging_face/model_config.h"
 #include "utils/input_file.h"
 
 namespace braid {
 namespace {
 
-constexpr const char* kTokenizerName = "tokenizer.json";
-constexpr const char* kTokenizerConfigName = "tokenizer_config.json";
-constexpr const char* kGenerationName = "generation_config.json";
 constexpr const char* kTemplateName = "chat_template.jinja";
-constexpr const char* kPlainTokenizerClass = "PreTrainedTokenizerFast";
+constexpr const char* kOlderTemplateName = "chat_template.json";
+constexpr const char* kToolTemplateName = "additional_chat_templates/tool_use.jinja";
+constexpr std::array kTemplateNames{kTemplateName, kOlderTemplateName, kToolTemplateName};
+constexpr std::array kTokenIdKeys{"bos_token_id", "eos_token_id", "pad_token_id"};
+
+bool is_models_file(const std::string& name) {
+  return name == kModelConfigName || name == kGenerationName || name == kStopTokensName;
+}
+
+// What a model's config says of its tokenizer.
+SortedJson tokenizer_part(const SortedJson& config) {
+  SortedJson part{{"model_type", config.value("model_type", SortedJson())}};
+  for (const char* key : kTokenIdKeys) part[key] = config.value(key, SortedJson());
+  return part;
+}
+
+// The same, for a model that takes this tokenizer, which may have come without a config.
+SortedJson config_for(const Tokenizer& tokenizer) {
+  SortedJson config = tokenizer_part(tokenizer.object_in(kModelConfigName));
+  for (const std::string role : {"bos_token", "eos_token"}) {
+    if (!config.at(role + "_id").is_null()) continue;
+    if (const std::optional<int64_t> id = tokenizer.id_of(role)) config[role + "_id"] = *id;
+  }
+  return config;
+}
+
+void add_new(std::vector<int64_t>& tokens, const std::vector<int64_t>& more) {
+  for (const int64_t token : more) {
+    if (std::ranges::count(tokens, token) == 0) tokens.push_back(token);
+  }
+}
+
+// A lone number is a list of it.
+std::vector<int64_t> ids_in(const SortedJson& list) {
+  std::vector<int64_t> tokens;
+  for (const SortedJson& token : list) {
+    if (token.is_number_unsigned()) tokens.push_back(token);
+  }
+  return tokens;
+}
 
 // Byte-level tokenizers spell a byte as its own character if that is visible, and else as the next
 // free one from U+0100.
@@ -31,9 +69,10 @@ SortedJson byte_vocabulary(int64_t vocab) {
 }  // namespace
 
 std::vector<std::string> Tokenizer::file_names() {
-  return {kTokenizerName,       kTokenizerConfigName,      "tokenizer.model",   "vocab.json",
-          "merges.txt",         "special_tokens_map.json", "added_tokens.json", kTemplateName,
-          "chat_template.json", kGenerationName,           kModelConfigName};
+  return {kTokenizerName,     kTokenizerConfigName, "tokenizer.model",   "vocab.json",
+          "merges.txt",       kSpecialTokensName,   "added_tokens.json", kTemplateName,
+          kOlderTemplateName, kToolTemplateName,    kGenerationName,     kModelConfigName,
+          kStopTokensName};
 }
 
 Tokenizer Tokenizer::in_folder(const std::filesystem::path& folder) {
@@ -50,17 +89,17 @@ Tokenizer Tokenizer::in_folder(const std::filesystem::path& folder) {
   return tokenizer;
 }
 
-Tokenizer Tokenizer::chosen(const std::string& folder, std::string_view key, int64_t vocab) {
+Tokenizer Tokenizer::with_config(const std::filesystem::path& place) {
+  if (std::error_code ignored; !is_regular_file(place, ignored)) return in_folder(place);
+  return {{{kModelConfigName, InputFile(place).text(kLargestFile)}}};
+}
+
+Tokenizer Tokenizer::chosen(const std::string& folder, std::string_view key) {
   Tokenizer tokenizer = in_folder(folder);
-  if (!tokenizer.has_vocabulary()) {
-    throw InputError(key, ": '", folder,
-                     "' is not a folder with a tokenizer.json, a tokenizer.model or a vocab.json");
-  }
-  const int64_t tokens = std::ranges::count_if(
-      tokenizer.vocabulary(), [](const auto& entry) { return entry.second.is_learned; });
-  if (tokens <= vocab) return tokenizer;
-  throw InputError(key, ": '", folder, "' has ", counted(tokens, "token"),
-                   ", and model.vocab is only ", vocab);
+  if (tokenizer.has_vocabulary()) return tokenizer;
+  throw InputError(key, ": '", folder,
+                   "' is not a folder with a tokenizer.json, a tokenizer.model or a vocab.json",
+                   hub_name_hint(folder));
 }
 
 Tokenizer Tokenizer::of_bytes(int64_t vocab) {
@@ -87,7 +126,7 @@ Tokenizer Tokenizer::of_bytes(int64_t vocab) {
 }
 
 Tokenizer::Vocabulary Tokenizer::vocabulary() const {
-  const SortedJson whole = object_in(kTokenizerName);
+  const SortedJson whole = pipeline();
   const SortedJson::json_pointer place("/model/vocab");
   const SortedJson learned = whole.contains(place) ? whole.at(place) : object_in("vocab.json");
   Vocabulary tokens;
@@ -105,34 +144,94 @@ Tokenizer::Vocabulary Tokenizer::vocabulary() const {
   return tokens;
 }
 
+int64_t Tokenizer::size() const {
+  const Vocabulary tokens = vocabulary();
+  return tokens.empty() ? 0 : tokens.rbegin()->first + 1;
+}
+
+void Tokenizer::check_fit(int64_t vocab, const std::string& subject) const {
+  const int64_t tokens = std::ranges::count_if(
+      vocabulary(), [](const auto& entry) { return entry.second.is_learned; });
+  if (tokens <= vocab) return;
+  throw InputError(subject, " has ", counted(tokens, "token"), ", and model.vocab is only ", vocab);
+}
+
+bool Tokenizer::has_same_tokens(const Tokenizer& other) const {
+  const auto own = files.find(kTokenizerName);
+  const auto others = other.files.find(kTokenizerName);
+  return own != files.end() && others != other.files.end() && *own == *others;
+}
+
+std::optional<std::string> Tokenizer::conflict_with(const Tokenizer& other) const {
+  if (!has_vocabulary() || has_same_tokens(other)) return {};
+  const Vocabulary others = other.vocabulary();
+  if (others.empty()) return {};
+  for (const auto& [id, token] : vocabulary()) {
+    const auto same = others.find(id);
+    if (same != others.end() ? same->second.text == token.text : !token.is_learned) continue;
+    return concat("token ", id, " is ", excerpt(token.text), " in the first and ",
+                  same != others.end() ? excerpt(same->second.text) : "absent", " in the second");
+  }
+  return {};
+}
+
+bool Tokenizer::extends(const Tokenizer& other) const {
+  return has_vocabulary() && !has_same_tokens(other) && size() > other.size() &&
+         !conflict_with(other);
+}
+
+void Tokenizer::replace_vocabulary(const Tokenizer& other) {
+  const bool ids_change = conflict_with(other).has_value();
+  std::erase_if(files, [&](const auto& file) {
+    return !is_models_file(file.first) || (ids_change && file.first == kStopTokensName);
+  });
+  const bool has_config = files.contains(kModelConfigName);
+  for (const auto& file : other.files) {
+    if (!has_config || !is_models_file(file.first)) files.insert(file);
+  }
+  if (!other.has_vocabulary() || (has_config && !ids_change)) return;
+  const SortedJson others = config_for(other);
+  if (!has_config) files[kModelConfigName] = others.dump(2) + '\n';
+  for (const char* name : {kModelConfigName, kGenerationName}) {
+    if (!ids_change || !files.contains(name)) continue;
+    SortedJson config = object_in(name);
+    for (const char* key : kTokenIdKeys) config[key] = others.at(key);
+    files[name] = config.dump(2) + '\n';
+  }
+}
+
 bool Tokenizer::has_vocabulary() const {
   return files.contains(kTokenizerName) || files.contains("tokenizer.model") ||
          files.contains("vocab.json");
 }
 
+std::string Tokenizer::chat_templates() const {
+  std::string all;
+  for (const char* name : kTemplateNames) {
+    if (files.contains(name)) all += files.at(name);
+  }
+  if (!all.empty()) return all;  // files go before the settings
+  const SortedJson listed = object_in(kTokenizerConfigName).value("chat_template", SortedJson(""));
+  return listed.is_string() ? listed.get<std::string>() : listed.is_null() ? "" : listed.dump();
+}
+
 void Tokenizer::adopt_chat_template(const Tokenizer& other) {
-  const auto offered = other.files.find(kTemplateName);
-  if (offered == other.files.end() || files.contains("chat_template.json")) return;
-  if (object_in(kTokenizerConfigName).value("chat_template", SortedJson()).is_null())
-    files.insert(*offered);
+  if (chat_templates().empty()) replace_chat_template(other);
 }
 
 void Tokenizer::replace_chat_template(const Tokenizer& other) {
-  const auto offered = other.files.find(kTemplateName);
-  if (offered == other.files.end()) return;
+  if (other.chat_templates().empty() || other.chat_templates() == chat_templates()) return;
+  for (const char* name : kTemplateNames) {
+    files.erase(name);
+    if (other.files.contains(name)) files[name] = other.files.at(name);
+  }
   SortedJson settings = object_in(kTokenizerConfigName);
-  const SortedJson in_settings = settings.value("chat_template", SortedJson());
-  const auto own = files.find(kTemplateName);
-  const auto is_offered = [&](const SortedJson& named) {
-    return named.contains("template") && named.at("template") == offered->second;
-  };
-  const bool has_it = own != files.end() ? own->second == offered->second
-                                         : in_settings == offered->second ||
-                                               std::ranges::any_of(in_settings, is_offered);
-  if (has_it) return;
-  files[kTemplateName] = offered->second;
-  files.erase("chat_template.json");
-  if (settings.erase("chat_template") > 0) files[kTokenizerConfigName] = settings.dump(2) + '\n';
+  const SortedJson others =
+      other.object_in(kTokenizerConfigName).value("chat_template", SortedJson());
+  if (settings.value("chat_template", SortedJson()) == others) return;
+  settings["chat_template"] = others;
+  if (others.is_null()) settings.erase("chat_template");
+  files[kTokenizerConfigName] = settings.dump(2) + '\n';
 }
 
 bool Tokenizer::is_of_bytes(int64_t vocab) const {
@@ -151,33 +250,53 @@ SortedJson Tokenizer::object_in(const std::string& name) const {
   return json.is_object() ? json : SortedJson::object();
 }
 
-std::vector<int64_t> Tokenizer::special_tokens(const std::string& key) const {
-  std::vector<int64_t> tokens;
-  const SortedJson usual = object_in(kModelConfigName).value(key, SortedJson());
-  // Iterating over a lone number gives that number.
-  for (const SortedJson& token : object_in(kGenerationName).value(key, usual)) {
-    if (token.is_number_unsigned()) tokens.push_back(token);
+// The merges are most of the time that parsing takes.
+SortedJson Tokenizer::pipeline() const {
+  constexpr int kDeepest = 32;
+  const auto file = files.find(kTokenizerName);
+  if (file == files.end()) return SortedJson::object();
+  const auto keeps = [](int depth, SortedJson::parse_event_t event, const SortedJson& parsed) {
+    return depth < kDeepest &&
+           (depth != 2 || event != SortedJson::parse_event_t::key || parsed != "merges");
+  };
+  SortedJson json = SortedJson::parse(file->second, keeps, /*allow_exceptions=*/false);
+  return json.is_object() ? std::move(json) : SortedJson::object();
+}
+
+std::optional<int64_t> Tokenizer::id_of(const std::string& role) const {
+  SortedJson named = object_in(kTokenizerConfigName).value(role, SortedJson());
+  if (named.is_null()) named = object_in(kSpecialTokensName).value(role, SortedJson());
+  const SortedJson text = named.is_object() ? named.value("content", SortedJson()) : named;
+  if (!text.is_string()) return {};
+  for (const auto& [id, token] : vocabulary()) {
+    if (text.get_ref<const std::string&>() == token.text) return id;
   }
+  return {};
+}
+
+std::vector<int64_t> Tokenizer::special_tokens(const std::string& key) const {
+  const SortedJson usual = object_in(kModelConfigName).value(key, SortedJson());
+  std::vector<int64_t> tokens = ids_in(object_in(kGenerationName).value(key, usual));
+  if (key == "eos_token_id") add_new(tokens, stop_tokens());
   return tokens;
 }
 
-std::map<std::string, std::string> Tokenizer::files_for(const std::string& model_type) const {
-  std::map<std::string, std::string> exported = files;
-  // transformers would make an empty tokenizer of the settings alone.
-  std::erase_if(exported, [&](const auto& file) {
-    return file.first == kModelConfigName || (!has_vocabulary() && file.first != kGenerationName);
-  });
-  // Where no class is named, transformers goes by the model's type, which may now be another.
-  SortedJson config = object_in(kTokenizerConfigName);
-  const SortedJson origin = object_in(kModelConfigName).value("model_type", SortedJson());
-  const bool is_unread =
-      files.contains(kTokenizerConfigName) && json_flaw(files.at(kTokenizerConfigName));
-  if (has_vocabulary() && !is_unread && !config.contains("tokenizer_class") &&
-      origin != model_type) {
-    config["tokenizer_class"] = origin == "gpt2" ? "GPT2Tokenizer" : kPlainTokenizerClass;
-    exported[kTokenizerConfigName] = config.dump(2) + '\n';
-  }
-  return exported;
+std::vector<int64_t> Tokenizer::stop_tokens() const {
+  return ids_in(object_in(kStopTokensName).value("ids", SortedJson()));
+}
+
+void Tokenizer::add_stop_tokens(const std::vector<int64_t>& tokens) {
+  std::vector<int64_t> all;
+  add_new(all, tokens);
+  add_new(all, stop_tokens());
+  if (!all.empty()) files[kStopTokensName] = SortedJson{{"ids", all}}.dump() + '\n';
+}
+
+std::map<std::string, std::string> Tokenizer::files_to_run() const {
+  std::map<std::string, std::string> needed = files;
+  std::erase_if(needed, [](const auto& file) { return is_models_file(file.first); });
+  needed[kModelConfigName] = tokenizer_part(object_in(kModelConfigName)).dump();
+  return needed;
 }
 
 }  // namespace braid

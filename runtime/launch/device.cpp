@@ -24,8 +24,8 @@ void check_going_without_gpu(DeviceChoice asked) {
   const char* reason = "no GPU is visible (see nvidia-smi and CUDA_VISIBLE_DEVICES)";
   if (!built_with_cuda()) {
     reason =
-        "this build of Braid has no CUDA. Rebuild with `BRAID_CUDA=ON scripts/build`, or with "
-        "`cmake -DBRAID_CUDA=ON` given nvcc and a LibTorch with CUDA";
+        "this build of Braid has no CUDA. Given nvcc and a LibTorch with CUDA, build it again "
+        "with BRAID_CUDA=ON: for pip, `-C cmake.define.BRAID_CUDA=ON`";
   } else if (has_gpu) {
     reason =
         "LibTorch cannot use it. Most likely the driver is older than LibTorch's CUDA; update it";

@@ -19,6 +19,8 @@ class Job {
   Job(const RankEnvironment& environment, Config& config);
 
   Topology topology() const { return topology_; }
+  int rank() const { return environment_.rank; }
+  Journal& journal() const { return *journal_; }
 
   // Unique to this start of the ranks.
   const std::string& attempt() const { return attempt_.name; }

@@ -7,6 +7,7 @@
 #include "parallel/comm/gather.h"
 #include "runtime/config/changes.h"
 #include "runtime/config/keys.h"
+#include "runtime/inputs.h"
 #include "runtime/launch/job.h"
 #include "runtime/monitor/console.h"
 #include "runtime/setup.h"
@@ -136,7 +137,10 @@ void verify_as_rank(const Setup& setup, Job& job) {
 
 void verify_layout(Config config, const RankEnvironment& environment) {
   Job job(environment, config);
-  job.guard([&] { verify_as_rank(Setup(config, environment, job.topology()), job); });
+  job.guard([&] {
+    verify_as_rank(
+        Setup(with_inputs_ready(config, job, Weights::drawn), environment, job.topology()), job);
+  });
 }
 
 }  // namespace braid

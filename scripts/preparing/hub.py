@@ -70,14 +70,15 @@ def snapshot(name: str, part: str) -> Path:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     from huggingface_hub import errors, snapshot_download
 
-    repository, _, revision = name.partition("@")
+    repository, *revisions = name.split("@")
+    revision = revisions[-1] if revisions else None  # a run records the commit after any other
     try:
         return Path(
-            snapshot_download(repository, revision=revision or None, allow_patterns=FILES[part])
+            snapshot_download(repository, revision=revision, allow_patterns=FILES[part])
         )
     except Exception as error:  # its HTTP client has kinds of its own, by release
         is_cut_off = isinstance(error, errors.LocalEntryNotFoundError)
-        if is_cut_off and (folder := cached(repository, revision or None, part)):
+        if is_cut_off and (folder := cached(repository, revision, part)):
             return folder
         raise BadInput(f"there is no folder '{name}' here, and {why_absent(error)}") from error
 

@@ -4,7 +4,7 @@ namespace braid::test {
 namespace {
 
 Corpus opened(const std::string& entry, TokenRules rules = kAnyToken) {
-  return {entry, "data.train", rules};
+  return {{entry}, "data.train", rules};
 }
 
 Tokens starts_of(const Corpus& corpus) { return corpus.document_starts({0, corpus.size()}); }

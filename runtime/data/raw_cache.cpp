@@ -1,0 +1,201 @@
+#include "runtime/data/raw_cache.h"
+
+#include <sys/stat.h>
+
+#include <set>
+
+#include "runtime/hugging_face/helper.h"
+#include "runtime/launch/work_lock.h"
+#include "utils/checksum.h"
+#include "utils/files.h"
+#include "utils/host.h"
+#include "utils/input_file.h"
+#include "utils/output_file.h"
+
+namespace braid {
+namespace {
+
+// Raise it when the same input would get other ids.
+constexpr int kPreparingVersion = 1;
+
+constexpr const char* kPairName = "tokens";
+constexpr const char* kListName = "entry.json";
+constexpr const char* kStampsName = "by-stamp";
+constexpr int64_t kHashedBytes = 4 << 20;
+
+// A file that changed this lately may change again without getting another time.
+constexpr double kCoarsestFileSeconds = 2;
+
+bool is_built_in_template(const std::string& name) { return name == "chatml" || name == "plain"; }
+
+struct FileFacts {
+  std::string text;
+  int64_t bytes = 0;
+  double changed = 0;  // since 1970
+};
+
+FileFacts facts_of(const std::vector<std::string>& files) {
+  FileFacts all;
+  for (const std::string& file : files) {
+    struct stat facts{};
+    stat(file.c_str(), &facts);  // reading will say what is wrong
+    all.text += concat(std::filesystem::absolute(file), ' ', facts.st_ino, ' ', facts.st_size, ' ',
+                       facts.st_ctim.tv_sec, '.', facts.st_ctim.tv_nsec, '\n');
+    all.bytes += facts.st_size;
+    all.changed = std::max(all.changed, static_cast<double>(facts.st_ctim.tv_sec + 1));
+  }
+  return all;
+}
+
+// A scratch disk's purge may have taken some of its files.
+std::optional<RawDataCache::Entry> whole_entry(const std::filesystem::path& place) {
+  try {
+    const std::filesystem::path folder = canonical(place);
+    const Json list = read_json_file(folder / kListName, "data.cache");
+    for (const auto& [name, bytes] : list.at("files").items()) {
+      if (file_size(folder / name) != bytes) return {};
+    }
+    return RawDataCache::Entry{folder / kPairName, list.at("summary")};
+  } catch (const std::exception&) {
+    return {};
+  }
+}
+
+void write_list(const std::filesystem::path& folder, const std::string& summary) {
+  Json list{{"summary", summary}};
+  for (const auto& file : std::filesystem::recursive_directory_iterator(folder)) {
+    if (file.is_regular_file())
+      list["files"][file.path().lexically_relative(folder)] = file.file_size();
+  }
+  write_new_file(folder / kListName, json_text(list, 2) + '\n');
+  sync_folder(folder);
+}
+
+// Names go to the helper as lists of bytes, since JSON's text must be UTF-8.
+Json as_bytes(const std::vector<std::string>& names) {
+  Json list = Json::array();
+  for (const std::string& name : names)
+    list.push_back(std::vector<uint8_t>(name.begin(), name.end()));
+  return list;
+}
+
+std::filesystem::path folder_for(const DataConfig& config) {
+  if (config.cache) return std::filesystem::absolute(*config.cache);
+  if (const std::optional<std::filesystem::path> usual = user_cache_folder())
+    return *usual / "data";
+  throw InputError("raw data is prepared into a cache, and there is no HOME; set data.cache");
+}
+
+}  // namespace
+
+RawDataCache::RawDataCache(const DataConfig& config, const Tokenizer& tokenizer,
+                           std::string tokenizer_name, Journal& journal)
+    : folder_(folder_for(config)),
+      tokenizer_files_(tokenizer.files_to_run()),
+      tokenizer_name_(std::move(tokenizer_name)),
+      settings_{{"special_tokens", config.special_tokens},
+                {"skips_bad_records", config.skip_bad_records}},
+      journal_(journal) {
+  if (config.end_of_text) settings_["end_of_text"] = *config.end_of_text;
+  recipe_ = concat(kPreparingVersion, json_text(settings_));
+  for (const auto& [name, text] : tokenizer_files_) recipe_ += name + checksum_of(text);
+  if (const std::optional<std::string>& name = config.chat_template) {
+    settings_["chat_template"] = *name;
+    recipe_ += is_built_in_template(*name) && !is_present(*name)
+                   ? *name
+                   : checksum_of(read_file(*name, "data.chat_template")) +
+                         std::filesystem::path(*name).extension().string();
+  }
+}
+
+// A link that is named after the stamp spares later jobs the reading of the files.
+RawDataCache::Entry RawDataCache::entry_for(const DataEntry& entry,
+                                            const std::vector<std::string>& files,
+                                            std::string_view key) const {
+  const FileFacts facts = facts_of(files);
+  const bool has_settled = unix_time() - facts.changed > kCoarsestFileSeconds;
+  Order order{files, settings_, checksum_of(recipe_ + entry.text_field.value_or(""))};
+  order.stamp = checksum_of(order.recipe + facts.text);
+  order.label = concat("'", entry.path, "'");
+  if (entry.text_field) order.settings["text_field"] = *entry.text_field;
+  const std::filesystem::path link = folder_ / kStampsName / order.stamp;
+  if (std::optional<Entry> found = whole_entry(link)) return *found;
+  try {
+    std::error_code ignored;  // a cache that is read-only may have the entry
+    create_directories(link.parent_path(), ignored);
+    WorkLock lock(beside(link, ".lock"), "reading " + order.label, &journal_);
+    if (std::optional<Entry> found = whole_entry(link)) return *found;
+    const std::string name = content_key(order, lock);
+    const Entry made = find_or_prepare(order, name);
+    if (has_settled) std::filesystem::create_directory_symlink("../" + name, link, ignored);
+    return made;
+  } catch (const InputError& error) {
+    throw InputError(key, ": ", error.what());
+  } catch (const std::system_error& error) {
+    throw InputError(key, ": cannot write in the cache '", folder_.string(),
+                     "': ", error.code().message(), ". Set data.cache to another folder");
+  }
+}
+
+// With each file's endings, which say how it is read, and whether it is an earlier one again.
+std::string RawDataCache::content_key(const Order& order, WorkLock& lock) const {
+  const int64_t total = facts_of(order.files).bytes;
+  std::set<std::filesystem::path> seen;
+  std::string sums;
+  std::string block;
+  int64_t done = 0;
+  for (const std::filesystem::path path : order.files) {
+    const InputFile file(path);
+    sums += concat(path.stem().extension(), path.extension(), seen.insert(canonical(path)).second);
+    for (int64_t at = 0; at < file.size(); at += kHashedBytes) {
+      block.resize(std::min(kHashedBytes, file.size() - at));
+      file.read(at, block);
+      sums += checksum_of(block);
+      lock.advance(done += std::ssize(block), total);
+    }
+  }
+  return concat(checksum_of(sums), '-', order.recipe);
+}
+
+RawDataCache::Entry RawDataCache::find_or_prepare(const Order& order,
+                                                  const std::string& name) const {
+  const std::filesystem::path folder = folder_ / name;
+  if (std::optional<Entry> found = whole_entry(folder)) return *found;
+  WorkLock lock(beside(folder, ".lock"), "preparing " + order.label, &journal_);
+  if (!whole_entry(folder)) prepare(order, folder, lock);
+  if (std::optional<Entry> found = whole_entry(folder)) return *found;
+  throw InputError("the cache has a damaged entry. Remove '", folder.string(), "'");
+}
+
+void RawDataCache::prepare(const Order& order, const std::filesystem::path& folder,
+                           WorkLock& lock) const {
+  const std::filesystem::path unfinished = beside(folder, ".unfinished");
+  std::error_code ignored;
+  if (lock.is_exclusive()) {
+    remove_all(unfinished, ignored);  // what a job that was killed has left
+    remove_all(folder, ignored);
+  }
+  create_directories(unfinished);
+  std::optional<TemporaryFolder> work(std::in_place, unfinished);
+  const std::filesystem::path tokenizer = work->path() / "tokenizer";
+  const std::filesystem::path made = work->path() / "entry";
+  for (const auto& [name, text] : tokenizer_files_) {
+    create_directories((tokenizer / name).parent_path());
+    replace_file(tokenizer / name, text);
+  }
+  Json request{
+      {"files", as_bytes(order.files)}, {"prefix", made / kPairName}, {"settings", order.settings}};
+  request["settings"].update({{"tokenizer", tokenizer}, {"tokenizer_name", tokenizer_name_}});
+  const Json reply = run_helper("prepare", "preparing " + order.label, request,
+                                std::bind_front(&WorkLock::advance, &lock));
+  const FileFacts facts = facts_of(order.files);
+  if (checksum_of(order.recipe + facts.text) != order.stamp)
+    throw InputError(order.label, " changed while it was prepared. Start again once it is whole");
+  lock.finish(facts.bytes);
+  write_list(made, reply.at("summary"));
+  rename(made, folder, ignored);  // without a lock, another process may have been quicker
+  work.reset();
+  remove(unfinished, ignored);
+}
+
+}  // namespace braid

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "runtime/data/config.h"
+#include "runtime/hugging_face/tokenizer.h"
+
+namespace braid {
+
+class Journal;
+class WorkLock;
+
+// Prepares raw data once, in a helper process, and keeps the pairs in a folder that any ranks and
+// jobs may share. An entry is named after all that decides its ids, and appears whole or not at
+// all. Using one takes no Python.
+class RawDataCache {
+ public:
+  struct Entry {
+    std::string prefix;   // of the pair
+    std::string summary;  // lines for the user
+  };
+
+  // `journal` must outlive it. Throws InputError, as entry_for() does.
+  RawDataCache(const DataConfig& config, const Tokenizer& tokenizer, std::string tokenizer_name,
+               Journal& journal);
+
+  // `files` are those of `entry`, and `key` is where the config has it.
+  Entry entry_for(const DataEntry& entry, const std::vector<std::string>& files,
+                  std::string_view key) const;
+
+ private:
+  struct Order {
+    std::vector<std::string> files;
+    Json settings;       // of the helper
+    std::string recipe;  // a checksum of the settings, the tokenizer and the template
+    std::string stamp;   // of that, and the files' names, sizes and times
+    std::string label;
+  };
+
+  std::string content_key(const Order& order, WorkLock& lock) const;
+  Entry find_or_prepare(const Order& order, const std::string& name) const;
+  void prepare(const Order& order, const std::filesystem::path& folder, WorkLock& lock) const;
+
+  std::filesystem::path folder_;
+  std::map<std::string, std::string> tokenizer_files_;
+  std::string tokenizer_name_;
+  Json settings_;
+  std::string recipe_;
+  Journal& journal_;
+};
+
+}  // namespace braid

@@ -1,0 +1,231 @@
+#include "runtime/inputs.h"
+
+#include <iostream>
+
+#include "runtime/checkpoint/source.h"
+#include "runtime/data/file_names.h"
+#include "runtime/data/formats.h"
+#include "runtime/data/raw_cache.h"
+#include "runtime/monitor/console.h"
+#include "utils/files.h"
+#include "utils/input_file.h"
+
+namespace braid {
+namespace {
+
+// A checkpoint, as far as it says what tokens mean.
+struct SavedTokens {
+  std::string folder;
+  ModelConfig model;
+  Tokenizer tokenizer;
+};
+
+std::optional<SavedTokens> newest_tokens(const Source& source) {
+  for (const std::string& folder : source.folders) {
+    try {
+      const SavedModel saved = source.open(folder);
+      TensorReader reader(saved.manifest.index);
+      return SavedTokens{folder, saved.model, saved.read_tokenizer(reader)};
+    } catch (const UnreadableFile&) {
+      continue;  // loading will report it
+    }
+  }
+  return {};
+}
+
+// The files of an entry of the config.
+struct ListedEntry {
+  DataEntry* entry;
+  const char* key;
+  std::vector<std::string> files;
+};
+
+struct NamedTokenizer {
+  std::string name;
+  Tokenizer files;
+};
+
+class Inputs {
+ public:
+  Inputs(Config& config, const Job& job) : config_(config), model_(config.model), job_(job) {
+    for (DataEntry& entry : config.data.train) list(entry, "data.train");
+    for (DataEntry& entry : config.data.validation) list(entry, "data.validation");
+  }
+
+  // A run that has begun needs them only to tell that they are the ones that it began from.
+  void fetch_weights() {
+    if (!model_.pretrained || !is_pinned(*model_.pretrained)) return;
+    const std::string& name = *model_.pretrained;
+    const auto snapshot = config_.snapshots.find(name);
+    if (snapshot != config_.snapshots.end() && snapshot->second.has_weights) return;
+    if (own() ? own()->model.pretrained == name : branches_weights()) return;
+    config_.snapshots[name] =
+        fetch_snapshot(name, HubPart::weights, "model.pretrained", &job_.journal());
+  }
+
+  void prepare_raw_data() {
+    std::optional<NamedTokenizer> tokenizer;
+    std::optional<RawDataCache> cache;
+    for (const auto& [entry, key, files] : entries_) {
+      const FileKind kind = entry->format ? FileKind::tokens : kind_of(files.front(), key);
+      if (kind == FileKind::text || kind == FileKind::records) {
+        if (!tokenizer) tokenizer = tokenizer_for_raw_data();
+        if (needs_preparing(kind, *entry, tokenizer->files)) {
+          if (!cache)
+            cache.emplace(config_.data, tokenizer->files, tokenizer->name, job_.journal());
+          const RawDataCache::Entry made = cache->entry_for(*entry, files, key);
+          entry->prepared = {made.prefix, files};
+          if (job_.rank() == 0) show(*entry, made);
+        }
+      }
+      if (entry->text_field && !entry->prepared)
+        throw InputError(key, ": '", entry->path, "' has no records, so remove its \"text_field\"");
+    }
+  }
+
+  void settle_vocabulary() {
+    constexpr const char* kKey = "model.vocab";
+    if (job_.rank() == 0) job_.store().set(kKey, std::to_string(vocabulary()));
+    const Journal::Task task(job_.journal(), "waiting for the others to start up",
+                             Journal::Task::Kind::waiting);
+    model_.vocab = std::stoll(job_.store().get(kKey));
+  }
+
+ private:
+  void list(DataEntry& entry, const char* key) {
+    entries_.push_back({&entry, key, find_data_files(entry.path, key)});
+  }
+
+  static void show(const DataEntry& entry, const RawDataCache::Entry& made) {
+    Console console(std::cout, 0);
+    console.show("cache", concat(entry.path, " is prepared in ", made.prefix));
+    std::istringstream lines(made.summary);
+    for (std::string line; std::getline(lines, line);) console.show("", line);
+  }
+
+  // A byte-level model reads text as it is.
+  bool needs_preparing(FileKind kind, const DataEntry& entry, const Tokenizer& tokenizer) const {
+    if (!tokenizer.has_vocabulary()) return false;
+    const DataConfig& data = config_.data;
+    const bool is_plain = kind == FileKind::text && !entry.text_field && !data.end_of_text;
+    return !is_plain || !tokenizer.is_of_bytes(model_.vocab);
+  }
+
+  bool branches_weights() const {
+    return config_.checkpoint.from && config_.checkpoint.restore.contains(StatePart::weights);
+  }
+
+  const std::optional<SavedTokens>& own() {
+    if (!own_) own_ = newest_tokens(Source::of_run(config_.output));
+    return *own_;
+  }
+
+  // A run that has a checkpoint outlives its trunk.
+  std::optional<SavedTokens> trunk() {
+    if (!branches_weights()) return {};
+    try {
+      return newest_tokens(Source::at(config_.checkpoint.from.value_or(""), "checkpoint.from"));
+    } catch (const InputError&) {
+      if (!own()) throw;
+      return {};
+    }
+  }
+
+  std::optional<NamedTokenizer> in_folder(const std::optional<std::string>& name) const {
+    if (!name) return {};
+    NamedTokenizer found{*name, Tokenizer::in_folder(config_.folder_of(*name))};
+    return found.files.has_vocabulary() ? std::optional(found) : std::nullopt;
+  }
+
+  // The config's, or else the one that came with the weights. A resumed run takes it from where its
+  // first job did, if it can, since the checkpoint's may have gained a template or tokens, and
+  // would miss the cache.
+  NamedTokenizer models_tokenizer() {
+    if (std::optional<NamedTokenizer> chosen = in_folder(model_.tokenizer)) return *chosen;
+    if (model_.tokenizer && !(own() && own()->model.tokenizer == model_.tokenizer))
+      Tokenizer::chosen(config_.folder_of(*model_.tokenizer), "model.tokenizer");  // which throws
+    if (!own() || !own()->model.tokenizer) {
+      if (std::optional<SavedTokens> saved = trunk()) return {saved->folder, saved->tokenizer};
+      if (std::optional<NamedTokenizer> found = in_folder(model_.pretrained)) return *found;
+    }
+    return own() ? NamedTokenizer{own()->folder, own()->tokenizer} : NamedTokenizer();
+  }
+
+  std::vector<DataNote> notes() const {
+    std::vector<DataNote> found;
+    for (const auto& [entry, key, files] : entries_) {
+      for (const std::string& file :
+           entry->prepared ? std::vector{entry->prepared->prefix + kIndexSuffix} : files) {
+        if (!file.ends_with(kIndexSuffix)) continue;
+        const std::string prefix = std::filesystem::path(file).replace_extension();
+        if (std::optional<DataNote> note = DataNote::beside(prefix, key)) found.push_back(*note);
+      }
+    }
+    return found;
+  }
+
+  NamedTokenizer tokenizer_for_raw_data() {
+    if (NamedTokenizer models = models_tokenizer(); models.files.has_vocabulary()) return models;
+    for (const DataNote& note : notes()) {
+      if (std::optional<NamedTokenizer> found = in_folder(note.tokenizer_folder)) return *found;
+    }
+    if (std::optional<NamedTokenizer> found = in_folder(model_.config)) return *found;
+    if (model_.pretrained && is_pinned(*model_.pretrained) && !own()) {
+      throw InputError("model.pretrained: '", *model_.pretrained,
+                       "' has no tokenizer in the Hub's cache, and the data is raw. Set "
+                       "model.tokenizer or, if HF_HUB_OFFLINE is set, unset that");
+    }
+    return {};
+  }
+
+  // Weights that came without a tokenizer cannot be shown to share the data's, so they do not grow.
+  int64_t tokens_in_use() {
+    const Tokenizer tokenizer = models_tokenizer().files;
+    int64_t tokens = tokenizer.size();
+    if (!tokenizer.has_vocabulary() && (model_.pretrained || branches_weights())) return tokens;
+    for (const DataNote& note : notes()) {
+      const bool is_carried = is_present(note.tokenizer_folder);
+      tokens = std::max(tokens, is_carried ? note.vocabulary_size : note.least_vocab);
+    }
+    return tokens;
+  }
+
+  // A run keeps the size that its first job settled on.
+  int64_t vocabulary() {
+    if (own() && own()->model.vocab <= model_.vocab) return model_.vocab;
+    const int64_t needed = std::max(model_.vocab, tokens_in_use());
+    if (own()) {
+      const int64_t saved = own()->model.vocab;
+      return saved <= needed || saved <= own()->tokenizer.size() ? saved : model_.vocab;
+    }
+    if (config_.choice.is_automatic && needed > 2 * model_.vocab) {
+      throw InputError(
+          "parallel is auto, and the layout depends on the vocabulary, which the "
+          "data's tokenizer decides; set model.vocab=",
+          needed);
+    }
+    if (needed > model_.vocab && model_.vocab != ModelConfig().vocab) {
+      config_.notices.push_back(concat("model.vocab grows from ", with_commas(model_.vocab), " to ",
+                                       with_commas(needed), ", the size of the tokenizer"));
+    }
+    return needed;
+  }
+
+  Config& config_;
+  ModelConfig& model_;
+  const Job& job_;
+  std::vector<ListedEntry> entries_;
+  std::optional<std::optional<SavedTokens>> own_;  // read when it is first needed
+};
+
+}  // namespace
+
+Config with_inputs_ready(Config config, const Job& job, Weights weights) {
+  Inputs inputs(config, job);
+  if (weights == Weights::loaded) inputs.fetch_weights();
+  inputs.prepare_raw_data();
+  inputs.settle_vocabulary();
+  return config;
+}
+
+}  // namespace braid

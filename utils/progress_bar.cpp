@@ -1,0 +1,45 @@
+#include "utils/progress_bar.h"
+
+#include <algorithm>
+#include <iostream>
+
+#include "utils/host.h"
+#include "utils/printable.h"
+#include "utils/text.h"
+
+namespace braid {
+namespace {
+
+constexpr int64_t kBarWidth = 20;
+constexpr double kMostSecondsBetweenLines = 30;
+
+}  // namespace
+
+ProgressBar::ProgressBar(std::string label) : label_(std::move(label)), began_(steady_seconds()) {}
+
+void ProgressBar::advance(int64_t done, int64_t total) {
+  const double seconds = steady_seconds() - began_;
+  if (seconds < next_line_ || done == total) return;
+  next_line_ = seconds + std::clamp(seconds / 4, 1.0, kMostSecondsBetweenLines);
+  show(done, total);
+}
+
+void ProgressBar::show(int64_t done, int64_t total) const {
+  std::string state = bytes_text(done);
+  if (total > 0) {
+    done = std::clamp<int64_t>(done, 0, total);
+    std::string bar(done * kBarWidth / total, '#');
+    bar.resize(kBarWidth, '.');
+    state = concat('[', bar, "] ", done * 100 / total, "% of ", bytes_text(total));
+  }
+  const double seconds = steady_seconds() - began_;
+  if (done == total) {
+    state += " in " + duration_text(seconds);
+  } else if (done > 0 && total > 0) {
+    const double left = seconds * static_cast<double>(total - done) / static_cast<double>(done);
+    state += concat(", ", duration_text(left), " left");
+  }
+  std::cerr << concat(printable(label_), ' ', state, '\n');
+}
+
+}  // namespace braid
