@@ -106,6 +106,19 @@ std::vector<int64_t> first_answers_ends(const TokenFile& file, const Tokenizer& 
   return ends;
 }
 
+// Texts may have been given another end than the model had.
+void add_end_of_texts(Tokenizer& tokenizer, const Tokenizer& of_data, const Datasets& data) {
+  const auto has_texts = [](const SampleOrder::Source& source) {
+    const std::optional<DataNote>& note = source.samples->corpus().files().front().data().note;
+    return note && !note->has_mask;
+  };
+  if (std::ranges::none_of(data.training().sources, has_texts)) return;
+  for (const int64_t end : of_data.special_tokens("eos_token_id")) {
+    if (std::ranges::count(tokenizer.special_tokens("eos_token_id"), end) == 0)
+      tokenizer.add_stop_tokens({end});
+  }
+}
+
 // Keeps the template that it has.
 void take_added_tokens(Tokenizer& tokenizer, const Tokenizer& other) {
   if (!other.extends(tokenizer)) return;
@@ -132,6 +145,7 @@ Tokenizer tokenizer_of_run(const Tokenizer& weights, const Tokenizer& chosen, co
   if (const auto templates = templates_in(data); !templates.empty())
     tokenizer.replace_chat_template(templates.front().second);
   tokenizer.adopt_chat_template(of_data);
+  add_end_of_texts(tokenizer, of_data, data);
   const auto conversations = conversations_in(data);
   for (const auto& [pair, file] : std::views::reverse(conversations)) {
     const std::optional<std::vector<int64_t>>& listed = pair.note->stop_tokens;

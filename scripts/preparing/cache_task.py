@@ -3,14 +3,14 @@
 import os
 from pathlib import Path
 
+from .pipeline import prepare
 from .protocol import Reply, Requests, end_with_parent
+from .settings import Settings
 
 
 def run(requests: Requests, reply: Reply) -> None:
     """Takes {"files", "prefix", "settings"}, and reports its progress until it has {"summary"}."""
     end_with_parent()
-    from .pipeline import Settings, prepare
-
     request = next(requests)
     given = request["settings"]
     settings = Settings(**given | {"special_tokens": tuple(given["special_tokens"])}, in_config=True)

@@ -62,7 +62,8 @@ class Job:
     def __init__(self, folder, launcher, settings, environment):
         self.folder = folder
         self.log = folder.parent / f"log-{time.monotonic_ns()}"
-        overrides = {**SMALL, "output": str(folder), **settings}
+        overrides = {**SMALL, "output": str(folder), "data.cache": str(folder.parent / "cache")}
+        overrides |= settings
         words = [f"{key}={json.dumps(value)}" for key, value in overrides.items()]
         # On two cores whatever the machine, so that what else runs on it slows all ranks alike.
         pinned = ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))]
@@ -148,6 +149,12 @@ def disk_fault(text, mended=""):
 @pytest.fixture(autouse=True)
 def no_proxy(monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
+
+
+@pytest.fixture(autouse=True)
+def no_hub(monkeypatch):
+    """A folder that is missing may have the form of a name on the Hub."""
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
 
 
 @pytest.fixture(autouse=True)

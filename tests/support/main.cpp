@@ -13,6 +13,7 @@ int main(int argc, char** argv) {
   mallopt(M_TRIM_THRESHOLD, 1 << 30);
   // Tests run side by side, so the threads of the programs that they start must not spin.
   setenv("OMP_WAIT_POLICY", "passive", /*replace=*/0);
+  setenv("HF_HUB_OFFLINE", "1", /*replace=*/1);  // a missing folder may look like a name there
   testing::InitGoogleTest(&argc, argv);
   braid::exit_at_once(RUN_ALL_TESTS());
 }
