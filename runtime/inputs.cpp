@@ -52,6 +52,16 @@ class Inputs {
     for (DataEntry& entry : config.data.validation) list(entry, "data.validation");
   }
 
+  // Loading a run's config looks only in the cache, and the run may have no checkpoint yet.
+  void fetch_tokenizers() {
+    for (const auto& [key, name] : {std::pair{"model.pretrained", model_.pretrained},
+                                    {"model.config", model_.config},
+                                    {"model.tokenizer", model_.tokenizer}}) {
+      if (name && is_pinned(*name) && !config_.snapshots.contains(*name) && !own())
+        config_.snapshots[*name] = fetch_snapshot(*name, HubPart::tokenizer, key, &job_.journal());
+    }
+  }
+
   // A run that has begun needs them only to tell that they are the ones that it began from.
   void fetch_weights() {
     if (!model_.pretrained || !is_pinned(*model_.pretrained)) return;
@@ -222,6 +232,7 @@ class Inputs {
 
 Config with_inputs_ready(Config config, const Job& job, Weights weights) {
   Inputs inputs(config, job);
+  inputs.fetch_tokenizers();
   if (weights == Weights::loaded) inputs.fetch_weights();
   inputs.prepare_raw_data();
   inputs.settle_vocabulary();

@@ -68,11 +68,12 @@ void pin_to_commit(Config& config, const char* key, std::optional<std::string>& 
                        (recorded == *place || recorded.substr(0, recorded.rfind('@')) == *place);
   if (resumes) place = recorded;
   try {
-    const Snapshot snapshot = fetch_snapshot(*place, HubPart::tokenizer, key);
+    const Snapshot snapshot =
+        fetch_snapshot(*place, resumes ? HubPart::cached : HubPart::tokenizer, key);
     place = snapshot.name;
     config.snapshots[snapshot.name] = snapshot;
   } catch (const InputError&) {
-    if (!resumes) throw;  // a checkpoint has all that the run needs
+    if (!resumes) throw;  // a checkpoint has all that a run needs, and a job without one asks again
   }
 }
 
@@ -118,7 +119,7 @@ void take_model(Config& config, Assigner& assigner, const Assigner::Names& chose
                    ". Remove those keys, or take fresh weights with model.config");
 }
 
-// A branch whose config describes a model takes only what its weights were trained to expect.
+// A branch whose config describes a model takes only what belongs to the trunk's weights.
 void take_trunks_model(const Config& config, const std::string& from, Assigner& assigner,
                        const Assigner::Names& chosen) {
   std::optional<ImportedConfig> model = model_of_run(config.output, "checkpoint.from", from);
@@ -127,8 +128,9 @@ void take_trunks_model(const Config& config, const std::string& from, Assigner& 
   if (!model) return;
   const Assigner::Names folders{"model.pretrained", "model.config", "model.tokenizer"};
   const Assigner::Names expected{
-      "model.positions", "model.rope_theta",  "model.rope_scaling",      "model.norm_eps",
-      "model.pad_token", "model.end_of_text", "model.experts_per_token", "model.normalize_routing"};
+      "model.positions",         "model.rope_theta",        "model.rope_scaling",
+      "model.norm_eps",          "model.pad_token",         "model.end_of_text",
+      "model.experts_per_token", "model.normalize_routing", "model.init_std"};
   const bool has_own_model = chosen.contains("model.layers");
   const auto has_same_family = [&](const ImportedKey& key) {
     return key.name == "model.family" && key.value == config_json(config).at("model").at("family");

@@ -1,6 +1,7 @@
 #include "runtime/hugging_face/hub.h"
 
 #include <algorithm>
+#include <array>
 
 #include "runtime/hugging_face/helper.h"
 #include "runtime/launch/environment.h"
@@ -28,7 +29,8 @@ bool has_form_of_hub_name(std::string_view name) {
 }
 
 Json ask_hub(const std::string& name, HubPart part, Journal* journal) {
-  const Json request{{"name", name}, {"part", part == HubPart::weights ? "weights" : "tokenizer"}};
+  constexpr std::array kParts{"cached", "tokenizer", "weights"};
+  const Json request{{"name", name}, {"part", kParts.at(static_cast<size_t>(part))}};
   std::optional<std::filesystem::path> answer;
   if (const auto shared = environment_variable(kLauncherFolderVariable))
     answer = std::filesystem::path(*shared) / ("hub-" + checksum_of(json_text(request)));

@@ -17,8 +17,8 @@ bool is_hub_name(const std::string& name);
 // files.
 bool is_pinned(const std::string& name);
 
-// Both have the config and the tokenizer.
-enum class HubPart : uint8_t { tokenizer, weights };
+// Each has the config and the tokenizer. For `cached` the Hub is not asked.
+enum class HubPart : uint8_t { cached, tokenizer, weights };
 
 struct Snapshot {
   std::string name;    // as it was asked for, and pinned with @COMMIT

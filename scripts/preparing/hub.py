@@ -66,7 +66,10 @@ def why_absent(error: Exception) -> str:
 
 
 def snapshot(name: str, part: str) -> Path:
-    """The folder of NAME or NAME@REVISION, which is named after its commit."""
+    """The folder of NAME or NAME@REVISION, which is named after its commit.
+
+    `part` is a key of FILES, or "cached" for what the cache has without asking the Hub.
+    """
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     from huggingface_hub import errors, snapshot_download
 
@@ -74,7 +77,7 @@ def snapshot(name: str, part: str) -> Path:
     revision = revisions[-1] if revisions else None  # a run records the commit after any other
     try:
         return Path(
-            snapshot_download(repository, revision=revision, allow_patterns=FILES[part])
+            snapshot_download(repository, revision=revision, allow_patterns=FILES.get(part, SMALL_FILES), local_files_only=part == "cached")
         )
     except Exception as error:  # its HTTP client has kinds of its own, by release
         is_cut_off = isinstance(error, errors.LocalEntryNotFoundError)

@@ -49,15 +49,17 @@ def test_a_run_keeps_its_commit_and_outlives_the_hub(start, tmp_path, hub, model
     shutil.rmtree(tmp_path / "hf")
     hub.asked.clear()
     start(1, named | {"train.steps": 3}, "run").finish()
-    assert not any(asked.endswith(".safetensors") for asked in hub.asked)
+    assert hub.asked == []
     other = start(1, named | {"model.pretrained": f"{NAME}@main", "train.steps": 4}, "run")
     assert "model.pretrained would be ignored" in other.finish(2).output()
     assert losses(start(1, named))[0] != pytest.approx(expected[0], rel=1e-3)
 
-    hub.close()
     shutil.rmtree(tmp_path / "hf")
     shutil.rmtree(tmp_path / "cache")
-    assert losses(start(1, named | {"train.steps": 4}, "run")) == pytest.approx(expected, rel=1e-5)
+    named |= {"train.steps": 4}
+    assert losses(start(1, named, "run")) == pytest.approx(expected, rel=1e-5)
+    shutil.rmtree(job.folder / "checkpoints")  # as if it had failed before its first
+    assert losses(start(1, named, "run"))[-4:] == pytest.approx(expected, rel=1e-5)
 
 
 def test_a_name_serves_wherever_a_folder_does(start, tmp_path, hub, models, monkeypatch):

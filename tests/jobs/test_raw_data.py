@@ -133,7 +133,7 @@ def test_many_ranks_and_jobs_wait_for_one_slow_helper(train, tmp_path):
     beats = """for i in 1 2 3 4 5 6 7 8; do echo '{"done": 1, "total": 9}'; sleep 0.5; done"""
     slow = python_that(tmp_path, beats)
     (tmp_path / "a.txt").write_text(prepared.TEXT)
-    settings = {"health.timeout_seconds": 3}
+    settings = {"health.timeout_s": 3}
     jobs = [train(tmp_path / "a.txt", settings, 2, environment=slow) for _ in range(2)]
     assert losses(jobs[0]) == losses(jobs[1])
     assert len(helpers(tmp_path)) == 1
@@ -143,14 +143,14 @@ def test_many_ranks_and_jobs_wait_for_one_slow_helper(train, tmp_path):
 def test_a_helper_that_hangs_is_named_by_its_rank(train, tmp_path):
     (tmp_path / "a.txt").write_text(prepared.TEXT)
     stuck = python_that(tmp_path, "read request; read nothing")
-    job = train(tmp_path / "a.txt", {"health.timeout_seconds": 2}, 2, environment=stuck).finish(1)
+    job = train(tmp_path / "a.txt", {"health.timeout_s": 2}, 2, environment=stuck).finish(1)
     assert f"preparing '{tmp_path / 'a.txt'}'" in job.output().rpartition("rank")[2]
 
 
 @pytest.mark.parametrize(("how", "status"), [(signal.SIGKILL, -9), (signal.SIGTERM, 75)])
 def test_a_job_that_is_ended_while_it_prepares_leaves_no_entry(train, tmp_path, how, status):
     text = tmp_path / "a.txt"
-    text.write_text(prepared.TEXT * (40_000_000 // len(prepared.TEXT)))
+    text.write_text(prepared.TEXT * (10_000_000 // len(prepared.TEXT)))
     job = train(text, ranks=[], environment=python_that(tmp_path, ""))
     job.wait_for(lambda: any(file.stat().st_size for file in tmp_path.glob("cache/**/*.bin")))
     job.process.send_signal(how)

@@ -195,15 +195,15 @@ TEST_F(HubFolder, MustHoldExactlyTheModelsTensors) {
 
 TEST_F(HubFolder, ATokenizerMustBeThereAndFitTheModel) {
   const auto choosing = [&](int64_t vocab) {
-    return [this, vocab] { Tokenizer::chosen(path(), "key", vocab); };
+    return [this, vocab] { Tokenizer::chosen(path(), "key").check_fit(vocab, "it"); };
   };
   replace_file(path("tokenizer_config.json"), "{}");
   EXPECT_THAT(choosing(3), fails_saying("not a folder with a tokenizer.json"));
-  EXPECT_THAT(Tokenizer::in_folder(path()).files_for("llama"), testing::IsEmpty());
+  EXPECT_THAT(exported_files(Tokenizer::in_folder(path()), "llama"), testing::IsEmpty());
   replace_file(path("vocab.json"), R"({"a": 0, "b": 1, "c": 2})");
   EXPECT_NO_THROW(choosing(3)());
   EXPECT_THAT(choosing(2), fails_saying("3 tokens", "model.vocab is only 2"));
-  EXPECT_THAT(Tokenizer::in_folder(path()).files_for("gpt2").at("tokenizer_config.json"),
+  EXPECT_THAT(exported_files(Tokenizer::in_folder(path()), "gpt2").at("tokenizer_config.json"),
               says("PreTrainedTokenizerFast"));
   replace_file(path("tokenizer.json"), "version https://git-lfs.github.com/spec/v1\n");
   EXPECT_THAT(choosing(3), fails_saying("tokenizer.json", "git lfs pull"));
@@ -214,7 +214,7 @@ TEST_F(HubFolder, ATokenizerMustBeThereAndFitTheModel) {
 TEST(Tokenizer, SettingsThatBraidCannotReadAreExportedAsTheyAre) {
   const std::string settings = R"({"model_max_length": Infinity, "chat_template": "x"})";
   const Tokenizer tokenizer{{{"vocab.json", "{}"}, {"tokenizer_config.json", settings}}};
-  EXPECT_EQ(tokenizer.files_for("llama").at("tokenizer_config.json"), settings);
+  EXPECT_EQ(exported_files(tokenizer, "llama").at("tokenizer_config.json"), settings);
 }
 
 TEST_F(HubFolder, AnIndexCannotLeadOutOfItsFolder) {
