@@ -2,6 +2,7 @@
 #include "runtime/checkpoint/saved_model.h"
 #include "runtime/config/keys.h"
 #include "runtime/config/load.h"
+#include "runtime/hugging_face/export_tokenizer.h"
 #include "runtime/hugging_face/model_config.h"
 #include "runtime/hugging_face/names.h"
 #include "tests/support/errors.h"
