@@ -47,10 +47,29 @@ FileFacts facts_of(const std::vector<std::string>& files) {
   return all;
 }
 
+// With each file's endings, which say how it is read, and whether it is an earlier one again.
+std::string checksum_of_files(const std::vector<std::string>& files, WorkLock& lock) {
+  const int64_t total = facts_of(files).bytes;
+  std::set<std::filesystem::path> seen;
+  std::string sums;
+  std::string block;
+  int64_t done = 0;
+  for (const std::filesystem::path path : files) {
+    const InputFile file(path);
+    sums += concat(path.stem().extension(), path.extension(), seen.insert(canonical(path)).second);
+    for (int64_t at = 0; at < file.size(); at += kHashedBytes) {
+      block.resize(std::min(kHashedBytes, file.size() - at));
+      file.read(at, block);
+      sums += checksum_of(block);
+      lock.advance(done += std::ssize(block), total);
+    }
+  }
+  return checksum_of(sums);
+}
+
 // A scratch disk's purge may have taken some of its files.
-std::optional<RawDataCache::Entry> whole_entry(const std::filesystem::path& place) {
+std::optional<RawDataCache::Entry> whole_entry(const std::filesystem::path& folder) {
   try {
-    const std::filesystem::path folder = canonical(place);
     const Json list = read_json_file(folder / kListName, "data.cache");
     for (const auto& [name, bytes] : list.at("files").items()) {
       if (file_size(folder / name) != bytes) return {};
@@ -108,27 +127,17 @@ RawDataCache::RawDataCache(const DataConfig& config, const Tokenizer& tokenizer,
   }
 }
 
-// A link that is named after the stamp spares later jobs the reading of the files.
 RawDataCache::Entry RawDataCache::entry_for(const DataEntry& entry,
                                             const std::vector<std::string>& files,
                                             std::string_view key) const {
-  const FileFacts facts = facts_of(files);
-  const bool has_settled = unix_time() - facts.changed > kCoarsestFileSeconds;
-  Order order{files, settings_, checksum_of(recipe_ + entry.text_field.value_or(""))};
-  order.stamp = checksum_of(order.recipe + facts.text);
-  order.label = concat("'", entry.path, "'");
+  Order order{.files = files,
+              .facts = facts_of(files).text,
+              .settings = settings_,
+              .recipe = checksum_of(recipe_ + entry.text_field.value_or("")),
+              .label = concat("'", entry.path, "'")};
   if (entry.text_field) order.settings["text_field"] = *entry.text_field;
-  const std::filesystem::path link = folder_ / kStampsName / order.stamp;
-  if (std::optional<Entry> found = whole_entry(link)) return *found;
   try {
-    std::error_code ignored;  // a cache that is read-only may have the entry
-    create_directories(link.parent_path(), ignored);
-    WorkLock lock(beside(link, ".lock"), "reading " + order.label, &journal_);
-    if (std::optional<Entry> found = whole_entry(link)) return *found;
-    const std::string name = content_key(order, lock);
-    const Entry made = find_or_prepare(order, name);
-    if (has_settled) std::filesystem::create_directory_symlink("../" + name, link, ignored);
-    return made;
+    return find_or_prepare(order, concat(content_checksum(order), '-', order.recipe));
   } catch (const InputError& error) {
     throw InputError(key, ": ", error.what());
   } catch (const std::system_error& error) {
@@ -137,24 +146,19 @@ RawDataCache::Entry RawDataCache::entry_for(const DataEntry& entry,
   }
 }
 
-// With each file's endings, which say how it is read, and whether it is an earlier one again.
-std::string RawDataCache::content_key(const Order& order, WorkLock& lock) const {
-  const int64_t total = facts_of(order.files).bytes;
-  std::set<std::filesystem::path> seen;
-  std::string sums;
-  std::string block;
-  int64_t done = 0;
-  for (const std::filesystem::path path : order.files) {
-    const InputFile file(path);
-    sums += concat(path.stem().extension(), path.extension(), seen.insert(canonical(path)).second);
-    for (int64_t at = 0; at < file.size(); at += kHashedBytes) {
-      block.resize(std::min(kHashedBytes, file.size() - at));
-      file.read(at, block);
-      sums += checksum_of(block);
-      lock.advance(done += std::ssize(block), total);
-    }
-  }
-  return concat(checksum_of(sums), '-', order.recipe);
+// A link whose target is the checksum spares other ranks and later jobs the reading.
+std::string RawDataCache::content_checksum(const Order& order) const {
+  const std::filesystem::path link = folder_ / kStampsName / checksum_of(order.facts);
+  std::error_code absent;
+  if (std::string known = read_symlink(link, absent); !absent) return known;
+  std::error_code ignored;  // a cache that is read-only may have the entry
+  create_directories(link.parent_path(), ignored);
+  WorkLock lock(beside(link, ".lock"), "reading " + order.label, &journal_);
+  if (std::string known = read_symlink(link, absent); !absent) return known;
+  const bool has_settled = unix_time() - facts_of(order.files).changed > kCoarsestFileSeconds;
+  std::string checksum = checksum_of_files(order.files, lock);
+  if (has_settled) std::filesystem::create_symlink(checksum, link, ignored);
+  return checksum;
 }
 
 RawDataCache::Entry RawDataCache::find_or_prepare(const Order& order,
@@ -189,7 +193,7 @@ void RawDataCache::prepare(const Order& order, const std::filesystem::path& fold
   const Json reply = run_helper("prepare", "preparing " + order.label, request,
                                 std::bind_front(&WorkLock::advance, &lock));
   const FileFacts facts = facts_of(order.files);
-  if (checksum_of(order.recipe + facts.text) != order.stamp)
+  if (facts.text != order.facts)
     throw InputError(order.label, " changed while it was prepared. Start again once it is whole");
   lock.finish(facts.bytes);
   write_list(made, reply.at("summary"));

@@ -29,13 +29,13 @@ class RawDataCache {
  private:
   struct Order {
     std::vector<std::string> files;
+    std::string facts;   // their names, sizes and times
     Json settings;       // of the helper
     std::string recipe;  // a checksum of the settings, the tokenizer and the template
-    std::string stamp;   // of that, and the files' names, sizes and times
     std::string label;
   };
 
-  std::string content_key(const Order& order, WorkLock& lock) const;
+  std::string content_checksum(const Order& order) const;
   Entry find_or_prepare(const Order& order, const std::string& name) const;
   void prepare(const Order& order, const std::filesystem::path& folder, WorkLock& lock) const;
 
