@@ -160,7 +160,7 @@ void evaluate_saved_weights(Config config, const RankEnvironment& environment) {
   Job job(environment, config);
   job.guard([&] {
     evaluate_as_rank(
-        Setup(with_inputs_ready(config, job, Weights::loaded), environment, job.topology()), job);
+        Setup(with_inputs_ready(config, job.starting_rank(), Weights::loaded), environment, job.topology()), job);
   });
 }
 

@@ -1,12 +1,9 @@
 #include "runtime/inputs.h"
 
-#include <iostream>
-
 #include "runtime/checkpoint/source.h"
 #include "runtime/data/file_names.h"
 #include "runtime/data/formats.h"
 #include "runtime/data/raw_cache.h"
-#include "runtime/monitor/console.h"
 #include "utils/files.h"
 #include "utils/input_file.h"
 
@@ -47,7 +44,7 @@ struct NamedTokenizer {
 
 class Inputs {
  public:
-  Inputs(Config& config, const Job& job) : config_(config), model_(config.model), job_(job) {
+  Inputs(Config& config, StartingRank rank) : config_(config), model_(config.model), rank_(rank) {
     for (DataEntry& entry : config.data.train) list(entry, "data.train");
     for (DataEntry& entry : config.data.validation) list(entry, "data.validation");
   }
@@ -58,7 +55,7 @@ class Inputs {
                                     {"model.config", model_.config},
                                     {"model.tokenizer", model_.tokenizer}}) {
       if (name && is_pinned(*name) && !config_.snapshots.contains(*name) && !own())
-        config_.snapshots[*name] = fetch_snapshot(*name, HubPart::tokenizer, key, &job_.journal());
+        config_.snapshots[*name] = fetch_snapshot(*name, HubPart::tokenizer, key, &rank_.journal);
     }
   }
 
@@ -70,7 +67,7 @@ class Inputs {
     if (snapshot != config_.snapshots.end() && snapshot->second.has_weights) return;
     if (own() ? own()->model.pretrained == name : branches_weights()) return;
     config_.snapshots[name] =
-        fetch_snapshot(name, HubPart::weights, "model.pretrained", &job_.journal());
+        fetch_snapshot(name, HubPart::weights, "model.pretrained", &rank_.journal);
   }
 
   void prepare_raw_data() {
@@ -82,10 +79,8 @@ class Inputs {
         if (!tokenizer) tokenizer = tokenizer_for_raw_data();
         if (needs_preparing(kind, *entry, tokenizer->files)) {
           if (!cache)
-            cache.emplace(config_.data, tokenizer->files, tokenizer->name, job_.journal());
-          const RawDataCache::Entry made = cache->entry_for(*entry, files, key);
-          entry->prepared = {made.prefix, files};
-          if (job_.rank() == 0) show(*entry, made);
+            cache.emplace(config_.data, tokenizer->files, tokenizer->name, rank_.journal);
+          entry->prepared = cache->entry_for(*entry, files, key);
         }
       }
       if (entry->text_field && !entry->prepared)
@@ -95,22 +90,15 @@ class Inputs {
 
   void settle_vocabulary() {
     constexpr const char* kKey = "model.vocab";
-    if (job_.rank() == 0) job_.store().set(kKey, std::to_string(vocabulary()));
-    const Journal::Task task(job_.journal(), "waiting for the others to start up",
+    if (rank_.number == 0) rank_.store.set(kKey, std::to_string(vocabulary()));
+    const Journal::Task task(rank_.journal, "waiting for the others to start up",
                              Journal::Task::Kind::waiting);
-    model_.vocab = std::stoll(job_.store().get(kKey));
+    model_.vocab = std::stoll(rank_.store.get(kKey));
   }
 
  private:
   void list(DataEntry& entry, const char* key) {
     entries_.push_back({&entry, key, find_data_files(entry.path, key)});
-  }
-
-  static void show(const DataEntry& entry, const RawDataCache::Entry& made) {
-    Console console(std::cout, 0);
-    console.show("cache", concat(entry.path, " is prepared in ", made.prefix));
-    std::istringstream lines(made.summary);
-    for (std::string line; std::getline(lines, line);) console.show("", line);
   }
 
   // A byte-level model reads text as it is.
@@ -223,15 +211,15 @@ class Inputs {
 
   Config& config_;
   ModelConfig& model_;
-  const Job& job_;
+  StartingRank rank_;
   std::vector<ListedEntry> entries_;
   std::optional<std::optional<SavedTokens>> own_;  // read when it is first needed
 };
 
 }  // namespace
 
-Config with_inputs_ready(Config config, const Job& job, Weights weights) {
-  Inputs inputs(config, job);
+Config with_inputs_ready(Config config, StartingRank rank, Weights weights) {
+  Inputs inputs(config, rank);
   inputs.fetch_tokenizers();
   if (weights == Weights::loaded) inputs.fetch_weights();
   inputs.prepare_raw_data();

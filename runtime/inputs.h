@@ -11,6 +11,6 @@ enum class Weights : uint8_t { loaded, drawn };
 // Makes what a config names ready to be opened, which may take hours: it downloads the Hub's
 // weights, prepares raw data, and grows model.vocab to the tokenizer's size. All ranks must call,
 // before they connect. Throws InputError.
-Config with_inputs_ready(Config config, const Job& job, Weights weights);
+Config with_inputs_ready(Config config, StartingRank rank, Weights weights);
 
 }  // namespace braid

@@ -55,14 +55,19 @@ pip_install() {
   "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "${@:2}"
 }
 
+# need_requirements FILE WHAT ARGUMENTS...: unless that very list has been installed.
+need_requirements() {
+  local installed=$venv/${1//\//-}
+  cmp --silent "$root/$1" "$installed" && return
+  pip_install "$2" --requirement "$root/$1" "${@:3}" && cp "$root/$1" "$installed"
+}
+
 # The clients and readers that the tests of whole jobs use. Without Chromium, its tests are skipped.
 need_test_tools() {
   need_system_tools
-  local wanted=$root/tests/jobs/requirements.txt
-  if ! cmp --silent "$wanted" "$venv/test-requirements.txt"; then
-    pip_install "pytest, transformers, Playwright and others (260 MB)" --requirement "$wanted"
-    cp "$wanted" "$venv/test-requirements.txt"
-  fi
+  need_requirements tests/jobs/requirements.txt "pytest, transformers, Playwright and others (260 MB)"
+  need_requirements tests/jobs/requirements-transformers4.txt "transformers 4 (15 MB)" \
+    --no-deps --upgrade --target "$venv/transformers4"
   if ((EUID == 0)) && have apt-get && ! have chromium && ! have google-chrome; then
     apt_install chromium || say "Going on without it"
   fi
@@ -176,6 +181,8 @@ build() {
     *) fail "BRAID_CUDA is '$BRAID_CUDA', but must be ON, OFF or AUTO" ;;
   esac
   configure "$build_folder" $cuda
+  need_requirements scripts/requirements.txt "tokenizers, pyarrow and others (90 MB)" ||
+    say "Going on without them: only prepared data and token ids will work"
   say "Building, with CUDA $cuda"
   cmake --build "$build_folder" --parallel "$(nproc)" --target "$@"
 }

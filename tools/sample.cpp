@@ -156,7 +156,7 @@ int sample_command(const Arguments& arguments) {
   treat_standard_output_as_data();
   const Mesh mesh({}, 0, device_flag(*flags), nullptr);
   load_newest_intact(
-      Source::at((*flags)["SOURCE"].as<std::string>(), "SOURCE"), mesh,
+      Source::named((*flags)["SOURCE"].as<std::string>()), mesh,
       [&](const SavedModel& saved) { print_sample(saved, mesh.device(), request); }, warn_of);
   return 0;
 }

@@ -109,7 +109,7 @@ int serve_command(const Arguments& arguments) {
   CurrentModel model(serving, print_line, print_warning);
   ModelService service(source, model, batch_limits(*flags), serving.device);
   const std::unique_ptr<HttpServer> server = open_server(*flags);
-  run ? model.follow(*run) : model.load(Source::at(source, "SOURCE"));
+  run ? model.follow(*run) : model.load(Source::named(source));
   service.add_routes(*server);
   server->start();
   if (!model.get()) print_line("waiting for a checkpoint that can be read");

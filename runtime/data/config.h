@@ -30,6 +30,7 @@ enum class BareFormat : uint8_t { uint16, uint32, bytes };
 struct PreparedEntry {
   std::string prefix;
   std::vector<std::string> raw_files;
+  std::string summary;  // lines for the user
 };
 
 // A file, a prefix or a glob.

@@ -68,7 +68,7 @@ std::optional<std::string_view> records_in(const OpenedData& data, bool by_name_
        {"compressed with bzip2", "BZh91AY&SY", {".bz2"}},
        {"compressed with xz", "\xfd\x37zXZ", {".xz"}},
        {"compressed with LZ4", "\x04\x22\x4d\x18", {".lz4"}},
-       {"Parquet", "PAR1\x15", {".parquet"}},
+       {"Parquet", "PAR1", {".parquet"}},
        {"Arrow", "ARROW1", {".arrow", ".feather"}},
        {"UTF-16", "\xff\xfe"},
        {"UTF-16", "\xfe\xff"},
@@ -79,6 +79,7 @@ std::optional<std::string_view> records_in(const OpenedData& data, bool by_name_
       return !end.empty() && name.ends_with(end);
     };
     if (std::ranges::any_of(endings, ends_name)) return what;
+    if (start == "PAR1" && !as_text(data.file.bytes()).ends_with(start)) continue;  // a word
     if (!by_name_alone && !start.empty() && head_of(data).starts_with(start)) return what;
   }
   return {};

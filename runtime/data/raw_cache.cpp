@@ -68,13 +68,13 @@ std::string checksum_of_files(const std::vector<std::string>& files, WorkLock& l
 }
 
 // A scratch disk's purge may have taken some of its files.
-std::optional<RawDataCache::Entry> whole_entry(const std::filesystem::path& folder) {
+std::optional<std::string> summary_if_whole(const std::filesystem::path& folder) {
   try {
     const Json list = read_json_file(folder / kListName, "data.cache");
     for (const auto& [name, bytes] : list.at("files").items()) {
       if (file_size(folder / name) != bytes) return {};
     }
-    return RawDataCache::Entry{folder / kPairName, list.at("summary")};
+    return list.at("summary").get<std::string>();
   } catch (const std::exception&) {
     return {};
   }
@@ -127,7 +127,7 @@ RawDataCache::RawDataCache(const DataConfig& config, const Tokenizer& tokenizer,
   }
 }
 
-RawDataCache::Entry RawDataCache::entry_for(const DataEntry& entry,
+PreparedEntry RawDataCache::entry_for(const DataEntry& entry,
                                             const std::vector<std::string>& files,
                                             std::string_view key) const {
   Order order{.files = files,
@@ -161,14 +161,16 @@ std::string RawDataCache::content_checksum(const Order& order) const {
   return checksum;
 }
 
-RawDataCache::Entry RawDataCache::find_or_prepare(const Order& order,
+PreparedEntry RawDataCache::find_or_prepare(const Order& order,
                                                   const std::string& name) const {
   const std::filesystem::path folder = folder_ / name;
-  if (std::optional<Entry> found = whole_entry(folder)) return *found;
-  WorkLock lock(beside(folder, ".lock"), "preparing " + order.label, &journal_);
-  if (!whole_entry(folder)) prepare(order, folder, lock);
-  if (std::optional<Entry> found = whole_entry(folder)) return *found;
-  throw InputError("the cache has a damaged entry. Remove '", folder.string(), "'");
+  if (!summary_if_whole(folder)) {
+    WorkLock lock(beside(folder, ".lock"), "preparing " + order.label, &journal_);
+    if (!summary_if_whole(folder)) prepare(order, folder, lock);
+  }
+  const std::optional<std::string> summary = summary_if_whole(folder);
+  if (!summary) throw InputError("the cache has a damaged entry. Remove '", folder.string(), "'");
+  return {folder / kPairName, order.files, *summary};
 }
 
 void RawDataCache::prepare(const Order& order, const std::filesystem::path& folder,

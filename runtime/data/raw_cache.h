@@ -13,17 +13,12 @@ class WorkLock;
 // all. Using one takes no Python.
 class RawDataCache {
  public:
-  struct Entry {
-    std::string prefix;   // of the pair
-    std::string summary;  // lines for the user
-  };
-
   // `journal` must outlive it. Throws InputError, as entry_for() does.
   RawDataCache(const DataConfig& config, const Tokenizer& tokenizer, std::string tokenizer_name,
                Journal& journal);
 
   // `files` are those of `entry`, and `key` is where the config has it.
-  Entry entry_for(const DataEntry& entry, const std::vector<std::string>& files,
+  PreparedEntry entry_for(const DataEntry& entry, const std::vector<std::string>& files,
                   std::string_view key) const;
 
  private:
@@ -36,7 +31,7 @@ class RawDataCache {
   };
 
   std::string content_checksum(const Order& order) const;
-  Entry find_or_prepare(const Order& order, const std::string& name) const;
+  PreparedEntry find_or_prepare(const Order& order, const std::string& name) const;
   void prepare(const Order& order, const std::filesystem::path& folder, WorkLock& lock) const;
 
   std::filesystem::path folder_;

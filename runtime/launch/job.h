@@ -8,6 +8,13 @@
 
 namespace braid {
 
+// What a rank has to work with before it is connected.
+struct StartingRank {
+  int number;
+  const Store& store;
+  Journal& journal;
+};
+
 // This process's membership of a job: over NCCL on a GPU, and over Gloo on a CPU. From its
 // construction to finish(), a watchdog ends the process if the job hangs or fails anywhere.
 class Job {
@@ -19,8 +26,7 @@ class Job {
   Job(const RankEnvironment& environment, Config& config);
 
   Topology topology() const { return topology_; }
-  int rank() const { return environment_.rank; }
-  Journal& journal() const { return *journal_; }
+  StartingRank starting_rank() const { return {environment_.rank, store(), *journal_}; }
 
   // Unique to this start of the ranks.
   const std::string& attempt() const { return attempt_.name; }

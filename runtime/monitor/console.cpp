@@ -112,8 +112,18 @@ void Console::show_job(const Config& config, Topology topology, const std::strin
                        train.micro_batch));
 }
 
+void Console::show_preparing(const DataEntry& entry) {
+  if (!entry.prepared) return;
+  show("cache", concat(entry.path, " is prepared as ", entry.prepared->prefix));
+  std::istringstream lines(entry.prepared->summary);
+  for (std::string line; std::getline(lines, line);) show("", line);
+}
+
 void Console::show_data(const DataConfig& config, const Datasets& data,
                         const DataPosition& position, int64_t end) {
+  for (const auto* entries : {&config.train, &config.validation}) {
+    for (const DataEntry& entry : *entries) show_preparing(entry);
+  }
   const SampleOrder& order = data.training();
   const std::vector<int64_t> taken = position.taken_before(end);
   int64_t held_out = 0;

@@ -33,6 +33,8 @@ class Console {
   void show_end(const std::string& folder);
 
  private:
+  void show_preparing(const DataEntry& entry);
+
   std::ostream& stream_;
   int64_t steps_;
   int64_t steps_before_ = 0;

@@ -19,16 +19,24 @@ Json logprobs_json(const Completion& completion, const TokenTable& table) {
   const size_t unscored = completion.tokens.size() - scores.size();
   Json own(unscored, nullptr);
   Json likeliest(unscored, nullptr);
+  Json likeliest_ids(unscored, nullptr);
   for (size_t i = 0; i < scores.size(); ++i) {
     Json listed = Json::object();
-    for (const auto& [token, logprob] : scores[i].likeliest) listed[table.name_of(token)] = logprob;
-    listed[table.name_of(completion.tokens[unscored + i])] = scores[i].own;
+    Json ids = Json::object();
+    const auto list = [&](int64_t token, float logprob) {
+      listed[table.name_of(token)] = logprob;
+      ids[table.name_of(token)] = token;
+    };
+    for (const auto& [token, logprob] : scores[i].likeliest) list(token, logprob);
+    list(completion.tokens[unscored + i], scores[i].own);
+    likeliest_ids.push_back(std::move(ids));
     own.push_back(scores[i].own);
     likeliest.push_back(std::move(listed));
   }
   return {{"tokens", token_names(completion.tokens, table)},
           {"token_logprobs", std::move(own)},
           {"top_logprobs", std::move(likeliest)},
+          {"top_token_ids", std::move(likeliest_ids)},
           {"text_offset", completion.offsets}};
 }
 

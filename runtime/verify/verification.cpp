@@ -139,7 +139,7 @@ void verify_layout(Config config, const RankEnvironment& environment) {
   Job job(environment, config);
   job.guard([&] {
     verify_as_rank(
-        Setup(with_inputs_ready(config, job, Weights::drawn), environment, job.topology()), job);
+        Setup(with_inputs_ready(config, job.starting_rank(), Weights::drawn), environment, job.topology()), job);
   });
 }
 

@@ -30,13 +30,14 @@ SMALL = {
 }
 
 
-def braid(*words, ranks=1, status=0, under=()):
+def braid(*words, ranks=1, status=0, under=(), given=None):
     """Runs a command to its end."""
     launcher = braidrun(ranks) if ranks > 1 else []
     done = subprocess.run(
         [*launcher, *under, BIN / "braid", *words],
         cwd=ROOT,
         env={**os.environ, "OMP_NUM_THREADS": "1"},
+        input=given,
         capture_output=True,
         encoding="utf-8",
         timeout=120,

@@ -1,10 +1,13 @@
 """From a base model and a file of chats to an export, with transformers as the oracle."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 
 import pytest
-from conftest import braid
+from conftest import ROOT, braid
 
 prepared = pytest.importorskip("prepared")
 tuning = pytest.importorskip("tuning")
@@ -15,6 +18,15 @@ safetensors = pytest.importorskip("safetensors.torch")
 FROZEN = {"optimizer": {"lr": 0, "min_lr": 0}, "train.steps": 1}
 OWN_KEYS = {"use_cache": False, "attention_dropout": 0.25, "licence": {"kind": "open"}}
 OWN_KEYS |= {"rope_parameters": {"rope_type": "default", "rope_theta": 700.0}, "pad_token_id": 4}
+READ_IN_VERSION_4 = """
+import json, sys, transformers as t
+tokenizer = t.AutoTokenizer.from_pretrained(sys.argv[1])
+model = t.AutoModelForCausalLM.from_pretrained(sys.argv[1])
+inputs = tokenizer.apply_chat_template(json.loads(sys.argv[2]), return_dict=True, return_tensors="pt")
+assert list(inputs) == ["input_ids", "attention_mask"]
+ids, logits = inputs["input_ids"][0].tolist(), model(**inputs).logits[0, -1].tolist()
+print(json.dumps([t.__version__[0], ids, model.generation_config.eos_token_id, logits]))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -149,10 +161,25 @@ def test_an_export_loses_nothing_by_any_route(start, folder, route):
     assert (carried.chat_template, carried.eos_token) == (tuning.TEMPLATE, "<|close|>")
     for chat, ids in zip(tuning.CHATS, prepared.read_pair(folder / "pair")[0], strict=False):
         assert carried.apply_chat_template(chat["messages"], return_dict=False) == ids
-    settings = json.loads((out / "tokenizer_config.json").read_text())
-    # Version 4 fails on 5's name for the class, and on its list of extra tokens.
-    assert settings["tokenizer_class"] == "PreTrainedTokenizerFast"
-    assert not isinstance(settings.get("extra_special_tokens"), list)
+
+
+def test_transformers_4_reads_an_export_alike(start, folder):
+    """The tokenizer was saved by version 5, in spellings on which 4 fails."""
+    older = ROOT / ".venv/transformers4"
+    if not older.exists():
+        pytest.skip("scripts/test installs transformers 4")
+    out = exported(start(1, on_chats(folder) | FROZEN | route_settings("tokenizer", start, folder)).finish())
+    read = subprocess.run(
+        [sys.executable, "-B", "-c", READ_IN_VERSION_4, out, json.dumps(tuning.CHATS[1]["messages"])],
+        env=os.environ | {"PYTHONPATH": str(older)},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert read.returncode == 0, read.stderr
+    ids = prepared.read_pair(folder / "pair")[0][1]
+    logits = tuning.grown(folder / "base", 402)(torch.tensor([ids])).logits[0, -1].tolist()
+    assert json.loads(read.stdout) == ["4", ids, [0, 401], pytest.approx(logits, abs=1e-5)]
 
 
 def test_an_export_gives_the_ids_of_its_tokenizer_json_whatever_class_was_named(tmp_path, folder):

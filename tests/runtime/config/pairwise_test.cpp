@@ -7,6 +7,7 @@
 #include "runtime/config/layout.h"
 #include "runtime/config/load.h"
 #include "runtime/data/datasets.h"
+#include "runtime/inputs.h"
 #include "runtime/launch/device.h"
 #include "runtime/plan/search.h"
 #include "runtime/top1_routing.h"
@@ -51,7 +52,8 @@ class Pairwise : public Train {
     replace_file(path("masked.mask"), mask);
     replace_file(path("base.json"), substituted(R"({
       "output": "@/run", "model": {"layers": 2, "hidden": 32, "heads": 2, "ffn": 64},
-      "data": {"train": "@/corpus.txt", "sequence_length": 16, "split": "90,10"},
+      "data": {"train": "@/corpus.txt", "sequence_length": 16, "split": "90,10",
+               "cache": "@/cache"},
       "train": {"steps": 4, "global_batch": 8, "eval_batches": 1, "device": "cpu"},
       "optimizer": {"lr": 3e-3, "eps": 1e-3}, "monitor": {"port": 0}})",
                                                 "@", path("")));
@@ -87,7 +89,9 @@ class Pairwise : public Train {
   // The trainer's own checks, which are quick enough for thousands of calls.
   std::optional<std::string> refusal_of(const Settings& settings) const {
     try {
-      Config config = load_config(path("base.json"), overrides_of(settings));
+      Journal journal;
+      Config config = with_inputs_ready(load_config(path("base.json"), overrides_of(settings)),
+                                        {0, Store::in_memory(), journal}, Weights::loaded);
       resolve_device(config.train);
       const Datasets data(config.data, {config.model.vocab, config.model.end_of_text});
       resolve_epochs(config, data.training().per_epoch());

@@ -100,6 +100,7 @@ TEST_F(Data, OffsetsPastFourGibibytesAreRight) {
 
   constexpr int64_t kFar = (int64_t{1} << 32) + 5;
   file("text", "");
+  overwrite("text", 0, std::string(4096, '.'));
   overwrite("text", kFar, "a\xf0");
   opened(path("text")).read(kFar, tokens);
   EXPECT_EQ(tokens, (Tokens{'a', 0xf0}));
@@ -169,12 +170,15 @@ TEST_F(Data, NoDamageToAnIndexLeadsOutsideItsFiles) {
 }
 
 TEST_F(Data, WhatMustBeTokenizedFirstIsNotTakenForText) {
-  expect_refused(file("a.gz", "\x1f\x8b\x08\x01"), "gzipped", "prepare_data.py");
+  expect_refused(file("a.gz", "\x1f\x8b\x08\x01"), "gzipped", "model.tokenizer");
   expect_refused(file("b", "PAR1....PAR1"), "Parquet");
-  expect_refused(file("c.jsonl", "{}"), "JSON Lines");
-  expect_refused(file("c.json", "{\"text\": \"a\"}\r\n{}\r\n"), "JSON Lines");
+  expect_refused(file("c.jsonl", "{}"), "is JSON");
+  expect_refused(file("c.json", "{\"text\": \"a\"}\r\n{}\r\n"), "is JSON");
   expect_refused(file("c.npy", "\x93NUMPY"), "NumPy");
-  EXPECT_EQ(opened(file("d.json", "{\n}\n\n")).size(), 5);
+  expect_refused(file("d.JSON", "[\n]\n"), "is JSON");
+  expect_refused(file("e.txt", "\xff\xfe" "a"), "UTF-16");
+  EXPECT_EQ(opened(file("f", "PAR1 is a word")).size(), 14);
+  EXPECT_EQ(opened(file("g", '\0' + std::string(300, 'a'))).size(), 301) << "a stray character";
   EXPECT_EQ(opened(file("d.bin", "plain\ttext\n")).size(), 11);
 }
 

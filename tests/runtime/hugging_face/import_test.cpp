@@ -128,15 +128,16 @@ TEST_F(HubConfig, TheUserMayChangeAllButTheShapeOfPretrainedWeights) {
 
   EXPECT_THAT([&] { load({"model.layers=2"}); },
               fails_saying("model.layers is 1 there and 2 here"));
-  EXPECT_THAT([&] { load({}, R"({"pretrained": "old", "vocab": 256})"); },
+  EXPECT_THAT([&] { load({}, R"({"pretrained": "old", "vocab": 9})"); },
               fails_saying("model.vocab is 10 there"));
+  EXPECT_EQ(load({}, R"({"pretrained": "old", "vocab": 16})").model.vocab, 16);
   EXPECT_EQ(load({}, R"({"layers": 5, "family": "gpt2"})").model.layers, 1)
       << "the command line's model stands";
   const Words fresh{"model.config=" + path("config.json").string(), "model.layers=2"};
   EXPECT_THAT([&] { load(fresh); }, fails_saying("both"));
   EXPECT_EQ(load(fresh + Words{"model.pretrained=null"}).model.layers, 2);
   EXPECT_THAT([&] { load({"model.pretrained=some-org/model"}); },
-              fails_saying("some-org/model", "hf download"));
+              fails_saying("some-org/model", "HF_HUB_OFFLINE"));
 }
 
 TEST_F(HubConfig, AModelThatTransformersLacksIsNotExported) {
