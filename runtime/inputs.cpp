@@ -71,18 +71,9 @@ class Inputs {
   }
 
   void prepare_raw_data() {
-    std::optional<NamedTokenizer> tokenizer;
-    std::optional<RawDataCache> cache;
     for (const auto& [entry, key, files] : entries_) {
-      const FileKind kind = entry->format ? FileKind::tokens : kind_of(files.front(), key);
-      if (kind == FileKind::text || kind == FileKind::records) {
-        if (!tokenizer) tokenizer = tokenizer_for_raw_data();
-        if (needs_preparing(kind, *entry, tokenizer->files)) {
-          if (!cache)
-            cache.emplace(config_.data, tokenizer->files, tokenizer->name, rank_.journal);
-          entry->prepared = cache->entry_for(*entry, files, key);
-        }
-      }
+      if (!entry->format && needs_preparing(*entry, kind_of(files.front(), key)))
+        entry->prepared = cache().entry_for(*entry, files, key);
       if (entry->text_field && !entry->prepared)
         throw InputError(key, ": '", entry->path, "' has no records, so remove its \"text_field\"");
     }
@@ -102,11 +93,20 @@ class Inputs {
   }
 
   // A byte-level model reads text as it is.
-  bool needs_preparing(FileKind kind, const DataEntry& entry, const Tokenizer& tokenizer) const {
-    if (!tokenizer.has_vocabulary()) return false;
-    const DataConfig& data = config_.data;
-    const bool is_plain = kind == FileKind::text && !entry.text_field && !data.end_of_text;
-    return !is_plain || !tokenizer.is_of_bytes(model_.vocab);
+  bool needs_preparing(const DataEntry& entry, FileKind kind) {
+    if (kind == FileKind::tokens || !raw_tokenizer().files.has_vocabulary()) return false;
+    const bool is_plain = kind == FileKind::text && !entry.text_field && !config_.data.end_of_text;
+    return !is_plain || !raw_tokenizer().files.is_of_bytes(model_.vocab);
+  }
+
+  const NamedTokenizer& raw_tokenizer() {
+    if (!raw_tokenizer_) raw_tokenizer_ = tokenizer_for_raw_data();
+    return *raw_tokenizer_;
+  }
+
+  const RawDataCache& cache() {
+    if (!cache_) cache_.emplace(config_.data, raw_tokenizer().files, raw_tokenizer().name, rank_.journal);
+    return *cache_;
   }
 
   bool branches_weights() const {
@@ -213,7 +213,11 @@ class Inputs {
   ModelConfig& model_;
   StartingRank rank_;
   std::vector<ListedEntry> entries_;
-  std::optional<std::optional<SavedTokens>> own_;  // read when it is first needed
+
+  // Made when they are first needed.
+  std::optional<std::optional<SavedTokens>> own_;
+  std::optional<NamedTokenizer> raw_tokenizer_;
+  std::optional<RawDataCache> cache_;
 };
 
 }  // namespace

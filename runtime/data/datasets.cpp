@@ -23,17 +23,20 @@ Cutting cutting_of(const Corpus& corpus, const DataConfig& config) {
                    "ends them, or tokenize the data with prepare_data.py");
 }
 
-using FirstUses = std::map<std::string, const Corpus*>;  // by a file's fingerprint
+using FirstUses = std::map<std::string, const Corpus*>;  // by a file's fingerprint or real path
 
 std::optional<std::string> overlap_of(const Corpus& corpus, FirstUses& uses) {
   std::optional<std::string> overlap;
+  const auto use = [&](const std::string& identity, const std::string& path) {
+    const Corpus* first = uses.emplace(identity, &corpus).first->second;
+    if (first == &corpus) return;
+    overlap = concat(corpus.subject(), " repeats data from ", first->subject(), ", in '", path, "'");
+  };
+  const std::vector<std::string>& raw = corpus.raw_files();
   for (const TokenFile& file : corpus.files()) {
-    const Corpus* first = uses.emplace(file.fingerprint(), &corpus).first->second;
-    if (first == &corpus || file.size() == 0) continue;
-    overlap =
-        concat(corpus.subject(), " repeats data from ", first->subject(), ", in '",
-               corpus.raw_files().empty() ? file.data().path : corpus.raw_files().front(), "'");
+    if (file.size() > 0) use(file.fingerprint(), raw.empty() ? file.data().path : raw.front());
   }
+  for (const std::string& path : raw) use(std::filesystem::weakly_canonical(path), path);
   return overlap;
 }
 

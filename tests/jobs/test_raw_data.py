@@ -93,6 +93,20 @@ def test_a_blend_of_raw_files_trains_as_their_pairs_do(train, tmp_path, base):
     }
 
 
+def test_a_saved_dataset_is_its_shards_and_a_file_in_two_entries_is_noticed(train, tmp_path):
+    (tmp_path / "saved").mkdir()
+    table = pa.Table.from_pylist(TEXTS)
+    shards = {"data-0.arrow": table[:30], "data-1.arrow": table[30:], "cache-9.arrow": table[:9]}
+    for name, rows in shards.items():
+        with pa.ipc.new_stream(tmp_path / "saved" / name, rows.schema) as file:
+            file.write_table(rows)
+    listed = [{"filename": name} for name in shards if name.startswith("data")]
+    (tmp_path / "saved/state.json").write_text(json.dumps({"_data_files": listed}))
+    job = train(tmp_path / "saved", {"data.validation": tmp_path / "saved/data-1.arrow"})
+    assert losses(job) == losses(train(prepared.write_records(tmp_path / "all.jsonl", TEXTS)))
+    assert "data-1.arrow' repeats data from data.train" in job.output()
+
+
 def test_the_cache_goes_by_content_tokenizer_and_template(train, tmp_path, base):
     chats = prepared.write_records(tmp_path / "chats.jsonl", 9 * tuning.CHATS)
     template = tmp_path / "template.jinja"
