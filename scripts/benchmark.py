@@ -44,7 +44,8 @@ def measure(braid: Path, config: str, overrides: list[str]) -> Record:
         text = Path(folder, "text")
         text.write_bytes(random.Random(0).randbytes(TEXT_BYTES))
         began = time.time()
-        steps = train([str(braid), "train", config, f"data.train={text}", *overrides], Path(folder))
+        data = json.dumps({"path": str(text), "format": "bytes"})
+        steps = train([str(braid), "train", config, f"data.train={data}", *overrides], Path(folder))
     timed = steps[WARM_UP_STEPS:]
     if not timed:
         sys.exit(f"train.steps must be more than the {WARM_UP_STEPS} that warm up")

@@ -2,7 +2,7 @@
 """Times starting on a large corpus, feeding a rank, and prepare_data.py. Prints JSON lines.
 
 .venv/bin/python scripts/benchmark_data.py start feed
-.venv/bin/python scripts/benchmark_data.py prepare --tokenizer FOLDER --text FILE --megabytes 100 1000
+.venv/bin/python scripts/benchmark_data.py prepare warm --tokenizer FOLDER --text FILE --megabytes 100 1000
 """
 
 import argparse
@@ -12,6 +12,7 @@ import itertools
 import json
 import os
 import re
+import shutil
 import signal
 import statistics
 import struct
@@ -65,20 +66,21 @@ def uncache(folder: Path) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def cold_and_warm_start(folder: Path, overrides: list[str]) -> Row:
-    """The seconds from the launch to the record of step 1."""
+def seconds_to_step_1(overrides: list[str]) -> float:
+    """From the launch to the record of that step."""
     settings = ["data.sequence_length=1024", "train.global_batch=4", "train.micro_batch=1"]
     settings += ["train.steps=1", "train.eval_batches=1", *overrides]
+    with tempfile.TemporaryDirectory() as run:
+        began = time.time()
+        command = [str(BIN / "braid"), "train", TINY, *settings, f"output={run}"]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        first = json.loads(Path(run, "metrics.jsonl").read_text().splitlines()[0])
+    return float(round(first["time"] - began, 2))
+
+
+def cold_and_warm_start(folder: Path, overrides: list[str]) -> Row:
     uncache(folder)
-    seconds: Row = {}
-    for cache in ("uncached_s", "cached_s"):
-        with tempfile.TemporaryDirectory() as run:
-            began = time.time()
-            command = [str(BIN / "braid"), "train", TINY, *settings, f"output={run}"]
-            subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-            first = json.loads(Path(run, "metrics.jsonl").read_text().splitlines()[0])
-            seconds[cache] = round(first["time"] - began, 2)
-    return seconds
+    return {cache: seconds_to_step_1(overrides) for cache in ("uncached_s", "cached_s")}
 
 
 def start(folder: Path, _: argparse.Namespace) -> Iterator[Row]:
@@ -214,21 +216,43 @@ def prepare(folder: Path, arguments: argparse.Namespace) -> Iterator[Row]:
         }
 
 
+def warm(folder: Path, arguments: argparse.Namespace) -> Iterator[Row]:
+    """The way to step 1 from raw text that the cache has, and from the cache's pair itself."""
+    text = arguments.text.read_bytes()
+    keys = [f"model.tokenizer={arguments.tokenizer}", f"data.cache={folder / 'cache'}"]
+    for megabytes in arguments.megabytes:
+        raw = folder / f"{megabytes}.txt"
+        with raw.open("wb") as file:
+            file.writelines(itertools.repeat(text, max(megabytes * 10**6 // len(text), 1)))
+        row: Row = {
+            "megabytes": megabytes,
+            "first_s": seconds_to_step_1([*keys, f"data.train={raw}"]),
+        }
+        (pair,) = folder.glob("cache/*/*.idx")
+        os.utime(raw)
+        row["touched_s"] = seconds_to_step_1([*keys, f"data.train={raw}"])
+        for name, data in {"warm_s": raw, "pair_s": pair}.items():
+            times = [seconds_to_step_1([*keys, f"data.train={data}"]) for _ in range(7)]
+            row[name] = statistics.median(times)
+        shutil.rmtree(folder / "cache")
+        yield row
+
+
 def main() -> None:
-    parts = {"start": start, "feed": feed, "prepare": prepare}
+    parts = {"start": start, "feed": feed, "prepare": prepare, "warm": warm}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("parts", nargs="+", choices=parts)
-    parser.add_argument("--tokenizer", help="for prepare: a folder, with a chat template")
-    parser.add_argument("--text", type=Path, help="for prepare: about a megabyte of prose")
+    parser.add_argument("--tokenizer", help="for prepare and warm: a folder, with a chat template")
+    parser.add_argument("--text", type=Path, help="for prepare and warm: about a megabyte of prose")
     parser.add_argument("--kinds", nargs="+", choices=INPUT_KINDS, default=INPUT_KINDS)
     parser.add_argument("--megabytes", nargs="+", type=int, default=[100, 1000], help="of input")
     parser.add_argument("--record-characters", type=int, default=2000)
     parser.add_argument("--folder", help="on the disk to measure; it needs 3 GB")
     arguments = parser.parse_args()
-    if "prepare" in arguments.parts and not (arguments.tokenizer and arguments.text):
-        parser.error("prepare needs --tokenizer and --text")
+    if {"prepare", "warm"} & {*arguments.parts} and not (arguments.tokenizer and arguments.text):
+        parser.error("prepare and warm need --tokenizer and --text")
     if "feed" in arguments.parts and not (BIN / "feed_rate").exists():
         parser.error("build/bin/feed_rate is missing; scripts/test builds it")
     for part in arguments.parts:

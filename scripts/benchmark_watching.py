@@ -93,10 +93,11 @@ def measure_round(commands: list[list[str]], steps: int) -> list[float]:
     with tempfile.TemporaryDirectory() as folder:
         text = Path(folder, "text")
         text.write_bytes(random.Random(0).randbytes(1 << 22))
+        data = json.dumps({"path": str(text), "format": "bytes"})
         jobs: list[Job] = []
         try:
             for number, command in enumerate(commands):
-                jobs.append(Job([*command, f"data.train={text}"], Path(folder, str(number))))
+                jobs.append(Job([*command, f"data.train={data}"], Path(folder, str(number))))
             while min(len(job.timed_step_ends()) for job in jobs) <= steps:
                 for job in jobs + jobs[::-1]:
                     job.take_turn()

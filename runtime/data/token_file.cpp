@@ -85,7 +85,7 @@ TokenFile::TokenFile(const std::string& path, std::string_view key, TokenRules r
     throw InputError(
         key, ": '", data_.path, "' is from the tokenizer ", note->tokenizer_name,
         ", whose ids reach ", note->least_vocab - 1, ", outside model.vocab (", vocab_,
-        "). Prepare it with the model's tokenizer or, for fresh weights, set model.vocab=",
+        "). Prepare it with the model's tokenizer or, for the model to grow, set model.vocab=",
         note->vocabulary_size);
   }
   check_sample();

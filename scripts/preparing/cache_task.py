@@ -13,7 +13,9 @@ def run(requests: Requests, reply: Reply) -> None:
     end_with_parent()
     request = next(requests)
     given = request["settings"]
-    settings = Settings(**given | {"special_tokens": tuple(given["special_tokens"])}, in_config=True)
+    settings = Settings(
+        **given | {"special_tokens": tuple(given["special_tokens"])}, in_config=True
+    )
     summary = prepare(
         [Path(os.fsdecode(bytes(name))) for name in request["files"]],
         request["prefix"],

@@ -77,7 +77,12 @@ def snapshot(name: str, part: str) -> Path:
     revision = revisions[-1] if revisions else None  # a run records the commit after any other
     try:
         return Path(
-            snapshot_download(repository, revision=revision, allow_patterns=FILES.get(part, SMALL_FILES), local_files_only=part == "cached")
+            snapshot_download(
+                repository,
+                revision=revision,
+                allow_patterns=FILES.get(part, SMALL_FILES),
+                local_files_only=part == "cached",
+            )
         )
     except Exception as error:  # its HTTP client has kinds of its own, by release
         is_cut_off = isinstance(error, errors.LocalEntryNotFoundError)

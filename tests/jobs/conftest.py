@@ -47,6 +47,11 @@ def braid(*words, ranks=1, status=0, under=(), given=None):
     return done
 
 
+def as_bytes(path):
+    """An entry of the data, for a file that is no text or is not to be tokenized."""
+    return {"path": str(path), "format": "bytes"}
+
+
 def memory_limit():
     """A prefix under which large allocations fail, whatever the kernel would promise."""
     if b"__asan_init" in (BIN / "braid").read_bytes():

@@ -54,7 +54,9 @@ class Handler(BaseHTTPRequestHandler):
         digests = {file: hashlib.sha1(content).hexdigest() for file, content in files.items()}
         if route == "resolve":
             return self.answer(200, files[name[0]], ETag=digests[name[0]], X_Repo_Commit=commit)
-        tree = [{"type": "file", "path": f, "size": len(files[f]), "oid": digests[f]} for f in files]
+        tree = [
+            {"type": "file", "path": f, "size": len(files[f]), "oid": digests[f]} for f in files
+        ]
         about = {"id": hub.name, "sha": commit, "siblings": [{"rfilename": f} for f in files]}
         return self.answer(200, json.dumps(tree if route == "tree" else about).encode())
 

@@ -55,7 +55,10 @@ def on_chats(folder, **settings):
 
 
 def by_keys(folder):
-    return {"data.chat_template": str(folder / "template.jinja"), "data.special_tokens": tuning.MARKS}
+    return {
+        "data.chat_template": str(folder / "template.jinja"),
+        "data.special_tokens": tuning.MARKS,
+    }
 
 
 def exported(job):
@@ -85,7 +88,10 @@ def test_the_tuned_model_answers_and_stops_alike_everywhere(start, serve, folder
         drawn = model.generate(**inputs, do_sample=False, max_new_tokens=40)
         assert tokenizer.decode(drawn[0, inputs["input_ids"].shape[1] :]) == answer + "<|close|>"
         reply = client.chat.completions.create(model="any", messages=messages, temperature=0)
-        assert (reply.choices[0].message.content, reply.choices[0].finish_reason) == (answer, "stop")
+        assert (reply.choices[0].message.content, reply.choices[0].finish_reason) == (
+            answer,
+            "stop",
+        )
         said = braid("chat", job.folder, "--temperature=0", "--device=cpu", given=question + "\n")
         assert said.stdout == answer + "\n"
 
@@ -93,7 +99,9 @@ def test_the_tuned_model_answers_and_stops_alike_everywhere(start, serve, folder
 @pytest.mark.parametrize("base", ["base", "tied"])
 def test_new_rows_are_the_mean_of_the_old_in_every_layout(start, folder, base):
     expected = tuning.grown(folder / base, 402).state_dict()
-    settings = on_chats(folder) | by_keys(folder) | FROZEN | {"model.pretrained": str(folder / base)}
+    settings = (
+        on_chats(folder) | by_keys(folder) | FROZEN | {"model.pretrained": str(folder / base)}
+    )
     for ranks, layout in [
         (4, {"parallel": {"tensor": 2, "pipeline": 2}}),
         (3, {"optimizer.shard_weights": True, "train.global_batch": 6}),
@@ -110,7 +118,10 @@ def test_a_branch_grows_with_its_optimizer_and_resumes_without_its_sources(start
     steady = {"optimizer": {"schedule": "constant", "eps": 1e-3, "warmup_steps": 0}}
     trunk = start(1, {"model.pretrained": str(base), "train.steps": 2} | steady).finish()
     settings = on_chats(folder) | by_keys(folder) | steady | {"model.pretrained": str(base)}
-    settings |= {"checkpoint.from": str(trunk.folder), "checkpoint.restore": ["weights", "optimizer"]}
+    settings |= {
+        "checkpoint.from": str(trunk.folder),
+        "checkpoint.restore": ["weights", "optimizer"],
+    }
     calm = start(1, settings | {"train.steps": 4}).finish()
     tokenizer = tuning.chat_tokenizer(base)
     loss, _ = tuning.masked_loss(tuning.grown(exported(trunk), 402), tokenizer, tuning.CHATS)
@@ -150,7 +161,9 @@ def route_settings(route, start, folder):
 
 @pytest.mark.parametrize("route", ["keys", "tokenizer", "fresh", "pair", "older pair", "branch"])
 def test_an_export_loses_nothing_by_any_route(start, folder, route):
-    out = exported(start(1, on_chats(folder) | FROZEN | route_settings(route, start, folder)).finish())
+    out = exported(
+        start(1, on_chats(folder) | FROZEN | route_settings(route, start, folder)).finish()
+    )
     before = json.loads((folder / "base/config.json").read_text())
     after = json.loads((out / "config.json").read_text())
     assert {key: after.get(key) for key in before} == before | {"vocab_size": 402}
@@ -168,9 +181,18 @@ def test_transformers_4_reads_an_export_alike(start, folder):
     older = ROOT / ".venv/transformers4"
     if not older.exists():
         pytest.skip("scripts/test installs transformers 4")
-    out = exported(start(1, on_chats(folder) | FROZEN | route_settings("tokenizer", start, folder)).finish())
+    out = exported(
+        start(1, on_chats(folder) | FROZEN | route_settings("tokenizer", start, folder)).finish()
+    )
     read = subprocess.run(
-        [sys.executable, "-B", "-c", READ_IN_VERSION_4, out, json.dumps(tuning.CHATS[1]["messages"])],
+        [
+            sys.executable,
+            "-B",
+            "-c",
+            READ_IN_VERSION_4,
+            out,
+            json.dumps(tuning.CHATS[1]["messages"]),
+        ],
         env=os.environ | {"PYTHONPATH": str(older)},
         capture_output=True,
         text=True,
@@ -198,7 +220,9 @@ def test_an_export_gives_the_ids_of_its_tokenizer_json_whatever_class_was_named(
 
 def test_fresh_weights_take_a_tokenizers_size_and_ids_and_no_more(start, folder):
     settings = {"model.tokenizer": str(folder / "base"), "model.family": "gpt2"}
-    config = json.loads((exported(start(1, settings | FROZEN).finish()) / "config.json").read_text())
+    config = json.loads(
+        (exported(start(1, settings | FROZEN).finish()) / "config.json").read_text()
+    )
     assert (config["vocab_size"], config["eos_token_id"], config["n_ctx"]) == (400, 0, 16)
     assert "licence" not in config
     job = start(1, settings | FROZEN | {"model.family": "qwen2"}).finish()

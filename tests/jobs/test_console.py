@@ -15,8 +15,9 @@ CTRL_S, CTRL_Q = b"\x13", b"\x11"
 CHECKPOINT = ROOT / "tests/fixtures/checkpoint-v1/step-00000003"
 CONFIG = ["configs/tiny.json", *(f"{key}={json.dumps(value)}" for key, value in SMALL.items())]
 
-# One line for each step, which is short.
+# One line for each step, which is short, and none for a loss spike.
 CHATTY = {
+    "optimizer": {"lr": 0, "min_lr": 0},
     "monitor.log_every": 1,
     "health.straggler.enabled": False,
     "model.layers": 1,

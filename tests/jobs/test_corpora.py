@@ -9,6 +9,7 @@ import pytest
 from conftest import BIN, ROOT, braid
 
 prepared = pytest.importorskip("prepared")
+random_models = pytest.importorskip("random_models")
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
@@ -129,11 +130,14 @@ def test_data_from_another_tokenizer_is_refused(start, tmp_path, folder):
     for settings, words in [
         ({"model.pretrained": str(folder / "model")}, "which is not the model's: token"),
         ({"model.vocab": 400, "data.validation": str(folder / "texts")}, "another vocabulary"),
-        ({}, "model.vocab=400"),
     ]:
         job = start(1, {"data.train": odd, **settings}).finish(2)
         assert all(part in job.output() for part in (odd, str(tmp_path / "other"), words))
         assert not job.folder.exists()
+    # Weights without a tokenizer cannot be shown to share the data's, so they do not grow to it.
+    random_models.random_model("llama").save_pretrained(tmp_path / "small")
+    small = start(1, {"data.train": odd, "model.pretrained": str(tmp_path / "small")})
+    assert "outside model.vocab (259)" in small.finish(2).output()
 
 
 def test_added_tokens_may_be_more_but_not_others(start, tmp_path, folder):

@@ -3,7 +3,7 @@
 import subprocess
 
 import pytest
-from conftest import BIN, ROOT, braid
+from conftest import BIN, ROOT, as_bytes, braid
 
 random_models = pytest.importorskip("random_models")
 torch = pytest.importorskip("torch")
@@ -65,7 +65,7 @@ def test_an_evaluation_that_a_signal_cuts_short_is_made_by_the_same_command(star
     with (tmp_path / "zeros").open("wb") as corpus:
         corpus.truncate(10**10)  # sparse, and days of evaluating
     for step, weights in enumerate([{"model.pretrained": str(tmp_path / "model")}, {}]):
-        settings = BRIEF | weights | {"data.validation": str(tmp_path / "zeros")}
+        settings = BRIEF | weights | {"data.validation": as_bytes(tmp_path / "zeros")}
         job = start(1, settings | {"train.eval_samples": 10**9}, f"run-{step}")
         job.wait_for(lambda job=job, step=step: job.url and len(job.events("checkpoint")) == step)
         job.process.terminate()

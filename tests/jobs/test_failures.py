@@ -9,7 +9,7 @@ import subprocess
 import time
 
 import pytest
-from conftest import BIN, braid, braidrun, disk_fault, memory_limit
+from conftest import BIN, as_bytes, braid, braidrun, disk_fault, memory_limit
 
 stored = pytest.importorskip("stored")
 
@@ -205,7 +205,7 @@ def test_a_spike_names_its_file_and_its_overrides_train_as_if_it_were_not_there(
         (tmp_path / name).write_bytes(text + b"a")  # the last label
     paths = [str(tmp_path / name) for name in texts]
     settings = {
-        "data.train": paths,
+        "data.train": [*map(as_bytes, paths)],
         "data.shuffle": False,
         "data.split": "100,0",
         "train.steps": 80,

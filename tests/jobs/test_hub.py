@@ -68,7 +68,9 @@ def test_a_name_serves_wherever_a_folder_does(start, tmp_path, hub, models, monk
     monkeypatch.setenv("HF_TOKEN", hub.token)
     name = f"{NAME}@v1"
     for key in ("model.config", "model.tokenizer"):
-        assert losses(start(1, STEADY | {key: name})) == losses(start(1, STEADY | {key: str(models[0])}))
+        assert losses(start(1, STEADY | {key: name})) == losses(
+            start(1, STEADY | {key: str(models[0])})
+        )
     assert not any(asked.endswith(".safetensors") for asked in hub.asked)
     flags = ["--prompt=The", "--temperature=0", "--max-tokens=5", "--device=cpu"]
     assert braid("sample", name, *flags).stdout == braid("sample", models[0], *flags).stdout
@@ -76,7 +78,9 @@ def test_a_name_serves_wherever_a_folder_does(start, tmp_path, hub, models, monk
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     hub.asked.clear()
     braid("export", name, tmp_path / "out", "--tokenizer", name)
-    assert (tmp_path / "out/tokenizer.json").read_text() == (models[0] / "tokenizer.json").read_text()
+    assert (tmp_path / "out/tokenizer.json").read_text() == (
+        models[0] / "tokenizer.json"
+    ).read_text()
     assert hub.asked == []
 
 

@@ -5,7 +5,7 @@ import shutil
 import unicodedata
 
 import pytest
-from conftest import ROOT, braid
+from conftest import ROOT, as_bytes, braid
 
 random_models = pytest.importorskip("random_models")
 stored = pytest.importorskip("stored")
@@ -178,7 +178,7 @@ def test_bf16_keeps_imported_weights_and_the_run_outlives_their_folder(start, tm
     for name, text in carried.items():
         (tmp_path / "in" / name).write_bytes(text.encode())
     settings = {"model.pretrained": str(tmp_path / "in"), "optimizer": {"lr": 0, "min_lr": 0}}
-    settings |= {"train.precision": "bf16", "train.steps": 1}
+    settings |= {"train.precision": "bf16", "train.steps": 1, "data.train": as_bytes("README.md")}
     assert "attention_dropout (0.1)" in start(2, settings, "run").finish().output()
     shutil.rmtree(tmp_path / "in")
     (tmp_path / "in").mkdir()

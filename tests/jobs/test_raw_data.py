@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import re
 import shutil
 import signal
 import sys
@@ -41,13 +42,17 @@ def losses(job):
 
 
 def entries(tmp_path):
-    return sorted(path for path in (tmp_path / "cache").glob("*-*") if (path / "entry.json").exists())
+    return sorted(
+        path for path in (tmp_path / "cache").glob("*-*") if (path / "entry.json").exists()
+    )
 
 
 def python_that(tmp_path, commands):
     """Runs these first, with the helper's socket as its output."""
     wrapper = tmp_path / "python"
-    wrapper.write_text(f'#!/bin/sh\necho $$ >>{tmp_path}/helpers\n{commands}\nexec {sys.executable} "$@"\n')
+    wrapper.write_text(
+        f'#!/bin/sh\necho $$ >>{tmp_path}/helpers\n{commands}\nexec {sys.executable} "$@"\n'
+    )
     wrapper.chmod(0o755)
     return {"BRAID_PYTHON": str(wrapper)}
 
@@ -158,7 +163,10 @@ def test_a_helper_that_hangs_is_named_by_its_rank(train, tmp_path):
     (tmp_path / "a.txt").write_text(prepared.TEXT)
     stuck = python_that(tmp_path, "read request; read nothing")
     job = train(tmp_path / "a.txt", {"health.timeout_s": 2}, 2, environment=stuck).finish(1)
-    assert f"preparing '{tmp_path / 'a.txt'}'" in job.output().rpartition("rank")[2]
+    assert re.search(
+        r"rank (\d) \(pid .*\) is stuck preparing '.*a.txt'. Merely waiting: rank (?!\1)",
+        job.output(),
+    )
 
 
 @pytest.mark.parametrize(("how", "status"), [(signal.SIGKILL, -9), (signal.SIGTERM, 75)])

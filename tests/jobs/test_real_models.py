@@ -5,7 +5,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from conftest import ROOT, braid
+from conftest import ROOT, as_bytes, braid
 
 FOLDERS = [folder for folder in os.environ.get("BRAID_REAL_MODELS", "").split(":") if folder]
 if not FOLDERS:
@@ -48,7 +48,7 @@ def test_loss_greedy_continuation_and_round_trip(tmp_path, folder):
     (tmp_path / "text").write_bytes(TEXT)
     settings = [
         f"model.pretrained={folder}",
-        f"data.train={tmp_path / 'text'}",
+        f"data.train={json.dumps(as_bytes(tmp_path / 'text'))}",
         f"output={tmp_path / 'run'}",
     ]
     settings += [
@@ -92,15 +92,15 @@ def test_prepare_train_and_export_lower_the_held_out_loss(tmp_path, folder):
     """A template is added where there is none, so that every model learns the same answers."""
     prepared = pytest.importorskip("prepared")
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    template = (
-        [] if tokenizer.chat_template else ["--chat-template", ROOT / "configs/plain-chat.jinja"]
-    )
+    template = [] if tokenizer.chat_template else ["--chat-template=plain"]
     chats = [prepared.chat(f"Shout: {line}", line.upper()) for line in prepared.TEXT.splitlines()]
     given = prepared.write_records(tmp_path / "chats.jsonl", chats)
     prepared.run_script(given, "--tokenizer", folder, *template, "--output", tmp_path / "chats")
     settings = [
         f"model.pretrained={folder}",
-        f"data.train={tmp_path / 'chats'}",
+        f"data.train={given}",
+        f"data.cache={tmp_path / 'cache'}",
+        *(["data.chat_template=plain"] if template else []),
         "data.split=80,20",
     ]
     settings += ["data.sequence_length=256", "train.global_batch=4", "train.epochs=1"]
@@ -113,8 +113,11 @@ def test_prepare_train_and_export_lower_the_held_out_loss(tmp_path, folder):
         prepared.loss_record_by_record(model, tmp_path / "chats", held_out)[0]
         for model in (folder, tmp_path / "tuned")
     )
-    ours = json.loads((tmp_path / "run/metrics.jsonl").read_text().splitlines()[-2])["loss"]
-    print(f"\n{folder}: held out, {before:.6f} before and {after:.6f} after; Braid says {ours:.6f}")
+    events = map(json.loads, (tmp_path / "run/metrics.jsonl").read_text().splitlines())
+    first, *_, ours = (event["loss"] for event in events if event["event"] == "eval")
+    print(f"\n{folder}: held out, {before:.6f} before and {after:.6f} after")
+    print(f"Braid says {first:.6f} and {ours:.6f}")
+    assert first == pytest.approx(before, abs=1e-5)
     assert after < before - 0.1
     assert ours == pytest.approx(after, abs=1e-4)
 

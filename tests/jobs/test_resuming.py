@@ -5,7 +5,7 @@ import shutil
 import time
 
 import pytest
-from conftest import ROOT, braid
+from conftest import ROOT, as_bytes, braid
 
 stored = pytest.importorskip("stored")
 
@@ -165,7 +165,7 @@ def test_the_time_limit_cuts_an_evaluation_short_and_keeps_the_step(start, tmp_p
     with (tmp_path / "corpus").open("wb") as corpus:
         corpus.truncate(10**10)  # sparse, and days of evaluating
     endless = {
-        "data.train": str(tmp_path / "corpus"),
+        "data.train": as_bytes(tmp_path / "corpus"),
         "train.eval_batches": 10**9,
         "train.eval_every": 1,
     }

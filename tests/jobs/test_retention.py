@@ -26,9 +26,16 @@ def losses_of(job):
     return np.array(list({step["step"]: step["loss"] for step in job.events("step")}.values()))
 
 
-def test_a_slow_divergence_keeps_the_checkpoint_from_its_lowest_losses(start):
-    """The learning rate creeps up for the whole run, which is broken once as the loss turns."""
-    settings = {"optimizer.lr": 0.6, "optimizer.warmup_steps": 900, "checkpoint.every": 10}
+def test_a_slow_divergence_keeps_the_checkpoint_from_its_lowest_losses(start, tmp_path):
+    """The text gets ever noisier, which unlike too high a rate gives one curve on any CPU.
+
+    The run is broken once as the loss turns.
+    """
+    draws, tokens = random.Random(0), 8 * 16
+    noise = (max(step - 150, 0) / 2500 for step in range(901) for _ in range(tokens))
+    letters = (draws.choice("klmnopqrstuv" if draws.random() < odds else "abcd") for odds in noise)
+    (tmp_path / "text").write_text("".join(letters))
+    settings = {"data.train": str(tmp_path / "text"), "data.shuffle": False, "checkpoint.every": 10}
     settings |= {"train.steps": 900, "train.micro_batch": 8, "data.split": "100,0"}
     drill = {"health.drill": {"rank": 0, "step": 155, "fault": "crash"}}
     job = start(braidrun(1, "--max-restarts=1"), settings | drill).finish()

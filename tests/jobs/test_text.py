@@ -186,7 +186,9 @@ def test_any_tokens_are_spelt_as_tokenizers_decodes_them(model, serve):
     encoded = model.tokenizer.backend_tokenizer.encode(PROMPT)
     assert (choice["text"], choice["token_ids"]) == (PROMPT, encoded.ids)
     assert choice["logprobs"]["text_offset"][-5:] == [11, 11, 12, 12, 12]
-    scores = server.complete(PROMPT, max_tokens=1, temperature=0, logprobs=3)["choices"][0]["logprobs"]
+    scores = server.complete(PROMPT, max_tokens=1, temperature=0, logprobs=3)["choices"][0][
+        "logprobs"
+    ]
     best = model.network(torch.tensor([encoded.ids])).logits[0, -1].topk(3).indices.tolist()
     assert [scores["top_token_ids"][0][name] for name in scores["top_logprobs"][0]] == best
 

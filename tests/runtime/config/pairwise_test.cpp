@@ -129,6 +129,8 @@ class Pairwise : public Train {
              (!setting.first.starts_with("data.") || setting.first == "data.skip_steps");
     });
     settings.merge(Settings{{"output", path("trunk")}, {"train.steps", "1"}});
+    // A branch may rely on its trunk for a tokenizer.
+    if (settings.contains("data.end_of_text")) settings.emplace("model.tokenizer", "@/model");
     std::filesystem::remove_all(path("trunk"));
     succeed(training(settings));
   }
