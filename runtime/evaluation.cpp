@@ -159,8 +159,9 @@ void evaluate_saved_weights(Config config, const RankEnvironment& environment) {
   config.health.drills.clear();
   Job job(environment, config);
   job.guard([&] {
-    evaluate_as_rank(
-        Setup(with_inputs_ready(config, job.starting_rank(), Weights::loaded), environment, job.topology()), job);
+    evaluate_as_rank(Setup(with_inputs_ready(config, job.starting_rank(), Weights::loaded),
+                           environment, job.topology()),
+                     job);
   });
 }
 

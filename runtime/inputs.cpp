@@ -105,7 +105,8 @@ class Inputs {
   }
 
   const RawDataCache& cache() {
-    if (!cache_) cache_.emplace(config_.data, raw_tokenizer().files, raw_tokenizer().name, rank_.journal);
+    if (!cache_)
+      cache_.emplace(config_.data, raw_tokenizer().files, raw_tokenizer().name, rank_.journal);
     return *cache_;
   }
 

@@ -128,7 +128,8 @@ int train(Config config, const RankEnvironment& environment) {
   note.has_watching_peers = environment.world > 1;
   note.post(environment.rank);
   return job.guard([&] {
-    const Setup setup(with_inputs_ready(config, job.starting_rank(), Weights::loaded), environment, job.topology());
+    const Setup setup(with_inputs_ready(config, job.starting_rank(), Weights::loaded), environment,
+                      job.topology());
     return claim_run_and_train(setup, job, note, signals);
   });
 }

@@ -137,8 +137,7 @@ int chat_command(const Arguments& arguments) {
     codec->require_chat();
     decoder = load_decoder(saved, reader, mesh.device(), saved.model.positions.value_or(1));
   };
-  load_newest_intact(Source::named((*flags)["SOURCE"].as<std::string>()), mesh, load,
-                     warn_of);
+  load_newest_intact(Source::named((*flags)["SOURCE"].as<std::string>()), mesh, load, warn_of);
   Conversation conversation(*decoder, *codec, chosen);
   console.talk(conversation, decoder->context());
   return 0;

@@ -30,7 +30,8 @@ std::optional<std::string> overlap_of(const Corpus& corpus, FirstUses& uses) {
   const auto use = [&](const std::string& identity, const std::string& path) {
     const Corpus* first = uses.emplace(identity, &corpus).first->second;
     if (first == &corpus) return;
-    overlap = concat(corpus.subject(), " repeats data from ", first->subject(), ", in '", path, "'");
+    overlap =
+        concat(corpus.subject(), " repeats data from ", first->subject(), ", in '", path, "'");
   };
   const std::vector<std::string>& raw = corpus.raw_files();
   for (const TokenFile& file : corpus.files()) {

@@ -52,15 +52,19 @@ void add_matches(const std::string& pattern, std::set<std::string>& files) {
   }
 }
 
-// Of a folder from save_to_disk() in Hugging Face's datasets. It may hold that library's caches too.
-std::vector<std::string> shards_of_dataset(const std::filesystem::path& folder, std::string_view key) {
+// Of a folder from save_to_disk() in Hugging Face's datasets. It may hold that library's caches
+// too.
+std::vector<std::string> shards_of_dataset(const std::filesystem::path& folder,
+                                           std::string_view key) {
   const Json state = read_json_file(folder / "state.json", key);
   std::vector<std::string> shards;
   for (const Json& shard : state.contains("_data_files") ? state.at("_data_files") : Json()) {
     if (shard.contains("filename") && shard.at("filename").is_string())
       shards.push_back(folder / shard.at("filename").get<std::string>());
   }
-  if (shards.empty()) throw InputError(key, ": '", folder.string(), "' is a folder, and its state.json lists no files");
+  if (shards.empty())
+    throw InputError(key, ": '", folder.string(),
+                     "' is a folder, and its state.json lists no files");
   return shards;
 }
 
@@ -69,7 +73,8 @@ std::vector<std::string> shards_of_dataset(const std::filesystem::path& folder, 
 std::vector<std::string> find_data_files(const std::string& entry, std::string_view key) {
   if (is_present(entry + kIndexSuffix)) return {entry + kIndexSuffix};
   if (std::error_code ignored; std::filesystem::is_directory(entry, ignored)) {
-    if (is_present(std::filesystem::path(entry) / "state.json")) return shards_of_dataset(entry, key);
+    if (is_present(std::filesystem::path(entry) / "state.json"))
+      return shards_of_dataset(entry, key);
     throw InputError(key, ": '", entry, "' is a folder. Name its files with a glob, as in '",
                      (std::filesystem::path(entry) / "*.bin").string(), "'");
   }

@@ -13,9 +13,9 @@ inline constexpr const char* kMaskSuffix = ".mask";
 inline constexpr const char* kNoteSuffix = ".meta.json";
 inline constexpr const char* kTokenizerSuffix = ".tokenizer";
 
-// The files that a path, a prefix, a glob or a saved dataset stands for, in the order of their names' bytes. A pair
-// appears once, as its index. Throws InputError, which starts with `key`, if a glob matches
-// nothing.
+// The files that a path, a prefix, a glob or a saved dataset stands for, in the order of their
+// names' bytes. A pair appears once, as its index. Throws InputError, which starts with `key`, if a
+// glob matches nothing.
 std::vector<std::string> find_data_files(const std::string& entry, std::string_view key);
 
 }  // namespace braid

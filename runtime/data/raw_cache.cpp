@@ -127,9 +127,8 @@ RawDataCache::RawDataCache(const DataConfig& config, const Tokenizer& tokenizer,
   }
 }
 
-PreparedEntry RawDataCache::entry_for(const DataEntry& entry,
-                                            const std::vector<std::string>& files,
-                                            std::string_view key) const {
+PreparedEntry RawDataCache::entry_for(const DataEntry& entry, const std::vector<std::string>& files,
+                                      std::string_view key) const {
   Order order{.files = files,
               .facts = facts_of(files).text,
               .settings = settings_,
@@ -161,8 +160,7 @@ std::string RawDataCache::content_checksum(const Order& order) const {
   return checksum;
 }
 
-PreparedEntry RawDataCache::find_or_prepare(const Order& order,
-                                                  const std::string& name) const {
+PreparedEntry RawDataCache::find_or_prepare(const Order& order, const std::string& name) const {
   const std::filesystem::path folder = folder_ / name;
   if (!summary_if_whole(folder)) {
     WorkLock lock(beside(folder, ".lock"), "preparing " + order.label, &journal_);

@@ -19,7 +19,7 @@ class RawDataCache {
 
   // `files` are those of `entry`, and `key` is where the config has it.
   PreparedEntry entry_for(const DataEntry& entry, const std::vector<std::string>& files,
-                  std::string_view key) const;
+                          std::string_view key) const;
 
  private:
   struct Order {

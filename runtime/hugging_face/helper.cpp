@@ -63,8 +63,9 @@ HelperProcess::HelperProcess(const std::string& task, std::string purpose)
   const std::filesystem::path script = helper_script();
   const std::string python = python_for(script);
   if (const int error = spawn(pid_, {python, script, task, purpose_}, helpers_end.get())) {
-    throw InputError(purpose_, " needs Python, and '", python, "' cannot be run: ",
-                     errno_text(error), ". Install it, or set ", kPythonVariable, " to one");
+    throw InputError(purpose_, " needs Python, and '", python,
+                     "' cannot be run: ", errno_text(error), ". Install it, or set ",
+                     kPythonVariable, " to one");
   }
 }
 

@@ -17,7 +17,8 @@ inline constexpr const char* kPythonVariable = "BRAID_PYTHON";
 // process. One thread at a time may send, and one may receive.
 class HelperProcess {
  public:
-  // `purpose` is for messages, and completes "... needs Python". Throws InputError if there is none.
+  // `purpose` is for messages, and completes "... needs Python". Throws InputError if there is
+  // none.
   HelperProcess(const std::string& task, std::string purpose);
   HelperProcess(const HelperProcess&) = delete;
   HelperProcess& operator=(const HelperProcess&) = delete;

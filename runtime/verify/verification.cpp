@@ -138,8 +138,9 @@ void verify_as_rank(const Setup& setup, Job& job) {
 void verify_layout(Config config, const RankEnvironment& environment) {
   Job job(environment, config);
   job.guard([&] {
-    verify_as_rank(
-        Setup(with_inputs_ready(config, job.starting_rank(), Weights::drawn), environment, job.topology()), job);
+    verify_as_rank(Setup(with_inputs_ready(config, job.starting_rank(), Weights::drawn),
+                         environment, job.topology()),
+                   job);
   });
 }
 

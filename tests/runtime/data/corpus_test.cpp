@@ -176,7 +176,10 @@ TEST_F(Data, WhatMustBeTokenizedFirstIsNotTakenForText) {
   expect_refused(file("c.json", "{\"text\": \"a\"}\r\n{}\r\n"), "is JSON");
   expect_refused(file("c.npy", "\x93NUMPY"), "NumPy");
   expect_refused(file("d.JSON", "[\n]\n"), "is JSON");
-  expect_refused(file("e.txt", "\xff\xfe" "a"), "UTF-16");
+  expect_refused(file("e.txt",
+                      "\xff\xfe"
+                      "a"),
+                 "UTF-16");
   EXPECT_EQ(opened(file("f", "PAR1 is a word")).size(), 14);
   EXPECT_EQ(opened(file("g", '\0' + std::string(300, 'a'))).size(), 301) << "a stray character";
   EXPECT_EQ(opened(file("d.bin", "plain\ttext\n")).size(), 11);

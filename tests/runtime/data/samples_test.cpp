@@ -24,7 +24,10 @@ TEST(Permutation, SendsAnIndexAnywhereEqually) {
 
 TEST_F(Data, InOrderSamplesTileTheSplitAndWrapRound) {
   const std::string text = file("text", bytes_as<uint8_t>(counting_documents({100}, 0)[0]));
-  const Datasets data({.train = {{.path = text, .format = BareFormat::bytes}}, .split = {{6, 3, 1}}, .sequence_length = 10}, kAnyToken);
+  const Datasets data({.train = {{.path = text, .format = BareFormat::bytes}},
+                       .split = {{6, 3, 1}},
+                       .sequence_length = 10},
+                      kAnyToken);
   EXPECT_EQ(first_tokens(data.training(), {0, 7}), (Tokens{0, 10, 20, 30, 40, 0, 10}));
   EXPECT_EQ(first_tokens(data.validation().at(0).order, {0, 3}), (Tokens{60, 70, 60}));
   EXPECT_EQ(sample_at(data.training(), 1).labels, counting_documents({10}, 11)[0]);
