@@ -64,11 +64,25 @@ void enter_directory_of(const Config& runs, Config& config) {
   std::filesystem::current_path(record->directory);
 }
 
+// A run on conversations has recorded their packing, which would not suit a set of texts.
+void cut_other_sets_by_their_kind(Config& config) {
+  const std::set<std::string>& given = config.choice.pinned;
+  DataConfig& data = config.data;
+  if (!given.contains("data.validation") || given.contains("data.packing") ||
+      given.contains("data.isolate_documents") || data.packing != Packing::whole ||
+      data.isolate_documents != true) {
+    return;
+  }
+  data.packing.reset();
+  data.isolate_documents.reset();
+}
+
 // The run's own layout, if these ranks can have it; and the same samples in any case.
 void fit_to_ranks(Config& config, int world) {
   TrainConfig& train = config.train;
   train.eval_samples = train.samples_to_evaluate();
   train.eval_batches.reset();
+  train.epochs.reset();  // its steps were of another batch
   train.global_batch = train.micro_batch * world * config.parallel.pipeline;
   config.islands.count = 1;
   const auto is_of_layout = [](const std::string& key) { return key.starts_with("parallel"); };
@@ -135,8 +149,9 @@ Config config_to_evaluate(const std::filesystem::path& source,
   const std::filesystem::path run = run_that_holds(source).value_or(source);
   const std::string checkpoint = absolute(source);
   std::vector<std::string> words;
-  words.reserve(kStartingKeys.size());
+  words.reserve(kStartingKeys.size() + 1);
   for (const char* key : kStartingKeys) words.push_back(concat(key, "=null"));
+  words.emplace_back(R"(checkpoint.restore=["weights","optimizer","step","data"])");
   const Config runs = load_config(run / kRunConfigName, words);
   words.insert(words.end(), overrides.begin(), overrides.end());
   Config config = load_config(run / kRunConfigName, words);
@@ -148,6 +163,7 @@ Config config_to_evaluate(const std::filesystem::path& source,
     config.output = std::filesystem::path(config.output) / kMetricsName;  // which has no checkpoint
     config.checkpoint = {.from = checkpoint};
   }
+  cut_other_sets_by_their_kind(config);
   fit_to_ranks(config, world);
   return config;
 }

@@ -179,7 +179,7 @@ Json LossWatch::files_behind(const Spike& spike) const {
       for (const Interval piece : samples->pieces_of(index)) {
         for (int64_t token = piece.begin; token < piece.end;) {
           const auto [file, offset] = samples->corpus().locate(token);
-          paths.insert(file->data().path);
+          paths.insert(samples->corpus().name_of(*file));
           token += file->size() - offset;
         }
       }

@@ -7,11 +7,10 @@ last reply has "bad_input" or "failure" if the task raises.
 import importlib
 import json
 import os
-import shlex
 import sys
-from pathlib import Path
 
 from preparing.errors import BadInput
+from preparing.packages import REQUIREMENTS, install_command
 from preparing.protocol import Message
 
 # Each has `run(requests, reply)`.
@@ -19,8 +18,7 @@ TASKS = {"codec": "preparing.codec", "hub": "preparing.hub", "prepare": "prepari
 
 
 def missing_package(purpose: str, name: str | None) -> str:
-    requirements = Path(__file__).with_name("requirements.txt")
-    command = shlex.join([sys.executable, "-m", "pip", "install", "-r", str(requirements)])
+    command = install_command("-r", str(REQUIREMENTS))
     return (
         f"{purpose} needs the Python package {name}. Run `{command}`, or set BRAID_PYTHON to a "
         "Python that has it"

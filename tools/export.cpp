@@ -71,7 +71,7 @@ int export_command(const Arguments& arguments) {
         << (summary.has_tokenizer
                 ? ", and the tokenizer\n"
                 : ". It came without a tokenizer, so it has none; --tokenizer can give one\n");
-    if (summary.notice) print_warning(*summary.notice);
+    for (const std::string& notice : summary.notices) print_warning(notice);
   };
   const Source source = Source::named((*flags)["SOURCE"].as<std::string>());
   try {

@@ -89,6 +89,17 @@ ImportedConfig import_model(const Config& config, const std::string& key,
   return import_config(folder, key);
 }
 
+// How model.tokenizer differs from the one that the model's token ids are of.
+std::optional<std::string> conflict_of_tokenizers(const Config& config) {
+  const ModelConfig& model = config.model;
+  if (!model.tokenizer) return {};
+  const auto at = [&](const std::string& place) {
+    return Tokenizer::in_folder(config.folder_of(place));
+  };
+  return at(model.pretrained.value_or(model.config.value_or("")))
+      .conflict_with(at(*model.tokenizer));
+}
+
 // Fills in the keys of the model that are not `chosen`.
 void take_model(Config& config, Assigner& assigner, const Assigner::Names& chosen) {
   const std::optional<std::string> pretrained = config.model.pretrained;
@@ -100,12 +111,18 @@ void take_model(Config& config, Assigner& assigner, const Assigner::Names& chose
       import_model(config, pretrained ? "model.pretrained" : "model.config",
                    pretrained.value_or(config.model.config.value_or("")));
   const ModelConfig as_imported = resolved_model(imported);
+  config.notices = imported.notices;
+  const std::optional<std::string> other_ids = conflict_of_tokenizers(config);
+  if (other_ids && pretrained) {
+    config.notices.push_back("model.pretrained has another tokenizer than model.tokenizer: " +
+                             *other_ids);
+  }
   for (const ImportedKey& key : imported.keys) {
-    if (chosen.contains(key.name)) continue;
+    const bool is_token = key.name == "model.pad_token" || key.name == "model.end_of_text";
+    if (chosen.contains(key.name) || (is_token && other_ids)) continue;
     if (!key.doubt.empty()) throw InputError(imported.file, ": ", key.doubt, "; set ", key.name);
     assigner.read_value(key.name, key.value, imported.file, key.alias);
   }
-  config.notices = imported.notices;
   if (!pretrained) return;
 
   std::vector<Change> changes = shape_changes(as_imported, config.model);
@@ -146,7 +163,7 @@ void take_trunks_model(const Config& config, const std::string& from, Assigner& 
   }
 }
 
-// A job does this once it has its data, but a layout is planned before that.
+// A job does this once it has its data, but a layout is planned, and a pad token checked, before.
 void fit_vocabulary_to_tokenizer(Config& config) {
   ModelConfig& model = config.model;
   if (!model.tokenizer) return;
@@ -237,8 +254,8 @@ Config load_config(const std::filesystem::path& file, const std::vector<std::str
   } else if (config.checkpoint.from) {
     take_trunks_model(config, *config.checkpoint.from, assigner, chosen);
   }
-  if (use != ConfigUse::running || (config.choice.is_automatic && !names_a_model()))
-    fit_vocabulary_to_tokenizer(config);
+  const bool plans = use != ConfigUse::running || (config.choice.is_automatic && !names_a_model());
+  if (plans || config.model.pad_token >= config.model.vocab) fit_vocabulary_to_tokenizer(config);
   notice_stray_run_config(config, file);
   check_required(config, assigner.missing(), use, file);
   resolve_model(config.model, config.data.sequence_length);

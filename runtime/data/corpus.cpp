@@ -25,7 +25,7 @@ std::string_view format_name(const TokenFile& file) {
 }  // namespace
 
 Corpus::Corpus(const DataEntry& entry, std::string_view key, TokenRules rules)
-    : subject_(concat(key, ": '", entry.path, "'")) {
+    : path_(entry.path), subject_(concat(key, ": '", entry.path, "'")) {
   if (entry.prepared) raw_files_ = entry.prepared->raw_files;
   for (const std::string& path :
        find_data_files(entry.prepared ? entry.prepared->prefix : entry.path, key)) {

@@ -19,6 +19,11 @@ class Corpus {
   // Those that its one pair was prepared from, if the entry is raw data.
   const std::vector<std::string>& raw_files() const { return raw_files_; }
 
+  // As the user knows one of its files: the pair in the cache goes by the entry's path.
+  const std::string& name_of(const TokenFile& file) const {
+    return raw_files_.empty() ? file.data().path : path_;
+  }
+
   const std::vector<TokenFile>& files() const { return files_; }
   int64_t size() const { return ends_.back(); }
   DataFormat format() const { return files_.front().data().format; }
@@ -54,6 +59,7 @@ class Corpus {
   template <class Visit>
   void for_each_part(Interval range, const Visit& visit) const;
 
+  std::string path_;
   std::string subject_;
   std::vector<std::string> raw_files_;
   std::vector<TokenFile> files_;

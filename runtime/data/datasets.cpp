@@ -33,11 +33,11 @@ std::optional<std::string> overlap_of(const Corpus& corpus, FirstUses& uses) {
     overlap =
         concat(corpus.subject(), " repeats data from ", first->subject(), ", in '", path, "'");
   };
-  const std::vector<std::string>& raw = corpus.raw_files();
   for (const TokenFile& file : corpus.files()) {
-    if (file.size() > 0) use(file.fingerprint(), raw.empty() ? file.data().path : raw.front());
+    if (file.size() > 0) use(file.fingerprint(), corpus.name_of(file));
   }
-  for (const std::string& path : raw) use(std::filesystem::weakly_canonical(path), path);
+  for (const std::string& path : corpus.raw_files())
+    use(std::filesystem::weakly_canonical(path), path);
   return overlap;
 }
 

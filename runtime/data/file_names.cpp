@@ -41,14 +41,32 @@ void for_each_alternative(const std::string& pattern,
   }
 }
 
-void add_matches(const std::string& pattern, std::set<std::string>& files) {
+// Folders end with a slash.
+std::vector<std::string> matches_of(const std::string& pattern) {
   glob_t matches{};
   const std::unique_ptr<glob_t, decltype(&globfree)> owner(&matches, globfree);
   // NOLINTNEXTLINE(concurrency-mt-unsafe): only GLOB_TILDE makes it so
-  if (glob(pattern.c_str(), GLOB_MARK | GLOB_NOSORT, nullptr, &matches) != 0) return;
-  for (size_t i = 0; i < matches.gl_pathc; ++i) {
-    const std::string path = matches.gl_pathv[i];
-    if (!path.ends_with('/')) files.insert(leading_file(path));
+  if (glob(pattern.c_str(), GLOB_MARK | GLOB_NOSORT, nullptr, &matches) != 0) return {};
+  return {matches.gl_pathv, matches.gl_pathv + matches.gl_pathc};
+}
+
+// As in Python and bash, a folder of ** stands for any number of them.
+void add_matches(const std::string& pattern, std::set<std::string>& files) {
+  const size_t stars = concat('/', pattern, '/').find("/**/");
+  if (stars == std::string::npos) {
+    for (const std::string& path : matches_of(pattern)) {
+      if (!path.ends_with('/')) files.insert(leading_file(path));
+    }
+    return;
+  }
+  const std::string below = stars + 2 < pattern.size() ? pattern.substr(stars + 3) : "*";
+  std::set<std::filesystem::path> seen;  // links may form a circle
+  for (std::string above = pattern.substr(0, stars);; above += "*/") {
+    bool has_new_folder = false;
+    for (const std::string& folder : matches_of(above + '.'))
+      has_new_folder |= seen.insert(std::filesystem::weakly_canonical(folder)).second;
+    if (!has_new_folder) return;
+    add_matches(above + below, files);
   }
 }
 
@@ -76,7 +94,7 @@ std::vector<std::string> find_data_files(const std::string& entry, std::string_v
     if (is_present(std::filesystem::path(entry) / "state.json"))
       return shards_of_dataset(entry, key);
     throw InputError(key, ": '", entry, "' is a folder. Name its files with a glob, as in '",
-                     (std::filesystem::path(entry) / "*.bin").string(), "'");
+                     (std::filesystem::path(entry) / "*").string(), "'");
   }
   if (is_present(entry)) return {leading_file(entry)};
   if (is_present(entry + kTokensSuffix)) return {entry + kTokensSuffix};

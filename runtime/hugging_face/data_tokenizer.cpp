@@ -119,14 +119,6 @@ void add_end_of_texts(Tokenizer& tokenizer, const Tokenizer& of_data, const Data
   }
 }
 
-// Keeps the template that it has.
-void take_added_tokens(Tokenizer& tokenizer, const Tokenizer& other) {
-  if (!other.extends(tokenizer)) return;
-  const Tokenizer before = tokenizer;
-  tokenizer.replace_vocabulary(other);
-  tokenizer.replace_chat_template(before);
-}
-
 }  // namespace
 
 Tokenizer tokenizer_of_run(const Tokenizer& weights, const Tokenizer& chosen, const Datasets& data,
@@ -135,12 +127,12 @@ Tokenizer tokenizer_of_run(const Tokenizer& weights, const Tokenizer& chosen, co
   Tokenizer tokenizer = weights;
   if (chosen.has_vocabulary()) {
     tokenizer.replace_vocabulary(chosen);
-    if (!fresh_vocab) take_added_tokens(tokenizer, weights);
+    if (!fresh_vocab) tokenizer.take_added_tokens(weights);
     if (!tokenizer.stop_tokens().empty()) tokenizer.replace_chat_template(weights);
   } else if (fresh_vocab || !tokenizer.has_vocabulary()) {
     tokenizer.replace_vocabulary(of_data);
   }
-  take_added_tokens(tokenizer, of_data);
+  tokenizer.take_added_tokens(of_data);
   // A model is to be prompted in the form of the conversations that it was trained on.
   if (const auto templates = templates_in(data); !templates.empty())
     tokenizer.replace_chat_template(templates.front().second);
@@ -168,9 +160,12 @@ void check_tokenizer(const Datasets& data, const Tokenizer& model) {
   }
   for (const PreparedPair& pair : pairs) {
     if (const std::optional<std::string> how = pair.tokenizer().conflict_with(model)) {
-      throw InputError(pair.text(), ", which is not the model's: ", *how,
-                       ". Give the raw files instead, or run prepare_data.py again with the model "
-                       "as --tokenizer");
+      const char* mend = pair.corpus->raw_files().empty()
+                             ? "Give the raw files instead, or run prepare_data.py again with the "
+                               "model as --tokenizer"
+                             : "Remove model.tokenizer, or give data.special_tokens in the order "
+                               "that the model has them";
+      throw InputError(pair.text(), ", which is not the model's: ", *how, ". ", mend);
     }
   }
 }

@@ -106,9 +106,18 @@ void write_weights(const WeightFile& file, TensorReader& reader,
   output.finish();
 }
 
-Tokenizer tokenizer_to_export(const Tokenizer& own, const ExportOptions& options) {
+Tokenizer tokenizer_to_export(const Tokenizer& own, const ExportOptions& options,
+                              std::vector<std::string>& notices) {
+  if (!options.tokenizer) return own;
   Tokenizer tokenizer = own;
-  if (options.tokenizer) tokenizer.replace_vocabulary(*options.tokenizer);
+  tokenizer.replace_vocabulary(*options.tokenizer);
+  if (const std::optional<std::string> how = own.conflict_with(tokenizer)) {
+    notices.push_back(
+        "the model's own tokenizer and --tokenizer disagree, so the export may give nonsense: " +
+        *how);
+    return tokenizer;
+  }
+  tokenizer.take_added_tokens(own);
   if (!tokenizer.stop_tokens().empty()) tokenizer.adopt_chat_template(own);
   return tokenizer;
 }
@@ -132,10 +141,12 @@ ExportSummary export_model(const SavedModel& saved, const std::filesystem::path&
   }
   TensorReader reader(saved.manifest.index);
   reader.open_all_files();
-  const Tokenizer tokenizer = tokenizer_to_export(saved.read_tokenizer(reader), options);
+  std::vector<std::string> notices;
+  const Tokenizer tokenizer = tokenizer_to_export(saved.read_tokenizer(reader), options, notices);
   const std::vector<WeightFile> files = plan_files(saved.model, options);
   ExportSummary summary{.weight_files = std::ssize(files),
-                        .has_tokenizer = tokenizer.has_vocabulary()};
+                        .has_tokenizer = tokenizer.has_vocabulary(),
+                        .notices = notices};
   Destination destination(folder);
   SortedJson index;
   for (size_t i = 0; i < files.size(); ++i) {
@@ -154,7 +165,8 @@ ExportSummary export_model(const SavedModel& saved, const std::filesystem::path&
   }
   write_new_file(destination.add(kModelConfigName), json_text(config, 2) + '\n');
   destination.publish();
-  summary.notice = retokenizing_notice(tokenizer, config.at("model_type"));
+  if (const auto notice = retokenizing_notice(tokenizer, config.at("model_type")))
+    summary.notices.push_back(*notice);
   return summary;
 }
 

@@ -14,7 +14,7 @@ struct ExportSummary {
   int64_t bytes = 0;
   int64_t weight_files = 0;
   bool has_tokenizer = false;
-  std::optional<std::string> notice;
+  std::vector<std::string> notices;
 };
 
 // Writes a folder that transformers opens, with one tensor in memory at a time. `folder` must be

@@ -175,9 +175,13 @@ std::optional<std::string> Tokenizer::conflict_with(const Tokenizer& other) cons
   return {};
 }
 
-bool Tokenizer::extends(const Tokenizer& other) const {
-  return has_vocabulary() && !has_same_tokens(other) && size() > other.size() &&
-         !conflict_with(other);
+void Tokenizer::take_added_tokens(const Tokenizer& other) {
+  if (!other.has_vocabulary() || has_same_tokens(other) || other.size() <= size() ||
+      other.conflict_with(*this))
+    return;
+  const Tokenizer before = *this;
+  replace_vocabulary(other);
+  replace_chat_template(before);
 }
 
 void Tokenizer::replace_vocabulary(const Tokenizer& other) {
@@ -192,10 +196,13 @@ void Tokenizer::replace_vocabulary(const Tokenizer& other) {
   if (!other.has_vocabulary() || (has_config && !ids_change)) return;
   const SortedJson others = config_for(other);
   if (!has_config) files[kModelConfigName] = others.dump(2) + '\n';
-  for (const char* name : {kModelConfigName, kGenerationName}) {
+  for (const std::string name : {kModelConfigName, kGenerationName}) {
     if (!ids_change || !files.contains(name)) continue;
     SortedJson config = object_in(name);
     for (const char* key : kTokenIdKeys) config[key] = others.at(key);
+    if (const auto ends = other.special_tokens("eos_token_id");
+        name == kGenerationName && !ends.empty())
+      config["eos_token_id"] = ends;
     files[name] = config.dump(2) + '\n';
   }
 }

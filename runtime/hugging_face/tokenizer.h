@@ -58,8 +58,8 @@ struct Tokenizer {
   // The first id that means something else in `other`, which may lack added tokens.
   std::optional<std::string> conflict_with(const Tokenizer& other) const;
 
-  // Whether it is `other` with more tokens.
-  bool extends(const Tokenizer& other) const;
+  // If `other` is this one with more tokens, takes those. It keeps its template.
+  void take_added_tokens(const Tokenizer& other);
 
   // Takes the other's tokenizer, and keeps the model's files. Where the ids in those now mean
   // something else, they become the other's.

@@ -111,10 +111,14 @@ std::optional<TokenIds> Codec::encode(const std::string& text, int64_t limit) {
   return within_vocabulary(std::move(tokens));
 }
 
-std::optional<TokenIds> Codec::encode_chat(const Json& messages, const Json& tools, int64_t limit) {
+std::optional<TokenIds> Codec::encode_chat(const Json& messages, int64_t limit, const Json& tools,
+                                           const Json& variables) {
   require_text();
-  return tokens_in(
-      ask({{"ask", "encode_chat"}, {"messages", messages}, {"tools", tools}, {"limit", limit}}));
+  return tokens_in(ask({{"ask", "encode_chat"},
+                        {"messages", messages},
+                        {"tools", tools},
+                        {"variables", variables},
+                        {"limit", limit}}));
 }
 
 void Codec::require_chat() {

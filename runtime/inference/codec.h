@@ -58,8 +58,10 @@ class Codec {
   // With the special tokens that the tokenizer adds.
   std::optional<TokenIds> encode(const std::string& text, int64_t limit);
 
-  // OpenAI's messages and tools, by the chat template, up to where the answer begins.
-  std::optional<TokenIds> encode_chat(const Json& messages, const Json& tools, int64_t limit);
+  // OpenAI's messages and tools, by the chat template with those variables, up to where the answer
+  // begins.
+  std::optional<TokenIds> encode_chat(const Json& messages, int64_t limit, const Json& tools = {},
+                                      const Json& variables = {});
 
   // Throws InputError unless there is a chat template.
   void require_chat();

@@ -17,7 +17,7 @@ Conversation::Conversation(Decoder& decoder, Codec& codec, Options options)
 Conversation::Ending Conversation::answer(const std::string& question, const Show& show) {
   Json messages = messages_;
   messages.push_back(chat_message("user", question));
-  std::optional<TokenIds> prompt = codec_.encode_chat(messages, {}, context_);
+  std::optional<TokenIds> prompt = codec_.encode_chat(messages, context_);
   if (!prompt || std::ssize(*prompt) >= context_) return Ending::no_room;
   if (prompt->empty()) throw InputError("the chat template gives no text");
   std::string said;

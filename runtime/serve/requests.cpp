@@ -209,13 +209,16 @@ CompletionRequest read_chat_request(Fields& fields, const ServedModel& model, si
   request.options.is_answer = true;
   request.options.logprobs = read_chat_logprobs(fields);
   const Json tools = read_tools(fields);
+  const Json variables = fields.take("chat_template_kwargs");
+  if (!variables.is_null() && !variables.is_object())
+    throw BadRequest::misfit("chat_template_kwargs", variables, "an object");
   fields.allow_only("response_format", {{"type", "text"}});
   fields.allow_only("store", false);
   fields.take("metadata");
   fields.refuse_the_rest();
   const int64_t context = model.decoder.context();
   const FieldPlace place{"messages", "the conversation"};
-  const auto encode = [&] { return model.codec->encode_chat(messages, tools, context); };
+  const auto encode = [&] { return model.codec->encode_chat(messages, context, tools, variables); };
   const TokenIds& prompt = request.prompts.emplace_back(
       fitting_prompt(with_codec(place, encode), model, place, max_tokens.value_or(0)));
   if (std::ssize(prompt) == context)

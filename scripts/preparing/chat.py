@@ -61,10 +61,11 @@ class ChatTemplate:
         before, mark, self.closing = answered.partition(MARK)
         if not mark:
             raise BadRecord("the chat template leaves out the assistant's content")
-        # The generation prompt opens an answer, and what follows it is the model's own.
-        prompt = shared_start(self.render([QUESTION], prompts=True), before)
-        has_opening = not self.render([QUESTION]).startswith(prompt)
-        self.generated_opening = before[len(prompt) :] if has_opening else ""
+        # What follows the generation prompt is the model's own, even if that prompt is empty.
+        prompted = self.render([QUESTION], prompts=True)
+        prompt = shared_start(prompted, before)
+        is_opened = prompt == prompted or not self.render([QUESTION]).startswith(prompt)
+        self.generated_opening = before[len(prompt) :] if is_opened else ""
         self.empty_thought = self.find_empty_thought(before)
         self.trims = f"{MARK} " not in self.render([{"role": "user", "content": f"{MARK} "}])
         self.turn_end = any_of(special + self.ordinary_turn_end(special))

@@ -4,6 +4,7 @@ The first request has the tokenizer's files. Each later one has an "ask", and ge
 is a "refusal" if the request is at fault.
 """
 
+import functools
 import json
 import re
 from collections.abc import Callable
@@ -12,6 +13,7 @@ import tokenizers
 
 from .errors import BadRecord
 from .messages import normalised
+from .omissions import omitted_message
 from .protocol import Message, Reply, Requests
 from .tokenizer import Tokenizer
 
@@ -100,9 +102,17 @@ def check_template(tokenizer: Tokenizer, _request: Message) -> Message:
 def encode_chat(tokenizer: Tokenizer, request: Message) -> Message:
     check_template(tokenizer, request)
     messages, tools = normalised(request["messages"], request["tools"])
-    text = tokenizer.render(messages, tools, add_generation_prompt=True)
-    if tools and text == tokenizer.render(messages, add_generation_prompt=True):
+    variables = request["variables"] or {}
+    if taken := sorted(variables.keys() & {"self", "messages", "tools", "add_generation_prompt"}):
+        raise BadRecord(f"chat_template_kwargs cannot set {taken[0]}")
+    render = functools.partial(
+        tokenizer.render, tools=tools, add_generation_prompt=True, **variables
+    )
+    text = render(messages)
+    if tools and text == render(messages, tools=None):
         raise BadRecord("the chat template leaves out the tools, so the model would not see them")
+    if omitted := omitted_message(render, messages, text):
+        raise BadRecord(f"the chat template leaves out {omitted}, so the model would not see it")
     return ids_within(tokenizer, text, request["limit"], adds_special=False)
 
 

@@ -57,7 +57,7 @@ def why_absent(error: Exception) -> str:
     if isinstance(error, errors.RepositoryNotFoundError):
         return f"the Hub has no such model. Check the name; if it is private, {sign_in}"
     if constants.HF_HUB_OFFLINE:
-        return "it is not all in the Hub's cache, and HF_HUB_OFFLINE is set. Unset that"
+        return "it is not all in the Hub's cache. Check the name; HF_HUB_OFFLINE is set"
     reason = str(error.__cause__ or error).strip().partition("\n")[0]
     return (
         f"it cannot be fetched from {constants.ENDPOINT} ({reason}). Try again, or run "

@@ -1,5 +1,6 @@
 """Finds the content of a record that its rendered text lacks."""
 
+from collections.abc import Callable
 from typing import Any
 
 from .chat import ChatTemplate, Span
@@ -7,6 +8,8 @@ from .errors import BadRecord
 from .messages import MEDIA_FIELDS, Message, function_of, is_answer, parsed, text_of
 from .spellings import CONTENT_FIELDS, Conversation, Fields, texts_in
 from .template import MARK
+
+Render = Callable[[list[Message]], str]
 
 LEAST_DISTINCT = 32  # a shorter text may be found by chance
 
@@ -32,15 +35,24 @@ def omitted_context(template: ChatTemplate, conversation: Conversation, text: st
         return 'its "tools"'
     if documents and renders_alike(template, text, messages, tools, None):
         return 'its "documents"'
+    return omitted_message(renderer_of(template, conversation), messages, text)
+
+
+def omitted_message(render: Render, messages: list[Message], text: str) -> str | None:
+    """Of those that are no answers. `text` is what `render` makes of them all."""
     others = {n: text_of(m).strip() for n, m in enumerate(messages) if not is_answer(m)}
     doubtful = [
         number
         for number, content in others.items()
         if content and (len(content) < LEAST_DISTINCT or content not in text)
     ]
-    for number in unshown(template, conversation, doubtful):
+    for number in unshown(render, messages, doubtful):
         return f"its {messages[number]['role']} message (number {number + 1})"
     return None
+
+
+def renderer_of(template: ChatTemplate, conversation: Conversation) -> Render:
+    return lambda messages: template.render(messages, conversation.tools, conversation.documents)
 
 
 def renders_alike(template: ChatTemplate, text: str, *context: Any) -> bool:  # noqa: ANN401
@@ -50,14 +62,14 @@ def renders_alike(template: ChatTemplate, text: str, *context: Any) -> bool:  # 
         return False
 
 
-def unshown(template: ChatTemplate, conversation: Conversation, numbers: list[int]) -> list[int]:
+def unshown(render: Render, messages: list[Message], numbers: list[int]) -> list[int]:
     """A template may quote or edit a message, so it is asked with a mark at the end of each."""
     if not numbers:
         return []
-    marked = list(conversation.messages)
+    marked = list(messages)
     for number in numbers:
         marked[number] = marked[number] | {"content": f"{text_of(marked[number])}{MARK}{number}x"}
-    text = template.render(marked, conversation.tools, conversation.documents)
+    text = render(marked)
     return [number for number in numbers if f"{MARK}{number}x" not in text]
 
 
@@ -74,7 +86,7 @@ def omitted_answer(
         for call in answer.get("tool_calls", ()):
             if omitted := omitted_of_call(function_of(call), shown):
                 return omitted
-    for number in unshown(template, conversation, doubtful):
+    for number in unshown(renderer_of(template, conversation), messages, doubtful):
         return f"the text of its answer (number {number + 1})"
     return None
 

@@ -128,7 +128,12 @@ class Renderer:
                 f"{self.settings.option('chat_template')} to one that has it"
                 + ("" if "documents" in omitted else ", as chatml does")
             )
-        return ("the chat template leaves out an earlier answer's reasoning",) * bool(thoughtless)
+        names = (str(m.get("name", "")) for m in conversation.messages if m["role"] != "tool")
+        lacks = {
+            "an earlier answer's reasoning": bool(thoughtless),
+            'a message\'s "name"': any(name not in text for name in names),
+        }
+        return tuple(f"the chat template leaves out {what}" for what in lacks if lacks[what])
 
 
 def joined(prompt: str, completion: str) -> Rendered:

@@ -218,6 +218,33 @@ def test_an_export_gives_the_ids_of_its_tokenizer_json_whatever_class_was_named(
     assert (carried(text).input_ids, carried.eos_token_id) == (own.encode(text).ids, 0)
 
 
+def test_another_tokenizer_keeps_the_added_tokens_or_is_said_to_disagree(start, tmp_path, folder):
+    job = start(1, on_chats(folder) | by_keys(folder) | FROZEN).finish()
+    assert (
+        braid("export", job.folder, tmp_path / "out", "--tokenizer", folder / "base").stderr == ""
+    )
+    carried = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
+    ids = carried.apply_chat_template(tuning.CHATS[0]["messages"], return_dict=False)
+    assert ids == prepared.read_pair(folder / "pair")[0][0]
+
+    prepared.save_tokenizer(other := tmp_path / "other", prepared.TEXT.upper())
+    assert "disagree" in braid("export", job.folder, tmp_path / "odd", "--tokenizer", other).stderr
+    job = start(1, on_chats(folder) | FROZEN | {"model.tokenizer": str(other)}).finish()
+    assert "has another tokenizer than model.tokenizer" in job.output()
+    assert json.loads((exported(job) / "config.json").read_text())["pad_token_id"] is None
+
+
+def test_a_branch_of_some_epochs_is_evaluated_on_chats_and_on_text(start, folder):
+    trunk = start(1, on_chats(folder) | by_keys(folder) | FROZEN).finish()
+    branch = {"checkpoint.from": str(trunk.folder), "checkpoint.restore": ["weights"]}
+    branch |= {"model.pretrained": str(folder / "base"), "train": {"steps": None, "epochs": 2}}
+    job = start(1, on_chats(folder) | branch).finish()
+    printed = braid("eval", job.folder).stdout.partition("  loss ")[2].split()[0]
+    assert float(printed) == pytest.approx(job.events("eval")[-1]["loss"], rel=1e-5)
+    on_text = braid("eval", job.folder, "data.validation=tests/fixtures/prose.txt").stdout
+    assert "tokens of tests/fixtures/prose.txt" in on_text
+
+
 def test_fresh_weights_take_a_tokenizers_size_and_ids_and_no_more(start, folder):
     settings = {"model.tokenizer": str(folder / "base"), "model.family": "gpt2"}
     config = json.loads(
@@ -225,5 +252,5 @@ def test_fresh_weights_take_a_tokenizers_size_and_ids_and_no_more(start, folder)
     )
     assert (config["vocab_size"], config["eos_token_id"], config["n_ctx"]) == (400, 0, 16)
     assert "licence" not in config
-    job = start(1, settings | FROZEN | {"model.family": "qwen2"}).finish()
+    job = start(1, settings | FROZEN | {"model.family": "qwen2", "model.pad_token": 399}).finish()
     assert "the tokenizer is not Qwen's" in job.output()

@@ -75,6 +75,7 @@ def test_ids_past_two_bytes_are_kept(tmp_path, prepare):
         (prepared.TURNS, {"prompt": "the", "completion": "the"}, ["the<end>"]),
         (WITH_MARKERS, TWO_TURNS, ["the<end>", " say <turn> the <end>"]),
         (NO_OPENING, chat("a", "the", "b", "model"), [" the <eot>", " model <eot>"]),
+        (NO_OPENING, chat("a", "4", "b", "?"), [" 4 <eot>", " ? <eot>"]),  # the space is a token
         (PLAIN, TWO_TURNS, ["the<eot>", " say <turn> the <eot>"]),
         (
             REASONING,
@@ -301,3 +302,13 @@ def test_a_signal_leaves_nothing(tmp_path, tokenizer):
         script.send_signal(signal.SIGTERM)
         assert script.wait(timeout=60) == 128 + signal.SIGTERM
     assert not os.listdir(tmp_path)
+
+
+def test_a_speakers_name_that_the_template_leaves_out_is_counted(tmp_path):
+    prepared.save_tokenizer(tmp_path / "tokenizer")
+    record = chat("a", "b")
+    record["messages"][0]["name"] = "speaker_7"
+    given = prepared.write_records(tmp_path / "in.jsonl", [chat("c", "d"), record])
+    flags = ["--tokenizer", tmp_path / "tokenizer", "--chat-template=chatml"]
+    summary = prepared.prepare(given, *flags, "--output", tmp_path / "out")
+    assert 'leaves out a message\'s "name" in 1 record' in summary

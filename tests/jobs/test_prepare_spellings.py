@@ -171,7 +171,8 @@ def test_arguments_stay_text_for_a_template_that_prints_them(tokenizer, prepare_
     )
     record = {"messages": [ASKED, turn("assistant", function_call=OLDER_CALL)]}
     [document], [mask] = prepare_with(template, [record])
-    assert taught(tokenizer, document, mask) == ['tide{"port":"Oslo"}<end>']
+    # With no generation prompt, the model must open its turn too.
+    assert taught(tokenizer, document, mask) == ['<turn>tide{"port":"Oslo"}<end>']
 
 
 @pytest.mark.parametrize("mark", [{"weight": 0.0}, {"loss": False}, {"train": False}])

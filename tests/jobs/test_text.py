@@ -271,6 +271,7 @@ def test_the_fields_of_a_chat(model, serve):
         ({"messages": [parts | {"content": [{"type": "image_url"}]}]}, "messages", "only text"),
         ({"messages": [QUESTION] * 20}, "messages", "context is 256"),
         ({"messages": [QUESTION] * 20_000}, "messages", "far too many tokens"),
+        ({"chat_template_kwargs": {"tools": []}}, "messages", "cannot set tools"),
         ({"max_tokens": 250}, "messages", "max_tokens is 250"),
         ({"top_logprobs": 1}, "top_logprobs", "needs logprobs"),
         ({"tool_choice": "required"}, "tool_choice", "cannot be forced"),
@@ -395,3 +396,16 @@ def test_at_a_terminal_ctrl_c_stops_an_answer_and_ctrl_d_leaves(endless, termina
             assert process.wait(timeout=60) == 0
         finally:
             process.kill()
+
+
+def test_a_template_gets_its_variables_and_may_drop_no_message(tmp_path, serve):
+    template = (
+        "{{ greeting }}{% for m in messages if m.role != 'system' %}{{ m.content }}{% endfor %}"
+    )
+    random_models.random_model("llama", vocab_size=400).save_pretrained(tmp_path / "model")
+    tokenizer = prepared.save_tokenizer(tmp_path / "model", template=template)
+    body = {"messages": [QUESTION], "max_tokens": 1, "chat_template_kwargs": {"greeting": "Ahoy. "}}
+    usage = serve(tmp_path / "model").answer("/v1/chat/completions", body)["usage"]
+    assert usage["prompt_tokens"] == len(tokenizer.encode("Ahoy. " + QUESTION["content"]))
+    refused = braid("chat", tmp_path / "model", "--system=Be brief", given="Hi\n", status=2)
+    assert "leaves out its system message" in refused.stderr

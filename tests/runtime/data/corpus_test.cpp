@@ -80,6 +80,17 @@ TEST_F(Data, AGlobIsOneStreamInTheOrderOfItsNames) {
   expect_refused(path("d.txt"), "is a folder");
 }
 
+TEST_F(Data, TwoStarsMatchAnyNumberOfFolders) {
+  std::filesystem::create_directories(path("a/b/c"));
+  for (const char* name : {"a/1.txt", "a/b/2.txt", "a/b/c/3.txt", "a/b/c/4.md"})
+    file(name, name + 2);
+  EXPECT_EQ(opened(path("a/**/*.txt")).files().size(), 3);
+  EXPECT_EQ(opened(path("**/c/**")).files().size(), 2);
+  EXPECT_EQ(opened(path("a/**.txt")).files().size(), 1);
+  std::filesystem::create_directory_symlink("..", path("a/b/c/up"));
+  EXPECT_EQ(opened(path("a/**/*.txt")).files().size(), 3);
+}
+
 TEST_F(Data, OffsetsPastFourGibibytesAreRight) {
   const Tokens lengths{(1 << 29) - 1, 3, INT32_MAX, INT32_MAX, 2};  // 2^31 bytes is in the second
   const int64_t last = std::accumulate(lengths.begin(), lengths.end(), int64_t{0}) - 2;
