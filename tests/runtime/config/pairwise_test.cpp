@@ -107,7 +107,9 @@ class Pairwise : public Train {
     return {};
   }
 
+  // The checks fill the cache of raw data, so the job has no progress to show among its errors.
   Words training(const Settings& settings) const {
+    EXPECT_EQ(refusal_of(settings), std::nullopt);
     return launched(ranks_for(settings),
                     Words{program("braid"), "train", path("base.json")} + overrides_of(settings));
   }
