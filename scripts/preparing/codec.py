@@ -4,7 +4,6 @@ The first request has the tokenizer's files. Each later one has an "ask", and ge
 is a "refusal" if the request is at fault.
 """
 
-import functools
 import json
 import re
 from collections.abc import Callable
@@ -12,7 +11,7 @@ from collections.abc import Callable
 import tokenizers
 
 from .errors import BadRecord
-from .messages import normalised
+from .messages import Tools, normalised
 from .omissions import omitted_message
 from .protocol import Message, Reply, Requests
 from .tokenizer import Tokenizer
@@ -105,11 +104,12 @@ def encode_chat(tokenizer: Tokenizer, request: Message) -> Message:
     variables = request["variables"] or {}
     if taken := sorted(variables.keys() & {"self", "messages", "tools", "add_generation_prompt"}):
         raise BadRecord(f"chat_template_kwargs cannot set {taken[0]}")
-    render = functools.partial(
-        tokenizer.render, tools=tools, add_generation_prompt=True, **variables
-    )
+
+    def render(turns: list[Message], offered: Tools = tools) -> str:
+        return tokenizer.render(turns, offered, add_generation_prompt=True, **variables)
+
     text = render(messages)
-    if tools and text == render(messages, tools=None):
+    if tools and text == render(messages, None):
         raise BadRecord("the chat template leaves out the tools, so the model would not see them")
     if omitted := omitted_message(render, messages, text):
         raise BadRecord(f"the chat template leaves out {omitted}, so the model would not see it")
