@@ -1,5 +1,7 @@
 #include "runtime/inputs.h"
 
+#include <utility>
+
 #include "runtime/checkpoint/source.h"
 #include "runtime/data/file_names.h"
 #include "runtime/data/formats.h"
@@ -114,9 +116,11 @@ class Inputs {
     return config_.checkpoint.from && config_.checkpoint.restore.contains(StatePart::weights);
   }
 
-  const std::optional<SavedTokens>& own() {
-    if (!own_) own_ = newest_tokens(Source::of_run(config_.output));
-    return *own_;
+  // Null until the run has a checkpoint.
+  const SavedTokens* own() {
+    if (!std::exchange(has_looked_for_own_, true))
+      own_ = newest_tokens(Source::of_run(config_.output));
+    return own_ ? &*own_ : nullptr;
   }
 
   // A run that has a checkpoint outlives its trunk.
@@ -216,7 +220,8 @@ class Inputs {
   std::vector<ListedEntry> entries_;
 
   // Made when they are first needed.
-  std::optional<std::optional<SavedTokens>> own_;
+  bool has_looked_for_own_ = false;
+  std::optional<SavedTokens> own_;
   std::optional<NamedTokenizer> raw_tokenizer_;
   std::optional<RawDataCache> cache_;
 };
