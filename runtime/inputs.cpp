@@ -56,7 +56,7 @@ class Inputs {
     for (const auto& [key, name] : {std::pair{"model.pretrained", model_.pretrained},
                                     {"model.config", model_.config},
                                     {"model.tokenizer", model_.tokenizer}}) {
-      if (name && is_pinned(*name) && !config_.snapshots.contains(*name) && !own())
+      if (name && is_pinned(*name) && !config_.snapshots.contains(*name) && own() == nullptr)
         config_.snapshots[*name] = fetch_snapshot(*name, HubPart::tokenizer, key, &rank_.journal);
     }
   }
@@ -67,7 +67,7 @@ class Inputs {
     const std::string& name = *model_.pretrained;
     const auto snapshot = config_.snapshots.find(name);
     if (snapshot != config_.snapshots.end() && snapshot->second.has_weights) return;
-    if (own() ? own()->model.pretrained == name : branches_weights()) return;
+    if (own() != nullptr ? own()->model.pretrained == name : branches_weights()) return;
     config_.snapshots[name] =
         fetch_snapshot(name, HubPart::weights, "model.pretrained", &rank_.journal);
   }
@@ -129,7 +129,7 @@ class Inputs {
     try {
       return newest_tokens(Source::at(config_.checkpoint.from.value_or(""), "checkpoint.from"));
     } catch (const InputError&) {
-      if (!own()) throw;
+      if (own() == nullptr) throw;
       return {};
     }
   }
@@ -145,20 +145,21 @@ class Inputs {
   // would miss the cache.
   NamedTokenizer models_tokenizer() {
     if (std::optional<NamedTokenizer> chosen = in_folder(model_.tokenizer)) return *chosen;
-    if (model_.tokenizer && !(own() && own()->model.tokenizer == model_.tokenizer))
+    if (model_.tokenizer && (own() == nullptr || own()->model.tokenizer != model_.tokenizer))
       Tokenizer::chosen(config_.folder_of(*model_.tokenizer), "model.tokenizer");  // which throws
-    if (!own() || !own()->model.tokenizer) {
+    if (own() == nullptr || !own()->model.tokenizer) {
       if (std::optional<SavedTokens> saved = trunk()) return {saved->folder, saved->tokenizer};
       if (std::optional<NamedTokenizer> found = in_folder(model_.pretrained)) return *found;
     }
-    return own() ? NamedTokenizer{own()->folder, own()->tokenizer} : NamedTokenizer();
+    return own() != nullptr ? NamedTokenizer{own()->folder, own()->tokenizer} : NamedTokenizer();
   }
 
   std::vector<DataNote> notes() const {
     std::vector<DataNote> found;
     for (const auto& [entry, key, files] : entries_) {
+      const std::optional<PreparedEntry>& prepared = entry->prepared;
       for (const std::string& file :
-           entry->prepared ? std::vector{entry->prepared->prefix + kIndexSuffix} : files) {
+           prepared ? std::vector{prepared->prefix + kIndexSuffix} : files) {
         if (!file.ends_with(kIndexSuffix)) continue;
         const std::string prefix = std::filesystem::path(file).replace_extension();
         if (std::optional<DataNote> note = DataNote::beside(prefix, key)) found.push_back(*note);
@@ -173,7 +174,7 @@ class Inputs {
       if (std::optional<NamedTokenizer> found = in_folder(note.tokenizer_folder)) return *found;
     }
     if (std::optional<NamedTokenizer> found = in_folder(model_.config)) return *found;
-    if (model_.pretrained && is_pinned(*model_.pretrained) && !own()) {
+    if (model_.pretrained && is_pinned(*model_.pretrained) && own() == nullptr) {
       throw InputError("model.pretrained: '", *model_.pretrained,
                        "' has no tokenizer in the Hub's cache, and the data is raw. Set "
                        "model.tokenizer or, if HF_HUB_OFFLINE is set, unset that");
@@ -195,9 +196,9 @@ class Inputs {
 
   // A run keeps the size that its first job settled on.
   int64_t vocabulary() {
-    if (own() && own()->model.vocab <= model_.vocab) return model_.vocab;
+    if (own() != nullptr && own()->model.vocab <= model_.vocab) return model_.vocab;
     const int64_t needed = std::max(model_.vocab, tokens_in_use());
-    if (own()) {
+    if (own() != nullptr) {
       const int64_t saved = own()->model.vocab;
       return saved <= needed || saved <= own()->tokenizer.size() ? saved : model_.vocab;
     }
