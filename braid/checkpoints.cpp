@@ -1,8 +1,8 @@
 #include "braid/checkpoints.h"
 
 #include "braid/module_checkpoint.h"
+#include "runtime/checkpoint/model_source.h"
 #include "runtime/checkpoint/saver.h"
-#include "runtime/checkpoint/source.h"
 #include "runtime/monitor/run_lock.h"
 #include "runtime/training_state.h"
 #include "utils/printable.h"
@@ -25,11 +25,12 @@ void warn(const std::string& text) { std::cerr << "braid: warning: " << printabl
 
 // Returns its step.
 int64_t load_newest(const std::filesystem::path& run, const Mesh& mesh, Engine& engine) {
-  const Source source = (mesh.rank() == 0 ? Source::of_run(run) : Source()).agreed(mesh);
+  const ModelSource source =
+      (mesh.rank() == 0 ? ModelSource::of_run(run) : ModelSource()).broadcast(mesh);
   if (source.folders.empty()) return 0;
   int64_t step = 0;
   std::string loaded;
-  std::vector<PassedOver> damaged;
+  std::vector<SkippedCheckpoint> damaged;
   SavedModuleState modules;
   const auto load = [&](const std::string& folder) {
     const Manifest manifest = read_manifest(folder);
@@ -43,25 +44,25 @@ int64_t load_newest(const std::filesystem::path& run, const Mesh& mesh, Engine& 
     loaded = folder;
   };
   read_newest_intact(source, mesh, load,
-                     [&](const PassedOver& passed) { damaged.push_back(passed); });
+                     [&](const SkippedCheckpoint& passed) { damaged.push_back(passed); });
   engine.optimizer().publish_masters();
   if (const std::optional<std::string> lack = modules.restore(engine))
     warn(concat("'", loaded, "' ", *lack));
   if (mesh.rank() != 0) return step;
-  for (const PassedOver& passed : damaged) {
+  for (const SkippedCheckpoint& passed : damaged) {
     warn(passed.text());
-    mark_passed_over(passed.folder, passed.reason);
+    mark_corrupt(passed.folder, passed.reason);
   }
   mark_intact(loaded);
   return step;
 }
 
-HeldTensors with_trained_state(HeldTensors modules, Engine& engine) {
+ShardedTensors with_trained_state(ShardedTensors modules, Engine& engine) {
   std::ranges::move(state_to_save(engine), std::back_inserter(modules));
   return modules;
 }
 
-bool is_same_view(const HeldTensor& one, const HeldTensor& other) {
+bool is_same_view(const ShardedTensor& one, const ShardedTensor& other) {
   return one.values.const_data_ptr() == other.values.const_data_ptr() &&
          one.placement.shape == other.placement.shape;
 }
@@ -73,17 +74,17 @@ struct Checkpoints::Parts {
   at::Device device;
   Json config;
   std::unique_ptr<RunLock> lock;  // rank 0's
-  HeldTensors modules;            // as the saver has them
+  ShardedTensors modules;         // as the saver has them
   Saver saver;
 };
 
 Checkpoints::Checkpoints(const Rank& rank, Engine& engine, const std::filesystem::path& folder,
                          int64_t keep) {
   std::unique_ptr<RunLock> lock;
-  const HeldRun run(folder);
+  const RunHandle run(folder);
   if (rank.mesh.rank() == 0) lock = std::make_unique<RunLock>(run);
   step_ = load_newest(folder, rank.mesh, engine);
-  const HeldTensors modules = held_module_state(engine);
+  const ShardedTensors modules = held_module_state(engine);
   const Json config{{kOwnModelKey, layer_names(engine)}, {"checkpoint", {{"keep", keep}}}};
   parts_ = std::unique_ptr<Parts>(new Parts{
       engine, rank.mesh.device(), config, std::move(lock), modules,
@@ -96,13 +97,13 @@ void Checkpoints::save(int64_t step) {
   require(step > step_, "step ", step, " cannot be saved after step ", step_);
   finish();
   // A module may have given a buffer other memory since.
-  if (HeldTensors modules = held_module_state(parts_->engine);
+  if (ShardedTensors modules = held_module_state(parts_->engine);
       !std::ranges::equal(modules, parts_->modules, is_same_view)) {
     parts_->saver.replace_state(with_trained_state(modules, parts_->engine));
     parts_->modules = std::move(modules);
   }
-  parts_->saver.save_in_background(
-      {{step, parts_->config, Json::object()}, true, Instant(parts_->device)});
+  parts_->saver.save_async(
+      {{step, parts_->config, Json::object()}, true, DeviceEvent(parts_->device)});
   step_ = step;
 }
 

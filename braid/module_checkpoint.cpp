@@ -29,13 +29,14 @@ bool is_first_of_stage(const Engine& engine) {
 
 }  // namespace
 
-HeldTensors held_module_state(const Engine& engine) {
-  HeldTensors state;
+ShardedTensors held_module_state(const Engine& engine) {
+  ShardedTensors state;
   if (!is_first_of_stage(engine)) return state;
   for (const ModuleState::Entry& entry : engine.module_state().entries())
-    state.push_back(HeldTensor::whole(stored_name(entry), real_values(entry), /*writes=*/true));
+    state.push_back(ShardedTensor::whole(stored_name(entry), real_values(entry), /*writes=*/true));
   if (engine.optimizer().model().mesh().rank() == 0)
-    state.push_back(HeldTensor::whole(kRngStepsName, engine.module_rng().steps(), /*writes=*/true));
+    state.push_back(
+        ShardedTensor::whole(kRngStepsName, engine.module_rng().steps(), /*writes=*/true));
   return state;
 }
 
@@ -43,9 +44,9 @@ SavedModuleState SavedModuleState::read(const Manifest& manifest, TensorReader& 
                                         const Engine& engine) {
   const auto& stored = manifest.index.tensors;
   SavedModuleState saved{.steps = at::scalar_tensor(manifest.step, at::kLong)};
-  HeldTensors targets;
+  ShardedTensors targets;
   if (stored.contains(kRngStepsName))
-    targets.push_back(HeldTensor::whole(kRngStepsName, saved.steps, /*writes=*/false));
+    targets.push_back(ShardedTensor::whole(kRngStepsName, saved.steps, /*writes=*/false));
   for (const ModuleState::Entry& entry : engine.module_state().entries()) {
     at::Tensor& values = saved.tensors.emplace_back();
     const auto found = stored.find(stored_name(entry));
@@ -54,7 +55,7 @@ SavedModuleState SavedModuleState::read(const Manifest& manifest, TensorReader& 
     const Shape shape = entry.is_buffer ? found->second.shape : own.sizes().vec();
     if (product(shape) > own.numel()) reader.open_all_files();
     values = at::empty(shape, own.scalar_type());
-    targets.push_back(HeldTensor::whole(found->first, values, /*writes=*/false));
+    targets.push_back(ShardedTensor::whole(found->first, values, /*writes=*/false));
   }
   reader.read(targets);
   return saved;

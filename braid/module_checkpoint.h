@@ -13,7 +13,7 @@
 namespace braid {
 
 // What this rank writes of that, as views of the memory that it has now.
-HeldTensors held_module_state(const Engine& engine);
+ShardedTensors held_module_state(const Engine& engine);
 
 // It waits on the host until all ranks have found the checkpoint intact, so that a damaged one
 // leaves nothing in a tensor that the next one lacks.

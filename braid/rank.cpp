@@ -5,9 +5,9 @@
 
 #include "runtime/config/layout.h"
 #include "runtime/launch/device.h"
-#include "runtime/launch/error_report.h"
+#include "runtime/launch/error_file.h"
 #include "runtime/launch/job.h"
-#include "runtime/setup.h"
+#include "runtime/rank_setup.h"
 
 namespace braid {
 namespace {
@@ -32,7 +32,7 @@ at::Tensor count_labels(const at::Tensor& labels) {
 void work_as_rank(Config config, const RankEnvironment& environment, Job& job,
                   const std::function<void(const Rank&)>& work) {
   resolve_device(config.train);
-  const at::Device device = claim_device(config.train, environment);
+  const at::Device device = init_device(config.train, environment);
   job.connect(device);
   work({job.mesh(),
         job.store().backend(),
@@ -45,7 +45,7 @@ void work_as_rank(Config config, const RankEnvironment& environment, Job& job,
          .names_stragglers = true},
         [&](int64_t step) {
           job.end_start_up();
-          job.mesh().journal().begin_step(step);
+          job.mesh().flight_recorder().begin_step(step);
         }});
   job.finish(0);
 }
@@ -88,7 +88,7 @@ void run_rank(const JobOptions& options, const std::function<void(const Rank&)>&
     Job job(environment, grid_for(options.parallel, environment.world), config);
     job.guard([&] { work_as_rank(config, environment, job, work); });
   } catch (const std::exception&) {
-    exit_with_error(failure_in_flight());
+    exit_with_error(current_failure());
   }
 }
 

@@ -1,14 +1,14 @@
 braid_library(braid_kernels
-  activation.cpp adamw.cpp attention.cpp cached_attention.cpp cross_entropy.cpp delivery.cpp
-  dropout.cpp embedding.cpp experts.cpp gpu_attention.cpp grouped_product.cpp hash.cpp kernels.cpp
-  linear.cpp meter.cpp norm.cpp product.cpp ragged_attention.cpp random.cpp
+  activation.cpp adamw.cpp attention.cpp kv_cache_attention.cpp cross_entropy.cpp fused_epilogue.cpp
+  dropout.cpp embedding.cpp experts.cpp gpu_attention.cpp grouped_gemm.cpp hash.cpp kernels.cpp
+  linear.cpp profiler.cpp norm.cpp gemm.cpp varlen_attention.cpp random.cpp
   reference_attention.cpp rotary.cpp spans.cpp
-  cpu/attention.cpp cpu/lone_queries.cpp cpu/panel.cpp cpu/product.cpp cpu/tasks.cpp
-  cpu/thin_product.cpp fused/launch_cpu.cpp
-  tuned/choices.cpp tuned/race.cpp tuned/trials.cpp tuned/tuned_products.cpp tuned/verifier.cpp
+  cpu/attention.cpp cpu/decode_attention.cpp cpu/panel.cpp cpu/gemm.cpp cpu/tasks.cpp
+  cpu/skinny_gemm.cpp fused/launch_cpu.cpp
+  tuned/tuning_cache.cpp tuned/timing.cpp tuned/trials.cpp tuned/gemm_autotuner.cpp tuned/kernel_verifier.cpp
   USES braid_utils
   CUDA fused/launch_gpu.cu stream_counter.cu
-       tuned/cublas_products.cpp tuned/cudnn_fusions.cpp tuned/gpu_library.cpp
+       tuned/cublas_gemm.cpp tuned/cudnn_fusions.cpp tuned/gpu_library.cpp
   NO_CUDA fused/launch_gpu_absent.cpp stream_counter_absent.cpp tuned/gpu_library_absent.cpp)
 
 # LibTorch holds another version of cuDNN's front end, whose inline functions must not become ours.
@@ -34,6 +34,6 @@ endif()
 # Without fused multiply-adds, so that replicas on different processors get the same bits.
 set_source_files_properties(fused/launch_cpu.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
                             COMPILE_OPTIONS "${vector_options};-ffp-contract=off")
-set_source_files_properties(cpu/attention.cpp cpu/lone_queries.cpp cpu/panel.cpp cpu/thin_product.cpp
+set_source_files_properties(cpu/attention.cpp cpu/decode_attention.cpp cpu/panel.cpp cpu/skinny_gemm.cpp
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
                             COMPILE_OPTIONS "${vector_options};-ffp-contract=fast")

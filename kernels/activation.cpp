@@ -6,8 +6,8 @@
 #include <ATen/ops/silu.h>
 #include <ATen/ops/silu_backward.h>
 
-#include "kernels/delivery.h"
-#include "kernels/meter.h"
+#include "kernels/fused_epilogue.h"
+#include "kernels/profiler.h"
 
 namespace braid {
 namespace {
@@ -27,25 +27,27 @@ at::Tensor reference_activation_gradient(Activation activation, const at::Tensor
 }
 
 at::Tensor fused_activation(Kernels kernels, Activation activation, const at::Tensor& input,
-                            const Outlet& outlet) {
+                            const Epilogue& epilogue) {
   const bool gated = activation == Activation::swiglu;
   const int width = width_of(input) / (gated ? 2 : 1);
-  const Delivery to(kernels, outlet, {input, width, room_unless_cast(outlet, input, width)});
+  const FusedEpilogue to(kernels, epilogue,
+                         {input, width, empty_unless_fp8(epilogue, input, width)});
   const fused::Kernel kernel =
-      gated ? fused::Kernel(fused::SwigluForward{to.strips(), elements(input), to.outlet()})
-            : fused::Kernel(fused::GeluForward{to.strips(), elements(input), to.outlet()});
+      gated ? fused::Kernel(fused::SwigluForward{to.strips(), elements(input), to.epilogue()})
+            : fused::Kernel(fused::GeluForward{to.strips(), elements(input), to.epilogue()});
   launch(kernels, kernel, to.grid(), {input, to.values()});
   return to.finish();
 }
 
 at::Tensor fused_activation_gradient(Kernels kernels, Activation activation,
                                      const at::Tensor& input, const at::Tensor& gradient,
-                                     const Outlet& outlet) {
+                                     const Epilogue& epilogue) {
   const bool gated = activation == Activation::swiglu;
-  const Delivery to(kernels, outlet,
-                    {input, width_of(input), outlet.casts() ? at::Tensor() : input, gated ? 2 : 1});
+  const FusedEpilogue to(
+      kernels, epilogue,
+      {input, width_of(input), epilogue.casts() ? at::Tensor() : input, gated ? 2 : 1});
   const auto kernel = [&]<class K>() {
-    return fused::Kernel(K{to.strips(), elements(input), elements(gradient), to.outlet()});
+    return fused::Kernel(K{to.strips(), elements(input), elements(gradient), to.epilogue()});
   };
   launch(
       kernels,
@@ -57,28 +59,28 @@ at::Tensor fused_activation_gradient(Kernels kernels, Activation activation,
 }  // namespace
 
 at::Tensor activation_forward(Kernels kernels, Activation activation, const at::Tensor& input,
-                              const Outlet& outlet) {
-  const Timed timed(kernels, Category::activation);
+                              const Epilogue& epilogue) {
+  const ProfileScope scope(kernels, OpKind::activation);
   at::Tensor output =
       kernels.is_fused()
-          ? fused_activation(kernels, activation, input, outlet)
-          : reference_delivery(reference_activation(activation, input.to(at::kFloat)),
-                               input.scalar_type(), outlet);
-  timed.moves(input, output);
+          ? fused_activation(kernels, activation, input, epilogue)
+          : reference_epilogue(reference_activation(activation, input.to(at::kFloat)),
+                               input.scalar_type(), epilogue);
+  scope.add_tensors(input, output);
   return output;
 }
 
 at::Tensor activation_backward(Kernels kernels, Activation activation, const at::Tensor& input,
-                               const at::Tensor& gradient, const Outlet& outlet) {
-  const Timed timed(kernels, Category::activation);
+                               const at::Tensor& gradient, const Epilogue& epilogue) {
+  const ProfileScope scope(kernels, OpKind::activation);
   const at::Tensor result =
       kernels.is_fused()
-          ? fused_activation_gradient(kernels, activation, input, gradient, outlet)
-          : reference_delivery(reference_activation_gradient(activation, input.to(at::kFloat),
+          ? fused_activation_gradient(kernels, activation, input, gradient, epilogue)
+          : reference_epilogue(reference_activation_gradient(activation, input.to(at::kFloat),
                                                              gradient.to(at::kFloat)),
-                               input.scalar_type(), outlet);
-  timed.moves(input, gradient, result);
-  return outlet.casts() || result.is_same(input) ? result : input.copy_(result);
+                               input.scalar_type(), epilogue);
+  scope.add_tensors(input, gradient, result);
+  return epilogue.casts() || result.is_same(input) ? result : input.copy_(result);
 }
 
 }  // namespace braid

@@ -2,8 +2,8 @@
 
 #include <ATen/core/Tensor.h>
 
+#include "kernels/epilogue.h"
 #include "kernels/kernels.h"
-#include "kernels/outlet.h"
 
 namespace braid {
 
@@ -13,10 +13,10 @@ enum class Activation : uint8_t {
 };
 
 at::Tensor activation_forward(Kernels kernels, Activation activation, const at::Tensor& input,
-                              const Outlet& outlet = {});
+                              const Epilogue& epilogue = {});
 
 // The input's gradient, which overwrites it unless it is FP8.
 at::Tensor activation_backward(Kernels kernels, Activation activation, const at::Tensor& input,
-                               const at::Tensor& gradient, const Outlet& outlet = {});
+                               const at::Tensor& gradient, const Epilogue& epilogue = {});
 
 }  // namespace braid

@@ -4,8 +4,8 @@
 
 #include <cmath>
 
-#include "kernels/meter.h"
 #include "kernels/operands.h"
+#include "kernels/profiler.h"
 
 namespace braid {
 namespace {
@@ -40,7 +40,7 @@ void reference_adamw(const AdamWBuffers& buffers, const Spans& spans,
   }
 }
 
-fused::Average running_average(double beta) {
+fused::Ema ema_of(double beta) {
   return {static_cast<float>(1 - beta), static_cast<float>(std::log(beta))};
 }
 
@@ -48,9 +48,9 @@ fused::Average running_average(double beta) {
 
 void adamw_update(Kernels kernels, const AdamWBuffers& buffers, const Spans& spans,
                   const AdamWConstants& constants, const AdamWStep& step) {
-  const Timed timed(kernels, Category::optimizer);
+  const ProfileScope scope(kernels, OpKind::optimizer);
   // It reads the gradient, and reads and writes both moments and the float weight.
-  timed.moves_bytes(spans.elements() * (28 + (buffers.masters.defined() ? 2 : 0)));
+  scope.add_bytes(spans.elements() * (28 + (buffers.masters.defined() ? 2 : 0)));
   if (!kernels.is_fused()) return reference_adamw(buffers, spans, constants, step);
   const fused::AdamW kernel{.chunks = spans.chunks(),
                             .weights = elements(buffers.weights),
@@ -62,8 +62,8 @@ void adamw_update(Kernels kernels, const AdamWBuffers& buffers, const Spans& spa
                             .gradient_scale = pointer<float>(step.gradient_scale),
                             .step = pointer<float>(step.number),
                             .applies = pointer<bool>(step.applies),
-                            .first = running_average(constants.beta1),
-                            .second = running_average(constants.beta2),
+                            .first = ema_of(constants.beta1),
+                            .second = ema_of(constants.beta2),
                             .eps = static_cast<float>(constants.eps),
                             .weight_decay = static_cast<float>(constants.weight_decay)};
   launch(kernels, kernel, {spans.chunk_count(), Spans::kChunkLength}, {buffers.weights});

@@ -7,8 +7,8 @@
 
 #include "kernels/cpu/attention.h"
 #include "kernels/gpu_attention.h"
-#include "kernels/meter.h"
-#include "kernels/ragged_attention.h"
+#include "kernels/profiler.h"
+#include "kernels/varlen_attention.h"
 
 namespace braid {
 namespace {
@@ -17,12 +17,13 @@ bool fuses_on_cpu(Kernels kernels, const at::Tensor& any) {
   return kernels.fuses_attention() && any.is_cpu();
 }
 
-bool takes_panels(Kernels kernels, const at::Tensor& packed, Heads heads) {
+bool uses_cpu_attention(Kernels kernels, const at::Tensor& packed, GqaHeads heads) {
   return fuses_on_cpu(kernels, packed) && kernels.has_cpu_tiles() &&
-         cpu::takes_attention(packed, heads);
+         cpu::supports_attention(packed, heads);
 }
 
-Attended attend_by_head(Kernels kernels, const Qkv& qkv, Heads heads, const AttentionMask& mask) {
+AttentionOutput attend_by_head(Kernels kernels, const Qkv& qkv, GqaHeads heads,
+                               const AttentionMask& mask) {
   const auto& [q, k, v] = qkv;
   if (fuses_on_cpu(kernels, q)) {
     const auto [output, log_sum_exp] =
@@ -34,8 +35,8 @@ Attended attend_by_head(Kernels kernels, const Qkv& qkv, Heads heads, const Atte
                                                 : gpu_attention(backend, qkv, mask);
 }
 
-Qkv headed_gradients(Kernels kernels, const at::Tensor& dy, const Qkv& qkv, Heads heads,
-                     const Attended& attended, const AttentionMask& mask) {
+Qkv headed_gradients(Kernels kernels, const at::Tensor& dy, const Qkv& qkv, GqaHeads heads,
+                     const AttentionOutput& attended, const AttentionMask& mask) {
   const auto& [q, k, v] = qkv;
   if (fuses_on_cpu(kernels, q)) {
     return at::_scaled_dot_product_flash_attention_for_cpu_backward(
@@ -48,12 +49,12 @@ Qkv headed_gradients(Kernels kernels, const at::Tensor& dy, const Qkv& qkv, Head
              : gpu_attention_backward(backend, dy, qkv, heads, attended, mask);
 }
 
-Attended attend(Kernels kernels, const at::Tensor& packed, Heads heads,
-                const at::Tensor& documents) {
-  if (takes_panels(kernels, packed, heads)) return cpu::attention(packed, heads, documents);
-  if (fuses_on_cpu(kernels, packed) && documents.defined())
-    return ragged_attention(packed, heads, documents);
-  return attend_by_head(kernels, unpack_heads(packed, heads), heads, {true, documents});
+AttentionOutput attend(Kernels kernels, const at::Tensor& packed, GqaHeads heads,
+                       const at::Tensor& cu_seqlens) {
+  if (uses_cpu_attention(kernels, packed, heads)) return cpu::attention(packed, heads, cu_seqlens);
+  if (fuses_on_cpu(kernels, packed) && cu_seqlens.defined())
+    return cpu_varlen_attention(packed, heads, cu_seqlens);
+  return attend_by_head(kernels, split_qkv(packed, heads), heads, {true, cu_seqlens});
 }
 
 QkvGradients gradients_by_token(const Qkv& headed, at::ScalarType dtype) {
@@ -61,13 +62,13 @@ QkvGradients gradients_by_token(const Qkv& headed, at::ScalarType dtype) {
   return {rows(std::get<0>(headed)), rows(std::get<1>(headed)), rows(std::get<2>(headed))};
 }
 
-Qkv heads_of(const Crossing& crossing, Heads heads) {
-  const auto halves = by_head(crossing.keys_and_values, heads).chunk(2, 1);
-  return {by_head(crossing.queries, heads), halves[0], halves[1]};
+Qkv heads_of(const NoncausalQkv& input, GqaHeads heads) {
+  const auto halves = by_head(input.keys_and_values, heads).chunk(2, 1);
+  return {by_head(input.queries, heads), halves[0], halves[1]};
 }
 
-double forward_flops(const Crossing& crossing) {
-  return 4 * static_cast<double>(crossing.queries.numel() * crossing.keys_and_values.size(1));
+double forward_flops(const NoncausalQkv& input) {
+  return 4 * static_cast<double>(input.queries.numel() * input.keys_and_values.size(1));
 }
 
 // Two products over half of the square, as if no document were isolated.
@@ -77,56 +78,56 @@ double forward_flops(const at::Tensor& output) {
 
 }  // namespace
 
-Qkv unpack_heads(const at::Tensor& packed, Heads heads) {
+Qkv split_qkv(const at::Tensor& packed, GqaHeads heads) {
   const auto parts =
       by_head(packed, heads).split_with_sizes({heads.queries, heads.keys, heads.keys}, 1);
   return {parts[0], parts[1], parts[2]};
 }
 
-Attended attention_forward(Kernels kernels, const at::Tensor& packed, Heads heads,
-                           const at::Tensor& documents) {
-  const Timed timed(kernels, Category::attention);
-  Attended attended = attend(kernels, packed, heads, documents);
-  timed.moves(packed, attended.output);
-  timed.computes(forward_flops(attended.output));
+AttentionOutput attention_forward(Kernels kernels, const at::Tensor& packed, GqaHeads heads,
+                                  const at::Tensor& cu_seqlens) {
+  const ProfileScope scope(kernels, OpKind::attention);
+  AttentionOutput attended = attend(kernels, packed, heads, cu_seqlens);
+  scope.add_tensors(packed, attended.output);
+  scope.add_flops(forward_flops(attended.output));
   return attended;
 }
 
 QkvGradients attention_backward(Kernels kernels, const at::Tensor& gradient,
-                                const at::Tensor& packed, Heads heads, const Attended& attended,
-                                const at::Tensor& documents) {
-  const Timed timed(kernels, Category::attention);
-  timed.moves(gradient, attended.output, packed, packed);
-  timed.computes(2 * forward_flops(attended.output));
-  if (takes_panels(kernels, packed, heads)) {
-    return cpu::attention_backward(gradient, packed, heads, attended, documents);
+                                const at::Tensor& packed, GqaHeads heads,
+                                const AttentionOutput& attended, const at::Tensor& cu_seqlens) {
+  const ProfileScope scope(kernels, OpKind::attention);
+  scope.add_tensors(gradient, attended.output, packed, packed);
+  scope.add_flops(2 * forward_flops(attended.output));
+  if (uses_cpu_attention(kernels, packed, heads)) {
+    return cpu::attention_backward(gradient, packed, heads, attended, cu_seqlens);
   }
-  if (fuses_on_cpu(kernels, packed) && documents.defined()) {
-    return ragged_attention_backward(gradient, packed, heads, attended, documents);
+  if (fuses_on_cpu(kernels, packed) && cu_seqlens.defined()) {
+    return cpu_varlen_attention_backward(gradient, packed, heads, attended, cu_seqlens);
   }
   return gradients_by_token(
-      headed_gradients(kernels, by_head(gradient, heads), unpack_heads(packed, heads), heads,
-                       attended, {true, documents}),
+      headed_gradients(kernels, by_head(gradient, heads), split_qkv(packed, heads), heads, attended,
+                       {true, cu_seqlens}),
       packed.scalar_type());
 }
 
-Attended attend_across(Kernels kernels, const Crossing& crossing, Heads heads) {
-  const Timed timed(kernels, Category::attention);
-  timed.moves(crossing.queries, crossing.keys_and_values, crossing.queries);
-  timed.computes(forward_flops(crossing));
-  return attend_by_head(kernels, heads_of(crossing, heads), heads, {false});
+AttentionOutput noncausal_attention(Kernels kernels, const NoncausalQkv& input, GqaHeads heads) {
+  const ProfileScope scope(kernels, OpKind::attention);
+  scope.add_tensors(input.queries, input.keys_and_values, input.queries);
+  scope.add_flops(forward_flops(input));
+  return attend_by_head(kernels, heads_of(input, heads), heads, {false});
 }
 
-QkvGradients attend_across_backward(Kernels kernels, const at::Tensor& gradient,
-                                    const Crossing& crossing, Heads heads,
-                                    const Attended& attended) {
-  const Timed timed(kernels, Category::attention);
-  timed.moves(gradient, attended.output, crossing.queries, crossing.queries,
-              crossing.keys_and_values, crossing.keys_and_values);
-  timed.computes(2 * forward_flops(crossing));
-  const Attended dense{attended.output.contiguous(), attended.log_sum_exp.contiguous()};
+QkvGradients noncausal_attention_backward(Kernels kernels, const at::Tensor& gradient,
+                                          const NoncausalQkv& input, GqaHeads heads,
+                                          const AttentionOutput& attended) {
+  const ProfileScope scope(kernels, OpKind::attention);
+  scope.add_tensors(gradient, attended.output, input.queries, input.queries, input.keys_and_values,
+                    input.keys_and_values);
+  scope.add_flops(2 * forward_flops(input));
+  const AttentionOutput dense{attended.output.contiguous(), attended.log_sum_exp.contiguous()};
   return gradients_by_token(headed_gradients(kernels, by_head(gradient.contiguous(), heads),
-                                             heads_of(crossing, heads), heads, dense, {false}),
+                                             heads_of(input, heads), heads, dense, {false}),
                             gradient.scalar_type());
 }
 

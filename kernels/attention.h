@@ -8,13 +8,13 @@
 // heads are the queries, then the keys, then the values. The fused form is gpu_attention.h's
 // on a GPU, and on a CPU that of cpu/attention.h or else LibTorch's tiled one.
 //
-// `documents`, if it is defined, is int32 [documents + 1] on the device: where each begins among
+// `cu_seqlens`, if it is defined, is int32 [documents + 1] on the device: where each begins among
 // all the samples' tokens, and then their end. None is empty or spans two samples. A token then
 // sees only its own document, and the fused forms skip the rest: on a GPU, by flash attention's
 // varlen kernel.
 namespace braid {
 
-struct Heads {
+struct GqaHeads {
   int64_t queries;
   int64_t keys;  // and as many values
   int64_t size;
@@ -24,17 +24,17 @@ struct Heads {
 using Qkv = std::tuple<at::Tensor, at::Tensor, at::Tensor>;
 
 // As views.
-Qkv unpack_heads(const at::Tensor& packed, Heads heads);
+Qkv split_qkv(const at::Tensor& packed, GqaHeads heads);
 
-struct Attended {
+struct AttentionOutput {
   at::Tensor output;       // [samples, sequence, queries * size]
   at::Tensor log_sum_exp;  // float [samples, queries, sequence]
 };
 
-Attended attention_forward(Kernels kernels, const at::Tensor& packed, Heads heads,
-                           const at::Tensor& documents = {});
+AttentionOutput attention_forward(Kernels kernels, const at::Tensor& packed, GqaHeads heads,
+                                  const at::Tensor& cu_seqlens = {});
 
-// Each is contiguous, and [samples, sequence, heads * size]. join_heads() packs them.
+// Each is contiguous, and [samples, sequence, heads * size]. pack_qkv_gradients() packs them.
 struct QkvGradients {
   at::Tensor queries;
   at::Tensor keys;
@@ -43,19 +43,19 @@ struct QkvGradients {
 
 // If `attended` is the queries' attention over further keys too, the result is these keys' part.
 QkvGradients attention_backward(Kernels kernels, const at::Tensor& gradient,
-                                const at::Tensor& packed, Heads heads, const Attended& attended,
-                                const at::Tensor& documents = {});
+                                const at::Tensor& packed, GqaHeads heads,
+                                const AttentionOutput& attended, const at::Tensor& cu_seqlens = {});
 
 // Queries, and keys from before them, all of which they see. Both may be views of longer samples.
-struct Crossing {
+struct NoncausalQkv {
   at::Tensor queries;          // [samples, tokens, queries * size]
   at::Tensor keys_and_values;  // [samples, other tokens, 2 * keys * size]
 };
 
 // As the two above.
-Attended attend_across(Kernels kernels, const Crossing& crossing, Heads heads);
-QkvGradients attend_across_backward(Kernels kernels, const at::Tensor& gradient,
-                                    const Crossing& crossing, Heads heads,
-                                    const Attended& attended);
+AttentionOutput noncausal_attention(Kernels kernels, const NoncausalQkv& input, GqaHeads heads);
+QkvGradients noncausal_attention_backward(Kernels kernels, const at::Tensor& gradient,
+                                          const NoncausalQkv& input, GqaHeads heads,
+                                          const AttentionOutput& attended);
 
 }  // namespace braid

@@ -7,13 +7,13 @@ namespace braid {
 
 enum class AttentionBackend : uint8_t { automatic, cudnn, flash, reference };
 
-constexpr bool suits_gpu_attention(int64_t head_size, int64_t sequence_length) {
+constexpr bool supports_gpu_attention(int64_t head_size, int64_t sequence_length) {
   return head_size % 8 == 0 && head_size <= 256 && sequence_length > 1;
 }
 
 // A capability is 90 for sm90. Cards with under 100 KiB of shared memory to a block lack flash
 // attention's backward for some widths: PyTorch's sdp_utils.cpp.
-constexpr bool suits_flash(int capability, int64_t head_size) {
+constexpr bool supports_flash(int capability, int64_t head_size) {
   const bool is_small = capability == 86 || capability == 89 || capability / 10 == 12;
   return !is_small || head_size <= 192 || head_size > 224;
 }
@@ -26,6 +26,6 @@ constexpr bool prefers_cudnn(int capability, int64_t cudnn_version, int64_t head
 
 // Without a causal mask, cuDNN's backward can give NaN if the last tile of keys is not whole, and
 // only for some values, which no trial would meet: PyTorch's issue 196678.
-constexpr bool suits_cudnn(bool is_causal, int64_t keys) { return is_causal || keys % 128 == 0; }
+constexpr bool supports_cudnn(bool is_causal, int64_t keys) { return is_causal || keys % 128 == 0; }
 
 }  // namespace braid

@@ -4,8 +4,8 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/stack.h>
 
-#include "kernels/meter.h"
 #include "kernels/operands.h"
+#include "kernels/profiler.h"
 
 namespace braid {
 namespace {
@@ -32,8 +32,8 @@ fused::LogitRows logit_rows(const at::Tensor& logits, const at::Tensor& labels, 
 
 at::Tensor loss_statistics(Kernels kernels, const at::Tensor& logits, const at::Tensor& labels,
                            Interval tokens) {
-  const Timed timed(kernels, Category::loss);
-  timed.moves(logits);
+  const ProfileScope scope(kernels, OpKind::loss);
+  scope.add_tensors(logits);
   if (!kernels.is_fused()) {
     const at::Tensor x = unpadded(logits, tokens).to(at::kFloat);
     return at::stack({x.logsumexp(1), x.where(one_hot_in_shard(labels, tokens), 0).sum(1)});
@@ -48,8 +48,8 @@ at::Tensor loss_statistics(Kernels kernels, const at::Tensor& logits, const at::
 
 void loss_gradient(Kernels kernels, const at::Tensor& logits, const at::Tensor& labels,
                    Interval tokens, const at::Tensor& log_sum_exp, const at::Tensor& token_count) {
-  const Timed timed(kernels, Category::loss);
-  timed.moves(logits, logits);
+  const ProfileScope scope(kernels, OpKind::loss);
+  scope.add_tensors(logits, logits);
   if (!kernels.is_fused()) {
     const at::Tensor softmax = unpadded(logits, tokens).sub(log_sum_exp.unsqueeze(1)).exp_();
     const at::Tensor error = softmax.sub_(one_hot_in_shard(labels, tokens).to(at::kFloat));
@@ -69,8 +69,8 @@ at::Tensor cross_entropy(Kernels kernels, const at::Tensor& logits, const at::Te
     loss_gradient(kernels, logits, labels, tokens, statistics[0], token_count);
     return losses_from(statistics, labels);
   }
-  const Timed timed(kernels, Category::loss);
-  timed.moves(logits, logits);
+  const ProfileScope scope(kernels, OpKind::loss);
+  scope.add_tensors(logits, logits);
   at::Tensor losses = at::empty({logits.size(0)}, logits.options().dtype(at::kFloat));
   const fused::CrossEntropy kernel{logit_rows(logits, labels, tokens), pointer<float>(token_count),
                                    pointer<float>(losses)};

@@ -4,8 +4,8 @@
 
 #include <cmath>
 
-#include "kernels/delivery.h"
-#include "kernels/meter.h"
+#include "kernels/fused_epilogue.h"
+#include "kernels/profiler.h"
 #include "kernels/random.h"
 
 namespace braid {
@@ -30,9 +30,9 @@ at::Tensor reference_dropout(const at::Tensor& input, const Dropout& dropout) {
 }
 
 at::Tensor fused_add_dropout(Kernels kernels, const at::Tensor& residual, const at::Tensor& branch,
-                             const Dropout& dropout, const Delivery& to) {
+                             const Dropout& dropout, const FusedEpilogue& to) {
   launch(kernels,
-         fused::AddDropout{to.strips(), residual_sum(residual, branch, dropout), to.outlet()},
+         fused::AddDropout{to.strips(), residual_sum(residual, branch, dropout), to.epilogue()},
          to.grid(), {branch, residual, to.values()});
   return to.finish();
 }
@@ -41,8 +41,8 @@ at::Tensor fused_add_dropout(Kernels kernels, const at::Tensor& residual, const 
 
 void add_dropout(Kernels kernels, const at::Tensor& residual, const at::Tensor& branch,
                  const Dropout& dropout) {
-  const Timed timed(kernels, Category::glue);
-  timed.moves(residual, branch, branch);
+  const ProfileScope scope(kernels, OpKind::glue);
+  scope.add_tensors(residual, branch, branch);
   if (kernels.is_fused()) {
     fused_add_dropout(kernels, residual, branch, dropout,
                       {kernels, {}, {branch, width_of(branch), branch}});
@@ -52,20 +52,20 @@ void add_dropout(Kernels kernels, const at::Tensor& residual, const at::Tensor& 
 }
 
 at::Tensor apply_dropout(Kernels kernels, const at::Tensor& input, const Dropout& dropout,
-                         const Outlet& outlet) {
-  if (dropout.rate == 0 && outlet.is_empty()) return input;
-  const Timed timed(kernels, Category::glue);
-  const bool changes = dropout.rate != 0 || outlet.casts();
+                         const Epilogue& epilogue) {
+  if (dropout.rate == 0 && epilogue.is_empty()) return input;
+  const ProfileScope scope(kernels, OpKind::glue);
+  const bool changes = dropout.rate != 0 || epilogue.casts();
   at::Tensor output;
   if (kernels.is_fused()) {
     const int width = width_of(input);
-    const at::Tensor values = changes ? room_unless_cast(outlet, input, width) : at::Tensor();
+    const at::Tensor values = changes ? empty_unless_fp8(epilogue, input, width) : at::Tensor();
     output =
-        fused_add_dropout(kernels, {}, input, dropout, {kernels, outlet, {input, width, values}});
+        fused_add_dropout(kernels, {}, input, dropout, {kernels, epilogue, {input, width, values}});
   } else {
-    output = reference_delivery(reference_dropout(input, dropout), input.scalar_type(), outlet);
+    output = reference_epilogue(reference_dropout(input, dropout), input.scalar_type(), epilogue);
   }
-  timed.moves(input, changes ? output : at::Tensor());
+  scope.add_tensors(input, changes ? output : at::Tensor());
   return changes ? output : input;
 }
 

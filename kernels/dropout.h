@@ -2,8 +2,8 @@
 
 #include <ATen/core/Tensor.h>
 
+#include "kernels/epilogue.h"
 #include "kernels/kernels.h"
-#include "kernels/outlet.h"
 
 namespace braid {
 namespace fused {
@@ -26,11 +26,12 @@ void add_dropout(Kernels kernels, const at::Tensor& residual, const at::Tensor& 
 
 // dropout(input), which is also its own backward. `input` itself, if nothing changes it.
 at::Tensor apply_dropout(Kernels kernels, const at::Tensor& input, const Dropout& dropout,
-                         const Outlet& outlet = {});
+                         const Epilogue& epilogue = {});
 
 // Takes a tensor to an outlet in a pass of its own.
-inline at::Tensor deliver(Kernels kernels, const at::Tensor& input, const Outlet& outlet) {
-  return apply_dropout(kernels, input, {}, outlet);
+inline at::Tensor apply_epilogue(Kernels kernels, const at::Tensor& input,
+                                 const Epilogue& epilogue) {
+  return apply_dropout(kernels, input, {}, epilogue);
 }
 
 // For the fused kernels that begin with add_dropout.

@@ -3,8 +3,8 @@
 #include <ATen/ops/embedding.h>
 #include <ATen/ops/empty.h>
 
-#include "kernels/meter.h"
 #include "kernels/operands.h"
+#include "kernels/profiler.h"
 
 namespace braid {
 namespace {
@@ -14,14 +14,14 @@ struct Lookup {
   at::Tensor absent;  // bool, with a last dimension of 1
 };
 
-Lookup look_up(const at::Tensor& table, Interval held, const at::Tensor& ids) {
-  return {ids.sub(held.begin).remainder_(table.size(0)),
-          ids.lt(held.begin).logical_or_(ids.ge(held.end)).unsqueeze(-1)};
+Lookup look_up(const at::Tensor& table, Interval shard, const at::Tensor& ids) {
+  return {ids.sub(shard.begin).remainder_(table.size(0)),
+          ids.lt(shard.begin).logical_or_(ids.ge(shard.end)).unsqueeze(-1)};
 }
 
-void reference_embedding_gradient(const at::Tensor& table_gradient, Interval held,
+void reference_embedding_gradient(const at::Tensor& table_gradient, Interval shard,
                                   const at::Tensor& ids, const at::Tensor& gradient) {
-  const Lookup lookup = look_up(table_gradient, held, ids.flatten());
+  const Lookup lookup = look_up(table_gradient, shard, ids.flatten());
   const at::Tensor added = gradient.flatten(0, -2).to(at::kFloat).masked_fill(lookup.absent, 0);
   // On each device, the other of these two uses atomics, and copies of the table would drift apart.
   if (added.is_cuda()) {
@@ -34,18 +34,18 @@ void reference_embedding_gradient(const at::Tensor& table_gradient, Interval hel
 
 }  // namespace
 
-at::Tensor embedding_forward(const at::Tensor& table, Interval held, const at::Tensor& ids) {
-  const Lookup lookup = look_up(table, held, ids);
+at::Tensor embedding_forward(const at::Tensor& table, Interval shard, const at::Tensor& ids) {
+  const Lookup lookup = look_up(table, shard, ids);
   return at::embedding(table, lookup.rows).masked_fill_(lookup.absent, 0);
 }
 
-void add_embedding_gradient(Kernels kernels, const at::Tensor& table_gradient, Interval held,
+void add_embedding_gradient(Kernels kernels, const at::Tensor& table_gradient, Interval shard,
                             const at::Tensor& ids, const at::Tensor& gradient) {
-  const Timed timed(kernels, Category::embedding);
-  timed.moves(gradient);
-  timed.moves_bytes(2 * std::min(gradient.numel(), table_gradient.numel()) *
-                    int64_t{sizeof(float)});
-  if (!kernels.is_fused()) return reference_embedding_gradient(table_gradient, held, ids, gradient);
+  const ProfileScope scope(kernels, OpKind::embedding);
+  scope.add_tensors(gradient);
+  scope.add_bytes(2 * std::min(gradient.numel(), table_gradient.numel()) * int64_t{sizeof(float)});
+  if (!kernels.is_fused())
+    return reference_embedding_gradient(table_gradient, shard, ids, gradient);
   const auto [sorted_ids, order] =
       ids.flatten().sort(/*stable=*/true, /*dim=*/0, /*descending=*/false);
   const int width = width_of(gradient);
@@ -53,8 +53,8 @@ void add_embedding_gradient(Kernels kernels, const at::Tensor& table_gradient, I
   const at::Tensor carries = at::empty({strips, width}, table_gradient.options());
   const fused::SortedLookups sorted{.ids = pointer<int64_t>(sorted_ids),
                                     .rows = ids.numel(),
-                                    .first_held = held.begin,
-                                    .end_held = held.end,
+                                    .vocab_begin = shard.begin,
+                                    .vocab_end = shard.end,
                                     .table = pointer<float>(table_gradient),
                                     .carries = pointer<float>(carries),
                                     .width = width};

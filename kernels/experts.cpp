@@ -4,8 +4,8 @@
 #include <ATen/ops/empty.h>
 
 #include "kernels/activation.h"
-#include "kernels/meter.h"
 #include "kernels/operands.h"
+#include "kernels/profiler.h"
 
 namespace braid {
 namespace {
@@ -17,10 +17,10 @@ at::Tensor float_swiglu(const at::Tensor& input) {
 }  // namespace
 
 at::Tensor weighted_swiglu(Kernels kernels, const at::Tensor& input, const at::Tensor& weights) {
-  const Timed timed(kernels, Category::activation);
+  const ProfileScope scope(kernels, OpKind::activation);
   const int width = width_of(input) / 2;
   at::Tensor output = at::empty({input.size(0), width}, input.options());
-  timed.moves(input, output);
+  scope.add_tensors(input, output);
   if (!kernels.is_fused()) return output.copy_(float_swiglu(input).mul_(weights.unsqueeze(1)));
   launch(kernels,
          fused::WeightedSwiglu{elements(input), pointer<float>(weights), elements(output), width},
@@ -30,8 +30,8 @@ at::Tensor weighted_swiglu(Kernels kernels, const at::Tensor& input, const at::T
 
 at::Tensor weighted_swiglu_backward(Kernels kernels, const at::Tensor& input,
                                     const at::Tensor& weights, const at::Tensor& gradient) {
-  const Timed timed(kernels, Category::activation);
-  timed.moves(input, gradient, input);
+  const ProfileScope scope(kernels, OpKind::activation);
+  scope.add_tensors(input, gradient, input);
   if (!kernels.is_fused()) {
     at::Tensor of_weights = float_swiglu(input).mul_(gradient).sum(1);
     activation_backward(Kernels::reference(), Activation::swiglu, input,
@@ -46,13 +46,13 @@ at::Tensor weighted_swiglu_backward(Kernels kernels, const at::Tensor& input,
   return of_weights;
 }
 
-at::Tensor sum_rows(Kernels kernels, const at::Tensor& rows, const at::Tensor& places) {
-  const Timed timed(kernels, Category::glue);
+at::Tensor unpermute_sum(Kernels kernels, const at::Tensor& rows, const at::Tensor& places) {
+  const ProfileScope scope(kernels, OpKind::glue);
   at::Tensor sums = at::empty({places.size(0), rows.size(1)}, rows.options());
-  timed.moves(rows, sums);
+  scope.add_tensors(rows, sums);
   if (!kernels.is_fused()) return sums.copy_(at::embedding(rows, places).sum(1, false, at::kFloat));
-  const fused::SumRows kernel{elements(rows), pointer<int64_t>(places), elements(sums),
-                              width_of(places), width_of(rows)};
+  const fused::UnpermuteSum kernel{elements(rows), pointer<int64_t>(places), elements(sums),
+                                   width_of(places), width_of(rows)};
   launch(kernels, kernel, {places.size(0), kernel.width}, {rows, sums});
   return sums;
 }

@@ -16,6 +16,6 @@ at::Tensor weighted_swiglu_backward(Kernels kernels, const at::Tensor& input,
                                     const at::Tensor& weights, const at::Tensor& gradient);
 
 // For each token, the sum of the rows at its int64 [tokens, picks] `places`, taken in float.
-at::Tensor sum_rows(Kernels kernels, const at::Tensor& rows, const at::Tensor& places);
+at::Tensor unpermute_sum(Kernels kernels, const at::Tensor& rows, const at::Tensor& places);
 
 }  // namespace braid

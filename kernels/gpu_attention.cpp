@@ -17,37 +17,37 @@ namespace {
 constexpr Candidate kCudnnAttention{"cuDNN's attention", "flash attention"};
 
 // Varlen takes the samples end to end: [tokens, heads, size].
-at::Tensor end_to_end(const at::Tensor& headed) { return headed.transpose(1, 2).flatten(0, 1); }
+at::Tensor as_thd(const at::Tensor& headed) { return headed.transpose(1, 2).flatten(0, 1); }
 
-Attended varlen_attention(const Qkv& qkv, const at::Tensor& documents) {
+AttentionOutput flash_varlen_forward(const Qkv& qkv, const at::Tensor& cu_seqlens) {
   const auto& [q, k, v] = qkv;
-  const int64_t longest = q.size(2);  // a bound will do
+  const int64_t max_seqlen = q.size(2);  // a bound will do
   const auto result = at::_flash_attention_forward(
-      end_to_end(q), end_to_end(k), end_to_end(v), documents, documents, longest, longest,
+      as_thd(q), as_thd(k), as_thd(v), cu_seqlens, cu_seqlens, max_seqlen, max_seqlen,
       /*dropout_p=*/0, /*is_causal=*/true, /*return_debug_mask=*/false);
-  return {std::get<0>(result).reshape({q.size(0), longest, -1}),
+  return {std::get<0>(result).reshape({q.size(0), max_seqlen, -1}),
           std::get<1>(result).unflatten(1, {q.size(0), -1}).transpose(0, 1)};
 }
 
 // `output` is by head too.
-Qkv varlen_backward(const at::Tensor& gradient, const Qkv& qkv, const at::Tensor& output,
-                    const at::Tensor& log_sum_exp, const at::Tensor& documents,
-                    const at::Tensor& rng_state) {
+Qkv flash_varlen_backward(const at::Tensor& gradient, const Qkv& qkv, const at::Tensor& output,
+                          const at::Tensor& log_sum_exp, const at::Tensor& cu_seqlens,
+                          const at::Tensor& rng_state) {
   const auto& [q, k, v] = qkv;
-  const int64_t longest = q.size(2);
+  const int64_t max_seqlen = q.size(2);
   const auto [dq, dk, dv] = at::_flash_attention_backward(
-      end_to_end(gradient), end_to_end(q), end_to_end(k), end_to_end(v), end_to_end(output),
-      log_sum_exp.transpose(0, 1).flatten(1), documents, documents, longest, longest,
+      as_thd(gradient), as_thd(q), as_thd(k), as_thd(v), as_thd(output),
+      log_sum_exp.transpose(0, 1).flatten(1), cu_seqlens, cu_seqlens, max_seqlen, max_seqlen,
       /*dropout_p=*/0, /*is_causal=*/true, rng_state, rng_state);
   const auto headed = [&](const at::Tensor& tokens) {
-    return tokens.unflatten(0, {-1, longest}).transpose(1, 2);
+    return tokens.unflatten(0, {-1, max_seqlen}).transpose(1, 2);
   };
   return {headed(dq), headed(dk), headed(dv)};
 }
 
 // The reference's scores would take gigabytes, so it attends from some 64 queries alone. Only those
 // get a gradient, which makes its backward exact for all the keys and values too.
-bool matches_reference(AttentionBackend backend, const Qkv& like, Heads heads,
+bool matches_reference(AttentionBackend backend, const Qkv& like, GqaHeads heads,
                        const AttentionMask& mask) {
   RandomOperands random(std::get<0>(like).device());
   const Qkv qkv = std::apply([&](const auto&... each) { return Qkv{random.like(each)...}; }, like);
@@ -56,66 +56,65 @@ bool matches_reference(AttentionBackend backend, const Qkv& like, Heads heads,
   const at::Tensor& rows = sampled.rows =
       at::arange(q.size(2) - 1, -1, -(q.size(2) / 64 | 1), q.options().dtype(at::kLong));
   const Qkv few{q.index_select(2, rows), k, v};
-  const Attended expected = reference_attention(few, heads, sampled);
+  const AttentionOutput expected = reference_attention(few, heads, sampled);
   const at::Tensor of_few = random.like(expected.output);
   const auto [dq, dk, dv] =
       reference_attention_backward(by_head(of_few, heads), few, heads, expected, sampled);
 
-  const Attended actual = gpu_attention(backend, qkv, mask);
+  const AttentionOutput actual = gpu_attention(backend, qkv, mask);
   const at::Tensor of_all = of_few.new_zeros(actual.output.sizes()).index_copy_(1, rows, of_few);
   const auto [its_dq, its_dk, its_dv] =
       gpu_attention_backward(backend, by_head(of_all, heads), qkv, heads, actual, mask);
   const at::Tensor sums = actual.log_sum_exp.index_select(2, rows).sub_(expected.log_sum_exp);
   return is_close(actual.output.index_select(1, rows), expected.output, kAttentionTolerance) &&
-         Norms(sums).largest <= kAttentionTolerance &&
+         TensorNorms(sums).largest <= kAttentionTolerance &&
          is_close(its_dq.index_select(2, rows), dq, kAttentionTolerance) &&
          is_close(its_dk, dk, kAttentionTolerance) && is_close(its_dv, dv, kAttentionTolerance);
 }
 
 // cuDNN compiles a kernel for each shape, so each is checked. Its backward does not repeat.
-bool may_use_cudnn(Kernels kernels, const Qkv& qkv, Heads heads, const AttentionMask& mask) {
+bool may_use_cudnn(Kernels kernels, const Qkv& qkv, GqaHeads heads, const AttentionMask& mask) {
   const auto& [q, k, v] = qkv;
   const bool is_wanted =
       kernels.attention() == AttentionBackend::cudnn ||
       (kernels.attention() == AttentionBackend::automatic &&
        prefers_cudnn(gpu_capability(q.device().index()), cudnn_version(), heads.size));
-  if (!is_wanted || mask.documents.defined() || kernels.shapes_vary() ||
-      at::globalContext().deterministicAlgorithms() || !suits_cudnn(mask.is_causal, k.size(2))) {
+  if (!is_wanted || mask.cu_seqlens.defined() || kernels.shapes_vary() ||
+      at::globalContext().deterministicAlgorithms() || !supports_cudnn(mask.is_causal, k.size(2))) {
     return false;
   }
-  return is_verified(kernels, kCudnnAttention, describe({&q, &k, &v}, {mask.is_causal ? 1 : 0}),
+  return is_verified(kernels, kCudnnAttention, signature_of({&q, &k, &v}, {mask.is_causal ? 1 : 0}),
                      [&] { return matches_reference(AttentionBackend::cudnn, qkv, heads, mask); });
 }
 
 // Flash attention picks its kernel by the lengths too. Where those vary from call to call, one of
 // whole tiles and one with a part of a tile stand for them all.
-bool may_use_flash(Kernels kernels, const Qkv& qkv, Heads heads, const AttentionMask& mask) {
+bool may_use_flash(Kernels kernels, const Qkv& qkv, GqaHeads heads, const AttentionMask& mask) {
   const auto& [q, k, v] = qkv;
-  if (!suits_flash(gpu_capability(q.device().index()), heads.size)) return false;
+  if (!supports_flash(gpu_capability(q.device().index()), heads.size)) return false;
   const auto matches = [&](const Qkv& like) {
     return matches_reference(AttentionBackend::flash, like, heads, mask);
   };
-  Verifier::Shapes options{mask.is_causal ? 1 : 0, mask.documents.defined() ? 1 : 0,
-                           at::globalContext().deterministicAlgorithms() ? 1 : 0};
-  if (!kernels.shapes_vary() || mask.documents.defined())
-    return is_verified(kernels, kFlashAttention, describe({&q, &k, &v}, options),
+  KernelVerifier::Shapes options{mask.is_causal ? 1 : 0, mask.cu_seqlens.defined() ? 1 : 0,
+                                 at::globalContext().deterministicAlgorithms() ? 1 : 0};
+  if (!kernels.shapes_vary() || mask.cu_seqlens.defined())
+    return is_verified(kernels, kFlashAttention, signature_of({&q, &k, &v}, options),
                        [&] { return matches(qkv); });
   options.insert(options.end(), {heads.queries, heads.keys, heads.size});
   return is_verified(kernels, kFlashAttention, options, [&] {
     const at::Tensor packed = q.new_empty({1, 256, (heads.queries + 2 * heads.keys) * heads.size});
-    return matches(unpack_heads(packed, heads)) &&
-           matches(unpack_heads(packed.narrow(1, 0, 200), heads));
+    return matches(split_qkv(packed, heads)) && matches(split_qkv(packed.narrow(1, 0, 200), heads));
   });
 }
 
 }  // namespace
 
-bool gpu_fuses_attention(Kernels kernels, const at::Tensor& any, Heads heads, int64_t length) {
+bool gpu_fuses_attention(Kernels kernels, const at::Tensor& any, GqaHeads heads, int64_t length) {
   return kernels.fuses_attention() && any.is_cuda() && any.scalar_type() == at::kBFloat16 &&
-         suits_gpu_attention(heads.size, length);
+         supports_gpu_attention(heads.size, length);
 }
 
-AttentionBackend gpu_attention_backend(Kernels kernels, const Qkv& qkv, Heads heads,
+AttentionBackend gpu_attention_backend(Kernels kernels, const Qkv& qkv, GqaHeads heads,
                                        const AttentionMask& mask) {
   const auto& [q, k, v] = qkv;
   if (!gpu_fuses_attention(kernels, q, heads, std::min(q.size(2), k.size(2))))
@@ -125,8 +124,8 @@ AttentionBackend gpu_attention_backend(Kernels kernels, const Qkv& qkv, Heads he
                                                   : AttentionBackend::reference;
 }
 
-Attended gpu_attention(AttentionBackend backend, const Qkv& qkv, const AttentionMask& mask) {
-  if (mask.documents.defined()) return varlen_attention(qkv, mask.documents);
+AttentionOutput gpu_attention(AttentionBackend backend, const Qkv& qkv, const AttentionMask& mask) {
+  if (mask.cu_seqlens.defined()) return flash_varlen_forward(qkv, mask.cu_seqlens);
   const auto& [q, k, v] = qkv;
   if (backend == AttentionBackend::cudnn) {
     const auto result = at::_scaled_dot_product_cudnn_attention(q, k, v, /*attn_bias=*/std::nullopt,
@@ -140,14 +139,16 @@ Attended gpu_attention(AttentionBackend backend, const Qkv& qkv, const Attention
 }
 
 Qkv gpu_attention_backward(AttentionBackend backend, const at::Tensor& gradient, const Qkv& qkv,
-                           Heads heads, const Attended& attended, const AttentionMask& mask) {
+                           GqaHeads heads, const AttentionOutput& attended,
+                           const AttentionMask& mask) {
   const auto& [q, k, v] = qkv;
   const at::Tensor output = by_head(attended.output, heads);
   // Both want dropout's seed and offset, and without dropout neither reads them.
   const bool is_cudnn = backend == AttentionBackend::cudnn;
   const at::Tensor rng_state = q.new_empty({2}, is_cudnn ? at::kLong : at::kUInt64);
-  if (mask.documents.defined())
-    return varlen_backward(gradient, qkv, output, attended.log_sum_exp, mask.documents, rng_state);
+  if (mask.cu_seqlens.defined())
+    return flash_varlen_backward(gradient, qkv, output, attended.log_sum_exp, mask.cu_seqlens,
+                                 rng_state);
   if (is_cudnn) {
     return at::_scaled_dot_product_cudnn_attention_backward(
         gradient, q, k, v, output, attended.log_sum_exp.unsqueeze(-1), rng_state, rng_state,

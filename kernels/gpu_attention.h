@@ -1,8 +1,8 @@
 #pragma once
 
 #include "kernels/reference_attention.h"
+#include "kernels/tuned/kernel_verifier.h"
 #include "kernels/tuned/trials.h"
-#include "kernels/tuned/verifier.h"
 
 // Attention by cuDNN or by flash attention, through LibTorch. Only the second is varlen.
 namespace braid {
@@ -13,16 +13,17 @@ inline constexpr Candidate kFlashAttention{"flash attention", "unfused attention
 inline constexpr double kAttentionTolerance = 2 * kBf16Tolerance;
 
 // Whether either may take such operands at all. `any` has their dtype and device.
-bool gpu_fuses_attention(Kernels kernels, const at::Tensor& any, Heads heads, int64_t length);
+bool gpu_fuses_attention(Kernels kernels, const at::Tensor& any, GqaHeads heads, int64_t length);
 
 // The first of cuDNN, flash attention and the reference that the Kernels allow, that takes these
 // operands, and that their Verifier has passed. It is the same for a backward as for its forward.
-AttentionBackend gpu_attention_backend(Kernels kernels, const Qkv& qkv, Heads heads,
+AttentionBackend gpu_attention_backend(Kernels kernels, const Qkv& qkv, GqaHeads heads,
                                        const AttentionMask& mask);
 
 // As reference_attention() and its backward, by cuDNN or flash attention.
-Attended gpu_attention(AttentionBackend backend, const Qkv& qkv, const AttentionMask& mask);
+AttentionOutput gpu_attention(AttentionBackend backend, const Qkv& qkv, const AttentionMask& mask);
 Qkv gpu_attention_backward(AttentionBackend backend, const at::Tensor& gradient, const Qkv& qkv,
-                           Heads heads, const Attended& attended, const AttentionMask& mask);
+                           GqaHeads heads, const AttentionOutput& attended,
+                           const AttentionMask& mask);
 
 }  // namespace braid

@@ -4,8 +4,8 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 
-#include "kernels/meter.h"
 #include "kernels/operands.h"
+#include "kernels/profiler.h"
 #include "kernels/random.h"
 #include "utils/integers.h"
 #include "utils/upload.h"
@@ -41,8 +41,8 @@ at::Tensor chunk_owners(const Spans& spans, at::Device device) {
 }  // namespace
 
 at::Tensor span_hashes(Kernels kernels, const at::Tensor& flat, const Spans& spans) {
-  const Timed timed(kernels, Category::glue);
-  timed.moves_bytes(spans.elements() * flat.element_size());
+  const ProfileScope scope(kernels, OpKind::glue);
+  scope.add_bytes(spans.elements() * flat.element_size());
   if (!kernels.is_fused()) return reference_hashes(flat, spans.list());
   const at::Tensor by_chunk = at::empty({spans.chunk_count()}, flat.options().dtype(at::kLong));
   launch(kernels, fused::ChunkHashes{spans.chunks(), elements(flat), pointer<int64_t>(by_chunk)},

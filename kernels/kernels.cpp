@@ -9,19 +9,19 @@ Kernels Kernels::fused_on(c10::Device device) {
   return Kernels(device.is_cuda() ? fused::launch_on_gpu : fused::launch_on_cpu);
 }
 
-Kernels Kernels::with(TunedProducts* products) const {
+Kernels Kernels::with(GemmAutotuner* autotuner) const {
   Kernels changed = *this;
-  changed.products_ = products;
+  changed.autotuner_ = autotuner;
   return changed;
 }
 
-Kernels Kernels::with(Meter* meter) const {
+Kernels Kernels::with(KernelProfiler* profiler) const {
   Kernels changed = *this;
-  changed.meter_ = meter;
+  changed.profiler_ = profiler;
   return changed;
 }
 
-Kernels Kernels::with(Verifier* verifier) const {
+Kernels Kernels::with(KernelVerifier* verifier) const {
   Kernels changed = *this;
   changed.verifier_ = verifier;
   return changed;

@@ -8,9 +8,9 @@ namespace braid {
 namespace fused {
 struct Launch;
 }
-class Meter;
-class TunedProducts;
-class Verifier;
+class KernelProfiler;
+class GemmAutotuner;
+class KernelVerifier;
 
 // Chooses the form in which the operations of this folder run: the reference, which is plain
 // LibTorch operations and the oracle in tests, or the fused kernels.
@@ -25,12 +25,12 @@ class Kernels {
   explicit Kernels(Launcher launch) : launcher_(launch) {}
 
   // The same, with a helper that must outlive it. Null takes it away.
-  Kernels with(TunedProducts* products) const;
-  Kernels with(Meter* meter) const;
-  Kernels with(Verifier* verifier) const;  // without one, a GPU's libraries are trusted
+  Kernels with(GemmAutotuner* autotuner) const;
+  Kernels with(KernelProfiler* profiler) const;
+  Kernels with(KernelVerifier* verifier) const;  // without one, a GPU's libraries are trusted
 
   // The same, with LibTorch's GEMMs: those depend on no timing, so all ranks round alike.
-  Kernels untuned() const { return with(static_cast<TunedProducts*>(nullptr)); }
+  Kernels untuned() const { return with(static_cast<GemmAutotuner*>(nullptr)); }
 
   Kernels with(AttentionBackend backend) const;
 
@@ -39,9 +39,9 @@ class Kernels {
 
   bool is_fused() const { return launcher_ != nullptr; }
   Launcher launcher() const { return launcher_; }
-  TunedProducts* products() const { return products_; }
-  Meter* meter() const { return meter_; }
-  Verifier* verifier() const { return verifier_; }
+  GemmAutotuner* autotuner() const { return autotuner_; }
+  KernelProfiler* profiler() const { return profiler_; }
+  KernelVerifier* verifier() const { return verifier_; }
   AttentionBackend attention() const { return attention_; }
   bool fuses_attention() const { return is_fused() && attention_ != AttentionBackend::reference; }
   bool shapes_vary() const { return shapes_vary_; }
@@ -51,9 +51,9 @@ class Kernels {
 
  private:
   Launcher launcher_;
-  TunedProducts* products_ = nullptr;
-  Meter* meter_ = nullptr;
-  Verifier* verifier_ = nullptr;
+  GemmAutotuner* autotuner_ = nullptr;
+  KernelProfiler* profiler_ = nullptr;
+  KernelVerifier* verifier_ = nullptr;
   AttentionBackend attention_ = AttentionBackend::automatic;
   bool shapes_vary_ = false;
 };

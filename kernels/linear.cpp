@@ -3,81 +3,81 @@
 #include <ATen/ops/empty.h>
 
 #include "kernels/dropout.h"
-#include "kernels/meter.h"
-#include "kernels/tuned/tuned_products.h"
+#include "kernels/profiler.h"
+#include "kernels/tuned/gemm_autotuner.h"
 #include "utils/box.h"
 
 namespace braid {
 namespace {
 
-at::Tensor as_rows_of(const Factor& input, const at::Tensor& matrix) {
+at::Tensor as_rows_of(const GemmOperand& input, const at::Tensor& matrix) {
   return matrix.view(with_width(input.values.sizes(), matrix.size(1)));
 }
 
 // FP8's casts and peaks are the activation kernel's work, so there it always runs.
-bool may_fuse(Kernels kernels, const Factor& left, const Outlet& outlet) {
-  return kernels.products() != nullptr && !left.is_fp8() && !outlet.peak.defined();
+bool may_fuse(Kernels kernels, const GemmOperand& left, const Epilogue& epilogue) {
+  return kernels.autotuner() != nullptr && !left.is_fp8() && !epilogue.amax.defined();
 }
 
-std::optional<Activated> run_as_one(Kernels kernels, const Fusion& fusion, const Outlet& outlet) {
-  const FusedRun* const run = kernels.products()->fuse(fusion);
+std::optional<ActivationPair> run_fused(Kernels kernels, const FusedGemmArgs& fusion,
+                                        const Epilogue& epilogue) {
+  const FusedGemm* const run = kernels.autotuner()->fuse(fusion);
   if (run == nullptr) return {};
-  Activated result;
+  ActivationPair result;
   {
-    const Timed timed(kernels, Category::products);
+    const ProfileScope scope(kernels, OpKind::gemms);
     result = (*run)(fusion);
-    timed.moves(fusion.left, fusion.right, fusion.before, result.before, result.after);
-    timed.computes(2 * static_cast<double>(fusion.left.numel() * fusion.right.size(1)));
+    scope.add_tensors(fusion.left, fusion.right, fusion.pre_act, result.pre_act, result.post_act);
+    scope.add_flops(2 * static_cast<double>(fusion.left.numel() * fusion.right.size(1)));
   }
-  deliver(kernels, result.before, outlet);
+  apply_epilogue(kernels, result.pre_act, epilogue);
   return result;
 }
 
 }  // namespace
 
-at::Tensor linear_forward(Kernels kernels, const Factor& input, const Factor& weight,
+at::Tensor linear_forward(Kernels kernels, const GemmOperand& input, const GemmOperand& weight,
                           const at::Tensor& bias, const at::Tensor& residual) {
-  const Factor rows = input.rows();
+  const GemmOperand rows = input.rows();
   const at::Tensor output = at::empty({rows.values.size(0), weight.values.size(0)},
                                       rows.values.options().dtype(input.dtype));
-  multiply(kernels, {rows, weight.transposed(), output, bias,
-                     residual.defined() ? residual.view(output.sizes()) : residual});
+  gemm(kernels, {rows, weight.transposed(), output, bias,
+                 residual.defined() ? residual.view(output.sizes()) : residual});
   return as_rows_of(input, output);
 }
 
-at::Tensor linear_input_gradient(Kernels kernels, const Factor& gradient, const Factor& weight) {
+at::Tensor linear_dgrad(Kernels kernels, const GemmOperand& gradient, const GemmOperand& weight) {
   return linear_forward(kernels, gradient, weight.transposed());
 }
 
-void add_weight_gradient(Kernels kernels, const at::Tensor& weight_gradient, const Factor& gradient,
-                         const Factor& input) {
-  multiply(kernels,
-           {gradient.rows().transposed(), input.rows(), weight_gradient, {}, weight_gradient});
+void accumulate_wgrad(Kernels kernels, const at::Tensor& weight_gradient,
+                      const GemmOperand& gradient, const GemmOperand& input) {
+  gemm(kernels, {gradient.rows().transposed(), input.rows(), weight_gradient, {}, weight_gradient});
 }
 
-Activated linear_and_activation(Kernels kernels, const Factor& input, const Factor& weight,
-                                const at::Tensor& bias, Activation activation,
-                                const Outlet& outlet) {
-  if (may_fuse(kernels, input, outlet)) {
-    const Fusion fusion{activation, input.rows().values, weight.values.t(), bias};
-    if (const std::optional<Activated> result = run_as_one(kernels, fusion, {}))
-      return {as_rows_of(input, result->before), as_rows_of(input, result->after)};
+ActivationPair linear_and_activation(Kernels kernels, const GemmOperand& input,
+                                     const GemmOperand& weight, const at::Tensor& bias,
+                                     Activation activation, const Epilogue& epilogue) {
+  if (may_fuse(kernels, input, epilogue)) {
+    const FusedGemmArgs fusion{activation, input.rows().values, weight.values.t(), bias};
+    if (const std::optional<ActivationPair> result = run_fused(kernels, fusion, {}))
+      return {as_rows_of(input, result->pre_act), as_rows_of(input, result->post_act)};
   }
-  const at::Tensor before = linear_forward(kernels, input, weight, bias);
-  return {before, activation_forward(kernels, activation, before, outlet)};
+  const at::Tensor pre_act = linear_forward(kernels, input, weight, bias);
+  return {pre_act, activation_forward(kernels, activation, pre_act, epilogue)};
 }
 
-at::Tensor gradient_before_activation(Kernels kernels, const Factor& gradient, const Factor& weight,
-                                      Activation activation, const at::Tensor& before,
-                                      const Outlet& outlet) {
-  if (may_fuse(kernels, gradient, outlet)) {
-    const Fusion fusion{activation, gradient.rows().values, weight.values,
-                        {},         before.flatten(0, -2),  outlet.column_sums.defined()};
-    if (const std::optional<Activated> result = run_as_one(kernels, fusion, outlet))
-      return result->before.view(before.sizes());
+at::Tensor linear_dgrad_dact(Kernels kernels, const GemmOperand& gradient,
+                             const GemmOperand& weight, Activation activation,
+                             const at::Tensor& pre_act, const Epilogue& epilogue) {
+  if (may_fuse(kernels, gradient, epilogue)) {
+    const FusedGemmArgs fusion{activation, gradient.rows().values, weight.values,
+                               {},         pre_act.flatten(0, -2), epilogue.column_sums.defined()};
+    if (const std::optional<ActivationPair> result = run_fused(kernels, fusion, epilogue))
+      return result->pre_act.view(pre_act.sizes());
   }
-  return activation_backward(kernels, activation, before,
-                             linear_input_gradient(kernels, gradient, weight), outlet);
+  return activation_backward(kernels, activation, pre_act, linear_dgrad(kernels, gradient, weight),
+                             epilogue);
 }
 
 }  // namespace braid

@@ -4,8 +4,8 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 
-#include "kernels/delivery.h"
-#include "kernels/meter.h"
+#include "kernels/fused_epilogue.h"
+#include "kernels/profiler.h"
 
 namespace braid {
 namespace {
@@ -14,8 +14,8 @@ at::Tensor float_rows(const at::Tensor& tensor) {
   return tensor.reshape({-1, tensor.size(-1)}).to(at::kFloat);
 }
 
-Normalised reference_norm(const at::Tensor& input, const NormWeights& weights,
-                          const Outlet& outlet) {
+NormOutput reference_norm(const at::Tensor& input, const NormWeights& weights,
+                          const Epilogue& epilogue) {
   const at::Tensor x = float_rows(input);
   const at::Tensor mean =
       weights.centered() ? x.mean(1, true) : at::zeros({x.size(0), 1}, x.options());
@@ -23,40 +23,42 @@ Normalised reference_norm(const at::Tensor& input, const NormWeights& weights,
   const at::Tensor scale = deviation.square().mean(1, true).add_(weights.eps).rsqrt_();
   const at::Tensor output = deviation.mul_(scale).mul_(weights.weight);
   if (weights.centered()) output.add_(weights.bias);
-  return {reference_delivery(output.view(input.sizes()), input.scalar_type(), outlet),
+  return {reference_epilogue(output.view(input.sizes()), input.scalar_type(), epilogue),
           at::cat({mean, scale}, 1)};
 }
 
 at::Tensor reference_norm_backward(const at::Tensor& input, const at::Tensor& statistics,
                                    const at::Tensor& weight, const NormGradients& gradients,
-                                   const Outlet& outlet) {
+                                   const Epilogue& epilogue) {
   const bool centered = gradients.bias.defined();
   const at::Tensor dy = float_rows(gradients.output);
   const at::Tensor scale = statistics.narrow(1, 1, 1);
-  const at::Tensor unit = float_rows(input).sub(statistics.narrow(1, 0, 1)).mul_(scale);
-  gradients.weight.add_(dy.mul(unit).sum(0));
+  const at::Tensor x_hat = float_rows(input).sub(statistics.narrow(1, 0, 1)).mul_(scale);
+  gradients.weight.add_(dy.mul(x_hat).sum(0));
   if (centered) gradients.bias.add_(dy.sum(0));
 
   const at::Tensor weighted = dy.mul(weight);
-  const at::Tensor dx = weighted.sub(unit.mul(weighted.mul(unit).mean(1, true)));
+  const at::Tensor dx = weighted.sub(x_hat.mul(weighted.mul(x_hat).mean(1, true)));
   if (centered) dx.sub_(weighted.mean(1, true));
   dx.mul_(scale);
-  if (gradients.bypass.defined()) dx.add_(float_rows(gradients.bypass));
+  if (gradients.residual_grad.defined()) dx.add_(float_rows(gradients.residual_grad));
   gradients.output.copy_(dx.view(input.sizes()));
-  const at::Tensor delivered = reference_delivery(dx.view(input.sizes()), at::kFloat, outlet);
-  return outlet.casts() ? delivered : gradients.output;
+  const at::Tensor delivered = reference_epilogue(dx.view(input.sizes()), at::kFloat, epilogue);
+  return epilogue.casts() ? delivered : gradients.output;
 }
 
-Normalised fused_norm(Kernels kernels, const at::Tensor& residual, const at::Tensor& input,
-                      const Dropout& dropout, const NormWeights& weights, const Outlet& outlet) {
+NormOutput fused_norm(Kernels kernels, const at::Tensor& residual, const at::Tensor& input,
+                      const Dropout& dropout, const NormWeights& weights,
+                      const Epilogue& epilogue) {
   const int width = width_of(input);
-  const Delivery to(kernels, outlet, {input, width, room_unless_cast(outlet, input, width)});
+  const FusedEpilogue to(kernels, epilogue,
+                         {input, width, empty_unless_fp8(epilogue, input, width)});
   const at::Tensor statistics = at::empty({rows_of(input), 2}, input.options().dtype(at::kFloat));
   const fused::NormForward kernel{.sum = residual_sum(residual, input, dropout),
                                   .input = elements(input),
                                   .weight = elements(weights.weight),
                                   .bias = elements(weights.bias),
-                                  .outlet = to.outlet(),
+                                  .epilogue = to.epilogue(),
                                   .statistics = pointer<float>(statistics),
                                   .width = width,
                                   .centered = weights.centered(),
@@ -68,60 +70,60 @@ Normalised fused_norm(Kernels kernels, const at::Tensor& residual, const at::Ten
 
 at::Tensor fused_norm_backward(Kernels kernels, const at::Tensor& input,
                                const at::Tensor& statistics, const at::Tensor& weight,
-                               const NormGradients& gradients, const Outlet& outlet) {
-  const Delivery to(kernels, outlet,
-                    {.like = input,
-                     .width = width_of(input),
-                     .values = gradients.output,
-                     .needs_whole_rows = true,
-                     .totals = {gradients.weight, gradients.bias}});
+                               const NormGradients& gradients, const Epilogue& epilogue) {
+  const FusedEpilogue to(kernels, epilogue,
+                         {.like = input,
+                          .width = width_of(input),
+                          .values = gradients.output,
+                          .needs_whole_rows = true,
+                          .totals = {gradients.weight, gradients.bias}});
   const fused::NormBackward kernel{.strips = to.strips(),
                                    .input = elements(input),
                                    .statistics = pointer<float>(statistics),
                                    .weight = elements(weight),
                                    .gradient = elements(gradients.output),
-                                   .bypass = elements(gradients.bypass),
+                                   .residual_grad = elements(gradients.residual_grad),
                                    .weight_sums = to.sums_for(gradients.weight),
                                    .bias_sums = to.sums_for(gradients.bias),
-                                   .outlet = to.outlet()};
-  launch(kernels, kernel, to.grid(), {input, weight, gradients.bypass, gradients.output});
+                                   .epilogue = to.epilogue()};
+  launch(kernels, kernel, to.grid(), {input, weight, gradients.residual_grad, gradients.output});
   return to.finish();
 }
 
 }  // namespace
 
-Normalised norm_forward(Kernels kernels, const at::Tensor& input, const NormWeights& weights,
-                        const Outlet& outlet) {
-  const Timed timed(kernels, Category::norms);
-  Normalised result = kernels.is_fused() ? fused_norm(kernels, {}, input, {}, weights, outlet)
-                                         : reference_norm(input, weights, outlet);
-  timed.moves(input, result.output);
+NormOutput norm_forward(Kernels kernels, const at::Tensor& input, const NormWeights& weights,
+                        const Epilogue& epilogue) {
+  const ProfileScope scope(kernels, OpKind::norms);
+  NormOutput result = kernels.is_fused() ? fused_norm(kernels, {}, input, {}, weights, epilogue)
+                                         : reference_norm(input, weights, epilogue);
+  scope.add_tensors(input, result.output);
   return result;
 }
 
-Normalised add_norm_forward(Kernels kernels, const at::Tensor& residual, const at::Tensor& branch,
+NormOutput add_norm_forward(Kernels kernels, const at::Tensor& residual, const at::Tensor& branch,
                             const Dropout& dropout, const NormWeights& weights,
-                            const Outlet& outlet) {
+                            const Epilogue& epilogue) {
   if (!kernels.is_fused()) {
     add_dropout(kernels, residual, branch, dropout);
-    return norm_forward(kernels, branch, weights, outlet);
+    return norm_forward(kernels, branch, weights, epilogue);
   }
-  const Timed timed(kernels, Category::norms);
-  Normalised result = fused_norm(kernels, residual, branch, dropout, weights, outlet);
-  timed.moves(residual, branch, branch, result.output);
+  const ProfileScope scope(kernels, OpKind::norms);
+  NormOutput result = fused_norm(kernels, residual, branch, dropout, weights, epilogue);
+  scope.add_tensors(residual, branch, branch, result.output);
   return result;
 }
 
 at::Tensor norm_backward(Kernels kernels, const at::Tensor& input, const at::Tensor& statistics,
                          const at::Tensor& weight, const NormGradients& gradients,
-                         const Outlet& outlet) {
-  const Timed timed(kernels, Category::norms);
+                         const Epilogue& epilogue) {
+  const ProfileScope scope(kernels, OpKind::norms);
   at::Tensor result =
       kernels.is_fused()
-          ? fused_norm_backward(kernels, input, statistics, weight, gradients, outlet)
-          : reference_norm_backward(input, statistics, weight, gradients, outlet);
-  timed.moves(input, gradients.output, gradients.bypass, gradients.output,
-              outlet.casts() ? result : at::Tensor());
+          ? fused_norm_backward(kernels, input, statistics, weight, gradients, epilogue)
+          : reference_norm_backward(input, statistics, weight, gradients, epilogue);
+  scope.add_tensors(input, gradients.output, gradients.residual_grad, gradients.output,
+                    epilogue.casts() ? result : at::Tensor());
   return result;
 }
 

@@ -3,8 +3,8 @@
 #include <ATen/core/Tensor.h>
 
 #include "kernels/dropout.h"
+#include "kernels/epilogue.h"
 #include "kernels/kernels.h"
-#include "kernels/outlet.h"
 
 namespace braid {
 
@@ -17,29 +17,29 @@ struct NormWeights {
   bool centered() const { return bias.defined(); }
 };
 
-struct Normalised {
+struct NormOutput {
   at::Tensor output;
   at::Tensor statistics;  // float [rows, 2], for backward
 };
 
-Normalised norm_forward(Kernels kernels, const at::Tensor& input, const NormWeights& weights,
-                        const Outlet& outlet = {});
+NormOutput norm_forward(Kernels kernels, const at::Tensor& input, const NormWeights& weights,
+                        const Epilogue& epilogue = {});
 
 // add_dropout, which leaves the sum in `branch`, and then norm_forward of that, in one kernel.
-Normalised add_norm_forward(Kernels kernels, const at::Tensor& residual, const at::Tensor& branch,
+NormOutput add_norm_forward(Kernels kernels, const at::Tensor& residual, const at::Tensor& branch,
                             const Dropout& dropout, const NormWeights& weights,
-                            const Outlet& outlet = {});
+                            const Epilogue& epilogue = {});
 
 struct NormGradients {
-  at::Tensor output;  // overwritten by the input's gradient plus `bypass`
-  at::Tensor bypass;  // may be undefined
-  at::Tensor weight;  // float, and added to
-  at::Tensor bias;    // the same; undefined unless it is centered
+  at::Tensor output;         // overwritten by the input's gradient plus `residual_grad`
+  at::Tensor residual_grad;  // may be undefined
+  at::Tensor weight;         // float, and added to
+  at::Tensor bias;           // the same; undefined unless it is centered
 };
 
 // Returns gradients.output, or its FP8 copy if the outlet asks for one.
 at::Tensor norm_backward(Kernels kernels, const at::Tensor& input, const at::Tensor& statistics,
                          const at::Tensor& weight, const NormGradients& gradients,
-                         const Outlet& outlet = {});
+                         const Epilogue& epilogue = {});
 
 }  // namespace braid

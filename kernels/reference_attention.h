@@ -8,18 +8,18 @@ namespace braid {
 // What keeps a query from a key.
 struct AttentionMask {
   bool is_causal = true;
-  at::Tensor documents;  // cu_seqlens, as attention.h has them; may be undefined
-  at::Tensor rows;       // the queries' places among the keys; undefined if they are 0, 1, 2...
+  at::Tensor cu_seqlens;  // cu_seqlens, as attention.h has them; may be undefined
+  at::Tensor rows;        // the queries' places among the keys; undefined if they are 0, 1, 2...
 };
 
 // [samples, sequence, heads * size] as [samples, heads, sequence, size], and back.
-at::Tensor by_head(const at::Tensor& rows, Heads heads);
+at::Tensor by_head(const at::Tensor& rows, GqaHeads heads);
 at::Tensor by_token(const at::Tensor& headed);
 
-Attended reference_attention(const Qkv& qkv, Heads heads, const AttentionMask& mask);
+AttentionOutput reference_attention(const Qkv& qkv, GqaHeads heads, const AttentionMask& mask);
 
 // `gradient` and the results are by head.
-Qkv reference_attention_backward(const at::Tensor& gradient, const Qkv& qkv, Heads heads,
-                                 const Attended& attended, const AttentionMask& mask);
+Qkv reference_attention_backward(const at::Tensor& gradient, const Qkv& qkv, GqaHeads heads,
+                                 const AttentionOutput& attended, const AttentionMask& mask);
 
 }  // namespace braid

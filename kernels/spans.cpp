@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "kernels/meter.h"
 #include "kernels/operands.h"
+#include "kernels/profiler.h"
 
 namespace braid {
 
@@ -34,8 +34,8 @@ const fused::Chunk* Spans::chunks() const {
 }
 
 at::Tensor square_sum(Kernels kernels, const at::Tensor& flat, const Spans& spans) {
-  const Timed timed(kernels, Category::optimizer);
-  timed.moves_bytes(spans.elements() * flat.element_size());
+  const ProfileScope scope(kernels, OpKind::optimizer);
+  scope.add_bytes(spans.elements() * flat.element_size());
   if (!kernels.is_fused()) {
     at::Tensor total = at::zeros({}, flat.options().dtype(at::kDouble));
     for (const Span& span : spans.list()) {

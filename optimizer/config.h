@@ -7,7 +7,7 @@
 namespace braid {
 
 enum class OptimizerName : uint8_t { adamw };
-enum class RateSchedule : uint8_t { cosine, constant, linear, wsd };
+enum class LrSchedule : uint8_t { cosine, constant, linear, wsd };
 
 struct OptimizerConfig {
   OptimizerName name = OptimizerName::adamw;
@@ -17,7 +17,7 @@ struct OptimizerConfig {
   double eps = 1e-8;
   double weight_decay = 0.1;  // matrices and embeddings only
   double clip_grad_norm = 1;  // 0: no clipping
-  RateSchedule schedule = RateSchedule::cosine;
+  LrSchedule schedule = LrSchedule::cosine;
   int64_t warmup_steps = 0;
   std::optional<int64_t> decay_steps;
   bool distributed = true;

@@ -39,7 +39,7 @@ StepOutcome DistributedOptimizer::step(double learning_rate, const at::Tensor& l
                                        double vote) {
   // Islands in lockstep have the same gradient, and the first one counts it.
   const at::Tensor squares = square_sum(kernels_, buffers_.gradients, counted_);
-  if (!model_.islands_are_apart() && model_.mesh().bridge().rank() > 0) squares.zero_();
+  if (!model_.takes_local_steps() && model_.mesh().bridge().rank() > 0) squares.zero_();
   // One sum: all its ranks get the same bits, and so clip alike and skip together.
   const at::Tensor sums = at::stack({loss_share, squares, vote_.fill_(vote)});
   model_.lockstep().all_reduce(sums).wait();

@@ -49,18 +49,18 @@ OuterOptimizer::OuterOptimizer(const ParameterSet& parameters, DistributedOptimi
   }
 }
 
-void OuterOptimizer::start_afresh() {
+void OuterOptimizer::reset() {
   for (const Part& part : parts_) part.shared.copy_(inner_.masters_of(part.counted));
   momenta_.zero_();
   if (has_carries()) carries_.zero_();
   tokens_.zero_();
 }
 
-MeetingOutcome OuterOptimizer::meet() {
+OuterSyncOutcome OuterOptimizer::sync() {
   inner_.model().await_weights();
-  Gathered gathered(mesh_.bridge(), mesh_.device(), tokens_);
+  HostAllGather gathered(mesh_.bridge(), mesh_.device(), tokens_);
   const std::span<const int64_t> tokens = gathered.read<int64_t>();
-  MeetingOutcome outcome{{tokens.begin(), tokens.end()}};
+  OuterSyncOutcome outcome{{tokens.begin(), tokens.end()}};
   if (std::ranges::max(tokens) > 0)
     outcome.bytes_sent = average_and_step(tokens[mesh_.bridge().rank()]);
   check_shared_weights();

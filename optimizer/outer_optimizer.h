@@ -5,7 +5,7 @@
 
 namespace braid {
 
-struct MeetingOutcome {
+struct OuterSyncOutcome {
   std::vector<int64_t> tokens;  // by island: what it had trained on since the meeting before
   int64_t bytes_sent = 0;       // by this rank, to other islands
 };
@@ -36,7 +36,7 @@ class OuterOptimizer {
   OuterOptimizer(const ParameterSet& parameters, DistributedOptimizer& inner, IslandsConfig config);
 
   // From the master weights as they are, which must be the same in all islands.
-  void start_afresh();
+  void reset();
 
   // An int64 scalar on the device, the same on all the island's ranks: its weight in the next
   // meeting. Add each step's tokens to it.
@@ -44,7 +44,7 @@ class OuterOptimizer {
 
   // All ranks must call, and it waits for the device. Afterwards all islands' weights have the same
   // bits. If no island has trained on a token, they are those of the last meeting.
-  MeetingOutcome meet();
+  OuterSyncOutcome sync();
 
   const std::vector<Part>& parts() const { return parts_; }
   bool has_carries() const { return carries_.defined(); }

@@ -3,23 +3,14 @@
 #include <algorithm>
 #include <vector>
 
-#include "parallel/tape.h"
+#include "parallel/graph_segmenter.h"
 #include "parallel/topology.h"
 
 // What a rank is doing, told as it happens to whoever times, traces or disturbs it.
 namespace braid {
 
 struct Activity {
-  enum class Kind : uint8_t {
-    load,
-    forward,
-    backward,
-    weight_gradients,
-    update,
-    meeting,
-    experts,
-    wait
-  };
+  enum class Kind : uint8_t { load, forward, backward, wgrad, update, outer_sync, experts, wait };
 
   Kind kind = Kind::wait;
   int64_t micro_batch = 0;  // these two are of a pass through the model
@@ -34,7 +25,7 @@ struct Activity {
   bool with_lower = false;
   bool with_higher = false;
 
-  bool is_pass() const { return kind >= Kind::forward && kind <= Kind::weight_gradients; }
+  bool is_pass() const { return kind >= Kind::forward && kind <= Kind::wgrad; }
 };
 
 class Watcher;
@@ -42,7 +33,7 @@ class Watcher;
 // One rank's watchers, for that rank's thread alone.
 class Watchers {
  public:
-  explicit Watchers(Tape& tape) : tape_(tape) {}
+  explicit Watchers(GraphSegmenter& segmenter) : segmenter_(segmenter) {}
 
   // Calls may nest. If `work` throws, the activity is never left.
   template <class Work>
@@ -51,7 +42,7 @@ class Watchers {
  private:
   friend class Watcher;
 
-  Tape& tape_;
+  GraphSegmenter& segmenter_;
   std::vector<Watcher*> all_;
 };
 
@@ -73,11 +64,11 @@ class Watcher {
 
 template <class Work>
 void Watchers::during(const Activity& activity, const Work& work) const {
-  tape_.on_host([this, activity] {
+  segmenter_.on_host([this, activity] {
     for (Watcher* watcher : all_) watcher->enter(activity);
   });
   work();
-  tape_.on_host([this, activity] {
+  segmenter_.on_host([this, activity] {
     std::for_each(all_.rbegin(), all_.rend(), [&](Watcher* watcher) { watcher->leave(activity); });
   });
 }

@@ -11,7 +11,7 @@
 namespace braid {
 namespace {
 
-constexpr int64_t kStepsRemembered = 16;
+constexpr int64_t kAmaxHistoryLength = 16;
 constexpr int64_t kRoles = 3;
 
 // How far a tensor may outgrow its history before it is clipped.
@@ -37,27 +37,28 @@ at::Tensor power_of_two_above(const at::Tensor& values) {
 
 }  // namespace
 
-Fp8Scales::Fp8Scales(const std::vector<Placement>& parameters, const Mesh& mesh, bool keeps_weights)
-    : keeps_weights_(keeps_weights),
+Fp8Scales::Fp8Scales(const std::vector<Placement>& parameters, const Mesh& mesh,
+                     bool caches_weights)
+    : caches_weights_(caches_weights),
       indices_(number_matrices(parameters)),
-      history_(at::zeros({kStepsRemembered, std::ssize(indices_), kRoles}, mesh.device())),
-      peaks_(history_[0].clone()),
-      largest_(at::tensor({largest_in(format_of(Role::input)), largest_in(format_of(Role::weight)),
-                           largest_in(format_of(Role::gradient))})
-                   .div_(kHeadroom)
-                   .to(history_.options())),
-      units_(at::ones({std::ssize(indices_), kRoles, 4}, mesh.device()).select(2, 0)) {}
+      amax_history_(at::zeros({kAmaxHistoryLength, std::ssize(indices_), kRoles}, mesh.device())),
+      amax_(amax_history_[0].clone()),
+      amax_limit_(at::tensor({fp8_max(format_of(Role::input)), fp8_max(format_of(Role::weight)),
+                              fp8_max(format_of(Role::gradient))})
+                      .div_(kHeadroom)
+                      .to(amax_history_.options())),
+      scale_inv_(at::ones({std::ssize(indices_), kRoles, 4}, mesh.device()).select(2, 0)) {}
 
 bool Fp8Scales::prepare() {
-  casts_ = casts_ || history_.any().item<bool>();
+  casts_ = casts_ || amax_history_.any().item<bool>();
   return casts_;
 }
 
 void Fp8Scales::begin_passes() {
   in_passes_ = true;
-  peaks_.zero_();
-  const at::Tensor known = history_.amax(0);
-  units_.copy_(power_of_two_above(known.div(largest_)).masked_fill_(known.eq(0), 1));
+  amax_.zero_();
+  const at::Tensor known = amax_history_.amax(0);
+  scale_inv_.copy_(power_of_two_above(known.div(amax_limit_)).masked_fill_(known.eq(0), 1));
 }
 
 void Fp8Scales::end_passes() {
@@ -65,40 +66,41 @@ void Fp8Scales::end_passes() {
   weights_.clear();
 }
 
-void Fp8Scales::learn(const at::Tensor& applied, const Communicator& ranks) {
-  ranks.all_max(peaks_).wait();
+void Fp8Scales::update_history(const at::Tensor& applied, const Communicator& ranks) {
+  ranks.all_max(amax_).wait();
   // A batch without labels has no gradients, and says nothing of the next one's.
-  const at::Tensor tells = peaks_.isfinite().logical_and_(peaks_.gt(0)).logical_and_(applied);
-  const at::Tensor shifted = at::cat({peaks_.unsqueeze(0), history_.slice(0, 0, -1)});
-  history_.copy_(at::where(tells, shifted, history_));
+  const at::Tensor is_valid = amax_.isfinite().logical_and_(amax_.gt(0)).logical_and_(applied);
+  const at::Tensor shifted = at::cat({amax_.unsqueeze(0), amax_history_.slice(0, 0, -1)});
+  amax_history_.copy_(at::where(is_valid, shifted, amax_history_));
 }
 
-Outlet Fp8Scales::outlet(int64_t matrix, Role role) const {
+Epilogue Fp8Scales::epilogue(int64_t matrix, Role role) const {
   if (!in_passes_) return {};
   const auto column = static_cast<int64_t>(role);
-  return {.peak = peaks_[matrix][column],
-          .unit = casts_ ? units_[matrix][column] : at::Tensor(),
+  return {.amax = amax_[matrix][column],
+          .scale_inv = casts_ ? scale_inv_[matrix][column] : at::Tensor(),
           .format = format_of(role)};
 }
 
-Factor Fp8Scales::factor(int64_t matrix, Role role, const at::Tensor& delivered,
-                         at::ScalarType dtype) const {
-  if (!in_passes_ || !casts_) return delivered;
-  require(delivered.scalar_type() == format_of(role), "a factor has not been through its outlet");
-  return {delivered, units_[matrix][static_cast<int64_t>(role)], dtype};
+GemmOperand Fp8Scales::operand(int64_t matrix, Role role, const at::Tensor& cast_values,
+                               at::ScalarType dtype) const {
+  if (!in_passes_ || !casts_) return cast_values;
+  require(cast_values.scalar_type() == format_of(role), "a factor has not been through its outlet");
+  return {cast_values, scale_inv_[matrix][static_cast<int64_t>(role)], dtype};
 }
 
-Factor Fp8Scales::weight(Kernels kernels, int64_t matrix, const at::Tensor& values,
-                         bool for_backward) {
+GemmOperand Fp8Scales::weight(Kernels kernels, int64_t matrix, const at::Tensor& values,
+                              bool for_backward) {
   if (!in_passes_) return values;
-  CastWeight fleeting;
-  CastWeight& cast = keeps_weights_ ? weights_[matrix] : fleeting;
-  if (!cast.by_rows.defined())
-    cast.by_rows = deliver(kernels, values, outlet(matrix, Role::weight));
-  const bool turns = for_backward && casts_;
-  if (turns && !cast.by_columns.defined())
-    cast.by_columns = transposed_copy(kernels, cast.by_rows).t();
-  return factor(matrix, Role::weight, turns ? cast.by_columns : cast.by_rows, values.scalar_type());
+  CastWeight uncached;
+  CastWeight& cast = caches_weights_ ? weights_[matrix] : uncached;
+  if (!cast.row_major.defined())
+    cast.row_major = apply_epilogue(kernels, values, epilogue(matrix, Role::weight));
+  const bool transposes = for_backward && casts_;
+  if (transposes && !cast.column_major.defined())
+    cast.column_major = transpose_fp8(kernels, cast.row_major).t();
+  return operand(matrix, Role::weight, transposes ? cast.column_major : cast.row_major,
+                 values.scalar_type());
 }
 
 }  // namespace braid

@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "kernels/outlet.h"
-#include "kernels/product.h"
+#include "kernels/epilogue.h"
+#include "kernels/gemm.h"
 #include "parallel/mesh.h"
 #include "parallel/placement.h"
 
@@ -17,8 +17,8 @@ class Fp8Scales {
  public:
   enum class Role : uint8_t { input, weight, gradient };
 
-  // Of all the model's matrices. If it `keeps_weights`, each is cast once in a step.
-  Fp8Scales(const std::vector<Placement>& parameters, const Mesh& mesh, bool keeps_weights);
+  // Of all the model's matrices. If it `caches_weights`, each is cast once in a step.
+  Fp8Scales(const std::vector<Placement>& parameters, const Mesh& mesh, bool caches_weights);
 
   // Call before each step. Returns whether it will cast, and waits for the device until one does.
   bool prepare();
@@ -29,32 +29,33 @@ class Fp8Scales {
 
   // All `ranks` that train one model call after the update. A step that was not `applied` is
   // forgotten.
-  void learn(const at::Tensor& applied, const Communicator& ranks);
+  void update_history(const at::Tensor& applied, const Communicator& ranks);
 
   int64_t index_of(const std::string& weight_name) const { return indices_.at(weight_name); }
 
   // What a tensor has to go through to become a factor, and then that factor.
-  Outlet outlet(int64_t matrix, Role role) const;
-  Factor factor(int64_t matrix, Role role, const at::Tensor& delivered, at::ScalarType dtype) const;
+  Epilogue epilogue(int64_t matrix, Role role) const;
+  GemmOperand operand(int64_t matrix, Role role, const at::Tensor& cast_values,
+                      at::ScalarType dtype) const;
 
   // Both at once, stored as the product of that pass reads it.
-  Factor weight(Kernels kernels, int64_t matrix, const at::Tensor& values, bool for_backward);
+  GemmOperand weight(Kernels kernels, int64_t matrix, const at::Tensor& values, bool for_backward);
 
   // Float [steps, matrices, roles], newest first: all that has to survive a restart.
-  const at::Tensor& history() const { return history_; }
+  const at::Tensor& amax_history() const { return amax_history_; }
 
  private:
   struct CastWeight {
-    at::Tensor by_rows;
-    at::Tensor by_columns;
+    at::Tensor row_major;
+    at::Tensor column_major;
   };
 
-  bool keeps_weights_;
+  bool caches_weights_;
   std::map<std::string, int64_t> indices_;
-  at::Tensor history_;
-  at::Tensor peaks_;    // [matrices, roles], of this step
-  at::Tensor largest_;  // [roles]: what a peak may become
-  at::Tensor units_;    // [matrices, roles], spaced as a Factor needs
+  at::Tensor amax_history_;
+  at::Tensor amax_;        // [matrices, roles], of this step
+  at::Tensor amax_limit_;  // [roles]: what a peak may become
+  at::Tensor scale_inv_;   // [matrices, roles], spaced as a Factor needs
   bool casts_ = false;
   bool in_passes_ = false;
   std::map<int64_t, CastWeight> weights_;

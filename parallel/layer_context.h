@@ -21,7 +21,7 @@ struct LayerContext {
   Kernels kernels;
   at::ScalarType dtype;  // of weights and activations
   uint64_t seed;
-  bool splits_sequence = false;  // see Stream
+  bool sequence_parallel = false;  // see Stream
   bool overlap = true;
   Recompute recompute = Recompute::none;
   Fp8Scales* fp8 = nullptr;                 // if linear layers are to multiply in FP8

@@ -32,18 +32,19 @@ void connect_peers(const Communicator& group, const std::set<int>& peers, at::De
 }  // namespace
 
 Mesh::Mesh(Topology topology, int rank, at::Device device, const Connect& connect,
-           std::shared_ptr<Journal> journal, Notify notify)
+           std::shared_ptr<FlightRecorder> recorder, Notify notify)
     : topology_(topology),
       device_(device),
-      journal_(std::move(journal)),
+      recorder_(std::move(recorder)),
       notify_(std::move(notify)),
-      alone_({.ranks = {rank}}, nullptr, watchers_, *journal_, tape_) {
+      alone_({.ranks = {rank}}, nullptr, watchers_, *recorder_, segmenter_) {
   // Connecting blocks until all members arrive, so every rank takes the axes in this order.
   for (const Axis axis :
-       {Axis::world, Axis::tensor, Axis::data, Axis::pipeline, Axis::ends, Axis::island,
+       {Axis::world, Axis::tensor, Axis::data, Axis::pipeline, Axis::embedding, Axis::island,
         Axis::bridge, Axis::context, Axis::expert, Axis::expert_data}) {
-    if (standing_for(axis) != axis) continue;
-    groups_.try_emplace(axis, topology.group(axis, rank), connect, watchers_, *journal_, tape_);
+    if (canonical_axis(axis) != axis) continue;
+    groups_.try_emplace(axis, topology.group(axis, rank), connect, watchers_, *recorder_,
+                        segmenter_);
   }
   connect_peers(pipeline(), neighbours_in(pipeline()), device);
   if (!device.is_cuda()) return;
@@ -52,7 +53,7 @@ Mesh::Mesh(Topology topology, int rank, at::Device device, const Connect& connec
   connect_peers(bridge(), everyone_in(bridge()), device);
 }
 
-Axis Mesh::standing_for(Axis axis) const {
+Axis Mesh::canonical_axis(Axis axis) const {
   if (axis == Axis::island && topology_.islands == 1) return Axis::world;
   return axis == Axis::expert_data && topology_.expert == 1 ? Axis::data : axis;
 }

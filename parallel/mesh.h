@@ -14,7 +14,7 @@ class Mesh {
  public:
   // `connect` is not called for a group of one, so a lone rank needs none.
   Mesh(Topology topology, int rank, at::Device device, const Connect& connect,
-       std::shared_ptr<Journal> journal = std::make_shared<Journal>(),
+       std::shared_ptr<FlightRecorder> recorder = std::make_shared<FlightRecorder>(),
        Notify notify = print_notice);
   Mesh(const Mesh&) = delete;
   Mesh& operator=(const Mesh&) = delete;
@@ -26,7 +26,7 @@ class Mesh {
   // Which of its island's replicas this rank belongs to.
   Share replica() const { return {topology_.coordinates(rank()).data, topology_.data}; }
 
-  const Communicator& group(Axis axis) const { return groups_.at(standing_for(axis)); }
+  const Communicator& group(Axis axis) const { return groups_.at(canonical_axis(axis)); }
   const Communicator& world() const { return group(Axis::world); }
   const Communicator& tensor() const { return group(Axis::tensor); }
   const Communicator& data() const { return group(Axis::data); }
@@ -38,21 +38,21 @@ class Mesh {
   const Communicator& alone() const { return alone_; }
 
   Watchers& watchers() const { return watchers_; }
-  Tape& tape() const { return tape_; }
-  Journal& journal() const { return *journal_; }
+  GraphSegmenter& graph_segmenter() const { return segmenter_; }
+  FlightRecorder& flight_recorder() const { return *recorder_; }
 
   // For when a kernel fails its check, or a capture fails, and a plainer path is taken.
   const Notify& notifier() const { return notify_; }
 
  private:
   // Where two axes have the same groups, only one connects.
-  Axis standing_for(Axis axis) const;
+  Axis canonical_axis(Axis axis) const;
 
   Topology topology_;
   at::Device device_;
-  mutable Tape tape_;  // these two change nothing that a rank computes
-  mutable Watchers watchers_{tape_};
-  std::shared_ptr<Journal> journal_;
+  mutable GraphSegmenter segmenter_;  // these two change nothing that a rank computes
+  mutable Watchers watchers_{segmenter_};
+  std::shared_ptr<FlightRecorder> recorder_;
   Notify notify_;
   std::map<Axis, Communicator> groups_;
   Communicator alone_;

@@ -31,12 +31,12 @@ void draw_initial_values(const at::Tensor& values, Interval range, const Placeme
   for (const Tile& tile : placement.tiles(range, batch)) {
     const at::Tensor target = values.as_strided(
         tile.box.shape(), tile.strides, values.storage_offset() + tile.offset - range.begin);
-    if (placement.initial.deviation == 0) {
+    if (placement.initial.stddev == 0) {
       target.fill_(placement.initial.mean);
       continue;
     }
     target.copy_(random_normal(key, logical_indices(tile.box, placement.shape, values.device()))
-                     .mul_(placement.initial.deviation)
+                     .mul_(placement.initial.stddev)
                      .add_(placement.initial.mean));
   }
 }
@@ -60,7 +60,7 @@ void ParameterSet::freeze(const at::TensorOptions& options) {
     const at::Tensor weight = at::zeros(parameter.placement().local_shape(), options);
     parameter.bind({.weight = [weight] { return at::Tensor(weight); },
                     .gradient = [weight] { return weight.new_zeros(weight.sizes(), at::kFloat); },
-                    .finish_use = [] {},
+                    .mark_grad_ready = [] {},
                     .is_frozen = true});
   }
 }

@@ -6,9 +6,9 @@
 #include <functional>
 #include <optional>
 
-#include "parallel/gradient_sink.h"
 #include "parallel/pass.h"
 #include "parallel/placement.h"
+#include "parallel/wgrad_store.h"
 
 namespace braid {
 
@@ -18,10 +18,10 @@ namespace braid {
 class Parameter {
  public:
   // The tensors are of the local shape.
-  struct Home {
+  struct Storage {
     std::function<at::Tensor()> weight;
     std::function<at::Tensor()> gradient;
-    std::function<void()> finish_use;
+    std::function<void()> mark_grad_ready;
     bool is_frozen = false;
   };
 
@@ -32,17 +32,17 @@ class Parameter {
   const std::vector<int>& layers() const { return layers_; }  // one for each use, ascending
   bool is_adopted() const { return adopted_.defined(); }
 
-  at::Tensor weight() const { return home_.weight(); }
+  at::Tensor weight() const { return storage_.weight(); }
 
-  // A float sum. Each use adds to it in place, and then calls finish_use(), which may start the
-  // gradient's reduction.
-  at::Tensor gradient() const { return home_.gradient(); }
-  void finish_use() const { home_.finish_use(); }
+  // A float sum. Each use adds to it in place, and then calls mark_grad_ready(), which may start
+  // the gradient's reduction.
+  at::Tensor gradient() const { return storage_.gradient(); }
+  void mark_grad_ready() const { storage_.mark_grad_ready(); }
 
   // If so, what is added to the gradient is thrown away, and had better not be computed.
-  bool is_frozen() const { return home_.is_frozen; }
+  bool is_frozen() const { return storage_.is_frozen; }
 
-  void bind(Home home) { home_ = std::move(home); }
+  void bind(Storage storage) { storage_ = std::move(storage); }
 
   // Writes the first values of `range` of the flat local tensor into `values`, which are zeros.
   // Without a seed none are drawn, for weights that will be loaded.
@@ -54,7 +54,7 @@ class Parameter {
   Placement placement_;
   std::vector<int> layers_;
   at::Tensor adopted_;
-  Home home_;
+  Storage storage_;
 };
 
 // A rank's parameters, in the order of their first use. Their addresses never change.
@@ -72,11 +72,11 @@ class ParameterSet {
   void freeze(const at::TensorOptions& options);
 
   // If it is set, it must be called as each layer begins each pass.
-  using Visit = std::function<void(int layer, Pass pass)>;
-  const Visit& visit() const { return visit_; }
-  void set_visit(Visit visit) { visit_ = std::move(visit); }
+  using LayerHook = std::function<void(int layer, Pass pass)>;
+  const LayerHook& layer_hook() const { return layer_hook_; }
+  void set_layer_hook(LayerHook hook) { layer_hook_ = std::move(hook); }
 
-  GradientSink& sink() { return sink_; }
+  WgradStore& wgrad_store() { return wgrad_store_; }
 
   auto begin() { return parameters_.begin(); }
   auto end() { return parameters_.end(); }
@@ -86,8 +86,8 @@ class ParameterSet {
  private:
   std::deque<Parameter> parameters_;
   int layers_ = 0;
-  Visit visit_;
-  GradientSink sink_;
+  LayerHook layer_hook_;
+  WgradStore wgrad_store_;
 };
 
 }  // namespace braid

@@ -44,14 +44,14 @@ std::vector<Tile> tiles_of(const Placement& placement, const std::vector<Interva
 
 }  // namespace
 
-Placement Placement::replicated(std::string name, std::vector<int64_t> shape, Initial initial) {
+Placement Placement::replicated(std::string name, std::vector<int64_t> shape, NormalInit initial) {
   return {.name = std::move(name),
           .shape = std::move(shape),
           .initial = initial,
           .copied_over = {Axis::tensor}};
 }
 
-Placement Placement::split(std::string name, std::vector<int64_t> shape, Initial initial,
+Placement Placement::split(std::string name, std::vector<int64_t> shape, NormalInit initial,
                            int dimension, const std::vector<int64_t>& sections, Share tensor) {
   Placement placement{std::move(name), std::move(shape), initial, dimension};
   int64_t start = 0;
@@ -66,8 +66,8 @@ Placement Placement::split(std::string name, std::vector<int64_t> shape, Initial
 
 Placement Placement::tied() const {
   Placement placement = *this;
-  placement.copied_over.push_back(Axis::ends);
-  placement.summed_over.push_back(Axis::ends);
+  placement.copied_over.push_back(Axis::embedding);
+  placement.summed_over.push_back(Axis::embedding);
   return placement;
 }
 

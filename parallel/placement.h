@@ -9,9 +9,9 @@
 namespace braid {
 
 // The normal distribution that a parameter's first values are drawn from.
-struct Initial {
+struct NormalInit {
   double mean = 0;
-  double deviation = 0;
+  double stddev = 0;
 };
 
 // A box of the logical tensor, and where it lies in the flat local one.
@@ -26,7 +26,7 @@ struct Tile {
 struct Placement {
   std::string name;
   std::vector<int64_t> shape;  // logical
-  Initial initial;
+  NormalInit initial;
 
   // The local tensor is these slices of `split_dimension` end to end, and then `padding` more
   // indices, which hold zeros. No slices: all of the tensor. Only dimension 0 can be padded.
@@ -43,14 +43,14 @@ struct Placement {
   Axis replicated_over = Axis::data;
 
   // It meets only the tokens that a rank holds of the residual stream, as a norm's weight does.
-  bool is_on_stream = false;
+  bool sequence_parallel = false;
 
   // Whole on every tensor rank.
-  static Placement replicated(std::string name, std::vector<int64_t> shape, Initial initial);
+  static Placement replicated(std::string name, std::vector<int64_t> shape, NormalInit initial);
 
   // `sections` lie end to end along `dimension`, as a fused QKV matrix's three do, and each is cut
   // uniformly over the tensor ranks.
-  static Placement split(std::string name, std::vector<int64_t> shape, Initial initial,
+  static Placement split(std::string name, std::vector<int64_t> shape, NormalInit initial,
                          int dimension, const std::vector<int64_t>& sections, Share tensor);
 
   // The same, as used by both the first and the last stage.
@@ -60,8 +60,8 @@ struct Placement {
   Placement summed_over_tensor() const;
 
   // As it must be declared, if that stream is split over the tensor ranks or not.
-  Placement beside_stream(bool is_split) const {
-    return is_split && is_on_stream ? summed_over_tensor() : *this;
+  Placement with_sequence_parallel(bool is_split) const {
+    return is_split && sequence_parallel ? summed_over_tensor() : *this;
   }
 
   // On the tensor ranks, each of which works out the whole gradient by itself.

@@ -8,7 +8,7 @@
 
 namespace braid {
 
-Line Topology::line(Axis axis) const {
+RankStride Topology::stride_of(Axis axis) const {
   switch (axis) {
     case Axis::world:
       return {1, world()};
@@ -27,7 +27,7 @@ Line Topology::line(Axis axis) const {
     case Axis::expert_data:
       return {tensor * expert, data_group_size() / expert};
     case Axis::pipeline:
-    case Axis::ends:
+    case Axis::embedding:
       break;
   }
   return {stage_ranks(), pipeline};
@@ -54,10 +54,10 @@ Group Topology::group(Axis axis, int rank) const {
   require(expert > 0 && data_group_size() % expert == 0, expert,
           " expert ranks do not divide context ", context, " x data ", data);
   const int first = first_in_group(axis, rank);
-  Line along = line(axis);
-  if (axis == Axis::ends) {
+  RankStride along = stride_of(axis);
+  if (axis == Axis::embedding) {
     const bool is_an_end = pipeline > 1 && along.index_of(first) == 0;
-    along = is_an_end ? Line{along.stride * (pipeline - 1), 2} : Line{1, 1};
+    along = is_an_end ? RankStride{along.stride * (pipeline - 1), 2} : RankStride{1, 1};
   }
   Group found{group_name(axis, first),
               {},
@@ -70,8 +70,8 @@ Group Topology::group(Axis axis, int rank) const {
 }
 
 int Topology::first_in_group(Axis axis, int rank) const {
-  const Line along = line(axis);
-  const bool is_alone = axis == Axis::ends && along.index_of(rank) != pipeline - 1;
+  const RankStride along = stride_of(axis);
+  const bool is_alone = axis == Axis::embedding && along.index_of(rank) != pipeline - 1;
   return is_alone ? rank : rank - along.index_of(rank) * along.stride;
 }
 

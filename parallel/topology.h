@@ -11,11 +11,12 @@ enum class Axis : uint8_t {
   tensor,
   data,  // those that hold the same weights: the replicas, with all their context ranks
   pipeline,
-  ends,  // a pipeline's first and last stages, which share a tied embedding; other stages are alone
-  island,       // all ranks of one island
-  bridge,       // those that hold the same shards, one in each island
-  context,      // those that share out one replica's samples
-  expert,       // neighbours in the data group, which share out the experts
+  embedding,  // a pipeline's first and last stages, which share a tied embedding; other stages are
+              // alone
+  island,     // all ranks of one island
+  bridge,     // those that hold the same shards, one in each island
+  context,    // those that share out one replica's samples
+  expert,     // neighbours in the data group, which share out the experts
   expert_data,  // those of the data group that hold the same experts
 };
 
@@ -43,7 +44,7 @@ struct Group {
 };
 
 // A group's ranks are evenly spaced.
-struct Line {
+struct RankStride {
   int stride;
   int count;
 
@@ -79,7 +80,7 @@ struct Topology {
   Group group(Axis axis, int rank) const;
 
   // For Axis::ends, the whole pipeline's.
-  Line line(Axis axis) const;
+  RankStride stride_of(Axis axis) const;
 
   // That group's lowest rank, without listing it.
   int first_in_group(Axis axis, int rank) const;

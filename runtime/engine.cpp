@@ -4,14 +4,14 @@
 #include <c10/core/GradMode.h>
 #include <c10/util/ScopeExit.h>
 
-#include "kernels/meter.h"
+#include "kernels/profiler.h"
 #include "parallel/pipeline/executor.h"
 
 namespace braid {
 namespace {
 
 // The graphs of a longer step would take hundreds of megabytes, and save it next to nothing.
-constexpr int64_t kMostRecordedLayerPasses = 2048;
+constexpr int64_t kMaxRecordedLayerPasses = 2048;
 
 std::unique_ptr<Fp8Scales> fp8_scales_for(const std::vector<LayerDefinition>& model,
                                           const Mesh& mesh, const EngineOptions& options) {
@@ -34,9 +34,9 @@ std::unique_ptr<ExpertLoad> expert_load_for(const std::vector<LayerDefinition>& 
 Engine::Engine(const std::vector<LayerDefinition>& model, const Mesh& mesh,
                const EngineOptions& options)
     : mesh_(mesh),
-      verifier_(verifier_for(options.kernels, mesh.device(), mesh.notifier())),
-      products_(tuned_products_for(options.kernels.with(verifier_.get()), mesh.device(),
-                                   at::globalContext().deterministicAlgorithms())),
+      verifier_(make_kernel_verifier(options.kernels, mesh.device(), mesh.notifier())),
+      autotuner_(make_gemm_autotuner(options.kernels.with(verifier_.get()), mesh.device(),
+                                     at::globalContext().deterministicAlgorithms())),
       fp8_(fp8_scales_for(model, mesh, options)),
       expert_load_(expert_load_for(model, mesh)),
       scratch_(mesh.device()),
@@ -54,14 +54,14 @@ Engine::Engine(const std::vector<LayerDefinition>& model, const Mesh& mesh,
       outer_(mesh.bridge().size() > 1
                  ? std::make_unique<OuterOptimizer>(parameters_, optimizer_, options.islands)
                  : nullptr),
-      replay_(mesh.tape(), options.recorder && !expert_load_ ? options.recorder() : nullptr,
-              mesh.notifier()) {
+      replay_(mesh.graph_segmenter(),
+              options.recorder && !expert_load_ ? options.recorder() : nullptr, mesh.notifier()) {
   module_state_.broadcast_all();
 }
 
 LayerContext Engine::layer_context(const EngineOptions& options) {
   LayerContext context = options.context(mesh_, parameters_, scratch_);
-  context.kernels = options.kernels.with(verifier_.get()).with(products_.get());
+  context.kernels = options.kernels.with(verifier_.get()).with(autotuner_.get());
   context.fp8 = fp8_.get();
   context.expert_load = expert_load_.get();
   context.module_state = &module_state_;
@@ -75,15 +75,16 @@ at::Tensor Engine::compute_gradients(std::span<const Batch> batches) {
   module_rng_.begin_step();
   module_state_.begin_step();
   at::Tensor loss = replay_.run(batches, casts ? 1 : 0, [&] { return run_passes(batches); });
-  module_state_.broadcast_buffers(buffers_.islands_are_apart());
+  module_state_.broadcast_buffers(buffers_.takes_local_steps());
   return loss;
 }
 
 // A tap, a meter and the seeding of a module's draws run on the host, between two kernels.
 bool Engine::may_replay(size_t micro_batches) const {
-  const Meter* const meter = stage_.context().kernels.meter();
-  return !stage_.is_tapped() && !module_rng_.has_drawn() && (meter == nullptr || !meter->is_on()) &&
-         parameters_.layers() * static_cast<int64_t>(micro_batches) <= kMostRecordedLayerPasses;
+  const KernelProfiler* const meter = stage_.context().kernels.profiler();
+  return !stage_.has_output_hook() && !module_rng_.has_drawn() &&
+         (meter == nullptr || !meter->is_on()) &&
+         parameters_.layers() * static_cast<int64_t>(micro_batches) <= kMaxRecordedLayerPasses;
 }
 
 at::Tensor Engine::run_passes(std::span<const Batch> batches) {
@@ -93,7 +94,7 @@ at::Tensor Engine::run_passes(std::span<const Batch> batches) {
     schedule = training_schedules(stage_.pipeline(), std::ssize(batches))[mesh_.pipeline().rank()];
   auto clean_up_failure = c10::make_scope_exit([&] {
     if (fp8_) fp8_->end_passes();
-    if (mesh_.tape().is_recording()) buffers_.abandon_recording();
+    if (mesh_.graph_segmenter().is_recording()) buffers_.abandon_recording();
   });
   buffers_.begin_step(std::ssize(batches));
   if (expert_load_) expert_load_->begin_step();
@@ -107,7 +108,7 @@ at::Tensor Engine::run_passes(std::span<const Batch> batches) {
 
 StepOutcome Engine::update(double learning_rate, const at::Tensor& loss_share, double vote) {
   StepOutcome outcome = optimizer_.step(learning_rate, loss_share, vote);
-  if (fp8_) fp8_->learn(outcome.applied, buffers_.lockstep());
+  if (fp8_) fp8_->update_history(outcome.applied, buffers_.lockstep());
   module_state_.undo_step_unless(outcome.applied);
   return outcome;
 }
@@ -116,9 +117,9 @@ at::Tensor Engine::expert_load() const {
   return expert_load_ ? expert_load_->summed_over(buffers_.lockstep()) : at::Tensor();
 }
 
-void Engine::part_islands() {
+void Engine::start_local_steps() {
   replay_.forget();
-  buffers_.part_islands();
+  buffers_.start_local_steps();
 }
 
 at::Tensor Engine::evaluate(std::span<const Batch> batches) {

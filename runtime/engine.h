@@ -3,7 +3,7 @@
 #include <map>
 #include <span>
 
-#include "kernels/tuned/tuned_products.h"
+#include "kernels/tuned/gemm_autotuner.h"
 #include "optimizer/outer_optimizer.h"
 #include "parallel/data/module_state.h"
 #include "parallel/expert/load.h"
@@ -28,7 +28,7 @@ struct EngineOptions {
   // If it is set, steps are recorded and replayed. No layer may then wait for the device, or do
   // anything on the host that matters to a later step. A model with experts does, as does a module
   // that draws random numbers, and neither is recorded.
-  std::function<std::unique_ptr<Recorder>()> recorder;
+  std::function<std::unique_ptr<GraphRecorder>()> recorder;
 
   LayerContext context(const Mesh& mesh, ParameterSet& parameters,
                        GlobalMemoryBuffer& scratch) const {
@@ -60,7 +60,7 @@ class Engine {
 
   // Until this call, islands are data replicas. From then on each trains by itself, and a loss is
   // its own batch's. Start or load outer() before they meet.
-  void part_islands();
+  void start_local_steps();
 
   Stage& stage() { return stage_; }
   const ParameterSet& parameters() const { return parameters_; }
@@ -78,8 +78,8 @@ class Engine {
   at::Tensor run_passes(std::span<const Batch> batches);
 
   const Mesh& mesh_;
-  std::unique_ptr<Verifier> verifier_;  // these two are null on a CPU
-  std::unique_ptr<TunedProducts> products_;
+  std::unique_ptr<KernelVerifier> verifier_;  // these two are null on a CPU
+  std::unique_ptr<GemmAutotuner> autotuner_;
   std::unique_ptr<Fp8Scales> fp8_;
   std::unique_ptr<ExpertLoad> expert_load_;
   GlobalMemoryBuffer scratch_;

@@ -11,9 +11,9 @@
 #include "runtime/launch/job.h"
 #include "runtime/model/transformer.h"
 #include "runtime/monitor/console.h"
-#include "runtime/monitor/data_record.h"
+#include "runtime/monitor/data_fingerprints.h"
 #include "runtime/monitor/run_files.h"
-#include "runtime/origin.h"
+#include "runtime/resume_source.h"
 #include "runtime/validation.h"
 #include "utils/files.h"
 
@@ -25,7 +25,7 @@ constexpr std::array kStartingKeys{"model.pretrained", "model.config", "model.to
                                    "checkpoint.from"};
 
 // With what could make the figure differ from the run's own.
-void show_weights(Console& console, const Origin::Found& found) {
+void show_weights(Console& console, const ResumeSource::Found& found) {
   console.show("weights", found.folder);
   if (found.caveat) console.show("notice", *found.caveat);
   for (const Change& change : found.changes) {
@@ -35,10 +35,11 @@ void show_weights(Console& console, const Origin::Found& found) {
   }
 }
 
-void show_other_samples(Console& console, const Setup& setup) {
-  const std::optional<DataRecord> runs = DataRecord::in(setup.config.output);
-  for (const DataRecord::Set& set : DataRecord::of(setup.config, setup.data).validation) {
-    const DataRecord::Set* const earlier = runs ? runs->set_named(set.name) : nullptr;
+void show_other_samples(Console& console, const RankSetup& setup) {
+  const std::optional<DataFingerprints> runs = DataFingerprints::read(setup.config.output);
+  for (const DataFingerprints::Set& set :
+       DataFingerprints::of(setup.config, setup.data).validation) {
+    const DataFingerprints::Set* const earlier = runs ? runs->set_named(set.name) : nullptr;
     if (earlier == nullptr || earlier->samples == set.samples) continue;
     console.show("notice", concat("these are other samples", set.name.empty() ? "" : " of ",
                                   set.name, " than the run evaluates"));
@@ -47,9 +48,9 @@ void show_other_samples(Console& console, const Setup& setup) {
 
 // The run's paths are relative to where it was started, and those of the overrides to here.
 void enter_directory_of(const Config& runs, Config& config) {
-  const std::optional<DataRecord> record = DataRecord::in(config.output);
+  const std::optional<DataFingerprints> record = DataFingerprints::read(config.output);
   if (!record || record->directory == std::filesystem::current_path()) return;
-  const auto is_there = [](const KnownFiles& files) {
+  const auto is_there = [](const FileFingerprints& files) {
     return !files.empty() && is_present(files.front().path);
   };
   if (!is_present(record->directory) || !std::ranges::all_of(record->training, is_there)) return;
@@ -90,22 +91,22 @@ void fit_to_ranks(Config& config, int world) {
     config.parallel = {};
 }
 
-void evaluate_as_rank(const Setup& setup, Job& job) {
+void evaluate_as_rank(const RankSetup& setup, Job& job) {
   if (setup.data.validation().empty()) {
     throw InputError("data.split (", setup.config.data.split.text(),
                      ") leaves nothing for validation; set data.split=98,2 or data.validation");
   }
-  Origin origin(setup);
-  if (setup.environment.rank == 0 && !origin.has_weights()) {
+  ResumeSource resume(setup);
+  if (setup.environment.rank == 0 && !resume.has_weights()) {
     throw InputError("there are no weights to evaluate: output ('", setup.config.output,
                      "') has no checkpoint. Set output, checkpoint.from or model.pretrained");
   }
   job.connect(setup.device);
   const Mesh& mesh = job.mesh();
-  origin.agree(mesh);
+  resume.agree(mesh);
 
   EngineOptions options = setup.engine_options();
-  const auto verifier = verifier_for(options.kernels, mesh.device(), mesh.notifier());
+  const auto verifier = make_kernel_verifier(options.kernels, mesh.device(), mesh.notifier());
   options.kernels = options.kernels.with(verifier.get());
   GlobalMemoryBuffer scratch(mesh.device());
   ParameterSet parameters;
@@ -119,11 +120,13 @@ void evaluate_as_rank(const Setup& setup, Job& job) {
   } else {
     parameters.freeze(at::device(mesh.device()).dtype(options.dtype));
   }
-  const HeldTensors weights = shards ? held_weights(parameters, *shards) : held_weights(parameters);
+  const ShardedTensors weights =
+      shards ? weight_shards(parameters, *shards) : weight_shards(parameters);
   Console console(std::cout, 0);
-  const Origin::Found found = origin.load_weights(mesh, weights, [&](const PassedOver& passed) {
-    if (mesh.rank() == 0) console.show("warning", passed.text());
-  });
+  const ResumeSource::Found found =
+      resume.load_weights(mesh, weights, [&](const SkippedCheckpoint& passed) {
+        if (mesh.rank() == 0) console.show("warning", passed.text());
+      });
   if (mesh.rank() == 0) {
     show_weights(console, found);
     show_other_samples(console, setup);
@@ -145,8 +148,8 @@ void evaluate_as_rank(const Setup& setup, Job& job) {
 
 Config config_to_evaluate(const std::filesystem::path& source,
                           const std::vector<std::string>& overrides, int world) {
-  const bool is_checkpoint = Source::at(source, "RUN").kind == Source::Kind::checkpoint;
-  const std::filesystem::path run = run_that_holds(source).value_or(source);
+  const bool is_checkpoint = ModelSource::at(source, "RUN").kind == ModelSource::Kind::checkpoint;
+  const std::filesystem::path run = enclosing_run(source).value_or(source);
   const std::string checkpoint = absolute(source);
   std::vector<std::string> words;
   words.reserve(kStartingKeys.size() + 1);
@@ -175,8 +178,8 @@ void evaluate_saved_weights(Config config, const RankEnvironment& environment) {
   config.health.drills.clear();
   Job job(environment, config);
   job.guard([&] {
-    evaluate_as_rank(Setup(with_inputs_ready(config, job.starting_rank(), Weights::loaded),
-                           environment, job.topology()),
+    evaluate_as_rank(RankSetup(with_inputs_ready(config, job.starting_rank(), Weights::loaded),
+                               environment, job.topology()),
                      job);
   });
 }

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "runtime/checkpoint/source.h"
+#include "runtime/checkpoint/model_source.h"
 #include "runtime/data/file_names.h"
 #include "runtime/data/formats.h"
 #include "runtime/data/raw_cache.h"
@@ -19,7 +19,7 @@ struct SavedTokens {
   Tokenizer tokenizer;
 };
 
-std::optional<SavedTokens> newest_tokens(const Source& source) {
+std::optional<SavedTokens> newest_tokens(const ModelSource& source) {
   for (const std::string& folder : source.folders) {
     try {
       const SavedModel saved = source.open(folder);
@@ -57,7 +57,7 @@ class Inputs {
                                     {"model.config", model_.config},
                                     {"model.tokenizer", model_.tokenizer}}) {
       if (name && is_pinned(*name) && !config_.snapshots.contains(*name) && own() == nullptr)
-        config_.snapshots[*name] = fetch_snapshot(*name, HubPart::tokenizer, key, &rank_.journal);
+        config_.snapshots[*name] = fetch_snapshot(*name, HubPart::tokenizer, key, &rank_.recorder);
     }
   }
 
@@ -69,7 +69,7 @@ class Inputs {
     if (snapshot != config_.snapshots.end() && snapshot->second.has_weights) return;
     if (own() != nullptr ? own()->model.pretrained == name : branches_weights()) return;
     config_.snapshots[name] =
-        fetch_snapshot(name, HubPart::weights, "model.pretrained", &rank_.journal);
+        fetch_snapshot(name, HubPart::weights, "model.pretrained", &rank_.recorder);
   }
 
   void prepare_raw_data() {
@@ -84,8 +84,8 @@ class Inputs {
   void settle_vocabulary() {
     constexpr const char* kKey = "model.vocab";
     if (rank_.number == 0) rank_.store.set(kKey, std::to_string(vocabulary()));
-    const Journal::Task task(rank_.journal, "waiting for the others to start up",
-                             Journal::Task::Kind::waiting);
+    const FlightRecorder::Task task(rank_.recorder, "waiting for the others to start up",
+                                    FlightRecorder::Task::Kind::waiting);
     model_.vocab = std::stoll(rank_.store.get(kKey));
   }
 
@@ -108,7 +108,7 @@ class Inputs {
 
   const RawDataCache& cache() {
     if (!cache_)
-      cache_.emplace(config_.data, raw_tokenizer().files, raw_tokenizer().name, rank_.journal);
+      cache_.emplace(config_.data, raw_tokenizer().files, raw_tokenizer().name, rank_.recorder);
     return *cache_;
   }
 
@@ -119,7 +119,7 @@ class Inputs {
   // Null until the run has a checkpoint.
   const SavedTokens* own() {
     if (!std::exchange(has_looked_for_own_, true))
-      own_ = newest_tokens(Source::of_run(config_.output));
+      own_ = newest_tokens(ModelSource::of_run(config_.output));
     return own_ ? &*own_ : nullptr;
   }
 
@@ -127,7 +127,8 @@ class Inputs {
   std::optional<SavedTokens> trunk() {
     if (!branches_weights()) return {};
     try {
-      return newest_tokens(Source::at(config_.checkpoint.from.value_or(""), "checkpoint.from"));
+      return newest_tokens(
+          ModelSource::at(config_.checkpoint.from.value_or(""), "checkpoint.from"));
     } catch (const InputError&) {
       if (own() == nullptr) throw;
       return {};
@@ -154,15 +155,16 @@ class Inputs {
     return own() != nullptr ? NamedTokenizer{own()->folder, own()->tokenizer} : NamedTokenizer();
   }
 
-  std::vector<DataNote> notes() const {
-    std::vector<DataNote> found;
+  std::vector<DataMetadata> notes() const {
+    std::vector<DataMetadata> found;
     for (const auto& [entry, key, files] : entries_) {
       const std::optional<PreparedEntry>& prepared = entry->prepared;
       for (const std::string& file :
            prepared ? std::vector{prepared->prefix + kIndexSuffix} : files) {
         if (!file.ends_with(kIndexSuffix)) continue;
         const std::string prefix = std::filesystem::path(file).replace_extension();
-        if (std::optional<DataNote> note = DataNote::beside(prefix, key)) found.push_back(*note);
+        if (std::optional<DataMetadata> metadata = DataMetadata::beside(prefix, key))
+          found.push_back(*metadata);
       }
     }
     return found;
@@ -170,8 +172,8 @@ class Inputs {
 
   NamedTokenizer tokenizer_for_raw_data() {
     if (NamedTokenizer models = models_tokenizer(); models.files.has_vocabulary()) return models;
-    for (const DataNote& note : notes()) {
-      if (std::optional<NamedTokenizer> found = in_folder(note.tokenizer_folder)) return *found;
+    for (const DataMetadata& metadata : notes()) {
+      if (std::optional<NamedTokenizer> found = in_folder(metadata.tokenizer_folder)) return *found;
     }
     if (std::optional<NamedTokenizer> found = in_folder(model_.config)) return *found;
     if (model_.pretrained && is_pinned(*model_.pretrained) && own() == nullptr) {
@@ -187,9 +189,9 @@ class Inputs {
     const Tokenizer tokenizer = models_tokenizer().files;
     int64_t tokens = tokenizer.size();
     if (!tokenizer.has_vocabulary() && (model_.pretrained || branches_weights())) return tokens;
-    for (const DataNote& note : notes()) {
-      const bool is_carried = is_present(note.tokenizer_folder);
-      tokens = std::max(tokens, is_carried ? note.vocabulary_size : note.least_vocab);
+    for (const DataMetadata& metadata : notes()) {
+      const bool is_carried = is_present(metadata.tokenizer_folder);
+      tokens = std::max(tokens, is_carried ? metadata.vocabulary_size : metadata.least_vocab);
     }
     return tokens;
   }

@@ -3,14 +3,14 @@
 namespace braid {
 namespace {
 
-struct MeetingCost {
+struct OuterSyncCost {
   int64_t bytes;
   double seconds;
 };
 
-MeetingOutcome meet_or_fail(OuterOptimizer& outer, int64_t step) {
+OuterSyncOutcome meet_or_fail(OuterOptimizer& outer, int64_t step) {
   try {
-    return outer.meet();
+    return outer.sync();
   } catch (const NonFiniteWeight& error) {
     throw FailureError(
         {.message = concat("at the meeting after step ", step, ", ", error.what(),
@@ -21,19 +21,19 @@ MeetingOutcome meet_or_fail(OuterOptimizer& outer, int64_t step) {
 
 }  // namespace
 
-MeetingRecord hold_meeting(Engine& engine, Watch& watch, int64_t step) {
+OuterSyncRecord hold_meeting(Engine& engine, HealthChecks& watch, int64_t step) {
   const Mesh& mesh = engine.optimizer().model().mesh();
-  MeetingOutcome outcome;
-  const double own_seconds = watch.meet([&] { outcome = meet_or_fail(*engine.outer(), step); });
-  Gathered costs =
-      Gathered::of(mesh.world(), mesh.device(), MeetingCost{outcome.bytes_sent, own_seconds});
+  OuterSyncOutcome outcome;
+  const double own_seconds = watch.sync([&] { outcome = meet_or_fail(*engine.outer(), step); });
+  HostAllGather costs = HostAllGather::of(mesh.world(), mesh.device(),
+                                          OuterSyncCost{outcome.bytes_sent, own_seconds});
   int64_t bytes = 0;
   std::vector<double> seconds;
-  for (const MeetingCost& cost : costs.read<MeetingCost>()) {
+  for (const OuterSyncCost& cost : costs.read<OuterSyncCost>()) {
     bytes += cost.bytes;
     seconds.push_back(cost.seconds);
   }
-  return {step, std::move(outcome.tokens), bytes, meeting_seconds(seconds, mesh.topology())};
+  return {step, std::move(outcome.tokens), bytes, outer_sync_seconds(seconds, mesh.topology())};
 }
 
 }  // namespace braid

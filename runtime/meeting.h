@@ -1,11 +1,11 @@
 #pragma once
 
-#include "runtime/watch.h"
+#include "runtime/health_checks.h"
 
 namespace braid {
 
 // The islands' meeting after `step`. All ranks must call, and they wait for each other. A weight
 // that is not finite fails the job, in its rank's name.
-MeetingRecord hold_meeting(Engine& engine, Watch& watch, int64_t step);
+OuterSyncRecord hold_meeting(Engine& engine, HealthChecks& watch, int64_t step);
 
 }  // namespace braid

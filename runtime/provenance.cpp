@@ -99,7 +99,7 @@ void Provenance::confirm_pretrained(const std::string& name, const Config& confi
     is_settled = stamp.empty() || stamp == pretrained_files || was_unread;
   }
   const auto rank_zeros = [&](bool own) {
-    return Gathered::of(mesh.world(), mesh.device(), own).read<bool>().front();
+    return HostAllGather::of(mesh.world(), mesh.device(), own).read<bool>().front();
   };
   if (rank_zeros(is_settled)) return;
   Weights then = pretrained;

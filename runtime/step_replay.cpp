@@ -9,11 +9,11 @@ namespace {
 std::vector<int64_t> kind_of_step(std::span<const Batch> batches, int variant) {
   std::vector<int64_t> kind{variant};
   for (const Batch& batch : batches) {
-    const auto& [tokens, labels, positions, places, sample_ids, step, token_count, documents,
-                 host_documents] = batch;
-    if (documents.defined()) return {};
+    const auto& [tokens, labels, positions, sample_positions, sample_ids, step, token_count,
+                 cu_seqlens, host_cu_seqlens] = batch;
+    if (cu_seqlens.defined()) return {};
     for (const at::Tensor* field :
-         {&tokens, &labels, &positions, &places, &sample_ids, &step, &token_count}) {
+         {&tokens, &labels, &positions, &sample_positions, &sample_ids, &step, &token_count}) {
       if (!field->defined()) continue;
       kind.push_back(reinterpret_cast<int64_t>(field->const_data_ptr()));
       kind.insert(kind.end(), field->sizes().begin(), field->sizes().end());
@@ -34,7 +34,7 @@ at::Tensor StepReplay::run(std::span<const Batch> batches, int variant, const St
   }
   std::optional<std::string> failure;
   try {
-    if (actions_.empty()) actions_ = tape_.record(*recorder_, [&] { result_ = step(); });
+    if (actions_.empty()) actions_ = segmenter_.record(*recorder_, [&] { result_ = step(); });
   } catch (const std::exception& error) {
     failure = summary_of(error);
   }

@@ -3,7 +3,7 @@
 #include <span>
 
 #include "parallel/batch.h"
-#include "parallel/tape.h"
+#include "parallel/graph_segmenter.h"
 #include "utils/notice.h"
 
 namespace braid {
@@ -15,8 +15,8 @@ class StepReplay {
   using Step = std::function<at::Tensor()>;
 
   // Without a recorder, every step just runs. So it does once a recording has failed.
-  StepReplay(Tape& tape, std::unique_ptr<Recorder> recorder, Notify notify)
-      : tape_(tape), recorder_(std::move(recorder)), notify_(std::move(notify)) {}
+  StepReplay(GraphSegmenter& segmenter, std::unique_ptr<GraphRecorder> recorder, Notify notify)
+      : segmenter_(segmenter), recorder_(std::move(recorder)), notify_(std::move(notify)) {}
 
   // Two steps must do the same work if they have one `variant`, and batches at the same addresses.
   // A `step` that throws while it is recorded must leave nothing behind, since it is run again.
@@ -30,11 +30,11 @@ class StepReplay {
  private:
   at::Tensor run_without_graphs(const Step& step, const std::string& reason);
 
-  Tape& tape_;
-  std::unique_ptr<Recorder> recorder_;
+  GraphSegmenter& segmenter_;
+  std::unique_ptr<GraphRecorder> recorder_;
   Notify notify_;
   std::vector<int64_t> last_kind_;
-  Tape::Actions actions_;
+  GraphSegmenter::Actions actions_;
   at::Tensor result_;
   int64_t replays_ = 0;
 };

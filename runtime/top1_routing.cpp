@@ -1,21 +1,21 @@
 #include "runtime/top1_routing.h"
 
-#include "runtime/checkpoint/source.h"
+#include "runtime/checkpoint/model_source.h"
 #include "utils/input_file.h"
 
 namespace braid {
 namespace {
 
-Source source_of_saved_weights(const Config& config) {
+ModelSource source_of_saved_weights(const Config& config) {
   const CheckpointConfig& checkpoint = config.checkpoint;
-  Source own = Source::of_run(config.output);
+  ModelSource own = ModelSource::of_run(config.output);
   if (!own.folders.empty() || !checkpoint.from || !checkpoint.restore.contains(StatePart::weights))
     return own;
-  return Source::at(*checkpoint.from, "checkpoint.from");
+  return ModelSource::at(*checkpoint.from, "checkpoint.from");
 }
 
 bool saved_weights_normalize(const Config& config) {
-  const Source source = source_of_saved_weights(config);
+  const ModelSource source = source_of_saved_weights(config);
   for (const std::string& folder : source.folders) {
     try {
       return source.open(folder).model.normalize_routing.value_or(false);
@@ -35,7 +35,7 @@ void resolve_top1_routing(Config& config) {
 
 void check_router_can_learn(const ModelConfig& model) {
   const Routing routing = Architecture(model, 1).routing;
-  if (routing.experts < 2 || routing.picks > 1 || !routing.normalizes) return;
+  if (routing.experts < 2 || routing.top_k > 1 || !routing.normalizes) return;
   throw InputError(
       "model.experts_per_token is 1, and that expert's weight is normalized to 1, so the router "
       "would get no gradient from the cross-entropy; raise it, or set ",

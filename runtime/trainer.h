@@ -2,13 +2,13 @@
 
 #include "runtime/launch/job.h"
 #include "runtime/monitor/reporter.h"
-#include "runtime/origin.h"
+#include "runtime/resume_source.h"
 
 namespace braid {
 
 // Trains from `start` until the run is finished or must stop, and returns the exit status. All
 // ranks call; `reporter` is null on all but one.
-int run_steps(const Setup& setup, Job& job, Engine& engine, Start start, const HeldRun& run,
-              Reporter* reporter);
+int train_loop(const RankSetup& setup, Job& job, Engine& engine, InitialState start,
+               const RunHandle& run, Reporter* reporter);
 
 }  // namespace braid

@@ -11,7 +11,7 @@ constexpr const char* kTokensName = "outer/tokens";
 
 const Mesh& mesh_of(Engine& engine) { return engine.optimizer().model().mesh(); }
 
-void append(HeldTensors& tensors, HeldTensors more) {
+void append(ShardedTensors& tensors, ShardedTensors more) {
   std::ranges::move(more, std::back_inserter(tensors));
 }
 
@@ -19,14 +19,14 @@ std::string name_in_island(const std::string& name, int64_t island) {
   return island > 0 ? concat("islands/", island, '/', name) : name;
 }
 
-HeldTensors in_island(HeldTensors tensors, int64_t island) {
-  for (HeldTensor& tensor : tensors) tensor.name = name_in_island(tensor.name, island);
+ShardedTensors in_island(ShardedTensors tensors, int64_t island) {
+  for (ShardedTensor& tensor : tensors) tensor.name = name_in_island(tensor.name, island);
   return tensors;
 }
 
-HeldTensors held_outer_parts(Engine& engine, const char* prefix,
-                             at::Tensor OuterOptimizer::Part::* field) {
-  HeldTensors tensors;
+ShardedTensors held_outer_parts(Engine& engine, const char* prefix,
+                                at::Tensor OuterOptimizer::Part::* field) {
+  ShardedTensors tensors;
   for (const OuterOptimizer::Part& part : engine.outer()->parts()) {
     if (!(part.*field).defined()) continue;
     const Placement& placement = part.parameter.placement();
@@ -38,19 +38,19 @@ HeldTensors held_outer_parts(Engine& engine, const char* prefix,
 }
 
 // The same in all islands.
-HeldTensors held_shared_state(Engine& engine) {
-  HeldTensors state = held_outer_parts(engine, "outer/weights/", &OuterOptimizer::Part::shared);
+ShardedTensors held_shared_state(Engine& engine) {
+  ShardedTensors state = held_outer_parts(engine, "outer/weights/", &OuterOptimizer::Part::shared);
   append(state, held_outer_parts(engine, "outer/momentum/", &OuterOptimizer::Part::momentum));
   return state;
 }
 
-HeldTensors held_carries(Engine& engine) {
+ShardedTensors held_carries(Engine& engine) {
   return held_outer_parts(engine, kCarryPrefix, &OuterOptimizer::Part::carry);
 }
 
-HeldTensor held_tokens(Engine& engine) {
-  return HeldTensor::whole(kTokensName, engine.outer()->tokens(),
-                           /*writes=*/mesh_of(engine).island().rank() == 0);
+ShardedTensor held_tokens(Engine& engine) {
+  return ShardedTensor::whole(kTokensName, engine.outer()->tokens(),
+                              /*writes=*/mesh_of(engine).island().rank() == 0);
 }
 
 class StateRestorer {
@@ -60,16 +60,16 @@ class StateRestorer {
         reader_(reader),
         engine_(engine),
         saved_(saved),
-        masters_(held_masters(engine.parameters(), engine.optimizer())) {}
+        masters_(master_shards(engine.parameters(), engine.optimizer())) {}
 
   void take_weights_of(int64_t island) { reader_.read(in_island(masters_, island)); }
 
   void take_moments_of(int64_t island) {
     reader_.read(
-        in_island(held_optimizer_state(engine_.parameters(), engine_.optimizer()), island));
+        in_island(optimizer_state_shards(engine_.parameters(), engine_.optimizer()), island));
     if (engine_.fp8() == nullptr) return;
     // Without it, as after a run in another precision, the first step measures again.
-    read_those_stored(in_island({held_fp8_history(*engine_.fp8(), mesh_of(engine_))}, island));
+    read_those_stored(in_island({amax_history_shard(*engine_.fp8(), mesh_of(engine_))}, island));
   }
 
   // Returns the tokens that it is of.
@@ -81,7 +81,7 @@ class StateRestorer {
       take_weights_of(0);
       return 0;
     }
-    for (const HeldTensor& master : masters_) {
+    for (const ShardedTensor& master : masters_) {
       master.values.zero_();
       for (int64_t i = 0; i < saved_; ++i) {
         add_stored(master, name_in_island(master.name, i),
@@ -94,7 +94,7 @@ class StateRestorer {
   // For islands that cannot take up the carries. If all their weights move by the carries' sum, so
   // does the next mean.
   void fold_carries_into_weights() {
-    for (const HeldTensor& master : masters_) {
+    for (const ShardedTensor& master : masters_) {
       for (int64_t i = 0; i < saved_; ++i) {
         const std::string name = name_in_island(kCarryPrefix + master.placement.name, i);
         if (index_.tensors.contains(name)) add_stored(master, name, -1);
@@ -103,9 +103,9 @@ class StateRestorer {
   }
 
   // The others are zeroed.
-  void read_those_stored(const HeldTensors& tensors) {
-    HeldTensors stored;
-    for (const HeldTensor& tensor : tensors) {
+  void read_those_stored(const ShardedTensors& tensors) {
+    ShardedTensors stored;
+    for (const ShardedTensor& tensor : tensors) {
       tensor.values.zero_();
       if (index_.tensors.contains(tensor.name)) stored.push_back(tensor);
     }
@@ -114,13 +114,13 @@ class StateRestorer {
 
   int64_t tokens_of(int64_t island) {
     const at::Tensor tokens = at::zeros({}, at::kLong);
-    reader_.read(in_island({HeldTensor::whole(kTokensName, tokens, /*writes=*/false)}, island));
+    reader_.read(in_island({ShardedTensor::whole(kTokensName, tokens, /*writes=*/false)}, island));
     return tokens.item<int64_t>();
   }
 
  private:
-  void add_stored(const HeldTensor& target, const std::string& name, double factor) {
-    const HeldTensor term{name, target.placement, target.held, at::zeros_like(target.values)};
+  void add_stored(const ShardedTensor& target, const std::string& name, double factor) {
+    const ShardedTensor term{name, target.placement, target.held, at::zeros_like(target.values)};
     reader_.read({term});
     target.values.add_(term.values, factor);
   }
@@ -129,18 +129,19 @@ class StateRestorer {
   TensorReader& reader_;
   Engine& engine_;
   int64_t saved_;
-  HeldTensors masters_;
+  ShardedTensors masters_;
 };
 
 }  // namespace
 
-HeldTensors state_to_save(Engine& engine) {
+ShardedTensors state_to_save(Engine& engine) {
   const Mesh& mesh = mesh_of(engine);
   const int island = mesh.bridge().rank();
-  HeldTensors state = held_masters(engine.parameters(), engine.optimizer());
-  append(state, held_optimizer_state(engine.parameters(), engine.optimizer()));
-  if (engine.fp8() != nullptr) state.push_back(held_fp8_history(*engine.fp8(), mesh));
-  if (!engine.optimizer().model().islands_are_apart()) return island == 0 ? state : HeldTensors();
+  ShardedTensors state = master_shards(engine.parameters(), engine.optimizer());
+  append(state, optimizer_state_shards(engine.parameters(), engine.optimizer()));
+  if (engine.fp8() != nullptr) state.push_back(amax_history_shard(*engine.fp8(), mesh));
+  if (!engine.optimizer().model().takes_local_steps())
+    return island == 0 ? state : ShardedTensors();
   append(state, held_carries(engine));
   state.push_back(held_tokens(engine));
   if (island == 0) append(state, held_shared_state(engine));
@@ -157,7 +158,7 @@ void restore_state(const TensorIndex& index, TensorReader& reader, Engine& engin
   }
   const int island = mesh_of(engine).bridge().rank();
   OuterOptimizer& outer = *engine.outer();
-  outer.start_afresh();
+  outer.reset();
   reader.read(held_shared_state(engine));
   restorer.take_moments_of(island % islands.saved);
   if (islands.wanted == islands.saved) {

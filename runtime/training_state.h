@@ -7,7 +7,7 @@
 // it is each island's, the first one's under the usual names, and the outer state that they share.
 namespace braid {
 
-HeldTensors state_to_save(Engine& engine);
+ShardedTensors state_to_save(Engine& engine);
 
 struct IslandCounts {
   int64_t saved;   // that have states of their own in the checkpoint

@@ -51,7 +51,7 @@ std::optional<EvalRecord> validate(const ValidationSet& set, const Config& confi
   const at::Tensor loss = at::zeros({}, at::device(mesh.device()).dtype(at::kDouble));
   int64_t own_labels = 0;
   for (int64_t done = 0; done < total; done += batch) {
-    mesh.journal().begin("loading validation data");
+    mesh.flight_recorder().begin("loading validation data");
     const std::optional<at::Tensor> share = evaluate(loader);
     if (!share) return {};
     loss.add_(*share);
@@ -61,7 +61,7 @@ std::optional<EvalRecord> validate(const ValidationSet& set, const Config& confi
       at::full({}, mesh.context().rank() == 0 ? own_labels : 0, loss.options());
   mesh.data().all_reduce(labels).wait();
   mesh.island().all_reduce(loss).wait();
-  Gathered islands(mesh.bridge(), mesh.device(), at::stack({loss, labels}));
+  HostAllGather islands(mesh.bridge(), mesh.device(), at::stack({loss, labels}));
   return record_of(set, step, islands.read<LossSums>(), islands_differ);
 }
 

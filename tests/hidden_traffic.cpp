@@ -110,7 +110,7 @@ std::vector<Batch> batches_of(const Case& layout, int replica) {
   const Batch batch{.tokens = places.add(replica).remainder(251),
                     .labels = places.mul(7).remainder(251),
                     .positions = places,
-                    .places = places,
+                    .sample_positions = places,
                     .sample_ids = at::arange(layout.micro_batch),
                     .step = at::scalar_tensor(1, at::kLong),
                     .token_count = at::scalar_tensor(places.numel())};
@@ -145,7 +145,7 @@ Timed time_job(const Case& layout, Link& link, bool overlap) {
     const Connect gloo = gloo_connector(store, kLoopback);
     const Mesh mesh(layout.topology, rank, at::kCPU, [&](const Group& group) {
       // The job's own group carries three numbers in a step.
-      if (group.axis == Axis::world || group.axis == Axis::ends) return gloo(group);
+      if (group.axis == Axis::world || group.axis == Axis::embedding) return gloo(group);
       return std::unique_ptr<Transport>(std::make_unique<Delayed>(gloo(group), link, rank));
     });
     return time_rank(layout, mesh, overlap);

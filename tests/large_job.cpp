@@ -53,7 +53,7 @@ void serve() {
                      {"layout", {{"world", 1024}, {"tensor", 8}, {"pipeline", 16}, {"data", 8}}}},
                     150'000);
   add_steps(progress);
-  Requests requests;
+  ControlRequests requests;
   const std::unique_ptr<HttpServer> monitor =
       start_monitor("127.0.0.1", 0, progress, stragglers, requests);
   std::cout << monitor->url() << '\n' << std::flush;

@@ -37,7 +37,7 @@ ServerWork server_work() {
 }
 
 struct SimulatedRank {
-  Journal journal;
+  FlightRecorder recorder;
   std::optional<Watchdog> watchdog;
 };
 
@@ -45,8 +45,8 @@ std::vector<Store> join_all(int port, int world) {
   std::vector<std::future<Attempt>> joining(world);
   for (int rank = 0; rank < world; ++rank) {
     joining[rank] = std::async(std::launch::async, [=] {
-      return join_attempt(Store::connect(kLoopback, port, kSecondsToJoin), rank, world,
-                          kSecondsToJoin);
+      return join_attempt(Store::connect(kLoopback, port, kJoinTimeoutSeconds), rank, world,
+                          kJoinTimeoutSeconds);
     });
   }
   std::vector<Store> stores;
@@ -58,13 +58,13 @@ std::vector<Store> join_all(int port, int world) {
 void keep_moving(std::deque<SimulatedRank>& ranks, double seconds) {
   for (const double end = unix_time() + seconds; unix_time() < end;) {
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
-    for (SimulatedRank& rank : ranks) rank.journal.begin_step(1);
+    for (SimulatedRank& rank : ranks) rank.recorder.begin_step(1);
   }
 }
 
 [[noreturn]] void measure(int world, double seconds) {
-  quieten_c10d(/*errors_too=*/false);
-  Listener listener = listen_as(kLoopback, 0);
+  silence_c10d(/*errors_too=*/false);
+  Listener listener = listen_for_host(kLoopback, 0);
   const int port = listener.port;
   [[maybe_unused]] const Store server = Store::serve(std::move(listener));
   const std::vector<Store> stores = join_all(port, world);
@@ -72,7 +72,7 @@ void keep_moving(std::deque<SimulatedRank>& ranks, double seconds) {
   std::deque<SimulatedRank> ranks(world);
   for (int rank = 0; rank < world; ++rank) {
     ranks[rank].watchdog.emplace(
-        stores[rank], ranks[rank].journal,
+        stores[rank], ranks[rank].recorder,
         Watchdog::Settings{{.rank = rank, .world = world, .launcher_serves_store = true},
                            {.data = world},
                            kTimeoutSeconds,
@@ -98,7 +98,7 @@ void keep_moving(std::deque<SimulatedRank>& ranks, double seconds) {
                     {"named", failure.ranks},
                     {"named_after_timeout_s", unix_time() - stalled - kTimeoutSeconds}})
             << '\n';
-  exit_at_once(0);
+  fast_exit(0);
 }
 
 }  // namespace
@@ -106,8 +106,8 @@ void keep_moving(std::deque<SimulatedRank>& ranks, double seconds) {
 
 int main(int argc, char** argv) try {
   braid::require(argc == 3, "usage: store_load RANKS SECONDS");
-  braid::measure(braid::whole_number("RANKS", argv[1], 2, 4096),
-                 braid::real_number("SECONDS", argv[2], 0, 600));
+  braid::measure(braid::parse_int("RANKS", argv[1], 2, 4096),
+                 braid::parse_double("SECONDS", argv[2], 0, 600));
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -2,7 +2,7 @@
 
 #include <iostream>
 
-#include "runtime/config/foreign_names.h"
+#include "runtime/config/key_equivalents.h"
 #include "runtime/launch/environment.h"
 #include "runtime/monitor/run_files.h"
 #include "utils/files.h"
@@ -33,7 +33,7 @@ std::optional<Config> parse_config(const Arguments& arguments, const std::string
   if (const auto folder = installed_files();
       folder && !is_present(file) && is_present(*folder / file)) {
     throw InputError("config: there is no '", file.string(), "' here. Braid's own is ",
-                     shell_word(*folder / file));
+                     shell_quote(*folder / file));
   }
   if (RankEnvironment::read().world > 1 && is_fifo(file)) {
     throw InputError("config: '", file.string(),
@@ -62,7 +62,7 @@ std::optional<cxxopts::ParseResult> parse_known_flags(cxxopts::Options& options,
     flags = options.parse(static_cast<int>(words.size()), words.data());
   } catch (const std::exception& error) {
     for (const std::string& word : dashed) {
-      const auto answer = answer_to_foreign_name(word.substr(0, word.find('=')));
+      const auto answer = suggest_equivalent_key(word.substr(0, word.find('=')));
       if (answer && word.starts_with("--")) throw InputError(error.what(), ". ", *answer);
     }
     throw InputError(error.what(), "; see ", options.program(), " --help");
@@ -114,9 +114,9 @@ Config config_of_device(const Arguments& words, const std::string& command) {
   return config;
 }
 
-std::shared_ptr<cxxopts::Value> text_value(const char* usual) {
+std::shared_ptr<cxxopts::Value> text_value(const char* fallback) {
   const std::shared_ptr<cxxopts::Value> value = cxxopts::value<std::string>();
-  return *usual != '\0' ? value->default_value(usual) : value;
+  return *fallback != '\0' ? value->default_value(fallback) : value;
 }
 
 at::Device device_flag(const cxxopts::ParseResult& flags) {
@@ -137,6 +137,6 @@ void print_warning(const std::string& text) {
   std::cerr << "braid: warning: " << printable(text) << '\n';
 }
 
-void warn_of(const PassedOver& passed) { print_warning(passed.text()); }
+void warn_of(const SkippedCheckpoint& passed) { print_warning(passed.text()); }
 
 }  // namespace braid

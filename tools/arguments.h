@@ -3,7 +3,7 @@
 #include <cxxopts.hpp>
 #include <optional>
 
-#include "runtime/checkpoint/source.h"
+#include "runtime/checkpoint/model_source.h"
 #include "runtime/config/load.h"
 #include "tools/commands.h"
 
@@ -31,12 +31,12 @@ std::optional<cxxopts::ParseResult> parse_known_flags(cxxopts::Options& options,
 Config config_of_device(const Arguments& words, const std::string& command);
 
 // A flag's value, which is text that cxxopts has not read.
-std::shared_ptr<cxxopts::Value> text_value(const char* usual = "");
+std::shared_ptr<cxxopts::Value> text_value(const char* fallback = "");
 
 // What --device names. For auto, a GPU if there is one.
 at::Device device_flag(const cxxopts::ParseResult& flags);
 
 void print_warning(const std::string& text);
-void warn_of(const PassedOver& passed);
+void warn_of(const SkippedCheckpoint& passed);
 
 }  // namespace braid

@@ -1,6 +1,6 @@
 #include "runtime/bench/bench.h"
 
-#include "runtime/bench/hardware_survey.h"
+#include "runtime/bench/hardware_profiler.h"
 #include "tools/arguments.h"
 #include "utils/files.h"
 
@@ -45,13 +45,13 @@ int bench_command(const Arguments& arguments) {
   BenchOptions options{
       .has_model = !words.empty() && (words.front().find('=') == std::string::npos ||
                                       words.front().ends_with(".json")),
-      .seconds = real_number("--seconds", (*flags)["seconds"].as<std::string>(), 0, 3600),
+      .seconds = parse_double("--seconds", (*flags)["seconds"].as<std::string>(), 0, 3600),
       .as_json = (*flags)["json"].as<bool>()};
   if (flags->count("profile") > 0) {
     if (flags->count("only") > 0) throw InputError("--profile measures all; leave out --only");
-    survey_hardware(config_of_device(words, "with --profile, bench"), environment,
-                    with_home((*flags)["profile"].as<std::string>()), options.seconds,
-                    options.as_json);
+    profile_hardware(config_of_device(words, "with --profile, bench"), environment,
+                     expand_user((*flags)["profile"].as<std::string>()), options.seconds,
+                     options.as_json);
     return 0;
   }
   if (flags->count("only") > 1) throw InputError("--only is given twice; it takes one part");

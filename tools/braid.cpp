@@ -4,7 +4,7 @@
 #include <exception>
 #include <iostream>
 
-#include "runtime/launch/error_report.h"
+#include "runtime/launch/error_file.h"
 #include "tools/arguments.h"
 #include "utils/error.h"
 #include "utils/gpu.h"
@@ -59,7 +59,7 @@ constexpr std::array<Command, 12> kCommands{{{"train", train_command},
   try {
     if (const std::exception_ptr error = std::current_exception()) std::rethrow_exception(error);
   } catch (const std::exception&) {
-    exit_with_error(failure_in_flight());
+    exit_with_error(current_failure());
   }
   std::abort();
 }
@@ -95,5 +95,5 @@ int main(int argc, char** argv) {
   const int status = braid::run_command({argv + 1, argv + argc});
   // A GPU's profilers write their data at exit.
   if (braid::built_with_cuda()) return braid::finish_standard_streams(status);
-  braid::exit_at_once(status);
+  braid::fast_exit(status);
 }

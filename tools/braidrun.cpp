@@ -20,7 +20,7 @@ int launch(const std::vector<std::string>& words) {
     return 0;
   }
   treat_standard_streams_as_logs();
-  return run_node(flags);
+  return run_agent(flags);
 }
 
 }  // namespace
@@ -29,12 +29,12 @@ int launch(const std::vector<std::string>& words) {
 int main(int argc, char** argv) {
   braid::take_over_standard_streams("braidrun");
   try {
-    braid::exit_at_once(braid::launch({argv + 1, argv + argc}));
+    braid::fast_exit(braid::launch({argv + 1, argv + argc}));
   } catch (const braid::InputError& error) {
     braid::print_error_of_launcher(error);
-    braid::exit_at_once(braid::kExitBadInput);
+    braid::fast_exit(braid::kExitBadInput);
   } catch (const std::exception& error) {
     braid::print_error_of_launcher(error);
-    braid::exit_at_once(braid::kExitFailed);
+    braid::fast_exit(braid::kExitFailed);
   }
 }

@@ -14,7 +14,7 @@
 namespace braid {
 namespace {
 
-constexpr std::string_view kAfresh = "/new";
+constexpr std::string_view kResetCommand = "/new";
 
 cxxopts::Options chat_options() {
   cxxopts::Options options(
@@ -33,8 +33,8 @@ cxxopts::Options chat_options() {
 
 Conversation::Options conversation_options(const cxxopts::ParseResult& flags) {
   Conversation::Options options{text_flag(flags, "system"), sampling_flags(flags)};
-  if (const std::optional<std::string> most = text_flag(flags, "max-tokens"))
-    options.max_tokens = whole_number("--max-tokens", *most, 1, INT32_MAX);
+  if (const std::optional<std::string> max = text_flag(flags, "max-tokens"))
+    options.max_tokens = parse_int("--max-tokens", *max, 1, INT32_MAX);
   return options;
 }
 
@@ -51,18 +51,18 @@ class ChatConsole {
     sigaddset(&interrupt, SIGINT);
     pthread_sigmask(SIG_BLOCK, &interrupt, nullptr);
     start_signal_free_thread([interrupt, is_answering = is_answering_] {
-      for (int signal = 0; sigwait(&interrupt, &signal) == 0; discard_echoes_of_ctrl_c()) {
-        if (!is_answering->exchange(false)) die_of(SIGINT);
+      for (int signal = 0; sigwait(&interrupt, &signal) == 0; debounce_ctrl_c()) {
+        if (!is_answering->exchange(false)) die_by_signal(SIGINT);
       }
     });
   }
 
   void talk(Conversation& conversation, int64_t context) const {
     if (is_interactive_)
-      std::cerr << kAfresh << " starts afresh, Ctrl-C stops an answer, and Ctrl-D leaves.\n";
+      std::cerr << kResetCommand << " starts afresh, Ctrl-C stops an answer, and Ctrl-D leaves.\n";
     while (const std::optional<std::string> line = next_line()) {
-      if (*line == kAfresh) {
-        conversation.start_afresh();
+      if (*line == kResetCommand) {
+        conversation.reset();
       } else if (line->find_first_not_of(" \t") != std::string::npos) {
         take_turn(conversation, *line, context);
       }
@@ -94,24 +94,26 @@ class ChatConsole {
     }
   }
 
-  Conversation::Ending print_answer(Conversation& conversation, const std::string& question) const {
+  Conversation::FinishReason print_answer(Conversation& conversation,
+                                          const std::string& question) const {
     *is_answering_ = true;
-    const Conversation::Ending ending = conversation.answer(question, [&](const std::string& text) {
-      return (std::cout << text << std::flush) && *is_answering_;
-    });
+    const Conversation::FinishReason finish_reason =
+        conversation.answer(question, [&](const std::string& text) {
+          return (std::cout << text << std::flush) && *is_answering_;
+        });
     *is_answering_ = false;
-    if (ending != Conversation::Ending::no_room) std::cout << '\n';
-    return ending;
+    if (finish_reason != Conversation::FinishReason::no_room) std::cout << '\n';
+    return finish_reason;
   }
 
-  static void explain(Conversation::Ending ending, int64_t context) {
+  static void explain(Conversation::FinishReason finish_reason, int64_t context) {
     const std::string is_full = concat("the model's context of ", counted(context, "token"),
-                                       " is full. A line of ", kAfresh, " starts afresh");
-    if (ending == Conversation::Ending::no_room)
+                                       " is full. A line of ", kResetCommand, " starts afresh");
+    if (finish_reason == Conversation::FinishReason::no_room)
       throw InputError("there is no room to answer: ", is_full);
-    if (ending == Conversation::Ending::context_full)
+    if (finish_reason == Conversation::FinishReason::context_full)
       print_warning("the answer is cut: " + is_full);
-    if (ending == Conversation::Ending::max_tokens)
+    if (finish_reason == Conversation::FinishReason::max_tokens)
       print_warning("the answer is cut at --max-tokens");
   }
 
@@ -128,18 +130,18 @@ int chat_command(const Arguments& arguments) {
   const Conversation::Options chosen = conversation_options(*flags);
   const ChatConsole console;
   const Mesh mesh({}, 0, device_flag(*flags), nullptr);
-  std::unique_ptr<Codec> codec;
+  std::unique_ptr<TextCodec> codec;
   std::unique_ptr<Decoder> decoder;
   const auto load = [&](const SavedModel& saved) {
     TensorReader reader(saved.manifest.index);
     reader.open_all_files();
-    codec = std::make_unique<Codec>(Codec::Model::of(saved, reader));
+    codec = std::make_unique<TextCodec>(TextCodec::Model::of(saved, reader));
     codec->require_chat();
     decoder = load_decoder(saved, reader, mesh.device(), saved.model.positions.value_or(1));
   };
-  load_newest_intact(Source::named((*flags)["SOURCE"].as<std::string>()), mesh, load, warn_of);
+  load_newest_intact(ModelSource::named((*flags)["SOURCE"].as<std::string>()), mesh, load, warn_of);
   Conversation conversation(*decoder, *codec, chosen);
-  console.talk(conversation, decoder->context());
+  console.talk(conversation, decoder->max_model_len());
   return 0;
 }
 

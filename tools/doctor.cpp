@@ -23,8 +23,8 @@ int doctor_command(const Arguments& arguments) {
   parser.add_options()("json", "print one JSON object");
   const std::optional<cxxopts::ParseResult> flags = parse_known_flags(parser, arguments);
   if (!flags) return 0;
-  examine(config_of_device(flags->unmatched(), "doctor"), RankEnvironment::read(),
-          (*flags)["json"].as<bool>());
+  run_doctor(config_of_device(flags->unmatched(), "doctor"), RankEnvironment::read(),
+             (*flags)["json"].as<bool>());
   return 0;
 }
 

@@ -21,7 +21,7 @@ Examples:
 
 bool is_run_or_its_checkpoint(const std::filesystem::path& path) {
   if (std::error_code ignored; !is_directory(path, ignored)) return false;
-  const std::filesystem::path run = run_that_holds(path).value_or(path);
+  const std::filesystem::path run = enclosing_run(path).value_or(path);
   return is_present(run / kRunConfigName) &&
          (is_present(run / kMetricsName) || !Catalog(run).list().empty());
 }

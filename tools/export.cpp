@@ -21,7 +21,7 @@ std::optional<c10::ScalarType> dtype_flag(const cxxopts::ParseResult& flags) {
 }
 
 // A Hugging Face folder may have some tensors in another dtype, and only fp32 holds them all.
-c10::ScalarType usual_dtype(const SavedModel& saved) {
+c10::ScalarType default_dtype(const SavedModel& saved) {
   const c10::ScalarType dtype = saved.dtype();
   if (saved.is_checkpoint()) return dtype;
   for (const auto& [name, tensor] : saved.manifest.index.tensors) {
@@ -50,13 +50,13 @@ int export_command(const Arguments& arguments) {
   if (!flags) return 0;
   const std::optional<c10::ScalarType> dtype = dtype_flag(*flags);
   const auto file_bytes = static_cast<int64_t>(
-      real_number("--shard-gb", (*flags)["shard-gb"].as<std::string>(), 0, 1e5) * 1e9);
+      parse_double("--shard-gb", (*flags)["shard-gb"].as<std::string>(), 0, 1e5) * 1e9);
   const auto& folder = (*flags)["DIR"].as<std::string>();
 
   const auto write = [&](const SavedModel& saved) {
-    ExportOptions chosen{dtype.value_or(usual_dtype(saved)), file_bytes};
+    ExportOptions chosen{dtype.value_or(default_dtype(saved)), file_bytes};
     if (flags->count("tokenizer") > 0) {
-      const std::string name = with_home((*flags)["tokenizer"].as<std::string>());
+      const std::string name = expand_user((*flags)["tokenizer"].as<std::string>());
       chosen.tokenizer =
           Tokenizer::chosen(folder_named(name, HubPart::tokenizer, "--tokenizer"), "--tokenizer");
       chosen.tokenizer->check_fit(saved.model.vocab, concat("--tokenizer: '", name, "'"));
@@ -73,7 +73,7 @@ int export_command(const Arguments& arguments) {
                 : ". It came without a tokenizer, so it has none; --tokenizer can give one\n");
     for (const std::string& notice : summary.notices) print_warning(notice);
   };
-  const Source source = Source::named((*flags)["SOURCE"].as<std::string>());
+  const ModelSource source = ModelSource::named((*flags)["SOURCE"].as<std::string>());
   try {
     load_newest_intact(source, Mesh({}, 0, at::kCPU, nullptr), write, warn_of);
   } catch (...) {

@@ -13,12 +13,12 @@ void add_sampling_flags(cxxopts::Options& options) {
   add("device", "cpu, cuda, or auto for a GPU if there is one", text_value("auto"), "NAME");
 }
 
-Sampling sampling_flags(const cxxopts::ParseResult& flags) {
+SamplingParams sampling_flags(const cxxopts::ParseResult& flags) {
   const auto whole = [&](const std::string& name) {
-    return whole_number("--" + name, flags[name].as<std::string>(), 0, INT32_MAX);
+    return parse_int("--" + name, flags[name].as<std::string>(), 0, INT32_MAX);
   };
-  const auto real = [&](const std::string& name, double most) {
-    return real_number("--" + name, flags[name].as<std::string>(), 0, most);
+  const auto real = [&](const std::string& name, double max) {
+    return parse_double("--" + name, flags[name].as<std::string>(), 0, max);
   };
   return {.temperature = real("temperature", 1000),
           .top_k = whole("top-k"),
@@ -34,7 +34,7 @@ std::unique_ptr<Decoder> load_decoder(const SavedModel& saved, TensorReader& rea
                                       at::Device device, int64_t context) {
   auto decoder = std::make_unique<Decoder>(Architecture(saved.model, context), device,
                                            device.is_cuda() ? at::kBFloat16 : at::kFloat);
-  reader.read(held_weights(decoder->parameters()));
+  reader.read(weight_shards(decoder->parameters()));
   return decoder;
 }
 

@@ -10,7 +10,7 @@ namespace braid {
 
 // How tokens are drawn, and --device.
 void add_sampling_flags(cxxopts::Options& options);
-Sampling sampling_flags(const cxxopts::ParseResult& flags);
+SamplingParams sampling_flags(const cxxopts::ParseResult& flags);
 
 // Absent if the flag is not given.
 std::optional<std::string> text_flag(const cxxopts::ParseResult& flags, const std::string& name);

@@ -1,7 +1,7 @@
 #include <charconv>
 #include <iostream>
 
-#include "runtime/inference/codec.h"
+#include "runtime/inference/text_codec.h"
 #include "tools/arguments.h"
 #include "tools/generating.h"
 #include "utils/files.h"
@@ -12,9 +12,9 @@ namespace {
 
 struct SampleRequest {
   std::string prompt;
-  std::optional<Codec::Form> form;  // absent: by the prompt and the model
+  std::optional<TextCodec::Form> form;  // absent: by the prompt and the model
   int64_t tokens;
-  Sampling sampling;
+  SamplingParams sampling;
   std::optional<std::string> logits_file;
 };
 
@@ -35,15 +35,16 @@ cxxopts::Options sample_options() {
   return options;
 }
 
-std::optional<Codec::Form> form_named(const std::string& name) {
+std::optional<TextCodec::Form> form_named(const std::string& name) {
   if (name == "auto") return {};
-  if (name == "text" || name == "ids") return name == "text" ? Codec::Form::text : Codec::Form::ids;
+  if (name == "text" || name == "ids")
+    return name == "text" ? TextCodec::Form::text : TextCodec::Form::ids;
   throw InputError("--format is '", name, "', but must be one of: auto, text, ids");
 }
 
 SampleRequest read_request(const cxxopts::ParseResult& flags) {
   return {text_flag(flags, "prompt").value_or(""), form_named(flags["format"].as<std::string>()),
-          whole_number("--max-tokens", flags["max-tokens"].as<std::string>(), 1, INT32_MAX),
+          parse_int("--max-tokens", flags["max-tokens"].as<std::string>(), 1, INT32_MAX),
           sampling_flags(flags), text_flag(flags, "logits")};
 }
 
@@ -61,17 +62,17 @@ std::optional<TokenIds> ids_in(std::string prompt) {
   return tokens;
 }
 
-Codec::Form form_for(const SampleRequest& request, const Codec::Model& model) {
+TextCodec::Form form_for(const SampleRequest& request, const TextCodec::Model& model) {
   if (request.form) return *request.form;
   const std::optional<TokenIds> ids = ids_in(request.prompt);
-  if (!ids || model.is_of_bytes()) return Codec::Form::text;
-  if (!model.tokenizer.has_vocabulary()) return Codec::Form::ids;
-  if (ids->empty()) return Codec::Form::text;
-  if (request.prompt.starts_with('[')) return Codec::Form::ids;
+  if (!ids || model.is_of_bytes()) return TextCodec::Form::text;
+  if (!model.tokenizer.has_vocabulary()) return TextCodec::Form::ids;
+  if (ids->empty()) return TextCodec::Form::text;
+  if (request.prompt.starts_with('[')) return TextCodec::Form::ids;
   print_warning(
       "--prompt is only numbers, so it is read as token ids. Say which is meant with --format ids "
       "or --format text");
-  return Codec::Form::ids;
+  return TextCodec::Form::ids;
 }
 
 TokenIds read_prompt_ids(const std::string& prompt, int64_t vocab) {
@@ -85,7 +86,7 @@ TokenIds read_prompt_ids(const std::string& prompt, int64_t vocab) {
 }
 
 // Never empty.
-TokenIds read_prompt(const SampleRequest& request, Codec& codec) {
+TokenIds read_prompt(const SampleRequest& request, TextCodec& codec) {
   if (const std::optional<std::string>& reason = codec.why_no_text()) {
     if (request.form || !request.prompt.empty()) throw InputError("--prompt: ", *reason);
     print_warning("printing token ids: " + *reason);
@@ -117,15 +118,16 @@ Detokenizer print_prompt(const std::string& given, const TokenIds& tokens,
 
 void write_logits(const std::string& file, const at::Tensor& logits) {
   std::string bytes = safetensors_header({{"logits", at::kFloat, logits.sizes().vec()}});
-  replace_file(with_home(file),
-               bytes.append(static_cast<const char*>(logits.const_data_ptr()), logits.nbytes()));
+  write_atomically(
+      expand_user(file),
+      bytes.append(static_cast<const char*>(logits.const_data_ptr()), logits.nbytes()));
 }
 
 void print_sample(const SavedModel& saved, at::Device device, const SampleRequest& request) {
   TensorReader reader(saved.manifest.index);
   reader.open_all_files();
-  const Codec::Model model = Codec::Model::of(saved, reader);
-  Codec codec(model, form_for(request, model));
+  const TextCodec::Model model = TextCodec::Model::of(saved, reader);
+  TextCodec codec(model, form_for(request, model));
   const TokenIds prompt = read_prompt(request, codec);
   const int64_t context =
       std::min(saved.model.positions.value_or(1), std::ssize(prompt) + request.tokens);
@@ -136,11 +138,11 @@ void print_sample(const SavedModel& saved, at::Device device, const SampleReques
   const std::unique_ptr<Decoder> decoder = load_decoder(saved, reader, device, context);
 
   Detokenizer detokenizer = print_prompt(request.prompt, prompt, codec.table());
-  Continuation continuation(*decoder, prompt, request.sampling, request.logits_file.has_value());
+  TokenGenerator continuation(*decoder, prompt, request.sampling, request.logits_file.has_value());
   for (int64_t count = 0; count < request.tokens && std::cout; ++count) {
-    const int64_t token = continuation.next(codec.choices());
+    const int64_t token = continuation.next(codec.sampled_vocab());
     std::cout << detokenizer.add(token) << std::flush;
-    if (std::ranges::count(codec.own_stops().tokens, TokenIds{token}) > 0) break;
+    if (std::ranges::count(codec.eos_stops().tokens, TokenIds{token}) > 0) break;
   }
   std::cout << detokenizer.finish() << '\n';
   if (request.logits_file) write_logits(*request.logits_file, continuation.logits());
@@ -156,7 +158,7 @@ int sample_command(const Arguments& arguments) {
   treat_standard_output_as_data();
   const Mesh mesh({}, 0, device_flag(*flags), nullptr);
   load_newest_intact(
-      Source::named((*flags)["SOURCE"].as<std::string>()), mesh,
+      ModelSource::named((*flags)["SOURCE"].as<std::string>()), mesh,
       [&](const SavedModel& saved) { print_sample(saved, mesh.device(), request); }, warn_of);
   return 0;
 }

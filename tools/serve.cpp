@@ -11,7 +11,7 @@
 namespace braid {
 namespace {
 
-constexpr auto kTimeBetweenLooks = std::chrono::milliseconds(250);
+constexpr auto kReloadPollInterval = std::chrono::milliseconds(250);
 
 cxxopts::Options serve_options() {
   cxxopts::Options options(
@@ -35,16 +35,16 @@ cxxopts::Options serve_options() {
   return options;
 }
 
-int whole_flag(const cxxopts::ParseResult& flags, const std::string& name, int least, int most) {
-  return whole_number("--" + name, flags[name].as<std::string>(), least, most);
+int integer_flag(const cxxopts::ParseResult& flags, const std::string& name, int min, int max) {
+  return parse_int("--" + name, flags[name].as<std::string>(), min, max);
 }
 
 BatchLimits batch_limits(const cxxopts::ParseResult& flags) {
   const std::chrono::duration<double, std::milli> wait(
-      real_number("--max-wait-ms", flags["max-wait-ms"].as<std::string>(), 0, 60'000));
-  return {static_cast<size_t>(whole_flag(flags, "batch-size", 1, 4096)),
+      parse_double("--max-wait-ms", flags["max-wait-ms"].as<std::string>(), 0, 60'000));
+  return {static_cast<size_t>(integer_flag(flags, "batch-size", 1, 4096)),
           std::chrono::duration_cast<BatchLimits::Clock::duration>(wait),
-          static_cast<size_t>(whole_flag(flags, "queue", 0, 65536))};
+          static_cast<size_t>(integer_flag(flags, "queue", 0, 65536))};
 }
 
 ServingOptions serving_options(const cxxopts::ParseResult& flags) {
@@ -54,14 +54,14 @@ ServingOptions serving_options(const cxxopts::ParseResult& flags) {
     throw InputError("--precision is '", precision, "', but must be one of: auto, fp32, bf16");
   if (precision == "bf16" || (precision == "auto" && options.device.is_cuda()))
     options.dtype = at::kBFloat16;
-  if (flags.count("context") > 0) options.context = whole_flag(flags, "context", 1, INT32_MAX);
+  if (flags.count("context") > 0) options.context = integer_flag(flags, "context", 1, INT32_MAX);
   return options;
 }
 
 // Clients are told the port beforehand, so another would not do.
 std::unique_ptr<HttpServer> open_server(const cxxopts::ParseResult& flags) {
-  const int port = whole_flag(flags, "port", 0, 65535);
-  const Tokens tokens = Tokens::from_environment();
+  const int port = integer_flag(flags, "port", 0, 65535);
+  const AuthTokens tokens = AuthTokens::from_environment();
   if (tokens.read_only && !tokens.full) {
     throw InputError(
         "BRAID_READ_TOKEN is set without BRAID_TOKEN, so no client could ask the model anything. "
@@ -82,12 +82,12 @@ std::unique_ptr<HttpServer> open_server(const cxxopts::ParseResult& flags) {
 // It need not have a checkpoint yet.
 std::filesystem::path run_to_follow(const std::filesystem::path& path) {
   if (std::error_code ignored; exists(path / kMetricsName, ignored)) return path;
-  const Source source = Source::at(path, "SOURCE");
-  if (source.kind == Source::Kind::run)
+  const ModelSource source = ModelSource::at(path, "SOURCE");
+  if (source.kind == ModelSource::Kind::run)
     return std::filesystem::absolute(source.folders.front()).parent_path().parent_path();
   throw InputError(
       "--follow needs a run's folder, and '", path.string(), "' is ",
-      source.kind == Source::Kind::checkpoint ? "one checkpoint" : "a Hugging Face folder");
+      source.kind == ModelSource::Kind::checkpoint ? "one checkpoint" : "a Hugging Face folder");
 }
 
 void print_line(const std::string& line) { std::cout << printable(line) << '\n' << std::flush; }
@@ -95,7 +95,7 @@ void print_line(const std::string& line) { std::cout << printable(line) << '\n' 
 }  // namespace
 
 int serve_command(const Arguments& arguments) {
-  hold_stop_signals();
+  block_stop_signals();
   cxxopts::Options options = serve_options();
   const auto flags = parse_flags(options, arguments, {"SOURCE"});
   if (!flags) return 0;
@@ -104,18 +104,18 @@ int serve_command(const Arguments& arguments) {
   const ServingOptions serving = serving_options(*flags);
   const std::optional<std::filesystem::path> run =
       (*flags)["follow"].as<bool>() ? std::optional(run_to_follow(source)) : std::nullopt;
-  allow_all_descriptors();
+  raise_fd_limit();
 
-  CurrentModel model(serving, print_line, print_warning);
+  ModelManager model(serving, print_line, print_warning);
   ModelService service(source, model, batch_limits(*flags), serving.device);
   const std::unique_ptr<HttpServer> server = open_server(*flags);
-  run ? model.follow(*run) : model.load(Source::named(source));
+  run ? model.follow(*run) : model.load(ModelSource::named(source));
   service.add_routes(*server);
   server->start();
   if (!model.get()) print_line("waiting for a checkpoint that can be read");
   print_line(concat("serving ", server->url(), "/v1"));
   while (pending_stop_signal() == 0) {
-    std::this_thread::sleep_for(kTimeBetweenLooks);
+    std::this_thread::sleep_for(kReloadPollInterval);
     if (run) model.follow(*run);
   }
   print_line("stopping, once the requests at hand are answered");

@@ -1,5 +1,5 @@
+#include "runtime/train.h"
 #include "runtime/launch/stop_signal.h"
-#include "runtime/training.h"
 #include "tools/arguments.h"
 #include "utils/host.h"
 #include "utils/signals.h"
@@ -33,7 +33,7 @@ int train_command(const Arguments& arguments) {
   if (environment.world > 1 && !environment_variable(kLauncherFolderVariable))
     return kSignalStatus + signal;
   finish_standard_streams(status);
-  die_of(signal);
+  die_by_signal(signal);
 }
 
 }  // namespace braid

@@ -1,6 +1,6 @@
 braid_library(braid_utils
-  autograd.cpp box.cpp checksum.cpp device_facts.cpp files.cpp gpu_driver.cpp host.cpp
-  input_file.cpp instant.cpp mapped_file.cpp memory_buffer.cpp notice.cpp
+  autograd.cpp box.cpp checksum.cpp device_info.cpp files.cpp gpu_driver.cpp host.cpp
+  input_file.cpp device_event.cpp mapped_file.cpp memory_buffer.cpp notice.cpp
   output_file.cpp output_queue.cpp partition.cpp printable.cpp progress_bar.cpp
   standard_streams.cpp task_thread.cpp text.cpp viewless.cpp
   USES LibTorch::cpu Threads::Threads ${CMAKE_DL_LIBS}

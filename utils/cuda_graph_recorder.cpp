@@ -4,7 +4,7 @@
 #include <ATen/cuda/CUDAGraph.h>
 
 #include "utils/gpu.h"
-#include "utils/recorder.h"
+#include "utils/graph_recorder.h"
 
 namespace braid {
 namespace {
@@ -22,7 +22,7 @@ cudaStream_t private_stream() {
   return stream;
 }
 
-std::function<void()> player_of(cudaGraph_t graph) {
+std::function<void()> instantiate(cudaGraph_t graph) {
   size_t nodes = 0;
   C10_CUDA_CHECK(cudaGraphGetNodes(graph, nullptr, &nodes));
   if (nodes == 0) return nullptr;
@@ -44,12 +44,12 @@ void mark_capture(auto& caching, c10::DeviceIndex device, bool begins) {
 
 // at::cuda::CUDAGraph would also capture the random generator's state, at the cost of two kernels
 // before each launch, and warn of each empty piece.
-class GraphRecorder final : public Recorder {
+class CudaGraphRecorder final : public GraphRecorder {
  public:
-  GraphRecorder() = default;
-  GraphRecorder(const GraphRecorder&) = delete;
-  GraphRecorder& operator=(const GraphRecorder&) = delete;
-  ~GraphRecorder() override { release_pool(); }
+  CudaGraphRecorder() = default;
+  CudaGraphRecorder(const CudaGraphRecorder&) = delete;
+  CudaGraphRecorder& operator=(const CudaGraphRecorder&) = delete;
+  ~CudaGraphRecorder() override { release_pool(); }
 
   void begin() override {
     if (pool_uses_ == 0) {
@@ -68,7 +68,7 @@ class GraphRecorder final : public Recorder {
   std::function<void()> end() override {
     const auto [status, graph] = end_capture();
     C10_CUDA_CHECK(status);
-    return player_of(graph.get());
+    return instantiate(graph.get());
   }
 
   void abandon() noexcept override {
@@ -107,6 +107,8 @@ class GraphRecorder final : public Recorder {
 
 }  // namespace
 
-std::unique_ptr<Recorder> cuda_graph_recorder() { return std::make_unique<GraphRecorder>(); }
+std::unique_ptr<GraphRecorder> cuda_graph_recorder() {
+  return std::make_unique<CudaGraphRecorder>();
+}
 
 }  // namespace braid

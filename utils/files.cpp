@@ -37,7 +37,7 @@ bool is_present(const std::filesystem::path& path) {
   return exists(path, ignored);
 }
 
-std::string with_home(const std::string& path) {
+std::string expand_user(const std::string& path) {
   if (!path.starts_with('~')) return path;
   const std::string head = path.substr(0, path.find('/'));
   glob_t found{};
@@ -49,7 +49,7 @@ std::string with_home(const std::string& path) {
                    "begin with ./ if the ~ is part of a name");
 }
 
-std::filesystem::path beside(const std::filesystem::path& folder, std::string_view suffix) {
+std::filesystem::path sibling_path(const std::filesystem::path& folder, std::string_view suffix) {
   const bool has_name =
       (folder / "").parent_path().filename().string().find_first_not_of('.') != std::string::npos;
   return ((has_name ? folder : absolute(folder).lexically_normal()) / "").parent_path() += suffix;
@@ -72,7 +72,7 @@ std::string relative_paths_hint() {
   return concat(" (paths are relative to ", std::filesystem::current_path().string(), ")");
 }
 
-void replace_file(const std::filesystem::path& path, std::string_view text) {
+void write_atomically(const std::filesystem::path& path, std::string_view text) {
   const std::filesystem::path partial = concat(path.string(), ".partial");
   std::ofstream file(partial, std::ios::binary);
   file << text;

@@ -22,10 +22,10 @@ InputError unreadable(const std::filesystem::path& path, std::string_view role, 
 bool is_present(const std::filesystem::path& path);
 
 // With a leading ~ or ~name replaced as a shell would. Throws InputError if there is no such home.
-std::string with_home(const std::string& path);
+std::string expand_user(const std::string& path);
 
 // The name of a folder's neighbour: its own with `suffix`, also for "runs/a/" and ".".
-std::filesystem::path beside(const std::filesystem::path& folder, std::string_view suffix);
+std::filesystem::path sibling_path(const std::filesystem::path& folder, std::string_view suffix);
 
 // That of the running program.
 std::filesystem::path program_folder();
@@ -37,7 +37,7 @@ std::optional<std::filesystem::path> user_cache_folder();
 std::string relative_paths_hint();
 
 // Writes under another name and renames, so that a reader sees all of `text` or none of it.
-void replace_file(const std::filesystem::path& path, std::string_view text);
+void write_atomically(const std::filesystem::path& path, std::string_view text);
 
 // A new private folder, which is removed with all that it holds.
 class TemporaryFolder {

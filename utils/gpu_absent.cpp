@@ -1,7 +1,7 @@
 #include <stdexcept>
 
 #include "utils/gpu.h"
-#include "utils/recorder.h"
+#include "utils/graph_recorder.h"
 
 namespace braid {
 namespace {
@@ -21,6 +21,6 @@ void clear_gpu_error() {}
 int64_t gpu_peak_bytes(int /*index*/) { no_cuda(); }
 void reset_gpu_peak_bytes(int /*index*/) { no_cuda(); }
 void* current_gpu_stream() { no_cuda(); }
-std::unique_ptr<Recorder> cuda_graph_recorder() { no_cuda(); }
+std::unique_ptr<GraphRecorder> cuda_graph_recorder() { no_cuda(); }
 
 }  // namespace braid

@@ -43,7 +43,7 @@ std::string three_parts(uint64_t number, uint64_t base) {
 // blocks, and those of many sizes fragment. The user's PYTORCH_ALLOC_CONF has the last word.
 void use_expandable_segments(int index) {
   const std::string given = c10::CachingAllocator::getAllocatorSettings();
-  if (given.find("expandable_segments") != std::string::npos || !gpu_maps_memory(index)) return;
+  if (given.find("expandable_segments") != std::string::npos || !gpu_supports_vmm(index)) return;
   c10::CachingAllocator::setAllocatorSettings(
       concat(given, given.empty() ? "" : ",", "expandable_segments:True"));
 }

@@ -36,7 +36,7 @@ std::vector<std::string> gpu_bus_ids() {
   return ids;
 }
 
-bool gpu_maps_memory(int index) {
+bool gpu_supports_vmm(int index) {
   constexpr int kVirtualMemoryManagementSupported = 102;  // a CUdevice_attribute
   void* driver = dlopen("libcuda.so.1", RTLD_LAZY);
   int device = 0;

@@ -10,6 +10,6 @@ namespace braid {
 std::vector<std::string> gpu_bus_ids();
 
 // Whether that GPU has the driver's virtual memory management, which some virtual ones lack.
-bool gpu_maps_memory(int index);
+bool gpu_supports_vmm(int index);
 
 }  // namespace braid

@@ -47,7 +47,7 @@ double unix_time() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
-void exit_at_once(int status) {
+void fast_exit(int status) {
   const int final_status = finish_standard_streams(status);
   std::fflush(nullptr);  // and so a std::cout that was not taken over
   std::_Exit(final_status);
@@ -60,7 +60,7 @@ void fill_closed_standard_streams() {
   close(descriptor);
 }
 
-void allow_all_descriptors() {
+void raise_fd_limit() {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
   limit.rlim_cur = limit.rlim_max;

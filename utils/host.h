@@ -27,13 +27,13 @@ double steady_seconds();
 // Ends the process without the libraries' destructors, of which LibTorch's take a tenth of a
 // second. The standard streams are finished first, which turns a 0 into a failure if they lose a
 // result.
-[[noreturn]] void exit_at_once(int status);
+[[noreturn]] void fast_exit(int status);
 
 // If one of the first three descriptors is closed, the next file would take its place and its text.
 void fill_closed_standard_streams();
 
 // Raises this process's limit on open files and connections as far as it may.
-void allow_all_descriptors();
+void raise_fd_limit();
 
 // When this process began, which is well before main() if its libraries are on a slow disk.
 double process_start_time();

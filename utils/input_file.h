@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <span>
 
-#include "utils/descriptor.h"
 #include "utils/error.h"
+#include "utils/unique_fd.h"
 
 namespace braid {
 
@@ -33,7 +33,7 @@ class InputFile {
 
  private:
   std::filesystem::path path_;
-  Descriptor descriptor_;
+  UniqueFd descriptor_;
   int64_t size_ = 0;
 };
 

@@ -9,8 +9,8 @@
 #include <csignal>
 #include <utility>
 
-#include "utils/descriptor.h"
 #include "utils/files.h"
+#include "utils/unique_fd.h"
 
 namespace braid {
 namespace {
@@ -62,7 +62,7 @@ MappedFile::MappedFile(const std::filesystem::path& path, std::string_view role,
   if (error) throw unreadable(path, role, error.value());
   if (size == 0) return;
 
-  const Descriptor descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const UniqueFd descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!descriptor.is_open() || fstat(descriptor.get(), &mapped_) != 0)
     throw unreadable(path, role, errno);
   handle_bus_errors();

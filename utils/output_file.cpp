@@ -63,7 +63,7 @@ void write_new_file(const std::filesystem::path& path, std::string_view bytes) {
 }
 
 void sync_folder(const std::filesystem::path& folder) {
-  const Descriptor descriptor(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  const UniqueFd descriptor(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   // EINVAL: this file system, as some network ones, keeps names safe without being asked.
   if (!descriptor.is_open() || (fsync(descriptor.get()) != 0 && errno != EINVAL)) {
     throw write_failure(folder, errno);

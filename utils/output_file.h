@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <string_view>
 
-#include "utils/descriptor.h"
+#include "utils/unique_fd.h"
 
 // Writing that survives a loss of power. All errors are std::system_errors that name the path.
 namespace braid {
@@ -27,7 +27,7 @@ class OutputFile {
   void discard() const;
 
   std::filesystem::path path_;
-  Descriptor descriptor_;
+  UniqueFd descriptor_;
   int64_t unsynced_bytes_ = 0;
   bool finished_ = false;
 };

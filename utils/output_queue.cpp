@@ -19,9 +19,9 @@ namespace {
 // burst is not cut, and nor is a trickle during a long stall.
 constexpr std::chrono::seconds kLongestWaitOfALine{2};
 constexpr size_t kNewestLogBytes = 64 << 10;
-constexpr size_t kMostLogBytes = 16 << 20;
+constexpr size_t kMaxLogBytes = 16 << 20;
 
-constexpr size_t kMostResultBytes = 1 << 20;
+constexpr size_t kMaxResultBytes = 1 << 20;
 constexpr std::chrono::milliseconds kTimeUntilStalled{250};
 
 // At the end: how long a reader may take nothing, and what a slow one is still given after that.
@@ -80,7 +80,7 @@ void OutputQueue::add(std::string_view text, Kind kind) {
     text.remove_prefix(part.size());
   }
   drop_logs(kNewestLogBytes, kLongestWaitOfALine);
-  drop_logs(kMostLogBytes, {});
+  drop_logs(kMaxLogBytes, {});
   changed_.notify_all();
 }
 
@@ -132,12 +132,12 @@ void OutputQueue::write_out(const Entry& entry) {
 
 bool OutputQueue::is_backed_up() const {
   const std::scoped_lock lock(mutex_);
-  return result_bytes_ > kMostResultBytes;
+  return result_bytes_ > kMaxResultBytes;
 }
 
 void OutputQueue::await_room() {
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return result_bytes_ <= kMostResultBytes; });
+  changed_.wait(lock, [&] { return result_bytes_ <= kMaxResultBytes; });
 }
 
 bool OutputQueue::await_unless_stalled() {

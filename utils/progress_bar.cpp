@@ -11,7 +11,7 @@ namespace braid {
 namespace {
 
 constexpr int64_t kBarWidth = 20;
-constexpr double kMostSecondsBetweenLines = 30;
+constexpr double kMaxSecondsBetweenLines = 30;
 
 }  // namespace
 
@@ -20,7 +20,7 @@ ProgressBar::ProgressBar(std::string label) : label_(std::move(label)), began_(s
 void ProgressBar::advance(int64_t done, int64_t total) {
   const double seconds = steady_seconds() - began_;
   if (seconds < next_line_ || done == total) return;
-  next_line_ = seconds + std::clamp(seconds / 4, 1.0, kMostSecondsBetweenLines);
+  next_line_ = seconds + std::clamp(seconds / 4, 1.0, kMaxSecondsBetweenLines);
   show(done, total);
 }
 

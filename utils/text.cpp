@@ -48,26 +48,26 @@ std::string signal_name(int signal) {
   return name != nullptr ? concat("SIG", name) : concat("signal ", signal);
 }
 
-std::string shell_word(const std::string& word) {
+std::string shell_quote(const std::string& word) {
   const auto is_plain = [](char letter) {
     return std::isalnum(letter, std::locale::classic()) ||
            std::string_view("_-+=.,/:@").find(letter) != std::string_view::npos;
   };
   if (std::ranges::all_of(word, is_plain)) return word;
   if (printable(word) != word) {
-    const std::string quoted = substituted(substituted(word, "\\", "\\\\"), "'", "\\'");
+    const std::string quoted = replace_all(replace_all(word, "\\", "\\\\"), "'", "\\'");
     return concat("$'", printable(quoted), '\'');
   }
-  return concat('\'', substituted(word, "'", R"('\'')"), '\'');
+  return concat('\'', replace_all(word, "'", R"('\'')"), '\'');
 }
 
-bool has_any_of(std::string_view text, std::initializer_list<std::string_view> phrases) {
+bool contains_any(std::string_view text, std::initializer_list<std::string_view> phrases) {
   return std::ranges::any_of(phrases, [&](std::string_view phrase) {
     return text.find(phrase) != std::string_view::npos;
   });
 }
 
-std::string substituted(std::string text, std::string_view mark, std::string_view value) {
+std::string replace_all(std::string text, std::string_view mark, std::string_view value) {
   for (size_t at = text.find(mark); at != std::string::npos;
        at = text.find(mark, at + value.size())) {
     text.replace(at, mark.size(), value);
@@ -110,7 +110,7 @@ std::string duration_text(double seconds) {
   return two_units(total / 86400, 'd', total / 3600 % 24, 'h');
 }
 
-int whole_number(std::string_view name, std::string_view text, int least, int most) {
+int parse_int(std::string_view name, std::string_view text, int least, int most) {
   int number = 0;
   const auto [stop, error] = std::from_chars(text.begin(), text.end(), number);
   if (error != std::errc() || stop != text.end() || number < least || number > most) {
@@ -120,7 +120,7 @@ int whole_number(std::string_view name, std::string_view text, int least, int mo
   return number;
 }
 
-double real_number(std::string_view name, const std::string& text, double least, double most) {
+double parse_double(std::string_view name, const std::string& text, double least, double most) {
   char* end = nullptr;
   const double number = std::strtod(text.c_str(), &end);
   if (!text.empty() && *end == '\0' && number >= least && number <= most) return number;

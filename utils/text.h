@@ -32,12 +32,12 @@ std::string ranks_text(const std::vector<int>& ranks);
 std::string signal_name(int signal);
 
 // Quoted, if a shell would otherwise change it.
-std::string shell_word(const std::string& word);
+std::string shell_quote(const std::string& word);
 
-bool has_any_of(std::string_view text, std::initializer_list<std::string_view> phrases);
+bool contains_any(std::string_view text, std::initializer_list<std::string_view> phrases);
 
 // With every `mark` replaced.
-std::string substituted(std::string text, std::string_view mark, std::string_view value);
+std::string replace_all(std::string text, std::string_view mark, std::string_view value);
 
 // "1,234,567".
 std::string with_commas(int64_t number);
@@ -55,8 +55,8 @@ std::string milliseconds_text(double seconds);
 std::string duration_text(double seconds);
 
 // Reads the setting called `name`. Throws InputError unless `text` is such a number and no more.
-int whole_number(std::string_view name, std::string_view text, int least, int most);
-double real_number(std::string_view name, const std::string& text, double least, double most);
+int parse_int(std::string_view name, std::string_view text, int least, int most);
+double parse_double(std::string_view name, const std::string& text, double least, double most);
 
 // The number of insertions, deletions and replacements that turn `from` into `to`.
 size_t edit_distance(std::string_view from, std::string_view to);

@@ -6,11 +6,12 @@
 // where LibTorch's form skips only blocks of 512 keys.
 namespace braid::cpu {
 
-bool takes_attention(const at::Tensor& packed, Heads heads);
+bool supports_attention(const at::Tensor& packed, GqaHeads heads);
 
-Attended attention(const at::Tensor& packed, Heads heads, const at::Tensor& documents);
+AttentionOutput attention(const at::Tensor& packed, GqaHeads heads, const at::Tensor& cu_seqlens);
 
-QkvGradients attention_backward(const at::Tensor& gradient, const at::Tensor& packed, Heads heads,
-                                const Attended& attended, const at::Tensor& documents);
+QkvGradients attention_backward(const at::Tensor& gradient, const at::Tensor& packed,
+                                GqaHeads heads, const AttentionOutput& attended,
+                                const at::Tensor& cu_seqlens);
 
 }  // namespace braid::cpu

@@ -11,55 +11,56 @@ constexpr int64_t kVector = 8;
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array would drop the attributes
 // Each sum is taken in the order of the depth, so every shape of tile gives the same bits.
 template <class V, int Rows, int Panels>
-void multiply_tile(const PanelProduct& product, int64_t top, int64_t first_panel) {
+void multiply_tile(const PanelGemm& args, int64_t top, int64_t first_panel) {
   constexpr int kToAPanel = kPanelWidth * sizeof(float) / sizeof(V);
   constexpr int kAcross = Panels * kToAPanel;
-  const Matrix left = product.left.from(top, 0);
-  const float* const panels = product.panel.data + first_panel * product.panel_step;
-  float* const output = product.output + top * product.output_step + first_panel * kPanelWidth;
+  const Matrix left = args.left.from(top, 0);
+  const float* const panels = args.panel.data + first_panel * args.panel_stride;
+  float* const output = args.output + top * args.output_stride + first_panel * kPanelWidth;
   V sums[Rows][kAcross] = {};
-  if (product.ahead.data != nullptr) {
+  if (args.ahead.data != nullptr) {
 #pragma GCC unroll 32
     for (int n = 0; n < Rows * Panels; ++n) {
-      __builtin_prefetch(output + n / Panels * product.output_step + n % Panels * kPanelWidth,
+      __builtin_prefetch(output + n / Panels * args.output_stride + n % Panels * kPanelWidth,
                          /*rw=*/1);
-      fetch(product.ahead.at(top + n / Panels, first_panel + n % Panels));
+      prefetch_l2(args.ahead.at(top + n / Panels, first_panel + n % Panels));
     }
   }
 #pragma GCC unroll 4
-  for (int64_t k = 0; k < product.depth; ++k) {
-    const float* const line = panels + k * product.panel.row_step;
+  for (int64_t k = 0; k < args.depth; ++k) {
+    const float* const line = panels + k * args.panel.row_stride;
 #pragma GCC unroll 32
     for (int n = 0; n < Rows * kAcross; ++n) {
       const int j = n % kAcross;
       const auto* const part =
-          reinterpret_cast<const Unaligned<V>*>(line + j / kToAPanel * product.panel_step);
+          reinterpret_cast<const Unaligned<V>*>(line + j / kToAPanel * args.panel_stride);
       sums[n / kAcross][j] += *left.at(n / kAcross, k) * part[j % kToAPanel].vector;
     }
   }
-  if (product.addend.data != nullptr) {
-    const Matrix addend = product.addend.from(top, first_panel * kPanelWidth);
+  if (args.addend.data != nullptr) {
+    const Matrix addend = args.addend.from(top, first_panel * kPanelWidth);
 #pragma GCC unroll 32
     for (int n = 0; n < Rows * kAcross; ++n) {
       const auto* const row = reinterpret_cast<const Unaligned<V>*>(addend.at(n / kAcross, 0));
       sums[n / kAcross][n % kAcross] += row[n % kAcross].vector;
     }
   }
-  const int64_t output_step = product.output_step;  // a store might change it, for all GCC knows
+  const int64_t output_stride = args.output_stride;  // a store might change it, for all GCC knows
 #pragma GCC unroll 32
   for (int n = 0; n < Rows * kAcross; ++n) {
-    auto* const row = reinterpret_cast<Unaligned<V>*>(output + n / kAcross * output_step);
+    auto* const row = reinterpret_cast<Unaligned<V>*>(output + n / kAcross * output_stride);
     row[n % kAcross].vector = sums[n / kAcross][n % kAcross];
   }
 }
 
 // Three rounds of shuffles, each of which swaps blocks twice as large as the one before.
-void turn_square(const float* source, int64_t source_step, float* target, int64_t target_step) {
+void transpose_8x8(const float* source, int64_t source_stride, float* target,
+                   int64_t target_stride) {
   Vector a[kVector];
   Vector b[kVector];
 #pragma GCC unroll 8
   for (int i = 0; i < kVector; ++i)
-    a[i] = reinterpret_cast<const Unaligned<>*>(source + i * source_step)->vector;
+    a[i] = reinterpret_cast<const Unaligned<>*>(source + i * source_stride)->vector;
 #pragma GCC unroll 4
   for (int i = 0; i < kVector; i += 2) {
     b[i] = __builtin_shufflevector(a[i], a[i + 1], 0, 8, 1, 9, 4, 12, 5, 13);
@@ -73,66 +74,67 @@ void turn_square(const float* source, int64_t source_step, float* target, int64_
   }
 #pragma GCC unroll 4
   for (int i = 0; i < 4; ++i) {
-    reinterpret_cast<Unaligned<>*>(target + i * target_step)->vector =
+    reinterpret_cast<Unaligned<>*>(target + i * target_stride)->vector =
         __builtin_shufflevector(a[i], a[i + 4], 0, 1, 2, 3, 8, 9, 10, 11);
-    reinterpret_cast<Unaligned<>*>(target + (i + 4) * target_step)->vector =
+    reinterpret_cast<Unaligned<>*>(target + (i + 4) * target_stride)->vector =
         __builtin_shufflevector(a[i], a[i + 4], 4, 5, 6, 7, 12, 13, 14, 15);
   }
 }
 // NOLINTEND(modernize-avoid-c-arrays)
 
 template <class V, int Rows, int Panels>
-void multiply_column(const PanelProduct& product, int64_t panel) {
+void multiply_column(const PanelGemm& args, int64_t panel) {
   int64_t top = 0;
   // Eight rows go as two fours, since two alone would leave the multipliers idle.
-  for (; product.rows - top >= Rows && (Rows != 6 || product.rows - top != 8); top += Rows) {
-    multiply_tile<V, Rows, Panels>(product, top, panel);
+  for (; args.rows - top >= Rows && (Rows != 6 || args.rows - top != 8); top += Rows) {
+    multiply_tile<V, Rows, Panels>(args, top, panel);
   }
-  for (; product.rows - top >= 4; top += 4) multiply_tile<V, 4, Panels>(product, top, panel);
-  for (; top < product.rows; ++top) multiply_tile<V, 1, Panels>(product, top, panel);
+  for (; args.rows - top >= 4; top += 4) multiply_tile<V, 4, Panels>(args, top, panel);
+  for (; top < args.rows; ++top) multiply_tile<V, 1, Panels>(args, top, panel);
 }
 
-BRAID_AVX2 void multiply_tiles(const PanelProduct& product) {
-  for (int64_t panel = 0; panel < product.panels; ++panel)
-    multiply_column<Vector, kTileRows, 1>(product, panel);
+BRAID_AVX2 void multiply_tiles(const PanelGemm& args) {
+  for (int64_t panel = 0; panel < args.panels; ++panel)
+    multiply_column<Vector, kTileRows, 1>(args, panel);
 }
 
-BRAID_AVX512 void multiply_wide_tiles(const PanelProduct& product) {
+BRAID_AVX512 void multiply_wide_tiles(const PanelGemm& args) {
   int64_t panel = 0;
-  for (; panel + 4 <= product.panels; panel += 4)
-    multiply_column<WideVector, kTileRows, 4>(product, panel);
-  for (; panel < product.panels; ++panel) multiply_column<WideVector, 8, 1>(product, panel);
+  for (; panel + 4 <= args.panels; panel += 4)
+    multiply_column<WideVector, kTileRows, 4>(args, panel);
+  for (; panel < args.panels; ++panel) multiply_column<WideVector, 8, 1>(args, panel);
 }
 
 BRAID_AVX2 void copy_in_vectors(Matrix source, int64_t rows, int64_t columns, float* target,
-                                int64_t target_step) {
-  const bool turns = source.column_step != 1;
-  const int64_t whole_rows = turns ? rows / kVector * kVector : rows;
+                                int64_t target_stride) {
+  const bool transposes = source.column_stride != 1;
+  const int64_t whole_rows = transposes ? rows / kVector * kVector : rows;
   const int64_t whole_columns = columns / kVector * kVector;
-  for (int64_t i = 0; i < whole_rows; i += turns ? kVector : 1) {
+  for (int64_t i = 0; i < whole_rows; i += transposes ? kVector : 1) {
     for (int64_t j = 0; j < whole_columns; j += kVector) {
-      float* const place = target + i * target_step + j;
-      if (turns) turn_square(source.at(i, j), source.column_step, place, target_step);
-      if (!turns)
+      float* const place = target + i * target_stride + j;
+      if (transposes) transpose_8x8(source.at(i, j), source.column_stride, place, target_stride);
+      if (!transposes)
         reinterpret_cast<Unaligned<>*>(place)->vector =
             reinterpret_cast<const Unaligned<>*>(source.at(i, j))->vector;
     }
   }
   for (int64_t i = whole_columns == columns ? whole_rows : 0; i < rows; ++i) {
     for (int64_t j = i < whole_rows ? whole_columns : 0; j < columns; ++j) {
-      target[i * target_step + j] = *source.at(i, j);
+      target[i * target_stride + j] = *source.at(i, j);
     }
   }
 }
 
 }  // namespace
 
-void multiply_panel(const PanelProduct& product) {
-  has_avx512() ? multiply_wide_tiles(product) : multiply_tiles(product);
+void panel_gemm(const PanelGemm& args) {
+  has_avx512() ? multiply_wide_tiles(args) : multiply_tiles(args);
 }
 
-void copy_matrix(Matrix source, int64_t rows, int64_t columns, float* target, int64_t target_step) {
-  copy_in_vectors(source, rows, columns, target, target_step);
+void copy_matrix(Matrix source, int64_t rows, int64_t columns, float* target,
+                 int64_t target_stride) {
+  copy_in_vectors(source, rows, columns, target, target_stride);
 }
 
 }  // namespace braid::cpu

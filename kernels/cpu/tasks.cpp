@@ -9,7 +9,7 @@
 
 namespace braid::cpu {
 
-void share_tasks(int64_t count, const std::function<Worker()>& begin) {
+void parallel_tasks(int64_t count, const std::function<Worker()>& begin) {
   std::atomic<int64_t> next = 0;
   at::parallel_for(0, std::min<int64_t>(count, at::get_num_threads()), 1, [&](int64_t, int64_t) {
     [[maybe_unused]] const FlushSubnormals flush;

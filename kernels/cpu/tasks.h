@@ -9,6 +9,6 @@ namespace braid::cpu {
 // order. `begin` is called once on each of those threads, and gives the function that runs its
 // tasks. Subnormal results are flushed meanwhile.
 using Worker = std::function<void(int64_t task)>;
-void share_tasks(int64_t count, const std::function<Worker()>& begin);
+void parallel_tasks(int64_t count, const std::function<Worker()>& begin);
 
 }  // namespace braid::cpu

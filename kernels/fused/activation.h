@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/fused/outlet.h"
+#include "kernels/fused/epilogue.h"
 
 namespace braid::fused {
 
@@ -15,14 +15,14 @@ BRAID_HOST_DEVICE float gelu_gate(float x) {
 struct GeluForward {
   Strips strips;
   const Element* input;
-  Outlet outlet;
+  Epilogue epilogue;
 
   template <class L>
   BRAID_HOST_DEVICE void operator()(const L& lane, int64_t team) const {
-    Writer<L> output(outlet);
-    strips.for_spots(lane, team, [&](const Spot& spot) {
-      const auto x = load_spot<L>(input, strips.width, spot);
-      output.put(spot.row, spot.column, L::map([&](int k) { return x[k] * gelu_gate(x[k]); }));
+    EpilogueWriter<L> output(epilogue);
+    strips.for_coords(lane, team, [&](const PackCoord& coord) {
+      const auto x = load_at<L>(input, strips.width, coord);
+      output.put(coord.row, coord.column, L::map([&](int k) { return x[k] * gelu_gate(x[k]); }));
     });
     output.finish(lane);
   }
@@ -32,15 +32,15 @@ struct GeluBackward {
   Strips strips;
   const Element* input;
   const Element* gradient;
-  Outlet outlet;  // may be the input
+  Epilogue epilogue;  // may be the input
 
   template <class L>
   BRAID_HOST_DEVICE void operator()(const L& lane, int64_t team) const {
-    Writer<L> output(outlet);
-    strips.for_spots(lane, team, [&](const Spot& spot) {
-      const auto x = load_spot<L>(input, strips.width, spot);
-      const auto dy = load_spot<L>(gradient, strips.width, spot);
-      output.put(spot, L::map([&](int k) {
+    EpilogueWriter<L> output(epilogue);
+    strips.for_coords(lane, team, [&](const PackCoord& coord) {
+      const auto x = load_at<L>(input, strips.width, coord);
+      const auto dy = load_at<L>(gradient, strips.width, coord);
+      output.put(coord, L::map([&](int k) {
                    const float gate = gelu_gate(x[k]);
                    const float slope = kGeluLinear + 3 * kGeluCubic * x[k] * x[k];
                    return dy[k] * gate * (1 + x[k] * (1 - gate) * slope);
@@ -53,15 +53,15 @@ struct GeluBackward {
 struct SwigluForward {
   Strips strips;
   const Element* input;  // a row is strips.width gates, then as many values
-  Outlet outlet;
+  Epilogue epilogue;
 
   template <class L>
   BRAID_HOST_DEVICE void operator()(const L& lane, int64_t team) const {
-    Writer<L> output(outlet);
-    strips.for_spots(lane, team, [&](const Spot& spot) {
-      const auto gate = load_spot<L>(input, 2 * strips.width, spot);
-      const auto value = load_spot<L>(input, 2 * strips.width, spot, strips.width);
-      output.put(spot.row, spot.column,
+    EpilogueWriter<L> output(epilogue);
+    strips.for_coords(lane, team, [&](const PackCoord& coord) {
+      const auto gate = load_at<L>(input, 2 * strips.width, coord);
+      const auto value = load_at<L>(input, 2 * strips.width, coord, strips.width);
+      output.put(coord.row, coord.column,
                  L::map([&](int k) { return gate[k] * sigmoid(gate[k]) * value[k]; }));
     });
     output.finish(lane);
@@ -72,22 +72,22 @@ struct SwigluBackward {
   Strips strips;
   const Element* input;
   const Element* gradient;
-  Outlet outlet;  // may be the input
+  Epilogue epilogue;  // may be the input
 
   template <class L>
   BRAID_HOST_DEVICE void operator()(const L& lane, int64_t team) const {
-    Writer<L> to_gates(outlet);
-    Writer<L> to_values(outlet);
-    strips.for_spots(lane, team, [&](Spot spot) {
-      const auto gate = load_spot<L>(input, 2 * strips.width, spot);
-      const auto value = load_spot<L>(input, 2 * strips.width, spot, strips.width);
-      const auto dy = load_spot<L>(gradient, strips.width, spot);
+    EpilogueWriter<L> to_gates(epilogue);
+    EpilogueWriter<L> to_values(epilogue);
+    strips.for_coords(lane, team, [&](PackCoord coord) {
+      const auto gate = load_at<L>(input, 2 * strips.width, coord);
+      const auto value = load_at<L>(input, 2 * strips.width, coord, strips.width);
+      const auto dy = load_at<L>(gradient, strips.width, coord);
       const auto open = L::map([&](int k) { return sigmoid(gate[k]); });
-      to_gates.put(spot, L::map([&](int k) {
+      to_gates.put(coord, L::map([&](int k) {
                      return dy[k] * value[k] * open[k] * (1 + gate[k] * (1 - open[k]));
                    }));
-      spot.column += strips.width;
-      to_values.put(spot, L::map([&](int k) { return dy[k] * gate[k] * open[k]; }));
+      coord.column += strips.width;
+      to_values.put(coord, L::map([&](int k) { return dy[k] * gate[k] * open[k]; }));
     });
     to_gates.finish(lane);
     to_values.finish(lane);

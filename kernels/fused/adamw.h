@@ -7,7 +7,7 @@
 namespace braid::fused {
 
 // One of Adam's running averages. It holds 1 - beta and ln(beta), as a float near 1 loses them.
-struct Average {
+struct Ema {
   float rate;
   float log_beta;
 
@@ -30,8 +30,8 @@ struct AdamW {
   const float* gradient_scale;
   const float* step;
   const bool* applies;
-  Average first;
-  Average second;
+  Ema first;
+  Ema second;
   float eps;
   float weight_decay;
 

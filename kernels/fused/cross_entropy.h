@@ -24,25 +24,25 @@ struct LogitRows {
   // One pass: each lane keeps a running maximum, and its sum of exponentials relative to that.
   template <class L>
   BRAID_HOST_DEVICE float log_sum_exp(const L& lane, int64_t row) const {
-    float peak = -FLT_MAX;
+    float lane_max = -FLT_MAX;
     typename L::Floats sums{};
     lane.for_packs(tokens, [&](int column) {
       const int ahead = column + lane.team.size() * L::kWidth;
       if (ahead < tokens) L::prefetch(data, row * width + ahead);
       const auto loaded = L::load(data, row * width + column);
       const auto x = L::map([&](int k) { return column + k < tokens ? loaded[k] : -FLT_MAX; });
-      float pack_peak = x[0];
-      for (int k = 1; k < L::kWidth; ++k) pack_peak = larger(pack_peak, x[k]);
-      if (pack_peak > peak) {
-        const float shrink = exponential(peak - pack_peak);
+      float pack_max = x[0];
+      for (int k = 1; k < L::kWidth; ++k) pack_max = larger(pack_max, x[k]);
+      if (pack_max > lane_max) {
+        const float shrink = exponential(lane_max - pack_max);
         sums = L::map([&](int k) { return sums[k] * shrink; });
-        peak = pack_peak;
+        lane_max = pack_max;
       }
-      sums = L::map([&](int k) { return sums[k] + exponential(x[k] - peak); });
+      sums = L::map([&](int k) { return sums[k] + exponential(x[k] - lane_max); });
     });
-    const float row_peak = lane.team.max(peak);
-    const float shrink = exponential(peak - row_peak);
-    return row_peak + logf(lane.sum(L::map([&](int k) { return sums[k] * shrink; })));
+    const float row_max = lane.team.max(lane_max);
+    const float shrink = exponential(lane_max - row_max);
+    return row_max + logf(lane.sum(L::map([&](int k) { return sums[k] * shrink; })));
   }
 
   template <class L>
@@ -54,7 +54,7 @@ struct LogitRows {
   // Overwrites the logits with (softmax - one hot) / token_count, and the padding with zeros. It
   // begins at the row's end, which log_sum_exp() has read last and so left in the cache.
   template <class L>
-  BRAID_HOST_DEVICE void write_gradient(const L& lane, int64_t row, float normaliser,
+  BRAID_HOST_DEVICE void write_gradient(const L& lane, int64_t row, float lse,
                                         float token_count) const {
     const int label = label_column(row);
     const float weight = labels[row] < 0 ? 0.0F : 1 / token_count;
@@ -64,7 +64,7 @@ struct LogitRows {
       if (ahead >= 0) L::prefetch(data, row * width + ahead);
       const auto x = L::load(data, row * width + column);
       L::store(data, row * width + column, [&](int k) {
-        const float error = exponential(x[k] - normaliser) - (column + k == label ? 1.0F : 0.0F);
+        const float error = exponential(x[k] - lse) - (column + k == label ? 1.0F : 0.0F);
         return column + k < tokens ? error * weight : 0.0F;
       });
     });
@@ -78,9 +78,9 @@ struct LossStatistics {
 
   template <class L>
   BRAID_HOST_DEVICE void operator()(const L& lane, int64_t row) const {
-    const float normaliser = logits.log_sum_exp(lane, row);
-    if (!lane.leads()) return;
-    log_sum_exp[row] = normaliser;
+    const float lse = logits.log_sum_exp(lane, row);
+    if (!lane.is_leader()) return;
+    log_sum_exp[row] = lse;
     label_logit[row] = logits.label_logit<L>(row);
   }
 };
@@ -105,10 +105,10 @@ struct CrossEntropy {
   template <class L>
   BRAID_HOST_DEVICE void operator()(const L& lane, int64_t row) const {
     // Shared out before the other reductions, so that no lane overwrites it before it is read.
-    const float label_logit = lane.team.sum(lane.leads() ? logits.label_logit<L>(row) : 0.0F);
-    const float normaliser = logits.log_sum_exp(lane, row);
-    if (lane.leads()) losses[row] = logits.labels[row] < 0 ? 0.0F : normaliser - label_logit;
-    logits.write_gradient(lane, row, normaliser, *token_count);
+    const float label_logit = lane.team.sum(lane.is_leader() ? logits.label_logit<L>(row) : 0.0F);
+    const float lse = logits.log_sum_exp(lane, row);
+    if (lane.is_leader()) losses[row] = logits.labels[row] < 0 ? 0.0F : lse - label_logit;
+    logits.write_gradient(lane, row, lse, *token_count);
   }
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/fused/outlet.h"
+#include "kernels/fused/epilogue.h"
 #include "utils/hash.h"
 
 namespace braid::fused {
@@ -45,17 +45,17 @@ struct ResidualSum {
 struct AddDropout {
   Strips strips;
   ResidualSum sum;
-  Outlet outlet;  // may be the branch
+  Epilogue epilogue;  // may be the branch
 
   template <class L>
   BRAID_HOST_DEVICE void operator()(const L& lane, int64_t team) const {
-    Writer<L> output(outlet);
+    EpilogueWriter<L> output(epilogue);
     strips.for_rows(team, [&](const StripRow& row) {
       const uint64_t key = sum.row_key(row.first.row);
-      row.for_packs(lane, [&](const Spot& spot) {
-        const int64_t at = spot.row * strips.width + spot.column;
-        if (!spot.closes) L::prefetch(sum.branch, at + strips.width);
-        output.put(spot, sum.pack<L>(at, key, spot.column));
+      row.for_packs(lane, [&](const PackCoord& coord) {
+        const int64_t at = coord.row * strips.width + coord.column;
+        if (!coord.is_last_row) L::prefetch(sum.branch, at + strips.width);
+        output.put(coord, sum.pack<L>(at, key, coord.column));
       });
     });
     output.finish(lane);

@@ -11,8 +11,8 @@ struct SortedLookups {
 
   const int64_t* ids;  // ascending
   int64_t rows;
-  int64_t first_held;
-  int64_t end_held;
+  int64_t vocab_begin;
+  int64_t vocab_end;
   float* table;
   float* carries;  // [strips, width]: the sums of runs that began in an earlier strip
   int width;
@@ -25,8 +25,8 @@ struct SortedLookups {
 
   template <class L, class Floats>
   BRAID_HOST_DEVICE void add_to_table(int64_t id, int column, const Floats& sum) const {
-    if (id < first_held || id >= end_held) return;
-    const int64_t at = (id - first_held) * width + column;
+    if (id < vocab_begin || id >= vocab_end) return;
+    const int64_t at = (id - vocab_begin) * width + column;
     const auto before = L::load(table, at);
     L::store(table, at, [&](int k) { return before[k] + sum[k]; });
   }

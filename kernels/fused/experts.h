@@ -47,24 +47,24 @@ struct WeightedSwigluBackward {
       L::store(input, gates_at + width, [&](int k) { return weight * dy[k] * gate[k] * open[k]; });
     });
     const float sum = lane.sum(sums);
-    if (lane.leads()) weight_gradients[row] = sum;
+    if (lane.is_leader()) weight_gradients[row] = sum;
   }
 };
 
 // Each token gathers its rows, so it needs no atomics, and its bits repeat.
-struct SumRows {
+struct UnpermuteSum {
   const Element* rows;
   const int64_t* places;  // [tokens, picks]
   Element* sums;
-  int picks;
+  int top_k;
   int width;
 
   template <class L>
   BRAID_HOST_DEVICE void operator()(const L& lane, int64_t token) const {
     lane.for_packs(width, [&](int column) {
       typename L::Floats sum{};
-      for (int pick = 0; pick < picks; ++pick) {
-        const auto term = L::load(rows, places[token * picks + pick] * width + column);
+      for (int choice = 0; choice < top_k; ++choice) {
+        const auto term = L::load(rows, places[token * top_k + choice] * width + column);
         sum = L::map([&](int k) { return sum[k] + term[k]; });
       }
       L::store(sums, token * width + column, [&](int k) { return sum[k]; });

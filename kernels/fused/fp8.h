@@ -14,8 +14,8 @@
 
 namespace braid::fused {
 
-inline constexpr float kLargestE4m3 = 448;
-inline constexpr float kLargestE5m2 = 57344;
+inline constexpr float kE4m3Max = 448;
+inline constexpr float kE5m2Max = 57344;
 
 // To the nearest, and at most the largest finite number. A NaN stays one.
 template <int Width>
@@ -32,20 +32,20 @@ BRAID_HOST_DEVICE Pack<uint8_t, Width> to_fp8(const Pack<float, Width>& x, bool 
   }
 #else
   for (int k = 0; k < Width; ++k) {
-    bytes[k] = is_e5m2 ? c10::Float8_e5m2(std::clamp(x[k], -kLargestE5m2, kLargestE5m2)).x
-                       : c10::Float8_e4m3fn(std::clamp(x[k], -kLargestE4m3, kLargestE4m3)).x;
+    bytes[k] = is_e5m2 ? c10::Float8_e5m2(std::clamp(x[k], -kE5m2Max, kE5m2Max)).x
+                       : c10::Float8_e4m3fn(std::clamp(x[k], -kE4m3Max, kE4m3Max)).x;
   }
 #endif
   return bytes;
 }
 
 // Any number of teams may call at once. `value` is not negative.
-BRAID_HOST_DEVICE void raise_to(float& peak, float value) {
+BRAID_HOST_DEVICE void atomic_max(float& amax, float value) {
 #ifdef __CUDA_ARCH__
   // Looking first spares nearly all of them the atomic. Such floats are ordered as their bits are.
-  if (value > __ldcg(&peak)) atomicMax(reinterpret_cast<int*>(&peak), __float_as_int(value));
+  if (value > __ldcg(&amax)) atomicMax(reinterpret_cast<int*>(&amax), __float_as_int(value));
 #else
-  const std::atomic_ref<float> shared(peak);
+  const std::atomic_ref<float> shared(amax);
   for (float seen = shared.load(); value > seen && !shared.compare_exchange_weak(seen, value);) {
   }
 #endif
@@ -73,14 +73,14 @@ struct TransposeBytes {
     for (int i = lane.team.index(); i < kTilesDown * kTilesAcross; i += lane.team.size()) {
       const int64_t row = (team / teams_across() * kTilesDown + i % kTilesDown) * kTile;
       const int64_t column = (team % teams_across() * kTilesAcross + i / kTilesDown) * kTile;
-      if (row < rows && column < columns) turn_tile(row, column);
+      if (row < rows && column < columns) transpose_tile(row, column);
     }
   }
 
  private:
   using Line = Pack<uint32_t, kTile / 4>;
 
-  BRAID_HOST_DEVICE void turn_tile(int64_t row, int64_t column) const {
+  BRAID_HOST_DEVICE void transpose_tile(int64_t row, int64_t column) const {
     Pack<Line, kTile> lines;
     BRAID_UNROLL
     for (int i = 0; i < kTile; ++i) {
@@ -88,12 +88,12 @@ struct TransposeBytes {
     }
     BRAID_UNROLL
     for (int j = 0; j < kTile; ++j) {
-      Line turned{};
+      Line transposed{};
       BRAID_UNROLL
       for (int i = 0; i < kTile; ++i) {
-        turned[i / 4] |= (lines[i][j / 4] >> (j % 4 * 8) & 0xFFU) << (i % 4 * 8);
+        transposed[i / 4] |= (lines[i][j / 4] >> (j % 4 * 8) & 0xFFU) << (i % 4 * 8);
       }
-      *reinterpret_cast<Line*>(output + (column + j) * rows + row) = turned;
+      *reinterpret_cast<Line*>(output + (column + j) * rows + row) = transposed;
     }
   }
 };

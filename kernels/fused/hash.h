@@ -27,7 +27,7 @@ struct ChunkHashes {
       }
     });
     const uint64_t total = lane.team.sum(partial);
-    if (lane.leads()) hashes[row] = static_cast<int64_t>(total);
+    if (lane.is_leader()) hashes[row] = static_cast<int64_t>(total);
   }
 };
 

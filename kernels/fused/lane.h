@@ -44,7 +44,7 @@ BRAID_HOST_DEVICE void store_whole(T* place, const Pack<T, Width>& pack) {
 }
 
 // What a Team has, as a CPU's team of one has it. All of a team's lanes must call a reduction.
-struct LoneTeam {
+struct SingleLaneTeam {
   static int index() { return 0; }
   static int size() { return 1; }
   static float sum(float value) { return value; }
@@ -59,7 +59,7 @@ struct Lane {
 
   Team team;
 
-  BRAID_HOST_DEVICE bool leads() const { return team.index() == 0; }
+  BRAID_HOST_DEVICE bool is_leader() const { return team.index() == 0; }
 
   // Calls `visit(column)` for the first column of each of this lane's packs.
   template <class Visit>

@@ -18,9 +18,10 @@ namespace braid::fused {
 // A kernel that is listed here is compiled for every processor, element type and pack width.
 using Kernel =
     std::variant<GeluForward, GeluBackward, SwigluForward, SwigluBackward, AddDropout, NormForward,
-                 NormBackward, FoldSums, Rotate, JoinHeads, LossStatistics, LossGradient,
-                 CrossEntropy, EmbeddingRuns, EmbeddingCarries, TransposeBytes, SquareSums,
-                 ChunkHashes, AdamW, WeightedSwiglu, WeightedSwigluBackward, SumRows>;
+                 NormBackward, ReduceColumnSums, ApplyRope, PackQkvGradients, LossStatistics,
+                 LossGradient, CrossEntropy, EmbeddingRuns, EmbeddingCarries, TransposeBytes,
+                 SquareSums, ChunkHashes, AdamW, WeightedSwiglu, WeightedSwigluBackward,
+                 UnpermuteSum>;
 
 struct Launch {
   Kernel kernel;

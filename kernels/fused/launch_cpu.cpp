@@ -38,9 +38,9 @@ void run_rows_fastest(const K& kernel, L lane, int64_t begin, int64_t end) {
 
 void launch_on_cpu(const Launch& launch) {
   const int64_t rows = divide_up(kElementsPerTask, launch.width * launch.depth);
-  cpu::share_tasks(divide_up(launch.rows, rows), [&]() -> cpu::Worker {
+  cpu::parallel_tasks(divide_up(launch.rows, rows), [&]() -> cpu::Worker {
     return [&](int64_t task) {
-      dispatch<LoneTeam>(launch, [&](const auto& kernel, auto lane) {
+      dispatch<SingleLaneTeam>(launch, [&](const auto& kernel, auto lane) {
         run_rows_fastest(kernel, lane, task * rows, std::min((task + 1) * rows, launch.rows));
       });
     };

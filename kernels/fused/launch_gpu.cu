@@ -19,7 +19,7 @@ void queue(const Launch& launch, const K& kernel) {
   // A lane that walks down a strip has enough to do with one pack.
   const int64_t packs_per_lane = launch.depth > 1 ? 1 : kPacksPerLane;
   const int64_t wanted = divide_up(launch.width, L::kWidth * packs_per_lane);
-  const auto lanes = static_cast<unsigned>(std::min<int64_t>(round_up(wanted, kWarp), kMostLanes));
+  const auto lanes = static_cast<unsigned>(std::min<int64_t>(round_up(wanted, kWarp), kMaxLanes));
   const dim3 block(lanes, lanes == kWarp ? kWarpTeamsPerBlock : 1);
   const auto blocks = static_cast<unsigned>(divide_up(launch.rows, block.y));
   const auto stream = static_cast<cudaStream_t>(current_gpu_stream());

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/fused/dropout.h"
-#include "kernels/fused/outlet.h"
+#include "kernels/fused/epilogue.h"
 
 // LayerNorm if `centered`, else RMSNorm. A row's statistics are its mean (0 unless centered) and
 // the inverse of its root mean square about that. Passes after a row's first read it from the
@@ -13,7 +13,7 @@ struct NormForward {
   Element* input;  // the sum's branch; if there is a residual, it is overwritten by the sum
   const Element* weight;
   const Element* bias;  // null unless centered
-  Outlet outlet;
+  Epilogue epilogue;
   float* statistics;
   int width;
   bool centered;
@@ -33,11 +33,11 @@ struct NormForward {
     const float moment = lane.sum(partial) / static_cast<float>(width);
     const float mean = centered ? moment : 0.0F;
     const float scale = 1 / sqrtf((centered ? variance(lane, start, mean) : moment) + eps);
-    if (lane.leads()) {
+    if (lane.is_leader()) {
       statistics[2 * row] = mean;
       statistics[2 * row + 1] = scale;
     }
-    Writer<L> output(outlet);
+    EpilogueWriter<L> output(epilogue);
     lane.for_packs(width, [&](int column) {
       const auto x = L::load(input, start + column);
       const auto w = L::load(weight, column);
@@ -65,10 +65,10 @@ struct NormBackward {
   const float* statistics;
   const Element* weight;
   const Element* gradient;
-  const Element* bypass;  // the gradient that came around the norm; null: zeros
-  float* weight_sums;     // [strips, width]
-  float* bias_sums;       // null unless centered
-  Outlet outlet;          // may be the gradient
+  const Element* residual_grad;  // the gradient that came around the norm; null: zeros
+  float* weight_sums;            // [strips, width]
+  float* bias_sums;              // null unless centered
+  Epilogue epilogue;             // may be the gradient
 
   template <class L>
   struct Sums {
@@ -85,18 +85,19 @@ struct NormBackward {
   template <class L>
   BRAID_HOST_DEVICE void operator()(const L& lane, int64_t team) const {
     Sums<L> sums;
-    Writer<L> output(outlet);
+    EpilogueWriter<L> output(epilogue);
     strips.for_rows(team, [&](const StripRow& row) {
       const float mean = statistics[2 * row.first.row];
       const float scale = statistics[2 * row.first.row + 1];
       const Correction correction = first_pass(lane, row, mean, scale, sums);
-      row.for_packs(lane, [&](const Spot& spot) {
-        const int64_t at = spot.row * strips.width + spot.column;
+      row.for_packs(lane, [&](const PackCoord& coord) {
+        const int64_t at = coord.row * strips.width + coord.column;
         const auto x = L::load(input, at);
         const auto dy = L::load(gradient, at);
-        const auto w = L::load(weight, spot.column);
-        const auto other = bypass != nullptr ? L::load(bypass, at) : typename L::Floats{};
-        output.put(spot, L::map([&](int k) {
+        const auto w = L::load(weight, coord.column);
+        const auto other =
+            residual_grad != nullptr ? L::load(residual_grad, at) : typename L::Floats{};
+        output.put(coord, L::map([&](int k) {
                      return other[k] + scale * (dy[k] * w[k] - correction.offset -
                                                 (x[k] - mean) * correction.slope);
                    }));
@@ -112,16 +113,16 @@ struct NormBackward {
     const bool centered = bias_sums != nullptr;
     typename L::Floats plain{};
     typename L::Floats projected{};
-    row.for_packs(lane, [&](const Spot& spot) {
-      if (bypass != nullptr) L::prefetch(bypass, spot.row * width + spot.column);
-      const auto x = load_spot<L>(input, width, spot);
-      const auto dy = load_spot<L>(gradient, width, spot);
-      const auto w = L::load(weight, spot.column);
-      const auto pull = L::map([&](int k) { return dy[k] * (x[k] - mean) * scale; });
+    row.for_packs(lane, [&](const PackCoord& coord) {
+      if (residual_grad != nullptr) L::prefetch(residual_grad, coord.row * width + coord.column);
+      const auto x = load_at<L>(input, width, coord);
+      const auto dy = load_at<L>(gradient, width, coord);
+      const auto w = L::load(weight, coord.column);
+      const auto dy_xhat = L::map([&](int k) { return dy[k] * (x[k] - mean) * scale; });
       plain = L::map([&](int k) { return plain[k] + dy[k] * w[k]; });
-      projected = L::map([&](int k) { return projected[k] + pull[k] * w[k]; });
-      sums.weight.add(weight_sums, width, spot, pull);
-      if (centered) sums.bias.add(bias_sums, width, spot, dy);
+      projected = L::map([&](int k) { return projected[k] + dy_xhat[k] * w[k]; });
+      sums.weight.add(weight_sums, width, coord, dy_xhat);
+      if (centered) sums.bias.add(bias_sums, width, coord, dy);
     });
     return {centered ? lane.sum(plain) / static_cast<float>(width) : 0.0F,
             lane.sum(projected) * scale / static_cast<float>(width)};

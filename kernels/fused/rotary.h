@@ -1,11 +1,11 @@
 #pragma once
 
-#include "kernels/fused/outlet.h"
+#include "kernels/fused/epilogue.h"
 
 namespace braid::fused {
 
 // Turns channels j and j + half of each of a token's first `heads` heads, in place.
-struct Rotate {
+struct ApplyRope {
   Element* data;
   const float* table;        // [positions, 2, half]: cosines, then sines
   const int64_t* positions;  // by row
@@ -31,7 +31,7 @@ struct Rotate {
 
 // Lays the gradients of the queries, the keys and the values side by side, and on the way turns the
 // first two back.
-struct JoinHeads {
+struct PackQkvGradients {
   Strips strips;
   const Element* queries;
   const Element* keys;
@@ -41,31 +41,32 @@ struct JoinHeads {
   const float* table;  // null: nothing was turned
   const int64_t* positions;
   int half;
-  Outlet outlet;
+  Epilogue epilogue;
 
   template <class L>
   BRAID_HOST_DEVICE void operator()(const L& lane, int64_t team) const {
-    Writer<L> output(outlet);
-    strips.for_spots(lane, team, [&](const Spot& spot) { output.put(spot, pack<L>(spot)); });
+    EpilogueWriter<L> output(epilogue);
+    strips.for_coords(lane, team,
+                      [&](const PackCoord& coord) { output.put(coord, pack<L>(coord)); });
     output.finish(lane);
   }
 
   template <class L>
-  BRAID_HOST_DEVICE L::Floats pack(const Spot& spot) const {
+  BRAID_HOST_DEVICE L::Floats pack(const PackCoord& coord) const {
     const int values_begin = query_width + key_width;
-    if (spot.column >= values_begin) return load_spot<L>(values, key_width, spot, -values_begin);
-    const bool is_query = spot.column < query_width;
+    if (coord.column >= values_begin) return load_at<L>(values, key_width, coord, -values_begin);
+    const bool is_query = coord.column < query_width;
     const Element* const source = is_query ? queries : keys;
     const int width = is_query ? query_width : key_width;
     const int shift = is_query ? 0 : -query_width;
-    const auto own = load_spot<L>(source, width, spot, shift);
+    const auto own = load_at<L>(source, width, coord, shift);
     if (table == nullptr) return own;
 
-    const int channel = spot.column % (2 * half);
+    const int channel = coord.column % (2 * half);
     const bool is_low = channel < half;
     const auto partner =
-        L::load(source, spot.row * width + spot.column + shift + (is_low ? half : -half));
-    const int64_t angles = positions[spot.row] * 2 * half + (is_low ? channel : channel - half);
+        L::load(source, coord.row * width + coord.column + shift + (is_low ? half : -half));
+    const int64_t angles = positions[coord.row] * 2 * half + (is_low ? channel : channel - half);
     const auto cosine = L::load(table, angles);
     const auto sine = L::load(table, angles + half);
     const float sign = is_low ? 1.0F : -1.0F;

@@ -6,7 +6,7 @@
 namespace braid::fused {
 
 inline constexpr int kWarp = 32;
-inline constexpr int kMostLanes = 512;
+inline constexpr int kMaxLanes = 512;
 
 // threadIdx.x counts the lanes. A team is one warp, with threadIdx.y counting the block's teams, or
 // else the whole block; only then does it use barriers.
@@ -29,7 +29,7 @@ struct GpuTeam {
     }
     if (size() == kWarp) return value;
 
-    __shared__ Number by_warp[kMostLanes / kWarp];
+    __shared__ Number by_warp[kMaxLanes / kWarp];
     __syncthreads();  // the previous reduction may still be read
     if (index() % kWarp == 0) by_warp[index() / kWarp] = value;
     __syncthreads();
@@ -40,7 +40,7 @@ struct GpuTeam {
 };
 
 template <class K, class L>
-__global__ void __launch_bounds__(kMostLanes) run_rows(const K kernel, const int64_t rows) {
+__global__ void __launch_bounds__(kMaxLanes) run_rows(const K kernel, const int64_t rows) {
   const int64_t row = int64_t{blockIdx.x} * blockDim.y + threadIdx.y;
   if (row < rows) kernel(L{}, row);
 }

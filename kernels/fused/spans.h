@@ -28,7 +28,7 @@ struct SquareSums {
       partial = L::map([&](int k) { return partial[k] + (column + k < length ? x[k] * x[k] : 0); });
     });
     const float total = lane.sum(partial);
-    if (lane.leads()) sums[row] = total;
+    if (lane.is_leader()) sums[row] = total;
   }
 };
 

@@ -3,32 +3,32 @@
 #include "kernels/fused/lane.h"
 
 // For kernels that sum down columns as they pass. A team takes a strip of rows and leaves its own
-// sums, which FoldSums then adds in a fixed order. Atomics would be shorter, but the copies of a
-// parameter on the tensor ranks must get the same bits.
+// sums, which ReduceColumnSums then adds in a fixed order. Atomics would be shorter, but the copies
+// of a parameter on the tensor ranks must get the same bits.
 namespace braid::fused {
 
 // A pack of a strip.
-struct Spot {
+struct PackCoord {
   int64_t strip;
   int64_t row;
   int column;
-  bool opens;  // its row is the strip's first
-  bool closes;
+  bool is_first_row;  // its row is the strip's first
+  bool is_last_row;
   bool is_first_pack;  // of this lane's in the row
 };
 
 // A team's columns of one row.
 struct StripRow {
-  Spot first;
+  PackCoord first;
   int columns;
 
   template <class L, class Visit>
   BRAID_HOST_DEVICE void for_packs(const L& lane, Visit visit) const {
     lane.for_packs(columns, [&](int offset) {
-      Spot spot = first;
-      spot.column += offset;
-      spot.is_first_pack = offset == lane.team.index() * L::kWidth;
-      visit(spot);
+      PackCoord coord = first;
+      coord.column += offset;
+      coord.is_first_pack = offset == lane.team.index() * L::kWidth;
+      visit(coord);
     });
   }
 };
@@ -56,7 +56,7 @@ struct Strips {
   }
 
   template <class L, class Visit>
-  BRAID_HOST_DEVICE void for_spots(const L& lane, int64_t team, Visit visit) const {
+  BRAID_HOST_DEVICE void for_coords(const L& lane, int64_t team, Visit visit) const {
     for_rows(team, [&](const StripRow& row) { row.for_packs(lane, visit); });
   }
 };
@@ -66,13 +66,14 @@ template <class L>
 class ColumnSums {
  public:
   // `sums` is [strips, width].
-  BRAID_HOST_DEVICE void add(float* sums, int width, const Spot& spot, const L::Floats& terms) {
-    const int64_t at = spot.strip * width + spot.column;
-    if (spot.is_first_pack) {
+  BRAID_HOST_DEVICE void add(float* sums, int width, const PackCoord& coord,
+                             const L::Floats& terms) {
+    const int64_t at = coord.strip * width + coord.column;
+    if (coord.is_first_pack) {
       own_ = L::map([&](int k) { return own_[k] + terms[k]; });
-      if (spot.closes) L::store(sums, at, [&](int k) { return own_[k]; });
+      if (coord.is_last_row) L::store(sums, at, [&](int k) { return own_[k]; });
     } else {
-      const auto above = spot.opens ? typename L::Floats{} : L::load(sums, at);
+      const auto above = coord.is_first_row ? typename L::Floats{} : L::load(sums, at);
       L::store(sums, at, [&](int k) { return above[k] + terms[k]; });
     }
   }
@@ -82,7 +83,7 @@ class ColumnSums {
 };
 
 // Adds the strips' sums to up to three totals. A team takes kWidePack columns of one of them.
-struct FoldSums {
+struct ReduceColumnSums {
   const float* sums;  // [totals, strips, width]
   float* first_total;
   float* second_total;
@@ -90,12 +91,12 @@ struct FoldSums {
   int strips;
   int width;
 
-  BRAID_HOST_DEVICE int teams_to_a_total() const { return (width + kWidePack - 1) / kWidePack; }
+  BRAID_HOST_DEVICE int teams_per_total() const { return (width + kWidePack - 1) / kWidePack; }
 
   template <class L>
   BRAID_HOST_DEVICE void operator()(const L& lane, int64_t team) const {
-    const int which = static_cast<int>(team) / teams_to_a_total();
-    const int begin = static_cast<int>(team) % teams_to_a_total() * kWidePack;
+    const int which = static_cast<int>(team) / teams_per_total();
+    const int begin = static_cast<int>(team) % teams_per_total() * kWidePack;
     float* const later_total = which == 1 ? second_total : third_total;
     float* const total = which == 0 ? first_total : later_total;
     for (int column = begin; column < begin + kWidePack && column < width; column += L::kWidth) {
@@ -106,7 +107,7 @@ struct FoldSums {
       }
       BRAID_UNROLL
       for (int k = 0; k < L::kWidth; ++k) sum[k] = lane.team.sum(sum[k]);
-      if (!lane.leads()) continue;
+      if (!lane.is_leader()) continue;
       const auto before = L::load(total, column);
       L::store(total, column, [&](int k) { return before[k] + sum[k]; });
     }

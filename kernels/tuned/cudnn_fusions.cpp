@@ -18,40 +18,40 @@ using Node = std::shared_ptr<fe::graph::Tensor_attributes>;
 using Mode = fe::PointwiseMode_t;
 
 // Each takes a second or so to compile.
-constexpr int64_t kMostPlans = 3;
+constexpr int64_t kMaxPlans = 3;
 
-enum Slot : uint8_t { left = 1, right, bias, gates, before, gates_out, before_out, after_out };
+enum Slot : uint8_t { left = 1, right, bias, gates, pre_act, gates_out, pre_act_out, post_act_out };
 
-// The tensors that the graph reads and writes. With SwiGLU, `before` is the values' half alone. A
+// The tensors that the graph reads and writes. With SwiGLU, `pre_act` is the values' half alone. A
 // tile of its forward would need columns from both halves, so a plain product gives the gates
 // first.
 struct Operands {
-  explicit Operands(const Fusion& fusion) {
+  explicit Operands(const FusedGemmArgs& fusion) {
     const bool gated = fusion.activation == Activation::swiglu;
     const int64_t rows = fusion.left.size(0);
-    const int64_t whole = (fusion.is_backward() ? fusion.before : fusion.right).size(1);
+    const int64_t whole = (fusion.is_backward() ? fusion.pre_act : fusion.right).size(1);
     const int64_t width = gated ? whole / 2 : whole;
     const auto first = [&](const at::Tensor& all) { return all.narrow(-1, 0, width); };
     const auto last = [&](const at::Tensor& all) { return all.narrow(-1, whole - width, width); };
-    result.before = at::empty({rows, whole}, fusion.left.options());
-    slots = {{left, fusion.left}, {before_out, last(result.before)}};
+    result.pre_act = at::empty({rows, whole}, fusion.left.options());
+    slots = {{left, fusion.left}, {pre_act_out, last(result.pre_act)}};
     if (fusion.is_backward()) {
-      slots.insert({{right, fusion.right}, {before, last(fusion.before)}});
-      if (gated) slots.insert({{gates, first(fusion.before)}, {gates_out, first(result.before)}});
+      slots.insert({{right, fusion.right}, {pre_act, last(fusion.pre_act)}});
+      if (gated) slots.insert({{gates, first(fusion.pre_act)}, {gates_out, first(result.pre_act)}});
       return;
     }
-    result.after = at::empty({rows, width}, fusion.left.options());
-    slots.insert({{right, last(fusion.right)}, {after_out, result.after}});
+    result.post_act = at::empty({rows, width}, fusion.left.options());
+    slots.insert({{right, last(fusion.right)}, {post_act_out, result.post_act}});
     if (fusion.bias.defined()) slots[bias] = last(fusion.bias).unsqueeze(0);
     if (!gated) return;
-    slots[gates] = first(result.before);
-    gates_product.emplace(Product{fusion.left, first(fusion.right), slots[gates],
-                                  fusion.bias.defined() ? first(fusion.bias) : at::Tensor()});
+    slots[gates] = first(result.pre_act);
+    gate_gemm.emplace(GemmArgs{fusion.left, first(fusion.right), slots[gates],
+                               fusion.bias.defined() ? first(fusion.bias) : at::Tensor()});
   }
 
   std::map<Slot, at::Tensor> slots;
-  std::optional<Product> gates_product;
-  Activated result;
+  std::optional<GemmArgs> gate_gemm;
+  ActivationPair result;
 };
 
 class GraphWriter {
@@ -63,24 +63,24 @@ class GraphWriter {
   }
 
   void write() {
-    const Node product = graph_.matmul(input(left), input(right), fe::graph::Matmul_attributes());
-    slots_.contains(before) ? write_backward(product) : write_forward(product);
+    const Node matmul = graph_.matmul(input(left), input(right), fe::graph::Matmul_attributes());
+    slots_.contains(pre_act) ? write_backward(matmul) : write_forward(matmul);
   }
 
  private:
-  void write_forward(const Node& product) {
-    const Node sum = slots_.contains(bias) ? apply(Mode::ADD, product, input(bias)) : product;
-    output(before_out, apply(Mode::IDENTITY, sum));
-    output(after_out, slots_.contains(gates) ? apply(Mode::MUL, sum, swish(input(gates)))
-                                             : apply(Mode::GELU_APPROX_TANH_FWD, sum));
+  void write_forward(const Node& matmul) {
+    const Node sum = slots_.contains(bias) ? apply(Mode::ADD, matmul, input(bias)) : matmul;
+    output(pre_act_out, apply(Mode::IDENTITY, sum));
+    output(post_act_out, slots_.contains(gates) ? apply(Mode::MUL, sum, swish(input(gates)))
+                                                : apply(Mode::GELU_APPROX_TANH_FWD, sum));
   }
 
-  void write_backward(const Node& pull) {
+  void write_backward(const Node& dy) {
     if (!slots_.contains(gates))
-      return output(before_out, apply(Mode::GELU_APPROX_TANH_BWD, pull, input(before)));
+      return output(pre_act_out, apply(Mode::GELU_APPROX_TANH_BWD, dy, input(pre_act)));
     const Node gate = input(gates);
-    output(gates_out, apply(Mode::SWISH_BWD, apply(Mode::MUL, pull, input(before)), gate));
-    output(before_out, apply(Mode::MUL, pull, swish(gate)));
+    output(gates_out, apply(Mode::SWISH_BWD, apply(Mode::MUL, dy, input(pre_act)), gate));
+    output(pre_act_out, apply(Mode::MUL, dy, swish(gate)));
   }
 
   Node swish(const Node& gate) { return apply(Mode::SWISH_FWD, gate); }
@@ -160,14 +160,14 @@ std::shared_ptr<Graph> deserialize(const std::string& bytes) {
 
 }  // namespace
 
-FusedRun load_cudnn_fusion(const ProductRun& multiply, const at::Tensor& workspace,
-                           const std::string& bytes) {
+FusedGemm load_cudnn_fusion(const GemmAlgo& gemm, const at::Tensor& workspace,
+                            const std::string& bytes) {
   const std::shared_ptr<Graph> graph = deserialize(bytes);
   if (graph->get_workspace_size() > workspace.numel())
     throw std::runtime_error("cuDNN: the plan needs too large a workspace");
-  return [graph, &multiply, workspace](const Fusion& fusion) {
+  return [graph, &gemm, workspace](const FusedGemmArgs& fusion) {
     const Operands operands(fusion);
-    if (operands.gates_product) multiply(*operands.gates_product);
+    if (operands.gate_gemm) gemm(*operands.gate_gemm);
     std::unordered_map<int64_t, void*> addresses;
     for (const auto& [slot, tensor] : operands.slots) addresses[slot] = tensor.data_ptr();
     check(graph->execute(at::native::getCudnnHandle(), addresses, workspace.data_ptr()));
@@ -175,7 +175,7 @@ FusedRun load_cudnn_fusion(const ProductRun& multiply, const at::Tensor& workspa
   };
 }
 
-std::vector<CompiledFusion> compile_cudnn_fusions(const Fusion& fusion, const ProductRun& multiply,
+std::vector<CompiledFusion> compile_cudnn_fusions(const FusedGemmArgs& fusion, const GemmAlgo& gemm,
                                                   const at::Tensor& workspace) {
   if (fusion.left.scalar_type() != at::kBFloat16) return {};
   const Operands operands(fusion);
@@ -183,7 +183,7 @@ std::vector<CompiledFusion> compile_cudnn_fusions(const Fusion& fusion, const Pr
   std::vector<CompiledFusion> compiled;
   std::exception_ptr failure;
   for (int64_t i = 0; graph && i < graph->get_execution_plan_count(); ++i) {
-    if (std::ssize(compiled) == kMostPlans) break;
+    if (std::ssize(compiled) == kMaxPlans) break;
     try {
       check(graph->build_plan_at_index(i));
       std::vector<uint8_t> stored;
@@ -191,7 +191,7 @@ std::vector<CompiledFusion> compile_cudnn_fusions(const Fusion& fusion, const Pr
       // It goes the way that it will go in later runs, and is tried once, since a plan that was
       // built may still fail to launch.
       const std::string bytes(stored.begin(), stored.end());
-      const FusedRun run = load_cudnn_fusion(multiply, workspace, bytes);
+      const FusedGemm run = load_cudnn_fusion(gemm, workspace, bytes);
       run(fusion);
       compiled.push_back({run, bytes});
     } catch (const std::exception&) {

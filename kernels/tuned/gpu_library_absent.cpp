@@ -1,10 +1,10 @@
 #include <stdexcept>
 
-#include "kernels/tuned/library.h"
+#include "kernels/tuned/gemm_library.h"
 
 namespace braid {
 
-std::unique_ptr<ProductLibrary> gpu_product_library(at::Device /*device*/) {
+std::unique_ptr<GemmLibrary> gpu_gemm_library(at::Device /*device*/) {
   throw std::logic_error("this build of Braid has no GPU libraries");
 }
 

@@ -23,8 +23,8 @@ double norm_of(const at::Tensor& tensor, double order) {
 
 }  // namespace
 
-std::vector<int64_t> describe(std::initializer_list<const at::Tensor*> tensors,
-                              std::vector<int64_t> shapes) {
+std::vector<int64_t> signature_of(std::initializer_list<const at::Tensor*> tensors,
+                                  std::vector<int64_t> shapes) {
   for (const at::Tensor* tensor : tensors) {
     shapes.push_back(tensor->defined() ? static_cast<int64_t>(tensor->scalar_type()) : -1);
     if (!tensor->defined()) continue;
@@ -52,17 +52,18 @@ at::Tensor RandomOperands::like(const at::Tensor& real, double deviation) {
       .as_strided(real.sizes(), real.strides(), offset);
 }
 
-Norms::Norms(const at::Tensor& tensor)
-    : euclidean(norm_of(tensor, 2)), largest(norm_of(tensor, INFINITY)) {}
+TensorNorms::TensorNorms(const at::Tensor& tensor)
+    : l2(norm_of(tensor, 2)), largest(norm_of(tensor, INFINITY)) {}
 
-bool Norms::are_within(double tolerance, const Norms& result) const {
+bool TensorNorms::are_within(double tolerance, const TensorNorms& result) const {
   constexpr double kOfOneElement = 5;
-  return std::isfinite(euclidean) && euclidean <= tolerance * result.euclidean &&
+  return std::isfinite(l2) && l2 <= tolerance * result.l2 &&
          largest <= kOfOneElement * tolerance * result.largest;
 }
 
 bool is_close(const at::Tensor& actual, const at::Tensor& expected, double tolerance) {
-  return !expected.defined() || Norms(actual.sub_(expected)).are_within(tolerance, Norms(expected));
+  return !expected.defined() ||
+         TensorNorms(actual.sub_(expected)).are_within(tolerance, TensorNorms(expected));
 }
 
 }  // namespace braid

@@ -7,8 +7,8 @@
 namespace braid {
 
 // Adds to `shapes` all by which a library may tell these tensors from others. Any may be undefined.
-std::vector<int64_t> describe(std::initializer_list<const at::Tensor*> tensors,
-                              std::vector<int64_t> shapes);
+std::vector<int64_t> signature_of(std::initializer_list<const at::Tensor*> tensors,
+                                  std::vector<int64_t> shapes);
 
 // A step's own operands may be zeros or NaNs, which would prove nothing. These come from a
 // generator of their own, so a model's random numbers do not depend on what was cached.
@@ -24,13 +24,13 @@ class RandomOperands {
 };
 
 // A tensor's 2-norm and its largest magnitude. Taking them waits for the device.
-struct Norms {
-  explicit Norms(const at::Tensor& tensor);
+struct TensorNorms {
+  explicit TensorNorms(const at::Tensor& tensor);
 
   // Of an error, beside its result's. No element may be far off either, as one wrong tile would be.
-  bool are_within(double tolerance, const Norms& result) const;
+  bool are_within(double tolerance, const TensorNorms& result) const;
 
-  double euclidean;
+  double l2;
   double largest;
 };
 

@@ -20,7 +20,7 @@ constexpr double kLargestHalf = 65504;
 constexpr int64_t kBins = 256;
 constexpr int64_t kTableBytes = kBins * kFloatBytes;
 constexpr double kDeviationsBinned = 6;
-constexpr int64_t kMostValuesSorted = 100'000;
+constexpr int64_t kMaxValuesSorted = 100'000;
 
 bool is_binned(Compression form) {
   return form == Compression::uniform8 || form == Compression::quantile8;
@@ -47,15 +47,15 @@ at::Tensor table_in(const at::Tensor& bytes) {
 
 // Of doubles, in which no float's square overflows.
 at::Tensor uniform_bins(const at::Tensor& values) {
-  const auto [deviation, mean] = at::std_mean(values, /*unbiased=*/true);
+  const auto [stddev, mean] = at::std_mean(values, /*unbiased=*/true);
   const at::Tensor width =
-      deviation.mul(kDeviationsBinned / kBins).clamp_min_(std::numeric_limits<double>::min());
+      stddev.mul(kDeviationsBinned / kBins).clamp_min_(std::numeric_limits<double>::min());
   return values.sub(mean).div_(width).round_().add_(kBins / 2).clamp_(0, kBins - 1).to(at::kLong);
 }
 
 at::Tensor quantile_bins(const at::Tensor& values) {
   // Odd, or it would keep to a few of a matrix's columns.
-  const int64_t stride = divide_up(values.numel(), kMostValuesSorted) | 1;
+  const int64_t stride = divide_up(values.numel(), kMaxValuesSorted) | 1;
   const at::Tensor sample = values.slice(0, 0, std::nullopt, stride).msort();
   const at::Tensor places = at::arange(1, kBins, values.options().dtype(at::kLong))
                                 .mul_(sample.numel())

@@ -18,10 +18,10 @@ struct IslandsConfig {
   std::optional<std::vector<double>> shares;
 
   // Whether each island takes that step by itself.
-  bool are_apart_in(int64_t step) const { return count > 1 && step > start_step; }
+  bool is_local_step(int64_t step) const { return count > 1 && step > start_step; }
 
-  bool meet_after(int64_t step, int64_t last_step) const {
-    return are_apart_in(step) && ((step - start_step) % sync_every == 0 || step == last_step);
+  bool syncs_after(int64_t step, int64_t last_step) const {
+    return is_local_step(step) && ((step - start_step) % sync_every == 0 || step == last_step);
   }
 };
 

@@ -44,7 +44,7 @@ AveragingRunner::AveragingRunner(const Communicator& group, at::Device device,
       device_(device),
       tensors_(std::move(tensors)),
       options_(std::move(options)),
-      peers_(call_roll(group, device, tensors_, options_)),
+      peers_(handshake(group, device, tensors_, options_)),
       container_(tensors_.outputs, peers_.fractions,
                  values_per_part(options_.compression, options_.part_bytes)) {
   if (peers_.are_all_auxiliary()) return;

@@ -2,9 +2,9 @@
 
 #include <deque>
 
+#include "parallel/averaging/handshake.h"
 #include "parallel/averaging/part_container.h"
 #include "parallel/averaging/part_reducer.h"
-#include "parallel/averaging/roll_call.h"
 
 namespace braid {
 
@@ -17,7 +17,7 @@ namespace braid {
 class AveragingRunner {
  public:
   // All peers must construct it together. It throws on all alike, before anything is changed: as
-  // call_roll() does, and if the total weight is 0. `group` must outlive it.
+  // handshake() does, and if the total weight is 0. `group` must outlive it.
   AveragingRunner(const Communicator& group, at::Device device, AveragingTensors tensors,
                   AveragingOptions options);
 

@@ -21,7 +21,7 @@ Options rooted_at(int root) {
 
 c10d::AllreduceOptions reducing_as(const Operation& operation) {
   c10d::AllreduceOptions options;
-  options.reduceOp = operation.takes_largest ? c10d::ReduceOp::MAX : c10d::ReduceOp::SUM;
+  options.reduceOp = operation.is_max ? c10d::ReduceOp::MAX : c10d::ReduceOp::SUM;
   return options;
 }
 

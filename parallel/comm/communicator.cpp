@@ -39,8 +39,8 @@ void copy_unless_same(const at::Tensor& output, const at::Tensor& input) {
 }
 
 // Of this rank's memory or GPU, and so no fault of a peer or a link.
-bool is_own_trouble(std::string_view error) {
-  return has_any_of(error, {"out of memory", "tried to allocate", "CUDA error", "Cuda failure"});
+bool is_local_error(std::string_view error) {
+  return contains_any(error, {"out of memory", "tried to allocate", "CUDA error", "Cuda failure"});
 }
 
 }  // namespace
@@ -63,11 +63,11 @@ Operation borrowed(Operation operation) {
 }
 
 Communicator::Communicator(Group group, const Connect& connect, const Watchers& watchers,
-                           Journal& journal, Tape& tape)
-    : group_(std::move(group)), watchers_(watchers), journal_(journal), tape_(tape) {
+                           FlightRecorder& recorder, GraphSegmenter& segmenter)
+    : group_(std::move(group)), watchers_(watchers), recorder_(recorder), segmenter_(segmenter) {
   if (size() == 1) return;
   within(enter("connect", {}), [&] { transport_ = connect(group_); });
-  journal_.watch_links(group_.name, [weak = std::weak_ptr(transport_)] {
+  recorder_.watch_links(group_.name, [weak = std::weak_ptr(transport_)] {
     const std::shared_ptr<Transport> transport = weak.lock();
     return transport && transport->has_failed();
   });
@@ -80,7 +80,7 @@ Pending Communicator::all_reduce(const at::Tensor& output, const at::Tensor& inp
 }
 
 Pending Communicator::all_max(const at::Tensor& tensor) const {
-  return start({.kind = Kind::all_reduce, .output = flattened(tensor), .takes_largest = true});
+  return start({.kind = Kind::all_reduce, .output = flattened(tensor), .is_max = true});
 }
 
 Pending Communicator::broadcast(const at::Tensor& tensor, int root) const {
@@ -141,49 +141,50 @@ Pending Communicator::start(const Operation& operation) const {
     if (operation.input.defined()) copy_unless_same(operation.output, operation.input);
     return {};
   }
-  if (tape_.is_recording()) return record(operation);
-  Call call = enter(name_of(operation.kind), operation.transfers);
+  if (segmenter_.is_recording()) return record(operation);
+  RecordedOp call = enter(name_of(operation.kind), operation.transfers);
   std::function<void()> finish;
   within(call, [&] { finish = transport_->start(operation); });
-  return Pending(
-      [finish = std::move(finish), call = std::move(call), wait = waiting_for(operation), this] {
-        require(!tape_.is_recording(), "a recording cannot wait for what was started before it");
-        watchers_.during(wait, [&] { within(call, finish); });
-      });
+  return Pending([finish = std::move(finish), call = std::move(call), wait = waiting_for(operation),
+                  this] {
+    require(!segmenter_.is_recording(), "a recording cannot wait for what was started before it");
+    watchers_.during(wait, [&] { within(call, finish); });
+  });
 }
 
 // The tensors are held until the wait, so no piece between the two ends is given their memory.
 Pending Communicator::record(const Operation& operation) const {
   const auto in_flight = std::make_shared<Pending>();
-  tape_.on_host([this, in_flight, same = borrowed(operation)] { *in_flight = start(same); });
-  return Pending(
-      [this, in_flight, held = operation] { tape_.on_host([in_flight] { in_flight->wait(); }); });
+  segmenter_.on_host([this, in_flight, same = borrowed(operation)] { *in_flight = start(same); });
+  return Pending([this, in_flight, held = operation] {
+    segmenter_.on_host([in_flight] { in_flight->wait(); });
+  });
 }
 
-Call Communicator::enter(const char* operation, std::span<const Transfer> transfers) const {
-  std::vector<Lane> lanes(std::max<size_t>(transfers.size(), 1), {group_.axis});
+RecordedOp Communicator::enter(const char* operation, std::span<const Transfer> transfers) const {
+  std::vector<OpSequence> sequences(std::max<size_t>(transfers.size(), 1), {group_.axis});
   for (size_t i = 0; i < transfers.size(); ++i) {
-    lanes[i].way =
-        transfers[i].direction == Transfer::Direction::send ? Lane::Way::to : Lane::Way::from;
-    lanes[i].peer = group_.ranks[transfers[i].peer];
+    sequences[i].way = transfers[i].direction == Transfer::Direction::send ? OpSequence::Way::to
+                                                                           : OpSequence::Way::from;
+    sequences[i].peer = group_.ranks[transfers[i].peer];
   }
-  return journal_.enter(operation, lanes);
+  return recorder_.enter(operation, sequences);
 }
 
-void Communicator::within(const Call& call, const std::function<void()>& work) const {
+void Communicator::within(const RecordedOp& call, const std::function<void()>& work) const {
   const auto failure = [&](const char* reason) {
     return CommunicationError(concat(call.operation, " in the ", group_.name, " failed: ", reason));
   };
-  journal_.begin_wait(call);
+  recorder_.begin_wait(call);
   try {
     work();
   } catch (const c10::Error& error) {
-    if (is_own_trouble(error.what_without_backtrace())) throw;
+    if (is_local_error(error.what_without_backtrace())) throw;
     throw failure(error.what_without_backtrace());
   } catch (const std::runtime_error& error) {
     throw failure(error.what());
   }
-  journal_.end_wait();
+  recorder_.end_wait();
 }
 
 Activity Communicator::waiting_for(const Operation& operation) const {

@@ -4,7 +4,7 @@
 
 #include "parallel/activity.h"
 #include "parallel/comm/transport.h"
-#include "parallel/journal.h"
+#include "parallel/flight_recorder.h"
 #include "utils/error.h"
 
 namespace braid {
@@ -49,10 +49,11 @@ class [[nodiscard]] Arriving {
 // output.
 class Communicator {
  public:
-  // `watchers` are told of every wait, and `journal` of every operation. While `tape` records, both
-  // ends of an operation must fall within that. All three must outlive it.
-  Communicator(Group group, const Connect& connect, const Watchers& watchers, Journal& journal,
-               Tape& tape);
+  // `watchers` are told of every wait, and `flight_recorder` of every operation. While
+  // `graph_segmenter` records, both ends of an operation must fall within that. All three must
+  // outlive it.
+  Communicator(Group group, const Connect& connect, const Watchers& watchers,
+               FlightRecorder& recorder, GraphSegmenter& segmenter);
 
   int rank() const { return group_.index; }
   int size() const { return static_cast<int>(group_.ranks.size()); }
@@ -90,13 +91,13 @@ class Communicator {
   Pending start(const Operation& operation) const;
   Pending record(const Operation& operation) const;
   Activity waiting_for(const Operation& operation) const;
-  Call enter(const char* operation, std::span<const Transfer> transfers) const;
-  void within(const Call& call, const std::function<void()>& work) const;
+  RecordedOp enter(const char* operation, std::span<const Transfer> transfers) const;
+  void within(const RecordedOp& call, const std::function<void()>& work) const;
 
   Group group_;
   const Watchers& watchers_;
-  Journal& journal_;
-  Tape& tape_;
+  FlightRecorder& recorder_;
+  GraphSegmenter& segmenter_;
   std::shared_ptr<Transport> transport_;  // null in a group of one
 };
 

@@ -17,14 +17,14 @@ at::Tensor bytes_in(std::string& text) {
 }
 
 std::vector<size_t> text_lengths(const Communicator& group, at::Device device, size_t own) {
-  Gathered gathered = Gathered::of(group, device, own);
+  HostAllGather gathered = HostAllGather::of(group, device, own);
   const std::span<const size_t> lengths = gathered.read<size_t>();
   return {lengths.begin(), lengths.end()};
 }
 
 }  // namespace
 
-Gathered::Gathered(const Communicator& group, at::Device device, const at::Tensor& row)
+HostAllGather::HostAllGather(const Communicator& group, at::Device device, const at::Tensor& row)
     : rows_(at::empty({group.size(), row.numel()}, row.options().device(device))),
       arrival_(group.all_gather(rows_, row.to(device, row.scalar_type(), /*non_blocking=*/true))) {
   if (device.is_cpu()) return;
@@ -34,12 +34,12 @@ Gathered::Gathered(const Communicator& group, at::Device device, const at::Tenso
   copied_.emplace(device);
 }
 
-void Gathered::wait() {
+void HostAllGather::wait() {
   arrival_.wait();
   if (copied_) copied_->wait();
 }
 
-at::Tensor Gathered::host_bytes(const void* data, size_t size, at::Device device) {
+at::Tensor HostAllGather::host_bytes(const void* data, size_t size, at::Device device) {
   at::Tensor bytes =
       at::empty({static_cast<int64_t>(size)}, at::dtype(at::kByte).pinned_memory(device.is_cuda()));
   std::memcpy(bytes.data_ptr(), data, size);
@@ -55,7 +55,7 @@ std::vector<std::string> gather_text(const Communicator& group, at::Device devic
   for (size_t done = 0; done < longest; done += piece) {
     std::string own(text.substr(std::min(done, text.size()), piece));
     own.resize(piece);
-    Gathered gathered(group, device, bytes_in(own));
+    HostAllGather gathered(group, device, bytes_in(own));
     const char* const pieces = gathered.read<char>().data();
     for (size_t rank = 0; rank < texts.size(); ++rank) {
       texts[rank].append(pieces + rank * piece,

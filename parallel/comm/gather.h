@@ -5,20 +5,20 @@
 #include <vector>
 
 #include "parallel/comm/communicator.h"
-#include "utils/instant.h"
+#include "utils/device_event.h"
 
 // Brings what ranks know to the host, over a group whose tensors are on `device`. All members call.
 namespace braid {
 
 // An all-gather that follows the work queued so far, and that the host must read, whenever it
 // likes: a step later, it has nothing to wait for.
-class Gathered {
+class HostAllGather {
  public:
   // `row` is on the host or on the device, and is of one size on all ranks.
-  Gathered(const Communicator& group, at::Device device, const at::Tensor& row);
+  HostAllGather(const Communicator& group, at::Device device, const at::Tensor& row);
 
   template <class Plain>
-  static Gathered of(const Communicator& group, at::Device device, const Plain& value) {
+  static HostAllGather of(const Communicator& group, at::Device device, const Plain& value) {
     static_assert(std::is_trivially_copyable_v<Plain>);
     return {group, device, host_bytes(&value, sizeof value, device)};
   }
@@ -37,8 +37,8 @@ class Gathered {
   static at::Tensor host_bytes(const void* data, size_t size, at::Device device);
 
   at::Tensor rows_;
-  Pending arrival_;                // on a CPU
-  std::optional<Instant> copied_;  // on a GPU
+  Pending arrival_;                    // on a CPU
+  std::optional<DeviceEvent> copied_;  // on a GPU
 };
 
 // Every rank's text, of any length, on rank 0; the others get nothing. Waits for the device.

@@ -37,7 +37,7 @@ struct Operation {
   at::Tensor input;
   int root = 0;
   std::vector<Transfer> transfers;
-  bool takes_largest = false;  // of an all-reduce, in place of the sum
+  bool is_max = false;  // of an all-reduce, in place of the sum
 };
 
 const char* name_of(Operation::Kind kind);

@@ -13,26 +13,26 @@ namespace braid {
 // shared out, so there may be any number of ranks. On one rank it is plain attention.
 class RingAttention {
  public:
-  RingAttention(Heads heads, const LayerContext& context)
+  RingAttention(GqaHeads heads, const LayerContext& context)
       : ring_(context.mesh.context()),
         heads_(heads),
         kernels_(context.kernels),
         overlap_(context.overlap) {}
 
-  // `batch` is a held_batch().
-  Attended forward(const at::Tensor& packed, const Batch& batch) const;
+  // `batch` is a context_shard().
+  AttentionOutput forward(const at::Tensor& packed, const Batch& batch) const;
 
   // Starts the first transfer that backward needs. Call it early enough to hide that.
   Arriving send_keys(const at::Tensor& packed) const;
 
   QkvGradients backward(const at::Tensor& gradient, const at::Tensor& packed,
-                        const Attended& attended, const Batch& batch, Arriving keys) const;
+                        const AttentionOutput& attended, const Batch& batch, Arriving keys) const;
 
  private:
   // Some of this rank's queries, with the visiting keys that they see.
-  struct Meeting {
+  struct KvBlock {
     Interval samples;
-    Zigzag::Sight sight;
+    Zigzag::Visibility visible;
 
     // Views of [samples, tokens, ...] tensors.
     at::Tensor of_queries(const at::Tensor& tensor) const;
@@ -40,19 +40,19 @@ class RingAttention {
   };
 
   // With the keys that have come `hops` ranks round the ring.
-  std::vector<Meeting> meetings_after(int hops, const Batch& batch) const;
-  Crossing crossing_of(const Meeting& meeting, const at::Tensor& packed,
-                       const at::Tensor& visiting) const;
+  std::vector<KvBlock> blocks_after(int hops, const Batch& batch) const;
+  NoncausalQkv operands_of(const KvBlock& block, const at::Tensor& packed,
+                           const at::Tensor& remote_kv) const;
   Kernels kernels_for(const Batch& batch) const;
 
   // Sends it to the next rank, and returns the previous one's.
-  Arriving pass_on(const at::Tensor& tensor) const;
+  Arriving ring_shift(const at::Tensor& tensor) const;
 
   // Calls `visit(hops, keys and values)` for each other rank's, while the next are on their way.
-  void go_round(Arriving keys, const std::function<void(int, const at::Tensor&)>& visit) const;
+  void run_ring(Arriving keys, const std::function<void(int, const at::Tensor&)>& visit) const;
 
   const Communicator& ring_;
-  Heads heads_;
+  GqaHeads heads_;
   Kernels kernels_;
   bool overlap_;
 };

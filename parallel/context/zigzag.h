@@ -15,26 +15,29 @@ struct Zigzag {
   int64_t length;  // of a whole sample
   Share rank;
 
-  int64_t run() const { return divide(length, int64_t{2} * rank.count); }
-  Interval front() const { return {rank.index * run(), (rank.index + 1) * run()}; }
+  int64_t chunk_length() const { return divide(length, int64_t{2} * rank.count); }
+  Interval front() const {
+    return {rank.index * chunk_length(), (rank.index + 1) * chunk_length()};
+  }
   Interval back() const { return {length - front().end, length - front().begin}; }
 
   // How many of the tokens that this rank holds come before `place`.
-  int64_t held_before(int64_t place) const;
+  int64_t local_before(int64_t place) const;
 
   // Turns the bounds of documents among whole samples into those among the held tokens.
-  std::vector<int32_t> held_documents(std::span<const int32_t> documents) const;
+  std::vector<int32_t> local_cu_seqlens(std::span<const int32_t> cu_seqlens) const;
 
   // This rank's queries that see any of another's keys, and the keys that they see, each as places
   // among the held tokens. Every such query sees every such key.
-  struct Sight {
+  struct Visibility {
     Interval queries;
     Interval keys;
   };
-  Sight sight_of(int other) const;
+  Visibility visibility_of(int other) const;
 
-  // The same in one sample of those whose `documents` are isolated. There may then be no such keys.
-  Sight sight_of(int other, int64_t sample, std::span<const int32_t> documents) const;
+  // The same in one sample of those whose `cu_seqlens` are isolated. There may then be no such
+  // keys.
+  Visibility visibility_of(int other, int64_t sample, std::span<const int32_t> cu_seqlens) const;
 };
 
 }  // namespace braid

@@ -21,7 +21,7 @@ std::vector<size_t> order_of(const std::vector<BucketItem>& items) {
 using Members = std::vector<size_t>;
 
 // Each bucket's items. The buckets are in the order of their last ones.
-std::list<Members> fill_buckets(const std::vector<BucketItem>& items, double least_elements,
+std::list<Members> fill_buckets(const std::vector<BucketItem>& items, double min_elements,
                                 int64_t alignment) {
   struct Open {
     std::list<Members>::iterator members;
@@ -35,7 +35,7 @@ std::list<Members> fill_buckets(const std::vector<BucketItem>& items, double lea
     Open& bucket = entry->second;
     const auto fits = [&] {
       const BucketItem& last = items[bucket.members->back()];
-      const bool full = static_cast<double>(bucket.elements) >= least_elements;
+      const bool full = static_cast<double>(bucket.elements) >= min_elements;
       return last.summed_over == item.summed_over && (!full || item.layer == last.layer);
     };
     if (is_first || !fits()) bucket = {buckets.emplace(buckets.end())};
@@ -48,10 +48,10 @@ std::list<Members> fill_buckets(const std::vector<BucketItem>& items, double lea
 
 }  // namespace
 
-BucketLayout lay_out_buckets(const std::vector<BucketItem>& items, double least_elements,
+BucketLayout lay_out_buckets(const std::vector<BucketItem>& items, double min_elements,
                              const std::function<int(Axis)>& replicas, int64_t alignment) {
   BucketLayout layout{std::vector<BucketLayout::Slot>(items.size()), {}};
-  for (const Members& members : fill_buckets(items, least_elements, alignment)) {
+  for (const Members& members : fill_buckets(items, min_elements, alignment)) {
     const int64_t begin = layout.elements();
     int64_t filled = 0;
     for (const size_t i : members) {

@@ -43,12 +43,12 @@ struct BucketLayout {
 };
 
 // Lays out `items`, given in forward order, in reverse. A bucket closes at the first layer boundary
-// after it has `least_elements`, and wherever `summed_over` changes: so a tied embedding has its
+// after it has `min_elements`, and wherever `summed_over` changes: so a tied embedding has its
 // own, laid out alike on both of its stages. The few small items that are summed over the tensor
 // ranks come last, so that they do not cut every block's bucket in two. Items that are replicated
 // over different axes fill different buckets, side by side. Items, and each bucket's `replicas`
 // equal shards, start at multiples of `alignment`.
-BucketLayout lay_out_buckets(const std::vector<BucketItem>& items, double least_elements,
+BucketLayout lay_out_buckets(const std::vector<BucketItem>& items, double min_elements,
                              const std::function<int(Axis)>& replicas, int64_t alignment);
 
 inline constexpr int64_t kFlatAlignment = 64;

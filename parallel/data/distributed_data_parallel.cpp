@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "parallel/data/alike_ranges.h"
+#include "parallel/data/same_ranges.h"
 
 namespace braid {
 namespace {
@@ -36,7 +36,7 @@ void check_copies_sharded_alike(const ParameterSet& parameters, const FlatLayout
     if (std::ranges::count(parameter.placement().copied_over, Axis::tensor) == 0) continue;
     shards.push_back(layout.local_range(parameter, layout.shard_span(parameter)));
   }
-  require(are_alike_on_tensor_ranks(mesh, shards),
+  require(same_on_tensor_ranks(mesh, shards),
           "islands of several data ranks need parameters of the same shapes on all tensor ranks");
 }
 
@@ -50,9 +50,9 @@ DistributedDataParallel::DistributedDataParallel(ParameterSet& parameters, const
             at::zeros({layout_.held_elements()}, at::device(mesh.device()).dtype(options.dtype)),
             at::zeros({layout_.held_elements()}, at::device(mesh.device()).dtype(at::kFloat)),
             options.overlap},
-      residence_(layout_.sharding() == Sharding::weights ? sharded_residence(parameters, flat_)
-                                                         : whole_residence(parameters, flat_)),
-      tensor_copies_(mesh, tensor_copy_ranges(parameters, layout_)) {
+      strategy_(layout_.sharding() == Sharding::weights ? fsdp_strategy(parameters, flat_)
+                                                        : ddp_strategy(parameters, flat_)),
+      replica_sync_(mesh, tensor_copy_ranges(parameters, layout_)) {
   if (mesh.bridge().size() > 1) check_copies_sharded_alike(parameters, layout_, mesh);
   for (const Parameter& parameter : parameters) {
     const Span held = layout_.held_span(parameter);
@@ -72,26 +72,26 @@ DistributedDataParallel::~DistributedDataParallel() {
 
 void DistributedDataParallel::begin_step(int64_t micro_batches) {
   flat_.gradients.zero_();
-  residence_->begin_step(micro_batches);
+  strategy_->begin_step(micro_batches);
 }
 
 void DistributedDataParallel::finish_gradients() {
-  residence_->finish_gradients();
+  strategy_->finish_gradients();
   for (const Bucket& bucket : layout_.buckets()) {
     for (const Axis axis : bucket.summed_over) {
       mesh().group(axis).all_reduce(layout_.owned_part(flat_.gradients, bucket)).wait();
     }
   }
-  if (mesh().bridge().size() > 1 && !are_apart_) return sum_over_islands();
-  tensor_copies_.align(flat_.gradients);
+  if (mesh().bridge().size() > 1 && !is_local_) return sum_over_islands();
+  replica_sync_.broadcast(flat_.gradients);
 }
 
 // Each data rank takes only its share over the slow link, and a tied embedding crosses it once.
 void DistributedDataParallel::sum_over_islands() const {
-  const bool has_second_copy = mesh().group(Axis::ends).rank() > 0;
+  const bool has_second_copy = mesh().group(Axis::embedding).rank() > 0;
   std::vector<Pending> sums;
   for (const Bucket& bucket : layout_.buckets()) {
-    if (has_second_copy && std::ranges::count(bucket.summed_over, Axis::ends) > 0) continue;
+    if (has_second_copy && std::ranges::count(bucket.summed_over, Axis::embedding) > 0) continue;
     sums.push_back(mesh().bridge().all_reduce(layout_.shard_part(flat_.gradients, bucket)));
   }
   for (Pending& sum : sums) sum.wait();

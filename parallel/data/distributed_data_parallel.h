@@ -1,7 +1,7 @@
 #pragma once
 
-#include "parallel/data/residence.h"
-#include "parallel/data/tensor_copies.h"
+#include "parallel/data/data_parallel_strategy.h"
+#include "parallel/data/tensor_replica_sync.h"
 
 namespace braid {
 
@@ -31,25 +31,25 @@ class DistributedDataParallel {
 
   // Drops a step whose recording has failed, and whose collectives were therefore never started.
   // This rank may call it alone.
-  void abandon_recording() { residence_->abandon_recording(); }
+  void abandon_recording() { strategy_->abandon_recording(); }
 
   // From now on no gradient leaves its island.
-  void part_islands() { are_apart_ = true; }
-  bool islands_are_apart() const { return are_apart_; }
+  void start_local_steps() { is_local_ = true; }
+  bool takes_local_steps() const { return is_local_; }
 
   // The ranks that take each step as one model.
-  const Communicator& lockstep() const { return are_apart_ ? mesh().island() : mesh().world(); }
+  const Communicator& lockstep() const { return is_local_ ? mesh().island() : mesh().world(); }
 
   // Gives the values of the counted spans to all ranks of the island that own the same elements.
   // `offset` says where a span lies in `flat`.
   void spread_counted(const at::Tensor& flat, int64_t Span::* offset) const;
 
   // Starts to give the weights of the owned spans to the other data ranks.
-  void publish_weights() { residence_->publish_weights(); }
+  void publish_weights() { strategy_->publish_weights(); }
 
   // A Parameter waits for its own weight. Whoever else reads weights() outside the owned spans, or
   // writes to it, calls this first.
-  void await_weights() const { residence_->await_weights(); }
+  void await_weights() const { strategy_->await_weights(); }
 
   const Mesh& mesh() const { return flat_.mesh; }
   const FlatLayout& layout() const { return layout_; }
@@ -62,9 +62,9 @@ class DistributedDataParallel {
   const ParameterSet& parameters_;
   FlatLayout layout_;
   FlatBuffers flat_;
-  std::unique_ptr<Residence> residence_;
-  TensorCopies tensor_copies_;
-  bool are_apart_ = false;
+  std::unique_ptr<DataParallelStrategy> strategy_;
+  TensorReplicaSync replica_sync_;
+  bool is_local_ = false;
 };
 
 }  // namespace braid

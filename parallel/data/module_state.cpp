@@ -26,7 +26,7 @@ void ModuleState::add(Entry entry) {
 
 void ModuleState::broadcast_all() const {
   for (const Entry& entry : entries_)
-    broadcast(byte_view(entry.values()), /*islands_are_apart=*/false);
+    broadcast(byte_view(entry.values()), /*takes_local_steps=*/false);
 }
 
 void ModuleState::begin_step() {
@@ -34,11 +34,11 @@ void ModuleState::begin_step() {
   for (at::Tensor& bytes : before_step_) bytes = bytes.clone();
 }
 
-void ModuleState::broadcast_buffers(bool islands_are_apart) const {
+void ModuleState::broadcast_buffers(bool takes_local_steps) const {
   const std::vector<at::Tensor> buffers = buffer_bytes();
   if (buffers.empty() || mesh_.world().size() == mesh_.pipeline().size()) return;
   const at::Tensor message = at::cat(buffers);
-  broadcast(message, islands_are_apart);
+  broadcast(message, takes_local_steps);
   for (int64_t offset = 0; const at::Tensor& bytes : buffers) {
     bytes.copy_(message.narrow(0, offset, bytes.numel()));
     offset += bytes.numel();
@@ -63,8 +63,8 @@ std::vector<at::Tensor> ModuleState::buffer_bytes() const {
   return buffers;
 }
 
-void ModuleState::broadcast(const at::Tensor& bytes, bool islands_are_apart) const {
-  if (!islands_are_apart) mesh_.bridge().broadcast(bytes, 0).wait();
+void ModuleState::broadcast(const at::Tensor& bytes, bool takes_local_steps) const {
+  if (!takes_local_steps) mesh_.bridge().broadcast(bytes, 0).wait();
   mesh_.data().broadcast(bytes, 0).wait();
   mesh_.tensor().broadcast(bytes, 0).wait();
 }

@@ -12,7 +12,7 @@
 
 namespace braid {
 
-Router::Router(std::string layer, const MixtureSpec& spec, const LayerContext& context)
+Router::Router(std::string layer, const MoESpec& spec, const LayerContext& context)
     : layer_(std::move(layer)),
       routing_(spec.routing),
       weight_(context.parameters.declare(spec.router)),
@@ -20,56 +20,57 @@ Router::Router(std::string layer, const MixtureSpec& spec, const LayerContext& c
       load_(context.expert_load),
       // Tensor ranks route the same tokens, and must break a near tie alike.
       kernels_(context.kernels.untuned()),
-      balances_(context.mesh.tensor().rank() == 0) {}
+      adds_aux_loss_(context.mesh.tensor().rank() == 0) {}
 
 Router::Choice Router::forward(const at::Tensor& tokens, const Batch& batch) const {
   const at::Tensor scores =
       at::empty({tokens.size(0), routing_.experts}, tokens.options().dtype(at::kFloat));
-  multiply(kernels_, {tokens, weight_.weight().t(), scores});
+  gemm(kernels_, {tokens, weight_.weight().t(), scores});
   Choice choice{scores.softmax(1)};
-  choice.picks =
-      std::get<1>((routing_.draws_lots ? lots_of(batch) : scores).topk(routing_.picks, 1));
-  choice.weights = choice.probabilities.gather(1, choice.picks);
+  choice.expert_ids =
+      std::get<1>((routing_.hash_routing ? hash_scores(batch) : scores).topk(routing_.top_k, 1));
+  choice.weights = choice.probabilities.gather(1, choice.expert_ids);
   if (routing_.normalizes) choice.weights.div_(choice.weights.sum(1, /*keepdim=*/true));
   return choice;
 }
 
-at::Tensor Router::lots_of(const Batch& batch) const {
+at::Tensor Router::hash_scores(const Batch& batch) const {
   const at::Tensor samples = random_bits(named_key(0, layer_), batch.sample_ids).unsqueeze(1);
-  return random_bits(random_bits(samples, batch.places).view({-1, 1}),
-                     at::arange(routing_.experts, batch.places.options()));
+  return random_bits(random_bits(samples, batch.sample_positions).view({-1, 1}),
+                     at::arange(routing_.experts, batch.sample_positions.options()));
 }
 
 at::Tensor Router::backward(const at::Tensor& of_weights, const at::Tensor& bypass,
                             const at::Tensor& tokens, const Choice& choice,
                             const Batch& batch) const {
-  const auto& [probabilities, picks, weights] = choice;
+  const auto& [probabilities, expert_ids, weights] = choice;
   at::Tensor of_picked = of_weights;
   if (routing_.normalizes) {
     of_picked = of_weights.sub(of_weights.mul(weights).sum(1, /*keepdim=*/true))
-                    .div_(probabilities.gather(1, picks).sum(1, /*keepdim=*/true));
+                    .div_(probabilities.gather(1, expert_ids).sum(1, /*keepdim=*/true));
   }
-  const at::Tensor of_probabilities = at::zeros_like(probabilities).scatter_(1, picks, of_picked);
-  if (balances_ && !weight_.is_frozen())
-    of_probabilities.add_(balance_gradient(choice, batch), routing_.balance);
+  const at::Tensor of_probabilities =
+      at::zeros_like(probabilities).scatter_(1, expert_ids, of_picked);
+  if (adds_aux_loss_ && !weight_.is_frozen())
+    of_probabilities.add_(aux_loss_gradient(choice, batch), routing_.aux_loss_weight);
   const at::Tensor of_scores =
       at::_softmax_backward_data(of_probabilities, probabilities, 1, at::kFloat)
           .to(tokens.scalar_type());
   at::Tensor gradient = linear_forward(kernels_, of_scores, weight_.weight().t(), {}, bypass);
-  add_weight_gradient(kernels_, weight_.gradient(), of_scores, tokens);
-  weight_.finish_use();
+  accumulate_wgrad(kernels_, weight_.gradient(), of_scores, tokens);
+  weight_.mark_grad_ready();
   return gradient;
 }
 
 // The loss is linear in the probabilities, once the picks of the whole samples are known.
-at::Tensor Router::balance_gradient(const Choice& choice, const Batch& batch) const {
+at::Tensor Router::aux_loss_gradient(const Choice& choice, const Batch& batch) const {
   const at::Tensor counts = batch.labels.ge(0).unsqueeze(2);
-  const at::Tensor picked = at::zeros_like(choice.probabilities).scatter_(1, choice.picks, 1);
+  const at::Tensor picked = at::zeros_like(choice.probabilities).scatter_(1, choice.expert_ids, 1);
   const at::Tensor by_sample =
       picked.view({counts.size(0), counts.size(1), -1}).mul(counts).sum(1, /*keepdim=*/true);
   context_ranks_.all_reduce(by_sample).wait();
-  const at::Tensor all_picks = by_sample.sum(2, /*keepdim=*/true).clamp_min_(1);
-  by_sample.mul_(routing_.experts * routing_.picks).div_(all_picks).div_(batch.token_count);
+  const at::Tensor total_count = by_sample.sum(2, /*keepdim=*/true).clamp_min_(1);
+  by_sample.mul_(routing_.experts * routing_.top_k).div_(total_count).div_(batch.token_count);
   at::Tensor gradient = by_sample.mul(counts).flatten(0, 1);
   if (load_ != nullptr) load_->add(layer_, picked.sum(0), gradient.mul(choice.probabilities).sum());
   return gradient;

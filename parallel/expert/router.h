@@ -15,11 +15,11 @@ class Router {
  public:
   struct Choice {
     at::Tensor probabilities;  // float [tokens, experts]
-    at::Tensor picks;          // int64 [tokens, picks]
+    at::Tensor expert_ids;     // int64 [tokens, picks]
     at::Tensor weights;        // float [tokens, picks]
   };
 
-  Router(std::string layer, const MixtureSpec& spec, const LayerContext& context);
+  Router(std::string layer, const MoESpec& spec, const LayerContext& context);
 
   // `tokens` are [tokens, hidden].
   Choice forward(const at::Tensor& tokens, const Batch& batch) const;
@@ -30,10 +30,10 @@ class Router {
                       const at::Tensor& tokens, const Choice& choice, const Batch& batch) const;
 
  private:
-  at::Tensor lots_of(const Batch& batch) const;
+  at::Tensor hash_scores(const Batch& batch) const;
 
   // By probability.
-  at::Tensor balance_gradient(const Choice& choice, const Batch& batch) const;
+  at::Tensor aux_loss_gradient(const Choice& choice, const Batch& batch) const;
 
   std::string layer_;
   Routing routing_;
@@ -41,7 +41,7 @@ class Router {
   const Communicator& context_ranks_;
   const ExpertLoad* load_;
   Kernels kernels_;
-  bool balances_;  // on one tensor rank, so that the sum of their terms has it once
+  bool adds_aux_loss_;  // on one tensor rank, so that the sum of their terms has it once
 };
 
 }  // namespace braid

@@ -2,12 +2,12 @@
 
 namespace braid {
 
-MixtureSpec mixture_spec(const std::string& name, const Routing& routing, const MixtureShape& shape,
-                         Share tensor, Share expert) {
-  const auto stacked = [&](const char* part, int64_t matrices_each, double deviation) {
+MoESpec moe_spec(const std::string& name, const Routing& routing, const MoEShape& shape,
+                 Share tensor, Share expert) {
+  const auto stacked = [&](const char* part, int64_t matrices_each, double stddev) {
     const int64_t matrices = routing.experts * matrices_each;
     Placement placement =
-        Placement::split(name + part, {matrices * shape.inner, shape.hidden}, {0, deviation}, 0,
+        Placement::split(name + part, {matrices * shape.inner, shape.hidden}, {0, stddev}, 0,
                          std::vector(matrices, shape.inner), tensor);
     const int64_t held = divide(routing.experts, expert.count) * matrices_each;
     const auto first = placement.slices.begin() + expert.index * held;
@@ -17,10 +17,10 @@ MixtureSpec mixture_spec(const std::string& name, const Routing& routing, const 
   };
   // Each tensor rank has only its share of what an expert gives, and so of a weight's gradient.
   const Placement router = Placement::replicated(
-      name + ".router.weight", {routing.experts, shape.hidden}, {0, shape.deviation});
+      name + ".router.weight", {routing.experts, shape.hidden}, {0, shape.stddev});
   return {routing, tensor.count > 1 ? router.summed_over_tensor() : router,
-          stacked(".experts.up.weight", 2, shape.deviation),
-          stacked(".experts.down.weight", 1, shape.down_deviation)};
+          stacked(".experts.up.weight", 2, shape.stddev),
+          stacked(".experts.down.weight", 1, shape.down_stddev)};
 }
 
 }  // namespace braid

@@ -8,30 +8,30 @@ namespace braid {
 
 struct Routing {
   int64_t experts = 0;
-  int64_t picks = 0;       // for each token
-  bool normalizes = true;  // a token's weights, to a sum of 1
-  double balance = 0;      // what this layer's balance loss counts for in the model's loss
+  int64_t top_k = 0;           // for each token
+  bool normalizes = true;      // a token's weights, to a sum of 1
+  double aux_loss_weight = 0;  // what this layer's balance loss counts for in the model's loss
 
   // Picks by a hash of the token's place, and not by the scores. Rounding can then turn no near
   // tie.
-  bool draws_lots = false;
+  bool hash_routing = false;
 };
 
-struct MixtureSpec {
+struct MoESpec {
   Routing routing;
   Placement router;  // [experts, hidden]
   Placement up;      // [experts * 2 * inner, hidden]: each expert's gates, then its values
   Placement down;    // [experts * inner, hidden], and so inputs by outputs
 };
 
-struct MixtureShape {
+struct MoEShape {
   int64_t hidden;
   int64_t inner;
-  double deviation;
-  double down_deviation;
+  double stddev;
+  double down_stddev;
 };
 
-MixtureSpec mixture_spec(const std::string& name, const Routing& routing, const MixtureShape& shape,
-                         Share tensor, Share expert);
+MoESpec moe_spec(const std::string& name, const Routing& routing, const MoEShape& shape,
+                 Share tensor, Share expert);
 
 }  // namespace braid

@@ -10,8 +10,8 @@ struct Action {
   enum class Kind : uint8_t {
     forward,
     backward,
-    input_gradient,    // a backward that leaves its weight-gradient products for later
-    weight_gradients,  // those products
+    dgrad,  // a backward that leaves its weight-gradient products for later
+    wgrad,  // those products
     send_activation,
     receive_activation,
     send_gradient,

@@ -15,7 +15,7 @@ int64_t group_count(const Pipeline& pipeline, int64_t micro_batches) {
 
 }  // namespace
 
-int64_t forward_lead(const Pipeline& pipeline, int stage, int64_t micro_batches) {
+int64_t warmup_forwards(const Pipeline& pipeline, int stage, int64_t micro_batches) {
   const int64_t later_stages = pipeline.stages - 1 - stage;
   if (pipeline.schedule == PipelineSchedule::gpipe) return micro_batches * pipeline.chunks;
   if (pipeline.chunks == 1) return later_stages;
@@ -42,8 +42,8 @@ Schedule forward_order(const Pipeline& pipeline, int64_t micro_batches) {
 Schedule training_order(const Pipeline& pipeline, int stage, int64_t micro_batches) {
   const Schedule forwards = forward_order(pipeline, micro_batches);
   const int64_t passes = std::ssize(forwards);
-  const int64_t lead = std::min(forward_lead(pipeline, stage, micro_batches), passes);
-  const bool defers = pipeline.defers();
+  const int64_t warmup = std::min(warmup_forwards(pipeline, stage, micro_batches), passes);
+  const bool defers = pipeline.defers_wgrad();
 
   Schedule order;
   const auto add = [&](Action::Kind kind, int64_t pass) {
@@ -53,10 +53,10 @@ Schedule training_order(const Pipeline& pipeline, int stage, int64_t micro_batch
     order.push_back({kind, forward.micro_batch,
                      goes_back ? pipeline.chunks - 1 - forward.chunk : forward.chunk});
   };
-  for (int64_t turn = 0; turn < passes + lead + stage; ++turn) {
+  for (int64_t turn = 0; turn < passes + warmup + stage; ++turn) {
     add(Action::Kind::forward, turn);
-    add(defers ? Action::Kind::input_gradient : Action::Kind::backward, turn - lead);
-    if (defers) add(Action::Kind::weight_gradients, turn - lead - stage);
+    add(defers ? Action::Kind::dgrad : Action::Kind::backward, turn - warmup);
+    if (defers) add(Action::Kind::wgrad, turn - warmup - stage);
   }
   return order;
 }

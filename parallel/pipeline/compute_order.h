@@ -10,7 +10,7 @@ namespace braid {
 Schedule training_order(const Pipeline& pipeline, int stage, int64_t micro_batches);
 
 // How many forwards a stage runs before it begins to alternate, if there are that many.
-int64_t forward_lead(const Pipeline& pipeline, int stage, int64_t micro_batches);
+int64_t warmup_forwards(const Pipeline& pipeline, int stage, int64_t micro_batches);
 
 // The forwards alone, which are alike on all stages.
 Schedule forward_order(const Pipeline& pipeline, int64_t micro_batches);

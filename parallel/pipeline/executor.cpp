@@ -7,9 +7,9 @@
 
 #include <algorithm>
 
-#include "parallel/context/held_batch.h"
-#include "parallel/pipeline/courier.h"
+#include "parallel/context/context_shard.h"
 #include "parallel/pipeline/module_rng.h"
+#include "parallel/pipeline/p2p_communicator.h"
 #include "utils/autograd.h"
 #include "utils/viewless.h"
 
@@ -22,7 +22,7 @@ class Executor {
       : stage_(stage),
         mesh_(stage.context().mesh),
         batches_(batches),
-        courier_(stage, batches),
+        p2p_(stage, batches),
         in_flight_(stage.pipeline().chunks, std::vector<MicroBatch>(batches.size())),
         loss_(at::zeros({}, at::device(mesh_.device()).dtype(at::kDouble))) {}
 
@@ -31,10 +31,10 @@ class Executor {
       const auto next = std::find_if_not(action + 1, schedule.end(), [&](const Action& other) {
         return other.shares_exchange_with(*action);
       });
-      action->is_transfer() ? courier_.post({action, next}) : compute(*action);
+      action->is_transfer() ? p2p_.post({action, next}) : compute(*action);
       action = next;
     }
-    courier_.finish();
+    p2p_.finish();
     return mesh_.tensor().rank() == 0 ? loss_ : loss_.zero_();  // they all have the same
   }
 
@@ -42,27 +42,29 @@ class Executor {
   struct MicroBatch {
     at::Tensor input;
     at::Tensor output;
-    GradientSink::Products deferred;
+    WgradStore::Wgrads deferred;
   };
 
-  static Action turned(Action action, Action::Kind kind) {
+  static Action with_kind(Action action, Action::Kind kind) {
     action.kind = kind;
     return action;
   }
 
   void compute(const Action& action) {
-    courier_.settle_old_sends();
+    p2p_.wait_old_sends();
     MicroBatch& state = in_flight_[action.chunk][action.micro_batch];
     const auto as = [&](Activity::Kind kind, const auto& work) {
       mesh_.watchers().during({kind, action.micro_batch, action.chunk}, work);
     };
     if (action.kind == Action::Kind::forward) {
-      const at::Tensor input = courier_.collect(turned(action, Action::Kind::receive_activation));
+      const at::Tensor input =
+          p2p_.wait_receive(with_kind(action, Action::Kind::receive_activation));
       as(Activity::Kind::forward, [&] { forward(action, input, state); });
-    } else if (action.kind == Action::Kind::weight_gradients) {
-      as(Activity::Kind::weight_gradients, [&] { GradientSink::run(std::move(state.deferred)); });
+    } else if (action.kind == Action::Kind::wgrad) {
+      as(Activity::Kind::wgrad, [&] { WgradStore::run(std::move(state.deferred)); });
     } else {
-      const at::Tensor gradient = courier_.collect(turned(action, Action::Kind::receive_gradient));
+      const at::Tensor gradient =
+          p2p_.wait_receive(with_kind(action, Action::Kind::receive_gradient));
       as(Activity::Kind::backward, [&] { backward(action, gradient, state); });
     }
   }
@@ -76,7 +78,7 @@ class Executor {
     const at::Tensor output = stage_.forward(action.chunk, input, batches_[action.micro_batch]);
     const bool is_loss = stage_.gives_loss(action.chunk);
     if (is_loss) loss_.add_(output.variable_data());
-    if (!is_loss) courier_.hand_in(turned(action, Action::Kind::send_activation), output);
+    if (!is_loss) p2p_.queue_send(with_kind(action, Action::Kind::send_activation), output);
     if (!trains) return;
     // A chunk may return its very input, whose data must outlive the output's.
     const at::Tensor handle = output.is_same(input) ? output.alias() : output;
@@ -90,21 +92,21 @@ class Executor {
       if (!done.output.requires_grad()) return;
       run_backward(done.output, received.defined() ? received : at::ones_like(done.output));
     };
-    if (action.kind == Action::Kind::input_gradient) {
-      state.deferred = stage_.context().parameters.sink().defer_during(propagate);
+    if (action.kind == Action::Kind::dgrad) {
+      state.deferred = stage_.context().parameters.wgrad_store().defer_during(propagate);
     } else {
       propagate();
     }
     if (!done.input.defined()) return;
     const at::Tensor& gradient = done.input.grad();
-    courier_.hand_in(turned(action, Action::Kind::send_gradient),
-                     gradient.defined() ? gradient : at::zeros_like(done.input));
+    p2p_.queue_send(with_kind(action, Action::Kind::send_gradient),
+                    gradient.defined() ? gradient : at::zeros_like(done.input));
   }
 
   const Stage& stage_;
   const Mesh& mesh_;
   std::span<const Batch> batches_;
-  Courier courier_;
+  P2PCommunicator p2p_;
   std::vector<std::vector<MicroBatch>> in_flight_;  // by chunk
   at::Tensor loss_;
 };
@@ -116,7 +118,7 @@ at::Tensor run_schedule(const Schedule& schedule, const Stage& stage,
   std::vector<Batch> held;
   held.reserve(batches.size());
   for (const Batch& batch : batches)
-    held.push_back(held_batch(batch, stage.context().mesh.context().share()));
+    held.push_back(context_shard(batch, stage.context().mesh.context().share()));
   return Executor(stage, held).run(schedule);
 }
 

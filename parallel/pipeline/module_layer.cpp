@@ -5,7 +5,7 @@
 
 #include "parallel/data/module_state.h"
 #include "parallel/pipeline/module_rng.h"
-#include "parallel/tensor/stream.h"
+#include "parallel/tensor/sequence_parallel_region.h"
 #include "utils/autograd.h"
 #include "utils/viewless.h"
 
@@ -20,16 +20,16 @@ class ModuleLayer final : public Layer {
         module_(std::move(module)),
         function_(std::move(function)),
         rng_(context.module_rng) {
-    require(!Stream(context).is_split(), "the module '", name,
+    require(!SequenceParallelRegion(context).is_split(), "the module '", name,
             "' takes whole samples, which parallel.sequence would split");
     require(context.mesh.context().size() == 1, "the module '", name,
             "' takes whole samples, which parallel.context would split");
     for (const auto& entry : module_->named_buffers())
-      take_in({name + "." + entry.key(), entry.value(), /*is_buffer=*/true}, context);
+      add_state({name + "." + entry.key(), entry.value(), /*is_buffer=*/true}, context);
     for (const auto& entry : module_->named_parameters()) {
       const at::Tensor& tensor = entry.value();
       if (!tensor.requires_grad()) {
-        take_in({name + "." + entry.key(), tensor, /*is_buffer=*/false}, context);
+        add_state({name + "." + entry.key(), tensor, /*is_buffer=*/false}, context);
       } else {
         const auto placement =
             Placement::replicated(name + "." + entry.key(), tensor.sizes().vec(), {});
@@ -51,7 +51,7 @@ class ModuleLayer final : public Layer {
     free_tensor_data(root);
     return attach_backward(input, output, [this, key, leaf, root](const at::Tensor& gradient) {
       if (root.requires_grad()) seeded(key, Pass::backward, [&] { run_backward(root, gradient); });
-      hand_over_gradients();
+      accumulate_gradients();
       return leaf.defined() ? leaf.grad() : leaf;
     });
   }
@@ -63,7 +63,7 @@ class ModuleLayer final : public Layer {
   };
 
   // Not Module::to, which would turn integer buffers into floats.
-  static void take_in(const ModuleState::Entry& entry, const LayerContext& context) {
+  static void add_state(const ModuleState::Entry& entry, const LayerContext& context) {
     const at::Tensor& tensor = entry.tensor;
     const at::ScalarType dtype = tensor.is_floating_point() ? context.dtype : tensor.scalar_type();
     tensor.set_data(tensor.to(context.mesh.device(), dtype));
@@ -82,11 +82,11 @@ class ModuleLayer final : public Layer {
     rng_ != nullptr ? rng_->run_seeded(key, pass, work) : work();
   }
 
-  void hand_over_gradients() const {
+  void accumulate_gradients() const {
     for (const auto& [tensor, parameter] : trained_) {
       if (tensor.grad().defined()) parameter->gradient().add_(tensor.grad());
       tensor.mutable_grad().reset();
-      parameter->finish_use();
+      parameter->mark_grad_ready();
     }
   }
 

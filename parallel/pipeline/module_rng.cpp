@@ -75,7 +75,7 @@ uint64_t ModuleRng::key_of(const std::string& layer) const {
 
 void ModuleRng::run_seeded(uint64_t key, Pass pass, const std::function<void()>& work) {
   // A capture forbids seeding, and is made only of modules that have not drawn.
-  if (mesh_.tape().is_recording()) return work();
+  if (mesh_.graph_segmenter().is_recording()) return work();
   const uint64_t pass_key = random_bits(key, static_cast<uint64_t>(pass));
   if (with_default_generators_seeded(pass_key, mesh_.device(), work)) has_drawn_ = true;
 }

@@ -19,10 +19,10 @@ struct Pipeline {
   }
 
   // Whether weight gradients are actions of their own.
-  bool defers() const { return schedule == PipelineSchedule::zero_bubble; }
+  bool defers_wgrad() const { return schedule == PipelineSchedule::zero_bubble; }
 
-  int parts() const { return stages * chunks; }
-  int part(int stage, int chunk) const { return chunk * stages + stage; }
+  int virtual_stages() const { return stages * chunks; }
+  int virtual_stage(int stage, int chunk) const { return chunk * stages + stage; }
 };
 
 }  // namespace braid

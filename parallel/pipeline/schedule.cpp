@@ -10,11 +10,11 @@ namespace braid {
 namespace {
 
 // Plays out the stages' orders, with a tick for each of a chunk's three sets of products.
-class Rehearsal {
+class ScheduleBuilder {
  public:
-  Rehearsal(const Pipeline& pipeline, int64_t micro_batches)
+  ScheduleBuilder(const Pipeline& pipeline, int64_t micro_batches)
       : pipeline_(pipeline),
-        activations_(pipeline.parts(), std::vector(micro_batches, kNotReady)),
+        activations_(pipeline.virtual_stages(), std::vector(micro_batches, kNotReady)),
         gradients_(activations_),
         clocks_(pipeline.stages),
         timelines_(pipeline.stages) {
@@ -50,21 +50,21 @@ class Rehearsal {
 
   bool try_to_compute(int stage, const Action& action) {
     using enum Action::Kind;
-    const int part = pipeline_.part(stage, action.chunk);
+    const int part = pipeline_.virtual_stage(stage, action.chunk);
     const auto& inputs = action.kind == forward ? activations_ : gradients_;
     const int64_t ready = inputs[part][action.micro_batch];
     if (ready == kNotReady) return false;
     const int64_t start = std::max(clocks_[stage], ready);
     const int64_t end = clocks_[stage] = start + (action.kind == backward ? 2 : 1);
     timelines_[stage].push_back({pipeline_.overlap ? 2 * end - 1 : 2 * start + 1, action});
-    if (action.kind != weight_gradients)
-      pass_on(part, action.kind == forward ? part + 1 : part - 1, action.micro_batch, end);
+    if (action.kind != wgrad)
+      add_transfer(part, action.kind == forward ? part + 1 : part - 1, action.micro_batch, end);
     return true;
   }
 
-  void pass_on(int from, int to, int64_t micro_batch, int64_t tick) {
+  void add_transfer(int from, int to, int64_t micro_batch, int64_t tick) {
     using enum Action::Kind;
-    if (to < 0 || to == pipeline_.parts()) return;
+    if (to < 0 || to == pipeline_.virtual_stages()) return;
     (to > from ? activations_ : gradients_)[to][micro_batch] = tick;
     const auto post = [&](int part, Action::Kind kind) {
       timelines_[part % pipeline_.stages].push_back(
@@ -98,12 +98,12 @@ std::vector<Schedule> training_schedules(const Pipeline& pipeline, int64_t micro
   orders.reserve(pipeline.stages);
   for (int stage = 0; stage < pipeline.stages; ++stage)
     orders.push_back(training_order(pipeline, stage, micro_batches));
-  return Rehearsal(pipeline, micro_batches).play(orders);
+  return ScheduleBuilder(pipeline, micro_batches).play(orders);
 }
 
 std::vector<Schedule> evaluation_schedules(const Pipeline& pipeline, int64_t micro_batches) {
   const std::vector<Schedule> orders(pipeline.stages, forward_order(pipeline, micro_batches));
-  return Rehearsal(pipeline, micro_batches).play(orders);
+  return ScheduleBuilder(pipeline, micro_batches).play(orders);
 }
 
 }  // namespace braid

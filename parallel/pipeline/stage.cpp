@@ -1,7 +1,7 @@
 #include "parallel/pipeline/stage.h"
 
 #include "parallel/pipeline/stage_partition.h"
-#include "parallel/tensor/stream.h"
+#include "parallel/tensor/sequence_parallel_region.h"
 #include "utils/autograd.h"
 
 namespace braid {
@@ -13,10 +13,10 @@ Stage::Stage(const std::vector<LayerDefinition>& model, const ParallelConfig& co
   for (const LayerDefinition& layer : model) specs_.push_back(layer.spec);
   const std::vector<int64_t> boundaries = partition_layers(specs_, pipeline_, config.partition);
   for (int chunk = 0; chunk < pipeline_.chunks; ++chunk) {
-    const int part = pipeline_.part(context.mesh.pipeline().rank(), chunk);
+    const int part = pipeline_.virtual_stage(context.mesh.pipeline().rank(), chunk);
     Chunk own{{boundaries[part], boundaries[part + 1]}, context.parameters.layers()};
-    for (int64_t place = own.places.begin; place < own.places.end; ++place) {
-      own.layers.push_back(model[place].build(context));
+    for (int64_t position = own.range.begin; position < own.range.end; ++position) {
+      own.layers.push_back(model[position].build(context));
       context.parameters.end_layer();
     }
     chunks_.push_back(std::move(own));
@@ -35,41 +35,41 @@ at::Tensor Stage::forward(int chunk, const at::Tensor& input, const Batch& batch
   const auto shape = is_loss ? std::vector<int64_t>() : output_shape(chunk, batch);
   const at::ScalarType dtype = is_loss ? at::kFloat : context_.dtype;
   require(output.sizes().equals(shape) && output.scalar_type() == dtype, "layer '",
-          specs_[own.places.end - 1].name, "' must return ", dtype, ' ', at::IntArrayRef(shape),
+          specs_[own.range.end - 1].name, "' must return ", dtype, ' ', at::IntArrayRef(shape),
           ", not ", output.scalar_type(), ' ', output.sizes());
   return output;
 }
 
 at::Tensor Stage::run_layer(const Chunk& chunk, int index, const at::Tensor& input,
                             const Batch& batch) const {
-  const ParameterSet::Visit& visit = context_.parameters.visit();
+  const ParameterSet::LayerHook& hook = context_.parameters.layer_hook();
   const int layer = chunk.first_layer + index;
-  if (visit) visit(layer, Pass::forward);
+  if (hook) hook(layer, Pass::forward);
   at::Tensor output = chunk.layers[index]->forward(input, batch);
-  if (visit) {
-    output = attach_backward(output, output, [&visit, layer](const at::Tensor& gradient) {
-      visit(layer, Pass::backward);
+  if (hook) {
+    output = attach_backward(output, output, [&hook, layer](const at::Tensor& gradient) {
+      hook(layer, Pass::backward);
       return gradient;
     });
   }
-  const int64_t place = chunk.places.begin + index;
-  return tap_ ? tap_(place, specs_[place].name, output) : output;
+  const int64_t position = chunk.range.begin + index;
+  return output_hook_ ? output_hook_(position, specs_[position].name, output) : output;
 }
 
 std::vector<int64_t> Stage::input_shape(int chunk, const Batch& batch) const {
-  return shape_after(chunks_[chunk].places.begin - 1, batch);
+  return shape_after(chunks_[chunk].range.begin - 1, batch);
 }
 
 std::vector<int64_t> Stage::output_shape(int chunk, const Batch& batch) const {
-  return shape_after(chunks_[chunk].places.end - 1, batch);
+  return shape_after(chunks_[chunk].range.end - 1, batch);
 }
 
-std::vector<int64_t> Stage::shape_after(int64_t place, const Batch& batch) const {
-  std::vector<int64_t> shape = specs_[place].output_shape;
+std::vector<int64_t> Stage::shape_after(int64_t position, const Batch& batch) const {
+  std::vector<int64_t> shape = specs_[position].output_shape;
   if (const int ranks = context_.mesh.context().size(); ranks > 1)
     shape.front() = divide(shape.front(), ranks);
   shape.insert(shape.begin(), batch.sample_ids.size(0));
-  return Stream(context_).held_shape(shape);
+  return SequenceParallelRegion(context_).local_shape(shape);
 }
 
 }  // namespace braid

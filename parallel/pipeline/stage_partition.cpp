@@ -19,7 +19,7 @@ std::vector<int64_t> sizes_between(const std::vector<int64_t>& boundaries) {
 }
 
 // How many layers each of `parts` gets.
-std::vector<int64_t> share_out(const LayerRun& run, int parts, StagePartition rule) {
+std::vector<int64_t> split_layers(const LayerRun& run, int parts, StagePartition rule) {
   const int64_t layers = std::ssize(run.costs);
   if (rule == StagePartition::balanced && layers >= parts)
     return sizes_between(partition_balanced(run.costs, parts));
@@ -35,14 +35,14 @@ std::vector<int64_t> sizes_by_rule(const std::vector<LayerSpec>& layers, const P
                                    StagePartition rule) {
   LayerRun all{{}, true, true};
   for (const LayerSpec& layer : layers) all.costs.push_back(layer.flops_per_token);
-  const std::vector<int64_t> by_stage = share_out(all, pipeline.stages, rule);
-  std::vector<int64_t> sizes(pipeline.parts());
+  const std::vector<int64_t> by_stage = split_layers(all, pipeline.stages, rule);
+  std::vector<int64_t> sizes(pipeline.virtual_stages());
   auto costs = all.costs.begin();
   for (int stage = 0; stage < pipeline.stages; costs += by_stage[stage++]) {
     const LayerRun own{{costs, costs + by_stage[stage]}, stage == 0, stage == pipeline.stages - 1};
-    const std::vector<int64_t> by_chunk = share_out(own, pipeline.chunks, rule);
+    const std::vector<int64_t> by_chunk = split_layers(own, pipeline.chunks, rule);
     for (int chunk = 0; chunk < pipeline.chunks; ++chunk)
-      sizes[pipeline.part(stage, chunk)] = by_chunk[chunk];
+      sizes[pipeline.virtual_stage(stage, chunk)] = by_chunk[chunk];
   }
   return sizes;
 }
@@ -60,12 +60,13 @@ std::vector<int64_t> sizes_by_counts(BlockCounts counts, int64_t blocks, int par
 
 std::vector<int64_t> partition_layers(const std::vector<LayerSpec>& layers,
                                       const Pipeline& pipeline, const Partition& partition) {
-  if (pipeline.parts() == 1) return {0, std::ssize(layers)};
+  if (pipeline.virtual_stages() == 1) return {0, std::ssize(layers)};
   require(layers.size() > 1, "a pipeline needs several layers");
   const auto* const counts = std::get_if<BlockCounts>(&partition);
   std::vector<int64_t> sizes =
-      counts != nullptr ? sizes_by_counts(*counts, std::ssize(layers) - 2, pipeline.parts())
-                        : sizes_by_rule(layers, pipeline, std::get<StagePartition>(partition));
+      counts != nullptr
+          ? sizes_by_counts(*counts, std::ssize(layers) - 2, pipeline.virtual_stages())
+          : sizes_by_rule(layers, pipeline, std::get<StagePartition>(partition));
   sizes.insert(sizes.begin(), 0);
   return prefix_sum_inc(std::move(sizes));
 }

@@ -2,18 +2,18 @@
 
 #include "kernels/dropout.h"
 #include "kernels/linear.h"
+#include "parallel/tensor/sequence_parallel_region.h"
 #include "parallel/tensor/specs.h"
-#include "parallel/tensor/stream.h"
 
 // Megatron's pair of linear layers. A column linear followed by a row linear costs one all-reduce
 // in each direction, or its two halves if the Stream is split, and whatever lies between them works
 // on shards. All tensor ranks must call.
 //
-// Each backward returns the input's gradient, and may leave the parameters' to the GradientSink: so
+// Each backward returns the input's gradient, and may leave the parameters' to the WgradStore: so
 // its arguments must not be overwritten afterwards.
 //
-// A layer's input must have come through its input_outlet(), and its output's gradient, just once,
-// through its gradient_outlet(). That is where they are cast to FP8, and the bias gets its
+// A layer's input must have come through its input_epilogue(), and its output's gradient, just
+// once, through its gradient_epilogue(). That is where they are cast to FP8, and the bias gets its
 // gradient.
 namespace braid {
 
@@ -36,16 +36,16 @@ class LocalLinear {
  public:
   LocalLinear(const AffineSpec& spec, const LayerContext& context);
 
-  Outlet input_outlet() const;
-  Outlet gradient_outlet() const;
+  Epilogue input_epilogue() const;
+  Epilogue gradient_epilogue() const;
 
-  Factor input(const at::Tensor& delivered) const;
-  Factor gradient(const at::Tensor& delivered) const;
-  Factor weight(Pass pass) const;
+  GemmOperand input(const at::Tensor& cast_values) const;
+  GemmOperand gradient(const at::Tensor& cast_values) const;
+  GemmOperand weight(Pass pass) const;
   at::Tensor bias() const { return parameters_.bias_values(); }
 
   void finish_bias_gradient() const;
-  void add_weight_gradient(const at::Tensor& its_gradient, const at::Tensor& its_input) const;
+  void accumulate_wgrad(const at::Tensor& its_gradient, const at::Tensor& its_input) const;
 
  private:
   Affine parameters_;
@@ -58,38 +58,39 @@ class LocalLinear {
 // What the two below have in common.
 class ParallelLinear {
  public:
-  Outlet input_outlet() const { return local_.input_outlet(); }
-  Outlet gradient_outlet() const { return local_.gradient_outlet(); }
+  Epilogue input_epilogue() const { return local_.input_epilogue(); }
+  Epilogue gradient_epilogue() const { return local_.gradient_epilogue(); }
 
  protected:
   ParallelLinear(const AffineSpec& spec, const LayerContext& context)
       : local_(spec, context),
-        stream_(context),
-        sink_(context.parameters.sink()),
+        region_(context),
+        wgrad_store_(context.parameters.wgrad_store()),
         kernels_(context.kernels) {}
 
   LocalLinear local_;
-  Stream stream_;
-  GradientSink& sink_;
+  SequenceParallelRegion region_;
+  WgradStore& wgrad_store_;
   Kernels kernels_;
 };
 
 // From the stream to a shard of the output, for all the tokens. Backward takes the input as this
 // rank holds it, and gathers it again.
-class ColumnLinear : public ParallelLinear {
+class ColumnParallelLinear : public ParallelLinear {
  public:
-  ColumnLinear(const AffineSpec& spec, const LayerContext& context)
+  ColumnParallelLinear(const AffineSpec& spec, const LayerContext& context)
       : ParallelLinear(spec, context) {}
 
   at::Tensor forward(const at::Tensor& input) const;
-  Activated forward(const at::Tensor& input, Activation activation, const Outlet& outlet) const;
+  ActivationPair forward(const at::Tensor& input, Activation activation,
+                         const Epilogue& epilogue) const;
   at::Tensor backward(const at::Tensor& gradient, const at::Tensor& input) const;
 };
 
 // From a shard of the input, for all the tokens, to the stream.
-class RowLinear : public ParallelLinear {
+class RowParallelLinear : public ParallelLinear {
  public:
-  RowLinear(const AffineSpec& spec, const LayerContext& context);
+  RowParallelLinear(const AffineSpec& spec, const LayerContext& context);
 
   at::Tensor forward(const at::Tensor& input) const;
 
@@ -100,14 +101,14 @@ class RowLinear : public ParallelLinear {
   at::Tensor backward(const at::Tensor& gradient, const at::Tensor& input) const;
 
   // On through the activation that gave the input. It may overwrite input.before.
-  at::Tensor backward(const at::Tensor& gradient, const Activated& input, Activation activation,
-                      const Outlet& outlet) const;
+  at::Tensor backward(const at::Tensor& gradient, const ActivationPair& input,
+                      Activation activation, const Epilogue& epilogue) const;
 
  private:
-  at::Tensor product(const at::Tensor& input, const at::Tensor& residual) const;
+  at::Tensor local_gemm(const at::Tensor& input, const at::Tensor& residual) const;
 
   // Returns the gradient of all the tokens.
-  Factor add_parameter_gradients(const at::Tensor& gradient, const at::Tensor& input) const;
+  GemmOperand add_parameter_gradients(const at::Tensor& gradient, const at::Tensor& input) const;
 
   Share tensor_;
 };

@@ -15,12 +15,12 @@ struct AffineSpec {
 
 // The outputs are split. They come in `sections`, each of which is split by itself.
 AffineSpec column_linear_spec(const std::string& name, int64_t inputs,
-                              const std::vector<int64_t>& sections, double deviation, bool has_bias,
+                              const std::vector<int64_t>& sections, double stddev, bool has_bias,
                               Share tensor);
 
 // The inputs are split.
-AffineSpec row_linear_spec(const std::string& name, int64_t inputs, int64_t outputs,
-                           double deviation, bool has_bias, Share tensor);
+AffineSpec row_linear_spec(const std::string& name, int64_t inputs, int64_t outputs, double stddev,
+                           bool has_bias, Share tensor);
 
 // Products are much slower unless a shard's rows are a multiple of this.
 inline constexpr int64_t kVocabularyAlignment = 64;
@@ -30,6 +30,6 @@ constexpr int64_t loss_chunk_rows(bool on_gpu) { return on_gpu ? 8192 : 1024; }
 
 // [vocabulary, hidden], with the tokens split as evenly as they go and each shard padded.
 Placement vocabulary_placement(const std::string& name, int64_t vocabulary, int64_t hidden,
-                               double deviation, Share tensor);
+                               double stddev, Share tensor);
 
 }  // namespace braid

@@ -1,11 +1,11 @@
 #include "runtime/bench/bench.h"
 
+#include "runtime/bench/bench_context.h"
 #include "runtime/bench/collectives.h"
-#include "runtime/bench/kernel_survey.h"
-#include "runtime/bench/station.h"
+#include "runtime/bench/kernel_bench.h"
 #include "runtime/bench/step_profile.h"
 #include "runtime/config/keys.h"
-#include "utils/device_facts.h"
+#include "utils/device_info.h"
 #include "utils/gpu.h"
 #include "utils/integers.h"
 
@@ -26,15 +26,16 @@ KernelSizes sizes_of(const Config& config, int tensor) {
           {model.heads / tensor, divide_up(model.kv_heads, tensor), model.head_dim}};
 }
 
-Json bench_kernels(const Station& station, const BenchOptions& options, const Roofline& roofline) {
-  const Config& config = station.config();
-  const at::Device device = station.mesh().device();
+Json bench_kernels(const BenchContext& context, const BenchOptions& options,
+                   const Roofline& roofline) {
+  const Config& config = context.config();
+  const at::Device device = context.mesh().device();
   const KernelSizes usual = device.is_cuda() ? kGpuSizes : kCpuSizes;
   const bool with_fp8 =
       options.has_model ? config.train.precision == Precision::fp8 : has_fp8(device);
   const KernelSizes sizes =
-      options.has_model ? sizes_of(config, station.mesh().tensor().size()) : usual;
-  return time_kernels(station.kernels(), kernel_cases(sizes, device, with_fp8), station.options(),
+      options.has_model ? sizes_of(config, context.mesh().tensor().size()) : usual;
+  return time_kernels(context.kernels(), kernel_cases(sizes, device, with_fp8), context.options(),
                       roofline, options.seconds);
 }
 
@@ -53,24 +54,24 @@ Json bench_collectives(const Mesh& mesh, const BenchOptions& options) {
   return rows;
 }
 
-void bench_at(Station& station, const BenchOptions& options) {
-  const Mesh& mesh = station.mesh();
-  Sheet& sheet = station.sheet();
+void run_benchmarks(BenchContext& context, const BenchOptions& options) {
+  const Mesh& mesh = context.mesh();
+  ReportWriter& report = context.report();
   Roofline roofline;
-  station.in_turn([&] {
-    roofline = Roofline::measure(station.kernels(), station.options(), options.seconds / 3);
+  context.take_turns([&] {
+    roofline = Roofline::measure(context.kernels(), context.options(), options.seconds / 3);
   });
-  sheet.add("device", {{"name", station.device_name()},
-                       {"ranks", mesh.world().size()},
-                       {"precision", config_json(station.config()).at("train").at("precision")},
-                       {"product_tflop_per_s", roofline.flops_per_second / 1e12},
-                       {"copy_gb_per_s", roofline.bytes_per_second / 1e9}});
+  report.add("device", {{"name", context.device_name()},
+                        {"ranks", mesh.world().size()},
+                        {"precision", config_json(context.config()).at("train").at("precision")},
+                        {"product_tflop_per_s", roofline.flops_per_second / 1e12},
+                        {"copy_gb_per_s", roofline.bytes_per_second / 1e9}});
   if (options.step && options.has_model)
-    profile_step(station.config(), mesh, roofline, options.seconds, sheet);
+    profile_step(context.config(), mesh, roofline, options.seconds, report);
   if (options.kernels && mesh.rank() == 0)
-    sheet.add("kernels", bench_kernels(station, options, roofline));
-  if (options.collectives) sheet.add("collectives", bench_collectives(mesh, options));
-  sheet.finish();
+    report.add("kernels", bench_kernels(context, options, roofline));
+  if (options.collectives) report.add("collectives", bench_collectives(mesh, options));
+  report.finish();
 }
 
 }  // namespace
@@ -78,8 +79,8 @@ void bench_at(Station& station, const BenchOptions& options) {
 void bench(const Config& config, const RankEnvironment& environment, const BenchOptions& options) {
   const std::optional<Topology> topology =
       options.has_model ? std::nullopt : std::optional(Topology{.data = environment.world});
-  Station::run(config, environment, topology, options.as_json,
-               [&](Station& station) { bench_at(station, options); });
+  BenchContext::run(config, environment, topology, options.as_json,
+                    [&](BenchContext& context) { run_benchmarks(context, options); });
 }
 
 }  // namespace braid

@@ -3,7 +3,7 @@
 #include <ATen/ops/full.h>
 #include <ATen/ops/zeros.h>
 
-#include "utils/instant.h"
+#include "utils/device_event.h"
 #include "utils/integers.h"
 
 namespace braid {
@@ -15,7 +15,7 @@ constexpr std::array kCollectives{Collective::all_reduce, Collective::reduce_sca
                                   Collective::all_gather, Collective::all_to_all,
                                   Collective::broadcast,  Collective::reduce,
                                   Collective::exchange};
-constexpr double kMostRepeats = 200;
+constexpr double kMaxRepeats = 200;
 
 // From a message that shows the latency alone, to a bucket of gradients.
 std::array<int64_t, 4> sizes_in_bytes(at::Device device) {
@@ -23,7 +23,7 @@ std::array<int64_t, 4> sizes_in_bytes(at::Device device) {
   return {1 << 10, 1 << 16, 1 << 20, 1 << 24};
 }
 
-Pending swap_with(const Communicator& group, int to, int from, const at::Tensor& buffers) {
+Pending send_receive(const Communicator& group, int to, int from, const at::Tensor& buffers) {
   return group.exchange({{Transfer::Direction::send, to, buffers[0]},
                          {Transfer::Direction::receive, from, buffers[1]}});
 }
@@ -48,14 +48,15 @@ Pending start_collective(Collective kind, const Communicator& group, const at::T
     case Collective::exchange:
       break;
   }
-  return swap_with(group, (group.rank() + 1) % ranks, (group.rank() + ranks - 1) % ranks, buffers);
+  return send_receive(group, (group.rank() + 1) % ranks, (group.rank() + ranks - 1) % ranks,
+                      buffers);
 }
 
 // On a GPU the host runs ahead, so each is queued behind the last.
 double seconds_each(at::Device device, int repeats, const std::function<Pending()>& start) {
-  const Instant begin(device);
+  const DeviceEvent begin(device);
   for (int i = 0; i < repeats; ++i) start().wait();
-  return Instant(device).seconds_since(begin) / repeats;
+  return DeviceEvent(device).seconds_since(begin) / repeats;
 }
 
 // What a collective's busiest link carries, over the size of its largest buffer.
@@ -69,7 +70,7 @@ double bus_factor(Operation::Kind kind, int ranks) {
 
 }  // namespace
 
-double most_of(const Mesh& mesh, double value) {
+double max_over_ranks(const Mesh& mesh, double value) {
   const at::Tensor number = at::full({}, value, at::device(mesh.device()).dtype(at::kDouble));
   mesh.world().all_max(number).wait();
   return number.item<double>();
@@ -78,12 +79,12 @@ double most_of(const Mesh& mesh, double value) {
 double time_collective(const Mesh& mesh, Axis axis, Operation::Kind kind, const at::Tensor& buffers,
                        double seconds) {
   const auto slowest = [&](int repeats) {
-    return most_of(mesh, seconds_each(mesh.device(), repeats, [&] {
-                     return start_collective(kind, mesh.group(axis), buffers);
-                   }));
+    return max_over_ranks(mesh, seconds_each(mesh.device(), repeats, [&] {
+                            return start_collective(kind, mesh.group(axis), buffers);
+                          }));
   };
   slowest(1);  // which connects, and brings the ranks together
-  return slowest(static_cast<int>(std::clamp(seconds / slowest(1), 2.0, kMostRepeats)));
+  return slowest(static_cast<int>(std::clamp(seconds / slowest(1), 2.0, kMaxRepeats)));
 }
 
 Json time_collectives(const Mesh& mesh, Axis axis, double seconds) {
@@ -114,14 +115,14 @@ Json time_collectives(const Mesh& mesh, Axis axis, double seconds) {
 double time_link(const Mesh& mesh, int peer) {
   constexpr int kTries = 4;
   constexpr int kRepeats = 3;
-  most_of(mesh, 0);
+  max_over_ranks(mesh, 0);
   if (peer == mesh.rank()) return 0;
   const int64_t bytes = sizes_in_bytes(mesh.device()).back();
   const at::Tensor buffers = at::zeros({2, bytes / 4}, mesh.device());
   double best = INFINITY;
   for (int i = 0; i < kTries; ++i) {
     best = std::min(best, seconds_each(mesh.device(), kRepeats, [&] {
-                      return swap_with(mesh.world(), peer, peer, buffers);
+                      return send_receive(mesh.world(), peer, peer, buffers);
                     }));
   }
   return static_cast<double>(bytes) / best;

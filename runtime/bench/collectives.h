@@ -20,6 +20,6 @@ Json time_collectives(const Mesh& mesh, Axis axis, double seconds);
 double time_link(const Mesh& mesh, int peer);
 
 // The largest of the ranks' values.
-double most_of(const Mesh& mesh, double value);
+double max_over_ranks(const Mesh& mesh, double value);
 
 }  // namespace braid

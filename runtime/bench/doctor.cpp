@@ -3,10 +3,10 @@
 #include <torch/version.h>
 
 #include "parallel/comm/gather.h"
+#include "runtime/bench/bench_context.h"
 #include "runtime/bench/collectives.h"
 #include "runtime/bench/faults.h"
-#include "runtime/bench/kernel_survey.h"
-#include "runtime/bench/station.h"
+#include "runtime/bench/kernel_bench.h"
 #include "runtime/health/gpu_sensors.h"
 #include "utils/gpu.h"
 
@@ -14,8 +14,8 @@ namespace braid {
 namespace {
 
 // Healthy cards of one kind differ by a few percent. A CPU has neighbours, and varies far more.
-constexpr double kLeastShareOfGpu = 0.85;
-constexpr double kLeastShareOfCpu = 0.5;
+constexpr double kMinGpuRatio = 0.85;
+constexpr double kMinCpuRatio = 0.5;
 constexpr double kSecondsOnGpu = 2;
 constexpr double kSecondsOnCpu = 0.5;
 
@@ -31,16 +31,16 @@ Json library_versions(at::Device device) {
   return versions;
 }
 
-Checkup own_checkup(const Station& station, const Json& kernels) {
-  const at::Device device = station.mesh().device();
-  Checkup own{host_name(), station.device_name(), json_text(library_versions(device))};
+RankDiagnostics own_diagnostics(const BenchContext& context, const Json& kernels) {
+  const at::Device device = context.mesh().device();
+  RankDiagnostics own{host_name(), context.device_name(), json_text(library_versions(device))};
   for (const Json& row : kernels) {
     if (row.at("agrees") == true) continue;
     own.wrong_kernels.push_back(concat(row.at("kernel").get<std::string>(), " in ",
                                        row.at("precision").get<std::string>()));
   }
-  station.in_turn([&] {
-    const Roofline rates = Roofline::measure(station.kernels(), station.options(),
+  context.take_turns([&] {
+    const Roofline rates = Roofline::measure(context.kernels(), context.options(),
                                              device.is_cuda() ? kSecondsOnGpu : kSecondsOnCpu);
     own.flops_per_second = rates.flops_per_second;
     own.bytes_per_second = rates.bytes_per_second;
@@ -48,18 +48,18 @@ Checkup own_checkup(const Station& station, const Json& kernels) {
       own.throttling = GpuSensors(gpu_properties(device.index()).uuid).read().throttle_reasons();
   });
   // What fell back has agreed with the reference above, but the card is no less at fault.
-  if (const Verifier* const verifier = station.kernels().verifier())
+  if (const KernelVerifier* const verifier = context.kernels().verifier())
     std::ranges::copy(verifier->wrong(), std::back_inserter(own.wrong_kernels));
   return own;
 }
 
 // On all ranks.
-std::vector<Checkup> gather_checkups(const Mesh& mesh, const Checkup& own) {
+std::vector<RankDiagnostics> gather_diagnostics(const Mesh& mesh, const RankDiagnostics& own) {
   const Json row{
       own.host,          own.device,    own.versions, own.flops_per_second, own.bytes_per_second,
       own.wrong_kernels, own.throttling};
   const std::string rows = join(gather_text(mesh.world(), mesh.device(), json_text(row)), ",");
-  std::vector<Checkup> all;
+  std::vector<RankDiagnostics> all;
   for (const Json& one :
        Json::parse(broadcast_text(mesh.world(), mesh.device(), '[' + rows + ']'))) {
     auto& [host, device, versions, flops, bytes, wrong_kernels, throttling] = all.emplace_back();
@@ -68,13 +68,14 @@ std::vector<Checkup> gather_checkups(const Mesh& mesh, const Checkup& own) {
   return all;
 }
 
-std::vector<LinkRate> measure_links(const Mesh& mesh, const std::vector<Checkup>& checkups) {
-  std::vector<std::string> hosts(checkups.size());
-  std::ranges::transform(checkups, hosts.begin(), &Checkup::host);
+std::vector<LinkRate> measure_links(const Mesh& mesh,
+                                    const std::vector<RankDiagnostics>& diagnostics) {
+  std::vector<std::string> hosts(diagnostics.size());
+  std::ranges::transform(diagnostics, hosts.begin(), &RankDiagnostics::host);
   std::vector<LinkRate> links;
   for (const int peer : link_peers(hosts, mesh.rank())) {
-    Gathered round = Gathered::of(mesh.world(), mesh.device(),
-                                  LinkRate{mesh.rank(), peer, time_link(mesh, peer)});
+    HostAllGather round = HostAllGather::of(mesh.world(), mesh.device(),
+                                            LinkRate{mesh.rank(), peer, time_link(mesh, peer)});
     std::ranges::copy_if(round.read<LinkRate>(), std::back_inserter(links),
                          [](const LinkRate& link) { return link.from < link.to; });
   }
@@ -89,12 +90,12 @@ Json rows_of_each(const std::vector<Item>& items, const Row& row) {
   return rows;
 }
 
-void give_verdict(Sheet& sheet, const std::vector<MachineFault>& faults) {
-  sheet.add("faults", rows_of_each(faults, [](const MachineFault& fault) {
-              return Json{{"ranks", fault.ranks}, {"fault", fault.text}};
-            }));
-  sheet.add("verdict", {{"healthy", faults.empty()}});
-  sheet.finish();
+void give_verdict(ReportWriter& report, const std::vector<MachineFault>& faults) {
+  report.add("faults", rows_of_each(faults, [](const MachineFault& fault) {
+               return Json{{"ranks", fault.ranks}, {"fault", fault.text}};
+             }));
+  report.add("verdict", {{"healthy", faults.empty()}});
+  report.finish();
   if (faults.empty()) return;
   throw FailureError(
       {.message = concat(faults.front().text,
@@ -104,36 +105,37 @@ void give_verdict(Sheet& sheet, const std::vector<MachineFault>& faults) {
        .ranks = faults.front().ranks});
 }
 
-void examine_at(Station& station) {
-  const Mesh& mesh = station.mesh();
-  Sheet& sheet = station.sheet();
-  sheet.add("versions", library_versions(mesh.device()));
-  const Json kernels = check_kernels(station.kernels(), mesh.device());
-  sheet.add("kernels", kernels);
-  const std::vector<Checkup> checkups = gather_checkups(mesh, own_checkup(station, kernels));
-  sheet.add("devices", rows_of_each(checkups, [&](const Checkup& one) {
-              return Json{{"rank", &one - checkups.data()},
-                          {"host", one.host},
-                          {"device", one.device},
-                          {"product_tflop_per_s", one.flops_per_second / 1e12},
-                          {"copy_gb_per_s", one.bytes_per_second / 1e9},
-                          {"wrong_kernels", one.wrong_kernels.size()}};
-            }));
-  std::vector<LinkRate> links = measure_links(mesh, checkups);
-  sheet.add("links", rows_of_each(links, [](const LinkRate& link) {
-              return Json{
-                  {"from", link.from}, {"to", link.to}, {"gb_per_s", link.bytes_per_second / 1e9}};
-            }));
-  if (station.ranks_share_devices()) links.clear();  // they tell of the sharing, not of the wires
+void run_checks(BenchContext& context) {
+  const Mesh& mesh = context.mesh();
+  ReportWriter& report = context.report();
+  report.add("versions", library_versions(mesh.device()));
+  const Json kernels = check_kernels(context.kernels(), mesh.device());
+  report.add("kernels", kernels);
+  const std::vector<RankDiagnostics> diagnostics =
+      gather_diagnostics(mesh, own_diagnostics(context, kernels));
+  report.add("devices", rows_of_each(diagnostics, [&](const RankDiagnostics& one) {
+               return Json{{"rank", &one - diagnostics.data()},
+                           {"host", one.host},
+                           {"device", one.device},
+                           {"product_tflop_per_s", one.flops_per_second / 1e12},
+                           {"copy_gb_per_s", one.bytes_per_second / 1e9},
+                           {"wrong_kernels", one.wrong_kernels.size()}};
+             }));
+  std::vector<LinkRate> links = measure_links(mesh, diagnostics);
+  report.add("links", rows_of_each(links, [](const LinkRate& link) {
+               return Json{
+                   {"from", link.from}, {"to", link.to}, {"gb_per_s", link.bytes_per_second / 1e9}};
+             }));
+  if (context.ranks_share_devices()) links.clear();  // they tell of the sharing, not of the wires
   if (mesh.rank() != 0) return;
-  give_verdict(sheet, find_faults(checkups, links,
-                                  mesh.device().is_cuda() ? kLeastShareOfGpu : kLeastShareOfCpu));
+  give_verdict(report, find_faults(diagnostics, links,
+                                   mesh.device().is_cuda() ? kMinGpuRatio : kMinCpuRatio));
 }
 
 }  // namespace
 
-void examine(const Config& config, const RankEnvironment& environment, bool as_json) {
-  Station::run(config, environment, Topology{.data = environment.world}, as_json, examine_at);
+void run_doctor(const Config& config, const RankEnvironment& environment, bool as_json) {
+  BenchContext::run(config, environment, Topology{.data = environment.world}, as_json, run_checks);
 }
 
 }  // namespace braid

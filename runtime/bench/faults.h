@@ -6,7 +6,7 @@
 // From what the ranks have found out about themselves, to what is wrong.
 namespace braid {
 
-struct Checkup {
+struct RankDiagnostics {
   std::string host;
   std::string device;    // devices of one name should be equally fast
   std::string versions;  // of the libraries
@@ -31,9 +31,9 @@ struct MachineFault {
 // neighbours on its host, and its counterparts on the hosts before and after.
 std::vector<int> link_peers(const std::vector<std::string>& hosts, int rank);
 
-// `checkups` are by rank. A device is slow below `least_share` of the median of its like, and a
+// `diagnostics` are by rank. A device is slow below `min_ratio` of the median of its like, and a
 // link below half.
-std::vector<MachineFault> find_faults(const std::vector<Checkup>& checkups,
-                                      const std::vector<LinkRate>& links, double least_share);
+std::vector<MachineFault> find_faults(const std::vector<RankDiagnostics>& diagnostics,
+                                      const std::vector<LinkRate>& links, double min_ratio);
 
 }  // namespace braid

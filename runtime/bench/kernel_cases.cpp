@@ -26,21 +26,21 @@ using Cases = std::vector<KernelCase>;
 using Extents = std::vector<int64_t>;
 
 constexpr double kEps = 1e-5;
-constexpr int64_t kMostLogits = 1 << 28;
+constexpr int64_t kMaxLogits = 1 << 28;
 
 at::Tensor float_zeros(at::IntArrayRef shape, const at::Tensor& beside) {
   return at::zeros(shape, beside.options().dtype(at::kFloat));
 }
 
 // The operations that can end in an outlet: plain ones, or with `cast`'s peak and unit.
-Cases row_cases(const KernelSizes& sizes, at::Device device, const Outlet& cast) {
+Cases row_cases(const KernelSizes& sizes, at::Device device, const Epilogue& cast) {
   const int64_t tokens = sizes.tokens();
   const Extents stream{tokens, sizes.hidden};
   const Extents inner{tokens, sizes.ffn};
   const Extents gated{tokens, 2 * sizes.ffn};
   const Extents keys{tokens, sizes.heads.keys * sizes.heads.size};
   const auto summing = [cast](const at::Tensor& like, int64_t width) {
-    return Outlet{float_zeros({width}, like), cast.peak, cast.unit, at::kFloat8_e5m2};
+    return Epilogue{float_zeros({width}, like), cast.amax, cast.scale_inv, at::kFloat8_e5m2};
   };
   const auto forward = [cast](Activation kind) {
     return [=](Kernels k, const Tensors& x) {
@@ -49,8 +49,8 @@ Cases row_cases(const KernelSizes& sizes, at::Device device, const Outlet& cast)
   };
   const auto backward = [summing](Activation kind) {
     return [=](Kernels k, const Tensors& x) {
-      const Outlet outlet = summing(x[0], x[0].size(1));
-      return Tensors{activation_backward(k, kind, x[0], x[1], outlet), outlet.column_sums};
+      const Epilogue epilogue = summing(x[0], x[0].size(1));
+      return Tensors{activation_backward(k, kind, x[0], x[1], epilogue), epilogue.column_sums};
     };
   };
   const at::Tensor statistics = at::ones({tokens, 2}, device).mul_(0.2);
@@ -73,16 +73,17 @@ Cases row_cases(const KernelSizes& sizes, at::Device device, const Outlet& cast)
            {stream, stream, stream, {sizes.hidden}},
            [=](Kernels k, const Tensors& x) {
              const at::Tensor sums = float_zeros({2, x[3].numel()}, x[0]);
-             const Outlet outlet = summing(x[0], x[3].numel());
+             const Epilogue epilogue = summing(x[0], x[3].numel());
              return Tensors{
-                 norm_backward(k, x[0], statistics, x[3], {x[1], x[2], sums[0], sums[1]}, outlet),
-                 sums, outlet.column_sums};
+                 norm_backward(k, x[0], statistics, x[3], {x[1], x[2], sums[0], sums[1]}, epilogue),
+                 sums, epilogue.column_sums};
            }},
           {"join heads",
            {{tokens, sizes.heads.queries * sizes.heads.size}, keys, keys},
            [=](Kernels k, const Tensors& x) {
-             const Outlet outlet = summing(x[0], x[0].size(1) + 2 * x[1].size(1));
-             return Tensors{join_heads(k, {x[0], x[1], x[2]}, {}, outlet), outlet.column_sums};
+             const Epilogue epilogue = summing(x[0], x[0].size(1) + 2 * x[1].size(1));
+             return Tensors{pack_qkv_gradients(k, {x[0], x[1], x[2]}, {}, epilogue),
+                            epilogue.column_sums};
            }}};
 }
 
@@ -90,11 +91,11 @@ Cases token_cases(const KernelSizes& sizes, at::Device device) {
   const at::TensorOptions longs = at::device(device).dtype(at::kLong);
   const at::Tensor places = at::arange(sizes.sequence_length, longs).repeat({sizes.samples, 1});
   const Dropout dropout{0.1, 1, at::ones({}, longs), at::arange(sizes.samples, longs), places};
-  const Heads heads = sizes.heads;
-  const Rotation rotation{
+  const GqaHeads heads = sizes.heads;
+  const RopeArgs rotation{
       rotary_table(sizes.sequence_length, std::vector(heads.size / 2, 0.01), 1, device), places};
   const at::Tensor ids = at::randint(sizes.vocab, {sizes.tokens()}, longs);
-  const at::Tensor labels = ids.slice(0, 0, kMostLogits / sizes.vocab + 1);
+  const at::Tensor labels = ids.slice(0, 0, kMaxLogits / sizes.vocab + 1);
   const Extents logits{labels.numel(), round_up(sizes.vocab, kSpanAlignment)};
   const Extents stream{sizes.tokens(), sizes.hidden};
   const at::Tensor count = at::ones({}, device);
@@ -128,7 +129,7 @@ Cases token_cases(const KernelSizes& sizes, at::Device device) {
   cases.push_back({"rotate",
                    {{sizes.tokens(), (heads.queries + 2 * heads.keys) * heads.size}},
                    [=](Kernels k, const Tensors& x) {
-                     rotate(k, x[0], heads.queries + heads.keys, rotation);
+                     apply_rope(k, x[0], heads.queries + heads.keys, rotation);
                      return x;
                    }});
   return cases;
@@ -150,7 +151,7 @@ Cases expert_cases(const KernelSizes& sizes, at::Device device) {
              return Tensors{weighted_swiglu_backward(k, x[0], weights, x[1]), x[0]};
            }},
           {"sum of experts' rows", {{rows, sizes.hidden}}, [=](Kernels k, const Tensors& x) {
-             return Tensors{sum_rows(k, x[0], places)};
+             return Tensors{unpermute_sum(k, x[0], places)};
            }}};
 }
 
@@ -179,63 +180,63 @@ Cases optimizer_cases(const KernelSizes& sizes, at::Device device) {
            }}};
 }
 
-Cases product_cases(const KernelSizes& sizes) {
+Cases gemm_cases(const KernelSizes& sizes) {
   const Extents stream{sizes.tokens(), sizes.hidden};
   const Extents inner{sizes.tokens(), sizes.ffn};
   const Extents up{sizes.ffn, sizes.hidden};
-  const Heads heads = sizes.heads;
+  const GqaHeads heads = sizes.heads;
   const auto by_head = [&](int64_t count) {
     return Extents{sizes.samples, sizes.sequence_length, count * heads.size};
   };
-  return {
-      {"linear and gelu",
-       {stream, up, {sizes.ffn}},
-       [](Kernels k, const Tensors& x) {
-         const auto [before, after] =
-             linear_and_activation(k, x[0], x[1], x[2], Activation::gelu, {});
-         return Tensors{before, after};
-       }},
-      {"linear and swiglu backward",
-       {stream, {sizes.hidden, sizes.ffn}, {sizes.tokens(), 2 * sizes.ffn}},
-       [](Kernels k, const Tensors& x) {
-         return Tensors{gradient_before_activation(k, x[0], x[1], Activation::swiglu, x[2], {})};
-       }},
-      {"weight gradient",
-       {inner, stream, up},
-       [](Kernels k, const Tensors& x) {
-         add_weight_gradient(k, x[2], x[0], x[1]);
-         return Tensors{x[2]};
-       },
-       {at::kFloat}},
-      {"attention, both passes",
-       {by_head(heads.queries + 2 * heads.keys), by_head(heads.queries)},
-       [heads](Kernels k, const Tensors& x) {
-         const Attended attended = attention_forward(k, x[0], heads);
-         const auto [queries, keys, values] = attention_backward(k, x[1], x[0], heads, attended);
-         return Tensors{attended.output, queries, keys, values};
-       }}};
+  return {{"linear and gelu",
+           {stream, up, {sizes.ffn}},
+           [](Kernels k, const Tensors& x) {
+             const auto [before, after] =
+                 linear_and_activation(k, x[0], x[1], x[2], Activation::gelu, {});
+             return Tensors{before, after};
+           }},
+          {"linear and swiglu backward",
+           {stream, {sizes.hidden, sizes.ffn}, {sizes.tokens(), 2 * sizes.ffn}},
+           [](Kernels k, const Tensors& x) {
+             return Tensors{linear_dgrad_dact(k, x[0], x[1], Activation::swiglu, x[2], {})};
+           }},
+          {"weight gradient",
+           {inner, stream, up},
+           [](Kernels k, const Tensors& x) {
+             accumulate_wgrad(k, x[2], x[0], x[1]);
+             return Tensors{x[2]};
+           },
+           {at::kFloat}},
+          {"attention, both passes",
+           {by_head(heads.queries + 2 * heads.keys), by_head(heads.queries)},
+           [heads](Kernels k, const Tensors& x) {
+             const AttentionOutput attended = attention_forward(k, x[0], heads);
+             const auto [queries, keys, values] =
+                 attention_backward(k, x[1], x[0], heads, attended);
+             return Tensors{attended.output, queries, keys, values};
+           }}};
 }
 
 Cases fp8_cases(const KernelSizes& sizes, at::Device device) {
-  const Outlet cast{{}, at::zeros({}, device), at::full({}, 0.125, device)};
+  const Epilogue cast{{}, at::zeros({}, device), at::full({}, 0.125, device)};
   Cases cases = row_cases(sizes, device, cast);
   for (KernelCase& one : cases) one.name += ", to fp8";
   const Extents stream{sizes.tokens(), sizes.hidden};
   cases.push_back({"cast to fp8", {stream}, [cast](Kernels k, const Tensors& x) {
-                     return Tensors{deliver(k, x[0], cast)};
+                     return Tensors{apply_epilogue(k, x[0], cast)};
                    }});
   if (std::gcd(sizes.tokens(), std::gcd(sizes.hidden, sizes.ffn)) % kFp8Alignment != 0)
     return cases;
   cases.push_back({"transpose fp8",
                    {stream},
-                   [](Kernels k, const Tensors& x) { return Tensors{transposed_copy(k, x[0])}; },
+                   [](Kernels k, const Tensors& x) { return Tensors{transpose_fp8(k, x[0])}; },
                    {cast.format}});
   cases.push_back({"linear in fp8",
                    {{sizes.ffn}, stream, {sizes.ffn, sizes.hidden}},
                    [cast](Kernels k, const Tensors& x) {
                      const at::ScalarType dtype = x[0].scalar_type();
-                     return Tensors{linear_forward(k, {x[1], cast.unit, dtype},
-                                                   {x[2], cast.unit, dtype}, x[0])};
+                     return Tensors{linear_forward(k, {x[1], cast.scale_inv, dtype},
+                                                   {x[2], cast.scale_inv, dtype}, x[0])};
                    },
                    {cast.format, cast.format}});
   return cases;
@@ -259,7 +260,7 @@ std::vector<KernelCase> kernel_cases(const KernelSizes& sizes, at::Device device
   Cases all = row_cases(sizes, device, {});
   for (const Cases& more :
        {token_cases(sizes, device), expert_cases(sizes, device), optimizer_cases(sizes, device),
-        product_cases(sizes), with_fp8 ? fp8_cases(sizes, device) : Cases()}) {
+        gemm_cases(sizes), with_fp8 ? fp8_cases(sizes, device) : Cases()}) {
     all.insert(all.end(), more.begin(), more.end());
   }
   return all;

@@ -13,7 +13,7 @@ struct KernelSizes {
   int64_t hidden;
   int64_t ffn;
   int64_t vocab;
-  Heads heads;
+  GqaHeads heads;
 
   int64_t tokens() const { return samples * sequence_length; }
 };

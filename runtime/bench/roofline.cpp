@@ -4,13 +4,13 @@
 #include <ATen/ops/randn.h>
 
 #include "kernels/linear.h"
-#include "kernels/tuned/race.h"
+#include "kernels/tuned/timing.h"
 
 namespace braid {
 namespace {
 
 // Random numbers, since zeros draw less power and so run at a higher clock.
-double product_rate(Kernels kernels, const at::TensorOptions& options, double seconds) {
+double gemm_rate(Kernels kernels, const at::TensorOptions& options, double seconds) {
   const int64_t side = options.device().is_cuda() ? 8192 : 1024;
   const at::Tensor left = at::randn({side, side}, options);
   const at::Tensor right = at::randn({side, side}, options);
@@ -29,12 +29,11 @@ double copy_rate(at::Device device, double seconds) {
 }
 
 Roofline Roofline::measure(Kernels kernels, const at::TensorOptions& options, double seconds) {
-  return {product_rate(kernels, options, 0.8 * seconds),
-          copy_rate(options.device(), 0.2 * seconds)};
+  return {gemm_rate(kernels, options, 0.8 * seconds), copy_rate(options.device(), 0.2 * seconds)};
 }
 
 double seconds_per_call(at::Device device, const std::function<void()>& work, double seconds) {
-  return race(device, {work}, seconds / kRaceRounds).front();
+  return time_candidates(device, {work}, seconds / kTimingRounds).front();
 }
 
 }  // namespace braid

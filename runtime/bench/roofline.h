@@ -2,7 +2,7 @@
 
 #include <c10/core/ScalarType.h>
 
-#include "kernels/meter.h"
+#include "kernels/profiler.h"
 
 namespace braid {
 
@@ -15,7 +15,7 @@ struct Roofline {
   static Roofline measure(Kernels kernels, const at::TensorOptions& options, double seconds);
 
   // The least that such work could take.
-  double seconds_for(const Tally& work) const {
+  double seconds_for(const KernelStats& work) const {
     return std::max(work.flops / flops_per_second, work.bytes / bytes_per_second);
   }
 };

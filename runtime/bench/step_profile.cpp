@@ -7,11 +7,11 @@
 #include "kernels/random.h"
 #include "runtime/bench/collectives.h"
 #include "runtime/config/layout.h"
-#include "runtime/health/layout_facts.h"
+#include "runtime/health/rank_workload.h"
 #include "runtime/health/statistics.h"
 #include "runtime/model/transformer.h"
-#include "runtime/setup.h"
-#include "utils/device_facts.h"
+#include "runtime/rank_setup.h"
+#include "utils/device_info.h"
 #include "utils/gpu.h"
 
 namespace braid {
@@ -19,8 +19,8 @@ namespace {
 
 // FP8 measures in the first, algorithms are chosen in the second, and the third is recorded.
 constexpr int kWarmUpSteps = 3;
-constexpr double kLeastTimedSteps = 3;
-constexpr double kMostTimedSteps = 1000;
+constexpr double kMinTimedSteps = 3;
+constexpr double kMaxTimedSteps = 1000;
 
 std::vector<Batch> random_batches(const Config& config, const Mesh& mesh) {
   const int64_t size = config.train.micro_batch;
@@ -29,9 +29,9 @@ std::vector<Batch> random_batches(const Config& config, const Mesh& mesh) {
   const at::Tensor places = at::arange(length, longs).repeat({size, 1});
   const at::Tensor count =
       at::full({}, config.train.global_batch * length, longs.dtype(at::kFloat));
-  at::Tensor documents;
+  at::Tensor cu_seqlens;
   if (config.data.isolate_documents.value_or(false))
-    documents = at::arange(size + 1, longs.dtype(at::kInt)).mul_(length);
+    cu_seqlens = at::arange(size + 1, longs.dtype(at::kInt)).mul_(length);
   std::vector<Batch> batches(config.train.global_batch / size / mesh.topology().replicas());
   for (int64_t i = 0; i < std::ssize(batches); ++i) {
     const at::Tensor ids =
@@ -39,22 +39,22 @@ std::vector<Batch> random_batches(const Config& config, const Mesh& mesh) {
     const at::Tensor tokens =
         random_bits(random_bits(0, ids).unsqueeze(1), places).remainder(config.model.vocab);
     batches[i] = {tokens, tokens.roll(-1, 1),  places, places,
-                  ids,    at::ones({}, longs), count,  documents};
+                  ids,    at::ones({}, longs), count,  cu_seqlens};
   }
   return batches;
 }
 
-class WaitClock final : public Watcher {
+class CommWaitTimer final : public Watcher {
  public:
-  explicit WaitClock(const Mesh& mesh) : Watcher(mesh.watchers()), device_(mesh.device()) {}
+  explicit CommWaitTimer(const Mesh& mesh) : Watcher(mesh.watchers()), device_(mesh.device()) {}
 
   void enter(const Activity& activity) override { leave(activity); }
   void leave(const Activity& activity) override {
     if (activity.kind == Activity::Kind::wait) ends_.emplace_back(device_);
   }
 
-  Tally tally() const {
-    Tally all;
+  KernelStats tally() const {
+    KernelStats all;
     for (size_t i = 0; i < ends_.size(); i += 2)
       all += {.calls = 1, .seconds = ends_[i + 1].seconds_since(ends_[i])};
     return all;
@@ -62,7 +62,7 @@ class WaitClock final : public Watcher {
 
  private:
   at::Device device_;
-  std::vector<Instant> ends_;
+  std::vector<DeviceEvent> ends_;
 };
 
 class StepProfiler {
@@ -73,16 +73,16 @@ class StepProfiler {
         meter_(mesh.device()),
         engine_(define_transformer(config.architecture(), mesh), mesh, metered_options()),
         batches_(random_batches(config, mesh)) {
-    engine_.part_islands();  // the steps between two meetings are the usual ones
+    engine_.start_local_steps();  // the steps between two meetings are the usual ones
   }
 
   // The median, on this rank. The host does not wait between them.
   double time_steps(int count) {
-    std::vector<Instant> ends;
+    std::vector<DeviceEvent> ends;
     ends.reserve(count + 1);
     ends.emplace_back(mesh_.device());
     for (int i = 0; i < count; ++i) {
-      mesh_.journal().begin_step(++steps_);
+      mesh_.flight_recorder().begin_step(++steps_);
       engine_.update(config_.optimizer.lr, engine_.compute_gradients(batches_));
       ends.emplace_back(mesh_.device());
     }
@@ -96,12 +96,12 @@ class StepProfiler {
     meter_.start();
     time_steps(1);
     meter_.stop();
-    const WaitClock waits(mesh_);
+    const CommWaitTimer waits(mesh_);
     meter_.start();
     const double whole = time_steps(1);
     Json rows = Json::array();
-    Tally rest{.seconds = whole};
-    const auto add = [&](const char* name, const Tally& tally) {
+    KernelStats rest{.seconds = whole};
+    const auto add = [&](const char* name, const KernelStats& tally) {
       const double least = roofline.seconds_for(tally);
       rows.push_back(
           {{"category", name},
@@ -114,7 +114,7 @@ class StepProfiler {
     };
     for (const auto& [category, tally] : meter_.stop()) add(name_of(category), tally);
     if (mesh_.world().size() > 1) add("waits", waits.tally());
-    add("other", Tally(rest));
+    add("other", KernelStats(rest));
     return rows;
   }
 
@@ -129,7 +129,7 @@ class StepProfiler {
 
   const Config& config_;
   const Mesh& mesh_;
-  Meter meter_;
+  KernelProfiler meter_;
   Engine engine_;
   std::vector<Batch> batches_;
   int64_t steps_ = 0;
@@ -138,29 +138,29 @@ class StepProfiler {
 }  // namespace
 
 void profile_step(const Config& config, const Mesh& mesh, const Roofline& roofline, double seconds,
-                  Sheet& sheet) {
+                  ReportWriter& report) {
   const at::Device device = mesh.device();
   if (device.is_cuda()) reset_gpu_peak_bytes(device.index());
   StepProfiler profiler(config, mesh);
   profiler.time_steps(kWarmUpSteps);
-  const double first = most_of(mesh, profiler.time_steps(1));
-  const double count = std::clamp(seconds / first, kLeastTimedSteps, kMostTimedSteps);
-  const double each = most_of(mesh, profiler.time_steps(static_cast<int>(count)));
+  const double first = max_over_ranks(mesh, profiler.time_steps(1));
+  const double count = std::clamp(seconds / first, kMinTimedSteps, kMaxTimedSteps);
+  const double each = max_over_ranks(mesh, profiler.time_steps(static_cast<int>(count)));
   const auto tokens = static_cast<double>(config.train.global_batch * config.data.sequence_length);
   Json step{{"tokens_per_s", tokens / each}, {"step_ms", each * 1e3}};
   if (device.is_cuda()) {
     if (const std::optional<double> peak = peak_flops(gpu_properties(device.index()).name))
       step["mfu"] = flops_per_step(config) / mesh.world().size() / each / *peak;
-    step["peak_gib"] = most_of(mesh, in_gib(gpu_peak_bytes(device.index())));
+    step["peak_gib"] = max_over_ranks(mesh, in_gib(gpu_peak_bytes(device.index())));
     step["cuda_graphs"] = profiler.has_replayed();
   }
   const Json categories = profiler.categories(roofline);
   double least_ms = 0;
   for (const Json& row : categories) least_ms += row.at("roofline_ms").get<double>();
-  step["roofline_ms"] = most_of(mesh, least_ms);
+  step["roofline_ms"] = max_over_ranks(mesh, least_ms);
   step["percent_of_roofline"] = step["roofline_ms"].get<double>() / each / 10;
-  sheet.add("step", step);
-  sheet.add("categories", categories);
+  report.add("step", step);
+  report.add("categories", categories);
 }
 
 }  // namespace braid

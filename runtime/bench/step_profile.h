@@ -3,7 +3,7 @@
 #include "parallel/mesh.h"
 #include "runtime/bench/roofline.h"
 #include "runtime/config/config.h"
-#include "runtime/sheet.h"
+#include "runtime/report_writer.h"
 
 namespace braid {
 
@@ -11,6 +11,6 @@ namespace braid {
 // that warm up. Then it takes a step with each operation timed. It adds the sections "step" and,
 // for this rank, "categories". All ranks must call, with a config whose device is resolved.
 void profile_step(const Config& config, const Mesh& mesh, const Roofline& roofline, double seconds,
-                  Sheet& sheet);
+                  ReportWriter& report);
 
 }  // namespace braid

@@ -15,7 +15,7 @@ namespace fs = std::filesystem;
 constexpr std::string_view kStepPrefix = "step-";
 constexpr const char* kPartialPrefix = "partial-";
 constexpr const char* kMovedAsideSuffix = ".passed-over-";
-constexpr const char* kPassedOverName = "passed-over.txt";
+constexpr const char* kCorruptMarkerName = "passed-over.txt";
 
 std::string step_name(int64_t step) {
   return concat(kStepPrefix, std::setfill('0'), std::setw(8), step);
@@ -49,22 +49,23 @@ std::vector<fs::path> items_in(const fs::path& folder) {
 std::optional<Manifest> Catalog::Entry::intact_manifest() const {
   try {
     Manifest manifest = read_manifest(folder);
-    if (manifest.step != step || !has_whole(manifest.index.files)) return {};
+    if (manifest.step != step || !has_intact_shards(manifest.index.files)) return {};
     return manifest;
   } catch (const std::runtime_error&) {
     return {};
   }
 }
 
-bool Catalog::Entry::has_whole(const std::vector<StoredFile>& shards) const {
+bool Catalog::Entry::has_intact_shards(const std::vector<StoredFile>& shards) const {
   const auto is_whole = [](const StoredFile& file) {
     std::error_code ignored;
-    return file.seal && std::cmp_equal(fs::file_size(file.path, ignored), file.seal->bytes);
+    return file.integrity &&
+           std::cmp_equal(fs::file_size(file.path, ignored), file.integrity->bytes);
   };
-  return std::ranges::all_of(shards, is_whole) && !is_passed_over();
+  return std::ranges::all_of(shards, is_whole) && !is_marked_corrupt();
 }
 
-bool Catalog::Entry::is_passed_over() const { return fs::exists(folder / kPassedOverName); }
+bool Catalog::Entry::is_marked_corrupt() const { return fs::exists(folder / kCorruptMarkerName); }
 
 fs::path Catalog::folder_of(int64_t step) const { return folder_ / step_name(step); }
 
@@ -144,7 +145,7 @@ void Catalog::remove_partial_folders() const {
   }
 }
 
-std::optional<fs::path> run_that_holds(const fs::path& path) {
+std::optional<fs::path> enclosing_run(const fs::path& path) {
   std::error_code ignored;
   for (fs::path part = fs::weakly_canonical(path, ignored); part.has_relative_path();
        part = part.parent_path()) {
@@ -154,13 +155,13 @@ std::optional<fs::path> run_that_holds(const fs::path& path) {
   return {};
 }
 
-void mark_passed_over(const fs::path& checkpoint, const std::string& reason) {
-  std::ofstream(checkpoint / kPassedOverName) << reason << '\n';
+void mark_corrupt(const fs::path& checkpoint, const std::string& reason) {
+  std::ofstream(checkpoint / kCorruptMarkerName) << reason << '\n';
 }
 
 void mark_intact(const fs::path& checkpoint) {
   std::error_code ignored;
-  fs::remove(checkpoint / kPassedOverName, ignored);
+  fs::remove(checkpoint / kCorruptMarkerName, ignored);
 }
 
 }  // namespace braid

@@ -19,10 +19,10 @@ class Catalog {
     std::optional<Manifest> intact_manifest() const;
 
     // The same, for one whose manifest has been read and lists `shards`.
-    bool has_whole(const std::vector<StoredFile>& shards) const;
+    bool has_intact_shards(const std::vector<StoredFile>& shards) const;
 
     // By a job of its run, which went on from an earlier one.
-    bool is_passed_over() const;
+    bool is_marked_corrupt() const;
   };
 
   explicit Catalog(const std::filesystem::path& run) : folder_(run / "checkpoints") {}
@@ -59,10 +59,10 @@ class Catalog {
 };
 
 // The run to whose checkpoints/ `path` belongs, at any depth, if there is one.
-std::optional<std::filesystem::path> run_that_holds(const std::filesystem::path& path);
+std::optional<std::filesystem::path> enclosing_run(const std::filesystem::path& path);
 
 // Leaves the reason in the checkpoint's folder, if it can, which keeps it from being pruned.
-void mark_passed_over(const std::filesystem::path& checkpoint, const std::string& reason);
+void mark_corrupt(const std::filesystem::path& checkpoint, const std::string& reason);
 
 // Takes that back, for one that has since been read.
 void mark_intact(const std::filesystem::path& checkpoint);

@@ -4,17 +4,18 @@
 
 namespace braid {
 
-std::optional<Lease> Lease::to_read(const std::filesystem::path& checkpoint) {
+std::optional<CheckpointLease> CheckpointLease::to_read(const std::filesystem::path& checkpoint) {
   return take(checkpoint, /*is_exclusive=*/false);
 }
 
-std::optional<Lease> Lease::to_prune(const std::filesystem::path& checkpoint) {
+std::optional<CheckpointLease> CheckpointLease::to_prune(const std::filesystem::path& checkpoint) {
   return take(checkpoint, /*is_exclusive=*/true);
 }
 
-std::optional<Lease> Lease::take(const std::filesystem::path& checkpoint, bool is_exclusive) {
-  Descriptor manifest(open((checkpoint / kManifestName).c_str(),
-                           (is_exclusive ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NONBLOCK));
+std::optional<CheckpointLease> CheckpointLease::take(const std::filesystem::path& checkpoint,
+                                                     bool is_exclusive) {
+  UniqueFd manifest(open((checkpoint / kManifestName).c_str(),
+                         (is_exclusive ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NONBLOCK));
   if (is_exclusive && !manifest.is_open()) return {};  // it has been made read-only
   struct flock lock{.l_type = F_RDLCK, .l_whence = SEEK_SET};
   if (is_exclusive) lock.l_type = F_WRLCK;
@@ -27,8 +28,8 @@ std::optional<Lease> Lease::take(const std::filesystem::path& checkpoint, bool i
       symlink_status(checkpoint, ignored).type() == std::filesystem::file_type::not_found) {
     return {};
   }
-  Lease lease;
-  lease.manifest_ = std::make_shared<Descriptor>(std::move(manifest));
+  CheckpointLease lease;
+  lease.manifest_ = std::make_shared<UniqueFd>(std::move(manifest));
   return lease;
 }
 

@@ -12,7 +12,7 @@ namespace braid {
 namespace {
 
 constexpr const char* kFormatName = "braid-checkpoint";
-constexpr int64_t kLargestManifest = 256 << 20;
+constexpr int64_t kMaxManifestBytes = 256 << 20;
 
 // Sorted and compact, so that the checksum survives a tool that lays the file out anew.
 std::string canonical_text(const SortedJson& json) {
@@ -22,9 +22,9 @@ std::string canonical_text(const SortedJson& json) {
 SortedJson index_json(const TensorIndex& index) {
   SortedJson json{{"shards", SortedJson::object()}, {"tensors", SortedJson::object()}};
   for (const StoredFile& file : index.files) {
-    const StoredFile::Seal seal = file.seal.value_or(StoredFile::Seal());
-    json["shards"][file.path.filename()] = {{"bytes", seal.bytes},
-                                            {"header_checksum", seal.header_checksum}};
+    const StoredFile::Integrity integrity = file.integrity.value_or(StoredFile::Integrity());
+    json["shards"][file.path.filename()] = {{"bytes", integrity.bytes},
+                                            {"header_checksum", integrity.header_checksum}};
   }
   for (const auto& [name, tensor] : index.tensors) {
     SortedJson& entry = json["tensors"][name];
@@ -79,7 +79,7 @@ void add_index_json(TensorIndex& index, const SortedJson& json) {
 // A box counts as the product, over its sides, of h(end) - h(begin). For a random h, boxes add up
 // to their tensor only if they hold each element once; and this takes no comparing of pairs.
 bool slices_tile(const StoredTensor& tensor, uint64_t key) {
-  const auto worth = [&](const Box& box) {
+  const auto hash_of = [&](const Box& box) {
     uint64_t product = 1;
     for (size_t i = 0; i < box.sides.size(); ++i) {
       product *= random_bits(key + i, box.sides[i].end) - random_bits(key + i, box.sides[i].begin);
@@ -87,12 +87,12 @@ bool slices_tile(const StoredTensor& tensor, uint64_t key) {
     return product;
   };
   uint64_t sum = 0;
-  for (const StoredSlice& slice : tensor.slices) sum += worth(slice.box);
-  return sum == worth(Box::whole(tensor.shape));
+  for (const StoredSlice& slice : tensor.slices) sum += hash_of(slice.box);
+  return sum == hash_of(Box::whole(tensor.shape));
 }
 
 // So no tensor can be larger than the files, whose sizes are checked before it is allocated.
-void check_sums(const TensorIndex& index) {
+void check_coverage(const TensorIndex& index) {
   const uint64_t key = std::random_device()();
   std::vector<int64_t> bytes(index.files.size());
   for (const auto& [name, tensor] : index.tensors) {
@@ -107,7 +107,7 @@ void check_sums(const TensorIndex& index) {
   }
   for (size_t i = 0; i < bytes.size(); ++i) {
     const StoredFile& file = index.files[i];
-    require(file.seal && bytes[i] <= file.seal->bytes, file.path.filename(),
+    require(file.integrity && bytes[i] <= file.integrity->bytes, file.path.filename(),
             " is too small for its slices");
   }
 }
@@ -116,7 +116,7 @@ void check_sums(const TensorIndex& index) {
 
 Manifest read_manifest(const std::filesystem::path& folder) {
   const std::filesystem::path path = folder / kManifestName;
-  return read_untrusted(path, InputFile(path).text(kLargestManifest), [&](SortedJson& json) {
+  return read_untrusted(path, InputFile(path).text(kMaxManifestBytes), [&](SortedJson& json) {
     require(json.at("format") == kFormatName, "its format is not ", kFormatName);
     const int64_t version = read_size(json.at("version"));
     if (version > kCheckpointVersion) {
@@ -130,7 +130,7 @@ Manifest read_manifest(const std::filesystem::path& folder) {
                       read_small_json(json.at("state")),
                       {path}};
     add_index_json(manifest.index, json);
-    check_sums(manifest.index);
+    check_coverage(manifest.index);
     const SortedJson checksum = json.at("checksum");
     json.erase("checksum");
     require(checksum == checksum_of(canonical_text(json)), "it fails its checksum");
@@ -139,7 +139,7 @@ Manifest read_manifest(const std::filesystem::path& folder) {
 }
 
 void write_manifest(const std::filesystem::path& folder, const Manifest& manifest) {
-  check_sums(manifest.index);
+  check_coverage(manifest.index);
   SortedJson json = index_json(manifest.index);
   json.update({{"format", kFormatName},
                {"version", kCheckpointVersion},
@@ -148,7 +148,7 @@ void write_manifest(const std::filesystem::path& folder, const Manifest& manifes
                {"state", SortedJson(manifest.state)}});
   json["checksum"] = checksum_of(canonical_text(json));
   const std::string text = canonical_text(json) + '\n';
-  require(std::ssize(text) <= kLargestManifest, "the manifest is too large to be read again");
+  require(std::ssize(text) <= kMaxManifestBytes, "the manifest is too large to be read again");
   write_new_file(folder / kManifestName, text);
 }
 

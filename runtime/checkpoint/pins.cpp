@@ -12,7 +12,7 @@ constexpr const char* kPinName = "kept-for-a-loss-spike.txt";
 
 }  // namespace
 
-void Pins::keep_before(const std::set<int64_t>& steps) {
+void CheckpointPins::keep_before(const std::set<int64_t>& steps) {
   std::map<int64_t, std::optional<int64_t>> pinned;
   std::set<std::optional<int64_t>> needed;
   for (const int64_t step : steps) {
@@ -26,7 +26,7 @@ void Pins::keep_before(const std::set<int64_t>& steps) {
   }
 }
 
-std::optional<int64_t> Pins::pin_before(int64_t step) const {
+std::optional<int64_t> CheckpointPins::pin_before(int64_t step) const {
   if (run_.is_lost()) return {};
   for (const Catalog::Entry& entry : Catalog(run_.path()).list()) {
     if (entry.step >= step || !entry.looks_intact()) continue;
@@ -37,7 +37,7 @@ std::optional<int64_t> Pins::pin_before(int64_t step) const {
   return {};
 }
 
-std::optional<std::filesystem::path> Pins::before(int64_t step) const {
+std::optional<std::filesystem::path> CheckpointPins::before(int64_t step) const {
   const std::optional<int64_t> checkpoint = pinned_.at(step);
   return checkpoint ? std::optional(Catalog(run_.name()).folder_of(*checkpoint)) : std::nullopt;
 }

@@ -4,15 +4,15 @@
 #include <optional>
 #include <set>
 
-#include "runtime/checkpoint/held_run.h"
+#include "runtime/checkpoint/run_handle.h"
 
 namespace braid {
 
 // Keeps the checkpoints that a user may want to roll back to from being pruned, by a file in each.
 // For the holder of the run's lock, and only while no save is under way.
-class Pins {
+class CheckpointPins {
  public:
-  explicit Pins(HeldRun run) : run_(std::move(run)) {}
+  explicit CheckpointPins(RunHandle run) : run_(std::move(run)) {}
 
   // Pins the newest intact checkpoint before each of `steps`, and releases those that it had pinned
   // for others.
@@ -24,7 +24,7 @@ class Pins {
  private:
   std::optional<int64_t> pin_before(int64_t step) const;
 
-  HeldRun run_;
+  RunHandle run_;
   std::map<int64_t, std::optional<int64_t>> pinned_;  // the checkpoint's step, by the one after it
 };
 

@@ -39,14 +39,14 @@ std::vector<int64_t> Pruner::prune(int64_t step) {
   for (auto next = candidates_.upper_bound(step); next != candidates_.end();) {
     const auto current = next++;
     auto& [older, summary] = *current;
-    if (newer >= config_.keep && config_.keeps_for_good(older)) {
+    if (newer >= config_.keep && config_.keeps_forever(older)) {
       candidates_.erase(current);
       continue;
     }
     if (!refresh(older, summary) || !summary) continue;
     const CheckpointConfig& then = summary->saved_under;
-    const bool is_for_good = then.keep == 0 || then.keeps_for_good(older);
-    if (newer >= config_.keep && is_for_good) {
+    const bool is_permanent = then.keep == 0 || then.keeps_forever(older);
+    if (newer >= config_.keep && is_permanent) {
       candidates_.erase(current);
     } else if (newer >= std::max(config_.keep, then.keep) && try_to_remove(older, *summary)) {
       removed.push_back(older);
@@ -64,7 +64,7 @@ bool Pruner::refresh(int64_t step, std::optional<Summary>& summary) const {
   std::error_code error;
   const fs::file_time_type written = fs::last_write_time(entry.folder / kManifestName, error);
   if (error) return false;
-  if (summary && summary->written == written) return entry.has_whole(summary->shards);
+  if (summary && summary->written == written) return entry.has_intact_shards(summary->shards);
   const std::optional<Manifest> manifest = entry.intact_manifest();
   if (manifest) summary = {written, manifest->index.files, retention_in(manifest->config)};
   return manifest.has_value();
@@ -77,7 +77,7 @@ bool Pruner::try_to_remove(int64_t step, const Summary& summary) const {
   // It loses its name first, so that a kill cannot leave half a checkpoint that has one.
   const fs::path doomed = catalog_.partial_folder_of(step, Catalog::kPruned);
   {
-    const std::optional<Lease> lease = Lease::to_prune(folder);
+    const std::optional<CheckpointLease> lease = CheckpointLease::to_prune(folder);
     if (!lease) return false;
     fs::rename(folder, doomed);
   }

@@ -13,7 +13,7 @@ namespace {
 static_assert(std::endian::native == std::endian::little);
 
 constexpr int64_t kLengthBytes = sizeof(uint64_t);
-constexpr uint64_t kLongestHeader = 100'000'000;  // the format's own limit
+constexpr uint64_t kMaxSafetensorsHeader = 100'000'000;  // the format's own limit
 constexpr const char* kMetadataKey = "__metadata__";
 
 using NamedDtype = std::pair<std::string_view, c10::ScalarType>;
@@ -33,8 +33,8 @@ constexpr std::array<NamedDtype, 15> kDtypes{{{"F32", c10::kFloat},
                                               {"U64", c10::kUInt64},
                                               {"I64", c10::kLong}}};
 
-SafetensorsFile::Located locate(const std::string& name, const SortedJson& json,
-                                int64_t data_start) {
+SafetensorsFile::LocatedTensor locate(const std::string& name, const SortedJson& json,
+                                      int64_t data_start) {
   TensorEntry entry{name, dtype_named(json.at("dtype")), read_shape(json.at("shape"))};
   const Shape range = read_sizes(json.at("data_offsets"));
   if (range.size() == 2 && range[1] - range[0] == entry.bytes()) {
@@ -90,7 +90,7 @@ std::string SafetensorsFile::read_header() const {
   file_.read(0, header);
   uint64_t length = 0;
   std::memcpy(&length, header.data(), kLengthBytes);
-  if (length > std::min<uint64_t>(kLongestHeader, file_.size() - kLengthBytes)) {
+  if (length > std::min<uint64_t>(kMaxSafetensorsHeader, file_.size() - kLengthBytes)) {
     throw UnreadableFile(file_.path(), "is damaged, or is not safetensors: it claims a header of ",
                          length, " bytes, and has ", with_commas(file_.size()), " in all");
   }

@@ -28,7 +28,7 @@ std::string safetensors_header(const std::vector<TensorEntry>& entries);
 // are UnreadableFiles.
 class SafetensorsFile {
  public:
-  struct Located {
+  struct LocatedTensor {
     TensorEntry entry;
     int64_t offset;  // in the file
   };
@@ -36,7 +36,7 @@ class SafetensorsFile {
   explicit SafetensorsFile(InputFile input);
 
   const InputFile& file() const { return file_; }
-  const std::map<std::string, Located>& tensors() const { return tensors_; }
+  const std::map<std::string, LocatedTensor>& tensors() const { return tensors_; }
   const std::string& header_checksum() const { return header_checksum_; }
 
  private:
@@ -44,7 +44,7 @@ class SafetensorsFile {
   void check_tiling(int64_t data_start) const;
 
   InputFile file_;
-  std::map<std::string, Located> tensors_;
+  std::map<std::string, LocatedTensor> tensors_;
   std::string header_checksum_;
 };
 

@@ -10,8 +10,8 @@ struct SaveOutcome {
   int64_t step = 0;
   std::filesystem::path folder;
   int64_t bytes = 0;
-  double held_seconds = 0;  // the longest that any rank's training stood still for it
-  double seconds = 0;       // in all
+  double stall_seconds = 0;  // the longest that any rank's training stood still for it
+  double seconds = 0;        // in all
 
   // If not empty, nothing was saved, and only `step` above means anything.
   std::string failure;

@@ -2,7 +2,7 @@
 
 #include <ATen/ops/from_blob.h>
 
-#include "runtime/checkpoint/position.h"
+#include "runtime/checkpoint/training_progress.h"
 #include "runtime/config/load.h"
 #include "runtime/hugging_face/import_weights.h"
 #include "runtime/model/specs.h"
@@ -39,7 +39,8 @@ SavedModel SavedModel::open_hugging_face(const std::filesystem::path& folder) {
 }
 
 std::optional<std::string> SavedModel::caveat() const {
-  if (!manifest.state.contains("islands") || !Position::of(manifest).islands_differ()) return {};
+  if (!manifest.state.contains("islands") || !TrainingProgress::of(manifest).islands_differ())
+    return {};
   return "this step is between two meetings of the islands, so these are the first one's weights";
 }
 
@@ -53,23 +54,23 @@ c10::ScalarType SavedModel::dtype() const {
 Tokenizer SavedModel::read_tokenizer(TensorReader& reader) const {
   if (!is_checkpoint()) return Tokenizer::in_folder(folder);
   Tokenizer tokenizer;
-  HeldTensors files;
+  ShardedTensors files;
   for (const std::string& name : Tokenizer::file_names()) {
     const auto stored = manifest.index.tensors.find(tokenizer_tensor_name(name));
     if (stored == manifest.index.tensors.end()) continue;
     std::string& text = tokenizer.files[name];
     text.resize(std::min(product(stored->second.shape), Tokenizer::kLargestFile));
-    files.push_back(HeldTensor::whole(stored->first, view_of_text(text), /*writes=*/false));
+    files.push_back(ShardedTensor::whole(stored->first, view_of_text(text), /*writes=*/false));
   }
   reader.read(files);
   return tokenizer;
 }
 
-HeldTensors held_tokenizer(const Tokenizer& tokenizer) {
-  HeldTensors files;
+ShardedTensors tokenizer_tensors(const Tokenizer& tokenizer) {
+  ShardedTensors files;
   for (auto [name, text] : tokenizer.files) {
-    files.push_back(HeldTensor::whole(tokenizer_tensor_name(name), view_of_text(text).clone(),
-                                      /*writes=*/true));
+    files.push_back(ShardedTensor::whole(tokenizer_tensor_name(name), view_of_text(text).clone(),
+                                         /*writes=*/true));
   }
   return files;
 }

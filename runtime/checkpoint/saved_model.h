@@ -30,6 +30,6 @@ struct SavedModel {
 };
 
 // The files as state, for the one rank that saves them.
-HeldTensors held_tokenizer(const Tokenizer& tokenizer);
+ShardedTensors tokenizer_tensors(const Tokenizer& tokenizer);
 
 }  // namespace braid

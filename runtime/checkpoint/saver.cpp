@@ -26,7 +26,7 @@ void check_visible(const TensorIndex& index) {
 
 }  // namespace
 
-Saver::Saver(const Mesh& mesh, c10d::Store& store, const HeldTensors& state, HeldRun run,
+Saver::Saver(const Mesh& mesh, c10d::Store& store, const ShardedTensors& state, RunHandle run,
              CheckpointConfig config)
     : mesh_(mesh),
       store_(store),
@@ -38,7 +38,7 @@ Saver::Saver(const Mesh& mesh, c10d::Store& store, const HeldTensors& state, Hel
   job_ = broadcast_text(mesh.world(), mesh.device(), concat(std::hex, std::random_device()()));
 }
 
-void Saver::replace_state(const HeldTensors& state) {
+void Saver::replace_state(const ShardedTensors& state) {
   finish();
   const bool was_reserved = copy_.valid();
   copy_ = {};  // which waits, if it is still being made
@@ -46,7 +46,7 @@ void Saver::replace_state(const HeldTensors& state) {
   if (was_reserved) reserve();
 }
 
-void Saver::move_to(HeldRun run) {
+void Saver::move_to(RunHandle run) {
   finish();
   run_ = std::move(run);
   pruner_ = Pruner(catalog(), config_);
@@ -56,32 +56,33 @@ void Saver::reserve() {
   if (copy_.valid()) return;
   copy_ = std::async(std::launch::async, [this] {
     const c10::DeviceGuard guard(mesh_.device());  // or pinning would wake the first GPU
-    const Journal::Task task(mesh_.journal(), "getting host memory for saves");
+    const FlightRecorder::Task task(mesh_.flight_recorder(), "getting host memory for saves");
     return live_.make_host_copy();
   });
 }
 
-void Saver::save_in_background(SaveOrder order) {
-  const SaveBoard board = next_board();
-  const int64_t step = order.manifest.step;
-  if (const std::optional<std::string> trouble = copy_to_host()) {
-    write(live_, board, step,
-          [&] { return Json{{"held_s", unix_time() - order.start_time}, {"warning", *trouble}}; });
+void Saver::save_async(SaveRequest request) {
+  const SaveCoordinator coordinator = next_coordinator();
+  const int64_t step = request.manifest.step;
+  if (const std::optional<std::string> warning = copy_to_host()) {
+    write(live_, coordinator, step, [&] {
+      return Json{{"held_s", unix_time() - request.start_time}, {"warning", *warning}};
+    });
   } else {
-    auto holding = std::pair(std::move(order.since), Instant(mesh_.device()));
-    writer_ = std::jthread([this, board, step, holding = std::move(holding)]() mutable {
+    auto holding = std::pair(std::move(request.since), DeviceEvent(mesh_.device()));
+    writer_ = std::jthread([this, coordinator, step, holding = std::move(holding)]() mutable {
       const c10::DeviceGuard guard(mesh_.device());
       // Events that outlived the guard would wake the first GPU as they were destroyed.
       const auto [since, copied] = std::move(holding);
       const double held = copied.seconds_since(since);  // which waits for the copy
-      write(copy_.get(), board, step, [&] { return Json{{"held_s", held}}; });
+      write(copy_.get(), coordinator, step, [&] { return Json{{"held_s", held}}; });
     });
   }
   if (mesh_.rank() != 0) return;
   is_completing_ = true;
-  completer_ = std::jthread([this, board, manifest = std::move(order.manifest),
-                             prunes = order.prunes, start = order.start_time] {
-    board.post_result(complete(board, manifest, prunes, start));
+  completer_ = std::jthread([this, coordinator, manifest = std::move(request.manifest),
+                             prunes = request.prunes, start = request.start_time] {
+    coordinator.post_result(complete(coordinator, manifest, prunes, start));
     is_completing_ = false;
   });
 }
@@ -89,7 +90,7 @@ void Saver::save_in_background(SaveOrder order) {
 // Says what went wrong, if anything did.
 std::optional<std::string> Saver::copy_to_host() {
   reserve();
-  const Journal::Task task(mesh_.journal(), "copying its state to the host");
+  const FlightRecorder::Task task(mesh_.flight_recorder(), "copying its state to the host");
   try {
     copy_.get().copy_from(live_);
     return {};
@@ -101,30 +102,31 @@ std::optional<std::string> Saver::copy_to_host() {
   }
 }
 
-bool Saver::save_now(const SaveOrder& order) {
-  const SaveBoard board = next_board();
-  const Journal::Task task = waiting_for_save();
-  write(live_, board, order.manifest.step,
-        [&] { return Json{{"held_s", unix_time() - order.start_time}}; });
+bool Saver::save_now(const SaveRequest& request) {
+  const SaveCoordinator coordinator = next_coordinator();
+  const FlightRecorder::Task task = waiting_for_save();
+  write(live_, coordinator, request.manifest.step,
+        [&] { return Json{{"held_s", unix_time() - request.start_time}}; });
   if (mesh_.rank() == 0)
-    board.post_result(complete(board, order.manifest, order.prunes, order.start_time));
+    coordinator.post_result(
+        complete(coordinator, request.manifest, request.prunes, request.start_time));
   return finish();
 }
 
-Journal::Task Saver::waiting_for_save() const {
-  return {mesh_.journal(), "waiting for a save", Journal::Task::Kind::waiting};
+FlightRecorder::Task Saver::waiting_for_save() const {
+  return {mesh_.flight_recorder(), "waiting for a save", FlightRecorder::Task::Kind::waiting};
 }
 
 bool Saver::finish() {
-  const Journal::Task task = waiting_for_save();
+  const FlightRecorder::Task task = waiting_for_save();
   if (writer_.joinable()) writer_.join();
   if (completer_.joinable()) completer_.join();
-  if (const std::optional<SaveBoard> board = std::exchange(under_way_, {}))
-    last_was_saved_ = board->wait_for_result();
+  if (const std::optional<SaveCoordinator> coordinator = std::exchange(under_way_, {}))
+    last_was_saved_ = coordinator->wait_for_result();
   return last_was_saved_;
 }
 
-SaveBoard Saver::next_board() {
+SaveCoordinator Saver::next_coordinator() {
   finish();
   return under_way_.emplace(store_, mesh_.world().size(), concat(job_, ' ', saves_++));
 }
@@ -133,40 +135,41 @@ std::filesystem::path Saver::partial_folder(int64_t step) const {
   return catalog().partial_folder_of(step, job_);
 }
 
-void Saver::write(const Shard& shard, const SaveBoard& board, int64_t step,
-                  const std::function<Json()>& remarks) const {
+void Saver::write(const Shard& shard, const SaveCoordinator& coordinator, int64_t step,
+                  const std::function<Json()>& stats) const {
   TensorIndex index;
   try {
-    const Journal::Task task(mesh_.journal(),
-                             concat("writing its part of step ", step, "'s checkpoint"));
+    const FlightRecorder::Task task(mesh_.flight_recorder(),
+                                    concat("writing its part of step ", step, "'s checkpoint"));
     run_.check();
     std::filesystem::create_directories(partial_folder(step));
     index = shard.write(partial_folder(step) / shard_name(mesh_.rank()));
   } catch (const std::system_error& error) {
-    return board.post_failed(
-        {mesh_.rank(), concat(run_.named(error.what()), " (on ", host_name(), ')')});
+    return coordinator.post_failed(
+        {mesh_.rank(), concat(run_.with_real_paths(error.what()), " (on ", host_name(), ')')});
   }
-  Json report = remarks();
+  Json report = stats();
   report["index"] = index_text(index);
-  board.post_written(mesh_.rank(), report);
+  coordinator.post_written(mesh_.rank(), report);
 }
 
-bool Saver::complete(const SaveBoard& board, const Manifest& manifest, bool prunes,
+bool Saver::complete(const SaveCoordinator& coordinator, const Manifest& manifest, bool prunes,
                      double start_time) {
   const int64_t step = manifest.step;
-  const auto fail = [&](const SaveBoard::Failure& failure) {
+  const auto fail = [&](const SaveCoordinator::Failure& failure) {
     post({.step = step,
           .failure = concat("rank ", failure.rank, ": ", failure.message),
           .failed_rank = failure.rank});
   };
   std::optional<SaveOutcome> outcome;
-  const std::optional<std::vector<Json>> reports = board.collect(fail);
-  const Journal::Task task(mesh_.journal(), concat("completing step ", step, "'s checkpoint"));
+  const std::optional<std::vector<Json>> reports = coordinator.collect(fail);
+  const FlightRecorder::Task task(mesh_.flight_recorder(),
+                                  concat("completing step ", step, "'s checkpoint"));
   if (reports) {
     try {
       outcome = publish(*reports, manifest);
     } catch (const std::exception& error) {
-      fail({0, run_.named(error.what())});
+      fail({0, run_.with_real_paths(error.what())});
     }
   }
   if (!outcome) {
@@ -178,7 +181,8 @@ bool Saver::complete(const SaveBoard& board, const Manifest& manifest, bool prun
     pruner_.add(step);
     if (prunes && !run_.is_lost()) outcome->pruned = pruner_.prune(step);
   } catch (const std::exception& error) {
-    outcome->warnings.push_back("older checkpoints were not pruned: " + run_.named(error.what()));
+    outcome->warnings.push_back("older checkpoints were not pruned: " +
+                                run_.with_real_paths(error.what()));
   }
   outcome->seconds = unix_time() - start_time;
   post(*outcome);
@@ -191,12 +195,12 @@ SaveOutcome Saver::publish(const std::vector<Json>& reports, Manifest manifest) 
   manifest.index = {partial / kManifestName};
   for (const Json& report : reports) {
     add_index_text(manifest.index, report.at("index"));
-    outcome.held_seconds = std::max(outcome.held_seconds, report.at("held_s").get<double>());
+    outcome.stall_seconds = std::max(outcome.stall_seconds, report.at("held_s").get<double>());
     if (report.contains("warning")) outcome.warnings = {report.at("warning")};
   }
   check_visible(manifest.index);
   for (const StoredFile& file : manifest.index.files)
-    outcome.bytes += file.seal ? file.seal->bytes : 0;
+    outcome.bytes += file.integrity ? file.integrity->bytes : 0;
   write_manifest(partial, manifest);
   run_.check();
   catalog().publish(partial, manifest.step);

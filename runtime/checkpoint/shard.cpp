@@ -16,8 +16,8 @@ constexpr int64_t kCacheLine = 64;
 
 }  // namespace
 
-Shard::Shard(const HeldTensors& state) {
-  for (const HeldTensor& tensor : state) {
+Shard::Shard(const ShardedTensors& state) {
+  for (const ShardedTensor& tensor : state) {
     for (const TensorSlice& slice : tensor.written_slices()) {
       parts_.push_back({tensor.name, tensor.placement.shape, slice});
     }

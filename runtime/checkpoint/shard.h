@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/checkpoint/held_tensor.h"
+#include "runtime/checkpoint/sharded_tensor.h"
 #include "runtime/checkpoint/tensor_index.h"
 
 namespace braid {
@@ -9,7 +9,7 @@ namespace braid {
 class Shard {
  public:
   // Its values are views of the live state.
-  explicit Shard(const HeldTensors& state);
+  explicit Shard(const ShardedTensors& state);
 
   int64_t bytes() const;
 

@@ -15,18 +15,18 @@ SliceFinder::SliceFinder(const StoredTensor& tensor) {
   for (const StoredSlice& slice : tensor.slices)
     entries_.push_back({entries_.size(), &slice.box, 0});
   std::ranges::sort(entries_, {}, [](const Entry& entry) { return rows_of(*entry.box).begin; });
-  for (int64_t reach = 0; Entry& entry : entries_)
-    entry.reach = reach = std::max(reach, rows_of(*entry.box).end);
+  for (int64_t max_end = 0; Entry& entry : entries_)
+    entry.max_end = max_end = std::max(max_end, rows_of(*entry.box).end);
 }
 
 std::vector<size_t> SliceFinder::overlapping(const Box& box) const {
   const Interval rows = rows_of(box);
-  std::vector<size_t> places;
-  for (auto entry = std::ranges::upper_bound(entries_, rows.begin, {}, &Entry::reach);
+  std::vector<size_t> indices;
+  for (auto entry = std::ranges::upper_bound(entries_, rows.begin, {}, &Entry::max_end);
        entry != entries_.end() && rows_of(*entry->box).begin < rows.end; ++entry) {
-    if (entry->box->intersect(box).volume() > 0) places.push_back(entry->place);
+    if (entry->box->intersect(box).volume() > 0) indices.push_back(entry->index);
   }
-  return places;
+  return indices;
 }
 
 }  // namespace braid

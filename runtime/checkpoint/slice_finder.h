@@ -18,9 +18,9 @@ class SliceFinder {
 
  private:
   struct Entry {
-    size_t place;
+    size_t index;
     const Box* box;
-    int64_t reach;  // the furthest end of the rows of this and all earlier entries
+    int64_t max_end;  // the furthest end of the rows of this and all earlier entries
   };
 
   std::vector<Entry> entries_;  // by their first rows

@@ -16,13 +16,13 @@ namespace braid {
 inline constexpr int64_t kSliceElements = 1 << 21;
 
 struct StoredFile {
-  struct Seal {
+  struct Integrity {
     int64_t bytes;
     std::string header_checksum;
   };
 
   std::filesystem::path path;
-  std::optional<Seal> seal;
+  std::optional<Integrity> integrity;
 };
 
 struct StoredSlice {

@@ -16,7 +16,7 @@ namespace {
 constexpr size_t kReadingThreads = 4;
 
 // A checkpoint may have more shards than a process may have descriptors.
-constexpr size_t kMostOpenFiles = 512;
+constexpr size_t kMaxOpenFiles = 512;
 
 // The view of `part`, which lies within the slice.
 at::Tensor part_of(const TensorSlice& slice, const Box& part) {
@@ -34,13 +34,14 @@ bool can_receive_directly(const TensorSlice& target, const StoredSlice& slice) {
 
 SafetensorsFile open_stored_file(const StoredFile& stored) {
   InputFile input(stored.path);
-  if (stored.seal && input.size() != stored.seal->bytes) {
-    throw UnreadableFile(
-        stored.path, input.size() < stored.seal->bytes ? "is cut short" : "is damaged", ": it has ",
-        counted(input.size(), "byte"), ", and was saved with ", with_commas(stored.seal->bytes));
+  if (stored.integrity && input.size() != stored.integrity->bytes) {
+    throw UnreadableFile(stored.path,
+                         input.size() < stored.integrity->bytes ? "is cut short" : "is damaged",
+                         ": it has ", counted(input.size(), "byte"), ", and was saved with ",
+                         with_commas(stored.integrity->bytes));
   }
   SafetensorsFile file(std::move(input));
-  if (stored.seal && file.header_checksum() != stored.seal->header_checksum) {
+  if (stored.integrity && file.header_checksum() != stored.integrity->header_checksum) {
     throw UnreadableFile(stored.path, "is damaged: its header fails its checksum");
   }
   return file;
@@ -52,32 +53,31 @@ void TensorReader::open_all_files() {
   for (size_t file = 0; file < index_.files.size(); ++file) open(file);
 }
 
-void TensorReader::read(const HeldTensors& tensors) {
-  std::vector<Delivery> deliveries;
-  for (const HeldTensor& tensor : tensors) {
-    plan(index_.at(tensor.name, tensor.placement.shape), tensor.held_slices(), deliveries);
+void TensorReader::read(const ShardedTensors& tensors) {
+  std::vector<SliceRead> reads;
+  for (const ShardedTensor& tensor : tensors) {
+    plan(index_.at(tensor.name, tensor.placement.shape), tensor.held_slices(), reads);
   }
-  deliver_all(deliveries);
+  execute_all(reads);
 }
 
 void TensorReader::read(const std::string& name, const Shape& shape, const TensorSlice& target) {
-  std::vector<Delivery> deliveries;
-  plan(index_.at(name, shape), {target}, deliveries);
-  deliver_all(deliveries);
+  std::vector<SliceRead> reads;
+  plan(index_.at(name, shape), {target}, reads);
+  execute_all(reads);
 }
 
 void TensorReader::plan(const StoredTensor& stored, const std::vector<TensorSlice>& targets,
-                        std::vector<Delivery>& deliveries) {
+                        std::vector<SliceRead>& reads) {
   const SliceFinder& finder = finders_.try_emplace(&stored, stored).first->second;
   std::map<size_t, std::vector<TensorSlice>> by_slice;
   for (const TensorSlice& target : targets) {
-    for (const size_t place : finder.overlapping(target.box)) {
-      const Box common = stored.slices[place].box.intersect(target.box);
-      by_slice[place].push_back({common, part_of(target, common)});
+    for (const size_t index : finder.overlapping(target.box)) {
+      const Box common = stored.slices[index].box.intersect(target.box);
+      by_slice[index].push_back({common, part_of(target, common)});
     }
   }
-  for (auto& [place, parts] : by_slice)
-    deliveries.push_back({&stored.slices[place], std::move(parts)});
+  for (auto& [index, parts] : by_slice) reads.push_back({&stored.slices[index], std::move(parts)});
   fill_new_rows(stored, targets);
 }
 
@@ -104,16 +104,16 @@ at::Tensor TensorReader::mean_row(const StoredTensor& stored, int64_t rows) {
   for (int64_t first = 0; first < rows; first += rows_at_once) {
     const Box box{{{first, std::min(first + rows_at_once, rows)}, {0, columns}}};
     const at::Tensor block = at::empty(box.shape(), at::kDouble);
-    std::vector<Delivery> deliveries;
-    plan(stored, {{box, block}}, deliveries);
-    deliver_all(deliveries);
+    std::vector<SliceRead> reads;
+    plan(stored, {{box, block}}, reads);
+    execute_all(reads);
     for (int64_t i = 0; i < block.size(0); ++i) sum.add_(block[i]);
   }
   return sum.div_(rows).to(at::kFloat);
 }
 
-void TensorReader::deliver_all(const std::vector<Delivery>& deliveries) {
-  if (at::Tensor buffer; deliveries.size() == 1) return deliver(deliveries.front(), buffer);
+void TensorReader::execute_all(const std::vector<SliceRead>& reads) {
+  if (at::Tensor buffer; reads.size() == 1) return execute(reads.front(), buffer);
   std::mutex mutex;
   std::condition_variable taken;
   size_t next = 0;
@@ -125,26 +125,26 @@ void TensorReader::deliver_all(const std::vector<Delivery>& deliveries) {
   const auto work = [&] {
     at::Tensor buffer;
     try {
-      for (size_t i = take(1); i < deliveries.size(); i = take(1)) deliver(deliveries[i], buffer);
+      for (size_t i = take(1); i < reads.size(); i = take(1)) execute(reads[i], buffer);
     } catch (...) {
-      take(deliveries.size());
+      take(reads.size());
       throw;
     }
   };
-  std::vector<std::future<void>> threads(std::min(kReadingThreads, deliveries.size()));
+  std::vector<std::future<void>> threads(std::min(kReadingThreads, reads.size()));
   for (std::future<void>& thread : threads) thread = std::async(std::launch::async, work);
   {
     // The caller wakes for each delivery, since its running is what tells a slow load from a hang.
     std::unique_lock lock(mutex);
-    taken.wait(lock, [&] { return next >= deliveries.size(); });
+    taken.wait(lock, [&] { return next >= reads.size(); });
   }
   for (std::future<void>& thread : threads) thread.get();
 }
 
-void TensorReader::deliver(const Delivery& delivery, at::Tensor& buffer) {
-  const StoredSlice& slice = *delivery.slice;
-  if (can_receive_directly(delivery.targets.front(), slice))
-    return fetch(slice, delivery.targets.front().values);
+void TensorReader::execute(const SliceRead& slice_read, at::Tensor& buffer) {
+  const StoredSlice& slice = *slice_read.slice;
+  if (can_receive_directly(slice_read.targets.front(), slice))
+    return fetch(slice, slice_read.targets.front().values);
   Shape shape = slice.box.shape();
   if (slice.transposed) std::ranges::reverse(shape);
   if (!buffer.defined() || buffer.scalar_type() != slice.dtype)
@@ -152,7 +152,7 @@ void TensorReader::deliver(const Delivery& delivery, at::Tensor& buffer) {
   const at::Tensor stored = buffer.narrow(0, 0, product(shape)).view(shape);
   fetch(slice, stored);
   const TensorSlice fetched{slice.box, slice.transposed ? stored.t() : stored};
-  for (const TensorSlice& target : delivery.targets)
+  for (const TensorSlice& target : slice_read.targets)
     target.values.copy_(part_of(fetched, target.box));
 }
 
@@ -176,7 +176,7 @@ void TensorReader::fetch(const StoredSlice& slice, const at::Tensor& destination
 std::shared_ptr<const SafetensorsFile> TensorReader::open(size_t file) {
   const std::scoped_lock lock(mutex_);
   if (const auto found = open_.find(file); found != open_.end()) return found->second;
-  if (open_.size() == kMostOpenFiles) open_.erase(open_.begin());
+  if (open_.size() == kMaxOpenFiles) open_.erase(open_.begin());
   return open_
       .emplace(file, std::make_shared<SafetensorsFile>(open_stored_file(index_.files.at(file))))
       .first->second;

@@ -3,8 +3,8 @@
 #include <atomic>
 #include <mutex>
 
-#include "runtime/checkpoint/held_tensor.h"
 #include "runtime/checkpoint/safetensors.h"
+#include "runtime/checkpoint/sharded_tensor.h"
 #include "runtime/checkpoint/slice_finder.h"
 #include "runtime/checkpoint/tensor_index.h"
 
@@ -23,22 +23,22 @@ class TensorReader {
 
   // The target may be strided, on any device and of any dtype.
   void read(const std::string& name, const Shape& shape, const TensorSlice& target);
-  void read(const HeldTensors& tensors);
+  void read(const ShardedTensors& tensors);
 
   int64_t bytes_read() const { return bytes_read_; }
 
  private:
-  struct Delivery {
+  struct SliceRead {
     const StoredSlice* slice;
     std::vector<TensorSlice> targets;  // each within the slice
   };
 
   void plan(const StoredTensor& stored, const std::vector<TensorSlice>& targets,
-            std::vector<Delivery>& deliveries);
+            std::vector<SliceRead>& reads);
   void fill_new_rows(const StoredTensor& stored, const std::vector<TensorSlice>& targets);
   at::Tensor mean_row(const StoredTensor& stored, int64_t rows);
-  void deliver_all(const std::vector<Delivery>& deliveries);
-  void deliver(const Delivery& delivery, at::Tensor& buffer);
+  void execute_all(const std::vector<SliceRead>& reads);
+  void execute(const SliceRead& slice_read, at::Tensor& buffer);
   void fetch(const StoredSlice& slice, const at::Tensor& destination);
   std::shared_ptr<const SafetensorsFile> open(size_t file);
 

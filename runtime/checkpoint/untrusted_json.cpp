@@ -4,7 +4,7 @@ namespace braid {
 namespace {
 
 constexpr uint64_t kLargestSize = uint64_t{1} << 56;
-constexpr size_t kMostDimensions = 16;
+constexpr size_t kMaxDimensions = 16;
 constexpr size_t kLongestFileName = 255;
 
 }  // namespace
@@ -15,7 +15,7 @@ int64_t read_size(const SortedJson& json) {
 }
 
 Shape read_sizes(const SortedJson& json) {
-  if (!json.is_array() || json.size() > kMostDimensions) {
+  if (!json.is_array() || json.size() > kMaxDimensions) {
     throw std::invalid_argument(excerpt(json.dump()) + " is not a short list of sizes");
   }
   Shape sizes;
@@ -42,8 +42,8 @@ std::string read_file_name(const SortedJson& json) {
 }
 
 Json read_small_json(const SortedJson& json) {
-  const std::optional<std::string> flaw = json_flaw(json.dump(), kMostOrderedKeys);
-  require(!flaw, flaw.value_or(""));
+  const std::optional<std::string> problem = json_error(json.dump(), kMaxOrderedKeys);
+  require(!problem, problem.value_or(""));
   return json;
 }
 

@@ -12,8 +12,8 @@ namespace braid {
 template <class Read>
 auto read_untrusted(const std::filesystem::path& path, const std::string& text, const Read& read) {
   try {
-    const std::optional<std::string> flaw = json_flaw(text);
-    require(!flaw, flaw.value_or(""));
+    const std::optional<std::string> problem = json_error(text);
+    require(!problem, problem.value_or(""));
     SortedJson json = SortedJson::parse(text, nullptr, true, /*ignore_comments=*/true);
     require(json.is_object(), "it is not a JSON object");
     return read(json);

@@ -49,14 +49,14 @@ uint64_t partial_checksum(const TensorIndex& index, Share reader_share) {
 
 std::string pretrained_checksum(const std::string& folder, const Mesh& mesh) {
   const std::optional<SavedModel> saved = try_to_open(folder);
-  Gathered opened = Gathered::of(mesh.world(), mesh.device(), saved.has_value());
+  HostAllGather opened = HostAllGather::of(mesh.world(), mesh.device(), saved.has_value());
   const std::span<const bool> can_read = opened.read<bool>();
   Share share;
   share.index = static_cast<int>(std::ranges::count(can_read.first(mesh.rank()), true));
   share.count = static_cast<int>(std::ranges::count(can_read, true));
   if (share.count == 0) return "";
   const uint64_t own = saved ? partial_checksum(saved->manifest.index, share) : 0;
-  Gathered parts = Gathered::of(mesh.world(), mesh.device(), own);
+  HostAllGather parts = HostAllGather::of(mesh.world(), mesh.device(), own);
   const std::span<const uint64_t> sums = parts.read<uint64_t>();
   return concat(std::hex, std::reduce(sums.begin(), sums.end()));
 }
@@ -65,10 +65,10 @@ std::string pretrained_stamp(const std::string& folder) {
   std::vector<std::string> files;
   std::error_code ignored;
   for (const std::filesystem::path& file : std::filesystem::directory_iterator(folder, ignored)) {
-    struct stat facts{};
-    if (file.extension() != ".safetensors" || stat(file.c_str(), &facts) != 0) continue;
-    files.push_back(concat(file.filename(), ' ', facts.st_ino, ' ', facts.st_size, ' ',
-                           facts.st_ctim.tv_sec, '.', facts.st_ctim.tv_nsec));
+    struct stat status{};
+    if (file.extension() != ".safetensors" || stat(file.c_str(), &status) != 0) continue;
+    files.push_back(concat(file.filename(), ' ', status.st_ino, ' ', status.st_size, ' ',
+                           status.st_ctim.tv_sec, '.', status.st_ctim.tv_nsec));
   }
   std::ranges::sort(files);
   return files.empty() ? "" : checksum_of(join(files, "\n"));

@@ -19,7 +19,7 @@ std::vector<Change> config_changes(const Json& before, Config after) {
   return changes;
 }
 
-std::vector<Change> disagreements(const Json& rank_zeros, const Config& own) {
+std::vector<Change> rank_mismatches(const Json& rank_zeros, const Config& own) {
   const std::set<std::string> free_keys{
       "output",          "model.pretrained", "model.config",      "model.tokenizer", "data.train",
       "data.validation", "checkpoint.from",  "health.drill",      "monitor.host",    "monitor.port",

@@ -17,7 +17,7 @@ struct Change {
 std::vector<Change> config_changes(const Json& before, Config after);
 
 // Those changes that ranks of one job must not have. Paths may differ from machine to machine.
-std::vector<Change> disagreements(const Json& rank_zeros, const Config& own);
+std::vector<Change> rank_mismatches(const Json& rank_zeros, const Config& own);
 
 // Those changes that would give the weights another shape or meaning. Both are resolved.
 std::vector<Change> shape_changes(const ModelConfig& before, const ModelConfig& after);

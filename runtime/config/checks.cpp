@@ -9,7 +9,7 @@
 namespace braid {
 namespace {
 
-constexpr int64_t kMostExperts = 1 << 18;  // in all blocks; each is listed by name in an export
+constexpr int64_t kMaxExperts = 1 << 18;  // in all blocks; each is listed by name in an export
 
 bool has_attention_bias(Family family) {
   return family == Family::llama || family == Family::qwen3 || family == Family::qwen3_moe;
@@ -20,9 +20,9 @@ void check_sizes(const ModelConfig& given, const Architecture& model) {
     throw InputError("model.hidden (", model.hidden, ") is not a multiple of model.heads (",
                      model.heads, "); change one of them, or set model.head_dim");
   }
-  if (model.heads * model.head_dim > kWidestRow) {
+  if (model.heads * model.head_dim > kMaxRowWidth) {
     throw InputError("model.heads (", model.heads, ") x model.head_dim (", model.head_dim,
-                     ") is over ", with_commas(kWidestRow), "; lower one of them");
+                     ") is over ", with_commas(kMaxRowWidth), "; lower one of them");
   }
   if (model.heads % model.kv_heads != 0) {
     throw InputError("model.heads (", model.heads, ") is not a multiple of model.kv_heads (",
@@ -49,7 +49,7 @@ void check_family_keys(const ModelConfig& model) {
   allow("mlp_bias", model.family == Family::llama, " has fixed biases");
   const bool qwen3_moe = model.family == Family::qwen3_moe;
   const char* const is_dense = " has no experts";
-  const bool mixture = is_mixture(model.family);
+  const bool mixture = is_moe(model.family);
   allow("normalize_routing", qwen3_moe, mixture ? " always normalizes" : is_dense);
   for (const char* const key : {"dense_layers", "dense_ffn"})
     allow(key, qwen3_moe, mixture ? " has experts in every block" : is_dense);
@@ -57,7 +57,7 @@ void check_family_keys(const ModelConfig& model) {
 
 void check_experts(const ModelConfig& model) {
   const std::string family = family_names().at(static_cast<size_t>(model.family));
-  if (!is_mixture(model.family)) {
+  if (!is_moe(model.family)) {
     if (model.experts == 0) return;
     throw InputError("model.experts is ", model.experts, ", but model.family ", family,
                      " has none; set model.family to mixtral or qwen3_moe");
@@ -68,9 +68,9 @@ void check_experts(const ModelConfig& model) {
     throw InputError("model.experts_per_token (", model.experts_per_token,
                      ") is above model.experts (", model.experts, "); lower it");
   }
-  if (model.layers * model.experts > kMostExperts) {
+  if (model.layers * model.experts > kMaxExperts) {
     throw InputError("model.layers (", model.layers, ") x model.experts (", model.experts,
-                     ") is over ", with_commas(kMostExperts), "; lower one of them");
+                     ") is over ", with_commas(kMaxExperts), "; lower one of them");
   }
   if (model.dense_layers.empty()) return;
   if (model.dense_layers.back() >= model.layers) {
@@ -107,7 +107,7 @@ void check_positions(const Architecture& model) {
 
 void check_training(const Config& config) {
   const OptimizerConfig& optimizer = config.optimizer;
-  const bool decays = optimizer.schedule != RateSchedule::constant;
+  const bool decays = optimizer.schedule != LrSchedule::constant;
   if (decays && optimizer.min_lr > optimizer.lr) {
     throw InputError("optimizer.min_lr (", optimizer.min_lr, ") is above optimizer.lr (",
                      optimizer.lr, "); lower it");
@@ -163,9 +163,9 @@ void check_chosen_steps(const Config& config) {
                      "; choose an earlier one");
   };
   for (const int64_t step : config.monitor.trace_steps) check("monitor.trace_steps", step);
-  int64_t passed_over = 0;  // each takes the run one batch further
+  int64_t skipped = 0;  // each takes the run one batch further
   for (const int64_t step : config.data.skip_steps) {
-    if (step - passed_over++ > config.train.steps) check("data.skip_steps", step);
+    if (step - skipped++ > config.train.steps) check("data.skip_steps", step);
   }
   for (const Drill& drill : config.health.drills) {
     check("health.drill", drill.step);
@@ -220,9 +220,9 @@ int64_t steps_for_epochs(const TrainConfig& train, int64_t per_epoch, int64_t sa
   const double samples = std::round(train.epochs.value_or(0) * static_cast<double>(per_epoch));
   const double steps = std::ceil((std::max(samples, 1.0) - static_cast<double>(samples_done)) /
                                  static_cast<double>(train.global_batch));
-  if (steps <= kMostSteps) return static_cast<int64_t>(steps);
+  if (steps <= kMaxSteps) return static_cast<int64_t>(steps);
   throw InputError("train.epochs (", train.epochs.value_or(0), ") makes more than ",
-                   with_commas(kMostSteps), " steps; lower it");
+                   with_commas(kMaxSteps), " steps; lower it");
 }
 
 void resolve_epochs(Config& config, int64_t per_epoch) {

@@ -23,8 +23,8 @@ enum class KernelChoice : uint8_t { fused, reference };
 // Every side of an FP8 product is a multiple of this.
 inline constexpr int64_t kFp8Multiple = 16;
 
-inline constexpr int64_t kMostSteps = 2'000'000'000;
-inline constexpr int64_t kUsualEvalSamples = 512;
+inline constexpr int64_t kMaxSteps = 2'000'000'000;
+inline constexpr int64_t kDefaultEvalSamples = 512;
 
 struct TrainConfig {
   int64_t steps = 0;  // 0 until `epochs` has been worked out
@@ -47,7 +47,7 @@ struct TrainConfig {
 
   // Of a validation set that has as many.
   int64_t samples_to_evaluate() const {
-    return eval_batches ? *eval_batches * global_batch : eval_samples.value_or(kUsualEvalSamples);
+    return eval_batches ? *eval_batches * global_batch : eval_samples.value_or(kDefaultEvalSamples);
   }
 };
 

@@ -25,7 +25,7 @@ std::optional<double> number_from(const Json& json) {
 
 bool names_a_file(const Json& json) {
   std::error_code ignored;
-  return json.is_string() && std::filesystem::is_regular_file(with_home(json), ignored);
+  return json.is_string() && std::filesystem::is_regular_file(expand_user(json), ignored);
 }
 
 // Megatron's lists may be one string. It is left whole unless it begins with a weight or a prefix.
@@ -57,8 +57,8 @@ Json weighted_objects(const Json& list) {
 
 // `extra` is the key that only this list's entries may have.
 DataEntry read_entry(const Json& object, std::string_view key, const std::string& extra) {
-  const auto refuse = [&](const std::string& flaw) {
-    throw InputError(key, ": in ", brief_text(object), ", ", flaw);
+  const auto refuse = [&](const std::string& problem) {
+    throw InputError(key, ": in ", brief_text(object), ", ", problem);
   };
   for (const auto& [name, value] : object.items()) {
     if (name != "path" && name != extra && name != "format" && name != "text_field")
@@ -77,7 +77,7 @@ DataEntry read_entry(const Json& object, std::string_view key, const std::string
     if (!*field) refuse(concat('"', name, "\" must be text"));
   }
   if (object.contains("format")) {
-    entry.format = read_as_meant(bare_formats(), object.at("format"));
+    entry.format = read_coerced(bare_formats(), object.at("format"));
     if (!entry.format) refuse("\"format\" must be " + bare_formats().expected());
     if (entry.text_field) refuse(R"("format" is for bare ids, which have no "text_field")");
   }

@@ -17,11 +17,11 @@ constexpr size_t kLongestExcerpt = 200;
 
 // Reads without building anything. The parser itself would silently keep the last of two equal
 // keys.
-class FlawFinder final : public Json::json_sax_t {
+class JsonValidator final : public Json::json_sax_t {
  public:
-  explicit FlawFinder(size_t most_keys) : most_keys_(most_keys) {}
+  explicit JsonValidator(size_t most_keys) : most_keys_(most_keys) {}
 
-  const std::optional<std::string>& flaw() const { return flaw_; }
+  const std::optional<std::string>& problem() const { return problem_; }
 
   bool null() override { return true; }
   bool boolean(bool /*value*/) override { return true; }
@@ -65,14 +65,14 @@ class FlawFinder final : public Json::json_sax_t {
   }
 
   bool fail(std::string text) {
-    flaw_ = std::move(text);
+    problem_ = std::move(text);
     return false;
   }
 
   size_t most_keys_;
   std::vector<std::set<std::string>> seen_;
   std::vector<std::string> path_;
-  std::optional<std::string> flaw_;
+  std::optional<std::string> problem_;
 };
 
 // Of the string or the comment that begins at `at`, or else of that one character.
@@ -120,18 +120,18 @@ std::optional<std::string> other_format(const std::filesystem::path& path,
 
 }  // namespace
 
-std::optional<std::string> json_flaw(const std::string& text, size_t most_keys) {
-  FlawFinder finder(most_keys);
+std::optional<std::string> json_error(const std::string& text, size_t most_keys) {
+  JsonValidator finder(most_keys);
   Json::sax_parse(text, &finder, Json::input_format_t::json, /*strict=*/true,
                   /*ignore_comments=*/true);
-  if (!finder.flaw()) return {};
+  if (!finder.problem()) return {};
   // The parser quotes the bytes that it stumbled on.
-  return valid_utf8(*finder.flaw());
+  return valid_utf8(*finder.problem());
 }
 
 Json parse_json(const std::string& text, const std::string& source) {
-  if (const std::optional<std::string> flaw = json_flaw(text, kMostOrderedKeys))
-    throw InputError(source, ": ", *flaw);
+  if (const std::optional<std::string> problem = json_error(text, kMaxOrderedKeys))
+    throw InputError(source, ": ", *problem);
   return Json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
 }
 

@@ -11,12 +11,12 @@ using Json = nlohmann::ordered_json;
 
 // For objects with thousands of keys, which a Json searches one by one.
 using SortedJson = nlohmann::json;
-inline constexpr size_t kMostOrderedKeys = 4096;
+inline constexpr size_t kMaxOrderedKeys = 4096;
 
 // Accepts JSON as people write it: comments and a byte-order mark are fine. Otherwise says what is
 // wrong: the syntax, a repeated key, an object with more than `most_keys`, or nesting so deep that
 // it could overflow the stack.
-std::optional<std::string> json_flaw(const std::string& text, size_t most_keys = SIZE_MAX);
+std::optional<std::string> json_error(const std::string& text, size_t most_keys = SIZE_MAX);
 
 // Such a flaw is an InputError that starts with `source`.
 Json parse_json(const std::string& text, const std::string& source);

@@ -6,15 +6,15 @@
 // What the table of keys is written with.
 namespace braid::value_types {
 
-inline constexpr Integer kWidth{1, kWidestRow};
-inline constexpr Integer kSmallCount{1, kLargestAxis};
-inline constexpr Integer kStepCount{1, kMostSteps};
-inline constexpr Integer kStepCountOrZero{0, kStepCount.most};
+inline constexpr Integer kWidth{1, kMaxRowWidth};
+inline constexpr Integer kSmallCount{1, kMaxParallelSize};
+inline constexpr Integer kStepCount{1, kMaxSteps};
+inline constexpr Integer kStepCountOrZero{0, kStepCount.max};
 
 template <class Field, class Type>
 Key key(const char* name, Field& field, const Type& type) {
   const auto read = [&field, type](const Json& json) {
-    const auto value = read_as_meant(type, json);
+    const auto value = read_coerced(type, json);
     if (value) field = *value;
     return value.has_value();
   };
@@ -22,22 +22,22 @@ Key key(const char* name, Field& field, const Type& type) {
 }
 
 template <class Field, class Type>
-Key key(const char* name, Field& field, const Type& type, const char* meaning) {
+Key key(const char* name, Field& field, const Type& type, const char* description) {
   Key entry = key(name, field, type);
-  entry.meaning = meaning;
-  entry.schema = [type, meaning] { return described(type.schema(), meaning); };
+  entry.description = description;
+  entry.schema = [type, description] { return with_description(type.schema(), description); };
   return entry;
 }
 
-template <class Field, class Type, class... Meaning>
-Key nullable(const char* name, std::optional<Field>& field, const Type& type, Meaning... meaning) {
-  return key(name, field, OrNull<Type>{type}, meaning...);
+template <class Field, class Type, class... Doc>
+Key nullable(const char* name, std::optional<Field>& field, const Type& type, Doc... description) {
+  return key(name, field, OrNull<Type>{type}, description...);
 }
 
 template <class Enum>
 Key choice(const char* name, Enum& field, std::initializer_list<std::string> names,
-           const char* meaning) {
-  return key(name, field, Choice<Enum>{names}, meaning);
+           const char* description) {
+  return key(name, field, Choice<Enum>{names}, description);
 }
 
 inline Key required(Key entry) {

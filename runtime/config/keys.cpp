@@ -150,7 +150,7 @@ std::vector<Key> parallel_keys(ParallelConfig& parallel) {
       key("parallel.bucket_mib", parallel.bucket_mib, kNotNegative,
           "A bucket ends at the first layer boundary after this much gradient"),
       key("parallel.partition", parallel.partition,
-          RuleOrCounts{{{"balanced", "uniform"}}, {0, kSmallCount.most}},
+          RuleOrCounts{{{"balanced", "uniform"}}, {0, kSmallCount.max}},
           "`balanced` cuts by FLOPs, the embedding and head included. `uniform` deals out the "
           "blocks evenly. A list gives each chunk's blocks."),
   };

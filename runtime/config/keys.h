@@ -8,10 +8,10 @@
 namespace braid {
 
 // Keeps every row of a tensor within an int, which is what the kernels index rows with.
-inline constexpr int64_t kWidestRow = 1 << 24;
+inline constexpr int64_t kMaxRowWidth = 1 << 24;
 
 // The most ranks along one.
-inline constexpr int64_t kLargestAxis = 1 << 14;
+inline constexpr int64_t kMaxParallelSize = 1 << 14;
 
 // By which a file names its schema for an editor. Braid does not read it.
 inline constexpr const char* kSchemaKey = "$schema";
@@ -25,7 +25,7 @@ struct Key {
   bool required = false;
 
   // For the manual and for editors.
-  const char* meaning = "";      // in Markdown
+  const char* description = "";  // in Markdown
   std::function<Json()> schema;  // of the value's usual forms
 };
 

@@ -14,8 +14,8 @@ namespace {
 constexpr size_t kSuggestions = 3;
 
 // Of one data rank in one step. It holds several steps' tokens, and 5 kB for each micro-batch.
-constexpr int64_t kMostMicroBatches = 1 << 17;
-constexpr int64_t kMostTokens = 1 << 27;
+constexpr int64_t kMaxMicroBatches = 1 << 17;
+constexpr int64_t kMaxTokens = 1 << 27;
 
 struct Layout {
   int64_t world;
@@ -33,7 +33,7 @@ struct Layout {
   int64_t data() const { return world / replica_ranks(); }
 };
 
-std::optional<std::string> tensor_obstacle(const Config& config, const Layout& layout) {
+std::optional<std::string> tensor_parallel_error(const Config& config, const Layout& layout) {
   const Architecture model = config.architecture();
   const int64_t tokens = layout.micro_batch * model.sequence_length / layout.context;
   const auto not_a_multiple = [&](const auto&... what) {
@@ -60,7 +60,7 @@ std::optional<std::string> tensor_obstacle(const Config& config, const Layout& l
   return {};
 }
 
-std::optional<std::string> fp8_obstacle(const Config& config, const Layout& layout) {
+std::optional<std::string> fp8_layout_error(const Config& config, const Layout& layout) {
   if (config.train.precision != Precision::fp8) return {};
   const Architecture model = config.architecture();
   if (const int64_t held = model.sequence_length / layout.context; held % kFp8Multiple != 0) {
@@ -82,7 +82,7 @@ std::optional<std::string> fp8_obstacle(const Config& config, const Layout& layo
   return {};
 }
 
-std::optional<std::string> grid_obstacle(const Layout& layout) {
+std::optional<std::string> grid_error(const Layout& layout) {
   if (const int64_t least = layout.islands * layout.replica_ranks(); layout.world % least != 0) {
     return concat(layout.islands > 1 ? concat("islands.count (", layout.islands, ") x ") : "",
                   "parallel.tensor (", layout.tensor, ") x ",
@@ -98,7 +98,7 @@ std::optional<std::string> grid_obstacle(const Layout& layout) {
                 ", which is not a multiple of it");
 }
 
-std::optional<std::string> batch_obstacle(const Config& config, const Layout& layout) {
+std::optional<std::string> batch_size_error(const Config& config, const Layout& layout) {
   const std::string ranks =
       concat(counted(layout.data() / layout.islands, "data rank"),
              layout.islands > 1 ? concat(" x islands.count (", layout.islands, ")") : "");
@@ -108,8 +108,8 @@ std::optional<std::string> batch_obstacle(const Config& config, const Layout& la
   }
   const int64_t samples = layout.global_batch / layout.data();
   for (const auto& [count, most, unit] :
-       {std::tuple{samples * config.data.sequence_length, kMostTokens, " tokens"},
-        {samples / layout.micro_batch, kMostMicroBatches, " micro-batches"}}) {
+       {std::tuple{samples * config.data.sequence_length, kMaxTokens, " tokens"},
+        {samples / layout.micro_batch, kMaxMicroBatches, " micro-batches"}}) {
     if (count <= most) continue;
     return concat("train.global_batch (", layout.global_batch,
                   ") counts samples, and not tokens. On ", ranks, " it makes ", with_commas(count),
@@ -119,11 +119,11 @@ std::optional<std::string> batch_obstacle(const Config& config, const Layout& la
 }
 
 // Why the layout cannot run, if it cannot.
-std::optional<std::string> obstacle(const Config& config, const Layout& layout) {
+std::optional<std::string> layout_error(const Config& config, const Layout& layout) {
   const Architecture model = config.architecture();
-  if (std::optional<std::string> reason = grid_obstacle(layout)) return reason;
-  if (std::optional<std::string> reason = tensor_obstacle(config, layout)) return reason;
-  if (std::optional<std::string> reason = fp8_obstacle(config, layout)) return reason;
+  if (std::optional<std::string> reason = grid_error(layout)) return reason;
+  if (std::optional<std::string> reason = tensor_parallel_error(config, layout)) return reason;
+  if (std::optional<std::string> reason = fp8_layout_error(config, layout)) return reason;
   if (config.optimizer.shard_weights && layout.pipeline > 1)
     return "optimizer.shard_weights takes no pipeline";
   // The head can be a stage by itself. So can the embedding, unless blocks are dealt out uniformly.
@@ -133,7 +133,7 @@ std::optional<std::string> obstacle(const Config& config, const Layout& layout) 
     return concat("model.layers (", model.layers, ") fills at most ", most_stages,
                   " stages, and parallel.pipeline is ", layout.pipeline);
   }
-  return batch_obstacle(config, layout);
+  return batch_size_error(config, layout);
 }
 
 double layout_distance(const Layout& a, const Layout& b) {
@@ -148,7 +148,7 @@ double layout_distance(const Layout& a, const Layout& b) {
 std::vector<Layout> nearest_that_work(const Config& config, const Layout& asked,
                                       std::vector<Layout> candidates, size_t most) {
   std::erase_if(candidates,
-                [&](const Layout& layout) { return obstacle(config, layout).has_value(); });
+                [&](const Layout& layout) { return layout_error(config, layout).has_value(); });
   std::ranges::sort(candidates, {}, [&](const Layout& layout) {
     return std::tuple(layout_distance(layout, asked), layout.world, layout.tensor, layout.pipeline,
                       layout.context);
@@ -236,7 +236,7 @@ std::string suggestions(const Config& config, const Layout& asked) {
   add({with_larger_batch(asked)}, 1);
   Layout one_by_one = asked;
   one_by_one.micro_batch = 1;
-  if (obstacle(config, one_by_one)) add(on_other_ranks(asked, text.empty()), 1);
+  if (layout_error(config, one_by_one)) add(on_other_ranks(asked, text.empty()), 1);
   return text;
 }
 
@@ -255,14 +255,16 @@ Layout asked_by(const Config& config, int world) {
 
 Topology choose_topology(const Config& config, int world) {
   const Layout asked = asked_by(config, world);
-  if (const std::optional<std::string> reason = obstacle(config, asked)) {
+  if (const std::optional<std::string> reason = layout_error(config, asked)) {
     throw MisfitError("this layout cannot run on ", counted(world, "rank"), ": ", *reason,
                       ". The nearest that work:", suggestions(config, asked));
   }
   return topology_of(config.parallel, config.islands.count, world);
 }
 
-bool runs_on(const Config& config, int world) { return !obstacle(config, asked_by(config, world)); }
+bool runs_on(const Config& config, int world) {
+  return !layout_error(config, asked_by(config, world));
+}
 
 Topology topology_of(const ParallelConfig& parallel, int64_t islands, int world) {
   const int64_t data = world / (islands * parallel.tensor * parallel.context * parallel.pipeline);

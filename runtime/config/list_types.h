@@ -22,7 +22,7 @@ auto read_items(const Type& type, const Json& json) {
   using Items = std::vector<typename decltype(type.read(json))::value_type>;
   Items items;
   for (const Json& given : items_in(json)) {
-    const auto item = read_as_meant(type, given);
+    const auto item = read_coerced(type, given);
     if (!item) return std::optional<Items>();
     items.push_back(*item);
   }

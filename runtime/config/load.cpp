@@ -1,10 +1,10 @@
 #include "runtime/config/load.h"
 
-#include "runtime/config/assigner.h"
 #include "runtime/config/changes.h"
 #include "runtime/config/checks.h"
-#include "runtime/config/foreign_names.h"
+#include "runtime/config/key_equivalents.h"
 #include "runtime/config/parallel_checks.h"
+#include "runtime/config/parser.h"
 #include "runtime/hugging_face/model_config.h"
 #include "runtime/hugging_face/tokenizer.h"
 #include "runtime/monitor/run_files.h"
@@ -16,9 +16,9 @@ namespace {
 
 ModelConfig resolved_model(const ImportedConfig& imported) {
   Config config;
-  Assigner assigner(keys_of(config));
+  ConfigParser parser(keys_of(config));
   for (const ImportedKey& key : imported.keys) {
-    assigner.read_value(key.name, key.value, imported.file, key.alias);
+    parser.read_value(key.name, key.value, imported.file, key.alias);
   }
   try {
     if (config.model.layers * config.model.hidden * config.model.heads == 0) {
@@ -101,7 +101,7 @@ std::optional<std::string> conflict_of_tokenizers(const Config& config) {
 }
 
 // Fills in the keys of the model that are not `chosen`.
-void take_model(Config& config, Assigner& assigner, const Assigner::Names& chosen) {
+void take_model(Config& config, ConfigParser& parser, const ConfigParser::Names& chosen) {
   const std::optional<std::string> pretrained = config.model.pretrained;
   if (pretrained && config.model.config) {
     throw InputError(
@@ -120,8 +120,9 @@ void take_model(Config& config, Assigner& assigner, const Assigner::Names& chose
   for (const ImportedKey& key : imported.keys) {
     const bool is_token = key.name == "model.pad_token" || key.name == "model.end_of_text";
     if (chosen.contains(key.name) || (is_token && other_ids)) continue;
-    if (!key.doubt.empty()) throw InputError(imported.file, ": ", key.doubt, "; set ", key.name);
-    assigner.read_value(key.name, key.value, imported.file, key.alias);
+    if (!key.ambiguity.empty())
+      throw InputError(imported.file, ": ", key.ambiguity, "; set ", key.name);
+    parser.read_value(key.name, key.value, imported.file, key.alias);
   }
   if (!pretrained) return;
 
@@ -137,14 +138,14 @@ void take_model(Config& config, Assigner& assigner, const Assigner::Names& chose
 }
 
 // A branch whose config describes a model takes only what belongs to the trunk's weights.
-void take_trunks_model(const Config& config, const std::string& from, Assigner& assigner,
-                       const Assigner::Names& chosen) {
+void take_parent_run_model(const Config& config, const std::string& from, ConfigParser& parser,
+                           const ConfigParser::Names& chosen) {
   std::optional<ImportedConfig> model = model_of_run(config.output, "checkpoint.from", from);
   if (!model) model = model_of_run(from);
   if (!model) model = model_of_run(std::filesystem::path(from) / ".." / "..");
   if (!model) return;
-  const Assigner::Names folders{"model.pretrained", "model.config", "model.tokenizer"};
-  const Assigner::Names expected{
+  const ConfigParser::Names folders{"model.pretrained", "model.config", "model.tokenizer"};
+  const ConfigParser::Names expected{
       "model.positions",         "model.rope_theta",        "model.rope_scaling",
       "model.norm_eps",          "model.pad_token",         "model.end_of_text",
       "model.experts_per_token", "model.normalize_routing", "model.init_std"};
@@ -159,7 +160,7 @@ void take_trunks_model(const Config& config, const std::string& from, Assigner& 
   for (const ImportedKey& key : model->keys) {
     const bool is_taken = has_own_model ? expected.contains(key.name) : !folders.contains(key.name);
     if (is_taken && !chosen.contains(key.name))
-      assigner.read_value(key.name, key.value, from, key.alias);
+      parser.read_value(key.name, key.value, from, key.alias);
   }
 }
 
@@ -188,7 +189,7 @@ Json read_config_file(const std::filesystem::path& file) {
   if (!json.contains("model_type")) return json;
   throw InputError(file.string(),
                    ": this is a Hugging Face model's config. Give one of Braid's, with ",
-                   shell_word("model.config=" + file.string()));
+                   shell_quote("model.config=" + file.string()));
 }
 
 std::vector<Key> keys_with_auto(Config& config) {
@@ -203,7 +204,7 @@ std::vector<Key> keys_with_auto(Config& config) {
 }
 
 // Of two keys that say the same, the one on the command line replaces the one in the file.
-void drop_replaced_keys(TrainConfig& train, const Assigner::Names& overridden) {
+void drop_replaced_keys(TrainConfig& train, const ConfigParser::Names& overridden) {
   const auto replaces = [&](const char* key, const char* other) {
     return overridden.contains(key) && !overridden.contains(other);
   };
@@ -229,11 +230,11 @@ Config load_config(const std::filesystem::path& file, const std::vector<std::str
                    ConfigUse use) {
   Config config{.output = "runs" / file.stem()};
   const auto names_a_model = [&] { return config.model.pretrained || config.model.config; };
-  Assigner assigner(keys_with_auto(config), answer_to_foreign_name);
-  Assigner::Names in_file = assigner.read_file_json(read_config_file(file), file);
+  ConfigParser parser(keys_with_auto(config), suggest_equivalent_key);
+  ConfigParser::Names in_file = parser.read_file_json(read_config_file(file), file);
   const bool file_names_a_model = names_a_model();
-  Assigner::Names chosen;
-  for (const std::string& text : overrides) chosen.merge(assigner.read_override(text));
+  ConfigParser::Names chosen;
+  for (const std::string& text : overrides) chosen.merge(parser.read_override(text));
   // What a file has beside a layout of its own is part of that layout.
   config.choice.pinned = chosen;
   if (in_file.contains("parallel")) config.choice.pinned.insert(in_file.begin(), in_file.end());
@@ -250,14 +251,14 @@ Config load_config(const std::filesystem::path& file, const std::vector<std::str
   pin_to_commit(config, "model.config", config.model.config);
   pin_to_commit(config, "model.tokenizer", config.model.tokenizer);
   if (names_a_model()) {
-    take_model(config, assigner, chosen);
+    take_model(config, parser, chosen);
   } else if (config.checkpoint.from) {
-    take_trunks_model(config, *config.checkpoint.from, assigner, chosen);
+    take_parent_run_model(config, *config.checkpoint.from, parser, chosen);
   }
   const bool plans = use != ConfigUse::running || (config.choice.is_automatic && !names_a_model());
   if (plans || config.model.pad_token >= config.model.vocab) fit_vocabulary_to_tokenizer(config);
   notice_stray_run_config(config, file);
-  check_required(config, assigner.missing(), use, file);
+  check_required(config, parser.missing(), use, file);
   resolve_model(config.model, config.data.sequence_length);
   check_config(config);
   if (use != ConfigUse::planning && !config.choice.is_automatic) check_parallel_keys(config);

@@ -7,9 +7,9 @@ namespace {
 
 using namespace value_types;  // NOLINT(google-build-using-namespace): the table's vocabulary
 
-constexpr Integer kHiddenWidth{1, kWidestRow / 4};  // so that the usual ffn is within kWidth
+constexpr Integer kHiddenWidth{1, kMaxRowWidth / 4};  // so that the usual ffn is within kWidth
 
-struct Scaling {
+struct RopeScalingType {
   static std::string expected() {
     return R"(an object as transformers has it, such as '{"rope_type": "linear", "factor": 2}')";
   }
@@ -87,7 +87,7 @@ std::vector<Key> model_keys(ModelConfig& model) {
                "Added to a norm's variance. `null`: the family's."),
       nullable("model.rope_theta", model.rope_theta, kPositive,
                "The base of the rotary frequencies. `null`: the family's."),
-      nullable("model.rope_scaling", model.rope_scaling, Scaling{},
+      nullable("model.rope_scaling", model.rope_scaling, RopeScalingType{},
                "[Stretches rotary positions](configuration.md#families), as in transformers"),
       nullable("model.positions", model.positions, kWidth,
                "The longest context; `null`: `data.sequence_length`. Rotary positions grow to fit "
@@ -96,12 +96,12 @@ std::vector<Key> model_keys(ModelConfig& model) {
                "Biases in all four of attention's projections"),
       nullable("model.mlp_bias", model.mlp_bias, Flag{}, "Biases in the MLP's projections"),
       nullable(
-          "model.pad_token", model.pad_token, Integer{0, kWidestRow},
+          "model.pad_token", model.pad_token, Integer{0, kMaxRowWidth},
           "Looking this token up gives its row no gradient, as with transformers' `pad_token_id`"),
-      nullable("model.end_of_text", model.end_of_text, Integer{0, kWidestRow},
+      nullable("model.end_of_text", model.end_of_text, Integer{0, kMaxRowWidth},
                "The token that [ends a document](data.md#files) where there is no index. An "
                "imported model's is its first `eos_token_id`."),
-      key("model.experts", model.experts, Integer{0, kSmallCount.most},
+      key("model.experts", model.experts, Integer{0, kSmallCount.max},
           "In each block. Above 0 for `mixtral` and `qwen3_moe`, and only for them."),
       key("model.experts_per_token", model.experts_per_token, kSmallCount,
           "At most `model.experts`. A dense family ignores it."),
@@ -111,7 +111,7 @@ std::vector<Key> model_keys(ModelConfig& model) {
       nullable("model.normalize_routing", model.normalize_routing, Flag{},
                "For `qwen3_moe`: whether a token's weights add up to 1. `null`: they do, but [not "
                "for one expert](experts.md#one-expert-for-each-token)."),
-      key("model.dense_layers", model.dense_layers, Integers{{0, kSmallCount.most}},
+      key("model.dense_layers", model.dense_layers, Integers{{0, kSmallCount.max}},
           "For `qwen3_moe`: blocks, from 0, that have a plain MLP"),
       nullable("model.dense_ffn", model.dense_ffn, kWidth,
                "The inner width of those blocks; `null`: `model.ffn`"),

@@ -30,7 +30,7 @@ std::string reference_row(const Key& key) {
                            : value.is_number_float() ? concat(value.get<double>())
                                                      : json_text(value);
   return concat("| `", key.name, "` | ", key.required ? "required" : concat('`', text, '`'), " | ",
-                key.meaning, " | ", key.expected, " |\n");
+                key.description, " | ", key.expected, " |\n");
 }
 
 }  // namespace

@@ -6,7 +6,7 @@
 
 namespace braid::value_types {
 
-Json as_meant(const std::string& text) {
+Json coerce(const std::string& text) {
   std::string lower = lower_case(text);
   if (lower.starts_with('.')) lower.insert(0, 1, '0');
   const Json bare = parse_shallow(lower);
@@ -15,18 +15,16 @@ Json as_meant(const std::string& text) {
 
 Json or_null(const Json& schema) { return {{"anyOf", {schema, {{"type", "null"}}}}}; }
 
-Json described(Json schema, std::string meaning) {
-  for (size_t close = 0; (close = meaning.find("](")) != std::string::npos;) {
-    meaning.erase(close, meaning.find(')', close) + 1 - close);
-    meaning.erase(meaning.rfind('[', close), 1);
+Json with_description(Json schema, std::string description) {
+  for (size_t close = 0; (close = description.find("](")) != std::string::npos;) {
+    description.erase(close, description.find(')', close) + 1 - close);
+    description.erase(description.rfind('[', close), 1);
   }
-  schema["description"] = meaning;
+  schema["description"] = description;
   return schema;
 }
 
-Json Integer::schema() const {
-  return {{"type", "integer"}, {"minimum", least}, {"maximum", most}};
-}
+Json Integer::schema() const { return {{"type", "integer"}, {"minimum", min}, {"maximum", max}}; }
 
 std::optional<int64_t> Integer::read(const Json& json) const {
   if (json.is_number_float()) {  // as in 1e5
@@ -35,19 +33,18 @@ std::optional<int64_t> Integer::read(const Json& json) const {
     return read(static_cast<int64_t>(number));
   }
   // An unsigned number past int64 reads as a negative one, and no key takes those.
-  if (!json.is_number() || json.get<int64_t>() < least || json.get<int64_t>() > most) return {};
+  if (!json.is_number() || json.get<int64_t>() < min || json.get<int64_t>() > max) return {};
   return json.get<int64_t>();
 }
 
 Json Real::schema() const {
-  return {
-      {"type", "number"}, {"minimum", least}, {read(most) ? "maximum" : "exclusiveMaximum", most}};
+  return {{"type", "number"}, {"minimum", min}, {read(max) ? "maximum" : "exclusiveMaximum", max}};
 }
 
 std::optional<double> Real::read(const Json& json) const {
   if (!json.is_number()) return {};
   const auto number = json.get<double>();
-  if (number >= least && number <= most && (accepts == nullptr || accepts(number))) return number;
+  if (number >= min && number <= max && (accepts == nullptr || accepts(number))) return number;
   return {};
 }
 
@@ -64,7 +61,7 @@ std::optional<std::string> Text::read(const Json& json) {
 
 std::optional<std::string> Path::read(const Json& json) {
   const std::optional<std::string> text = Text::read(json);
-  return text ? std::optional(with_home(*text)) : text;
+  return text ? std::optional(expand_user(*text)) : text;
 }
 
 }  // namespace braid::value_types

@@ -10,27 +10,27 @@
 namespace braid::value_types {
 
 // What text would be without its quotes and in lower case: a number such as .5, a truth, or text.
-Json as_meant(const std::string& text);
+Json coerce(const std::string& text);
 
 // Text that is not right as it stands may be right as it is meant.
 template <class Type>
-auto read_as_meant(const Type& type, const Json& json) {
-  auto as_it_stands = type.read(json);
-  if (as_it_stands || !json.is_string()) return as_it_stands;
-  return type.read(as_meant(json.get<std::string>()));
+auto read_coerced(const Type& type, const Json& json) {
+  auto uncoerced = type.read(json);
+  if (uncoerced || !json.is_string()) return uncoerced;
+  return type.read(coerce(json.get<std::string>()));
 }
 
 Json or_null(const Json& schema);
 
-// With `meaning` as its description, less the targets of its links.
-Json described(Json schema, std::string meaning);
+// With `description` as its description, less the targets of its links.
+Json with_description(Json schema, std::string description);
 
 struct Integer {
-  int64_t least;
-  int64_t most;
+  int64_t min;
+  int64_t max;
 
   std::string expected() const {
-    return concat("a whole number from ", least, " to ", with_commas(most));
+    return concat("a whole number from ", min, " to ", with_commas(max));
   }
   Json schema() const;
   std::optional<int64_t> read(const Json& json) const;
@@ -39,8 +39,8 @@ struct Integer {
 
 struct Real {
   const char* range;  // in words
-  double least;
-  double most;
+  double min;
+  double max;
   bool (*accepts)(double) = nullptr;  // where not all between the two will do
 
   std::string expected() const { return concat("a number ", range); }

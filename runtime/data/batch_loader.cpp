@@ -8,8 +8,8 @@ namespace braid {
 namespace {
 
 // A vote to stop takes up to two more steps to reach all ranks, on GPUs in islands.
-constexpr size_t kBatchesLookedAt = 4;
-constexpr size_t kBatchesAhead = kBatchesLookedAt + 1;
+constexpr size_t kLookaheadBatches = 4;
+constexpr size_t kPrefetchedBatches = kLookaheadBatches + 1;
 
 void write_positions(const Sample& sample, int64_t* positions) {
   for (size_t i = 0; i < sample.starts.size(); ++i) {
@@ -41,7 +41,7 @@ BatchLoader::BatchLoader(SampleOrder order, Interval places, BatchShape shape, S
   const auto [global_batch, size, length, island] = shape;
   const int64_t count = divide(layout_.rows, size);
   flat_ = at::empty({layout_.size()}, at::device(device).dtype(at::kLong));
-  bounds_ =
+  cu_seqlens_ =
       at::empty({count, layout_.isolates ? size * length + 1 : 0}, flat_.options().dtype(at::kInt));
   const at::Tensor in_order = at::arange(length, flat_.options()).repeat({size, 1});
   for (int64_t row = 0; row < layout_.rows; row += size) {
@@ -49,10 +49,10 @@ BatchLoader::BatchLoader(SampleOrder order, Interval places, BatchShape shape, S
       return flat_.narrow(0, start + row * shape.sequence_length, in_order.numel())
           .view_as(in_order);
     };
-    batches_.push_back({.tokens = plane(FlatLayout::tokens()),
+    batches_.push_back({.tokens = plane(BufferLayout::tokens()),
                         .labels = plane(layout_.labels()),
                         .positions = layout_.isolates ? plane(layout_.positions()) : in_order,
-                        .places = in_order,
+                        .sample_positions = in_order,
                         .sample_ids = flat_.narrow(0, layout_.sample_ids() + row, size),
                         .step = flat_[layout_.step()],
                         .token_count = token_count_});
@@ -61,7 +61,7 @@ BatchLoader::BatchLoader(SampleOrder order, Interval places, BatchShape shape, S
 }
 
 void BatchLoader::read_ahead() {
-  for (; ready_.size() + ahead_.size() < kBatchesAhead && unread_ < end_;
+  for (; ready_.size() + pending_.size() < kPrefetchedBatches && unread_ < end_;
        unread_ += shape_.global_batch) {
     if (std::ranges::binary_search(skipped_, unread_)) continue;
     // New ones each time, since the last copy may still be queued; LibTorch pools them. They are
@@ -69,33 +69,33 @@ void BatchLoader::read_ahead() {
     const auto staging = [](const at::Tensor& like) {
       return at::empty(like.sizes(), at::dtype(like.dtype()).pinned_memory(like.is_cuda()));
     };
-    auto read = [this, staged = Staged{staging(flat_), staging(bounds_)},
+    auto read = [this, staged = StagedBatch{staging(flat_), staging(cu_seqlens_)},
                  first = unread_]() mutable {
       fill(staged, first);
       return std::move(staged);
     };
-    ahead_.push_back({unread_, reader_.run(std::move(read))});
+    pending_.push_back({unread_, reader_.run(std::move(read))});
   }
 }
 
 void BatchLoader::collect(size_t count) {
-  for (; ready_.size() < count && !ahead_.empty() && !fault_; ahead_.pop_front()) {
+  for (; ready_.size() < count && !pending_.empty() && !error_; pending_.pop_front()) {
     try {
-      ready_.push_back(ahead_.front().staged.get());
+      ready_.push_back(pending_.front().staged.get());
     } catch (const ChangedFile& error) {
-      fault_ = {error.what()};
+      error_ = {error.what()};
     } catch (const InputError& error) {
-      fault_ = {error.what(), ahead_.front().first};
+      error_ = {error.what(), pending_.front().first};
     }
   }
 }
 
-const std::optional<BatchLoader::Fault>& BatchLoader::look_ahead() {
-  collect(kBatchesLookedAt);
-  return fault_;
+const std::optional<BatchLoader::LoadError>& BatchLoader::look_ahead() {
+  collect(kLookaheadBatches);
+  return error_;
 }
 
-void BatchLoader::fill(Staged& staged, int64_t first) const {
+void BatchLoader::fill(StagedBatch& staged, int64_t first) const {
   const auto [global_batch, size, length, island] = shape_;
   auto* const flat = staged.flat.data_ptr<int64_t>();
 
@@ -103,11 +103,11 @@ void BatchLoader::fill(Staged& staged, int64_t first) const {
   Rows wanted(layout_.rows);
   std::set<const TokenFile*> files;
   for (int64_t row = 0; row < layout_.rows; ++row) {
-    const int64_t place = first + global_batch / island.count * island.index +
-                          (row / size * replica_.count + replica_.index) * size + row % size;
-    flat[layout_.sample_ids() + row] = place;
-    if (place >= end_) continue;
-    const auto [samples, index] = order_.at(place);
+    const int64_t sample_id = first + global_batch / island.count * island.index +
+                              (row / size * replica_.count + replica_.index) * size + row % size;
+    flat[layout_.sample_ids() + row] = sample_id;
+    if (sample_id >= end_) continue;
+    const auto [samples, index] = order_.at(sample_id);
     wanted[row] = {samples, samples->pieces_of(index)};
     for (const Interval piece : wanted[row].second) {
       samples->corpus().request(piece);
@@ -120,7 +120,7 @@ void BatchLoader::fill(Staged& staged, int64_t first) const {
   std::ranges::for_each(files, &TokenFile::check_unchanged);
 }
 
-void BatchLoader::copy_rows(const Rows& wanted, Staged& staged) const {
+void BatchLoader::copy_rows(const Rows& wanted, StagedBatch& staged) const {
   const auto [global_batch, size, length, island] = shape_;
   auto* const flat = staged.flat.data_ptr<int64_t>();
   staged.documents.resize(layout_.rows / size);
@@ -129,34 +129,35 @@ void BatchLoader::copy_rows(const Rows& wanted, Staged& staged) const {
     const auto& [samples, pieces] = wanted[row];
     if (samples != nullptr) samples->read(pieces, sample);
     if (samples == nullptr) sample = masked_sample(length);
-    std::ranges::copy(sample.tokens, flat + FlatLayout::tokens() + row * length);
+    std::ranges::copy(sample.tokens, flat + BufferLayout::tokens() + row * length);
     std::ranges::copy(sample.labels, flat + layout_.labels() + row * length);
     staged.labels += length - std::ranges::count(sample.labels, kMaskedLabel);
     if (!layout_.isolates) continue;
     write_positions(sample, flat + layout_.positions() + row * length);
-    auto* const bounds = staged.bounds.data_ptr<int32_t>() + row / size * staged.bounds.size(1);
+    auto* const cu_seqlens =
+        staged.cu_seqlens.data_ptr<int32_t>() + row / size * staged.cu_seqlens.size(1);
     int64_t& documents = staged.documents[row / size];
     for (const int64_t start : sample.starts) {
-      bounds[documents++] = static_cast<int32_t>(row % size * length + start);
+      cu_seqlens[documents++] = static_cast<int32_t>(row % size * length + start);
     }
-    bounds[documents] = static_cast<int32_t>((row % size + 1) * length);
+    cu_seqlens[documents] = static_cast<int32_t>((row % size + 1) * length);
   }
 }
 
 std::span<const Batch> BatchLoader::next(int64_t step) {
   collect(1);
-  if (ready_.empty() && fault_) throw InputError(fault_->message);
+  if (ready_.empty() && error_) throw InputError(error_->message);
   require(!ready_.empty(), "the loader has no batch left");
-  const Staged staged = std::move(ready_.front());
+  const StagedBatch staged = std::move(ready_.front());
   ready_.pop_front();
   staged.flat.data_ptr<int64_t>()[layout_.step()] = step;
   staged.flat.data_ptr<int64_t>()[layout_.label_count()] = own_labels_ = staged.labels;
   flat_.copy_(staged.flat, /*non_blocking=*/true);
   if (layout_.isolates) {
-    bounds_.copy_(staged.bounds, /*non_blocking=*/true);
+    cu_seqlens_.copy_(staged.cu_seqlens, /*non_blocking=*/true);
     for (int64_t i = 0; i < std::ssize(batches_); ++i) {
-      batches_[i].documents = bounds_[i].narrow(0, 0, staged.documents[i] + 1);
-      batches_[i].host_documents = staged.bounds[i].narrow(0, 0, staged.documents[i] + 1);
+      batches_[i].cu_seqlens = cu_seqlens_[i].narrow(0, 0, staged.documents[i] + 1);
+      batches_[i].host_cu_seqlens = staged.cu_seqlens[i].narrow(0, 0, staged.documents[i] + 1);
     }
   }
   read_ahead();

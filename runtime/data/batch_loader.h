@@ -32,13 +32,13 @@ class BatchLoader {
   std::span<const Batch> next(int64_t step);
 
   // What is wrong with a batch that is still to come.
-  struct Fault {
+  struct LoadError {
     std::string message;
-    std::optional<int64_t> place;  // the batch's first, unless a file has changed
+    std::optional<int64_t> sample_id;  // the batch's first, unless a file has changed
   };
 
   // Waits for the next few batches, and so finds a fault in time for all ranks to stop before it.
-  const std::optional<Fault>& look_ahead();
+  const std::optional<LoadError>& look_ahead();
 
   // Those that count, in this replica's share of the last batch.
   int64_t own_labels() const { return own_labels_; }
@@ -54,7 +54,7 @@ class BatchLoader {
 
  private:
   // Where things lie in the flat buffer: planes of [rows, length], and then the rest.
-  struct FlatLayout {
+  struct BufferLayout {
     int64_t rows;
     int64_t length;
     bool isolates;  // and so has a plane of positions
@@ -68,9 +68,9 @@ class BatchLoader {
     int64_t size() const { return label_count() + 1; }
   };
 
-  struct Staged {
+  struct StagedBatch {
     at::Tensor flat;
-    at::Tensor bounds;
+    at::Tensor cu_seqlens;
     std::vector<int64_t> documents;  // by micro-batch
     int64_t labels = 0;
   };
@@ -78,33 +78,34 @@ class BatchLoader {
   // By row: the samples that it is from, or null for a masked one, and their ranges of tokens.
   using Rows = std::vector<std::pair<const Samples*, std::vector<Interval>>>;
 
-  struct Reading {
+  struct PendingBatch {
     int64_t first;
-    std::future<Staged> staged;
+    std::future<StagedBatch> staged;
   };
 
   void read_ahead();
   void collect(size_t count);
-  void fill(Staged& staged, int64_t first) const;
-  void copy_rows(const Rows& wanted, Staged& staged) const;
+  void fill(StagedBatch& staged, int64_t first) const;
+  void copy_rows(const Rows& wanted, StagedBatch& staged) const;
 
   SampleOrder order_;
   BatchShape shape_;
   Share replica_;
-  FlatLayout layout_;
+  BufferLayout layout_;
   bool may_mask_;
   std::vector<int64_t> skipped_;
   int64_t end_;
   int64_t unread_;  // the first place that has not been given to the thread
   int64_t own_labels_ = 0;
-  at::Tensor flat_;    // all that is int64, so that one copy brings it
-  at::Tensor bounds_;  // a row of Batch::documents for each micro-batch; empty unless it isolates
+  at::Tensor flat_;  // all that is int64, so that one copy brings it
+  at::Tensor
+      cu_seqlens_;  // a row of Batch::documents for each micro-batch; empty unless it isolates
   at::Tensor counted_labels_;
   at::Tensor token_count_;  // the same as a float, and at least 1
   std::vector<Batch> batches_;
-  std::deque<Staged> ready_;
-  std::optional<Fault> fault_;  // of the batch after those
-  std::deque<Reading> ahead_;
+  std::deque<StagedBatch> ready_;
+  std::optional<LoadError> error_;  // of the batch after those
+  std::deque<PendingBatch> pending_;
   TaskThread reader_;  // last, so that it ends before what it uses
 };
 

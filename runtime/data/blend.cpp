@@ -22,12 +22,12 @@ struct SourceGroup {
   SourceGroup second() const { return {ends.subspan(half()), ends[half() - 1]}; }
   int64_t share() const { return ends.back() - begin; }
 
-  // How many of the group's first `places` its first half gets.
-  int64_t dealt_first(int64_t places, bool interleaves) const {
-    if (places == 0) return 0;  // as for a group with no share
+  // How many of the group's first `draws` its first half gets.
+  int64_t first_half_count(int64_t draws, bool interleaves) const {
+    if (draws == 0) return 0;  // as for a group with no share
     const int64_t part = first().share();
-    if (!interleaves) return places / share() * part + std::min(places % share(), part);
-    return static_cast<int64_t>((__int128_t{places} * part + share() / 2) / share());
+    if (!interleaves) return draws / share() * part + std::min(draws % share(), part);
+    return static_cast<int64_t>((__int128_t{draws} * part + share() / 2) / share());
   }
 };
 
@@ -41,23 +41,23 @@ Blend Blend::weighted(const std::vector<double>& weights) {
   return {prefix_sum_inc(shares)};
 }
 
-Blend::Turn Blend::turn_at(int64_t place) const {
+Blend::Draw Blend::draw_at(int64_t position) const {
   SourceGroup group{ends};
   while (group.ends.size() > 1) {
-    const int64_t before = group.dealt_first(place, interleaves);
-    const bool goes_first = group.dealt_first(place + 1, interleaves) > before;
-    place = goes_first ? before : place - before;
+    const int64_t before = group.first_half_count(position, interleaves);
+    const bool goes_first = group.first_half_count(position + 1, interleaves) > before;
+    position = goes_first ? before : position - before;
     group = goes_first ? group.first() : group.second();
   }
-  return {static_cast<size_t>(group.ends.data() - ends.data()), place};
+  return {static_cast<size_t>(group.ends.data() - ends.data()), position};
 }
 
-std::vector<int64_t> Blend::counts_in(int64_t places) const {
-  std::vector<int64_t> counts(ends.size(), places);
+std::vector<int64_t> Blend::counts_in(int64_t draws) const {
+  std::vector<int64_t> counts(ends.size(), draws);
   for (size_t source = 0; source < ends.size(); ++source) {
     int64_t& count = counts[source];
     for (SourceGroup group{ends}; group.ends.size() > 1;) {
-      const int64_t dealt = group.dealt_first(count, interleaves);
+      const int64_t dealt = group.first_half_count(count, interleaves);
       const bool is_in_first = &ends[source] < group.second().ends.data();
       count = is_in_first ? dealt : count - dealt;
       group = is_in_first ? group.first() : group.second();

@@ -14,15 +14,15 @@ struct Blend {
   // Fractions of any scale, of which one is above 0.
   static Blend weighted(const std::vector<double>& weights);
 
-  struct Turn {
+  struct Draw {
     size_t source;
     int64_t earlier;  // the places that it has had before
   };
 
-  Turn turn_at(int64_t place) const;
+  Draw draw_at(int64_t position) const;
 
-  // How many of the first `places` each source gets.
-  std::vector<int64_t> counts_in(int64_t places) const;
+  // How many of the first `draws` each source gets.
+  std::vector<int64_t> counts_in(int64_t draws) const;
 
   int64_t share_of(size_t source) const {
     return ends[source] - (source == 0 ? 0 : ends[source - 1]);

@@ -24,12 +24,12 @@ std::string_view format_name(const TokenFile& file) {
 
 }  // namespace
 
-Corpus::Corpus(const DataEntry& entry, std::string_view key, TokenRules rules)
+Corpus::Corpus(const DataEntry& entry, std::string_view key, VocabInfo vocab_info)
     : path_(entry.path), subject_(concat(key, ": '", entry.path, "'")) {
   if (entry.prepared) raw_files_ = entry.prepared->raw_files;
   for (const std::string& path :
        find_data_files(entry.prepared ? entry.prepared->prefix : entry.path, key)) {
-    const TokenFile& file = files_.emplace_back(path, key, rules, entry.format);
+    const TokenFile& file = files_.emplace_back(path, key, vocab_info, entry.format);
     ends_.push_back((ends_.empty() ? 0 : size()) + file.size());
     const TokenFile& first = files_.front();
     if (file.data().format == first.data().format) continue;

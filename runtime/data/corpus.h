@@ -11,7 +11,7 @@ namespace braid {
 class Corpus {
  public:
   // `key` is where the config has it.
-  Corpus(const DataEntry& entry, std::string_view key, TokenRules rules);
+  Corpus(const DataEntry& entry, std::string_view key, VocabInfo vocab_info);
 
   // For the start of a message: "data.train: 'books/*.txt'".
   const std::string& subject() const { return subject_; }

@@ -7,7 +7,7 @@
 namespace braid {
 namespace {
 
-bool have_same_content(const KnownFiles& one, const KnownFiles& other) {
+bool have_same_content(const FileFingerprints& one, const FileFingerprints& other) {
   return std::ranges::equal(one, other, {}, &DataPosition::File::fingerprint,
                             &DataPosition::File::fingerprint);
 }
@@ -15,7 +15,7 @@ bool have_same_content(const KnownFiles& one, const KnownFiles& other) {
 // By absolute path.
 using FilesByPath = std::map<std::filesystem::path, const DataPosition::File*>;
 
-FilesByPath by_path(const KnownFiles& files) {
+FilesByPath by_path(const FileFingerprints& files) {
   const std::filesystem::path here = std::filesystem::current_path();
   FilesByPath map;
   for (const DataPosition::File& file : files) map[(here / file.path).lexically_normal()] = &file;
@@ -24,7 +24,7 @@ FilesByPath by_path(const KnownFiles& files) {
 
 // Finds or adds the corpus among the position's sources, of which the first `earlier` were saved.
 size_t source_for(const Corpus& corpus, DataPosition& position, size_t earlier) {
-  KnownFiles files = files_of(corpus);
+  FileFingerprints files = files_of(corpus);
   std::vector<DataPosition::Source>& sources = position.sources;
   std::optional<size_t> found;
   for (size_t i = 0; i < earlier; ++i) {
@@ -35,7 +35,7 @@ size_t source_for(const Corpus& corpus, DataPosition& position, size_t earlier) 
     if (has_same_name) break;
   }
   for (size_t i = 0; i < earlier && !found; ++i) {
-    if (const std::optional<std::string> how = difference(files, sources[i].files)) {
+    if (const std::optional<std::string> how = describe_file_changes(files, sources[i].files)) {
       throw InputError(corpus.subject(),
                        " has changed since the checkpoint, so its place is lost: ", *how,
                        ". Or begin the data afresh, in another output, with checkpoint.from and "
@@ -50,7 +50,7 @@ size_t source_for(const Corpus& corpus, DataPosition& position, size_t earlier) 
 
 // Sources that take turns go on with the first that is behind in its epochs, as if the blend had
 // begun that much earlier.
-void join_the_turn(DataPosition& position) {
+void resume_round_robin(DataPosition& position) {
   const Blend& blend = position.blend;
   int64_t fewest_epochs = INT64_MAX;
   int64_t dealt = 0;
@@ -69,8 +69,8 @@ void join_the_turn(DataPosition& position) {
 
 }  // namespace
 
-KnownFiles files_of(const Corpus& corpus) {
-  KnownFiles files;
+FileFingerprints files_of(const Corpus& corpus) {
+  FileFingerprints files;
   // Raw files are known by the tokens that they give, wherever the cache is.
   for (const std::string& raw : corpus.raw_files())
     files.push_back({raw, corpus.files().front().fingerprint()});
@@ -80,7 +80,8 @@ KnownFiles files_of(const Corpus& corpus) {
   return files;
 }
 
-std::optional<std::string> replaced_file(const KnownFiles& now, const KnownFiles& then) {
+std::optional<std::string> replaced_file(const FileFingerprints& now,
+                                         const FileFingerprints& then) {
   const FilesByPath earlier = by_path(then);
   for (const auto& [path, file] : by_path(now)) {
     const auto same = earlier.find(path);
@@ -89,7 +90,8 @@ std::optional<std::string> replaced_file(const KnownFiles& now, const KnownFiles
   return {};
 }
 
-std::optional<std::string> difference(const KnownFiles& now, const KnownFiles& then) {
+std::optional<std::string> describe_file_changes(const FileFingerprints& now,
+                                                 const FileFingerprints& then) {
   const FilesByPath present = by_path(now);
   const FilesByPath earlier = by_path(then);
   std::optional<std::string> gained_or_lost;
@@ -115,16 +117,16 @@ std::optional<std::string> difference(const KnownFiles& now, const KnownFiles& t
 }
 
 bool DataPosition::has_had(const Corpus& corpus) const {
-  const KnownFiles files = files_of(corpus);
+  const FileFingerprints files = files_of(corpus);
   const auto is_it = [&](const Source& source) { return have_same_content(source.files, files); };
   return sources.empty() || std::ranges::any_of(sources, is_it);
 }
 
-DataPosition DataPosition::first(const Datasets& data) { return DataPosition().carried_to(data); }
+DataPosition DataPosition::first(const Datasets& data) { return DataPosition().migrated_to(data); }
 
-DataPosition DataPosition::carried_to(const Datasets& data) const {
+DataPosition DataPosition::migrated_to(const Datasets& data) const {
   const SampleOrder& training = data.training();
-  const int64_t length = training.sources.front().samples->cutting().sequence_length;
+  const int64_t length = training.sources.front().samples->options().sequence_length;
   // The first sample of the new length that begins at or after the same token.
   const auto rescaled = [&](int64_t count) { return divide_up(count * sequence_length, length); };
   DataPosition next{.samples = rescaled(samples),
@@ -146,7 +148,7 @@ DataPosition DataPosition::carried_to(const Datasets& data) const {
   int64_t all_taken = 0;
   for (const Source& source : next.sources) all_taken += source.taken;
   next.blend_start = next.samples = all_taken;
-  if (!next.blend.interleaves) join_the_turn(next);
+  if (!next.blend.interleaves) resume_round_robin(next);
   return next;
 }
 

@@ -21,7 +21,7 @@ struct DataPosition {
 
   // Where this position lies in `data`. Each source keeps its place; a new blend begins here.
   // Throws InputError if a source has changed.
-  DataPosition carried_to(const Datasets& data) const;
+  DataPosition migrated_to(const Datasets& data) const;
 
   // The order from here on, in the data that it was made for. Without a seed it is not shuffled.
   SampleOrder order(const Datasets& data, std::optional<uint64_t> seed) const;
@@ -45,14 +45,15 @@ struct DataPosition {
   int64_t blend_start = 0;
 };
 
-using KnownFiles = std::vector<DataPosition::File>;
+using FileFingerprints = std::vector<DataPosition::File>;
 
-KnownFiles files_of(const Corpus& corpus);
+FileFingerprints files_of(const Corpus& corpus);
 
 // The first that has another content than it had at the same path.
-std::optional<std::string> replaced_file(const KnownFiles& now, const KnownFiles& then);
+std::optional<std::string> replaced_file(const FileFingerprints& now, const FileFingerprints& then);
 
 // How the files differ from those of an earlier source, if they have any in common, and the mend.
-std::optional<std::string> difference(const KnownFiles& now, const KnownFiles& then);
+std::optional<std::string> describe_file_changes(const FileFingerprints& now,
+                                                 const FileFingerprints& then);
 
 }  // namespace braid

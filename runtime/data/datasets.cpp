@@ -8,15 +8,15 @@
 namespace braid {
 namespace {
 
-constexpr size_t kMostNotices = 8;
+constexpr size_t kMaxNotices = 8;
 
-Cutting cutting_of(const Corpus& corpus, const DataConfig& config) {
-  const Cutting cutting{
+SampleOptions sample_options_of(const Corpus& corpus, const DataConfig& config) {
+  const SampleOptions options{
       config.sequence_length,
       config.packing.value_or(corpus.has_mask() ? Packing::whole : Packing::stream),
       config.isolate_documents.value_or(corpus.has_mask())};
-  const bool is_whole = cutting.packing == Packing::whole;
-  if (corpus.marks_documents() || (!is_whole && !cutting.isolates_documents)) return cutting;
+  const bool is_whole = options.packing == Packing::whole;
+  if (corpus.marks_documents() || (!is_whole && !options.isolates_documents)) return options;
   throw InputError(corpus.subject(), " has no index, so ",
                    is_whole ? "data.packing=whole" : "data.isolate_documents",
                    " cannot tell where its documents end. Set model.end_of_text to the token that "
@@ -41,10 +41,10 @@ std::optional<std::string> overlap_of(const Corpus& corpus, FirstUses& uses) {
   return overlap;
 }
 
-std::optional<std::string> doubt_about(const Corpus& corpus, const DataConfig& config) {
-  const Cutting cutting = cutting_of(corpus, config);
-  const bool cuts = cutting.packing == Packing::stream;
-  if (!corpus.has_mask() || (!cuts && cutting.isolates_documents)) return {};
+std::optional<std::string> mask_warning(const Corpus& corpus, const DataConfig& config) {
+  const SampleOptions options = sample_options_of(corpus, config);
+  const bool cuts = options.packing == Packing::stream;
+  if (!corpus.has_mask() || (!cuts && options.isolates_documents)) return {};
   return concat(corpus.subject(), " has a loss mask, but its records ",
                 cuts ? "are cut, for data.packing=stream"
                      : "see each other, for data.isolate_documents=false");
@@ -70,7 +70,7 @@ void check_raw_data_keys(const DataConfig& config) {
 std::pair<int64_t, int64_t> split_ends(const Corpus& corpus, const DataConfig& config) {
   if (!config.validation.empty()) return {corpus.size(), corpus.size()};
   const auto [training, validation, unread] = config.split.parts;
-  const bool is_whole = cutting_of(corpus, config).packing == Packing::whole;
+  const bool is_whole = sample_options_of(corpus, config).packing == Packing::whole;
   const auto end_of = [&, all = training + validation + unread](double share) {
     const int64_t point = corpus.split_point(share / all);
     return is_whole ? corpus.next_document_start(point) : point;
@@ -90,7 +90,7 @@ std::string too_short_text(const Samples& samples, const DataConfig& config,
                     ? "It has " + size
                     : concat("Of its ", size, ", data.split (", config.split.text(), ") leaves ",
                              with_commas(samples.token_count()), " for ", purpose),
-                samples.cutting().packing == Packing::whole
+                samples.options().packing == Packing::whole
                     ? ""
                     : ", and one sample takes data.sequence_length + 1 = " +
                           with_commas(config.sequence_length + 1));
@@ -129,7 +129,7 @@ uint64_t ValidationSet::fingerprint() const {
   for (size_t i = 0; i < order.sources.size(); ++i) {
     if (order.blend.share_of(i) == 0) continue;
     const Samples& samples = *order.sources[i].samples;
-    const auto [length, packing, isolates] = samples.cutting();
+    const auto [length, packing, isolates] = samples.options();
     key = named_key(fingerprint_of(samples.corpus(), key),
                     concat(order.blend.share_of(i), ' ', samples.pieces_of(0).front().begin, ' ',
                            length, ' ', packing == Packing::whole, ' ', isolates));
@@ -137,10 +137,10 @@ uint64_t ValidationSet::fingerprint() const {
   return key;
 }
 
-Datasets::Datasets(const DataConfig& config, TokenRules rules) {
-  split_training_entries(config, rules);
+Datasets::Datasets(const DataConfig& config, VocabInfo vocab_info) {
+  split_training_entries(config, vocab_info);
   for (const DataEntry& entry : config.validation) {
-    const Corpus& corpus = corpora_.emplace_back(entry, "data.validation", rules);
+    const Corpus& corpus = corpora_.emplace_back(entry, "data.validation", vocab_info);
     const Samples& samples = cut(corpus, {0, corpus.size()}, config);
     if (samples.count() == 0) {
       throw InputError(too_short_text(samples, config, ""),
@@ -151,16 +151,16 @@ Datasets::Datasets(const DataConfig& config, TokenRules rules) {
   check_raw_data_keys(config);
   FirstUses uses;
   for (const Corpus& corpus : corpora_) {
-    std::optional<std::string> doubt = overlap_of(corpus, uses);
-    if (!doubt) doubt = doubt_about(corpus, config);
-    if (doubt && notices_.size() < kMostNotices) notices_.push_back(std::move(*doubt));
+    std::optional<std::string> warning = overlap_of(corpus, uses);
+    if (!warning) warning = mask_warning(corpus, config);
+    if (warning && notices_.size() < kMaxNotices) notices_.push_back(std::move(*warning));
   }
 }
 
-void Datasets::split_training_entries(const DataConfig& config, TokenRules rules) {
+void Datasets::split_training_entries(const DataConfig& config, VocabInfo vocab_info) {
   SampleOrder held_out;
   for (const DataEntry& entry : config.train) {
-    const Corpus& corpus = corpora_.emplace_back(entry, "data.train", rules);
+    const Corpus& corpus = corpora_.emplace_back(entry, "data.train", vocab_info);
     const auto [training_end, validation_end] = split_ends(corpus, config);
     training_.sources.push_back({&cut(corpus, {0, training_end}, config)});
     held_out.sources.push_back({&cut(corpus, {training_end, validation_end}, config)});
@@ -174,8 +174,8 @@ void Datasets::split_training_entries(const DataConfig& config, TokenRules rules
 }
 
 const Samples& Datasets::cut(const Corpus& corpus, Interval tokens, const DataConfig& config) {
-  const Samples& samples = samples_.emplace_back(corpus, tokens, cutting_of(corpus, config));
-  if (const std::optional<std::string> cut_out = samples.left_out()) notices_.push_back(*cut_out);
+  const Samples& samples = samples_.emplace_back(corpus, tokens, sample_options_of(corpus, config));
+  if (const std::optional<std::string> cut_out = samples.dropped()) notices_.push_back(*cut_out);
   return samples;
 }
 
@@ -215,14 +215,15 @@ uint64_t Datasets::fingerprint() const {
 }
 
 void Datasets::resolve(DataConfig& config) const {
-  const Cutting& first = samples_.front().cutting();
+  const SampleOptions& first = samples_.front().options();
   const auto all_share = [&](auto member) {
     return std::ranges::all_of(samples_, [&](const Samples& samples) {
-      return samples.cutting().*member == first.*member;
+      return samples.options().*member == first.*member;
     });
   };
-  if (all_share(&Cutting::packing)) config.packing = first.packing;
-  if (all_share(&Cutting::isolates_documents)) config.isolate_documents = first.isolates_documents;
+  if (all_share(&SampleOptions::packing)) config.packing = first.packing;
+  if (all_share(&SampleOptions::isolates_documents))
+    config.isolate_documents = first.isolates_documents;
 }
 
 }  // namespace braid

@@ -21,7 +21,7 @@ struct ValidationSet {
 class Datasets {
  public:
   // Throws InputError.
-  Datasets(const DataConfig& config, TokenRules rules);
+  Datasets(const DataConfig& config, VocabInfo vocab_info);
   Datasets(const Datasets&) = delete;
   Datasets& operator=(const Datasets&) = delete;
 
@@ -42,7 +42,7 @@ class Datasets {
   void resolve(DataConfig& config) const;
 
  private:
-  void split_training_entries(const DataConfig& config, TokenRules rules);
+  void split_training_entries(const DataConfig& config, VocabInfo vocab_info);
   const Samples& cut(const Corpus& corpus, Interval tokens, const DataConfig& config);
   void check_lengths(const SampleOrder& order, const DataConfig& config, bool validates);
 

@@ -14,11 +14,11 @@
 namespace braid {
 namespace {
 
-constexpr int64_t kMostAlternatives = 16'384;
+constexpr int64_t kMaxAlternatives = 16'384;
 
 // A pair's index for any of its files. Other names are left as they are.
 std::string leading_file(const std::string& path) {
-  for (const std::string_view suffix : {kTokensSuffix, kMaskSuffix, kNoteSuffix}) {
+  for (const std::string_view suffix : {kTokensSuffix, kMaskSuffix, kMetadataSuffix}) {
     if (!path.ends_with(suffix)) continue;
     std::string index = path.substr(0, path.size() - suffix.size()) + kIndexSuffix;
     if (is_present(index)) return index;
@@ -106,9 +106,9 @@ std::vector<std::string> find_data_files(const std::string& entry, std::string_v
   std::set<std::string> files;
   int64_t alternatives = 0;
   for_each_alternative(entry, [&](const std::string& pattern) {
-    if (++alternatives > kMostAlternatives) {
+    if (++alternatives > kMaxAlternatives) {
       throw InputError(key, ": the braces in '", entry, "' make over ",
-                       with_commas(kMostAlternatives), " patterns; use * instead");
+                       with_commas(kMaxAlternatives), " patterns; use * instead");
     }
     std::set<std::string> matches;
     add_matches(pattern, matches);

@@ -10,7 +10,7 @@ namespace braid {
 inline constexpr const char* kTokensSuffix = ".bin";
 inline constexpr const char* kIndexSuffix = ".idx";
 inline constexpr const char* kMaskSuffix = ".mask";
-inline constexpr const char* kNoteSuffix = ".meta.json";
+inline constexpr const char* kMetadataSuffix = ".meta.json";
 inline constexpr const char* kTokenizerSuffix = ".tokenizer";
 
 // The files that a path, a prefix, a glob or a saved dataset stands for, in the order of their

@@ -23,7 +23,7 @@ constexpr std::array<ShardKind, 2> kShardKinds{
 constexpr int64_t kShardHeaderBytes = 1024;
 constexpr size_t kHeadBytes = 4096;
 
-void open_as_shard(OpenedData& data, const ShardKind& kind, const std::string& subject) {
+void open_as_shard(MappedData& data, const ShardKind& kind, const std::string& subject) {
   const std::span<const uint8_t> bytes = data.file.bytes();
   const bool has_header = std::ssize(bytes) >= kShardHeaderBytes;
   if (has_header && value_at<int32_t>(bytes, 4) != kind.version) {
@@ -42,11 +42,11 @@ void open_as_shard(OpenedData& data, const ShardKind& kind, const std::string& s
   data.header_bytes = kShardHeaderBytes;
 }
 
-std::string_view head_of(const OpenedData& data) {
+std::string_view head_of(const MappedData& data) {
   return as_text(data.file.bytes()).substr(0, kHeadBytes);
 }
 
-const ShardKind* shard_kind_of(const OpenedData& data) {
+const ShardKind* shard_kind_of(const MappedData& data) {
   const std::span<const uint8_t> bytes = data.file.bytes();
   if (bytes.size() < sizeof(int32_t)) return nullptr;
   const auto* const kind =
@@ -56,13 +56,13 @@ const ShardKind* shard_kind_of(const OpenedData& data) {
 
 // What it is, if only the helper can read it. Ids may begin with any bytes, so those are weak
 // signs.
-std::optional<std::string_view> records_in(const OpenedData& data, bool by_name_alone = false) {
-  struct Sign {
+std::optional<std::string_view> records_in(const MappedData& data, bool by_name_alone = false) {
+  struct Signature {
     std::string_view what;
     std::string_view start;
     std::array<std::string_view, 3> endings;
   };
-  constexpr std::array<Sign, 10> kSigns{
+  constexpr std::array<Signature, 10> kSignatures{
       {{"gzipped", "\x1f\x8b\x08", {".gz"}},
        {"compressed with zstd", "\x28\xb5\x2f\xfd", {".zst", ".zstd"}},
        {"compressed with bzip2", "BZh91AY&SY", {".bz2"}},
@@ -74,7 +74,7 @@ std::optional<std::string_view> records_in(const OpenedData& data, bool by_name_
        {"UTF-16", "\xfe\xff"},
        {"JSON", "", {".json", ".jsonl", ".ndjson"}}}};
   const std::string name = lower_case(data.path);
-  for (const auto& [what, start, endings] : kSigns) {
+  for (const auto& [what, start, endings] : kSignatures) {
     const auto ends_name = [&](std::string_view end) {
       return !end.empty() && name.ends_with(end);
     };
@@ -86,7 +86,7 @@ std::optional<std::string_view> records_in(const OpenedData& data, bool by_name_
 }
 
 // Ids have small bytes. So may a few stray characters of a text, unless its name says otherwise.
-bool is_binary(const OpenedData& data) {
+bool is_binary(const MappedData& data) {
   const std::string_view head = head_of(data);
   const int64_t controls = std::ranges::count_if(
       head, [](unsigned char byte) { return byte < '\a' || (byte > '\r' && byte < 0x1a); });
@@ -96,9 +96,9 @@ bool is_binary(const OpenedData& data) {
 }
 
 // Any bytes would train, so what is plainly meant as something else is caught here.
-void check_is_text(const OpenedData& data, const std::string& subject) {
+void check_is_text(const MappedData& data, const std::string& subject) {
   const auto entry = [&](const char* format) {
-    return shell_word(json_text({{"path", data.path}, {"format", format}}));
+    return shell_quote(json_text({{"path", data.path}, {"format", format}}));
   };
   if (const std::optional<std::string_view> what = records_in(data)) {
     throw InputError(subject, " is ", *what,
@@ -116,7 +116,7 @@ void check_is_text(const OpenedData& data, const std::string& subject) {
 }
 
 // Version 1 of the format, which numpy.save() writes for any array of numbers.
-void open_as_numpy(OpenedData& data, const std::string& subject) {
+void open_as_numpy(MappedData& data, const std::string& subject) {
   constexpr int64_t kLengthOffset = 8;
   constexpr int64_t kTextOffset = 10;
   const std::string_view head = head_of(data);
@@ -142,7 +142,7 @@ void open_as_numpy(OpenedData& data, const std::string& subject) {
 }
 
 // The upper halves of wide ids would be valid tokens.
-bool has_wide_ids(const OpenedData& data) {
+bool has_wide_ids(const MappedData& data) {
   constexpr size_t kFewestToTell = 16;
   constexpr uint32_t kBeyondAnyVocabulary = 1 << 18;
   const size_t count = head_of(data).size() / sizeof(uint32_t);
@@ -152,7 +152,7 @@ bool has_wide_ids(const OpenedData& data) {
   return count >= kFewestToTell && largest > 0 && largest < kBeyondAnyVocabulary;
 }
 
-void open_as_bare(OpenedData& data, BareFormat format, const std::string& subject) {
+void open_as_bare(MappedData& data, BareFormat format, const std::string& subject) {
   if (format == BareFormat::bytes) return;
   if (const std::optional<std::string_view> what = records_in(data, /*by_name_alone=*/true))
     throw InputError(subject, " is ", *what, ", and bare ids must be a plain file of nothing else");
@@ -168,10 +168,10 @@ void open_as_bare(OpenedData& data, BareFormat format, const std::string& subjec
   }
 }
 
-void check_companions(const OpenedData& data, const MegatronIndex& index, const std::string& prefix,
+void check_companions(const MappedData& data, const MegatronIndex& index, const std::string& prefix,
                       std::string_view key) {
-  const auto refuse = [&](const std::string& path, const std::string& flaw) {
-    throw InputError(key, ": '", path, "' ", flaw, ". Copy or prepare all of '", prefix,
+  const auto refuse = [&](const std::string& path, const std::string& problem) {
+    throw InputError(key, ": '", path, "' ", problem, ". Copy or prepare all of '", prefix,
                      ".*' again");
   };
   const auto check_size = [&](const std::string& path, const MappedFile& file, int64_t expected) {
@@ -183,17 +183,19 @@ void check_companions(const OpenedData& data, const MegatronIndex& index, const 
   };
   check_size(data.path, data.file, index.tokens() * bytes_in(data.type));
   if (data.mask) check_size(prefix + kMaskSuffix, *data.mask, index.tokens());
-  if (!data.note) return;
-  const DataNote& note = *data.note;
-  if (note.tokens != index.tokens() || note.sequences != index.sequences()) {
-    refuse(note.path, concat("belongs to another pair: it tells of ", counted(note.tokens, "token"),
-                             " in ", counted(note.sequences, "document"), ", and there are ",
-                             with_commas(index.tokens()), " in ", with_commas(index.sequences())));
+  if (!data.metadata) return;
+  const DataMetadata& metadata = *data.metadata;
+  if (metadata.tokens != index.tokens() || metadata.sequences != index.sequences()) {
+    refuse(metadata.path,
+           concat("belongs to another pair: it tells of ", counted(metadata.tokens, "token"),
+                  " in ", counted(metadata.sequences, "document"), ", and there are ",
+                  with_commas(index.tokens()), " in ", with_commas(index.sequences())));
   }
-  if (note.has_mask && !data.mask) refuse(prefix + kMaskSuffix, "is missing, with the loss mask");
+  if (metadata.has_mask && !data.mask)
+    refuse(prefix + kMaskSuffix, "is missing, with the loss mask");
 }
 
-OpenedData open_pair(const std::string& index_path, std::string_view key) {
+MappedData open_pair(const std::string& index_path, std::string_view key) {
   const std::string prefix = std::filesystem::path(index_path).replace_extension();
   MegatronIndex index(index_path, key);
   const std::string path = prefix + kTokensSuffix;
@@ -201,11 +203,11 @@ OpenedData open_pair(const std::string& index_path, std::string_view key) {
     throw InputError(key, ": '", index_path, "' is an index, and its tokens, '", path,
                      "', are missing. Copy both files of the pair");
   }
-  OpenedData data{.path = path,
+  MappedData data{.path = path,
                   .file = MappedFile(path, key, MappedFile::Access::scattered),
                   .format = DataFormat::megatron,
                   .type = index.type(),
-                  .note = DataNote::beside(prefix, key)};
+                  .metadata = DataMetadata::beside(prefix, key)};
   if (is_present(prefix + kMaskSuffix)) {
     data.mask.emplace(prefix + kMaskSuffix, key, MappedFile::Access::scattered);
   }
@@ -216,7 +218,7 @@ OpenedData open_pair(const std::string& index_path, std::string_view key) {
 
 }  // namespace
 
-OpenedData open_data(const std::string& path, std::string_view key,
+MappedData open_data(const std::string& path, std::string_view key,
                      std::optional<BareFormat> format) {
   const std::string subject = concat(key, ": '", path, "'");
   const auto refuse_format = [&](const char* what) {
@@ -226,7 +228,7 @@ OpenedData open_data(const std::string& path, std::string_view key,
     refuse_format("a pair's index");
     return open_pair(path, key);
   }
-  OpenedData data{path, MappedFile(path, key, MappedFile::Access::scattered)};
+  MappedData data{path, MappedFile(path, key, MappedFile::Access::scattered)};
   if (MegatronIndex::begins(data.file.bytes())) return open_pair(path, key);
   if (const ShardKind* const kind = shard_kind_of(data)) {
     refuse_format("an llm.c shard");
@@ -243,7 +245,7 @@ OpenedData open_data(const std::string& path, std::string_view key,
 
 FileKind kind_of(const std::string& path, std::string_view key) {
   if (path.ends_with(kIndexSuffix)) return FileKind::tokens;
-  const OpenedData data{path, MappedFile(path, key, MappedFile::Access::scattered)};
+  const MappedData data{path, MappedFile(path, key, MappedFile::Access::scattered)};
   if (records_in(data)) return FileKind::records;
   return is_binary(data) || shard_kind_of(data) != nullptr ? FileKind::tokens : FileKind::text;
 }

@@ -2,7 +2,7 @@
 
 #include "runtime/data/config.h"
 #include "runtime/data/megatron_index.h"
-#include "runtime/data/note.h"
+#include "runtime/data/metadata.h"
 
 namespace braid {
 
@@ -13,7 +13,7 @@ inline constexpr int64_t kGpt2EndOfText = 50256;
 inline constexpr int64_t kLlama3BeginOfText = 128000;
 
 // A file of tokens, mapped, with the files that belong to it. Their sizes agree.
-struct OpenedData {
+struct MappedData {
   std::string path;  // of the tokens
   MappedFile file;
   DataFormat format = DataFormat::text;
@@ -21,14 +21,14 @@ struct OpenedData {
   int64_t header_bytes = 0;
   std::optional<MegatronIndex> index;
   std::optional<MappedFile> mask;  // a byte for each token: 0 if it is not to be predicted
-  std::optional<DataNote> note;
+  std::optional<DataMetadata> metadata;
 
   int64_t tokens() const { return (std::ssize(file.bytes()) - header_bytes) / bytes_in(type); }
 };
 
 // Recognises one of find_data_files() by its content, unless its `format` is given. Throws
 // InputError, which starts with `key`.
-OpenedData open_data(const std::string& path, std::string_view key,
+MappedData open_data(const std::string& path, std::string_view key,
                      std::optional<BareFormat> format = {});
 
 // Whether such a file needs a tokenizer, or can do with one, or is for open_data() to read or

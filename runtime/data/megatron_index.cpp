@@ -13,7 +13,7 @@ constexpr std::string_view kIndexMagic{"MMIDIDX\0\0", 9};
 constexpr int64_t kVersionAt = 9;
 constexpr int64_t kTypeAt = 17;
 constexpr int64_t kSequenceCountAt = 18;
-constexpr int64_t kMarkCountAt = 26;
+constexpr int64_t kDocumentCountAt = 26;
 constexpr int64_t kIndexHeaderBytes = 34;
 constexpr int64_t kIndexProbes = 8;
 constexpr int64_t kFarthestOffset = int64_t{1} << 56;
@@ -71,11 +71,12 @@ void MegatronIndex::read_header() {
   }
   type_ = *type;
   sequences_ = value_at<int64_t>(bytes(), kSequenceCountAt);
-  marks_ = value_at<int64_t>(bytes(), kMarkCountAt);
-  if (std::min(sequences_, marks_) < 0 || std::max(sequences_, marks_) > kFarthestOffset) {
+  document_indices_ = value_at<int64_t>(bytes(), kDocumentCountAt);
+  if (std::min(sequences_, document_indices_) < 0 ||
+      std::max(sequences_, document_indices_) > kFarthestOffset) {
     throw damaged("the counts in its header are impossible");
   }
-  const int64_t expected = kIndexHeaderBytes + 12 * sequences_ + 8 * marks_;
+  const int64_t expected = kIndexHeaderBytes + 12 * sequences_ + 8 * document_indices_;
   const int64_t with_modes = expected + sequences_;  // of a multimodal index, which has no flag
   if (size != expected && size != with_modes) {
     throw damaged(concat(size < expected ? "it is cut short, to " : "it has ",
@@ -87,14 +88,14 @@ void MegatronIndex::read_header() {
 void MegatronIndex::probe() {
   if (sequence_start(0) != 0) throw damaged("its first sequence is not at the start of the .bin");
   // Some writers mark no documents, or the whole file as one.
-  const bool marks_documents = marks_ > 2;
-  groups_sequences_ = marks_documents && marks_ != sequences_ + 1;
+  const bool marks_documents = document_indices_ > 2;
+  groups_sequences_ = marks_documents && document_indices_ != sequences_ + 1;
   for (int64_t part = 0; part < kIndexProbes; ++part) {
     const int64_t i = std::min(uniform_part(sequences_, kIndexProbes, part).begin, sequences_ - 1);
     if (sequence_start(i) + length_of(i) != sequence_start(i + 1)) {
       throw damaged(concat("sequence ", i, " does not end where the next begins"));
     }
-    if (marks_documents && !groups_sequences_) groups_sequences_ = mark(i) != i;
+    if (marks_documents && !groups_sequences_) groups_sequences_ = document_index(i) != i;
   }
 }
 
@@ -114,7 +115,7 @@ int64_t MegatronIndex::sequence_start(int64_t sequence) const {
   return start;
 }
 
-int64_t MegatronIndex::mark(int64_t document) const {
+int64_t MegatronIndex::document_index(int64_t document) const {
   const auto first = value_at<int64_t>(bytes(), kIndexHeaderBytes + 12 * sequences_ + 8 * document);
   if (first < 0 || first > sequences_) {
     throw damaged(concat("document ", document, " begins at sequence ", first));
@@ -129,9 +130,10 @@ int64_t MegatronIndex::first_sequence_from(int64_t token) const {
 void MegatronIndex::add_document_starts(Interval range, std::vector<int64_t>& starts) const {
   int64_t sequence = first_sequence_from(range.begin);
   if (groups_sequences_) {
-    int64_t document = first_that_is_not(marks_, [&](int64_t i) { return mark(i) < sequence; });
-    for (int64_t last = range.begin; document < marks_; ++document) {
-      const int64_t start = sequence_start(mark(document));
+    int64_t document = first_that_is_not(document_indices_,
+                                         [&](int64_t i) { return document_index(i) < sequence; });
+    for (int64_t last = range.begin; document < document_indices_; ++document) {
+      const int64_t start = sequence_start(document_index(document));
       if (start >= range.end) return;
       if (start < last) throw damaged(concat("document ", document, " is out of order"));
       starts.push_back(last = start);

@@ -36,7 +36,7 @@ class MegatronIndex {
   void read_header();
   void probe();
   int64_t length_of(int64_t sequence) const;
-  int64_t mark(int64_t document) const;
+  int64_t document_index(int64_t document) const;
   int64_t first_sequence_from(int64_t token) const;
   InputError damaged(const std::string& how) const;
 
@@ -44,7 +44,7 @@ class MegatronIndex {
   MappedFile file_;
   TokenType type_ = TokenType::u8;
   int64_t sequences_ = 0;
-  int64_t marks_ = 0;  // the first sequence of each document, and then the end
+  int64_t document_indices_ = 0;  // the first sequence of each document, and then the end
   int64_t tokens_ = 0;
   bool groups_sequences_ = false;  // or else each sequence is a document
 };

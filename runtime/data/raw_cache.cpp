@@ -28,28 +28,28 @@ constexpr double kCoarsestFileSeconds = 2;
 
 bool is_built_in_template(const std::string& name) { return name == "chatml" || name == "plain"; }
 
-struct FileFacts {
+struct FileStats {
   std::string text;
   int64_t bytes = 0;
   double changed = 0;  // since 1970
 };
 
-FileFacts facts_of(const std::vector<std::string>& files) {
-  FileFacts all;
+FileStats stats_of(const std::vector<std::string>& files) {
+  FileStats all;
   for (const std::string& file : files) {
-    struct stat facts{};
-    stat(file.c_str(), &facts);  // reading will say what is wrong
-    all.text += concat(std::filesystem::absolute(file), ' ', facts.st_ino, ' ', facts.st_size, ' ',
-                       facts.st_ctim.tv_sec, '.', facts.st_ctim.tv_nsec, '\n');
-    all.bytes += facts.st_size;
-    all.changed = std::max(all.changed, static_cast<double>(facts.st_ctim.tv_sec + 1));
+    struct stat stats{};
+    stat(file.c_str(), &stats);  // reading will say what is wrong
+    all.text += concat(std::filesystem::absolute(file), ' ', stats.st_ino, ' ', stats.st_size, ' ',
+                       stats.st_ctim.tv_sec, '.', stats.st_ctim.tv_nsec, '\n');
+    all.bytes += stats.st_size;
+    all.changed = std::max(all.changed, static_cast<double>(stats.st_ctim.tv_sec + 1));
   }
   return all;
 }
 
 // With each file's endings, which say how it is read, and whether it is an earlier one again.
 std::string checksum_of_files(const std::vector<std::string>& files, WorkLock& lock) {
-  const int64_t total = facts_of(files).bytes;
+  const int64_t total = stats_of(files).bytes;
   std::set<std::filesystem::path> seen;
   std::string sums;
   std::string block;
@@ -68,7 +68,7 @@ std::string checksum_of_files(const std::vector<std::string>& files, WorkLock& l
 }
 
 // A scratch disk's purge may have taken some of its files.
-std::optional<std::string> summary_if_whole(const std::filesystem::path& folder) {
+std::optional<std::string> summary_if_complete(const std::filesystem::path& folder) {
   try {
     const Json list = read_json_file(folder / kListName, "data.cache");
     for (const auto& [name, bytes] : list.at("files").items()) {
@@ -108,35 +108,35 @@ std::filesystem::path folder_for(const DataConfig& config) {
 }  // namespace
 
 RawDataCache::RawDataCache(const DataConfig& config, const Tokenizer& tokenizer,
-                           std::string tokenizer_name, Journal& journal)
+                           std::string tokenizer_name, FlightRecorder& recorder)
     : folder_(folder_for(config)),
       tokenizer_files_(tokenizer.files_to_run()),
       tokenizer_name_(std::move(tokenizer_name)),
       settings_{{"special_tokens", config.special_tokens},
                 {"skips_bad_records", config.skip_bad_records}},
-      journal_(journal) {
+      recorder_(recorder) {
   if (config.end_of_text) settings_["end_of_text"] = *config.end_of_text;
-  recipe_ = concat(kPreparingVersion, json_text(settings_));
-  for (const auto& [name, text] : tokenizer_files_) recipe_ += name + checksum_of(text);
+  settings_key_ = concat(kPreparingVersion, json_text(settings_));
+  for (const auto& [name, text] : tokenizer_files_) settings_key_ += name + checksum_of(text);
   if (const std::optional<std::string>& name = config.chat_template) {
     settings_["chat_template"] = *name;
-    recipe_ += is_built_in_template(*name) && !is_present(*name)
-                   ? *name
-                   : checksum_of(read_file(*name, "data.chat_template")) +
-                         std::filesystem::path(*name).extension().string();
+    settings_key_ += is_built_in_template(*name) && !is_present(*name)
+                         ? *name
+                         : checksum_of(read_file(*name, "data.chat_template")) +
+                               std::filesystem::path(*name).extension().string();
   }
 }
 
 PreparedEntry RawDataCache::entry_for(const DataEntry& entry, const std::vector<std::string>& files,
                                       std::string_view key) const {
-  Order order{.files = files,
-              .facts = facts_of(files).text,
-              .settings = settings_,
-              .recipe = checksum_of(recipe_ + entry.text_field.value_or("")),
-              .label = concat("'", entry.path, "'")};
-  if (entry.text_field) order.settings["text_field"] = *entry.text_field;
+  PrepareTask task{.files = files,
+                   .stats = stats_of(files).text,
+                   .settings = settings_,
+                   .settings_key = checksum_of(settings_key_ + entry.text_field.value_or("")),
+                   .label = concat("'", entry.path, "'")};
+  if (entry.text_field) task.settings["text_field"] = *entry.text_field;
   try {
-    return find_or_prepare(order, concat(content_checksum(order), '-', order.recipe));
+    return find_or_prepare(task, concat(content_checksum(task), '-', task.settings_key));
   } catch (const InputError& error) {
     throw InputError(key, ": ", error.what());
   } catch (const std::system_error& error) {
@@ -146,34 +146,35 @@ PreparedEntry RawDataCache::entry_for(const DataEntry& entry, const std::vector<
 }
 
 // A link whose target is the checksum spares other ranks and later jobs the reading.
-std::string RawDataCache::content_checksum(const Order& order) const {
-  const std::filesystem::path link = folder_ / kStampsName / checksum_of(order.facts);
+std::string RawDataCache::content_checksum(const PrepareTask& task) const {
+  const std::filesystem::path link = folder_ / kStampsName / checksum_of(task.stats);
   std::error_code absent;
   if (std::string known = read_symlink(link, absent); !absent) return known;
   std::error_code ignored;  // a cache that is read-only may have the entry
   create_directories(link.parent_path(), ignored);
-  WorkLock lock(beside(link, ".lock"), "reading " + order.label, &journal_);
+  WorkLock lock(sibling_path(link, ".lock"), "reading " + task.label, &recorder_);
   if (std::string known = read_symlink(link, absent); !absent) return known;
-  const bool has_settled = unix_time() - facts_of(order.files).changed > kCoarsestFileSeconds;
-  std::string checksum = checksum_of_files(order.files, lock);
+  const bool has_settled = unix_time() - stats_of(task.files).changed > kCoarsestFileSeconds;
+  std::string checksum = checksum_of_files(task.files, lock);
   if (has_settled) std::filesystem::create_symlink(checksum, link, ignored);
   return checksum;
 }
 
-PreparedEntry RawDataCache::find_or_prepare(const Order& order, const std::string& name) const {
+PreparedEntry RawDataCache::find_or_prepare(const PrepareTask& task,
+                                            const std::string& name) const {
   const std::filesystem::path folder = folder_ / name;
-  if (!summary_if_whole(folder)) {
-    WorkLock lock(beside(folder, ".lock"), "preparing " + order.label, &journal_);
-    if (!summary_if_whole(folder)) prepare(order, folder, lock);
+  if (!summary_if_complete(folder)) {
+    WorkLock lock(sibling_path(folder, ".lock"), "preparing " + task.label, &recorder_);
+    if (!summary_if_complete(folder)) prepare(task, folder, lock);
   }
-  const std::optional<std::string> summary = summary_if_whole(folder);
+  const std::optional<std::string> summary = summary_if_complete(folder);
   if (!summary) throw InputError("the cache has a damaged entry. Remove '", folder.string(), "'");
-  return {folder / kPairName, order.files, *summary};
+  return {folder / kPairName, task.files, *summary};
 }
 
-void RawDataCache::prepare(const Order& order, const std::filesystem::path& folder,
+void RawDataCache::prepare(const PrepareTask& task, const std::filesystem::path& folder,
                            WorkLock& lock) const {
-  const std::filesystem::path unfinished = beside(folder, ".unfinished");
+  const std::filesystem::path unfinished = sibling_path(folder, ".unfinished");
   std::error_code ignored;
   if (lock.is_exclusive()) {
     remove_all(unfinished, ignored);  // what a job that was killed has left
@@ -185,17 +186,17 @@ void RawDataCache::prepare(const Order& order, const std::filesystem::path& fold
   const std::filesystem::path made = work->path() / "entry";
   for (const auto& [name, text] : tokenizer_files_) {
     create_directories((tokenizer / name).parent_path());
-    replace_file(tokenizer / name, text);
+    write_atomically(tokenizer / name, text);
   }
   Json request{
-      {"files", as_bytes(order.files)}, {"prefix", made / kPairName}, {"settings", order.settings}};
+      {"files", as_bytes(task.files)}, {"prefix", made / kPairName}, {"settings", task.settings}};
   request["settings"].update({{"tokenizer", tokenizer}, {"tokenizer_name", tokenizer_name_}});
-  const Json reply = run_helper("prepare", "preparing " + order.label, request,
+  const Json reply = run_helper("prepare", "preparing " + task.label, request,
                                 std::bind_front(&WorkLock::advance, &lock));
-  const FileFacts facts = facts_of(order.files);
-  if (facts.text != order.facts)
-    throw InputError(order.label, " changed while it was prepared. Start again once it is whole");
-  lock.finish(facts.bytes);
+  const FileStats stats = stats_of(task.files);
+  if (stats.text != task.stats)
+    throw InputError(task.label, " changed while it was prepared. Start again once it is whole");
+  lock.finish(stats.bytes);
   write_list(made, reply.at("summary"));
   rename(made, folder, ignored);  // without a lock, another process may have been quicker
   work.reset();

@@ -5,7 +5,7 @@
 
 namespace braid {
 
-class Journal;
+class FlightRecorder;
 class WorkLock;
 
 // Prepares raw data once, in a helper process, and keeps the pairs in a folder that any ranks and
@@ -13,33 +13,33 @@ class WorkLock;
 // all. Using one takes no Python.
 class RawDataCache {
  public:
-  // `journal` must outlive it. Throws InputError, as entry_for() does.
+  // `flight_recorder` must outlive it. Throws InputError, as entry_for() does.
   RawDataCache(const DataConfig& config, const Tokenizer& tokenizer, std::string tokenizer_name,
-               Journal& journal);
+               FlightRecorder& recorder);
 
   // `files` are those of `entry`, and `key` is where the config has it.
   PreparedEntry entry_for(const DataEntry& entry, const std::vector<std::string>& files,
                           std::string_view key) const;
 
  private:
-  struct Order {
+  struct PrepareTask {
     std::vector<std::string> files;
-    std::string facts;   // their names, sizes and times
-    Json settings;       // of the helper
-    std::string recipe;  // a checksum of the settings, the tokenizer and the template
+    std::string stats;         // their names, sizes and times
+    Json settings;             // of the helper
+    std::string settings_key;  // a checksum of the settings, the tokenizer and the template
     std::string label;
   };
 
-  std::string content_checksum(const Order& order) const;
-  PreparedEntry find_or_prepare(const Order& order, const std::string& name) const;
-  void prepare(const Order& order, const std::filesystem::path& folder, WorkLock& lock) const;
+  std::string content_checksum(const PrepareTask& task) const;
+  PreparedEntry find_or_prepare(const PrepareTask& task, const std::string& name) const;
+  void prepare(const PrepareTask& task, const std::filesystem::path& folder, WorkLock& lock) const;
 
   std::filesystem::path folder_;
   std::map<std::string, std::string> tokenizer_files_;
   std::string tokenizer_name_;
   Json settings_;
-  std::string recipe_;
-  Journal& journal_;
+  std::string settings_key_;
+  FlightRecorder& recorder_;
 };
 
 }  // namespace braid

@@ -27,13 +27,13 @@ int64_t permuted(int64_t index, int64_t count, uint64_t key) {
   return index;
 }
 
-SampleOrder::Choice SampleOrder::at(int64_t place) const {
-  const Blend::Turn turn = blend.turn_at(place - blend_start);
-  const auto& [samples, key, taken] = sources[turn.source];
+SampleOrder::Choice SampleOrder::at(int64_t position) const {
+  const Blend::Draw draw = blend.draw_at(position - blend_start);
+  const auto& [samples, key, taken] = sources[draw.source];
   const int64_t count = samples->count();
   // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): data without a sample is refused at the start
-  const int64_t epoch = (taken + turn.earlier) / count;
-  const int64_t index = (taken + turn.earlier) % count;
+  const int64_t epoch = (taken + draw.earlier) / count;
+  const int64_t index = (taken + draw.earlier) % count;
   return {samples, key ? permuted(index, count, random_bits(*key, epoch)) : index};
 }
 
@@ -52,7 +52,7 @@ bool SampleOrder::may_mask() const {
 
 bool SampleOrder::isolates_documents() const {
   return std::ranges::any_of(
-      sources, [](const Source& source) { return source.samples->cutting().isolates_documents; });
+      sources, [](const Source& source) { return source.samples->options().isolates_documents; });
 }
 
 }  // namespace braid

@@ -23,8 +23,8 @@ struct SampleOrder {
     int64_t index;
   };
 
-  // `place` is blend_start or later.
-  Choice at(int64_t place) const;
+  // `position` is blend_start or later.
+  Choice at(int64_t position) const;
 
   // The samples of all the sources that have a share.
   int64_t per_epoch() const;

@@ -19,36 +19,36 @@ void join_lone_tokens(std::vector<int64_t>& starts, int64_t length) {
 
 }  // namespace
 
-Samples::Samples(const Corpus& corpus, Interval tokens, Cutting cutting)
-    : corpus_(&corpus), tokens_(tokens), cutting_(cutting) {
-  if (cutting.packing == Packing::whole)
-    packs_.emplace(corpus, tokens, cutting.sequence_length + 1);
+Samples::Samples(const Corpus& corpus, Interval tokens, SampleOptions options)
+    : corpus_(&corpus), tokens_(tokens), options_(options) {
+  if (options.packing == Packing::whole)
+    packer_.emplace(corpus, tokens, options.sequence_length + 1);
 }
 
 int64_t Samples::count() const {
-  if (packs_) return packs_->count();
-  return std::max<int64_t>(tokens_.size() - 1, 0) / cutting_.sequence_length;
+  if (packer_) return packer_->count();
+  return std::max<int64_t>(tokens_.size() - 1, 0) / options_.sequence_length;
 }
 
-std::optional<std::string> Samples::left_out() const {
-  if (!packs_ || packs_->left_out().documents == 0) return {};
-  const Packs::LeftOut& lost = packs_->left_out();
+std::optional<std::string> Samples::dropped() const {
+  if (!packer_ || packer_->dropped().documents == 0) return {};
+  const SequencePacker::Dropped& lost = packer_->dropped();
   return concat(corpus_->subject(), " has ", counted(lost.documents, "record"),
-                " of more than data.sequence_length (", cutting_.sequence_length,
+                " of more than data.sequence_length (", options_.sequence_length,
                 ") + 1 tokens, which ", lost.documents == 1 ? "is" : "are",
                 " left out: ", with_commas(lost.tokens), " of ", counted(tokens_.size(), "token"),
                 ". The longest has ", with_commas(lost.longest.size()));
 }
 
 std::vector<Interval> Samples::pieces_of(int64_t index) const {
-  if (packs_) return packs_->documents_of(index);
-  const int64_t begin = tokens_.begin + index * cutting_.sequence_length;
-  return {{begin, begin + cutting_.sequence_length + 1}};
+  if (packer_) return packer_->documents_of(index);
+  const int64_t begin = tokens_.begin + index * options_.sequence_length;
+  return {{begin, begin + options_.sequence_length + 1}};
 }
 
 void Samples::read(std::span<const Interval> pieces, Sample& sample) const {
   auto& [tokens, labels, starts] = sample;
-  const int64_t length = cutting_.sequence_length;
+  const int64_t length = options_.sequence_length;
   tokens.assign(length + 1, 0);
   labels.assign(length + 1, kMaskedLabel);
   int64_t filled = 0;
@@ -59,7 +59,7 @@ void Samples::read(std::span<const Interval> pieces, Sample& sample) const {
     corpus_->mask(piece.begin, std::span(labels).subspan(filled, piece.size()));
     filled += piece.size();
   }
-  starts = cutting_.isolates_documents ? starts_in(pieces) : std::vector<int64_t>{0};
+  starts = options_.isolates_documents ? starts_in(pieces) : std::vector<int64_t>{0};
   // Nothing that a document's first token could be predicted from is in view.
   for (const int64_t start : starts) labels[start] = kMaskedLabel;
   if (starts.back() == length) starts.pop_back();
@@ -70,9 +70,9 @@ void Samples::read(std::span<const Interval> pieces, Sample& sample) const {
 
 std::vector<int64_t> Samples::starts_in(std::span<const Interval> pieces) const {
   std::vector<int64_t> starts{0};
-  if (packs_) {  // its padding is a document too
+  if (packer_) {  // its padding is a document too
     for (const Interval piece : pieces) starts.push_back(starts.back() + piece.size());
-    if (starts.back() > cutting_.sequence_length) starts.pop_back();
+    if (starts.back() > options_.sequence_length) starts.pop_back();
     return starts;
   }
   const Interval window = pieces.front();

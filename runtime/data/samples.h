@@ -1,11 +1,11 @@
 #pragma once
 
 #include "runtime/data/config.h"
-#include "runtime/data/packs.h"
+#include "runtime/data/sequence_packer.h"
 
 namespace braid {
 
-struct Cutting {
+struct SampleOptions {
   int64_t sequence_length;
   Packing packing = Packing::stream;
   bool isolates_documents = false;
@@ -24,18 +24,18 @@ struct Sample {
 class Samples {
  public:
   // Throws InputError if a document that must stay whole is too long.
-  Samples(const Corpus& corpus, Interval tokens, Cutting cutting);
+  Samples(const Corpus& corpus, Interval tokens, SampleOptions options);
 
   const Corpus& corpus() const { return *corpus_; }
-  const Cutting& cutting() const { return cutting_; }
-  int64_t token_count() const { return tokens_.size() - (packs_ ? packs_->left_out().tokens : 0); }
+  const SampleOptions& options() const { return options_; }
+  int64_t token_count() const { return tokens_.size() - (packer_ ? packer_->dropped().tokens : 0); }
   int64_t count() const;
 
   // What to tell the user, if some records fit no sample.
-  std::optional<std::string> left_out() const;
+  std::optional<std::string> dropped() const;
 
   // If not, every label of every sample counts.
-  bool may_mask() const { return packs_ || cutting_.isolates_documents || corpus_->has_mask(); }
+  bool may_mask() const { return packer_ || options_.isolates_documents || corpus_->has_mask(); }
 
   // The ranges of the corpus that make up a sample.
   std::vector<Interval> pieces_of(int64_t index) const;
@@ -47,8 +47,8 @@ class Samples {
 
   const Corpus* corpus_;
   Interval tokens_;
-  Cutting cutting_;
-  std::optional<Packs> packs_;
+  SampleOptions options_;
+  std::optional<SequencePacker> packer_;
 };
 
 }  // namespace braid

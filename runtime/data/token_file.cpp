@@ -38,7 +38,7 @@ std::string digest_of(const MappedFile& file) {
   return digest;
 }
 
-std::string fingerprint_of(const OpenedData& data) {
+std::string fingerprint_of(const MappedData& data) {
   return checksum_of(concat(digest_of(data.file), '\n',
                             data.index ? digest_of(data.index->file()) : "", '\n',
                             data.mask ? digest_of(*data.mask) : ""));
@@ -73,29 +73,30 @@ void widen(TokenType type, std::span<const uint8_t> bytes, std::span<int64_t> to
 
 }  // namespace
 
-TokenFile::TokenFile(const std::string& path, std::string_view key, TokenRules rules,
+TokenFile::TokenFile(const std::string& path, std::string_view key, VocabInfo vocab_info,
                      std::optional<BareFormat> format)
     : key_(key),
       data_(open_data(path, key, format)),
       size_(data_.tokens()),
-      vocab_(rules.vocab),
+      vocab_(vocab_info.vocab),
       fingerprint_(fingerprint_of(data_)) {
-  choose_document_markers(rules);
-  if (const std::optional<DataNote>& note = data_.note; note && note->least_vocab > vocab_) {
+  choose_document_markers(vocab_info);
+  if (const std::optional<DataMetadata>& metadata = data_.metadata;
+      metadata && metadata->least_vocab > vocab_) {
     throw InputError(
-        key, ": '", data_.path, "' is from the tokenizer ", note->tokenizer_name,
-        ", whose ids reach ", note->least_vocab - 1, ", outside model.vocab (", vocab_,
+        key, ": '", data_.path, "' is from the tokenizer ", metadata->tokenizer_name,
+        ", whose ids reach ", metadata->least_vocab - 1, ", outside model.vocab (", vocab_,
         "). Prepare it with the model's tokenizer or, for the model to grow, set model.vocab=",
-        note->vocabulary_size);
+        metadata->vocabulary_size);
   }
   check_sample();
 }
 
-void TokenFile::choose_document_markers(TokenRules rules) {
+void TokenFile::choose_document_markers(VocabInfo vocab_info) {
   const auto if_known = [&](std::optional<int64_t> token) {
-    return token < rules.vocab ? token : std::nullopt;
+    return token < vocab_info.vocab ? token : std::nullopt;
   };
-  ends_document_ = if_known(rules.end_of_text);
+  ends_document_ = if_known(vocab_info.end_of_text);
   if (data_.format == DataFormat::gpt2_shard && !ends_document_) {
     ends_document_ = if_known(kGpt2EndOfText);
   }
@@ -169,16 +170,17 @@ void TokenFile::add_document_starts(Interval range, std::vector<int64_t>& starts
 }
 
 InputError TokenFile::outside_vocabulary(int64_t token, int64_t offset, int64_t largest) const {
-  std::string mend = concat("Raise model.vocab to the size of the data's tokenizer, which is over ",
-                            largest, ", or tokenize the data with the model's");
-  if (token < 0) mend = "Its type is too narrow for its tokenizer; tokenize the data again";
+  std::string remedy =
+      concat("Raise model.vocab to the size of the data's tokenizer, which is over ", largest,
+             ", or tokenize the data with the model's");
+  if (token < 0) remedy = "Its type is too narrow for its tokenizer; tokenize the data again";
   if (data_.format == DataFormat::bare_ids && data_.type == TokenType::u32)
-    mend += ". If its ids take two bytes, its \"format\" is uint16";
+    remedy += ". If its ids take two bytes, its \"format\" is uint16";
   if (data_.format == DataFormat::text) {
-    mend = concat("Text is read as a token for each byte, so set model.vocab=", UINT8_MAX + 1);
+    remedy = concat("Text is read as a token for each byte, so set model.vocab=", UINT8_MAX + 1);
   }
   return InputError(key_, ": '", data_.path, "' has token ", token, " at offset ", offset,
-                    ", outside model.vocab (", vocab_, "). ", mend);
+                    ", outside model.vocab (", vocab_, "). ", remedy);
 }
 
 }  // namespace braid

@@ -8,7 +8,7 @@ namespace braid {
 inline constexpr int64_t kMaskedLabel = -1;
 
 // What the model says of tokens.
-struct TokenRules {
+struct VocabInfo {
   int64_t vocab;
   std::optional<int64_t> end_of_text;
 };
@@ -17,10 +17,10 @@ struct TokenRules {
 class TokenFile {
  public:
   // Checks a sample of the tokens against the vocabulary, so that a wrong file fails at the start.
-  TokenFile(const std::string& path, std::string_view key, TokenRules rules,
+  TokenFile(const std::string& path, std::string_view key, VocabInfo vocab_info,
             std::optional<BareFormat> format = {});
 
-  const OpenedData& data() const { return data_; }
+  const MappedData& data() const { return data_; }
   int64_t size() const { return size_; }
 
   // Of the sizes and the content: all of a small file's, and a sample of a large one's.
@@ -45,12 +45,12 @@ class TokenFile {
   void add_document_starts(Interval range, std::vector<int64_t>& starts) const;
 
  private:
-  void choose_document_markers(TokenRules rules);
+  void choose_document_markers(VocabInfo vocab_info);
   void check_sample() const;
   InputError outside_vocabulary(int64_t token, int64_t offset, int64_t largest) const;
 
   std::string key_;
-  OpenedData data_;
+  MappedData data_;
   int64_t size_;
   int64_t vocab_;
   std::optional<int64_t> ends_document_;

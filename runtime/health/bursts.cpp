@@ -9,40 +9,40 @@ namespace {
 constexpr size_t kPauseSamples = 60;
 constexpr double kPauseSeconds = 3;
 
-constexpr size_t kLeastPauseSamples = 8;
+constexpr size_t kMinPauseSamples = 8;
 constexpr size_t kRecentPauseSamples = 20;
 constexpr int64_t kStallSamples = 300;
-constexpr size_t kLeastStalls = 3;
+constexpr size_t kMinStalls = 3;
 
 }  // namespace
 
-void PausedShare::add(double paused_seconds, double whole_seconds) {
-  samples_.push_back({std::max(paused_seconds, 0.0), whole_seconds});
-  seconds_ += whole_seconds;
-  while (samples_.size() > kPauseSamples && seconds_ - samples_.front().whole > kPauseSeconds) {
-    seconds_ -= samples_.front().whole;
+void PauseFraction::add(double paused_seconds, double wall_seconds) {
+  samples_.push_back({std::max(paused_seconds, 0.0), wall_seconds});
+  seconds_ += wall_seconds;
+  while (samples_.size() > kPauseSamples && seconds_ - samples_.front().wall > kPauseSeconds) {
+    seconds_ -= samples_.front().wall;
     samples_.pop_front();
   }
 }
 
-double PausedShare::repeated() const {
-  if (samples_.size() < kLeastPauseSamples) return 0;
+double PauseFraction::repeated() const {
+  if (samples_.size() < kMinPauseSamples) return 0;
   double paused = 0;
   for (const Sample& sample : samples_) paused += sample.paused;
   const Sample longest = std::ranges::max(samples_, {}, &Sample::paused);
-  return (paused - longest.paused) / (seconds_ - longest.whole);
+  return (paused - longest.paused) / (seconds_ - longest.wall);
 }
 
-double PausedShare::recent() const {
+double PauseFraction::recent() const {
   Sample sum{0, 0};
   for (size_t i = samples_.size() - std::min(samples_.size(), kRecentPauseSamples);
        i < samples_.size(); ++i) {
-    sum = {sum.paused + samples_[i].paused, sum.whole + samples_[i].whole};
+    sum = {sum.paused + samples_[i].paused, sum.wall + samples_[i].wall};
   }
-  return sum.whole > 0 ? sum.paused / sum.whole : 0;
+  return sum.wall > 0 ? sum.paused / sum.wall : 0;
 }
 
-void StalledShare::add(double stalled_seconds, double whole_seconds) {
+void StallFraction::add(double stalled_seconds, double wall_seconds) {
   if (stalled_seconds > 0) {
     if (stalls_.empty() || stalls_.back().last_sample != samples_ - 1)
       stalls_.push_back({0, seconds_, 0});
@@ -50,13 +50,13 @@ void StalledShare::add(double stalled_seconds, double whole_seconds) {
     stalls_.back().seconds += stalled_seconds;
   }
   ++samples_;
-  seconds_ += whole_seconds;
+  seconds_ += wall_seconds;
   if (!stalls_.empty() && stalls_.front().last_sample < samples_ - kStallSamples)
     stalls_.pop_front();
 }
 
-double StalledShare::repeated() const {
-  if (stalls_.size() < kLeastStalls) return 0;
+double StallFraction::repeated() const {
+  if (stalls_.size() < kMinStalls) return 0;
   double stalled = 0;
   for (const Stall& stall : stalls_) stalled += stall.seconds;
   const double longest = std::ranges::max(stalls_, {}, &Stall::seconds).seconds;

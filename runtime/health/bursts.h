@@ -8,9 +8,9 @@
 namespace braid {
 
 // The share of its time for which a rank has lately been paused more than the others.
-class PausedShare {
+class PauseFraction {
  public:
-  void add(double paused_seconds, double whole_seconds);
+  void add(double paused_seconds, double wall_seconds);
   double repeated() const;
 
   // Of the latest few samples, with the longest pause.
@@ -19,7 +19,7 @@ class PausedShare {
  private:
   struct Sample {
     double paused;
-    double whole;
+    double wall;
   };
 
   std::deque<Sample> samples_;
@@ -27,10 +27,10 @@ class PausedShare {
 };
 
 // The share of its time that a rank has lately lost to stalls that come again and again.
-class StalledShare {
+class StallFraction {
  public:
   // `stalled_seconds` is zero for an ordinary sample. Stalls in a row count as one.
-  void add(double stalled_seconds, double whole_seconds);
+  void add(double stalled_seconds, double wall_seconds);
   void forget() { stalls_.clear(); }
 
   // Zero unless there have been three.

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "runtime/config/layout.h"
-#include "runtime/health/layout_facts.h"
+#include "runtime/health/rank_workload.h"
 #include "runtime/monitor/run_files.h"
 
 namespace braid {

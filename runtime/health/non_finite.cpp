@@ -22,7 +22,8 @@ at::Tensor NonFiniteSearch::held_part(const at::Tensor& flat, const Parameter& p
   return flat.narrow(0, span.offset, span.length);
 }
 
-void NonFiniteSearch::look_at(int64_t place, const std::string& layer, const at::Tensor& output) {
+void NonFiniteSearch::check_output(int64_t place, const std::string& layer,
+                                   const at::Tensor& output) {
   check(Phase::forward, place, "the output of " + layer, output);
   if (!output.requires_grad()) return;
   output.register_hook([this, place, layer](const at::Tensor& gradient) {

@@ -19,7 +19,7 @@ class NonFiniteSearch {
                   int64_t step);
 
   // For each layer's output. It must outlive the backward pass, whose gradient it also looks at.
-  void look_at(int64_t place, const std::string& layer, const at::Tensor& output);
+  void check_output(int64_t place, const std::string& layer, const at::Tensor& output);
 
   // All ranks call after the step, and rank 0 gets the answer.
   std::optional<Finding> finish();

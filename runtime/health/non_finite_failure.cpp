@@ -8,7 +8,7 @@ namespace {
 // The update of the step before is the likely cause.
 std::string non_finite_remedy(const Config& config, int64_t since, const std::filesystem::path& run,
                               std::optional<std::filesystem::path> good) {
-  const char* const rate = config.islands.meet_after(since - 1, config.train.steps)
+  const char* const rate = config.islands.syncs_after(since - 1, config.train.steps)
                                ? "Try a lower islands.outer_lr or optimizer.lr"
                                : "Try a lower optimizer.lr";
   for (const Catalog::Entry& entry : Catalog(run).list()) {

@@ -10,13 +10,13 @@ namespace braid {
 namespace {
 
 constexpr size_t kLossesKept = 50;
-constexpr size_t kFewestLosses = 12;
+constexpr size_t kMinLosses = 12;
 constexpr ptrdiff_t kLossesForLevel = 7;
 
 // A spike rises by all three: usual changes, a share of the loss, and nats.
-constexpr double kUsualChanges = 10;
-constexpr double kLeastRiseShare = 0.1;
-constexpr double kLeastRise = 0.2;
+constexpr double kDefaultChanges = 10;
+constexpr double kMinRiseShare = 0.1;
+constexpr double kMinRise = 0.2;
 
 }  // namespace
 
@@ -37,10 +37,10 @@ void SpikeDetector::remember(double loss) {
 
 std::optional<Spike> SpikeDetector::add(int64_t step, double loss) {
   if (!std::isfinite(loss)) return {};
-  if (losses_.size() >= kFewestLosses) {
+  if (losses_.size() >= kMinLosses) {
     const double level = low_median(std::vector(losses_.end() - kLossesForLevel, losses_.end()));
     const double rise =
-        std::max({kUsualChanges * usual_change(losses_), kLeastRiseShare * level, kLeastRise});
+        std::max({kDefaultChanges * usual_change(losses_), kMinRiseShare * level, kMinRise});
     if (loss > level + rise) {
       Spike& spike = under_way_ ? *under_way_ : under_way_.emplace(Spike{.usual = level});
       spike.steps.push_back(step);

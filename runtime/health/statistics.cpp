@@ -7,10 +7,10 @@
 namespace braid {
 namespace {
 
-constexpr size_t kTrendSamples = 20;
-constexpr size_t kLeastTrendSamples = 8;
+constexpr size_t kWindowSamples = 20;
+constexpr size_t kMinWindowSamples = 8;
 constexpr size_t kSeedSamples = 3;
-constexpr size_t kMostPastSamples = 128;
+constexpr size_t kMaxBaselineSamples = 128;
 
 double sum_of(std::span<const double> values) { return std::reduce(values.begin(), values.end()); }
 
@@ -22,7 +22,7 @@ double trimmed_mean(std::span<const double> values) {
 }
 
 void slide(std::vector<double>& series, double value) {
-  if (series.size() == kTrendSamples) series.erase(series.begin());
+  if (series.size() == kWindowSamples) series.erase(series.begin());
   series.push_back(value);
 }
 
@@ -47,23 +47,27 @@ std::vector<double> medians_of_others(std::span<const double> values) {
   return medians;
 }
 
-void Trend::add(double value, double expected) {
+void TimingWindow::add(double value, double expected) {
   slide(values_, value);
   slide(expected_, expected);
   slide(excesses_, value - expected);
 }
 
-bool Trend::is_ready() const { return values_.size() >= kLeastTrendSamples; }
+bool TimingWindow::is_ready() const { return values_.size() >= kMinWindowSamples; }
 
-double Trend::expected() const { return trimmed_mean(std::span(expected_).subspan(middle())); }
+double TimingWindow::expected() const {
+  return trimmed_mean(std::span(expected_).subspan(middle()));
+}
 
-double Trend::newer_excess() const { return trimmed_mean(std::span(excesses_).subspan(middle())); }
+double TimingWindow::newer_excess() const {
+  return trimmed_mean(std::span(excesses_).subspan(middle()));
+}
 
-double Trend::lasting_excess() const {
+double TimingWindow::lasting_excess() const {
   return std::min(trimmed_mean(std::span(excesses_).first(middle())), newer_excess());
 }
 
-double Trend::variation() const {
+double TimingWindow::variation() const {
   const auto count = static_cast<double>(values_.size());
   if (count < 2 || sum_of(values_) <= 0) return 0;
   const double mean = sum_of(values_) / count;
@@ -72,21 +76,21 @@ double Trend::variation() const {
   return std::sqrt(squares / (count - 1)) / mean;
 }
 
-bool Past::is_seeded() const { return kept_.size() >= kSeedSamples; }
+bool Baseline::is_seeded() const { return kept_.size() >= kSeedSamples; }
 
-void Past::add(double value) { is_seeded() ? waiting_.push_back(value) : keep({&value, 1}); }
+void Baseline::add(double value) { is_seeded() ? pending_.push_back(value) : keep({&value, 1}); }
 
-void Past::settle(bool keeps) {
-  if (keeps && !waiting_.empty()) keep(waiting_);
-  waiting_.clear();
+void Baseline::commit(bool keeps) {
+  if (keeps && !pending_.empty()) keep(pending_);
+  pending_.clear();
 }
 
-void Past::keep(std::span<const double> values) {
+void Baseline::keep(std::span<const double> values) {
   for (const double value : values) {
     if (offered_++ % stride_ == 0) kept_.push_back(value);
-    if (kept_.size() < kMostPastSamples) continue;
-    for (size_t i = 0; i < kMostPastSamples / 2; ++i) kept_[i] = kept_[2 * i];
-    kept_.resize(kMostPastSamples / 2);
+    if (kept_.size() < kMaxBaselineSamples) continue;
+    for (size_t i = 0; i < kMaxBaselineSamples / 2; ++i) kept_[i] = kept_[2 * i];
+    kept_.resize(kMaxBaselineSamples / 2);
     stride_ *= 2;
   }
   std::vector<double> sorted = kept_;

@@ -15,7 +15,7 @@ std::vector<double> medians_of_others(std::span<const double> values);
 // The latest samples of one series, each with what it should have been, as an older and a newer
 // half. Slowness counts only if both halves show it, which makes a false alarm as unlikely as two
 // in a row.
-class Trend {
+class TimingWindow {
  public:
   void add(double value, double expected);
 
@@ -43,11 +43,11 @@ class Trend {
 
 // What one series was like while it was healthy. The first few samples are taken on trust; later
 // ones wait to be kept or dropped. They are thinned evenly, so a creeping change does not hide.
-class Past {
+class Baseline {
  public:
   bool is_seeded() const;
   void add(double value);
-  void settle(bool keeps);
+  void commit(bool keeps);
 
   double usual() const { return usual_; }
   double count() const { return static_cast<double>(kept_.size()); }
@@ -59,7 +59,7 @@ class Past {
   void keep(std::span<const double> values);
 
   std::vector<double> kept_;
-  std::vector<double> waiting_;
+  std::vector<double> pending_;
   size_t offered_ = 0;
   size_t stride_ = 1;
   double usual_ = 0;

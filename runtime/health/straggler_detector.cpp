@@ -1,7 +1,7 @@
 #include "runtime/health/straggler_detector.h"
 
 #include "runtime/health/report_line.h"
-#include "runtime/health/scheduling.h"
+#include "runtime/health/scheduler_clocks.h"
 #include "runtime/health/straggler_routes.h"
 #include "utils/error.h"
 #include "utils/gpu.h"
@@ -18,15 +18,16 @@ void StragglerDetector::configure(const Mesh& mesh, StragglerOptions options) {
   mesh_ = &mesh;
   options_ = std::move(options);
   if (!options_.board) options_.board = std::make_shared<StragglerBoard>(options_.enabled);
-  introduce_ranks();
+  gather_roster();
   set_enabled(options_.enabled);
   if (mesh.rank() != 0 || !options_.port) return;
-  server_ = std::make_unique<HttpServer>("127.0.0.1", *options_.port, Tokens::from_environment());
+  server_ =
+      std::make_unique<HttpServer>("127.0.0.1", *options_.port, AuthTokens::from_environment());
   add_straggler_routes(*server_, board(), "/straggler");
   server_->start();
 }
 
-void StragglerDetector::introduce_ranks() {
+void StragglerDetector::gather_roster() {
   const at::Device device = mesh_->device();
   Json own{{"host", host_name()},
            {"local_rank", options_.local_rank},
@@ -55,10 +56,10 @@ void StragglerDetector::set_enabled(bool on) {
   board().set_enabled(on);
   if (!on) {
     timer_.reset();
-    judge_.reset();
+    analyzer_.reset();
   } else if (!timer_) {
     timer_.emplace(*mesh_, options_.prefill, options_.ranks_share_devices);
-    if (mesh_->rank() == 0) judge_.emplace(*board().view().roster);
+    if (mesh_->rank() == 0) analyzer_.emplace(*board().view().roster);
   }
 }
 
@@ -89,10 +90,10 @@ WorkTimer::Times StragglerDetector::take_times(bool drain, int64_t open_steps) {
 
 bool StragglerDetector::report(double total_flops, int64_t log_interval) {
   if (!configured()) return false;
-  const bool judges = enabled() && total_flops > 0 && log_interval > 0;
+  const bool analyzes = enabled() && total_flops > 0 && log_interval > 0;
   steps_reported_ += std::max<int64_t>(log_interval, 0);
-  posted_ = {gather(judges ? take_times(/*drain=*/true, log_interval) : WorkTimer::Times()),
-             total_flops, judges ? log_interval : 0, steps_reported_};
+  posted_ = {gather(analyzes ? take_times(/*drain=*/true, log_interval) : WorkTimer::Times()),
+             total_flops, analyzes ? log_interval : 0, steps_reported_};
   return finish_report();
 }
 
@@ -103,10 +104,10 @@ void StragglerDetector::post_report(double flops_per_step, int64_t step, bool dr
   posted_ = {gather(times), flops_per_step * static_cast<double>(steps), steps, step};
 }
 
-Gathered StragglerDetector::gather(const WorkTimer::Times& times) {
+HostAllGather StragglerDetector::gather(const WorkTimer::Times& times) {
   Row own{RankReport::of(times.elapsed, times.steps), board().view().wanted};
-  own.report.meeting = std::exchange(meeting_, {});
-  return Gathered::of(mesh_->world(), mesh_->device(), own);
+  own.report.outer_sync = std::exchange(outer_sync_, {});
+  return HostAllGather::of(mesh_->world(), mesh_->device(), own);
 }
 
 bool StragglerDetector::finish_report() {
@@ -114,18 +115,19 @@ bool StragglerDetector::finish_report() {
   Posted posted = std::move(*posted_);
   posted_.reset();
   const std::span<const Row> rows = posted.rows.read<Row>();
-  const bool reports = judge_ && posted.steps > 0;
-  if (reports) conclude(*judge_, rows, posted);
+  const bool reports = analyzer_ && posted.steps > 0;
+  if (reports) log_and_analyze(*analyzer_, rows, posted);
   set_enabled(rows.front().wanted);
   return reports;
 }
 
-void StragglerDetector::conclude(Judge& judge, std::span<const Row> rows, const Posted& posted) {
+void StragglerDetector::log_and_analyze(StragglerAnalyzer& analyzer, std::span<const Row> rows,
+                                        const Posted& posted) {
   std::vector<RankReport> reports;
   for (const Row& row : rows) reports.push_back(row.report);
   const double flops = posted.total_flops / options_.amp / static_cast<double>(rows.size());
   *options_.log << report_lines(reports, {flops, posted.steps, options_.mmcnt}) << std::flush;
-  Verdict verdict = judge.judge(reports);
+  Verdict verdict = analyzer.analyze(reports);
   verdict.step = posted.last_step;
   for (const int rank : options_.names_stragglers ? verdict.stragglers() : std::vector<int>())
     *options_.log << straggler_text(*board().view().roster, verdict, rank) << '\n' << std::flush;

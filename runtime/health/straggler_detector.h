@@ -3,7 +3,7 @@
 #include <iostream>
 
 #include "parallel/comm/gather.h"
-#include "runtime/health/judge.h"
+#include "runtime/health/straggler_analyzer.h"
 #include "runtime/health/straggler_board.h"
 #include "runtime/health/work_timer.h"
 
@@ -67,7 +67,7 @@ class StragglerDetector {
   void end_step();
 
   // Call on all ranks after a meeting of the islands, which is in no interval.
-  void add_meeting(MeetingTime time) { meeting_ = time; }
+  void add_outer_sync(OuterSyncTime time) { outer_sync_ = time; }
 
   // Since the last call or report. Waits for the device. Zeros, and no readings, while off.
   Elapsed elapsed();
@@ -91,25 +91,26 @@ class StragglerDetector {
     bool wanted;  // read from rank 0's row
   };
   struct Posted {
-    Gathered rows;
+    HostAllGather rows;
     double total_flops;
     int64_t steps;
     int64_t last_step;
   };
 
-  void introduce_ranks();
+  void gather_roster();
   void set_enabled(bool enabled);
   WorkTimer::Times take_times(bool drain, int64_t open_steps);
-  Gathered gather(const WorkTimer::Times& times);
-  void conclude(Judge& judge, std::span<const Row> rows, const Posted& posted);
+  HostAllGather gather(const WorkTimer::Times& times);
+  void log_and_analyze(StragglerAnalyzer& analyzer, std::span<const Row> rows,
+                       const Posted& posted);
 
   const Mesh* mesh_ = nullptr;
   StragglerOptions options_;
   std::optional<GpuSensors> sensors_;
   std::optional<WorkTimer> timer_;
-  std::optional<Judge> judge_;  // on rank 0
+  std::optional<StragglerAnalyzer> analyzer_;  // on rank 0
   std::optional<Posted> posted_;
-  MeetingTime meeting_;
+  OuterSyncTime outer_sync_;
   int64_t steps_reported_ = 0;
   std::unique_ptr<HttpServer> server_;
 };

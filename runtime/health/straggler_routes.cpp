@@ -6,7 +6,7 @@ namespace braid {
 namespace {
 
 // Megatron's words. Its clients read the fourth.
-Reply promise_of(bool enabled) {
+Reply toggle_reply(bool enabled) {
   return {
       concat("Will turn StragglerDetector ", enabled ? "ON" : "OFF", " at next logging interval")};
 }
@@ -28,12 +28,12 @@ Json straggler_json(const StragglerBoard::View& view) {
 }  // namespace
 
 void add_straggler_routes(HttpServer& server, StragglerBoard& board, const std::string& page) {
-  server.add_command_by_get("/", page, [&board] { return promise_of(board.request_toggle()); });
-  server.add_query("/straggler", [&board] { return Reply::json(straggler_json(board.view())); });
+  server.add_mutating_get("/", page, [&board] { return toggle_reply(board.request_toggle()); });
+  server.add_get("/straggler", [&board] { return Reply::json(straggler_json(board.view())); });
   for (const bool enabled : {true, false}) {
-    server.add_command(enabled ? "/straggler/enable" : "/straggler/disable", [&board, enabled] {
+    server.add_post(enabled ? "/straggler/enable" : "/straggler/disable", [&board, enabled] {
       board.request(enabled);
-      return promise_of(enabled);
+      return toggle_reply(enabled);
     });
   }
 }

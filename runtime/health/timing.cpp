@@ -14,7 +14,7 @@ bool are_apart(const RankIdentity& one, const RankIdentity& other) {
 
 Timing& Timing::operator+=(const Timing& more) {
   for (double Timing::* field :
-       {&Timing::steps,          &Timing::whole,        &Timing::compute,
+       {&Timing::steps,          &Timing::wall,         &Timing::compute,
         &Timing::loading,        &Timing::paused,       &Timing::compute_queued,
         &Timing::threads_queued, &Timing::experts,      &Timing::expert_surplus,
         &Timing::expert_loads,   &Timing::expert_runs,  &Timing::host,
@@ -64,7 +64,7 @@ std::vector<double> per_step(std::span<const Timing> timings, double Timing::* f
 
 RankReport RankReport::of(const Elapsed& elapsed, std::span<const Timing> steps) {
   RankReport report{elapsed};
-  const size_t used = std::min(steps.size(), kMostSamples);
+  const size_t used = std::min(steps.size(), kMaxSamples);
   for (size_t i = 0; i < steps.size(); ++i) report.samples.at(i * used / steps.size()) += steps[i];
   return report;
 }
@@ -75,7 +75,7 @@ Timing RankReport::total() const {
   return sum;
 }
 
-double meeting_seconds(std::span<const double> seconds, Topology topology) {
+double outer_sync_seconds(std::span<const double> seconds, Topology topology) {
   const size_t size = topology.island_ranks();
   double least = INFINITY;
   for (size_t first = 0; first < seconds.size(); first += size)

@@ -15,7 +15,7 @@ namespace braid {
 // One rank's seconds, summed over some steps.
 struct Timing {
   double steps = 0;
-  double whole = 0;
+  double wall = 0;
   double compute = 0;  // without waits for other ranks
   double loading = 0;
   double paused = 0;  // in which the process did not run at all; they are within the others too
@@ -70,17 +70,17 @@ struct Elapsed {
 };
 
 // A meeting of the islands.
-struct MeetingTime {
+struct OuterSyncTime {
   double seconds = 0;
   double round_seconds = 0;  // since the end of the one before
 };
 
 struct RankReport {
-  static constexpr size_t kMostSamples = 10;
+  static constexpr size_t kMaxSamples = 10;
 
   Elapsed elapsed;
-  std::array<Timing, kMostSamples> samples;  // in order; those of no steps are unused
-  MeetingTime meeting;  // the last since the report before; of no time if there was none
+  std::array<Timing, kMaxSamples> samples;  // in order; those of no steps are unused
+  OuterSyncTime outer_sync;  // the last since the report before; of no time if there was none
 
   // Joins neighbouring steps if there are more than fit.
   static RankReport of(const Elapsed& elapsed, std::span<const Timing> steps);
@@ -89,7 +89,7 @@ struct RankReport {
 };
 
 // Of a meeting, given by rank: the time of the island that came last, and so waited for no other.
-double meeting_seconds(std::span<const double> seconds, Topology topology);
+double outer_sync_seconds(std::span<const double> seconds, Topology topology);
 
 struct RankIdentity {
   std::string host;

@@ -33,7 +33,7 @@ struct RankVerdict {
 struct JobSlowdown {
   double slowdown;
   Diagnosis diagnosis;
-  bool of_meetings = false;  // of islands, and not of the steps between those
+  bool of_outer_syncs = false;  // of islands, and not of the steps between those
 };
 
 struct Verdict {

@@ -1,40 +1,40 @@
 #include "runtime/health/watchdog.h"
 
-#include "utils/patience.h"
 #include "utils/text.h"
+#include "utils/timeout.h"
 
 namespace braid {
 namespace {
 
 using Seconds = std::chrono::duration<double>;
 
-constexpr double kShortestBeat = 0.2;
-constexpr double kMostBeatsPerSecond = 10'000;  // of the whole job
+constexpr double kMinBeatSeconds = 0.2;
+constexpr double kMaxBeatsPerSecond = 10'000;  // of the whole job
 
 // Beyond the two beats in which a live rank hears the alarm: for one that is short of a core.
-constexpr double kSecondsToAnswer = 0.5;
+constexpr double kSecondsToDump = 0.5;
 
 // Once the job is ending: for the store, for the run folder, and for another rank's verdict.
-constexpr double kLastPatience = 3;
+constexpr double kShutdownTimeout = 3;
 
 // A cold cache makes a GPU compile and time kernels, which counts as no progress.
-constexpr double kPatienceInWarmUp = 5;
+constexpr double kWarmUpFactor = 5;
 
-struct SilentStore {};
+struct StoreTimeout {};
 
 }  // namespace
 
-Watchdog::Watchdog(Store store, Journal& journal, Settings settings)
-    : board_(std::move(store), settings.environment.rank, settings.environment.world),
-      journal_(journal),
+Watchdog::Watchdog(Store store, FlightRecorder& recorder, Settings settings)
+    : heartbeats_(std::move(store), settings.environment.rank, settings.environment.world),
+      recorder_(recorder),
       settings_(std::move(settings)),
-      beat_seconds_(std::max(kShortestBeat, settings_.environment.world / kMostBeatsPerSecond)),
+      beat_seconds_(std::max(kMinBeatSeconds, settings_.environment.world / kMaxBeatsPerSecond)),
       clock_(2.5 * beat_seconds_),
       thread_([this](const std::stop_token& stop) { watch(stop); }) {}
 
 void Watchdog::report(const Failure& failure) {
   const std::scoped_lock lock(mutex_);
-  if (!own_failure_ || own_failure_->kind == Failure::Kind::echo) own_failure_ = failure;
+  if (!own_failure_ || own_failure_->kind == Failure::Kind::lost_peer) own_failure_ = failure;
   reported_.notify_all();
 }
 
@@ -50,12 +50,13 @@ void Watchdog::pause(double seconds) {
 
 // The request must own its arguments, since it may be left behind.
 template <class Request>
-auto Watchdog::ask(Request request) {
+auto Watchdog::call_store(Request request) {
   auto reply = caller_.run(std::move(request));
   const double asked = clock_.now();
   while (reply.wait_for(Seconds(beat_seconds_)) != std::future_status::ready) {
-    const double patience = is_ending_ || own_failure() ? kLastPatience : settings_.timeout_seconds;
-    if (clock_.now() - asked > patience && patience > 0) throw SilentStore();
+    const double timeout =
+        is_ending_ || own_failure() ? kShutdownTimeout : settings_.timeout_seconds;
+    if (clock_.now() - asked > timeout && timeout > 0) throw StoreTimeout();
   }
   return reply.get();
 }
@@ -63,36 +64,38 @@ auto Watchdog::ask(Request request) {
 void Watchdog::watch(const std::stop_token& stop) {
   Failure cause;
   try {
-    if (!beat_until_trouble(stop)) return;
+    if (!beat_until_failure(stop)) return;
     is_ending_ = true;
-    cause = settle();
-  } catch (const SilentStore&) {
-    cause = settle_without_store("does not answer", /*is_silent=*/true);
+    cause = agree_on_cause();
+  } catch (const StoreTimeout&) {
+    cause = cause_without_store("does not answer", /*is_silent=*/true);
   } catch (const std::exception&) {
-    cause = settle_without_store("has closed its connection", /*is_silent=*/false);
+    cause = cause_without_store("has closed its connection", /*is_silent=*/false);
   }
   const RankEnvironment& here = settings_.environment;
   if (here.rank == 0 && here.world > 1 && !here.launcher_serves_store) {
-    pause(2 * beat_seconds_ + kSecondsToAnswer);  // the others have yet to read the verdict
+    pause(2 * beat_seconds_ + kSecondsToDump);  // the others have yet to read the verdict
   }
   settings_.leave(cause);
 }
 
 // False if it was told to stop first.
-bool Watchdog::beat_until_trouble(const std::stop_token& stop) {
-  int64_t moves = -1;
-  double last_move = 0;
+bool Watchdog::beat_until_failure(const std::stop_token& stop) {
+  int64_t progress = -1;
+  double last_progress = 0;
   for (double last_beat = 0; !stop.stop_requested();) {
     const double now = clock_.now();
-    const bool has_moved = journal_.has_moved(now - std::exchange(last_beat, now));
-    const PulseBoard::Pulse pulse = ask([this, has_moved] { return board_.beat(has_moved); });
-    if (std::exchange(moves, pulse.moves) != pulse.moves) last_move = now;
-    const double stall = std::max(now - last_move, journal_.whereabouts().errand_stall_seconds);
-    stall_limit_ = settings_.timeout_seconds * (journal_.is_warming_up() ? kPatienceInWarmUp : 1);
+    const bool has_moved = recorder_.has_moved(now - std::exchange(last_beat, now));
+    const HeartbeatStore::Heartbeat heartbeat =
+        call_store([this, has_moved] { return heartbeats_.beat(has_moved); });
+    if (std::exchange(progress, heartbeat.progress) != heartbeat.progress) last_progress = now;
+    const double stall = std::max(now - last_progress, recorder_.snapshot().task_stall_seconds);
+    stall_limit_ = settings_.timeout_seconds * (recorder_.is_warming_up() ? kWarmUpFactor : 1);
     // c10d would sleep for a minute, and then abort the process without a word of the cause.
-    if (const std::optional<std::string> group = journal_.failed_group())
-      report({.kind = Failure::Kind::echo, .message = "NCCL reports an error in the " + *group});
-    if (pulse.alarm || (stall_limit_ > 0 && stall >= stall_limit_)) return true;
+    if (const std::optional<std::string> group = recorder_.failed_group())
+      report(
+          {.kind = Failure::Kind::lost_peer, .message = "NCCL reports an error in the " + *group});
+    if (heartbeat.alarm || (stall_limit_ > 0 && stall >= stall_limit_)) return true;
     std::unique_lock lock(mutex_);
     if (reported_.wait_for(lock, stop, Seconds(beat_seconds_),
                            [&] { return own_failure_.has_value(); }))
@@ -101,55 +104,58 @@ bool Watchdog::beat_until_trouble(const std::stop_token& stop) {
   return false;
 }
 
-Failure Watchdog::settle() {
+Failure Watchdog::agree_on_cause() {
   const std::optional<Failure> own = own_failure();
-  const bool knows_cause = own && own->kind != Failure::Kind::echo;
+  const bool knows_cause = own && own->kind != Failure::Kind::lost_peer;
   if (!knows_cause) {
-    if (std::optional<Failure> verdict = call_the_roll(own ? own->message : "")) return *verdict;
+    if (std::optional<Failure> verdict = collect_dumps(own ? own->message : "")) return *verdict;
   }
   const auto find_cause = [&] {
     if (knows_cause) return *own;
-    return ask([this] {
-      return diagnose(board_.answers(), settings_.topology, stall_limit_,
-                      [&](const std::vector<int>& ranks) { return board_.processes(ranks); });
+    return call_store([this] {
+      return diagnose_hang(
+          heartbeats_.dumps(), settings_.topology, stall_limit_,
+          [&](const std::vector<int>& ranks) { return heartbeats_.processes(ranks); });
     });
   };
-  if (!ask([this] { return board_.claim_verdict(); })) {
-    for (const double since = clock_.now(); clock_.now() - since < 2 * kLastPatience;) {
-      if (auto verdict = ask([this] { return board_.verdict(); })) return *verdict;
+  if (!call_store([this] { return heartbeats_.claim_verdict(); })) {
+    for (const double since = clock_.now(); clock_.now() - since < 2 * kShutdownTimeout;) {
+      if (auto verdict = call_store([this] { return heartbeats_.verdict(); })) return *verdict;
       pause(beat_seconds_ / 2);
     }
   }
   // Announced before it is published, since a launcher may kill all ranks once the first has left.
   Failure cause = find_cause();
   announce(cause);
-  ask([this, cause] { board_.publish(cause); });
+  call_store([this, cause] { heartbeats_.publish(cause); });
   return cause;
 }
 
 // Returns when the time to answer is over, and sooner with another rank's verdict.
-std::optional<Failure> Watchdog::call_the_roll(const std::string& lost_contact) {
-  RollAnswer answer{journal_.whereabouts(), lost_contact};
-  if (answer.where.errand_stall_seconds < settings_.timeout_seconds / 2)
-    answer.where.stalled_errand.clear();
-  ask([this, answer] { board_.answer(answer); });
-  const double deadline = clock_.now() + 2 * beat_seconds_ + kSecondsToAnswer;
+std::optional<Failure> Watchdog::collect_dumps(const std::string& comm_error) {
+  RankDump dump{recorder_.snapshot(), comm_error};
+  if (dump.where.task_stall_seconds < settings_.timeout_seconds / 2)
+    dump.where.stalled_task.clear();
+  call_store([this, dump] { heartbeats_.post_dump(dump); });
+  const double deadline = clock_.now() + 2 * beat_seconds_ + kSecondsToDump;
   while (true) {
-    if (std::optional<Failure> verdict = ask([this] { return board_.verdict(); })) return verdict;
-    if (clock_.now() >= deadline || ask([this] { return board_.have_all_answered(); })) return {};
+    if (std::optional<Failure> verdict = call_store([this] { return heartbeats_.verdict(); }))
+      return verdict;
+    if (clock_.now() >= deadline || call_store([this] { return heartbeats_.have_all_dumps(); }))
+      return {};
     pause(beat_seconds_ / 2);
   }
 }
 
 // The ranks cannot agree now, so who speaks is fixed.
-Failure Watchdog::settle_without_store(const std::string& trouble, bool is_silent) {
+Failure Watchdog::cause_without_store(const std::string& trouble, bool is_silent) {
   const RankEnvironment& here = settings_.environment;
   const std::optional<Failure> own = own_failure();
-  if (own && own->kind != Failure::Kind::echo) {
+  if (own && own->kind != Failure::Kind::lost_peer) {
     announce(*own);
     return *own;
   }
-  Failure cause{.kind = Failure::Kind::echo, .step = journal_.whereabouts().step};
+  Failure cause{.kind = Failure::Kind::lost_peer, .step = recorder_.snapshot().step};
   cause.message = concat("the store at ", here.store_host, " port ", here.store_port, ' ', trouble);
   if (here.launcher_serves_store) {
     cause.message += ": its launcher is gone, frozen or cut off";
@@ -162,12 +168,13 @@ Failure Watchdog::settle_without_store(const std::string& trouble, bool is_silen
                            cause.message);
   }
   const bool speaks = here.launcher_serves_store ? here.local_rank == 0 : here.rank == 1;
-  speaks ? announce(cause) : pause(kLastPatience);
+  speaks ? announce(cause) : pause(kShutdownTimeout);
   return cause;
 }
 
 void Watchdog::announce(const Failure& failure) const {
-  run_or_abandon(kLastPatience, [announce = settings_.announce, failure] { announce(failure); });
+  run_with_timeout(kShutdownTimeout,
+                   [announce = settings_.announce, failure] { announce(failure); });
 }
 
 }  // namespace braid

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "parallel/journal.h"
-#include "runtime/health/pulse_board.h"
+#include "parallel/flight_recorder.h"
+#include "runtime/health/heartbeat_store.h"
 #include "utils/awake_clock.h"
 #include "utils/task_thread.h"
 
@@ -20,27 +20,28 @@ class Watchdog {
     std::function<void(const Failure&)> leave;     // on each, and last
   };
 
-  // `store` is the attempt's, on a connection that nothing else uses. `journal` must outlive it.
-  Watchdog(Store store, Journal& journal, Settings settings);
+  // `store` is the attempt's, on a connection that nothing else uses. `flight_recorder` must
+  // outlive it.
+  Watchdog(Store store, FlightRecorder& recorder, Settings settings);
 
   // This rank cannot go on. It returns at once.
   void report(const Failure& failure);
 
  private:
   void watch(const std::stop_token& stop);
-  bool beat_until_trouble(const std::stop_token& stop);
-  Failure settle();
-  std::optional<Failure> call_the_roll(const std::string& lost_contact);
-  Failure settle_without_store(const std::string& trouble, bool is_silent);
+  bool beat_until_failure(const std::stop_token& stop);
+  Failure agree_on_cause();
+  std::optional<Failure> collect_dumps(const std::string& comm_error);
+  Failure cause_without_store(const std::string& trouble, bool is_silent);
   void announce(const Failure& failure) const;
   std::optional<Failure> own_failure();
   void pause(double seconds);
 
   template <class Request>
-  auto ask(Request request);
+  auto call_store(Request request);
 
-  PulseBoard board_;
-  Journal& journal_;
+  HeartbeatStore heartbeats_;
+  FlightRecorder& recorder_;
   Settings settings_;
   double beat_seconds_;
   double stall_limit_ = 0;  // the timeout that is in force

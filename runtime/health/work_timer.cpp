@@ -26,7 +26,7 @@ bool is_timed_apart(const Activity& activity) {
 WorkTimer::WorkTimer(const Mesh& mesh, int prefill, bool share_devices)
     : Watcher(mesh.watchers()), device_(mesh.device()), share_devices_(share_devices) {
   if (device_.is_cpu()) queued_.emplace();
-  for (int i = 0; i < prefill && device_.is_cuda(); ++i) spare_.emplace_back(device_);
+  for (int i = 0; i < prefill && device_.is_cuda(); ++i) event_pool_.emplace_back(device_);
 }
 
 void WorkTimer::start(bool loading) {
@@ -53,13 +53,14 @@ void WorkTimer::leave(const Activity& activity) {
 }
 
 void WorkTimer::mark(Mark::State state, const Activity& activity) {
-  if (spare_.empty()) {
-    spare_.emplace_back(device_);
+  if (event_pool_.empty()) {
+    event_pool_.emplace_back(device_);
   } else {
-    spare_.back().renew();
+    event_pool_.back().record();
   }
-  marks_.push_back({state, activity, std::move(spare_.back()), queued_ ? queued_->seconds() : 0});
-  spare_.pop_back();
+  marks_.push_back(
+      {state, activity, std::move(event_pool_.back()), queued_ ? queued_->seconds() : 0});
+  event_pool_.pop_back();
 }
 
 void WorkTimer::end_step() {
@@ -70,17 +71,17 @@ void WorkTimer::end_step() {
 WorkTimer::Times WorkTimer::take(bool drain, int64_t open_steps) {
   if (drain) close_step(open_steps);
   while (drain && !unread_.empty()) read_oldest_step();
-  share_out_threads_queued();
+  spread_threads_queued();
   return std::exchange(times_, {});
 }
 
 // It is read once for all the steps, and each gets a part by its length.
-void WorkTimer::share_out_threads_queued() {
-  double whole = 0;
-  for (const Timing& step : times_.steps) whole += step.whole;
-  if (whole <= 0) return;
-  const double share = (threads_queued_.take_seconds() + paused_.take_stolen_seconds()) / whole;
-  for (Timing& step : times_.steps) step.threads_queued = share * step.whole;
+void WorkTimer::spread_threads_queued() {
+  double wall = 0;
+  for (const Timing& step : times_.steps) wall += step.wall;
+  if (wall <= 0) return;
+  const double share = (threads_queued_.take_seconds() + paused_.take_stolen_seconds()) / wall;
+  for (Timing& step : times_.steps) step.threads_queued = share * step.wall;
 }
 
 void WorkTimer::close_step(int64_t count) {
@@ -108,7 +109,7 @@ void WorkTimer::read_oldest_step() {
   Step& step = unread_.front();
   times_.steps.push_back(timing_of(step));
   add_intervals(step.marks);
-  for (Mark& used : step.marks) spare_.push_back(std::move(used.instant));
+  for (Mark& used : step.marks) event_pool_.push_back(std::move(used.instant));
   unread_.pop_front();
 }
 
@@ -116,7 +117,7 @@ Timing WorkTimer::timing_of(const Step& step) const {
   const std::vector<Mark>& marks = step.marks;
   Timing timing{
       .steps = static_cast<double>(step.count),
-      .whole = marks.back().instant.seconds_since(marks.front().instant) + step.paused_before,
+      .wall = marks.back().instant.seconds_since(marks.front().instant) + step.paused_before,
       .paused = step.paused_before + step.paused_within,
       .starved_steps = step.starved ? static_cast<double>(step.count) : 0};
   NeighbourWaits previous;

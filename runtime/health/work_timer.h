@@ -3,9 +3,9 @@
 #include <deque>
 
 #include "parallel/mesh.h"
-#include "runtime/health/scheduling.h"
+#include "runtime/health/scheduler_clocks.h"
 #include "runtime/health/timing.h"
-#include "utils/instant.h"
+#include "utils/device_event.h"
 
 namespace braid {
 
@@ -38,7 +38,7 @@ class WorkTimer final : private Watcher {
 
     State state;
     Activity activity;  // of a wait, or of the experts
-    Instant instant;
+    DeviceEvent instant;
     double queued_seconds;
   };
   struct Step {
@@ -55,7 +55,7 @@ class WorkTimer final : private Watcher {
   void close_step(int64_t count);
   bool is_starved() const;
   void read_oldest_step();
-  void share_out_threads_queued();
+  void spread_threads_queued();
   Timing timing_of(const Step& step) const;
   void add_intervals(std::span<const Mark> marks);
 
@@ -66,7 +66,7 @@ class WorkTimer final : private Watcher {
   PauseClock paused_;
   double paused_at_last_end_ = 0;
   double paused_at_start_ = 0;
-  std::vector<Instant> spare_;
+  std::vector<DeviceEvent> event_pool_;
   Mark::State interval_ = Mark::State::outside;
   std::vector<Mark> marks_;
   std::deque<Step> unread_;

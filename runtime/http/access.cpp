@@ -37,7 +37,7 @@ std::string bearer_token(const std::string& authorization) {
   return authorization.substr(scheme.size());
 }
 
-bool is_from_another_site(const HeaderOf& header) {
+bool is_cross_site(const HeaderGetter& header) {
   if (const std::string site = header("Sec-Fetch-Site"); !site.empty() && site != "same-origin")
     return true;
   const std::string origin = header("Origin");
@@ -48,39 +48,39 @@ bool is_from_another_site(const HeaderOf& header) {
 
 }  // namespace
 
-Tokens Tokens::from_environment() {
+AuthTokens AuthTokens::from_environment() {
   return {token_variable("BRAID_TOKEN"), token_variable("BRAID_READ_TOKEN")};
 }
 
-bool is_from_browser(const HeaderOf& header) {
+bool is_from_browser(const HeaderGetter& header) {
   return header("User-Agent").starts_with("Mozilla/") || !header("Sec-Fetch-Site").empty() ||
          !header("Origin").empty() || !header("Referer").empty() ||
          header("Accept").find("text/html") != std::string::npos;
 }
 
-Access::Access(Tokens tokens, std::string host)
+AccessControl::AccessControl(AuthTokens tokens, std::string host)
     : tokens_(std::move(tokens)), host_(std::move(host)) {}
 
-std::optional<Refusal> Access::check(const HeaderOf& header, bool changes) const {
-  if (changes && is_from_another_site(header)) {
-    return Refusal{403, "a page on another site may not ask for this"};
+std::optional<HttpError> AccessControl::check(const HeaderGetter& header, bool mutates) const {
+  if (mutates && is_cross_site(header)) {
+    return HttpError{403, "a page on another site may not ask for this"};
   }
   if (!tokens_.any()) {
     // Another site can point its own name at loopback, but then the request carries that name.
     if (is_local_name(header("Host"))) return {};
-    return Refusal{403, "ask for this server as localhost, or start it with BRAID_TOKEN"};
+    return HttpError{403, "ask for this server as localhost, or start it with BRAID_TOKEN"};
   }
   const std::string token = bearer_token(header("Authorization"));
   if (is_token(token, tokens_.full)) return {};
   if (!is_token(token, tokens_.read_only))
-    return Refusal{401, "send this server's token, as Authorization: Bearer TOKEN"};
-  if (!changes) return {};
-  return Refusal{403, tokens_.full ? "this token may only read"
-                                   : "this token may only read, and the server was started "
-                                     "without a BRAID_TOKEN that could do more"};
+    return HttpError{401, "send this server's token, as Authorization: Bearer TOKEN"};
+  if (!mutates) return {};
+  return HttpError{403, tokens_.full ? "this token may only read"
+                                     : "this token may only read, and the server was started "
+                                       "without a BRAID_TOKEN that could do more"};
 }
 
-bool Access::is_local_name(std::string host) const {
+bool AccessControl::is_local_name(std::string host) const {
   if (const size_t colon = host.rfind(':'); colon != std::string::npos && !host.ends_with(']'))
     host.erase(colon);
   in_addr address{};

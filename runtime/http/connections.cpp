@@ -33,9 +33,9 @@ using asio::ip::tcp;
 using beast::error_code;
 using Clock = std::chrono::steady_clock;
 
-constexpr size_t kLongestHead = 16 << 10;
-constexpr size_t kMostBytesHeld = 1 << 30;
-constexpr auto kLongestTransfer = 30s;  // of a request, and again of each write that was pending
+constexpr size_t kMaxHeadBytes = 16 << 10;
+constexpr size_t kMaxBufferedBytes = 1 << 30;
+constexpr auto kTransferTimeout = 30s;  // of a request, and again of each write that was pending
 constexpr unsigned kHttp11 = 11;
 
 std::string head_text(const Reply& reply, bool is_chunked) {
@@ -49,7 +49,7 @@ std::string head_text(const Reply& reply, bool is_chunked) {
   return concat(response.base());
 }
 
-std::string chunked_text(const BodyPart& part) {
+std::string chunked_text(const BodyChunk& part) {
   std::string text;
   if (!part.text.empty())
     text = beast::buffers_to_string(http::make_chunk(asio::buffer(part.text)));
@@ -58,39 +58,38 @@ std::string chunked_text(const BodyPart& part) {
 }
 
 // What the connections of one listener share.
-struct Surroundings {
+struct ServerContext {
   std::shared_ptr<asio::io_context> loop;
-  const Responder& responder;
-  std::function<void()> keep_within_bounds;
+  const RequestHandlers& handlers;
+  std::function<void()> enforce_limits;
 };
 
 // It reads for as long as it is open. After the request, that shows when the client leaves; and to
 // close with bytes unread would reset the connection, so that the client might lose the reply.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(tcp::socket socket, const Surroundings& around)
-      : socket_(std::move(socket)), around_(around) {
-    parser_.header_limit(kLongestHead);
+  Connection(tcp::socket socket, const ServerContext& context)
+      : socket_(std::move(socket)), context_(context) {
+    parser_.header_limit(kMaxHeadBytes);
     parser_.body_limit(UINT64_MAX);  // each route has its own
   }
 
-  bool is_over() const { return stage_ == Stage::over; }
+  bool is_closed() const { return stage_ == Stage::closed; }
   bool is_pending() const { return stage_ == Stage::pending; }
-  bool is_owed_a_reply() const { return is_pending() || (stage_ == Stage::replying && take_body_); }
+  bool is_owed_a_reply() const { return is_pending() || (stage_ == Stage::replying && on_body_); }
   Clock::time_point deadline() const { return is_pending() ? Clock::time_point::max() : deadline_; }
   size_t bytes_held() const { return parser_.get().body().size() + outgoing_.size(); }
 
   void read() {
-    const size_t room = kLongestHead - (stage_ == Stage::asking ? head_bytes_ : 0);
+    const size_t room = kMaxHeadBytes - (stage_ == Stage::reading_head ? head_bytes_ : 0);
     socket_.async_read_some(incoming_.prepare(room),
                             [self = shared_from_this()](error_code error, size_t count) {
-                              if (!self->is_over())
-                                error ? self->take_end_of_input() : self->take_input(count);
+                              if (!self->is_closed()) error ? self->on_eof() : self->on_read(count);
                             });
   }
 
   void close() {
-    stage_ = Stage::over;
+    stage_ = Stage::closed;
     pending_ = nullptr;
     more_ = nullptr;
     error_code ignored;
@@ -98,19 +97,19 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
  private:
-  enum class Stage : uint8_t { asking, uploading, pending, replying, leaving, over };
+  enum class Stage : uint8_t { reading_head, reading_body, pending, replying, lingering, closed };
 
-  void take_input(size_t count) {
+  void on_read(size_t count) {
     incoming_.commit(count);
-    if (stage_ == Stage::asking) parse_head(count);
-    if (stage_ == Stage::uploading) parse_body();
-    if (stage_ != Stage::asking) incoming_.clear();
-    if (!is_over()) read();
+    if (stage_ == Stage::reading_head) parse_head(count);
+    if (stage_ == Stage::reading_body) parse_body();
+    if (stage_ != Stage::reading_head) incoming_.clear();
+    if (!is_closed()) read();
   }
 
-  void take_end_of_input() {
-    has_left_ = true;
-    if (stage_ == Stage::asking && head_bytes_ > 0) refuse_head({});
+  void on_eof() {
+    saw_eof_ = true;
+    if (stage_ == Stage::reading_head && head_bytes_ > 0) reject_head({});
     if (stage_ != Stage::replying) close();
   }
 
@@ -125,15 +124,15 @@ class Connection : public std::enable_shared_from_this<Connection> {
     head_bytes_ += count;
     const error_code error = parse();
     if (!error && parser_.is_header_done()) return answer_head();
-    if ((error && error != http::error::need_more) || head_bytes_ == kLongestHead)
-      refuse_head(error);
+    if ((error && error != http::error::need_more) || head_bytes_ == kMaxHeadBytes)
+      reject_head(error);
   }
 
-  void refuse_head(error_code error) {
-    const auto& refuse = around_.responder.refuse;
+  void reject_head(error_code error) {
+    const auto& reject = context_.handlers.reject;
     begin_reply(error == http::error::bad_content_length
-                    ? refuse(413, "the Content-Length is too large, or is not one number")
-                    : refuse(400, "this is no HTTP request, or its head is too long"));
+                    ? reject(413, "the Content-Length is too large, or is not one number")
+                    : reject(400, "this is no HTTP request, or its head is too long"));
   }
 
   void answer_head() {
@@ -142,35 +141,35 @@ class Connection : public std::enable_shared_from_this<Connection> {
     RequestHead head{std::string(request.method_string()), target.substr(0, target.find('?')),
                      [&](const char* name) { return std::string(request[name]); }};
     if (const auto length = parser_.content_length()) head.body_bytes = *length;
-    std::variant<Reply, BodyTaker> sequel = around_.responder.answer(head);
-    if (Reply* const reply = std::get_if<Reply>(&sequel)) return begin_reply(std::move(*reply));
-    take_body_ = std::get<BodyTaker>(std::move(sequel));
-    stage_ = Stage::uploading;
+    std::variant<Reply, BodyHandler> result = context_.handlers.answer(head);
+    if (Reply* const reply = std::get_if<Reply>(&result)) return begin_reply(std::move(*reply));
+    on_body_ = std::get<BodyHandler>(std::move(result));
+    stage_ = Stage::reading_body;
     if (!beast::iequals(request[http::field::expect], "100-continue")) return;
-    constexpr std::string_view kGoOn = "HTTP/1.1 100 Continue\r\n\r\n";  // any socket has room
-    send(socket_.native_handle(), kGoOn.data(), kGoOn.size(), MSG_NOSIGNAL);
+    constexpr std::string_view kContinue = "HTTP/1.1 100 Continue\r\n\r\n";  // any socket has room
+    send(socket_.native_handle(), kContinue.data(), kContinue.size(), MSG_NOSIGNAL);
   }
 
   void parse_body() {
     if (!parser_.is_done() && incoming_.size() > 0 && parse()) return close();
-    if (!parser_.is_done()) return around_.keep_within_bounds();
-    pending_ = take_body_(std::exchange(parser_.get().body(), {}), waker());
+    if (!parser_.is_done()) return context_.enforce_limits();
+    pending_ = on_body_(std::exchange(parser_.get().body(), {}), waker());
     stage_ = Stage::pending;
-    look_for_reply();
+    poll_reply();
   }
 
-  Wake waker() {
-    return [weak_loop = std::weak_ptr(around_.loop), weak_self = weak_from_this()] {
+  Waker waker() {
+    return [weak_loop = std::weak_ptr(context_.loop), weak_self = weak_from_this()] {
       const auto look = [weak_self] {
-        if (const auto self = weak_self.lock()) self->look_for_reply();
+        if (const auto self = weak_self.lock()) self->poll_reply();
       };
       if (const auto loop = weak_loop.lock()) asio::post(*loop, look);
     };
   }
 
-  void look_for_reply() {
+  void poll_reply() {
     if (!is_pending()) return;
-    deadline_ = Clock::now() + kLongestTransfer;
+    deadline_ = Clock::now() + kTransferTimeout;
     if (more_) return stream_more();
     if (std::optional<Reply> reply = pending_()) begin_reply(std::move(*reply));
   }
@@ -186,12 +185,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void stream_more() {
-    BodyPart part = more_();
+    BodyChunk part = more_();
     if (part.is_last) more_ = nullptr;
     if (part.is_last || !part.text.empty()) write(framed(std::move(part)));
   }
 
-  std::string framed(BodyPart part) const {
+  std::string framed(BodyChunk part) const {
     return is_chunked_ ? chunked_text(part) : std::move(part.text);
   }
 
@@ -200,30 +199,30 @@ class Connection : public std::enable_shared_from_this<Connection> {
     outgoing_ = std::move(text);
     asio::async_write(socket_, asio::buffer(outgoing_),
                       [self = shared_from_this()](error_code error, size_t) {
-                        if (!self->is_over()) error ? self->close() : self->finish_write();
+                        if (!self->is_closed()) error ? self->close() : self->finish_write();
                       });
-    if (outgoing_.size() > kLongestHead) around_.keep_within_bounds();
+    if (outgoing_.size() > kMaxHeadBytes) context_.enforce_limits();
   }
 
   void finish_write() {
     std::string().swap(outgoing_);
-    if (has_left_) return close();
-    stage_ = more_ ? Stage::pending : Stage::leaving;
-    if (more_) return look_for_reply();
+    if (saw_eof_) return close();
+    stage_ = more_ ? Stage::pending : Stage::lingering;
+    if (more_) return poll_reply();
     shutdown(socket_.native_handle(), SHUT_WR);
   }
 
   tcp::socket socket_;
-  const Surroundings& around_;
-  Stage stage_ = Stage::asking;
-  Clock::time_point deadline_ = Clock::now() + kLongestTransfer;
+  const ServerContext& context_;
+  Stage stage_ = Stage::reading_head;
+  Clock::time_point deadline_ = Clock::now() + kTransferTimeout;
   beast::flat_buffer incoming_;
   http::request_parser<http::string_body> parser_;
   size_t head_bytes_ = 0;
-  bool has_left_ = false;  // the client has closed its sending side, at least
-  BodyTaker take_body_;
-  PendingReply pending_;
-  std::function<BodyPart()> more_;
+  bool saw_eof_ = false;  // the client has closed its sending side, at least
+  BodyHandler on_body_;
+  AsyncReply pending_;
+  std::function<BodyChunk()> more_;
   bool is_chunked_ = false;
   std::string outgoing_;
 };
@@ -231,21 +230,21 @@ class Connection : public std::enable_shared_from_this<Connection> {
 // Accepts connections, and ends those that are too old or too many.
 class Acceptor {
  public:
-  Acceptor(Descriptor listener, const Responder& responder, size_t most_connections)
-      : around_{std::make_shared<asio::io_context>(), responder, [this] { keep_within_bounds(); }},
+  Acceptor(UniqueFd listener, const RequestHandlers& handlers, size_t max_connections)
+      : context_{std::make_shared<asio::io_context>(), handlers, [this] { enforce_limits(); }},
         // Asio needs the family only to make sockets and addresses, which it is not asked for.
-        listener_(*around_.loop, tcp::v4(), listener.release()),
-        timer_(*around_.loop),
-        most_connections_(most_connections) {
+        listener_(*context_.loop, tcp::v4(), listener.release()),
+        timer_(*context_.loop),
+        max_connections_(max_connections) {
     listener_.non_blocking(true);
   }
 
   void run(const std::stop_token& stop) {
     const std::stop_callback on_stop(stop,
-                                     [this] { asio::post(*around_.loop, [this] { finish(); }); });
+                                     [this] { asio::post(*context_.loop, [this] { finish(); }); });
     accept();
     tick();
-    around_.loop->run();
+    context_.loop->run();
   }
 
  private:
@@ -254,7 +253,7 @@ class Acceptor {
     is_out_of_descriptors_ = false;
     listener_.async_wait(tcp::acceptor::wait_read, [this](error_code) {
       if (!listener_.is_open()) return;
-      Descriptor client(
+      UniqueFd client(
           accept4(listener_.native_handle(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
       // The listener then stays ready, and the loop would spin.
       is_out_of_descriptors_ = !client.is_open() && (errno == EMFILE || errno == ENFILE);
@@ -263,15 +262,15 @@ class Acceptor {
     });
   }
 
-  void admit(Descriptor client) {
-    tcp::socket socket(*around_.loop);
+  void admit(UniqueFd client) {
+    tcp::socket socket(*context_.loop);
     error_code error;
     std::ignore = socket.assign(tcp::v4(), client.get(), error);
     if (error) return;
     client.release();
     std::ignore = socket.set_option(tcp::no_delay(true), error);  // a stream's parts are small
-    connections_.emplace_back(std::make_shared<Connection>(std::move(socket), around_))->read();
-    keep_within_bounds();
+    connections_.emplace_back(std::make_shared<Connection>(std::move(socket), context_))->read();
+    enforce_limits();
   }
 
   void tick() {
@@ -281,7 +280,7 @@ class Acceptor {
       if (now > connection->deadline() || (is_ending && !connection->is_owed_a_reply()))
         connection->close();
     }
-    connections_.remove_if(std::mem_fn(&Connection::is_over));
+    connections_.remove_if(std::mem_fn(&Connection::is_closed));
     if (is_ending && connections_.empty()) return;
     if (is_out_of_descriptors_ && !is_ending) accept();
     timer_.expires_after(is_ending ? 10ms : 1000ms);
@@ -295,15 +294,15 @@ class Acceptor {
   }
 
   // Those that are nearest to their deadlines make way.
-  void keep_within_bounds() {
-    connections_.remove_if(std::mem_fn(&Connection::is_over));
+  void enforce_limits() {
+    connections_.remove_if(std::mem_fn(&Connection::is_closed));
     size_t count = 0;
     size_t bytes = 0;
     for (const auto& connection : connections_) {
       count += connection->is_pending() ? 0 : 1;
       bytes += connection->bytes_held();
     }
-    for (; count > most_connections_ || bytes > kMostBytesHeld; --count) {
+    for (; count > max_connections_ || bytes > kMaxBufferedBytes; --count) {
       const auto oldest = std::ranges::min_element(connections_, {}, &Connection::deadline);
       bytes -= (*oldest)->bytes_held();
       (*oldest)->close();
@@ -311,19 +310,19 @@ class Acceptor {
     }
   }
 
-  Surroundings around_;
+  ServerContext context_;
   tcp::acceptor listener_;
   asio::steady_timer timer_;
-  size_t most_connections_;
+  size_t max_connections_;
   bool is_out_of_descriptors_ = false;
   std::list<std::shared_ptr<Connection>> connections_;
 };
 
 }  // namespace
 
-void serve_connections(Descriptor listener, const Responder& responder, size_t most_connections,
+void serve_connections(UniqueFd listener, const RequestHandlers& handlers, size_t max_connections,
                        const std::stop_token& stop) {
-  Acceptor(std::move(listener), responder, most_connections).run(stop);
+  Acceptor(std::move(listener), handlers, max_connections).run(stop);
 }
 
 }  // namespace braid

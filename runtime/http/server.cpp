@@ -11,9 +11,9 @@
 namespace braid {
 namespace {
 
-using Sequel = std::variant<Reply, BodyTaker>;
+using RouteResult = std::variant<Reply, BodyHandler>;
 
-constexpr size_t kLargestIgnoredBody = 64 << 10;
+constexpr size_t kMaxIgnoredBodyBytes = 64 << 10;
 
 // Trusted types make it an error for a script to turn text into markup.
 constexpr const char* kContentPolicy =
@@ -21,7 +21,7 @@ constexpr const char* kContentPolicy =
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'";
 
-Reply with_usual_headers(Reply reply) {
+Reply with_default_headers(Reply reply) {
   reply.headers.insert({{"Cache-Control", "no-store"},
                         {"Content-Security-Policy", kContentPolicy},
                         {"X-Content-Type-Options", "nosniff"}});
@@ -43,9 +43,9 @@ Listener listen_on_any_port(const std::string& host, int wanted_port) {
 // Finds a request's route, and guards it.
 class HttpServer::Router {
  public:
-  using Route = std::function<Sequel(const RequestHead&)>;
+  using Route = std::function<RouteResult(const RequestHead&)>;
 
-  Router(const std::string& host, int wanted_port, const Tokens& tokens, HttpOptions options)
+  Router(const std::string& host, int wanted_port, const AuthTokens& tokens, HttpOptions options)
       : listener_(listen_on_any_port(host, wanted_port)),
         access_(tokens, host),
         options_(std::move(options)) {
@@ -61,30 +61,30 @@ class HttpServer::Router {
     routes_[path] = {method, std::move(route)};
   }
 
-  std::optional<Reply> refusal_of(const RequestHead& head, bool changes,
-                                  size_t largest_body = kLargestIgnoredBody) const {
-    if (const std::optional<Refusal> refusal = access_.check(head.header, changes))
-      return options_.refusal(refusal->status, refusal->reason);
-    if (head.body_bytes.value_or(0) <= largest_body) return {};
-    return options_.refusal(413, concat("the body is over this route's limit of ",
-                                        with_commas(static_cast<int64_t>(largest_body)), " bytes"));
+  std::optional<Reply> check_request(const RequestHead& head, bool mutates,
+                                     size_t max_body = kMaxIgnoredBodyBytes) const {
+    if (const std::optional<HttpError> error = access_.check(head.header, mutates))
+      return options_.error(error->status, error->reason);
+    if (head.body_bytes.value_or(0) <= max_body) return {};
+    return options_.error(413, concat("the body is over this route's limit of ",
+                                      with_commas(static_cast<int64_t>(max_body)), " bytes"));
   }
 
-  Route guarded(Handler handler, bool changes) const {
-    return [this, changes, make_reply = std::move(handler)](const RequestHead& head) {
-      if (std::optional<Reply> refusal = refusal_of(head, changes)) return std::move(*refusal);
+  Route guarded(Handler handler, bool mutates) const {
+    return [this, mutates, make_reply = std::move(handler)](const RequestHead& head) {
+      if (std::optional<Reply> error = check_request(head, mutates)) return std::move(*error);
       Reply reply = make_reply();
       if (access_.check(head.header, /*changes=*/true)) reply.headers["Braid-Access"] = "read-only";
       return reply;
     };
   }
 
-  Route deferred(WorkHandler handler) const {
-    return [this, work = std::move(handler)](const RequestHead& head) -> Sequel {
-      if (std::optional<Reply> refusal = refusal_of(head, /*changes=*/true, kLargestBody))
-        return std::move(*refusal);
+  Route deferred(AsyncHandler handler) const {
+    return [this, work = std::move(handler)](const RequestHead& head) -> RouteResult {
+      if (std::optional<Reply> error = check_request(head, /*changes=*/true, kMaxBodyBytes))
+        return std::move(*error);
       if (!head.body_bytes)
-        return options_.refusal(411, "send the body in one piece, with a Content-Length");
+        return options_.error(411, "send the body in one piece, with a Content-Length");
       return std::bind_front(&Router::begin_work, this, std::cref(work));
     };
   }
@@ -93,9 +93,9 @@ class HttpServer::Router {
     serve_connections(std::move(listener_.socket),
                       {std::bind_front(&Router::answer, this),
                        [this](int status, const std::string& reason) {
-                         return with_usual_headers(options_.refusal(status, reason));
+                         return with_default_headers(options_.error(status, reason));
                        }},
-                      options_.most_connections, until);
+                      options_.max_connections, until);
   }
 
  private:
@@ -104,26 +104,26 @@ class HttpServer::Router {
     Route route;
   };
 
-  Sequel answer(const RequestHead& head) const {
+  RouteResult answer(const RequestHead& head) const {
     try {
-      Sequel sequel = dispatch(head);
-      if (Reply* const reply = std::get_if<Reply>(&sequel))
-        return with_usual_headers(std::move(*reply));
-      return sequel;
+      RouteResult result = dispatch(head);
+      if (Reply* const reply = std::get_if<Reply>(&result))
+        return with_default_headers(std::move(*reply));
+      return result;
     } catch (const std::exception&) {
       return failure("the server has failed");
     }
   }
 
-  Sequel dispatch(const RequestHead& head) const {
+  RouteResult dispatch(const RequestHead& head) const {
     const auto found = routes_.find(head.path);
     const std::string method = head.method == "HEAD" ? "GET" : head.method;
     if (found != routes_.end() && found->second.method == method) return found->second.route(head);
-    if (std::optional<Reply> refusal = refusal_of(head, /*changes=*/false, SIZE_MAX))
-      return std::move(*refusal);
+    if (std::optional<Reply> error = check_request(head, /*changes=*/false, SIZE_MAX))
+      return std::move(*error);
     if (found == routes_.end())
-      return options_.refusal(404, "no such route. There are: " + list_of_routes());
-    Reply reply = options_.refusal(405, "this route takes " + found->second.method);
+      return options_.error(404, "no such route. There are: " + list_of_routes());
+    Reply reply = options_.error(405, "this route takes " + found->second.method);
     reply.headers["Allow"] = found->second.method;
     return reply;
   }
@@ -135,34 +135,35 @@ class HttpServer::Router {
     return join(names, ", ");
   }
 
-  PendingReply begin_work(const WorkHandler& work, std::string body, const Wake& wake) const {
+  AsyncReply begin_work(const AsyncHandler& work, std::string body, const Waker& wake) const {
     try {
-      return [this, pending = work(std::move(body), wake)] { return look_for_reply(pending); };
+      return [this, pending = work(std::move(body), wake)] { return poll_reply(pending); };
     } catch (const std::exception& error) {
       return [reply = failure(error.what())] { return reply; };
     }
   }
 
-  std::optional<Reply> look_for_reply(const PendingReply& pending) const {
+  std::optional<Reply> poll_reply(const AsyncReply& pending) const {
     try {
       std::optional<Reply> reply = pending();
-      return reply ? std::optional(with_usual_headers(std::move(*reply))) : std::nullopt;
+      return reply ? std::optional(with_default_headers(std::move(*reply))) : std::nullopt;
     } catch (const std::exception& error) {
       return failure(error.what());
     }
   }
 
   Reply failure(const std::string& reason) const {
-    return with_usual_headers(options_.refusal(500, reason));
+    return with_default_headers(options_.error(500, reason));
   }
 
   Listener listener_;
-  Access access_;
+  AccessControl access_;
   HttpOptions options_;
   std::map<std::string, Entry> routes_;  // by path
 };
 
-HttpServer::HttpServer(const std::string& host, int port, const Tokens& tokens, HttpOptions options)
+HttpServer::HttpServer(const std::string& host, int port, const AuthTokens& tokens,
+                       HttpOptions options)
     : router_(std::make_unique<Router>(host, port, tokens, std::move(options))) {}
 
 HttpServer::~HttpServer() = default;
@@ -176,22 +177,22 @@ std::string HttpServer::url() const {
   return concat("http://", host, ':', port());
 }
 
-void HttpServer::add_query(const std::string& path, Handler handler) {
+void HttpServer::add_get(const std::string& path, Handler handler) {
   router_->add("GET", path, router_->guarded(std::move(handler), /*changes=*/false));
 }
 
-void HttpServer::add_command(const std::string& path, Handler handler) {
+void HttpServer::add_post(const std::string& path, Handler handler) {
   router_->add("POST", path, router_->guarded(std::move(handler), /*changes=*/true));
 }
 
-void HttpServer::add_work(const std::string& path, WorkHandler handler) {
+void HttpServer::add_async_post(const std::string& path, AsyncHandler handler) {
   router_->add("POST", path, router_->deferred(std::move(handler)));
 }
 
-void HttpServer::add_command_by_get(const std::string& path, const std::string& page,
-                                    Handler handler) {
+void HttpServer::add_mutating_get(const std::string& path, const std::string& page,
+                                  Handler handler) {
   const auto run = router_->guarded(std::move(handler), /*changes=*/true);
-  router_->add("GET", path, [run, page](const RequestHead& head) -> Sequel {
+  router_->add("GET", path, [run, page](const RequestHead& head) -> RouteResult {
     if (head.method == "HEAD" || is_from_browser(head.header))
       return Reply{.status = 302, .headers = {{"Location", page}}};
     return run(head);
@@ -200,9 +201,9 @@ void HttpServer::add_command_by_get(const std::string& path, const std::string& 
 
 void HttpServer::add_page(const std::string& path, std::string_view html) {
   router_->add("GET", path, [this, html](const RequestHead& head) {
-    const std::optional<Reply> refusal = router_->refusal_of(head, /*changes=*/false);
-    if (refusal && refusal->status != 401) return *refusal;
-    return Reply{std::string(html), "text/html; charset=utf-8", refusal ? 401 : 200};
+    const std::optional<Reply> error = router_->check_request(head, /*changes=*/false);
+    if (error && error->status != 401) return *error;
+    return Reply{std::string(html), "text/html; charset=utf-8", error ? 401 : 200};
   });
 }
 

@@ -8,15 +8,15 @@ namespace {
 
 struct PreparedPair {
   const Corpus* corpus;
-  const DataNote* note;
+  const DataMetadata* metadata;
 
   bool has_its_tokenizer() const {
     std::error_code ignored;
-    return std::filesystem::is_directory(note->tokenizer_folder, ignored);
+    return std::filesystem::is_directory(metadata->tokenizer_folder, ignored);
   }
-  Tokenizer tokenizer() const { return Tokenizer::in_folder(note->tokenizer_folder); }
+  Tokenizer tokenizer() const { return Tokenizer::in_folder(metadata->tokenizer_folder); }
   std::string text() const {
-    return concat(corpus->subject(), " was made with the tokenizer ", note->tokenizer_name);
+    return concat(corpus->subject(), " was made with the tokenizer ", metadata->tokenizer_name);
   }
 };
 
@@ -26,13 +26,14 @@ std::vector<PreparedPair> prepared_pairs(const Datasets& data) {
   std::vector<PreparedPair> pairs;
   for (const Corpus& corpus : data.corpora()) {
     for (const TokenFile& file : corpus.files()) {
-      const std::optional<DataNote>& note = file.data().note;
-      if (!note) continue;
-      const auto [place, is_new] = places.emplace(note->vocabulary_digest, pairs.size());
-      if (is_new) pairs.push_back({&corpus, &*note});
+      const std::optional<DataMetadata>& metadata = file.data().metadata;
+      if (!metadata) continue;
+      const auto [place, is_new] = places.emplace(metadata->vocabulary_digest, pairs.size());
+      if (is_new) pairs.push_back({&corpus, &*metadata});
       PreparedPair& chosen = pairs[place->second];
-      const PreparedPair pair{&corpus, &*note};
-      const bool is_better = note->has_mask && !chosen.note->has_mask && pair.has_its_tokenizer();
+      const PreparedPair pair{&corpus, &*metadata};
+      const bool is_better =
+          metadata->has_mask && !chosen.metadata->has_mask && pair.has_its_tokenizer();
       if (is_better || !chosen.has_its_tokenizer()) chosen = pair;
     }
   }
@@ -48,8 +49,8 @@ const Corpus* first_in_format(const Datasets& data, DataFormat format) {
 Tokenizer tokenizer_of(const Datasets& data, std::optional<int64_t> fresh_vocab) {
   std::optional<PreparedPair> largest;
   for (const PreparedPair& pair : prepared_pairs(data)) {
-    const int64_t size = largest ? largest->note->vocabulary_size : 0;
-    if (pair.has_its_tokenizer() && pair.note->vocabulary_size > size) largest = pair;
+    const int64_t size = largest ? largest->metadata->vocabulary_size : 0;
+    if (pair.has_its_tokenizer() && pair.metadata->vocabulary_size > size) largest = pair;
   }
   if (largest) return largest->tokenizer();
   const auto texts = std::ranges::count(data.corpora(), DataFormat::text, &Corpus::format);
@@ -64,8 +65,8 @@ std::vector<std::pair<PreparedPair, const TokenFile*>> conversations_in(const Da
     if (data.training().blend.share_of(i) == 0) continue;
     const Corpus& corpus = data.training().sources[i].samples->corpus();
     for (const TokenFile& file : corpus.files()) {
-      const std::optional<DataNote>& note = file.data().note;
-      if (note && note->has_mask) found.push_back({{&corpus, &*note}, &file});
+      const std::optional<DataMetadata>& metadata = file.data().metadata;
+      if (metadata && metadata->has_mask) found.push_back({{&corpus, &*metadata}, &file});
     }
   }
   return found;
@@ -73,9 +74,9 @@ std::vector<std::pair<PreparedPair, const TokenFile*>> conversations_in(const Da
 
 // The tokenizers of those that have a template, by the template, the first one's first.
 std::vector<std::pair<PreparedPair, Tokenizer>> templates_in(const Datasets& data) {
-  constexpr size_t kMostCompared = 16;
+  constexpr size_t kMaxCompared = 16;
   std::vector<std::pair<PreparedPair, Tokenizer>> found;
-  for (const auto& [pair, file] : conversations_in(data) | std::views::take(kMostCompared)) {
+  for (const auto& [pair, file] : conversations_in(data) | std::views::take(kMaxCompared)) {
     Tokenizer tokenizer = pair.tokenizer();
     const std::string text = tokenizer.chat_templates();
     const auto has_it = [&](const auto& known) { return known.second.chat_templates() == text; };
@@ -87,8 +88,8 @@ std::vector<std::pair<PreparedPair, Tokenizer>> templates_in(const Datasets& dat
 
 // For a note that lists none: the added tokens that end the file's first answers.
 std::vector<int64_t> first_answers_ends(const TokenFile& file, const Tokenizer& tokenizer) {
-  constexpr int64_t kMostScanned = 1 << 20;
-  std::vector<int64_t> labels(std::min(file.size(), kMostScanned));
+  constexpr int64_t kMaxScanned = 1 << 20;
+  std::vector<int64_t> labels(std::min(file.size(), kMaxScanned));
   file.read(0, labels);
   file.mask(0, labels);
   if (std::ssize(labels) == file.size()) labels.push_back(kMaskedLabel);
@@ -109,8 +110,9 @@ std::vector<int64_t> first_answers_ends(const TokenFile& file, const Tokenizer& 
 // Texts may have been given another end than the model had.
 void add_end_of_texts(Tokenizer& tokenizer, const Tokenizer& of_data, const Datasets& data) {
   const auto has_texts = [](const SampleOrder::Source& source) {
-    const std::optional<DataNote>& note = source.samples->corpus().files().front().data().note;
-    return note && !note->has_mask;
+    const std::optional<DataMetadata>& metadata =
+        source.samples->corpus().files().front().data().metadata;
+    return metadata && !metadata->has_mask;
   };
   if (std::ranges::none_of(data.training().sources, has_texts)) return;
   for (const int64_t end : of_data.special_tokens("eos_token_id")) {
@@ -140,7 +142,7 @@ Tokenizer tokenizer_of_run(const Tokenizer& weights, const Tokenizer& chosen, co
   add_end_of_texts(tokenizer, of_data, data);
   const auto conversations = conversations_in(data);
   for (const auto& [pair, file] : std::views::reverse(conversations)) {
-    const std::optional<std::vector<int64_t>>& listed = pair.note->stop_tokens;
+    const std::optional<std::vector<int64_t>>& listed = pair.metadata->stop_tokens;
     tokenizer.add_stop_tokens(listed ? *listed : first_answers_ends(*file, tokenizer));
   }
   return tokenizer;
@@ -160,47 +162,48 @@ void check_tokenizer(const Datasets& data, const Tokenizer& model) {
   }
   for (const PreparedPair& pair : pairs) {
     if (const std::optional<std::string> how = pair.tokenizer().conflict_with(model)) {
-      const char* mend = pair.corpus->raw_files().empty()
-                             ? "Give the raw files instead, or run prepare_data.py again with the "
-                               "model as --tokenizer"
-                             : "Remove model.tokenizer, or give data.special_tokens in the order "
-                               "that the model has them";
-      throw InputError(pair.text(), ", which is not the model's: ", *how, ". ", mend);
+      const char* remedy =
+          pair.corpus->raw_files().empty()
+              ? "Give the raw files instead, or run prepare_data.py again with the "
+                "model as --tokenizer"
+              : "Remove model.tokenizer, or give data.special_tokens in the order "
+                "that the model has them";
+      throw InputError(pair.text(), ", which is not the model's: ", *how, ". ", remedy);
     }
   }
 }
 
-std::vector<std::string> tokenizer_doubts(const Datasets& data, const Tokenizer& model,
-                                          int64_t vocab) {
-  std::vector<std::string> doubts;
+std::vector<std::string> tokenizer_warnings(const Datasets& data, const Tokenizer& model,
+                                            int64_t vocab) {
+  std::vector<std::string> warnings;
   const Corpus* text = first_in_format(data, DataFormat::text);
   if (text != nullptr && !model.is_of_bytes(vocab)) {
-    doubts.push_back(concat(text->subject(), " is read as a token for each byte, ",
-                            model.has_vocabulary()
-                                ? "and not through the model's tokenizer, for its \"format\""
-                                : "since there is no tokenizer; model.tokenizer can give one"));
+    warnings.push_back(concat(text->subject(), " is read as a token for each byte, ",
+                              model.has_vocabulary()
+                                  ? "and not through the model's tokenizer, for its \"format\""
+                                  : "since there is no tokenizer; model.tokenizer can give one"));
   }
   if (const auto templates = templates_in(data); templates.size() > 1) {
-    doubts.push_back(
+    warnings.push_back(
         concat(templates[1].first.corpus->subject(), " has another chat template than ",
                templates[0].first.corpus->subject(), ", whose template the model carries"));
   }
-  if (!model.has_vocabulary()) return doubts;
+  if (!model.has_vocabulary()) return warnings;
   for (const PreparedPair& pair : prepared_pairs(data)) {
     if (pair.has_its_tokenizer()) continue;
-    doubts.push_back(concat(pair.text(), ", which cannot be compared with the model's, since '",
-                            pair.note->tokenizer_folder, "' is missing"));
+    warnings.push_back(concat(pair.text(), ", which cannot be compared with the model's, since '",
+                              pair.metadata->tokenizer_folder, "' is missing"));
   }
-  const auto doubt_shards = [&](DataFormat format, int64_t id, std::string_view token,
+  const auto check_shards = [&](DataFormat format, int64_t id, std::string_view token,
                                 const char* name) {
     const Corpus* shards = first_in_format(data, format);
     if (shards == nullptr || model.vocabulary()[id].text == token) return;
-    doubts.push_back(concat(shards->subject(), " has llm.c's header for ", name,
-                            "'s tokens, and the model's tokenizer is another"));
+    warnings.push_back(concat(shards->subject(), " has llm.c's header for ", name,
+                              "'s tokens, and the model's tokenizer is another"));
   };
-  doubt_shards(DataFormat::gpt2_shard, kGpt2EndOfText, "<|endoftext|>", "GPT-2");
-  doubt_shards(DataFormat::llama3_shard, kLlama3BeginOfText, "<|begin_of_text|>", "Llama 3");
-  return doubts;
+  check_shards(DataFormat::gpt2_shard, kGpt2EndOfText, "<|endoftext|>", "GPT-2");
+  check_shards(DataFormat::llama3_shard, kLlama3BeginOfText, "<|begin_of_text|>", "Llama 3");
+  return warnings;
 }
 
 }  // namespace braid

@@ -17,7 +17,7 @@ Tokenizer tokenizer_of_run(const Tokenizer& weights, const Tokenizer& chosen, co
 void check_tokenizer(const Datasets& data, const Tokenizer& model);
 
 // What may be amiss, but cannot be shown to be.
-std::vector<std::string> tokenizer_doubts(const Datasets& data, const Tokenizer& model,
-                                          int64_t vocab);
+std::vector<std::string> tokenizer_warnings(const Datasets& data, const Tokenizer& model,
+                                            int64_t vocab);
 
 }  // namespace braid

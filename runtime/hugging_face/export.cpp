@@ -7,7 +7,7 @@
 
 #include "runtime/hugging_face/export_tokenizer.h"
 #include "runtime/hugging_face/model_config.h"
-#include "runtime/hugging_face/names.h"
+#include "runtime/hugging_face/tensor_names.h"
 #include "utils/output_file.h"
 
 namespace braid {
@@ -26,8 +26,8 @@ class Destination {
         throw InputError("'", folder_.string(), "' is not empty (it has ", item.filename().string(),
                          "), and an export replaces nothing. Give a new folder");
       }
-      remove_all(workplace());
-      create_directory(workplace());
+      remove_all(staging_folder());
+      create_directory(staging_folder());
     } catch (const std::system_error& error) {
       throw InputError("cannot write in '", folder_.string(), "': ", error.code().message());
     }
@@ -37,12 +37,12 @@ class Destination {
 
   ~Destination() {
     std::error_code ignored;
-    remove_all(workplace(), ignored);
+    remove_all(staging_folder(), ignored);
     if (is_new_) remove(folder_, ignored);  // which it does only if that is empty
   }
 
   std::filesystem::path add(const std::string& name) {
-    std::filesystem::path file = workplace() / name;
+    std::filesystem::path file = staging_folder() / name;
     create_directories(file.parent_path());
     names_.push_back(*std::filesystem::path(name).begin());
     return file;
@@ -50,12 +50,12 @@ class Destination {
 
   // In the order in which they were added.
   void publish() const {
-    for (const std::string& name : names_) rename(workplace() / name, folder_ / name);
+    for (const std::string& name : names_) rename(staging_folder() / name, folder_ / name);
     sync_folder(folder_);
   }
 
  private:
-  std::filesystem::path workplace() const { return folder_ / kUnfinishedName; }
+  std::filesystem::path staging_folder() const { return folder_ / kUnfinishedName; }
 
   std::filesystem::path folder_;
   bool is_new_ = false;
@@ -136,8 +136,8 @@ std::string torch_name(c10::ScalarType dtype) {
 
 ExportSummary export_model(const SavedModel& saved, const std::filesystem::path& folder,
                            const ExportOptions& options) {
-  if (const std::optional<std::string> obstacle = export_obstacle(saved.model)) {
-    throw InputError("this model cannot be exported: ", *obstacle);
+  if (const std::optional<std::string> reason = export_error(saved.model)) {
+    throw InputError("this model cannot be exported: ", *reason);
   }
   TensorReader reader(saved.manifest.index);
   reader.open_all_files();

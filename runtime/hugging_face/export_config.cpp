@@ -1,7 +1,7 @@
 #include "runtime/config/keys.h"
 #include "runtime/config/load.h"
+#include "runtime/hugging_face/key_mappings.h"
 #include "runtime/hugging_face/model_config.h"
-#include "runtime/hugging_face/spellings.h"
 #include "utils/error.h"
 
 namespace braid {
@@ -25,7 +25,8 @@ Json own_config(const ModelConfig& model, const std::string& dtype, const Sorted
             {"model_type", section.at("family")},
             {"dtype", dtype},
             {"torch_dtype", dtype}};
-  for (const Spelling& key : spellings_of(model.family)) json[key.theirs] = section.at(key.ours);
+  for (const KeyMapping& key : key_mappings_of(model.family))
+    json[key.theirs] = section.at(key.ours);
   for (const char* token : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
     const SortedJson id = origin.value(token, SortedJson());
     // transformers cannot build a table whose pad token is outside it.
@@ -66,7 +67,7 @@ Json merged_config(const Json& own, const SortedJson& origin) {
 
 }  // namespace
 
-std::optional<std::string> export_obstacle(const ModelConfig& model) {
+std::optional<std::string> export_error(const ModelConfig& model) {
   const Architecture shape(model, 1);
   if (model.family == Family::gpt2 && shape.kv_heads != shape.heads) {
     return "transformers' gpt2 has no model.kv_heads other than model.heads";

@@ -37,7 +37,7 @@ void name_plain_class(const Tokenizer& tokenizer, SortedJson& settings) {
 }
 
 // Version 4 fails on the list that 5 writes.
-void respell_extra_tokens(SortedJson& settings) {
+void convert_extra_tokens(SortedJson& settings) {
   const SortedJson extra = settings.value("extra_special_tokens", SortedJson());
   if (!extra.is_array()) return;
   settings.erase("extra_special_tokens");
@@ -76,9 +76,9 @@ void add_stop_tokens(const Tokenizer& tokenizer, std::map<std::string, std::stri
   files[kGenerationName] = generation.dump(2) + '\n';
 }
 
-void settle_settings(const Tokenizer& tokenizer, const std::string& model_type,
-                     std::map<std::string, std::string>& files) {
-  if (files.contains(kTokenizerConfigName) && json_flaw(files.at(kTokenizerConfigName))) return;
+void update_tokenizer_config(const Tokenizer& tokenizer, const std::string& model_type,
+                             std::map<std::string, std::string>& files) {
+  if (files.contains(kTokenizerConfigName) && json_error(files.at(kTokenizerConfigName))) return;
   const SortedJson before = tokenizer.object_in(kTokenizerConfigName);
   SortedJson settings = before;
   const SortedJson origin = tokenizer.object_in(kModelConfigName).value("model_type", SortedJson());
@@ -88,7 +88,7 @@ void settle_settings(const Tokenizer& tokenizer, const std::string& model_type,
     // transformers would go by the model's type, which is now another.
     settings["tokenizer_class"] = origin == "gpt2" ? "GPT2Tokenizer" : kPlainTokenizerClass;
   }
-  respell_extra_tokens(settings);
+  convert_extra_tokens(settings);
   if (const std::optional<std::string> eos = new_eos_token(tokenizer, settings)) {
     settings["eos_token"] = *eos;
     if (SortedJson older = tokenizer.object_in(kSpecialTokensName); older.contains("eos_token")) {
@@ -110,7 +110,7 @@ std::map<std::string, std::string> exported_files(const Tokenizer& tokenizer,
            (!tokenizer.has_vocabulary() && file.first != kGenerationName);
   });
   add_stop_tokens(tokenizer, files);
-  if (tokenizer.has_vocabulary()) settle_settings(tokenizer, model_type, files);
+  if (tokenizer.has_vocabulary()) update_tokenizer_config(tokenizer, model_type, files);
   return files;
 }
 

@@ -58,8 +58,8 @@ HelperProcess::HelperProcess(const std::string& task, std::string purpose)
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
     throw std::system_error(errno, std::generic_category(), "socketpair");
-  socket_ = Descriptor(ends[0]);
-  const Descriptor helpers_end(ends[1]);
+  socket_ = UniqueFd(ends[0]);
+  const UniqueFd helpers_end(ends[1]);
   const std::filesystem::path script = helper_script();
   const std::string python = python_for(script);
   if (const int error = spawn(pid_, {python, script, task, purpose_}, helpers_end.get())) {

@@ -5,7 +5,7 @@
 #include <functional>
 
 #include "runtime/config/json_text.h"
-#include "utils/descriptor.h"
+#include "utils/unique_fd.h"
 
 namespace braid {
 
@@ -33,7 +33,7 @@ class HelperProcess {
 
  private:
   std::string purpose_;
-  Descriptor socket_;
+  UniqueFd socket_;
   pid_t pid_ = 0;
   std::string unread_;
 };

@@ -28,18 +28,18 @@ bool has_form_of_hub_name(std::string_view name) {
          is_part_of_hub_name(model.substr(slash + 1));
 }
 
-Json ask_hub(const std::string& name, HubPart part, Journal* journal) {
+Json ask_hub(const std::string& name, HubPart part, FlightRecorder* recorder) {
   constexpr std::array kParts{"cached", "tokenizer", "weights"};
   const Json request{{"name", name}, {"part", kParts.at(static_cast<size_t>(part))}};
   std::optional<std::filesystem::path> answer;
   if (const auto shared = environment_variable(kLauncherFolderVariable))
     answer = std::filesystem::path(*shared) / ("hub-" + checksum_of(json_text(request)));
-  WorkLock lock(answer ? std::optional(beside(*answer, ".lock")) : std::nullopt,
-                concat("downloading '", name, "'"), journal);
+  WorkLock lock(answer ? std::optional(sibling_path(*answer, ".lock")) : std::nullopt,
+                concat("downloading '", name, "'"), recorder);
   if (answer && is_present(*answer)) return read_json_file(*answer, "the Hub's answer");
   Json reply = run_helper("hub", concat("'", name, "' is no folder here, and the Hub's client"),
                           request, std::bind_front(&WorkLock::advance, &lock));
-  if (answer && lock.is_exclusive()) replace_file(*answer, json_text(reply));
+  if (answer && lock.is_exclusive()) write_atomically(*answer, json_text(reply));
   return reply;
 }
 
@@ -59,9 +59,9 @@ bool is_pinned(const std::string& name) {
 }
 
 Snapshot fetch_snapshot(const std::string& name, HubPart part, std::string_view role,
-                        Journal* journal) {
+                        FlightRecorder* recorder) {
   try {
-    const Json reply = ask_hub(name, part, journal);
+    const Json reply = ask_hub(name, part, recorder);
     const std::string folder = reply.at("folder");
     const std::string commit = std::filesystem::path(folder).filename();
     return {is_pinned(name) ? name : concat(name, '@', commit), folder, reply.at("has_weights")};

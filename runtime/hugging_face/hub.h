@@ -7,7 +7,7 @@
 // Models on the Hugging Face Hub, which are named as ORG/NAME or ORG/NAME@REVISION.
 namespace braid {
 
-class Journal;
+class FlightRecorder;
 
 // Whether it has that form, and is not meant as a path: without a revision, not even its first part
 // may be a folder here.
@@ -27,9 +27,9 @@ struct Snapshot {
 };
 
 // Downloads what the cache lacks. Under braidrun, one rank of each node asks the Hub for all.
-// Throws InputError, which starts with `role`. `journal` may be null.
+// Throws InputError, which starts with `role`. `flight_recorder` may be null.
 Snapshot fetch_snapshot(const std::string& name, HubPart part, std::string_view role,
-                        Journal* journal = nullptr);
+                        FlightRecorder* recorder = nullptr);
 
 // For a folder, or a name on the Hub.
 std::string folder_named(const std::string& name, HubPart part, std::string_view role);

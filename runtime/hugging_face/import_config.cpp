@@ -4,8 +4,8 @@
 #include "runtime/config/keys.h"
 #include "runtime/config/value_types.h"
 #include "runtime/hugging_face/hub.h"
+#include "runtime/hugging_face/key_mappings.h"
 #include "runtime/hugging_face/model_config.h"
-#include "runtime/hugging_face/spellings.h"
 #include "utils/files.h"
 #include "utils/input_file.h"
 
@@ -13,7 +13,7 @@ namespace braid {
 namespace {
 
 constexpr int64_t kLargestModelConfig = 1 << 20;
-constexpr double kMostListedLayers = 1 << 16;  // more than model.layers admits
+constexpr double kMaxListedLayers = 1 << 16;  // more than model.layers admits
 constexpr const char* kAttentionDropout = "dropout inside attention";
 constexpr const char* kOriginalPositions = "original_max_position_embeddings";
 
@@ -28,8 +28,8 @@ class ConfigImporter {
     const Family family = read_family();
     accept("quantization_config", {nullptr}, "Give the model's unquantized weights");
     accept("is_causal", {true, nullptr});
-    for (const Spelling& key : spellings_of(family)) {
-      set(key.ours, key.theirs, json_.value(key.theirs, key.usual));
+    for (const KeyMapping& key : key_mappings_of(family)) {
+      set(key.ours, key.theirs, json_.value(key.theirs, key.default_value));
     }
     read_end_of_text();
     if (family == Family::gpt2) {
@@ -42,7 +42,7 @@ class ConfigImporter {
       drop_noise("attention_dropout", 0, kAttentionDropout);
     }
     if (family == Family::mixtral) drop_noise("router_jitter_noise", 0, "noise in its routers");
-    if (is_mixture(family)) read_expert_count();
+    if (is_moe(family)) read_expert_count();
     if (family == Family::qwen3_moe) read_dense_layers();
     reset_other_families_keys();
     return result_;
@@ -63,11 +63,11 @@ class ConfigImporter {
 
   // So that nothing stays of a model that this one replaces.
   void reset_other_families_keys() {
-    const Json usual = config_json({}).at("model");
+    const Json default_value = config_json({}).at("model");
     for (const char* key : {"kv_heads", "head_dim", "rope_theta", "rope_scaling", "attention_bias",
                             "mlp_bias", "pad_token", "experts", "experts_per_token", "balance_loss",
                             "normalize_routing", "dense_layers", "dense_ffn"}) {
-      entry(key, usual.at(key));
+      entry(key, default_value.at(key));
     }
   }
 
@@ -78,12 +78,12 @@ class ConfigImporter {
 
   // The first of `known` is what transformers takes if the key is absent.
   void accept(const std::string& key, const std::vector<Json>& known,
-              const std::string& mend = "") const {
+              const std::string& remedy = "") const {
     const Json value = json_.value(key, known.front());
     if (std::ranges::count(known, value) > 0) return;
     refuse(key, value,
-           concat("Braid computes only with ", json_text(known.front()), mend.empty() ? "" : ". ",
-                  mend));
+           concat("Braid computes only with ", json_text(known.front()), remedy.empty() ? "" : ". ",
+                  remedy));
   }
 
   double number(const std::string& key, const Json& value) const {
@@ -119,13 +119,13 @@ class ConfigImporter {
     drop_noise("attn_pdrop", 0.1, kAttentionDropout);
     ImportedKey& dropout = entry("dropout");
     if (const Json rate = json_.value("embd_pdrop", Json(0.1)); rate != dropout.value) {
-      dropout.doubt = concat("embd_pdrop is ", json_text(rate), " and resid_pdrop is ",
-                             json_text(dropout.value), ", but Braid has one rate for both");
+      dropout.ambiguity = concat("embd_pdrop is ", json_text(rate), " and resid_pdrop is ",
+                                 json_text(dropout.value), ", but Braid has one rate for both");
     }
   }
 
-  void drop_noise(const std::string& key, const Json& usual, const char* lacking) {
-    const Json rate = json_.value(key, usual);
+  void drop_noise(const std::string& key, const Json& default_value, const char* lacking) {
+    const Json rate = json_.value(key, default_value);
     if (!is_truthy(rate)) return;
     result_.notices.push_back(concat(key, " (", json_text(rate), ") of ", result_.file,
                                      " is turned off: Braid has no ", lacking));
@@ -166,7 +166,7 @@ class ConfigImporter {
     if (!step.is_number_unsigned() || step == 0)
       refuse("decoder_sparse_step", step, "must be a positive integer");
     const double layers = number("num_hidden_layers", entry("layers").value);
-    const auto count = static_cast<uint64_t>(std::clamp(layers, 0.0, kMostListedLayers));
+    const auto count = static_cast<uint64_t>(std::clamp(layers, 0.0, kMaxListedLayers));
     const std::set<Json> named(listed.begin(), listed.end());
     Json dense = Json::array();
     for (uint64_t i = 0; i < count; ++i) {
@@ -201,8 +201,8 @@ class ConfigImporter {
     if (!rope.is_object() || std::any_of(rope.begin(), rope.end(), is_nested)) {
       refuse(key, rope, "must be one object, for all the layers");
     }
-    const auto inner_or_outer = [&](const char* name, const Json& usual) {
-      return rope.value(name, json_.value(name, usual));
+    const auto inner_or_outer = [&](const char* name, const Json& default_value) {
+      return rope.value(name, json_.value(name, default_value));
     };
     set("rope_theta", "rope_theta", inner_or_outer("rope_theta", nullptr));
     const Json type = rope.value("rope_type", rope.value("type", Json("default")));
@@ -228,7 +228,7 @@ class ConfigImporter {
                        number(kOriginalPositions, rope.at(kOriginalPositions));
     }
     const auto amplitude = [&](const char* weight) {
-      return yarn_amplitude(number("factor", rope.at("factor")), number(weight, rope.at(weight)));
+      return yarn_mscale(number("factor", rope.at("factor")), number(weight, rope.at(weight)));
     };
     const bool weighted = is_truthy(rope["mscale"]) && is_truthy(rope["mscale_all_dim"]);
     if (weighted && rope["attention_factor"].is_null()) {

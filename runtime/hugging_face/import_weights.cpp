@@ -4,7 +4,7 @@
 
 #include "runtime/checkpoint/safetensors.h"
 #include "runtime/checkpoint/untrusted_json.h"
-#include "runtime/hugging_face/names.h"
+#include "runtime/hugging_face/tensor_names.h"
 
 namespace braid {
 namespace {
@@ -14,7 +14,7 @@ constexpr int64_t kChunkBytes = 1 << 20;
 
 struct FoundTensor {
   size_t file;
-  SafetensorsFile::Located located;
+  SafetensorsFile::LocatedTensor located;
 };
 
 // By name, without the prefix that a model which was saved without its head lacks.

@@ -11,10 +11,10 @@ namespace braid {
 inline constexpr const char* kModelConfigName = "config.json";
 
 struct ImportedKey {
-  std::string name;   // Braid's
-  std::string alias;  // the file's
-  Json value;         // not yet checked
-  std::string doubt;  // if not empty: why the user must choose this key's value
+  std::string name;       // Braid's
+  std::string alias;      // the file's
+  Json value;             // not yet checked
+  std::string ambiguity;  // if not empty: why the user must choose this key's value
 };
 
 struct ImportedConfig {
@@ -29,7 +29,7 @@ ImportedConfig import_config(const std::filesystem::path& place, std::string_vie
 ImportedConfig import_config_json(const Json& config, const std::string& file);
 
 // Why transformers has no such model, if it has none. `model` is resolved.
-std::optional<std::string> export_obstacle(const ModelConfig& model);
+std::optional<std::string> export_error(const ModelConfig& model);
 
 // In the spellings of both transformers 4 and 5. `dtype` is torch's name for it, and `origin` is
 // the config.json that the model came with, of which it keeps every key that training left true.

@@ -252,7 +252,7 @@ bool Tokenizer::is_of_bytes(int64_t vocab) const {
 
 SortedJson Tokenizer::object_in(const std::string& name) const {
   const auto file = files.find(name);
-  if (file == files.end() || json_flaw(file->second)) return SortedJson::object();
+  if (file == files.end() || json_error(file->second)) return SortedJson::object();
   const SortedJson json = SortedJson::parse(file->second, nullptr, true, /*ignore_comments=*/true);
   return json.is_object() ? json : SortedJson::object();
 }

@@ -2,9 +2,9 @@
 
 #include <functional>
 
-#include "runtime/inference/codec.h"
 #include "runtime/inference/prefix_cache.h"
 #include "runtime/inference/sampling.h"
+#include "runtime/inference/text_codec.h"
 
 namespace braid {
 
@@ -13,11 +13,11 @@ class Conversation {
  public:
   struct Options {
     std::optional<std::string> system;
-    Sampling sampling;
+    SamplingParams sampling;
     int64_t max_tokens = INT64_MAX;  // of an answer
   };
 
-  enum class Ending : uint8_t {
+  enum class FinishReason : uint8_t {
     stop,
     interrupted,
     max_tokens,
@@ -26,23 +26,23 @@ class Conversation {
   };
 
   // Is called after each token, with the text that is new. Returns whether to go on.
-  using Show = std::function<bool(const std::string& text)>;
+  using OnText = std::function<bool(const std::string& text)>;
 
   // The decoder and the codec must outlive it.
-  Conversation(Decoder& decoder, Codec& codec, Options options);
+  Conversation(Decoder& decoder, TextCodec& codec, Options options);
 
   // Throws as the codec does, and then forgets the turn.
-  Ending answer(const std::string& question, const Show& show);
+  FinishReason answer(const std::string& question, const OnText& on_text);
 
   // Forgets all but the system message.
-  void start_afresh();
+  void reset();
 
  private:
-  Ending draw(TokenIds tokens, const Show& show);
+  FinishReason generate(TokenIds tokens, const OnText& on_text);
 
-  Codec& codec_;
+  TextCodec& codec_;
   Options options_;
-  int64_t context_;
+  int64_t max_model_len_;
   PrefixCache cache_;
   Json messages_;
 };

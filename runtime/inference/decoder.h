@@ -3,7 +3,7 @@
 #include <deque>
 #include <span>
 
-#include "kernels/tuned/verifier.h"
+#include "kernels/tuned/kernel_verifier.h"
 #include "runtime/model/block.h"
 #include "runtime/model/embedding.h"
 
@@ -13,8 +13,8 @@ namespace braid {
 class Decoder {
  public:
   // Tokens that continue a text.
-  struct Piece {
-    at::Tensor cache;                 // from new_cache(), with room for them
+  struct TokenChunk {
+    at::Tensor cache;                 // from new_kv_cache(), with room for them
     int64_t past;                     // how many tokens of the text it holds already
     std::span<const int64_t> tokens;  // at least one
     int64_t rows;                     // logits are wanted after each of the last so many
@@ -29,28 +29,28 @@ class Decoder {
   int64_t vocab() const { return output_.placement().shape.front(); }
 
   // The most tokens in a text: the model's sequence_length.
-  int64_t context() const { return longest_text_; }
+  int64_t max_model_len() const { return max_model_len_; }
 
   // Room for the keys and values of one text.
-  at::Tensor new_cache(int64_t tokens) const;
+  at::Tensor new_kv_cache(int64_t tokens) const;
 
   // `cache`, which may be undefined, or a copy of it with room for `tokens`. Copies double in size,
-  // up to `most`, so that a text holds little more memory than it needs.
-  at::Tensor grown_cache(const at::Tensor& cache, int64_t tokens, int64_t most) const;
+  // up to `limit`, so that a text holds little more memory than it needs.
+  at::Tensor grow_kv_cache(const at::Tensor& cache, int64_t tokens, int64_t limit) const;
 
   // Reads the pieces, each of another text, in one pass, and adds them to their caches. Returns
   // their rows of logits, one after the other: float [rows, vocab] on the device.
-  at::Tensor extend(const std::vector<Piece>& pieces);
+  at::Tensor extend(const std::vector<TokenChunk>& chunks);
 
   struct Embedded {
-    at::Tensor tokens;  // [1, tokens, hidden]: their own rows
-    at::Tensor stream;  // the same with their positions', which is the first block's input
+    at::Tensor tokens;         // [1, tokens, hidden]: their own rows
+    at::Tensor hidden_states;  // the same with their positions', which is the first block's input
   };
   Embedded embed(std::span<const int64_t> text);
 
   // Float [vocab]: the logits after a whole text, which autograd can follow back to its stream.
   // The graph must not outlive the decoder.
-  at::Tensor next_logits(const at::Tensor& stream);
+  at::Tensor next_logits(const at::Tensor& hidden_states);
 
  private:
   at::Tensor ids_on_device(std::span<const int64_t> ids) const;
@@ -59,7 +59,7 @@ class Decoder {
   at::Tensor row_gradient(const at::Tensor& of_logits, const Norm::Saved& saved) const;
 
   Mesh mesh_;
-  std::unique_ptr<Verifier> verifier_;
+  std::unique_ptr<KernelVerifier> verifier_;
   GlobalMemoryBuffer scratch_;
   ParameterSet parameters_;
   LayerContext context_;
@@ -67,7 +67,7 @@ class Decoder {
   std::deque<Block> blocks_;
   Norm norm_;
   const Parameter& output_;
-  int64_t longest_text_;
+  int64_t max_model_len_;
   int64_t cache_width_;
 };
 

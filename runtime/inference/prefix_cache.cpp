@@ -5,16 +5,16 @@
 namespace braid {
 
 at::Tensor PrefixCache::logits_after(std::span<const int64_t> text) {
-  constexpr size_t kLongestPiece = 1024;  // bounds the activations' memory
+  constexpr size_t kMaxPrefillChunk = 1024;  // bounds the activations' memory
   // The last token is read in any case, for its logits.
   cached_.erase(std::ranges::mismatch(cached_, text.first(text.size() - 1)).in1, cached_.end());
-  cache_ = decoder_.grown_cache(cache_, std::ssize(text), decoder_.context());
+  cache_ = decoder_.grow_kv_cache(cache_, std::ssize(text), decoder_.max_model_len());
   at::Tensor logits;
   while (cached_.size() < text.size()) {
-    const auto piece =
-        text.subspan(cached_.size(), std::min(kLongestPiece, text.size() - cached_.size()));
-    logits = decoder_.extend({{cache_, std::ssize(cached_), piece, 1}});
-    cached_.insert(cached_.end(), piece.begin(), piece.end());
+    const auto chunk =
+        text.subspan(cached_.size(), std::min(kMaxPrefillChunk, text.size() - cached_.size()));
+    logits = decoder_.extend({{cache_, std::ssize(cached_), chunk, 1}});
+    cached_.insert(cached_.end(), chunk.begin(), chunk.end());
   }
   return logits[0].cpu();
 }

@@ -26,11 +26,11 @@ Attempt join_attempt(const Store& store, int rank, int world, double seconds);
 std::vector<RankProcess> processes_of(const Store& store, const std::vector<int>& ranks);
 
 // Returns when `world` ranks have called with this `point`, or after `seconds`.
-void meet_at(const Store& store, const std::string& point, int world, double seconds);
+void store_barrier(const Store& store, const std::string& point, int world, double seconds);
 
 std::string new_attempt_name();
 
 // How long a rank may take to reach main(), in which time it can show no progress.
-inline constexpr double kSecondsToJoin = 600;
+inline constexpr double kJoinTimeoutSeconds = 600;
 
 }  // namespace braid

@@ -15,10 +15,10 @@
 namespace braid {
 namespace {
 
-constexpr int kFirstVersionWithBf16 = 8;
+constexpr int kMinComputeCapability = 8;
 
 // Refuses `auto` or `cuda` where there is no GPU to use, unless that is as the user would expect.
-void check_going_without_gpu(DeviceChoice asked) {
+void check_cpu_fallback(DeviceChoice asked) {
   const bool has_gpu = !gpu_bus_ids().empty();
   if (asked == DeviceChoice::automatic && !has_gpu) return;
   const char* reason = "no GPU is visible (see nvidia-smi and CUDA_VISIBLE_DEVICES)";
@@ -67,12 +67,12 @@ void make_deterministic() {
 
 void resolve_device(TrainConfig& config) {
   const bool on_gpu = config.device != DeviceChoice::cpu && gpu_count() > 0;
-  if (!on_gpu && config.device != DeviceChoice::cpu) check_going_without_gpu(config.device);
+  if (!on_gpu && config.device != DeviceChoice::cpu) check_cpu_fallback(config.device);
   config.device = on_gpu ? DeviceChoice::cuda : DeviceChoice::cpu;
   if (config.precision == Precision::automatic) {
     config.precision = on_gpu ? Precision::bf16 : Precision::fp32;
   }
-  if (on_gpu && gpu_properties(0).major_version < kFirstVersionWithBf16) {
+  if (on_gpu && gpu_properties(0).major_version < kMinComputeCapability) {
     throw InputError("train.device: Braid needs an Ampere GPU or a later one, and this is a ",
                      gpu_properties(0).name, ". To use the CPU, set train.device=cpu");
   }
@@ -91,7 +91,7 @@ bool ranks_share_cores(const RankEnvironment& environment) {
   return environment.local_world > usable_cores();
 }
 
-c10::Device claim_device(const TrainConfig& resolved, const RankEnvironment& environment) {
+c10::Device init_device(const TrainConfig& resolved, const RankEnvironment& environment) {
   if (resolved.deterministic) make_deterministic();
   if (resolved.device == DeviceChoice::cpu) {
     prepare_cpu(environment);

@@ -18,6 +18,6 @@ void let_ranks_share_gpus(const RankEnvironment& environment);
 bool ranks_share_cores(const RankEnvironment& environment);
 
 // Sets this process up for its device, and returns it. Call before any work is done.
-c10::Device claim_device(const TrainConfig& resolved, const RankEnvironment& environment);
+c10::Device init_device(const TrainConfig& resolved, const RankEnvironment& environment);
 
 }  // namespace braid

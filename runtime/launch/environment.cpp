@@ -7,7 +7,7 @@
 #include <limits>
 #include <sstream>
 
-#include "runtime/checkpoint/wishes.h"
+#include "runtime/checkpoint/control_votes.h"
 #include "runtime/launch/network.h"
 #include "utils/error.h"
 #include "utils/hash.h"
@@ -16,7 +16,7 @@
 namespace braid {
 namespace {
 
-constexpr int kMostRanks = Wishes::kBase - 1;
+constexpr int kMaxWorldSize = ControlVotes::kBase - 1;
 
 // Below the ports that the kernel hands out, and below torchrun's.
 constexpr int kFirstDerivedPort = 12'000;
@@ -24,10 +24,10 @@ constexpr int kDerivedPorts = 17'000;
 constexpr int kStepsPerSlurmJob = 7;
 
 // Hydra is the mpiexec of MPICH and of Intel MPI, and PALS is Cray's.
-enum class Starter : uint8_t { torchrun, open_mpi, hydra, slurm, pals };
+enum class LauncherKind : uint8_t { torchrun, open_mpi, hydra, slurm, pals };
 
 struct VariableNames {
-  Starter starter;
+  LauncherKind launcher;
   const char* world;
   const char* rank;
   const char* local_rank;
@@ -37,25 +37,26 @@ struct VariableNames {
 // An inner launcher inherits the variables of an outer one, so the innermost comes first. Slurm's
 // MPI plug-ins set some of Hydra's and of PALS's, and Slurm's own say more.
 constexpr auto kVariableNames = std::to_array<VariableNames>({
-    {Starter::torchrun, "WORLD_SIZE", "RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE"},
-    {Starter::open_mpi, "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK",
+    {LauncherKind::torchrun, "WORLD_SIZE", "RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE"},
+    {LauncherKind::open_mpi, "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK",
      "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"},
-    {Starter::hydra, "PMI_SIZE", "PMI_RANK", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
+    {LauncherKind::hydra, "PMI_SIZE", "PMI_RANK", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
     // A batch script has SLURM_NTASKS too, though it is one process.
-    {Starter::slurm, "SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_LOCALID",
+    {LauncherKind::slurm, "SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_LOCALID",
      "SLURM_STEP_TASKS_PER_NODE"},
-    {Starter::pals, "PMI_SIZE", "PMI_RANK", "PMI_LOCAL_RANK", "PMI_LOCAL_SIZE"},
+    {LauncherKind::pals, "PMI_SIZE", "PMI_RANK", "PMI_LOCAL_RANK", "PMI_LOCAL_SIZE"},
     // With PMIx it does not say how many ranks there are, and the user must.
-    {Starter::pals, "WORLD_SIZE", "PALS_RANKID", "PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE"},
+    {LauncherKind::pals, "WORLD_SIZE", "PALS_RANKID", "PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE"},
 });
 
 // `srun --pty bash` is a step with many tasks, and a shell in the first.
 bool is_slurms_shell() { return environment_variable("SLURM_PTY_PORT").has_value(); }
 
-std::optional<VariableNames> names_in_use() {
+std::optional<VariableNames> detect_launcher() {
   for (const VariableNames& names : kVariableNames) {
-    if (names.starter == Starter::slurm && is_slurms_shell()) break;
-    const bool shares_names = names.starter == Starter::hydra || names.starter == Starter::pals;
+    if (names.launcher == LauncherKind::slurm && is_slurms_shell()) break;
+    const bool shares_names =
+        names.launcher == LauncherKind::hydra || names.launcher == LauncherKind::pals;
     if (environment_variable(names.world) && environment_variable(names.rank) &&
         (!shares_names || environment_variable(names.local_rank)))
       return names;
@@ -90,7 +91,7 @@ void refuse_unknown_launcher() {
   }
 }
 
-std::string needed_variable(const char* name) {
+std::string required_variable(const char* name) {
   std::optional<std::string> value = environment_variable(name);
   if (!value) {
     throw InputError("this process has some of a rank's variables, but ", name,
@@ -99,25 +100,25 @@ std::string needed_variable(const char* name) {
   return *value;
 }
 
-int number_variable(const char* name, int least, int most) {
-  return whole_number(name, needed_variable(name), least, most);
+int number_variable(const char* name, int min, int max) {
+  return parse_int(name, required_variable(name), min, max);
 }
 
 double read_launch_time() {
   const std::optional<std::string> text = environment_variable(kLaunchTimeVariable);
-  return text ? real_number(kLaunchTimeVariable, *text, 0, 1e11) : process_start_time();
+  return text ? parse_double(kLaunchTimeVariable, *text, 0, 1e11) : process_start_time();
 }
 
 // "2(x3),1" stands for 2, 2, 2 and 1.
 int slurm_tasks_here(const char* name, int world) {
-  int node = number_variable("SLURM_NODEID", 0, kMostRanks);
-  std::istringstream runs(needed_variable(name));
+  int node = number_variable("SLURM_NODEID", 0, kMaxWorldSize);
+  std::istringstream runs(required_variable(name));
   for (std::string run; std::getline(runs, run, ',');) {
     const size_t repeat = run.find("(x");
     node -= repeat == std::string::npos
                 ? 1
-                : whole_number(name, run.substr(repeat + 2, run.size() - repeat - 3), 1, world);
-    if (node < 0) return whole_number(name, run.substr(0, repeat), 1, world);
+                : parse_int(name, run.substr(repeat + 2, run.size() - repeat - 3), 1, world);
+    if (node < 0) return parse_int(name, run.substr(0, repeat), 1, world);
   }
   throw InputError(name, " has no entry for this node");
 }
@@ -136,14 +137,15 @@ std::string first_slurm_host(const std::string& list) {
   return host;
 }
 
-std::string usual_store_host(Starter starter, const RankEnvironment& found) {
-  if (starter == Starter::torchrun) return needed_variable("MASTER_ADDR");
+std::string default_store_host(LauncherKind launcher, const RankEnvironment& found) {
+  if (launcher == LauncherKind::torchrun) return required_variable("MASTER_ADDR");
   if (found.one_machine()) return kLoopback;
-  if (starter == Starter::slurm) return first_slurm_host(needed_variable("SLURM_STEP_NODELIST"));
+  if (launcher == LauncherKind::slurm)
+    return first_slurm_host(required_variable("SLURM_STEP_NODELIST"));
   throw InputError("mpirun does not say where rank 0 is; add ",
-                   starter == Starter::open_mpi ? "-x MASTER_ADDR="
-                   : starter == Starter::hydra  ? "-genv MASTER_ADDR "
-                                                : "--env MASTER_ADDR=",
+                   launcher == LauncherKind::open_mpi ? "-x MASTER_ADDR="
+                   : launcher == LauncherKind::hydra  ? "-genv MASTER_ADDR "
+                                                      : "--env MASTER_ADDR=",
                    "<its host>");
 }
 
@@ -156,27 +158,27 @@ std::string hydra_proxy() {
   return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 ? concat(peer.pid) : "";
 }
 
-std::string name_of_mpi_job(Starter starter, const RankEnvironment& found) {
-  if (starter == Starter::hydra) return found.one_machine() ? hydra_proxy() : "";
-  return environment_variable(starter == Starter::pals ? "PALS_APID" : "PMIX_NAMESPACE")
+std::string name_of_mpi_job(LauncherKind launcher, const RankEnvironment& found) {
+  if (launcher == LauncherKind::hydra) return found.one_machine() ? hydra_proxy() : "";
+  return environment_variable(launcher == LauncherKind::pals ? "PALS_APID" : "PMIX_NAMESPACE")
       .value_or("");
 }
 
 // Neither mpirun nor srun gives a port, so it follows from the job's name. Slurm's jobs of one time
 // have close numbers, and so never the same port.
-void name_job(Starter starter, RankEnvironment& found) {
+void set_job_name_and_port(LauncherKind launcher, RankEnvironment& found) {
   uint64_t number = 0;
-  if (starter == Starter::slurm) {
+  if (launcher == LauncherKind::slurm) {
     const int job = number_variable("SLURM_JOB_ID", 0, std::numeric_limits<int>::max());
-    const std::string step = needed_variable("SLURM_STEP_ID");
+    const std::string step = required_variable("SLURM_STEP_ID");
     found.job_name = concat(job, '.', step);
     number =
         static_cast<uint64_t>(job) * kStepsPerSlurmJob + std::strtoul(step.c_str(), nullptr, 10);
-  } else if (starter != Starter::torchrun) {
-    found.job_name = name_of_mpi_job(starter, found);
+  } else if (launcher != LauncherKind::torchrun) {
+    found.job_name = name_of_mpi_job(launcher, found);
     number = named_key(0, found.job_name);
   }
-  found.store_port = starter == Starter::torchrun || environment_variable("MASTER_PORT")
+  found.store_port = launcher == LauncherKind::torchrun || environment_variable("MASTER_PORT")
                          ? number_variable("MASTER_PORT", 1, std::numeric_limits<uint16_t>::max())
                          : kFirstDerivedPort + static_cast<int>(number % kDerivedPorts);
 }
@@ -186,28 +188,28 @@ void name_job(Starter starter, RankEnvironment& found) {
 RankEnvironment RankEnvironment::read() {
   RankEnvironment found;
   found.launch_time = read_launch_time();
-  const std::optional<VariableNames> names = names_in_use();
+  const std::optional<VariableNames> names = detect_launcher();
   if (!names) {
-    if (environment_variable("WORLD_SIZE").value_or("1") != "1") needed_variable("RANK");
+    if (environment_variable("WORLD_SIZE").value_or("1") != "1") required_variable("RANK");
     refuse_unknown_launcher();
     return found;
   }
-  found.world = number_variable(names->world, 1, kMostRanks);
+  found.world = number_variable(names->world, 1, kMaxWorldSize);
   if (found.world == 1) return found;
   found.rank = number_variable(names->rank, 0, found.world - 1);
-  found.local_world = names->starter == Starter::slurm
+  found.local_world = names->launcher == LauncherKind::slurm
                           ? slurm_tasks_here(names->local_world, found.world)
                           : number_variable(names->local_world, 1, found.world);
   found.local_rank = number_variable(names->local_rank, 0, found.local_world - 1);
   const std::optional<std::string> host = environment_variable("MASTER_ADDR");
-  found.store_host = host ? *host : usual_store_host(names->starter, found);
-  name_job(names->starter, found);
+  found.store_host = host ? *host : default_store_host(names->launcher, found);
+  set_job_name_and_port(names->launcher, found);
   found.launcher_serves_store = environment_variable("TORCHELASTIC_USE_AGENT_STORE") == "True";
   return found;
 }
 
-bool is_first_rank() {
-  const std::optional<VariableNames> names = names_in_use();
+bool is_rank_zero() {
+  const std::optional<VariableNames> names = detect_launcher();
   return !names || environment_variable(names->rank) == "0";
 }
 

@@ -9,8 +9,8 @@ namespace braid {
 // braidrun sets these.
 inline constexpr const char* kLaunchTimeVariable = "BRAID_LAUNCH_TIME";
 inline constexpr const char* kLauncherFolderVariable = "BRAID_LAUNCHER_FOLDER";
-inline constexpr const char* kRunWasVariable = "BRAID_RUN_WAS";
-inline constexpr const char* kRunIsVariable = "BRAID_RUN_IS";
+inline constexpr const char* kOldRunVariable = "BRAID_RUN_WAS";
+inline constexpr const char* kNewRunVariable = "BRAID_RUN_IS";
 inline constexpr const char* kAttemptVariable = "BRAID_ATTEMPT";
 
 // What a launcher tells a rank: through the variables of torchrun, Open MPI, MPICH, Intel MPI,
@@ -33,6 +33,6 @@ struct RankEnvironment {
 };
 
 // False only if a launcher says so. It never throws.
-bool is_first_rank();
+bool is_rank_zero();
 
 }  // namespace braid

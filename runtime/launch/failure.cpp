@@ -6,7 +6,7 @@
 
 namespace braid {
 
-int Failure::exit_status() const { return is_mistake() ? kExitBadInput : kExitFailed; }
+int Failure::exit_status() const { return is_input_error() ? kExitBadInput : kExitFailed; }
 
 bool Failure::precedes(const Failure& other) const {
   return std::tie(kind, time) < std::tie(other.kind, other.time);
@@ -22,9 +22,9 @@ void from_json(const Json& json, Failure& failure) {
   unpack(json, kind, message, ranks, hosts, step, details, last_output, time);
 }
 
-bool tells_of_lost_peer(std::string_view text) {
-  return has_any_of(text, {"closed by peer", "closed by remote peer", "reset by peer",
-                           "remote process exit", "Connection was likely closed"});
+bool mentions_lost_peer(std::string_view text) {
+  return contains_any(text, {"closed by peer", "closed by remote peer", "reset by peer",
+                             "remote process exit", "Connection was likely closed"});
 }
 
 std::string process_text(int rank, int pid, const std::string& host) {

@@ -15,7 +15,7 @@ struct Failure {
     lost_node,
     hang,
     unstarted,  // a signal to save reached a rank that had nothing to save yet
-    echo,       // contact was lost with a rank that may tell more
+    lost_peer,  // contact was lost with a rank that may tell more
   };
 
   Kind kind = Kind::crash;
@@ -27,7 +27,7 @@ struct Failure {
   std::string last_output;
   double time = unix_time();
 
-  bool is_mistake() const { return kind == Kind::bad_input || kind == Kind::misfit; }
+  bool is_input_error() const { return kind == Kind::bad_input || kind == Kind::misfit; }
   int exit_status() const;
   bool precedes(const Failure& other) const;
 };
@@ -44,7 +44,7 @@ void to_json(Json& json, const Failure& failure);
 void from_json(const Json& json, Failure& failure);
 
 // Whether it has what Gloo, NCCL or the store say when a peer has gone.
-bool tells_of_lost_peer(std::string_view text);
+bool mentions_lost_peer(std::string_view text);
 
 // "rank 2 (pid 4711 on node7)".
 std::string process_text(int rank, int pid, const std::string& host);

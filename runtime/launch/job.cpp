@@ -12,44 +12,47 @@
 #include "runtime/config/keys.h"
 #include "runtime/config/layout.h"
 #include "runtime/health/out_of_memory.h"
+#include "runtime/launch/auto_layout.h"
 #include "runtime/launch/device.h"
-#include "runtime/launch/error_report.h"
-#include "runtime/launch/layout_at_hand.h"
+#include "runtime/launch/error_file.h"
 #include "runtime/monitor/failure_record.h"
 #include "utils/gpu.h"
 
 namespace braid {
 namespace {
 
-constexpr double kWhileWatched = 7 * 24 * 3600;  // seconds: the watchdog ends the wait
-constexpr double kSecondsToLeave = 60;
+constexpr double kNoBarrierTimeout = 7 * 24 * 3600;  // seconds: the watchdog ends the wait
+constexpr double kExitTimeoutSeconds = 60;
 constexpr const char* kConfigKey = "config";
 
-class Journalist final : public Watcher {
+class ActivityLogger final : public Watcher {
  public:
-  explicit Journalist(const Mesh& mesh) : Watcher(mesh.watchers()), journal_(mesh.journal()) {}
+  explicit ActivityLogger(const Mesh& mesh)
+      : Watcher(mesh.watchers()), recorder_(mesh.flight_recorder()) {}
 
   void enter(const Activity& activity) override {
-    constexpr std::array kDoing{"loading data",         "in a forward pass",
-                                "in a backward pass",   "computing deferred weight gradients",
-                                "updating the weights", "meeting the other islands"};
+    constexpr std::array kActivityNames{
+        "loading data",         "in a forward pass",
+        "in a backward pass",   "computing deferred weight gradients",
+        "updating the weights", "meeting the other islands"};
     if (activity.kind < Activity::Kind::experts)  // the rest lie within these
-      journal_.begin(kDoing.at(static_cast<size_t>(activity.kind)));
+      recorder_.begin(kActivityNames.at(static_cast<size_t>(activity.kind)));
   }
   void leave(const Activity& /*activity*/) override {}
 
  private:
-  Journal& journal_;
+  FlightRecorder& recorder_;
 };
 
 Attempt join_ranks(const RankEnvironment& environment) {
-  quieten_c10d(/*errors_too=*/false);
-  return join_attempt(open_store(environment), environment.rank, environment.world, kSecondsToJoin);
+  silence_c10d(/*errors_too=*/false);
+  return join_attempt(open_store(environment), environment.rank, environment.world,
+                      kJoinTimeoutSeconds);
 }
 
-[[noreturn]] void leave_for(const Failure& failure) {
-  leave_error_report(failure);
-  exit_at_once(failure.exit_status());
+[[noreturn]] void exit_for_failure(const Failure& failure) {
+  write_error_file(failure);
+  fast_exit(failure.exit_status());
 }
 
 // A layout that is given is checked at once, without waiting for the other ranks.
@@ -57,7 +60,7 @@ std::function<Topology(const Store&)> topology_from(Config& config,
                                                     const RankEnvironment& environment) {
   if (!config.choice.is_automatic) choose_topology(config, environment.world);
   return [&](const Store& store) {
-    if (config.choice.is_automatic) settle_layout(config, environment, store);
+    if (config.choice.is_automatic) resolve_auto_layout(config, environment, store);
     return choose_topology(config, environment.world);
   };
 }
@@ -76,17 +79,19 @@ Job::Job(const RankEnvironment& environment, const Config& config,
       environment_(environment),
       attempt_(join_ranks(environment)),
       topology_(agree_on_topology(store())) {
-  start_up_.emplace(*journal_, "starting up");
+  start_up_.emplace(*recorder_, "starting up");
   if (environment.rank == 0) store().set(kConfigKey, json_text(config_json(config)));
   watchdog_ = std::make_unique<Watchdog>(
-      store().on_another_connection(), *journal_,
+      store().new_connection(), *recorder_,
       Watchdog::Settings{environment, topology_, config.health.timeout_seconds,
-                         [this](const Failure& failure) { announce(failure); }, leave_for});
+                         [this](const Failure& failure) { report_failure(failure); },
+                         exit_for_failure});
 }
 
 // Each node reads its own copy of the config, and has its own overrides.
 void Job::check_config() const {
-  const std::vector<Change> changes = disagreements(Json::parse(store().get(kConfigKey)), config_);
+  const std::vector<Change> changes =
+      rank_mismatches(Json::parse(store().get(kConfigKey)), config_);
   if (changes.empty()) return;
   throw InputError("the config of rank ", environment_.rank,
                    " differs from rank 0's: ", differences_text(changes),
@@ -96,21 +101,21 @@ void Job::check_config() const {
 void Job::connect(at::Device device) {
   check_config();
   if (device.is_cuda()) {
-    journal_->follow(gpu_stream_counter());
+    recorder_->follow(gpu_stream_counter());
     count_ranks_on_gpu(device.index());
   }
-  mesh_ = std::make_unique<Mesh>(topology_, environment_.rank, device, connector(device), journal_,
+  mesh_ = std::make_unique<Mesh>(topology_, environment_.rank, device, connector(device), recorder_,
                                  [this](const std::string& notice) { print_once_in_job(notice); });
-  journalist_ = std::make_unique<Journalist>(*mesh_);
+  activity_logger_ = std::make_unique<ActivityLogger>(*mesh_);
 }
 
 // The environment cannot tell, since a launcher may show each rank its own GPU alone.
 void Job::count_ranks_on_gpu(int index) {
   const std::string gpu = gpu_properties(index).uuid;
   if (store().add(gpu, 1) > 1) store().add("shared GPUs", 1);
-  const Journal::Task task(*journal_, "waiting for the others to start up",
-                           Journal::Task::Kind::waiting);
-  meet_at(store(), "have a GPU", environment_.world, kWhileWatched);
+  const FlightRecorder::Task task(*recorder_, "waiting for the others to start up",
+                                  FlightRecorder::Task::Kind::waiting);
+  store_barrier(store(), "have a GPU", environment_.world, kNoBarrierTimeout);
   ranks_on_gpu_ = static_cast<int>(store().add(gpu, 0));
   if (store().add("shared GPUs", 0) > 0) let_ranks_share_gpus(environment_);
 }
@@ -137,8 +142,8 @@ std::string Job::own_address() const {
   if (environment_.one_machine()) return kLoopback;
   const Route route = route_to(environment_.store_host).value_or(Route());
   if (environment_.rank == environment_.world - 1) store().set("store's address", route.to);
-  const Journal::Task task(*journal_, "waiting for the others to start up",
-                           Journal::Task::Kind::waiting);
+  const FlightRecorder::Task task(*recorder_, "waiting for the others to start up",
+                                  FlightRecorder::Task::Kind::waiting);
   return route.is_loopback ? store().get("store's address") : route.from;
 }
 
@@ -149,14 +154,14 @@ void Job::print_once_in_job(const std::string& notice) const {
     print_notice(concat("rank ", environment_.rank, " (on ", host_name(), "): ", notice));
 }
 
-void Job::record_failures_in(const HeldRun& run) {
+void Job::record_failures_in(const RunHandle& run) {
   const std::scoped_lock lock(mutex_);
   run_ = run;
 }
 
 void Job::fail() {
-  Failure failure = failure_in_flight();
-  failure.step = journal_->whereabouts().step;
+  Failure failure = current_failure();
+  failure.step = recorder_->snapshot().step;
   if (failure.kind == Failure::Kind::crash && failure.ranks.empty()) {
     failure.ranks = {environment_.rank};
     failure.hosts = {host_name()};
@@ -165,33 +170,33 @@ void Job::fail() {
                out_of_memory_text(failure.message, config_, environment_.world, failure.step)
                    .value_or(failure.message));
   }
-  leave_error_report(failure);
+  write_error_file(failure);
   if (!watchdog_) exit_with_error(failure);
   watchdog_->report(failure);
   while (true) std::this_thread::sleep_for(std::chrono::hours(1));
 }
 
-void Job::announce(const Failure& failure) {
-  if (!leave_error_report(failure)) print_error(failure);
+void Job::report_failure(const Failure& failure) {
+  if (!write_error_file(failure)) print_error(failure);
   const std::scoped_lock lock(mutex_);
   // Ranks that have lost their launcher's store may be on the wrong side of a broken link.
-  const bool is_cut_off = failure.kind == Failure::Kind::echo && failure.ranks.empty();
+  const bool is_cut_off = failure.kind == Failure::Kind::lost_peer && failure.ranks.empty();
   if (!is_cut_off && run_) record_failure(*run_, attempt(), failure);
 }
 
 void Job::finish(int status) {
   {
-    const Journal::Task task(*journal_, "waiting for the others to finish",
-                             Journal::Task::Kind::waiting);
-    meet_at(store(), "finished", environment_.world, kWhileWatched);
+    const FlightRecorder::Task task(*recorder_, "waiting for the others to finish",
+                                    FlightRecorder::Task::Kind::waiting);
+    store_barrier(store(), "finished", environment_.world, kNoBarrierTimeout);
   }
   watchdog_.reset();
   std::thread([status] {
-    std::this_thread::sleep_for(std::chrono::duration<double>(kSecondsToLeave));
-    exit_at_once(status);
+    std::this_thread::sleep_for(std::chrono::duration<double>(kExitTimeoutSeconds));
+    fast_exit(status);
   }).detach();
   const bool serves_store = environment_.rank == 0 && !environment_.launcher_serves_store;
-  meet_at(store(), "left", environment_.world, serves_store ? kSecondsToLeave : 0);
+  store_barrier(store(), "left", environment_.world, serves_store ? kExitTimeoutSeconds : 0);
 }
 
 }  // namespace braid

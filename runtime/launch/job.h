@@ -1,7 +1,7 @@
 #pragma once
 
 #include "parallel/mesh.h"
-#include "runtime/checkpoint/held_run.h"
+#include "runtime/checkpoint/run_handle.h"
 #include "runtime/config/config.h"
 #include "runtime/health/watchdog.h"
 #include "runtime/launch/attempt.h"
@@ -12,7 +12,7 @@ namespace braid {
 struct StartingRank {
   int number;
   const Store& store;
-  Journal& journal;
+  FlightRecorder& recorder;
 };
 
 // This process's membership of a job: over NCCL on a GPU, and over Gloo on a CPU. From its
@@ -26,7 +26,7 @@ class Job {
   Job(const RankEnvironment& environment, Config& config);
 
   Topology topology() const { return topology_; }
-  StartingRank starting_rank() const { return {environment_.rank, store(), *journal_}; }
+  StartingRank starting_rank() const { return {environment_.rank, store(), *recorder_}; }
 
   // Unique to this start of the ranks.
   const std::string& attempt() const { return attempt_.name; }
@@ -43,7 +43,7 @@ class Job {
   bool ranks_share_devices() const;
 
   // Call once the job holds that run folder's lock.
-  void record_failures_in(const HeldRun& run);
+  void record_failures_in(const RunHandle& run);
 
   // Until here any work counts as progress, and from here only activities, operations and tasks.
   void end_start_up() { start_up_.reset(); }
@@ -74,19 +74,19 @@ class Job {
   std::string own_address() const;
   void count_ranks_on_gpu(int index);
   [[noreturn]] void fail();
-  void announce(const Failure& failure);
+  void report_failure(const Failure& failure);
 
   const Config& config_;
   RankEnvironment environment_;
   Attempt attempt_;
   Topology topology_;
-  std::shared_ptr<Journal> journal_ = std::make_shared<Journal>();
-  std::optional<Journal::Task> start_up_;
+  std::shared_ptr<FlightRecorder> recorder_ = std::make_shared<FlightRecorder>();
+  std::optional<FlightRecorder::Task> start_up_;
   std::unique_ptr<Mesh> mesh_;
-  std::unique_ptr<Watcher> journalist_;
+  std::unique_ptr<Watcher> activity_logger_;
   int ranks_on_gpu_ = 1;
   std::mutex mutex_;
-  std::optional<HeldRun> run_;
+  std::optional<RunHandle> run_;
   std::unique_ptr<Watchdog> watchdog_;
 };
 

@@ -26,7 +26,7 @@ struct Endpoint {
   int port;
 };
 
-Endpoint end_of(const Descriptor& socket, decltype(&getsockname) ask) {
+Endpoint endpoint_of(const UniqueFd& socket, decltype(&getsockname) ask) {
   sockaddr_storage storage{};
   auto* const address = reinterpret_cast<sockaddr*>(&storage);
   socklen_t length = sizeof storage;
@@ -39,8 +39,8 @@ Endpoint end_of(const Descriptor& socket, decltype(&getsockname) ask) {
 }
 
 // Both give a closed one, with errno set, if they cannot.
-Descriptor listen_at(const addrinfo& address) {
-  Descriptor listener(socket(address.ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+UniqueFd listen_at(const addrinfo& address) {
+  UniqueFd listener(socket(address.ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
   if (!listener.is_open()) return listener;
   const int yes = 1;
   const int no = 0;
@@ -48,14 +48,14 @@ Descriptor listen_at(const addrinfo& address) {
   setsockopt(listener.get(), IPPROTO_IPV6, IPV6_V6ONLY, &no, sizeof no);
   const bool listens = bind(listener.get(), address.ai_addr, address.ai_addrlen) == 0 &&
                        listen(listener.get(), SOMAXCONN) == 0;
-  return listens ? std::move(listener) : Descriptor();
+  return listens ? std::move(listener) : UniqueFd();
 }
 
-Descriptor listen_at(const std::string& host, int port) {
+UniqueFd listen_at(const std::string& host, int port) {
   const Addresses found = resolve(host, port, SOCK_STREAM);
   errno = EADDRNOTAVAIL;
   for (const addrinfo* entry = found.get(); entry != nullptr; entry = entry->ai_next) {
-    if (Descriptor listener = listen_at(*entry); listener.is_open()) return listener;
+    if (UniqueFd listener = listen_at(*entry); listener.is_open()) return listener;
   }
   return {};
 }
@@ -69,10 +69,10 @@ bool is_loopback_address(const std::string& address) {
 std::optional<Route> route_to(const std::string& host) {
   const Addresses found = resolve(host, /*port=*/1, SOCK_DGRAM);
   for (const addrinfo* entry = found.get(); entry != nullptr; entry = entry->ai_next) {
-    const Descriptor probe(socket(entry->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    const UniqueFd probe(socket(entry->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
     if (connect(probe.get(), entry->ai_addr, entry->ai_addrlen) != 0) continue;
-    const std::string to = end_of(probe, getpeername).address;
-    return Route{end_of(probe, getsockname).address, to, is_loopback_address(to)};
+    const std::string to = endpoint_of(probe, getpeername).address;
+    return Route{endpoint_of(probe, getsockname).address, to, is_loopback_address(to)};
   }
   return {};
 }
@@ -93,19 +93,19 @@ std::optional<std::string> interface_with(const std::string& address) {
   return {};
 }
 
-Listener listen_as(const std::string& host, int port) {
+Listener listen_for_host(const std::string& host, int port) {
   const std::string address = host == "localhost" ? kLoopback : host;
-  Descriptor socket = listen_at(is_loopback_address(address) ? address : "::", port);
+  UniqueFd socket = listen_at(is_loopback_address(address) ? address : "::", port);
   if (!socket.is_open() && errno == EAFNOSUPPORT) socket = listen_at("0.0.0.0", port);
   if (!socket.is_open()) throw std::system_error(errno, std::generic_category());
-  const int taken = end_of(socket, getsockname).port;
+  const int taken = endpoint_of(socket, getsockname).port;
   return {std::move(socket), taken, is_loopback_address(address) ? address : kLoopback};
 }
 
 std::optional<Listener> listen_only_at(const std::string& host, int port) {
-  Descriptor socket = listen_at(host, port);
+  UniqueFd socket = listen_at(host, port);
   if (!socket.is_open()) return {};
-  const Endpoint end = end_of(socket, getsockname);
+  const Endpoint end = endpoint_of(socket, getsockname);
   return Listener{std::move(socket), end.port, end.address};
 }
 

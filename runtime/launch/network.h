@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "utils/descriptor.h"
+#include "utils/unique_fd.h"
 
 namespace braid {
 
@@ -18,7 +18,7 @@ struct Route {
   std::string to;
   bool is_loopback = false;
 
-  bool stays_here() const { return is_loopback || from == to; }
+  bool is_local() const { return is_loopback || from == to; }
 };
 
 // Absent if the name is unknown or the host cannot be reached. It sends nothing to the host.
@@ -28,7 +28,7 @@ std::optional<Route> route_to(const std::string& host);
 std::optional<std::string> interface_with(const std::string& address);
 
 struct Listener {
-  Descriptor socket;
+  UniqueFd socket;
   int port = 0;
   std::string local_address;  // by which this machine reaches it
 };
@@ -36,7 +36,7 @@ struct Listener {
 // For those who know this machine as `host`. If that is `localhost` or a loopback address, it
 // listens there alone; any other name may mean another address elsewhere, so it listens on all.
 // Port 0 takes a free one. Throws std::system_error.
-Listener listen_as(const std::string& host, int port);
+Listener listen_for_host(const std::string& host, int port);
 
 // At the first of the host's addresses that can be had, which is then the `local_address`.
 std::optional<Listener> listen_only_at(const std::string& host, int port);

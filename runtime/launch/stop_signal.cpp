@@ -17,33 +17,34 @@
 namespace braid {
 namespace {
 
-constexpr std::chrono::milliseconds kTimeOfOneCtrlC{150};
+constexpr std::chrono::milliseconds kCtrlCDebounce{150};
 
-sigset_t set_of(const std::vector<int>& signals) {
+sigset_t signal_set(const std::vector<int>& signals) {
   sigset_t set;
   sigemptyset(&set);
   for (const int signal : signals) sigaddset(&set, signal);
   return set;
 }
 
-void hold(const std::vector<int>& signals) {
-  const sigset_t set = set_of(signals);
+void block_signals(const std::vector<int>& signals) {
+  const sigset_t set = signal_set(signals);
   pthread_sigmask(SIG_BLOCK, &set, nullptr);
 }
 
 // A pending signal hides its repeats. So an interrupt is taken, and this is left pending for it.
-int stand_in_for(int interrupt) { return SIGRTMIN + interrupt; }
+int proxy_signal(int interrupt) { return SIGRTMIN + interrupt; }
 
-[[noreturn]] void take_interrupts(const sigset_t& interrupts, const std::atomic<bool>& has_begun,
-                                  bool speaks) {
+[[noreturn]] void handle_interrupts(const sigset_t& interrupts, const std::atomic<bool>& has_begun,
+                                    bool prints) {
   for (bool has_had_ctrl_c = false;;) {
     const int signal = sigwaitinfo(&interrupts, nullptr);
     if (signal < 0) continue;
-    if (!has_begun || (signal == SIGINT && std::exchange(has_had_ctrl_c, true))) die_of(signal);
-    kill(getpid(), stand_in_for(signal));
+    if (!has_begun || (signal == SIGINT && std::exchange(has_had_ctrl_c, true)))
+      die_by_signal(signal);
+    kill(getpid(), proxy_signal(signal));
     if (signal != SIGINT) continue;
-    discard_echoes_of_ctrl_c();
-    if (speaks) print_notice(kCtrlCNotice);
+    debounce_ctrl_c();
+    if (prints) print_notice(kCtrlCNotice);
   }
 }
 
@@ -59,25 +60,25 @@ bool is_ignored(int signal) {
   return action.sa_handler == SIG_IGN;
 }
 
-void discard_echoes_of_ctrl_c() {
-  std::this_thread::sleep_for(kTimeOfOneCtrlC);
-  const sigset_t set = set_of({SIGINT});
+void debounce_ctrl_c() {
+  std::this_thread::sleep_for(kCtrlCDebounce);
+  const sigset_t set = signal_set({SIGINT});
   const timespec no_time{};
   sigtimedwait(&set, nullptr, &no_time);
 }
 
-void hold_stop_signals() { hold({SIGTERM, SIGUSR1}); }
+void block_stop_signals() { block_signals({SIGTERM, SIGUSR1}); }
 
 StopSignals::StopSignals() {
-  hold_stop_signals();
+  block_stop_signals();
   std::vector<int> interrupts{SIGINT, SIGHUP};
   std::erase_if(interrupts, is_ignored);
-  hold(interrupts);
+  block_signals(interrupts);
   if (environment_variable(kLauncherFolderVariable)) return;
-  hold({stand_in_for(SIGINT), stand_in_for(SIGHUP)});
+  block_signals({proxy_signal(SIGINT), proxy_signal(SIGHUP)});
   start_signal_free_thread(
-      [set = set_of(interrupts), has_begun = has_begun_, speaks = is_first_rank()] {
-        take_interrupts(set, *has_begun, speaks);
+      [set = signal_set(interrupts), has_begun = has_begun_, prints = is_rank_zero()] {
+        handle_interrupts(set, *has_begun, prints);
       });
 }
 
@@ -86,13 +87,13 @@ int pending_stop_signal() {
   sigpending(&pending);
   const auto found = std::ranges::find_if(kStopSignals, [&](int signal) {
     return sigismember(&pending, signal) == 1 ||
-           (is_interrupt(signal) && sigismember(&pending, stand_in_for(signal)) == 1);
+           (is_interrupt(signal) && sigismember(&pending, proxy_signal(signal)) == 1);
   });
   return found != kStopSignals.end() ? *found : 0;
 }
 
-void die_of(int signal) {
-  const sigset_t set = set_of({signal});
+void die_by_signal(int signal) {
+  const sigset_t set = signal_set({signal});
   pthread_sigmask(SIG_UNBLOCK, &set, nullptr);
   raise(signal);
   std::_Exit(kSignalStatus + signal);  // a container's first process is immune

@@ -20,13 +20,13 @@ bool is_ignored(int signal);
 
 // Call after taking a SIGINT, with that blocked. A wrapper such as `timeout` passes one Ctrl-C on
 // twice, so this waits a moment and discards the repeats.
-void discard_echoes_of_ctrl_c();
+void debounce_ctrl_c();
 
 inline constexpr const char* kCtrlCNotice =
     "the job saves and stops after Ctrl-C; a second one ends it at once, without saving";
 
 // Holds SIGTERM and SIGUSR1. Call before any thread is started.
-void hold_stop_signals();
+void block_stop_signals();
 
 // Holds SIGINT and SIGHUP as well, for a rank that trains. They end it at once while it has nothing
 // to save, and so does a second Ctrl-C; under braidrun, the launcher sees to both. Make it before
@@ -46,6 +46,6 @@ class StopSignals {
 int pending_stop_signal();
 
 // Ends the process as if it had never held `signal`. Only then does a shell give up its script.
-[[noreturn]] void die_of(int signal);
+[[noreturn]] void die_by_signal(int signal);
 
 }  // namespace braid

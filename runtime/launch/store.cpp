@@ -13,7 +13,7 @@ namespace {
 
 // Those who use the store have their own ways to tell slow from dead.
 constexpr std::chrono::days kStoreTimeout{7};
-constexpr std::chrono::seconds kTimeToReconnect{60};
+constexpr std::chrono::seconds kReconnectTimeout{60};
 
 std::shared_ptr<c10d::Store> shared_store(c10::intrusive_ptr<c10d::Store> store) {
   store->setTimeout(kStoreTimeout);
@@ -44,14 +44,14 @@ Store Store::connect(const std::string& host, int port, double seconds) {
 
 Store Store::in_memory() { return Store(shared_store(c10::make_intrusive<c10d::HashStore>())); }
 
-Store Store::under(const std::string& prefix) const {
+Store Store::with_prefix(const std::string& prefix) const {
   return Store(shared_store(c10::make_intrusive<c10d::PrefixStore>(
       prefix, c10::intrusive_ptr<c10d::Store>::reclaim_copy(backend_.get()))));
 }
 
 // A clone tries to connect for as long as the timeout of its original.
-Store Store::on_another_connection() const {
-  backend_->setTimeout(kTimeToReconnect);
+Store Store::new_connection() const {
+  backend_->setTimeout(kReconnectTimeout);
   Store clone(shared_store(backend_->clone()));
   backend_->setTimeout(kStoreTimeout);
   return clone;
@@ -84,7 +84,7 @@ std::optional<std::string> Store::await(const std::string& key, double seconds) 
 
 std::string Store::get(const std::string& key) const { return backend_->get_to_str(key); }
 
-std::vector<std::string> Store::get_all(const std::vector<std::string>& keys) const {
+std::vector<std::string> Store::multi_get(const std::vector<std::string>& keys) const {
   std::vector<std::string> values;
   if (keys.empty()) return values;
   values.reserve(keys.size());
@@ -93,7 +93,7 @@ std::vector<std::string> Store::get_all(const std::vector<std::string>& keys) co
   return values;
 }
 
-void quieten_c10d(bool errors_too) {
+void silence_c10d(bool errors_too) {
   if (environment_variable("TORCH_CPP_LOG_LEVEL")) return;
   FLAGS_caffe2_log_level = errors_too ? c10::GLOG_FATAL : c10::GLOG_ERROR;
 }

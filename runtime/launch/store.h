@@ -25,8 +25,8 @@ class Store {
 
   static Store in_memory();
 
-  Store under(const std::string& prefix) const;
-  Store on_another_connection() const;
+  Store with_prefix(const std::string& prefix) const;
+  Store new_connection() const;
 
   int64_t add(const std::string& key, int64_t amount) const;
   void set(const std::string& key, const std::string& value) const;
@@ -36,7 +36,7 @@ class Store {
   // These wait until the keys are there. The first gives up after `seconds`.
   std::optional<std::string> await(const std::string& key, double seconds) const;
   std::string get(const std::string& key) const;
-  std::vector<std::string> get_all(const std::vector<std::string>& keys) const;
+  std::vector<std::string> multi_get(const std::vector<std::string>& keys) const;
 
   c10d::Store& backend() const { return *backend_; }
 
@@ -48,6 +48,6 @@ class Store {
 
 // c10d logs a stack trace for each broken connection, which buries the cause. Unless the user has
 // set TORCH_CPP_LOG_LEVEL, this silences its warnings and, if asked, its errors.
-void quieten_c10d(bool errors_too);
+void silence_c10d(bool errors_too);
 
 }  // namespace braid

@@ -3,9 +3,9 @@
 #include <filesystem>
 #include <optional>
 
-#include "parallel/journal.h"
-#include "utils/descriptor.h"
+#include "parallel/flight_recorder.h"
 #include "utils/progress_bar.h"
+#include "utils/unique_fd.h"
 
 namespace braid {
 
@@ -15,9 +15,9 @@ namespace braid {
 class WorkLock {
  public:
   // Waits for its turn. `doing` is as "preparing 'a.txt'". Without a file, or where the file system
-  // has no locks, the turn comes at once. `journal` may be null.
+  // has no locks, the turn comes at once. `flight_recorder` may be null.
   WorkLock(const std::optional<std::filesystem::path>& file, const std::string& doing,
-           Journal* journal);
+           FlightRecorder* recorder);
 
   // If not, others may be at the same work.
   bool is_exclusive() const { return is_exclusive_; }
@@ -26,12 +26,12 @@ class WorkLock {
   void finish(int64_t total) const { bar_.finish(total); }
 
  private:
-  bool take_turn(const std::string& doing, Journal* journal) const;
+  bool acquire(const std::string& doing, FlightRecorder* recorder) const;
 
-  Descriptor file_;
+  UniqueFd file_;
   bool is_exclusive_;
   ProgressBar bar_;
-  std::optional<Journal::Task> task_;
+  std::optional<FlightRecorder::Task> task_;
 };
 
 }  // namespace braid

@@ -6,8 +6,8 @@
 #include "runtime/health/config.h"
 #include "runtime/launch/attempt.h"
 #include "runtime/launch/stop_signal.h"
-#include "runtime/launcher/ranks.h"
 #include "runtime/launcher/rendezvous.h"
+#include "runtime/launcher/worker_group.h"
 #include "utils/awake_clock.h"
 #include "utils/error.h"
 #include "utils/files.h"
@@ -18,9 +18,9 @@ namespace braid {
 namespace {
 
 // The signals that the launcher waits for. They are blocked in this thread and all that it starts.
-class AwaitedSignals {
+class SignalWaiter {
  public:
-  explicit AwaitedSignals(std::set<int> wanted) {
+  explicit SignalWaiter(std::set<int> wanted) {
     sigemptyset(&signals_);
     std::signal(SIGCHLD, SIG_DFL);  // if it were ignored, children would leave no status
     wanted.insert({SIGCHLD, SIGTSTP});
@@ -40,25 +40,25 @@ class AwaitedSignals {
   sigset_t signals_{};
 };
 
-class Agent {
+class ElasticAgent {
  public:
-  Agent(const Site& site, const AwaitedSignals& signals, Rendezvous& rendezvous)
-      : site_(site),
-        options_(site.options),
+  ElasticAgent(const NodeContext& node, const SignalWaiter& signals, Rendezvous& rendezvous)
+      : node_(node),
+        options_(node.options),
         signals_(signals),
         rendezvous_(rendezvous),
-        known_{options_.is_training, options_.is_training ? HealthConfig().timeout_seconds : 0},
+        job_{options_.is_training, options_.is_training ? HealthConfig().timeout_seconds : 0},
         report_{host_name(), options_.ranks, options_.rendezvous.node_rank.value_or(-1),
                 options_.rendezvous.terms()} {}
 
-  Agent(const Agent&) = delete;
-  Agent& operator=(const Agent&) = delete;
+  ElasticAgent(const ElasticAgent&) = delete;
+  ElasticAgent& operator=(const ElasticAgent&) = delete;
 
   // The ranks' results wait for their reader as they would without a launcher: until a signal.
-  ~Agent() {
-    ranks_.reset();
+  ~ElasticAgent() {
+    workers_.reset();
     const auto may_wait = [this] {
-      take(signals_.wait(0));
+      handle_signal(signals_.wait(0));
       return report_.signal == 0;
     };
     queue_of(std::cout).finish(may_wait);
@@ -67,85 +67,87 @@ class Agent {
 
   int run() {
     while (true) {
-      look_at_ranks();
-      const Order& order = exchange();
-      const auto dismissal = order.dismissed.find(rendezvous_.ticket());
-      if (dismissal != order.dismissed.end()) return leave(dismissal->second);
-      if (order.command == Order::Command::exit) return leave(order.farewell);
-      obey(order);
-      take(signals_.wait(options_.poll_seconds));
+      monitor_workers();
+      const RdzvState& state = exchange();
+      const auto dismissal = state.dismissed.find(rendezvous_.ticket());
+      if (dismissal != state.dismissed.end()) return shut_down(dismissal->second);
+      if (state.command == RdzvState::Command::exit) return shut_down(state.farewell);
+      apply(state);
+      handle_signal(signals_.wait(options_.poll_seconds));
     }
   }
 
  private:
-  void look_at_ranks() {
-    if (ranks_) {
-      ranks_->poll(clock_.now());
-      report_.outcome = ranks_->outcome();
-      if (!ranks_->are_running()) ranks_.reset();
+  void monitor_workers() {
+    if (workers_) {
+      workers_->poll(clock_.now());
+      report_.outcome = workers_->outcome();
+      if (!workers_->are_running()) workers_.reset();
     }
-    report_.is_running = ranks_.has_value();
-    report_.is_training = known_.is_training;
-    known_.run.look();
-    report_.run = known_.run.name();
+    report_.is_running = workers_.has_value();
+    report_.is_training = job_.is_training;
+    job_.run.refresh();
+    report_.run = job_.run.name();
   }
 
-  const Order& exchange() {
+  const RdzvState& exchange() {
     ++report_.beat;
-    const Order& order = rendezvous_.exchange(report_, clock_.now());
+    const RdzvState& state = rendezvous_.exchange(report_, clock_.now());
     // A node is spared what happened before it came, and what happens after it is dismissed.
     const int64_t ticket = rendezvous_.ticket();
-    const bool is_late = report_.generation == 0 && !order.place_of(ticket) && order.generation > 0;
-    if (is_late || order.dismissed.contains(ticket)) news_seen_ = order.news_count;
+    const bool is_late =
+        report_.generation == 0 && !state.node_rank_of(ticket) && state.generation > 0;
+    if (is_late || state.dismissed.contains(ticket)) news_seen_ = state.news_count;
     const int64_t unseen = std::min<int64_t>(
-        order.news_count - std::exchange(news_seen_, order.news_count), std::ssize(order.news));
-    std::for_each(order.news.end() - unseen, order.news.end(),
+        state.news_count - std::exchange(news_seen_, state.news_count), std::ssize(state.news));
+    std::for_each(state.news.end() - unseen, state.news.end(),
                   [](const std::string& text) { std::cerr << text + '\n'; });
-    return order;
+    return state;
   }
 
-  void obey(const Order& order) {
-    const std::optional<int> place = order.place_of(rendezvous_.ticket());
-    if (!place || order.command == Order::Command::wait) return;
-    if (std::exchange(report_.generation, order.generation) != order.generation) {
+  void apply(const RdzvState& state) {
+    const std::optional<int> node_rank = state.node_rank_of(rendezvous_.ticket());
+    if (!node_rank || state.command == RdzvState::Command::wait) return;
+    if (std::exchange(report_.generation, state.generation) != state.generation) {
       report_.outcome = {};
-      if (order.command == Order::Command::run && report_.signal == 0) {
-        ranks_.emplace(site_, order, *place, known_);
+      if (state.command == RdzvState::Command::run && report_.signal == 0) {
+        workers_.emplace(node_, state, *node_rank, job_);
       } else {
         report_.outcome.add({Failure::Kind::unstarted});
       }
     }
-    if (ranks_ && order.command == Order::Command::stop) ranks_->stop(SIGTERM, clock_.now());
-    if (ranks_ && order.command == Order::Command::halt) ranks_->halt(clock_.now());
+    if (workers_ && state.command == RdzvState::Command::stop)
+      workers_->stop(SIGTERM, clock_.now());
+    if (workers_ && state.command == RdzvState::Command::halt) workers_->halt(clock_.now());
   }
 
   // A scheduler may repeat its signal, and a terminal and its shell both send SIGHUP. So only
   // SIGQUIT or a second Ctrl-C cuts a save short.
-  void take(int signal) {
+  void handle_signal(int signal) {
     if (signal == 0 || signal == SIGCHLD) return;
     if (signal == SIGTSTP) {
-      ranks_ ? ranks_->suspend_with_launcher() : static_cast<void>(raise(SIGSTOP));
+      workers_ ? workers_->suspend_with_launcher() : static_cast<void>(raise(SIGSTOP));
       return;
     }
     const bool is_first = report_.signal == 0;
     if (is_first || is_interrupt(signal)) report_.signal = signal;
     const bool is_second_ctrl_c = signal == SIGINT && std::exchange(has_had_ctrl_c_, true);
     report_.ends_at_once |= is_second_ctrl_c || signal == SIGQUIT;
-    if (!ranks_) return;
-    if (is_first) ranks_->stop(signal, clock_.now());
-    if (is_second_ctrl_c || (!is_first && signal == SIGQUIT)) return ranks_->kill();
+    if (!workers_) return;
+    if (is_first) workers_->stop(signal, clock_.now());
+    if (is_second_ctrl_c || (!is_first && signal == SIGQUIT)) return workers_->kill();
     if (signal != SIGINT) return;
-    discard_echoes_of_ctrl_c();
-    if (ranks_->have_begun()) std::cerr << concat("braidrun: ", kCtrlCNotice, '\n');
+    debounce_ctrl_c();
+    if (workers_->have_begun()) std::cerr << concat("braidrun: ", kCtrlCNotice, '\n');
   }
 
   // By value, since the next exchange replaces the order.
-  int leave(const Order::Farewell farewell) {  // NOLINT(performance-unnecessary-value-param)
-    ranks_.reset();
+  int shut_down(const RdzvState::Exit farewell) {  // NOLINT(performance-unnecessary-value-param)
+    workers_.reset();
     if (!farewell.text.empty()) std::cerr << farewell.text + '\n';
-    if (known_.run.is_renamed() && farewell.status != 0) {
+    if (job_.run.is_renamed() && farewell.status != 0) {
       std::cerr << concat("braidrun: the run has been renamed, so that command now needs ",
-                          printable(shell_word("output=" + known_.run.name())), '\n');
+                          printable(shell_quote("output=" + job_.run.name())), '\n');
     }
     report_.has_left = true;
     const double deadline = clock_.now() + options_.rendezvous.close_seconds;
@@ -154,25 +156,25 @@ class Agent {
       ++report_.beat;
       rendezvous_.exchange(report_, clock_.now());
     }
-    return farewell.status == 0 && known_.has_lost_result ? kExitFailed : farewell.status;
+    return farewell.status == 0 && job_.has_lost_result ? kExitFailed : farewell.status;
   }
 
-  const Site& site_;
+  const NodeContext& node_;
   const LaunchOptions& options_;
-  const AwaitedSignals& signals_;
+  const SignalWaiter& signals_;
   Rendezvous& rendezvous_;
   AwakeClock clock_;
-  Ranks::Known known_;
+  WorkerGroup::JobInfo job_;
   NodeReport report_;
-  std::optional<Ranks> ranks_;
+  std::optional<WorkerGroup> workers_;
   int64_t news_seen_ = 0;
   bool has_had_ctrl_c_ = false;
 };
 
 // A name may be unknown for a while after its pod has started.
-bool names_this_machine(const RendezvousOptions& options, const AwaitedSignals& signals) {
+bool is_local_endpoint(const RendezvousOptions& options, const SignalWaiter& signals) {
   for (AwakeClock clock; options.host != host_name();) {
-    if (const std::optional<Route> route = route_to(options.host)) return route->stays_here();
+    if (const std::optional<Route> route = route_to(options.host)) return route->is_local();
     const int signal = signals.wait(0.25);
     if (clock.now() > options.join_seconds || (signal != 0 && signal != SIGCHLD)) {
       throw std::runtime_error(concat("the endpoint '", options.host,
@@ -182,13 +184,14 @@ bool names_this_machine(const RendezvousOptions& options, const AwaitedSignals& 
   return true;
 }
 
-std::unique_ptr<Rendezvous> meet(const LaunchOptions& options, const AwaitedSignals& signals) {
+std::unique_ptr<Rendezvous> open_rendezvous(const LaunchOptions& options,
+                                            const SignalWaiter& signals) {
   const RendezvousOptions& where = options.rendezvous;
   if (where.max_nodes == 1 && !where.node_rank) return host_rendezvous(options, {});
   const std::optional<bool> must_host = where.node_rank ? where.node_rank == 0 : where.is_host;
-  if (must_host ? !*must_host : !names_this_machine(where, signals)) return join_rendezvous(where);
+  if (must_host ? !*must_host : !is_local_endpoint(where, signals)) return join_rendezvous(where);
   try {
-    return host_rendezvous(options, listen_as(where.host, where.port));
+    return host_rendezvous(options, listen_for_host(where.host, where.port));
   } catch (const std::system_error& error) {
     if (!must_host && error.code() == std::errc::address_in_use) return join_rendezvous(where);
     const char* const remedy =
@@ -208,7 +211,7 @@ std::filesystem::path make_log_folder(const LaunchOptions& options,
   if (!options.log_folder && !has_logs) return private_folder;
   std::filesystem::path folder =
       std::filesystem::absolute(options.log_folder.value_or(private_folder.parent_path())) /
-      concat(substituted(options.rendezvous.id, "/", "_"), '_', new_attempt_name());
+      concat(replace_all(options.rendezvous.id, "/", "_"), '_', new_attempt_name());
   if (std::error_code error; !create_directories(folder, error)) {
     throw InputError("--log-dir: cannot write in '", folder.parent_path().string(),
                      "': ", error.message());
@@ -220,18 +223,18 @@ std::filesystem::path make_log_folder(const LaunchOptions& options,
 
 }  // namespace
 
-int run_node(const Flags& flags) {
-  quieten_c10d(/*errors_too=*/true);
+int run_agent(const Flags& flags) {
+  silence_c10d(/*errors_too=*/true);
   const TemporaryFolder folder;
   const std::filesystem::path private_folder = std::filesystem::absolute(folder.path());
-  const Keeper keeper(private_folder);
+  const ProcessReaper reaper(private_folder);
   // The GPU driver's threads, which the options may start, must not take a signal.
-  const AwaitedSignals signals(LaunchOptions::signals_in(flags));
+  const SignalWaiter signals(LaunchOptions::signals_in(flags));
   const LaunchOptions options = LaunchOptions::from(flags);
-  const Site site{options, keeper, private_folder, make_log_folder(options, private_folder),
-                  cpus_near_gpus(options.binding, options.ranks)};
-  const std::unique_ptr<Rendezvous> rendezvous = meet(options, signals);
-  return Agent(site, signals, *rendezvous).run();
+  const NodeContext node{options, reaper, private_folder, make_log_folder(options, private_folder),
+                         cpus_near_gpus(options.binding, options.ranks)};
+  const std::unique_ptr<Rendezvous> rendezvous = open_rendezvous(options, signals);
+  return ElasticAgent(node, signals, *rendezvous).run();
 }
 
 }  // namespace braid

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "runtime/launcher/roster.h"
+#include "runtime/launcher/membership.h"
 
 namespace braid {
 
@@ -14,38 +14,38 @@ class Coordinator {
   Coordinator(const LaunchOptions& options, std::function<int(int64_t generation)> open_store);
 
   // The host's own report must have been heard before the first decision.
-  NodeRoster& roster() { return roster_; }
-  const Order& decide(double now);
+  Membership& membership() { return membership_; }
+  const RdzvState& decide(double now);
 
  private:
   // The members' reports, taken together.
   struct Summary {
-    Outcome outcome;
+    GroupResult outcome;
     bool is_running = false;
     int signal = 0;
     bool ends_at_once = false;
     std::string run;
   };
 
-  void gather(double now);
+  void await_nodes(double now);
   void start(int nodes);
-  void oversee(double now);
+  void monitor(double now);
   Summary summarise();
-  void conclude(const Summary& summary, double now);
+  void end_generation(const Summary& summary, double now);
   void recover(const Failure& cause, const Summary& summary, int signal, double now);
   void give_up_stuck_nodes(const Summary& summary);
-  int release_signalled_guests(const Summary& summary);
-  void command(Order::Command command, double now);
-  void end(Order::Farewell farewell);
-  void tell(const std::string& text);
+  int dismiss_signalled_clients(const Summary& summary);
+  void command(RdzvState::Command command, double now);
+  void end(RdzvState::Exit farewell);
+  void announce(const std::string& text);
 
   const LaunchOptions& options_;
   std::function<int(int64_t)> open_store_;
-  NodeRoster roster_;
-  Order order_;
+  Membership membership_;
+  RdzvState state_;
   double since_ = 0;  // the last command
   std::optional<double> first_failure_time_;
-  bool has_told_of_waiting_ = false;
+  bool wait_notice_shown_ = false;
   bool is_training_ = false;
   bool is_growing_ = false;
   ptrdiff_t most_nodes_that_fitted_ = 0;

@@ -62,7 +62,7 @@ class LongOptions {
   LongOptions() {
     for (size_t i = 0; i < kFlagSpecs.size(); ++i) {
       const FlagSpec& spec = kFlagSpecs[i];
-      underscored_[i] = substituted(spec.name, "-", "_");
+      underscored_[i] = replace_all(spec.name, "-", "_");
       const int takes = spec.value != nullptr ? required_argument : no_argument;
       const int code = spec.letter != 0 ? spec.letter : kFirstFlagCode + static_cast<int>(i);
       options_[2 * i] = {spec.name, takes, nullptr, code};
@@ -83,7 +83,7 @@ const FlagSpec& spec_of(int code) {
 }
 
 InputError unknown_flag(const std::string& word) {
-  const std::string name = substituted(word.substr(0, word.find('=')), "_", "-");
+  const std::string name = replace_all(word.substr(0, word.find('=')), "_", "-");
   const FlagSpec& nearest = *std::ranges::min_element(kFlagSpecs, {}, [&](const FlagSpec& spec) {
     return edit_distance(name, concat("--", spec.name));
   });
@@ -116,11 +116,11 @@ Flags::Flags(const std::vector<std::string>& words) {
 
 void Flags::read_variables() {
   for (const FlagSpec& spec : kFlagSpecs) {
-    std::string name = "PET_" + substituted(spec.name, "-", "_");
+    std::string name = "PET_" + replace_all(spec.name, "-", "_");
     std::ranges::transform(name, name.begin(),
                            [](unsigned char letter) { return std::toupper(letter); });
     const std::optional<std::string> value = environment_variable(name.c_str());
-    if (value && (spec.value != nullptr || whole_number(name, *value, INT32_MIN, INT32_MAX) != 0))
+    if (value && (spec.value != nullptr || parse_int(name, *value, INT32_MIN, INT32_MAX) != 0))
       given_[spec.name] = {*value, name};
   }
 }

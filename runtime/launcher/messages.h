@@ -9,10 +9,10 @@
 // others are guests. Each is known by a ticket, and the host's is 0.
 namespace braid {
 
-inline constexpr double kSecondsBeforeTellingOfWaiting = 3;
+inline constexpr double kWaitNoticeSeconds = 3;
 
 // How a node's ranks have fared in one generation.
-struct Outcome {
+struct GroupResult {
   std::vector<Failure> first_failure;  // none or one
   bool stopped_early = false;          // one has exited with kExitRunAgain
   bool cut_short = false;              // one was ended by the launcher, and did not save
@@ -29,7 +29,7 @@ struct NodeReport {
 
   int64_t generation = 0;  // the last that it has taken up
   bool is_running = false;
-  Outcome outcome;
+  GroupResult outcome;
 
   int signal = 0;             // the first that its launcher got, or a later interrupt
   bool ends_at_once = false;  // after SIGQUIT or a second Ctrl-C, with no time to save
@@ -38,7 +38,7 @@ struct NodeReport {
   bool has_left = false;
 };
 
-struct Order {
+struct RdzvState {
   enum class Command : uint8_t {
     wait,  // for enough nodes
     run,
@@ -52,7 +52,7 @@ struct Order {
     int ranks;
   };
 
-  struct Farewell {
+  struct Exit {
     int status = 0;
     std::string text;
   };
@@ -66,26 +66,26 @@ struct Order {
   int restarts = 0;
   int max_restarts = 0;
 
-  Farewell farewell;                      // of `exit`
-  std::map<int64_t, Farewell> dismissed;  // guests that are to leave sooner, by ticket
+  Exit farewell;                      // of `exit`
+  std::map<int64_t, Exit> dismissed;  // guests that are to leave sooner, by ticket
 
   std::deque<std::string> news;  // the latest, for every launcher to print
   int64_t news_count = 0;
 
   // The node rank of a ticket; absent if it is no member.
-  std::optional<int> place_of(int64_t ticket) const;
+  std::optional<int> node_rank_of(int64_t ticket) const;
 
-  // Of the job's ranks, those of the node at `place`.
-  std::vector<int> ranks_at(int place) const;
+  // Of the job's ranks, those of the node at `node_rank`.
+  std::vector<int> ranks_on_node(int node_rank) const;
 };
 
 std::string encode(const NodeReport& report);
-std::string encode(const Order& order);
+std::string encode(const RdzvState& state);
 NodeReport decode_report(const std::string& text);
-Order decode_order(const std::string& text);
+RdzvState decode_state(const std::string& text);
 
 // For a launcher that a signal stops.
-Order::Farewell farewell_on(int signal, bool is_training);
+RdzvState::Exit exit_on_signal(int signal, bool is_training);
 
 // The cause, and then its last output. It has no final new line.
 std::string failure_text(const Failure& failure);

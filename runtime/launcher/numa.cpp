@@ -33,20 +33,20 @@ std::vector<Cpus> groups_of(const Cpus& cpus, const char* file, const Cpus& amon
   return {groups.begin(), groups.end()};
 }
 
-// For the `place`th of the `sharers` whose GPUs are on `node`.
-Cpus narrow(NumaBinding binding, const Cpus& node, size_t place, size_t sharers,
-            const Cpus& allowed, const std::filesystem::path& sysfs) {
+// For the `index`th of the `sharers` whose GPUs are on `node`.
+Cpus narrow_cpus(NumaBinding binding, const Cpus& node, size_t index, size_t sharers,
+                 const Cpus& allowed, const std::filesystem::path& sysfs) {
   Cpus cpus;
   if (binding == NumaBinding::socket) {
     for (Cpus& socket : groups_of(node, "topology/core_siblings_list", allowed, sysfs))
       cpus.merge(socket);
   } else if (binding == NumaBinding::exclusive) {
     std::vector<Cpus> cores = groups_of(node, "topology/thread_siblings_list", node, sysfs);
-    for (size_t i = place * cores.size() / sharers; i < (place + 1) * cores.size() / sharers; ++i)
+    for (size_t i = index * cores.size() / sharers; i < (index + 1) * cores.size() / sharers; ++i)
       cpus.merge(cores[i]);
   } else if (binding == NumaBinding::core_complex) {
     const std::vector<Cpus> caches = groups_of(node, "cache/index3/shared_cpu_list", node, sysfs);
-    if (!caches.empty()) cpus = caches[place % caches.size()];
+    if (!caches.empty()) cpus = caches[index % caches.size()];
   }
   return cpus.empty() ? node : cpus;
 }
@@ -65,9 +65,9 @@ std::vector<Cpus> cpus_near_gpus(NumaBinding binding, int ranks,
   }
   std::vector<Cpus> bound(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
-    bound[rank] =
-        narrow(binding, nodes[rank], std::count(nodes.begin(), nodes.begin() + rank, nodes[rank]),
-               std::ranges::count(nodes, nodes[rank]), allowed, sysfs);
+    bound[rank] = narrow_cpus(binding, nodes[rank],
+                              std::count(nodes.begin(), nodes.begin() + rank, nodes[rank]),
+                              std::ranges::count(nodes, nodes[rank]), allowed, sysfs);
   }
   return bound;
 }

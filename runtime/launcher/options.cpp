@@ -14,12 +14,12 @@
 namespace braid {
 namespace {
 
-constexpr int kMostRanksOnANode = 1024;
-constexpr int kMostNodes = 100'000;
-constexpr int kLastPort = 65535;
+constexpr int kMaxRanksPerNode = 1024;
+constexpr int kMaxNodes = 100'000;
+constexpr int kMaxPort = 65535;
 constexpr int kStaticPort = 29500;
 constexpr int kC10dPort = 29400;
-constexpr double kMostSeconds = 1e7;
+constexpr double kMaxTimeoutSeconds = 1e7;
 
 std::string stripped(std::string text) {
   constexpr const char* kBlanks = " \t\n\r\f\v";
@@ -27,7 +27,7 @@ std::string stripped(std::string text) {
   return text.erase(0, text.find_first_not_of(kBlanks));
 }
 
-std::vector<std::string> items_of(const std::string& list) {
+std::vector<std::string> split_commas(const std::string& list) {
   std::vector<std::string> items;
   std::istringstream stream(list);
   for (std::string item; std::getline(stream, item, ',');) items.push_back(stripped(item));
@@ -35,19 +35,19 @@ std::vector<std::string> items_of(const std::string& list) {
   return items;
 }
 
-std::optional<int> number_flag(const Flags& flags, const std::string& name, int least, int most) {
+std::optional<int> number_flag(const Flags& flags, const std::string& name, int min, int max) {
   const std::optional<std::string> text = flags.find(name);
-  return text ? std::optional(whole_number(flags.source(name), *text, least, most)) : std::nullopt;
+  return text ? std::optional(parse_int(flags.source(name), *text, min, max)) : std::nullopt;
 }
 
 // People write a huge number for "never".
-double seconds_in(const std::string& source, const std::string& text) {
-  return std::min(real_number(source, text, 0, HUGE_VAL), kMostSeconds);
+double parse_seconds(const std::string& source, const std::string& text) {
+  return std::min(parse_double(source, text, 0, HUGE_VAL), kMaxTimeoutSeconds);
 }
 
-double seconds_flag(const Flags& flags, const std::string& name, double usual) {
+double seconds_flag(const Flags& flags, const std::string& name, double fallback) {
   const std::optional<std::string> text = flags.find(name);
-  return text ? seconds_in(flags.source(name), *text) : usual;
+  return text ? parse_seconds(flags.source(name), *text) : fallback;
 }
 
 // The first is the default.
@@ -63,7 +63,7 @@ size_t choice_flag(const Flags& flags, const std::string& name,
 int count_ranks(const Flags& flags) {
   const std::string value = flags.find("nproc-per-node").value_or("1");
   if (value != "cpu" && value != "gpu" && value != "auto") {
-    return number_flag(flags, "nproc-per-node", 1, kMostRanksOnANode).value_or(1);
+    return number_flag(flags, "nproc-per-node", 1, kMaxRanksPerNode).value_or(1);
   }
   const int gpus = value == "cpu" ? 0 : static_cast<int>(gpu_bus_ids().size());
   if (gpus > 0 || value != "gpu") return gpus > 0 ? gpus : usable_cores();
@@ -75,9 +75,9 @@ void read_node_counts(const Flags& flags, RendezvousOptions& options) {
   const std::string text = flags.find("nnodes").value_or("1");
   const size_t colon = text.find(':');
   const std::string source = flags.source("nnodes");
-  options.min_nodes = whole_number(source, text.substr(0, colon), 1, kMostNodes);
+  options.min_nodes = parse_int(source, text.substr(0, colon), 1, kMaxNodes);
   options.max_nodes =
-      whole_number("the end of " + source, text.substr(colon + 1), options.min_nodes, kMostNodes);
+      parse_int("the end of " + source, text.substr(colon + 1), options.min_nodes, kMaxNodes);
 }
 
 std::string without_brackets(const std::string& host) {
@@ -90,12 +90,12 @@ void read_endpoint(const Flags& flags, RendezvousOptions& options) {
   const size_t colon = text.ends_with(']') ? std::string::npos : text.rfind(':');
   options.host = without_brackets(text.substr(0, colon));
   if (colon == std::string::npos) return;
-  options.port = whole_number("the port of " + flags.source("rdzv-endpoint"),
-                              text.substr(colon + 1), 0, kLastPort);
+  options.port = parse_int("the port of " + flags.source("rdzv-endpoint"), text.substr(colon + 1),
+                           0, kMaxPort);
 }
 
 // torchrun's spellings, in lower case.
-bool truth_of(const std::string& source, const std::string& value) {
+bool parse_bool(const std::string& source, const std::string& value) {
   if (std::set<std::string>{"1", "true", "t", "yes", "y"}.contains(value)) return true;
   if (std::set<std::string>{"0", "false", "f", "no", "n"}.contains(value)) return false;
   throw InputError(source, " is '", value,
@@ -103,26 +103,26 @@ bool truth_of(const std::string& source, const std::string& value) {
 }
 
 void read_conf(const Flags& flags, RendezvousOptions& options) {
-  double beat = 5;
-  double beats = 3;
-  double least_silence = 0;
+  double interval = 5;
+  double attempts = 3;
+  double min_timeout = 0;
   const std::map<std::string, double*> numbers{{"timeout", &options.join_seconds},
                                                {"join_timeout", &options.join_seconds},
                                                {"last_call_timeout", &options.last_call_seconds},
                                                {"close_timeout", &options.close_seconds},
-                                               {"keep_alive_interval", &beat},
-                                               {"keep_alive_max_attempt", &beats},
-                                               {"heartbeat_timeout", &least_silence},
-                                               {"read_timeout", &least_silence}};
-  for (const std::string& item : items_of(flags.find("rdzv-conf").value_or(""))) {
+                                               {"keep_alive_interval", &interval},
+                                               {"keep_alive_max_attempt", &attempts},
+                                               {"heartbeat_timeout", &min_timeout},
+                                               {"read_timeout", &min_timeout}};
+  for (const std::string& item : split_commas(flags.find("rdzv-conf").value_or(""))) {
     const size_t equals = std::min(item.find('='), item.size());
     const std::string key = stripped(item.substr(0, equals));
     const std::string value = lower_case(stripped(item.substr(std::min(equals + 1, item.size()))));
     const std::string source = concat(flags.source("rdzv-conf"), ' ', key);
     if (numbers.contains(key)) {
-      *numbers.at(key) = seconds_in(source, value);
+      *numbers.at(key) = parse_seconds(source, value);
     } else if (key == "is_host") {
-      options.is_host = truth_of(source, value);
+      options.is_host = parse_bool(source, value);
     } else if ((key != "store_type" || value != "tcp") && key != "use_libuv" && key != "rank") {
       std::string known;
       for (const auto& [name, target] : numbers) known += name + ", ";
@@ -130,7 +130,7 @@ void read_conf(const Flags& flags, RendezvousOptions& options) {
                        "is_host");
     }
   }
-  options.silence_seconds = std::max({beat * beats, least_silence, 1.0});
+  options.heartbeat_timeout = std::max({interval * attempts, min_timeout, 1.0});
 }
 
 void read_static_address(const Flags& flags, RendezvousOptions& options) {
@@ -139,7 +139,7 @@ void read_static_address(const Flags& flags, RendezvousOptions& options) {
   }
   options.node_rank = number_flag(flags, "node-rank", 0, options.max_nodes - 1).value_or(0);
   options.host = without_brackets(flags.find("master-addr").value_or(kLoopback));
-  options.port = number_flag(flags, "master-port", 0, kLastPort)
+  options.port = number_flag(flags, "master-port", 0, kMaxPort)
                      .value_or(options.max_nodes > 1 ? kStaticPort : 0);
   options.join_seconds = 900;
 }
@@ -171,11 +171,11 @@ std::vector<int> read_stream_bits(const Flags& flags, const std::string& name, i
   const std::string text = flags.find(name).value_or("0");
   const std::string source = flags.source(name);
   const bool is_by_rank = text.find(':') != std::string::npos;
-  std::vector<int> bits(kMostRanksOnANode, is_by_rank ? 0 : whole_number(source, text, 0, 3));
-  for (const std::string& item : items_of(is_by_rank ? text : "")) {
+  std::vector<int> bits(kMaxRanksPerNode, is_by_rank ? 0 : parse_int(source, text, 0, 3));
+  for (const std::string& item : split_commas(is_by_rank ? text : "")) {
     const size_t colon = std::min(item.find(':'), item.size());
-    bits[whole_number("a rank in " + source, item.substr(0, colon), 0, kMostRanksOnANode - 1)] =
-        whole_number("a choice in " + source, item.substr(std::min(colon + 1, item.size())), 0, 3);
+    bits[parse_int("a rank in " + source, item.substr(0, colon), 0, kMaxRanksPerNode - 1)] =
+        parse_int("a choice in " + source, item.substr(std::min(colon + 1, item.size())), 0, 3);
   }
   bits.resize(ranks);
   return bits;
@@ -184,8 +184,8 @@ std::vector<int> read_stream_bits(const Flags& flags, const std::string& name, i
 // Two commas stand for one within a filter.
 std::vector<std::string> read_filters(const Flags& flags, const std::string& name) {
   std::vector<std::string> filters =
-      items_of(substituted(flags.find(name).value_or(""), ",,", "\1"));
-  for (std::string& filter : filters) filter = substituted(filter, "\1", ",");
+      split_commas(replace_all(flags.find(name).value_or(""), ",,", "\1"));
+  for (std::string& filter : filters) filter = replace_all(filter, "\1", ",");
   return filters;
 }
 
@@ -195,9 +195,9 @@ std::vector<std::array<StreamOptions, 2>> read_streams(const Flags& flags, int r
   const std::array filters{read_filters(flags, "duplicate-stdout-filters"),
                            read_filters(flags, "duplicate-stderr-filters")};
   std::set<int> shown;
-  for (const std::string& item : items_of(flags.find("local-ranks-filter").value_or(""))) {
-    shown.insert(whole_number("a rank in " + flags.source("local-ranks-filter"), item, 0,
-                              kMostRanksOnANode));
+  for (const std::string& item : split_commas(flags.find("local-ranks-filter").value_or(""))) {
+    shown.insert(
+        parse_int("a rank in " + flags.source("local-ranks-filter"), item, 0, kMaxRanksPerNode));
   }
   std::vector<std::array<StreamOptions, 2>> streams(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
@@ -259,7 +259,7 @@ std::set<int> LaunchOptions::signals_in(const Flags& flags) {
   std::set<int> signals;
   const std::string list =
       flags.find("signals-to-handle").value_or("SIGTERM,SIGINT,SIGHUP,SIGQUIT,SIGUSR1");
-  for (const std::string& name : items_of(list)) {
+  for (const std::string& name : split_commas(list)) {
     int signal = 1;
     while (signal < SIGRTMIN && signal_name(signal) != name) ++signal;
     if (signal == SIGRTMIN || signal == SIGKILL || signal == SIGSTOP || signal == SIGCHLD) {
@@ -289,7 +289,7 @@ LaunchOptions LaunchOptions::from(const Flags& flags) {
       choice_flag(flags, "numa-binding", {"node", "socket", "exclusive", "core-complex", "off"}));
   options.virtual_local_rank = flags.has("virtual-local-rank");
   options.role = flags.find("role").value_or("default");
-  if (const auto folder = flags.find("log-dir")) options.log_folder = with_home(*folder);
+  if (const auto folder = flags.find("log-dir")) options.log_folder = expand_user(*folder);
   options.streams = read_streams(flags, options.ranks);
   return options;
 }

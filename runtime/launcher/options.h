@@ -20,7 +20,7 @@ struct RendezvousOptions {
   std::string id = "none";
   double join_seconds = 600;
   double last_call_seconds = 30;  // for more nodes, once there are enough
-  double silence_seconds = 15;    // after which a node is lost
+  double heartbeat_timeout = 15;  // after which a node is lost
   double close_seconds = 5;       // for the other nodes to hear how the job ended
 
   // What all nodes must have been given alike.

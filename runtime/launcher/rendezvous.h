@@ -14,7 +14,7 @@ class Rendezvous {
   virtual ~Rendezvous() = default;
 
   // Passes on this node's report, and returns the latest order that is known.
-  virtual const Order& exchange(const NodeReport& report, double now) = 0;
+  virtual const RdzvState& exchange(const NodeReport& report, double now) = 0;
 
   // This node's; valid once there has been an order.
   virtual int64_t ticket() const = 0;
@@ -32,11 +32,11 @@ std::unique_ptr<Rendezvous> join_rendezvous(const RendezvousOptions& options);
 // Keys in the store at the endpoint.
 inline constexpr const char* kRendezvousPrefix = "braidrun";
 inline constexpr const char* kTicketsKey = "tickets";
-inline constexpr const char* kOrderKey = "order";
-inline constexpr const char* kPulseKey = "pulse";
+inline constexpr const char* kStateKey = "order";
+inline constexpr const char* kHeartbeatKey = "pulse";
 inline std::string report_key(int64_t ticket) { return "node " + std::to_string(ticket); }
 
 // The host adds this to the pulse with each new order, and otherwise 1 to show that it is awake.
-inline constexpr int64_t kPulseOfAnOrder = int64_t{1} << 40;
+inline constexpr int64_t kStateIncrement = int64_t{1} << 40;
 
 }  // namespace braid

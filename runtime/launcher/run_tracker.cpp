@@ -3,21 +3,21 @@
 #include "runtime/launch/environment.h"
 #include "runtime/monitor/run_files.h"
 #include "utils/files.h"
-#include "utils/patience.h"
+#include "utils/timeout.h"
 
 namespace braid {
 namespace {
 
-constexpr double kSecondsToLook = 1;
+constexpr double kRefreshTimeoutSeconds = 1;
 
-struct Sighting {
-  std::optional<HeldRun> held;
+struct RunLocation {
+  std::optional<RunHandle> held;
   std::string name;
   uint64_t lock_inode;
 };
 
 // Ranks in a container may have a folder that the launcher cannot see.
-Sighting look_for(Sighting last) {
+RunLocation locate_run(RunLocation last) {
   try {
     if (!last.held && is_present(std::filesystem::path(last.name) / kLockName))
       last.held.emplace(last.name);
@@ -36,26 +36,27 @@ void RunTracker::hold(const std::string& folder, uint64_t lock_inode) {
   if (folder != name_) first_name_ = name_ = folder;
   lock_inode_ = lock_inode;
   held_.reset();
-  look();
+  refresh();
 }
 
-void RunTracker::look() {
-  if (name_.empty() || is_looking_->exchange(true)) return;
-  auto sighting = run_or_abandon(kSecondsToLook,
-                                 [last = Sighting{held_, name_, lock_inode_}, flag = is_looking_] {
-                                   Sighting now = look_for(last);
-                                   *flag = false;
-                                   return now;
-                                 });
-  if (!sighting.valid()) return;
-  Sighting now = sighting.get();
+void RunTracker::refresh() {
+  if (name_.empty() || is_refreshing_->exchange(true)) return;
+  auto location =
+      run_with_timeout(kRefreshTimeoutSeconds,
+                       [last = RunLocation{held_, name_, lock_inode_}, flag = is_refreshing_] {
+                         RunLocation now = locate_run(last);
+                         *flag = false;
+                         return now;
+                       });
+  if (!location.valid()) return;
+  RunLocation now = location.get();
   held_ = std::move(now.held);
   name_ = std::move(now.name);
 }
 
-Variables RunTracker::variables() const {
+EnvVars RunTracker::variables() const {
   if (name_ == first_name_) return {};
-  return {{kRunWasVariable, first_name_}, {kRunIsVariable, name_}};
+  return {{kOldRunVariable, first_name_}, {kNewRunVariable, name_}};
 }
 
 }  // namespace braid

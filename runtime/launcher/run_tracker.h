@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "runtime/checkpoint/held_run.h"
+#include "runtime/checkpoint/run_handle.h"
 #include "runtime/launcher/worker.h"
 
 namespace braid {
@@ -15,7 +15,7 @@ class RunTracker {
   void hold(const std::string& folder, uint64_t lock_inode);
 
   // Call often.
-  void look();
+  void refresh();
 
   // Where the folder was last seen. Empty before any is told of, and once it has been deleted.
   const std::string& name() const { return name_; }
@@ -23,14 +23,14 @@ class RunTracker {
   bool is_renamed() const { return !name_.empty() && name_ != first_name_; }
 
   // What a new generation's ranks need to find it.
-  Variables variables() const;
+  EnvVars variables() const;
 
  private:
   std::string first_name_;
   std::string name_;
   uint64_t lock_inode_ = 0;
-  std::optional<HeldRun> held_;
-  std::shared_ptr<std::atomic<bool>> is_looking_ = std::make_shared<std::atomic<bool>>(false);
+  std::optional<RunHandle> held_;
+  std::shared_ptr<std::atomic<bool>> is_refreshing_ = std::make_shared<std::atomic<bool>>(false);
 };
 
 }  // namespace braid

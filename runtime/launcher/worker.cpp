@@ -14,7 +14,7 @@
 namespace braid {
 namespace {
 
-std::vector<std::string> environment_with(const Variables& variables) {
+std::vector<std::string> environment_with(const EnvVars& variables) {
   std::vector<std::string> entries;
   for (const auto& [name, value] : variables) entries.push_back(concat(name, '=', value));
   for (char** inherited = environ; *inherited != nullptr; ++inherited) {
@@ -33,14 +33,14 @@ std::vector<char*> c_strings(std::vector<std::string>& strings) {
 }
 
 // The launcher has threads, so nothing here may allocate or lock.
-void prepare_child(const Worker::Recipe& recipe) {
+void prepare_child(const Worker::Spec& spec) {
   setsid();
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  dup2(recipe.outputs[0].get(), STDOUT_FILENO);
-  dup2(recipe.outputs[1].get(), STDERR_FILENO);
+  dup2(spec.outputs[0].get(), STDOUT_FILENO);
+  dup2(spec.outputs[1].get(), STDERR_FILENO);
   cpu_set_t cpus{};
-  for (const int cpu : recipe.cpus) CPU_SET(cpu, &cpus);
-  if (!recipe.cpus.empty()) sched_setaffinity(0, sizeof cpus, &cpus);
+  for (const int cpu : spec.cpus) CPU_SET(cpu, &cpus);
+  if (!spec.cpus.empty()) sched_setaffinity(0, sizeof cpus, &cpus);
   signal(SIGPIPE, SIG_DFL);
   sigset_t none;
   sigemptyset(&none);
@@ -49,19 +49,19 @@ void prepare_child(const Worker::Recipe& recipe) {
 
 }  // namespace
 
-std::map<pid_t, Ending> reap_children() {
-  std::map<pid_t, Ending> endings;
+std::map<pid_t, ProcessExit> reap_children() {
+  std::map<pid_t, ProcessExit> endings;
   int state = 0;
   for (pid_t pid = 0; (pid = waitpid(-1, &state, WNOHANG)) > 0;) {
-    endings[pid] =
-        WIFEXITED(state) ? Ending{.status = WEXITSTATUS(state)} : Ending{.signal = WTERMSIG(state)};
+    endings[pid] = WIFEXITED(state) ? ProcessExit{.status = WEXITSTATUS(state)}
+                                    : ProcessExit{.signal = WTERMSIG(state)};
   }
   return endings;
 }
 
-Worker::Worker(Recipe recipe, const Keeper& keeper) : keeper_(keeper) {
-  std::vector<std::string> entries = environment_with(recipe.variables);
-  const std::vector<char*> arguments = c_strings(recipe.command);
+Worker::Worker(Spec spec, const ProcessReaper& reaper) : reaper_(reaper) {
+  std::vector<std::string> entries = environment_with(spec.variables);
+  const std::vector<char*> arguments = c_strings(spec.command);
   const std::vector<char*> environment = c_strings(entries);
 
   // A successful exec closes the pipe, and a failed one sends its errno.
@@ -71,31 +71,31 @@ Worker::Worker(Recipe recipe, const Keeper& keeper) : keeper_(keeper) {
   if (pid_ < 0) throw std::system_error(errno, std::generic_category(), "starting a rank");
   int code = 0;
   if (pid_ == 0) {
-    prepare_child(recipe);
+    prepare_child(spec);
     if (getppid() == launcher) execvpe(arguments[0], arguments.data(), environment.data());
     code = errno;
-    [[maybe_unused]] const ssize_t written = write(errors.inlet.get(), &code, sizeof code);
+    [[maybe_unused]] const ssize_t written = write(errors.write_end.get(), &code, sizeof code);
     _exit(kExitFailed);
   }
-  errors.inlet = Descriptor();
-  if (read(errors.outlet.get(), &code, sizeof code) > 0) {
-    const std::string& program = recipe.command.front();
+  errors.write_end = UniqueFd();
+  if (read(errors.read_end.get(), &code, sizeof code) > 0) {
+    const std::string& program = spec.command.front();
     const bool is_here = code == ENOENT && program.find('/') == std::string::npos &&
                          access(program.c_str(), X_OK) == 0;
     throw InputError("cannot run '", program, "': ", errno_text(code),
                      is_here ? ". For the one in this folder, write ./" + program : "");
   }
-  keeper_.note_session(pid_);
+  reaper_.add_session(pid_);
 }
 
 Worker::~Worker() {
-  if (signal_group(SIGKILL)) keeper_.forget_session(pid_);
+  if (signal_group(SIGKILL)) reaper_.remove_session(pid_);
 }
 
 bool Worker::signal_group(int signal) {
   if (!is_gone_ && kill(-pid_, signal) != 0) {
     is_gone_ = true;
-    keeper_.forget_session(pid_);
+    reaper_.remove_session(pid_);
   }
   return !is_gone_;
 }

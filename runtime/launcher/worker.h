@@ -4,16 +4,16 @@
 #include <map>
 #include <optional>
 
-#include "runtime/launcher/descendants.h"
 #include "runtime/launcher/numa.h"
+#include "runtime/launcher/process_reaper.h"
 #include "utils/signals.h"
 
 namespace braid {
 
-using Variables = std::map<std::string, std::string>;
+using EnvVars = std::map<std::string, std::string>;
 
 // How a process ended: by `signal` or, if that is 0, with `status`.
-struct Ending {
+struct ProcessExit {
   int status = 0;
   int signal = 0;
 
@@ -24,20 +24,20 @@ struct Ending {
 };
 
 // The children that have ended since the last call, by their process ids.
-std::map<pid_t, Ending> reap_children();
+std::map<pid_t, ProcessExit> reap_children();
 
 // A child process that leads a session of its own. It is killed if the thread that started it dies.
 class Worker {
  public:
-  struct Recipe {
+  struct Spec {
     std::vector<std::string> command;
-    Variables variables;  // added to this process's
-    Cpus cpus;            // empty: this process's
-    std::array<Descriptor, 2> outputs;
+    EnvVars variables;  // added to this process's
+    Cpus cpus;          // empty: this process's
+    std::array<UniqueFd, 2> outputs;
   };
 
   // Throws InputError if the program cannot be started.
-  Worker(Recipe recipe, const Keeper& keeper);
+  Worker(Spec spec, const ProcessReaper& reaper);
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
   ~Worker();
@@ -48,7 +48,7 @@ class Worker {
   bool signal_group(int signal);
 
  private:
-  const Keeper& keeper_;
+  const ProcessReaper& reaper_;
   pid_t pid_ = 0;
   bool is_gone_ = false;
 };

@@ -31,16 +31,16 @@ Architecture::Architecture(const ModelConfig& config, int64_t tokens_per_sample)
   tied = config.tie_embeddings.value_or(false);
   rope = {config.rope_theta.value_or(mixtral ? 1e6 : 1e4), config.rope_scaling};
   gated = true;
-  head_norms = config.family == Family::qwen3 || config.family == Family::qwen3_moe;
+  qk_norm = config.family == Family::qwen3 || config.family == Family::qwen3_moe;
   attention_output_bias = config.attention_bias.value_or(false);
   qkv_bias = attention_output_bias || config.family == Family::qwen2;
   mlp_bias = config.mlp_bias.value_or(false);
-  if (!is_mixture(config.family)) return;
-  const int64_t mixtures = std::max<int64_t>(layers - std::ssize(dense_layers), 1);
+  if (!is_moe(config.family)) return;
+  const int64_t moe_layers = std::max<int64_t>(layers - std::ssize(dense_layers), 1);
   const bool normalizes =
       config.normalize_routing.value_or(mixtral || config.experts_per_token > 1);
   routing = {config.experts, config.experts_per_token, normalizes,
-             config.balance_loss / static_cast<double>(mixtures)};
+             config.balance_loss / static_cast<double>(moe_layers)};
 }
 
 bool Architecture::has_experts(int64_t block) const {

@@ -16,7 +16,7 @@ inline std::vector<std::string> family_names() {
   return {"gpt2", "llama", "qwen2", "qwen3", "mixtral", "qwen3_moe"};
 }
 
-inline bool is_mixture(Family family) {
+inline bool is_moe(Family family) {
   return family == Family::mixtral || family == Family::qwen3_moe;
 }
 
@@ -64,7 +64,7 @@ struct Architecture {
 
   // The inner width that one token passes through.
   int64_t active_ffn(int64_t block) const {
-    return has_experts(block) ? routing.picks * ffn : dense_ffn;
+    return has_experts(block) ? routing.top_k * ffn : dense_ffn;
   }
 
   int64_t layers;
@@ -85,7 +85,7 @@ struct Architecture {
   bool tied = false;
   bool gated = false;        // SwiGLU, or else GELU
   bool layer_norms = false;  // with biases; or else RMSNorm
-  bool head_norms = false;   // of each query head and key head
+  bool qk_norm = false;      // of each query head and key head
   bool qkv_bias = false;
   bool attention_output_bias = false;
   bool mlp_bias = false;

@@ -28,68 +28,68 @@ Block::Block(const Architecture& model, const BlockSpec& spec, const at::Tensor&
 
 at::Tensor Block::forward(const at::Tensor& input, const Batch& batch) {
   Saved saved{attention_dropout_.mask(batch), mlp_dropout_.mask(batch)};
-  run_to_inner_layer(input.variable_data(), batch, saved);
-  const at::Tensor output = mlp_->contract(saved.mlp, saved.mlp_norm.input, saved.mlp_dropout);
-  forget(saved);
+  forward_to_mlp_up(input.variable_data(), batch, saved);
+  const at::Tensor output = mlp_->forward_down(saved.mlp, saved.mlp_norm.input, saved.mlp_dropout);
+  free_activations(saved);
   return attach_backward(
       input, output, [this, batch, kept = std::move(saved)](const at::Tensor& gradient) mutable {
         return backward(gradient.contiguous(), batch, kept);
       });
 }
 
-void Block::run_to_inner_layer(const at::Tensor& input, const Batch& batch, Saved& saved) const {
+void Block::forward_to_mlp_up(const at::Tensor& input, const Batch& batch, Saved& saved) const {
   const at::Tensor attended = attention_.forward(
-      attention_norm_.forward(input, saved.attention_norm, attention_.input_outlet()), batch,
+      attention_norm_.forward(input, saved.attention_norm, attention_.input_epilogue()), batch,
       saved.attention);
-  saved.mlp = mlp_->expand(mlp_norm_.add_forward(input, attended, saved.attention_dropout,
-                                                 saved.mlp_norm, mlp_->input_outlet()),
-                           batch);
+  saved.mlp = mlp_->forward_up(mlp_norm_.add_forward(input, attended, saved.attention_dropout,
+                                                     saved.mlp_norm, mlp_->input_epilogue()),
+                               batch);
 }
 
-void Block::forget(Saved& saved) const {
+void Block::free_activations(Saved& saved) const {
   if (recompute_ == Recompute::full) {
     saved = {saved.attention_dropout, saved.mlp_dropout, {saved.attention_norm.input}};
   } else if (recompute_ == Recompute::selective) {
-    saved.attention.input = saved.attention.delivered = at::Tensor();
-    saved.mlp.input = saved.mlp.inner.after = at::Tensor();
+    saved.attention.input = saved.attention.proj_input = at::Tensor();
+    saved.mlp.input = saved.mlp.inner.post_act = at::Tensor();
   }
 }
 
 // The masks are those of forward, so this repeats it bit for bit.
-void Block::recall(const Batch& batch, Saved& saved) const {
+void Block::recompute_activations(const Batch& batch, Saved& saved) const {
   if (recompute_ == Recompute::full) {
     const at::Tensor input = saved.attention_norm.input;
-    run_to_inner_layer(input, batch, saved);
+    forward_to_mlp_up(input, batch, saved);
   } else if (recompute_ == Recompute::selective) {
     saved.attention.input =
-        attention_norm_.recompute(saved.attention_norm, attention_.input_outlet());
-    saved.mlp.input = mlp_norm_.recompute(saved.mlp_norm, mlp_->input_outlet());
+        attention_norm_.recompute(saved.attention_norm, attention_.input_epilogue());
+    saved.mlp.input = mlp_norm_.recompute(saved.mlp_norm, mlp_->input_epilogue());
   }
 }
 
 at::Tensor Block::extend(const at::Tensor& input, const Batch& batch,
-                         const CachedTexts& cached) const {
+                         const CachedBatch& cached) const {
   Saved unused;
   const at::Tensor middle =
       attention_.extend(attention_norm_.forward(input, unused.attention_norm), batch, cached)
           .add_(input);
-  return mlp_->contract(mlp_->expand(mlp_norm_.forward(middle, unused.mlp_norm), batch), middle,
-                        {});
+  return mlp_->forward_down(mlp_->forward_up(mlp_norm_.forward(middle, unused.mlp_norm), batch),
+                            middle, {});
 }
 
 at::Tensor Block::input_gradient(const at::Tensor& input, const Batch& batch,
                                  const at::Tensor& gradient) const {
   Saved saved;
-  run_to_inner_layer(input, batch, saved);
+  forward_to_mlp_up(input, batch, saved);
   return backward(gradient.contiguous(), batch, saved);
 }
 
 at::Tensor Block::backward(const at::Tensor& gradient, const Batch& batch, Saved& saved) const {
-  recall(batch, saved);
+  recompute_activations(batch, saved);
   // The MLP's tensors are the largest, and are let go before attention needs room.
-  const at::Tensor middle =
-      mlp_->backward(apply_dropout(kernels_, gradient, saved.mlp_dropout, mlp_->gradient_outlet()),
-                     batch, std::exchange(saved.mlp, {}));
+  const at::Tensor middle = mlp_->backward(
+      apply_dropout(kernels_, gradient, saved.mlp_dropout, mlp_->gradient_epilogue()), batch,
+      std::exchange(saved.mlp, {}));
   const at::Tensor from_attention = attention_.backward(
       backward_between_branches(middle, gradient, saved), batch, saved.attention);
   return attention_norm_.backward(from_attention, middle, saved.attention_norm);
@@ -97,11 +97,11 @@ at::Tensor Block::backward(const at::Tensor& gradient, const Batch& batch, Saved
 
 at::Tensor Block::backward_between_branches(const at::Tensor& gradient, const at::Tensor& bypass,
                                             const Saved& saved) const {
-  const Outlet outlet = attention_.gradient_outlet();
+  const Epilogue epilogue = attention_.gradient_epilogue();
   if (saved.attention_dropout.rate == 0)
-    return mlp_norm_.backward(gradient, bypass, saved.mlp_norm, outlet);
+    return mlp_norm_.backward(gradient, bypass, saved.mlp_norm, epilogue);
   return apply_dropout(kernels_, mlp_norm_.backward(gradient, bypass, saved.mlp_norm),
-                       saved.attention_dropout, outlet);
+                       saved.attention_dropout, epilogue);
 }
 
 }  // namespace braid

@@ -18,7 +18,7 @@ class Block final : public Layer {
   at::Tensor forward(const at::Tensor& input, const Batch& batch) override;
 
   // Forward without dropout or gradients, for tokens that continue those in the caches.
-  at::Tensor extend(const at::Tensor& input, const Batch& batch, const CachedTexts& cached) const;
+  at::Tensor extend(const at::Tensor& input, const Batch& batch, const CachedBatch& cached) const;
 
   // Backward without dropout. It runs forward again, so it can be called any number of times.
   at::Tensor input_gradient(const at::Tensor& input, const Batch& batch,
@@ -28,11 +28,11 @@ class Block final : public Layer {
   struct Saved;
 
   // Forward but for the last product. The stream between the branches is left in saved.mlp_norm.
-  void run_to_inner_layer(const at::Tensor& input, const Batch& batch, Saved& saved) const;
+  void forward_to_mlp_up(const at::Tensor& input, const Batch& batch, Saved& saved) const;
 
   // Let go of what the recomputation setting does not keep, and bring it back for backward.
-  void forget(Saved& saved) const;
-  void recall(const Batch& batch, Saved& saved) const;
+  void free_activations(Saved& saved) const;
+  void recompute_activations(const Batch& batch, Saved& saved) const;
 
   at::Tensor backward(const at::Tensor& gradient, const Batch& batch, Saved& saved) const;
 

@@ -4,7 +4,7 @@
 
 #include "kernels/dropout.h"
 #include "parallel/batch.h"
-#include "parallel/tensor/stream.h"
+#include "parallel/tensor/sequence_parallel_region.h"
 #include "utils/hash.h"
 
 namespace braid {
@@ -13,22 +13,23 @@ namespace braid {
 class DropoutSite {
  public:
   DropoutSite(double rate, const std::string& name, const LayerContext& context)
-      : rate_(rate), key_(named_key(context.seed, name + ".dropout")), stream_(context) {}
+      : rate_(rate), key_(named_key(context.seed, name + ".dropout")), region_(context) {}
 
   // Call in forward: with gradients off, nothing is dropped.
   Dropout mask(const Batch& batch) const {
     if (rate_ == 0 || !c10::GradMode::is_enabled()) return {};
-    if (!stream_.is_split()) return {rate_, key_, batch.step, batch.sample_ids, batch.places};
+    if (!region_.is_split())
+      return {rate_, key_, batch.step, batch.sample_ids, batch.sample_positions};
     // Each token stands as a sample of its own, with the id of the one that it is from.
     return {rate_, key_, batch.step,
-            stream_.held_tokens(batch.sample_ids.unsqueeze(1).expand_as(batch.places)),
-            stream_.held_tokens(batch.places).unsqueeze(1)};
+            region_.local_tokens(batch.sample_ids.unsqueeze(1).expand_as(batch.sample_positions)),
+            region_.local_tokens(batch.sample_positions).unsqueeze(1)};
   }
 
  private:
   double rate_;
   uint64_t key_;
-  Stream stream_;
+  SequenceParallelRegion region_;
 };
 
 }  // namespace braid

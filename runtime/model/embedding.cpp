@@ -12,14 +12,14 @@ Embedding::Embedding(const Architecture& model, const EmbeddingSpec& spec,
       positions_(spec.positions ? &context.parameters.declare(*spec.positions) : nullptr),
       all_positions_{0, model.positions},
       dropout_(model.dropout, "embedding", context),
-      stream_(context),
+      region_(context),
       kernels_(context.kernels) {}
 
 at::Tensor Embedding::forward(const at::Tensor& input, const Batch& batch) {
   const at::Tensor sum = tokens_.forward(batch.tokens);
   if (positions_ != nullptr) {
     sum.add_(embedding_forward(positions_->weight(), all_positions_,
-                               stream_.held_tokens(batch.positions)));
+                               region_.local_tokens(batch.positions)));
   }
   const Dropout mask = dropout_.mask(batch);
   return attach_backward(input, apply_dropout(kernels_, sum, mask),
@@ -29,8 +29,8 @@ at::Tensor Embedding::forward(const at::Tensor& input, const Batch& batch) {
                          });
 }
 
-void Embedding::backward(const at::Tensor& held_gradient, const Batch& batch) const {
-  const at::Tensor gradient = stream_.gather(held_gradient).get();
+void Embedding::backward(const at::Tensor& local_gradient, const Batch& batch) const {
+  const at::Tensor gradient = region_.gather(local_gradient).get();
   constexpr int64_t kHeldByNoRank = -1;
   tokens_.backward(
       gradient, pad_token_ ? batch.tokens.masked_fill(batch.tokens.eq(*pad_token_), kHeldByNoRank)
@@ -38,7 +38,7 @@ void Embedding::backward(const at::Tensor& held_gradient, const Batch& batch) co
   if (positions_ == nullptr) return;
   add_embedding_gradient(kernels_, positions_->gradient(), all_positions_, batch.positions,
                          gradient);
-  positions_->finish_use();
+  positions_->mark_grad_ready();
 }
 
 }  // namespace braid

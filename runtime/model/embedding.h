@@ -1,7 +1,7 @@
 #pragma once
 
 #include "parallel/pipeline/layer.h"
-#include "parallel/tensor/vocabulary.h"
+#include "parallel/tensor/vocab_parallel.h"
 #include "runtime/model/dropout_site.h"
 #include "runtime/model/specs.h"
 
@@ -18,14 +18,14 @@ class Embedding final : public Layer {
   at::Tensor rows_of(const at::Tensor& tokens) const { return tokens_.forward(tokens); }
 
  private:
-  void backward(const at::Tensor& held_gradient, const Batch& batch) const;
+  void backward(const at::Tensor& local_gradient, const Batch& batch) const;
 
-  VocabularyEmbedding tokens_;
+  VocabParallelEmbedding tokens_;
   std::optional<int64_t> pad_token_;
   const Parameter* positions_;
   Interval all_positions_;
   DropoutSite dropout_;
-  Stream stream_;
+  SequenceParallelRegion region_;
   Kernels kernels_;
 };
 

@@ -14,60 +14,61 @@ class DenseMlp final : public Mlp {
         activation_(activation),
         kernels_(context.kernels) {}
 
-  Outlet input_outlet() const override { return up_.input_outlet(); }
-  Outlet gradient_outlet() const override { return down_.gradient_outlet(); }
+  Epilogue input_epilogue() const override { return up_.input_epilogue(); }
+  Epilogue gradient_epilogue() const override { return down_.gradient_epilogue(); }
 
-  Saved expand(const at::Tensor& input, const Batch& /*batch*/) const override {
-    return {input, up_.forward(input, activation_, down_.input_outlet())};
+  Saved forward_up(const at::Tensor& input, const Batch& /*batch*/) const override {
+    return {input, up_.forward(input, activation_, down_.input_epilogue())};
   }
 
-  at::Tensor contract(const Saved& saved, const at::Tensor& residual,
-                      const Dropout& dropout) const override {
-    return down_.add_forward(saved.inner.after, residual, dropout);
+  at::Tensor forward_down(const Saved& saved, const at::Tensor& residual,
+                          const Dropout& dropout) const override {
+    return down_.add_forward(saved.inner.post_act, residual, dropout);
   }
 
   at::Tensor backward(const at::Tensor& gradient, const Batch& /*batch*/,
                       Saved saved) const override {
-    Activated& inner = saved.inner;
-    if (!inner.after.defined())
-      inner.after = activation_forward(kernels_, activation_, inner.before, down_.input_outlet());
+    ActivationPair& inner = saved.inner;
+    if (!inner.post_act.defined())
+      inner.post_act =
+          activation_forward(kernels_, activation_, inner.pre_act, down_.input_epilogue());
     const at::Tensor inner_gradient =
-        down_.backward(gradient, inner, activation_, up_.gradient_outlet());
+        down_.backward(gradient, inner, activation_, up_.gradient_epilogue());
     inner = {};
     return up_.backward(inner_gradient, saved.input);
   }
 
  private:
-  ColumnLinear up_;
-  RowLinear down_;
+  ColumnParallelLinear up_;
+  RowParallelLinear down_;
   Activation activation_;
   Kernels kernels_;
 };
 
 // It has no outlets, and so is never cast to FP8.
-class ExpertMlp final : public Mlp {
+class MoEMlp final : public Mlp {
  public:
-  ExpertMlp(const std::string& layer, const MixtureSpec& spec, const LayerContext& context)
-      : mixture_(layer, spec, context), kernels_(context.kernels) {}
+  MoEMlp(const std::string& layer, const MoESpec& spec, const LayerContext& context)
+      : moe_(layer, spec, context), kernels_(context.kernels) {}
 
-  Saved expand(const at::Tensor& input, const Batch& batch) const override {
-    const Mixture::Inner inner = mixture_.expand(input, batch);
+  Saved forward_up(const at::Tensor& input, const Batch& batch) const override {
+    const MoELayer::Inner inner = moe_.forward_up(input, batch);
     return {input, inner.values, inner.routed};
   }
 
-  at::Tensor contract(const Saved& saved, const at::Tensor& residual,
-                      const Dropout& dropout) const override {
-    at::Tensor output = mixture_.contract({saved.routed, saved.inner}, saved.input);
+  at::Tensor forward_down(const Saved& saved, const at::Tensor& residual,
+                          const Dropout& dropout) const override {
+    at::Tensor output = moe_.forward_down({saved.routed, saved.inner}, saved.input);
     add_dropout(kernels_, residual, output, dropout);
     return output;
   }
 
   at::Tensor backward(const at::Tensor& gradient, const Batch& batch, Saved saved) const override {
-    return mixture_.backward(gradient, saved.input, {saved.routed, std::move(saved.inner)}, batch);
+    return moe_.backward(gradient, saved.input, {saved.routed, std::move(saved.inner)}, batch);
   }
 
  private:
-  Mixture mixture_;
+  MoELayer moe_;
   Kernels kernels_;
 };
 
@@ -75,8 +76,8 @@ class ExpertMlp final : public Mlp {
 
 std::unique_ptr<Mlp> Mlp::of(const Architecture& model, const BlockSpec& spec,
                              const LayerContext& context) {
-  if (const auto* const mixture = std::get_if<MixtureSpec>(&spec.mlp))
-    return std::make_unique<ExpertMlp>(spec.name, *mixture, context);
+  if (const auto* const moe = std::get_if<MoESpec>(&spec.mlp))
+    return std::make_unique<MoEMlp>(spec.name, *moe, context);
   return std::make_unique<DenseMlp>(std::get<DenseMlpSpec>(spec.mlp),
                                     model.gated ? Activation::swiglu : Activation::gelu, context);
 }

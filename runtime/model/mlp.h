@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/dropout.h"
-#include "parallel/expert/mixture.h"
+#include "parallel/expert/moe_layer.h"
 #include "runtime/model/specs.h"
 
 namespace braid {
@@ -11,8 +11,8 @@ class Mlp {
  public:
   struct Saved {
     at::Tensor input;
-    Activated inner;  // backward computes `after` again if it has been let go
-    std::shared_ptr<const Mixture::Routed> routed;  // null in a dense one
+    ActivationPair inner;  // backward computes `after` again if it has been let go
+    std::shared_ptr<const MoELayer::Routed> routed;  // null in a dense one
   };
 
   static std::unique_ptr<Mlp> of(const Architecture& model, const BlockSpec& spec,
@@ -20,15 +20,15 @@ class Mlp {
   virtual ~Mlp() = default;
 
   // As for a linear layer.
-  virtual Outlet input_outlet() const { return {}; }
-  virtual Outlet gradient_outlet() const { return {}; }
+  virtual Epilogue input_epilogue() const { return {}; }
+  virtual Epilogue gradient_epilogue() const { return {}; }
 
   // The first half of forward, which is all that backward needs.
-  virtual Saved expand(const at::Tensor& input, const Batch& batch) const = 0;
+  virtual Saved forward_up(const at::Tensor& input, const Batch& batch) const = 0;
 
   // The second half: residual + dropout(the branch).
-  virtual at::Tensor contract(const Saved& saved, const at::Tensor& residual,
-                              const Dropout& dropout) const = 0;
+  virtual at::Tensor forward_down(const Saved& saved, const at::Tensor& residual,
+                                  const Dropout& dropout) const = 0;
 
   // May overwrite saved.inner.before.
   virtual at::Tensor backward(const at::Tensor& gradient, const Batch& batch,

@@ -15,21 +15,21 @@ class Norm {
   Norm(const AffineSpec& spec, double eps, const LayerContext& context)
       : parameters_(spec, context), eps_(eps), kernels_(context.kernels) {}
 
-  at::Tensor forward(const at::Tensor& input, Saved& saved, const Outlet& outlet = {}) const;
+  at::Tensor forward(const at::Tensor& input, Saved& saved, const Epilogue& epilogue = {}) const;
 
   // Of residual + dropout(branch), which takes the branch's memory and is left in saved.input.
   at::Tensor add_forward(const at::Tensor& residual, const at::Tensor& branch,
-                         const Dropout& dropout, Saved& saved, const Outlet& outlet) const;
+                         const Dropout& dropout, Saved& saved, const Epilogue& epilogue) const;
 
   // The output of either forward, once more.
-  at::Tensor recompute(const Saved& saved, const Outlet& outlet) const {
-    return norm_forward(kernels_, saved.input, weights(), outlet).output;
+  at::Tensor recompute(const Saved& saved, const Epilogue& epilogue) const {
+    return norm_forward(kernels_, saved.input, weights(), epilogue).output;
   }
 
   // Overwrites `gradient` with the input's plus `bypass`, which may be undefined. Returns that as
   // it leaves the outlet.
   at::Tensor backward(const at::Tensor& gradient, const at::Tensor& bypass, const Saved& saved,
-                      const Outlet& outlet = {}) const;
+                      const Epilogue& epilogue = {}) const;
 
  private:
   NormWeights weights() const {

@@ -47,12 +47,12 @@ std::vector<double> Rope::frequencies(int64_t head_size) const {
   return found;
 }
 
-double Rope::amplitude() const {
+double Rope::mscale() const {
   if (!scaling || scaling->type != RopeType::yarn) return 1;
-  return scaling->attention_factor.value_or(yarn_amplitude(scaling->factor));
+  return scaling->attention_factor.value_or(yarn_mscale(scaling->factor));
 }
 
-double yarn_amplitude(double factor, double weight) {
+double yarn_mscale(double factor, double weight) {
   return factor > 1 ? 1 + 0.1 * weight * std::log(factor) : 1;
 }
 

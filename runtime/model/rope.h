@@ -35,10 +35,10 @@ struct Rope {
   std::vector<double> frequencies(int64_t head_size) const;
 
   // What the cosines and sines are multiplied by.
-  double amplitude() const;
+  double mscale() const;
 };
 
 // YaRN's amplitude for a context `factor` times as long.
-double yarn_amplitude(double factor, double weight = 1);
+double yarn_mscale(double factor, double weight = 1);
 
 }  // namespace braid

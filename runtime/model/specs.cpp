@@ -10,17 +10,17 @@ namespace {
 constexpr double kFlopsPerWeight = 6;
 
 AffineSpec norm_spec(const Architecture& model, const std::string& name) {
-  const auto on_stream = [&](const char* part, Initial initial) {
+  const auto norm_placement = [&](const char* part, NormalInit initial) {
     Placement placement = Placement::replicated(name + part, {model.hidden}, initial);
-    placement.is_on_stream = true;
+    placement.sequence_parallel = true;
     return placement;
   };
-  return {on_stream(".weight", {.mean = 1}),
-          model.layer_norms ? std::optional(on_stream(".bias", {})) : std::nullopt};
+  return {norm_placement(".weight", {.mean = 1}),
+          model.layer_norms ? std::optional(norm_placement(".bias", {})) : std::nullopt};
 }
 
 // Every tensor rank has the weight, and gets the gradient of its own heads.
-AffineSpec head_norm_spec(const Architecture& model, const std::string& name, Share tensor) {
+AffineSpec qk_norm_spec(const Architecture& model, const std::string& name, Share tensor) {
   const Placement weight = Placement::replicated(name + ".weight", {model.head_dim}, {.mean = 1});
   return {tensor.count > 1 ? weight.summed_over_tensor() : weight};
 }
@@ -40,18 +40,17 @@ std::vector<Placement> placements_of(const std::vector<AffineSpec>& specs) {
 
 std::vector<Placement> block_placements(const BlockSpec& block) {
   std::vector parts{block.attention_norm, block.qkv};
-  if (block.head_norms)
-    parts.insert(parts.end(), {block.head_norms->queries, block.head_norms->keys});
+  if (block.qk_norm) parts.insert(parts.end(), {block.qk_norm->queries, block.qk_norm->keys});
   parts.insert(parts.end(), {block.attention_output, block.mlp_norm});
   if (const auto* const dense = std::get_if<DenseMlpSpec>(&block.mlp))
     parts.insert(parts.end(), {dense->up, dense->down});
-  if (const auto* const mixture = std::get_if<MixtureSpec>(&block.mlp))
-    parts.insert(parts.end(), {{mixture->router}, {mixture->up}, {mixture->down}});
+  if (const auto* const moe = std::get_if<MoESpec>(&block.mlp))
+    parts.insert(parts.end(), {{moe->router}, {moe->up}, {moe->down}});
   return placements_of(parts);
 }
 
 // Of the projections into the residual stream.
-double output_deviation(const Architecture& model) {
+double output_stddev(const Architecture& model) {
   return model.init_std / std::sqrt(2 * static_cast<double>(model.layers));
 }
 
@@ -59,15 +58,15 @@ decltype(BlockSpec::mlp) mlp_spec(const Architecture& model, int64_t index, Shar
                                   Share expert) {
   const std::string name = concat("blocks.", index, ".mlp");
   if (model.has_experts(index)) {
-    return mixture_spec(name, model.routing,
-                        {model.hidden, model.ffn, model.init_std, output_deviation(model)}, tensor,
-                        expert);
+    return moe_spec(name, model.routing,
+                    {model.hidden, model.ffn, model.init_std, output_stddev(model)}, tensor,
+                    expert);
   }
   const std::vector<int64_t> sections(model.gated ? 2 : 1, model.dense_ffn);
   return DenseMlpSpec{column_linear_spec(name + ".up", model.hidden, sections, model.init_std,
                                          model.mlp_bias, tensor),
                       row_linear_spec(name + ".down", model.dense_ffn, model.hidden,
-                                      output_deviation(model), model.mlp_bias, tensor)};
+                                      output_stddev(model), model.mlp_bias, tensor)};
 }
 
 // Causal attention counts as half of the square.
@@ -101,13 +100,13 @@ BlockSpec block_spec(const Architecture& model, int64_t index, Share tensor, Sha
       .qkv = column_linear_spec(name + ".attention.qkv", model.hidden, {queries, keys, keys},
                                 model.init_std, model.qkv_bias, tensor),
       .attention_output =
-          row_linear_spec(name + ".attention.output", queries, model.hidden,
-                          output_deviation(model), model.attention_output_bias, tensor),
+          row_linear_spec(name + ".attention.output", queries, model.hidden, output_stddev(model),
+                          model.attention_output_bias, tensor),
       .mlp_norm = norm_spec(model, name + ".mlp.norm"),
       .mlp = mlp_spec(model, index, tensor, expert)};
-  if (model.head_norms) {
-    spec.head_norms = {head_norm_spec(model, name + ".attention.query_norm", tensor),
-                       head_norm_spec(model, name + ".attention.key_norm", tensor)};
+  if (model.qk_norm) {
+    spec.qk_norm = {qk_norm_spec(model, name + ".attention.query_norm", tensor),
+                    qk_norm_spec(model, name + ".attention.key_norm", tensor)};
   }
   return spec;
 }

@@ -16,7 +16,7 @@ struct EmbeddingSpec {
   std::optional<Placement> positions;
 };
 
-struct HeadNormSpecs {
+struct QkNormSpec {
   AffineSpec queries;
   AffineSpec keys;
 };
@@ -30,10 +30,10 @@ struct BlockSpec {
   std::string name;
   AffineSpec attention_norm;
   AffineSpec qkv;  // all the queries' rows, then the keys', then the values'
-  std::optional<HeadNormSpecs> head_norms;
+  std::optional<QkNormSpec> qk_norm;
   AffineSpec attention_output;
   AffineSpec mlp_norm;
-  std::variant<DenseMlpSpec, MixtureSpec> mlp;
+  std::variant<DenseMlpSpec, MoESpec> mlp;
 };
 
 struct HeadSpec {

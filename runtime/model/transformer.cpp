@@ -1,6 +1,6 @@
 #include "runtime/model/transformer.h"
 
-#include "parallel/tensor/vocabulary.h"
+#include "parallel/tensor/vocab_parallel.h"
 #include "runtime/model/block.h"
 #include "runtime/model/embedding.h"
 #include "utils/autograd.h"
@@ -17,7 +17,7 @@ class HeadLayer final : public Layer {
 
   at::Tensor forward(const at::Tensor& input, const Batch& batch) override {
     Norm::Saved saved;
-    const VocabularyLoss::Result result =
+    const VocabParallelCrossEntropy::Result result =
         loss_.run(norm_.forward(input.variable_data(), saved), batch);
     return attach_backward(input, result.loss, [this, result, saved](const at::Tensor& /*one*/) {
       return norm_.backward(result.input_gradient, {}, saved);
@@ -26,7 +26,7 @@ class HeadLayer final : public Layer {
 
  private:
   Norm norm_;
-  VocabularyLoss loss_;
+  VocabParallelCrossEntropy loss_;
 };
 
 }  // namespace

@@ -13,7 +13,7 @@
 namespace braid {
 namespace {
 
-constexpr size_t kMostSourcesShown = 12;
+constexpr size_t kMaxSourcesShown = 12;
 
 double ratio_of(int64_t part, int64_t whole) {
   return static_cast<double>(part) / static_cast<double>(std::max<int64_t>(whole, 1));
@@ -28,8 +28,8 @@ std::string epochs_text(int64_t samples, int64_t per_epoch) {
 }
 
 // Whatever is not the plain stream, each after a semicolon.
-std::string cutting_text(const Samples& samples) {
-  const auto [length, packing, isolates] = samples.cutting();
+std::string packing_text(const Samples& samples) {
+  const auto [length, packing, isolates] = samples.options();
   const std::string fill = percent_text(samples.token_count(), samples.count() * (length + 1));
   return concat(samples.corpus().has_mask() ? "; masked" : "",
                 packing == Packing::whole ? "; packed whole, " + fill + " full" : "",
@@ -45,7 +45,7 @@ std::string stages_text(const std::vector<LayerSpec>& layers, const ParallelConf
   const Pipeline pipeline = Pipeline::of(parallel, static_cast<int>(parallel.pipeline));
   const std::vector<int64_t> cuts = partition_layers(layers, pipeline, parallel.partition);
   std::vector<std::string> stages(pipeline.stages);
-  for (int part = 0; part < pipeline.parts(); ++part) {
+  for (int part = 0; part < pipeline.virtual_stages(); ++part) {
     stages[part % pipeline.stages] +=
         (part < pipeline.stages ? "" : " + ") +
         layers_text({layers.begin() + cuts[part], layers.begin() + cuts[part + 1]});
@@ -62,7 +62,7 @@ std::string islands_plan(const IslandsConfig& islands, const std::string& compre
 // After a comma, or nothing for a dense model.
 std::string experts_text(const Routing& routing) {
   if (routing.experts == 0) return "";
-  return concat(", ", counted(routing.experts, "expert"), " (", routing.picks, " for each token)");
+  return concat(", ", counted(routing.experts, "expert"), " (", routing.top_k, " for each token)");
 }
 
 // The experts take no ranks of their own, and so stand outside the product.
@@ -133,16 +133,16 @@ void Console::show_data(const DataConfig& config, const Datasets& data,
   show("data",
        concat(counted(data.training_tokens(), "token"), " for training (",
               epochs_text(is_lone ? taken.front() : end, order.per_epoch()), "), ",
-              with_commas(held_out), " for validation", is_lone ? cutting_text(first) : ""));
+              with_commas(held_out), " for validation", is_lone ? packing_text(first) : ""));
   if (is_lone) return;
-  for (size_t i = 0; i < std::min(order.sources.size(), kMostSourcesShown); ++i) {
+  for (size_t i = 0; i < std::min(order.sources.size(), kMaxSourcesShown); ++i) {
     const Samples& samples = *order.sources[i].samples;
     show("", concat(std::setw(6), percent_text(order.blend.share_of(i), order.blend.ends.back()),
                     "  ", config.train[i].path, ": ", counted(samples.token_count(), "token"), " (",
-                    epochs_text(taken[i], samples.count()), ")", cutting_text(samples)));
+                    epochs_text(taken[i], samples.count()), ")", packing_text(samples)));
   }
-  if (order.sources.size() > kMostSourcesShown) {
-    show("", concat("and ", order.sources.size() - kMostSourcesShown, " more"));
+  if (order.sources.size() > kMaxSourcesShown) {
+    show("", concat("and ", order.sources.size() - kMaxSourcesShown, " more"));
   }
 }
 
@@ -186,7 +186,7 @@ void Console::show_eval(const EvalRecord& record, int decimals) {
               record.island_losses.empty() ? "" : ", with island 0's weights"));
 }
 
-void Console::show_meeting(const MeetingRecord& record) {
+void Console::show_outer_sync(const OuterSyncRecord& record) {
   if (std::ranges::max(record.tokens) == 0)
     return show("met", concat("step ", record.step, "  no island had trained on a token"));
   show("met", concat("step ", record.step, "  ", bytes_text(record.bytes), " in ",

@@ -29,7 +29,7 @@ class Console {
   // Takes every step, and shows the `logged` ones, with the rate since the last of those.
   void show_step(const StepRecord& record, bool logged);
   void show_eval(const EvalRecord& record, int decimals = 4);
-  void show_meeting(const MeetingRecord& record);
+  void show_outer_sync(const OuterSyncRecord& record);
   void show_end(const std::string& folder);
 
  private:

@@ -5,8 +5,8 @@
 #include "runtime/monitor/metrics_file.h"
 #include "runtime/monitor/records.h"
 #include "runtime/monitor/run_files.h"
-#include "utils/patience.h"
 #include "utils/text.h"
+#include "utils/timeout.h"
 
 namespace braid {
 namespace {
@@ -21,7 +21,7 @@ std::optional<int64_t> open_step(const std::filesystem::path& metrics, const std
   file.seekg(std::max<std::streamoff>(file.tellg() - kTailBytes, 0));
   int64_t done = 0;
   for (std::string line; std::getline(file, line);) {
-    const Json record = record_in(line);
+    const Json record = parse_record(line);
     if (text_in(record, "attempt") == attempt) return {};
     const std::string kind = text_in(record, "event");
     if ((kind == "step" || kind == "resume") && number_in(record, "step") >= 0)
@@ -33,17 +33,19 @@ std::optional<int64_t> open_step(const std::filesystem::path& metrics, const std
 // `make` gets the step that was under way. In one write, so that a kill leaves all or none.
 template <class MakeRecords>
 void end_attempt(const std::filesystem::path& run, const std::string& attempt, MakeRecords make) {
-  run_or_abandon(kSecondsToRecord, [metrics = run / kMetricsName, attempt, make = std::move(make)] {
-    const std::optional<int64_t> step = open_step(metrics, attempt);
-    if (!step) return;
-    std::string lines;
-    for (const Json& record : make(*step)) lines += (lines.empty() ? "" : "\n") + json_text(record);
-    MetricsFile(metrics).append(lines);
-  });
+  run_with_timeout(kSecondsToRecord,
+                   [metrics = run / kMetricsName, attempt, make = std::move(make)] {
+                     const std::optional<int64_t> step = open_step(metrics, attempt);
+                     if (!step) return;
+                     std::string lines;
+                     for (const Json& record : make(*step))
+                       lines += (lines.empty() ? "" : "\n") + json_text(record);
+                     MetricsFile(metrics).append(lines);
+                   });
 }
 
 std::vector<Json> records_of(const Failure& failure, int64_t step, const std::string& attempt) {
-  if (failure.is_mistake()) {
+  if (failure.is_input_error()) {
     const Json fields{{"reason", "bad_input"}, {"attempt", attempt}, {"message", failure.message}};
     return std::vector<Json>(1, make_record("end", step, fields));
   }
@@ -58,14 +60,14 @@ std::vector<Json> records_of(const Failure& failure, int64_t step, const std::st
 
 void record_failure(const std::filesystem::path& run, const std::string& attempt,
                     const Failure& failure) {
-  if (run.empty() || (failure.is_mistake() && failure.step == 0)) return;
+  if (run.empty() || (failure.is_input_error() && failure.step == 0)) return;
   end_attempt(run, attempt, [=](int64_t step) {
     return records_of(failure, failure.step > 0 ? failure.step : step, attempt);
   });
 }
 
-void record_failure(const HeldRun& run, const std::string& attempt, const Failure& failure) {
-  auto is_lost = run_or_abandon(kSecondsToRecord, [run] { return run.is_lost(); });
+void record_failure(const RunHandle& run, const std::string& attempt, const Failure& failure) {
+  auto is_lost = run_with_timeout(kSecondsToRecord, [run] { return run.is_lost(); });
   if (is_lost.valid() && !is_lost.get()) record_failure(run.path(), attempt, failure);
 }
 

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "runtime/checkpoint/held_run.h"
+#include "runtime/checkpoint/run_handle.h"
 #include "runtime/launch/failure.h"
 
 // For a rank or a launcher to say how an attempt ended, when rank 0 cannot. They do nothing if
@@ -13,7 +13,7 @@ namespace braid {
 // A `crash` or a `hang`, and the `end`. A mistake is recorded only if training had begun.
 void record_failure(const std::filesystem::path& run, const std::string& attempt,
                     const Failure& failure);
-void record_failure(const HeldRun& run, const std::string& attempt, const Failure& failure);
+void record_failure(const RunHandle& run, const std::string& attempt, const Failure& failure);
 
 void record_interruption(const std::filesystem::path& run, const std::string& attempt, int signal);
 

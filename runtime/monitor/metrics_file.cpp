@@ -8,7 +8,7 @@
 namespace braid {
 namespace {
 
-constexpr size_t kMostWaitingBytes = 256 << 20;
+constexpr size_t kMaxWaitingBytes = 256 << 20;
 
 // A job that was killed, or ran out of disk, may have left half a line.
 bool ends_within_a_line(const std::filesystem::path& path) {
@@ -25,7 +25,7 @@ MetricsFile::MetricsFile(const std::filesystem::path& path)
 }
 
 int MetricsFile::append(const std::string& line) {
-  if (waiting_.size() < kMostWaitingBytes) waiting_ += line + '\n';
+  if (waiting_.size() < kMaxWaitingBytes) waiting_ += line + '\n';
   while (!waiting_.empty()) {
     const ssize_t count = write(descriptor_.get(), waiting_.data(), waiting_.size());
     if (count < 0) return errno;

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <string>
 
-#include "utils/descriptor.h"
+#include "utils/unique_fd.h"
 
 namespace braid {
 
@@ -18,7 +18,7 @@ class MetricsFile {
   int append(const std::string& line);
 
  private:
-  Descriptor descriptor_;
+  UniqueFd descriptor_;
   std::string waiting_;
 };
 

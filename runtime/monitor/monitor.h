@@ -2,8 +2,8 @@
 
 #include "runtime/health/straggler_board.h"
 #include "runtime/http/server.h"
+#include "runtime/monitor/control_requests.h"
 #include "runtime/monitor/progress.h"
-#include "runtime/monitor/requests.h"
 
 namespace braid {
 
@@ -11,6 +11,6 @@ namespace braid {
 // a host that it cannot or may not listen on.
 std::unique_ptr<HttpServer> start_monitor(const std::string& host, int port,
                                           const Progress& progress, StragglerBoard& stragglers,
-                                          Requests& requests);
+                                          ControlRequests& requests);
 
 }  // namespace braid

@@ -9,7 +9,7 @@
 namespace braid {
 namespace {
 
-constexpr size_t kMostEvents = 200;
+constexpr size_t kMaxEvents = 200;
 
 // How many steps the pace is averaged over, for the time left.
 constexpr int64_t kPaceSteps = 50;
@@ -28,20 +28,20 @@ void drop_from(std::vector<PastPoint>& points, double step) {
 
 }  // namespace
 
-Progress::Progress(Json facts, int64_t steps, std::string charted_set)
-    : facts_(std::move(facts)),
+Progress::Progress(Json info, int64_t steps, std::string charted_set)
+    : info_(std::move(info)),
       steps_(steps),
       charted_set_(std::move(charted_set)),
       start_time_(unix_time()),
-      whole_run_(charted(), History::Reach::whole_run),
-      latest_steps_(charted(), History::Reach::latest),
-      evaluations_({"loss"}, History::Reach::whole_run) {}
+      whole_run_(charted(), MetricHistory::Range::whole_run),
+      latest_steps_(charted(), MetricHistory::Range::latest),
+      evaluations_({"loss"}, MetricHistory::Range::whole_run) {}
 
-std::vector<StepLoss> Progress::add_past(std::istream& metrics, int64_t step, int64_t curve) {
+std::vector<StepLoss> Progress::replay_metrics(std::istream& metrics, int64_t step, int64_t curve) {
   std::vector<PastPoint> steps;
   std::vector<PastPoint> evaluations;
   for (std::string line; next_line(metrics, line);) {
-    const Json record = record_in(line);
+    const Json record = parse_record(line);
     const PastPoint point{number_in(record, "step"),
                           {number_in(record, "loss"), number_in(record, "grad_norm"),
                            number_in(record, "tokens_per_s"), number_in(record, "lr")}};
@@ -97,14 +97,14 @@ void Progress::add_eval(const EvalRecord& record) {
   latest_.evals.insert_or_assign(record.set, record);
 }
 
-void Progress::add_meeting(const MeetingRecord& record) {
+void Progress::add_outer_sync(const OuterSyncRecord& record) {
   const std::scoped_lock lock(mutex_);
-  latest_.meeting = record;
+  latest_.outer_sync = record;
 }
 
 void Progress::add_event(Json event) {
   const std::scoped_lock lock(mutex_);
-  if (events_.size() == kMostEvents) events_.pop_front();
+  if (events_.size() == kMaxEvents) events_.pop_front();
   events_.push_back(std::make_shared<Json>(std::move(event)));
 }
 
@@ -123,15 +123,15 @@ void Progress::set_saved(int64_t step) {
   latest_.saved = step;
 }
 
-void Progress::set_copies_checked(int64_t step) {
+void Progress::set_hash_checked(int64_t step) {
   const std::scoped_lock lock(mutex_);
-  latest_.copies_checked = step;
+  latest_.hash_checked = step;
 }
 
 Json Progress::status() const {
   const Latest latest = copy_of(latest_);
   const int64_t step = latest.step ? latest.step->step : latest.first_step - 1;
-  Json status = facts_;
+  Json status = info_;
   status.update({{"state", latest.state},
                  {"step", step},
                  {"steps", steps_},
@@ -153,18 +153,18 @@ Json Progress::status() const {
     if (set == charted_set_) status.update({{"eval_loss", eval.loss}, {"eval_step", eval.step}});
     if (!set.empty()) status["eval_losses"][set] = eval.loss;
   }
-  if (latest.meeting) {
-    status.update({{"meeting_step", latest.meeting->step},
-                   {"meeting_s", latest.meeting->seconds},
-                   {"meeting_bytes", latest.meeting->bytes}});
+  if (latest.outer_sync) {
+    status.update({{"meeting_step", latest.outer_sync->step},
+                   {"meeting_s", latest.outer_sync->seconds},
+                   {"meeting_bytes", latest.outer_sync->bytes}});
   }
   if (latest.saved) status["checkpoint_step"] = *latest.saved;
-  if (latest.copies_checked) status["hash_checked_step"] = *latest.copies_checked;
+  if (latest.hash_checked) status["hash_checked_step"] = *latest.hash_checked;
   return status;
 }
 
-Json Progress::history(History::Reach reach) const {
-  Json history = copy_of(reach == History::Reach::latest ? latest_steps_ : whole_run_).json();
+Json Progress::history(MetricHistory::Range range) const {
+  Json history = copy_of(range == MetricHistory::Range::latest ? latest_steps_ : whole_run_).json();
   history["eval"] = copy_of(evaluations_).json();
   return history;
 }

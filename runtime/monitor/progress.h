@@ -4,7 +4,7 @@
 #include <map>
 #include <mutex>
 
-#include "runtime/monitor/history.h"
+#include "runtime/monitor/metric_history.h"
 #include "runtime/monitor/records.h"
 
 namespace braid {
@@ -13,24 +13,24 @@ namespace braid {
 // under the lock, so it cannot hold up a step.
 class Progress {
  public:
-  // `facts` are the part of the status that never changes. One validation set is charted.
-  Progress(Json facts, int64_t steps, std::string charted_set = "");
+  // `info` are the part of the status that never changes. One validation set is charted.
+  Progress(Json info, int64_t steps, std::string charted_set = "");
 
   // Takes up the charts and the events where the metrics of earlier jobs leave them at `step`, and
   // returns their losses, NaN for a skipped step. Of the evaluations it charts only that `curve`.
-  std::vector<StepLoss> add_past(std::istream& metrics, int64_t step, int64_t curve = 1);
+  std::vector<StepLoss> replay_metrics(std::istream& metrics, int64_t step, int64_t curve = 1);
 
   void add_step(const StepRecord& record);
   void add_eval(const EvalRecord& record);
-  void add_meeting(const MeetingRecord& record);
+  void add_outer_sync(const OuterSyncRecord& record);
   void add_event(Json event);
   void set_state(std::string state);
   void set_first_step(int64_t step);
   void set_saved(int64_t step);
-  void set_copies_checked(int64_t step);
+  void set_hash_checked(int64_t step);
 
   Json status() const;
-  Json history(History::Reach reach) const;
+  Json history(MetricHistory::Range range) const;
   Json events() const;
 
  private:
@@ -41,10 +41,10 @@ class Progress {
     std::optional<StepRecord> step;
     double step_time = 0;                     // since 1970
     std::map<std::string, EvalRecord> evals;  // by set
-    std::optional<MeetingRecord> meeting;
+    std::optional<OuterSyncRecord> outer_sync;
     std::optional<ExpertRecord> experts;
     int64_t skipped_steps = 0;
-    std::optional<int64_t> copies_checked;
+    std::optional<int64_t> hash_checked;
     double usual_step_seconds = 0;
   };
 
@@ -54,15 +54,15 @@ class Progress {
     return value;
   }
 
-  const Json facts_;
+  const Json info_;
   const int64_t steps_;
   const std::string charted_set_;
   const double start_time_;
   mutable std::mutex mutex_;
   Latest latest_;
-  History whole_run_;
-  History latest_steps_;
-  History evaluations_;
+  MetricHistory whole_run_;
+  MetricHistory latest_steps_;
+  MetricHistory evaluations_;
   std::deque<std::shared_ptr<const Json>> events_;
 };
 

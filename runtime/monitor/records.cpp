@@ -50,7 +50,7 @@ Json fields_of(const EvalRecord& record) {
   return fields;
 }
 
-Json fields_of(const MeetingRecord& record) {
+Json fields_of(const OuterSyncRecord& record) {
   return {{"tokens", record.tokens}, {"bytes", record.bytes}, {"meeting_s", record.seconds}};
 }
 
@@ -61,7 +61,7 @@ Json make_record(std::string_view event, int64_t step, const Json& fields) {
   return record;
 }
 
-Json record_in(const std::string& line) {
+Json parse_record(const std::string& line) {
   Json record = parse_shallow(line);
   if (!record.contains("event")) record = nullptr;
   return record;

@@ -49,7 +49,7 @@ struct EvalRecord {
   std::vector<double> island_losses;  // between two meetings
 };
 
-struct MeetingRecord {
+struct OuterSyncRecord {
   int64_t step;
   std::vector<int64_t> tokens;  // by island
   int64_t bytes;                // that all islands sent
@@ -60,14 +60,14 @@ struct MeetingRecord {
 Json fields_of(const ExpertRecord& record);
 Json fields_of(const StepRecord& record);
 Json fields_of(const EvalRecord& record);
-Json fields_of(const MeetingRecord& record);
+Json fields_of(const OuterSyncRecord& record);
 
 // A line of the metrics, with the time.
 Json make_record(std::string_view event, int64_t step, const Json& fields);
 
 // For reading the metrics back. Half a line, as a killed job may leave, gives null. A number that
 // is absent or was not finite is NaN, and text that is absent is empty.
-Json record_in(const std::string& line);
+Json parse_record(const std::string& line);
 double number_in(const Json& record, const char* key);
 std::string text_in(const Json& record, const char* key);
 

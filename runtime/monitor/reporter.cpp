@@ -9,31 +9,31 @@
 #include "runtime/model/specs.h"
 #include "runtime/monitor/records.h"
 #include "runtime/monitor/run_files.h"
-#include "runtime/monitor/story.h"
+#include "runtime/monitor/run_summary.h"
 
 namespace braid {
 namespace {
 
-Json facts_of(const Config& config, Topology topology, const std::string& device) {
+Json job_info(const Config& config, Topology topology, const std::string& device) {
   const Json json = config_json(config);
   const Architecture model = config.architecture();
-  Json facts{{"name", config.output},
-             {"family", json.at("model").at("family")},
-             {"parameters", parameter_count(model)},
-             {"device", device},
-             {"precision", json.at("train").at("precision")},
-             {"layout",
-              {{"world", topology.world()},
-               {"tensor", topology.tensor},
-               {"pipeline", topology.pipeline},
-               {"data", topology.data},
-               {"islands", topology.islands},
-               {"context", topology.context},
-               {"expert", topology.expert}}}};
+  Json info{{"name", config.output},
+            {"family", json.at("model").at("family")},
+            {"parameters", parameter_count(model)},
+            {"device", device},
+            {"precision", json.at("train").at("precision")},
+            {"layout",
+             {{"world", topology.world()},
+              {"tensor", topology.tensor},
+              {"pipeline", topology.pipeline},
+              {"data", topology.data},
+              {"islands", topology.islands},
+              {"context", topology.context},
+              {"expert", topology.expert}}}};
   for (int64_t block = 0; block < model.layers; ++block) {
-    if (model.has_experts(block)) facts["expert_layers"].push_back(block);
+    if (model.has_experts(block)) info["expert_layers"].push_back(block);
   }
-  return facts;
+  return info;
 }
 
 std::string charted_set(const Config& config) {
@@ -47,7 +47,7 @@ Reporter::Reporter(const Config& config, Topology topology, const std::string& d
     : config_(config),
       attempt_(std::move(attempt)),
       stragglers_(std::make_shared<StragglerBoard>(config.health.straggler_enabled)),
-      progress_(facts_of(config, topology, device), config.train.steps, charted_set(config)),
+      progress_(job_info(config, topology, device), config.train.steps, charted_set(config)),
       monitor_(config.monitor.port
                    ? start_monitor(config.monitor.host, static_cast<int>(*config.monitor.port),
                                    progress_, *stragglers_, requests_)
@@ -58,22 +58,22 @@ Reporter::Reporter(const Config& config, Topology topology, const std::string& d
   console_.show_job(config, topology, device);
 }
 
-void Reporter::show_data(const Datasets& data, const Position& start) {
+void Reporter::show_data(const Datasets& data, const TrainingProgress& start) {
   const int64_t left = (config_.train.steps - start.step) * config_.train.global_batch;
   console_.show_data(config_.data, data, start.data, start.data.samples + left);
 }
 
 bool Reporter::was_cut_short_after(int64_t step) const {
   std::ifstream metrics(run().path() / kMetricsName);
-  const Story story(metrics);
-  const std::vector<Json> steps = story.latest_steps();
-  const std::string reason = text_in(story.end, "reason");
+  const RunSummary summary(metrics);
+  const std::vector<Json> steps = summary.latest_steps();
+  const std::string reason = text_in(summary.end, "reason");
   const bool gave_up_evaluating =
-      reason == "finished" && story.end.value("evaluated", Json(true)) == false;
-  return number_in(steps.empty() ? story.resumption : steps.back(), "step") ==
+      reason == "finished" && summary.end.value("evaluated", Json(true)) == false;
+  return number_in(steps.empty() ? summary.resumption : steps.back(), "step") ==
              static_cast<double>(step) &&
-         (story.end.is_null() || reason == "crash" || reason == "hang" || reason == "interrupted" ||
-          reason == "bad_input" || gave_up_evaluating);
+         (summary.end.is_null() || reason == "crash" || reason == "hang" ||
+          reason == "interrupted" || reason == "bad_input" || gave_up_evaluating);
 }
 
 void Reporter::already_finished(int64_t step, const std::vector<Change>& unused) {
@@ -83,14 +83,14 @@ void Reporter::already_finished(int64_t step, const std::vector<Change>& unused)
                                ". To train, raise train.steps or set another output"));
 }
 
-void Reporter::begin(const Position& start, const Datasets& data,
-                     const std::optional<Resumption>& resumption) {
+void Reporter::begin(const TrainingProgress& start, const Datasets& data,
+                     const std::optional<ResumeInfo>& resumption) {
   const int64_t steps_done = start.step;
   console_.begin(steps_done, start.tokens_seen);
   progress_.set_first_step(steps_done + 1);
   const std::vector<std::string> notices =
-      folder_.begin(steps_done + 1, resumption && resumption->is_own, DataRecord::of(config_, data),
-                    monitor_ ? monitor_->url() : "");
+      folder_.begin(steps_done + 1, resumption && resumption->is_own,
+                    DataFingerprints::of(config_, data), monitor_ ? monitor_->url() : "");
   if (resumption) resumed(steps_done, *resumption);
   if (monitor_) {
     const int64_t asked = config_.monitor.port.value_or(0);
@@ -101,9 +101,9 @@ void Reporter::begin(const Position& start, const Datasets& data,
   for (const std::string& text : notices) notice(text);
 }
 
-void Reporter::recall_earlier_jobs(int64_t step, const Resumption& resumption) {
+void Reporter::recall_earlier_jobs(int64_t step, const ResumeInfo& resumption) {
   std::ifstream metrics(run().path() / kMetricsName);
-  past_losses_ = progress_.add_past(metrics, step, folder_.curve_of(charted_set(config_)));
+  past_losses_ = progress_.replay_metrics(metrics, step, folder_.curve_of(charted_set(config_)));
   progress_.set_saved(step);
   if (std::ranges::count(resumption.changes, "ranks", &Change::key) > 0) return;
   for (const Json& record : progress_.events()) {
@@ -111,9 +111,9 @@ void Reporter::recall_earlier_jobs(int64_t step, const Resumption& resumption) {
   }
 }
 
-void Reporter::resumed(int64_t step, const Resumption& resumption) {
+void Reporter::resumed(int64_t step, const ResumeInfo& resumption) {
   if (resumption.is_own) recall_earlier_jobs(step, resumption);
-  for (const std::string& text : resumption.passed_over)
+  for (const std::string& text : resumption.skipped)
     event("checkpoint_damaged", step, {{"message", text}});
   const Json parts =
       config_json(resumption.is_own ? Config() : config_).at("checkpoint").at("restore");
@@ -149,7 +149,7 @@ void Reporter::checkpoint(const SaveOutcome& outcome) {
   event("checkpoint", outcome.step,
         {{"path", outcome.folder},
          {"bytes", outcome.bytes},
-         {"held_s", outcome.held_seconds},
+         {"held_s", outcome.stall_seconds},
          {"save_s", outcome.seconds},
          {"pruned", pruned},
          {"message", message}});
@@ -168,12 +168,12 @@ void Reporter::step(const StepRecord& record, bool logged) {
 }
 
 // They are routine, and would crowd out the dashboard's events and the console's lines.
-void Reporter::meeting(const MeetingRecord& record) {
+void Reporter::outer_sync(const OuterSyncRecord& record) {
   folder_.record("meeting", record.step, fields_of(record));
-  progress_.add_meeting(record);
+  progress_.add_outer_sync(record);
   const bool follows_logged_step =
       record.step % config_.monitor.log_every < config_.islands.sync_every;
-  if (follows_logged_step || record.step == config_.train.steps) console_.show_meeting(record);
+  if (follows_logged_step || record.step == config_.train.steps) console_.show_outer_sync(record);
 }
 
 void Reporter::eval(const EvalRecord& record) {
@@ -199,7 +199,7 @@ void Reporter::trace(const std::string& text) {
     console_.show("trace", concat(folder_.write_trace(text).string(),
                                   ", for ui.perfetto.dev or chrome://tracing"));
   } catch (const std::system_error& error) {
-    warn("the trace is lost: " + run().named(error.what()));
+    warn("the trace is lost: " + run().with_real_paths(error.what()));
   }
 }
 
@@ -228,7 +228,7 @@ void Reporter::stop(int64_t step, bool on_request, std::span<const int> signals)
   console_.show(
       "stopped",
       concat("after step ", step, ", ", why, ". The same command goes on from there",
-             run().has_moved() ? ", with " + shell_word("output=" + run().name().string()) : ""));
+             run().has_moved() ? ", with " + shell_quote("output=" + run().name().string()) : ""));
 }
 
 void Reporter::fail(int64_t step, std::string_view reason, const Json& fields) {

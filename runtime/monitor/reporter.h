@@ -1,9 +1,9 @@
 #pragma once
 
-#include "runtime/checkpoint/position.h"
-#include "runtime/checkpoint/resumption.h"
+#include "runtime/checkpoint/resume_info.h"
 #include "runtime/checkpoint/save_outcome.h"
-#include "runtime/health/mismatch.h"
+#include "runtime/checkpoint/training_progress.h"
+#include "runtime/health/hash_mismatch.h"
 #include "runtime/monitor/console.h"
 #include "runtime/monitor/monitor.h"
 #include "runtime/monitor/run_folder.h"
@@ -20,24 +20,24 @@ class Reporter {
 
   const std::shared_ptr<StragglerBoard>& stragglers() const { return stragglers_; }
 
-  const HeldRun& run() const { return folder_.run(); }
+  const RunHandle& run() const { return folder_.run(); }
 
   void notice(const std::string& text) { console_.show("notice", text); }
   void warn(const std::string& text) { console_.show("warning", text); }
 
-  void show_data(const Datasets& data, const Position& start);
+  void show_data(const Datasets& data, const TrainingProgress& start);
 
   // Whether the run's last job had done that step and no more, and then did not evaluate it.
   bool was_cut_short_after(int64_t step) const;
 
   // One of these two comes before any record. The first leaves the run folder as it was.
   void already_finished(int64_t step, const std::vector<Change>& unused);
-  void begin(const Position& start, const Datasets& data,
-             const std::optional<Resumption>& resumption);
+  void begin(const TrainingProgress& start, const Datasets& data,
+             const std::optional<ResumeInfo>& resumption);
 
   void step(const StepRecord& record, bool logged);
   void eval(const EvalRecord& record);
-  void meeting(const MeetingRecord& record);
+  void outer_sync(const OuterSyncRecord& record);
   void spike(int64_t step, const Json& fields);
   void divergence(int64_t step, const Json& fields);
   void trace(const std::string& text);
@@ -49,13 +49,13 @@ class Reporter {
   // Of the steps of earlier jobs that this one goes on from. They can be taken once.
   std::vector<StepLoss> take_past_losses() { return std::move(past_losses_); }
 
-  Wishes take_requests() { return requests_.take(); }
+  ControlVotes take_requests() { return requests_.take(); }
 
   // Reports what has changed on the stragglers' board since the last call.
   void review_stragglers(int64_t step);
 
-  void copies_agree(int64_t step) { progress_.set_copies_checked(step); }
-  void copies_differ(int64_t step, const std::vector<Mismatch>& mismatches);
+  void hashes_match(int64_t step) { progress_.set_hash_checked(step); }
+  void hashes_differ(int64_t step, const std::vector<HashMismatch>& mismatches);
 
   void finish(int64_t step, bool has_evaluated);
   // `signals` has, by rank, the stop signal that it got, or 0.
@@ -66,8 +66,8 @@ class Reporter {
   void event(std::string_view kind, int64_t step, const Json& fields);
   void end(int64_t step, std::string_view reason, const Json& fields = Json::object());
   void announce(std::string_view kind, int64_t step, Json fields, const std::string& message);
-  void recall_earlier_jobs(int64_t step, const Resumption& resumption);
-  void resumed(int64_t step, const Resumption& resumption);
+  void recall_earlier_jobs(int64_t step, const ResumeInfo& resumption);
+  void resumed(int64_t step, const ResumeInfo& resumption);
   void review_ranks(const StragglerBoard::View& view);
   void review_job(const Verdict& verdict);
 
@@ -75,7 +75,7 @@ class Reporter {
   std::string attempt_;
   std::shared_ptr<StragglerBoard> stragglers_;
   Progress progress_;
-  Requests requests_;
+  ControlRequests requests_;
   std::unique_ptr<HttpServer> monitor_;  // null if the config has no port
   RunFolder folder_;
   Console console_;

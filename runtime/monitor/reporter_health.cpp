@@ -7,7 +7,7 @@ namespace braid {
 namespace {
 
 // When a whole rack slows down, the console shows this many of its ranks, and the records all.
-constexpr size_t kMostStragglersShown = 8;
+constexpr size_t kMaxStragglersShown = 8;
 
 std::vector<int> stragglers_only_in(const Verdict& one, const Verdict& other) {
   std::vector<int> ranks;
@@ -38,11 +38,11 @@ void Reporter::review_ranks(const StragglerBoard::View& view) {
     fields.update(rank_json(*view.roster, verdict, named[i]));
     fields["message"] = straggler_text(*view.roster, verdict, named[i]);
     event("straggler", verdict.step, fields);
-    if (i < kMostStragglersShown) console_.show("slow", fields.at("message"));
+    if (i < kMaxStragglersShown) console_.show("slow", fields.at("message"));
   }
-  if (named.size() > kMostStragglersShown) {
+  if (named.size() > kMaxStragglersShown) {
     console_.show("slow",
-                  "and so are " + ranks_text({named.begin() + kMostStragglersShown, named.end()}));
+                  "and so are " + ranks_text({named.begin() + kMaxStragglersShown, named.end()}));
   }
   const std::vector<int> cleared = stragglers_only_in(*reviewed_.verdict, verdict);
   if (cleared.empty()) return;
@@ -52,7 +52,7 @@ void Reporter::review_ranks(const StragglerBoard::View& view) {
 
 void Reporter::review_job(const Verdict& verdict) {
   const std::optional<JobSlowdown>& before = reviewed_.verdict->job;
-  if (verdict.job && (!before || before->of_meetings != verdict.job->of_meetings)) {
+  if (verdict.job && (!before || before->of_outer_syncs != verdict.job->of_outer_syncs)) {
     announce("slowdown", verdict.step, slowdown_json(*verdict.job), slowdown_text(*verdict.job));
   } else if (!verdict.job && before) {
     announce("recovered", verdict.step, {{"cleared", Json::array()}},
@@ -60,16 +60,16 @@ void Reporter::review_job(const Verdict& verdict) {
   }
 }
 
-void Reporter::copies_differ(int64_t step, const std::vector<Mismatch>& mismatches) {
-  constexpr ptrdiff_t kMostListed = 20;
+void Reporter::hashes_differ(int64_t step, const std::vector<HashMismatch>& mismatches) {
+  constexpr ptrdiff_t kMaxListed = 20;
   const std::shared_ptr<const Roster> roster = stragglers_->view().roster;
   Json fields = mismatches.at(0);
   for (const int rank : mismatches.front().ranks)
     fields["hosts"].push_back(roster->ranks.at(rank).host);
   if (roster->topology.islands > 1)
     fields["islands"] = roster->topology.islands_of(mismatches.front().ranks);
-  fields["others"] = std::vector(
-      mismatches.begin() + 1, mismatches.begin() + std::min(std::ssize(mismatches), kMostListed));
+  fields["others"] = std::vector(mismatches.begin() + 1,
+                                 mismatches.begin() + std::min(std::ssize(mismatches), kMaxListed));
   fields["message"] = mismatch_text(mismatches);
   event("hash_mismatch", step, fields);
   fail(step, "hash_mismatch");

@@ -30,9 +30,9 @@ auto in_output(const std::filesystem::path& folder, const Make& make) {
   }
 }
 
-HeldRun claim(const std::filesystem::path& folder, const std::string& config_text) {
+RunHandle claim(const std::filesystem::path& folder, const std::string& config_text) {
   const bool is_a_run = exists(folder / kMetricsName) || !Catalog(folder).list().empty();
-  if (is_a_run || !has_other_config(folder, config_text)) return HeldRun(folder);
+  if (is_a_run || !has_other_config(folder, config_text)) return RunHandle(folder);
   throw InputError(
       "output: '", folder.string(), "' has a ", kRunConfigName,
       " that no run wrote, and that this one would replace. Set output to another folder");
@@ -45,15 +45,15 @@ std::string eval_prefix(const Json& fields) {
 }
 
 // Returns where the files went.
-std::string shelve(const std::filesystem::path& folder) {
+std::string archive_run(const std::filesystem::path& folder) {
   int number = 1;
-  const auto shelf = [&] { return folder / "earlier" / std::to_string(number); };
-  while (!create_directories(shelf())) ++number;
+  const auto archive = [&] { return folder / "earlier" / std::to_string(number); };
+  while (!create_directories(archive())) ++number;
   for (const char* name :
        {kRunConfigName, kDataRecordName, kTensorBoardName, kTraceName, kDrillsName, kMetricsName}) {
-    if (exists(folder / name)) rename(folder / name, shelf() / name);
+    if (exists(folder / name)) rename(folder / name, archive() / name);
   }
-  return shelf();
+  return archive();
 }
 
 }  // namespace
@@ -64,23 +64,23 @@ RunFolder::RunFolder(const Config& config, std::function<void(const std::string&
       run_(in_output(config.output, [&] { return claim(config.output, config_text_); })),
       lock_(in_output(config.output, [&] { return RunLock(run_); })) {}
 
-std::vector<std::string> RunFolder::take_up(DataRecord data, bool continues) {
+std::vector<std::string> RunFolder::check_data(DataFingerprints data, bool continues) {
   data_ = std::move(data);
-  const std::optional<DataRecord> earlier = DataRecord::in(run_.path());
+  const std::optional<DataFingerprints> earlier = DataFingerprints::read(run_.path());
   if (!earlier) return {};
   if (!continues) data_.check_restart(*earlier, run_.name());
   const bool appends = continues || !has_other_config(run_.path(), config_text_);
-  return appends ? data_.follow(*earlier) : std::vector<std::string>();
+  return appends ? data_.check_resume(*earlier) : std::vector<std::string>();
 }
 
 int64_t RunFolder::curve_of(const std::string& set) const {
-  const DataRecord::Set* const known = data_.set_named(set);
+  const DataFingerprints::Set* const known = data_.set_named(set);
   return known != nullptr ? known->curve : 1;
 }
 
-std::vector<std::string> RunFolder::begin(int64_t first_step, bool continues, DataRecord data,
+std::vector<std::string> RunFolder::begin(int64_t first_step, bool continues, DataFingerprints data,
                                           const std::string& monitor_url) {
-  std::vector<std::string> notices = take_up(std::move(data), continues);
+  std::vector<std::string> notices = check_data(std::move(data), continues);
   const std::filesystem::path& folder = run_.path();
   if (!lock_.is_held())
     notices.emplace_back(
@@ -91,16 +91,16 @@ std::vector<std::string> RunFolder::begin(int64_t first_step, bool continues, Da
       notices.push_back(
           concat(continues ? "moved the folder's config.json"
                            : "moved the earlier run, which has another config and no checkpoint,",
-                 " to ", run_.named(shelve(folder))));
+                 " to ", run_.with_real_paths(archive_run(folder))));
     } else if (has_metrics && !continues) {
       notices.emplace_back("appending to the earlier run of this config, which has no checkpoint");
     }
     metrics_.emplace(folder / kMetricsName);
-    replace_file(folder / kRunConfigName, config_text_);
+    write_atomically(folder / kRunConfigName, config_text_);
     data_.write(folder);
     tensorboard_.emplace(folder / kTensorBoardName, first_step);
     std::filesystem::remove(folder / kUrlName);
-    if (!monitor_url.empty()) replace_file(folder / kUrlName, monitor_url + '\n');
+    if (!monitor_url.empty()) write_atomically(folder / kUrlName, monitor_url + '\n');
   } catch (const std::system_error& error) {
     throw unwritable(run_.name(), error);
   }
@@ -111,15 +111,15 @@ Json RunFolder::record(std::string_view event, int64_t step, const Json& fields)
   Json record = make_record(event, step, fields);
   // Numbers keep all their digits. One that is not finite becomes null, as JSON has no other way.
   append(record);
-  if (event == "step") chart(step, "", fields);
-  if (event == "meeting") chart(step, "meeting/", fields);
-  if (event == "eval") chart(step, eval_prefix(fields), fields);
+  if (event == "step") write_scalars(step, "", fields);
+  if (event == "meeting") write_scalars(step, "meeting/", fields);
+  if (event == "eval") write_scalars(step, eval_prefix(fields), fields);
   return record;
 }
 
 std::filesystem::path RunFolder::write_trace(const std::string& text) const {
   run_.check();
-  replace_file(run_.path() / kTraceName, text);
+  write_atomically(run_.path() / kTraceName, text);
   return run_.name() / kTraceName;
 }
 
@@ -130,12 +130,12 @@ void RunFolder::append(const Json& record) {
                ". Its records wait in memory until it can"));
 }
 
-void RunFolder::chart(int64_t step, const std::string& prefix, const Json& fields) {
+void RunFolder::write_scalars(int64_t step, const std::string& prefix, const Json& fields) {
   try {
     if (tensorboard_) tensorboard_->add(step, prefix, fields);
   } catch (const std::system_error& error) {
     tensorboard_.reset();
-    warn_("this job's TensorBoard file ends here: " + run_.named(error.what()));
+    warn_("this job's TensorBoard file ends here: " + run_.with_real_paths(error.what()));
   }
 }
 

@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "runtime/config/config.h"
-#include "runtime/monitor/data_record.h"
+#include "runtime/monitor/data_fingerprints.h"
 #include "runtime/monitor/metrics_file.h"
 #include "runtime/monitor/run_lock.h"
 #include "runtime/monitor/tensorboard.h"
@@ -23,10 +23,10 @@ class RunFolder {
   // metrics, and so does one of the same config; any other first moves them into earlier/.
   // `monitor_url` is empty if there is no monitor. Returns notices. Throws InputError, and changes
   // nothing, if the data has changed under the run.
-  std::vector<std::string> begin(int64_t first_step, bool continues, DataRecord data,
+  std::vector<std::string> begin(int64_t first_step, bool continues, DataFingerprints data,
                                  const std::string& monitor_url);
 
-  const HeldRun& run() const { return run_; }
+  const RunHandle& run() const { return run_; }
 
   // Which of the curves of that name a validation set's losses belong to, from 1.
   int64_t curve_of(const std::string& set) const;
@@ -38,15 +38,15 @@ class RunFolder {
   std::filesystem::path write_trace(const std::string& text) const;
 
  private:
-  std::vector<std::string> take_up(DataRecord data, bool continues);
+  std::vector<std::string> check_data(DataFingerprints data, bool continues);
   void append(const Json& record);
-  void chart(int64_t step, const std::string& prefix, const Json& fields);
+  void write_scalars(int64_t step, const std::string& prefix, const Json& fields);
 
   std::function<void(const std::string&)> warn_;
   std::string config_text_;
-  HeldRun run_;
+  RunHandle run_;
   RunLock lock_;
-  DataRecord data_;
+  DataFingerprints data_;
   std::optional<MetricsFile> metrics_;
   bool is_behind_ = false;
   std::optional<TensorBoardFile> tensorboard_;

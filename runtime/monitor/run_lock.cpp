@@ -14,8 +14,8 @@ namespace braid {
 namespace {
 
 // A process that has been killed keeps its lock until its memory and its GPU are freed.
-constexpr int kAttemptsOnTheLiving = 20;
-constexpr int kAttemptsOnTheDying = 2400;
+constexpr int kAttemptsIfAlive = 20;
+constexpr int kAttemptsIfDying = 2400;
 constexpr std::chrono::milliseconds kBetweenLockAttempts{50};
 
 // By then its command line reads as empty. Only a process of this machine can be seen.
@@ -32,7 +32,7 @@ struct flock whole_file() { return {.l_type = F_WRLCK, .l_whence = SEEK_SET}; }
 
 }  // namespace
 
-RunLock::RunLock(const HeldRun& run)
+RunLock::RunLock(const RunHandle& run)
     : descriptor_(open((run.path() / kLockName).c_str(), O_RDWR | O_CLOEXEC)) {
   if (!descriptor_.is_open()) throw std::system_error(errno, std::generic_category());
   // Unlike flock(), these locks can be asked about, and NFS and Lustre keep them across machines.
@@ -41,18 +41,18 @@ RunLock::RunLock(const HeldRun& run)
     held_ = fcntl(descriptor_.get(), F_OFD_SETLK, &lock) == 0;
     if (held_ || (errno != EAGAIN && errno != EACCES)) break;
     const std::optional<std::string> other = holder(run.path());
-    if (other && attempt >= (is_dying(*other) ? kAttemptsOnTheDying : kAttemptsOnTheLiving)) {
+    if (other && attempt >= (is_dying(*other) ? kAttemptsIfDying : kAttemptsIfAlive)) {
       throw InputError("output: '", run.name().string(), "' is in use by a running job (", *other,
                        "). Stop that one, or set another output");
     }
-    if (attempt > kAttemptsOnTheDying) throw std::system_error(EAGAIN, std::generic_category());
+    if (attempt > kAttemptsIfDying) throw std::system_error(EAGAIN, std::generic_category());
     std::this_thread::sleep_for(kBetweenLockAttempts);
   }
   std::ofstream(run.path() / kLockName) << "process " << getpid() << " on " << host_name() << '\n';
 }
 
 std::optional<std::string> RunLock::holder(const std::filesystem::path& folder) {
-  const Descriptor file(open((folder / kLockName).c_str(), O_RDONLY | O_CLOEXEC));
+  const UniqueFd file(open((folder / kLockName).c_str(), O_RDONLY | O_CLOEXEC));
   struct flock lock = whole_file();
   if (!file.is_open() || fcntl(file.get(), F_OFD_GETLK, &lock) != 0 || lock.l_type == F_UNLCK)
     return {};

@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 
-#include "runtime/checkpoint/held_run.h"
-#include "utils/descriptor.h"
+#include "runtime/checkpoint/run_handle.h"
+#include "utils/unique_fd.h"
 
 namespace braid {
 
@@ -14,7 +14,7 @@ namespace braid {
 class RunLock {
  public:
   // Throws InputError if a live job has it, and std::system_error if the folder cannot be written.
-  explicit RunLock(const HeldRun& run);
+  explicit RunLock(const RunHandle& run);
 
   // False on a file system that has no locks.
   bool is_held() const { return held_; }
@@ -23,7 +23,7 @@ class RunLock {
   static std::optional<std::string> holder(const std::filesystem::path& folder);
 
  private:
-  Descriptor descriptor_;
+  UniqueFd descriptor_;
   bool held_ = false;
 };
 

@@ -8,7 +8,7 @@
 #include "runtime/monitor/records.h"
 #include "runtime/monitor/run_files.h"
 #include "runtime/monitor/run_lock.h"
-#include "runtime/monitor/story.h"
+#include "runtime/monitor/run_summary.h"
 #include "utils/error.h"
 #include "utils/files.h"
 #include "utils/host.h"
@@ -17,9 +17,9 @@
 namespace braid {
 namespace {
 
-constexpr size_t kMostStragglersListed = 8;
+constexpr size_t kMaxStragglersListed = 8;
 
-std::string whole_in(const Json& record, const char* key) {
+std::string integer_in(const Json& record, const char* key) {
   return with_commas(std::llround(number_in(record, key)));
 }
 
@@ -27,66 +27,66 @@ std::string age_of(const Json& record) {
   return duration_text(std::max(unix_time() - number_in(record, "time"), 0.0)) + " ago";
 }
 
-std::string state_text(const Story& story, const std::optional<std::string>& holder,
+std::string state_text(const RunSummary& summary, const std::optional<std::string>& holder,
                        bool saved_last_step) {
   if (holder) return concat("running (rank 0 is ", *holder, ')');
-  if (story.end.is_null() && saved_last_step)
+  if (summary.end.is_null() && saved_last_step)
     return "finished, but its job was killed before it had evaluated. The same command does that";
-  if (story.end.is_null())
+  if (summary.end.is_null())
     return "not running: its job was killed or crashed. The same command goes on from the last "
            "checkpoint";
-  const std::string reason = text_in(story.end, "reason");
-  if (reason == "finished") return "finished " + age_of(story.end);
+  const std::string reason = text_in(summary.end, "reason");
+  if (reason == "finished") return "finished " + age_of(summary.end);
   if (reason == "stopped" || reason == "time_limit") {
-    return concat("stopped ", age_of(story.end),
+    return concat("stopped ", age_of(summary.end),
                   reason == "stopped" ? ", on request" : ", at its time limit",
                   ". The same command goes on");
   }
   if (reason == "signal" || reason == "interrupted") {
-    return concat(reason == "signal" ? "saved and stopped " : "interrupted ", age_of(story.end),
-                  " by ", text_in(story.end, "signal"), ". The same command goes on",
+    return concat(reason == "signal" ? "saved and stopped " : "interrupted ", age_of(summary.end),
+                  " by ", text_in(summary.end, "signal"), ". The same command goes on",
                   reason == "signal" ? "" : " from the last checkpoint");
   }
-  return concat("failed ", age_of(story.end), " (", reason, ')');
+  return concat("failed ", age_of(summary.end), " (", reason, ')');
 }
 
-std::string progress_text(const Story& story, double goal, bool running) {
-  const std::vector<Json> steps = story.latest_steps();
+std::string progress_text(const RunSummary& summary, double goal, bool running) {
+  const std::vector<Json> steps = summary.latest_steps();
   const std::string of_goal = " of " + with_commas(std::llround(goal));
   if (steps.empty())
-    return (story.resumption.is_null() ? "0" : whole_in(story.resumption, "step")) + of_goal;
+    return (summary.resumption.is_null() ? "0" : integer_in(summary.resumption, "step")) + of_goal;
   const Json& last = steps.back();
   double seconds = 0;
   for (const Json& step : steps) seconds += number_in(step, "step_s");
   const double pace = seconds / static_cast<double>(steps.size());
   const double tokens = number_in(last, "tokens_per_s") * number_in(last, "step_s");
   return concat(
-      whole_in(last, "step"), of_goal, ", ", age_of(last), "  loss ",
+      integer_in(last, "step"), of_goal, ", ", age_of(last), "  loss ",
       fixed(number_in(last, "loss"), 4), "  ", with_commas(std::llround(tokens / pace)),
       " tokens/s",
       running ? concat("  ", duration_text(pace * (goal - number_in(last, "step"))), " left") : "");
 }
 
-std::string turn_text(const Json& record) {
+std::string timeline_text(const Json& record) {
   const std::string kind = text_in(record, "event");
   if (kind == "resume") {
     const Json::json_pointer ranks("/changes/ranks/to");
-    return concat("resumed from step ", whole_in(record, "step"), ", ", age_of(record),
+    return concat("resumed from step ", integer_in(record, "step"), ", ", age_of(record),
                   record.contains(ranks)
                       ? ", with the number of ranks now " + json_text(record.at(ranks))
                       : "");
   }
   if (text_in(record, "reason") == "interrupted") {
-    return concat("interrupted at step ", whole_in(record, "step"), ", ", age_of(record), ", by ",
+    return concat("interrupted at step ", integer_in(record, "step"), ", ", age_of(record), ", by ",
                   text_in(record, "signal"));
   }
   const std::string what = kind == "end" ? text_in(record, "reason") : kind;
-  return concat(what, " at step ", whole_in(record, "step"), ", ", age_of(record), ": ",
+  return concat(what, " at step ", integer_in(record, "step"), ", ", age_of(record), ": ",
                 text_in(record, record.contains("message") ? "message" : "reason"));
 }
 
-std::string meeting_text(const Json& record) {
-  return concat("step ", whole_in(record, "step"), ", ", age_of(record), "  ",
+std::string outer_sync_text(const Json& record) {
+  return concat("step ", integer_in(record, "step"), ", ", age_of(record), "  ",
                 bytes_text(std::llround(number_in(record, "bytes"))), " in ",
                 fixed(number_in(record, "meeting_s"), 2), " s");
 }
@@ -129,39 +129,39 @@ void show_run_status(const std::filesystem::path& folder, std::ostream& stream) 
     return show("saved", about_saves);
   }
 
-  const Story story(metrics);
+  const RunSummary summary(metrics);
   const Json config = read_json_file(folder / kRunConfigName, "run");
   const double goal = number_in(config.contains("train") ? config.at("train") : Json(), "steps");
-  show("state", state_text(story, holder,
+  show("state", state_text(summary, holder,
                            !saved.empty() && static_cast<double>(saved.front().step) >= goal));
-  show("step", progress_text(story, goal, holder.has_value()));
-  for (const auto& [set, eval] : story.evals) {
-    show("eval", concat("step ", whole_in(eval, "step"), "  loss ",
+  show("step", progress_text(summary, goal, holder.has_value()));
+  for (const auto& [set, eval] : summary.evals) {
+    show("eval", concat("step ", integer_in(eval, "step"), "  loss ",
                         fixed(number_in(eval, "loss"), 4), "  perplexity ",
                         fixed(number_in(eval, "perplexity"), 2), set.empty() ? "" : "  on " + set));
   }
-  if (!story.meeting.is_null()) show("met", meeting_text(story.meeting));
+  if (!summary.outer_sync.is_null()) show("met", outer_sync_text(summary.outer_sync));
   show("saved", about_saves);
   for (const Catalog::Entry& entry : saved) {
-    for (const auto& [path, record] : story.divergences) {
+    for (const auto& [path, record] : summary.divergences) {
       if (entry.folder.filename() != std::filesystem::path(path).filename()) continue;
       show("good", concat(entry.folder.string(), " is kept since the loss left its ",
-                          "trend, at step ", whole_in(record, "step")));
+                          "trend, at step ", integer_in(record, "step")));
     }
   }
   size_t listed = 0;
-  for (const auto& [rank, record] : story.stragglers) {
-    if (listed++ < kMostStragglersListed) show("slow", text_in(record, "message"));
+  for (const auto& [rank, record] : summary.stragglers) {
+    if (listed++ < kMaxStragglersListed) show("slow", text_in(record, "message"));
   }
-  if (listed > kMostStragglersListed)
-    show("slow", concat("and so are ", listed - kMostStragglersListed, " more"));
-  if (!story.slowdown.is_null()) show("slow", text_in(story.slowdown, "message"));
-  if (listed == 0 && story.slowdown.is_null()) show("slow", "no rank is named");
-  show("fault", story.fault.is_null() ? "none on record" : turn_text(story.fault));
-  if (story.turns.size() > 1) {
-    if (story.earlier_turns > 0)
-      show("story", concat(counted(story.earlier_turns, "earlier event"), ", and then"));
-    for (const Json& turn : story.turns) show("story", turn_text(turn));
+  if (listed > kMaxStragglersListed)
+    show("slow", concat("and so are ", listed - kMaxStragglersListed, " more"));
+  if (!summary.slowdown.is_null()) show("slow", text_in(summary.slowdown, "message"));
+  if (listed == 0 && summary.slowdown.is_null()) show("slow", "no rank is named");
+  show("fault", summary.fault.is_null() ? "none on record" : timeline_text(summary.fault));
+  if (summary.timeline.size() > 1) {
+    if (summary.dropped_events > 0)
+      show("story", concat(counted(summary.dropped_events, "earlier event"), ", and then"));
+    for (const Json& item : summary.timeline) show("story", timeline_text(item));
   }
   if (std::string url; holder && std::getline(std::ifstream(folder / kUrlName), url))
     show("monitor", url + "/ui");

@@ -8,7 +8,7 @@
 #include <cmath>
 #include <utility>
 
-#include "utils/device_facts.h"
+#include "utils/device_info.h"
 #include "utils/gpu.h"
 
 namespace braid {
@@ -57,9 +57,9 @@ StepMeter::StepMeter(at::Device device, StepWork work) : device_(device), work_(
   restart_clock();
 }
 
-void StepMeter::restart_clock() { last_end_ = std::make_shared<Instant>(device_); }
+void StepMeter::restart_clock() { last_end_ = std::make_shared<DeviceEvent>(device_); }
 
-void StepMeter::add(const StepRecord& known, const StepNumbers& numbers,
+void StepMeter::add(const StepRecord& known, const StepTensors& numbers,
                     const Communicator& islands) {
   fetch_newest();
   const StepOutcome& outcome = numbers.outcome;

@@ -8,7 +8,7 @@
 
 #include "optimizer/distributed_optimizer.h"
 #include "runtime/monitor/records.h"
-#include "utils/instant.h"
+#include "utils/device_event.h"
 
 namespace braid {
 
@@ -18,7 +18,7 @@ struct StepWork {
 };
 
 // On the device. All but the last are scalars.
-struct StepNumbers {
+struct StepTensors {
   StepOutcome outcome;
   at::Tensor labels;       // that the loss is the mean over
   at::Tensor param_norm;   // may be undefined
@@ -39,7 +39,7 @@ class StepMeter {
 
   // Call when a step has been queued. `known` has what the host knows of it. `islands` joins those
   // that took it apart, and is a group of one if there are none.
-  void add(const StepRecord& known, const StepNumbers& numbers, const Communicator& islands);
+  void add(const StepRecord& known, const StepTensors& numbers, const Communicator& islands);
 
   // The oldest record not yet taken. The newest are held back, unless `drain`.
   std::optional<StepRecord> take(bool drain);
@@ -51,9 +51,9 @@ class StepMeter {
     int64_t scalars;
     int64_t expert_layers;
     Pending arrival;
-    std::optional<Instant> on_host;
-    std::shared_ptr<const Instant> start;
-    std::shared_ptr<const Instant> end;
+    std::optional<DeviceEvent> on_host;
+    std::shared_ptr<const DeviceEvent> start;
+    std::shared_ptr<const DeviceEvent> end;
   };
 
   void fetch_newest();
@@ -61,7 +61,7 @@ class StepMeter {
   at::Device device_;
   StepWork work_;
   std::optional<double> peak_flops_;
-  std::shared_ptr<const Instant> last_end_;
+  std::shared_ptr<const DeviceEvent> last_end_;
   std::deque<Queued> queued_;
 };
 

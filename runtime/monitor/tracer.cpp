@@ -72,7 +72,7 @@ void Tracer::begin_step(int64_t step) {
 void Tracer::enter(const Activity& activity) {
   if (!recording_) return;
   open_.push_back(slices_.size());
-  slices_.push_back({activity, step_, Instant(mesh_.device())});
+  slices_.push_back({activity, step_, DeviceEvent(mesh_.device())});
 }
 
 void Tracer::leave(const Activity& /*activity*/) {
@@ -94,7 +94,7 @@ std::optional<std::string> Tracer::end_step() {
 
 // Ranks of one host share a clock. Those of two hosts are matched at the end of a collective: on
 // each host, the first rank to leave it is taken to do so at the same moment.
-double Tracer::seconds_at(const Instant& anchor) const {
+double Tracer::seconds_at(const DeviceEvent& anchor) const {
   struct Reading {
     uint64_t host;
     double now;
@@ -102,7 +102,7 @@ double Tracer::seconds_at(const Instant& anchor) const {
   };
   anchor.wait();
   const Reading own{named_key(0, host_name()), steady_seconds(), origin_};
-  Gathered gathered = Gathered::of(mesh_.world(), mesh_.device(), own);
+  HostAllGather gathered = HostAllGather::of(mesh_.world(), mesh_.device(), own);
   const std::span<const Reading> all = gathered.read<Reading>();
   const auto first_on = [&](uint64_t host) {
     double first = INFINITY;
@@ -114,10 +114,10 @@ double Tracer::seconds_at(const Instant& anchor) const {
 }
 
 std::string Tracer::events_text() {
-  Gathered::of(mesh_.world(), mesh_.device(), step_).wait();
-  const Instant anchor(mesh_.device());
+  HostAllGather::of(mesh_.world(), mesh_.device(), step_).wait();
+  const DeviceEvent anchor(mesh_.device());
   const double anchor_seconds = seconds_at(anchor);
-  const auto microseconds = [&](const Instant& instant) {
+  const auto microseconds = [&](const DeviceEvent& instant) {
     return std::llround((anchor_seconds - anchor.seconds_since(instant)) * 1e6);
   };
   std::string text = slices_.front().step == steps_.front() ? heading_events(mesh_) : "";

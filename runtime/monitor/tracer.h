@@ -1,7 +1,7 @@
 #pragma once
 
 #include "parallel/mesh.h"
-#include "utils/instant.h"
+#include "utils/device_event.h"
 
 namespace braid {
 
@@ -22,14 +22,14 @@ class Tracer final : private Watcher {
   struct Slice {
     Activity activity;
     int64_t step;
-    Instant begin;
-    std::optional<Instant> end;
+    DeviceEvent begin;
+    std::optional<DeviceEvent> end;
   };
 
   void enter(const Activity& activity) override;
   void leave(const Activity& activity) override;
   bool is_traced(int64_t step) const;
-  double seconds_at(const Instant& anchor) const;
+  double seconds_at(const DeviceEvent& anchor) const;
   std::string events_text();
 
   const Mesh& mesh_;

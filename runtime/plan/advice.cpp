@@ -15,26 +15,26 @@ std::string gib_text(double gib) {
 
 }  // namespace
 
-Advice more_ranks(const Config& config, const Hardware& hardware, int world) {
+Advice advise_more_ranks(const Config& config, const Hardware& hardware, int world) {
   const std::optional<int> ranks = ranks_that_would_fit(config, hardware, world);
   const char* const unit = hardware.is_gpu ? "GPU" : "rank";
   const std::string start = concat("No layout fits on ", counted(world, unit));
   if (ranks) return {concat(start, "; one would on ", with_commas(*ranks), '.'), ranks};
-  return {start + (Arrangement::has_pins(config)
+  return {start + (ParallelLayout::has_pins(config)
                        ? ", nor on more, with the keys that are pinned. Pin fewer."
                        : ", nor on any number that can share train.global_batch.")};
 }
 
-Advice another_layout(Config config, const Hardware& hardware, int world) {
+Advice advise_another_layout(Config config, const Hardware& hardware, int world) {
   config.choice.pinned.clear();
-  const Planned best = best_layouts(config, hardware, world, 1).front();
-  if (!fits(best.prediction, hardware)) return more_ranks(config, hardware, world);
-  return {concat("This would fit, in ", gib_text(in_gib(best.prediction.fullest().total())), ": ",
-                 overrides_text(best.arrangement, config))};
+  const PlannedLayout best = best_layouts(config, hardware, world, 1).front();
+  if (!fits(best.prediction, hardware)) return advise_more_ranks(config, hardware, world);
+  return {concat("This would fit, in ", gib_text(in_gib(best.prediction.peak_memory().total())),
+                 ": ", overrides_text(best.layout, config))};
 }
 
-Advice fewer_ranks(const Config& config, const Hardware& hardware, int world,
-                   const Prediction& best) {
+Advice advise_fewer_ranks(const Config& config, const Hardware& hardware, int world,
+                          const Prediction& best) {
   if (std::has_single_bit(static_cast<unsigned>(world))) return {};
   const std::optional<int> fewer = round_count_below(config, world);
   if (!fewer) return {};
@@ -44,17 +44,19 @@ Advice fewer_ranks(const Config& config, const Hardware& hardware, int world,
                  fixed(best.step_seconds / theirs.step_seconds, 2), " times as fast.")};
 }
 
-std::optional<std::string> misfit_warning(Config config, const Hardware& hardware, int world) {
+std::optional<std::string> out_of_memory_warning(Config config, const Hardware& hardware,
+                                                 int world) {
   const Prediction prediction = predict(config, hardware, world);
   if (fits(prediction, hardware)) return {};
-  return concat("this layout is predicted to need ", gib_text(in_gib(prediction.fullest().total())),
+  return concat("this layout is predicted to need ",
+                gib_text(in_gib(prediction.peak_memory().total())),
                 " on its fullest rank, which has ", gib_text(hardware.usable_gib()),
-                " for tensors. ", another_layout(std::move(config), hardware, world).text);
+                " for tensors. ", advise_another_layout(std::move(config), hardware, world).text);
 }
 
-std::string overrides_text(const Arrangement& arrangement, const Config& config) {
-  std::vector<std::string> words = arrangement.overrides_for(config);
-  std::ranges::transform(words, words.begin(), shell_word);
+std::string overrides_text(const ParallelLayout& layout, const Config& config) {
+  std::vector<std::string> words = layout.overrides_for(config);
+  std::ranges::transform(words, words.begin(), shell_quote);
   return join(words, " ");
 }
 

@@ -11,19 +11,20 @@ struct Advice {
 };
 
 // For when no layout fits.
-Advice more_ranks(const Config& config, const Hardware& hardware, int world);
+Advice advise_more_ranks(const Config& config, const Hardware& hardware, int world);
 
 // For when the config's own does not. It pins nothing.
-Advice another_layout(Config config, const Hardware& hardware, int world);
+Advice advise_another_layout(Config config, const Hardware& hardware, int world);
 
 // A number of ranks that divides badly can be slower than a smaller one. Empty if it is not.
-Advice fewer_ranks(const Config& config, const Hardware& hardware, int world,
-                   const Prediction& best);
+Advice advise_fewer_ranks(const Config& config, const Hardware& hardware, int world,
+                          const Prediction& best);
 
 // For a job about to start: nothing if its layout is predicted to fit.
-std::optional<std::string> misfit_warning(Config config, const Hardware& hardware, int world);
+std::optional<std::string> out_of_memory_warning(Config config, const Hardware& hardware,
+                                                 int world);
 
 // The line to paste.
-std::string overrides_text(const Arrangement& arrangement, const Config& config);
+std::string overrides_text(const ParallelLayout& layout, const Config& config);
 
 }  // namespace braid

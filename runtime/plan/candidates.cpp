@@ -9,12 +9,12 @@ namespace braid {
 namespace {
 
 // More stages or chunks than these only add bubble and transfers.
-constexpr int64_t kMostStages = 256;
+constexpr int64_t kMaxStages = 256;
 constexpr std::array<int64_t, 8> kChunkCounts{1, 2, 3, 4, 6, 8, 12, 16};
 
 std::vector<int64_t> sizes_within(int64_t number) {
   std::vector<int64_t> sizes = divisors(number);
-  std::erase_if(sizes, [](int64_t size) { return size > kLargestAxis; });
+  std::erase_if(sizes, [](int64_t size) { return size > kMaxParallelSize; });
   return sizes;
 }
 
@@ -27,21 +27,21 @@ std::vector<Value> first_or_all(bool all_matter, std::vector<Value> values) {
 }  // namespace
 
 Candidates::Candidates(const Config& config, int world)
-    : config_(config), given_(Arrangement::pinned_in(config)), world_(world) {}
+    : config_(config), given_(ParallelLayout::pinned_in(config)), world_(world) {}
 
 std::vector<int64_t> Candidates::stage_counts(int64_t ranks) const {
   const bool needs_several = given_.asks_for_stages() && world_ > config_.islands.count;
   std::vector<int64_t> counts = divisors(ranks);
-  std::erase_if(
-      counts, [&](int64_t count) { return count > kMostStages || (count == 1 && needs_several); });
+  std::erase_if(counts,
+                [&](int64_t count) { return count > kMaxStages || (count == 1 && needs_several); });
   return counts;
 }
 
-std::vector<Arrangement> Candidates::grids() const {
+std::vector<ParallelLayout> Candidates::grids() const {
   const ParallelConfig& given = given_.parallel;
   const int64_t ranks = std::max<int64_t>(world_ / config_.islands.count, 1);
-  Arrangement grid = given_;
-  std::vector<Arrangement> found;
+  ParallelLayout grid = given_;
+  std::vector<ParallelLayout> found;
   for (const int64_t tensor : values("parallel.tensor", given.tensor,
                                      sizes_within(std::gcd(ranks, config_.model.heads)))) {
     for (const int64_t stages :
@@ -56,8 +56,8 @@ std::vector<Arrangement> Candidates::grids() const {
   return found;
 }
 
-void Candidates::add_data_groups(Arrangement grid, int64_t ranks,
-                                 std::vector<Arrangement>& found) const {
+void Candidates::add_data_groups(ParallelLayout grid, int64_t ranks,
+                                 std::vector<ParallelLayout>& found) const {
   const int64_t length = config_.data.sequence_length;
   for (const int64_t context :
        values("parallel.context", given_.parallel.context,
@@ -72,9 +72,9 @@ void Candidates::add_data_groups(Arrangement grid, int64_t ranks,
   }
 }
 
-std::vector<Arrangement> Candidates::unscheduled() {
-  std::vector<Arrangement> found;
-  for (Arrangement grid : grids()) {
+std::vector<ParallelLayout> Candidates::unscheduled() {
+  std::vector<ParallelLayout> found;
+  for (ParallelLayout grid : grids()) {
     ParallelConfig& parallel = grid.parallel;
     const bool may_shard = parallel.pipeline == 1 && given_.distributed &&
                            world_ > parallel.tensor * config_.islands.count;
@@ -91,26 +91,25 @@ std::vector<Arrangement> Candidates::unscheduled() {
   return found;
 }
 
-void Candidates::add_batches(Arrangement arrangement, std::vector<Arrangement>& found) {
-  const int64_t replicas =
-      topology_of(arrangement.parallel, config_.islands.count, world_).replicas();
+void Candidates::add_batches(ParallelLayout layout, std::vector<ParallelLayout>& found) {
+  const int64_t replicas = topology_of(layout.parallel, config_.islands.count, world_).replicas();
   if (replicas == 0 || config_.train.global_batch % replicas != 0) return;
   for (const int64_t size : values("train.micro_batch", given_.micro_batch,
                                    divisors(config_.train.global_batch / replicas))) {
-    arrangement.micro_batch = size;
-    if (!is_accepted(arrangement)) continue;
+    layout.micro_batch = size;
+    if (!is_accepted(layout)) continue;
     for (const Recompute recompute :
          values("train.recompute", given_.recompute,
                 {Recompute::none, Recompute::selective, Recompute::full})) {
-      arrangement.recompute = recompute;
-      found.push_back(arrangement);
+      layout.recompute = recompute;
+      found.push_back(layout);
     }
   }
 }
 
-std::vector<Arrangement> Candidates::scheduled(Arrangement arrangement) {
+std::vector<ParallelLayout> Candidates::scheduled(ParallelLayout layout) {
   using enum PipelineSchedule;
-  ParallelConfig& parallel = arrangement.parallel;
+  ParallelConfig& parallel = layout.parallel;
   const ParallelConfig& given = given_.parallel;
   const bool has_stages = parallel.pipeline > 1;
   std::vector<int64_t> chunk_counts(kChunkCounts.begin(), kChunkCounts.end());
@@ -127,7 +126,7 @@ std::vector<Arrangement> Candidates::scheduled(Arrangement arrangement) {
   const std::vector partitions = values(
       "parallel.partition", given.partition,
       first_or_all<Partition>(has_stages, {StagePartition::balanced, StagePartition::uniform}));
-  std::vector<Arrangement> found;
+  std::vector<ParallelLayout> found;
   for (const int64_t chunks : values("parallel.chunks", given.chunks, chunk_counts)) {
     for (const PipelineSchedule schedule : schedules) {
       // Interleaved is 1F1B with chunks.
@@ -136,15 +135,15 @@ std::vector<Arrangement> Candidates::scheduled(Arrangement arrangement) {
       for (const Partition& partition : partitions) {
         std::tie(parallel.schedule, parallel.chunks, parallel.partition) =
             std::tie(schedule, chunks, partition);
-        if (is_accepted(arrangement)) found.push_back(arrangement);
+        if (is_accepted(layout)) found.push_back(layout);
       }
     }
   }
   return found;
 }
 
-bool Candidates::is_accepted(const Arrangement& arrangement) {
-  arrangement.apply_to(config_);
+bool Candidates::is_accepted(const ParallelLayout& layout) {
+  layout.apply_to(config_);
   if (!runs_on(config_, world_)) return false;
   try {
     check_parallel_keys(config_);

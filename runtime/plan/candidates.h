@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/plan/arrangement.h"
+#include "runtime/plan/parallel_layout.h"
 
 namespace braid {
 
@@ -10,10 +10,10 @@ class Candidates {
   Candidates(const Config& config, int world);
 
   // Every choice but the schedule, the chunks and the partition, which are the defaults here.
-  std::vector<Arrangement> unscheduled();
+  std::vector<ParallelLayout> unscheduled();
 
   // Those three, for one of the above.
-  std::vector<Arrangement> scheduled(Arrangement arrangement);
+  std::vector<ParallelLayout> scheduled(ParallelLayout layout);
 
  private:
   // `free`, or the pinned value alone.
@@ -23,13 +23,14 @@ class Candidates {
   }
 
   std::vector<int64_t> stage_counts(int64_t ranks) const;
-  std::vector<Arrangement> grids() const;
-  void add_data_groups(Arrangement grid, int64_t ranks, std::vector<Arrangement>& found) const;
-  void add_batches(Arrangement arrangement, std::vector<Arrangement>& found);
-  bool is_accepted(const Arrangement& arrangement);
+  std::vector<ParallelLayout> grids() const;
+  void add_data_groups(ParallelLayout grid, int64_t ranks,
+                       std::vector<ParallelLayout>& found) const;
+  void add_batches(ParallelLayout layout, std::vector<ParallelLayout>& found);
+  bool is_accepted(const ParallelLayout& layout);
 
   Config config_;  // in which each candidate is tried
-  Arrangement given_;
+  ParallelLayout given_;
   int world_;
 };
 

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "runtime/config/assigner.h"
 #include "runtime/config/key_makers.h"
+#include "runtime/config/parser.h"
 #include "utils/files.h"
 
 namespace braid {
@@ -24,8 +24,8 @@ struct Rates {
     if (!json.is_object() && !json.is_null()) return {};
     RateCurve curve;
     for (const auto& [text, given] : json.items()) {
-      const auto size = value_types::read_as_meant(value_types::Integer{1, kWidestRow}, text);
-      const std::optional<double> rate = value_types::read_as_meant(kRate, given);
+      const auto size = value_types::read_coerced(value_types::Integer{1, kMaxRowWidth}, text);
+      const std::optional<double> rate = value_types::read_coerced(kRate, given);
       if (!size || !rate || !curve.points.emplace(*size, *rate).second) return {};
     }
     return curve;
@@ -105,7 +105,7 @@ double RateCurve::flops_per_second(double size) const {
   return std::lerp(low_rate, above->second, share) * 1e12;
 }
 
-const RateCurve& Hardware::products(Precision precision) const {
+const RateCurve& Hardware::gemm_rates(Precision precision) const {
   if (precision == Precision::fp32) return fp32_products;
   return precision == Precision::fp8 ? fp8_products : bf16_products;
 }
@@ -113,7 +113,7 @@ const RateCurve& Hardware::products(Precision precision) const {
 Precision Hardware::resolve(Precision asked) const {
   if (asked == Precision::automatic) asked = is_gpu ? Precision::bf16 : Precision::fp32;
   const auto need = [&](bool applies, Precision precision, const char* word) {
-    if (!applies || !products(precision).points.empty()) return;
+    if (!applies || !gemm_rates(precision).points.empty()) return;
     throw InputError("the hardware profile ", name, " has no products.", word,
                      ", which this train.precision needs; change one of them");
   };
@@ -124,9 +124,9 @@ Precision Hardware::resolve(Precision asked) const {
 }
 
 std::string shipped_profile_for(const std::string& gpu_name) {
-  if (has_any_of(gpu_name, {"B200", "B300"})) return "b200";
-  if (has_any_of(gpu_name, {"H200"})) return "h200";
-  return has_any_of(gpu_name, {"A100", "A800"}) ? "a100" : "h100";
+  if (contains_any(gpu_name, {"B200", "B300"})) return "b200";
+  if (contains_any(gpu_name, {"H200"})) return "h200";
+  return contains_any(gpu_name, {"A100", "A800"}) ? "a100" : "h100";
 }
 
 Hardware load_hardware(const std::string& name_or_file) {
@@ -143,12 +143,12 @@ Hardware hardware_from(const Json& profile, const std::string& source) {
   if (!profile.is_object())
     throw InputError(source, ": a hardware profile is a JSON object, in { and }");
   Hardware hardware;
-  Assigner assigner(hardware_keys(hardware));
+  ConfigParser parser(hardware_keys(hardware));
   Json own = profile;
-  if (own.erase("base") > 0) assigner.read_file_json(base_of(profile, source), source);
+  if (own.erase("base") > 0) parser.read_file_json(base_of(profile, source), source);
   hardware.name = valid_utf8(std::filesystem::path(source).stem());
-  assigner.read_file_json(own, source);
-  if (const std::vector<std::string> missing = assigner.missing(); !missing.empty()) {
+  parser.read_file_json(own, source);
+  if (const std::vector<std::string> missing = parser.missing(); !missing.empty()) {
     throw InputError(source, ": it lacks ", join(missing, ", "),
                      R"(. With "base": "h100" it takes the rest from that profile)");
   }

@@ -56,7 +56,7 @@ struct Hardware {
     memory_gib = gib;
   }
 
-  const RateCurve& products(Precision precision) const;
+  const RateCurve& gemm_rates(Precision precision) const;
 
   // What `asked` comes to here. Throws InputError if that has no rates.
   Precision resolve(Precision asked) const;

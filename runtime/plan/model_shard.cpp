@@ -6,7 +6,7 @@
 
 namespace braid {
 
-dry::LayerCosts ModelCosts::joined(Interval layers) const {
+dry::LayerCosts LayerCostTable::joined(Interval layers) const {
   dry::LayerCosts all{};
   for_each_run(layers, [&](const dry::LayerCosts& each, int64_t count) {
     all.forward.then(each.forward, count);
@@ -22,10 +22,10 @@ dry::LayerCosts ModelCosts::joined(Interval layers) const {
 ModelShard::ModelShard(const Architecture& model, int tensor_ranks, int expert_ranks)
     : model_(model),
       layers_(layer_specs(model, {0, tensor_ranks}, {0, expert_ranks})),
-      kinds_{ModelCosts::Kind::embedding},
+      kinds_{LayerCostTable::Kind::embedding},
       embedding_(embedding_spec(model, {0, tensor_ranks})),
       head_(head_spec(model, {0, tensor_ranks})) {
-  using enum ModelCosts::Kind;
+  using enum LayerCostTable::Kind;
   for (int64_t block = 0; block < model.layers; ++block) {
     kinds_.push_back(model.has_experts(block) ? mixture : dense);
     if (!blocks_.contains(kinds_.back()))
@@ -50,12 +50,12 @@ int64_t ModelShard::elements(Interval layers, Axis axis) const {
   return before[layers.end] - before[layers.begin];
 }
 
-ModelCosts ModelShard::dry_run(const dry::Workload& load, Ledger& ledger) const {
-  dry::Rank rank(ledger, load);
-  std::map<ModelCosts::Kind, dry::LayerCosts> by_kind;
-  by_kind[ModelCosts::Kind::embedding] = dry::run_embedding(model_, embedding_, rank);
+LayerCostTable ModelShard::dry_run(const dry::Workload& load, CostSimulator& sim) const {
+  dry::Rank rank(sim, load);
+  std::map<LayerCostTable::Kind, dry::LayerCosts> by_kind;
+  by_kind[LayerCostTable::Kind::embedding] = dry::run_embedding(model_, embedding_, rank);
   for (const auto& [kind, block] : blocks_) by_kind[kind] = dry::run_block(model_, block, rank);
-  by_kind[ModelCosts::Kind::head] = dry::run_head(head_, rank);
+  by_kind[LayerCostTable::Kind::head] = dry::run_head(head_, rank);
   return {kinds_, std::move(by_kind)};
 }
 

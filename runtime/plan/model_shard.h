@@ -5,11 +5,11 @@
 namespace braid {
 
 // What one micro-batch costs in each of a model's layers. Blocks of one kind cost alike.
-class ModelCosts {
+class LayerCostTable {
  public:
   enum class Kind : uint8_t { embedding, dense, mixture, head };
 
-  ModelCosts(const std::vector<Kind>& kinds, std::map<Kind, dry::LayerCosts> by_kind)
+  LayerCostTable(const std::vector<Kind>& kinds, std::map<Kind, dry::LayerCosts> by_kind)
       : kinds_(kinds), by_kind_(std::move(by_kind)) {}
 
   int64_t layers() const { return std::ssize(kinds_); }
@@ -44,14 +44,14 @@ class ModelShard {
   int64_t elements(Interval layers, Axis axis) const;
 
   // The result must not outlive this.
-  ModelCosts dry_run(const dry::Workload& load, Ledger& ledger) const;
+  LayerCostTable dry_run(const dry::Workload& load, CostSimulator& sim) const;
 
  private:
   const Architecture& model_;
   std::vector<LayerSpec> layers_;
-  std::vector<ModelCosts::Kind> kinds_;
+  std::vector<LayerCostTable::Kind> kinds_;
   EmbeddingSpec embedding_;
-  std::map<ModelCosts::Kind, BlockSpec> blocks_;
+  std::map<LayerCostTable::Kind, BlockSpec> blocks_;
   HeadSpec head_;
   std::map<Axis, std::vector<int64_t>> elements_before_;  // each layer, and the end
 };

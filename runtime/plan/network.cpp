@@ -13,51 +13,51 @@ double seconds_over(const LinkSpeed& link, double bytes) {
 
 }  // namespace
 
-int rounds_among(int64_t members) {
+int tree_rounds(int64_t members) {
   return static_cast<int>(std::bit_width(static_cast<uint64_t>(members - 1)));
 }
 
 Network::Network(const Hardware& hardware, Topology topology)
     : hardware_(hardware), topology_(topology) {}
 
-Network::Spread Network::spread(Axis axis) const {
-  const auto [stride, count] = topology_.line(axis);
-  const int ranks = axis == Axis::ends ? std::min(count, 2) : count;
+Network::NodeSpread Network::spread(Axis axis) const {
+  const auto [stride, count] = topology_.stride_of(axis);
+  const int ranks = axis == Axis::embedding ? std::min(count, 2) : count;
   const int64_t span = int64_t{stride} * count;
   const int64_t together = std::gcd(hardware_.ranks_per_node, span);
   if (topology_.world() <= hardware_.ranks_per_node || together == span) return {ranks, ranks};
-  return {ranks, axis == Axis::ends ? 1 : std::max(static_cast<int>(together / stride), 1)};
+  return {ranks, axis == Axis::embedding ? 1 : std::max(static_cast<int>(together / stride), 1)};
 }
 
-int64_t Network::bytes_sent(const Traffic& traffic) const {
-  const int count = ranks(traffic.axis);
+int64_t Network::bytes_sent(const CommOp& comm) const {
+  const int count = ranks(comm.axis);
   if (count == 1) return 0;
-  if (traffic.kind == Traffic::Kind::broadcast || traffic.kind == Traffic::Kind::ring_pass)
-    return traffic.bytes;
-  const int64_t once_round = divide_up(traffic.bytes, count) * (count - 1);
-  return traffic.kind == Traffic::Kind::all_reduce ? 2 * once_round : once_round;
+  if (comm.kind == CommOp::Kind::broadcast || comm.kind == CommOp::Kind::ring_pass)
+    return comm.bytes;
+  const int64_t once_round = divide_up(comm.bytes, count) * (count - 1);
+  return comm.kind == CommOp::Kind::all_reduce ? 2 * once_round : once_round;
 }
 
-double Network::seconds(const Traffic& traffic) const {
-  const Spread group = spread(traffic.axis);
-  const auto bytes = static_cast<double>(bytes_sent(traffic));
+double Network::seconds(const CommOp& comm) const {
+  const NodeSpread group = spread(comm.axis);
+  const auto bytes = static_cast<double>(bytes_sent(comm));
   if (bytes == 0) return 0;
-  if (traffic.kind < Traffic::Kind::all_to_all)
-    return collective_seconds(group, traffic.kind == Traffic::Kind::all_reduce ? 2 : 1, bytes);
+  if (comm.kind < CommOp::Kind::all_to_all)
+    return collective_seconds(group, comm.kind == CommOp::Kind::all_reduce ? 2 : 1, bytes);
   if (group.in_node == group.ranks) return seconds_over(hardware_.inside_node, bytes);
-  if (traffic.kind == Traffic::Kind::ring_pass) return seconds_over(hardware_.between_nodes, bytes);
+  if (comm.kind == CommOp::Kind::ring_pass) return seconds_over(hardware_.between_nodes, bytes);
   const double staying = bytes * (group.in_node - 1) / (group.ranks - 1);
   return std::max(seconds_over(hardware_.inside_node, staying),
                   seconds_over(hardware_.between_nodes, bytes - staying));
 }
 
 // NCCL lays a ring through the network adapter of each of a node's members, so their rates add up.
-double Network::collective_seconds(Spread group, int phases, double bytes) const {
+double Network::collective_seconds(NodeSpread group, int phases, double bytes) const {
   const LinkSpeed& inside = hardware_.inside_node;
   const LinkSpeed& between = hardware_.between_nodes;
   const int64_t nodes = divide_up(group.ranks, group.in_node);
-  LinkSpeed link{phases * (rounds_among(group.in_node) * inside.latency_us +
-                           rounds_among(nodes) * between.latency_us),
+  LinkSpeed link{phases * (tree_rounds(group.in_node) * inside.latency_us +
+                           tree_rounds(nodes) * between.latency_us),
                  nodes > 1 ? group.in_node * between.gb_per_s : inside.gb_per_s};
   if (group.in_node > 1) link.gb_per_s = std::min(link.gb_per_s, inside.gb_per_s);
   return seconds_over(link, bytes);

@@ -6,7 +6,7 @@
 namespace braid {
 
 // One operation of a group.
-struct Traffic {
+struct CommOp {
   enum class Kind : uint8_t {
     all_reduce,
     all_gather,
@@ -22,7 +22,7 @@ struct Traffic {
 };
 
 // Those of a tree, each of which takes a link's latency.
-int rounds_among(int64_t members);
+int tree_rounds(int64_t members);
 
 // A job's ranks on its nodes, which they fill in order. A group goes at the pace of the
 // worst-placed one along its axis, and all of those work at once.
@@ -33,20 +33,20 @@ class Network {
   int ranks(Axis axis) const { return spread(axis).ranks; }
 
   // By one rank, as a ring sends them.
-  int64_t bytes_sent(const Traffic& traffic) const;
-  double seconds(const Traffic& traffic) const;
+  int64_t bytes_sent(const CommOp& comm) const;
+  double seconds(const CommOp& comm) const;
 
   // Of a message from each rank of one stage to its like in another.
   double seconds_between(int stage, int other_stage, int64_t bytes) const;
 
  private:
-  struct Spread {
+  struct NodeSpread {
     int ranks;
     int in_node;  // the fewest of them that a node has
   };
 
-  Spread spread(Axis axis) const;
-  double collective_seconds(Spread group, int phases, double bytes) const;
+  NodeSpread spread(Axis axis) const;
+  double collective_seconds(NodeSpread group, int phases, double bytes) const;
 
   const Hardware& hardware_;
   Topology topology_;

@@ -3,8 +3,8 @@
 #include <set>
 
 #include "runtime/config/layout.h"
-#include "runtime/plan/sharded_replay.h"
-#include "runtime/plan/time_replay.h"
+#include "runtime/plan/fsdp_simulation.h"
+#include "runtime/plan/time_simulation.h"
 
 namespace braid {
 namespace {
@@ -16,32 +16,33 @@ constexpr int64_t kGemmWorkspace = 32 << 20;
 
 struct Passes {
   Timeline timeline;
-  std::vector<Fullest> fullest;  // by stage
+  std::vector<TransientMemory> transient;  // by stage
 };
 
-Passes replay(const PipelinePlan& plan, ScheduleShelf& shelf, int64_t micro_batches) {
-  const std::vector<Schedule>& schedules = shelf.schedules(plan.pipeline, micro_batches);
-  Passes passes{replay_time(plan, schedules, micro_batches)};
-  passes.fullest.reserve(schedules.size());
+Passes simulate(const PipelinePlan& plan, ScheduleCache& cache, int64_t micro_batches) {
+  const std::vector<Schedule>& schedules = cache.schedules(plan.pipeline, micro_batches);
+  Passes passes{simulate_time(plan, schedules, micro_batches)};
+  passes.transient.reserve(schedules.size());
   for (int stage = 0; stage < plan.pipeline.stages; ++stage)
-    passes.fullest.push_back(replay_memory(plan, stage, schedules[stage]));
+    passes.transient.push_back(simulate_memory(plan, stage, schedules[stage]));
   return passes;
 }
 
 // Once a pipeline is full, each further round of micro-batches adds the same. So a long step is
 // drawn out from two short ones.
-Passes replay_or_extend(const PipelinePlan& plan, ScheduleShelf& shelf, int64_t micro_batches) {
+Passes simulate_or_extrapolate(const PipelinePlan& plan, ScheduleCache& cache,
+                               int64_t micro_batches) {
   const int64_t round = plan.pipeline.stages;
-  const int64_t fewest = like_but_fewer(plan.pipeline, micro_batches);
-  if (micro_batches <= 2 * fewest + round) return replay(plan, shelf, micro_batches);
-  const Passes shorter = replay(plan, shelf, fewest);
-  Passes passes = replay(plan, shelf, fewest + round);
+  const int64_t fewest = fewest_equivalent_micro_batches(plan.pipeline, micro_batches);
+  if (micro_batches <= 2 * fewest + round) return simulate(plan, cache, micro_batches);
+  const Passes shorter = simulate(plan, cache, fewest);
+  Passes passes = simulate(plan, cache, fewest + round);
   const int64_t more = (micro_batches - fewest) / round - 1;
   passes.timeline.seconds +=
       static_cast<double>(more) * (passes.timeline.seconds - shorter.timeline.seconds);
-  for (size_t stage = 0; stage < passes.fullest.size(); ++stage) {
-    Fullest& fullest = passes.fullest[stage];
-    fullest.activations += more * (fullest.total() - shorter.fullest[stage].total());
+  for (size_t stage = 0; stage < passes.transient.size(); ++stage) {
+    TransientMemory& transient = passes.transient[stage];
+    transient.activations += more * (transient.total() - shorter.transient[stage].total());
   }
   return passes;
 }
@@ -51,8 +52,9 @@ Cost work_of(const PipelinePlan& plan, int stage, int64_t micro_batches) {
   Cost one;
   for (int chunk = 0; chunk < plan.pipeline.chunks; ++chunk) {
     const dry::LayerCosts& costs = plan.stages[stage].chunks[chunk].costs;
-    const int part = plan.pipeline.part(stage, chunk);
-    const int64_t neighbours = (part > 0 ? 1 : 0) + (part + 1 < plan.pipeline.parts() ? 1 : 0);
+    const int part = plan.pipeline.virtual_stage(stage, chunk);
+    const int64_t neighbours =
+        (part > 0 ? 1 : 0) + (part + 1 < plan.pipeline.virtual_stages() ? 1 : 0);
     one.then(costs.forward).then(costs.backward).then(costs.deferred);
     one.then(plan.boundary.gather, neighbours);
     one.sent[Axis::pipeline] += neighbours * plan.boundary.slice;
@@ -60,8 +62,9 @@ Cost work_of(const PipelinePlan& plan, int stage, int64_t micro_batches) {
   Cost all = Cost().then(one, micro_batches);
   const StageState& state = *plan.stages[stage].state;
   for (size_t bucket = 0; bucket < state.buckets().size(); ++bucket) {
-    for (const auto& traffic : {std::optional(state.reduction(bucket)), state.gathering(bucket)}) {
-      if (traffic) all.sent[traffic->axis] += plan.network.bytes_sent(*traffic);
+    for (const auto& comm :
+         {std::optional(state.gradient_reduction(bucket)), state.weight_gather(bucket)}) {
+      if (comm) all.sent[comm->axis] += plan.network.bytes_sent(*comm);
     }
   }
   return all;
@@ -79,29 +82,29 @@ int64_t count_matrices(const std::vector<LayerSpec>& layers) {
 
 // The sum of the loss, the norm and the votes; and the largest of FP8's three peaks for each
 // matrix.
-Cost agreement(Pieces& pieces, const Situation& situation) {
-  Ledger ledger(pieces.hardware(), situation.network);
-  const Axis lockstep = situation.topology.islands > 1 ? Axis::island : Axis::world;
-  ledger.send({lockstep, Traffic::Kind::all_reduce, 3 * sizeof(double)});
-  if (situation.load.casts()) {
-    ledger.send({lockstep, Traffic::Kind::all_reduce,
-                 3 * kFloatBytes * count_matrices(pieces.shard(situation).layers())});
+Cost step_all_reduces(CostModel& cost_model, const ResolvedLayout& resolved) {
+  CostSimulator sim(cost_model.hardware(), resolved.network);
+  const Axis lockstep = resolved.topology.islands > 1 ? Axis::island : Axis::world;
+  sim.communicate({lockstep, CommOp::Kind::all_reduce, 3 * sizeof(double)});
+  if (resolved.load.casts()) {
+    sim.communicate({lockstep, CommOp::Kind::all_reduce,
+                     3 * kFloatBytes * count_matrices(cost_model.shard(resolved).layers())});
   }
-  return ledger.close();
+  return sim.take_cost();
 }
 
 // The replica's tokens and labels, and the four fields that a context rank cuts from the batch.
-int64_t batch_bytes(const Config& config, const Situation& situation) {
-  const int64_t whole = situation.load.samples * config.data.sequence_length;
-  const int64_t planes = situation.load.isolates_documents ? 3 : 2;
-  const int64_t cut = situation.topology.context > 1 ? 4 * situation.load.tokens() : 0;
-  return (situation.micro_batches * (planes * whole + cut) + whole) * kIndexBytes;
+int64_t batch_bytes(const Config& config, const ResolvedLayout& resolved) {
+  const int64_t whole = resolved.load.samples * config.data.sequence_length;
+  const int64_t planes = resolved.load.isolates_documents ? 3 : 2;
+  const int64_t cut = resolved.topology.context > 1 ? 4 * resolved.load.tokens() : 0;
+  return (resolved.micro_batches * (planes * whole + cut) + whole) * kIndexBytes;
 }
 
-int64_t resting_buffers(const Pieces& pieces, const Situation& situation, const PipelinePlan& plan,
-                        const StagePlan& stage) {
-  const Architecture& model = pieces.model();
-  int64_t bytes = batch_bytes(pieces.config(), situation) + stage.state->index_bytes();
+int64_t persistent_buffers(const CostModel& cost_model, const ResolvedLayout& resolved,
+                           const PipelinePlan& plan, const StagePlan& stage) {
+  const Architecture& model = cost_model.model();
+  int64_t bytes = batch_bytes(cost_model.config(), resolved) + stage.state->index_bytes();
   if (model.rope) bytes += model.sequence_length * model.head_dim * kFloatBytes;
   if (plan.pipeline.stages > 1) bytes += plan.boundary.scratch;
   dry::BytesByName scratch;
@@ -128,63 +131,65 @@ int64_t library_workspaces(const Config& config, const dry::Workload& load) {
   return (1 + (load.fuses ? 1 : 0) + (captures ? 1 : 0)) * kGemmWorkspace;
 }
 
-RankMemory memory_of(const Pieces& pieces, const Situation& situation, const PipelinePlan& plan,
-                     const StagePlan& stage, const Fullest& fullest) {
+RankMemory memory_of(const CostModel& cost_model, const ResolvedLayout& resolved,
+                     const PipelinePlan& plan, const StagePlan& stage,
+                     const TransientMemory& transient) {
   const StageState& state = *stage.state;
-  return {.weights = state.weight_bytes(),
-          .gradients = state.gradient_bytes(),
-          .optimizer = state.optimizer_bytes() + outer_state_bytes(pieces.config().islands, state),
-          .activations = fullest.activations,
-          .buffers = fullest.buffers + resting_buffers(pieces, situation, plan, stage),
-          .workspace = fullest.workspace + library_workspaces(pieces.config(), situation.load)};
+  return {
+      .weights = state.weight_bytes(),
+      .gradients = state.gradient_bytes(),
+      .optimizer = state.optimizer_bytes() + outer_state_bytes(cost_model.config().islands, state),
+      .activations = transient.activations,
+      .buffers = transient.buffers + persistent_buffers(cost_model, resolved, plan, stage),
+      .workspace = transient.workspace + library_workspaces(cost_model.config(), resolved.load)};
 }
 
 }  // namespace
 
-Prediction predict(Pieces& pieces, const Arrangement& arrangement) {
-  const Situation situation = pieces.situation(arrangement);
-  const PipelinePlan plan = pieces.plan(situation);
-  const Cost agreeing = agreement(pieces, situation);
-  std::optional<ShardedStep> sharded;
+Prediction predict(CostModel& cost_model, const ParallelLayout& layout) {
+  const ResolvedLayout resolved = cost_model.resolve(layout);
+  const PipelinePlan plan = cost_model.plan(resolved);
+  const Cost all_reduces = step_all_reduces(cost_model, resolved);
+  std::optional<FsdpStep> sharded;
   Passes passes;
-  if (situation.sharding == Sharding::weights) {
-    sharded = replay_sharded(plan, situation.micro_batches);
+  if (resolved.sharding == Sharding::weights) {
+    sharded = simulate_fsdp(plan, resolved.micro_batches);
     const StagePlan& only = plan.stages.front();
     passes = {{only.update.seconds + sharded->passes.seconds + only.finish.seconds},
-              {sharded->fullest}};
+              {sharded->transient}};
   } else {
-    passes = replay_or_extend(plan, pieces.shelf(), situation.micro_batches);
+    passes = simulate_or_extrapolate(plan, cost_model.schedule_cache(), resolved.micro_batches);
   }
 
-  Prediction prediction{situation.topology, {}, passes.timeline.seconds + agreeing.seconds};
+  Prediction prediction{resolved.topology, {}, passes.timeline.seconds + all_reduces.seconds};
   double accounted = 0;
   for (int index = 0; index < plan.pipeline.stages; ++index) {
     const StagePlan& stage = plan.stages[index];
-    Cost all = sharded ? sharded->passes : work_of(plan, index, situation.micro_batches);
-    all.then(stage.update).then(agreeing);
+    Cost all = sharded ? sharded->passes : work_of(plan, index, resolved.micro_batches);
+    all.then(stage.update).then(all_reduces);
     if (sharded) all.then(stage.finish);  // or else it is among the waiting for data
     prediction.spent.add(all.spent, 1.0 / plan.pipeline.stages);
     accounted += all.seconds / plan.pipeline.stages;
     if (!sharded) all.then(stage.finish);
     prediction.stages.push_back(
-        {memory_of(pieces, situation, plan, stage, passes.fullest[index]), all.sent});
+        {memory_of(cost_model, resolved, plan, stage, passes.transient[index]), all.sent});
   }
   const double idle = std::max(prediction.step_seconds - accounted, 0.0);
   const double for_data =
       plan.pipeline.stages > 1 ? std::min(passes.timeline.waiting_for_data, idle) : idle;
-  prediction.spent[Expense::data] += for_data;
-  prediction.spent[Expense::pipeline] += idle - for_data;
+  prediction.spent[TimeCategory::data] += for_data;
+  prediction.spent[TimeCategory::pipeline] += idle - for_data;
   return prediction;
 }
 
 Prediction predict(const Config& config, const Hardware& hardware, int world) {
   choose_topology(config, world);
-  Pieces pieces(config, hardware, world);
-  return predict(pieces, Arrangement::of(config));
+  CostModel cost_model(config, hardware, world);
+  return predict(cost_model, ParallelLayout::of(config));
 }
 
 bool fits(const Prediction& prediction, const Hardware& hardware) {
-  return in_gib(prediction.fullest().total()) <= hardware.usable_gib();
+  return in_gib(prediction.peak_memory().total()) <= hardware.usable_gib();
 }
 
 }  // namespace braid

@@ -30,9 +30,9 @@ struct Prediction {
   Topology topology;
   std::vector<StagePrediction> stages;
   double step_seconds = 0;
-  SecondsByExpense spent;  // the stages' mean, which adds up to the step
+  SecondsByCategory spent;  // the stages' mean, which adds up to the step
 
-  const RankMemory& fullest() const {
+  const RankMemory& peak_memory() const {
     const auto bytes = [](const StagePrediction& stage) { return stage.memory.total(); };
     return std::ranges::max_element(stages, {}, bytes)->memory;
   }

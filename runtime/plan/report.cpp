@@ -5,7 +5,7 @@
 #include "runtime/config/keys.h"
 #include "runtime/config/layout.h"
 #include "runtime/plan/predict.h"
-#include "runtime/sheet.h"
+#include "runtime/report_writer.h"
 
 namespace braid {
 namespace {
@@ -54,8 +54,8 @@ Json summary_row(const Json& layout) {
 
 Json percent_row(const Json& layout) {
   Json row;
-  for (const auto& [expense, seconds] : layout.at("time_s").items())
-    row[expense] = std::lround(100 * seconds.get<double>() / layout.at("step_s").get<double>());
+  for (const auto& [category, seconds] : layout.at("time_s").items())
+    row[category] = std::lround(100 * seconds.get<double>() / layout.at("step_s").get<double>());
   return row;
 }
 
@@ -77,23 +77,23 @@ PlanReport::PlanReport(Config config, Hardware hardware, int world, bool as_give
   config_.train.precision = hardware_.resolve(config_.train.precision);
   // What `braid train` does with "auto" is to take the best.
   if (as_given && !config_.choice.is_automatic) {
-    layouts_ = {{Arrangement::of(config_), predict(config_, hardware_, world)}};
+    layouts_ = {{ParallelLayout::of(config_), predict(config_, hardware_, world)}};
   } else {
     layouts_ = best_layouts(config_, hardware_, world, as_given ? 1 : count);
   }
   const Prediction& best = layouts_.front().prediction;
   if (!fits(best, hardware_)) {
-    advice_ = as_given ? another_layout(config_, hardware_, world)
-                       : more_ranks(config_, hardware_, world);
+    advice_ = as_given ? advise_another_layout(config_, hardware_, world)
+                       : advise_more_ranks(config_, hardware_, world);
   } else if (!as_given) {
-    advice_ = fewer_ranks(config_, hardware_, world, best);
+    advice_ = advise_fewer_ranks(config_, hardware_, world, best);
   }
 }
 
-Json PlanReport::json_of(const Planned& layout) const {
+Json PlanReport::json_of(const PlannedLayout& layout) const {
   const Prediction& prediction = layout.prediction;
   Config config = config_;
-  layout.arrangement.apply_to(config);
+  layout.layout.apply_to(config);
   const Json keys = config_json(config);
   const double rate = static_cast<double>(config.train.global_batch * config.data.sequence_length) /
                       prediction.step_seconds;
@@ -101,8 +101,8 @@ Json PlanReport::json_of(const Planned& layout) const {
   const double days =
       static_cast<double>(config.train.steps) * prediction.step_seconds / kSecondsInADay;
   Json spent;
-  for (size_t i = 0; i < kExpenseNames.size(); ++i)
-    spent[kExpenseNames.at(i)] = prediction.spent.all.at(i);
+  for (size_t i = 0; i < kTimeCategoryNames.size(); ++i)
+    spent[kTimeCategoryNames.at(i)] = prediction.spent.all.at(i);
   Json stages = Json::array();
   for (const StagePrediction& stage : prediction.stages) stages.push_back(stage_json(stage));
   return {{"parallel", keys.at("parallel")},
@@ -112,16 +112,16 @@ Json PlanReport::json_of(const Planned& layout) const {
           {"distributed", config.optimizer.distributed},
           {"shard_weights", config.optimizer.shard_weights},
           {"fits", fits(prediction, hardware_)},
-          {"peak_gib", in_gib(prediction.fullest().total())},
+          {"peak_gib", in_gib(prediction.peak_memory().total())},
           {"tokens_per_s", rate},
           {"tflop_per_s_per_gpu", flops / 1e12},
           {"mfu", flops / 1e12 / hardware_.peak_tflop_per_s},
           {"step_s", prediction.step_seconds},
           {"days", days > 0 ? Json(days) : Json()},
           {"time_s", spent},
-          {"memory_gib", memory_json(prediction.fullest())},
+          {"memory_gib", memory_json(prediction.peak_memory())},
           {"stages", stages},
-          {"overrides", layout.arrangement.overrides_for(config_)}};
+          {"overrides", layout.layout.overrides_for(config_)}};
 }
 
 std::vector<std::string> PlanReport::notes() const {
@@ -143,7 +143,7 @@ std::vector<std::string> PlanReport::notes() const {
 
 Json PlanReport::json() const {
   Json layouts = Json::array();
-  for (const Planned& layout : layouts_) layouts.push_back(json_of(layout));
+  for (const PlannedLayout& layout : layouts_) layouts.push_back(json_of(layout));
   return {{"hardware", hardware_.name},
           {"gpus", world_},
           {"usable_gib", hardware_.usable_gib()},
@@ -163,14 +163,14 @@ void PlanReport::show(std::ostream& stream) const {
          << fixed(hardware_.usable_gib(), 1) << " GiB each for tensors.\nA step has "
          << counted(config_.train.global_batch, "sample") << " of "
          << with_commas(config_.data.sequence_length) << " tokens.\n\n";
-  Sheet sheet(&stream, /*as_json=*/false);
-  sheet.add("layouts", table_of(layouts, summary_row));
-  sheet.add("percent of a step", table_of(layouts, percent_row));
-  sheet.add("GiB on the fullest rank",
-            table_of(layouts, [](const Json& layout) { return layout.at("memory_gib"); }));
+  ReportWriter report(&stream, /*as_json=*/false);
+  report.add("layouts", table_of(layouts, summary_row));
+  report.add("percent of a step", table_of(layouts, percent_row));
+  report.add("GiB on the fullest rank",
+             table_of(layouts, [](const Json& layout) { return layout.at("memory_gib"); }));
   stream << "overrides\n";
   for (size_t i = 0; i < layouts_.size(); ++i)
-    stream << "  " << i + 1 << "  " << overrides_text(layouts_[i].arrangement, config_) << '\n';
+    stream << "  " << i + 1 << "  " << overrides_text(layouts_[i].layout, config_) << '\n';
   if (!notes().empty()) stream << '\n' << join(notes(), "\n") << '\n';
 }
 

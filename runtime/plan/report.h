@@ -16,13 +16,13 @@ class PlanReport {
   void show(std::ostream& stream) const;
 
  private:
-  Json json_of(const Planned& layout) const;
+  Json json_of(const PlannedLayout& layout) const;
   std::vector<std::string> notes() const;
 
   Config config_;
   Hardware hardware_;
   int world_;
-  std::vector<Planned> layouts_;
+  std::vector<PlannedLayout> layouts_;
   Advice advice_;
 };
 

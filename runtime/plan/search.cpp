@@ -13,7 +13,7 @@ namespace braid {
 namespace {
 
 // A few seconds' worth, in passes replayed or layers summed.
-constexpr int64_t kMostEffort = 20'000'000;
+constexpr int64_t kMaxEffort = 20'000'000;
 
 enum class Goal : uint8_t { fastest_that_fits, smallest_that_fits, smallest };
 
@@ -22,114 +22,114 @@ enum class Goal : uint8_t { fastest_that_fits, smallest_that_fits, smallest };
 // the effort runs out; then it is the best of those that have been replayed.
 class Search {
  public:
-  Search(Pieces& pieces, int world, Goal goal)
-      : pieces_(pieces),
-        candidates_(pieces.config(), world),
+  Search(CostModel& cost_model, int world, Goal goal)
+      : cost_model_(cost_model),
+        candidates_(cost_model.config(), world),
         goal_(goal),
-        most_effort_(pieces.shelf().passes_given() + kMostEffort) {}
+        max_effort_(cost_model.schedule_cache().passes_simulated() + kMaxEffort) {}
 
-  std::vector<Planned> run(size_t count) {
-    const std::vector<Arrangement> all = candidates_.unscheduled();
-    std::set<Row> grids;
-    for (const Arrangement& arrangement : all) grids.insert(row_of(arrangement));
+  std::vector<PlannedLayout> run(size_t count) {
+    const std::vector<ParallelLayout> all = candidates_.unscheduled();
+    std::set<GridKey> grids;
+    for (const ParallelLayout& layout : all) grids.insert(grid_key(layout));
     has_few_grids_ = grids.size() < count;
-    for (const Arrangement& arrangement : all)
-      add({Depth::state, arrangement}, {0, least_bytes(pieces_, arrangement)});
-    std::vector<Planned> found;
-    std::set<Row> taken;
-    while (!leads_.empty() && found.size() < count) {
-      const Lead lead = leads_.top();
-      leads_.pop();
-      if (taken.contains(row_of(lead.arrangement))) continue;
-      if (lead.depth != Depth::replayed) {
-        if (!has_answer_ || summed_ + pieces_.shelf().passes_given() < most_effort_)
-          look_into(lead);
+    for (const ParallelLayout& layout : all)
+      add({Depth::state, layout}, {0, min_bytes(cost_model_, layout)});
+    std::vector<PlannedLayout> found;
+    std::set<GridKey> taken;
+    while (!frontier_.empty() && found.size() < count) {
+      const Node node = frontier_.top();
+      frontier_.pop();
+      if (taken.contains(grid_key(node.layout))) continue;
+      if (node.depth != Depth::simulated) {
+        if (!has_answer_ || summed_ + cost_model_.schedule_cache().passes_simulated() < max_effort_)
+          expand(node);
         continue;
       }
-      taken.insert(row_of(lead.arrangement));
-      found.push_back({lead.arrangement, predict(pieces_, lead.arrangement)});
+      taken.insert(grid_key(node.layout));
+      found.push_back({node.layout, predict(cost_model_, node.layout)});
     }
     return found;
   }
 
  private:
-  enum class Depth : uint8_t { state, unscheduled, scheduled, replayed };
-  using Row = std::tuple<int64_t, int64_t, int64_t, int64_t, int64_t, Recompute>;
+  enum class Depth : uint8_t { state, unscheduled, scheduled, simulated };
+  using GridKey = std::tuple<int64_t, int64_t, int64_t, int64_t, int64_t, Recompute>;
 
-  struct Lead {
+  struct Node {
     Depth depth;
-    Arrangement arrangement;
+    ParallelLayout layout;
     std::tuple<double, double, size_t> rank;  // the last keeps ties in the candidates' order
 
-    bool operator<(const Lead& other) const { return rank > other.rank; }
+    bool operator<(const Node& other) const { return rank > other.rank; }
   };
 
-  Row row_of(const Arrangement& arrangement) const {
-    const ParallelConfig& parallel = arrangement.parallel;
+  GridKey grid_key(const ParallelLayout& layout) const {
+    const ParallelConfig& parallel = layout.parallel;
     return {parallel.tensor,
             parallel.context,
             parallel.pipeline,
             parallel.expert,
-            has_few_grids_ ? arrangement.micro_batch : 0,
-            has_few_grids_ ? arrangement.recompute : Recompute::none};
+            has_few_grids_ ? layout.micro_batch : 0,
+            has_few_grids_ ? layout.recompute : Recompute::none};
   }
 
-  void look_into(const Lead& lead) {
-    const Arrangement& arrangement = lead.arrangement;
-    summed_ += pieces_.model().layers;
-    if (lead.depth == Depth::state) {
-      add({Depth::unscheduled, arrangement}, bound_of_any_schedule(pieces_, arrangement));
-    } else if (lead.depth == Depth::unscheduled) {
+  void expand(const Node& node) {
+    const ParallelLayout& layout = node.layout;
+    summed_ += cost_model_.model().layers;
+    if (node.depth == Depth::state) {
+      add({Depth::unscheduled, layout}, bound_of_any_schedule(cost_model_, layout));
+    } else if (node.depth == Depth::unscheduled) {
       std::set<std::pair<PipelineSchedule, std::vector<int64_t>>> cuts;  // two rules may cut alike
-      for (const Arrangement& each : candidates_.scheduled(arrangement)) {
-        if (cuts.emplace(each.parallel.schedule, pieces_.boundaries(pieces_.situation(each)))
+      for (const ParallelLayout& each : candidates_.scheduled(layout)) {
+        if (cuts.emplace(each.parallel.schedule, cost_model_.boundaries(cost_model_.resolve(each)))
                 .second)
-          add({Depth::scheduled, each}, bound_of(pieces_, each));
+          add({Depth::scheduled, each}, bound_of(cost_model_, each));
       }
     } else {
-      const Prediction prediction = predict(pieces_, arrangement);
-      add({Depth::replayed, arrangement},
-          {prediction.step_seconds, static_cast<double>(prediction.fullest().total())});
+      const Prediction prediction = predict(cost_model_, layout);
+      add({Depth::simulated, layout},
+          {prediction.step_seconds, static_cast<double>(prediction.peak_memory().total())});
     }
   }
 
-  void add(Lead lead, Bound bound) {
-    if (goal_ != Goal::smallest && bound.bytes > pieces_.hardware().usable_gib() * kGiB) return;
-    lead.rank = goal_ == Goal::fastest_that_fits ? std::tuple(bound.seconds, bound.bytes, added_++)
+  void add(Node node, LowerBound bound) {
+    if (goal_ != Goal::smallest && bound.bytes > cost_model_.hardware().usable_gib() * kGiB) return;
+    node.rank = goal_ == Goal::fastest_that_fits ? std::tuple(bound.seconds, bound.bytes, added_++)
                                                  : std::tuple(bound.bytes, bound.seconds, added_++);
-    has_answer_ = has_answer_ || lead.depth == Depth::replayed;
-    leads_.push(std::move(lead));
+    has_answer_ = has_answer_ || node.depth == Depth::simulated;
+    frontier_.push(std::move(node));
   }
 
-  Pieces& pieces_;
+  CostModel& cost_model_;
   Candidates candidates_;
   Goal goal_;
-  int64_t most_effort_;
+  int64_t max_effort_;
   int64_t summed_ = 0;
   bool has_answer_ = false;
   bool has_few_grids_ = false;
-  std::priority_queue<Lead> leads_;
+  std::priority_queue<Node> frontier_;
   size_t added_ = 0;
 };
 
 // 2, 3, 4, 6, 8, 12 and so on.
 std::vector<int> round_counts() {
   std::vector<int> counts;
-  for (int power = 2; power < kMostPlannedRanks; power *= 2)
+  for (int power = 2; power < kMaxPlannedRanks; power *= 2)
     counts.insert(counts.end(), {power, power + power / 2});
   return counts;
 }
 
 bool has_candidates(const Config& config, int world) {
   Candidates candidates(config, world);
-  return std::ranges::any_of(candidates.unscheduled(), [&](const Arrangement& arrangement) {
-    return !candidates.scheduled(arrangement).empty();
+  return std::ranges::any_of(candidates.unscheduled(), [&](const ParallelLayout& layout) {
+    return !candidates.scheduled(layout).empty();
   });
 }
 
 // With the trainer's own words on the pinned keys.
 void refuse_pins(Config config, int world) {
-  Arrangement pins = Arrangement::pinned_in(config);
+  ParallelLayout pins = ParallelLayout::pinned_in(config);
   if (pins.asks_for_stages() && !config.choice.pinned.contains("parallel.pipeline")) {
     const auto* const counts = std::get_if<BlockCounts>(&pins.parallel.partition);
     pins.parallel.pipeline =
@@ -160,11 +160,11 @@ void refuse_pins(Config config, int world) {
 
 }  // namespace
 
-std::vector<Planned> best_layouts(const Config& config, const Hardware& hardware, int world,
-                                  size_t count) {
-  Pieces pieces(config, hardware, world);
+std::vector<PlannedLayout> best_layouts(const Config& config, const Hardware& hardware, int world,
+                                        size_t count) {
+  CostModel cost_model(config, hardware, world);
   for (const Goal goal : {Goal::fastest_that_fits, Goal::smallest}) {
-    std::vector<Planned> found = Search(pieces, world, goal).run(count);
+    std::vector<PlannedLayout> found = Search(cost_model, world, goal).run(count);
     if (!found.empty()) return found;
   }
   refuse(config, world);
@@ -173,8 +173,8 @@ std::vector<Planned> best_layouts(const Config& config, const Hardware& hardware
 std::optional<int> ranks_that_would_fit(const Config& config, const Hardware& hardware, int world) {
   for (const int ranks : round_counts()) {
     if (ranks <= world) continue;
-    Pieces pieces(config, hardware, ranks);
-    if (!Search(pieces, ranks, Goal::smallest_that_fits).run(1).empty()) return ranks;
+    CostModel cost_model(config, hardware, ranks);
+    if (!Search(cost_model, ranks, Goal::smallest_that_fits).run(1).empty()) return ranks;
   }
   return {};
 }

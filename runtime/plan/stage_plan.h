@@ -7,13 +7,13 @@
 namespace braid {
 
 // What crosses from one part of a pipeline to the next, as the Courier cuts it up.
-struct Boundary {
+struct ChunkBoundary {
   int64_t whole;     // bytes, as a layer gets it
   int64_t slice;     // that this rank sends
   int64_t scratch;   // for slices that are uneven
   Cost gather = {};  // of the slices, by the receivers
 
-  static Boundary of(const dry::Workload& load, Ledger& ledger);
+  static ChunkBoundary of(const dry::Workload& load, CostSimulator& sim);
 };
 
 // All that a replay needs to know of one stage.
@@ -33,8 +33,8 @@ struct StagePlan {
 struct PipelinePlan {
   Pipeline pipeline;
   bool overlap;  // of the data ranks' traffic, which a lone stage has too
-  Boundary boundary;
-  const ModelCosts& layers;
+  ChunkBoundary boundary;
+  const LayerCostTable& layers;
   const Network& network;
   const Hardware& hardware;
   std::vector<StagePlan> stages;

@@ -9,19 +9,20 @@ using dry::kFloatBytes;
 constexpr int64_t kElementsInARow = 8192;
 constexpr int64_t kRowBytes = 32;
 
-struct Declared {
+struct StageParameter {
   Placement placement;
   std::vector<int> layers;
 };
 
 // In the order of their first use, as a ParameterSet has them.
-std::vector<Declared> declare_all(const std::vector<const LayerSpec*>& layers, bool splits_stream) {
-  std::vector<Declared> parameters;
+std::vector<StageParameter> declare_all(const std::vector<const LayerSpec*>& layers,
+                                        bool splits_stream) {
+  std::vector<StageParameter> parameters;
   std::map<std::string_view, size_t> places;
   for (int layer = 0; layer < std::ssize(layers); ++layer) {
     for (const Placement& placement : layers[layer]->parameters) {
       const auto [place, is_new] = places.emplace(placement.name, parameters.size());
-      if (is_new) parameters.push_back({placement.beside_stream(splits_stream)});
+      if (is_new) parameters.push_back({placement.with_sequence_parallel(splits_stream)});
       parameters[place->second].layers.push_back(layer);
     }
   }
@@ -36,9 +37,9 @@ StageState::StageState(const std::vector<const LayerSpec*>& layers, const Networ
       sharding_(sharding),
       element_(load.element()),
       buckets_by_layer_(layers.size()) {
-  const std::vector<Declared> parameters = declare_all(layers, load.splits_stream);
+  const std::vector<StageParameter> parameters = declare_all(layers, load.splits_stream);
   std::vector<BucketItem> items(parameters.size());
-  std::ranges::transform(parameters, items.begin(), [](const Declared& parameter) {
+  std::ranges::transform(parameters, items.begin(), [](const StageParameter& parameter) {
     return BucketItem::of(parameter.placement, parameter.layers.front());
   });
   layout_ = lay_out_flat_buffers(items, sharding, bucket_mib,
@@ -63,36 +64,37 @@ int64_t StageState::owned_of(const Bucket& bucket) const {
          (sharding_ == Sharding::none ? 1 : network_.ranks(bucket.replicated_over));
 }
 
-Traffic StageState::reduction(size_t bucket) const {
+CommOp StageState::gradient_reduction(size_t bucket) const {
   return {buckets()[bucket].replicated_over,
-          sharding_ == Sharding::none ? Traffic::Kind::all_reduce : Traffic::Kind::reduce_scatter,
+          sharding_ == Sharding::none ? CommOp::Kind::all_reduce : CommOp::Kind::reduce_scatter,
           buckets()[bucket].range.size() * kFloatBytes};
 }
 
-std::optional<Traffic> StageState::gathering(size_t bucket) const {
+std::optional<CommOp> StageState::weight_gather(size_t bucket) const {
   if (sharding_ == Sharding::none) return {};
-  return Traffic{buckets()[bucket].replicated_over, Traffic::Kind::all_gather,
-                 buckets()[bucket].range.size() * element_};
+  return CommOp{buckets()[bucket].replicated_over, CommOp::Kind::all_gather,
+                buckets()[bucket].range.size() * element_};
 }
 
 int64_t StageState::index_bytes() const {
   return tensor_copies_ * dry::kIndexBytes + (owned_ + shard_) / kElementsInARow * kRowBytes;
 }
 
-Cost StageState::update(Ledger& ledger) const {
-  ledger.move(2 * optimizer_bytes() + owned_ * (kFloatBytes + element_), Expense::update);
-  ledger.move(gradient_bytes(), Expense::update);  // which are set to zero
-  return ledger.close();
+Cost StageState::update(CostSimulator& sim) const {
+  sim.memory_kernel(2 * optimizer_bytes() + owned_ * (kFloatBytes + element_),
+                    TimeCategory::update);
+  sim.memory_kernel(gradient_bytes(), TimeCategory::update);  // which are set to zero
+  return sim.take_cost();
 }
 
-Cost StageState::finish(Ledger& ledger) const {
+Cost StageState::finish(CostSimulator& sim) const {
   for (const Bucket& bucket : buckets()) {
     for (const Axis axis : bucket.summed_over)
-      ledger.send({axis, Traffic::Kind::all_reduce, owned_of(bucket) * kFloatBytes});
+      sim.communicate({axis, CommOp::Kind::all_reduce, owned_of(bucket) * kFloatBytes});
   }
-  ledger.send({Axis::tensor, Traffic::Kind::broadcast, tensor_copies_ * kFloatBytes});
-  ledger.move(shard_ * kFloatBytes, Expense::update);  // for their norm
-  return ledger.close();
+  sim.communicate({Axis::tensor, CommOp::Kind::broadcast, tensor_copies_ * kFloatBytes});
+  sim.memory_kernel(shard_ * kFloatBytes, TimeCategory::update);  // for their norm
+  return sim.take_cost();
 }
 
 }  // namespace braid

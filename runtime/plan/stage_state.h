@@ -1,7 +1,7 @@
 #pragma once
 
 #include "parallel/data/buckets.h"
-#include "parallel/data/itinerary.h"
+#include "parallel/data/fsdp_prefetch_plan.h"
 #include "parallel/data/sharding.h"
 #include "parallel/pipeline/layer_spec.h"
 #include "runtime/plan/dry/rank.h"
@@ -9,7 +9,7 @@
 namespace braid {
 
 // For a weight of `element` bytes: two moments, and a master unless the weight is its own.
-inline int64_t optimizer_bytes_beside(int64_t element) {
+inline int64_t optimizer_bytes_per_weight(int64_t element) {
   return dry::kFloatBytes * (element < dry::kFloatBytes ? 3 : 2);
 }
 
@@ -21,15 +21,17 @@ class StageState {
              const dry::Workload& load, Sharding sharding, double bucket_mib);
 
   const std::vector<Bucket>& buckets() const { return layout_.buckets; }
-  const std::vector<Itinerary::Buckets>& buckets_by_layer() const { return buckets_by_layer_; }
+  const std::vector<FsdpPrefetchPlan::Buckets>& buckets_by_layer() const {
+    return buckets_by_layer_;
+  }
 
   // Of a bucket: the sum of its gradients, and the sharing of its weights.
-  Traffic reduction(size_t bucket) const;
-  std::optional<Traffic> gathering(size_t bucket) const;
+  CommOp gradient_reduction(size_t bucket) const;
+  std::optional<CommOp> weight_gather(size_t bucket) const;
 
   int64_t weight_bytes() const { return held_ * element_; }
   int64_t gradient_bytes() const { return held_ * dry::kFloatBytes; }
-  int64_t optimizer_bytes() const { return owned_ * optimizer_bytes_beside(element_); }
+  int64_t optimizer_bytes() const { return owned_ * optimizer_bytes_per_weight(element_); }
 
   // The tables by which its kernels find their way in the buffers.
   int64_t index_bytes() const;
@@ -38,8 +40,8 @@ class StageState {
   int64_t shard_elements() const { return shard_; }
 
   // These two are a step's work before the first forward, and after the last reduction.
-  Cost update(Ledger& ledger) const;
-  Cost finish(Ledger& ledger) const;
+  Cost update(CostSimulator& sim) const;
+  Cost finish(CostSimulator& sim) const;
 
  private:
   int64_t owned_of(const Bucket& bucket) const;
@@ -48,7 +50,7 @@ class StageState {
   Sharding sharding_;
   int64_t element_;
   BucketLayout layout_;
-  std::vector<Itinerary::Buckets> buckets_by_layer_;
+  std::vector<FsdpPrefetchPlan::Buckets> buckets_by_layer_;
   int64_t held_ = 0;  // these four count elements
   int64_t owned_ = 0;
   int64_t shard_ = 0;

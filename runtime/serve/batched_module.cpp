@@ -25,7 +25,7 @@ NamedTensors stack_rows(const RowCalls& batch) {
   return stacked;
 }
 
-void deal_rows(const at::Tensor& output, const RowCalls& batch) {
+void scatter_rows(const at::Tensor& output, const RowCalls& batch) {
   require(output.dim() > 0 && output.size(0) == std::ssize(batch),
           "the module must give a row for each of its ", batch.size(), ", and gave ",
           output.sizes());
@@ -37,7 +37,7 @@ void deal_rows(const at::Tensor& output, const RowCalls& batch) {
 
 BatchedModule::BatchedModule(ModuleFunction module, BatchLimits limits, CallMode mode)
     : batcher_(std::move(limits), [mode, forward = std::move(module)](const RowCalls& batch) {
-        deal_rows(call_module(forward, stack_rows(batch), mode), batch);
+        scatter_rows(call_module(forward, stack_rows(batch), mode), batch);
       }) {}
 
 std::future<at::Tensor> BatchedModule::call(NamedTensors row) {

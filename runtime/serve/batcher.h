@@ -33,7 +33,7 @@ class QueueFull : public std::runtime_error {
 
 // What a caller that does not block on its futures gives instead.
 struct Caller {
-  std::stop_token has_left;      // then its requests are dropped
+  std::stop_token cancelled;     // then its requests are dropped
   std::function<void()> notify;  // on the batcher's thread, as each of its futures becomes ready
 };
 
@@ -149,7 +149,7 @@ class Batcher {
     const std::scoped_lock lock(mutex_);
     for (auto next = entries_.begin(); next != entries_.end();) {
       const auto entry = next++;
-      if (entry->call.result || entry->error || entry->caller.has_left.stop_requested())
+      if (entry->call.result || entry->error || entry->caller.cancelled.stop_requested())
         ended.splice(ended.end(), entries_, entry);
     }
     return ended;

@@ -15,11 +15,11 @@ Json token_names(std::span<const int64_t> tokens, const TokenTable& table) {
 
 // The first token of a prompt follows nothing, so it has no score.
 Json logprobs_json(const Completion& completion, const TokenTable& table) {
-  const std::vector<TokenScore>& scores = completion.scores;
+  const std::vector<TokenLogprobs>& scores = completion.scores;
   const size_t unscored = completion.tokens.size() - scores.size();
-  Json own(unscored, nullptr);
-  Json likeliest(unscored, nullptr);
-  Json likeliest_ids(unscored, nullptr);
+  Json token_logprobs(unscored, nullptr);
+  Json top(unscored, nullptr);
+  Json top_ids(unscored, nullptr);
   for (size_t i = 0; i < scores.size(); ++i) {
     Json listed = Json::object();
     Json ids = Json::object();
@@ -27,16 +27,16 @@ Json logprobs_json(const Completion& completion, const TokenTable& table) {
       listed[table.name_of(token)] = logprob;
       ids[table.name_of(token)] = token;
     };
-    for (const auto& [token, logprob] : scores[i].likeliest) list(token, logprob);
-    list(completion.tokens[unscored + i], scores[i].own);
-    likeliest_ids.push_back(std::move(ids));
-    own.push_back(scores[i].own);
-    likeliest.push_back(std::move(listed));
+    for (const auto& [token, logprob] : scores[i].top) list(token, logprob);
+    list(completion.tokens[unscored + i], scores[i].logprob);
+    top_ids.push_back(std::move(ids));
+    token_logprobs.push_back(scores[i].logprob);
+    top.push_back(std::move(listed));
   }
   return {{"tokens", token_names(completion.tokens, table)},
-          {"token_logprobs", std::move(own)},
-          {"top_logprobs", std::move(likeliest)},
-          {"top_token_ids", std::move(likeliest_ids)},
+          {"token_logprobs", std::move(token_logprobs)},
+          {"top_logprobs", std::move(top)},
+          {"top_token_ids", std::move(top_ids)},
           {"text_offset", completion.offsets}};
 }
 
@@ -50,17 +50,17 @@ Json chat_logprobs_json(const Completion& completion, const TokenTable& table) {
   Json content = Json::array();
   for (size_t i = 0; i < completion.scores.size(); ++i) {
     Json listed = Json::array();
-    for (const auto& [token, logprob] : completion.scores[i].likeliest)
+    for (const auto& [token, logprob] : completion.scores[i].top)
       listed.push_back(entry(token, logprob));
-    content.push_back(entry(completion.tokens[i], completion.scores[i].own));
+    content.push_back(entry(completion.tokens[i], completion.scores[i].logprob));
     content.back()["top_logprobs"] = std::move(listed);
   }
   return {{"content", std::move(content)}};
 }
 
-Json finish_reason(Completion::Ending ending) {
-  if (ending == Completion::Ending::none) return {};
-  return ending == Completion::Ending::stop ? "stop" : "length";
+Json finish_reason_json(Completion::FinishReason finish_reason) {
+  if (finish_reason == Completion::FinishReason::none) return {};
+  return finish_reason == Completion::FinishReason::stop ? "stop" : "length";
 }
 
 const char* object_name(bool is_chat, bool streams) {
@@ -94,14 +94,14 @@ Json models_json(const std::string& name, const ServedModel& model) {
                    {"created", static_cast<int64_t>(model.loaded_at)},
                    {"owned_by", "braid"},
                    {"step", step_json(model)},
-                   {"context", model.decoder.context()},
+                   {"context", model.decoder.max_model_len()},
                    {"vocab", model.decoder.vocab()},
                    {"takes_text", model.codec->table().is_text()}};
   return {{"object", "list"}, {"data", Json::array({entry})}};
 }
 
-Json heading_json(uint64_t id, const std::string& object, const std::string& name,
-                  const ServedModel& model) {
+Json envelope_json(uint64_t id, const std::string& object, const std::string& name,
+                   const ServedModel& model) {
   return {{"id", concat(object.starts_with("chat") ? "chatcmpl-" : "cmpl-", std::hex, id)},
           {"object", object},
           {"created", static_cast<int64_t>(unix_time())},
@@ -109,9 +109,9 @@ Json heading_json(uint64_t id, const std::string& object, const std::string& nam
           {"step", step_json(model)}};
 }
 
-Json saliencies_json(Json heading, const std::vector<TaskResult>& results,
+Json saliencies_json(Json envelope, const std::vector<TaskResult>& results,
                      const TokenTable& table) {
-  Json& data = heading["data"];
+  Json& data = envelope["data"];
   for (const TaskResult& result : results) {
     const auto& saliency = std::get<Saliency>(result);
     data.push_back({{"index", data.size()},
@@ -120,30 +120,30 @@ Json saliencies_json(Json heading, const std::vector<TaskResult>& results,
                     {"saliency", saliency.effects},
                     {"logprob", saliency.logprob}});
   }
-  return heading;
+  return envelope;
 }
 
 CompletionWriter::CompletionWriter(const CompletionRequest& request, uint64_t id,
                                    const std::string& name, const ServedModel& model)
     : codec_(model.codec),
-      is_chat_(request.options.is_answer),
+      is_chat_(request.options.is_chat),
       has_logprobs_(request.options.logprobs.has_value()),
       streams_(request.streams),
       streams_usage_(request.streams_usage),
       choices_(request.prompts.size() * request.samples),
-      heading_(heading_json(id, object_name(is_chat_, streams_), name, model)) {
+      envelope_(envelope_json(id, object_name(is_chat_, streams_), name, model)) {
   for (const TokenIds& prompt : request.prompts) prompt_tokens_ += prompt.size();
 }
 
 Json CompletionWriter::whole(const std::vector<TaskResult>& results) const {
   Json choices = Json::array();
-  size_t drawn = 0;
+  size_t generated = 0;
   for (const TaskResult& result : results) {
     const auto& completion = std::get<Completion>(result);
     choices.push_back(choice(choices.size(), completion));
-    drawn += completion.drawn;
+    generated += completion.generated;
   }
-  return with_choices(std::move(choices), usage(drawn));
+  return with_choices(std::move(choices), usage(generated));
 }
 
 // Clients join the deltas' strings, so the role is given only once.
@@ -161,9 +161,9 @@ Json CompletionWriter::chunk(size_t index, const Completion& part) const {
   return with_choices(Json::array({choice(index, part)}), {});
 }
 
-std::vector<Json> CompletionWriter::last_chunks(size_t drawn) const {
+std::vector<Json> CompletionWriter::last_chunks(size_t generated) const {
   std::vector<Json> chunks;
-  if (streams_usage_) chunks.push_back(with_choices(Json::array(), usage(drawn)));
+  if (streams_usage_) chunks.push_back(with_choices(Json::array(), usage(generated)));
   return chunks;
 }
 
@@ -179,23 +179,23 @@ Json CompletionWriter::choice(size_t index, const Completion& completion) const 
   choice["token_ids"] = completion.tokens;
   const auto describe_scores = is_chat_ ? chat_logprobs_json : logprobs_json;
   choice["logprobs"] = has_logprobs_ ? describe_scores(completion, codec_->table()) : Json();
-  choice["finish_reason"] = finish_reason(completion.ending);
+  choice["finish_reason"] = finish_reason_json(completion.finish_reason);
   return choice;
 }
 
 // A Json copies its values when it grows, so the large one is put in last.
 Json CompletionWriter::with_choices(Json choices, Json usage) const {
-  Json reply = heading_;
+  Json reply = envelope_;
   reply["choices"] = nullptr;
   if (!streams_ || streams_usage_) reply["usage"] = std::move(usage);
   reply["choices"] = std::move(choices);
   return reply;
 }
 
-Json CompletionWriter::usage(size_t drawn) const {
+Json CompletionWriter::usage(size_t generated) const {
   return {{"prompt_tokens", prompt_tokens_},
-          {"completion_tokens", drawn},
-          {"total_tokens", prompt_tokens_ + drawn}};
+          {"completion_tokens", generated},
+          {"total_tokens", prompt_tokens_ + generated}};
 }
 
 }  // namespace braid

@@ -2,7 +2,7 @@
 
 #include "runtime/http/reply.h"
 #include "runtime/serve/requests.h"
-#include "runtime/serve/tasks.h"
+#include "runtime/serve/scheduler.h"
 
 // The bodies of replies, in OpenAI's form. `name` is the model's.
 namespace braid {
@@ -16,10 +16,11 @@ Json models_json(const std::string& name, const ServedModel& model);
 Json step_json(const ServedModel& model);
 
 // The fields that begin every answer of the model's.
-Json heading_json(uint64_t id, const std::string& object, const std::string& name,
-                  const ServedModel& model);
+Json envelope_json(uint64_t id, const std::string& object, const std::string& name,
+                   const ServedModel& model);
 
-Json saliencies_json(Json heading, const std::vector<TaskResult>& results, const TokenTable& table);
+Json saliencies_json(Json envelope, const std::vector<TaskResult>& results,
+                     const TokenTable& table);
 
 // Writes the reply to a completion or a chat: whole, or as the chunks of a stream. It does not keep
 // the model's weights alive.
@@ -32,21 +33,21 @@ class CompletionWriter {
 
   std::vector<Json> first_chunks() const;
   Json chunk(size_t index, const Completion& part) const;
-  std::vector<Json> last_chunks(size_t drawn) const;
+  std::vector<Json> last_chunks(size_t generated) const;
 
  private:
   Json choice(size_t index, const Completion& completion) const;
   Json with_choices(Json choices, Json usage) const;
-  Json usage(size_t drawn) const;
+  Json usage(size_t generated) const;
 
-  std::shared_ptr<const Codec> codec_;
+  std::shared_ptr<const TextCodec> codec_;
   bool is_chat_;
   bool has_logprobs_;
   bool streams_;
   bool streams_usage_;
   size_t choices_;
   size_t prompt_tokens_ = 0;
-  Json heading_;
+  Json envelope_;
 };
 
 }  // namespace braid

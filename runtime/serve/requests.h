@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/serve/fields.h"
 #include "runtime/serve/generation.h"
+#include "runtime/serve/request_fields.h"
 #include "runtime/serve/served_model.h"
 
 // The bodies of requests, checked against the model that will answer them.
@@ -17,10 +17,11 @@ struct CompletionRequest {
 };
 
 // These throw BadRequest, and encode text with the model's codec, which may wait and may fail.
-CompletionRequest read_completion_request(Fields& fields, const ServedModel& model,
-                                          size_t most_prompts);
-CompletionRequest read_chat_request(Fields& fields, const ServedModel& model, size_t most_prompts);
-std::vector<TokenIds> read_saliency_request(Fields& fields, const ServedModel& model,
-                                            size_t most_prompts);
+CompletionRequest read_completion_request(RequestFields& fields, const ServedModel& model,
+                                          size_t max_prompts);
+CompletionRequest read_chat_request(RequestFields& fields, const ServedModel& model,
+                                    size_t max_prompts);
+std::vector<TokenIds> read_saliency_request(RequestFields& fields, const ServedModel& model,
+                                            size_t max_prompts);
 
 }  // namespace braid

@@ -13,7 +13,7 @@ Saliency measure_saliency(Decoder& decoder, const std::vector<int64_t>& tokens) 
   // The stream is the tokens' rows plus their positions', so all three have one gradient.
   const Decoder::Embedded embedded = decoder.embed(std::span(tokens).first(tokens.size() - 1));
   const RecordedModule::Call call =
-      logprob.call({{"stream", embedded.stream}}, {.gradients = true});
+      logprob.call({{"stream", embedded.hidden_states}}, {.gradients = true});
   const at::Tensor gradient = logprob.backward(call.id, at::ones({})).at("stream");
   const at::Tensor effects = gradient.mul(embedded.tokens.to(gradient)).sum(-1);
   if (!effects.isfinite().all().item<bool>())

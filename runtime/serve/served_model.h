@@ -4,9 +4,9 @@
 #include <memory>
 #include <mutex>
 
-#include "runtime/checkpoint/source.h"
-#include "runtime/inference/codec.h"
+#include "runtime/checkpoint/model_source.h"
 #include "runtime/inference/decoder.h"
+#include "runtime/inference/text_codec.h"
 
 namespace braid {
 
@@ -20,21 +20,21 @@ struct ServingOptions {
 // its codec's helper.
 struct ServedModel {
   ServedModel(const SavedModel& saved, TensorReader& reader, const ServingOptions& options,
-              std::shared_ptr<Codec> its_codec);
+              std::shared_ptr<TextCodec> its_codec);
 
   Decoder decoder;
-  std::shared_ptr<Codec> codec;  // checkpoints with the same tokenizer share one
-  std::optional<int64_t> step;   // absent for a Hugging Face folder
+  std::shared_ptr<TextCodec> codec;  // checkpoints with the same tokenizer share one
+  std::optional<int64_t> step;       // absent for a Hugging Face folder
   double loaded_at;
 };
 
 // The model that new requests get. A request holds on to its own, so it sees one set of weights.
-class CurrentModel {
+class ModelManager {
  public:
   using Report = std::function<void(const std::string& line)>;
 
-  CurrentModel(ServingOptions options, Report tell, Report warn)
-      : options_(options), tell_(std::move(tell)), warn_(std::move(warn)) {}
+  ModelManager(ServingOptions options, Report log, Report warn)
+      : options_(options), log_(std::move(log)), warn_(std::move(warn)) {}
 
   // Any thread may ask. Null until one is loaded.
   std::shared_ptr<ServedModel> get() const;
@@ -42,7 +42,7 @@ class CurrentModel {
   // One thread calls these two.
 
   // The source's newest intact weights. Throws InputError if there are none.
-  void load(const Source& source);
+  void load(const ModelSource& source);
 
   // Moves to a newer checkpoint of the run, if there is one that can be read. So that memory holds
   // no more than two models, it does nothing while requests still use the one before the current.
@@ -53,19 +53,20 @@ class CurrentModel {
   using Version = std::pair<std::string, std::filesystem::file_time_type>;
 
   static Version version_of(const std::filesystem::path& folder);
-  std::shared_ptr<Codec> codec_for(Codec::Model model);
+  std::shared_ptr<TextCodec> codec_for(TextCodec::Model model);
   void install(const SavedModel& saved);
-  bool try_to_move_to(const Version& version);
+  bool try_reload(const Version& version);
 
   ServingOptions options_;
-  Report tell_;
+  Report log_;
   Report warn_;
   mutable std::mutex mutex_;
   std::shared_ptr<ServedModel> current_;
   std::weak_ptr<ServedModel> previous_;
-  std::shared_ptr<Codec> codec_;  // the last one made, also if its checkpoint then failed to load
+  std::shared_ptr<TextCodec>
+      codec_;  // the last one made, also if its checkpoint then failed to load
   Version version_;
-  std::map<Version, uint64_t> looks_;  // how often each has been seen, and not been moved to
+  std::map<Version, uint64_t> polls_;  // how often each has been seen, and not been moved to
 };
 
 }  // namespace braid

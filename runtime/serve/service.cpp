@@ -1,6 +1,6 @@
 #include "runtime/serve/service.h"
 
-#include "runtime/serve/awaited.h"
+#include "runtime/serve/async_reply.h"
 #include "runtime/serve/replies.h"
 #include "utils/hash.h"
 
@@ -9,12 +9,12 @@ namespace {
 
 // Enough for products at full speed. More would hold up the texts that are being drawn, and a
 // scored token takes a row of logits.
-constexpr int64_t kCpuPromptTokens = 256;
-constexpr int64_t kGpuPromptTokens = 2048;
+constexpr int64_t kCpuTokenBudget = 256;
+constexpr int64_t kGpuTokenBudget = 2048;
 
-constexpr size_t kLargestQuickBody = 64 << 10;  // that the server's own thread parses
+constexpr size_t kMaxInlineBodyBytes = 64 << 10;  // that the server's own thread parses
 
-PendingReply at_once(Reply reply) {
+AsyncReply ready_reply(Reply reply) {
   return [ready = std::move(reply)] { return std::optional(ready); };
 }
 
@@ -29,38 +29,39 @@ uint64_t seed_of_choice(const CompletionRequest& request, uint64_t key, size_t i
 
 }  // namespace
 
-ModelService::ModelService(std::string name, const CurrentModel& model, const BatchLimits& limits,
+ModelService::ModelService(std::string name, const ModelManager& model, const BatchLimits& limits,
                            at::Device device)
     : name_(std::move(name)),
       model_(model),
       capacity_(limits.capacity()),
       batcher_(limits,
                [device](const std::vector<TaskBatcher::Call*>& batch) {
-                 advance_tasks(batch, device.is_cuda() ? kGpuPromptTokens : kCpuPromptTokens);
+                 step_batch(batch, device.is_cuda() ? kGpuTokenBudget : kCpuTokenBudget);
                }),
-      intake_(capacity_) {}
+      input_processor_(capacity_) {}
 
 HttpOptions ModelService::http_options() {
   // A client may open thousands of connections before it sends on any.
-  return {.most_connections = 4096, .refusal = [](int status, const std::string& reason) {
+  return {.max_connections = 4096, .error = [](int status, const std::string& reason) {
             return error_reply(status, reason);
           }};
 }
 
 void ModelService::add_routes(HttpServer& server) {
-  server.add_query("/health", [this] {
+  server.add_get("/health", [this] {
     return about_model([this](const ServedModel& model) -> Json {
-      const size_t unread = intake_.size();
-      return {{"status", "ok"}, {"step", step_json(model)}, {"prompts", unread + batcher_.size()}};
+      const size_t uncomputed = input_processor_.size();
+      return {
+          {"status", "ok"}, {"step", step_json(model)}, {"prompts", uncomputed + batcher_.size()}};
     });
   });
-  server.add_query("/v1/models", [this] {
+  server.add_get("/v1/models", [this] {
     return about_model([this](const ServedModel& model) { return models_json(name_, model); });
   });
   for (const auto& [path, route] :
        {std::pair("/v1/completions", Route::completions),
         std::pair("/v1/chat/completions", Route::chat), std::pair("/v1/saliency", Route::saliency)})
-    server.add_work(path, std::bind_front(&ModelService::receive, this, route));
+    server.add_async_post(path, std::bind_front(&ModelService::receive, this, route));
 }
 
 Reply ModelService::about_model(const std::function<Json(const ServedModel&)>& describe) const {
@@ -68,72 +69,72 @@ Reply ModelService::about_model(const std::function<Json(const ServedModel&)>& d
   return model ? Reply::json(describe(*model)) : no_model_yet();
 }
 
-PendingReply ModelService::receive(Route route, std::string body, const Wake& wake) {
-  const Arrival arrival{route, model_.get(), random_(), wake};
-  if (!arrival.model) return at_once(no_model_yet());
-  return or_refusal([&] {
+AsyncReply ModelService::receive(Route route, std::string body, const Waker& wake) {
+  const RequestContext context{route, model_.get(), random_(), wake};
+  if (!context.model) return ready_reply(no_model_yet());
+  return catch_errors([&] {
     const size_t bytes = body.size();
-    if (bytes <= kLargestQuickBody && route != Route::chat) {
-      Fields fields(body);
-      if (arrival.model->codec->is_bytes() || !fields.has_text("prompt"))
-        return submit(arrival, std::move(fields));
+    if (bytes <= kMaxInlineBodyBytes && route != Route::chat) {
+      RequestFields fields(body);
+      if (context.model->codec->is_bytes() || !fields.has_text("prompt"))
+        return submit(context, std::move(fields));
     }
-    auto begin = [this, arrival, text = std::move(body)] {
-      return or_refusal([&] { return submit(arrival, Fields(text)); });
+    auto begin = [this, context, text = std::move(body)] {
+      return catch_errors([&] { return submit(context, RequestFields(text)); });
     };
-    return intake_.add(bytes, std::move(begin), wake);
+    return input_processor_.add(bytes, std::move(begin), wake);
   });
 }
 
-PendingReply ModelService::or_refusal(const std::function<PendingReply()>& begin) const {
+AsyncReply ModelService::catch_errors(const std::function<AsyncReply()>& begin) const {
   try {
     return begin();
   } catch (const BadRequest& error) {
-    return at_once(error_reply(400, error.what(), error.field, error.code));
+    return ready_reply(error_reply(400, error.what(), error.field, error.code));
   } catch (const QueueFull&) {
-    return at_once(error_reply(429,
-                               concat("the queue is full: this server holds ", capacity_,
-                                      " prompts at once. Try again shortly"),
-                               "", "queue_full"));
+    return ready_reply(error_reply(429,
+                                   concat("the queue is full: this server holds ", capacity_,
+                                          " prompts at once. Try again shortly"),
+                                   "", "queue_full"));
   } catch (const std::exception& error) {
-    return at_once(error_reply(500, error.what()));
+    return ready_reply(error_reply(500, error.what()));
   }
 }
 
-PendingReply ModelService::submit(const Arrival& arrival, Fields fields) {
-  if (arrival.route == Route::saliency)
-    return submit_saliencies(arrival, read_saliency_request(fields, *arrival.model, capacity_));
-  const auto read = arrival.route == Route::chat ? read_chat_request : read_completion_request;
-  return submit_completions(arrival, read(fields, *arrival.model, capacity_));
+AsyncReply ModelService::submit(const RequestContext& context, RequestFields fields) {
+  if (context.route == Route::saliency)
+    return submit_saliencies(context, read_saliency_request(fields, *context.model, capacity_));
+  const auto read = context.route == Route::chat ? read_chat_request : read_completion_request;
+  return submit_completions(context, read(fields, *context.model, capacity_));
 }
 
-PendingReply ModelService::submit_completions(const Arrival& arrival,
-                                              const CompletionRequest& request) {
-  const ServedModel& model = *arrival.model;
+AsyncReply ModelService::submit_completions(const RequestContext& context,
+                                            const CompletionRequest& request) {
+  const ServedModel& model = *context.model;
   const auto options = std::make_shared<const CompletionOptions>(request.options);
   std::vector<PromptTask> tasks;
   tasks.reserve(request.prompts.size() * request.samples);
   for (size_t index = 0; index < request.prompts.size() * request.samples; ++index) {
-    tasks.push_back({arrival.model, Generation(model.decoder, *model.codec,
+    tasks.push_back({context.model, Generation(model.decoder, *model.codec,
                                                request.prompts[index / request.samples], options,
-                                               seed_of_choice(request, arrival.key, index))});
+                                               seed_of_choice(request, context.key, index))});
   }
-  CompletionWriter writer(request, arrival.key, name_, model);
+  CompletionWriter writer(request, context.key, name_, model);
   if (request.streams)
-    return stream_completions(batcher_, std::move(tasks), arrival.wake, std::move(writer));
-  return await_results(batcher_, std::move(tasks), arrival.wake,
+    return stream_completions(batcher_, std::move(tasks), context.wake, std::move(writer));
+  return await_results(batcher_, std::move(tasks), context.wake,
                        std::bind_front(&CompletionWriter::whole, std::move(writer)));
 }
 
-PendingReply ModelService::submit_saliencies(const Arrival& arrival,
-                                             std::vector<TokenIds> prompts) {
+AsyncReply ModelService::submit_saliencies(const RequestContext& context,
+                                           std::vector<TokenIds> prompts) {
   std::vector<PromptTask> tasks;
   tasks.reserve(prompts.size());
-  for (TokenIds& prompt : prompts) tasks.push_back({arrival.model, std::move(prompt)});
-  return await_results(batcher_, std::move(tasks), arrival.wake,
-                       [heading = heading_json(arrival.key, "saliency", name_, *arrival.model),
-                        codec = arrival.model->codec](const std::vector<TaskResult>& results) {
-                         return saliencies_json(heading, results, codec->table());
+  for (TokenIds& prompt : prompts) tasks.push_back({context.model, std::move(prompt)});
+  return await_results(batcher_, std::move(tasks), context.wake,
+                       [envelope = envelope_json(context.key, "saliency", name_, *context.model),
+                        codec = context.model->codec](const std::vector<TaskResult>& results) {
+                         return saliencies_json(envelope, results, codec->table());
                        });
 }
 

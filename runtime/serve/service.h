@@ -3,9 +3,9 @@
 #include <random>
 
 #include "runtime/http/server.h"
-#include "runtime/serve/intake.h"
+#include "runtime/serve/input_processor.h"
 #include "runtime/serve/requests.h"
-#include "runtime/serve/tasks.h"
+#include "runtime/serve/scheduler.h"
 
 namespace braid {
 
@@ -14,7 +14,7 @@ namespace braid {
 class ModelService {
  public:
   // `model` must outlive it.
-  ModelService(std::string name, const CurrentModel& model, const BatchLimits& limits,
+  ModelService(std::string name, const ModelManager& model, const BatchLimits& limits,
                at::Device device);
 
   static HttpOptions http_options();
@@ -26,26 +26,26 @@ class ModelService {
   enum class Route : uint8_t { completions, chat, saliency };
 
   // A request, bound to the weights that it came to.
-  struct Arrival {
+  struct RequestContext {
     Route route;
     std::shared_ptr<ServedModel> model;
     uint64_t key;  // random: for its id, and its samples if it has no seed
-    Wake wake;
+    Waker wake;
   };
 
   Reply about_model(const std::function<Json(const ServedModel&)>& describe) const;
-  PendingReply receive(Route route, std::string body, const Wake& wake);
-  PendingReply or_refusal(const std::function<PendingReply()>& begin) const;
-  PendingReply submit(const Arrival& arrival, Fields fields);
-  PendingReply submit_completions(const Arrival& arrival, const CompletionRequest& request);
-  PendingReply submit_saliencies(const Arrival& arrival, std::vector<TokenIds> prompts);
+  AsyncReply receive(Route route, std::string body, const Waker& wake);
+  AsyncReply catch_errors(const std::function<AsyncReply()>& begin) const;
+  AsyncReply submit(const RequestContext& context, RequestFields fields);
+  AsyncReply submit_completions(const RequestContext& context, const CompletionRequest& request);
+  AsyncReply submit_saliencies(const RequestContext& context, std::vector<TokenIds> prompts);
 
   std::string name_;
-  const CurrentModel& model_;
+  const ModelManager& model_;
   size_t capacity_;
   std::mt19937_64 random_{std::random_device()()};
   TaskBatcher batcher_;
-  Intake intake_;  // last, since it submits to the batcher
+  InputProcessor input_processor_;  // last, since it submits to the batcher
 };
 
 }  // namespace braid

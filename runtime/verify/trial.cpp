@@ -6,11 +6,11 @@
 #include <cmath>
 
 #include "kernels/random.h"
-#include "runtime/checkpoint/held_tensor.h"
-#include "runtime/health/copy_check.h"
+#include "runtime/checkpoint/sharded_tensor.h"
+#include "runtime/health/replica_hash_check.h"
 #include "runtime/model/specs.h"
 #include "runtime/model/transformer.h"
-#include "runtime/setup.h"
+#include "runtime/rank_setup.h"
 #include "runtime/validation.h"
 #include "utils/hash.h"
 
@@ -19,9 +19,9 @@ namespace {
 
 // Fresh biases are all 0 and fresh norms all 1, which would hide one that is misplaced or is added
 // twice.
-void scatter_vectors(Engine& engine) {
+void perturb_vectors(Engine& engine) {
   constexpr double kDeviation = 0.1;
-  for (const HeldTensor& tensor : held_masters(engine.parameters(), engine.optimizer())) {
+  for (const ShardedTensor& tensor : master_shards(engine.parameters(), engine.optimizer())) {
     if (tensor.placement.shape.size() != 1) continue;
     for (const auto& [box, values] : tensor.held_slices()) {
       const Interval side = box.sides.front();
@@ -33,9 +33,9 @@ void scatter_vectors(Engine& engine) {
 }
 
 // Each element is counted by one rank, so a sum over an island puts the tensor together.
-at::Tensor gather_logical(const Placement& logical, const HeldTensors& held, const Mesh& mesh) {
+at::Tensor gather_logical(const Placement& logical, const ShardedTensors& held, const Mesh& mesh) {
   const at::Tensor whole = at::zeros(logical.shape, at::device(mesh.device()).dtype(at::kFloat));
-  if (const auto own = std::ranges::find(held, logical.name, &HeldTensor::name);
+  if (const auto own = std::ranges::find(held, logical.name, &ShardedTensor::name);
       own != held.end()) {
     const Shape strides = strides_of(logical.shape);
     for (const auto& [box, values] : own->written_slices())
@@ -51,20 +51,20 @@ Trial run_trial(const Config& config, const SampleOrder& order, const Mesh& mesh
   Architecture model = config.architecture();
   // Larger weights would amplify rounding until it looked like a fault, and zeros would hide one.
   model.init_std = std::min(0.02, 0.5 / std::sqrt(model.hidden));
-  model.routing.draws_lots = true;  // or rounding would send a token in a near tie elsewhere
+  model.routing.hash_routing = true;  // or rounding would send a token in a near tie elsewhere
   Engine engine(define_transformer(model, mesh), mesh, engine_options(config, mesh.device()));
-  scatter_vectors(engine);
+  perturb_vectors(engine);
   BatchLoader loader = make_loader(config, mesh, order, {0, config.train.global_batch});
   const std::span<const Batch> batches = loader.next(/*step=*/1);
   loader.count_labels(mesh.world());
   const StepOutcome outcome = engine.update(config.optimizer.lr, engine.compute_gradients(batches));
 
-  CopyCheck copies(engine.parameters(), engine.optimizer());
+  ReplicaHashCheck copies(engine.parameters(), engine.optimizer());
   copies.post();
   Trial trial{.loss = outcome.loss.item<double>(),
               .gradient_norm = outcome.gradient_norm.item<double>(),
               .mismatches = copies.finish()};
-  const HeldTensors held = held_gradients(engine.parameters(), engine.optimizer().model());
+  const ShardedTensors held = gradient_shards(engine.parameters(), engine.optimizer().model());
   for (const Placement& logical : logical_parameters(model)) {
     const at::Tensor gradient = gather_logical(logical, held, mesh);
     if (gradient.defined()) trial.gradients.emplace_back(logical.name, gradient);

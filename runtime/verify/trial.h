@@ -3,7 +3,7 @@
 #include "parallel/mesh.h"
 #include "runtime/config/config.h"
 #include "runtime/data/sample_order.h"
-#include "runtime/health/mismatch.h"
+#include "runtime/health/hash_mismatch.h"
 
 namespace braid {
 
@@ -13,7 +13,7 @@ struct Trial {
   double gradient_norm = 0;  // as the optimizer took it
   // The logical tensors, in the model's order. On rank 0's host, and empty on the other ranks.
   std::vector<std::pair<std::string, at::Tensor>> gradients;
-  std::vector<Mismatch> mismatches;  // among the copies, after the update
+  std::vector<HashMismatch> mismatches;  // among the copies, after the update
 };
 
 // One step on the first batch of `order`, from seeded weights. `config` is resolved. All ranks of

@@ -8,8 +8,8 @@
 namespace braid {
 namespace {
 
-constexpr int64_t kLeastMicroBatches = 4;
-constexpr int64_t kLeastHalved = 64;
+constexpr int64_t kMinMicroBatches = 4;
+constexpr int64_t kMinHalvedSize = 64;
 
 // Of one float process with a micro-batch of one sample, roughly.
 double bytes_needed(const Config& config) {
@@ -19,7 +19,7 @@ double bytes_needed(const Config& config) {
   const int64_t attention = model.head_dim * 2 * (model.heads + model.kv_heads);
   const int64_t saved =
       model.layers * (4 * model.hidden + attention +
-                      3 * std::max(model.dense_ffn, model.routing.picks * model.ffn));
+                      3 * std::max(model.dense_ffn, model.routing.top_k * model.ffn));
   const double per_token =
       static_cast<double>(saved + model.vocab) +
       kSquaresInAttention * static_cast<double>(model.heads * model.sequence_length);
@@ -28,7 +28,7 @@ double bytes_needed(const Config& config) {
 }
 
 int64_t halved(int64_t size, int64_t multiple) {
-  return size / 2 < kLeastHalved ? size : std::min(round_up(size / 2, multiple), size);
+  return size / 2 < kMinHalvedSize ? size : std::min(round_up(size / 2, multiple), size);
 }
 
 // The heads stay as they are, since how they are shared out is part of the layout.
@@ -49,12 +49,12 @@ Config with_shorter_samples(Config config, Topology topology) {
 
 }  // namespace
 
-Config cut_down(Config config, Topology topology, int64_t bytes) {
-  const int64_t micro_batches = std::max(int64_t{2} * topology.pipeline, kLeastMicroBatches);
+Config shrink_for_trial(Config config, Topology topology, int64_t bytes) {
+  const int64_t micro_batches = std::max(int64_t{2} * topology.pipeline, kMinMicroBatches);
   config.train.global_batch = std::min(
       config.train.global_batch, micro_batches * config.train.micro_batch * topology.replicas());
   const auto fits = [&] { return bytes_needed(config) <= static_cast<double>(bytes); };
-  const int layers = std::max(Pipeline::of(config.parallel, topology.pipeline).parts(), 2);
+  const int layers = std::max(Pipeline::of(config.parallel, topology.pipeline).virtual_stages(), 2);
   if (!fits() && layers < config.model.layers) {
     config.model.layers = layers;
     // The last block that is left keeps its experts.
@@ -75,7 +75,7 @@ Config cut_down(Config config, Topology topology, int64_t bytes) {
   return config;
 }
 
-Config alone(Config config) {
+Config single_process_config(Config config) {
   config.parallel = {};
   config.islands = {};
   config.optimizer.shard_weights = false;

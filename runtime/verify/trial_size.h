@@ -10,9 +10,9 @@ namespace braid {
 // less to do. The batch keeps enough micro-batches to fill and drain the pipeline. A model that
 // does not fit keeps a block for each chunk, and then its width or the sequence is halved until it
 // does. Throws InputError if it never does.
-Config cut_down(Config config, Topology topology, int64_t bytes);
+Config shrink_for_trial(Config config, Topology topology, int64_t bytes);
 
 // The same model and batch for one process, with nothing split, deferred or recomputed.
-Config alone(Config config);
+Config single_process_config(Config config);
 
 }  // namespace braid

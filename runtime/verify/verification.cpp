@@ -10,10 +10,10 @@
 #include "runtime/inputs.h"
 #include "runtime/launch/job.h"
 #include "runtime/monitor/console.h"
-#include "runtime/setup.h"
-#include "runtime/verify/agreement.h"
+#include "runtime/rank_setup.h"
+#include "runtime/verify/trial_comparison.h"
 #include "runtime/verify/trial_size.h"
-#include "utils/device_facts.h"
+#include "utils/device_info.h"
 #include "utils/gpu.h"
 #include "utils/host.h"
 
@@ -58,17 +58,19 @@ void show_trial(Console& console, const Config& given, const Config& tried, cons
   }
 }
 
-Agreement compare_with_one_process(const Trial& trial, const Config& config,
-                                   const SampleOrder& order, at::Device device) {
-  const Mesh lone({}, 0, device, nullptr);
-  Config in_float = alone(config);
+TrialComparison compare_with_one_process(const Trial& trial, const Config& config,
+                                         const SampleOrder& order, at::Device device) {
+  const Mesh single_process({}, 0, device, nullptr);
+  Config in_float = single_process_config(config);
   in_float.train.precision = Precision::fp32;
-  const Trial exact = run_trial(in_float, order, lone);
-  Agreement agreement = compare_trials(trial, exact);
+  const Trial exact = run_trial(in_float, order, single_process);
+  TrialComparison comparison = compare_trials(trial, exact);
   if (config.train.precision != Precision::fp32) {
-    allow_for_rounding(agreement, compare_trials(run_trial(alone(config), order, lone), exact));
+    allow_for_rounding(
+        comparison,
+        compare_trials(run_trial(single_process_config(config), order, single_process), exact));
   }
-  return agreement;
+  return comparison;
 }
 
 std::string deviation_text(const Deviation& deviation) {
@@ -76,58 +78,61 @@ std::string deviation_text(const Deviation& deviation) {
                 deviation.allowed);
 }
 
-void show_agreement(Console& console, Agreement agreement) {
-  std::vector<Deviation>& worst = agreement.gradients;
+void show_comparison(Console& console, TrialComparison comparison) {
+  std::vector<Deviation>& worst = comparison.gradients;
   std::ranges::sort(worst, std::greater(), [](const Deviation& deviation) {
     return std::isnan(deviation.error) ? INFINITY : deviation.error / deviation.allowed;
   });
   worst.resize(std::min(worst.size(), kWorstShown));
-  console.show("loss", deviation_text(agreement.loss));
-  console.show("norm", deviation_text(agreement.gradient_norm));
+  console.show("loss", deviation_text(comparison.loss));
+  console.show("norm", deviation_text(comparison.gradient_norm));
   for (const Deviation& deviation : worst) {
     console.show(&deviation == worst.data() ? "worst" : "",
                  concat(deviation_text(deviation), ": ", deviation.name));
   }
 }
 
-std::optional<std::string> disagreement(const Agreement& agreement, const Trial& trial) {
-  std::vector<Deviation> wrong = agreement.gradients;
+std::optional<std::string> disagreement(const TrialComparison& comparison, const Trial& trial) {
+  std::vector<Deviation> wrong = comparison.gradients;
   std::erase_if(wrong, [](const Deviation& deviation) { return deviation.agrees(); });
   if (!wrong.empty()) {
     // A fault in backward spoils the gradients of all that comes before it in the model.
     return concat(
-        wrong.size(), " of ", counted(std::ssize(agreement.gradients), "gradient"),
+        wrong.size(), " of ", counted(std::ssize(comparison.gradients), "gradient"),
         wrong.size() == 1 ? " is wrong: " : " are wrong. The first that backward reaches: ",
         wrong.back().name, ", ", deviation_text(wrong.back()));
   }
-  for (const Deviation& number : {agreement.loss, agreement.gradient_norm}) {
+  for (const Deviation& number : {comparison.loss, comparison.gradient_norm}) {
     if (!number.agrees()) return concat(number.name, " is ", deviation_text(number));
   }
   if (trial.mismatches.empty()) return {};
   return "after the update, " + mismatch_text(trial.mismatches);
 }
 
-void verify_as_rank(const Setup& setup, Job& job) {
+void verify_as_rank(const RankSetup& setup, Job& job) {
   job.connect(setup.device);
   const Mesh& mesh = job.mesh();
   // Rank 0's, since it is the one process.
-  Gathered memory = Gathered::of(mesh.world(), mesh.device(), bytes_for_one_process(mesh));
-  const Config config = cut_down(setup.config, mesh.topology(), memory.read<int64_t>().front());
+  HostAllGather memory =
+      HostAllGather::of(mesh.world(), mesh.device(), bytes_for_one_process(mesh));
+  const Config config =
+      shrink_for_trial(setup.config, mesh.topology(), memory.read<int64_t>().front());
   std::optional<Datasets> shorter;
   if (config.data.sequence_length != setup.config.data.sequence_length)
-    shorter.emplace(config.data, TokenRules{config.model.vocab, config.model.end_of_text});
+    shorter.emplace(config.data, VocabInfo{config.model.vocab, config.model.end_of_text});
   const SampleOrder& order = (shorter ? *shorter : setup.data).training();
   Console console(std::cout, 0);
   if (mesh.rank() == 0) show_trial(console, setup.config, config, mesh);
 
   const Trial trial = run_trial(config, order, mesh);
   if (mesh.rank() == 0) {
-    const Agreement agreement = compare_with_one_process(trial, config, order, mesh.device());
-    show_agreement(console, agreement);
-    const std::optional<std::string> fault = disagreement(agreement, trial);
+    const TrialComparison comparison =
+        compare_with_one_process(trial, config, order, mesh.device());
+    show_comparison(console, comparison);
+    const std::optional<std::string> fault = disagreement(comparison, trial);
     console.show("verdict", fault ? "this layout DISAGREES with one process"
                                   : concat("this layout agrees with one process, in all ",
-                                           agreement.gradients.size(), " gradients"));
+                                           comparison.gradients.size(), " gradients"));
     if (fault) throw FailureError({.message = *fault});
   }
   job.finish(0);
@@ -138,8 +143,8 @@ void verify_as_rank(const Setup& setup, Job& job) {
 void verify_layout(Config config, const RankEnvironment& environment) {
   Job job(environment, config);
   job.guard([&] {
-    verify_as_rank(Setup(with_inputs_ready(config, job.starting_rank(), Weights::drawn),
-                         environment, job.topology()),
+    verify_as_rank(RankSetup(with_inputs_ready(config, job.starting_rank(), Weights::drawn),
+                             environment, job.topology()),
                    job);
   });
 }

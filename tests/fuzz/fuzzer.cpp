@@ -16,7 +16,7 @@ braid::test::FuzzedReader chosen_reader() {
 extern "C" int LLVMFuzzerInitialize(int* /*argc*/, char*** /*argv*/) {
   std::filesystem::create_directory("seeds");
   for (int number = 0; const std::string& seed : chosen_reader().seeds())
-    braid::replace_file(braid::concat("seeds/", number++), seed);
+    braid::write_atomically(braid::concat("seeds/", number++), seed);
   return 0;
 }
 

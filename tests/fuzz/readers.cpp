@@ -1,7 +1,7 @@
 #include "tests/fuzz/readers.h"
 
-#include "runtime/checkpoint/position.h"
 #include "runtime/checkpoint/saved_model.h"
+#include "runtime/checkpoint/training_progress.h"
 #include "runtime/config/keys.h"
 #include "runtime/config/layout.h"
 #include "runtime/config/load.h"
@@ -29,7 +29,7 @@ Inputs words_in(const std::string& bytes) {
 std::string command_line(const Inputs& words) { return join(words, std::string(1, '\0')); }
 
 void read_index(const std::string& bytes, const std::filesystem::path& folder) {
-  replace_file(folder / "data.idx", bytes);
+  write_atomically(folder / "data.idx", bytes);
   const MegatronIndex index(folder / "data.idx", "data.train");
   for (const int64_t begin : {index.tokens() / 2, int64_t{0}}) {
     std::vector<int64_t> starts;
@@ -47,7 +47,7 @@ void read_safetensors(const std::string& bytes, const std::filesystem::path& fol
   std::string file = bytes;
   if (const uint64_t length = bytes.find('\n'); bytes.starts_with('{') && length < bytes.size())
     file.erase(length, 1).insert(0, reinterpret_cast<const char*>(&length), sizeof length);
-  replace_file(folder / "model.safetensors", file);
+  write_atomically(folder / "model.safetensors", file);
   const SafetensorsFile opened(InputFile(folder / "model.safetensors"));
   for (const auto& [name, tensor] : opened.tensors()) {
     require(tensor.offset >= 0 && tensor.offset + tensor.entry.bytes() <= std::ssize(file),
@@ -64,7 +64,7 @@ Inputs safetensors_seeds() {
 
 // Sealed anew where it can be, since the checksum would keep all mutations from what follows it.
 std::string resealed(const std::string& manifest) {
-  if (json_flaw(manifest) || !manifest.starts_with('{')) return manifest;
+  if (json_error(manifest) || !manifest.starts_with('{')) return manifest;
   SortedJson json = SortedJson::parse(manifest, nullptr, true, /*ignore_comments=*/true);
   json.erase("checksum");
   json["checksum"] = checksum_of(json.dump());
@@ -72,9 +72,9 @@ std::string resealed(const std::string& manifest) {
 }
 
 void read_checkpoint_manifest(const std::string& bytes, const std::filesystem::path& folder) {
-  replace_file(folder / kManifestName, resealed(bytes));
+  write_atomically(folder / kManifestName, resealed(bytes));
   const SavedModel saved = SavedModel::open_checkpoint(folder);
-  Position::of(saved.manifest);
+  TrainingProgress::of(saved.manifest);
   saved.dtype();
 }
 
@@ -92,7 +92,7 @@ Inputs manifest_seeds() {
 void read_overrides(const std::string& bytes, const std::filesystem::path& folder) {
   const Inputs words = words_in(bytes);
   if (words.empty()) return;
-  replace_file(folder / "run.json", words.front());
+  write_atomically(folder / "run.json", words.front());
   const Config config = load_config(folder / "run.json", {words.begin() + 1, words.end()});
   json_text(config_json(config));
   if (!config.choice.is_automatic) choose_topology(config, 8);

@@ -10,14 +10,14 @@
 
 #include <cmath>
 
-#include "kernels/cached_attention.h"
+#include "kernels/kv_cache_attention.h"
 #include "tests/kernels/kernel_test.h"
 
 namespace braid::test {
 namespace {
 
 // The output and the log-sum-exp. `visible` is 1 where a query sees a key.
-std::pair<at::Tensor, at::Tensor> textbook_attention(const at::Tensor& x, Heads heads,
+std::pair<at::Tensor, at::Tensor> textbook_attention(const at::Tensor& x, GqaHeads heads,
                                                      const at::Tensor& visible) {
   const auto parts = x.unflatten(2, {-1, heads.size})
                          .transpose(1, 2)
@@ -37,11 +37,11 @@ TEST_P(Kernel, Attention) {
                                          at::block_diag({causal(69), causal(1)})})
                                   .unsqueeze(1);
   const at::Tensor bounds = at::tensor({0, 1, 31, 70, 139, 140}, at::kInt).to(device());
-  for (const auto& [visible, documents] :
+  for (const auto& [visible, cu_seqlens] :
        {std::pair{causal(70), at::Tensor()}, {isolated, bounds}}) {
-    for (const Heads heads :
-         {Heads{4, 4, 64}, Heads{6, 2, 16}, Heads{3, 1, 6}, Heads{2, 1, 128}, Heads{2, 1, 256}}) {
-      SCOPED_TRACE(testing::Message() << heads.size << (documents.defined() ? ", isolated" : ""));
+    for (const GqaHeads heads : {GqaHeads{4, 4, 64}, GqaHeads{6, 2, 16}, GqaHeads{3, 1, 6},
+                                 GqaHeads{2, 1, 128}, GqaHeads{2, 1, 256}}) {
+      SCOPED_TRACE(testing::Message() << heads.size << (cu_seqlens.defined() ? ", isolated" : ""));
       const at::Tensor packed = operand({2, 70, (heads.queries + 2 * heads.keys) * heads.size}, 1);
       const at::Tensor gradient = operand({2, 70, heads.queries * heads.size}, 2);
       const at::Tensor x = exact(packed);
@@ -50,11 +50,11 @@ TEST_P(Kernel, Attention) {
 
       for (const bool deterministic : {true, false}) {  // on a GPU, another library for each
         at::globalContext().setDeterministicAlgorithms(deterministic, /*warn_only=*/false);
-        const Attended attended = attention_forward(kernels(), packed, heads, documents);
+        const AttentionOutput attended = attention_forward(kernels(), packed, heads, cu_seqlens);
         EXPECT_TRUE(matches(attended.output, y));
         EXPECT_TRUE(matches(attended.log_sum_exp.to(dtype()), log_sum_exp));
         const auto [dq, dk, dv] =
-            attention_backward(kernels(), gradient, packed, heads, attended, documents);
+            attention_backward(kernels(), gradient, packed, heads, attended, cu_seqlens);
         EXPECT_TRUE(matches(at::cat({dq, dk, dv}, 2), x.grad()));
       }
     }
@@ -68,39 +68,40 @@ TEST(AttentionBackends, FollowTheCardTheVersionAndTheShape) {
   EXPECT_FALSE(prefers_cudnn(90, 91900, 256));
   for (const int capability : {80, 86, 89, 120}) EXPECT_FALSE(prefers_cudnn(capability, 91900, 64));
   for (const int capability : {86, 89, 120}) {
-    EXPECT_TRUE(suits_flash(capability, 192) && suits_flash(capability, 232));
-    EXPECT_FALSE(suits_flash(capability, 200) || suits_flash(capability, 224));
+    EXPECT_TRUE(supports_flash(capability, 192) && supports_flash(capability, 232));
+    EXPECT_FALSE(supports_flash(capability, 200) || supports_flash(capability, 224));
   }
-  EXPECT_TRUE(suits_flash(80, 224) && suits_flash(90, 224));
-  EXPECT_TRUE(suits_cudnn(/*is_causal=*/true, 192) && suits_cudnn(/*is_causal=*/false, 256));
-  EXPECT_FALSE(suits_cudnn(/*is_causal=*/false, 192));
+  EXPECT_TRUE(supports_flash(80, 224) && supports_flash(90, 224));
+  EXPECT_TRUE(supports_cudnn(/*is_causal=*/true, 192) && supports_cudnn(/*is_causal=*/false, 256));
+  EXPECT_FALSE(supports_cudnn(/*is_causal=*/false, 192));
 }
 
-TEST_P(Kernel, AttentionOfTextsThatContinueTheirCaches) {
+TEST_P(Kernel, AttentionOverKvCaches) {
   using Lengths = std::vector<std::pair<int64_t, int64_t>>;  // of each text, and of its fresh end
   for (const Lengths& lengths : {Lengths{{70, 1}}, Lengths{{1, 1}, {300, 1}, {17, 1}},
                                  Lengths{{9, 9}, {33, 1}, {200, 65}, {2, 1}}}) {
-    for (const Heads heads : {Heads{4, 4, 64}, Heads{6, 2, 16}, Heads{3, 1, 6}}) {
+    for (const GqaHeads heads : {GqaHeads{4, 4, 64}, GqaHeads{6, 2, 16}, GqaHeads{3, 1, 6}}) {
       const int64_t query_width = heads.queries * heads.size;
-      std::vector<CachedText> texts;
+      std::vector<CachedSequence> sequences;
       std::vector<at::Tensor> wholes;
       std::vector<at::Tensor> ends;
       std::vector<at::Tensor> expected;
-      for (const auto& [length, fresh] : lengths) {
+      for (const auto& [length, query_len] : lengths) {
         wholes.push_back(operand({1, length, query_width + 2 * heads.keys * heads.size}, length));
-        ends.push_back(wholes.back().slice(1, -fresh));
-        texts.push_back(
-            {wholes.back()[0].slice(1, query_width).clone(at::MemoryFormat::Contiguous), fresh});
-        texts.back().cache.slice(0, -fresh).fill_(NAN);
+        ends.push_back(wholes.back().slice(1, -query_len));
+        sequences.push_back(
+            {wholes.back()[0].slice(1, query_width).clone(at::MemoryFormat::Contiguous),
+             query_len});
+        sequences.back().cache.slice(0, -query_len).fill_(NAN);
         const at::Tensor visible = at::ones({length, length}).tril();
         expected.push_back(
-            textbook_attention(exact(wholes.back()), heads, visible).first.slice(1, -fresh));
+            textbook_attention(exact(wholes.back()), heads, visible).first.slice(1, -query_len));
       }
-      const at::Tensor output =
-          cached_attention(kernels(), at::cat(ends, 1), heads, {texts, cached_bounds(texts)});
-      EXPECT_TRUE(matches(output, at::cat(expected, 1))) << texts.size() << ", " << heads.size;
-      for (size_t i = 0; i < texts.size(); ++i)
-        EXPECT_TRUE(texts[i].cache.equal(wholes[i][0].slice(1, query_width)));
+      const at::Tensor output = kv_cache_attention(kernels(), at::cat(ends, 1), heads,
+                                                   {sequences, cached_cu_seqlens(sequences)});
+      EXPECT_TRUE(matches(output, at::cat(expected, 1))) << sequences.size() << ", " << heads.size;
+      for (size_t i = 0; i < sequences.size(); ++i)
+        EXPECT_TRUE(sequences[i].cache.equal(wholes[i][0].slice(1, query_width)));
     }
   }
 }

@@ -67,7 +67,7 @@ TEST_P(Kernel, CrossEntropyTakesHugeLogitsAndReportsBadOnes) {
 }
 
 void launch_last_row_only(const fused::Launch& launch) {
-  fused::dispatch<fused::LoneTeam>(
+  fused::dispatch<fused::SingleLaneTeam>(
       launch, [&](const auto& kernel, auto lane) { kernel(lane, launch.rows - 1); });
 }
 

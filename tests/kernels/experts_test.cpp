@@ -2,7 +2,7 @@
 
 #include <ATen/ATen.h>
 
-#include "kernels/grouped_product.h"
+#include "kernels/grouped_gemm.h"
 #include "tests/kernels/kernel_test.h"
 
 namespace braid::test {
@@ -24,19 +24,19 @@ TEST_P(Kernel, WeightedSwiglu) {
   }
 }
 
-TEST_P(Kernel, SumsOfRows) {
+TEST_P(Kernel, UnpermuteSum) {
   for (const int64_t width : kWidths) {
     const at::Tensor rows = operand({33, width}, 1);
     const at::Tensor order = noise({33}, 2).argsort();
-    EXPECT_TRUE(matches(sum_rows(kernels(), rows, order.view({11, 3}).to(device())),
+    EXPECT_TRUE(matches(unpermute_sum(kernels(), rows, order.view({11, 3}).to(device())),
                         exact(rows).index_select(0, order).view({11, 3, width}).sum(1)))
         << width;
   }
 }
 
-TEST_P(Kernel, GroupedProductsTakeEmptyAndUnevenRuns) {
+TEST_P(Kernel, GroupedGemmsTakeEmptyAndUnevenGroups) {
   const at::Tensor owners = at::repeat_interleave(at::tensor({0L, 5L, 0L, 70L, 1L, 0L}));
-  const RowGroups groups(at::tensor({0, 5, 5, 75, 76, 76}).to(device()));
+  const GroupOffsets groups(at::tensor({0, 5, 5, 75, 76, 76}).to(device()));
   for (const int64_t width : {37, 64}) {
     const at::Tensor rows = operand({76, width}, 1);
     const at::Tensor matrices = operand({6, 48, width}, 2);
@@ -45,10 +45,10 @@ TEST_P(Kernel, GroupedProductsTakeEmptyAndUnevenRuns) {
     const at::Tensor w = exact(matrices);
     const at::Tensor y = w.index_select(0, owners).bmm(x.unsqueeze(2)).squeeze(2);
     y.backward(exact(gradient));
-    EXPECT_TRUE(matches(grouped_product(kernels(), rows, matrices.mT(), groups), y));
-    EXPECT_TRUE(matches(grouped_product(kernels(), gradient, matrices, groups), x.grad()));
+    EXPECT_TRUE(matches(grouped_gemm(kernels(), rows, matrices.mT(), groups), y));
+    EXPECT_TRUE(matches(grouped_gemm(kernels(), gradient, matrices, groups), x.grad()));
     const at::Tensor sums = at::ones(matrices.sizes(), device());
-    add_grouped_products(kernels(), sums, gradient, rows, groups);
+    accumulate_grouped_wgrad(kernels(), sums, gradient, rows, groups);
     EXPECT_TRUE(matches(sums, w.grad() + 1));
   }
 }

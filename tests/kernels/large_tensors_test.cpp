@@ -6,9 +6,9 @@
 #include "kernels/cross_entropy.h"
 #include "kernels/embedding.h"
 #include "kernels/fused/launch.h"
+#include "kernels/gemm.h"
 #include "kernels/hash.h"
 #include "kernels/norm.h"
-#include "kernels/product.h"
 #include "kernels/rotary.h"
 #include "tests/support/agreement.h"
 #include "tests/support/simulated_gpu.h"
@@ -18,7 +18,7 @@ namespace braid::test {
 namespace {
 
 void launch_last_teams_only(const fused::Launch& launch) {
-  fused::dispatch<fused::LoneTeam>(launch, [&](const auto& kernel, auto lane) {
+  fused::dispatch<fused::SingleLaneTeam>(launch, [&](const auto& kernel, auto lane) {
     for (int64_t team = std::max<int64_t>(launch.rows - 64, 0); team < launch.rows; ++team)
       kernel(lane, team);
   });
@@ -104,12 +104,12 @@ TEST_P(LargeTensors, HeadsAndLogits) {
   const at::Tensor table = rotary_table(4, std::vector(32, 0.3), 1, device());
   const at::Tensor count = at::ones({}, device());
   check_rows("rotate", [&](T x, T) {
-    rotate(k, x, kWidth / 64, {table, each_row(x, 3)});
+    apply_rope(k, x, kWidth / 64, {table, each_row(x, 3)});
     return x;
   });
   check_rows("join", [&](T x, T y) {
     const at::Tensor narrow = y.slice(0, -1).slice(1, 0, 64).repeat({x.size(0), 1});
-    return join_heads(k, {x, narrow, narrow}, {table, each_row(x, 3)});
+    return pack_qkv_gradients(k, {x, narrow, narrow}, {table, each_row(x, 3)});
   });
   check_rows("cross-entropy", [&](T x, T) {
     cross_entropy(k, x, each_row(x, 7), kWidth, count);
@@ -124,12 +124,12 @@ TEST_P(LargeTensors, HeadsAndLogits) {
 
 TEST_P(LargeTensors, CastsAndTransposes) {
   check_rows("cast", [](const at::Tensor& x, const at::Tensor&) {
-    const Outlet outlet{{}, at::zeros({}, device()), at::ones({}, device())};
-    return deliver(kernels(), x, outlet).view(at::kByte);
+    const Epilogue epilogue{{}, at::zeros({}, device()), at::ones({}, device())};
+    return apply_epilogue(kernels(), x, epilogue).view(at::kByte);
   });
   const at::Tensor bytes = ending_in(two_rows(1)).view(at::kByte);
   const at::Tensor corner = bytes.slice(0, -16).slice(1, -16).copy_(at::arange(256).view({16, 16}));
-  EXPECT_TRUE(transposed_copy(kernels(), bytes).slice(0, -16).slice(1, -16).equal(corner.t()));
+  EXPECT_TRUE(transpose_fp8(kernels(), bytes).slice(0, -16).slice(1, -16).equal(corner.t()));
 }
 
 TEST_P(LargeTensors, EmbeddingGradients) {

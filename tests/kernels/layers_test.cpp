@@ -92,7 +92,7 @@ TEST_P(Kernel, ResidualAndNorm) {
       const at::Tensor residual = operand({kSamples, kLength, width}, 3).add_(4);
       const at::Tensor sum = operand({kSamples, kLength, width}, 4);
       const at::Tensor true_sum = exact(residual) + exact(sum) * dropout_factors(0.3, width);
-      const Normalised result =
+      const NormOutput result =
           add_norm_forward(kernels(), residual, sum, dropout_on(device(), 0.3), weights);
       EXPECT_TRUE(matches(sum, true_sum));
       EXPECT_TRUE(norm_forward(kernels(), sum, weights).output.equal(result.output));
@@ -105,13 +105,13 @@ TEST_P(Kernel, ResidualAndNorm) {
 
       const at::Tensor gradient = operand(sum.sizes(), 5);
       const at::Tensor alone = gradient.clone();
-      const at::Tensor bypass = operand(sum.sizes(), 6);
+      const at::Tensor residual_grad = operand(sum.sizes(), 6);
       y.backward(exact(gradient));
       const at::Tensor sums = at::ones({2, width}, device());
       const at::Tensor bias_sums = centered ? sums[1] : at::Tensor();
       norm_backward(kernels(), sum, result.statistics, weights.weight,
-                    {gradient, bypass, sums[0], bias_sums});
-      EXPECT_TRUE(matches(gradient, x.grad() + exact(bypass)));
+                    {gradient, residual_grad, sums[0], bias_sums});
+      EXPECT_TRUE(matches(gradient, x.grad() + exact(residual_grad)));
       EXPECT_TRUE(matches(sums[0], weight.grad() + 1));
       EXPECT_TRUE(matches(sums[1], centered ? bias.grad() + 1 : at::ones({width})));
       norm_backward(kernels(), sum, result.statistics, weights.weight,
@@ -141,13 +141,13 @@ TEST_P(Kernel, Rotary) {
     y.backward(exact(gradient));
 
     const at::Tensor table = rotary_table(4096, Rope{5e5}.frequencies(size), 1, device());
-    const Rotation rotation{table, positions.to(device())};
-    rotate(kernels(), rows, 3, rotation);
+    const RopeArgs rotation{table, positions.to(device())};
+    apply_rope(kernels(), rows, 3, rotation);
     EXPECT_TRUE(matches(rows, y)) << size;
     const auto parts = gradient.split_with_sizes({2 * size, size, size}, 2);
     const QkvGradients apart{parts[0].contiguous(), parts[1].contiguous(), parts[2].contiguous()};
-    EXPECT_TRUE(matches(join_heads(kernels(), apart, rotation), x.grad())) << size;
-    EXPECT_TRUE(join_heads(kernels(), apart, {}).equal(gradient)) << size;
+    EXPECT_TRUE(matches(pack_qkv_gradients(kernels(), apart, rotation), x.grad())) << size;
+    EXPECT_TRUE(pack_qkv_gradients(kernels(), apart, {}).equal(gradient)) << size;
   }
 }
 

@@ -24,7 +24,7 @@ struct Meeting {
 
 struct LockstepTeam {
   int lane = 0;
-  Meeting* meeting = nullptr;
+  Meeting* outer_sync = nullptr;
 
   int index() const { return lane; }
   static int size() { return kLanes; }
@@ -37,11 +37,11 @@ struct LockstepTeam {
 
   template <class Number>
   LaneValues<Number> share(Number value) const {
-    auto& values = std::get<LaneValues<Number>>(meeting->values);
+    auto& values = std::get<LaneValues<Number>>(outer_sync->values);
     values.at(lane) = value;
-    meeting->barrier.arrive_and_wait();
+    outer_sync->barrier.arrive_and_wait();
     const LaneValues<Number> all = values;
-    meeting->barrier.arrive_and_wait();
+    outer_sync->barrier.arrive_and_wait();
     return all;
   }
 };
@@ -49,10 +49,10 @@ struct LockstepTeam {
 }  // namespace
 
 void launch_in_lockstep(const fused::Launch& launch) {
-  Meeting meeting;
+  Meeting outer_sync;
   const auto run_lane = [&](int index) {
     fused::dispatch<LockstepTeam>(launch, [&](const auto& kernel, auto lane) {
-      lane.team = {index, &meeting};
+      lane.team = {index, &outer_sync};
       // Backwards, since a GPU promises no order of rows.
       for (int64_t row = launch.rows - 1; row >= 0; --row) kernel(lane, row);
     });

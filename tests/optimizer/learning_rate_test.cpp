@@ -16,21 +16,21 @@ void expect_rates(const OptimizerConfig& config, const std::vector<double>& expe
 TEST(LearningRate, WarmsUpAndThenFollowsEachSchedule) {
   OptimizerConfig config{.lr = 10, .min_lr = 2, .warmup_steps = 2};
   expect_rates(config, {5, 10, 8, 4, 2});
-  config.schedule = RateSchedule::linear;
+  config.schedule = LrSchedule::linear;
   expect_rates(config, {5, 10, 8, 6, 4, 2});
-  config.schedule = RateSchedule::constant;
+  config.schedule = LrSchedule::constant;
   expect_rates(config, {5, 10, 10, 10});
 }
 
 TEST(LearningRate, WsdDecaysOverTheLastTenth) {
   std::vector<double> expected(20, 10);
   expected[18] = expected[19] = 5;
-  expect_rates({.lr = 10, .schedule = RateSchedule::wsd}, expected);
+  expect_rates({.lr = 10, .schedule = LrSchedule::wsd}, expected);
 }
 
 TEST(LearningRate, AGivenDecayEndsAtTheLastStepAndWaitsForTheWarmUp) {
   OptimizerConfig config{
-      .lr = 12, .schedule = RateSchedule::linear, .warmup_steps = 2, .decay_steps = 2};
+      .lr = 12, .schedule = LrSchedule::linear, .warmup_steps = 2, .decay_steps = 2};
   expect_rates(config, {6, 12, 12, 12, 6, 6});
   config.decay_steps = 100;
   expect_rates(config, {6, 12, 8, 4, 4});
@@ -41,7 +41,7 @@ TEST(LearningRate, AGivenDecayEndsAtTheLastStepAndWaitsForTheWarmUp) {
 }
 
 TEST(LearningRate, NoStepHasARateOfZero) {
-  for (const auto schedule : {RateSchedule::cosine, RateSchedule::linear, RateSchedule::wsd}) {
+  for (const auto schedule : {LrSchedule::cosine, LrSchedule::linear, LrSchedule::wsd}) {
     expect_rates({.lr = 10, .schedule = schedule}, {10});
     expect_rates({.lr = 10, .schedule = schedule, .warmup_steps = 2}, {5, 10, 10});
   }

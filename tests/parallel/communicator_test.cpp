@@ -10,7 +10,7 @@
 namespace braid::test {
 namespace {
 
-using Contract = OnEachWire;
+using Contract = OnEachTransport;
 using Direction = Transfer::Direction;
 
 // A seeded case, of which every rank knows all the inputs.
@@ -24,8 +24,8 @@ struct Trial {
 };
 
 // The values are small whole numbers, so that their sums are exact in every dtype and any order.
-void for_trials(Wire wire, const std::function<void(const Trial&)>& check) {
-  run_ranks(wire, {.tensor = 2, .data = 3}, [&](const Mesh& mesh) {
+void for_trials(TransportKind transport, const std::function<void(const Trial&)>& check) {
+  run_ranks(transport, {.tensor = 2, .data = 3}, [&](const Mesh& mesh) {
     std::mt19937 random(1);
     for (const Axis axis : {Axis::tensor, Axis::data, Axis::world, Axis::pipeline}) {
       const Communicator& group = mesh.group(axis);
@@ -231,7 +231,7 @@ TEST_P(Contract, PartitionedTensorComesBackWhole) {
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(Each, Contract, all_wires(), wire_name);
+INSTANTIATE_TEST_SUITE_P(Each, Contract, all_transports(), transport_name);
 
 TEST(PartitionedTensor, MetaIsDeepSpeedsAndFitsOnlyItsOwnRank) {
   run_threads({.tensor = 4}, [](const Mesh& mesh) {

@@ -33,11 +33,11 @@ TEST(DataParallel, StartsEachBucketWhenItAndThoseBeforeItAreComplete) {
     DistributedDataParallel model(
         parameters, mesh, {.sharding = Sharding::none, .overlap = overlap, .bucket_mib = 0});
     model.begin_step(2);
-    for (const int layer : {2, 1, 0, 1}) layers[layer]->finish_use();
+    for (const int layer : {2, 1, 0, 1}) layers[layer]->mark_grad_ready();
     EXPECT_TRUE(started.empty()) << "the last layer has another micro-batch to come";
-    layers[2]->finish_use();
+    layers[2]->mark_grad_ready();
     EXPECT_EQ(started, overlap ? (std::vector<int64_t>{384, 256}) : std::vector<int64_t>());
-    EXPECT_THROW(layers[2]->finish_use(), std::invalid_argument);
+    EXPECT_THROW(layers[2]->mark_grad_ready(), std::invalid_argument);
     model.finish_gradients();
     EXPECT_EQ(started, (std::vector<int64_t>{384, 256, 128}));
   }

@@ -8,8 +8,8 @@
 namespace braid::test {
 namespace {
 
-using ParamHashes = OnEachWire;
-INSTANTIATE_TEST_SUITE_P(Each, ParamHashes, all_wires(), wire_name);
+using ParamHashes = OnEachTransport;
+INSTANTIATE_TEST_SUITE_P(Each, ParamHashes, all_transports(), transport_name);
 
 TEST_P(ParamHashes, AnswerAsMegatronsDo) {
   run_ranks(GetParam(), {.data = 3}, [](const Mesh& mesh) {
@@ -45,8 +45,8 @@ TEST(ParamHashesOfReplicas, GoByValuesAndPositionsWithinTheDataGroup) {
   });
 }
 
-using Gather = OnEachWire;
-INSTANTIATE_TEST_SUITE_P(Each, Gather, all_wires(), wire_name);
+using Gather = OnEachTransport;
+INSTANTIATE_TEST_SUITE_P(Each, Gather, all_transports(), transport_name);
 
 TEST_P(Gather, CarriesTextsOfAnyLength) {
   run_ranks(GetParam(), {.data = 3}, [](const Mesh& mesh) {
@@ -63,7 +63,8 @@ TEST_P(Gather, CarriesTextsOfAnyLength) {
 
 TEST(Topology, KnowsEachGroupsFirstRankWithoutListingIt) {
   for (const Topology topology : {Topology{2, 3, 4}, Topology{1, 2, 1}, Topology{3, 1, 2}}) {
-    for (const Axis axis : {Axis::world, Axis::tensor, Axis::data, Axis::pipeline, Axis::ends}) {
+    for (const Axis axis :
+         {Axis::world, Axis::tensor, Axis::data, Axis::pipeline, Axis::embedding}) {
       for (int rank = 0; rank < topology.world(); ++rank) {
         EXPECT_EQ(topology.first_in_group(axis, rank), topology.group(axis, rank).ranks.front());
       }

@@ -32,8 +32,8 @@ TEST(Topology, HasMegatronsGroups) {
             (Groups{{0, 2}, {1, 3}, {4, 6}, {5, 7}, {8, 10}, {9, 11}, {12, 14}, {13, 15}}));
   EXPECT_EQ(groups_along(grid, Axis::pipeline),
             (Groups{{0, 4, 8, 12}, {1, 5, 9, 13}, {2, 6, 10, 14}, {3, 7, 11, 15}}));
-  EXPECT_EQ(groups_along(grid, Axis::ends), (Groups{{0, 12}, {1, 13}, {2, 14}, {3, 15}}));
-  EXPECT_TRUE(groups_along({.tensor = 2, .data = 2}, Axis::ends).empty());
+  EXPECT_EQ(groups_along(grid, Axis::embedding), (Groups{{0, 12}, {1, 13}, {2, 14}, {3, 15}}));
+  EXPECT_TRUE(groups_along({.tensor = 2, .data = 2}, Axis::embedding).empty());
   EXPECT_THROW(grid.group(Axis::world, 16), std::invalid_argument);
 }
 
@@ -92,9 +92,13 @@ TEST(Buckets, ThoseSummedOverTensorRanksDoNotCutTheOthers) {
 }
 
 TEST(Buckets, AreAlignedReversedAndEndAtLayers) {
-  const std::vector<BucketItem> items{
-      {100, 0, {Axis::ends}}, {10, 0, {}}, {200, 1, {}}, {70, 1, {}},
-      {130, 2, {}},           {1, 2, {}},  {5, 3, {}}};
+  const std::vector<BucketItem> items{{100, 0, {Axis::embedding}},
+                                      {10, 0, {}},
+                                      {200, 1, {}},
+                                      {70, 1, {}},
+                                      {130, 2, {}},
+                                      {1, 2, {}},
+                                      {5, 3, {}}};
   const auto three = [](Axis) { return 3; };
   const BucketLayout layout = lay_out_buckets(items, 128, three, 64);
   std::vector<int64_t> offsets;
@@ -105,7 +109,7 @@ TEST(Buckets, AreAlignedReversedAndEndAtLayers) {
   ranges.reserve(layout.buckets.size());
   for (const Bucket& bucket : layout.buckets) ranges.push_back(bucket.range);
   EXPECT_EQ(ranges, (std::vector<Interval>{{0, 384}, {384, 768}, {768, 960}, {960, 1152}}));
-  EXPECT_EQ(layout.buckets.back().summed_over, std::vector{Axis::ends});
+  EXPECT_EQ(layout.buckets.back().summed_over, std::vector{Axis::embedding});
   EXPECT_EQ(lay_out_buckets({}, 128, three, 64).elements(), 0);
 }
 

@@ -16,20 +16,21 @@ using enum Action::Kind;
 using enum PipelineSchedule;
 
 constexpr int kMostStages = 16;
-constexpr int kMostChunks = 4;
-constexpr int64_t kMostMicroBatches = 64;
+constexpr int kMaxChunks = 4;
+constexpr int64_t kMaxMicroBatches = 64;
 
 // What must happen to each micro-batch in one part of the model, in order.
 std::vector<Action::Kind> whole_life(const Pipeline& pipeline, int part, bool trains) {
   std::vector kinds{receive_activation, forward, send_activation};
   if (trains && pipeline.schedule == zero_bubble) {
-    kinds.insert(kinds.end(), {receive_gradient, input_gradient, send_gradient, weight_gradients});
+    kinds.insert(kinds.end(), {receive_gradient, dgrad, send_gradient, wgrad});
   } else if (trains) {
     kinds.insert(kinds.end(), {receive_gradient, backward, send_gradient});
   }
   std::erase_if(kinds, [&](Action::Kind kind) {
     return (part == 0 && (kind == receive_activation || kind == send_gradient)) ||
-           (part == pipeline.parts() - 1 && (kind == send_activation || kind == receive_gradient));
+           (part == pipeline.virtual_stages() - 1 &&
+            (kind == send_activation || kind == receive_gradient));
   });
   return kinds;
 }
@@ -37,7 +38,7 @@ std::vector<Action::Kind> whole_life(const Pipeline& pipeline, int part, bool tr
 bool is_complete(const Pipeline& pipeline, int stage, const Schedule& schedule, int64_t count,
                  bool trains) {
   for (int chunk = 0; chunk < pipeline.chunks; ++chunk) {
-    const std::vector life = whole_life(pipeline, pipeline.part(stage, chunk), trains);
+    const std::vector life = whole_life(pipeline, pipeline.virtual_stage(stage, chunk), trains);
     std::vector<size_t> ages(count);
     for (const Action& action : schedule) {
       if (action.chunk == chunk && action.kind != life.at(ages.at(action.micro_batch)++))
@@ -55,7 +56,7 @@ int64_t peak_in_flight(const std::vector<Schedule>& schedules) {
     int64_t now = 0;
     for (const Action& action : schedule) {
       if (action.kind == forward) most = std::max(most, ++now);
-      if (action.kind == backward || action.kind == weight_gradients) --now;
+      if (action.kind == backward || action.kind == wgrad) --now;
     }
   }
   return most;
@@ -104,10 +105,10 @@ void check_schedules(const Pipeline& pipeline, int64_t count, bool trains) {
 using EverySchedule = testing::TestWithParam<PipelineSchedule>;
 
 TEST_P(EverySchedule, IsCompleteAndFreeOfDeadlockWithTheKnownBubbleAndMemory) {
-  const int most_chunks = GetParam() == one_forward_one_backward ? 1 : kMostChunks;
+  const int most_chunks = GetParam() == one_forward_one_backward ? 1 : kMaxChunks;
   for (int stages = 1; stages <= kMostStages; ++stages) {
     for (int chunks = 1; chunks <= (stages > 1 ? most_chunks : 1); ++chunks) {
-      for (int64_t count = 1; count <= kMostMicroBatches && !HasFailure(); ++count) {
+      for (int64_t count = 1; count <= kMaxMicroBatches && !HasFailure(); ++count) {
         for (const bool overlap : {true, false}) {
           SCOPED_TRACE(concat(stages, " stages, ", chunks, " chunks, ", count,
                               " micro-batches, overlap ", overlap));
@@ -148,7 +149,7 @@ std::string diagram_of(const Pipeline& pipeline, int64_t count) {
     std::vector lines(pipeline.chunks, std::string(ticks_in_all(schedules, true) * scale, '.'));
     for (size_t i = 0; i < schedules[stage].size(); ++i) {
       const Action& action = schedules[stage][i];
-      const char later = action.kind == weight_gradients ? 'a' : 'A';
+      const char later = action.kind == wgrad ? 'a' : 'A';
       const auto mark =
           static_cast<char>((action.kind == forward ? '1' : later) + action.micro_batch);
       for (int chunk = 0; chunk < pipeline.chunks; ++chunk) {

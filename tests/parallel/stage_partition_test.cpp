@@ -17,17 +17,17 @@ std::vector<LayerSpec> llama_layers(int64_t blocks, int64_t vocabulary) {
 }
 
 void expect_sound(const Cuts& cuts, const Pipeline& pipeline, int64_t layers) {
-  ASSERT_EQ(std::ssize(cuts), pipeline.parts() + 1);
+  ASSERT_EQ(std::ssize(cuts), pipeline.virtual_stages() + 1);
   EXPECT_TRUE(std::ranges::is_sorted(cuts));
   EXPECT_EQ(cuts.front(), 0);
   EXPECT_EQ(cuts.back(), layers);
   EXPECT_GT(cuts[1], 0) << "the first part lacks the embedding";
-  EXPECT_LT(cuts[pipeline.parts() - 1], layers) << "the last part lacks the head";
+  EXPECT_LT(cuts[pipeline.virtual_stages() - 1], layers) << "the last part lacks the head";
 }
 
 Cuts layers_by_stage(const Cuts& cuts, const Pipeline& pipeline) {
   Cuts counts(pipeline.stages);
-  for (int part = 0; part < pipeline.parts(); ++part)
+  for (int part = 0; part < pipeline.virtual_stages(); ++part)
     counts[part % pipeline.stages] += cuts[part + 1] - cuts[part];
   return counts;
 }

@@ -1,6 +1,6 @@
 #include <ATen/core/Formatting.h>
 
-#include "runtime/checkpoint/held_tensor.h"
+#include "runtime/checkpoint/sharded_tensor.h"
 #include "runtime/model/transformer.h"
 #include "tests/support/islands.h"
 #include "tests/support/ranks.h"
@@ -9,7 +9,7 @@
 namespace braid::test {
 namespace {
 
-using ContextAndExperts = OnEachWire;
+using ContextAndExperts = OnEachTransport;
 
 constexpr Topology kContextAndExperts{.tensor = 2, .data = 2, .context = 2, .expert = 2};
 
@@ -32,7 +32,7 @@ TEST_P(ContextAndExperts, AgreeInBf16) {
     scenario.model.head_dim = 16;  // one that cuDNN takes
     scenario.sequence_length = 32;
     Architecture model(scenario.model, scenario.sequence_length);
-    model.routing.draws_lots = true;
+    model.routing.hash_routing = true;
     scenario.layers = [&](const Mesh& on) { return define_transformer(model, on); };
     for (const bool isolates : {false, true}) {
       scenario.isolates_documents = isolates;
@@ -44,7 +44,7 @@ TEST_P(ContextAndExperts, AgreeInBf16) {
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(Each, ContextAndExperts, all_wires(), wire_name);
+INSTANTIATE_TEST_SUITE_P(Each, ContextAndExperts, all_transports(), transport_name);
 
 struct Routed {
   NamedTensors gradients;
@@ -56,7 +56,7 @@ Routed route(const Scenario& scenario, Topology topology, bool all_scores_tie = 
   run_threads(topology, [&](const Mesh& mesh) {
     Training training(scenario, mesh);
     Engine& engine = training.engine();
-    for (const HeldTensor& tensor : held_masters(engine.parameters(), engine.optimizer())) {
+    for (const ShardedTensor& tensor : master_shards(engine.parameters(), engine.optimizer())) {
       if (!all_scores_tie || !tensor.name.ends_with("router.weight")) continue;
       for (const auto& [box, values] : tensor.held_slices()) values.zero_();
     }

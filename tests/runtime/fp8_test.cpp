@@ -26,7 +26,7 @@ SecondStep second_step(const Scenario& scenario, Topology topology = {}) {
     Training training(scenario, mesh);
     training.step(1);
     const Fp8Scales* const scales = training.engine().fp8();
-    const at::Tensor history = scales != nullptr ? scales->history().clone() : at::Tensor();
+    const at::Tensor history = scales != nullptr ? scales->amax_history().clone() : at::Tensor();
     training.step(2);
     const NamedTensors gradients = training.gradients();
     if (mesh.rank() == 0) result = {gradients, history};
@@ -86,9 +86,9 @@ TEST(Fp8, MeasuresFirstEvaluatesWithoutCastsAndForgetsASkippedStep) {
     Training training(scenario, mesh);
     Engine& engine = training.engine();
     const auto skip_a_step = [&] {
-      const at::Tensor before = engine.fp8()->history().clone();
+      const at::Tensor before = engine.fp8()->amax_history().clone();
       engine.update(0, engine.compute_gradients(training.micro_batches(9)).mul(NAN));
-      EXPECT_TRUE(engine.fp8()->history().equal(before));
+      EXPECT_TRUE(engine.fp8()->amax_history().equal(before));
     };
     skip_a_step();
     EXPECT_TRUE(training.step(1).loss.equal(plain.step(1).loss));
@@ -104,11 +104,11 @@ TEST(Fp8, UnitsCoverTheLastSixteenPeaksWithRoomToSpare) {
   Fp8Scales scales({Placement::replicated("matrix", {16, 16}, {})}, mesh, true);
   const auto unit_after = [&](double peak) {
     scales.begin_passes();
-    scales.outlet(0, Fp8Scales::Role::input).peak.fill_(peak);
-    scales.learn(at::scalar_tensor(true, at::kBool), mesh.world());
+    scales.epilogue(0, Fp8Scales::Role::input).amax.fill_(peak);
+    scales.update_history(at::scalar_tensor(true, at::kBool), mesh.world());
     EXPECT_TRUE(scales.prepare());
     scales.begin_passes();
-    return scales.outlet(0, Fp8Scales::Role::input).unit.item<double>();
+    return scales.epilogue(0, Fp8Scales::Role::input).scale_inv.item<double>();
   };
   EXPECT_EQ(unit_after(448), 2);
   EXPECT_EQ(unit_after(0), 2);

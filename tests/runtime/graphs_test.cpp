@@ -44,7 +44,7 @@ History eventful_run(const Scenario& scenario, const Mesh& mesh) {
       ++taps;
       return output;
     };
-    training.engine().stage().set_tap(step == 8 ? Stage::Tap(tap) : nullptr);
+    training.engine().stage().set_output_hook(step == 8 ? Stage::OutputHook(tap) : nullptr);
     history.tensors[concat("loss ", step)] = training.step(step).loss.cpu();
     EXPECT_EQ(taps > 0, step == 8);
     if (step == 1 || step == 3) training.weights();
@@ -76,7 +76,7 @@ Scenario small_scenario(Family family) {
   return scenario;
 }
 
-using Replay = OnEachWire;
+using Replay = OnEachTransport;
 
 TEST_P(Replay, ChangesNoBitAndNoActivityOnAllThreeAxes) {
   run_ranks(GetParam(), {2, 2, 2}, [](const Mesh& mesh) {
@@ -91,7 +91,7 @@ TEST_P(Replay, ChangesNoBitAndNoActivityOnAllThreeAxes) {
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(Each, Replay, all_wires(), wire_name);
+INSTANTIATE_TEST_SUITE_P(Each, Replay, all_transports(), transport_name);
 
 TEST(Replaying, ChangesNothingWithAnyOption) {
   using Change = void (*)(Scenario&);
@@ -126,7 +126,7 @@ TEST(Replaying, LeavesIsolatedDocumentsAlone) {
 }
 
 // As when memory runs out in the capture of its `pieces`th graph. It does none of the work.
-class FailingRecorder final : public Recorder {
+class FailingRecorder final : public GraphRecorder {
  public:
   explicit FailingRecorder(int pieces) : pieces_left_(pieces) {}
 
@@ -171,14 +171,14 @@ TEST(Replaying, FallsBackToLaunchesWhereverARecordingFails) {
   }
 }
 
-TEST(Tape, RefusesToWaitForTheDeviceOrForAnEarlierOperationAndGoesOn) {
+TEST(GraphSegmenter, RefusesToWaitForTheDeviceOrForAnEarlierOperationAndGoesOn) {
   run_threads({1, 1, 2}, [](const Mesh& mesh) {
     const at::Tensor number = at::scalar_tensor(1);
-    const std::unique_ptr<Recorder> recorder = cpu_recorder();
-    EXPECT_ANY_THROW(mesh.tape().record(*recorder, [&] { number.item<float>(); }));
+    const std::unique_ptr<GraphRecorder> recorder = cpu_recorder();
+    EXPECT_ANY_THROW(mesh.graph_segmenter().record(*recorder, [&] { number.item<float>(); }));
     Pending earlier = mesh.world().all_reduce(number);
     Pending twin = earlier;
-    EXPECT_ANY_THROW(mesh.tape().record(*recorder, [&] { twin.wait(); }));
+    EXPECT_ANY_THROW(mesh.graph_segmenter().record(*recorder, [&] { twin.wait(); }));
     earlier.wait();
     EXPECT_EQ(number.item<float>(), 2);
   });

@@ -2,7 +2,7 @@
 #include <ATen/ops/full.h>
 #include "tests/support/errors.h"
 
-#include "runtime/health/copy_check.h"
+#include "runtime/health/replica_hash_check.h"
 #include "runtime/training_state.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/cpu_recorder.h"
@@ -30,7 +30,7 @@ TEST(Islands, AreDataReplicasUntilTheyPart) {
     expect_agreement(train(layout.applied_to(scenario), layout.topology), expected);
 }
 
-using IslandsOver = OnEachWire;
+using IslandsOver = OnEachTransport;
 
 TEST_P(IslandsOver, AgreeWithASimulation) {
   const Scenario scenario = on_islands(2);
@@ -44,7 +44,7 @@ TEST_P(IslandsOver, AgreeWithASimulation) {
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(Each, IslandsOver, all_wires(), wire_name);
+INSTANTIATE_TEST_SUITE_P(Each, IslandsOver, all_transports(), transport_name);
 
 TEST(Islands, KeepAllCopiesIdenticalUnderCompressionAndStayNearTheUncompressedResult) {
   Scenario scenario = on_islands(2);
@@ -73,7 +73,7 @@ TEST(Islands, SendEachElementOnceAndAsTheirSharesSay) {
   run_threads({.tensor = 2, .pipeline = 2, .islands = 3}, [&](const Mesh& mesh) {
     Training training(scenario, mesh);
     train_islands(training, scenario, 1, 3);
-    const at::Tensor sent = at::full({}, training.engine().outer()->meet().bytes_sent, at::kDouble);
+    const at::Tensor sent = at::full({}, training.engine().outer()->sync().bytes_sent, at::kDouble);
     mesh.island().all_reduce(sent).wait();
     EXPECT_EQ(sent.item<double>(), model_bytes * (mesh.bridge().rank() == 2 ? 2 : 1));
   });
@@ -81,16 +81,16 @@ TEST(Islands, SendEachElementOnceAndAsTheirSharesSay) {
 
 TEST(Islands, NameTheRankThatBringsAWeightThatIsNotFinite) {
   const Scenario scenario = on_islands(2);
-  const auto meet = [&](const Mesh& mesh) {
+  const auto sync = [&](const Mesh& mesh) {
     Training training(scenario, mesh);
     train_islands(training, scenario, 1, 3);
     Engine& engine = training.engine();
     if (mesh.rank() == 3)
       engine.optimizer().masters_of(engine.outer()->parts().back().counted)[0].fill_(NAN);
-    engine.outer()->meet();
+    engine.outer()->sync();
   };
   EXPECT_THAT(
-      [&] { run_threads({.pipeline = 2, .islands = 2}, meet); },
+      [&] { run_threads({.pipeline = 2, .islands = 2}, sync); },
       fails_saying<std::runtime_error>("head.norm.bias is not finite on rank 3, in island 1"));
 }
 
@@ -106,7 +106,7 @@ TEST(Islands, ChangeNoBitWhenStepsAreReplayed) {
 }
 
 // Saves after step 5, which is between two meetings.
-void save_between_meetings(SavedRun& run, const Scenario& scenario, Topology topology) {
+void save_between_syncs(SavedRun& run, const Scenario& scenario, Topology topology) {
   run_threads(topology, [&](const Mesh& mesh) {
     Training training(scenario, mesh);
     train_islands(training, scenario, 1, 5);
@@ -126,22 +126,22 @@ NamedTensors resume_islands(const SavedRun& run, const Scenario& scenario, Topol
     TensorReader reader(manifest.index);
     restore_state(manifest.index, reader, engine, {2, topology.islands});
     engine.optimizer().publish_masters();
-    engine.part_islands();
+    engine.start_local_steps();
     trains_on ? train_islands(training, scenario, 6, kLastIslandStep)
-              : void(engine.outer()->meet());
+              : void(engine.outer()->sync());
     const NamedTensors weights = training.weights();
     if (mesh.rank() == 0) found = weights;
   });
   return found;
 }
 
-TEST(Islands, ResumeBetweenMeetingsInAnotherLayout) {
+TEST(Islands, ResumeBetweenOuterSyncsInAnotherLayout) {
   const Scenario scenario = on_islands(2);
   const NamedTensors expected = simulate_islands(scenario);
   const std::vector<InnerLayout> layouts = inner_layouts(2);
   for (size_t i = 0; i < layouts.size(); i += 2) {
     SavedRun run;
-    save_between_meetings(run, layouts[i + 1].applied_to(scenario), layouts[i + 1].topology);
+    save_between_syncs(run, layouts[i + 1].applied_to(scenario), layouts[i + 1].topology);
     EXPECT_TRUE(
         agree(resume_islands(run, layouts[i].applied_to(scenario), layouts[i].topology), expected));
   }
@@ -153,7 +153,7 @@ TEST(Islands, ResumeBitForBitWithWhatCompressionCarries) {
   scenario.options.islands.compression = Compression::quantile8;
   const Topology topology{.tensor = 2, .pipeline = 2, .islands = 2};
   SavedRun run;
-  save_between_meetings(run, scenario, topology);
+  save_between_syncs(run, scenario, topology);
   EXPECT_TRUE(
       identical(resume_islands(run, scenario, topology), weights_of_islands(scenario, topology)));
 }
@@ -162,12 +162,12 @@ TEST(Islands, LoseNeitherStepsNorCarriesToAnotherCountOrLayoutOrCompression) {
   Scenario scenario = on_islands(2);
   scenario.options.islands.compression = Compression::uniform8;
   SavedRun run;
-  save_between_meetings(run, scenario, {.data = 2, .islands = 2});
+  save_between_syncs(run, scenario, {.data = 2, .islands = 2});
 
   NamedTensors expected = train(scenario.reference()).first_weights;
   const auto stored = [&](const std::string& name, const at::Tensor& like) {
     at::Tensor values = like.clone();
-    run.load({HeldTensor::whole(name, values, /*writes=*/false)}, 5);
+    run.load({ShardedTensor::whole(name, values, /*writes=*/false)}, 5);
     return values;
   };
   for (auto& [name, values] : expected) {
@@ -191,15 +191,15 @@ TEST(Islands, HashChecksCompareAllUntilTheyPartAndThenWhatTheyShare) {
     Training training(scenario, mesh);
     Engine& engine = training.engine();
     const auto blamed_for_flip = [&](const at::Tensor& flat) {
-      CopyCheck check(engine.parameters(), engine.optimizer(), CopyCheck::Scope::everything,
-                      engine.outer());
+      ReplicaHashCheck check(engine.parameters(), engine.optimizer(),
+                             ReplicaHashCheck::Scope::everything, engine.outer());
       const auto flip = [&] { flat.view(at::kByte)[0].bitwise_xor_(mesh.rank() == 2 ? 1 : 0); };
       engine.optimizer().model().await_weights();
       flip();
       check.post();
       flip();
       std::string text;
-      for (const Mismatch& found : check.finish())
+      for (const HashMismatch& found : check.finish())
         text += found.buffer + " of " + ranks_text(found.ranks);
       return text;
     };

@@ -26,7 +26,7 @@ void expect_agreement_in_both_precisions(Scenario scenario, const Mesh& mesh) {
                             exact.first_gradients));
 }
 
-using LargeLayouts = OnEachWire;
+using LargeLayouts = OnEachTransport;
 
 TEST_P(LargeLayouts, InterleavedWithSelectiveRecomputation) {
   run_ranks(GetParam(), {2, 2, 2}, [](const Mesh& mesh) {
@@ -56,7 +56,7 @@ TEST_P(LargeLayouts, ShardedWeightsWithFullRecomputation) {
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(Each, LargeLayouts, all_wires(), wire_name);
+INSTANTIATE_TEST_SUITE_P(Each, LargeLayouts, all_transports(), transport_name);
 
 using Tweak = std::function<void(EngineOptions&)>;
 

@@ -52,7 +52,7 @@ INSTANTIATE_TEST_SUITE_P(Each, Sweep,
                                           testing::Values(1, 2, 3)),
                          layout_name);
 
-using TwoByTwoByTwo = OnEachWire;
+using TwoByTwoByTwo = OnEachTransport;
 
 TEST_P(TwoByTwoByTwo, AgreesWithOneProcess) {
   run_ranks(GetParam(), {2, 2, 2}, [](const Mesh& mesh) {
@@ -96,7 +96,7 @@ TEST_P(TwoByTwoByTwo, AgreesWhenTheFirstStepHasOneMicroBatchOrAllForwardsFirst) 
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(Each, TwoByTwoByTwo, all_wires(), wire_name);
+INSTANTIATE_TEST_SUITE_P(Each, TwoByTwoByTwo, all_transports(), transport_name);
 
 TEST(Layouts, EveryScheduleAndPartitionTakesAnyNumberOfMicroBatches) {
   Scenario scenario;

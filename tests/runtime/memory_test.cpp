@@ -1,7 +1,7 @@
 #include <iostream>
 
 #include "runtime/model/specs.h"
-#include "tests/support/absentees.h"
+#include "tests/support/fake_transport.h"
 #include "tests/support/live_bytes.h"
 #include "tests/support/scenario.h"
 
@@ -10,7 +10,7 @@ namespace braid::test {
 namespace {
 
 Mesh without_peers(Topology topology, int rank) {
-  return {topology, rank, at::kCPU, [](const Group&) { return std::make_unique<Absentees>(); }};
+  return {topology, rank, at::kCPU, [](const Group&) { return std::make_unique<FakeTransport>(); }};
 }
 
 struct Footprint {

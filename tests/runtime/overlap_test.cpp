@@ -45,7 +45,7 @@ double share_overlapped(const Scenario& scenario, Topology topology, Axis axis,
     ++all;
     overlapped += backlogs[axis].has(kind) ? 1 : 0;
   };
-  training.engine().stage().set_tap(
+  training.engine().stage().set_output_hook(
       [&](int64_t, const std::string& name, const at::Tensor& output) {
         if (!name.starts_with("blocks")) return output;
         if (pass == Pass::forward) look();

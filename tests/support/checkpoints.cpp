@@ -4,26 +4,26 @@
 
 namespace braid::test {
 
-std::unique_ptr<Saver> SavedRun::saver(const Mesh& mesh, const HeldTensors& state,
+std::unique_ptr<Saver> SavedRun::saver(const Mesh& mesh, const ShardedTensors& state,
                                        const CheckpointConfig& config) {
-  return std::make_unique<Saver>(mesh, store_, state, HeldRun(path()), config);
+  return std::make_unique<Saver>(mesh, store_, state, RunHandle(path()), config);
 }
 
-void SavedRun::save(const Mesh& mesh, const HeldTensors& state, int64_t step) {
+void SavedRun::save(const Mesh& mesh, const ShardedTensors& state, int64_t step) {
   EXPECT_TRUE(saver(mesh, state)->save_now(order_for(step)));
 }
 
-int64_t SavedRun::load(const HeldTensors& state, int64_t step) const {
+int64_t SavedRun::load(const ShardedTensors& state, int64_t step) const {
   const Manifest manifest = read_manifest(catalog().folder_of(step));
   TensorReader reader(manifest.index);
   reader.read(state);
   return reader.bytes_read();
 }
 
-HeldTensors state_of(Training& training) {
+ShardedTensors state_of(Training& training) {
   Engine& engine = training.engine();
-  HeldTensors state = held_masters(engine.parameters(), engine.optimizer());
-  std::ranges::move(held_optimizer_state(engine.parameters(), engine.optimizer()),
+  ShardedTensors state = master_shards(engine.parameters(), engine.optimizer());
+  std::ranges::move(optimizer_state_shards(engine.parameters(), engine.optimizer()),
                     std::back_inserter(state));
   return state;
 }
@@ -42,8 +42,8 @@ NamedTensors gather_state(Training& training) {
   return all;
 }
 
-SaveOrder order_for(int64_t step, const Json& config) {
-  return {{step, config, Json::object()}, true, Instant(at::kCPU)};
+SaveRequest order_for(int64_t step, const Json& config) {
+  return {{step, config, Json::object()}, true, DeviceEvent(at::kCPU)};
 }
 
 }  // namespace braid::test

@@ -15,23 +15,23 @@ class SavedRun {
   Catalog catalog() const { return Catalog(path()); }
 
   // All ranks must call these.
-  std::unique_ptr<Saver> saver(const Mesh& mesh, const HeldTensors& state,
+  std::unique_ptr<Saver> saver(const Mesh& mesh, const ShardedTensors& state,
                                const CheckpointConfig& config = {.keep = 0});
-  void save(const Mesh& mesh, const HeldTensors& state, int64_t step);
+  void save(const Mesh& mesh, const ShardedTensors& state, int64_t step);
 
   // Returns how many bytes it read.
-  int64_t load(const HeldTensors& state, int64_t step) const;
+  int64_t load(const ShardedTensors& state, int64_t step) const;
 
  private:
   TemporaryFolder folder_;
   c10d::HashStore store_;
 };
 
-HeldTensors state_of(Training& training);
+ShardedTensors state_of(Training& training);
 
 // Weights, masters and moments, as logical tensors. All ranks must call.
 NamedTensors gather_state(Training& training);
 
-SaveOrder order_for(int64_t step, const Json& config = Json::object());
+SaveRequest order_for(int64_t step, const Json& config = Json::object());
 
 }  // namespace braid::test

@@ -14,7 +14,7 @@ inline constexpr const char* kLeastConfig = R"({
 inline Config load_text(const std::string& text, const Words& overrides = {},
                         ConfigUse use = ConfigUse::running) {
   const TemporaryFolder folder;
-  replace_file(folder.path() / "mine.json", text);
+  write_atomically(folder.path() / "mine.json", text);
   return load_config(folder.path() / "mine.json", overrides, use);
 }
 

@@ -79,7 +79,7 @@ void launch_and_note(const fused::Launch& launch) {
     open_notes()->emplace_back([launch] { fused::launch_on_cpu(launch); });
 }
 
-class CpuRecorder final : public Recorder {
+class CpuRecorder final : public GraphRecorder {
  public:
   void begin() override { note_in(&notes_); }
 
@@ -105,7 +105,7 @@ class CpuRecorder final : public Recorder {
 
 }  // namespace
 
-std::unique_ptr<Recorder> cpu_recorder() { return std::make_unique<CpuRecorder>(); }
+std::unique_ptr<GraphRecorder> cpu_recorder() { return std::make_unique<CpuRecorder>(); }
 
 Kernels recordable_kernels() { return Kernels(launch_and_note); }
 

@@ -9,15 +9,15 @@
 
 namespace braid::test {
 
-Descriptor connect_to_loopback(int port) {
-  Descriptor client(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+UniqueFd connect_to_loopback(int port) {
+  UniqueFd client(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
   const sockaddr_in address{AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
   require(connect(client.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0,
           "nothing listens on port ", port);
   return client;
 }
 
-HttpReply http_reply(const Descriptor& client) {
+HttpReply http_reply(const UniqueFd& client) {
   std::string text;
   std::array<char, 4096> buffer{};
   for (ssize_t count = 0; (count = recv(client.get(), buffer.data(), buffer.size(), 0)) > 0;) {
@@ -29,7 +29,7 @@ HttpReply http_reply(const Descriptor& client) {
 }
 
 HttpReply http_exchange(int port, const std::string& request) {
-  const Descriptor client = connect_to_loopback(port);
+  const UniqueFd client = connect_to_loopback(port);
   send(client.get(), request.data(), request.size(), MSG_NOSIGNAL);
   shutdown(client.get(), SHUT_WR);
   return http_reply(client);

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "utils/descriptor.h"
+#include "utils/unique_fd.h"
 
 // Plain sockets, so that tests can send what no HTTP library would.
 namespace braid::test {
@@ -13,10 +13,10 @@ struct HttpReply {
   std::string body;
 };
 
-Descriptor connect_to_loopback(int port);
+UniqueFd connect_to_loopback(int port);
 
 // Reads until the server closes.
-HttpReply http_reply(const Descriptor& client);
+HttpReply http_reply(const UniqueFd& client);
 
 // Sends as much as the server takes, and reads until it closes.
 HttpReply http_exchange(int port, const std::string& request);

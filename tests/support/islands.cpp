@@ -21,7 +21,7 @@ class SimulatedIslands {
     shared_ = islands_.front().weights();
     for (int64_t step = 3; step <= kLastIslandStep; ++step) {
       for (size_t i = 0; i < islands_.size(); ++i) step_alone(i, step);
-      if (step != 3 && step != 5) meet();
+      if (step != 3 && step != 5) sync();
     }
     return shared_;
   }
@@ -29,8 +29,8 @@ class SimulatedIslands {
  private:
   void step_alone(size_t island, int64_t step) {
     Batch batch = scenario_.batch(step);
-    for (at::Tensor* rows :
-         {&batch.tokens, &batch.labels, &batch.positions, &batch.places, &batch.sample_ids}) {
+    for (at::Tensor* rows : {&batch.tokens, &batch.labels, &batch.positions,
+                             &batch.sample_positions, &batch.sample_ids}) {
       *rows = rows->chunk(std::ssize(islands_))[island];
     }
     batch.token_count = batch.labels.ge(0).sum().to(at::kFloat);
@@ -39,7 +39,7 @@ class SimulatedIslands {
     engine.update(scenario_.options.optimizer.lr, engine.compute_gradients({&batch, 1}));
   }
 
-  void meet() {
+  void sync() {
     const double total = std::reduce(tokens_.begin(), tokens_.end());
     NamedTensors gradient;
     for (const auto& [name, values] : shared_) gradient[name] = values.clone();
@@ -84,14 +84,14 @@ void train_islands(Training& training, const Scenario& scenario, int64_t first, 
   const IslandsConfig& islands = scenario.options.islands;
   Engine& engine = training.engine();
   for (int64_t step = first; step <= last; ++step) {
-    if (islands.are_apart_in(step) && !engine.optimizer().model().islands_are_apart()) {
-      engine.outer()->start_afresh();
-      engine.part_islands();
+    if (islands.is_local_step(step) && !engine.optimizer().model().takes_local_steps()) {
+      engine.outer()->reset();
+      engine.start_local_steps();
     }
     training.step(step);
-    if (!islands.are_apart_in(step)) continue;
+    if (!islands.is_local_step(step)) continue;
     engine.outer()->tokens().add_(training.micro_batches(step).front().token_count.to(at::kLong));
-    if (islands.meet_after(step, kLastIslandStep)) engine.outer()->meet();
+    if (islands.syncs_after(step, kLastIslandStep)) engine.outer()->sync();
   }
 }
 

@@ -15,5 +15,5 @@ int main(int argc, char** argv) {
   setenv("OMP_WAIT_POLICY", "passive", /*replace=*/0);
   setenv("HF_HUB_OFFLINE", "1", /*replace=*/1);  // a missing folder may look like a name there
   testing::InitGoogleTest(&argc, argv);
-  braid::exit_at_once(RUN_ALL_TESTS());
+  braid::fast_exit(RUN_ALL_TESTS());
 }

@@ -11,7 +11,7 @@
 // The layout sweep.
 namespace braid::test {
 
-inline constexpr int kMostRanks = 16;
+inline constexpr int kMaxRanks = 16;
 inline constexpr int kMixesOfAModel = 11;
 
 inline constexpr int kModelsInTheLongForm = 20;
@@ -48,7 +48,7 @@ class MixDrawer {
     model.dropout = one_of({0.0, 0.2, 0.2});
     if (family_ == Family::llama) model.attention_bias = model.mlp_bias = coin();
     scenario.sequence_length = one_of<int64_t>({5, 6, 12, 24});
-    if (is_mixture(family_)) draw_experts(model);
+    if (is_moe(family_)) draw_experts(model);
     return scenario;
   }
 
@@ -59,7 +59,7 @@ class MixDrawer {
       const ParallelConfig& parallel = config.parallel;
       const auto world =
           static_cast<int>(parallel.tensor * parallel.context * parallel.pipeline * data);
-      if (world > kMostRanks) continue;
+      if (world > kMaxRanks) continue;
       try {
         check_parallel_keys(config);
         return {scenario_of(model, config), choose_topology(config, world), config};
@@ -93,7 +93,7 @@ class MixDrawer {
     parallel = {.tensor = one_of({1, 2, 2, 3, 4, 6}),
                 .pipeline = one_of({1, 2, 2, 3, 3, 4, 6}),
                 .context = one_of({1, 1, 2, 2, 3, 4}),
-                .expert = is_mixture(family_) ? one_of({1, 2, 2, 3, 4, 6}) : 1,
+                .expert = is_moe(family_) ? one_of({1, 2, 2, 3, 4, 6}) : 1,
                 .sequence = coin(),
                 .schedule = one_of({gpipe, one_forward_one_backward, one_forward_one_backward,
                                     interleaved, zero_bubble}),

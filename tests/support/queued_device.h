@@ -1,6 +1,6 @@
 #pragma once
 
-#include "parallel/journal.h"
+#include "parallel/flight_recorder.h"
 
 namespace braid::test {
 
@@ -8,16 +8,16 @@ namespace braid::test {
 // behind its host.
 class QueuedDevice {
  public:
-  QueuedDevice() { journal_.follow(std::make_unique<Counter>(reached_)); }
+  QueuedDevice() { recorder_.follow(std::make_unique<Counter>(reached_)); }
 
-  Journal& journal() { return journal_; }
+  FlightRecorder& flight_recorder() { return recorder_; }
 
   // Three marks: the step's start, a forward pass, and an all-reduce that the stream waits for.
-  void queue_step(int64_t step, const Lane& lane) {
-    journal_.begin_step(step);
-    journal_.begin("in a forward pass");
-    journal_.begin_wait(journal_.enter("all_reduce", {&lane, 1}));
-    journal_.end_wait();
+  void queue_step(int64_t step, const OpSequence& sequence) {
+    recorder_.begin_step(step);
+    recorder_.begin("in a forward pass");
+    recorder_.begin_wait(recorder_.enter("all_reduce", {&sequence, 1}));
+    recorder_.end_wait();
   }
 
   void run(int marks) { reached_ += marks; }
@@ -32,7 +32,7 @@ class QueuedDevice {
   };
 
   int64_t reached_ = 0;
-  Journal journal_;
+  FlightRecorder recorder_;
 };
 
 }  // namespace braid::test

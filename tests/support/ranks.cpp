@@ -16,12 +16,13 @@ namespace {
 
 constexpr const char* kIsRankVariable = "BRAID_TEST_IS_RANK";
 
-void run_as_this_rank(Wire wire, Topology topology, const RankBody& body) {
+void run_as_this_rank(TransportKind transport, Topology topology, const RankBody& body) {
   const RankEnvironment environment = RankEnvironment::read();
-  const DeviceChoice device = wire == Wire::nccl ? DeviceChoice::cuda : DeviceChoice::cpu;
+  const DeviceChoice device =
+      transport == TransportKind::nccl ? DeviceChoice::cuda : DeviceChoice::cpu;
   const Config config;
   Job job(environment, topology, config);
-  job.connect(claim_device({.device = device}, environment));
+  job.connect(init_device({.device = device}, environment));
   body(job.mesh());
   job.finish(kExitFailed);  // a teardown that hangs fails the test
 }
@@ -58,14 +59,14 @@ void run_threads(Topology topology, const RankBody& body) {
   if (!fabric.failure().empty()) throw std::runtime_error(fabric.failure());
 }
 
-void run_ranks(Wire wire, Topology topology, const RankBody& body) {
-  if (wire == Wire::threads) return run_threads(topology, body);
-  if (wire == Wire::nccl && gpu_count() == 0) GTEST_SKIP() << "needs a GPU";
-  if (environment_variable(kIsRankVariable)) return run_as_this_rank(wire, topology, body);
+void run_ranks(TransportKind transport, Topology topology, const RankBody& body) {
+  if (transport == TransportKind::threads) return run_threads(topology, body);
+  if (transport == TransportKind::nccl && gpu_count() == 0) GTEST_SKIP() << "needs a GPU";
+  if (environment_variable(kIsRankVariable)) return run_as_this_rank(transport, topology, body);
   start_this_test_as_ranks(topology.world());
 }
 
-std::string wire_name(const testing::TestParamInfo<Wire>& info) {
+std::string transport_name(const testing::TestParamInfo<TransportKind>& info) {
   return std::array{"threads", "gloo", "nccl"}.at(static_cast<size_t>(info.param));
 }
 

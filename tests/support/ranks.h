@@ -6,7 +6,7 @@
 
 namespace braid::test {
 
-enum class Wire : uint8_t { threads, gloo, nccl };
+enum class TransportKind : uint8_t { threads, gloo, nccl };
 
 using RankBody = std::function<void(const Mesh&)>;
 
@@ -15,11 +15,13 @@ void run_threads(Topology topology, const RankBody& body);
 
 // For Gloo and NCCL, braidrun starts this very test again as each rank; so a test calls this once.
 // For NCCL without a GPU, it skips the test.
-void run_ranks(Wire wire, Topology topology, const RankBody& body);
+void run_ranks(TransportKind transport, Topology topology, const RankBody& body);
 
 // A fixture for the tests that run over every transport.
-using OnEachWire = testing::TestWithParam<Wire>;
-inline auto all_wires() { return testing::Values(Wire::threads, Wire::gloo, Wire::nccl); }
-std::string wire_name(const testing::TestParamInfo<Wire>& info);
+using OnEachTransport = testing::TestWithParam<TransportKind>;
+inline auto all_transports() {
+  return testing::Values(TransportKind::threads, TransportKind::gloo, TransportKind::nccl);
+}
+std::string transport_name(const testing::TestParamInfo<TransportKind>& info);
 
 }  // namespace braid::test

@@ -32,7 +32,7 @@ at::Tensor positions_in_documents(const at::Tensor& text, const at::Tensor& plac
   return places.sub(std::get<0>(places.mul(text.slice(1, 1).remainder(4).eq(0)).cummax(1)));
 }
 
-at::Tensor document_bounds(const at::Tensor& positions) {
+at::Tensor cu_seqlens_of(const at::Tensor& positions) {
   return at::constant_pad_nd(positions.flatten().eq(0).nonzero().flatten(), {0, 1},
                              positions.numel())
       .to(at::kInt);
@@ -65,7 +65,7 @@ Scenario::Scenario(Family family)
               // A smaller eps would amplify the rounding noise in gradients that are near zero.
               .optimizer = {.lr = 1e-2, .eps = 1e-3, .clip_grad_norm = 0.5},
               .seed = 7} {
-  if (!is_mixture(family)) return;
+  if (!is_moe(family)) return;
   model.experts = 4;
   model.balance_loss = 0.3;  // enough to be a good part of the router's gradient
 }
@@ -89,7 +89,7 @@ Batch Scenario::batch(int64_t step) const {
   return {.tokens = text.slice(1, 0, -1).contiguous(),
           .labels = labels,
           .positions = isolates_documents ? positions_in_documents(text, places) : places,
-          .places = places,
+          .sample_positions = places,
           .sample_ids = at::arange(global_batch).add_((step - 1) * global_batch),
           .step = at::scalar_tensor(step, at::kLong),
           .token_count = labels.ge(0).sum().clamp_min(1).to(at::kFloat)};
@@ -108,7 +108,7 @@ std::vector<Batch> Training::micro_batches(int64_t step) const {
   const int64_t size = scenario_.micro_batch;
   const int64_t count = divide(scenario_.global_batch, size * mesh_.topology().replicas());
   const int64_t replica = mesh_.topology().replica_of(mesh_.rank());
-  const bool is_apart = engine_.optimizer().model().islands_are_apart();
+  const bool is_apart = engine_.optimizer().model().takes_local_steps();
   const Share island = is_apart ? mesh_.bridge().share() : Share();
   const at::Tensor labels = whole.labels.chunk(island.count)[island.index];
   const at::Tensor token_count = labels.ge(0).sum().clamp_min(1).to(at::kFloat);
@@ -118,10 +118,10 @@ std::vector<Batch> Training::micro_batches(int64_t step) const {
       return field.narrow(0, (replica * count + i) * size, size).to(mesh_.device());
     };
     batches.push_back({rows(whole.tokens), rows(whole.labels), rows(whole.positions),
-                       rows(whole.places), rows(whole.sample_ids), whole.step.to(mesh_.device()),
-                       token_count.to(mesh_.device())});
+                       rows(whole.sample_positions), rows(whole.sample_ids),
+                       whole.step.to(mesh_.device()), token_count.to(mesh_.device())});
     if (scenario_.isolates_documents)
-      batches.back().documents = document_bounds(batches.back().positions);
+      batches.back().cu_seqlens = cu_seqlens_of(batches.back().positions);
   }
   return batches;
 }
@@ -134,7 +134,7 @@ StepOutcome Training::step(int64_t step) {
                              &Batch::step, &Batch::token_count}) {
       (loaded_[i].*field).copy_(batches[i].*field);
     }
-    loaded_[i].documents = batches[i].documents;
+    loaded_[i].cu_seqlens = batches[i].cu_seqlens;
   }
   return engine_.update(scenario_.options.optimizer.lr, engine_.compute_gradients(loaded_));
 }

@@ -25,7 +25,7 @@ Roster roster_of(const SimulatedJob::Options& options) {
 }  // namespace
 
 SimulatedJob::SimulatedJob(const Options& options)
-    : options_(options), roster_(roster_of(options)), judge_(roster_), random_(options.seed) {}
+    : options_(options), roster_(roster_of(options)), analyzer_(roster_), random_(options.seed) {}
 
 std::vector<Timing> SimulatedJob::step() {
   const double warm_up = ++step_ == 1 ? 20 : 1;
@@ -95,13 +95,13 @@ void SimulatedJob::add_waits(std::vector<Timing>& timings) const {
       timings[rank].*field = transfer[group] + arrival[group] - busy(timings[rank]);
     }
   }
-  double whole = 0;
+  double wall = 0;
   for (const Timing& timing : timings) {
     const double waits = std::max(
         {timing.tensor_waits, timing.context_waits, timing.expert_waits, timing.data_waits});
-    whole = std::max(whole, busy(timing) + waits + timing.next_stage);
+    wall = std::max(wall, busy(timing) + waits + timing.next_stage);
   }
-  for (Timing& timing : timings) timing.whole = whole;
+  for (Timing& timing : timings) timing.wall = wall;
 }
 
 Verdict SimulatedJob::report() {
@@ -116,9 +116,9 @@ Verdict SimulatedJob::report() {
     if (options_.on_gpus) elapsed.gpu = {64, 690, 100, 1755, /*the power cap*/ 0x4};
     if (disturb_gpu) disturb_gpu(rank, elapsed.gpu);
     reports.push_back(RankReport::of(elapsed, by_rank[rank]));
-    if (meeting) reports.back().meeting = meeting(rank);
+    if (outer_sync) reports.back().outer_sync = outer_sync(rank);
   }
-  Verdict verdict = judge_.judge(reports);
+  Verdict verdict = analyzer_.analyze(reports);
   verdict.step = step_;
   return verdict;
 }

@@ -3,7 +3,7 @@
 #include <functional>
 #include <random>
 
-#include "runtime/health/judge.h"
+#include "runtime/health/straggler_analyzer.h"
 
 namespace braid::test {
 
@@ -27,7 +27,7 @@ class SimulatedJob {
   std::function<void(int rank, int64_t step, Timing& timing)> disturb;
   std::function<void(int rank, GpuReadings& readings)> disturb_gpu;
   std::function<double(int rank, int layer)> expert_load = [](int, int) { return 1.0; };
-  std::function<MeetingTime(int rank)> meeting;  // in the next report
+  std::function<OuterSyncTime(int rank)> outer_sync;  // in the next report
 
   // Runs for one more report.
   Verdict report();
@@ -44,7 +44,7 @@ class SimulatedJob {
 
   Options options_;
   Roster roster_;
-  Judge judge_;
+  StragglerAnalyzer analyzer_;
   std::mt19937_64 random_;
   std::normal_distribution<double> normal_;
   int64_t step_ = 0;

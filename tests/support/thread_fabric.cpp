@@ -53,7 +53,7 @@ struct ThreadFabric::Posted {
   at::Tensor result(const at::Tensor& all) const {
     if (operation.kind == Kind::broadcast) return all[operation.root];
     if (operation.kind == Kind::all_gather) return all.flatten();
-    if (operation.takes_largest) return all.amax(0);
+    if (operation.is_max) return all.amax(0);
     if (operation.kind == Kind::all_reduce || operation.kind == Kind::reduce) return all.sum(0);
     const at::Tensor mine = all.unflatten(1, {all.size(0), -1}).select(1, group.index);
     return operation.kind == Kind::reduce_scatter ? mine.sum(0) : mine.flatten();
@@ -72,7 +72,7 @@ struct ThreadFabric::Posted {
     if (operation.kind == Kind::exchange) return "exchange";
     return concat(name_of(operation.kind), " of ", contribution.numel(), ' ',
                   contribution.scalar_type(), " with root ", operation.root,
-                  operation.takes_largest ? ", for the largest" : "");
+                  operation.is_max ? ", for the largest" : "");
   }
 
   int rank() const { return group.ranks[group.index]; }

@@ -17,7 +17,7 @@ class Train : public testing::Test {
     std::mt19937 random(1);
     std::string text;
     while (text.size() < 20000) text += words[random() % words.size()];
-    replace_file(path("corpus.txt"), text);
+    write_atomically(path("corpus.txt"), text);
   }
 
   std::string path(const std::string& name) const { return folder_.path() / name; }

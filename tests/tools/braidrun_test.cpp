@@ -143,7 +143,7 @@ TEST(Braidrun, RanksAreSuspendedAndResumedWithTheLauncher) {
 }
 
 TEST(Braidrun, BadUsageGetsStatusTwoAndOneLine) {
-  const Listener taken = listen_as(kLoopback, 0);
+  const Listener taken = listen_for_host(kLoopback, 0);
   const std::vector<std::pair<Words, std::string>> cases{
       {{}, "a program is missing"},
       {{"--nproc-per-node", "0", "true"}, "--nproc-per-node is '0'"},

@@ -69,7 +69,7 @@ TEST_F(Train, NothingInTheOutputFolderIsLost) {
   EXPECT_THAT(read_file(path("run/earlier/1/config.json"), "test"), says(R"("steps": 3)"));
   EXPECT_EQ(events("run", "step").size(), 1U);
 
-  replace_file(path("config.json"), "the user's own");
+  write_atomically(path("config.json"), "the user's own");
   expect_refusal(command("", {}), {"config.json that no run wrote"});
   EXPECT_EQ(read_file(path("config.json"), "test"), "the user's own");
 }
@@ -86,7 +86,7 @@ TEST_F(Train, APipedConfigIsRefusedOnSeveralRanks) {
 }
 
 TEST_F(Train, RunsWithoutALauncherWhenRankZeroServesTheStore) {
-  const int port = listen_as(kLoopback, 0).port;
+  const int port = listen_for_host(kLoopback, 0).port;
   std::deque<Process> ranks;
   for (const int rank : {0, 1}) {
     ranks.emplace_back(Words{"env", concat("RANK=", rank), concat("LOCAL_RANK=", rank),
@@ -100,8 +100,8 @@ TEST_F(Train, RunsWithoutALauncherWhenRankZeroServesTheStore) {
 }
 
 TEST_F(Train, BadInputEndsWithStatusTwoAndOneMessageBeforeAnyWeight) {
-  replace_file(path("short.txt"), "too short");
-  replace_file(path("accents.txt"), std::string(5000, 'a') + "\xc3\xa9");
+  write_atomically(path("short.txt"), "too short");
+  write_atomically(path("accents.txt"), std::string(5000, 'a') + "\xc3\xa9");
   const std::vector<std::pair<Words, Words>> cases{
       {{"optimizer.lrr=1"}, {"optimizer.lrr", "optimizer.lr?"}},
       {{"data.train=" + path("missing.txt")}, {"missing.txt", "No such file"}},
@@ -124,7 +124,7 @@ TEST_F(Train, BadInputEndsWithStatusTwoAndOneMessageBeforeAnyWeight) {
 TEST_F(Train, ABadTokenThatTheFirstLookMissedStopsItsBatch) {
   std::string text(5 << 20, 'a');  // too large to be checked whole
   text[5000] = '\xf0';             // in sample 78: the third step's, and the second replica's
-  replace_file(path("late.txt"), text);
+  write_atomically(path("late.txt"), text);
   expect_refusal(launched(4, command("run", {"data.train=" + path("late.txt"), "model.vocab=128",
                                              "data.shuffle=false", "parallel.pipeline=2"})),
                  {"late.txt", "token 240 at offset 5000"});

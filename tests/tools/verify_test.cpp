@@ -94,7 +94,7 @@ TEST(TrialSize, KeepsWhatFitsAndABlockForEachChunk) {
                           .train = {.global_batch = 2048},
                           .parallel = {.tensor = 8, .pipeline = 16, .sequence = true, .chunks = 2}};
   const auto within = [&](int64_t gigabytes) {
-    return cut_down(llama_405b, {8, 16, 2}, gigabytes * kGigabyte);
+    return shrink_for_trial(llama_405b, {8, 16, 2}, gigabytes * kGigabyte);
   };
   EXPECT_EQ(within(20000).model.layers, 126);
   EXPECT_EQ(within(4000).model.layers, 32);

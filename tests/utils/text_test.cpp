@@ -18,9 +18,9 @@ TEST(Text, FormatsNumbersAndDurations) {
 }
 
 TEST(Text, ReadsAWholeNumberAndNothingElse) {
-  EXPECT_EQ(whole_number("N", "12", 1, 12), 12);
+  EXPECT_EQ(parse_int("N", "12", 1, 12), 12);
   for (const char* text : {"", "13", "0", "1x", "1.5", "99999999999"}) {
-    EXPECT_THAT([&] { whole_number("N", text, 1, 12); }, fails_saying("N is", "from 1 to 12"));
+    EXPECT_THAT([&] { parse_int("N", text, 1, 12); }, fails_saying("N is", "from 1 to 12"));
   }
 }
 

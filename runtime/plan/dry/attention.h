@@ -9,7 +9,7 @@ class Attention {
  public:
   struct Saved {
     Tensor input;
-    Tensor head_norms;
+    Tensor qk_norm;
     Tensor qkv;
     Tensor output;
     Tensor log_sum_exp;
@@ -26,9 +26,9 @@ class Attention {
   int64_t bytes(int64_t width) const { return load_.tokens() * width * load_.element(); }
   int64_t floats(int64_t width) const { return load_.tokens() * width * kFloatBytes; }
 
-  Tensor swap_shared_heads(Traffic::Kind kind, int64_t width);
+  Tensor swap_shared_heads(CommOp::Kind kind, int64_t width);
   void pass_through_head_norms();
-  Tensor deliver_output(const Saved& saved);
+  Tensor make_proj_input(const Saved& saved);
 
   void ring_forward(Saved& saved);
   Tensor ring_backward(Arriving keys);
@@ -42,7 +42,7 @@ class Attention {
 
   const BlockSpec& spec_;
   Rank& rank_;
-  Ledger& ledger_;
+  CostSimulator& sim_;
   const Workload& load_;
   int64_t heads_;
   int64_t head_size_;

@@ -17,21 +17,21 @@ struct Passes {
 
 // What a neighbour makes or frees is done between the passes, and so counts in none of them.
 LayerCosts run_passes(Rank& rank, const Passes& passes) {
-  Ledger& ledger = rank.ledger;
+  CostSimulator& sim = rank.sim;
   LayerCosts costs{};
   Tensor handed_on;
   const auto run = [&](bool gets_tensor, const auto& pass) {
     handed_on = nullptr;
-    Tensor given = gets_tensor ? ledger.make(rank.load.held_bytes()) : nullptr;
-    ledger.close();
+    Tensor given = gets_tensor ? sim.allocate(rank.load.held_bytes()) : nullptr;
+    sim.take_cost();
     handed_on = pass(given);
     given = nullptr;
-    return ledger.close();
+    return sim.take_cost();
   };
   costs.forward = run(passes.has_input, passes.forward);
   costs.backward = run(passes.has_output, passes.backward);
   rank.run_deferred();
-  costs.deferred = ledger.close();
+  costs.deferred = sim.take_cost();
   costs.scratch = std::exchange(rank.scratch, {});
   for (const auto& [name, bytes] : std::exchange(rank.cast_weights, {}))
     costs.cast_weights += bytes;
@@ -46,23 +46,23 @@ struct SavedNorm {
 // It reads or writes `streams` tensors like the residual stream, besides its output.
 Tensor normalise(Rank& rank, const Tensor& input, SavedNorm& saved, int64_t element, int streams) {
   const Workload& load = rank.load;
-  saved = {input, rank.ledger.make(2 * kFloatBytes * load.held_tokens())};
-  rank.ledger.move(streams * load.held_bytes() + load.held_elements() * element);
-  return rank.ledger.make(load.held_elements() * element);
+  saved = {input, rank.sim.allocate(2 * kFloatBytes * load.held_tokens())};
+  rank.sim.memory_kernel(streams * load.held_bytes() + load.held_elements() * element);
+  return rank.sim.allocate(load.held_elements() * element);
 }
 
 // In place: from the input, the gradient and the bypass.
 void normalise_backward(Rank& rank) {
-  rank.ledger.move(4 * rank.load.held_bytes());
-  rank.ledger.move(rank.load.hidden * kFloatBytes);  // which folds the weight's gradient
+  rank.sim.memory_kernel(4 * rank.load.held_bytes());
+  rank.sim.memory_kernel(rank.load.hidden * kFloatBytes);  // which folds the weight's gradient
 }
 
 // As apply_dropout, into numbers of that many bytes.
 Tensor drop_out(Rank& rank, const Tensor& input, bool has_dropout, int64_t element) {
   const Workload& load = rank.load;
   if (!has_dropout && element == load.element()) return input;
-  rank.ledger.move(load.held_bytes() + load.held_elements() * element);
-  return rank.ledger.make(load.held_elements() * element);
+  rank.sim.memory_kernel(load.held_bytes() + load.held_elements() * element);
+  return rank.sim.allocate(load.held_elements() * element);
 }
 
 class Block {
@@ -75,8 +75,8 @@ class Block {
         has_dropout_(model.dropout > 0) {}
 
   Tensor forward(const Tensor& input) {
-    run_to_inner_layer(input);
-    Tensor output = mlp_->contract();
+    forward_to_mlp_up(input);
+    Tensor output = mlp_->forward_down();
     if (load_.recompute == Recompute::full) saved_ = {{input}};
     if (load_.recompute == Recompute::selective) {
       saved_.attention.input = saved_.attention.delivered = nullptr;
@@ -105,14 +105,14 @@ class Block {
     Mlp::Saved mlp;
   };
 
-  void run_to_inner_layer(const Tensor& input) {
+  void forward_to_mlp_up(const Tensor& input) {
     const Tensor attended = attention_.forward(
         normalise(rank_, input, saved_.attention_norm, load_.operand(), 1), saved_.attention);
-    saved_.mlp = mlp_->expand(normalise(rank_, attended, saved_.mlp_norm, mlp_->operand(), 3));
+    saved_.mlp = mlp_->forward_up(normalise(rank_, attended, saved_.mlp_norm, mlp_->operand(), 3));
   }
 
   void recall() {
-    if (load_.recompute == Recompute::full) run_to_inner_layer(Tensor(saved_.attention_norm.input));
+    if (load_.recompute == Recompute::full) forward_to_mlp_up(Tensor(saved_.attention_norm.input));
     if (load_.recompute != Recompute::selective) return;
     SavedNorm unused;
     saved_.attention.input = normalise(rank_, {}, unused, load_.operand(), 1);
@@ -129,7 +129,7 @@ class Block {
 
 // Returns the gradient of its input.
 Tensor run_loss(int64_t vocabulary, Rank& rank) {
-  Ledger& ledger = rank.ledger;
+  CostSimulator& sim = rank.sim;
   const Workload& load = rank.load;
   const int ranks = load.topology.tensor;
   const int64_t chunk_rows = loss_chunk_rows(load.on_gpu);
@@ -139,19 +139,19 @@ Tensor run_loss(int64_t vocabulary, Rank& rank) {
   for (int64_t done = 0; done < load.tokens(); done += chunk_rows) {
     const int64_t rows = std::min(chunk_rows, load.tokens() - done);
     const int64_t logit_bytes = rows * vocabulary * load.element();
-    const Tensor logits = ledger.make(logit_bytes);
+    const Tensor logits = sim.allocate(logit_bytes);
     rank.multiply(rows, load.hidden, vocabulary);
-    ledger.move((ranks > 1 ? 3 : 2) * logit_bytes);
+    sim.memory_kernel((ranks > 1 ? 3 : 2) * logit_bytes);
     const int64_t statistics = rows * ranks * 2 * kFloatBytes;
     if (ranks > 1) rank.need_scratch("loss statistics", statistics);
-    ledger.send({Axis::tensor, Traffic::Kind::all_gather, statistics});
-    terms.push_back(ledger.make(rows * load.hidden * load.element()));
+    sim.communicate({Axis::tensor, CommOp::Kind::all_gather, statistics});
+    terms.push_back(sim.allocate(rows * load.hidden * load.element()));
     rank.multiply(rows, vocabulary, load.hidden);
     if (done + rows == load.tokens()) {
-      input_gradient = rank.sum(done == 0 ? terms.front() : ledger.make(load.stream_bytes()));
+      input_gradient = rank.sum(done == 0 ? terms.front() : sim.allocate(load.stream_bytes()));
       terms.clear();
     }
-    rank.add_weight_gradient(rows, load.hidden, vocabulary);
+    rank.accumulate_wgrad(rows, load.hidden, vocabulary);
   }
   return rank.get(input_gradient);
 }
@@ -159,14 +159,14 @@ Tensor run_loss(int64_t vocabulary, Rank& rank) {
 }  // namespace
 
 LayerCosts run_embedding(const Architecture& model, const EmbeddingSpec& spec, Rank& rank) {
-  Ledger& ledger = rank.ledger;
+  CostSimulator& sim = rank.sim;
   const Workload& load = rank.load;
   const auto forward = [&](const Tensor& /*none*/) {
-    ledger.move(4 * load.stream_bytes());
-    const Tensor sum = rank.get(rank.sum(ledger.make(load.stream_bytes())));
+    sim.memory_kernel(4 * load.stream_bytes());
+    const Tensor sum = rank.get(rank.sum(sim.allocate(load.stream_bytes())));
     if (spec.positions) {
-      ledger.borrow(load.held_bytes());
-      ledger.move(7 * load.held_bytes());
+      sim.temporary(load.held_bytes());
+      sim.memory_kernel(7 * load.held_bytes());
     }
     return drop_out(rank, sum, model.dropout > 0, load.element());
   };
@@ -174,7 +174,8 @@ LayerCosts run_embedding(const Architecture& model, const EmbeddingSpec& spec, R
     const Tensor dropped = drop_out(rank, gradient, model.dropout > 0, load.element());
     rank.get(rank.gather(load.element()));
     const int64_t tables = spec.positions ? 2 : 1;
-    ledger.move(tables * (load.stream_bytes() + 2 * kFloatBytes * load.tokens() * load.hidden));
+    sim.memory_kernel(tables *
+                      (load.stream_bytes() + 2 * kFloatBytes * load.tokens() * load.hidden));
     return Tensor();
   };
   return run_passes(rank, {.has_input = false, .forward = forward, .backward = backward});

@@ -10,7 +10,7 @@ class DenseMlp final : public Mlp {
   DenseMlp(const DenseMlpSpec& spec, bool has_dropout, Rank& rank)
       : spec_(spec),
         rank_(rank),
-        ledger_(rank.ledger),
+        sim_(rank.sim),
         load_(rank.load),
         has_dropout_(has_dropout),
         before_(load_.tokens() * outputs_of(spec.up.weight)),
@@ -18,37 +18,37 @@ class DenseMlp final : public Mlp {
 
   int64_t operand() const override { return load_.operand(); }
 
-  Saved expand(const Tensor& input) override {
+  Saved forward_up(const Tensor& input) override {
     Saved saved{input, rank_.column_forward(spec_.up)};
     saved.after = activate();
     return saved;
   }
 
   // A lone rank's product adds the residual, unless there is dropout.
-  Tensor contract() override {
+  Tensor forward_down() override {
     Tensor output = rank_.row_forward(spec_.down);
-    ledger_.move((load_.topology.tensor > 1 || has_dropout_ ? 3 : 1) * load_.held_bytes());
+    sim_.memory_kernel((load_.topology.tensor > 1 || has_dropout_ ? 3 : 1) * load_.held_bytes());
     return output;
   }
 
   Tensor backward(const Tensor& gradient, Saved saved) override {
     if (!saved.after) saved.after = activate();
     Tensor of_after = rank_.row_backward(spec_.down, gradient, saved.after);
-    const Tensor of_before = load_.casts() ? ledger_.make(before_) : saved.before;
-    ledger_.move((before_ + after_) * load_.element() + before_ * load_.operand());
+    const Tensor of_before = load_.casts() ? sim_.allocate(before_) : saved.before;
+    sim_.memory_kernel((before_ + after_) * load_.element() + before_ * load_.operand());
     of_after = saved.before = saved.after = nullptr;
     return rank_.column_backward(spec_.up, of_before, saved.input);
   }
 
  private:
   Tensor activate() {
-    ledger_.move(before_ * load_.element() + after_ * load_.operand());
-    return ledger_.make(after_ * load_.operand());
+    sim_.memory_kernel(before_ * load_.element() + after_ * load_.operand());
+    return sim_.allocate(after_ * load_.operand());
   }
 
   const DenseMlpSpec& spec_;
   Rank& rank_;
-  Ledger& ledger_;
+  CostSimulator& sim_;
   const Workload& load_;
   bool has_dropout_;
   int64_t before_;  // these two count elements
@@ -57,27 +57,28 @@ class DenseMlp final : public Mlp {
 
 class ExpertMlp final : public Mlp {
  public:
-  ExpertMlp(const MixtureSpec& spec, Rank& rank)
+  ExpertMlp(const MoESpec& spec, Rank& rank)
       : rank_(rank),
-        ledger_(rank.ledger),
+        sim_(rank.sim),
         load_(rank.load),
         experts_(spec.routing.experts),
         held_experts_(experts_ / load_.topology.expert),
         inner_(outputs_of(spec.down) / held_experts_),
-        rows_(load_.tokens() * spec.routing.picks),
+        rows_(load_.tokens() * spec.routing.top_k),
         rows_each_(divide_up(rows_, held_experts_)) {}
 
   int64_t operand() const override { return load_.element(); }
 
-  Saved expand(const Tensor& input) override {
+  Saved forward_up(const Tensor& input) override {
     rank_.get(rank_.gather(load_.element()));
     rank_.multiply(load_.tokens(), load_.hidden, experts_);
     route();
-    ledger_.send({Axis::expert, Traffic::Kind::all_gather, load_.topology.expert * experts_ * 4});
+    sim_.communicate(
+        {Axis::expert, CommOp::Kind::all_gather, load_.topology.expert * experts_ * 4});
     // The probabilities, and for each pick its expert, its weight, its order and its place.
-    const Tensor choice = ledger_.make(scores() + rows_ * (3 * kIndexBytes + kFloatBytes));
+    const Tensor choice = sim_.allocate(scores() + rows_ * (3 * kIndexBytes + kFloatBytes));
     Arriving rows = send_tokens();
-    Arriving weights = exchange(ledger_.make(rows_ * kFloatBytes), rows_ * kFloatBytes);
+    Arriving weights = exchange(sim_.allocate(rows_ * kFloatBytes), rows_ * kFloatBytes);
     Saved saved{.input = input,
                 .routed = std::make_shared<std::array<Tensor, 3>>(
                     std::array{choice, rank_.get(rows), rank_.get(weights)})};
@@ -86,10 +87,10 @@ class ExpertMlp final : public Mlp {
     return saved;
   }
 
-  Tensor contract() override {
+  Tensor forward_down() override {
     const Tensor rows = rank_.get(exchange(multiply(inner_, load_.hidden), bytes(load_.hidden)));
-    Tensor output = rank_.get(rank_.sum(sum_rows()));
-    ledger_.move(3 * load_.held_bytes());
+    Tensor output = rank_.get(rank_.sum(unpermute_sum()));
+    sim_.memory_kernel(3 * load_.held_bytes());
     return output;
   }
 
@@ -98,13 +99,13 @@ class ExpertMlp final : public Mlp {
     const Tensor of_outputs = rank_.get(send_tokens());
     if (!saved.after) saved.after = activate();
     multiply(load_.hidden, inner_);
-    ledger_.move(5 * bytes(inner_));
+    sim_.memory_kernel(5 * bytes(inner_));
     Arriving rows_back = exchange(multiply(2 * inner_, load_.hidden), bytes(load_.hidden));
-    Arriving weights_back = exchange(ledger_.make(rows_ * kFloatBytes), rows_ * kFloatBytes);
+    Arriving weights_back = exchange(sim_.allocate(rows_ * kFloatBytes), rows_ * kFloatBytes);
     add_gradient(inner_, {std::exchange(saved.after, {}), of_outputs, saved.routed});
     add_gradient(2 * inner_, {std::exchange(saved.before, {}), saved.routed});
     rank_.get(rows_back);
-    const Tensor of_tokens = sum_rows();
+    const Tensor of_tokens = unpermute_sum();
     rank_.get(weights_back);
     rank_.get(rank_.gather(load_.element()));
     return rank_.get(rank_.sum(router_backward()));
@@ -117,54 +118,54 @@ class ExpertMlp final : public Mlp {
   // Either way, it is a row of LibTorch's small operations on the scores.
   void route() {
     constexpr int kOperations = 14;
-    ledger_.borrow(3 * scores());
-    for (int i = 0; i < kOperations; ++i) ledger_.move(2 * scores());
+    sim_.temporary(3 * scores());
+    for (int i = 0; i < kOperations; ++i) sim_.memory_kernel(2 * scores());
   }
 
   Tensor router_backward() {
     route();
-    ledger_.send(
-        {Axis::context, Traffic::Kind::all_reduce, load_.samples * experts_ * kFloatBytes});
-    Tensor gradient = ledger_.make(load_.stream_bytes());
+    sim_.communicate(
+        {Axis::context, CommOp::Kind::all_reduce, load_.samples * experts_ * kFloatBytes});
+    Tensor gradient = sim_.allocate(load_.stream_bytes());
     rank_.multiply(load_.tokens(), experts_, load_.hidden);
-    rank_.add_weight_gradient(load_.tokens(), load_.hidden, experts_);
+    rank_.accumulate_wgrad(load_.tokens(), load_.hidden, experts_);
     return gradient;
   }
 
   Arriving send_tokens() {
-    ledger_.move(2 * bytes(load_.hidden));
-    return exchange(ledger_.make(bytes(load_.hidden)), bytes(load_.hidden));
+    sim_.memory_kernel(2 * bytes(load_.hidden));
+    return exchange(sim_.allocate(bytes(load_.hidden)), bytes(load_.hidden));
   }
 
   Arriving exchange(const Tensor& rows, int64_t size) {
     if (load_.topology.expert == 1) return {rows};
-    return rank_.begin({Axis::expert, Traffic::Kind::all_to_all, size}, ledger_.make(size), rows);
+    return rank_.begin({Axis::expert, CommOp::Kind::all_to_all, size}, sim_.allocate(size), rows);
   }
 
   Tensor multiply(int64_t inputs, int64_t outputs) {
     rank_.multiply(rows_each_, inputs, outputs, held_experts_);
-    return ledger_.make(bytes(outputs));
+    return sim_.allocate(bytes(outputs));
   }
 
   Tensor activate() {
-    ledger_.move(3 * bytes(inner_));
-    return ledger_.make(bytes(inner_));
+    sim_.memory_kernel(3 * bytes(inner_));
+    return sim_.allocate(bytes(inner_));
   }
 
-  Tensor sum_rows() {
-    ledger_.move(bytes(load_.hidden) + load_.stream_bytes());
-    return ledger_.make(load_.stream_bytes());
+  Tensor unpermute_sum() {
+    sim_.memory_kernel(bytes(load_.hidden) + load_.stream_bytes());
+    return sim_.allocate(load_.stream_bytes());
   }
 
   void add_gradient(int64_t width, std::vector<Tensor> operands) {
     rank_.run_or_defer([this, width, kept = std::move(operands)] {
       for (int64_t i = 0; i < held_experts_; ++i)
-        rank_.add_weight_gradient(rows_each_, width, load_.hidden);
+        rank_.accumulate_wgrad(rows_each_, width, load_.hidden);
     });
   }
 
   Rank& rank_;
-  Ledger& ledger_;
+  CostSimulator& sim_;
   const Workload& load_;
   int64_t experts_;
   int64_t held_experts_;
@@ -176,7 +177,7 @@ class ExpertMlp final : public Mlp {
 }  // namespace
 
 std::unique_ptr<Mlp> Mlp::of(const Architecture& model, const BlockSpec& spec, Rank& rank) {
-  if (const auto* const mixture = std::get_if<MixtureSpec>(&spec.mlp))
+  if (const auto* const mixture = std::get_if<MoESpec>(&spec.mlp))
     return std::make_unique<ExpertMlp>(*mixture, rank);
   return std::make_unique<DenseMlp>(std::get<DenseMlpSpec>(spec.mlp), model.dropout > 0, rank);
 }

@@ -21,8 +21,8 @@ class Mlp {
   // The bytes of a number of its input, and of its output's gradient.
   virtual int64_t operand() const = 0;
 
-  virtual Saved expand(const Tensor& input) = 0;
-  virtual Tensor contract() = 0;
+  virtual Saved forward_up(const Tensor& input) = 0;
+  virtual Tensor forward_down() = 0;
   virtual Tensor backward(const Tensor& gradient, Saved saved) = 0;
 };
 

@@ -3,15 +3,15 @@
 #include <functional>
 
 #include "parallel/tensor/specs.h"
-#include "runtime/plan/ledger.h"
+#include "runtime/plan/cost_simulator.h"
 
 // A dry run takes a layer through its passes on a Ledger. Every width comes from the layer's spec.
 // Each function here has a namesake among the real layers, makes and frees the same tensors in the
 // same order, and starts the same traffic; tests/runtime/plan holds the two together.
 namespace braid::dry {
 
-using Tensor = Ledger::Tensor;
-using Flight = Ledger::Flight;
+using Tensor = CostSimulator::Tensor;
+using PendingComm = CostSimulator::PendingComm;
 
 inline constexpr int64_t kFloatBytes = 4;
 inline constexpr int64_t kIndexBytes = 8;
@@ -54,16 +54,16 @@ using BytesByName = std::map<std::string, int64_t>;
 
 struct Arriving {
   Tensor tensor;
-  Flight flight;
+  PendingComm pending;
 };
 
-// What the layers of a dry run share: the Stream, the linear layers and the GradientSink.
+// What the layers of a dry run share: the Stream, the linear layers and the WgradStore.
 class Rank {
  public:
-  Rank(Ledger& its_ledger, const Workload& its_load) : ledger(its_ledger), load(its_load) {}
+  Rank(CostSimulator& its_sim, const Workload& its_load) : sim(its_sim), load(its_load) {}
 
   // Waits at once if the layout has no overlap.
-  Arriving begin(const Traffic& traffic, const Tensor& result, const Tensor& source = {});
+  Arriving begin(const CommOp& comm, const Tensor& result, const Tensor& source = {});
   Tensor get(Arriving& arriving);
   Tensor get(Arriving&& arriving) { return get(arriving); }
 
@@ -79,7 +79,7 @@ class Rank {
   // Products that are never cast: [rows, inputs] to [rows, outputs], and the float gradient of
   // that weight. With `count` weights, each has such rows.
   void multiply(int64_t rows, int64_t inputs, int64_t outputs, int64_t count = 1);
-  void add_weight_gradient(int64_t rows, int64_t inputs, int64_t outputs);
+  void accumulate_wgrad(int64_t rows, int64_t inputs, int64_t outputs);
 
   // Runs it now, or keeps it with the tensors that it has captured.
   void run_or_defer(std::function<void()> product);
@@ -87,7 +87,7 @@ class Rank {
 
   void need_scratch(const std::string& name, int64_t bytes);
 
-  Ledger& ledger;
+  CostSimulator& sim;
   const Workload& load;
   BytesByName scratch;
   BytesByName cast_weights;  // kept through a step
@@ -96,7 +96,7 @@ class Rank {
   enum class Way : uint8_t { forward, backward };
 
   Tensor product(const Placement& weight, Way way);
-  void add_weight_gradient(const Placement& weight);
+  void accumulate_wgrad(const Placement& weight);
 
   std::vector<std::function<void()>> deferred_;
 };

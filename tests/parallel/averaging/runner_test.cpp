@@ -89,7 +89,7 @@ void expect_deltas(const Mesh& mesh, const Peers& peers) {
       end_to_end(inputs).add(end_to_end(deltas)).allclose(true_mean(peers.weights), 0, 1e-6));
 }
 
-using Averaging = OnEachWire;
+using Averaging = OnEachTransport;
 
 TEST_P(Averaging, GivesNodesAndClientsTheirDeltasAndAuxiliaryPeersNothing) {
   const std::vector nodes(4, node);
@@ -140,7 +140,7 @@ TEST_P(Averaging, GivesAllTheSameBitsAndCarriesAllThatCompressionDrops) {
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(Each, Averaging, all_wires(), wire_name);
+INSTANTIATE_TEST_SUITE_P(Each, Averaging, all_transports(), transport_name);
 
 TEST(AveragingRunner, AgreesWithThePlainMeanForAnyPeers) {
   std::mt19937 random(1);

@@ -12,7 +12,7 @@ struct Cluster {
   Cluster() {
     for (int rank = 0; rank < 12; ++rank) {
       hosts.push_back(concat("node", rank / 4));
-      checkups.push_back({hosts.back(), "H100", "v1", 700.0 + rank * 3, 3000.0 - rank * 9});
+      diagnostics.push_back({hosts.back(), "H100", "v1", 700.0 + rank * 3, 3000.0 - rank * 9});
     }
     for (int rank = 0; rank < 12; ++rank) {
       for (const int peer : link_peers(hosts, rank)) {
@@ -22,10 +22,10 @@ struct Cluster {
     }
   }
 
-  std::vector<MachineFault> faults() const { return find_faults(checkups, links, 0.85); }
+  std::vector<MachineFault> faults() const { return find_faults(diagnostics, links, 0.85); }
 
   std::vector<std::string> hosts;
-  std::vector<Checkup> checkups;
+  std::vector<RankDiagnostics> diagnostics;
   std::vector<LinkRate> links;
 };
 
@@ -44,7 +44,7 @@ TEST(Faults, LinksArePairedBothWaysAndTakeInEveryRank) {
 
 TEST(Faults, SlowerWiresBetweenHostsAndAnotherKindOfCardAreNone) {
   Cluster cluster;
-  cluster.checkups[3] = {"node0", "A100", "v1", 250, 1700};
+  cluster.diagnostics[3] = {"node0", "A100", "v1", 250, 1700};
   EXPECT_EQ(cluster.links.size(), 3 * 3 + 2 * 4);
   EXPECT_TRUE(cluster.faults().empty());
 }
@@ -59,11 +59,12 @@ TEST(Faults, EachNamesItsRanks) {
     EXPECT_EQ(faults[0].ranks, ranks);
     EXPECT_THAT(faults[0].text, says(text));
   };
-  expect_only([](Cluster& c) { c.checkups[6] = {"node1", "H100", "v1", 500, 3000, {}, {"heat"}}; },
-              {6}, "rank 6 on node1 multiplies at 70% of the others' speed; throttled: heat");
-  expect_only([](Cluster& c) { c.checkups[0].bytes_per_second = 2000; }, {0}, "copies at 68%");
-  expect_only([](Cluster& c) { c.checkups[0].versions = "v2"; }, {0}, "v2 in place of v1");
-  expect_only([](Cluster& c) { c.checkups[9].wrong_kernels = {"gelu in bf16"}; }, {9},
+  expect_only(
+      [](Cluster& c) { c.diagnostics[6] = {"node1", "H100", "v1", 500, 3000, {}, {"heat"}}; }, {6},
+      "rank 6 on node1 multiplies at 70% of the others' speed; throttled: heat");
+  expect_only([](Cluster& c) { c.diagnostics[0].bytes_per_second = 2000; }, {0}, "copies at 68%");
+  expect_only([](Cluster& c) { c.diagnostics[0].versions = "v2"; }, {0}, "v2 in place of v1");
+  expect_only([](Cluster& c) { c.diagnostics[9].wrong_kernels = {"gelu in bf16"}; }, {9},
               "gelu in bf16");
   expect_only([](Cluster& c) { c.links[0].bytes_per_second = 50; }, {0, 1},
               "14% of the speed of the others within");

@@ -96,12 +96,12 @@ TEST(Checkpoints, RanksShareTheWritingAndReadOnlyTheirOwn) {
     std::atomic<int64_t> written = 0;
     run_threads({2, 2, 2}, [&](const Mesh& mesh) {
       Training training(scenario, mesh);
-      const HeldTensors state = state_of(training);
+      const ShardedTensors state = state_of(training);
       written += Shard(state).bytes();
       EXPECT_LT(Shard(state).bytes(), bytes / 5);
       run.save(mesh, state, 1);
       int64_t held = 0;
-      for (const HeldTensor& tensor : state) held += 4 * tensor.held.size();
+      for (const ShardedTensor& tensor : state) held += 4 * tensor.held.size();
       EXPECT_EQ(run.load(state, 1), held);
     });
     EXPECT_EQ(written, bytes);
@@ -109,7 +109,7 @@ TEST(Checkpoints, RanksShareTheWritingAndReadOnlyTheirOwn) {
 }
 
 // Of `whole`, as tensor rank `share` holds it when dimension 1 is split in two sections.
-HeldTensor inner_part(const at::Tensor& whole, Share share) {
+ShardedTensor inner_part(const at::Tensor& whole, Share share) {
   const Placement placement =
       Placement::split("experts", whole.sizes().vec(), {}, 1, {300, 700}, share);
   const at::Tensor values = at::zeros(placement.local_shape(), whole.options());
@@ -129,7 +129,7 @@ TEST(Checkpoints, AnyNamedStateMovesBetweenLayoutsEvenIfItIsLargerThanASlice) {
     run.save(mesh, {inner_part(whole, mesh.tensor().share())}, 1);
   });
   for (const Share share : {Share{0, 1}, Share{1, 3}, Share{3, 4}}) {
-    const HeldTensor loaded = inner_part(whole.neg(), share);
+    const ShardedTensor loaded = inner_part(whole.neg(), share);
     const int64_t read = run.load({loaded}, 1);
     EXPECT_TRUE(loaded.values.equal(inner_part(whole, share).values));
     EXPECT_EQ(read, whole.nbytes() / (share.count == 4 ? 2 : 1));
@@ -146,7 +146,7 @@ TEST(Checkpoints, SavesInTheBackgroundAreEachOfTheirOwnStep) {
     for (int64_t step = 1; step <= 3; ++step) {
       training.step(step);
       states.push_back(gather_state(training));
-      saver->save_in_background(order_for(step));
+      saver->save_async(order_for(step));
     }
     training.step(4);
     saver->finish();
@@ -162,9 +162,9 @@ TEST(Checkpoints, SavesInTheBackgroundAreEachOfTheirOwnStep) {
 std::vector<int64_t> steps_left(SavedRun& run, const CheckpointConfig& config, Interval steps,
                                 bool prunes = true) {
   run_threads({}, [&](const Mesh& mesh) {
-    const auto saver = run.saver(mesh, {HeldTensor::whole("x", at::zeros({2}), true)}, config);
+    const auto saver = run.saver(mesh, {ShardedTensor::whole("x", at::zeros({2}), true)}, config);
     for (int64_t step = steps.begin; step < steps.end; ++step) {
-      SaveOrder order = order_for(step, {{"checkpoint", {{"keep_every", config.keep_every}}}});
+      SaveRequest order = order_for(step, {{"checkpoint", {{"keep_every", config.keep_every}}}});
       order.prunes = prunes;
       EXPECT_TRUE(saver->save_now(order));
     }
@@ -191,8 +191,8 @@ TEST(Catalogs, KeepTheNewestAndWhatWasSavedForGood) {
 TEST(Catalogs, SpareAUsersFilesAndAMisnamedFolder) {
   SavedRun run;
   steps_left(run, {.keep = 0}, {1, 5});
-  replace_file(run.catalog().folder_of(1) / "notes.txt", "mine");
-  replace_file(run.catalog().folder_of(2) / ".DS_Store", "");
+  write_atomically(run.catalog().folder_of(1) / "notes.txt", "mine");
+  write_atomically(run.catalog().folder_of(2) / ".DS_Store", "");
   rename(run.catalog().folder_of(3), run.catalog().folder_of(6));
   EXPECT_THAT(steps_left(run, {.keep = 1}, {7, 8}), testing::ElementsAre(7, 6, 1));
 }

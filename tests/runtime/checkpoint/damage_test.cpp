@@ -16,12 +16,12 @@ class Damage : public testing::Test {
  protected:
   Damage() {
     run_threads({}, [&](const Mesh& mesh) {
-      run.save(mesh, {HeldTensor::whole("x", noise({4, 3}, 1), true)}, 7);
+      run.save(mesh, {ShardedTensor::whole("x", noise({4, 3}, 1), true)}, 7);
     });
   }
 
   std::filesystem::path file(const char* name) const { return run.catalog().folder_of(7) / name; }
-  void load() const { run.load({HeldTensor::whole("x", at::zeros({4, 3}), false)}, 7); }
+  void load() const { run.load({ShardedTensor::whole("x", at::zeros({4, 3}), false)}, 7); }
 
   SavedRun run;
 };
@@ -63,7 +63,7 @@ TEST_F(Damage, AHostileManifestIsRefusedBeforeAnyShardIsOpened) {
   for (const auto& [place, value, complaint] : cases) {
     Json manifest = whole;
     manifest[Json::json_pointer(place)] = value;
-    replace_file(file(kManifestName), manifest.dump());
+    write_atomically(file(kManifestName), manifest.dump());
     EXPECT_THAT([&] { read_manifest(run.catalog().folder_of(7)); },
                 fails_saying<UnreadableFile>(kManifestName, complaint));
   }
@@ -106,11 +106,11 @@ TEST_F(Damage, AHostileSafetensorsHeaderIsRefused) {
   const std::filesystem::path path = run.path() / "hostile";
   const auto open = [&] { return SafetensorsFile(InputFile(path)).tensors().size(); };
   for (const auto& [bytes, complaint] : cases) {
-    replace_file(path, bytes);
+    write_atomically(path, bytes);
     EXPECT_THAT(open, fails_saying<UnreadableFile>(path.string(), complaint));
   }
-  replace_file(path, safetensors_of("{" + entry("b", "[]", "[4,8]") + "," +
-                                    entry("c", "[0,9]", "[4,4]") + "," + first + "}"));
+  write_atomically(path, safetensors_of("{" + entry("b", "[]", "[4,8]") + "," +
+                                        entry("c", "[0,9]", "[4,4]") + "," + first + "}"));
   EXPECT_EQ(open(), 3U) << "scalars, empty tensors and any order are legal";
   remove(path);
   ASSERT_EQ(mkfifo(path.c_str(), 0600), 0);

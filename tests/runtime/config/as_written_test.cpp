@@ -1,6 +1,6 @@
 // Configs as people write them.
 
-#include "runtime/config/foreign_names.h"
+#include "runtime/config/key_equivalents.h"
 #include "runtime/config/keys.h"
 #include "runtime/data/file_names.h"
 #include "tests/support/configs.h"
@@ -97,9 +97,9 @@ TEST(Config, EveryAnswerIsAKeyAndIsInTheManual) {
       const std::string key(ours.substr(0, ours.find_first_of("=, ")));
       EXPECT_TRUE(keys.contains(pointer_to(key))) << key;
       const std::string name(theirs);
-      EXPECT_THAT(answer_to_foreign_name(name).value_or(""), says(std::string(ours)));
+      EXPECT_THAT(suggest_equivalent_key(name).value_or(""), says(std::string(ours)));
       const size_t row = manual.find(names.data() == megatron_names().data()
-                                         ? "`--" + substituted(name, "_", "-") + '`'
+                                         ? "`--" + replace_all(name, "_", "-") + '`'
                                          : '`' + name + '`',
                                      manual.find("## Flags"));
       ASSERT_NE(row, std::string::npos) << name;

@@ -168,8 +168,8 @@ TEST(Config, ABadFileIsNamed) {
 TEST(Config, EveryShippedConfigLoads) {
   const TemporaryFolder folder;
   const std::filesystem::path llama = folder.path() / "config.json";
-  replace_file(llama,
-               R"({"model_type": "llama", "num_key_value_heads": 8, "intermediate_size": 14336})");
+  write_atomically(
+      llama, R"({"model_type": "llama", "num_key_value_heads": 8, "intermediate_size": 14336})");
   int shipped = 0;
   for (const auto& entry :
        std::filesystem::recursive_directory_iterator(BRAID_SOURCE_DIR "/configs")) {

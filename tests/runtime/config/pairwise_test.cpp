@@ -21,7 +21,7 @@ namespace {
 
 using Settings = std::map<std::string, std::string>;
 
-constexpr int kMostPairwiseRanks = 4;
+constexpr int kMaxPairwiseRanks = 4;
 
 OptionLevels all_levels() {
   OptionLevels all = model_levels();
@@ -42,21 +42,21 @@ class Pairwise : public Train {
  protected:
   Pairwise() {
     const std::string text = read_file(path("corpus.txt"), "corpus").substr(0, 3000);
-    replace_file(path("corpus.txt"), text);
+    write_atomically(path("corpus.txt"), text);
     for (const std::string name : {"pair", "masked"}) {
-      replace_file(path(name + ".bin"), text);
-      replace_file(path(name + ".idx"), DataFiles::index(Tokens(300, 10), 1, 1));
+      write_atomically(path(name + ".bin"), text);
+      write_atomically(path(name + ".idx"), DataFiles::index(Tokens(300, 10), 1, 1));
     }
     std::string mask;
     while (mask.size() < text.size()) mask += std::string("\0\0\0\1\1\1\1\1\1\1", 10);
-    replace_file(path("masked.mask"), mask);
-    replace_file(path("base.json"), substituted(R"({
+    write_atomically(path("masked.mask"), mask);
+    write_atomically(path("base.json"), replace_all(R"({
       "output": "@/run", "model": {"layers": 2, "hidden": 32, "heads": 2, "ffn": 64},
       "data": {"train": "@/corpus.txt", "sequence_length": 16, "split": "90,10",
                "cache": "@/cache"},
       "train": {"steps": 4, "global_batch": 8, "eval_batches": 1, "device": "cpu"},
       "optimizer": {"lr": 3e-3, "eps": 1e-3}, "monitor": {"port": 0}})",
-                                                "@", path("")));
+                                                    "@", path("")));
   }
 
   // Level 0 leaves a key out, even if another needs it.
@@ -81,7 +81,7 @@ class Pairwise : public Train {
   Words overrides_of(const Settings& settings) const {
     Words words;
     for (const auto& [key, value] : settings) {
-      if (key != "replicas") words.push_back(key + '=' + substituted(value, "@", path("")));
+      if (key != "replicas") words.push_back(key + '=' + replace_all(value, "@", path("")));
     }
     return words;
   }
@@ -89,9 +89,9 @@ class Pairwise : public Train {
   // The trainer's own checks, which are quick enough for thousands of calls.
   std::optional<std::string> refusal_of(const Settings& settings) const {
     try {
-      Journal journal;
+      FlightRecorder recorder;
       Config config = with_inputs_ready(load_config(path("base.json"), overrides_of(settings)),
-                                        {0, Store::in_memory(), journal}, Weights::loaded);
+                                        {0, Store::in_memory(), recorder}, Weights::loaded);
       resolve_device(config.train);
       const Datasets data(config.data, {config.model.vocab, config.model.end_of_text});
       resolve_epochs(config, data.training().per_epoch());
@@ -176,7 +176,7 @@ TEST_F(Pairwise, EveryTwoOptionsTrainOrAreRefusedWithAReason) {
                          [](const auto& option) { return option.second.size() + 1; });
   const auto accepts = [&](const Levels& row) {
     const Settings settings = settings_of(row);
-    return ranks_for(settings) <= kMostPairwiseRanks && !refusal_of(settings);
+    return ranks_for(settings) <= kMaxPairwiseRanks && !refusal_of(settings);
   };
   const PairwiseDesign design = cover_pairs(counts, accepts, /*seed=*/1);
 

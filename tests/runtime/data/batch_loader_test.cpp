@@ -34,7 +34,7 @@ TEST_F(Data, ReplicasShareOutTheGlobalBatchAtStableAddresses) {
     EXPECT_TRUE(batch.tokens.equal(batch.positions.add(batch.sample_ids.unsqueeze(1), 4)));
     EXPECT_TRUE(batch.labels.equal(batch.tokens.add(1)));
     EXPECT_EQ(batch.step.item<int64_t>(), 2);
-    EXPECT_FALSE(batch.documents.defined());
+    EXPECT_FALSE(batch.cu_seqlens.defined());
   }
   EXPECT_EQ(loader.next(3)[0].labels.ge(0).sum().item<int64_t>(), 4)
       << "sample 18 counts, and 19 does not";
@@ -60,9 +60,9 @@ TEST_F(Data, ARankReadsOnlyItsOwnSamplesAndHearsOfABadOneAtItsStep) {
 void collect_rows(std::span<const Batch> batches, std::map<int64_t, Documents>& rows) {
   for (const Batch& batch : batches) {
     const int64_t length = batch.tokens.size(1);
-    EXPECT_EQ(values_of(batch.documents).back(), batch.tokens.numel());
+    EXPECT_EQ(values_of(batch.cu_seqlens).back(), batch.tokens.numel());
     for (int64_t i = 0; i < batch.tokens.size(0); ++i) {
-      Tokens starts = values_of(batch.documents.sub(i * length));
+      Tokens starts = values_of(batch.cu_seqlens.sub(i * length));
       std::erase_if(starts, [&](int64_t start) { return start < 0 || start >= length; });
       EXPECT_EQ(starts, values_of(batch.positions[i].eq(0).nonzero()));
       const Documents row{values_of(batch.tokens[i]), values_of(batch.labels[i]),
@@ -136,7 +136,7 @@ class PackedRecords : private DataFiles {
     Batch batch = scenario.batch(1);
     batch.tokens = at::zeros({count, kLength}, at::kLong);
     batch.labels = at::full({count, kLength}, -1, at::kLong);
-    batch.positions = batch.places = at::arange(kLength).repeat({count, 1});
+    batch.positions = batch.sample_positions = at::arange(kLength).repeat({count, 1});
     for (int64_t row = 0; row < count; ++row) {
       for (int64_t i = 1; i < std::ssize(records_[row]); ++i) {
         batch.tokens[row][i - 1] = records_[row][i - 1];
@@ -190,7 +190,7 @@ TEST(Packing, GivesTheLossAndGradientsOfEachRecordAlone) {
   }
 }
 
-using PackedOnReplicas = OnEachWire;
+using PackedOnReplicas = OnEachTransport;
 
 TEST_P(PackedOnReplicas, AgreeWithOneProcessUnderDropout) {
   run_ranks(GetParam(), {.data = 2}, [](const Mesh& mesh) {
@@ -204,7 +204,7 @@ TEST_P(PackedOnReplicas, AgreeWithOneProcessUnderDropout) {
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(Each, PackedOnReplicas, all_wires(), wire_name);
+INSTANTIATE_TEST_SUITE_P(Each, PackedOnReplicas, all_transports(), transport_name);
 
 }  // namespace
 }  // namespace braid::test

@@ -1,7 +1,7 @@
 #include <bit>
 #include <cmath>
 
-#include "runtime/checkpoint/position.h"
+#include "runtime/checkpoint/training_progress.h"
 #include "tests/runtime/data/data_files.h"
 
 namespace braid::test {
@@ -32,7 +32,7 @@ TEST(Blend, StaysNearEveryQuotaAtEveryPrefix) {
     for (const int64_t first : {int64_t{0}, int64_t{1} << 40}) {
       Tokens counts = blend.counts_in(first);
       for (int64_t place = first; place < first + 1100; ++place) {
-        const Blend::Turn turn = blend.turn_at(place);
+        const Blend::Draw turn = blend.draw_at(place);
         ASSERT_EQ(turn.earlier, counts.at(turn.source)++);
         expect_near_quotas(counts, weights, place + 1);
       }
@@ -58,8 +58,8 @@ class Resuming : public Data {
   // Takes up the saved position, and saves it again after `count` samples.
   Tokens run(const DataConfig& config, int64_t count, std::optional<uint64_t> seed = 5) {
     const Datasets data(config, kAnyToken);
-    Position position{.data = saved_ ? Position::of(*saved_).data.carried_to(data)
-                                     : DataPosition::first(data)};
+    TrainingProgress position{.data = saved_ ? TrainingProgress::of(*saved_).data.migrated_to(data)
+                                             : DataPosition::first(data)};
     const int64_t first = position.data.samples;
     position.advance(count, {});
     saved_ = {.state = position.state()};

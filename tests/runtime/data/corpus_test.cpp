@@ -3,7 +3,7 @@
 namespace braid::test {
 namespace {
 
-Corpus opened(const std::string& entry, TokenRules rules = kAnyToken) {
+Corpus opened(const std::string& entry, VocabInfo rules = kAnyToken) {
   return {{entry}, "data.train", rules};
 }
 
@@ -146,15 +146,15 @@ TEST_F(Data, APairThatIsCutShortOrMismatchedIsRefused) {
   file("p.mask", "short");
   expect_refused(prefix, "p.mask' has 5 bytes", "calls for 12");
   std::filesystem::remove(path("p.mask"));
-  const auto note = [&](int tokens) {
+  const auto metadata = [&](int tokens) {
     file("p.meta.json",
          concat(R"({"format": "braid-data", "version": 1, "documents": 3, "mask": true,
         "least_vocab": 9, "tokenizer": {"name": "t", "digest": "0", "size": 9}, "tokens": )",
                 tokens, '}'));
   };
-  note(12);
+  metadata(12);
   expect_refused(prefix, "p.mask' is missing");
-  note(13);
+  metadata(13);
   expect_refused(prefix, "p.meta.json' belongs to another pair");
 }
 

@@ -12,7 +12,7 @@ namespace braid::test {
 using Tokens = std::vector<int64_t>;
 using Documents = std::vector<Tokens>;
 
-inline constexpr TokenRules kAnyToken{1 << 24};
+inline constexpr VocabInfo kAnyToken{1 << 24};
 
 template <class Stored>
 std::string bytes_as(const Tokens& numbers) {
@@ -76,7 +76,7 @@ class DataFiles {
   std::string path(const std::string& name) const { return folder_.path() / name; }
 
   std::string file(const std::string& name, const std::string& bytes) const {
-    replace_file(path(name), bytes);
+    write_atomically(path(name), bytes);
     return path(name);
   }
 

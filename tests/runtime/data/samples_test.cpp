@@ -126,7 +126,8 @@ TEST_F(Data, PacksAreNearlyFull) {
   const Corpus corpus({pair("p", counting_documents(random_lengths(random, 2000, 2, 64)))}, "",
                       kAnyToken);
   // Closing a pack at the first document that does not fit would fill 0.83.
-  EXPECT_LT(Packs(corpus, {0, corpus.size()}, 128).count() * 128, corpus.size() * 100 / 95);
+  EXPECT_LT(SequencePacker(corpus, {0, corpus.size()}, 128).count() * 128,
+            corpus.size() * 100 / 95);
 }
 
 TEST_F(Data, AMaskChoosesPackingAndIsolationUnlessTheConfigDoes) {

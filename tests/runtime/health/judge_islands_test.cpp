@@ -25,15 +25,15 @@ TEST(JudgeOfIslands, NamesAStragglerWithItsIsland) {
 }
 
 TEST(JudgeOfIslands, NamesAStragglerOnCpusAsSoonThoughTheFirstIslandsStepsStayShort) {
-  Judge judge({{.data = 2, .islands = 2}, std::vector<RankIdentity>(4)});
-  const auto steps_of = [](double whole, double compute) {
+  StragglerAnalyzer analyzer({{.data = 2, .islands = 2}, std::vector<RankIdentity>(4)});
+  const auto steps_of = [](double wall, double compute) {
     return RankReport::of({},
-                          std::vector(10, Timing{.steps = 1, .whole = whole, .compute = compute}));
+                          std::vector(10, Timing{.steps = 1, .wall = wall, .compute = compute}));
   };
   const std::vector reports{steps_of(0.005, 0.004), steps_of(0.005, 0.004), steps_of(0.065, 0.004),
                             steps_of(0.065, 0.064)};
-  for (int i = 0; i < 2; ++i) judge.judge(reports);
-  EXPECT_THAT(judge.judge(reports).stragglers(), testing::ElementsAre(3));
+  for (int i = 0; i < 2; ++i) analyzer.analyze(reports);
+  EXPECT_THAT(analyzer.analyze(reports).stragglers(), testing::ElementsAre(3));
 }
 
 TEST(JudgeOfIslands, NamesOneSlowBridgeButNotTheSlownessThatAllBridgesShare) {
@@ -49,33 +49,34 @@ TEST(JudgeOfIslands, NamesOneSlowBridgeButNotTheSlownessThatAllBridgesShare) {
   EXPECT_THAT(straggler_text(job.roster(), verdict, 5), says("its bridge transfers"));
 }
 
-TEST(JudgeOfIslands, ReportsMeetingsThatStaySlowButNotTheWaitForALateIsland) {
+TEST(JudgeOfIslands, ReportsOuterSyncsThatStaySlowButNotTheWaitForALateIsland) {
   SimulatedJob job({.topology = kThreeIslands});
-  const auto after_meeting = [&](double seconds, double lateness = 0) {
-    job.meeting = [=](int rank) {
-      return MeetingTime{seconds + (rank < 24 ? lateness : 0), 10 + seconds + lateness};
+  const auto after_outer_sync = [&](double seconds, double lateness = 0) {
+    job.outer_sync = [=](int rank) {
+      return OuterSyncTime{seconds + (rank < 24 ? lateness : 0), 10 + seconds + lateness};
     };
     job.report();
-    job.meeting = nullptr;
+    job.outer_sync = nullptr;
     const std::optional<JobSlowdown> found = job.report().job;
     return found ? slowdown_text(*found) : "";
   };
   for (const double seconds : {9.0, 1.0, 1.2, 6.0, 1.0, 1.4, 1.4})
-    EXPECT_EQ(after_meeting(seconds), "");
-  for (int i = 0; i < 3; ++i) EXPECT_EQ(after_meeting(1.2, /*lateness=*/5), "");
-  EXPECT_EQ(after_meeting(6.8), "");
-  EXPECT_THAT(after_meeting(6.8), says("50% slower, from network: a meeting of the islands takes"));
-  EXPECT_EQ(after_meeting(1.1), "");
+    EXPECT_EQ(after_outer_sync(seconds), "");
+  for (int i = 0; i < 3; ++i) EXPECT_EQ(after_outer_sync(1.2, /*lateness=*/5), "");
+  EXPECT_EQ(after_outer_sync(6.8), "");
+  EXPECT_THAT(after_outer_sync(6.8),
+              says("50% slower, from network: a meeting of the islands takes"));
+  EXPECT_EQ(after_outer_sync(1.1), "");
 }
 
-TEST(JudgeOfIslands, PutsSlowMeetingsOnBusyCoresDownToNoNetwork) {
+TEST(JudgeOfIslands, DoesNotBlameTheNetworkForSlowOuterSyncsOnBusyCores) {
   // On one host the meetings alone are slow, and on two the steps are too.
   for (const int hosts : {1, 2}) {
     SimulatedJob job(
         {.topology = {.data = 2, .islands = 2}, .on_gpus = false, .ranks_to_a_host = 4 / hosts});
-    job.meeting = [](int /*rank*/) { return MeetingTime{0.1, 1.2}; };
+    job.outer_sync = [](int /*rank*/) { return OuterSyncTime{0.1, 1.2}; };
     some_reports_later(job);
-    job.meeting = [](int /*rank*/) { return MeetingTime{0.5, 2.6}; };
+    job.outer_sync = [](int /*rank*/) { return OuterSyncTime{0.5, 2.6}; };
     job.disturb = [=](int /*rank*/, int64_t /*step*/, Timing& timing) {
       if (hosts > 1) timing.threads_queued = timing.compute_queued = timing.compute;
     };

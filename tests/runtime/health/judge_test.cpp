@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "runtime/health/scheduling.h"
+#include "runtime/health/scheduler_clocks.h"
 #include "tests/support/errors.h"
 #include "tests/support/simulated_job.h"
 

@@ -17,8 +17,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-using Detector = OnEachWire;
-INSTANTIATE_TEST_SUITE_P(Each, Detector, all_wires(), wire_name);
+using Detector = OnEachTransport;
+INSTANTIATE_TEST_SUITE_P(Each, Detector, all_transports(), transport_name);
 
 void ask(const StragglerDetector& detector, const char* request, const std::string& word) {
   if (const std::optional<int> port = detector.port()) {
@@ -90,7 +90,7 @@ TEST_P(Detector, BehavesAsMegatrons) {
 constexpr const char* kMadeUpClock = "a simulated GPU's events count launches, and not time";
 
 TEST_P(Detector, TimesExpertsAsPartOfTheComputeAndTheWaitsOfEachAxis) {
-  if (GetParam() == Wire::nccl && gpu_is_simulated()) GTEST_SKIP() << kMadeUpClock;
+  if (GetParam() == TransportKind::nccl && gpu_is_simulated()) GTEST_SKIP() << kMadeUpClock;
   run_ranks(GetParam(), {.data = 2}, [](const Mesh& mesh) {
     WorkTimer timer(mesh, 0, /*share_devices=*/false);
     const auto spend = [&](const Activity& activity) {
@@ -112,7 +112,7 @@ TEST_P(Detector, TimesExpertsAsPartOfTheComputeAndTheWaitsOfEachAxis) {
 
 // As the trainer drives it: each report is read after the next step.
 TEST_P(Detector, NamesTheCulpritAndNotThoseWhoWaitForIt) {
-  if (GetParam() == Wire::nccl && gpu_is_simulated()) GTEST_SKIP() << kMadeUpClock;
+  if (GetParam() == TransportKind::nccl && gpu_is_simulated()) GTEST_SKIP() << kMadeUpClock;
   run_ranks(GetParam(), {.data = 3}, [](const Mesh& mesh) {
     std::ostringstream log;
     StragglerDetector detector;
@@ -122,7 +122,7 @@ TEST_P(Detector, NamesTheCulpritAndNotThoseWhoWaitForIt) {
     for (int step = 1; step <= 16; ++step) {
       {
         const StragglerDetector::Scope scope = detector.compute();
-        Instant(mesh.device()).wait();
+        DeviceEvent(mesh.device()).wait();
         std::this_thread::sleep_for(mesh.rank() == 1 ? 60ms : 10ms);
         mesh.data().all_reduce(tensor).wait();
       }

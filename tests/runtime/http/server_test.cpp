@@ -12,14 +12,15 @@ namespace {
 
 class Served {
  public:
-  explicit Served(const char* host = "127.0.0.1", const Tokens& tokens = {}, int wanted_port = 0)
+  explicit Served(const char* host = "127.0.0.1", const AuthTokens& tokens = {},
+                  int wanted_port = 0)
       : server_(host, wanted_port, tokens) {
     const auto change = [this] { return Reply{concat(++changes_)}; };
-    server_.add_query("/read", [] { return Reply{"secret"}; });
-    server_.add_query("/large", [] { return Reply{std::string(16 << 20, 'x')}; });
-    server_.add_query("/broken", []() -> Reply { throw std::runtime_error("a bug"); });
-    server_.add_command("/change", change);
-    server_.add_command_by_get("/", "/page", change);
+    server_.add_get("/read", [] { return Reply{"secret"}; });
+    server_.add_get("/large", [] { return Reply{std::string(16 << 20, 'x')}; });
+    server_.add_get("/broken", []() -> Reply { throw std::runtime_error("a bug"); });
+    server_.add_post("/change", change);
+    server_.add_mutating_get("/", "/page", change);
     server_.add_page("/page", "<p>page");
     server_.start();
   }
@@ -144,7 +145,7 @@ TEST(HttpServer, RefusesWhatIsMalformedOrOversized) {
 }
 
 TEST(HttpServer, AnswersPastClientsThatAreIdleOrSlow) {
-  std::vector<Descriptor> clients;
+  std::vector<UniqueFd> clients;
   const Served served;  // it must end while they are still connected
   for (int i = 0; i < 300; ++i) {
     clients.push_back(connect_to_loopback(served.port()));

@@ -4,7 +4,7 @@
 #include "runtime/config/load.h"
 #include "runtime/hugging_face/export_tokenizer.h"
 #include "runtime/hugging_face/model_config.h"
-#include "runtime/hugging_face/names.h"
+#include "runtime/hugging_face/tensor_names.h"
 #include "tests/support/errors.h"
 #include "tests/support/process.h"
 
@@ -22,13 +22,14 @@ class HubConfig : public testing::Test {
                 {"num_attention_heads", 2}, {"num_key_value_heads", 2}, {"vocab_size", 10},
                 {"intermediate_size", 6}};
     config.update(Json::parse("{" + changes + "}"));
-    replace_file(path("config.json"), config.dump());
+    write_atomically(path("config.json"), config.dump());
   }
 
   Config load(const Words& overrides = {}, const std::string& model = "{}") const {
-    replace_file(path("run.json"),
-                 R"({"data": {"train": "a"}, "train": {"steps": 1, "global_batch": 1}, "model": )" +
-                     model + "}");
+    write_atomically(
+        path("run.json"),
+        R"({"data": {"train": "a"}, "train": {"steps": 1, "global_batch": 1}, "model": )" + model +
+            "}");
     return load_config(path("run.json"), Words{"model.pretrained=" + path().string()} + overrides);
   }
 
@@ -123,7 +124,7 @@ TEST_F(HubConfig, TheUserMayChangeAllButTheShapeOfPretrainedWeights) {
        "model.dropout=0.2", "model.layers=1", "model.ffn=null"});
   EXPECT_EQ(std::tuple(longer.model.rope_theta, longer.model.dropout, longer.model.ffn),
             std::tuple(500, 0.2, 6));
-  replace_file(path("resolved.json"), json_text(config_json(longer)));
+  write_atomically(path("resolved.json"), json_text(config_json(longer)));
   EXPECT_EQ(config_json(load_config(path("resolved.json"), {})), config_json(longer));
 
   EXPECT_THAT([&] { load({"model.layers=2"}); },
@@ -141,11 +142,11 @@ TEST_F(HubConfig, TheUserMayChangeAllButTheShapeOfPretrainedWeights) {
 }
 
 TEST_F(HubConfig, AModelThatTransformersLacksIsNotExported) {
-  EXPECT_EQ(export_obstacle({.family = Family::gpt2, .layers = 1, .hidden = 8, .heads = 4}),
+  EXPECT_EQ(export_error({.family = Family::gpt2, .layers = 1, .hidden = 8, .heads = 4}),
             std::nullopt);
-  EXPECT_THAT(export_obstacle(
-                  {.family = Family::gpt2, .layers = 1, .hidden = 8, .heads = 4, .kv_heads = 2}),
-              testing::Optional(says("model.kv_heads")));
+  EXPECT_THAT(
+      export_error({.family = Family::gpt2, .layers = 1, .hidden = 8, .heads = 4, .kv_heads = 2}),
+      testing::Optional(says("model.kv_heads")));
 }
 
 class HubFolder : public HubConfig {
@@ -161,7 +162,7 @@ class HubFolder : public HubConfig {
                      const char* name = kHubWeightsName) const {
     std::string bytes = safetensors_header(tensors);
     for (const TensorEntry& tensor : tensors) bytes.append(tensor.bytes(), tensor.name.front());
-    replace_file(path(name), bytes);
+    write_atomically(path(name), bytes);
   }
 
   auto opening() const {
@@ -173,7 +174,7 @@ class HubFolder : public HubConfig {
 
 TEST_F(HubFolder, MustHoldExactlyTheModelsTensors) {
   EXPECT_THAT(opening(), fails_saying("neither model.safetensors", "model.config"));
-  replace_file(path("pytorch_model.bin"), "");
+  write_atomically(path("pytorch_model.bin"), "");
   EXPECT_THAT(opening(), fails_saying("pickles"));
   const auto with_last = [&](const std::vector<TensorEntry>& last) {
     std::vector<TensorEntry> changed(entries.begin(), entries.end() - 1);
@@ -199,17 +200,17 @@ TEST_F(HubFolder, ATokenizerMustBeThereAndFitTheModel) {
   const auto choosing = [&](int64_t vocab) {
     return [this, vocab] { Tokenizer::chosen(path(), "key").check_fit(vocab, "it"); };
   };
-  replace_file(path("tokenizer_config.json"), "{}");
+  write_atomically(path("tokenizer_config.json"), "{}");
   EXPECT_THAT(choosing(3), fails_saying("not a folder with a tokenizer.json"));
   EXPECT_THAT(exported_files(Tokenizer::in_folder(path()), "llama"), testing::IsEmpty());
-  replace_file(path("vocab.json"), R"({"a": 0, "b": 1, "c": 2})");
+  write_atomically(path("vocab.json"), R"({"a": 0, "b": 1, "c": 2})");
   EXPECT_NO_THROW(choosing(3)());
   EXPECT_THAT(choosing(2), fails_saying("3 tokens", "model.vocab is only 2"));
   EXPECT_THAT(exported_files(Tokenizer::in_folder(path()), "gpt2").at("tokenizer_config.json"),
               says("PreTrainedTokenizerFast"));
-  replace_file(path("tokenizer.json"), "version https://git-lfs.github.com/spec/v1\n");
+  write_atomically(path("tokenizer.json"), "version https://git-lfs.github.com/spec/v1\n");
   EXPECT_THAT(choosing(3), fails_saying("tokenizer.json", "git lfs pull"));
-  replace_file(path("tokenizer.json"), R"({"model": {"vocab": {"a": 0)");
+  write_atomically(path("tokenizer.json"), R"({"model": {"vocab": {"a": 0)");
   EXPECT_THAT(choosing(3), fails_saying("tokenizer.json", "cut short"));
 }
 
@@ -222,7 +223,8 @@ TEST(Tokenizer, SettingsThatBraidCannotReadAreExportedAsTheyAre) {
 TEST_F(HubFolder, AnIndexCannotLeadOutOfItsFolder) {
   write_weights(entries, "part");
   const auto with_file = [&](const Json& name) {
-    replace_file(path(kHubIndexName), json_text({{"weight_map", {{"model.norm.weight", name}}}}));
+    write_atomically(path(kHubIndexName),
+                     json_text({{"weight_map", {{"model.norm.weight", name}}}}));
     return opening();
   };
   EXPECT_NO_THROW(with_file("part")());

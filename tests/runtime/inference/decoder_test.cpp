@@ -35,7 +35,7 @@ NamedTensors read_alone(Decoder& decoder, const std::vector<Text>& texts) {
   std::vector<at::Tensor> rows;
   for (const Text& text : texts) {
     for (size_t length = 1; length <= text.size(); ++length)
-      rows.push_back(decoder.next_logits(decoder.embed(std::span(text).first(length)).stream)
+      rows.push_back(decoder.next_logits(decoder.embed(std::span(text).first(length)).hidden_states)
                          .detach()
                          .unsqueeze(0));
   }
@@ -44,20 +44,20 @@ NamedTensors read_alone(Decoder& decoder, const std::vector<Text>& texts) {
 
 // In pieces of changing sizes, all together.
 NamedTensors read_together(Decoder& decoder, const std::vector<Text>& texts) {
-  std::vector<Decoder::Piece> places(texts.size());
+  std::vector<Decoder::TokenChunk> places(texts.size());
   std::vector<std::vector<at::Tensor>> rows(texts.size());
   for (size_t i = 0; i < texts.size(); ++i)
-    places[i].cache = decoder.new_cache(std::ssize(texts[i]));
+    places[i].cache = decoder.new_kv_cache(std::ssize(texts[i]));
   for (const int64_t size : {2, 1, 70, 1, 1, 21}) {
-    std::vector<Decoder::Piece> pieces;
+    std::vector<Decoder::TokenChunk> chunks;
     for (size_t i = 0; i < texts.size(); ++i) {
-      Decoder::Piece& piece = places[i];
-      piece.past += piece.rows;
-      piece.rows = std::min(size, std::ssize(texts[i]) - piece.past);
-      piece.tokens = std::span(texts[i]).subspan(piece.past, piece.rows);
-      if (piece.rows > 0) pieces.push_back(piece);
+      Decoder::TokenChunk& chunk = places[i];
+      chunk.past += chunk.rows;
+      chunk.rows = std::min(size, std::ssize(texts[i]) - chunk.past);
+      chunk.tokens = std::span(texts[i]).subspan(chunk.past, chunk.rows);
+      if (chunk.rows > 0) chunks.push_back(chunk);
     }
-    at::Tensor logits = decoder.extend(pieces).cpu();
+    at::Tensor logits = decoder.extend(chunks).cpu();
     for (size_t i = 0; i < texts.size(); ++i) {
       rows[i].push_back(logits.slice(0, 0, places[i].rows));
       logits = logits.slice(0, places[i].rows);

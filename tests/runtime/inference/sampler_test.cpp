@@ -11,10 +11,10 @@ namespace {
 TEST(Sampler, DrawsByTheTemperedOddsAmongTheLikeliest) {
   constexpr int kDraws = 3000;
   const at::Tensor logits = at::tensor({1.0, 4.0, 2.0, 3.0}, at::kFloat).log();
-  const auto shares = [&](Sampling sampling) {
+  const auto shares = [&](SamplingParams sampling) {
     std::vector<double> found(4);
     for (int place = 0; place < kDraws; ++place)
-      found.at(choose_token(logits, sampling, place)) += 1.0 / kDraws;
+      found.at(sample_token(logits, sampling, place)) += 1.0 / kDraws;
     return found;
   };
   const auto near = [](const std::vector<double>& odds) {
@@ -35,8 +35,8 @@ TEST(Sampler, RoundingDoesNotChangeADrawAmongManyTokens) {
   const at::Tensor logits = noise({50000}, 1);
   const at::Tensor rounded = logits.add(noise({50000}, 2), 1e-4);
   for (int place = 0; place < 200; ++place)
-    ASSERT_EQ(choose_token(logits, {}, place), choose_token(rounded, {}, place));
-  EXPECT_THROW(choose_token(logits.log(), {}, 0), std::runtime_error);
+    ASSERT_EQ(sample_token(logits, {}, place), sample_token(rounded, {}, place));
+  EXPECT_THROW(sample_token(logits.log(), {}, 0), std::runtime_error);
 }
 
 void fill_with_noise(const Decoder& decoder, uint64_t seed) {
@@ -52,13 +52,13 @@ TEST(Sampler, AFullCacheStartsAgainFromTheLatterHalf) {
   Decoder decoder(smallest_gpt2(6), at::kCPU, at::kFloat);
   fill_with_noise(decoder, 0);
   std::vector<int64_t> tokens{9, 8, 7, 1, 2, 3, 4, 5};
-  Continuation continuation(decoder, tokens, {}, /*keeps_logits=*/true);
+  TokenGenerator continuation(decoder, tokens, {}, /*keeps_logits=*/true);
   for (int i = 0; i < 3; ++i) tokens.push_back(continuation.next(11));
   const at::Tensor logits = continuation.logits();
   ASSERT_EQ(logits.size(0), 6 + 2);
   const auto afresh = [&](size_t first, size_t count, int64_t rows) {
     return decoder.extend(
-        {{decoder.new_cache(6), 0, std::span(tokens).subspan(first, count), rows}});
+        {{decoder.new_kv_cache(6), 0, std::span(tokens).subspan(first, count), rows}});
   };
   EXPECT_TRUE(agree(logits.slice(0, 0, 6), afresh(2, 6, 6)));
   EXPECT_TRUE(agree(logits.slice(0, 6), afresh(6, 4, 2)));
@@ -68,7 +68,7 @@ TEST(PrefixCache, ReadsOnlyWhatDiffersFromTheLastText) {
   Decoder decoder(smallest_gpt2(1500), at::kCPU, at::kFloat);
   fill_with_noise(decoder, 0);
   const auto afresh = [&](const std::vector<int64_t>& text) {
-    return decoder.extend({{decoder.new_cache(1500), 0, text, 1}})[0];
+    return decoder.extend({{decoder.new_kv_cache(1500), 0, text, 1}})[0];
   };
   std::vector<int64_t> longest(1500, 6);
   longest[0] = 1;

@@ -1,4 +1,4 @@
-#include "runtime/inference/codec.h"
+#include "runtime/inference/text_codec.h"
 #include "tests/support/errors.h"
 
 namespace braid::test {
@@ -54,16 +54,17 @@ TEST(TokenTable, NamesEachTokenDifferently) {
                                  "bytes:\\xa9", "\n", "token_id:7"));
 }
 
-TEST(Codec, NeedsNoHelperForBytesOrIds) {
-  Codec bytes({Tokenizer::of_bytes(300), 300});
-  EXPECT_EQ(bytes.choices(), 256);
+TEST(TextCodec, NeedsNoHelperForBytesOrIds) {
+  TextCodec bytes({Tokenizer::of_bytes(300), 300});
+  EXPECT_EQ(bytes.sampled_vocab(), 256);
   EXPECT_EQ(bytes.encode("é\xff", 9), TokenIds({0xc3, 0xa9, 0xff}));
 
-  EXPECT_THAT(Codec({{}, 300, /*end_of_text=*/7}).own_stops().tokens, ElementsAre(TokenIds{7}));
-  EXPECT_TRUE(Codec({{{{"config.json", R"({"bos_token_id": 300})"}}}, 300}).start_tokens().empty());
-  Codec ids({{{{"config.json", R"({"bos_token_id": 1, "eos_token_id": [2, 5]})"}}}, 300});
+  EXPECT_THAT(TextCodec({{}, 300, /*end_of_text=*/7}).eos_stops().tokens, ElementsAre(TokenIds{7}));
+  EXPECT_TRUE(
+      TextCodec({{{{"config.json", R"({"bos_token_id": 300})"}}}, 300}).start_tokens().empty());
+  TextCodec ids({{{{"config.json", R"({"bos_token_id": 1, "eos_token_id": [2, 5]})"}}}, 300});
   EXPECT_THAT(ids.start_tokens(), ElementsAre(1));
-  EXPECT_THAT(ids.own_stops().tokens, ElementsAre(TokenIds{2}, TokenIds{5}));
+  EXPECT_THAT(ids.eos_stops().tokens, ElementsAre(TokenIds{2}, TokenIds{5}));
   EXPECT_THAT([&] { ids.encode("words", 9); }, fails_saying("no tokenizer", "token ids"));
 }
 

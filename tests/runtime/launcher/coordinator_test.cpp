@@ -8,7 +8,7 @@
 namespace braid::test {
 namespace {
 
-using Command = Order::Command;
+using Command = RdzvState::Command;
 
 // A coordinator and nodes of two ranks that obey it, in simulated time.
 class Cluster {
@@ -29,36 +29,36 @@ class Cluster {
     nodes.at(ticket).outcome.add({kind, message});
   }
 
-  const Order& pass(int seconds) {
+  const RdzvState& pass(int seconds) {
     for (int tick = 0; tick < 10 * seconds; ++tick) {
       now_ += 0.1;
-      for (auto& [ticket, report] : nodes) coordinator_.roster().hear(ticket, report, now_);
-      order_ = coordinator_.decide(now_);
-      for (auto& [ticket, report] : nodes) obey(ticket, report);
+      for (auto& [ticket, report] : nodes) coordinator_.membership().update(ticket, report, now_);
+      state_ = coordinator_.decide(now_);
+      for (auto& [ticket, report] : nodes) apply(ticket, report);
     }
-    return order_;
+    return state_;
   }
 
-  std::string news() const { return join({order_.news.begin(), order_.news.end()}, "\n"); }
+  std::string news() const { return join({state_.news.begin(), state_.news.end()}, "\n"); }
 
   std::map<int64_t, NodeReport> nodes;
   int64_t unkillable = -1;
 
  private:
-  void obey(int64_t ticket, NodeReport& report) const {
+  void apply(int64_t ticket, NodeReport& report) const {
     ++report.beat;
-    if (!order_.place_of(ticket)) return;
-    if (std::exchange(report.generation, order_.generation) != order_.generation) {
+    if (!state_.node_rank_of(ticket)) return;
+    if (std::exchange(report.generation, state_.generation) != state_.generation) {
       report.is_running = true;
       report.outcome = {};
     }
-    report.outcome.stopped_early |= order_.command == Command::stop;
-    report.is_running &= order_.command == Command::run || ticket == unkillable;
+    report.outcome.stopped_early |= state_.command == Command::stop;
+    report.is_running &= state_.command == Command::run || ticket == unkillable;
   }
 
   LaunchOptions options_;
   Coordinator coordinator_;
-  Order order_;
+  RdzvState state_;
   double now_ = 0;
 };
 
@@ -70,10 +70,10 @@ TEST(Coordinator, WaitsForTheLastCallUnlessAllHaveCome) {
   EXPECT_EQ(cluster.pass(29).command, Command::wait);
   EXPECT_EQ(cluster.pass(2).members.size(), 2U);
   cluster.add(2);
-  const Order& grown = cluster.pass(1);
+  const RdzvState& grown = cluster.pass(1);
   EXPECT_EQ(std::tuple(grown.command, grown.members.size(), grown.restarts),
             std::tuple(Command::run, 3U, 0));
-  EXPECT_THAT(grown.ranks_at(2), testing::ElementsAre(4, 5));
+  EXPECT_THAT(grown.ranks_on_node(2), testing::ElementsAre(4, 5));
 }
 
 TEST(Coordinator, TooFewNodesEndInAnError) {
@@ -86,10 +86,10 @@ TEST(Coordinator, TheCauseStandsThoughAnEchoOfItIsHeardFirst) {
   Cluster cluster({"--nnodes=3", "--max-restarts=0"});
   for (const int ticket : {0, 1, 2}) cluster.add(ticket);
   cluster.pass(1);
-  cluster.fail(0, Failure::Kind::echo, "connection closed");
+  cluster.fail(0, Failure::Kind::lost_peer, "connection closed");
   cluster.pass(1);
   cluster.fail(2, Failure::Kind::crash, "rank 5 broke");
-  const Order::Farewell farewell = cluster.pass(1).farewell;
+  const RdzvState::Exit farewell = cluster.pass(1).farewell;
   EXPECT_EQ(std::pair(farewell.status, farewell.text),
             std::pair(1, std::string("braidrun: rank 5 broke")));
 }
@@ -110,9 +110,9 @@ TEST(Coordinator, ASilentNodeIsNamedAndASpareTakesItsPlace) {
   for (const int ticket : {0, 1, 2}) cluster.add(ticket);
   cluster.pass(1);
   cluster.nodes.erase(1);
-  cluster.fail(0, Failure::Kind::echo, "connection closed");
+  cluster.fail(0, Failure::Kind::lost_peer, "connection closed");
   EXPECT_EQ(cluster.pass(14).generation, 1);
-  EXPECT_EQ(cluster.pass(2).place_of(2), 1);
+  EXPECT_EQ(cluster.pass(2).node_rank_of(2), 1);
   EXPECT_THAT(cluster.news(), testing::AllOf(says("node 1 (host1), with ranks 2 and 3, is gone"),
                                              testing::Not(says("connection closed"))));
 }
@@ -148,9 +148,9 @@ TEST(Coordinator, AJobGoesOnWithoutAGuestWhoseRanksCannotBeKilled) {
     cluster.unkillable = stuck;
     cluster.pass(1);
     cluster.fail(0, Failure::Kind::hang, "a rank hangs");
-    const Order& order = cluster.pass(200);
-    EXPECT_EQ(order.command, stuck == 0 ? Command::exit : Command::run);
-    EXPECT_THAT(cluster.news() + order.farewell.text,
+    const RdzvState& state = cluster.pass(200);
+    EXPECT_EQ(state.command, stuck == 0 ? Command::exit : Command::run);
+    EXPECT_THAT(cluster.news() + state.farewell.text,
                 says("a rank hangs", concat("(host", stuck, ") has ranks that no signal ends")));
   }
 }
@@ -161,9 +161,9 @@ TEST(Coordinator, ASignalledGuestLeavesAnElasticJobAndEndsAFixedOne) {
     for (const int ticket : {0, 1}) cluster.add(ticket);
     cluster.pass(1);
     cluster.nodes.at(1).signal = SIGTERM;
-    const Order& order = cluster.pass(1);
-    EXPECT_EQ(order.command, is_elastic ? Command::run : Command::exit);
-    EXPECT_EQ((is_elastic ? order.dismissed.at(1) : order.farewell).status, 75);
+    const RdzvState& state = cluster.pass(1);
+    EXPECT_EQ(state.command, is_elastic ? Command::run : Command::exit);
+    EXPECT_EQ((is_elastic ? state.dismissed.at(1) : state.farewell).status, 75);
   }
 }
 
@@ -193,9 +193,9 @@ TEST(Coordinator, ANodeOfAnotherJobIsSentAway) {
   Cluster cluster({"--nnodes=1:2", "--rdzv-id=ours", "--rdzv-conf=last_call_timeout=0"});
   cluster.add(0);
   cluster.add(1).terms = "--rdzv-id theirs";
-  const Order& order = cluster.pass(1);
-  EXPECT_EQ(order.members.size(), 1U);
-  EXPECT_THAT(order.dismissed.at(1).text, says("--rdzv-id theirs", "--rdzv-id ours"));
+  const RdzvState& state = cluster.pass(1);
+  EXPECT_EQ(state.members.size(), 1U);
+  EXPECT_THAT(state.dismissed.at(1).text, says("--rdzv-id theirs", "--rdzv-id ours"));
 }
 
 TEST(NodeReports, OneThatCannotBeReadHasTermsOfItsOwn) {

@@ -33,7 +33,7 @@ class Numa : public testing::Test {
  private:
   void write(const std::string& name, const std::string& text) {
     create_directories((sysfs_.path() / name).parent_path());
-    replace_file(sysfs_.path() / name, text + '\n');
+    write_atomically(sysfs_.path() / name, text + '\n');
   }
 
   TemporaryFolder sysfs_;

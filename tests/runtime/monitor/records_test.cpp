@@ -25,7 +25,7 @@ TEST(Records, LinesOfAnyLengthComeBackWithOrWithoutTheLastEnd) {
 TEST(Records, AHugeLineIsCutAndDeepNestingIsLeftOut) {
   EXPECT_THAT(lines_in(std::string(17 << 20, 'x') + "\nnext"),
               testing::ElementsAre(testing::SizeIs(testing::Lt(17 << 20)), "next"));
-  const Json record = record_in(
+  const Json record = parse_record(
       concat(R"({"event":"end","x":)", std::string(100'000, '['), std::string(100'000, ']'), '}'));
   EXPECT_EQ(text_in(Json::parse(json_text(record)), "event"), "end");
 }

@@ -3,7 +3,7 @@
 #include <iostream>
 
 #include "runtime/plan/predict.h"
-#include "tests/support/absentees.h"
+#include "tests/support/fake_transport.h"
 #include "tests/support/live_bytes.h"
 #include "tests/support/mixes.h"
 
@@ -37,7 +37,7 @@ class Counted final : public Transport {
  private:
   Group group_;
   BytesByAxis& sent_;
-  Absentees absentees_;
+  FakeTransport absentees_;
 };
 
 struct Measured {
@@ -61,7 +61,7 @@ Measured measure(const Scenario& scenario, Topology topology, int rank) {
   const Mesh mesh(topology, rank, at::kCPU,
                   [&](const Group& group) { return std::make_unique<Counted>(group, sent); });
   Training training(scenario, mesh);
-  if (topology.islands > 1) training.engine().part_islands();
+  if (topology.islands > 1) training.engine().start_local_steps();
   const int64_t without_batches = bytes.now();
   const std::vector<Batch> batches = training.micro_batches(1);
   // A Scenario's batches are views of the global one. The loader's have only a replica's tokens,

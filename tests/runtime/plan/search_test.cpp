@@ -32,15 +32,16 @@ Hardware small_cards(double gib) {
 // Replays them all, and checks the bounds on the way.
 std::vector<double> fastest_of_each_grid(const Config& config, const Hardware& hardware,
                                          int world) {
-  Pieces pieces(config, hardware, world);
+  CostModel cost_model(config, hardware, world);
   Candidates candidates(config, world);
   std::map<std::array<int64_t, 4>, double> fastest;
-  for (const Arrangement& group : candidates.unscheduled()) {
-    for (const Arrangement& each : candidates.scheduled(group)) {
-      const Prediction prediction = predict(pieces, each);
-      for (const Bound bound : {bound_of_any_schedule(pieces, group), bound_of(pieces, each)}) {
+  for (const ParallelLayout& group : candidates.unscheduled()) {
+    for (const ParallelLayout& each : candidates.scheduled(group)) {
+      const Prediction prediction = predict(cost_model, each);
+      for (const LowerBound bound :
+           {bound_of_any_schedule(cost_model, group), bound_of(cost_model, each)}) {
         EXPECT_LE(bound.seconds, prediction.step_seconds) << overrides_text(each, config);
-        EXPECT_LE(bound.bytes, prediction.fullest().total()) << overrides_text(each, config);
+        EXPECT_LE(bound.bytes, prediction.peak_memory().total()) << overrides_text(each, config);
       }
       if (!fits(prediction, hardware)) continue;
       const ParallelConfig& grid = each.parallel;
@@ -68,7 +69,7 @@ TEST(PlanSearch, FindsWhatTryingEveryCandidateFinds) {
     ASSERT_GE(expected.size(), 4U);
     expected.resize(4);
     std::vector<double> found;
-    for (const Planned& layout : best_layouts(config, small_cards(gib), world, 4))
+    for (const PlannedLayout& layout : best_layouts(config, small_cards(gib), world, 4))
       found.push_back(layout.prediction.step_seconds);
     EXPECT_EQ(found, expected) << gib << " GiB";
   }
@@ -84,8 +85,8 @@ TEST(PlanSearch, GivesOverridesWithWhichTheTrainerTakesThatLayout) {
                             {"parallel.context=2", "optimizer.distributed=false"}}) {
     for (const int world : {4, 12, 32}) {
       const Config config = to_plan(pins);
-      for (const Planned& layout : best_layouts(config, hardware, world, 20)) {
-        const Words overrides = layout.arrangement.overrides_for(config);
+      for (const PlannedLayout& layout : best_layouts(config, hardware, world, 20)) {
+        const Words overrides = layout.layout.overrides_for(config);
         EXPECT_THAT(overrides, testing::IsSupersetOf(pins));
         EXPECT_EQ(predict(load_text(kSmallLlama, overrides), hardware, world).step_seconds,
                   layout.prediction.step_seconds);
@@ -97,10 +98,11 @@ TEST(PlanSearch, GivesOverridesWithWhichTheTrainerTakesThatLayout) {
 TEST(PlanSearch, SaysHowManyRanksWouldFit) {
   const Config config = to_plan();
   const Hardware hardware = small_cards(1);
-  const std::vector<Planned> closest = best_layouts(config, hardware, 2, 3);
+  const std::vector<PlannedLayout> closest = best_layouts(config, hardware, 2, 3);
   EXPECT_FALSE(fits(closest.front().prediction, hardware));
-  EXPECT_TRUE(std::ranges::is_sorted(
-      closest, {}, [](const Planned& layout) { return layout.prediction.fullest().total(); }));
+  EXPECT_TRUE(std::ranges::is_sorted(closest, {}, [](const PlannedLayout& layout) {
+    return layout.prediction.peak_memory().total();
+  }));
   const int enough = ranks_that_would_fit(config, hardware, 2).value_or(0);
   ASSERT_GT(enough, 2);
   for (const int ranks : {3, 4, 6, 8, 12, 16, 24, 32, 48, 64}) {
@@ -126,14 +128,14 @@ TEST(PlanSearch, RefusesPinsThatNoLayoutCanKeep) {
 
 TEST(PlanSearch, TakesAPinnedScheduleToAskForStages) {
   const Config config = to_plan({"parallel.schedule=gpipe"});
-  for (const Planned& layout : best_layouts(config, small_cards(80), 4, 20))
-    EXPECT_GT(layout.arrangement.parallel.pipeline, 1);
+  for (const PlannedLayout& layout : best_layouts(config, small_cards(80), 4, 20))
+    EXPECT_GT(layout.layout.parallel.pipeline, 1);
   EXPECT_EQ(best_layouts(config, small_cards(80), 1, 1).size(), 1U);
 }
 
 TEST(PlanSearch, LeavesToAutoWhatIsNotGivenBesideIt) {
   const std::string automatic =
-      substituted(kLeastConfig, R"("train": {"steps")",
+      replace_all(kLeastConfig, R"("train": {"steps")",
                   R"("parallel": "Auto", "train": {"micro_batch": 2, "steps")");
   const LayoutChoice in_file = load_text(automatic, {"parallel.tensor=2"}).choice;
   EXPECT_TRUE(in_file.is_automatic);

@@ -101,8 +101,8 @@ TEST(RecordedModule, AsksBraidsOwnLayersAgainAndAgainWithoutTheirDropout) {
     const std::vector<int64_t> text{3, 1, 4, 1, 5};
     RecordedModule module([&](const auto& in) { return decoder.next_logits(in.at("stream")); });
     const RecordedModule::Call call =
-        module.call({{"stream", decoder.embed(text).stream}}, kTraining);
-    EXPECT_TRUE(agree(call.output, decoder.extend({{decoder.new_cache(5), 0, text, 1}})[0]));
+        module.call({{"stream", decoder.embed(text).hidden_states}}, kTraining);
+    EXPECT_TRUE(agree(call.output, decoder.extend({{decoder.new_kv_cache(5), 0, text, 1}})[0]));
     const at::Tensor pull = noise({11}, 1);
     const at::Tensor gradient = module.backward(call.id, pull).at("stream");
     EXPECT_TRUE(gradient.abs().sum(2).gt(0).all().item<bool>());

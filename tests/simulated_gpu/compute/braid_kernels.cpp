@@ -79,7 +79,7 @@ KernelSource source_of(void (* /*kernel*/)(Parameters...), int most_threads) {
 template <class K, class T, int Width>
 KernelSource source_of_rows() {
   constexpr auto kKernel = fused::run_rows<K, fused::Lane<T, Width, fused::GpuTeam>>;
-  return source_of<kKernel>(kKernel, fused::kMostLanes);
+  return source_of<kKernel>(kKernel, fused::kMaxLanes);
 }
 
 template <class... K>

@@ -15,7 +15,7 @@ namespace simulated_gpu {
 namespace {
 
 constexpr int kWarpSize = 32;
-constexpr int kMostThreads = 1024;
+constexpr int kMaxThreads = 1024;
 constexpr size_t kStackBytes = (64 << 10) + 320;  // so that their tops do not share cache sets
 
 struct Barrier {
@@ -32,15 +32,15 @@ struct Fibre {
 };
 
 struct Block {
-  std::array<std::array<char, kStackBytes>, kMostThreads> stacks;
-  std::array<Fibre, kMostThreads> fibres;
+  std::array<std::array<char, kStackBytes>, kMaxThreads> stacks;
+  std::array<Fibre, kMaxThreads> fibres;
   jmp_buf scheduler;
   const std::function<void()>* body;
   int running;
   bool has_moved;
   Barrier whole;
-  std::array<Barrier, kMostThreads / kWarpSize> warps;
-  std::array<std::array<uint64_t, kMostThreads>, 2> shuffled;  // by the round's parity
+  std::array<Barrier, kMaxThreads / kWarpSize> warps;
+  std::array<std::array<uint64_t, kMaxThreads>, 2> shuffled;  // by the round's parity
 };
 Block current_block;
 

@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "kernels/gpu_attention.h"
-#include "kernels/tuned/library.h"
+#include "kernels/tuned/gemm_library.h"
 #include "tests/simulated_gpu/self_test/rules.h"
 
 namespace braid::test {
@@ -32,15 +32,15 @@ struct GemmCall {
     cublasLtMatmulDescCreate(&how, CUBLAS_COMPUTE_32F, CUDA_R_32F);
     cublasLtMatmulDescSetAttribute(how, CUBLASLT_MATMUL_DESC_TRANSA, &transpose_a,
                                    sizeof transpose_a);
-    cublasLtMatmulPreference_t wishes = nullptr;
-    cublasLtMatmulPreferenceCreate(&wishes);
+    cublasLtMatmulPreference_t preference = nullptr;
+    cublasLtMatmulPreferenceCreate(&preference);
     const size_t room = 1 << 20;
-    cublasLtMatmulPreferenceSetAttribute(wishes, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &room,
-                                         sizeof room);
+    cublasLtMatmulPreferenceSetAttribute(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
+                                         &room, sizeof room);
     std::array<cublasLtMatmulHeuristicResult_t, 2> found{};
     int count = 0;
     cublasLtMatmulAlgoGetHeuristic(nullptr, how, layouts[0], layouts[1], layouts[2], layouts[2],
-                                   wishes, 2, found.data(), &count);
+                                   preference, 2, found.data(), &count);
     const at::Tensor input = ones_on_gpu({4096}, at::kFloat8_e4m3fn);
     const at::Tensor output = ones_on_gpu({1024});
     const at::Tensor workspace = ones_on_gpu({2 << 20}, at::kByte);
@@ -74,7 +74,7 @@ bool attends(AttentionBackend backend, int64_t size, int64_t keys, bool is_causa
   const at::Tensor heads =
       ones_on_gpu({1, keys, 2, size + skew}, at::kBFloat16).narrow(3, 0, size).transpose(1, 2);
   const Qkv qkv{heads, heads, heads};
-  const Attended attended = gpu_attention(backend, qkv, {is_causal});
+  const AttentionOutput attended = gpu_attention(backend, qkv, {is_causal});
   gpu_attention_backward(backend, heads, qkv, {2, 2, size}, attended, {is_causal});
   return attended.output.eq(1).all().item<bool>();
 }
@@ -85,8 +85,8 @@ TEST(Cudnn, TheRealLibrarySaysWhichGraphsItTakes) {
     // The front end has no objection to factors that do not fit each other.
     const auto plans_for = [](int64_t rows) {
       const at::Tensor left = ones_on_gpu({64, 64}, at::kBFloat16);
-      const Fusion fusion{Activation::gelu, left, left.narrow(0, 0, rows)};
-      return gpu_product_library(at::kCUDA)->compile(fusion, {}).size();
+      const FusedGemmArgs fusion{Activation::gelu, left, left.narrow(0, 0, rows)};
+      return gpu_gemm_library(at::kCUDA)->compile(fusion, {}).size();
     };
     return plans_for(64) == 1 && plans_for(32) == 0;
   });
@@ -96,9 +96,9 @@ TEST(Cudnn, NeedsTheAlignmentThatItsGraphDeclares) {
   expect_violation("less alignment than its graph declares", [] {
     const at::Tensor rows = ones_on_gpu({64, 72}, at::kBFloat16);
     const auto from = [&](int64_t first) {
-      return Fusion{Activation::gelu, rows.narrow(1, first, 64), rows.narrow(1, 0, 64).t()};
+      return FusedGemmArgs{Activation::gelu, rows.narrow(1, first, 64), rows.narrow(1, 0, 64).t()};
     };
-    gpu_product_library(at::kCUDA)->compile(from(0), {}).at(0).run(from(1));
+    gpu_gemm_library(at::kCUDA)->compile(from(0), {}).at(0).run(from(1));
   });
 }
 

@@ -11,7 +11,7 @@
 #include "tests/simulated_gpu/compute/fibres.h"
 #include "tests/simulated_gpu/self_test/rules.h"
 #include "utils/gpu.h"
-#include "utils/recorder.h"
+#include "utils/graph_recorder.h"
 
 namespace braid::test {
 namespace {
@@ -43,7 +43,7 @@ void join(c10::cuda::CUDAStream stream) {
 
 std::function<void()> capture(const std::function<void()>& work) {
   select_gpu(0);
-  Recorder& recorder = *cuda_graph_recorder().release();  // whose pool the replays need
+  GraphRecorder& recorder = *cuda_graph_recorder().release();  // whose pool the replays need
   recorder.begin();
   work();
   return recorder.end();

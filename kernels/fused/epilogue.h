@@ -1,0 +1,70 @@
+#pragma once
+
+#include "kernels/fused/fp8.h"
+#include "kernels/fused/math.h"
+#include "kernels/fused/strips.h"
+
+namespace braid::fused {
+
+// Where a kernel's result goes: to each of these that is not null.
+struct Epilogue {
+  Element* values;
+  uint8_t* fp8;  // the values over `*unit`
+  const float* scale_inv;
+  float* amax;        // raised to the largest magnitude
+  float* strip_sums;  // [strips, width]
+  int width;
+  bool is_e5m2;
+};
+
+// One lane's way to an Outlet. It takes one pack for each Spot that the lane visits.
+template <class L>
+class EpilogueWriter {
+ public:
+  using Floats = L::Floats;
+
+  BRAID_HOST_DEVICE explicit EpilogueWriter(const Epilogue& epilogue)
+      : epilogue_(epilogue), scale_(epilogue.fp8 != nullptr ? 1 / *epilogue.scale_inv : 1) {}
+
+  BRAID_HOST_DEVICE void put(const PackCoord& coord, const Floats& pack) {
+    put(coord.row, coord.column, pack);
+    if (epilogue_.strip_sums != nullptr)
+      sums_.add(epilogue_.strip_sums, epilogue_.width, coord, pack);
+  }
+
+  // For a kernel whose result is never summed.
+  BRAID_HOST_DEVICE void put(int64_t row, int column, const Floats& pack) {
+    const int64_t at = row * epilogue_.width + column;
+    if (epilogue_.values != nullptr) L::store(epilogue_.values, at, [&](int k) { return pack[k]; });
+    if (epilogue_.amax == nullptr) return;
+    BRAID_UNROLL
+    for (int k = 0; k < L::kWidth; ++k) amax_ = larger(fabsf(pack[k]), amax_);
+    if (epilogue_.fp8 == nullptr) return;
+    *reinterpret_cast<Pack<uint8_t, L::kWidth>*>(epilogue_.fp8 + at) =
+        to_fp8(L::map([&](int k) { return pack[k] * scale_; }), epilogue_.is_e5m2);
+  }
+
+  // All of the team's lanes must call.
+  BRAID_HOST_DEVICE void finish(const L& lane) const {
+    if (epilogue_.amax == nullptr) return;
+    const float amax = lane.team.max(amax_);
+    if (lane.is_leader()) atomic_max(*epilogue_.amax, amax);
+  }
+
+ private:
+  Epilogue epilogue_;
+  float scale_;
+  float amax_ = 0;
+  ColumnSums<L> sums_;
+};
+
+// Loads a Spot's pack of a matrix with `width` columns, and sends for the one under it.
+template <class L>
+BRAID_HOST_DEVICE auto load_at(const Element* data, int width, const PackCoord& coord,
+                               int shift = 0) {
+  const int64_t at = coord.row * width + coord.column + shift;
+  if (!coord.is_last_row) L::prefetch(data, at + width);
+  return L::load(data, at);
+}
+
+}  // namespace braid::fused

@@ -1,0 +1,44 @@
+#include "kernels/profiler.h"
+
+#include <array>
+#include <utility>
+
+namespace braid {
+
+const char* name_of(OpKind kind) {
+  constexpr std::array kNames{"products", "attention", "activation", "norms",
+                              "loss",     "embedding", "optimizer",  "glue"};
+  return kNames.at(static_cast<size_t>(kind));
+}
+
+std::map<OpKind, KernelStats> KernelProfiler::stop() {
+  is_on_ = false;
+  std::map<OpKind, KernelStats> stats;
+  for (const Call& call : std::exchange(calls_, {})) {
+    const double seconds = call.end ? call.end->seconds_since(call.begin) : 0;
+    stats[call.kind] += {1, call.flops, call.bytes, seconds};
+  }
+  return stats;
+}
+
+ProfileScope::ProfileScope(Kernels kernels, OpKind kind) {
+  KernelProfiler* const profiler = kernels.profiler();
+  if (profiler == nullptr || !profiler->is_on_) return;
+  device_ = profiler->device_;
+  profiler->calls_.push_back({kind, DeviceEvent(device_)});
+  call_ = &profiler->calls_.back();
+}
+
+ProfileScope::~ProfileScope() {
+  if (call_ != nullptr && std::uncaught_exceptions() == 0) call_->end.emplace(device_);
+}
+
+void ProfileScope::add_bytes(int64_t bytes) const {
+  if (call_ != nullptr) call_->bytes += static_cast<double>(bytes);
+}
+
+void ProfileScope::add_flops(double flops) const {
+  if (call_ != nullptr) call_->flops += flops;
+}
+
+}  // namespace braid

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <deque>
+#include <map>
+
+#include "kernels/kernels.h"
+#include "utils/device_event.h"
+
+namespace braid {
+
+enum class OpKind : uint8_t {
+  gemms,
+  attention,
+  activation,
+  norms,
+  loss,
+  embedding,
+  optimizer,
+  glue,  // rotation, dropout, and casts and sums that have no neighbour to share a pass with
+};
+
+const char* name_of(OpKind kind);
+
+// Work done, the least that it had to do, and the time that the device took.
+struct KernelStats {
+  int64_t calls = 0;
+  double flops = 0;
+  double bytes = 0;
+  double seconds = 0;
+
+  void operator+=(const KernelStats& more) {
+    *this = {calls + more.calls, flops + more.flops, bytes + more.bytes, seconds + more.seconds};
+  }
+};
+
+// Times the operations of the Kernels that it is given to, between start() and stop().
+class KernelProfiler {
+ public:
+  explicit KernelProfiler(at::Device device) : device_(device) {}
+
+  void start() { is_on_ = true; }
+  bool is_on() const { return is_on_; }
+
+  // Waits for the device.
+  std::map<OpKind, KernelStats> stop();
+
+ private:
+  friend class ProfileScope;
+
+  struct Call {
+    OpKind kind;
+    DeviceEvent begin;
+    std::optional<DeviceEvent> end;
+    double flops = 0;
+    double bytes = 0;
+  };
+
+  at::Device device_;
+  bool is_on_ = false;
+  std::deque<Call> calls_;
+};
+
+// One operation, for as long as this lives. They must not nest. Without a running Meter it is free.
+class [[nodiscard]] ProfileScope {
+ public:
+  ProfileScope(Kernels kernels, OpKind kind);
+  ProfileScope(const ProfileScope&) = delete;
+  ProfileScope& operator=(const ProfileScope&) = delete;
+  ~ProfileScope();
+
+  // A tensor that is both read and written is given twice. Undefined ones are passed over.
+  template <class... Tensors>
+  void add_tensors(const Tensors&... tensors) const {
+    add_bytes((... + (tensors.defined() ? tensors.numel() * tensors.element_size() : 0)));
+  }
+  void add_bytes(int64_t bytes) const;
+  void add_flops(double flops) const;
+
+ private:
+  KernelProfiler::Call* call_ = nullptr;
+  at::Device device_ = at::kCPU;
+};
+
+}  // namespace braid

@@ -1,0 +1,132 @@
+#include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
+
+#include <map>
+
+#include "parallel/data/data_parallel_strategy.h"
+#include "parallel/data/fsdp_prefetch_plan.h"
+
+namespace braid {
+namespace {
+
+std::vector<FsdpPrefetchPlan::Buckets> buckets_by_layer(const ParameterSet& parameters,
+                                                        const FlatLayout& layout) {
+  std::vector<FsdpPrefetchPlan::Buckets> buckets(parameters.layers());
+  for (const Parameter& parameter : parameters) {
+    for (const int layer : parameter.layers())
+      buckets.at(layer).insert(layout.bucket_of(parameter));
+  }
+  return buckets;
+}
+
+// All data ranks visit the same layers in the same order, and so their operations match.
+class FsdpStrategy final : public DataParallelStrategy {
+ public:
+  FsdpStrategy(ParameterSet& parameters, FlatBuffers buffers)
+      : flat_(std::move(buffers)),
+        prefetch_(buckets_by_layer(parameters, flat_.layout), flat_.overlap) {
+    require(flat_.mesh.pipeline().size() == 1,
+            "sharded weights cannot have a pipeline, which would gather them for each micro-batch");
+    for (Parameter& parameter : parameters) bind_parameter(parameter);
+    parameters.set_layer_hook([this](int layer, Pass pass) { visit(layer, pass); });
+  }
+
+  void begin_step(int64_t micro_batches) override { prefetch_.begin_step(micro_batches); }
+
+  void finish_gradients() override { FsdpPrefetchPlan::finish_step(*this); }
+
+  void abandon_recording() override {
+    weights_.clear();
+    gradients_.clear();
+    scatters_.clear();
+  }
+
+  // Each step gathers all that it reads, so that it can be recorded.
+  void publish_weights() override {}
+
+  // What is gathered would be stale after the shards change.
+  void await_weights() override { release_weights_except({}); }
+
+ private:
+  friend FsdpPrefetchPlan;
+  using Buckets = FsdpPrefetchPlan::Buckets;
+
+  const Bucket& bucket(size_t index) const { return flat_.layout.buckets()[index]; }
+
+  void bind_parameter(Parameter& parameter) {
+    require(!parameter.is_adopted(), parameter.placement().name,
+            " belongs to a module, whose weights cannot be sharded");
+    parameter.bind({[this, &parameter] { return weight_of(parameter); },
+                    [this, &parameter] { return gradient_of(parameter); }, [] {}});
+  }
+
+  at::Tensor weight_of(const Parameter& parameter) {
+    const size_t index = flat_.layout.bucket_of(parameter);
+    require(prefetch_.buckets_of(layer_).contains(index), parameter.placement().name,
+            " is sharded, and is whole only while its layer runs");
+    gather({index});
+    return flat_.layout.view_in_bucket(weights_.at(index).get(), parameter);
+  }
+
+  at::Tensor gradient_of(const Parameter& parameter) {
+    const size_t index = flat_.layout.bucket_of(parameter);
+    at::Tensor& values = gradients_[index];
+    if (!values.defined())
+      values = at::zeros({bucket(index).range.size()}, flat_.gradients.options());
+    return flat_.layout.view_in_bucket(values, parameter);
+  }
+
+  void visit(int layer, Pass pass) {
+    layer_ = layer;
+    prefetch_.visit(layer, pass, *this);
+  }
+
+  void gather(const Buckets& buckets) {
+    for (const size_t i : buckets) {
+      if (weights_.contains(i)) continue;
+      const at::Tensor whole = at::empty({bucket(i).range.size()}, flat_.weights.options());
+      const at::Tensor own = flat_.layout.owned_part(flat_.weights, bucket(i));
+      weights_.emplace(i,
+                       Arriving(whole, flat_.layout.replicas_of(bucket(i)).all_gather(whole, own)));
+    }
+  }
+
+  void release_weights_except(const Buckets& kept) {
+    for (auto& [i, gathered] : weights_) {
+      if (!kept.contains(i)) gathered.get();
+    }
+    std::erase_if(weights_, [&](const auto& entry) { return !kept.contains(entry.first); });
+  }
+
+  void scatter_gradients_except(const Buckets& kept) {
+    for (const auto& [i, terms] : gradients_) {
+      if (kept.contains(i)) continue;
+      const Communicator& replicas = flat_.layout.replicas_of(bucket(i));
+      const at::Tensor sum = terms.view({replicas.size(), -1})[replicas.rank()];
+      scatters_.emplace_back(i, Arriving(sum, replicas.reduce_scatter(sum, terms)));
+    }
+    std::erase_if(gradients_, [&](const auto& entry) { return !kept.contains(entry.first); });
+  }
+
+  void finish_scatters() {
+    for (auto& [i, sum] : std::exchange(scatters_, {})) {
+      flat_.layout.owned_part(flat_.gradients, bucket(i)).add_(sum.get());
+    }
+  }
+
+  FlatBuffers flat_;
+  FsdpPrefetchPlan prefetch_;
+  int layer_ = 0;                           // that is running
+  std::map<size_t, Arriving> weights_;      // by bucket: those that are gathered, or on their way
+  std::map<size_t, at::Tensor> gradients_;  // by bucket: this rank's terms, not yet scattered
+  std::vector<std::pair<size_t, Arriving>> scatters_;
+};
+
+}  // namespace
+
+std::unique_ptr<DataParallelStrategy> fsdp_strategy(ParameterSet& parameters,
+                                                    const FlatBuffers& buffers) {
+  return std::make_unique<FsdpStrategy>(parameters, buffers);
+}
+
+}  // namespace braid

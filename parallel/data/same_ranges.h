@@ -1,0 +1,20 @@
+#pragma once
+
+#include "parallel/comm/gather.h"
+#include "parallel/mesh.h"
+#include "utils/hash.h"
+#include "utils/integers.h"
+
+namespace braid {
+
+// Uneven splits, which no built-in layer has, can give the tensor ranks different shards of what
+// they all have a copy of. All of them call, and wait for the device.
+inline bool same_on_tensor_ranks(const Mesh& mesh, std::span<const Interval> ranges) {
+  uint64_t digest = 0;
+  for (const Interval range : ranges)
+    digest = random_bits(random_bits(digest, range.begin), range.end);
+  HostAllGather all = HostAllGather::of(mesh.tensor(), mesh.device(), digest);
+  return std::ranges::count(all.read<uint64_t>(), digest) == mesh.tensor().size();
+}
+
+}  // namespace braid

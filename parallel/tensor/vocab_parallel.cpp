@@ -1,0 +1,83 @@
+#include "parallel/tensor/vocab_parallel.h"
+
+#include <ATen/ops/cat.h>
+#include <ATen/ops/stack.h>
+#include <ATen/ops/zeros.h>
+#include <c10/core/GradMode.h>
+
+#include "kernels/cross_entropy.h"
+#include "kernels/embedding.h"
+#include "kernels/linear.h"
+#include "parallel/tensor/specs.h"
+
+namespace braid {
+namespace {
+
+Interval vocab_range(const Parameter& table) { return table.placement().slices.front(); }
+
+at::Tensor joined(const std::vector<at::Tensor>& chunks) {
+  return chunks.size() == 1 ? chunks.front() : at::cat(chunks);
+}
+
+}  // namespace
+
+at::Tensor VocabParallelEmbedding::forward(const at::Tensor& tokens) const {
+  return region_.reduce(embedding_forward(table_.weight(), vocab_range(table_), tokens)).get();
+}
+
+void VocabParallelEmbedding::backward(const at::Tensor& gradient, const at::Tensor& tokens) const {
+  add_embedding_gradient(kernels_, table_.gradient(), vocab_range(table_), tokens, gradient);
+  table_.mark_grad_ready();
+}
+
+VocabParallelCrossEntropy::VocabParallelCrossEntropy(const Placement& placement,
+                                                     const LayerContext& context)
+    : table_(context.parameters.declare(placement)),
+      context_(context),
+      chunk_rows_(loss_chunk_rows(context.mesh.device().is_cuda())) {}
+
+VocabParallelCrossEntropy::Result VocabParallelCrossEntropy::run(const at::Tensor& input,
+                                                                 const Batch& batch) const {
+  const Kernels kernels = context_.kernels;
+  const SequenceParallelRegion region(context_);
+  const auto inputs = region.gather(input).get().flatten(0, -2).split(chunk_rows_);
+  const auto labels = batch.labels.flatten().split(chunk_rows_);
+  const at::Tensor loss = at::zeros({}, batch.token_count.options());
+  std::vector<at::Tensor> terms;
+  std::optional<Arriving> input_gradient;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const at::Tensor logits = linear_forward(kernels, inputs[i], table_.weight());
+    loss.addcdiv_(losses_of(logits, labels[i], batch.token_count).sum(), batch.token_count);
+    if (!c10::GradMode::is_enabled()) continue;
+    terms.push_back(linear_dgrad(kernels, logits, table_.weight()));
+    // The last chunk's weight product hides the sum.
+    if (i + 1 == inputs.size()) input_gradient = region.reduce(joined(std::exchange(terms, {})));
+    accumulate_wgrad(kernels, table_.gradient(), logits, inputs[i]);
+  }
+  if (!input_gradient) return {loss};
+  table_.mark_grad_ready();
+  return {loss, input_gradient->get().view(input.sizes())};
+}
+
+at::Tensor VocabParallelCrossEntropy::losses_of(const at::Tensor& logits, const at::Tensor& labels,
+                                                const at::Tensor& token_count) const {
+  const Kernels kernels = context_.kernels;
+  const Interval tokens = vocab_range(table_);
+  const bool trains = c10::GradMode::is_enabled();
+  if (trains && context_.mesh.tensor().size() == 1)
+    return cross_entropy(kernels, logits, labels, tokens.size(), token_count);
+  const at::Tensor statistics = combine_shards(loss_statistics(kernels, logits, labels, tokens));
+  if (trains) loss_gradient(kernels, logits, labels, tokens, statistics[0], token_count);
+  return losses_from(statistics, labels);
+}
+
+at::Tensor VocabParallelCrossEntropy::combine_shards(const at::Tensor& statistics) const {
+  const Communicator& group = context_.mesh.tensor();
+  if (group.size() == 1) return statistics;
+  const at::Tensor all = context_.scratch.get_tensor({group.size(), 2, statistics.size(1)},
+                                                     at::kFloat, "loss statistics");
+  group.all_gather(all, statistics).wait();
+  return at::stack({all.select(1, 0).logsumexp(0), all.select(1, 1).sum(0)});
+}
+
+}  // namespace braid

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <c10/util/ScopeExit.h>
+
+#include <functional>
+#include <memory>
+#include <utility>
+#include <vector>
+
+namespace braid {
+
+// Takes the products that give weight gradients. Nothing in backward waits for those, so a schedule
+// may put them off. A product therefore owns its inputs, and nothing may overwrite them.
+class WgradStore {
+ public:
+  using Wgrad = std::function<void()>;
+  using Wgrads = std::vector<Wgrad>;
+
+  bool defers() const { return deferred_ != nullptr; }
+
+  // Only while it defers. At other times a layer runs its products itself.
+  void add(Wgrad wgrad) { deferred_->push_back(std::move(wgrad)); }
+
+  // Returns the products that `backward` adds.
+  Wgrads defer_during(const std::function<void()>& backward) {
+    deferred_ = std::make_unique<Wgrads>();
+    const auto stop_deferring = c10::make_scope_exit([&] { deferred_.reset(); });
+    backward();
+    return std::move(*deferred_);
+  }
+
+  // Frees each one's inputs as soon as it has run.
+  static void run(Wgrads wgrads) {
+    for (Wgrad& wgrad : wgrads) std::exchange(wgrad, nullptr)();
+  }
+
+ private:
+  std::unique_ptr<Wgrads> deferred_;
+};
+
+}  // namespace braid

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+
+namespace braid {
+
+// What any rank may ask of all, at any step. They travel as votes that are summed with the step's
+// loss, so all ranks learn of them at the same step, and no message is added.
+struct ControlVotes {
+  bool save = false;
+  bool stop = false;
+  bool out_of_time = false;  // by the time limit, or by a signal
+
+  bool any() const { return save || stop || out_of_time; }
+
+  ControlVotes& operator|=(ControlVotes more) {
+    save |= more.save;
+    stop |= more.stop;
+    out_of_time |= more.out_of_time;
+    return *this;
+  }
+
+  // Each wish is a digit, with room for 131,071 ranks' votes within a double's 53 bits.
+  double encode() const {
+    return static_cast<double>((save ? 1 : 0) + (stop ? kBase : 0) +
+                               (out_of_time ? kBase * kBase : 0));
+  }
+  static ControlVotes decode(double votes) {
+    const auto sum = static_cast<int64_t>(votes);
+    return {sum % kBase > 0, sum / kBase % kBase > 0, sum / kBase / kBase > 0};
+  }
+
+  static constexpr int64_t kBase = 1 << 17;
+};
+
+}  // namespace braid

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <optional>
+
+#include "runtime/checkpoint/control_votes.h"
+
+namespace braid {
+
+// Says when checkpoint.every_minutes calls for a save, and when a job must begin its last one to be
+// gone by train.max_minutes. It reads no clock: all times are given, in seconds.
+class SaveTimer {
+ public:
+  // `interval` is 0 for never. `bytes` are what one rank writes. Between islands, votes take a
+  // step longer.
+  SaveTimer(double now, double interval, std::optional<double> deadline, int64_t bytes,
+            bool has_islands = false);
+
+  // Call once in each step.
+  ControlVotes tick(double now);
+
+  // Call instead between the batches of an evaluation.
+  bool is_out_of_time(double now);
+
+  void note_save_seconds(double seconds);
+
+  // Later saves will be this many times as large, and none of those has been timed.
+  void grow_saves(double factor);
+
+  void save_began(double now);
+  void save_ended() { --saves_under_way_; }
+
+  // Whether a save by the clock is near enough to prepare for.
+  bool is_half_way(double now) const { return interval_ > 0 && now - last_save_ >= interval_ / 2; }
+
+ private:
+  double seconds_for_a_save() const;
+
+  double interval_;
+  std::optional<double> deadline_;
+  double steps_to_stop_;
+  double last_save_;
+  double guessed_save_seconds_;
+  double longest_save_seconds_ = 0;
+  int saves_under_way_ = 0;
+  std::optional<double> last_tick_;
+  double longest_gap_ = 0;  // between calls of tick() or is_out_of_time()
+};
+
+}  // namespace braid

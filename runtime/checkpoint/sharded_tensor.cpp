@@ -1,0 +1,103 @@
+#include "runtime/checkpoint/sharded_tensor.h"
+
+#include "runtime/checkpoint/tensor_index.h"
+
+namespace braid {
+namespace {
+
+std::vector<TensorSlice> views_of(const ShardedTensor& tensor, const std::vector<Tile>& tiles) {
+  std::vector<TensorSlice> slices;
+  for (const Tile& tile : tiles) {
+    const int64_t offset = tensor.values.storage_offset() + tile.offset - tensor.held.begin;
+    slices.push_back({tile.box, tensor.values.as_strided(tile.box.shape(), tile.strides, offset)});
+  }
+  return slices;
+}
+
+// One for each parameter of which this rank updates a part.
+ShardedTensors owned_parts(const ParameterSet& parameters, const DistributedDataParallel& model,
+                           const std::string& prefix,
+                           const std::function<at::Tensor(const Span&)>& values_of) {
+  const FlatLayout& layout = model.layout();
+  ShardedTensors parts;
+  for (const Parameter& parameter : parameters) {
+    const Span owned = layout.owned_span(parameter);
+    if (owned.length == 0) continue;
+    parts.push_back({prefix + parameter.placement().name, parameter.placement(),
+                     layout.local_range(parameter, owned), values_of(owned),
+                     layout.local_range(parameter, layout.counted_span(parameter))});
+  }
+  return parts;
+}
+
+}  // namespace
+
+ShardedTensor ShardedTensor::whole(const std::string& name, const at::Tensor& tensor, bool writes) {
+  const Interval all{0, tensor.numel()};
+  return {name, {name, tensor.sizes().vec()}, all, tensor.view(-1), writes ? all : Interval()};
+}
+
+std::vector<TensorSlice> ShardedTensor::held_slices() const {
+  return views_of(*this, placement.tiles(held));
+}
+
+std::vector<TensorSlice> ShardedTensor::written_slices() const {
+  if (product(placement.shape) == 0)
+    return {{Box::whole(placement.shape), values.view(placement.shape)}};
+  return views_of(*this, placement.tiles(written, kSliceElements));
+}
+
+ShardedTensors master_shards(const ParameterSet& parameters,
+                             const DistributedOptimizer& optimizer) {
+  return owned_parts(parameters, optimizer.model(), weights_name(""),
+                     [&](const Span& span) { return optimizer.masters_of(span); });
+}
+
+ShardedTensors optimizer_state_shards(const ParameterSet& parameters,
+                                      const DistributedOptimizer& optimizer) {
+  ShardedTensors state{
+      ShardedTensor::whole("optimizer/steps", optimizer.steps_applied(),
+                           /*writes=*/optimizer.model().mesh().island().rank() == 0)};
+  const auto add = [&](const char* prefix, const at::Tensor& flat) {
+    const auto part = [&](const Span& span) {
+      return flat.narrow(0, span.state_offset, span.length);
+    };
+    std::ranges::move(owned_parts(parameters, optimizer.model(), prefix, part),
+                      std::back_inserter(state));
+  };
+  add("first_moments/", optimizer.buffers().first_moments);
+  add("second_moments/", optimizer.buffers().second_moments);
+  return state;
+}
+
+ShardedTensor amax_history_shard(const Fp8Scales& scales, const Mesh& mesh) {
+  return ShardedTensor::whole("fp8/peaks", scales.amax_history(),
+                              /*writes=*/mesh.island().rank() == 0);
+}
+
+ShardedTensors gradient_shards(const ParameterSet& parameters,
+                               const DistributedDataParallel& model) {
+  return owned_parts(parameters, model, "", [&](const Span& span) {
+    return model.gradients().narrow(0, span.offset, span.length);
+  });
+}
+
+ShardedTensors weight_shards(const ParameterSet& parameters, const DistributedDataParallel& model) {
+  return owned_parts(parameters, model, weights_name(""), [&](const Span& span) {
+    return model.weights().narrow(0, span.offset, span.length);
+  });
+}
+
+ShardedTensors weight_shards(const ParameterSet& parameters) {
+  ShardedTensors weights;
+  for (const Parameter& parameter : parameters) {
+    const Placement& placement = parameter.placement();
+    weights.push_back({weights_name(placement.name),
+                       placement,
+                       {0, placement.held_elements()},
+                       parameter.weight().view(-1)});
+  }
+  return weights;
+}
+
+}  // namespace braid

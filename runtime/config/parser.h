@@ -1,0 +1,47 @@
+#pragma once
+
+#include <set>
+
+#include "runtime/config/keys.h"
+
+namespace braid {
+
+// Writes what a file and the overrides give into the fields of some keys. A mistake is an
+// InputError that names its source and its key.
+class ConfigParser {
+ public:
+  using Names = std::set<std::string>;
+
+  // What to say of an unknown key, if it knows better than the nearest spelling.
+  using Suggest = std::function<std::optional<std::string>(const std::string& name)>;
+
+  // A key that has a section's name takes the values that are no object.
+  explicit ConfigParser(std::vector<Key> keys, Suggest suggest = nullptr)
+      : keys_(std::move(keys)), suggest_(std::move(suggest)) {}
+
+  // These two return the keys that they gave a value other than null.
+  Names read_file_json(const Json& json, const std::string& file);
+  Names read_override(const std::string& text);
+
+  // Sets key `name`, which `source` calls `alias`.
+  void read_value(const std::string& name, const Json& value, const std::string& source,
+                  const std::string& alias);
+
+  // The required keys that have been given no value.
+  std::vector<std::string> missing() const;
+
+ private:
+  const Key* find(const std::string& name) const;
+  bool is_section(const std::string& name) const;
+  std::string choices_after(const std::string& prefix) const;
+  std::string suggestion_for(const std::string& unknown) const;
+  void assign(const std::string& name, const Json& value, const std::string& source,
+              Names& in_source);
+  Names without_nulls(Names names) const;
+
+  std::vector<Key> keys_;
+  Suggest suggest_;
+  Names given_;
+};
+
+}  // namespace braid

@@ -1,0 +1,131 @@
+#include "runtime/health/replica_hash_check.h"
+
+#include <ATen/ops/cat.h>
+#include <ATen/ops/zeros.h>
+
+#include <array>
+
+#include "kernels/hash.h"
+#include "utils/hash.h"
+
+namespace braid {
+namespace {
+
+// Those along which a tensor can have copies.
+constexpr std::array kCopyAxes{Axis::data, Axis::tensor, Axis::embedding, Axis::bridge,
+                               Axis::expert_data};
+
+uint64_t piece_key(const Placement& placement, const char* buffer, Interval range) {
+  uint64_t key = named_key(named_key(0, buffer), placement.name);
+  for (const Interval slice : placement.slices) key = random_bits(key, slice.begin);
+  return random_bits(random_bits(key, range.begin), range.end);
+}
+
+}  // namespace
+
+ReplicaHashCheck::ReplicaHashCheck(const ParameterSet& parameters,
+                                   const DistributedOptimizer& optimizer, Scope scope,
+                                   const OuterOptimizer* outer)
+    : model_(optimizer.model()), kernels_(optimizer.kernels()) {
+  const AdamWBuffers& buffers = optimizer.buffers();
+  if (scope == Scope::everything) {
+    add("weight", buffers.weights, Part::weight, parameters);
+  } else if (!buffers.masters.defined()) {
+    add("weight", buffers.weights, Part::owned_weight, parameters);
+  }
+  if (buffers.masters.defined()) add("master weight", buffers.masters, Part::state, parameters);
+  add("first moment", buffers.first_moments, Part::state, parameters);
+  add("second moment", buffers.second_moments, Part::state, parameters);
+  if (outer != nullptr && model_.takes_local_steps()) {
+    add_outer("shared weight", outer->shared_weights(), *outer);
+    add_outer("outer momentum", outer->momenta(), *outer);
+  }
+
+  const at::Tensor factors = at::zeros({std::ssize(kCopyAxes), std::ssize(pieces_)}, at::kLong);
+  auto* factor = factors.data_ptr<int64_t>();
+  for (const Axis axis : kCopyAxes) {
+    for (const HashedPiece& piece : pieces_) {
+      // Odd, so that no change to one hash can vanish in the product.
+      *factor++ =
+          std::ranges::count(piece.axes, axis) > 0 ? static_cast<int64_t>(piece.key | 1) : 0;
+    }
+  }
+  factors_ = factors.to(model_.mesh().device());
+}
+
+void ReplicaHashCheck::add(const char* name, const at::Tensor& flat, Part part,
+                           const ParameterSet& parameters) {
+  const Mesh& mesh = model_.mesh();
+  const FlatLayout& layout = model_.layout();
+  const bool are_apart = model_.takes_local_steps();
+  const int model = are_apart ? mesh.bridge().rank() : 0;  // no piece of one is a copy of another's
+  std::vector<Span> spans;
+  for (const Parameter& parameter : parameters) {
+    const Placement& placement = parameter.placement();
+    std::vector<Axis> axes = placement.copied_over;
+    if (layout.sharding() < (part == Part::weight ? Sharding::weights : Sharding::optimizer))
+      axes.push_back(placement.replicated_over);
+    if (!are_apart) axes.push_back(Axis::bridge);
+    std::erase_if(axes, [&](Axis axis) { return mesh.group(axis).size() == 1; });
+    const Span held =
+        part == Part::weight ? layout.held_span(parameter) : layout.owned_span(parameter);
+    if (axes.empty() || held.length == 0) continue;
+    const Interval range = layout.local_range(parameter, held);
+    pieces_.push_back(
+        {placement.name, name, random_bits(piece_key(placement, name, range), model), axes});
+    spans.push_back(
+        {part == Part::state ? held.state_offset : held.offset, range.begin, held.length});
+  }
+  buffers_.push_back({flat, Spans(std::move(spans), mesh.device())});
+}
+
+void ReplicaHashCheck::add_outer(const char* name, const at::Tensor& flat,
+                                 const OuterOptimizer& outer) {
+  std::vector<Span> spans;
+  for (const OuterOptimizer::Part& part : outer.parts()) {
+    const Placement& placement = part.parameter.placement();
+    const Interval range = model_.layout().local_range(part.parameter, part.counted);
+    pieces_.push_back({placement.name, name, piece_key(placement, name, range), {Axis::bridge}});
+    spans.push_back({part.shared.storage_offset(), range.begin, range.size()});
+  }
+  buffers_.push_back({flat, Spans(std::move(spans), model_.mesh().device())});
+}
+
+void ReplicaHashCheck::post() {
+  model_.await_weights();
+  std::vector<at::Tensor> hashes;
+  hashes.reserve(buffers_.size());
+  for (const Buffer& buffer : buffers_)
+    hashes.push_back(span_hashes(kernels_, buffer.flat, buffer.spans));
+  hashes_ = at::cat(hashes);
+  const Mesh& mesh = model_.mesh();
+  digests_.emplace(mesh.world(), mesh.device(), factors_.mul(hashes_).sum(1));
+}
+
+std::vector<HashMismatch> ReplicaHashCheck::finish() {
+  std::optional<HostAllGather> digests = std::exchange(digests_, {});
+  if (!digests || digests_agree(digests->read<int64_t>())) return {};
+  return find_mismatches();
+}
+
+bool ReplicaHashCheck::digests_agree(std::span<const int64_t> digests) const {
+  const Topology topology = model_.mesh().topology();
+  for (int rank = 0; rank < topology.world(); ++rank) {
+    for (size_t i = 0; i < kCopyAxes.size(); ++i) {
+      const int first = topology.first_in_group(kCopyAxes.at(i), rank);
+      if (digests[rank * kCopyAxes.size() + i] != digests[first * kCopyAxes.size() + i])
+        return false;
+    }
+  }
+  return true;
+}
+
+std::vector<HashMismatch> ReplicaHashCheck::find_mismatches() const {
+  const Mesh& mesh = model_.mesh();
+  const at::Tensor hashes = hashes_.cpu();
+  const std::string own = hash_list(pieces_, {hashes.const_data_ptr<int64_t>(), pieces_.size()});
+  const Json found = compare_hash_lists(gather_text(mesh.world(), mesh.device(), own));
+  return Json::parse(broadcast_text(mesh.world(), mesh.device(), json_text(found)));
+}
+
+}  // namespace braid

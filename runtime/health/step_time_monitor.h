@@ -1,0 +1,54 @@
+#pragma once
+
+#include "runtime/health/peer_comparison.h"
+#include "runtime/health/verdict.h"
+
+namespace braid {
+
+// Compares the whole job's steps with its own past.
+class StepTimeMonitor {
+ public:
+  explicit StepTimeMonitor(const Roster& roster)
+      : expert_ranks_(roster.topology.expert), has_network_(roster.has_network()) {}
+
+  // One sample, by rank.
+  void add(std::span<const Timing> timings);
+
+  // `ranks` are the same report's. `largest_delay` is the most seconds a step that any one of
+  // them costs, which may explain the job's pace.
+  std::optional<JobSlowdown> analyze(Threshold threshold, std::span<const RankVerdict> ranks,
+                                     double largest_delay);
+
+  // Lately.
+  double step_seconds() const;
+
+ private:
+  // The typical rank's seconds a step, or the greatest.
+  struct Series {
+    double Timing::* field;
+    bool uses_max = false;
+    Baseline baseline;
+    SlowdownTracker tracker;
+
+    double excess() const { return tracker.window().newer_excess(); }
+  };
+
+  std::array<Series*, 6> all() {
+    return {&wall_, &compute_, &surplus_, &loading_, &paused_, &queued_};
+  }
+  bool lacks_cores() const;
+  Cause cause(std::span<const RankVerdict> ranks) const;
+
+  int expert_ranks_;  // in a group
+  bool has_network_;
+  Series wall_{&Timing::wall};
+  Series compute_{&Timing::compute};
+  Series surplus_{&Timing::expert_surplus};
+  Series loading_{&Timing::loading};
+  Series paused_{&Timing::paused};
+  Series queued_{&Timing::threads_queued, /*uses_max=*/true};  // all wait for that rank
+  int64_t samples_unexplained_ = 0;
+  bool reported_ = false;
+};
+
+}  // namespace braid

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <atomic>
+
+#include "runtime/launch/rank_info.h"
+#include "runtime/launcher/log_forwarder.h"
+#include "runtime/launcher/run_tracker.h"
+#include "runtime/launcher/worker_spec.h"
+
+namespace braid {
+
+// A node's ranks of one generation. When it goes, so do they and all that they have started.
+class WorkerGroup {
+ public:
+  // What they have told of themselves, in this generation or an earlier one.
+  struct JobInfo {
+    bool is_training = false;
+    double timeout_seconds = 0;
+    RunTracker run;
+    std::atomic<bool> has_lost_result = false;  // which a log file did not take
+  };
+
+  // Starts them. `node` and `job` must outlive it.
+  WorkerGroup(const NodeContext& node, const RdzvState& state, int node_rank, JobInfo& job);
+  WorkerGroup(const WorkerGroup&) = delete;
+  WorkerGroup& operator=(const WorkerGroup&) = delete;
+  ~WorkerGroup();
+
+  // Call often. The times are on one clock, in seconds.
+  void poll(double now);
+  bool are_running() const;
+  bool have_begun() const;  // to train, and so have something to save
+  const GroupResult& outcome() const { return outcome_; }
+
+  // Passes a signal on, and leaves them --shutdown-timeout to act on it. Only the first counts.
+  void stop(int signal, double now);
+
+  // After a failure. Those of `braid train` have nothing to finish, and are killed at once.
+  void halt(double now);
+  void kill();
+
+  // The terminal's Ctrl-Z reaches only the launcher, since each rank has a session of its own.
+  void suspend_with_launcher();
+
+ private:
+  struct Rank {
+    int number = 0;  // in the job
+    int local = 0;
+    std::optional<Worker> worker;
+    pid_t pid = 0;
+    std::optional<RankInfo> info;
+    std::optional<ProcessExit> ending;
+    double last_seen_awake = -1;
+    bool is_over = false;
+  };
+
+  void poll_oom_kills(double now);
+  void await_stop(double now);
+  void enforce_deadline(double now);
+  void read_info(Rank& rank);
+  void check_suspended(Rank& rank, double now);
+  void classify_exit(const Rank& rank, ProcessExit ending);
+  Failure failure_of(const Rank& rank, ProcessExit ending, const std::optional<Failure>& report);
+  void blame(const Rank& rank, Failure::Kind kind, const std::string& what);
+  void send(int signal);
+  void signal_all(int signal);
+
+  const NodeContext& node_;
+  RdzvState state_;
+  JobInfo& job_;
+  int64_t oom_kills_;
+  std::optional<double> last_oom_kill_;
+  LogForwarder logs_;
+  std::deque<Rank> ranks_;
+  GroupResult outcome_;
+  std::set<int> sent_;
+  std::optional<double> deadline_;
+  bool is_halting_ = false;
+  std::string reported_run_;
+};
+
+}  // namespace braid

@@ -1,0 +1,82 @@
+#include "runtime/launcher/worker_spec.h"
+
+#include "runtime/launch/environment.h"
+#include "utils/error.h"
+
+namespace braid {
+namespace {
+
+std::string own_gpu(int local_rank) {
+  const std::optional<std::string> visible = environment_variable("CUDA_VISIBLE_DEVICES");
+  if (!visible) return std::to_string(local_rank);
+  std::istringstream list(*visible);
+  std::string gpu;
+  for (int i = 0; i <= local_rank; ++i) {
+    if (std::getline(list >> std::ws, gpu, ',')) continue;
+    throw InputError(
+        "--virtual-local-rank needs a GPU for each rank, but CUDA_VISIBLE_DEVICES is '", *visible,
+        "'");
+  }
+  return gpu;
+}
+
+EnvVars rank_variables(const LaunchOptions& options, const RdzvState& state, int node_rank,
+                       int local_rank) {
+  const int nodes = static_cast<int>(state.members.size());
+  const std::string rank = std::to_string(state.ranks_on_node(node_rank).at(local_rank));
+  const std::string world = std::to_string(state.ranks_on_node(nodes - 1).back() + 1);
+  return {{"RANK", rank},
+          {"ROLE_RANK", rank},
+          {"LOCAL_RANK", std::to_string(options.virtual_local_rank ? 0 : local_rank)},
+          {"GROUP_RANK", std::to_string(node_rank)},
+          {"WORLD_SIZE", world},
+          {"ROLE_WORLD_SIZE", world},
+          {"LOCAL_WORLD_SIZE", std::to_string(options.ranks)},
+          {"GROUP_WORLD_SIZE", std::to_string(nodes)},
+          {"ROLE_NAME", options.role}};
+}
+
+}  // namespace
+
+std::filesystem::path attempt_folder(const NodeContext& node, const RdzvState& state) {
+  return node.log_folder / concat("attempt_", state.generation - 1);
+}
+
+std::filesystem::path error_file_path(const NodeContext& node, const RdzvState& state,
+                                      int local_rank) {
+  return attempt_folder(node, state) / std::to_string(local_rank) / "error.json";
+}
+
+Worker::Spec worker_spec(const NodeContext& node, const RdzvState& state, int node_rank,
+                         int local_rank) {
+  const LaunchOptions& options = node.options;
+  Worker::Spec spec{options.command, rank_variables(options, state, node_rank, local_rank),
+                    node.cpus.at(local_rank)};
+  for (std::string& word : spec.command)
+    word = replace_all(word, "${local_rank}", std::to_string(local_rank));
+
+  std::vector<std::string> signals(options.signals.size());
+  std::ranges::transform(options.signals, signals.begin(), signal_name);
+  EnvVars& variables = spec.variables;
+  variables.insert(
+      {{"MASTER_ADDR", state.store_host.empty() ? options.rendezvous.host : state.store_host},
+       {"MASTER_PORT", std::to_string(state.store_port)},
+       {"TORCHELASTIC_RESTART_COUNT", std::to_string(state.restarts)},
+       {"TORCHELASTIC_MAX_RESTARTS", std::to_string(state.max_restarts)},
+       {"TORCHELASTIC_RUN_ID", options.rendezvous.id},
+       {"TORCHELASTIC_USE_AGENT_STORE", "True"},
+       {"TORCHELASTIC_ERROR_FILE", error_file_path(node, state, local_rank)},
+       {"TORCHELASTIC_SIGNALS_TO_HANDLE", join(signals, ",")},
+       {kLauncherFolderVariable, node.private_folder},
+       {kAttemptVariable, state.attempt}});
+  const auto unless_set = [&](const char* name, const std::string& value) {
+    variables[name] = environment_variable(name).value_or(value);
+  };
+  unless_set(kLaunchTimeVariable, fixed(process_start_time(), 3));
+  unless_set("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
+  if (options.ranks > 1) unless_set("OMP_NUM_THREADS", "1");
+  if (options.virtual_local_rank) variables["CUDA_VISIBLE_DEVICES"] = own_gpu(local_rank);
+  return spec;
+}
+
+}  // namespace braid

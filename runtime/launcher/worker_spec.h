@@ -1,0 +1,28 @@
+#pragma once
+
+#include "runtime/launcher/messages.h"
+#include "runtime/launcher/options.h"
+#include "runtime/launcher/worker.h"
+
+namespace braid {
+
+// What all of a node's generations share.
+struct NodeContext {
+  const LaunchOptions& options;
+  const ProcessReaper& reaper;
+  std::filesystem::path private_folder;
+  std::filesystem::path log_folder;
+  std::vector<Cpus> cpus;  // by local rank
+};
+
+// A generation's logs, with a folder for each local rank.
+std::filesystem::path attempt_folder(const NodeContext& node, const RdzvState& state);
+std::filesystem::path error_file_path(const NodeContext& node, const RdzvState& state,
+                                      int local_rank);
+
+// The command and torchrun's variables, for a rank of the node at `node_rank`. It has no outputs
+// yet.
+Worker::Spec worker_spec(const NodeContext& node, const RdzvState& state, int node_rank,
+                         int local_rank);
+
+}  // namespace braid

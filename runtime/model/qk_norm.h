@@ -1,0 +1,30 @@
+#pragma once
+
+#include <array>
+
+#include "kernels/attention.h"
+#include "runtime/model/norm.h"
+#include "runtime/model/specs.h"
+
+namespace braid {
+
+// Qwen3's RMSNorm of each query head and of each key head. Both calls work in place, on a packed
+// tensor of queries, keys and values.
+class QkNorm {
+ public:
+  using Saved = std::array<Norm::Saved, 2>;
+
+  QkNorm(const QkNormSpec& specs, GqaHeads heads, double eps, const LayerContext& context)
+      : norms_{Norm(specs.queries, eps, context), Norm(specs.keys, eps, context)}, heads_(heads) {}
+
+  void forward(const at::Tensor& packed, Saved& saved) const;
+  void backward(const at::Tensor& packed_gradient, const Saved& saved) const;
+
+ private:
+  std::vector<at::Tensor> parts_of(const at::Tensor& packed) const;
+
+  std::array<Norm, 2> norms_;
+  GqaHeads heads_;
+};
+
+}  // namespace braid

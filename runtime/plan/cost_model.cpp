@@ -1,0 +1,122 @@
+#include "runtime/plan/cost_model.h"
+
+#include "parallel/pipeline/stage_partition.h"
+#include "runtime/config/layout.h"
+
+namespace braid {
+namespace {
+
+template <class Map, class Make>
+const auto& memoized(Map& known, const typename Map::key_type& key, const Make& make) {
+  const auto found = known.find(key);
+  return (found != known.end() ? found : known.emplace(key, make()).first)->second;
+}
+
+}  // namespace
+
+CostModel::CostModel(const Config& config, const Hardware& hardware, int world)
+    : config_(config),
+      model_(config.architecture()),
+      hardware_(hardware),
+      world_(world),
+      precision_(hardware.resolve(config.train.precision)) {}
+
+ResolvedLayout CostModel::resolve(const ParallelLayout& layout) const {
+  const ParallelConfig& parallel = layout.parallel;
+  const Topology topology = topology_of(parallel, config_.islands.count, world_);
+  const Pipeline pipeline = Pipeline::of(parallel, topology.pipeline);
+  const Sharding sharding =
+      sharding_among(topology, sharding_of(layout.distributed, layout.shard_weights));
+  const bool fuses = config_.train.kernels == KernelChoice::fused;
+  const dry::Workload load{
+      .topology = topology,
+      .samples = layout.micro_batch,
+      .length = model_.sequence_length / topology.context,
+      .hidden = model_.hidden,
+      .precision = precision_,
+      .recompute = layout.recompute,
+      .splits_stream = parallel.sequence && topology.tensor > 1,
+      .overlap = parallel.overlap,
+      .defers = pipeline.defers_wgrad(),
+      .shards_weights = layout.shard_weights,
+      .on_gpu = hardware_.is_gpu,
+      .fuses = fuses,
+      .fuses_attention = fuses && config_.train.attention != AttentionBackend::reference,
+      .isolates_documents = config_.data.isolate_documents.value_or(false)};
+  const int64_t micro_batches = config_.train.global_batch / topology.replicas() / load.samples;
+  return {layout, topology, pipeline, sharding, load, micro_batches, {hardware_, topology}};
+}
+
+const ModelShard& CostModel::shard(const ResolvedLayout& resolved) {
+  const int tensor = resolved.topology.tensor;
+  const int expert = resolved.topology.expert;
+  return shards_.try_emplace({tensor, expert}, model_, tensor, expert).first->second;
+}
+
+const LayerCostTable& CostModel::costs(const ResolvedLayout& resolved) {
+  const dry::Workload& load = resolved.load;
+  const Topology& grid = resolved.topology;
+  return memoized(costs_,
+                  {grid.tensor, grid.context, grid.expert, load.samples, load.recompute,
+                   load.splits_stream, load.defers, load.casts() && load.shards_weights},
+                  [&] {
+                    CostSimulator sim(hardware_, resolved.network);
+                    return shard(resolved).dry_run(load, sim);
+                  });
+}
+
+CostModel::PartitionKey CostModel::partition_key(const ResolvedLayout& resolved) {
+  return {resolved.pipeline.stages, resolved.pipeline.chunks, resolved.layout.parallel.partition};
+}
+
+const std::vector<int64_t>& CostModel::boundaries(const ResolvedLayout& resolved) {
+  return memoized(boundaries_, partition_key(resolved), [&] {
+    return partition_layers(shard(resolved).layers(), resolved.pipeline,
+                            resolved.layout.parallel.partition);
+  });
+}
+
+const std::vector<StageState>& CostModel::states(const ResolvedLayout& resolved) {
+  const Pipeline& pipeline = resolved.pipeline;
+  const auto make = [&] {
+    const std::vector<LayerSpec>& all = shard(resolved).layers();
+    const std::vector<int64_t>& bounds = boundaries(resolved);
+    std::vector<StageState> made;
+    made.reserve(pipeline.stages);
+    for (int stage = 0; stage < pipeline.stages; ++stage) {
+      std::vector<const LayerSpec*> own;
+      for (int part = stage; part < pipeline.virtual_stages(); part += pipeline.stages) {
+        for (int64_t place = bounds[part]; place < bounds[part + 1]; ++place)
+          own.push_back(&all[place]);
+      }
+      made.emplace_back(own, resolved.network, resolved.load, resolved.sharding,
+                        resolved.layout.parallel.bucket_mib);
+    }
+    return made;
+  };
+  return memoized(states_,
+                  {partition_key(resolved), resolved.topology.tensor, resolved.topology.expert,
+                   resolved.load.splits_stream, resolved.sharding},
+                  make);
+}
+
+PipelinePlan CostModel::plan(const ResolvedLayout& resolved) {
+  CostSimulator sim(hardware_, resolved.network);
+  const Pipeline& pipeline = resolved.pipeline;
+  PipelinePlan plan{pipeline,        resolved.load.overlap, ChunkBoundary::of(resolved.load, sim),
+                    costs(resolved), resolved.network,      hardware_};
+  const std::vector<int64_t>& bounds = boundaries(resolved);
+  for (const StageState& state : states(resolved)) {
+    StagePlan stage{.state = &state, .update = state.update(sim), .finish = state.finish(sim)};
+    int layers = 0;
+    for (size_t part = plan.stages.size(); part + 1 < bounds.size(); part += pipeline.stages) {
+      const Interval places{bounds[part], bounds[part + 1]};
+      stage.chunks.push_back({places, layers, plan.layers.joined(places)});
+      layers += static_cast<int>(places.size());
+    }
+    plan.stages.push_back(std::move(stage));
+  }
+  return plan;
+}
+
+}  // namespace braid

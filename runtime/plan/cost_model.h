@@ -1,0 +1,63 @@
+#pragma once
+
+#include <tuple>
+
+#include "runtime/plan/parallel_layout.h"
+#include "runtime/plan/schedule_cache.h"
+#include "runtime/plan/stage_plan.h"
+
+namespace braid {
+
+// An arrangement that the trainer accepts, with all that follows from it at once.
+struct ResolvedLayout {
+  ParallelLayout layout;
+  Topology topology;
+  Pipeline pipeline;
+  Sharding sharding;
+  dry::Workload load;
+  int64_t micro_batches;
+  Network network;
+};
+
+// Makes the pieces of predictions for one model on one cluster. Layouts have most of them in
+// common, so it keeps them all. `hardware` must outlive it.
+class CostModel {
+ public:
+  CostModel(const Config& config, const Hardware& hardware, int world);
+  CostModel(const CostModel&) = delete;
+  CostModel& operator=(const CostModel&) = delete;
+
+  const Config& config() const { return config_; }
+  const Architecture& model() const { return model_; }
+  const Hardware& hardware() const { return hardware_; }
+  ScheduleCache& schedule_cache() { return schedule_cache_; }
+
+  ResolvedLayout resolve(const ParallelLayout& layout) const;
+  const ModelShard& shard(const ResolvedLayout& resolved);
+  const LayerCostTable& costs(const ResolvedLayout& resolved);
+
+  // Those of the pipeline's parts, among the layers.
+  const std::vector<int64_t>& boundaries(const ResolvedLayout& resolved);
+
+  // It must not outlive `resolve`.
+  PipelinePlan plan(const ResolvedLayout& resolved);
+
+ private:
+  using PartitionKey = std::tuple<int, int, Partition>;
+
+  static PartitionKey partition_key(const ResolvedLayout& resolved);
+  const std::vector<StageState>& states(const ResolvedLayout& resolved);
+
+  Config config_;
+  Architecture model_;
+  const Hardware& hardware_;
+  int world_;
+  Precision precision_;
+  ScheduleCache schedule_cache_;
+  std::map<std::pair<int, int>, ModelShard> shards_;
+  std::map<std::tuple<int, int, int, int64_t, Recompute, bool, bool, bool>, LayerCostTable> costs_;
+  std::map<PartitionKey, std::vector<int64_t>> boundaries_;
+  std::map<std::tuple<PartitionKey, int, int, bool, Sharding>, std::vector<StageState>> states_;
+};
+
+}  // namespace braid

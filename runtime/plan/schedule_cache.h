@@ -1,0 +1,38 @@
+#pragma once
+
+#include <map>
+#include <tuple>
+
+#include "parallel/pipeline/schedule.h"
+
+namespace braid {
+
+// The fewest micro-batches that fill the pipeline, and that form their groups as these would.
+int64_t fewest_equivalent_micro_batches(const Pipeline& pipeline, int64_t micro_batches);
+
+// Keeps what is worked out from a pipeline's shape, which many layouts share.
+class ScheduleCache {
+ public:
+  // Valid until the next call.
+  const std::vector<Schedule>& schedules(const Pipeline& pipeline, int64_t micro_batches);
+
+  // By part: the micro-batches that it holds when its stage begins its first backward.
+  const std::vector<int64_t>& in_flight(const Pipeline& pipeline, int64_t micro_batches);
+
+  // In all the schedules that it has given out: a measure of the replaying that has been done.
+  int64_t passes_simulated() const { return passes_simulated_; }
+
+ private:
+  using Shape = std::tuple<PipelineSchedule, int, int, bool, int64_t>;
+
+  static Shape shape_of(const Pipeline& pipeline, int64_t micro_batches) {
+    return {pipeline.schedule, pipeline.stages, pipeline.chunks, pipeline.overlap, micro_batches};
+  }
+
+  std::map<Shape, std::vector<Schedule>> schedules_;
+  int64_t passes_cached_ = 0;
+  int64_t passes_simulated_ = 0;
+  std::map<Shape, std::vector<int64_t>> in_flight_;
+};
+
+}  // namespace braid
