@@ -1,10 +1,10 @@
 #include "braid/checkpoints.h"
 
 #include "braid/module_checkpoint.h"
-#include "runtime/checkpoint/model_source.h"
 #include "runtime/checkpoint/saver.h"
+#include "runtime/checkpoint/training_state.h"
 #include "runtime/monitor/run_lock.h"
-#include "runtime/training_state.h"
+#include "runtime/sources/model_source.h"
 #include "utils/printable.h"
 
 namespace braid {

@@ -3,11 +3,11 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/scalar_tensor.h>
 
+#include "runtime/bootstrap/error_file.h"
 #include "runtime/config/layout.h"
-#include "runtime/launch/device.h"
-#include "runtime/launch/error_file.h"
-#include "runtime/launch/job.h"
-#include "runtime/rank_setup.h"
+#include "runtime/job/device.h"
+#include "runtime/job/job.h"
+#include "runtime/job/rank_setup.h"
 
 namespace braid {
 namespace {

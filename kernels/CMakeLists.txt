@@ -1,18 +1,20 @@
 braid_library(braid_kernels
-  activation.cpp adamw.cpp attention.cpp kv_cache_attention.cpp cross_entropy.cpp fused_epilogue.cpp
-  dropout.cpp embedding.cpp experts.cpp gpu_attention.cpp grouped_gemm.cpp hash.cpp kernels.cpp
-  linear.cpp profiler.cpp norm.cpp gemm.cpp varlen_attention.cpp random.cpp
-  reference_attention.cpp rotary.cpp spans.cpp
-  cpu/attention.cpp cpu/decode_attention.cpp cpu/panel.cpp cpu/gemm.cpp cpu/tasks.cpp
-  cpu/skinny_gemm.cpp fused/launch_cpu.cpp
-  tuned/tuning_cache.cpp tuned/timing.cpp tuned/trials.cpp tuned/gemm_autotuner.cpp tuned/kernel_verifier.cpp
+  activation.cpp adamw.cpp cross_entropy.cpp dropout.cpp embedding.cpp experts.cpp
+  fused_epilogue.cpp hash.cpp kernels.cpp norm.cpp profiler.cpp random.cpp spans.cpp
+  attention/attention.cpp attention/cpu_attention.cpp attention/cpu_decode_attention.cpp
+  attention/gpu_attention.cpp attention/kv_cache_attention.cpp attention/reference_attention.cpp
+  attention/rotary.cpp attention/varlen_attention.cpp
+  cpu/panel.cpp cpu/tasks.cpp fused/launch_cpu.cpp
+  gemm/cpu_gemm.cpp gemm/cpu_skinny_gemm.cpp gemm/gemm.cpp gemm/gemm_autotuner.cpp
+  gemm/grouped_gemm.cpp gemm/linear.cpp
+  tuning/kernel_verifier.cpp tuning/timing.cpp tuning/trials.cpp tuning/tuning_cache.cpp
   USES braid_utils
   CUDA fused/launch_gpu.cu stream_counter.cu
-       tuned/cublas_gemm.cpp tuned/cudnn_fusions.cpp tuned/gpu_library.cpp
-  NO_CUDA fused/launch_gpu_absent.cpp stream_counter_absent.cpp tuned/gpu_library_absent.cpp)
+       gemm/cublas_gemm.cpp gemm/cudnn_fusions.cpp gemm/gpu_library.cpp
+  NO_CUDA fused/launch_gpu_absent.cpp stream_counter_absent.cpp gemm/gpu_library_absent.cpp)
 
 # LibTorch holds another version of cuDNN's front end, whose inline functions must not become ours.
-set_source_files_properties(tuned/cudnn_fusions.cpp PROPERTIES COMPILE_OPTIONS
+set_source_files_properties(gemm/cudnn_fusions.cpp PROPERTIES COMPILE_OPTIONS
   "-O1;-fvisibility=hidden;-fvisibility-inlines-hidden")
 
 # at::parallel_for is serial without OpenMP, and should share the threads of LibTorch's own copy.
@@ -34,6 +36,7 @@ endif()
 # Without fused multiply-adds, so that replicas on different processors get the same bits.
 set_source_files_properties(fused/launch_cpu.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
                             COMPILE_OPTIONS "${vector_options};-ffp-contract=off")
-set_source_files_properties(cpu/attention.cpp cpu/decode_attention.cpp cpu/panel.cpp cpu/skinny_gemm.cpp
+set_source_files_properties(attention/cpu_attention.cpp attention/cpu_decode_attention.cpp
+                            cpu/panel.cpp gemm/cpu_skinny_gemm.cpp
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
                             COMPILE_OPTIONS "${vector_options};-ffp-contract=fast")

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "kernels/epilogue.h"
-#include "kernels/gemm.h"
+#include "kernels/gemm/gemm.h"
 #include "parallel/mesh.h"
 #include "parallel/placement.h"
 

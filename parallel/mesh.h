@@ -3,7 +3,7 @@
 #include <map>
 
 #include "parallel/comm/communicator.h"
-#include "parallel/topology.h"
+#include "parallel/comm/topology.h"
 #include "utils/notice.h"
 
 namespace braid {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "parallel/topology.h"
+#include "parallel/comm/topology.h"
 #include "utils/box.h"
 
 namespace braid {

@@ -3,7 +3,7 @@
 #include <map>
 #include <span>
 
-#include "kernels/tuned/gemm_autotuner.h"
+#include "kernels/gemm/gemm_autotuner.h"
 #include "optimizer/outer_optimizer.h"
 #include "parallel/data/module_state.h"
 #include "parallel/expert/load.h"

@@ -3,7 +3,7 @@
 #include <span>
 
 #include "parallel/batch.h"
-#include "parallel/graph_segmenter.h"
+#include "parallel/comm/graph_segmenter.h"
 #include "utils/notice.h"
 
 namespace braid {

@@ -72,7 +72,7 @@ def main(build: Path) -> int:
             units += [unit] if unchecked & set(unit.sources) else []
             unchecked -= set(unit.sources)
     # What only another build compiles, such as one without CUDA, borrows the library's flags.
-    like = next(unit for unit in units if ROOT / "runtime/trainer.cpp" in unit.sources).entry
+    like = next(unit for unit in units if ROOT / "runtime/train/trainer.cpp" in unit.sources).entry
     for source in sorted(unchecked):
         command = like["command"].replace(like["file"], str(source))
         units.append(Unit({**like, "file": str(source), "command": command}, folder, len(units)))

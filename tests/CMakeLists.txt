@@ -10,7 +10,7 @@ set(groups
   "runtime/serve/*.cpp"
   "runtime/plan/*.cpp"
   "runtime/health/*.cpp runtime/http/*.cpp runtime/monitor/*.cpp"
-  "runtime/launch/*.cpp runtime/launcher/*.cpp fuzz/readers*.cpp"
+  "runtime/bootstrap/*.cpp runtime/job/*.cpp runtime/launcher/*.cpp fuzz/readers*.cpp"
   "runtime/config/*.cpp")
 
 add_executable(braid_tests)
@@ -37,7 +37,7 @@ add_library(dropped_reduction SHARED dropped_reduction.cpp)
 target_link_libraries(dropped_reduction PRIVATE LibTorch::cpu)
 
 # These simulate millions of steps, so they are apart from the unoptimised templates of the rest.
-braid_library(simulated_job support/simulated_job.cpp USES braid_reporting)
+braid_library(simulated_job support/simulated_job.cpp USES braid_health)
 add_executable(judge_tests runtime/health/judge_test.cpp runtime/health/judge_islands_test.cpp
                runtime/health/experts_judge_test.cpp)
 add_executable(large_job large_job.cpp)
@@ -78,7 +78,7 @@ endforeach()
 add_executable(fuzzer EXCLUDE_FROM_ALL fuzz/fuzzer.cpp fuzz/readers.cpp)
 braid_set_options(fuzzer)
 target_compile_definitions(fuzzer PRIVATE BRAID_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-target_link_libraries(fuzzer PRIVATE braid_checkpoint braid_launcher)
+target_link_libraries(fuzzer PRIVATE braid_launcher braid_sources)
 target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
 
 # The tests build it against an installed Braid. This is for the linter.
@@ -89,7 +89,8 @@ target_link_libraries(own_model PRIVATE Braid::braid)
 # The time goes into the libraries, so optimising the tests themselves would only slow the build.
 target_compile_options(braid_tests PRIVATE -O0)
 target_compile_definitions(braid_tests PRIVATE BRAID_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-target_link_libraries(braid_tests PRIVATE braid_bench braid_launcher braid_serve GTest::gmock GTest::gtest)
+target_link_libraries(braid_tests PRIVATE braid_bench braid_launcher braid_serve braid_verify
+                      GTest::gmock GTest::gtest)
 add_dependencies(braid_tests braid braidrun dropped_reduction fake_gpu_driver fake_nvml)
 
 set(limit_s 600)

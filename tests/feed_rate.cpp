@@ -2,9 +2,9 @@
 
 #include <iostream>
 
-#include "runtime/config/load.h"
 #include "runtime/data/batch_loader.h"
 #include "runtime/data/data_position.h"
+#include "runtime/sources/load_config.h"
 #include "utils/host.h"
 
 // NOLINTNEXTLINE(bugprone-exception-escape): the default handler prints it

@@ -18,8 +18,8 @@
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
 
 #include "parallel/comm/gloo.h"
+#include "runtime/bootstrap/network.h"
 #include "runtime/engine.h"
-#include "runtime/launch/network.h"
 #include "runtime/model/transformer.h"
 
 namespace braid {

@@ -2,12 +2,12 @@
 
 #include <iostream>
 
+#include "runtime/bootstrap/environment.h"
 #include "runtime/config/key_equivalents.h"
-#include "runtime/launch/environment.h"
-#include "runtime/monitor/run_files.h"
 #include "utils/files.h"
 #include "utils/gpu.h"
 #include "utils/printable.h"
+#include "utils/run_files.h"
 
 namespace braid {
 

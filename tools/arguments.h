@@ -3,8 +3,8 @@
 #include <cxxopts.hpp>
 #include <optional>
 
-#include "runtime/checkpoint/model_source.h"
-#include "runtime/config/load.h"
+#include "runtime/sources/load_config.h"
+#include "runtime/sources/model_source.h"
 #include "tools/commands.h"
 
 // What the subcommands share. Mistakes are InputErrors. Those that parse return nothing once they

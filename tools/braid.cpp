@@ -4,7 +4,7 @@
 #include <exception>
 #include <iostream>
 
-#include "runtime/launch/error_file.h"
+#include "runtime/bootstrap/error_file.h"
 #include "tools/arguments.h"
 #include "utils/error.h"
 #include "utils/gpu.h"

@@ -4,8 +4,8 @@
 #include <csignal>
 #include <iostream>
 
+#include "runtime/bootstrap/stop_signal.h"
 #include "runtime/inference/conversation.h"
-#include "runtime/launch/stop_signal.h"
 #include "tools/arguments.h"
 #include "tools/generating.h"
 #include "utils/signals.h"

@@ -1,8 +1,8 @@
 #include "runtime/checkpoint/catalog.h"
-#include "runtime/evaluation.h"
-#include "runtime/monitor/run_files.h"
+#include "runtime/train/evaluation.h"
 #include "tools/arguments.h"
 #include "utils/files.h"
+#include "utils/run_files.h"
 
 namespace braid {
 namespace {

@@ -1,7 +1,8 @@
-#include "runtime/hugging_face/export.h"
+#include "runtime/sources/export.h"
 
 #include <iostream>
 
+#include "runtime/hugging_face/hub.h"
 #include "runtime/model/specs.h"
 #include "tools/arguments.h"
 #include "utils/files.h"

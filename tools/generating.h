@@ -2,8 +2,8 @@
 
 #include <cxxopts.hpp>
 
-#include "runtime/checkpoint/saved_model.h"
 #include "runtime/inference/sampling.h"
+#include "runtime/sources/saved_model.h"
 
 // What `braid sample` and `braid chat` share.
 namespace braid {

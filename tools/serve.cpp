@@ -1,11 +1,11 @@
 #include <iostream>
 
-#include "runtime/launch/stop_signal.h"
-#include "runtime/monitor/run_files.h"
+#include "runtime/bootstrap/stop_signal.h"
 #include "runtime/serve/service.h"
 #include "tools/arguments.h"
 #include "utils/host.h"
 #include "utils/printable.h"
+#include "utils/run_files.h"
 #include "utils/standard_streams.h"
 
 namespace braid {

@@ -1,5 +1,5 @@
-#include "runtime/train.h"
-#include "runtime/launch/stop_signal.h"
+#include "runtime/train/train.h"
+#include "runtime/bootstrap/stop_signal.h"
 #include "tools/arguments.h"
 #include "utils/host.h"
 #include "utils/signals.h"

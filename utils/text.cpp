@@ -30,9 +30,9 @@ std::string counted(int64_t count, std::string_view noun) {
 }
 
 std::string numbered_text(std::string_view noun, const std::vector<int>& numbers) {
-  constexpr size_t kMostListed = 8;
+  constexpr size_t kMaxNumbersListed = 8;
   if (numbers.size() == 1) return concat(noun, ' ', numbers.front());
-  const size_t listed = std::min(numbers.size() - 1, kMostListed);
+  const size_t listed = std::min(numbers.size() - 1, kMaxNumbersListed);
   std::vector<std::string> first;
   first.reserve(listed);
   for (size_t i = 0; i < listed; ++i) first.push_back(std::to_string(numbers[i]));

@@ -2,9 +2,9 @@
 
 #include <utility>
 
-#include "parallel/activity.h"
+#include "parallel/comm/activity.h"
+#include "parallel/comm/flight_recorder.h"
 #include "parallel/comm/transport.h"
-#include "parallel/flight_recorder.h"
 #include "utils/error.h"
 
 namespace braid {

@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "parallel/topology.h"
+#include "parallel/comm/topology.h"
 
 // What a Communicator needs from NCCL, Gloo or anything else that moves tensors.
 namespace braid {

@@ -3,7 +3,7 @@
 #include <span>
 
 #include "parallel/batch.h"
-#include "parallel/topology.h"
+#include "parallel/comm/topology.h"
 
 namespace braid {
 

@@ -1,16 +1,16 @@
 #pragma once
 
-#include "kernels/attention.h"
+#include "kernels/attention/attention.h"
 #include "parallel/batch.h"
 #include "parallel/context/zigzag.h"
 #include "parallel/layer_context.h"
 
 namespace braid {
 
-// kernels/attention.h over the context ranks, all of which must call. Each rank's keys and values
-// go round a ring, and its queries attend to one rank's while the next one's arrive. The parts are
-// joined by their log-sum-exps. No rank ever holds more than two others' keys, and heads are not
-// shared out, so there may be any number of ranks. On one rank it is plain attention.
+// kernels/attention/attention.h over the context ranks, all of which must call. Each rank's keys
+// and values go round a ring, and its queries attend to one rank's while the next one's arrive. The
+// parts are joined by their log-sum-exps. No rank ever holds more than two others' keys, and heads
+// are not shared out, so there may be any number of ranks. On one rank it is plain attention.
 class RingAttention {
  public:
   RingAttention(GqaHeads heads, const LayerContext& context)

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "parallel/topology.h"
+#include "parallel/comm/topology.h"
 #include "utils/integers.h"
 
 namespace braid {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "parallel/topology.h"
+#include "parallel/comm/topology.h"
 
 namespace braid {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/linear.h"
+#include "kernels/gemm/linear.h"
 #include "parallel/expert/router.h"
 #include "parallel/expert/token_dispatcher.h"
 #include "parallel/tensor/sequence_parallel_region.h"

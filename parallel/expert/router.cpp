@@ -5,7 +5,7 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros_like.h>
 
-#include "kernels/linear.h"
+#include "kernels/gemm/linear.h"
 #include "kernels/random.h"
 #include "parallel/expert/load.h"
 #include "utils/hash.h"

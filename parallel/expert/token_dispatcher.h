@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/grouped_gemm.h"
+#include "kernels/gemm/grouped_gemm.h"
 #include "parallel/layer_context.h"
 
 namespace braid {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/dropout.h"
-#include "kernels/linear.h"
+#include "kernels/gemm/linear.h"
 #include "parallel/tensor/sequence_parallel_region.h"
 #include "parallel/tensor/specs.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/attention.h"
+#include "kernels/attention/attention.h"
 #include "parallel/layer_context.h"
 
 namespace braid {

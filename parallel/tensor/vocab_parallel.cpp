@@ -7,7 +7,7 @@
 
 #include "kernels/cross_entropy.h"
 #include "kernels/embedding.h"
-#include "kernels/linear.h"
+#include "kernels/gemm/linear.h"
 #include "parallel/tensor/specs.h"
 
 namespace braid {

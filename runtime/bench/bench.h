@@ -1,7 +1,7 @@
 #pragma once
 
+#include "runtime/bootstrap/environment.h"
 #include "runtime/config/config.h"
-#include "runtime/launch/environment.h"
 
 namespace braid {
 

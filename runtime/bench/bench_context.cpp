@@ -5,8 +5,8 @@
 #include <iostream>
 
 #include "runtime/bench/collectives.h"
-#include "runtime/launch/device.h"
-#include "runtime/rank_setup.h"
+#include "runtime/job/device.h"
+#include "runtime/job/rank_setup.h"
 #include "utils/gpu.h"
 
 namespace braid {

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "kernels/tuned/gemm_autotuner.h"
+#include "kernels/gemm/gemm_autotuner.h"
 #include "runtime/bench/roofline.h"
-#include "runtime/launch/job.h"
-#include "runtime/report_writer.h"
+#include "runtime/job/job.h"
+#include "utils/report_writer.h"
 
 namespace braid {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "parallel/mesh.h"
-#include "runtime/config/json_text.h"
+#include "utils/json_text.h"
 
 // All ranks of the job must call.
 namespace braid {

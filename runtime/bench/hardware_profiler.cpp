@@ -6,12 +6,12 @@
 
 #include <iomanip>
 
-#include "kernels/attention.h"
-#include "kernels/linear.h"
+#include "kernels/attention/attention.h"
+#include "kernels/gemm/linear.h"
 #include "runtime/bench/bench_context.h"
 #include "runtime/bench/collectives.h"
-#include "runtime/launch/auto_layout.h"
-#include "runtime/plan/network.h"
+#include "runtime/job/auto_layout.h"
+#include "runtime/plan/cost/network.h"
 #include "utils/device_info.h"
 #include "utils/files.h"
 #include "utils/gpu.h"

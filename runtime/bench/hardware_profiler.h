@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
+#include "runtime/bootstrap/environment.h"
 #include "runtime/config/config.h"
-#include "runtime/launch/environment.h"
 
 namespace braid {
 

@@ -2,7 +2,7 @@
 
 #include "runtime/bench/kernel_cases.h"
 #include "runtime/bench/roofline.h"
-#include "runtime/config/json_text.h"
+#include "utils/json_text.h"
 
 // Each of these goes through the kernel_cases(), and gives a Sheet's row for each.
 namespace braid {

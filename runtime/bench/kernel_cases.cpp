@@ -10,13 +10,13 @@
 #include <numeric>
 
 #include "kernels/adamw.h"
+#include "kernels/attention/rotary.h"
 #include "kernels/cross_entropy.h"
 #include "kernels/embedding.h"
 #include "kernels/experts.h"
+#include "kernels/gemm/linear.h"
 #include "kernels/hash.h"
-#include "kernels/linear.h"
 #include "kernels/norm.h"
-#include "kernels/rotary.h"
 
 namespace braid {
 namespace {

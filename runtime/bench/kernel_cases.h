@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "kernels/attention.h"
+#include "kernels/attention/attention.h"
 
 namespace braid {
 

@@ -3,8 +3,8 @@
 #include <ATen/ops/ones.h>
 #include <ATen/ops/randn.h>
 
-#include "kernels/linear.h"
-#include "kernels/tuned/timing.h"
+#include "kernels/gemm/linear.h"
+#include "kernels/tuning/timing.h"
 
 namespace braid {
 namespace {

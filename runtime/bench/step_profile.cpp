@@ -7,10 +7,10 @@
 #include "kernels/random.h"
 #include "runtime/bench/collectives.h"
 #include "runtime/config/layout.h"
-#include "runtime/health/rank_workload.h"
 #include "runtime/health/statistics.h"
+#include "runtime/job/rank_setup.h"
+#include "runtime/job/rank_workload.h"
 #include "runtime/model/transformer.h"
-#include "runtime/rank_setup.h"
 #include "utils/device_info.h"
 #include "utils/gpu.h"
 

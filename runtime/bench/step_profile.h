@@ -3,7 +3,7 @@
 #include "parallel/mesh.h"
 #include "runtime/bench/roofline.h"
 #include "runtime/config/config.h"
-#include "runtime/report_writer.h"
+#include "utils/report_writer.h"
 
 namespace braid {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/checkpoint/tensor_index.h"
-#include "runtime/config/json_text.h"
+#include "utils/json_text.h"
 
 // A checkpoint's manifest.json, which docs/checkpoints.md specifies.
 namespace braid {

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "runtime/checkpoint/catalog.h"
-#include "runtime/checkpoint/config.h"
+#include "runtime/config/checkpoint_config.h"
 
 namespace braid {
 

@@ -2,7 +2,7 @@
 
 #include <sys/stat.h>
 
-#include "runtime/monitor/run_files.h"
+#include "utils/run_files.h"
 #include "utils/text.h"
 
 namespace braid {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/config/json_text.h"
+#include "utils/json_text.h"
 
 namespace c10d {
 class Store;

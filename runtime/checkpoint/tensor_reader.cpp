@@ -6,8 +6,8 @@
 #include <condition_variable>
 #include <future>
 
-#include "runtime/config/json_text.h"
 #include "utils/checksum.h"
+#include "utils/json_text.h"
 
 namespace braid {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "runtime/config/json_text.h"
 #include "utils/box.h"
 #include "utils/input_file.h"
+#include "utils/json_text.h"
 
 // For JSON from files that may be damaged or hostile: safetensors headers, indexes and manifests.
 namespace braid {

@@ -7,12 +7,12 @@
 #include "optimizer/config.h"
 #include "parallel/averaging/config.h"
 #include "parallel/config.h"
-#include "runtime/checkpoint/config.h"
-#include "runtime/data/config.h"
-#include "runtime/health/config.h"
-#include "runtime/hugging_face/hub.h"
+#include "runtime/config/checkpoint_config.h"
+#include "runtime/config/data_config.h"
+#include "runtime/config/health_config.h"
+#include "runtime/config/hub_name.h"
+#include "runtime/config/monitor_config.h"
 #include "runtime/model/architecture.h"
-#include "runtime/monitor/config.h"
 
 namespace braid {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/config/json_text.h"
-#include "runtime/data/config.h"
+#include "runtime/config/data_config.h"
+#include "utils/json_text.h"
 
 // The kinds of value of data.train and data.validation, in the manner of value_types.h. Where more
 // can be said than what is expected, reading throws InputError.

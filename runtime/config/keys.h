@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "runtime/config/config.h"
-#include "runtime/config/json_text.h"
+#include "utils/json_text.h"
 
 namespace braid {
 

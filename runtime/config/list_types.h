@@ -3,8 +3,8 @@
 #include <set>
 
 #include "parallel/config.h"
+#include "runtime/config/data_config.h"
 #include "runtime/config/value_types.h"
-#include "runtime/data/config.h"
 
 // The kinds of value that are lists, in the manner of value_types.h.
 namespace braid::value_types {

@@ -2,8 +2,8 @@
 
 #include <numeric>
 
-#include "runtime/config/json_text.h"
 #include "utils/error.h"
+#include "utils/json_text.h"
 
 namespace braid {
 namespace {

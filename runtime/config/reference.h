@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/config/json_text.h"
+#include "utils/json_text.h"
 
 // The keys, described for editors and for readers.
 namespace braid {

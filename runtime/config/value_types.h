@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "runtime/config/json_text.h"
+#include "utils/json_text.h"
 #include "utils/text.h"
 
 // The kinds of value that a key can have. Each says what it expects, in words and as a JSON Schema,

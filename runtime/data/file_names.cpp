@@ -7,9 +7,9 @@
 #include <memory>
 #include <set>
 
-#include "runtime/config/json_text.h"
 #include "utils/error.h"
 #include "utils/files.h"
+#include "utils/json_text.h"
 
 namespace braid {
 namespace {

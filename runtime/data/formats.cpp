@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
-#include "runtime/config/json_text.h"
 #include "runtime/data/file_names.h"
 #include "utils/files.h"
+#include "utils/json_text.h"
 
 namespace braid {
 namespace {

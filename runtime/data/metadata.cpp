@@ -1,9 +1,9 @@
 #include "runtime/data/metadata.h"
 
-#include "runtime/config/json_text.h"
 #include "runtime/data/file_names.h"
 #include "utils/error.h"
 #include "utils/files.h"
+#include "utils/json_text.h"
 
 namespace braid {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/data/config.h"
+#include "runtime/config/data_config.h"
 #include "runtime/data/sequence_packer.h"
 
 namespace braid {

@@ -4,7 +4,7 @@
 #include <iostream>
 #include <thread>
 
-#include "runtime/monitor/run_files.h"
+#include "utils/run_files.h"
 
 namespace braid {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "parallel/mesh.h"
 #include "parallel/parameter.h"
-#include "runtime/health/config.h"
+#include "runtime/config/health_config.h"
 #include "utils/device_event.h"
 
 namespace braid {

@@ -2,9 +2,9 @@
 
 #include <functional>
 
-#include "parallel/flight_snapshot.h"
-#include "runtime/launch/attempt.h"
-#include "runtime/launch/failure.h"
+#include "parallel/comm/flight_snapshot.h"
+#include "runtime/bootstrap/attempt.h"
+#include "runtime/bootstrap/failure.h"
 
 namespace braid {
 

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "runtime/config/json_text.h"
 #include "runtime/health/timing.h"
+#include "utils/json_text.h"
 
 namespace braid {
 

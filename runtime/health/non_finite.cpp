@@ -3,7 +3,7 @@
 #include <map>
 
 #include "parallel/comm/gather.h"
-#include "runtime/config/json_text.h"
+#include "utils/json_text.h"
 
 namespace braid {
 

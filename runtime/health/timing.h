@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "parallel/topology.h"
+#include "parallel/comm/topology.h"
 #include "runtime/health/gpu_sensors.h"
 
 // What each rank tells rank 0.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "parallel/flight_recorder.h"
+#include "parallel/comm/flight_recorder.h"
 #include "runtime/health/heartbeat_store.h"
 #include "utils/awake_clock.h"
 #include "utils/task_thread.h"

@@ -4,7 +4,7 @@
 
 #include <functional>
 
-#include "runtime/config/json_text.h"
+#include "utils/json_text.h"
 #include "utils/unique_fd.h"
 
 namespace braid {

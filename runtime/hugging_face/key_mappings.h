@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/config/json_text.h"
 #include "runtime/model/architecture.h"
+#include "utils/json_text.h"
 
 namespace braid {
 

@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include "runtime/config/json_text.h"
 #include "runtime/model/architecture.h"
+#include "utils/json_text.h"
 
 // Between a Hugging Face config.json and the `model` section of Braid's config.
 namespace braid {
@@ -27,12 +27,5 @@ struct ImportedConfig {
 // cannot follow is an InputError that names it.
 ImportedConfig import_config(const std::filesystem::path& place, std::string_view role);
 ImportedConfig import_config_json(const Json& config, const std::string& file);
-
-// Why transformers has no such model, if it has none. `model` is resolved.
-std::optional<std::string> export_error(const ModelConfig& model);
-
-// In the spellings of both transformers 4 and 5. `dtype` is torch's name for it, and `origin` is
-// the config.json that the model came with, of which it keeps every key that training left true.
-Json export_config(const ModelConfig& model, const std::string& dtype, const SortedJson& origin);
 
 }  // namespace braid

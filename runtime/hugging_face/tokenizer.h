@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <map>
 
-#include "runtime/config/json_text.h"
+#include "utils/json_text.h"
 
 namespace braid {
 

@@ -3,7 +3,7 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/tensor.h>
 
-#include "kernels/gemm.h"
+#include "kernels/gemm/gemm.h"
 #include "utils/autograd.h"
 
 namespace braid {

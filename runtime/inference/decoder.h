@@ -3,7 +3,7 @@
 #include <deque>
 #include <span>
 
-#include "kernels/tuned/kernel_verifier.h"
+#include "kernels/tuning/kernel_verifier.h"
 #include "runtime/model/block.h"
 #include "runtime/model/embedding.h"
 

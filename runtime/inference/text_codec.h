@@ -2,9 +2,9 @@
 
 #include <memory>
 
-#include "runtime/checkpoint/saved_model.h"
 #include "runtime/hugging_face/helper.h"
 #include "runtime/inference/text_stream.h"
+#include "runtime/sources/saved_model.h"
 
 namespace braid {
 

@@ -6,8 +6,8 @@
 #include <unordered_set>
 #include <utility>
 
-#include "runtime/config/json_text.h"
 #include "runtime/hugging_face/tokenizer.h"
+#include "utils/json_text.h"
 #include "utils/text.h"
 
 namespace braid {

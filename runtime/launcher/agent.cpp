@@ -3,9 +3,9 @@
 #include <csignal>
 #include <iostream>
 
-#include "runtime/health/config.h"
-#include "runtime/launch/attempt.h"
-#include "runtime/launch/stop_signal.h"
+#include "runtime/bootstrap/attempt.h"
+#include "runtime/bootstrap/stop_signal.h"
+#include "runtime/config/health_config.h"
 #include "runtime/launcher/rendezvous.h"
 #include "runtime/launcher/worker_group.h"
 #include "utils/awake_clock.h"

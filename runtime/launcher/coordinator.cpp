@@ -1,8 +1,8 @@
 #include "runtime/launcher/coordinator.h"
 
+#include "runtime/bootstrap/attempt.h"
+#include "runtime/bootstrap/stop_signal.h"
 #include "runtime/checkpoint/catalog.h"
-#include "runtime/launch/attempt.h"
-#include "runtime/launch/stop_signal.h"
 #include "runtime/monitor/failure_record.h"
 #include "utils/error.h"
 #include "utils/timeout.h"

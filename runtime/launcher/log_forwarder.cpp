@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <iostream>
 
-#include "runtime/launch/environment.h"
-#include "runtime/launch/rank_info.h"
+#include "runtime/bootstrap/environment.h"
+#include "runtime/bootstrap/rank_info.h"
 #include "utils/error.h"
 #include "utils/printable.h"
 #include "utils/standard_streams.h"

@@ -3,7 +3,7 @@
 #include <csignal>
 #include <numeric>
 
-#include "runtime/launch/stop_signal.h"
+#include "runtime/bootstrap/stop_signal.h"
 #include "utils/error.h"
 #include "utils/printable.h"
 #include "utils/signals.h"

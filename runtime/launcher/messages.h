@@ -3,7 +3,7 @@
 #include <deque>
 #include <map>
 
-#include "runtime/launch/failure.h"
+#include "runtime/bootstrap/failure.h"
 
 // What a job's launchers tell each other. The first node's is the host, and gives the orders; the
 // others are guests. Each is known by a ticket, and the host's is 0.

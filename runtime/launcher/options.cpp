@@ -5,7 +5,7 @@
 #include <csignal>
 #include <filesystem>
 
-#include "runtime/launch/attempt.h"
+#include "runtime/bootstrap/attempt.h"
 #include "utils/error.h"
 #include "utils/files.h"
 #include "utils/gpu_driver.h"

@@ -13,8 +13,8 @@
 #include <set>
 #include <thread>
 
-#include "runtime/launch/environment.h"
-#include "runtime/launch/stop_signal.h"
+#include "runtime/bootstrap/environment.h"
+#include "runtime/bootstrap/stop_signal.h"
 #include "utils/error.h"
 
 namespace braid {

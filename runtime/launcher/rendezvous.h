@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "runtime/launch/network.h"
+#include "runtime/bootstrap/network.h"
 #include "runtime/launcher/messages.h"
 #include "runtime/launcher/options.h"
 

@@ -2,7 +2,7 @@
 #include <iostream>
 #include <thread>
 
-#include "runtime/launch/store.h"
+#include "runtime/bootstrap/store.h"
 #include "runtime/launcher/rendezvous.h"
 #include "runtime/monitor/failure_record.h"
 #include "utils/error.h"

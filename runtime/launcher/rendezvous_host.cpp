@@ -1,4 +1,4 @@
-#include "runtime/launch/store.h"
+#include "runtime/bootstrap/store.h"
 #include "runtime/launcher/coordinator.h"
 #include "runtime/launcher/rendezvous.h"
 

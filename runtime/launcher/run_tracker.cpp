@@ -1,8 +1,8 @@
 #include "runtime/launcher/run_tracker.h"
 
-#include "runtime/launch/environment.h"
-#include "runtime/monitor/run_files.h"
+#include "runtime/bootstrap/environment.h"
 #include "utils/files.h"
+#include "utils/run_files.h"
 #include "utils/timeout.h"
 
 namespace braid {

@@ -3,8 +3,8 @@
 #include <cstring>
 #include <fstream>
 
-#include "runtime/launch/error_file.h"
-#include "runtime/launch/stop_signal.h"
+#include "runtime/bootstrap/error_file.h"
+#include "runtime/bootstrap/stop_signal.h"
 #include "utils/error.h"
 
 namespace braid {

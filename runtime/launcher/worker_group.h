@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "runtime/launch/rank_info.h"
+#include "runtime/bootstrap/rank_info.h"
 #include "runtime/launcher/log_forwarder.h"
 #include "runtime/launcher/run_tracker.h"
 #include "runtime/launcher/worker_spec.h"

@@ -1,6 +1,6 @@
 #include "runtime/launcher/worker_spec.h"
 
-#include "runtime/launch/environment.h"
+#include "runtime/bootstrap/environment.h"
 #include "utils/error.h"
 
 namespace braid {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "kernels/kv_cache_attention.h"
-#include "kernels/rotary.h"
+#include "kernels/attention/kv_cache_attention.h"
+#include "kernels/attention/rotary.h"
 #include "parallel/batch.h"
 #include "parallel/context/ring_attention.h"
 #include "parallel/tensor/linear.h"

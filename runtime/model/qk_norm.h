@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "kernels/attention.h"
+#include "kernels/attention/attention.h"
 #include "runtime/model/norm.h"
 #include "runtime/model/specs.h"
 

@@ -2,7 +2,7 @@
 
 #include <ostream>
 
-#include "parallel/topology.h"
+#include "parallel/comm/topology.h"
 #include "runtime/config/config.h"
 #include "runtime/data/data_position.h"
 #include "runtime/monitor/records.h"

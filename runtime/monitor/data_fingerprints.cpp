@@ -1,8 +1,8 @@
 #include "runtime/monitor/data_fingerprints.h"
 
-#include "runtime/config/json_text.h"
-#include "runtime/monitor/run_files.h"
 #include "utils/files.h"
+#include "utils/json_text.h"
+#include "utils/run_files.h"
 
 namespace braid {
 

@@ -4,7 +4,7 @@
 
 #include "runtime/monitor/metrics_file.h"
 #include "runtime/monitor/records.h"
-#include "runtime/monitor/run_files.h"
+#include "utils/run_files.h"
 #include "utils/text.h"
 #include "utils/timeout.h"
 

@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
+#include "runtime/bootstrap/failure.h"
 #include "runtime/checkpoint/run_handle.h"
-#include "runtime/launch/failure.h"
 
 // For a rank or a launcher to say how an attempt ended, when rank 0 cannot. They do nothing if
 // `run` is empty or lost, or its metrics cannot be written within seconds or have that attempt's

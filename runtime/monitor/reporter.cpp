@@ -8,8 +8,8 @@
 #include "runtime/config/keys.h"
 #include "runtime/model/specs.h"
 #include "runtime/monitor/records.h"
-#include "runtime/monitor/run_files.h"
 #include "runtime/monitor/run_summary.h"
+#include "utils/run_files.h"
 
 namespace braid {
 namespace {

@@ -3,9 +3,9 @@
 #include "runtime/checkpoint/catalog.h"
 #include "runtime/config/keys.h"
 #include "runtime/monitor/records.h"
-#include "runtime/monitor/run_files.h"
 #include "utils/error.h"
 #include "utils/files.h"
+#include "utils/run_files.h"
 
 namespace braid {
 namespace {

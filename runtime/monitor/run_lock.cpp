@@ -6,9 +6,9 @@
 #include <fstream>
 #include <thread>
 
-#include "runtime/monitor/run_files.h"
 #include "utils/error.h"
 #include "utils/host.h"
+#include "utils/run_files.h"
 
 namespace braid {
 namespace {

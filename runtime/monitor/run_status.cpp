@@ -6,13 +6,13 @@
 
 #include "runtime/checkpoint/catalog.h"
 #include "runtime/monitor/records.h"
-#include "runtime/monitor/run_files.h"
 #include "runtime/monitor/run_lock.h"
 #include "runtime/monitor/run_summary.h"
 #include "utils/error.h"
 #include "utils/files.h"
 #include "utils/host.h"
 #include "utils/printable.h"
+#include "utils/run_files.h"
 
 namespace braid {
 namespace {

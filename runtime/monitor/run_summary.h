@@ -4,7 +4,7 @@
 #include <istream>
 #include <map>
 
-#include "runtime/config/json_text.h"
+#include "utils/json_text.h"
 
 namespace braid {
 

@@ -5,9 +5,9 @@
 #include <cmath>
 
 #include "parallel/comm/gather.h"
-#include "runtime/config/json_text.h"
 #include "utils/hash.h"
 #include "utils/host.h"
+#include "utils/json_text.h"
 #include "utils/text.h"
 
 namespace braid {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/plan/dry/layers.h"
+#include "runtime/plan/cost/layers.h"
 
 namespace braid {
 

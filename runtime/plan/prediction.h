@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "runtime/plan/cost.h"
+#include "runtime/plan/cost/cost.h"
 
 namespace braid {
 

@@ -5,7 +5,7 @@
 #include "runtime/config/keys.h"
 #include "runtime/config/layout.h"
 #include "runtime/plan/predict.h"
-#include "runtime/report_writer.h"
+#include "utils/report_writer.h"
 
 namespace braid {
 namespace {

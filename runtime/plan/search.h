@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/plan/hardware.h"
+#include "runtime/plan/cost/hardware.h"
 #include "runtime/plan/parallel_layout.h"
 #include "runtime/plan/prediction.h"
 

@@ -4,7 +4,7 @@
 #include "parallel/data/fsdp_prefetch_plan.h"
 #include "parallel/data/sharding.h"
 #include "parallel/pipeline/layer_spec.h"
-#include "runtime/plan/dry/rank.h"
+#include "runtime/plan/cost/rank.h"
 
 namespace braid {
 

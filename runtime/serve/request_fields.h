@@ -3,7 +3,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "runtime/config/json_text.h"
+#include "utils/json_text.h"
 
 namespace braid {
 

@@ -4,9 +4,9 @@
 #include <memory>
 #include <mutex>
 
-#include "runtime/checkpoint/model_source.h"
 #include "runtime/inference/decoder.h"
 #include "runtime/inference/text_codec.h"
+#include "runtime/sources/model_source.h"
 
 namespace braid {
 

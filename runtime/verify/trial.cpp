@@ -8,10 +8,10 @@
 #include "kernels/random.h"
 #include "runtime/checkpoint/sharded_tensor.h"
 #include "runtime/health/replica_hash_check.h"
+#include "runtime/job/rank_setup.h"
 #include "runtime/model/specs.h"
 #include "runtime/model/transformer.h"
-#include "runtime/rank_setup.h"
-#include "runtime/validation.h"
+#include "runtime/train/validation.h"
 #include "utils/hash.h"
 
 namespace braid {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "parallel/topology.h"
+#include "parallel/comm/topology.h"
 #include "runtime/config/config.h"
 
 // What `braid verify` runs. Both take a config whose model is resolved.

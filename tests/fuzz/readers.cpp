@@ -1,12 +1,12 @@
 #include "tests/fuzz/readers.h"
 
-#include "runtime/checkpoint/saved_model.h"
 #include "runtime/checkpoint/training_progress.h"
 #include "runtime/config/keys.h"
 #include "runtime/config/layout.h"
-#include "runtime/config/load.h"
 #include "runtime/data/megatron_index.h"
 #include "runtime/launcher/options.h"
+#include "runtime/sources/load_config.h"
+#include "runtime/sources/saved_model.h"
 #include "utils/checksum.h"
 
 namespace braid::test {

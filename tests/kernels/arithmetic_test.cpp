@@ -1,8 +1,8 @@
 #include <ATen/ATen.h>
 
+#include "kernels/attention/rotary.h"
 #include "kernels/fused/math.h"
 #include "kernels/random.h"
-#include "kernels/rotary.h"
 #include "runtime/model/rope.h"
 #include "tests/support/agreement.h"
 #include "utils/hash.h"

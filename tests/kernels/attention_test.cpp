@@ -1,4 +1,4 @@
-#include "kernels/attention.h"
+#include "kernels/attention/attention.h"
 
 #include <ATen/Context.h>
 #include <ATen/TensorOperators.h>
@@ -10,7 +10,7 @@
 
 #include <cmath>
 
-#include "kernels/kv_cache_attention.h"
+#include "kernels/attention/kv_cache_attention.h"
 #include "tests/kernels/kernel_test.h"
 
 namespace braid::test {

@@ -1,9 +1,9 @@
 #include <ATen/ATen.h>
 
 #include "kernels/activation.h"
-#include "kernels/gemm.h"
+#include "kernels/attention/rotary.h"
+#include "kernels/gemm/gemm.h"
 #include "kernels/norm.h"
-#include "kernels/rotary.h"
 #include "tests/kernels/kernel_test.h"
 
 namespace braid::test {

@@ -2,7 +2,7 @@
 
 #include <ATen/ATen.h>
 
-#include "kernels/grouped_gemm.h"
+#include "kernels/gemm/grouped_gemm.h"
 #include "tests/kernels/kernel_test.h"
 
 namespace braid::test {

@@ -1,4 +1,4 @@
-#include "kernels/tuned/gemm_autotuner.h"
+#include "kernels/gemm/gemm_autotuner.h"
 
 #include <ATen/ATen.h>
 

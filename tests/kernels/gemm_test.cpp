@@ -1,11 +1,11 @@
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
 
-#include "kernels/cpu/gemm.h"
 #include "kernels/cpu/processor.h"
-#include "kernels/cpu/skinny_gemm.h"
-#include "kernels/linear.h"
-#include "kernels/tuned/gemm_autotuner.h"
+#include "kernels/gemm/cpu_gemm.h"
+#include "kernels/gemm/cpu_skinny_gemm.h"
+#include "kernels/gemm/gemm_autotuner.h"
+#include "kernels/gemm/linear.h"
 #include "tests/kernels/kernel_test.h"
 
 namespace braid::test {

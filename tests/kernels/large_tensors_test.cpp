@@ -3,13 +3,13 @@
 
 #include "kernels/activation.h"
 #include "kernels/adamw.h"
+#include "kernels/attention/rotary.h"
 #include "kernels/cross_entropy.h"
 #include "kernels/embedding.h"
 #include "kernels/fused/launch.h"
-#include "kernels/gemm.h"
+#include "kernels/gemm/gemm.h"
 #include "kernels/hash.h"
 #include "kernels/norm.h"
-#include "kernels/rotary.h"
 #include "tests/support/agreement.h"
 #include "tests/support/simulated_gpu.h"
 

@@ -1,9 +1,9 @@
 #include <ATen/ATen.h>
 
 #include "kernels/activation.h"
+#include "kernels/attention/rotary.h"
 #include "kernels/embedding.h"
 #include "kernels/norm.h"
-#include "kernels/rotary.h"
 #include "runtime/model/rope.h"
 #include "tests/kernels/kernel_test.h"
 #include "utils/hash.h"

@@ -1,4 +1,4 @@
-#include "parallel/flight_recorder.h"
+#include "parallel/comm/flight_recorder.h"
 
 #include <ATen/ops/ones.h>
 #include <gtest/gtest.h>

@@ -15,7 +15,7 @@ namespace {
 using enum Action::Kind;
 using enum PipelineSchedule;
 
-constexpr int kMostStages = 16;
+constexpr int kMaxTestedStages = 16;
 constexpr int kMaxChunks = 4;
 constexpr int64_t kMaxMicroBatches = 64;
 
@@ -106,7 +106,7 @@ using EverySchedule = testing::TestWithParam<PipelineSchedule>;
 
 TEST_P(EverySchedule, IsCompleteAndFreeOfDeadlockWithTheKnownBubbleAndMemory) {
   const int most_chunks = GetParam() == one_forward_one_backward ? 1 : kMaxChunks;
-  for (int stages = 1; stages <= kMostStages; ++stages) {
+  for (int stages = 1; stages <= kMaxTestedStages; ++stages) {
     for (int chunks = 1; chunks <= (stages > 1 ? most_chunks : 1); ++chunks) {
       for (int64_t count = 1; count <= kMaxMicroBatches && !HasFailure(); ++count) {
         for (const bool overlap : {true, false}) {

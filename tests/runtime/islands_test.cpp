@@ -2,8 +2,8 @@
 #include <ATen/ops/full.h>
 #include "tests/support/errors.h"
 
+#include "runtime/checkpoint/training_state.h"
 #include "runtime/health/replica_hash_check.h"
-#include "runtime/training_state.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/cpu_recorder.h"
 #include "tests/support/ranks.h"

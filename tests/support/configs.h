@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/config/load.h"
+#include "runtime/sources/load_config.h"
 #include "tests/support/process.h"
 
 namespace braid::test {

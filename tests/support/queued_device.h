@@ -1,6 +1,6 @@
 #pragma once
 
-#include "parallel/flight_recorder.h"
+#include "parallel/comm/flight_recorder.h"
 
 namespace braid::test {
 

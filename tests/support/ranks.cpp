@@ -5,8 +5,8 @@
 #include <array>
 #include <thread>
 
-#include "runtime/launch/device.h"
-#include "runtime/launch/job.h"
+#include "runtime/job/device.h"
+#include "runtime/job/job.h"
 #include "tests/support/process.h"
 #include "tests/support/thread_fabric.h"
 #include "utils/gpu.h"

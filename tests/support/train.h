@@ -3,9 +3,9 @@
 #include <fstream>
 #include <random>
 
-#include "runtime/config/json_text.h"
 #include "tests/support/errors.h"
 #include "tests/support/process.h"
+#include "utils/json_text.h"
 
 namespace braid::test {
 

@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <map>
 
-#include "runtime/launch/environment.h"
+#include "runtime/bootstrap/environment.h"
 
 namespace braid::test {
 

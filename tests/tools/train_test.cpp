@@ -1,7 +1,7 @@
 #include <cmath>
 #include <deque>
 
-#include "runtime/launch/network.h"
+#include "runtime/bootstrap/network.h"
 #include "tests/support/train.h"
 #include "utils/gpu.h"
 

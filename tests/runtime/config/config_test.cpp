@@ -1,6 +1,6 @@
 #include "runtime/config/keys.h"
 #include "runtime/config/layout.h"
-#include "runtime/config/load.h"
+#include "runtime/sources/load_config.h"
 #include "tests/support/configs.h"
 #include "tests/support/errors.h"
 #include "tests/support/process.h"

@@ -1,6 +1,6 @@
 #include "runtime/config/checks.h"
 #include "runtime/config/keys.h"
-#include "runtime/config/load.h"
+#include "runtime/sources/load_config.h"
 #include "tests/runtime/data/data_files.h"
 
 namespace braid::test {

@@ -1,10 +1,10 @@
 #include "runtime/checkpoint/safetensors.h"
-#include "runtime/checkpoint/saved_model.h"
 #include "runtime/config/keys.h"
-#include "runtime/config/load.h"
 #include "runtime/hugging_face/export_tokenizer.h"
-#include "runtime/hugging_face/model_config.h"
 #include "runtime/hugging_face/tensor_names.h"
+#include "runtime/sources/export_config.h"
+#include "runtime/sources/load_config.h"
+#include "runtime/sources/saved_model.h"
 #include "tests/support/errors.h"
 #include "tests/support/process.h"
 

@@ -1,4 +1,4 @@
-#include "runtime/plan/hardware.h"
+#include "runtime/plan/cost/hardware.h"
 
 #include "tests/support/errors.h"
 

@@ -6,8 +6,8 @@
 
 #include <thread>
 
-#include "kernels/gpu_attention.h"
-#include "kernels/tuned/gemm_library.h"
+#include "kernels/attention/gpu_attention.h"
+#include "kernels/gemm/gemm_library.h"
 #include "tests/simulated_gpu/self_test/rules.h"
 
 namespace braid::test {

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "kernels/attention/attention.h"
+
+// kernels/attention/attention.h for float on a CPU. It skips all that the mask hides but for half a
+// tile, where LibTorch's form skips only blocks of 512 keys.
+namespace braid::cpu {
+
+bool supports_attention(const at::Tensor& packed, GqaHeads heads);
+
+AttentionOutput attention(const at::Tensor& packed, GqaHeads heads, const at::Tensor& cu_seqlens);
+
+QkvGradients attention_backward(const at::Tensor& gradient, const at::Tensor& packed,
+                                GqaHeads heads, const AttentionOutput& attended,
+                                const at::Tensor& cu_seqlens);
+
+}  // namespace braid::cpu

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "kernels/attention/reference_attention.h"
+#include "kernels/tuning/kernel_verifier.h"
+#include "kernels/tuning/trials.h"
+
+// Attention by cuDNN or by flash attention, through LibTorch. Only the second is varlen.
+namespace braid {
+
+inline constexpr Candidate kFlashAttention{"flash attention", "unfused attention"};
+
+// Both back ends round the probabilities, and their gradients, to bfloat16.
+inline constexpr double kAttentionTolerance = 2 * kBf16Tolerance;
+
+// Whether either may take such operands at all. `any` has their dtype and device.
+bool gpu_fuses_attention(Kernels kernels, const at::Tensor& any, GqaHeads heads, int64_t length);
+
+// The first of cuDNN, flash attention and the reference that the Kernels allow, that takes these
+// operands, and that their Verifier has passed. It is the same for a backward as for its forward.
+AttentionBackend gpu_attention_backend(Kernels kernels, const Qkv& qkv, GqaHeads heads,
+                                       const AttentionMask& mask);
+
+// As reference_attention() and its backward, by cuDNN or flash attention.
+AttentionOutput gpu_attention(AttentionBackend backend, const Qkv& qkv, const AttentionMask& mask);
+Qkv gpu_attention_backward(AttentionBackend backend, const at::Tensor& gradient, const Qkv& qkv,
+                           GqaHeads heads, const AttentionOutput& attended,
+                           const AttentionMask& mask);
+
+}  // namespace braid

@@ -1,0 +1,106 @@
+#include "kernels/attention/rotary.h"
+
+#include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/stack.h>
+#include <ATen/ops/tensor.h>
+
+#include <numeric>
+
+#include "kernels/fused_epilogue.h"
+#include "kernels/profiler.h"
+
+namespace braid {
+namespace {
+
+enum class RopeDirection : int8_t { forward = 1, backward = -1 };
+
+void check_rope(const at::Tensor& rows, const RopeArgs& rope) {
+  require(rope.positions.numel() == rows_of(rows) && rows.size(-1) % (2 * rope.table.size(-1)) == 0,
+          "rotating needs rows of whole heads, and a position for each");
+}
+
+void reference_rope(const at::Tensor& rows, int64_t heads, const RopeArgs& rope,
+                    RopeDirection direction) {
+  const auto& [table, positions] = rope;
+  const int64_t half = table.size(2);
+  const at::Tensor pairs =
+      rows.view({-1, rows.size(-1)}).narrow(1, 0, heads * 2 * half).unflatten(1, {heads, 2, half});
+  const at::Tensor angles = table.index_select(0, positions.flatten());
+  const at::Tensor cosine = angles.narrow(1, 0, 1);
+  const at::Tensor sine = angles.narrow(1, 1, 1).mul(static_cast<int>(direction));
+  const at::Tensor low = pairs.select(2, 0);
+  const at::Tensor high = pairs.select(2, 1);
+  pairs.copy_(
+      at::stack({low.mul(cosine).sub_(high.mul(sine)), high.mul(cosine).add_(low.mul(sine))}, 2));
+}
+
+at::Tensor reference_pack(const QkvGradients& gradients, const RopeArgs& rope,
+                          const Epilogue& epilogue) {
+  const auto& [queries, keys, values] = gradients;
+  const at::Tensor joined = at::cat({queries, keys, values}, -1).to(at::kFloat);
+  if (rope.table.defined()) {
+    const int64_t heads = (queries.size(-1) + keys.size(-1)) / (2 * rope.table.size(-1));
+    reference_rope(joined, heads, rope, RopeDirection::backward);
+  }
+  return reference_epilogue(joined, queries.scalar_type(), epilogue);
+}
+
+at::Tensor fused_pack(Kernels kernels, const QkvGradients& gradients, const RopeArgs& rope,
+                      const Epilogue& epilogue) {
+  const auto& [queries, keys, values] = gradients;
+  const int width = width_of(queries) + 2 * width_of(keys);
+  const FusedEpilogue to(kernels, epilogue,
+                         {queries, width, empty_unless_fp8(epilogue, queries, width)});
+  const fused::PackQkvGradients kernel{.strips = to.strips(),
+                                       .queries = elements(queries),
+                                       .keys = elements(keys),
+                                       .values = elements(values),
+                                       .query_width = width_of(queries),
+                                       .key_width = width_of(keys),
+                                       .table = pointer<float>(rope.table),
+                                       .positions = pointer<int64_t>(rope.positions),
+                                       .half = rope.table.defined() ? width_of(rope.table) : 0,
+                                       .epilogue = to.epilogue()};
+  Grid grid = to.grid();
+  grid.group = std::gcd(kernel.half, kernel.key_width);
+  launch(kernels, kernel, grid, {queries, keys, values, to.values()});
+  return to.finish();
+}
+
+}  // namespace
+
+at::Tensor rotary_table(int64_t positions, const std::vector<double>& frequencies, double amplitude,
+                        at::Device device) {
+  const at::Tensor angles =
+      at::arange(positions, at::kDouble).outer(at::tensor(frequencies, at::kDouble));
+  return at::stack({angles.cos(), angles.sin()}, 1).mul_(amplitude).to(device, at::kFloat);
+}
+
+void apply_rope(Kernels kernels, const at::Tensor& rows, int64_t heads, const RopeArgs& rope) {
+  if (!rope.table.defined()) return;
+  check_rope(rows, rope);
+  const int half = width_of(rope.table);
+  const ProfileScope scope(kernels, OpKind::glue);
+  scope.add_bytes(2 * rows_of(rows) * heads * 2 * half * rows.element_size());
+  if (!kernels.is_fused()) return reference_rope(rows, heads, rope, RopeDirection::forward);
+  const fused::ApplyRope kernel{.data = elements(rows),
+                                .table = pointer<float>(rope.table),
+                                .positions = pointer<int64_t>(rope.positions),
+                                .row_width = width_of(rows),
+                                .heads = static_cast<int>(heads),
+                                .half = half};
+  launch(kernels, kernel, {.rows = rows_of(rows), .width = heads * half, .group = half}, {rows});
+}
+
+at::Tensor pack_qkv_gradients(Kernels kernels, const QkvGradients& gradients, const RopeArgs& rope,
+                              const Epilogue& epilogue) {
+  if (rope.table.defined()) check_rope(gradients.keys, rope);
+  const ProfileScope scope(kernels, OpKind::glue);
+  at::Tensor joined = kernels.is_fused() ? fused_pack(kernels, gradients, rope, epilogue)
+                                         : reference_pack(gradients, rope, epilogue);
+  scope.add_tensors(gradients.queries, gradients.keys, gradients.values, joined);
+  return joined;
+}
+
+}  // namespace braid

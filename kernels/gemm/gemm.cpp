@@ -1,0 +1,119 @@
+#include "kernels/gemm/gemm.h"
+
+#include <ATen/ops/addmm.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/mm.h>
+
+#include "kernels/cpu/processor.h"
+#include "kernels/gemm/cpu_gemm.h"
+#include "kernels/gemm/cpu_skinny_gemm.h"
+#include "kernels/gemm/gemm_autotuner.h"
+#include "kernels/operands.h"
+#include "kernels/profiler.h"
+#include "utils/integers.h"
+
+namespace braid {
+namespace {
+
+constexpr int64_t kMinTiledSide = 64;
+
+// LibTorch multiplies with MKL, which is at its best only on Intel's processors. Its other library,
+// oneDNN, does better on AMD's, but copies both factors of a weight gradient to turn them.
+bool outruns_libtorch(Kernels kernels, const GemmArgs& args) {
+  const at::Tensor& left = args.left.values;
+  return kernels.has_cpu_tiles() && cpu::is_amd() && left.scalar_type() == at::kFloat &&
+         left.size(1) >= kMinTiledSide;
+}
+
+bool suits_tiles(const GemmArgs& args) {
+  constexpr double kMinFlops = 1 << 22;
+  return args.flops() >= kMinFlops && args.output.size(0) >= kMinTiledSide;
+}
+
+bool is_skinny(const GemmArgs& args) {
+  constexpr int64_t kMinWeights = 1 << 16;
+  return args.output.size(0) < kMinTiledSide && args.right.values.numel() >= kMinWeights &&
+         cpu::supports_skinny_gemm(args);
+}
+
+void libtorch_gemm(const GemmArgs& args) {
+  at::Tensor output = args.output;
+  const at::Tensor& left = args.left.values;
+  const at::Tensor& right = args.right.values;
+  at::Tensor addend = args.addend.defined() ? args.addend : args.bias;
+  if (args.addend.defined() && args.bias.defined()) addend = addend.add(args.bias);
+  const bool widens = left.scalar_type() != output.scalar_type();
+  if (widens && !addend.defined()) addend = output.zero_();
+  if (!addend.defined()) {
+    at::mm_out(output, left, right);
+  } else if (!widens) {
+    at::addmm_out(output, addend, left, right);
+  } else if (left.is_cuda()) {
+    at::addmm_out(output, addend, left, right, at::kFloat);
+  } else {
+    at::addmm_out(output, addend, left.to(at::kFloat), right.to(at::kFloat));
+  }
+}
+
+// The same numbers as a card with FP8 multiplies. bfloat16 holds them exactly, and suits a GPU.
+void emulate_fp8_gemm(const GemmArgs& args) {
+  const at::ScalarType wide = args.output.is_cuda() ? at::kBFloat16 : at::kFloat;
+  const at::Tensor result = args.output.new_empty(args.output.sizes(), at::kFloat);
+  libtorch_gemm({args.left.values.to(wide), args.right.values.to(wide), result});
+  result.mul_(args.left.scale_inv).mul_(args.right.scale_inv);
+  if (args.bias.defined()) result.add_(args.bias);
+  if (args.addend.defined()) result.add_(args.addend);
+  args.output.copy_(result);
+}
+
+// A card multiplies FP8 only if both factors run along the dimension that is summed.
+GemmOperand by_rows(Kernels kernels, const GemmOperand& fp8) {
+  return fp8.values.is_contiguous() ? fp8 : fp8.as(transpose_fp8(kernels, fp8.values.t()));
+}
+
+}  // namespace
+
+void gemm(Kernels kernels, GemmArgs args) {
+  const bool is_fp8 = args.left.is_fp8();
+  require(is_fp8 == args.right.is_fp8(), "both factors must be FP8, or neither");
+  if (is_fp8 && kernels.is_fused()) {
+    args.left = by_rows(kernels, args.left);
+    args.right = by_rows(kernels, args.right.transposed()).transposed();
+  }
+  const ProfileScope scope(kernels, OpKind::gemms);
+  scope.add_tensors(args.left.values, args.right.values, args.addend, args.output);
+  // A card is twice as fast in FP8, so each of these counts as half of one in bfloat16.
+  scope.add_flops(args.flops() / (is_fp8 ? 2 : 1));
+  if (kernels.autotuner() != nullptr && kernels.autotuner()->gemm(args)) return;
+  if (is_fp8) return emulate_fp8_gemm(args);
+  if (outruns_libtorch(kernels, args)) {
+    if (suits_tiles(args)) return cpu::gemm(args);
+    if (is_skinny(args)) return cpu::skinny_gemm(args);
+  }
+  libtorch_gemm(args);
+}
+
+at::Tensor transpose_fp8(Kernels kernels, const at::Tensor& fp8) {
+  using Kernel = fused::TransposeBytes;
+  static_assert(Kernel::kTile == kFp8Alignment);
+  require(fp8.is_contiguous() && fp8.element_size() == 1 && fp8.size(0) % Kernel::kTile == 0 &&
+              fp8.size(1) % Kernel::kTile == 0,
+          "an FP8 matrix must be contiguous, with sides that are multiples of ", Kernel::kTile);
+  const ProfileScope scope(kernels, OpKind::glue);
+  scope.add_tensors(fp8, fp8);
+  if (!kernels.is_fused()) return fp8.t().contiguous();
+  at::Tensor turned = at::empty({fp8.size(1), fp8.size(0)}, fp8.options());
+  const Kernel kernel{static_cast<const uint8_t*>(fp8.const_data_ptr()),
+                      static_cast<uint8_t*>(turned.data_ptr()), fp8.size(0), width_of(fp8)};
+  const int64_t teams_down = divide_up(fp8.size(0) / Kernel::kTile, Kernel::kTilesDown);
+  kernels.launcher()(
+      {.kernel = kernel,
+       .rows = teams_down * kernel.teams_across(),
+       .width = int64_t{Kernel::kTilesDown} * Kernel::kTilesAcross * fused::kWidePack,
+       .depth = Kernel::kTile,
+       .bfloat16 = false,
+       .wide = true});
+  return turned;
+}
+
+}  // namespace braid

@@ -1,0 +1,44 @@
+#include "runtime/bootstrap/rank_info.h"
+
+#include <fstream>
+
+#include "runtime/bootstrap/environment.h"
+#include "utils/error.h"
+#include "utils/files.h"
+
+namespace braid {
+namespace {
+
+std::filesystem::path info_path(const std::filesystem::path& folder, int rank) {
+  return folder / concat("note-", rank);
+}
+
+}  // namespace
+
+void RankInfo::write(int rank) const {
+  const std::optional<std::string> folder = environment_variable(kLauncherFolderVariable);
+  if (!folder) return;
+  try {
+    write_atomically(info_path(*folder, rank),
+                     concat(pid, ' ', timeout_seconds, ' ', has_watching_peers, ' ', has_begun, ' ',
+                            status, ' ', lock_inode, ' ', run));
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
+    // In a container the folder may be out of reach, and the job runs without.
+  }
+}
+
+std::optional<RankInfo> RankInfo::read(const std::filesystem::path& launcher_folder, int rank) {
+  std::ifstream file(info_path(launcher_folder, rank));
+  RankInfo info;
+  if (!(file >> info.pid >> info.timeout_seconds >> info.has_watching_peers >> info.has_begun >>
+        info.status >> info.lock_inode))
+    return {};
+  std::getline(file.ignore(), info.run, '\0');
+  return info;
+}
+
+void RankInfo::remove(const std::filesystem::path& launcher_folder, int rank) {
+  std::filesystem::remove(info_path(launcher_folder, rank));
+}
+
+}  // namespace braid

@@ -1,0 +1,101 @@
+#include "runtime/bootstrap/store.h"
+
+#include <c10/util/Logging.h>
+
+#include <torch/csrc/distributed/c10d/HashStore.hpp>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+#include <torch/csrc/distributed/c10d/TCPStore.hpp>
+
+#include "runtime/bootstrap/environment.h"
+
+namespace braid {
+namespace {
+
+// Those who use the store have their own ways to tell slow from dead.
+constexpr std::chrono::days kStoreTimeout{7};
+constexpr std::chrono::seconds kReconnectTimeout{60};
+
+std::shared_ptr<c10d::Store> shared_store(c10::intrusive_ptr<c10d::Store> store) {
+  store->setTimeout(kStoreTimeout);
+  c10d::Store* const pointer = store.get();
+  return {pointer, [held = std::move(store)](c10d::Store* /*held*/) {}};
+}
+
+std::chrono::milliseconds in_milliseconds(double seconds) {
+  return std::chrono::ceil<std::chrono::milliseconds>(std::chrono::duration<double>(seconds));
+}
+
+}  // namespace
+
+Store Store::serve(Listener listener) {
+  const c10d::TCPStoreOptions options{.port = static_cast<uint16_t>(listener.port),
+                                      .isServer = true,
+                                      .waitWorkers = false,
+                                      .masterListenFd = listener.socket.release()};
+  return Store(shared_store(c10::make_intrusive<c10d::TCPStore>(listener.local_address, options)));
+}
+
+Store Store::connect(const std::string& host, int port, double seconds) {
+  const c10d::TCPStoreOptions options{.port = static_cast<uint16_t>(port),
+                                      .waitWorkers = false,
+                                      .timeout = in_milliseconds(seconds)};
+  return Store(shared_store(c10::make_intrusive<c10d::TCPStore>(host, options)));
+}
+
+Store Store::in_memory() { return Store(shared_store(c10::make_intrusive<c10d::HashStore>())); }
+
+Store Store::with_prefix(const std::string& prefix) const {
+  return Store(shared_store(c10::make_intrusive<c10d::PrefixStore>(
+      prefix, c10::intrusive_ptr<c10d::Store>::reclaim_copy(backend_.get()))));
+}
+
+// A clone tries to connect for as long as the timeout of its original.
+Store Store::new_connection() const {
+  backend_->setTimeout(kReconnectTimeout);
+  Store clone(shared_store(backend_->clone()));
+  backend_->setTimeout(kStoreTimeout);
+  return clone;
+}
+
+int64_t Store::add(const std::string& key, int64_t amount) const {
+  return backend_->add(key, amount);
+}
+
+void Store::set(const std::string& key, const std::string& value) const {
+  backend_->set(key, value);
+}
+
+void Store::append(const std::string& key, const std::string& more) const {
+  backend_->append(key, {more.begin(), more.end()});
+}
+
+std::optional<std::string> Store::find(const std::string& key) const {
+  return backend_->check({key}) ? std::optional(get(key)) : std::nullopt;
+}
+
+std::optional<std::string> Store::await(const std::string& key, double seconds) const {
+  try {
+    backend_->wait({key}, in_milliseconds(seconds));
+  } catch (const c10::DistStoreError&) {
+    return {};
+  }
+  return get(key);
+}
+
+std::string Store::get(const std::string& key) const { return backend_->get_to_str(key); }
+
+std::vector<std::string> Store::multi_get(const std::vector<std::string>& keys) const {
+  std::vector<std::string> values;
+  if (keys.empty()) return values;
+  values.reserve(keys.size());
+  for (const auto& bytes : backend_->multiGet(keys))
+    values.emplace_back(bytes.begin(), bytes.end());
+  return values;
+}
+
+void silence_c10d(bool errors_too) {
+  if (environment_variable("TORCH_CPP_LOG_LEVEL")) return;
+  FLAGS_caffe2_log_level = errors_too ? c10::GLOG_FATAL : c10::GLOG_ERROR;
+}
+
+}  // namespace braid

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/bootstrap/network.h"
+
+namespace c10d {
+class Store;
+}
+
+namespace braid {
+
+// A connection to one of c10d's stores, behind a header that is quick to compile. Copies share it,
+// and so wait for each other. A call throws if the server has gone, and blocks if it is frozen.
+class Store {
+ public:
+  // Starts a server, which lasts as long as any copy of the result.
+  static Store serve(Listener listener);
+
+  // Tries for about that long.
+  static Store connect(const std::string& host, int port, double seconds);
+
+  static Store in_memory();
+
+  Store with_prefix(const std::string& prefix) const;
+  Store new_connection() const;
+
+  int64_t add(const std::string& key, int64_t amount) const;
+  void set(const std::string& key, const std::string& value) const;
+  void append(const std::string& key, const std::string& more) const;
+  std::optional<std::string> find(const std::string& key) const;
+
+  // These wait until the keys are there. The first gives up after `seconds`.
+  std::optional<std::string> await(const std::string& key, double seconds) const;
+  std::string get(const std::string& key) const;
+  std::vector<std::string> multi_get(const std::vector<std::string>& keys) const;
+
+  c10d::Store& backend() const { return *backend_; }
+
+ private:
+  explicit Store(std::shared_ptr<c10d::Store> backend) : backend_(std::move(backend)) {}
+
+  std::shared_ptr<c10d::Store> backend_;
+};
+
+// c10d logs a stack trace for each broken connection, which buries the cause. Unless the user has
+// set TORCH_CPP_LOG_LEVEL, this silences its warnings and, if asked, its errors.
+void silence_c10d(bool errors_too);
+
+}  // namespace braid

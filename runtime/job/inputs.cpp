@@ -1,0 +1,244 @@
+#include "runtime/job/inputs.h"
+
+#include <utility>
+
+#include "runtime/data/file_names.h"
+#include "runtime/data/formats.h"
+#include "runtime/hugging_face/hub.h"
+#include "runtime/sources/model_source.h"
+#include "runtime/sources/raw_cache.h"
+#include "utils/files.h"
+#include "utils/input_file.h"
+
+namespace braid {
+namespace {
+
+// A checkpoint, as far as it says what tokens mean.
+struct SavedTokens {
+  std::string folder;
+  ModelConfig model;
+  Tokenizer tokenizer;
+};
+
+std::optional<SavedTokens> newest_tokens(const ModelSource& source) {
+  for (const std::string& folder : source.folders) {
+    try {
+      const SavedModel saved = source.open(folder);
+      TensorReader reader(saved.manifest.index);
+      return SavedTokens{folder, saved.model, saved.read_tokenizer(reader)};
+    } catch (const UnreadableFile&) {
+      continue;  // loading will report it
+    }
+  }
+  return {};
+}
+
+// The files of an entry of the config.
+struct ListedEntry {
+  DataEntry* entry;
+  const char* key;
+  std::vector<std::string> files;
+};
+
+struct NamedTokenizer {
+  std::string name;
+  Tokenizer files;
+};
+
+class Inputs {
+ public:
+  Inputs(Config& config, StartingRank rank) : config_(config), model_(config.model), rank_(rank) {
+    for (DataEntry& entry : config.data.train) list(entry, "data.train");
+    for (DataEntry& entry : config.data.validation) list(entry, "data.validation");
+  }
+
+  // Loading a run's config looks only in the cache, and the run may have no checkpoint yet.
+  void fetch_tokenizers() {
+    for (const auto& [key, name] : {std::pair{"model.pretrained", model_.pretrained},
+                                    {"model.config", model_.config},
+                                    {"model.tokenizer", model_.tokenizer}}) {
+      if (name && is_pinned(*name) && !config_.snapshots.contains(*name) && own() == nullptr)
+        config_.snapshots[*name] = fetch_snapshot(*name, HubPart::tokenizer, key, &rank_.recorder);
+    }
+  }
+
+  // A run that has begun needs them only to tell that they are the ones that it began from.
+  void fetch_weights() {
+    if (!model_.pretrained || !is_pinned(*model_.pretrained)) return;
+    const std::string& name = *model_.pretrained;
+    const auto snapshot = config_.snapshots.find(name);
+    if (snapshot != config_.snapshots.end() && snapshot->second.has_weights) return;
+    if (own() != nullptr ? own()->model.pretrained == name : branches_weights()) return;
+    config_.snapshots[name] =
+        fetch_snapshot(name, HubPart::weights, "model.pretrained", &rank_.recorder);
+  }
+
+  void prepare_raw_data() {
+    for (const auto& [entry, key, files] : entries_) {
+      if (!entry->format && needs_preparing(*entry, kind_of(files.front(), key)))
+        entry->prepared = cache().entry_for(*entry, files, key);
+      if (entry->text_field && !entry->prepared)
+        throw InputError(key, ": '", entry->path, "' has no records, so remove its \"text_field\"");
+    }
+  }
+
+  void settle_vocabulary() {
+    constexpr const char* kKey = "model.vocab";
+    if (rank_.number == 0) rank_.store.set(kKey, std::to_string(vocabulary()));
+    const FlightRecorder::Task task(rank_.recorder, "waiting for the others to start up",
+                                    FlightRecorder::Task::Kind::waiting);
+    model_.vocab = std::stoll(rank_.store.get(kKey));
+  }
+
+ private:
+  void list(DataEntry& entry, const char* key) {
+    entries_.push_back({&entry, key, find_data_files(entry.path, key)});
+  }
+
+  // A byte-level model reads text as it is.
+  bool needs_preparing(const DataEntry& entry, FileKind kind) {
+    if (kind == FileKind::tokens || !raw_tokenizer().files.has_vocabulary()) return false;
+    const bool is_plain = kind == FileKind::text && !entry.text_field && !config_.data.end_of_text;
+    return !is_plain || !raw_tokenizer().files.is_of_bytes(model_.vocab);
+  }
+
+  const NamedTokenizer& raw_tokenizer() {
+    if (!raw_tokenizer_) raw_tokenizer_ = tokenizer_for_raw_data();
+    return *raw_tokenizer_;
+  }
+
+  const RawDataCache& cache() {
+    if (!cache_)
+      cache_.emplace(config_.data, raw_tokenizer().files, raw_tokenizer().name, rank_.recorder);
+    return *cache_;
+  }
+
+  bool branches_weights() const {
+    return config_.checkpoint.from && config_.checkpoint.restore.contains(StatePart::weights);
+  }
+
+  // Null until the run has a checkpoint.
+  const SavedTokens* own() {
+    if (!std::exchange(has_looked_for_own_, true))
+      own_ = newest_tokens(ModelSource::of_run(config_.output));
+    return own_ ? &*own_ : nullptr;
+  }
+
+  // A run that has a checkpoint outlives its trunk.
+  std::optional<SavedTokens> trunk() {
+    if (!branches_weights()) return {};
+    try {
+      return newest_tokens(
+          ModelSource::at(config_.checkpoint.from.value_or(""), "checkpoint.from"));
+    } catch (const InputError&) {
+      if (own() == nullptr) throw;
+      return {};
+    }
+  }
+
+  std::optional<NamedTokenizer> in_folder(const std::optional<std::string>& name) const {
+    if (!name) return {};
+    NamedTokenizer found{*name, Tokenizer::in_folder(config_.folder_of(*name))};
+    return found.files.has_vocabulary() ? std::optional(found) : std::nullopt;
+  }
+
+  // The config's, or else the one that came with the weights. A resumed run takes it from where its
+  // first job did, if it can, since the checkpoint's may have gained a template or tokens, and
+  // would miss the cache.
+  NamedTokenizer models_tokenizer() {
+    if (std::optional<NamedTokenizer> chosen = in_folder(model_.tokenizer)) return *chosen;
+    if (model_.tokenizer && (own() == nullptr || own()->model.tokenizer != model_.tokenizer))
+      Tokenizer::chosen(config_.folder_of(*model_.tokenizer), "model.tokenizer");  // which throws
+    if (own() == nullptr || !own()->model.tokenizer) {
+      if (std::optional<SavedTokens> saved = trunk()) return {saved->folder, saved->tokenizer};
+      if (std::optional<NamedTokenizer> found = in_folder(model_.pretrained)) return *found;
+    }
+    return own() != nullptr ? NamedTokenizer{own()->folder, own()->tokenizer} : NamedTokenizer();
+  }
+
+  std::vector<DataMetadata> notes() const {
+    std::vector<DataMetadata> found;
+    for (const auto& [entry, key, files] : entries_) {
+      const std::optional<PreparedEntry>& prepared = entry->prepared;
+      for (const std::string& file :
+           prepared ? std::vector{prepared->prefix + kIndexSuffix} : files) {
+        if (!file.ends_with(kIndexSuffix)) continue;
+        const std::string prefix = std::filesystem::path(file).replace_extension();
+        if (std::optional<DataMetadata> metadata = DataMetadata::beside(prefix, key))
+          found.push_back(*metadata);
+      }
+    }
+    return found;
+  }
+
+  NamedTokenizer tokenizer_for_raw_data() {
+    if (NamedTokenizer models = models_tokenizer(); models.files.has_vocabulary()) return models;
+    for (const DataMetadata& metadata : notes()) {
+      if (std::optional<NamedTokenizer> found = in_folder(metadata.tokenizer_folder)) return *found;
+    }
+    if (std::optional<NamedTokenizer> found = in_folder(model_.config)) return *found;
+    if (model_.pretrained && is_pinned(*model_.pretrained) && own() == nullptr) {
+      throw InputError("model.pretrained: '", *model_.pretrained,
+                       "' has no tokenizer in the Hub's cache, and the data is raw. Set "
+                       "model.tokenizer or, if HF_HUB_OFFLINE is set, unset that");
+    }
+    return {};
+  }
+
+  // Weights that came without a tokenizer cannot be shown to share the data's, so they do not grow.
+  int64_t tokens_in_use() {
+    const Tokenizer tokenizer = models_tokenizer().files;
+    int64_t tokens = tokenizer.size();
+    if (!tokenizer.has_vocabulary() && (model_.pretrained || branches_weights())) return tokens;
+    for (const DataMetadata& metadata : notes()) {
+      const bool is_carried = is_present(metadata.tokenizer_folder);
+      tokens = std::max(tokens, is_carried ? metadata.vocabulary_size : metadata.least_vocab);
+    }
+    return tokens;
+  }
+
+  // A run keeps the size that its first job settled on.
+  int64_t vocabulary() {
+    if (own() != nullptr && own()->model.vocab <= model_.vocab) return model_.vocab;
+    const int64_t needed = std::max(model_.vocab, tokens_in_use());
+    if (own() != nullptr) {
+      const int64_t saved = own()->model.vocab;
+      return saved <= needed || saved <= own()->tokenizer.size() ? saved : model_.vocab;
+    }
+    if (config_.choice.is_automatic && needed > 2 * model_.vocab) {
+      throw InputError(
+          "parallel is auto, and the layout depends on the vocabulary, which the "
+          "data's tokenizer decides; set model.vocab=",
+          needed);
+    }
+    if (needed > model_.vocab && model_.vocab != ModelConfig().vocab) {
+      config_.notices.push_back(concat("model.vocab grows from ", with_commas(model_.vocab), " to ",
+                                       with_commas(needed), ", the size of the tokenizer"));
+    }
+    return needed;
+  }
+
+  Config& config_;
+  ModelConfig& model_;
+  StartingRank rank_;
+  std::vector<ListedEntry> entries_;
+
+  // Made when they are first needed.
+  bool has_looked_for_own_ = false;
+  std::optional<SavedTokens> own_;
+  std::optional<NamedTokenizer> raw_tokenizer_;
+  std::optional<RawDataCache> cache_;
+};
+
+}  // namespace
+
+Config with_inputs_ready(Config config, StartingRank rank, Weights weights) {
+  Inputs inputs(config, rank);
+  inputs.fetch_tokenizers();
+  if (weights == Weights::loaded) inputs.fetch_weights();
+  inputs.prepare_raw_data();
+  inputs.settle_vocabulary();
+  return config;
+}
+
+}  // namespace braid

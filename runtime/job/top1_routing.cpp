@@ -1,0 +1,46 @@
+#include "runtime/job/top1_routing.h"
+
+#include "runtime/sources/model_source.h"
+#include "utils/input_file.h"
+
+namespace braid {
+namespace {
+
+ModelSource source_of_saved_weights(const Config& config) {
+  const CheckpointConfig& checkpoint = config.checkpoint;
+  ModelSource own = ModelSource::of_run(config.output);
+  if (!own.folders.empty() || !checkpoint.from || !checkpoint.restore.contains(StatePart::weights))
+    return own;
+  return ModelSource::at(*checkpoint.from, "checkpoint.from");
+}
+
+bool saved_weights_normalize(const Config& config) {
+  const ModelSource source = source_of_saved_weights(config);
+  for (const std::string& folder : source.folders) {
+    try {
+      return source.open(folder).model.normalize_routing.value_or(false);
+    } catch (const UnreadableFile&) {
+      continue;  // loading will report it
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+void resolve_top1_routing(Config& config) {
+  if (config.model.family == Family::qwen3_moe && !config.model.normalize_routing)
+    config.model.normalize_routing = saved_weights_normalize(config);
+}
+
+void check_router_can_learn(const ModelConfig& model) {
+  const Routing routing = Architecture(model, 1).routing;
+  if (routing.experts < 2 || routing.top_k > 1 || !routing.normalizes) return;
+  throw InputError(
+      "model.experts_per_token is 1, and that expert's weight is normalized to 1, so the router "
+      "would get no gradient from the cross-entropy; raise it, or set ",
+      model.family == Family::mixtral ? "model.family=qwen3_moe, since mixtral always normalizes"
+                                      : "model.normalize_routing=false");
+}
+
+}  // namespace braid

@@ -1,0 +1,104 @@
+#include "runtime/plan/cost/cost_simulator.h"
+
+#include <cmath>
+#include <utility>
+
+namespace braid {
+namespace {
+
+TimeCategory category_of(Axis axis) {
+  switch (axis) {
+    case Axis::tensor:
+      return TimeCategory::tensor;
+    case Axis::context:
+      return TimeCategory::context;
+    case Axis::expert:
+      return TimeCategory::expert;
+    case Axis::world:
+    case Axis::island:
+      return TimeCategory::update;
+    default:
+      return TimeCategory::data;
+  }
+}
+
+}  // namespace
+
+// A job goes at the pace of its slowest rank. The largest of n normal draws lies about
+// sqrt(2 ln n) deviations out.
+CostSimulator::CostSimulator(const Hardware& hardware, const Network& network)
+    : hardware_(hardware),
+      network_(network),
+      straggler_factor_(1 + hardware.speed_spread *
+                                std::sqrt(2 * std::log(network.ranks(Axis::island)))) {}
+
+CostSimulator::Tensor CostSimulator::allocate(int64_t bytes) {
+  cost_.grow(bytes);
+  return {this, [bytes](CostSimulator* sim) { sim->cost_.grow(-bytes); }};
+}
+
+void CostSimulator::temporary(int64_t bytes) {
+  cost_.grow(bytes);
+  cost_.grow(-bytes);
+}
+
+void CostSimulator::multiply(Precision precision, std::array<int64_t, 3> sides, int64_t bytes,
+                             int64_t count) {
+  double volume = 1;
+  for (const int64_t side : sides) volume *= static_cast<double>(side);
+  const double rate = hardware_.gemm_rates(precision).flops_per_second(std::cbrt(volume));
+  work(TimeCategory::gemm,
+       std::max(2 * volume * static_cast<double>(count) / rate, seconds_to_move(bytes)));
+}
+
+void CostSimulator::attend(double flops, int64_t length, bool is_backward) {
+  const RateCurve& rates = is_backward ? hardware_.attention_backward : hardware_.attention_forward;
+  work(TimeCategory::attention, flops / rates.flops_per_second(static_cast<double>(length)));
+}
+
+void CostSimulator::memory_kernel(int64_t bytes, TimeCategory category) {
+  work(category, seconds_to_move(bytes));
+}
+
+CostSimulator::PendingComm CostSimulator::start(const CommOp& comm, std::array<Tensor, 2> held) {
+  const double seconds = network_.seconds(comm);
+  if (seconds == 0) return {};
+  cost_.sent[comm.axis] += network_.bytes_sent(comm);
+  double& busy_until = busy_until_[comm.axis];
+  busy_until = std::max(busy_until, now_) + seconds;
+  return {comm.axis, seconds, busy_until, worked_, std::move(held)};
+}
+
+void CostSimulator::wait(PendingComm& pending) {
+  const PendingComm done = std::exchange(pending, {});
+  const double hidden = std::min(done.seconds, worked_ - done.worked_before);
+  const double delay = std::max(done.arrival - now_, hardware_.overlap_cost * hidden);
+  now_ += delay;
+  cost_.charge(category_of(done.axis), delay);
+}
+
+void CostSimulator::communicate(const CommOp& comm) {
+  PendingComm pending = start(comm);
+  wait(pending);
+}
+
+void CostSimulator::add(const Cost& cost) {
+  cost_.then(cost);
+  now_ += cost.seconds;
+  worked_ += cost.seconds;
+}
+
+Cost CostSimulator::take_cost() { return std::exchange(cost_, {}); }
+
+void CostSimulator::work(TimeCategory category, double seconds) {
+  seconds = (seconds + hardware_.launch_us * 1e-6) * straggler_factor_;
+  cost_.charge(category, seconds);
+  now_ += seconds;
+  worked_ += seconds;
+}
+
+double CostSimulator::seconds_to_move(int64_t bytes) const {
+  return static_cast<double>(bytes) / (hardware_.memory_gb_per_s * 1e9);
+}
+
+}  // namespace braid

@@ -1,0 +1,55 @@
+#pragma once
+
+#include "parallel/comm/topology.h"
+#include "runtime/plan/cost/hardware.h"
+
+namespace braid {
+
+// One operation of a group.
+struct CommOp {
+  enum class Kind : uint8_t {
+    all_reduce,
+    all_gather,
+    reduce_scatter,
+    broadcast,
+    all_to_all,  // in equal parts
+    ring_pass,   // to the next rank, and from the one before
+  };
+
+  Axis axis;
+  Kind kind;
+  int64_t bytes;  // of a rank's largest buffer
+};
+
+// Those of a tree, each of which takes a link's latency.
+int tree_rounds(int64_t members);
+
+// A job's ranks on its nodes, which they fill in order. A group goes at the pace of the
+// worst-placed one along its axis, and all of those work at once.
+class Network {
+ public:
+  Network(const Hardware& hardware, Topology topology);
+
+  int ranks(Axis axis) const { return spread(axis).ranks; }
+
+  // By one rank, as a ring sends them.
+  int64_t bytes_sent(const CommOp& comm) const;
+  double seconds(const CommOp& comm) const;
+
+  // Of a message from each rank of one stage to its like in another.
+  double seconds_between(int stage, int other_stage, int64_t bytes) const;
+
+ private:
+  struct NodeSpread {
+    int ranks;
+    int in_node;  // the fewest of them that a node has
+  };
+
+  NodeSpread spread(Axis axis) const;
+  double collective_seconds(NodeSpread group, int phases, double bytes) const;
+
+  const Hardware& hardware_;
+  Topology topology_;
+};
+
+}  // namespace braid

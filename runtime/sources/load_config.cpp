@@ -1,0 +1,281 @@
+#include "runtime/sources/load_config.h"
+
+#include "runtime/config/changes.h"
+#include "runtime/config/checks.h"
+#include "runtime/config/key_equivalents.h"
+#include "runtime/config/parallel_checks.h"
+#include "runtime/config/parser.h"
+#include "runtime/hugging_face/hub.h"
+#include "runtime/hugging_face/model_config.h"
+#include "runtime/hugging_face/tokenizer.h"
+#include "utils/error.h"
+#include "utils/files.h"
+#include "utils/run_files.h"
+
+namespace braid {
+namespace {
+
+ModelConfig resolved_model(const ImportedConfig& imported) {
+  Config config;
+  ConfigParser parser(keys_of(config));
+  for (const ImportedKey& key : imported.keys) {
+    parser.read_value(key.name, key.value, imported.file, key.alias);
+  }
+  try {
+    if (config.model.layers * config.model.hidden * config.model.heads == 0) {
+      throw InputError("the model's layers, hidden or heads is missing");
+    }
+    resolve_model(config.model, 1);
+  } catch (const InputError& error) {
+    throw InputError(imported.file, ": ", error.what());
+  }
+  return config.model;
+}
+
+ImportedConfig saved_model(const Json& config, const std::string& source) {
+  ImportedConfig saved{source};
+  if (!config.contains("model")) return saved;
+  for (const auto& [name, value] : config.at("model").items()) {
+    saved.keys.push_back({"model." + name, "model." + name, value});
+  }
+  return saved;
+}
+
+// Null if `folder` is no run.
+Json config_of_run(const std::filesystem::path& folder) {
+  const std::filesystem::path file = folder / kRunConfigName;
+  std::error_code ignored;
+  return is_regular_file(file, ignored) ? read_json_file(file, "a run's config") : Json();
+}
+
+// The model of the run in `folder`, if that is one, and its `key` is `value` unless that is empty.
+std::optional<ImportedConfig> model_of_run(const std::filesystem::path& folder,
+                                           const std::string& key = "train.steps",
+                                           const std::string& value = "") {
+  const Json run = config_of_run(folder);
+  if (!run.contains(pointer_to(key)) || (!value.empty() && run.at(pointer_to(key)) != value))
+    return {};
+  return saved_model(run, folder / kRunConfigName);
+}
+
+// Gives a name on the Hub its commit: the one that the run has recorded, or else the Hub's newest.
+void pin_to_commit(Config& config, const char* key, std::optional<std::string>& place) {
+  if (!place || !is_hub_name(*place)) return;
+  const Json run = config_of_run(config.output);
+  const Json value = run.contains(pointer_to(key)) ? run.at(pointer_to(key)) : Json();
+  const std::string recorded = value.is_string() ? value.get<std::string>() : "";
+  if (recorded == *place && !is_pinned(recorded)) return;  // a folder that is gone
+  const bool resumes = is_pinned(recorded) &&
+                       (recorded == *place || recorded.substr(0, recorded.rfind('@')) == *place);
+  if (resumes) place = recorded;
+  try {
+    const Snapshot snapshot =
+        fetch_snapshot(*place, resumes ? HubPart::cached : HubPart::tokenizer, key);
+    place = snapshot.name;
+    config.snapshots[snapshot.name] = snapshot;
+  } catch (const InputError&) {
+    if (!resumes) throw;  // a checkpoint has all that a run needs, and a job without one asks again
+  }
+}
+
+// A run outlives the folder that it started from, which may have been on a machine that is gone.
+ImportedConfig import_model(const Config& config, const std::string& key,
+                            const std::string& place) {
+  const std::filesystem::path folder = config.folder_of(place);
+  if (std::error_code ignored;
+      !is_regular_file(folder, ignored) && !is_present(folder / kModelConfigName)) {
+    if (std::optional<ImportedConfig> own = model_of_run(config.output, key, place))
+      return std::move(*own);
+  }
+  return import_config(folder, key);
+}
+
+// How model.tokenizer differs from the one that the model's token ids are of.
+std::optional<std::string> conflict_of_tokenizers(const Config& config) {
+  const ModelConfig& model = config.model;
+  if (!model.tokenizer) return {};
+  const auto at = [&](const std::string& place) {
+    return Tokenizer::in_folder(config.folder_of(place));
+  };
+  return at(model.pretrained.value_or(model.config.value_or("")))
+      .conflict_with(at(*model.tokenizer));
+}
+
+// Fills in the keys of the model that are not `chosen`.
+void take_model(Config& config, ConfigParser& parser, const ConfigParser::Names& chosen) {
+  const std::optional<std::string> pretrained = config.model.pretrained;
+  if (pretrained && config.model.config) {
+    throw InputError(
+        "model.pretrained and model.config both give the model's shape; set one to null");
+  }
+  const ImportedConfig imported =
+      import_model(config, pretrained ? "model.pretrained" : "model.config",
+                   pretrained.value_or(config.model.config.value_or("")));
+  const ModelConfig as_imported = resolved_model(imported);
+  config.notices = imported.notices;
+  const std::optional<std::string> other_ids = conflict_of_tokenizers(config);
+  if (other_ids && pretrained) {
+    config.notices.push_back("model.pretrained has another tokenizer than model.tokenizer: " +
+                             *other_ids);
+  }
+  for (const ImportedKey& key : imported.keys) {
+    const bool is_token = key.name == "model.pad_token" || key.name == "model.end_of_text";
+    if (chosen.contains(key.name) || (is_token && other_ids)) continue;
+    if (!key.ambiguity.empty())
+      throw InputError(imported.file, ": ", key.ambiguity, "; set ", key.name);
+    parser.read_value(key.name, key.value, imported.file, key.alias);
+  }
+  if (!pretrained) return;
+
+  std::vector<Change> changes = shape_changes(as_imported, config.model);
+  std::erase_if(changes, [&](const Change& change) {
+    const bool grows = change.key == "model.vocab" && change.after > change.before;
+    return grows || !chosen.contains(change.key);
+  });
+  if (changes.empty()) return;
+  throw InputError("model.pretrained: the weights in '", *pretrained,
+                   "' have another shape: ", differences_text(changes),
+                   ". Remove those keys, or take fresh weights with model.config");
+}
+
+// A branch whose config describes a model takes only what belongs to the trunk's weights.
+void take_parent_run_model(const Config& config, const std::string& from, ConfigParser& parser,
+                           const ConfigParser::Names& chosen) {
+  std::optional<ImportedConfig> model = model_of_run(config.output, "checkpoint.from", from);
+  if (!model) model = model_of_run(from);
+  if (!model) model = model_of_run(std::filesystem::path(from) / ".." / "..");
+  if (!model) return;
+  const ConfigParser::Names folders{"model.pretrained", "model.config", "model.tokenizer"};
+  const ConfigParser::Names expected{
+      "model.positions",         "model.rope_theta",        "model.rope_scaling",
+      "model.norm_eps",          "model.pad_token",         "model.end_of_text",
+      "model.experts_per_token", "model.normalize_routing", "model.init_std"};
+  const bool has_own_model = chosen.contains("model.layers");
+  const auto has_same_family = [&](const ImportedKey& key) {
+    return key.name == "model.family" && key.value == config_json(config).at("model").at("family");
+  };
+  if (has_own_model && (!config.checkpoint.restore.contains(StatePart::weights) ||
+                        std::ranges::none_of(model->keys, has_same_family))) {
+    return;
+  }
+  for (const ImportedKey& key : model->keys) {
+    const bool is_taken = has_own_model ? expected.contains(key.name) : !folders.contains(key.name);
+    if (is_taken && !chosen.contains(key.name))
+      parser.read_value(key.name, key.value, from, key.alias);
+  }
+}
+
+// A job does this once it has its data, but a layout is planned, and a pad token checked, before.
+void fit_vocabulary_to_tokenizer(Config& config) {
+  ModelConfig& model = config.model;
+  if (!model.tokenizer) return;
+  model.vocab =
+      std::max(model.vocab, Tokenizer::in_folder(config.folder_of(*model.tokenizer)).size());
+}
+
+// Its paths are relative to where the run was started, which is easily forgotten.
+void notice_stray_run_config(Config& config, const std::filesystem::path& file) {
+  const std::filesystem::path folder = absolute(file).parent_path();
+  std::error_code ignored;
+  if (file.filename() == kRunConfigName && exists(folder / kMetricsName, ignored) &&
+      !equivalent(folder, config.output, ignored)) {
+    config.notices.push_back(concat(
+        "this is the config of the run in ", folder.lexically_normal().string(),
+        ", but output is another folder, ", std::filesystem::absolute(config.output).string()));
+  }
+}
+
+Json read_config_file(const std::filesystem::path& file) {
+  Json json = read_json_file(file, "config");
+  if (!json.contains("model_type")) return json;
+  throw InputError(file.string(),
+                   ": this is a Hugging Face model's config. Give one of Braid's, with ",
+                   shell_quote("model.config=" + file.string()));
+}
+
+std::vector<Key> keys_with_auto(Config& config) {
+  bool& is_automatic = config.choice.is_automatic;
+  const auto read = [&](const Json& value) {
+    if (!value.is_string() || lower_case(value.get<std::string>()) != "auto") return false;
+    return is_automatic = true;
+  };
+  std::vector<Key> keys = keys_of(config);
+  keys.push_back({"parallel", R"("auto")", read, [&] { return Json(is_automatic); }});
+  return keys;
+}
+
+// Of two keys that say the same, the one on the command line replaces the one in the file.
+void drop_replaced_keys(TrainConfig& train, const ConfigParser::Names& overridden) {
+  const auto replaces = [&](const char* key, const char* other) {
+    return overridden.contains(key) && !overridden.contains(other);
+  };
+  if (replaces("train.epochs", "train.steps")) train.steps = 0;
+  if (replaces("train.steps", "train.epochs")) train.epochs.reset();
+  if (replaces("train.eval_samples", "train.eval_batches")) train.eval_batches.reset();
+  if (replaces("train.eval_batches", "train.eval_samples")) train.eval_samples.reset();
+}
+
+void check_required(const Config& config, std::vector<std::string> missing, ConfigUse use,
+                    const std::string& file) {
+  if (use != ConfigUse::running) std::erase(missing, "data.train");
+  if (use == ConfigUse::running && config.train.steps == 0 && !config.train.epochs)
+    missing.insert(std::ranges::find(missing, "train.global_batch"), "train.steps");
+  if (missing.empty()) return;
+  throw InputError(file, ": ", join(missing, ", "), missing.size() == 1 ? " is" : " are",
+                   " required, in the file or as key=value");
+}
+
+}  // namespace
+
+Config load_config(const std::filesystem::path& file, const std::vector<std::string>& overrides,
+                   ConfigUse use) {
+  Config config{.output = "runs" / file.stem()};
+  const auto names_a_model = [&] { return config.model.pretrained || config.model.config; };
+  ConfigParser parser(keys_with_auto(config), suggest_equivalent_key);
+  ConfigParser::Names in_file = parser.read_file_json(read_config_file(file), file);
+  const bool file_names_a_model = names_a_model();
+  ConfigParser::Names chosen;
+  for (const std::string& text : overrides) chosen.merge(parser.read_override(text));
+  // What a file has beside a layout of its own is part of that layout.
+  config.choice.pinned = chosen;
+  if (in_file.contains("parallel")) config.choice.pinned.insert(in_file.begin(), in_file.end());
+  // A model that only the command line names replaces the one that the file describes.
+  if (names_a_model() && !file_names_a_model) {
+    std::erase_if(in_file, [](const std::string& key) {
+      return key != "model.dropout" && key != "model.init_std" && key != "model.tokenizer" &&
+             key != "model.balance_loss";
+    });
+  }
+  drop_replaced_keys(config.train, chosen);
+  chosen.merge(in_file);
+  pin_to_commit(config, "model.pretrained", config.model.pretrained);
+  pin_to_commit(config, "model.config", config.model.config);
+  pin_to_commit(config, "model.tokenizer", config.model.tokenizer);
+  if (names_a_model()) {
+    take_model(config, parser, chosen);
+  } else if (config.checkpoint.from) {
+    take_parent_run_model(config, *config.checkpoint.from, parser, chosen);
+  }
+  const bool plans = use != ConfigUse::running || (config.choice.is_automatic && !names_a_model());
+  if (plans || config.model.pad_token >= config.model.vocab) fit_vocabulary_to_tokenizer(config);
+  notice_stray_run_config(config, file);
+  check_required(config, parser.missing(), use, file);
+  resolve_model(config.model, config.data.sequence_length);
+  check_config(config);
+  if (use != ConfigUse::planning && !config.choice.is_automatic) check_parallel_keys(config);
+  return config;
+}
+
+ModelConfig load_saved_model(const Json& config, const std::string& source) {
+  return resolved_model(saved_model(config, source));
+}
+
+ModelConfig hugging_face_model_of(const Json& config) {
+  return resolved_model(import_config_json(config, kModelConfigName));
+}
+
+ModelConfig load_hugging_face_model(const std::filesystem::path& folder) {
+  return resolved_model(import_config(folder, "source"));
+}
+
+}  // namespace braid

@@ -1,0 +1,215 @@
+#include "runtime/train/loss_monitor.h"
+
+#include <cmath>
+#include <set>
+
+#include "runtime/config/keys.h"
+#include "utils/files.h"
+
+namespace braid {
+namespace {
+
+// A spike's own steps, and the skipped ones that may lie between them.
+constexpr size_t kBatchesRemembered = 256;
+constexpr size_t kMaxFilesNamed = 3;
+constexpr size_t kMaxFilesRecorded = 100;
+
+constexpr size_t kSpikesPinned = 3;
+
+std::string files_text(const Json& files) {
+  std::vector<std::string> named;
+  for (size_t i = 0; i < std::min(files.size(), kMaxFilesNamed); ++i) {
+    named.push_back(concat(files[i].at("path").get<std::string>(), " (",
+                           counted(files[i].at("samples"), "sample"), ')'));
+  }
+  return join(named, ", ") + (files.size() > named.size() ? " and others" : "");
+}
+
+}  // namespace
+
+LossMonitor::LossMonitor(const Config& config, SampleOrder order, const InitialState& start,
+                         Reporter& reporter)
+    : config_(config), order_(std::move(order)), reporter_(reporter), pins_(reporter.run()) {
+  // The metrics have more of them, unless the checkpoint has come without.
+  std::vector<StepLoss> past = reporter.take_past_losses();
+  if (past.size() < start.losses.size()) {
+    past.clear();
+    for (int64_t step = start.position.step - std::ssize(start.losses);
+         const double loss : start.losses)
+      past.push_back({++step, loss});
+  }
+  SpikeDetector earlier;
+  std::vector<double> losses;
+  for (const auto [step, loss] : past) {
+    detect(earlier, step, loss);
+    losses.push_back(loss);
+  }
+  detector_ = SpikeDetector(losses);
+  pin();
+  for (const Divergence& divergence : trend_.confirmed()) {
+    reporter_.warn(text_of(divergence));
+    last_told_divergence_ = divergence.step;
+  }
+}
+
+void LossMonitor::begin_step(const TrainingProgress& position) {
+  batches_[position.step] = {position.batch_number(),
+                             position.data.samples - config_.train.global_batch};
+  if (batches_.size() > kBatchesRemembered) batches_.erase(batches_.begin());
+}
+
+void LossMonitor::add(const StepRecord& record) {
+  const double loss = record.applied ? record.loss : NAN;  // a skipped step has its own report
+  if (const std::optional<Spike> ended = detect(detector_, record.step, loss)) note(*ended);
+}
+
+std::optional<Spike> LossMonitor::detect(SpikeDetector& detector, int64_t step, double loss) {
+  trend_.add(step, loss);
+  std::optional<Spike> ended = detector.add(step, loss);
+  const std::optional<Spike>& rising = detector.under_way();
+  if (rising && rising->steps.front() == step) spike_starts_.push_back(step);
+  if (spike_starts_.size() > kSpikesPinned) spike_starts_.pop_front();
+  return ended;
+}
+
+void LossMonitor::note(const Spike& spike) {
+  EndedSpike& ended = untold_.emplace_back(spike, files_behind(spike));
+  for (const int64_t step : spike.steps) ended.batch_numbers.push_back(batches_.at(step).number);
+}
+
+void LossMonitor::pin() {
+  std::set<int64_t> steps(spike_starts_.begin(), spike_starts_.end());
+  for (const EndedSpike& ended : untold_) steps.insert(ended.spike.steps.front());
+  std::vector<Divergence> rises = trend_.confirmed();
+  if (const std::optional<Divergence> suspected = trend_.suspected()) rises.push_back(*suspected);
+  for (const Divergence& rise : rises)
+    steps.insert(rise.good_before.begin(), rise.good_before.end());
+  pins_.keep_before(steps);
+}
+
+void LossMonitor::report() {
+  const auto is_new = [&](const Divergence& one) { return one.step > last_told_divergence_; };
+  if (untold_.empty() && std::ranges::none_of(trend_.confirmed(), is_new)) return;
+  pin();
+  for (const EndedSpike& ended : std::exchange(untold_, {})) tell(ended);
+  for (const Divergence& divergence : trend_.confirmed()) {
+    if (!is_new(divergence)) continue;
+    last_told_divergence_ = divergence.step;
+    const std::optional<std::filesystem::path> good = checkpoint_before(divergence);
+    reporter_.divergence(divergence.step, {{"loss", trend_.level()},
+                                           {"usual_loss", divergence.usual},
+                                           {"path", good ? Json(*good) : Json()},
+                                           {"message", text_of(divergence)}});
+  }
+}
+
+void LossMonitor::protect(bool is_last) {
+  if (is_last) trend_.conclude();
+  report();
+  pin();
+}
+
+void LossMonitor::finish() {
+  if (const std::optional<Spike>& spike = detector_.under_way()) note(*spike);
+  detector_ = SpikeDetector();
+  report();
+  for (const Divergence& divergence : trend_.confirmed()) reporter_.warn(text_of(divergence));
+}
+
+std::optional<std::filesystem::path> LossMonitor::last_good_checkpoint() {
+  trend_.conclude();
+  pin();
+  return trend_.confirmed().empty() ? std::nullopt : checkpoint_before(trend_.confirmed().back());
+}
+
+std::optional<std::filesystem::path> LossMonitor::checkpoint_before(
+    const Divergence& divergence) const {
+  for (const int64_t step : divergence.good_before) {
+    if (std::optional<std::filesystem::path> good = pins_.before(step)) return good;
+  }
+  return {};
+}
+
+std::string LossMonitor::text_of(const Divergence& divergence) const {
+  const std::string rise =
+      concat("the loss left its trend at step ", divergence.step, ", and has gone from ",
+             fixed(divergence.usual, 2), " to ", fixed(trend_.level(), 2));
+  const std::optional<std::filesystem::path> good = checkpoint_before(divergence);
+  if (!good) return rise + ". The run has no checkpoint from before that";
+  return concat(
+      rise,
+      pins_.before(divergence.good_before.front())
+          ? ". The last checkpoint from before is kept"
+          : ". No checkpoint from before is left, so the nearest is kept",
+      ". To go back to it, in another output: ", shell_quote("checkpoint.from=" + good->string()));
+}
+
+void LossMonitor::tell(const EndedSpike& ended) {
+  const auto& [spike, files, batch_numbers] = ended;
+  const std::vector<std::string> overrides = overrides_for(ended);
+  std::vector<std::string> typed(overrides.size());
+  std::ranges::transform(overrides, typed.begin(), shell_quote);
+  const int64_t first = spike.steps.front();
+  const std::string steps = spike.steps.size() == 1
+                                ? concat("step ", first)
+                                : concat("steps ", first, " to ", spike.steps.back());
+  reporter_.spike(
+      first,
+      {{"steps", spike.steps},
+       {"loss", spike.peak},
+       {"usual_loss", spike.usual},
+       {"files", files},
+       {"overrides", overrides},
+       {"message", concat("the loss rose from ", fixed(spike.usual, 2), " to ",
+                          fixed(spike.peak, 2), " at ", steps, ", on ", files_text(files),
+                          ". To go back and pass over that data, add: ", join(typed, " "),
+                          config_.islands.syncs_after(first - 1, config_.train.steps)
+                              ? ". But it began right after a meeting of the islands, so first try "
+                                "a lower islands.outer_lr or islands.outer_momentum"
+                              : "")}});
+}
+
+// Those with the most samples first.
+Json LossMonitor::files_behind(const Spike& spike) const {
+  std::map<std::string, int64_t> samples_by_path;
+  for (const int64_t step : spike.steps) {
+    for (int64_t i = 0; i < config_.train.global_batch; ++i) {
+      const auto [samples, index] = order_.at(batches_.at(step).first_place + i);
+      std::set<std::string> paths;
+      for (const Interval piece : samples->pieces_of(index)) {
+        for (int64_t token = piece.begin; token < piece.end;) {
+          const auto [file, offset] = samples->corpus().locate(token);
+          paths.insert(samples->corpus().name_of(*file));
+          token += file->size() - offset;
+        }
+      }
+      for (const std::string& path : paths) ++samples_by_path[path];
+    }
+  }
+  std::multimap<int64_t, std::string, std::greater<>> ranked;
+  for (const auto& [path, count] : samples_by_path) ranked.emplace(count, path);
+  Json files = Json::array();
+  for (const auto& [count, path] : ranked) {
+    if (files.size() < kMaxFilesRecorded) files.push_back({{"path", path}, {"samples", count}});
+  }
+  return files;
+}
+
+std::vector<std::string> LossMonitor::overrides_for(const EndedSpike& ended) const {
+  const int64_t first = ended.spike.steps.front();
+  std::set<int64_t> skipped(config_.data.skip_steps.begin(), config_.data.skip_steps.end());
+  skipped.insert(ended.batch_numbers.begin(), ended.batch_numbers.end());
+  std::vector<std::string> overrides{
+      concat("output=", sibling_path(reporter_.run().name(), concat("-past-", first)).string())};
+  if (const std::optional<std::filesystem::path> checkpoint = pins_.before(first)) {
+    overrides.push_back("checkpoint.from=" + checkpoint->string());
+    if (config_.checkpoint.restore != all_state_parts()) {
+      overrides.push_back("checkpoint.restore=" +
+                          json_text(config_json({}).at("checkpoint").at("restore")));
+    }
+  }
+  overrides.push_back("data.skip_steps=" + json_text(skipped));
+  return overrides;
+}
+
+}  // namespace braid

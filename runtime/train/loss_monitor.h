@@ -1,0 +1,74 @@
+#pragma once
+
+#include <map>
+
+#include "runtime/checkpoint/pins.h"
+#include "runtime/health/divergence_detector.h"
+#include "runtime/health/spike_detector.h"
+#include "runtime/monitor/reporter.h"
+#include "runtime/train/resume_source.h"
+
+namespace braid {
+
+// On the reporter's rank: reports loss spikes and divergence, and keeps the checkpoints from before
+// them. It takes up from the losses of the run's earlier jobs.
+class LossMonitor {
+ public:
+  LossMonitor(const Config& config, SampleOrder order, const InitialState& start,
+              Reporter& reporter);
+
+  // Call when the position has advanced to a step, and later with that step's record.
+  void begin_step(const TrainingProgress& position);
+  void add(const StepRecord& record);
+
+  // For a checkpoint to carry.
+  const std::deque<double>& latest_losses() const { return trend_.losses(); }
+
+  // The rest read and mark checkpoints, so call them only while no save is under way.
+
+  // Tells what has been found since the last call.
+  void report();
+
+  // Call before each save, which prunes. None follows the one that `is_last`.
+  void protect(bool is_last);
+
+  // Call when the job ends. It tells of a spike that is under way, and of a loss that is still up.
+  void finish();
+
+  // The checkpoint from before a divergence from which the loss has not come back.
+  std::optional<std::filesystem::path> last_good_checkpoint();
+
+ private:
+  struct BatchUsed {
+    int64_t number;  // as data.skip_steps counts
+    int64_t first_place;
+  };
+
+  struct EndedSpike {
+    Spike spike;
+    Json files;
+    std::vector<int64_t> batch_numbers;
+  };
+
+  std::optional<Spike> detect(SpikeDetector& detector, int64_t step, double loss);
+  void note(const Spike& spike);
+  void pin();
+  void tell(const EndedSpike& ended);
+  std::optional<std::filesystem::path> checkpoint_before(const Divergence& divergence) const;
+  std::string text_of(const Divergence& divergence) const;
+  Json files_behind(const Spike& spike) const;
+  std::vector<std::string> overrides_for(const EndedSpike& ended) const;
+
+  const Config& config_;
+  SampleOrder order_;
+  Reporter& reporter_;
+  CheckpointPins pins_;
+  SpikeDetector detector_;
+  DivergenceDetector trend_;
+  std::map<int64_t, BatchUsed> batches_;  // by step: the latest
+  std::deque<int64_t> spike_starts_;      // the latest
+  std::vector<EndedSpike> untold_;
+  int64_t last_told_divergence_ = 0;  // its step
+};
+
+}  // namespace braid

@@ -1,0 +1,319 @@
+#include "runtime/train/resume_source.h"
+
+#include "parallel/comm/gather.h"
+#include "runtime/checkpoint/catalog.h"
+#include "runtime/checkpoint/training_state.h"
+#include "runtime/config/checks.h"
+#include "runtime/config/keys.h"
+#include "runtime/hugging_face/data_tokenizer.h"
+#include "runtime/sources/vocabulary_growth.h"
+#include "runtime/sources/weights_checksum.h"
+#include "utils/files.h"
+#include "utils/host.h"
+
+namespace braid {
+namespace {
+
+// Those of the config, and two that no key shows.
+std::vector<Change> changes_since(const Manifest& manifest, const TrainingProgress& then,
+                                  const RankSetup& setup) {
+  std::vector<Change> changes = config_changes(manifest.config, setup.config);
+  const int64_t ranks = setup.topology.world();
+  const int64_t tokens = setup.data.training_tokens();
+  if (then.ranks != ranks) changes.push_back({"ranks", then.ranks, ranks});
+  if (then.data.corpus_tokens != tokens) {
+    changes.push_back({"training tokens", then.data.corpus_tokens, tokens});
+  }
+  return changes;
+}
+
+// For a finished run. Any other is refused for them.
+void add_changed_files(const TrainingProgress& then, const Datasets& data,
+                       std::vector<Change>& changes) {
+  for (const SampleOrder::Source& source : data.training().sources) {
+    const Corpus& corpus = source.samples->corpus();
+    if (!then.data.has_had(corpus))
+      changes.push_back({corpus.subject(), "as trained on", "other content"});
+  }
+}
+
+std::vector<double> losses_in(const Manifest& manifest) {
+  std::vector<double> losses;
+  for (const Json& loss : manifest.state.value("losses", Json::array())) {
+    if (loss.is_number()) losses.push_back(loss);
+  }
+  return losses;
+}
+
+void check_folders(const Config& config) {
+  if (const std::optional<std::filesystem::path> run = enclosing_run(config.output)) {
+    throw InputError("output: '", config.output, "' lies among the checkpoints of the run in '",
+                     run->string(),
+                     "'. To continue that run, set output to it; to branch from a checkpoint, set "
+                     "checkpoint.from");
+  }
+  const std::optional<std::string>& from = config.checkpoint.from;
+  std::error_code ignored;
+  if (from && equivalent(enclosing_run(*from).value_or(""), config.output, ignored)) {
+    throw InputError("checkpoint.from: '", *from,
+                     "' belongs to output itself, which always goes on from its "
+                     "newest checkpoint. To go back to this one, set another output");
+  }
+}
+
+// Machines with copies of their own would otherwise train on what no one process would.
+void check_same_data(const Datasets& data, const Mesh& mesh) {
+  HostAllGather gathered = HostAllGather::of(mesh.world(), mesh.device(), data.fingerprint());
+  const std::span<const uint64_t> all = gathered.read<uint64_t>();
+  const auto other = std::ranges::adjacent_find(all, std::not_equal_to());
+  if (other == all.end()) return;
+  throw InputError("rank ", other - all.begin() + 1,
+                   " has other files for data.train or data.validation than rank 0 has. Give every "
+                   "machine the same files");
+}
+
+// train.epochs has been turned into steps as if each had been of this config's size and sources.
+void check_epochs(const RankSetup& setup, const TrainingProgress& position, bool is_branch) {
+  const TrainConfig& train = setup.config.train;
+  if (!train.epochs) return;
+  const std::vector<int64_t> taken = position.data.taken_before(position.data.samples);
+  int64_t done = -position.skipped_batches * train.global_batch;
+  for (size_t i = 0; i < taken.size(); ++i)
+    done += position.data.blend.share_of(i) > 0 ? taken[i] : 0;
+  const int64_t left =
+      std::max<int64_t>(steps_for_epochs(train, setup.data.training().per_epoch(), done), 0);
+  if (left == std::max<int64_t>(train.steps - position.step, 0)) return;
+  throw InputError(
+      "train.epochs counts from step 1, in steps of train.global_batch (", train.global_batch,
+      "), but the checkpoint's ", counted(position.step, "step"), " took ", counted(done, "sample"),
+      " of this data. For ", *train.epochs, " epochs, set train.steps=", position.step + left,
+      is_branch ? R"( or, to count from 1 again, checkpoint.restore='["weights"]')" : "");
+}
+
+// A finished run would not train on it.
+void check_no_new_data(const RankSetup& setup, const Manifest& manifest,
+                       const TrainingProgress& then) {
+  const Config& config = setup.config;
+  if (std::ranges::count(config_changes(manifest.config, config), "data.train", &Change::key) == 0)
+    return;
+  for (const SampleOrder::Source& source : setup.data.training().sources) {
+    if (then.data.has_had(source.samples->corpus())) continue;
+    throw InputError(source.samples->corpus().subject(), " would be ignored: the run in '",
+                     config.output, "' has done its ", counted(then.step, "step"),
+                     " on other data. For a new run, set another output; to go on with this one, "
+                     "raise train.steps");
+  }
+}
+
+}  // namespace
+
+ResumeSource::ResumeSource(const RankSetup& setup) : setup_(setup) {
+  if (setup.environment.rank != 0) return;
+  check_folders(setup.config);
+  look();
+  check_before_loading();
+}
+
+void ResumeSource::look() {
+  own_ = ModelSource::of_run(setup_.config.output);
+  if (const std::optional<std::string>& from = setup_.config.checkpoint.from; from && !is_own()) {
+    branch_ = ModelSource::at(*from, "checkpoint.from");
+    if (branch_.kind == ModelSource::Kind::hugging_face) {
+      throw InputError("checkpoint.from: '", *from,
+                       "' is a Hugging Face folder; give it as model.pretrained");
+    }
+  }
+}
+
+void ResumeSource::check_before_loading() const {
+  const ModelConfig& model = setup_.config.model;
+  if (model.pretrained && !has_saved_weights()) {
+    const SavedModel saved = pretrained().open(pretrained().folders.front());
+    check_tokenizer(setup_.data, choose_tokenizer(&saved));
+  } else if (!has_saved_weights()) {
+    check_tokenizer(setup_.data, choose_tokenizer(nullptr));
+  }
+  for (const std::string& folder : checkpoints().folders) {
+    try {
+      const SavedModel saved = grown(checkpoints().open(folder));
+      check_fit(saved);
+      if (has_saved_weights()) check_tokenizer(setup_.data, choose_tokenizer(&saved));
+      return;
+    } catch (const UnreadableFile&) {
+      if (checkpoints().kind != ModelSource::Kind::run) throw;
+    }
+  }
+}
+
+void ResumeSource::agree(const Mesh& mesh) {
+  if (mesh.rank() == 0) look();
+  own_ = own_.broadcast(mesh);
+  branch_ = branch_.broadcast(mesh);
+  check_same_data(setup_.data, mesh);
+}
+
+bool ResumeSource::restores(StatePart part) const {
+  return is_own() || (!branch_.folders.empty() && setup_.config.checkpoint.restore.contains(part));
+}
+
+void ResumeSource::let_go() {
+  own_.lease.reset();
+  branch_.lease.reset();
+}
+
+ModelSource ResumeSource::pretrained() const {
+  return {ModelSource::Kind::hugging_face,
+          {setup_.config.folder_of(setup_.config.model.pretrained.value_or(""))}};
+}
+
+// A run's own checkpoints have the size that its first job settled on.
+SavedModel ResumeSource::grown(const SavedModel& saved) const {
+  return is_own() ? saved : with_vocabulary(saved, setup_.config.model.vocab);
+}
+
+void ResumeSource::check_fit(const SavedModel& saved) const {
+  if (!has_saved_weights()) return;
+  const std::vector<Change> changes = shape_changes(saved.model, setup_.config.model);
+  if (changes.empty()) return;
+  throw InputError("the checkpoint '", saved.folder.string(),
+                   "' holds a model of another shape: ", differences_text(changes),
+                   ". Give those keys the checkpoint's values",
+                   is_own() ? " or, to train another model, set another output" : "");
+}
+
+InitialState ResumeSource::load(const Mesh& mesh, Engine& engine, const Warn& warn) {
+  const Config& config = setup_.config;
+  InitialState start{
+      .position = {.ranks = setup_.topology.world(), .data = DataPosition::first(setup_.data)},
+      .has_weights = has_weights(),
+      .provenance = Provenance::of(config)};
+  if (config.model.pretrained && !has_saved_weights()) {
+    const auto import = [&](const SavedModel& saved) {
+      TensorReader(grown(saved).manifest.index)
+          .read(master_shards(engine.parameters(), engine.optimizer()));
+      start.tokenizer = choose_tokenizer(&saved);
+    };
+    load_newest_intact(pretrained(), mesh, import, warn);
+    start.provenance.identify_pretrained(config, mesh);
+  } else if (!has_saved_weights()) {
+    start.tokenizer = choose_tokenizer(nullptr);
+  }
+  std::vector<SkippedCheckpoint> damaged;
+  if (!checkpoints().folders.empty()) {
+    load_newest_intact(
+        checkpoints(), mesh, [&](const SavedModel& saved) { restore(grown(saved), engine, start); },
+        [&](const SkippedCheckpoint& passed) { warn(damaged.emplace_back(passed)); });
+  }
+  let_go();
+  if (is_own()) start.provenance.confirm(config, mesh);
+  for (const SkippedCheckpoint& passed : damaged) {
+    if (start.resumption) start.resumption->skipped.push_back(passed.text());
+    if (is_own() && mesh.rank() == 0) mark_corrupt(passed.folder, passed.reason);
+  }
+  if (is_own() && mesh.rank() == 0 && start.resumption) mark_intact(start.resumption->folder);
+  if (has_weights()) engine.optimizer().publish_masters();
+  if (start.position.islands > 1) engine.start_local_steps();
+  return start;
+}
+
+void ResumeSource::take_up(const SavedModel& saved, const TrainingProgress& then,
+                           TrainingProgress& position) const {
+  if (restores(StatePart::step)) {
+    position.step = then.step;
+    position.last_outer_sync = then.last_outer_sync;
+    position.tokens_seen = then.tokens_seen;
+    position.skips_in_a_row = then.skips_in_a_row;
+  }
+  const TrainConfig& train = setup_.config.train;
+  const bool is_finished = position.step >= train.steps;
+  if (!is_own() && is_finished) {
+    throw InputError(
+        "checkpoint.from: '", saved.folder.string(), "' is at step ", then.step,
+        ", and train.steps is ", train.steps,
+        R"(. Raise train.steps or, to count from 1 again, set checkpoint.restore='["weights"]')");
+  }
+  if (is_finished) check_no_new_data(setup_, saved.manifest, then);
+  if (is_finished && !train.epochs) return;  // whatever has become of its files
+  if (restores(StatePart::data)) position.data = then.data.migrated_to(setup_.data);
+  if (restores(StatePart::data) && restores(StatePart::step))
+    position.skipped_batches = then.skipped_batches;
+  check_epochs(setup_, position, !is_own());
+}
+
+void ResumeSource::restore(const SavedModel& saved, Engine& engine, InitialState& start) const {
+  const double began = unix_time();
+  check_fit(saved);
+  const TrainingProgress then = TrainingProgress::of(saved.manifest);
+  take_up(saved, then, start.position);
+  TensorReader reader(saved.manifest.index);
+  if (restores(StatePart::optimizer)) {
+    const IslandsConfig& islands = setup_.config.islands;
+    const bool stay_apart = then.islands > 1 && islands.is_local_step(start.position.step + 1);
+    start.position.islands = stay_apart ? islands.count : 1;
+    start.islands_merged = then.islands != start.position.islands ? then.islands : 0;
+    restore_state(saved.manifest.index, reader, engine, {then.islands, start.position.islands});
+  } else if (restores(StatePart::weights)) {
+    reader.read(master_shards(engine.parameters(), engine.optimizer()));
+  }
+  if (restores(StatePart::weights)) start.tokenizer = choose_tokenizer(&saved);
+  if (is_own()) {
+    start.provenance = Provenance::of(saved.manifest);
+  } else if (setup_.environment.rank == 0) {
+    start.provenance.branch.checksum = checkpoint_checksum(saved.manifest);
+    start.provenance.branch_step = saved.manifest.step;
+    start.trunk = CheckpointLease::to_read(saved.folder);
+  }
+  std::vector<Change> changes = changes_since(saved.manifest, then, setup_);
+  if (start.position.step >= setup_.config.train.steps)
+    add_changed_files(then, setup_.data, changes);
+  const bool has_same_data = std::ranges::count(changes, "data.train", &Change::key) == 0;
+  if (is_own() || (setup_.config.checkpoint.restore == all_state_parts() && has_same_data))
+    start.losses = losses_in(saved.manifest);
+  start.resumption = {.folder = saved.folder,
+                      .is_own = is_own(),
+                      .changes = changes,
+                      .seconds = unix_time() - began,
+                      .bytes_read = reader.bytes_read()};
+}
+
+Tokenizer ResumeSource::choose_tokenizer(const SavedModel* weights) const {
+  if (setup_.environment.rank != 0) return {};
+  const Config& config = setup_.config;
+  const ModelConfig& model = config.model;
+  Tokenizer chosen;
+  if (model.tokenizer) {
+    const std::string folder = config.folder_of(*model.tokenizer);
+    const bool outlives_it = is_own() && weights != nullptr &&
+                             weights->model.tokenizer == model.tokenizer && !is_present(folder);
+    if (!outlives_it) chosen = Tokenizer::chosen(folder, "model.tokenizer");
+    if (is_own())
+      chosen.check_fit(model.vocab, concat("model.tokenizer: '", *model.tokenizer, "'"));
+  }
+  if (weights == nullptr) {
+    const Tokenizer shapes =
+        model.config ? Tokenizer::with_config(config.folder_of(*model.config)) : Tokenizer();
+    return tokenizer_of_run(shapes, chosen, setup_.data, model.vocab);
+  }
+  TensorReader reader(weights->manifest.index);
+  return tokenizer_of_run(weights->read_tokenizer(reader), chosen, setup_.data, std::nullopt);
+}
+
+ResumeSource::Found ResumeSource::load_weights(const Mesh& mesh, const ShardedTensors& weights,
+                                               const Warn& warn) {
+  Found found{};
+  Provenance provenance;
+  const auto read = [&](const SavedModel& stored) {
+    const SavedModel saved = grown(stored);
+    check_fit(saved);
+    TensorReader(saved.manifest.index).read(weights);
+    if (is_own()) provenance = Provenance::of(saved.manifest);
+    found = {saved.folder, saved.manifest.step,
+             config_changes(saved.manifest.config, setup_.config), saved.caveat()};
+  };
+  load_newest_intact(has_saved_weights() ? checkpoints() : pretrained(), mesh, read, warn);
+  let_go();
+  if (is_own()) provenance.confirm(setup_.config, mesh);
+  return found;
+}
+
+}  // namespace braid

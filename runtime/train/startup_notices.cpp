@@ -1,0 +1,141 @@
+#include "runtime/train/startup_notices.h"
+
+#include "runtime/config/layout.h"
+#include "runtime/hugging_face/data_tokenizer.h"
+#include "runtime/hugging_face/export_tokenizer.h"
+#include "runtime/plan/parallel_layout.h"
+#include "runtime/sources/export_config.h"
+#include "utils/gpu.h"
+#include "utils/run_files.h"
+
+namespace braid {
+namespace {
+
+// About what the config asks of steps that are done already.
+std::vector<std::string> notices_of_the_past(const Config& config, const TrainingProgress& start) {
+  std::vector<std::string> notices;
+  const std::vector<int64_t>& skips = config.data.skip_steps;
+  if (std::ranges::upper_bound(skips, start.batch_number()) - skips.begin() >
+      start.skipped_batches) {
+    notices.emplace_back(
+        "data.skip_steps has steps that are trained on already; to go back before them, set "
+        "checkpoint.from and another output");
+  }
+  for (const Drill& drill : config.health.drills) {
+    const bool can_strike_late = drill.fault == Fault::slow || drill.fault == Fault::flip;
+    const auto mark = std::filesystem::path(config.output) / kDrillsName / drill.name();
+    if (can_strike_late || drill.step > start.step || exists(mark)) continue;
+    notices.push_back(concat("health.drill: step ", drill.step,
+                             " is past, so that drill will not strike; give it a step above ",
+                             start.step));
+  }
+  return notices;
+}
+
+// About keys that do other than their names suggest.
+std::vector<std::string> notices_of_the_layout(const Config& config, Topology topology) {
+  const ParallelConfig& parallel = config.parallel;
+  std::vector<std::string> notices;
+  const auto add = [&](bool applies, const char* text) {
+    if (applies) notices.emplace_back(text);
+  };
+  const bool has_stages = topology.pipeline > 1;
+  add(parallel.sequence && topology.tensor == 1,
+      "parallel.sequence saves nothing with one tensor rank");
+  add(config.optimizer.shard_weights && topology.data_group_size() == 1,
+      "optimizer.shard_weights saves nothing with one data rank");
+  add(shards_weights(config, topology) && topology.tensor == 1 && topology.islands == 1 &&
+          config.health.hash_check_every > 0,
+      "sharded weights have no copies, so the hash checks have nothing to compare");
+  add(!has_stages && ParallelLayout::of(config).asks_for_stages(),
+      "parallel.schedule, chunks and partition change nothing with one stage");
+  add(has_stages && topology.pipeline * parallel.chunks > config.model.layers + 2,
+      "there are more chunks than layers, and the empty ones only add transfers; lower "
+      "parallel.chunks");
+  add(has_stages && parallel.schedule == PipelineSchedule::interleaved && parallel.chunks == 1,
+      "with one chunk, the interleaved schedule is 1f1b; set parallel.chunks=2");
+  const int64_t micro_batches =
+      config.train.global_batch / config.train.micro_batch / topology.replicas();
+  add(has_stages && parallel.chunks > 1 && micro_batches > topology.pipeline &&
+          micro_batches % topology.pipeline != 0,
+      "a replica's micro-batches are not a multiple of parallel.pipeline, so with several chunks "
+      "more of them are held at once");
+  add(has_stages && parallel.schedule == PipelineSchedule::zero_bubble &&
+          config.train.recompute != Recompute::none,
+      "zero-bubble keeps what train.recompute has recomputed until its weight gradients are done, "
+      "so the later stages save less memory");
+  return notices;
+}
+
+std::optional<std::string> notice_of_the_islands(const Config& config, bool has_weights) {
+  const IslandsConfig& islands = config.islands;
+  if (islands.count == 1) return {};
+  if (!islands.is_local_step(config.train.steps)) {
+    return concat("the run ends by islands.start_step (", islands.start_step,
+                  "), so the islands never part, and every step's gradients cross between them");
+  }
+  if (has_weights || islands.start_step > config.optimizer.warmup_steps) return {};
+  return "islands that part from fresh weights, before the warm-up is over, learn less well; raise "
+         "islands.start_step";
+}
+
+std::optional<std::string> notice_of_attention(const RankSetup& setup) {
+  const TrainConfig& train = setup.config.train;
+  const Architecture model = setup.config.architecture();
+  if (!setup.engine_options().kernels.fuses_attention()) return {};
+  if (train.precision == Precision::fp32 ||
+      !supports_gpu_attention(model.head_dim, model.sequence_length)) {
+    return "attention is not fused: that needs bf16, and a model.head_dim of 8, 16, ... or 256";
+  }
+  if (!supports_flash(gpu_capability(setup.device.index()), model.head_dim))
+    return "this GPU has no flash attention for a model.head_dim of 200 to 224";
+  if (train.attention == AttentionBackend::cudnn && setup.config.data.isolate_documents == true)
+    return "train.attention is cudnn, but isolated documents take flash attention";
+  return {};
+}
+
+}  // namespace
+
+std::vector<std::string> startup_notices(const RankSetup& setup, const InitialState& start,
+                                         int ranks_on_gpu) {
+  const Config& config = setup.config;
+  const Architecture model = config.architecture();
+  std::vector<std::string> notices = config.notices;
+  std::ranges::copy(setup.data.notices(), std::back_inserter(notices));
+  if (config.train.epochs && config.optimizer.warmup_steps >= config.train.steps) {
+    notices.push_back(
+        concat("train.epochs makes only ", counted(config.train.steps, "step"),
+               ", all within optimizer.warmup_steps; a lower train.global_batch makes more"));
+  }
+  if (!start.tokenizer.has_vocabulary()) {
+    notices.push_back(concat(start.has_weights ? "the weights" : "the data",
+                             " came without a tokenizer, so an export will have none; "
+                             "model.tokenizer can give one"));
+  }
+  std::ranges::move(tokenizer_warnings(setup.data, start.tokenizer, model.vocab),
+                    std::back_inserter(notices));
+  if (const std::optional<std::string> obstacle = export_error(config.model)) {
+    notices.push_back("this model cannot be exported: " + *obstacle);
+  }
+  const std::string family = family_names().at(static_cast<size_t>(config.model.family));
+  if (const std::optional<std::string> text = retokenizing_notice(start.tokenizer, family))
+    notices.push_back(*text);
+  if (start.islands_merged > 0) {
+    notices.push_back(concat("the weights are the mean of the checkpoint's ", start.islands_merged,
+                             " islands'",
+                             start.position.islands > 1 ? "" : ", whose outer state is dropped"));
+  }
+  std::ranges::move(notices_of_the_past(config, start.position), std::back_inserter(notices));
+  std::ranges::move(notices_of_the_layout(config, setup.topology), std::back_inserter(notices));
+  if (const std::optional<std::string> text = notice_of_the_islands(config, start.has_weights))
+    notices.push_back(*text);
+  if (config.model.experts > 0 && config.train.precision == Precision::fp8)
+    notices.emplace_back("the experts' products are in bf16; train.precision fp8 covers the rest");
+  if (!setup.device.is_cuda()) return notices;
+  if (ranks_on_gpu > 1)
+    notices.push_back(concat(ranks_on_gpu, " ranks share a GPU, which is right but slow"));
+  if (const std::optional<std::string> text = notice_of_attention(setup)) notices.push_back(*text);
+  return notices;
+}
+
+}  // namespace braid

@@ -1,0 +1,68 @@
+#include "runtime/train/validation.h"
+
+#include <ATen/ops/full.h>
+#include <ATen/ops/stack.h>
+#include <ATen/ops/zeros.h>
+
+#include "parallel/comm/gather.h"
+
+namespace braid {
+namespace {
+
+BatchShape batch_shape(const Config& config, Share island) {
+  return {config.train.global_batch, config.train.micro_batch, config.data.sequence_length, island};
+}
+
+// Over an island.
+struct LossSums {
+  double loss;
+  double labels;
+};
+
+EvalRecord record_of(const ValidationSet& set, int64_t step, std::span<const LossSums> islands,
+                     bool islands_differ) {
+  LossSums all{};
+  std::vector<double> losses;
+  for (const auto [loss, labels] : islands) {
+    all = {all.loss + loss, all.labels + labels};
+    if (islands_differ) losses.push_back(loss / labels);
+  }
+  if (islands_differ) all = islands.front();
+  return {step, all.loss / all.labels, static_cast<int64_t>(all.labels), set.name, losses};
+}
+
+}  // namespace
+
+BatchLoader make_loader(const Config& config, const Mesh& mesh, SampleOrder order, Interval places,
+                        std::vector<int64_t> skipped) {
+  return {std::move(order), places,        batch_shape(config, mesh.bridge().share()),
+          mesh.replica(),   mesh.device(), std::move(skipped)};
+}
+
+std::optional<EvalRecord> validate(const ValidationSet& set, const Config& config, int64_t step,
+                                   const Mesh& mesh, const EvaluateBatch& evaluate,
+                                   bool islands_differ) {
+  const int64_t total = std::min(set.order.per_epoch(), config.train.samples_to_evaluate());
+  BatchShape shape = batch_shape(config, islands_differ ? Share() : mesh.bridge().share());
+  // A larger batch than the set would be mostly padding.
+  const int64_t batch = shape.global_batch =
+      std::min(shape.global_batch, round_up(total, shape.micro_batch * mesh.topology().replicas()));
+  BatchLoader loader(set.order, {0, total}, shape, mesh.replica(), mesh.device());
+  const at::Tensor loss = at::zeros({}, at::device(mesh.device()).dtype(at::kDouble));
+  int64_t own_labels = 0;
+  for (int64_t done = 0; done < total; done += batch) {
+    mesh.flight_recorder().begin("loading validation data");
+    const std::optional<at::Tensor> share = evaluate(loader);
+    if (!share) return {};
+    loss.add_(*share);
+    own_labels += loader.own_labels();
+  }
+  const at::Tensor labels =
+      at::full({}, mesh.context().rank() == 0 ? own_labels : 0, loss.options());
+  mesh.data().all_reduce(labels).wait();
+  mesh.island().all_reduce(loss).wait();
+  HostAllGather islands(mesh.bridge(), mesh.device(), at::stack({loss, labels}));
+  return record_of(set, step, islands.read<LossSums>(), islands_differ);
+}
+
+}  // namespace braid
