@@ -23,7 +23,7 @@ TEST(KernelBench, LaunchesEveryFusedKernel) {
 TEST(KernelBench, FindsAKernelThatSkipsItsLastRow) {
   const Kernels flawed([](const fused::Launch& launch) {
     fused::Launch shorter = launch;
-    if (std::holds_alternative<fused::Rotate>(launch.kernel)) --shorter.rows;
+    if (std::holds_alternative<fused::ApplyRope>(launch.kernel)) --shorter.rows;
     fused::launch_on_cpu(shorter);
   });
   for (const Json& row : check_kernels(flawed, at::kCPU))
