@@ -43,7 +43,7 @@ add_executable(judge_tests runtime/health/judge_test.cpp runtime/health/judge_is
 add_executable(large_job large_job.cpp)
 foreach(program judge_tests large_job)
   braid_set_options(${program})
-  target_link_libraries(${program} PRIVATE simulated_job)
+  target_link_libraries(${program} PRIVATE simulated_job braid_monitor)
 endforeach()
 target_link_libraries(judge_tests PRIVATE GTest::gmock GTest::gtest_main)
 
