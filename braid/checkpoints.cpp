@@ -44,14 +44,14 @@ int64_t load_newest(const std::filesystem::path& run, const Mesh& mesh, Engine& 
     loaded = folder;
   };
   read_newest_intact(source, mesh, load,
-                     [&](const SkippedCheckpoint& passed) { damaged.push_back(passed); });
+                     [&](const SkippedCheckpoint& skipped) { damaged.push_back(skipped); });
   engine.optimizer().publish_masters();
   if (const std::optional<std::string> lack = modules.restore(engine))
     warn(concat("'", loaded, "' ", *lack));
   if (mesh.rank() != 0) return step;
-  for (const SkippedCheckpoint& passed : damaged) {
-    warn(passed.text());
-    mark_corrupt(passed.folder, passed.reason);
+  for (const SkippedCheckpoint& skipped : damaged) {
+    warn(skipped.text());
+    mark_corrupt(skipped.folder, skipped.reason);
   }
   mark_intact(loaded);
   return step;

@@ -43,14 +43,13 @@ Engine::Engine(const std::vector<LayerDefinition>& model, const Mesh& mesh,
       module_state_(mesh),
       module_rng_(mesh, options.seed),
       stage_(model, options.parallel, layer_context(options)),
-      buffers_(
-          parameters_, mesh,
-          {.dtype = options.dtype,
-           .seed = options.draws_weights ? std::optional(options.seed) : std::nullopt,
-           .sharding = sharding_of(options.optimizer.distributed, options.optimizer.shard_weights),
-           .overlap = options.parallel.overlap,
-           .bucket_mib = options.parallel.bucket_mib}),
-      optimizer_(buffers_, options.optimizer, options.kernels),
+      ddp_(parameters_, mesh,
+           {.dtype = options.dtype,
+            .seed = options.draws_weights ? std::optional(options.seed) : std::nullopt,
+            .sharding = sharding_of(options.optimizer.distributed, options.optimizer.shard_weights),
+            .overlap = options.parallel.overlap,
+            .bucket_mib = options.parallel.bucket_mib}),
+      optimizer_(ddp_, options.optimizer, options.kernels),
       outer_(mesh.bridge().size() > 1
                  ? std::make_unique<OuterOptimizer>(parameters_, optimizer_, options.islands)
                  : nullptr),
@@ -75,7 +74,7 @@ at::Tensor Engine::compute_gradients(std::span<const Batch> batches) {
   module_rng_.begin_step();
   module_state_.begin_step();
   at::Tensor loss = replay_.run(batches, casts ? 1 : 0, [&] { return run_passes(batches); });
-  module_state_.broadcast_buffers(buffers_.takes_local_steps());
+  module_state_.broadcast_buffers(ddp_.takes_local_steps());
   return loss;
 }
 
@@ -94,32 +93,32 @@ at::Tensor Engine::run_passes(std::span<const Batch> batches) {
     schedule = training_schedules(stage_.pipeline(), std::ssize(batches))[mesh_.pipeline().rank()];
   auto clean_up_failure = c10::make_scope_exit([&] {
     if (fp8_) fp8_->end_passes();
-    if (mesh_.graph_segmenter().is_recording()) buffers_.abandon_recording();
+    if (mesh_.graph_segmenter().is_recording()) ddp_.abandon_recording();
   });
-  buffers_.begin_step(std::ssize(batches));
+  ddp_.begin_step(std::ssize(batches));
   if (expert_load_) expert_load_->begin_step();
   if (fp8_) fp8_->begin_passes();
   at::Tensor loss = run_schedule(schedule, stage_, batches);
   if (fp8_) fp8_->end_passes();
-  buffers_.finish_gradients();
+  ddp_.finish_gradients();
   clean_up_failure.release();
   return loss;
 }
 
 StepOutcome Engine::update(double learning_rate, const at::Tensor& loss_share, double vote) {
   StepOutcome outcome = optimizer_.step(learning_rate, loss_share, vote);
-  if (fp8_) fp8_->update_history(outcome.applied, buffers_.lockstep());
+  if (fp8_) fp8_->update_history(outcome.applied, ddp_.lockstep());
   module_state_.undo_step_unless(outcome.applied);
   return outcome;
 }
 
 at::Tensor Engine::expert_load() const {
-  return expert_load_ ? expert_load_->summed_over(buffers_.lockstep()) : at::Tensor();
+  return expert_load_ ? expert_load_->summed_over(ddp_.lockstep()) : at::Tensor();
 }
 
 void Engine::start_local_steps() {
   replay_.forget();
-  buffers_.start_local_steps();
+  ddp_.start_local_steps();
 }
 
 at::Tensor Engine::evaluate(std::span<const Batch> batches) {

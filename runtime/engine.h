@@ -87,7 +87,7 @@ class Engine {
   ModuleState module_state_;
   ModuleRng module_rng_;
   Stage stage_;
-  DistributedDataParallel buffers_;
+  DistributedDataParallel ddp_;
   DistributedOptimizer optimizer_;
   std::unique_ptr<OuterOptimizer> outer_;
   StepReplay replay_;

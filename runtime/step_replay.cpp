@@ -27,9 +27,9 @@ std::vector<int64_t> kind_of_step(std::span<const Batch> batches, int variant) {
 at::Tensor StepReplay::run(std::span<const Batch> batches, int variant, const Step& step) {
   if (!recorder_) return step();
   std::vector<int64_t> kind = kind_of_step(batches, variant);
-  if (kind.empty() || kind != last_kind_) {
+  if (kind.empty() || kind != last_signature_) {
     forget();
-    last_kind_ = std::move(kind);
+    last_signature_ = std::move(kind);
     return step();
   }
   std::optional<std::string> failure;
@@ -55,7 +55,7 @@ at::Tensor StepReplay::run_without_graphs(const Step& step, const std::string& r
 }
 
 void StepReplay::forget() {
-  last_kind_.clear();
+  last_signature_.clear();
   if (actions_.empty()) return;
   actions_.clear();
   result_.reset();

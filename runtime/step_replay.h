@@ -33,7 +33,7 @@ class StepReplay {
   GraphSegmenter& segmenter_;
   std::unique_ptr<GraphRecorder> recorder_;
   Notify notify_;
-  std::vector<int64_t> last_kind_;
+  std::vector<int64_t> last_signature_;
   GraphSegmenter::Actions actions_;
   at::Tensor result_;
   int64_t replays_ = 0;

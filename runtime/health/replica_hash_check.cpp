@@ -57,15 +57,15 @@ void ReplicaHashCheck::add(const char* name, const at::Tensor& flat, Part part,
                            const ParameterSet& parameters) {
   const Mesh& mesh = model_.mesh();
   const FlatLayout& layout = model_.layout();
-  const bool are_apart = model_.takes_local_steps();
-  const int model = are_apart ? mesh.bridge().rank() : 0;  // no piece of one is a copy of another's
+  const bool is_local = model_.takes_local_steps();
+  const int model = is_local ? mesh.bridge().rank() : 0;  // no piece of one is a copy of another's
   std::vector<Span> spans;
   for (const Parameter& parameter : parameters) {
     const Placement& placement = parameter.placement();
     std::vector<Axis> axes = placement.copied_over;
     if (layout.sharding() < (part == Part::weight ? Sharding::weights : Sharding::optimizer))
       axes.push_back(placement.replicated_over);
-    if (!are_apart) axes.push_back(Axis::bridge);
+    if (!is_local) axes.push_back(Axis::bridge);
     std::erase_if(axes, [&](Axis axis) { return mesh.group(axis).size() == 1; });
     const Span held =
         part == Part::weight ? layout.held_span(parameter) : layout.owned_span(parameter);

@@ -125,7 +125,7 @@ class Inputs {
   }
 
   // A run that has a checkpoint outlives its trunk.
-  std::optional<SavedTokens> trunk() {
+  std::optional<SavedTokens> parent_checkpoint() {
     if (!branches_weights()) return {};
     try {
       return newest_tokens(
@@ -150,7 +150,8 @@ class Inputs {
     if (model_.tokenizer && (own() == nullptr || own()->model.tokenizer != model_.tokenizer))
       Tokenizer::chosen(config_.folder_of(*model_.tokenizer), "model.tokenizer");  // which throws
     if (own() == nullptr || !own()->model.tokenizer) {
-      if (std::optional<SavedTokens> saved = trunk()) return {saved->folder, saved->tokenizer};
+      if (std::optional<SavedTokens> saved = parent_checkpoint())
+        return {saved->folder, saved->tokenizer};
       if (std::optional<NamedTokenizer> found = in_folder(model_.pretrained)) return *found;
     }
     return own() != nullptr ? NamedTokenizer{own()->folder, own()->tokenizer} : NamedTokenizer();

@@ -84,14 +84,14 @@ void Reporter::already_finished(int64_t step, const std::vector<Change>& unused)
 }
 
 void Reporter::begin(const TrainingProgress& start, const Datasets& data,
-                     const std::optional<ResumeInfo>& resumption) {
+                     const std::optional<ResumeInfo>& resume_info) {
   const int64_t steps_done = start.step;
   console_.begin(steps_done, start.tokens_seen);
   progress_.set_first_step(steps_done + 1);
   const std::vector<std::string> notices =
-      folder_.begin(steps_done + 1, resumption && resumption->is_own,
+      folder_.begin(steps_done + 1, resume_info && resume_info->is_own,
                     DataFingerprints::of(config_, data), monitor_ ? monitor_->url() : "");
-  if (resumption) resumed(steps_done, *resumption);
+  if (resume_info) resumed(steps_done, *resume_info);
   if (monitor_) {
     const int64_t asked = config_.monitor.port.value_or(0);
     const bool moved = asked != 0 && asked != monitor_->port();
@@ -101,36 +101,36 @@ void Reporter::begin(const TrainingProgress& start, const Datasets& data,
   for (const std::string& text : notices) notice(text);
 }
 
-void Reporter::recall_earlier_jobs(int64_t step, const ResumeInfo& resumption) {
+void Reporter::recall_earlier_jobs(int64_t step, const ResumeInfo& resume_info) {
   std::ifstream metrics(run().path() / kMetricsName);
   past_losses_ = progress_.replay_metrics(metrics, step, folder_.curve_of(charted_set(config_)));
   progress_.set_saved(step);
-  if (std::ranges::count(resumption.changes, "ranks", &Change::key) > 0) return;
+  if (std::ranges::count(resume_info.changes, "ranks", &Change::key) > 0) return;
   for (const Json& record : progress_.events()) {
     if (number_in(record, "save_s") > 0) earlier_save_seconds_ = number_in(record, "save_s");
   }
 }
 
-void Reporter::resumed(int64_t step, const ResumeInfo& resumption) {
-  if (resumption.is_own) recall_earlier_jobs(step, resumption);
-  for (const std::string& text : resumption.skipped)
+void Reporter::resumed(int64_t step, const ResumeInfo& resume_info) {
+  if (resume_info.is_own) recall_earlier_jobs(step, resume_info);
+  for (const std::string& text : resume_info.skipped)
     event("checkpoint_damaged", step, {{"message", text}});
   const Json parts =
-      config_json(resumption.is_own ? Config() : config_).at("checkpoint").at("restore");
-  const std::string message = concat("from ", resumption.folder,
-                                     resumption.is_own ? "" : ", taking its " + join(parts, ", "));
+      config_json(resume_info.is_own ? Config() : config_).at("checkpoint").at("restore");
+  const std::string message = concat("from ", resume_info.folder,
+                                     resume_info.is_own ? "" : ", taking its " + join(parts, ", "));
   console_.show("resume", message);
   Json changes = Json::object();
-  for (const Change& change : resumption.changes) {
+  for (const Change& change : resume_info.changes) {
     changes[change.key] = {{"from", change.before}, {"to", change.after}};
     console_.show("changed", change.text());
   }
   event("resume", step,
-        {{"path", resumption.folder},
+        {{"path", resume_info.folder},
          {"restored", parts},
          {"changes", changes},
-         {"load_s", resumption.seconds},
-         {"bytes_read", resumption.bytes_read},
+         {"load_s", resume_info.seconds},
+         {"bytes_read", resume_info.bytes_read},
          {"message", message}});
 }
 

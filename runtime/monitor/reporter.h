@@ -33,7 +33,7 @@ class Reporter {
   // One of these two comes before any record. The first leaves the run folder as it was.
   void already_finished(int64_t step, const std::vector<Change>& unused);
   void begin(const TrainingProgress& start, const Datasets& data,
-             const std::optional<ResumeInfo>& resumption);
+             const std::optional<ResumeInfo>& resume_info);
 
   void step(const StepRecord& record, bool logged);
   void eval(const EvalRecord& record);
@@ -66,8 +66,8 @@ class Reporter {
   void event(std::string_view kind, int64_t step, const Json& fields);
   void end(int64_t step, std::string_view reason, const Json& fields = Json::object());
   void announce(std::string_view kind, int64_t step, Json fields, const std::string& message);
-  void recall_earlier_jobs(int64_t step, const ResumeInfo& resumption);
-  void resumed(int64_t step, const ResumeInfo& resumption);
+  void recall_earlier_jobs(int64_t step, const ResumeInfo& resume_info);
+  void resumed(int64_t step, const ResumeInfo& resume_info);
   void review_ranks(const StragglerBoard::View& view);
   void review_job(const Verdict& verdict);
 

@@ -41,12 +41,12 @@ CheckpointManager::CheckpointManager(const RankSetup& setup, const Mesh& mesh, c
       reporter_(reporter),
       config_json_(config_json(config_)),
       provenance_(start.provenance.json()),
-      trunk_(std::exchange(start.trunk, {})),
+      parent_checkpoint_(std::exchange(start.parent_checkpoint, {})),
       tokenizer_(tokenizer_tensors(start.tokenizer)),
       saver_(mesh, store, all_to_save(engine, tokenizer_), run, config_.checkpoint),
-      clock_(unix_time(), config_.checkpoint.every_minutes * 60, deadline_of(setup), saver_.bytes(),
+      timer_(unix_time(), config_.checkpoint.every_minutes * 60, deadline_of(setup), saver_.bytes(),
              mesh.bridge().size() > 1) {
-  if (reporter != nullptr) clock_.note_save_seconds(reporter->earlier_save_seconds());
+  if (reporter != nullptr) timer_.note_save_seconds(reporter->earlier_save_seconds());
   const auto falls_within_run = [&](int64_t every) {
     return every > 0 && every < config_.train.steps;
   };
@@ -58,22 +58,22 @@ void CheckpointManager::start_local_steps(Engine& engine) {
   finish();
   saver_.replace_state(all_to_save(engine, tokenizer_));
   // Of 12 bytes a parameter: 16 for each island and 8 for all, at most.
-  clock_.grow_saves((16.0 * mesh_.bridge().size() + 8) / 12);
+  timer_.grow_saves((16.0 * mesh_.bridge().size() + 8) / 12);
 }
 
 ControlVotes CheckpointManager::votes() {
-  if (clock_.is_half_way(unix_time())) saver_.reserve();
+  if (timer_.is_half_way(unix_time())) saver_.reserve();
   ControlVotes own{.out_of_time = pending_stop_signal() != 0};
   if (reporter_ == nullptr) return own;
   report_outcomes();
-  own |= clock_.tick(unix_time());
+  own |= timer_.tick(unix_time());
   return own |= reporter_->take_requests();
 }
 
-bool CheckpointManager::must_stop(bool has_trouble) {
+bool CheckpointManager::must_stop(bool has_error) {
   report_outcomes();
-  const bool own = has_trouble || pending_stop_signal() != 0 ||
-                   (reporter_ != nullptr && clock_.is_out_of_time(unix_time()));
+  const bool own = has_error || pending_stop_signal() != 0 ||
+                   (reporter_ != nullptr && timer_.is_out_of_time(unix_time()));
   HostAllGather all = HostAllGather::of(mesh_.world(), mesh_.device(), own);
   return std::ranges::any_of(all.read<bool>(), std::identity());
 }
@@ -88,30 +88,30 @@ std::optional<std::filesystem::path> CheckpointManager::rescue() {
   config_json_["output"] = folder;
   if (reporter_ != nullptr)
     std::ofstream(folder / kRunConfigName) << json_text(config_json_, 2) << '\n';
-  last_ordered_step_ = 0;
+  last_requested_step_ = 0;
   return folder;
 }
 
-SaveRequest CheckpointManager::order(const TrainingProgress& position) const {
-  Json state = position.state();
+SaveRequest CheckpointManager::save_request(const TrainingProgress& progress) const {
+  Json state = progress.state();
   state["provenance"] = provenance_;
-  return {{position.step, config_json_, state},
-          position.skips_in_a_row == 0,
+  return {{progress.step, config_json_, state},
+          progress.skips_in_a_row == 0,
           DeviceEvent(mesh_.device())};
 }
 
-void CheckpointManager::save_async(SaveRequest order) {
-  last_ordered_step_ = order.manifest.step;
-  clock_.save_began(unix_time());
-  saver_.save_async(std::move(order));
+void CheckpointManager::save_async(SaveRequest request) {
+  last_requested_step_ = request.manifest.step;
+  timer_.save_began(unix_time());
+  saver_.save_async(std::move(request));
 }
 
-bool CheckpointManager::save_now(const SaveRequest& order) {
-  bool saved = saver_.finish() && last_ordered_step_ == order.manifest.step;
+bool CheckpointManager::save_now(const SaveRequest& request) {
+  bool saved = saver_.finish() && last_requested_step_ == request.manifest.step;
   if (!saved) {
-    last_ordered_step_ = order.manifest.step;
-    clock_.save_began(unix_time());
-    saved = saver_.save_now(order);
+    last_requested_step_ = request.manifest.step;
+    timer_.save_began(unix_time());
+    saved = saver_.save_now(request);
   }
   report_outcomes();
   return saved;
@@ -125,10 +125,10 @@ void CheckpointManager::finish() {
 void CheckpointManager::report_outcomes() {
   if (reporter_ == nullptr) return;
   for (const SaveOutcome& outcome : saver_.take_outcomes()) {
-    clock_.save_ended();
-    clock_.note_save_seconds(outcome.seconds);
+    timer_.save_ended();
+    timer_.note_save_seconds(outcome.seconds);
     if (!outcome.failure.empty()) last_failure_ = outcome.failure;
-    if (outcome.failure.empty()) trunk_.reset();
+    if (outcome.failure.empty()) parent_checkpoint_.reset();
     reporter_->checkpoint(outcome);
   }
 }

@@ -21,21 +21,21 @@ class CheckpointManager {
   // This rank's wishes. Call once in each step; it also reports the saves that have ended.
   ControlVotes votes();
 
-  // For between the batches of an evaluation: whether time is up, or any rank `has_trouble`. All
+  // For between the batches of an evaluation: whether time is up, or any rank `has_error`. All
   // ranks must call, and they wait.
-  bool must_stop(bool has_trouble);
+  bool must_stop(bool has_error);
 
   // If the run folder has been deleted, later saves go to a new one beside it, whose name it
   // returns. All ranks must call.
   std::optional<std::filesystem::path> rescue();
 
   // Call when training stops for a save. After a step that was not finite, nothing is pruned.
-  SaveRequest order(const TrainingProgress& position) const;
+  SaveRequest save_request(const TrainingProgress& progress) const;
 
-  void save_async(SaveRequest order);
+  void save_async(SaveRequest request);
 
   // Unless that step is saved already. All ranks learn whether it is now.
-  bool save_now(const SaveRequest& order);
+  bool save_now(const SaveRequest& request);
 
   // Waits for a save in the background, and reports it.
   void finish();
@@ -54,11 +54,12 @@ class CheckpointManager {
   Reporter* reporter_;
   Json config_json_;
   Json provenance_;
-  std::optional<CheckpointLease> trunk_;  // which a restart would need, until the run has saved
+  std::optional<CheckpointLease>
+      parent_checkpoint_;  // which a restart would need, until the run has saved
   ShardedTensors tokenizer_;
   Saver saver_;
-  SaveTimer clock_;
-  int64_t last_ordered_step_ = 0;
+  SaveTimer timer_;
+  int64_t last_requested_step_ = 0;
   std::string last_failure_;
 };
 

@@ -25,7 +25,7 @@ constexpr std::array kStartingKeys{"model.pretrained", "model.config", "model.to
                                    "checkpoint.from"};
 
 // With what could make the figure differ from the run's own.
-void show_weights(Console& console, const ResumeSource::Found& found) {
+void show_weights(Console& console, const ResumeSource::LoadedWeights& found) {
   console.show("weights", found.folder);
   if (found.caveat) console.show("notice", *found.caveat);
   for (const Change& change : found.changes) {
@@ -103,7 +103,7 @@ void evaluate_as_rank(const RankSetup& setup, Job& job) {
   }
   job.connect(setup.device);
   const Mesh& mesh = job.mesh();
-  resume.agree(mesh);
+  resume.broadcast(mesh);
 
   EngineOptions options = setup.engine_options();
   const auto verifier = make_kernel_verifier(options.kernels, mesh.device(), mesh.notifier());
@@ -123,9 +123,9 @@ void evaluate_as_rank(const RankSetup& setup, Job& job) {
   const ShardedTensors weights =
       shards ? weight_shards(parameters, *shards) : weight_shards(parameters);
   Console console(std::cout, 0);
-  const ResumeSource::Found found =
-      resume.load_weights(mesh, weights, [&](const SkippedCheckpoint& passed) {
-        if (mesh.rank() == 0) console.show("warning", passed.text());
+  const ResumeSource::LoadedWeights found =
+      resume.load_weights(mesh, weights, [&](const SkippedCheckpoint& skipped) {
+        if (mesh.rank() == 0) console.show("warning", skipped.text());
       });
   if (mesh.rank() == 0) {
     show_weights(console, found);

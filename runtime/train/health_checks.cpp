@@ -26,7 +26,7 @@ HealthChecks::HealthChecks(const Config& config, const RankEnvironment& environm
       reporter_(reporter),
       flops_per_step_(flops_per_step(config)),
       tracer_(mesh_, steps_from(config.monitor.trace_steps, first_step)),
-      drills_(config.health.drills, mesh_, engine.parameters(), run.path()),
+      faults_(config.health.drills, mesh_, engine.parameters(), run.path()),
       round_start_(mesh_.device()) {
   plan_checks();
   detector_.configure(mesh_, {.amp = 1,
@@ -43,8 +43,8 @@ void HealthChecks::plan_checks() {
     return std::make_unique<ReplicaHashCheck>(engine_.parameters(), engine_.optimizer(), scope,
                                               engine_.outer());
   };
-  copies_ = check_of(ReplicaHashCheck::Scope::everything);
-  saved_copies_ = check_of(ReplicaHashCheck::Scope::saved_state);
+  hash_check_ = check_of(ReplicaHashCheck::Scope::everything);
+  saved_state_check_ = check_of(ReplicaHashCheck::Scope::saved_state);
 }
 
 // Of a weight that its island has only once, the other islands have what they last shared.
@@ -65,7 +65,7 @@ bool HealthChecks::is_due(int64_t every) const {
 }
 
 // A meeting overwrites an island's copies, and so would hide a difference, or spread it.
-bool HealthChecks::checks_now() const {
+bool HealthChecks::checks_hashes() const {
   const int64_t every = config_.health.hash_check_every;
   return is_due(every) || (every > 0 && config_.islands.syncs_after(step_, config_.train.steps));
 }
@@ -74,16 +74,16 @@ void HealthChecks::begin_step(int64_t step, bool follows_skip) {
   step_ = step;
   mesh_.flight_recorder().begin_step(step);
   tracer_.begin_step(step);
-  drills_.begin_step(step);
+  faults_.begin_step(step);
   if (follows_skip) search_.emplace(engine_.parameters(), engine_.optimizer().model(), step);
   if (!follows_skip) non_finite_.reset();
-  if (search_ || drills_.injects_nan()) tap_layers();
+  if (search_ || faults_.injects_nan()) hook_layer_outputs();
 }
 
-void HealthChecks::tap_layers() {
+void HealthChecks::hook_layer_outputs() {
   engine_.stage().set_output_hook(
       [this](int64_t place, const std::string& layer, const at::Tensor& given) {
-        at::Tensor output = drills_.injects_nan() ? given.mul(NAN) : given;
+        at::Tensor output = faults_.injects_nan() ? given.mul(NAN) : given;
         if (search_) search_->check_output(place, layer, output);
         return output;
       });
@@ -100,9 +100,9 @@ void HealthChecks::compute(const std::function<void()>& work) {
 }
 
 void HealthChecks::update(const std::function<void()>& work) {
-  if (checks_now()) {
-    drills_.flip_due_bits([&](const Parameter& parameter) { return checked_form(parameter); });
-    copies_->post();
+  if (checks_hashes()) {
+    faults_.flip_due_bits([&](const Parameter& parameter) { return checked_form(parameter); });
+    hash_check_->post();
   }
   compute([&] { mesh_.watchers().during({Activity::Kind::update}, work); });
 }
@@ -119,7 +119,7 @@ double HealthChecks::sync(const std::function<void()>& work) {
 
 std::vector<HashMismatch> HealthChecks::end_step() {
   detector_.end_step();
-  drills_.end_step();
+  faults_.end_step();
   engine_.stage().set_output_hook({});
   if (search_) {
     std::optional<NonFiniteSearch::Finding> finding = search_->finish();
@@ -127,16 +127,16 @@ std::vector<HashMismatch> HealthChecks::end_step() {
     search_.reset();
   }
   const std::optional<std::string> trace = tracer_.end_step();
-  std::vector<HashMismatch> mismatches = copies_->finish();
+  std::vector<HashMismatch> mismatches = hash_check_->finish();
   if (reporter_ == nullptr) return mismatches;
   if (trace) reporter_->trace(*trace);
-  if (mismatches.empty() && checks_now()) reporter_->hashes_match(step_);
+  if (mismatches.empty() && checks_hashes()) reporter_->hashes_match(step_);
   return mismatches;
 }
 
 std::vector<HashMismatch> HealthChecks::check_saved_state() {
-  if (config_.health.hash_check_every > 0) saved_copies_->post();
-  return saved_copies_->finish();
+  if (config_.health.hash_check_every > 0) saved_state_check_->post();
+  return saved_state_check_->finish();
 }
 
 void HealthChecks::stop_for(const std::vector<HashMismatch>& mismatches) {

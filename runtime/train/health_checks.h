@@ -53,9 +53,9 @@ class HealthChecks {
  private:
   void plan_checks();
   at::Tensor checked_form(const Parameter& parameter) const;
-  void tap_layers();
+  void hook_layer_outputs();
   bool is_due(int64_t every) const;
-  bool checks_now() const;
+  bool checks_hashes() const;
   void finish_report();
 
   const Config& config_;
@@ -64,11 +64,11 @@ class HealthChecks {
   Reporter* reporter_;
   double flops_per_step_;
   StragglerDetector detector_;
-  std::unique_ptr<ReplicaHashCheck> copies_;
-  std::unique_ptr<ReplicaHashCheck> saved_copies_;
+  std::unique_ptr<ReplicaHashCheck> hash_check_;
+  std::unique_ptr<ReplicaHashCheck> saved_state_check_;
   Tracer tracer_;
   FaultInjector
-      drills_;  // after the tracer, so that a delay lies within the activity that it delays
+      faults_;  // after the tracer, so that a delay lies within the activity that it delays
   std::optional<NonFiniteSearch> search_;
   std::optional<NonFiniteSearch::Finding> non_finite_;
   int64_t step_ = 0;

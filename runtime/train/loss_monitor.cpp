@@ -34,7 +34,7 @@ LossMonitor::LossMonitor(const Config& config, SampleOrder order, const InitialS
   std::vector<StepLoss> past = reporter.take_past_losses();
   if (past.size() < start.losses.size()) {
     past.clear();
-    for (int64_t step = start.position.step - std::ssize(start.losses);
+    for (int64_t step = start.progress.step - std::ssize(start.losses);
          const double loss : start.losses)
       past.push_back({++step, loss});
   }
@@ -44,27 +44,28 @@ LossMonitor::LossMonitor(const Config& config, SampleOrder order, const InitialS
     detect(earlier, step, loss);
     losses.push_back(loss);
   }
-  detector_ = SpikeDetector(losses);
+  spikes_ = SpikeDetector(losses);
   pin();
-  for (const Divergence& divergence : trend_.confirmed()) {
+  for (const Divergence& divergence : divergence_.confirmed()) {
     reporter_.warn(text_of(divergence));
-    last_told_divergence_ = divergence.step;
+    last_reported_divergence_ = divergence.step;
   }
 }
 
-void LossMonitor::begin_step(const TrainingProgress& position) {
-  batches_[position.step] = {position.batch_number(),
-                             position.data.samples - config_.train.global_batch};
+void LossMonitor::begin_step(const TrainingProgress& progress) {
+  batches_[progress.step] = {progress.batch_number(),
+                             progress.data.samples - config_.train.global_batch};
   if (batches_.size() > kBatchesRemembered) batches_.erase(batches_.begin());
 }
 
 void LossMonitor::add(const StepRecord& record) {
   const double loss = record.applied ? record.loss : NAN;  // a skipped step has its own report
-  if (const std::optional<Spike> ended = detect(detector_, record.step, loss)) note(*ended);
+  if (const std::optional<Spike> ended = detect(spikes_, record.step, loss))
+    add_ended_spike(*ended);
 }
 
 std::optional<Spike> LossMonitor::detect(SpikeDetector& detector, int64_t step, double loss) {
-  trend_.add(step, loss);
+  divergence_.add(step, loss);
   std::optional<Spike> ended = detector.add(step, loss);
   const std::optional<Spike>& rising = detector.under_way();
   if (rising && rising->steps.front() == step) spike_starts_.push_back(step);
@@ -72,31 +73,32 @@ std::optional<Spike> LossMonitor::detect(SpikeDetector& detector, int64_t step, 
   return ended;
 }
 
-void LossMonitor::note(const Spike& spike) {
-  EndedSpike& ended = untold_.emplace_back(spike, files_behind(spike));
+void LossMonitor::add_ended_spike(const Spike& spike) {
+  EndedSpike& ended = unreported_.emplace_back(spike, files_behind(spike));
   for (const int64_t step : spike.steps) ended.batch_numbers.push_back(batches_.at(step).number);
 }
 
 void LossMonitor::pin() {
   std::set<int64_t> steps(spike_starts_.begin(), spike_starts_.end());
-  for (const EndedSpike& ended : untold_) steps.insert(ended.spike.steps.front());
-  std::vector<Divergence> rises = trend_.confirmed();
-  if (const std::optional<Divergence> suspected = trend_.suspected()) rises.push_back(*suspected);
+  for (const EndedSpike& ended : unreported_) steps.insert(ended.spike.steps.front());
+  std::vector<Divergence> rises = divergence_.confirmed();
+  if (const std::optional<Divergence> suspected = divergence_.suspected())
+    rises.push_back(*suspected);
   for (const Divergence& rise : rises)
     steps.insert(rise.good_before.begin(), rise.good_before.end());
   pins_.keep_before(steps);
 }
 
 void LossMonitor::report() {
-  const auto is_new = [&](const Divergence& one) { return one.step > last_told_divergence_; };
-  if (untold_.empty() && std::ranges::none_of(trend_.confirmed(), is_new)) return;
+  const auto is_new = [&](const Divergence& one) { return one.step > last_reported_divergence_; };
+  if (unreported_.empty() && std::ranges::none_of(divergence_.confirmed(), is_new)) return;
   pin();
-  for (const EndedSpike& ended : std::exchange(untold_, {})) tell(ended);
-  for (const Divergence& divergence : trend_.confirmed()) {
+  for (const EndedSpike& ended : std::exchange(unreported_, {})) report_spike(ended);
+  for (const Divergence& divergence : divergence_.confirmed()) {
     if (!is_new(divergence)) continue;
-    last_told_divergence_ = divergence.step;
+    last_reported_divergence_ = divergence.step;
     const std::optional<std::filesystem::path> good = checkpoint_before(divergence);
-    reporter_.divergence(divergence.step, {{"loss", trend_.level()},
+    reporter_.divergence(divergence.step, {{"loss", divergence_.level()},
                                            {"usual_loss", divergence.usual},
                                            {"path", good ? Json(*good) : Json()},
                                            {"message", text_of(divergence)}});
@@ -104,22 +106,23 @@ void LossMonitor::report() {
 }
 
 void LossMonitor::protect(bool is_last) {
-  if (is_last) trend_.conclude();
+  if (is_last) divergence_.conclude();
   report();
   pin();
 }
 
 void LossMonitor::finish() {
-  if (const std::optional<Spike>& spike = detector_.under_way()) note(*spike);
-  detector_ = SpikeDetector();
+  if (const std::optional<Spike>& spike = spikes_.under_way()) add_ended_spike(*spike);
+  spikes_ = SpikeDetector();
   report();
-  for (const Divergence& divergence : trend_.confirmed()) reporter_.warn(text_of(divergence));
+  for (const Divergence& divergence : divergence_.confirmed()) reporter_.warn(text_of(divergence));
 }
 
 std::optional<std::filesystem::path> LossMonitor::last_good_checkpoint() {
-  trend_.conclude();
+  divergence_.conclude();
   pin();
-  return trend_.confirmed().empty() ? std::nullopt : checkpoint_before(trend_.confirmed().back());
+  return divergence_.confirmed().empty() ? std::nullopt
+                                         : checkpoint_before(divergence_.confirmed().back());
 }
 
 std::optional<std::filesystem::path> LossMonitor::checkpoint_before(
@@ -133,7 +136,7 @@ std::optional<std::filesystem::path> LossMonitor::checkpoint_before(
 std::string LossMonitor::text_of(const Divergence& divergence) const {
   const std::string rise =
       concat("the loss left its trend at step ", divergence.step, ", and has gone from ",
-             fixed(divergence.usual, 2), " to ", fixed(trend_.level(), 2));
+             fixed(divergence.usual, 2), " to ", fixed(divergence_.level(), 2));
   const std::optional<std::filesystem::path> good = checkpoint_before(divergence);
   if (!good) return rise + ". The run has no checkpoint from before that";
   return concat(
@@ -144,7 +147,7 @@ std::string LossMonitor::text_of(const Divergence& divergence) const {
       ". To go back to it, in another output: ", shell_quote("checkpoint.from=" + good->string()));
 }
 
-void LossMonitor::tell(const EndedSpike& ended) {
+void LossMonitor::report_spike(const EndedSpike& ended) {
   const auto& [spike, files, batch_numbers] = ended;
   const std::vector<std::string> overrides = overrides_for(ended);
   std::vector<std::string> typed(overrides.size());
@@ -174,7 +177,7 @@ Json LossMonitor::files_behind(const Spike& spike) const {
   std::map<std::string, int64_t> samples_by_path;
   for (const int64_t step : spike.steps) {
     for (int64_t i = 0; i < config_.train.global_batch; ++i) {
-      const auto [samples, index] = order_.at(batches_.at(step).first_place + i);
+      const auto [samples, index] = order_.at(batches_.at(step).first_sample + i);
       std::set<std::string> paths;
       for (const Interval piece : samples->pieces_of(index)) {
         for (int64_t token = piece.begin; token < piece.end;) {

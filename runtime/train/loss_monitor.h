@@ -18,11 +18,11 @@ class LossMonitor {
               Reporter& reporter);
 
   // Call when the position has advanced to a step, and later with that step's record.
-  void begin_step(const TrainingProgress& position);
+  void begin_step(const TrainingProgress& progress);
   void add(const StepRecord& record);
 
   // For a checkpoint to carry.
-  const std::deque<double>& latest_losses() const { return trend_.losses(); }
+  const std::deque<double>& latest_losses() const { return divergence_.losses(); }
 
   // The rest read and mark checkpoints, so call them only while no save is under way.
 
@@ -41,7 +41,7 @@ class LossMonitor {
  private:
   struct BatchUsed {
     int64_t number;  // as data.skip_steps counts
-    int64_t first_place;
+    int64_t first_sample;
   };
 
   struct EndedSpike {
@@ -51,9 +51,9 @@ class LossMonitor {
   };
 
   std::optional<Spike> detect(SpikeDetector& detector, int64_t step, double loss);
-  void note(const Spike& spike);
+  void add_ended_spike(const Spike& spike);
   void pin();
-  void tell(const EndedSpike& ended);
+  void report_spike(const EndedSpike& ended);
   std::optional<std::filesystem::path> checkpoint_before(const Divergence& divergence) const;
   std::string text_of(const Divergence& divergence) const;
   Json files_behind(const Spike& spike) const;
@@ -63,12 +63,12 @@ class LossMonitor {
   SampleOrder order_;
   Reporter& reporter_;
   CheckpointPins pins_;
-  SpikeDetector detector_;
-  DivergenceDetector trend_;
+  SpikeDetector spikes_;
+  DivergenceDetector divergence_;
   std::map<int64_t, BatchUsed> batches_;  // by step: the latest
   std::deque<int64_t> spike_starts_;      // the latest
-  std::vector<EndedSpike> untold_;
-  int64_t last_told_divergence_ = 0;  // its step
+  std::vector<EndedSpike> unreported_;
+  int64_t last_reported_divergence_ = 0;  // its step
 };
 
 }  // namespace braid

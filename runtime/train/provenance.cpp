@@ -98,12 +98,12 @@ void Provenance::confirm_pretrained(const std::string& name, const Config& confi
     const bool was_unread = has_same_name && pretrained.checksum.empty() && !branch.path.empty();
     is_settled = stamp.empty() || stamp == pretrained_files || was_unread;
   }
-  const auto rank_zeros = [&](bool own) {
+  const auto from_rank_zero = [&](bool own) {
     return HostAllGather::of(mesh.world(), mesh.device(), own).read<bool>().front();
   };
-  if (rank_zeros(is_settled)) return;
+  if (from_rank_zero(is_settled)) return;
   Weights then = pretrained;
-  if (then.checksum.empty() && !rank_zeros(has_same_name))
+  if (then.checksum.empty() && !from_rank_zero(has_same_name))
     then.checksum = pretrained_checksum(then.path, mesh);
   identify_pretrained(config, mesh);
   if (pretrained.checksum.empty()) {

@@ -15,24 +15,24 @@ namespace braid {
 namespace {
 
 // Those of the config, and two that no key shows.
-std::vector<Change> changes_since(const Manifest& manifest, const TrainingProgress& then,
+std::vector<Change> changes_since(const Manifest& manifest, const TrainingProgress& saved_progress,
                                   const RankSetup& setup) {
   std::vector<Change> changes = config_changes(manifest.config, setup.config);
   const int64_t ranks = setup.topology.world();
   const int64_t tokens = setup.data.training_tokens();
-  if (then.ranks != ranks) changes.push_back({"ranks", then.ranks, ranks});
-  if (then.data.corpus_tokens != tokens) {
-    changes.push_back({"training tokens", then.data.corpus_tokens, tokens});
+  if (saved_progress.ranks != ranks) changes.push_back({"ranks", saved_progress.ranks, ranks});
+  if (saved_progress.data.corpus_tokens != tokens) {
+    changes.push_back({"training tokens", saved_progress.data.corpus_tokens, tokens});
   }
   return changes;
 }
 
 // For a finished run. Any other is refused for them.
-void add_changed_files(const TrainingProgress& then, const Datasets& data,
+void add_changed_files(const TrainingProgress& saved_progress, const Datasets& data,
                        std::vector<Change>& changes) {
   for (const SampleOrder::Source& source : data.training().sources) {
     const Corpus& corpus = source.samples->corpus();
-    if (!then.data.has_had(corpus))
+    if (!saved_progress.data.has_had(corpus))
       changes.push_back({corpus.subject(), "as trained on", "other content"});
   }
 }
@@ -73,33 +73,33 @@ void check_same_data(const Datasets& data, const Mesh& mesh) {
 }
 
 // train.epochs has been turned into steps as if each had been of this config's size and sources.
-void check_epochs(const RankSetup& setup, const TrainingProgress& position, bool is_branch) {
+void check_epochs(const RankSetup& setup, const TrainingProgress& progress, bool is_branch) {
   const TrainConfig& train = setup.config.train;
   if (!train.epochs) return;
-  const std::vector<int64_t> taken = position.data.taken_before(position.data.samples);
-  int64_t done = -position.skipped_batches * train.global_batch;
+  const std::vector<int64_t> taken = progress.data.taken_before(progress.data.samples);
+  int64_t done = -progress.skipped_batches * train.global_batch;
   for (size_t i = 0; i < taken.size(); ++i)
-    done += position.data.blend.share_of(i) > 0 ? taken[i] : 0;
+    done += progress.data.blend.share_of(i) > 0 ? taken[i] : 0;
   const int64_t left =
       std::max<int64_t>(steps_for_epochs(train, setup.data.training().per_epoch(), done), 0);
-  if (left == std::max<int64_t>(train.steps - position.step, 0)) return;
+  if (left == std::max<int64_t>(train.steps - progress.step, 0)) return;
   throw InputError(
       "train.epochs counts from step 1, in steps of train.global_batch (", train.global_batch,
-      "), but the checkpoint's ", counted(position.step, "step"), " took ", counted(done, "sample"),
-      " of this data. For ", *train.epochs, " epochs, set train.steps=", position.step + left,
+      "), but the checkpoint's ", counted(progress.step, "step"), " took ", counted(done, "sample"),
+      " of this data. For ", *train.epochs, " epochs, set train.steps=", progress.step + left,
       is_branch ? R"( or, to count from 1 again, checkpoint.restore='["weights"]')" : "");
 }
 
 // A finished run would not train on it.
 void check_no_new_data(const RankSetup& setup, const Manifest& manifest,
-                       const TrainingProgress& then) {
+                       const TrainingProgress& saved_progress) {
   const Config& config = setup.config;
   if (std::ranges::count(config_changes(manifest.config, config), "data.train", &Change::key) == 0)
     return;
   for (const SampleOrder::Source& source : setup.data.training().sources) {
-    if (then.data.has_had(source.samples->corpus())) continue;
+    if (saved_progress.data.has_had(source.samples->corpus())) continue;
     throw InputError(source.samples->corpus().subject(), " would be ignored: the run in '",
-                     config.output, "' has done its ", counted(then.step, "step"),
+                     config.output, "' has done its ", counted(saved_progress.step, "step"),
                      " on other data. For a new run, set another output; to go on with this one, "
                      "raise train.steps");
   }
@@ -110,11 +110,11 @@ void check_no_new_data(const RankSetup& setup, const Manifest& manifest,
 ResumeSource::ResumeSource(const RankSetup& setup) : setup_(setup) {
   if (setup.environment.rank != 0) return;
   check_folders(setup.config);
-  look();
+  find_checkpoints();
   check_before_loading();
 }
 
-void ResumeSource::look() {
+void ResumeSource::find_checkpoints() {
   own_ = ModelSource::of_run(setup_.config.output);
   if (const std::optional<std::string>& from = setup_.config.checkpoint.from; from && !is_own()) {
     branch_ = ModelSource::at(*from, "checkpoint.from");
@@ -145,8 +145,8 @@ void ResumeSource::check_before_loading() const {
   }
 }
 
-void ResumeSource::agree(const Mesh& mesh) {
-  if (mesh.rank() == 0) look();
+void ResumeSource::broadcast(const Mesh& mesh) {
+  if (mesh.rank() == 0) find_checkpoints();
   own_ = own_.broadcast(mesh);
   branch_ = branch_.broadcast(mesh);
   check_same_data(setup_.data, mesh);
@@ -156,7 +156,7 @@ bool ResumeSource::restores(StatePart part) const {
   return is_own() || (!branch_.folders.empty() && setup_.config.checkpoint.restore.contains(part));
 }
 
-void ResumeSource::let_go() {
+void ResumeSource::release_leases() {
   own_.lease.reset();
   branch_.lease.reset();
 }
@@ -184,7 +184,7 @@ void ResumeSource::check_fit(const SavedModel& saved) const {
 InitialState ResumeSource::load(const Mesh& mesh, Engine& engine, const Warn& warn) {
   const Config& config = setup_.config;
   InitialState start{
-      .position = {.ranks = setup_.topology.world(), .data = DataPosition::first(setup_.data)},
+      .progress = {.ranks = setup_.topology.world(), .data = DataPosition::first(setup_.data)},
       .has_weights = has_weights(),
       .provenance = Provenance::of(config)};
   if (config.model.pretrained && !has_saved_weights()) {
@@ -202,56 +202,59 @@ InitialState ResumeSource::load(const Mesh& mesh, Engine& engine, const Warn& wa
   if (!checkpoints().folders.empty()) {
     load_newest_intact(
         checkpoints(), mesh, [&](const SavedModel& saved) { restore(grown(saved), engine, start); },
-        [&](const SkippedCheckpoint& passed) { warn(damaged.emplace_back(passed)); });
+        [&](const SkippedCheckpoint& skipped) { warn(damaged.emplace_back(skipped)); });
   }
-  let_go();
+  release_leases();
   if (is_own()) start.provenance.confirm(config, mesh);
-  for (const SkippedCheckpoint& passed : damaged) {
-    if (start.resumption) start.resumption->skipped.push_back(passed.text());
-    if (is_own() && mesh.rank() == 0) mark_corrupt(passed.folder, passed.reason);
+  for (const SkippedCheckpoint& skipped : damaged) {
+    if (start.resume_info) start.resume_info->skipped.push_back(skipped.text());
+    if (is_own() && mesh.rank() == 0) mark_corrupt(skipped.folder, skipped.reason);
   }
-  if (is_own() && mesh.rank() == 0 && start.resumption) mark_intact(start.resumption->folder);
+  if (is_own() && mesh.rank() == 0 && start.resume_info) mark_intact(start.resume_info->folder);
   if (has_weights()) engine.optimizer().publish_masters();
-  if (start.position.islands > 1) engine.start_local_steps();
+  if (start.progress.islands > 1) engine.start_local_steps();
   return start;
 }
 
-void ResumeSource::take_up(const SavedModel& saved, const TrainingProgress& then,
-                           TrainingProgress& position) const {
+void ResumeSource::restore_progress(const SavedModel& saved, const TrainingProgress& saved_progress,
+                                    TrainingProgress& progress) const {
   if (restores(StatePart::step)) {
-    position.step = then.step;
-    position.last_outer_sync = then.last_outer_sync;
-    position.tokens_seen = then.tokens_seen;
-    position.skips_in_a_row = then.skips_in_a_row;
+    progress.step = saved_progress.step;
+    progress.last_outer_sync = saved_progress.last_outer_sync;
+    progress.tokens_seen = saved_progress.tokens_seen;
+    progress.skips_in_a_row = saved_progress.skips_in_a_row;
   }
   const TrainConfig& train = setup_.config.train;
-  const bool is_finished = position.step >= train.steps;
+  const bool is_finished = progress.step >= train.steps;
   if (!is_own() && is_finished) {
     throw InputError(
-        "checkpoint.from: '", saved.folder.string(), "' is at step ", then.step,
+        "checkpoint.from: '", saved.folder.string(), "' is at step ", saved_progress.step,
         ", and train.steps is ", train.steps,
         R"(. Raise train.steps or, to count from 1 again, set checkpoint.restore='["weights"]')");
   }
-  if (is_finished) check_no_new_data(setup_, saved.manifest, then);
+  if (is_finished) check_no_new_data(setup_, saved.manifest, saved_progress);
   if (is_finished && !train.epochs) return;  // whatever has become of its files
-  if (restores(StatePart::data)) position.data = then.data.migrated_to(setup_.data);
+  if (restores(StatePart::data)) progress.data = saved_progress.data.migrated_to(setup_.data);
   if (restores(StatePart::data) && restores(StatePart::step))
-    position.skipped_batches = then.skipped_batches;
-  check_epochs(setup_, position, !is_own());
+    progress.skipped_batches = saved_progress.skipped_batches;
+  check_epochs(setup_, progress, !is_own());
 }
 
 void ResumeSource::restore(const SavedModel& saved, Engine& engine, InitialState& start) const {
   const double began = unix_time();
   check_fit(saved);
-  const TrainingProgress then = TrainingProgress::of(saved.manifest);
-  take_up(saved, then, start.position);
+  const TrainingProgress saved_progress = TrainingProgress::of(saved.manifest);
+  restore_progress(saved, saved_progress, start.progress);
   TensorReader reader(saved.manifest.index);
   if (restores(StatePart::optimizer)) {
     const IslandsConfig& islands = setup_.config.islands;
-    const bool stay_apart = then.islands > 1 && islands.is_local_step(start.position.step + 1);
-    start.position.islands = stay_apart ? islands.count : 1;
-    start.islands_merged = then.islands != start.position.islands ? then.islands : 0;
-    restore_state(saved.manifest.index, reader, engine, {then.islands, start.position.islands});
+    const bool stay_apart =
+        saved_progress.islands > 1 && islands.is_local_step(start.progress.step + 1);
+    start.progress.islands = stay_apart ? islands.count : 1;
+    start.islands_merged =
+        saved_progress.islands != start.progress.islands ? saved_progress.islands : 0;
+    restore_state(saved.manifest.index, reader, engine,
+                  {saved_progress.islands, start.progress.islands});
   } else if (restores(StatePart::weights)) {
     reader.read(master_shards(engine.parameters(), engine.optimizer()));
   }
@@ -261,19 +264,19 @@ void ResumeSource::restore(const SavedModel& saved, Engine& engine, InitialState
   } else if (setup_.environment.rank == 0) {
     start.provenance.branch.checksum = checkpoint_checksum(saved.manifest);
     start.provenance.branch_step = saved.manifest.step;
-    start.trunk = CheckpointLease::to_read(saved.folder);
+    start.parent_checkpoint = CheckpointLease::to_read(saved.folder);
   }
-  std::vector<Change> changes = changes_since(saved.manifest, then, setup_);
-  if (start.position.step >= setup_.config.train.steps)
-    add_changed_files(then, setup_.data, changes);
+  std::vector<Change> changes = changes_since(saved.manifest, saved_progress, setup_);
+  if (start.progress.step >= setup_.config.train.steps)
+    add_changed_files(saved_progress, setup_.data, changes);
   const bool has_same_data = std::ranges::count(changes, "data.train", &Change::key) == 0;
   if (is_own() || (setup_.config.checkpoint.restore == all_state_parts() && has_same_data))
     start.losses = losses_in(saved.manifest);
-  start.resumption = {.folder = saved.folder,
-                      .is_own = is_own(),
-                      .changes = changes,
-                      .seconds = unix_time() - began,
-                      .bytes_read = reader.bytes_read()};
+  start.resume_info = {.folder = saved.folder,
+                       .is_own = is_own(),
+                       .changes = changes,
+                       .seconds = unix_time() - began,
+                       .bytes_read = reader.bytes_read()};
 }
 
 Tokenizer ResumeSource::choose_tokenizer(const SavedModel* weights) const {
@@ -298,9 +301,10 @@ Tokenizer ResumeSource::choose_tokenizer(const SavedModel* weights) const {
   return tokenizer_of_run(weights->read_tokenizer(reader), chosen, setup_.data, std::nullopt);
 }
 
-ResumeSource::Found ResumeSource::load_weights(const Mesh& mesh, const ShardedTensors& weights,
-                                               const Warn& warn) {
-  Found found{};
+ResumeSource::LoadedWeights ResumeSource::load_weights(const Mesh& mesh,
+                                                       const ShardedTensors& weights,
+                                                       const Warn& warn) {
+  LoadedWeights found{};
   Provenance provenance;
   const auto read = [&](const SavedModel& stored) {
     const SavedModel saved = grown(stored);
@@ -311,7 +315,7 @@ ResumeSource::Found ResumeSource::load_weights(const Mesh& mesh, const ShardedTe
              config_changes(saved.manifest.config, setup_.config), saved.caveat()};
   };
   load_newest_intact(has_saved_weights() ? checkpoints() : pretrained(), mesh, read, warn);
-  let_go();
+  release_leases();
   if (is_own()) provenance.confirm(setup_.config, mesh);
   return found;
 }

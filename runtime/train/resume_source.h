@@ -10,14 +10,15 @@ namespace braid {
 
 // Where a job takes up.
 struct InitialState {
-  TrainingProgress position;
+  TrainingProgress progress;
   Tokenizer tokenizer;  // on rank 0
-  std::optional<ResumeInfo> resumption;
+  std::optional<ResumeInfo> resume_info;
   int64_t islands_merged = 0;  // of the checkpoint, if this job has another number that are apart
   bool has_weights = false;    // or else they are drawn from the seed
   Provenance provenance;
-  std::vector<double> losses;            // of the checkpoint's last steps, if it goes on from them
-  std::optional<CheckpointLease> trunk;  // on rank 0: of the checkpoint that a new branch has read
+  std::vector<double> losses;  // of the checkpoint's last steps, if it goes on from them
+  std::optional<CheckpointLease>
+      parent_checkpoint;  // on rank 0: of the checkpoint that a new branch has read
 };
 
 // What a job starts from: the run's own checkpoints; or else checkpoint.from, for the parts that
@@ -29,7 +30,7 @@ class ResumeSource {
 
   // Rank 0 looks again, since only under the run's lock is that certain, and tells all ranks. They
   // compare their data too. They must all call this first, and the two loads together.
-  void agree(const Mesh& mesh);
+  void broadcast(const Mesh& mesh);
 
   bool has_weights() const { return has_saved_weights() || setup_.config.model.pretrained; }
 
@@ -38,7 +39,7 @@ class ResumeSource {
   // All the state for training, into an engine that drew its weights only if there are none here.
   InitialState load(const Mesh& mesh, Engine& engine, const Warn& warn);
 
-  struct Found {
+  struct LoadedWeights {
     std::string folder;
     int64_t step;
     std::vector<Change> changes;  // of a checkpoint's config
@@ -46,7 +47,7 @@ class ResumeSource {
   };
 
   // Only the weights, which it must have.
-  Found load_weights(const Mesh& mesh, const ShardedTensors& weights, const Warn& warn);
+  LoadedWeights load_weights(const Mesh& mesh, const ShardedTensors& weights, const Warn& warn);
 
  private:
   bool is_own() const { return !own_.folders.empty(); }
@@ -55,12 +56,12 @@ class ResumeSource {
   bool has_saved_weights() const { return restores(StatePart::weights); }
   ModelSource pretrained() const;
   SavedModel grown(const SavedModel& saved) const;
-  void look();
+  void find_checkpoints();
   void check_before_loading() const;
-  void let_go();
+  void release_leases();
   void check_fit(const SavedModel& saved) const;
-  void take_up(const SavedModel& saved, const TrainingProgress& then,
-               TrainingProgress& position) const;
+  void restore_progress(const SavedModel& saved, const TrainingProgress& saved_progress,
+                        TrainingProgress& progress) const;
   void restore(const SavedModel& saved, Engine& engine, InitialState& start) const;
   Tokenizer choose_tokenizer(const SavedModel* weights) const;
 

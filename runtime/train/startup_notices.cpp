@@ -12,7 +12,7 @@ namespace braid {
 namespace {
 
 // About what the config asks of steps that are done already.
-std::vector<std::string> notices_of_the_past(const Config& config, const TrainingProgress& start) {
+std::vector<std::string> past_step_notices(const Config& config, const TrainingProgress& start) {
   std::vector<std::string> notices;
   const std::vector<int64_t>& skips = config.data.skip_steps;
   if (std::ranges::upper_bound(skips, start.batch_number()) - skips.begin() >
@@ -33,7 +33,7 @@ std::vector<std::string> notices_of_the_past(const Config& config, const Trainin
 }
 
 // About keys that do other than their names suggest.
-std::vector<std::string> notices_of_the_layout(const Config& config, Topology topology) {
+std::vector<std::string> layout_notices(const Config& config, Topology topology) {
   const ParallelConfig& parallel = config.parallel;
   std::vector<std::string> notices;
   const auto add = [&](bool applies, const char* text) {
@@ -79,7 +79,7 @@ std::optional<std::string> notice_of_the_islands(const Config& config, bool has_
          "islands.start_step";
 }
 
-std::optional<std::string> notice_of_attention(const RankSetup& setup) {
+std::optional<std::string> attention_notice(const RankSetup& setup) {
   const TrainConfig& train = setup.config.train;
   const Architecture model = setup.config.architecture();
   if (!setup.engine_options().kernels.fuses_attention()) return {};
@@ -123,10 +123,10 @@ std::vector<std::string> startup_notices(const RankSetup& setup, const InitialSt
   if (start.islands_merged > 0) {
     notices.push_back(concat("the weights are the mean of the checkpoint's ", start.islands_merged,
                              " islands'",
-                             start.position.islands > 1 ? "" : ", whose outer state is dropped"));
+                             start.progress.islands > 1 ? "" : ", whose outer state is dropped"));
   }
-  std::ranges::move(notices_of_the_past(config, start.position), std::back_inserter(notices));
-  std::ranges::move(notices_of_the_layout(config, setup.topology), std::back_inserter(notices));
+  std::ranges::move(past_step_notices(config, start.progress), std::back_inserter(notices));
+  std::ranges::move(layout_notices(config, setup.topology), std::back_inserter(notices));
   if (const std::optional<std::string> text = notice_of_the_islands(config, start.has_weights))
     notices.push_back(*text);
   if (config.model.experts > 0 && config.train.precision == Precision::fp8)
@@ -134,7 +134,7 @@ std::vector<std::string> startup_notices(const RankSetup& setup, const InitialSt
   if (!setup.device.is_cuda()) return notices;
   if (ranks_on_gpu > 1)
     notices.push_back(concat(ranks_on_gpu, " ranks share a GPU, which is right but slow"));
-  if (const std::optional<std::string> text = notice_of_attention(setup)) notices.push_back(*text);
+  if (const std::optional<std::string> text = attention_notice(setup)) notices.push_back(*text);
   return notices;
 }
 

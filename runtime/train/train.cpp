@@ -22,32 +22,32 @@ namespace {
 InitialState load_start(ResumeSource& resume, const Mesh& mesh, Engine& engine,
                         Reporter* reporter) {
   const FlightRecorder::Task task(mesh.flight_recorder(), "loading the state to start from");
-  return resume.load(mesh, engine, [&](const SkippedCheckpoint& passed) {
-    if (reporter != nullptr) reporter->warn(passed.text());
+  return resume.load(mesh, engine, [&](const SkippedCheckpoint& skipped) {
+    if (reporter != nullptr) reporter->warn(skipped.text());
   });
 }
 
 // Whether the last job failed between saving the last step and evaluating it. All ranks call.
-bool lacks_ending(const Mesh& mesh, int64_t step, const Reporter* reporter) {
+bool lacks_final_eval(const Mesh& mesh, int64_t step, const Reporter* reporter) {
   const bool lacks = reporter != nullptr && reporter->was_cut_short_after(step);
   return HostAllGather::of(mesh.world(), mesh.device(), lacks).read<bool>().front();
 }
 
 int load_and_train(const RankSetup& setup, Job& job, ResumeSource& resume, const RunHandle& run,
-                   Reporter* reporter, RankInfo& note, StopSignals& signals) {
+                   Reporter* reporter, RankInfo& rank_info, StopSignals& signals) {
   EngineOptions options = setup.engine_options();
   options.draws_weights = !resume.has_weights();
   Engine engine(define_transformer(setup.config.architecture(), job.mesh()), job.mesh(), options);
   InitialState start = load_start(resume, job.mesh(), engine, reporter);
   signals.begin_steps();
-  note.has_begun = true;
-  note.write(setup.environment.rank);
-  const int64_t done = start.position.step;
+  rank_info.has_begun = true;
+  rank_info.write(setup.environment.rank);
+  const int64_t done = start.progress.step;
   const int64_t last = setup.config.train.steps;
-  if (done > last || (done == last && !lacks_ending(job.mesh(), last, reporter))) {
+  if (done > last || (done == last && !lacks_final_eval(job.mesh(), last, reporter))) {
     if (reporter != nullptr)
-      reporter->already_finished(done, start.resumption.value_or(ResumeInfo()).changes);
-    if (reporter != nullptr && start.position.islands_differ()) {
+      reporter->already_finished(done, start.resume_info.value_or(ResumeInfo()).changes);
+    if (reporter != nullptr && start.progress.islands_differ()) {
       reporter->notice(
           concat("the islands have not met since their last steps, so an export has "
                  "the first one's weights. With train.steps=",
@@ -56,8 +56,8 @@ int load_and_train(const RankSetup& setup, Job& job, ResumeSource& resume, const
     return 0;
   }
   if (reporter != nullptr) {
-    reporter->show_data(setup.data, start.position);
-    reporter->begin(start.position, setup.data, start.resumption);
+    reporter->show_data(setup.data, start.progress);
+    reporter->begin(start.progress, setup.data, start.resume_info);
     for (const std::string& notice : startup_notices(setup, start, job.ranks_on_gpu()))
       reporter->notice(notice);
   }
@@ -65,15 +65,15 @@ int load_and_train(const RankSetup& setup, Job& job, ResumeSource& resume, const
 }
 
 // Before any weight is allocated, which may be the end of the job.
-void warn_of_misfit(const RankSetup& setup, Hardware hardware, int ranks_on_gpu,
-                    Reporter& reporter) {
+void warn_if_out_of_memory(const RankSetup& setup, Hardware hardware, int ranks_on_gpu,
+                           Reporter& reporter) {
   hardware.resize(hardware.memory_gib / ranks_on_gpu);
   if (const auto warning = out_of_memory_warning(setup.config, hardware, setup.environment.world))
     reporter.warn(*warning);
 }
 
 // braidrun tells a restart's ranks what has become of the folder that the job had.
-std::string followed(const std::string& output) {
+std::string follow_moved_run(const std::string& output) {
   if (environment_variable(kOldRunVariable) != std::filesystem::absolute(output).string())
     return output;
   std::string now = environment_variable(kNewRunVariable).value_or("");
@@ -90,7 +90,8 @@ void check_same_folder(const RunHandle& run, const Mesh& mesh) {
                    "' than rank 0 has. All ranks must share the file system that it is on");
 }
 
-int claim_run_and_train(const RankSetup& setup, Job& job, RankInfo& note, StopSignals& signals) {
+int claim_run_and_train(const RankSetup& setup, Job& job, RankInfo& rank_info,
+                        StopSignals& signals) {
   const Hardware hardware = detect_hardware(setup.config.train, setup.environment);
   hardware.resolve(setup.config.train.precision);
   ResumeSource resume(setup);  // before the run folder is made, so that a mistake leaves none
@@ -103,18 +104,18 @@ int claim_run_and_train(const RankSetup& setup, Job& job, RankInfo& note, StopSi
   // Under the run's lock until the failure is on record.
   return job.guard([&] {
     job.connect(setup.device);
-    resume.agree(job.mesh());
+    resume.broadcast(job.mesh());
     const RunHandle run = reporter ? reporter->run() : RunHandle(setup.config.output);
     check_same_folder(run, job.mesh());
-    note.run = std::filesystem::absolute(setup.config.output);
-    note.lock_inode = run.lock_inode();
-    note.write(setup.environment.rank);
+    rank_info.run = std::filesystem::absolute(setup.config.output);
+    rank_info.lock_inode = run.lock_inode();
+    rank_info.write(setup.environment.rank);
     job.record_failures_in(run);
-    if (reporter) warn_of_misfit(setup, hardware, job.ranks_on_gpu(), *reporter);
-    const int status = load_and_train(setup, job, resume, run, reporter.get(), note, signals);
+    if (reporter) warn_if_out_of_memory(setup, hardware, job.ranks_on_gpu(), *reporter);
+    const int status = load_and_train(setup, job, resume, run, reporter.get(), rank_info, signals);
     job.finish(status);
-    note.status = status;
-    note.write(setup.environment.rank);
+    rank_info.status = status;
+    rank_info.write(setup.environment.rank);
     return status;
   });
 }
@@ -123,16 +124,16 @@ int claim_run_and_train(const RankSetup& setup, Job& job, RankInfo& note, StopSi
 
 int train(Config config, const RankEnvironment& environment) {
   StopSignals signals;
-  config.output = followed(config.output);
-  RankInfo note{getpid(), config.health.timeout_seconds};
-  note.write(environment.rank);
+  config.output = follow_moved_run(config.output);
+  RankInfo rank_info{getpid(), config.health.timeout_seconds};
+  rank_info.write(environment.rank);
   Job job(environment, config);
-  note.has_watching_peers = environment.world > 1;
-  note.write(environment.rank);
+  rank_info.has_watching_peers = environment.world > 1;
+  rank_info.write(environment.rank);
   return job.guard([&] {
     const RankSetup setup(with_inputs_ready(config, job.starting_rank(), Weights::loaded),
                           environment, job.topology());
-    return claim_run_and_train(setup, job, note, signals);
+    return claim_run_and_train(setup, job, rank_info, signals);
   });
 }
 

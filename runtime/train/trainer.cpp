@@ -24,20 +24,20 @@ StepWork step_work(const RankSetup& setup, const Job& job) {
           flops_per_step(setup.config) / setup.environment.world * job.ranks_on_gpu()};
 }
 
-SampleOrder training_order(const RankSetup& setup, const TrainingProgress& position) {
+SampleOrder training_order(const RankSetup& setup, const TrainingProgress& progress) {
   const Config& config = setup.config;
-  return position.data.order(
+  return progress.data.order(
       setup.data, config.data.shuffle ? std::optional<uint64_t>(config.train.seed) : std::nullopt);
 }
 
 BatchLoader training_loader(const RankSetup& setup, const Mesh& mesh,
-                            const TrainingProgress& position) {
+                            const TrainingProgress& progress) {
   const TrainConfig& train = setup.config.train;
   std::vector<int64_t> skipped =
-      position.samples_to_skip(train.global_batch, setup.config.data.skip_steps);
-  const int64_t first = position.data.samples;
-  const int64_t batches = train.steps - position.step + std::ssize(skipped);
-  return make_loader(setup.config, mesh, training_order(setup, position),
+      progress.samples_to_skip(train.global_batch, setup.config.data.skip_steps);
+  const int64_t first = progress.data.samples;
+  const int64_t batches = train.steps - progress.step + std::ssize(skipped);
+  return make_loader(setup.config, mesh, training_order(setup, progress),
                      {first, first + batches * train.global_batch}, std::move(skipped));
 }
 
@@ -51,27 +51,27 @@ class Trainer {
         mesh_(job.mesh()),
         engine_(engine),
         reporter_(reporter),
-        first_step_(start.position.step + 1),
-        starts_from_weights_(start.position.step == 0 && start.has_weights),
-        position_(start.position),
-        loader_(training_loader(setup, mesh_, position_)),
+        first_step_(start.progress.step + 1),
+        starts_from_weights_(start.progress.step == 0 && start.has_weights),
+        progress_(start.progress),
+        loader_(training_loader(setup, mesh_, progress_)),
         health_(config_, setup.environment, job, engine, first_step_, run, reporter),
         checkpoints_(setup, mesh_, job.store().backend(), engine, start, run, reporter),
         meter_(mesh_.device(), step_work(setup, job)) {
     if (reporter != nullptr)
-      losses_.emplace(config_, training_order(setup, position_), start, *reporter);
+      loss_monitor_.emplace(config_, training_order(setup, progress_), start, *reporter);
   }
 
   // Returns the exit status.
   int run() {
-    if (position_.step == config_.train.steps) return evaluate_and_end();
+    if (progress_.step == config_.train.steps) return evaluate_and_end();
     if (starts_from_weights_ && !evaluate_baseline()) return kExitRunAgain;
     while (true) {
       const ControlVotes votes = train_step();
-      if (position_.step == config_.train.steps) return finish();
+      if (progress_.step == config_.train.steps) return finish();
       if (votes.stop || votes.out_of_time) {
         if (save_and_stop(votes)) return votes.stop ? 0 : kExitRunAgain;
-      } else if (votes.save || config_.checkpoint.saves_at(position_.step)) {
+      } else if (votes.save || config_.checkpoint.saves_at(progress_.step)) {
         checkpoints_.save_async(prepare_save());
         meter_.restart_clock();
       }
@@ -84,19 +84,19 @@ class Trainer {
   // Returns what the ranks have wished for. If a save or an evaluation follows, all steps so far
   // are then on record.
   ControlVotes train_step() {
-    position_.advance(config_.train.global_batch, config_.data.skip_steps);
-    if (config_.islands.is_local_step(position_.step) && !are_apart()) start_local_steps();
-    health_.begin_step(position_.step, position_.skips_in_a_row > 0);
-    if (losses_) losses_->begin_step(position_);
+    progress_.advance(config_.train.global_batch, config_.data.skip_steps);
+    if (config_.islands.is_local_step(progress_.step) && !are_apart()) start_local_steps();
+    health_.begin_step(progress_.step, progress_.skips_in_a_row > 0);
+    if (loss_monitor_) loss_monitor_->begin_step(progress_);
     const std::optional<OuterSyncRecord> outer_sync = queue_step();
     const std::vector<HashMismatch> mismatches = health_.end_step();
 
-    const bool planned = evaluates_now() || config_.checkpoint.saves_at(position_.step) ||
+    const bool planned = evaluates_now() || config_.checkpoint.saves_at(progress_.step) ||
                          outer_sync || !mismatches.empty();
     ControlVotes votes;
     while (const std::optional<StepRecord> record = meter_.take(planned || votes.any())) {
       votes |= ControlVotes::decode(record->votes);
-      account_for(*record);
+      record_step(*record);
     }
     if (outer_sync && reporter_ != nullptr) reporter_->outer_sync(*outer_sync);
     stop_if(mismatches);
@@ -104,10 +104,10 @@ class Trainer {
     return votes;
   }
 
-  bool are_apart() const { return position_.islands > 1; }
+  bool are_apart() const { return progress_.islands > 1; }
 
   void start_local_steps() {
-    position_.islands = config_.islands.count;
+    progress_.islands = config_.islands.count;
     engine_.outer()->reset();
     engine_.start_local_steps();
     health_.start_local_steps();
@@ -116,65 +116,65 @@ class Trainer {
 
   // A meeting is part of its step, and of that step's time.
   std::optional<OuterSyncRecord> queue_step() {
-    const int64_t step = position_.step;
+    const int64_t step = progress_.step;
     const double rate = learning_rate(config_.optimizer, step, config_.train.steps);
     std::span<const Batch> batches;
     at::Tensor loss;
     StepOutcome outcome;
     health_.load([&] {
-      if (const auto& fault = loader_.look_ahead(); fault && data_fault_.empty())
-        data_fault_ = text_of(*fault);
+      if (const auto& error = loader_.look_ahead(); error && data_error_.empty())
+        data_error_ = text_of(*error);
       batches = loader_.next(step);
     });
     health_.compute([&] {
       loader_.count_labels(engine_.optimizer().model().lockstep(), are_apart());
       loss = engine_.compute_gradients(batches);
     });
-    const double vote = (checkpoints_.votes() |= {.out_of_time = !trouble().empty()}).encode();
+    const double vote = (checkpoints_.votes() |= {.out_of_time = !local_error().empty()}).encode();
     health_.update([&] { outcome = engine_.update(rate, loss, vote); });
     const at::Tensor& labels = loader_.counted_labels();
     if (are_apart()) engine_.outer()->tokens().add_(labels.mul(outcome.applied));
     std::optional<OuterSyncRecord> outer_sync;
     if (config_.islands.syncs_after(step, config_.train.steps))
       outer_sync = hold_meeting(engine_, health_, step);
-    if (outer_sync) position_.last_outer_sync = step;
-    meter_.add({.step = step, .lr = rate, .tokens_seen = position_.tokens_seen},
-               numbers_of(outcome, labels), are_apart() ? mesh_.bridge() : mesh_.alone());
+    if (outer_sync) progress_.last_outer_sync = step;
+    meter_.add({.step = step, .lr = rate, .tokens_seen = progress_.tokens_seen},
+               step_tensors(outcome, labels), are_apart() ? mesh_.bridge() : mesh_.alone());
     return outer_sync;
   }
 
   // Call when the position has advanced to a step whose batch is the fault's, or comes before it.
-  std::string text_of(const BatchLoader::LoadError& fault) const {
-    if (!fault.sample_id) return fault.message;
+  std::string text_of(const BatchLoader::LoadError& error) const {
+    if (!error.sample_id) return error.message;
     const int64_t later =
-        (*fault.sample_id - position_.data.samples) / config_.train.global_batch + 1;
-    return concat(fault.message, ". To pass over that batch, add ",
-                  position_.batch_number() + later, " to data.skip_steps");
+        (*error.sample_id - progress_.data.samples) / config_.train.global_batch + 1;
+    return concat(error.message, ". To pass over that batch, add ",
+                  progress_.batch_number() + later, " to data.skip_steps");
   }
 
   // Why this rank cannot go on, though the state is good. Empty if it can.
-  std::string trouble() const {
-    if (reporter_ == nullptr || !reporter_->run().is_lost()) return data_fault_;
+  std::string local_error() const {
+    if (reporter_ == nullptr || !reporter_->run().is_lost()) return data_error_;
     return concat("output: '", config_.output, "' has been deleted under the job");
   }
 
   // Saves and throws, if any rank has trouble. All ranks must call.
-  void end_if_troubled() {
-    const std::string cause = first_text(mesh_.world(), mesh_.device(), trouble());
+  void save_and_throw_on_error() {
+    const std::string cause = first_text(mesh_.world(), mesh_.device(), local_error());
     if (cause.empty()) return;
-    if (position_.step < first_step_) throw InputError(cause);
+    if (progress_.step < first_step_) throw InputError(cause);
     const std::optional<std::filesystem::path> rescue = checkpoints_.rescue();
-    std::string fate = concat("Step ", position_.step, " is saved");
+    std::string fate = concat("Step ", progress_.step, " is saved");
     if (rescue) fate += concat(" in '", rescue->string(), "'; to go on, set output to that");
     if (!checkpoints_.save_now(prepare_save()))
-      fate = concat("Step ", position_.step, " was not saved: ", checkpoints_.last_failure());
-    if (losses_) losses_->finish();
+      fate = concat("Step ", progress_.step, " was not saved: ", checkpoints_.last_failure());
+    if (loss_monitor_) loss_monitor_->finish();
     throw InputError(cause, ". ", broadcast_text(mesh_.world(), mesh_.device(), fate));
   }
 
   // Those that take a collective of their own are left to the logged steps.
-  StepTensors numbers_of(const StepOutcome& outcome, const at::Tensor& labels) const {
-    if (!is_logged(position_.step)) return {outcome, labels, {}, {}};
+  StepTensors step_tensors(const StepOutcome& outcome, const at::Tensor& labels) const {
+    if (!is_logged(progress_.step)) return {outcome, labels, {}, {}};
     return {outcome, labels, calc_params_l2_norm(engine_.optimizer()), engine_.expert_load()};
   }
 
@@ -185,22 +185,22 @@ class Trainer {
 
   bool evaluates_now() const {
     const TrainConfig& train = config_.train;
-    return position_.step == train.steps ||
-           (train.eval_every > 0 && position_.step % train.eval_every == 0);
+    return progress_.step == train.steps ||
+           (train.eval_every > 0 && progress_.step % train.eval_every == 0);
   }
 
-  void account_for(const StepRecord& record) {
-    int64_t& skips = position_.skips_in_a_row;
+  void record_step(const StepRecord& record) {
+    int64_t& skips = progress_.skips_in_a_row;
     skips = record.applied ? 0 : skips + 1;
     if (reporter_ == nullptr) return;
     reporter_->step(record, is_logged(record.step));
-    if (losses_) losses_->add(record);
-    if (losses_ && checkpoints_.is_idle()) losses_->report();
+    if (loss_monitor_) loss_monitor_->add(record);
+    if (loss_monitor_ && checkpoints_.is_idle()) loss_monitor_->report();
     const int64_t last = config_.train.steps;
     if (skips < (record.step == last ? std::min(kMaxSkipsAtTheEnd, last) : kMaxSkipsInARow)) return;
     checkpoints_.finish();
-    const auto before_rise = losses_ ? losses_->last_good_checkpoint() : std::nullopt;
-    if (losses_) losses_->finish();
+    const auto before_rise = loss_monitor_ ? loss_monitor_->last_good_checkpoint() : std::nullopt;
+    if (loss_monitor_) loss_monitor_->finish();
     const Failure failure =
         non_finite_failure(config_, mesh_.topology(), record.step - skips + 1, health_.non_finite(),
                            reporter_->run().name(), before_rise);
@@ -217,26 +217,26 @@ class Trainer {
 
   // A state whose copies differ is not saved, and so never displaces a good one.
   SaveRequest prepare_save() {
-    SaveRequest order = checkpoints_.order(position_);
+    SaveRequest order = checkpoints_.save_request(progress_);
     stop_if(health_.check_saved_state());
-    if (losses_) {
+    if (loss_monitor_) {
       checkpoints_.finish();
-      losses_->protect(/*is_last=*/position_.step == config_.train.steps);
-      order.manifest.state["losses"] = losses_->latest_losses();
+      loss_monitor_->protect(/*is_last=*/progress_.step == config_.train.steps);
+      order.manifest.state["losses"] = loss_monitor_->latest_losses();
     }
     return order;
   }
 
   // If a stop that was only asked for cannot save, the job goes on, and so loses nothing.
   bool save_and_stop(ControlVotes votes) {
-    end_if_troubled();
+    save_and_throw_on_error();
     HostAllGather signals = HostAllGather::of(mesh_.world(), mesh_.device(), pending_stop_signal());
     signals.wait();
     const bool saved = votes.out_of_time ? save_or_fail() : checkpoints_.save_now(prepare_save());
     meter_.restart_clock();
     if (reporter_ == nullptr) return saved;
-    if (saved && losses_) losses_->finish();
-    if (saved) reporter_->stop(position_.step, /*on_request=*/votes.stop, signals.read<int>());
+    if (saved && loss_monitor_) loss_monitor_->finish();
+    if (saved) reporter_->stop(progress_.step, /*on_request=*/votes.stop, signals.read<int>());
     if (!saved) reporter_->notice("training goes on, since stopping now would lose steps");
     return saved;
   }
@@ -244,14 +244,14 @@ class Trainer {
   // If it fails, the reporter's rank ends the job.
   bool save_or_fail() {
     if (checkpoints_.save_now(prepare_save()) || reporter_ == nullptr) return true;
-    reporter_->fail(position_.step, "checkpoint_failed");
+    reporter_->fail(progress_.step, "checkpoint_failed");
     throw std::runtime_error(
-        concat("step ", position_.step, " was not saved: ", checkpoints_.last_failure(),
+        concat("step ", progress_.step, " was not saved: ", checkpoints_.last_failure(),
                ". Once that is mended, the same command goes on from the last checkpoint"));
   }
 
   int finish() {
-    end_if_troubled();
+    save_and_throw_on_error();
     save_or_fail();
     return evaluate_and_end();
   }
@@ -262,7 +262,7 @@ class Trainer {
     mesh_.flight_recorder().begin_step(
         first_step_);  // which has the watchdog's patience for a cold GPU
     if (evaluate()) return true;
-    end_if_troubled();
+    save_and_throw_on_error();
     HostAllGather gathered =
         HostAllGather::of(mesh_.world(), mesh_.device(), pending_stop_signal());
     const std::span<const int> signals = gathered.read<int>();
@@ -273,9 +273,9 @@ class Trainer {
 
   int evaluate_and_end() {
     const bool has_evaluated = evaluate();
-    if (!has_evaluated) end_if_troubled();
-    if (losses_) losses_->finish();
-    if (reporter_ != nullptr) reporter_->finish(position_.step, has_evaluated);
+    if (!has_evaluated) save_and_throw_on_error();
+    if (loss_monitor_) loss_monitor_->finish();
+    if (reporter_ != nullptr) reporter_->finish(progress_.step, has_evaluated);
     return 0;
   }
 
@@ -287,12 +287,12 @@ class Trainer {
 
   bool evaluate(const ValidationSet& set) {
     const auto loss_of = [&](BatchLoader& loader) -> std::optional<at::Tensor> {
-      if (const auto& fault = loader.look_ahead()) data_fault_ = fault->message;
-      if (checkpoints_.must_stop(!data_fault_.empty())) return {};
+      if (const auto& error = loader.look_ahead()) data_error_ = error->message;
+      if (checkpoints_.must_stop(!data_error_.empty())) return {};
       return engine_.evaluate(loader.next(/*step=*/0));
     };
     const std::optional<EvalRecord> record =
-        validate(set, config_, position_.step, mesh_, loss_of, position_.islands_differ());
+        validate(set, config_, progress_.step, mesh_, loss_of, progress_.islands_differ());
     meter_.restart_clock();
     if (reporter_ == nullptr) return record.has_value();
     if (record) reporter_->eval(*record);
@@ -307,13 +307,13 @@ class Trainer {
   Reporter* reporter_;
   int64_t first_step_;
   bool starts_from_weights_;
-  TrainingProgress position_;
+  TrainingProgress progress_;
   BatchLoader loader_;
   HealthChecks health_;
   CheckpointManager checkpoints_;
   StepMeter meter_;
-  std::optional<LossMonitor> losses_;  // on the reporter's rank
-  std::string data_fault_;
+  std::optional<LossMonitor> loss_monitor_;  // on the reporter's rank
+  std::string data_error_;
 };
 
 }  // namespace
