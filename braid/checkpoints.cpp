@@ -38,7 +38,8 @@ int64_t load_newest(const std::filesystem::path& run, const Mesh& mesh, Engine& 
         manifest.config.at(kOwnModelKey) != layer_names(engine))
       throw InputError("'", folder, "' is of a model with other layers; use another folder");
     TensorReader reader(manifest.index);
-    restore_state(manifest.index, reader, engine, {1, 1});
+    reader.read(master_shards(engine.parameters(), engine.optimizer()));
+    load_optimizer_state(manifest.index, reader, engine);
     modules = SavedModuleState::read(manifest, reader, engine);
     step = manifest.step;
     loaded = folder;
@@ -55,11 +56,6 @@ int64_t load_newest(const std::filesystem::path& run, const Mesh& mesh, Engine& 
   }
   mark_intact(loaded);
   return step;
-}
-
-ShardedTensors with_trained_state(ShardedTensors modules, Engine& engine) {
-  std::ranges::move(state_to_save(engine), std::back_inserter(modules));
-  return modules;
 }
 
 bool is_same_view(const ShardedTensor& one, const ShardedTensor& other) {
@@ -88,7 +84,7 @@ Checkpoints::Checkpoints(const Rank& rank, Engine& engine, const std::filesystem
   const Json config{{kOwnModelKey, layer_names(engine)}, {"checkpoint", {{"keep", keep}}}};
   parts_ = std::unique_ptr<Parts>(new Parts{
       engine, rank.mesh.device(), config, std::move(lock), modules,
-      Saver(rank.mesh, rank.store, with_trained_state(modules, engine), run, {.keep = keep})});
+      Saver(rank.mesh, rank.store, joined(modules, training_state(engine)), run, {.keep = keep})});
 }
 
 Checkpoints::~Checkpoints() = default;
@@ -99,7 +95,7 @@ void Checkpoints::save(int64_t step) {
   // A module may have given a buffer other memory since.
   if (ShardedTensors modules = held_module_state(parts_->engine);
       !std::ranges::equal(modules, parts_->modules, is_same_view)) {
-    parts_->saver.replace_state(with_trained_state(modules, parts_->engine));
+    parts_->saver.replace_state(joined(modules, training_state(parts_->engine)));
     parts_->modules = std::move(modules);
   }
   parts_->saver.save_async(

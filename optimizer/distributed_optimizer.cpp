@@ -37,10 +37,10 @@ DistributedOptimizer::DistributedOptimizer(DistributedDataParallel& model,
 
 StepOutcome DistributedOptimizer::step(double learning_rate, const at::Tensor& loss_share,
                                        double vote) {
-  // Islands in lockstep have the same gradient, and the first one counts it.
+  // The replicate group has one gradient, which only its first rank counts in the norm.
   const at::Tensor squares = square_sum(kernels_, buffers_.gradients, counted_);
-  if (!model_.takes_local_steps() && model_.mesh().bridge().rank() > 0) squares.zero_();
-  // One sum: all its ranks get the same bits, and so clip alike and skip together.
+  if (model_.replicate_group().rank() > 0) squares.zero_();
+  // One all-reduce gives all ranks the same bits, so they clip alike and skip together.
   const at::Tensor sums = at::stack({loss_share, squares, vote_.fill_(vote)});
   model_.lockstep().all_reduce(sums).wait();
   StepOutcome outcome{sums[0], sums[1].sqrt(), sums.isfinite().all(), sums[2]};

@@ -36,11 +36,13 @@ braid_runtime_folder(serve USES braid_http braid_inference)
 braid_runtime_folder(monitor dashboard_page.cpp USES braid_health)
 braid_runtime_folder(launcher USES braid_monitor)
 braid_runtime_folder(job USES braid_monitor braid_plan braid_sources)
-braid_runtime_folder(train USES braid_job)
+braid_runtime_folder(islands USES braid_monitor)
+braid_runtime_folder(train USES braid_islands braid_job)
 braid_runtime_folder(bench USES braid_job)
 braid_runtime_folder(verify USES braid_train)
 
 target_include_directories(braid_http SYSTEM PRIVATE "${BOOST_INCLUDE_DIR}")
 target_compile_definitions(braid_bench PRIVATE BRAID_VERSION="${PROJECT_VERSION}")
 braid_optimize_lightly(braid_config braid_checkpoint braid_bootstrap braid_hugging_face braid_http
-  braid_sources braid_serve braid_launcher braid_job braid_train braid_bench braid_verify)
+  braid_sources braid_serve braid_launcher braid_job braid_islands braid_train braid_bench
+  braid_verify)

@@ -4,13 +4,16 @@
 #include <c10/core/GradMode.h>
 #include <c10/util/ScopeExit.h>
 
+#include "kernels/gemm/gemm_autotuner.h"
 #include "kernels/profiler.h"
+#include "parallel/expert/load.h"
+#include "parallel/fp8_scales.h"
 #include "parallel/pipeline/executor.h"
 
 namespace braid {
 namespace {
 
-// The graphs of a longer step would take hundreds of megabytes, and save it next to nothing.
+// A longer step's CUDA graphs would take hundreds of megabytes, and save almost no time.
 constexpr int64_t kMaxRecordedLayerPasses = 2048;
 
 std::unique_ptr<Fp8Scales> fp8_scales_for(const std::vector<LayerDefinition>& model,
@@ -50,13 +53,12 @@ Engine::Engine(const std::vector<LayerDefinition>& model, const Mesh& mesh,
             .overlap = options.parallel.overlap,
             .bucket_mib = options.parallel.bucket_mib}),
       optimizer_(ddp_, options.optimizer, options.kernels),
-      outer_(mesh.bridge().size() > 1
-                 ? std::make_unique<OuterOptimizer>(parameters_, optimizer_, options.islands)
-                 : nullptr),
       replay_(mesh.graph_segmenter(),
               options.recorder && !expert_load_ ? options.recorder() : nullptr, mesh.notifier()) {
   module_state_.broadcast_all();
 }
+
+Engine::~Engine() = default;
 
 LayerContext Engine::layer_context(const EngineOptions& options) {
   LayerContext context = options.context(mesh_, parameters_, scratch_);
@@ -74,11 +76,11 @@ at::Tensor Engine::compute_gradients(std::span<const Batch> batches) {
   module_rng_.begin_step();
   module_state_.begin_step();
   at::Tensor loss = replay_.run(batches, casts ? 1 : 0, [&] { return run_passes(batches); });
-  module_state_.broadcast_buffers(ddp_.takes_local_steps());
+  module_state_.broadcast_buffers(ddp_.replicate_group());
   return loss;
 }
 
-// A tap, a meter and the seeding of a module's draws run on the host, between two kernels.
+// Output hooks, the profiler and a module's RNG seeding run on the host, which a replay would skip.
 bool Engine::may_replay(size_t micro_batches) const {
   const KernelProfiler* const meter = stage_.context().kernels.profiler();
   return !stage_.has_output_hook() && !module_rng_.has_drawn() &&

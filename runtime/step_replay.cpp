@@ -5,9 +5,9 @@
 namespace braid {
 namespace {
 
-// Empty if documents are isolated: their number differs from step to step, and sizes a launch.
-std::vector<int64_t> kind_of_step(std::span<const Batch> batches, int variant) {
-  std::vector<int64_t> kind{variant};
+// Empty for varlen batches: their document count changes each step, and sizes a kernel launch.
+std::vector<int64_t> step_signature(std::span<const Batch> batches, int variant) {
+  std::vector<int64_t> signature{variant};
   for (const Batch& batch : batches) {
     const auto& [tokens, labels, positions, sample_positions, sample_ids, step, token_count,
                  cu_seqlens, host_cu_seqlens] = batch;
@@ -15,21 +15,21 @@ std::vector<int64_t> kind_of_step(std::span<const Batch> batches, int variant) {
     for (const at::Tensor* field :
          {&tokens, &labels, &positions, &sample_positions, &sample_ids, &step, &token_count}) {
       if (!field->defined()) continue;
-      kind.push_back(reinterpret_cast<int64_t>(field->const_data_ptr()));
-      kind.insert(kind.end(), field->sizes().begin(), field->sizes().end());
+      signature.push_back(reinterpret_cast<int64_t>(field->const_data_ptr()));
+      signature.insert(signature.end(), field->sizes().begin(), field->sizes().end());
     }
   }
-  return kind;
+  return signature;
 }
 
 }  // namespace
 
 at::Tensor StepReplay::run(std::span<const Batch> batches, int variant, const Step& step) {
   if (!recorder_) return step();
-  std::vector<int64_t> kind = kind_of_step(batches, variant);
-  if (kind.empty() || kind != last_signature_) {
+  std::vector<int64_t> signature = step_signature(batches, variant);
+  if (signature.empty() || signature != last_signature_) {
     forget();
-    last_signature_ = std::move(kind);
+    last_signature_ = std::move(signature);
     return step();
   }
   std::optional<std::string> failure;
@@ -44,8 +44,8 @@ at::Tensor StepReplay::run(std::span<const Batch> batches, int variant, const St
   return result_.clone();
 }
 
-// A recording starts no collective, so the other ranks cannot tell. If the step itself is at fault
-// it throws again, and then graphs get no blame.
+// Capture starts no collective, so one rank can fall back alone. If the step itself is broken it
+// throws again here, before the notice blames the graphs.
 at::Tensor StepReplay::run_without_graphs(const Step& step, const std::string& reason) {
   result_.reset();
   std::exchange(recorder_, nullptr)->forget();

@@ -8,21 +8,21 @@
 
 namespace braid {
 
-// Records a step that is just like the one before it, and replays that for as long as they stay
-// so. The first of its kind runs by itself, and so sizes the scratch and chooses the algorithms.
+// CUDA graph capture and replay of a training step. A step is captured if its shapes and addresses
+// equal the previous step's; that one ran eagerly, as the warm-up that sizes scratch and autotunes.
 class StepReplay {
  public:
   using Step = std::function<at::Tensor()>;
 
-  // Without a recorder, every step just runs. So it does once a recording has failed.
+  // Without a recorder, or once a capture has failed, every step runs eagerly.
   StepReplay(GraphSegmenter& segmenter, std::unique_ptr<GraphRecorder> recorder, Notify notify)
       : segmenter_(segmenter), recorder_(std::move(recorder)), notify_(std::move(notify)) {}
 
-  // Two steps must do the same work if they have one `variant`, and batches at the same addresses.
-  // A `step` that throws while it is recorded must leave nothing behind, since it is run again.
+  // Steps with the same `variant` and batch addresses must do the same work. A `step` that throws
+  // during capture must leave no state behind, since it is then run again eagerly.
   at::Tensor run(std::span<const Batch> batches, int variant, const Step& step);
 
-  // Call before other work that needs the step's memory, or may move its scratch.
+  // Frees the graphs. Call before work that needs their memory or may move the scratch buffer.
   void forget();
 
   int64_t replays() const { return replays_; }

@@ -9,7 +9,7 @@
 namespace braid {
 namespace {
 
-// A sum over the tensor ranks leaves them equal by itself.
+// Of the parameters replicated over tensor ranks, those whose gradients no all-reduce equalises.
 std::vector<Interval> tensor_copy_ranges(const ParameterSet& parameters, const FlatLayout& layout) {
   std::vector<Interval> ranges;
   for (const Parameter& parameter : parameters) {
@@ -20,7 +20,8 @@ std::vector<Interval> tensor_copy_ranges(const ParameterSet& parameters, const F
   return ranges;
 }
 
-// Drawn weights are equal on all copies by construction. A user's module makes no such promise.
+// Braid's own initialisation is equal on all replicas by construction, but a user's module's is
+// not.
 void share_adopted_weight(const Parameter& parameter, const Mesh& mesh) {
   mesh.bridge().broadcast(parameter.weight(), 0).wait();
   mesh.data().broadcast(parameter.weight(), 0).wait();
@@ -62,7 +63,7 @@ DistributedDataParallel::DistributedDataParallel(ParameterSet& parameters, const
   }
 }
 
-// The other ranks may need this one to see the last gathers through.
+// The other ranks need this one to complete the last all-gathers.
 DistributedDataParallel::~DistributedDataParallel() {
   try {
     if (std::uncaught_exceptions() == 0) await_weights();
@@ -82,17 +83,17 @@ void DistributedDataParallel::finish_gradients() {
       mesh().group(axis).all_reduce(layout_.owned_part(flat_.gradients, bucket)).wait();
     }
   }
-  if (mesh().bridge().size() > 1 && !is_local_) return sum_over_islands();
+  if (replicate_group().size() > 1) return sum_over_replicate_group();
   replica_sync_.broadcast(flat_.gradients);
 }
 
-// Each data rank takes only its share over the slow link, and a tied embedding crosses it once.
-void DistributedDataParallel::sum_over_islands() const {
+// Each data rank sends only its shard over the slow link, and a tied embedding crosses it once.
+void DistributedDataParallel::sum_over_replicate_group() const {
   const bool has_second_copy = mesh().group(Axis::embedding).rank() > 0;
   std::vector<Pending> sums;
   for (const Bucket& bucket : layout_.buckets()) {
     if (has_second_copy && std::ranges::count(bucket.summed_over, Axis::embedding) > 0) continue;
-    sums.push_back(mesh().bridge().all_reduce(layout_.shard_part(flat_.gradients, bucket)));
+    sums.push_back(replicate_group().all_reduce(layout_.shard_part(flat_.gradients, bucket)));
   }
   for (Pending& sum : sums) sum.wait();
   spread_counted(flat_.gradients, &Span::offset);

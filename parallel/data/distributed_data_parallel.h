@@ -9,13 +9,13 @@ struct DataParallelOptions {
   at::ScalarType dtype = at::kFloat;  // of the weights; gradients are always float
   std::optional<uint64_t> seed = 0;   // absent: the weights stay zero, to be loaded
   Sharding sharding = Sharding::optimizer;
-  bool overlap = true;  // compute goes on while weights and gradients travel
+  bool overlap = true;  // of the collectives with compute
   double bucket_mib = 128;
 };
 
-// Keeps a rank's weights and gradients in two flat buffers, and sums the gradients over the ranks
-// that share them. It never averages: the loss is already divided by the global batch's tokens.
-// All ranks must construct it, and call its non-const members, together.
+// Megatron's DistributedDataParallel: flat weight and gradient buffers, and the gradient reduction
+// by DDP, ZeRO-1 or FSDP. Gradients are summed, never averaged: the loss is already divided by the
+// global token count. All ranks must construct it, and call its non-const members, together.
 class DistributedDataParallel {
  public:
   DistributedDataParallel(ParameterSet& parameters, const Mesh& mesh, DataParallelOptions options);
@@ -26,29 +26,34 @@ class DistributedDataParallel {
   // Zeroes the gradients, and expects every use of every parameter `micro_batches` times.
   void begin_step(int64_t micro_batches);
 
-  // After this, the gradients of the owned spans are those of the batch of all ranks in lockstep.
+  // Megatron's finish_grad_sync: afterwards the owned spans hold the lockstep() group's gradient.
   void finish_gradients();
 
-  // Drops a step whose recording has failed, and whose collectives were therefore never started.
-  // This rank may call it alone.
+  // Drops a step whose graph capture failed, so that no collective started. One rank may call
+  // alone.
   void abandon_recording() { strategy_->abandon_recording(); }
 
-  // From now on no gradient leaves its island.
+  // Local SGD, as DiLoCo needs: from now on gradients are reduced within each island only.
   void start_local_steps() { is_local_ = true; }
   bool takes_local_steps() const { return is_local_; }
 
-  // The ranks that take each step as one model.
+  // HSDP's replicate group, over which the owned shards' gradients are all-reduced last.
+  const Communicator& replicate_group() const {
+    return is_local_ ? mesh().alone() : mesh().bridge();
+  }
+
+  // The ranks that take each optimizer step as one model.
   const Communicator& lockstep() const { return is_local_ ? mesh().island() : mesh().world(); }
 
-  // Gives the values of the counted spans to all ranks of the island that own the same elements.
-  // `offset` says where a span lies in `flat`.
+  // Copies the counted spans (see FlatLayout) to every rank of the island that owns the same
+  // elements. `offset` is where a span lies in `flat`.
   void spread_counted(const at::Tensor& flat, int64_t Span::* offset) const;
 
-  // Starts to give the weights of the owned spans to the other data ranks.
+  // Megatron's start_param_sync: starts the all-gather of the owned spans' weights.
   void publish_weights() { strategy_->publish_weights(); }
 
-  // A Parameter waits for its own weight. Whoever else reads weights() outside the owned spans, or
-  // writes to it, calls this first.
+  // Waits for that all-gather. Call before writing weights(), or reading outside the owned spans;
+  // Parameter::weight() waits by itself.
   void await_weights() const { strategy_->await_weights(); }
 
   const Mesh& mesh() const { return flat_.mesh; }
@@ -57,7 +62,7 @@ class DistributedDataParallel {
   const at::Tensor& gradients() const { return flat_.gradients; }
 
  private:
-  void sum_over_islands() const;
+  void sum_over_replicate_group() const;
 
   const ParameterSet& parameters_;
   FlatLayout layout_;

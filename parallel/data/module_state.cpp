@@ -25,8 +25,7 @@ void ModuleState::add(Entry entry) {
 }
 
 void ModuleState::broadcast_all() const {
-  for (const Entry& entry : entries_)
-    broadcast(byte_view(entry.values()), /*takes_local_steps=*/false);
+  for (const Entry& entry : entries_) broadcast(byte_view(entry.values()), mesh_.bridge());
 }
 
 void ModuleState::begin_step() {
@@ -34,11 +33,11 @@ void ModuleState::begin_step() {
   for (at::Tensor& bytes : before_step_) bytes = bytes.clone();
 }
 
-void ModuleState::broadcast_buffers(bool takes_local_steps) const {
+void ModuleState::broadcast_buffers(const Communicator& replicate_group) const {
   const std::vector<at::Tensor> buffers = buffer_bytes();
   if (buffers.empty() || mesh_.world().size() == mesh_.pipeline().size()) return;
   const at::Tensor message = at::cat(buffers);
-  broadcast(message, takes_local_steps);
+  broadcast(message, replicate_group);
   for (int64_t offset = 0; const at::Tensor& bytes : buffers) {
     bytes.copy_(message.narrow(0, offset, bytes.numel()));
     offset += bytes.numel();
@@ -63,8 +62,8 @@ std::vector<at::Tensor> ModuleState::buffer_bytes() const {
   return buffers;
 }
 
-void ModuleState::broadcast(const at::Tensor& bytes, bool takes_local_steps) const {
-  if (!takes_local_steps) mesh_.bridge().broadcast(bytes, 0).wait();
+void ModuleState::broadcast(const at::Tensor& bytes, const Communicator& replicate_group) const {
+  replicate_group.broadcast(bytes, 0).wait();
   mesh_.data().broadcast(bytes, 0).wait();
   mesh_.tensor().broadcast(bytes, 0).wait();
 }

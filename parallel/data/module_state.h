@@ -33,7 +33,7 @@ class ModuleState {
 
   // Before and after a step's passes: notes the buffers, and broadcasts them in one message.
   void begin_step();
-  void broadcast_buffers(bool takes_local_steps) const;
+  void broadcast_buffers(const Communicator& replicate_group) const;
 
   // Puts back the noted buffers, unless the bool scalar `applied` is true. A NaN would otherwise
   // stay in running statistics for good. The host does not wait.
@@ -41,7 +41,7 @@ class ModuleState {
 
  private:
   std::vector<at::Tensor> buffer_bytes() const;
-  void broadcast(const at::Tensor& bytes, bool takes_local_steps) const;
+  void broadcast(const at::Tensor& bytes, const Communicator& replicate_group) const;
 
   const Mesh& mesh_;
   std::vector<Entry> entries_;

@@ -73,7 +73,7 @@ class StepProfiler {
         meter_(mesh.device()),
         engine_(define_transformer(config.architecture(), mesh), mesh, metered_options()),
         batches_(random_batches(config, mesh)) {
-    engine_.start_local_steps();  // the steps between two meetings are the usual ones
+    engine_.start_local_steps();  // with islands, local steps are the usual ones
   }
 
   // The median, on this rank. The host does not wait between them.

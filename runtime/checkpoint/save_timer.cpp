@@ -10,16 +10,17 @@ constexpr double kGuessedBytesPerSecond = 50e6;
 constexpr double kSaveMargin = 2;
 constexpr double kSecondsToExit = 1;
 
-// If it waits for the next call. A GPU's votes are read a step late, and that step then ends.
+// A stop takes the step until the next tick, the step by which a GPU's votes lag, and one to end
+// it.
 constexpr double kStepsToStop = 3;
 
 }  // namespace
 
 SaveTimer::SaveTimer(double now, double interval, std::optional<double> deadline, int64_t bytes,
-                     bool has_islands)
+                     int extra_vote_steps)
     : interval_(interval),
       deadline_(deadline),
-      steps_to_stop_(kStepsToStop + (has_islands ? 1 : 0)),
+      steps_to_stop_(kStepsToStop + extra_vote_steps),
       last_save_(now),
       guessed_save_seconds_(static_cast<double>(bytes) / kGuessedBytesPerSecond) {}
 

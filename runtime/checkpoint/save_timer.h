@@ -6,14 +6,14 @@
 
 namespace braid {
 
-// Says when checkpoint.every_minutes calls for a save, and when a job must begin its last one to be
-// gone by train.max_minutes. It reads no clock: all times are given, in seconds.
+// Decides when checkpoint.every_minutes calls for a save, and when a job must start its last save
+// to exit by train.max_minutes. It reads no clock: all times are given, in seconds.
 class SaveTimer {
  public:
-  // `interval` is 0 for never. `bytes` are what one rank writes. Between islands, votes take a
-  // step longer.
+  // `interval` is 0 for never. `bytes` are what one rank writes. `extra_vote_steps` is how much
+  // longer than usual a vote to stop takes to reach all ranks.
   SaveTimer(double now, double interval, std::optional<double> deadline, int64_t bytes,
-            bool has_islands = false);
+            int extra_vote_steps = 0);
 
   // Call once in each step.
   ControlVotes tick(double now);

@@ -3,21 +3,20 @@
 #include "runtime/checkpoint/tensor_reader.h"
 #include "runtime/engine.h"
 
-// What a checkpoint has of an engine. Until islands part, that is one model's state. From then on
-// it is each island's, the first one's under the usual names, and the outer state that they share.
+// An Engine's sharded state dict: master weights, AdamW's state and FP8's amax history. Nothing
+// here communicates.
 namespace braid {
 
-ShardedTensors state_to_save(Engine& engine);
+ShardedTensors training_state(const Engine& engine);
 
-struct IslandCounts {
-  int64_t saved;   // that have states of their own in the checkpoint
-  int64_t wanted;  // likewise, from now on: 1, or the mesh's
-};
+// Loads all but the weights, from the tensors whose names start with `prefix`.
+void load_optimizer_state(const TensorIndex& index, TensorReader& reader, const Engine& engine,
+                          const std::string& prefix = "");
 
-// The master weights and all that the optimizers have. It does not communicate. With other counts,
-// all islands get the mean of the saved ones' weights, by the tokens that those have trained on
-// since they met; so no step is lost.
-void restore_state(const TensorIndex& index, TensorReader& reader, Engine& engine,
-                   IslandCounts islands);
+// Loads the tensors that the checkpoint has, and zeroes the others.
+void read_or_zero(const TensorIndex& index, TensorReader& reader, const ShardedTensors& tensors);
+
+ShardedTensors with_prefix(const std::string& prefix, ShardedTensors tensors);
+ShardedTensors joined(ShardedTensors first, const ShardedTensors& second);
 
 }  // namespace braid

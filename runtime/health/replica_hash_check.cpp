@@ -11,7 +11,7 @@
 namespace braid {
 namespace {
 
-// Those along which a tensor can have copies.
+// The axes along which a tensor can have replicas.
 constexpr std::array kCopyAxes{Axis::data, Axis::tensor, Axis::embedding, Axis::bridge,
                                Axis::expert_data};
 
@@ -25,7 +25,7 @@ uint64_t piece_key(const Placement& placement, const char* buffer, Interval rang
 
 ReplicaHashCheck::ReplicaHashCheck(const ParameterSet& parameters,
                                    const DistributedOptimizer& optimizer, Scope scope,
-                                   const OuterOptimizer* outer)
+                                   const std::vector<ReplicatedBuffer>& more)
     : model_(optimizer.model()), kernels_(optimizer.kernels()) {
   const AdamWBuffers& buffers = optimizer.buffers();
   if (scope == Scope::everything) {
@@ -36,10 +36,7 @@ ReplicaHashCheck::ReplicaHashCheck(const ParameterSet& parameters,
   if (buffers.masters.defined()) add("master weight", buffers.masters, Part::state, parameters);
   add("first moment", buffers.first_moments, Part::state, parameters);
   add("second moment", buffers.second_moments, Part::state, parameters);
-  if (outer != nullptr && model_.takes_local_steps()) {
-    add_outer("shared weight", outer->shared_weights(), *outer);
-    add_outer("outer momentum", outer->momenta(), *outer);
-  }
+  for (const ReplicatedBuffer& buffer : more) add(buffer);
 
   const at::Tensor factors = at::zeros({std::ssize(kCopyAxes), std::ssize(pieces_)}, at::kLong);
   auto* factor = factors.data_ptr<int64_t>();
@@ -58,7 +55,7 @@ void ReplicaHashCheck::add(const char* name, const at::Tensor& flat, Part part,
   const Mesh& mesh = model_.mesh();
   const FlatLayout& layout = model_.layout();
   const bool is_local = model_.takes_local_steps();
-  const int model = is_local ? mesh.bridge().rank() : 0;  // no piece of one is a copy of another's
+  const int model = is_local ? mesh.bridge().rank() : 0;  // each then has its own weights
   std::vector<Span> spans;
   for (const Parameter& parameter : parameters) {
     const Placement& placement = parameter.placement();
@@ -79,16 +76,13 @@ void ReplicaHashCheck::add(const char* name, const at::Tensor& flat, Part part,
   buffers_.push_back({flat, Spans(std::move(spans), mesh.device())});
 }
 
-void ReplicaHashCheck::add_outer(const char* name, const at::Tensor& flat,
-                                 const OuterOptimizer& outer) {
+void ReplicaHashCheck::add(const ReplicatedBuffer& buffer) {
   std::vector<Span> spans;
-  for (const OuterOptimizer::Part& part : outer.parts()) {
-    const Placement& placement = part.parameter.placement();
-    const Interval range = model_.layout().local_range(part.parameter, part.counted);
-    pieces_.push_back({placement.name, name, piece_key(placement, name, range), {Axis::bridge}});
-    spans.push_back({part.shared.storage_offset(), range.begin, range.size()});
+  for (const auto& [name, placement, range, values, written] : buffer.tensors) {
+    pieces_.push_back({name, buffer.name, piece_key(placement, buffer.name, range), {buffer.axis}});
+    spans.push_back({values.storage_offset(), range.begin, range.size()});
   }
-  buffers_.push_back({flat, Spans(std::move(spans), model_.mesh().device())});
+  buffers_.push_back({buffer.flat, Spans(std::move(spans), model_.mesh().device())});
 }
 
 void ReplicaHashCheck::post() {

@@ -1,27 +1,32 @@
 #pragma once
 
-#include "optimizer/outer_optimizer.h"
 #include "parallel/comm/gather.h"
+#include "runtime/checkpoint/sharded_tensor.h"
 #include "runtime/health/hash_mismatch.h"
 
 namespace braid {
 
-// Checks that all copies of everything have the same bits: weights, master weights and moments,
-// over the data replicas and over whatever other axes their Placements name. All ranks must call.
-// Islands have copies of all of that until they part, and from then on of their outer state alone;
-// so make a new one when they do.
-//
-// Each rank hashes on its device, and shares one digest for each axis. Only if some differ are the
-// hashes of the single tensors gathered.
+// A flat buffer with replicas along one axis. The tensors' values are views of it.
+struct ReplicatedBuffer {
+  const char* name;
+  Axis axis;
+  at::Tensor flat;
+  ShardedTensors tensors;
+};
+
+// Detects silent data corruption, like Megatron's check_param_hashes_across_dp_replicas, but for
+// weights, master weights and moments, along every axis on which a Placement has replicas. Ranks
+// hash on the device and all-gather a digest per axis; per-tensor hashes follow only on a mismatch.
+// All ranks must call. Make a new one when local steps start, since the replicas then change.
 class ReplicaHashCheck {
  public:
-  // What a checkpoint saves leaves out the data replicas' weights, which follow from the masters.
+  // `saved_state` leaves out the data replicas' weights, which are derived from the masters.
   enum class Scope : uint8_t { everything, saved_state };
 
   ReplicaHashCheck(const ParameterSet& parameters, const DistributedOptimizer& optimizer,
-                   Scope scope = Scope::everything, const OuterOptimizer* outer = nullptr);
+                   Scope scope = Scope::everything, const std::vector<ReplicatedBuffer>& more = {});
 
-  // Of the buffers as they are after the work queued so far. The host does not wait.
+  // Queues the hashing behind the work queued so far. The host does not wait.
   void post();
 
   // Waits for what was posted. Every rank gets the same answer, which is empty if all is well.
@@ -37,7 +42,7 @@ class ReplicaHashCheck {
   enum class Part : uint8_t { weight, owned_weight, state };
 
   void add(const char* name, const at::Tensor& flat, Part part, const ParameterSet& parameters);
-  void add_outer(const char* name, const at::Tensor& flat, const OuterOptimizer& outer);
+  void add(const ReplicatedBuffer& buffer);
   bool digests_agree(std::span<const int64_t> digests) const;
   std::vector<HashMismatch> find_mismatches() const;
 

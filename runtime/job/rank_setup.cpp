@@ -22,6 +22,11 @@ RankSetup::RankSetup(Config given, const RankEnvironment& rank_environment, Topo
   device = init_device(config.train, environment);
 }
 
+BatchShape batch_shape(const Config& config, const Mesh& mesh) {
+  return {config.train.global_batch, config.train.micro_batch, config.data.sequence_length,
+          mesh.bridge().share()};
+}
+
 EngineOptions engine_options(const Config& config, at::Device device) {
   const TrainConfig& train = config.train;
   const bool fuses = train.kernels == KernelChoice::fused;
@@ -33,7 +38,6 @@ EngineOptions engine_options(const Config& config, at::Device device) {
       .seed = static_cast<uint64_t>(train.seed),
       .recompute = train.recompute,
       .fp8 = train.precision == Precision::fp8,
-      .islands = config.islands,
       .recorder = device.is_cuda() && fuses && train.cuda_graphs ? cuda_graph_recorder : nullptr};
 }
 

@@ -2,16 +2,17 @@
 
 #include "runtime/bootstrap/environment.h"
 #include "runtime/config/config.h"
+#include "runtime/data/batch_loader.h"
 #include "runtime/data/datasets.h"
 #include "runtime/engine.h"
 
 namespace braid {
 
-// Of a config whose precision is resolved.
+// These two translate a resolved config.
 EngineOptions engine_options(const Config& config, at::Device device);
+BatchShape batch_shape(const Config& config, const Mesh& mesh);
 
-// What a rank works out alone, before it connects or allocates a weight. All that can be wrong with
-// it is an InputError.
+// What a rank resolves alone, before it connects or allocates a weight. Throws only InputError.
 struct RankSetup {
   RankSetup(Config given, const RankEnvironment& rank_environment, Topology layout);
   RankSetup(const RankSetup&) = delete;

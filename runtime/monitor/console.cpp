@@ -2,12 +2,8 @@
 
 #include <cmath>
 #include <iomanip>
-#include <span>
 
-#include "parallel/pipeline/stage_partition.h"
-#include "runtime/config/keys.h"
-#include "runtime/config/layout.h"
-#include "runtime/model/specs.h"
+#include "parallel/comm/topology.h"
 #include "utils/printable.h"
 
 namespace braid {
@@ -27,7 +23,7 @@ std::string epochs_text(int64_t samples, int64_t per_epoch) {
   return fixed(ratio_of(samples, per_epoch), 2) + " epochs";
 }
 
-// Whatever is not the plain stream, each after a semicolon.
+// How the samples differ from plain windows over the token stream, each after a semicolon.
 std::string packing_text(const Samples& samples) {
   const auto [length, packing, isolates] = samples.options();
   const std::string fill = percent_text(samples.token_count(), samples.count() * (length + 1));
@@ -36,80 +32,10 @@ std::string packing_text(const Samples& samples) {
                 isolates ? "; documents isolated" : "");
 }
 
-std::string layers_text(std::span<const LayerSpec> run) {
-  if (run.empty()) return "nothing";
-  return run.size() == 1 ? run.front().name : concat(run.front().name, " to ", run.back().name);
-}
-
-std::string stages_text(const std::vector<LayerSpec>& layers, const ParallelConfig& parallel) {
-  const Pipeline pipeline = Pipeline::of(parallel, static_cast<int>(parallel.pipeline));
-  const std::vector<int64_t> cuts = partition_layers(layers, pipeline, parallel.partition);
-  std::vector<std::string> stages(pipeline.stages);
-  for (int part = 0; part < pipeline.virtual_stages(); ++part) {
-    stages[part % pipeline.stages] +=
-        (part < pipeline.stages ? "" : " + ") +
-        layers_text({layers.begin() + cuts[part], layers.begin() + cuts[part + 1]});
-  }
-  return join(stages, " | ");
-}
-
-std::string islands_plan(const IslandsConfig& islands, const std::string& compression) {
-  return concat(islands.start_step > 0 ? concat("apart after step ", islands.start_step, ", ") : "",
-                "meeting every ", counted(islands.sync_every, "step"),
-                islands.compression != Compression::none ? ", in " + compression : "");
-}
-
-// After a comma, or nothing for a dense model.
-std::string experts_text(const Routing& routing) {
-  if (routing.experts == 0) return "";
-  return concat(", ", counted(routing.experts, "expert"), " (", routing.top_k, " for each token)");
-}
-
-// The experts take no ranks of their own, and so stand outside the product.
-std::string grid_text(Topology topology) {
-  return concat(topology.islands > 1 ? concat("islands ", topology.islands, " x ") : "", "tensor ",
-                topology.tensor,
-                topology.context > 1 ? concat(" x context ", topology.context) : "", " x pipeline ",
-                topology.pipeline, " x data ", topology.data,
-                topology.expert > 1 ? concat(", experts over ", topology.expert, " ranks") : "");
-}
-
-// Those that are in effect.
-std::vector<std::string> memory_savers(const Config& config, Topology topology) {
-  std::vector<std::string> savers;
-  if (config.parallel.sequence && topology.tensor > 1) savers.emplace_back("sequence parallelism");
-  if (shards_weights(config, topology)) savers.emplace_back("sharded weights");
-  if (config.train.recompute == Recompute::selective)
-    savers.emplace_back("selective recomputation");
-  if (config.train.recompute == Recompute::full) savers.emplace_back("full recomputation");
-  return savers;
-}
-
 }  // namespace
 
-void Console::show_job(const Config& config, Topology topology, const std::string& device) {
-  const Json json = config_json(config);
-  const auto word = [&](const char* section, const char* key) {
-    return json.at(section).at(key).get<std::string>();
-  };
-  const std::vector<LayerSpec> layers = layer_specs(config.architecture(), {});
-  const TrainConfig& train = config.train;
-  show("model", concat(word("model", "family"), ", ", counted(config.model.layers, "layer"), ", ",
-                       counted(parameter_count(config.architecture()), "parameter"),
-                       experts_text(config.architecture().routing)));
-  show("layout", concat(counted(topology.world(), "rank"), " = ", grid_text(topology), ", on ",
-                        device, " in ", word("train", "precision")));
-  if (topology.islands > 1)
-    show("islands", islands_plan(config.islands, word("islands", "compression")));
-  if (topology.pipeline > 1) {
-    show("stages",
-         concat(stages_text(layers, config.parallel), " (", word("parallel", "schedule"), ")"));
-  }
-  if (const std::vector<std::string> savers = memory_savers(config, topology); !savers.empty())
-    show("memory", join(savers, ", "));
-  show("batch", concat(counted(train.global_batch, "sample"), " of ",
-                       counted(config.data.sequence_length, "token"), ", in micro-batches of ",
-                       train.micro_batch));
+void Console::show_job(const JobSummary& job) {
+  for (const auto& [label, text] : job.lines) show(label, text);
 }
 
 void Console::show_preparing(const DataEntry& entry) {

@@ -2,20 +2,24 @@
 
 #include <ostream>
 
-#include "parallel/comm/topology.h"
-#include "runtime/config/config.h"
 #include "runtime/data/data_position.h"
 #include "runtime/monitor/records.h"
 
 namespace braid {
 
-// What a person watching the job sees: plain lines, which read the same in a log file.
+struct JobSummary {
+  std::string output;
+  Json config;                                             // resolved, as config.json has it
+  Json info;                                               // the model and the layout, for /status
+  std::vector<std::pair<std::string, std::string>> lines;  // the console's first: label and text
+};
+
+// The job's log on standard output: plain labelled lines, which read the same in a file.
 class Console {
  public:
   Console(std::ostream& stream, int64_t steps) : stream_(stream), steps_(steps) {}
 
-  // `config` is resolved. `device` is a name for people.
-  void show_job(const Config& config, Topology topology, const std::string& device);
+  void show_job(const JobSummary& job);
 
   // The job trains on the samples from `position` to number `end`.
   void show_data(const DataConfig& config, const Datasets& data, const DataPosition& position,
@@ -23,10 +27,10 @@ class Console {
 
   void show(std::string_view label, const std::string& text);
 
-  // Where the job takes up.
+  // Where the job resumes.
   void begin(int64_t step, int64_t tokens_seen);
 
-  // Takes every step, and shows the `logged` ones, with the rate since the last of those.
+  // Takes every step, and shows the `logged` ones, with the throughput since the last one shown.
   void show_step(const StepRecord& record, bool logged);
   void show_eval(const EvalRecord& record, int decimals = 4);
   void show_outer_sync(const OuterSyncRecord& record);

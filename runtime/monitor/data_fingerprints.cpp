@@ -21,13 +21,14 @@ FileFingerprints absolute_files_of(const Corpus& corpus) {
 
 }  // namespace
 
-DataFingerprints DataFingerprints::of(const Config& config, const Datasets& data) {
+DataFingerprints DataFingerprints::of(const DataConfig& config, const TrainConfig& train,
+                                      const Datasets& data) {
   DataFingerprints record{std::filesystem::current_path()};
   auto corpus = data.corpora().begin();
-  for (size_t i = 0; i < config.data.train.size(); ++i)
+  for (size_t i = 0; i < config.train.size(); ++i)
     record.training.push_back(absolute_files_of(*corpus++));
   for (const ValidationSet& set : data.validation()) {
-    const int64_t count = std::min(set.order.per_epoch(), config.train.samples_to_evaluate());
+    const int64_t count = std::min(set.order.per_epoch(), train.samples_to_evaluate());
     record.validation.push_back(
         {valid_utf8(set.name),
          corpus != data.corpora().end() ? absolute_files_of(*corpus++) : FileFingerprints(),

@@ -1,21 +1,22 @@
 #pragma once
 
-#include "runtime/config/config.h"
+#include "runtime/config/train_config.h"
 #include "runtime/data/data_position.h"
 
 namespace braid {
 
-// The data that a run's jobs have had, kept in its folder. It notices what a checkpoint cannot:
-// training files that change before the first save, and validation sets that change at any time.
+// Fingerprints of a run's data, kept in its folder. They catch what a checkpoint cannot: training
+// files that change before the first save, and validation sets that change at any time.
 struct DataFingerprints {
   struct Set {
     std::string name;
     FileFingerprints files;  // none for that of data.split
     std::string samples;     // equal if the losses can be compared
-    int64_t curve = 1;       // how many different ones have had this name
+    int64_t curve = 1;       // counts the different sets that have had this name
   };
 
-  static DataFingerprints of(const Config& config, const Datasets& data);
+  static DataFingerprints of(const DataConfig& config, const TrainConfig& train,
+                             const Datasets& data);
 
   // Absent if the run has none that can be read.
   static std::optional<DataFingerprints> read(const std::filesystem::path& run);
@@ -26,7 +27,7 @@ struct DataFingerprints {
   // For a job that starts from step 1 again. Throws InputError if a training file has changed.
   void check_restart(const DataFingerprints& earlier, const std::filesystem::path& run) const;
 
-  // For one that goes on. A set with other samples begins a new curve, and gets a notice. Throws
+  // For a resumed job. A set with other samples begins a new curve, and gets a notice. Throws
   // InputError if a set's file has been replaced.
   std::vector<std::string> check_resume(const DataFingerprints& earlier);
 

@@ -1,87 +1,56 @@
 #pragma once
 
+#include "runtime/checkpoint/control_votes.h"
 #include "runtime/checkpoint/resume_info.h"
 #include "runtime/checkpoint/save_outcome.h"
 #include "runtime/checkpoint/training_progress.h"
 #include "runtime/health/hash_mismatch.h"
-#include "runtime/monitor/console.h"
-#include "runtime/monitor/monitor.h"
-#include "runtime/monitor/run_folder.h"
+#include "runtime/health/straggler_board.h"
+#include "runtime/monitor/records.h"
 
 namespace braid {
 
-// Tells the console, the run folder and the monitor what happens. Rank 0 has the only one.
+// Where the trainer logs what happens. Every rank has one: this class, which discards everything,
+// or on rank 0 a Rank0Reporter, like Megatron's print_rank_0. No call communicates.
 class Reporter {
  public:
-  // `config` is resolved. `device` is a name for people. Throws InputError if the monitor cannot
-  // listen, which leaves the run folder as it was, or if that cannot be had. `config` must outlive
-  // it.
-  Reporter(const Config& config, Topology topology, const std::string& device, std::string attempt);
+  virtual ~Reporter() = default;
 
-  const std::shared_ptr<StragglerBoard>& stragglers() const { return stragglers_; }
+  virtual void notice(const std::string& /*text*/) {}
+  virtual void warn(const std::string& /*text*/) {}
 
-  const RunHandle& run() const { return folder_.run(); }
+  // One of these two comes before any record. The first leaves the run folder unchanged.
+  virtual void already_finished(int64_t /*step*/, const std::vector<Change>& /*unused*/) {}
+  virtual void begin(const TrainingProgress&, const Datasets&, const std::optional<ResumeInfo>&) {}
 
-  void notice(const std::string& text) { console_.show("notice", text); }
-  void warn(const std::string& text) { console_.show("warning", text); }
+  virtual void step(const StepRecord&, bool /*logged*/) {}
+  virtual void outer_sync(const OuterSyncRecord&, bool /*logged*/) {}
+  virtual void eval(const EvalRecord&) {}
+  virtual void checkpoint(const SaveOutcome&) {}
+  virtual void spike(int64_t /*step*/, const Json& /*fields*/) {}
+  virtual void divergence(int64_t /*step*/, const Json& /*fields*/) {}
+  virtual void trace(const std::string& /*text*/) {}
+  virtual void hashes_match(int64_t /*step*/) {}
+  virtual void hashes_differ(int64_t /*step*/, const std::vector<HashMismatch>&) {}
 
-  void show_data(const Datasets& data, const TrainingProgress& start);
+  // The detector posts its verdicts to that board, and the review logs what has changed there.
+  virtual std::shared_ptr<StragglerBoard> stragglers() const { return nullptr; }
+  virtual void review_stragglers(int64_t /*step*/) {}
 
-  // Whether the run's last job had done that step and no more, and then did not evaluate it.
-  bool was_cut_short_after(int64_t step) const;
+  // One of these three ends the job's records. `signals` has each rank's stop signal, or 0.
+  virtual void finish(int64_t /*step*/, bool /*has_evaluated*/) {}
+  virtual void stop(int64_t /*step*/, bool /*on_request*/, std::span<const int> /*signals*/) {}
+  virtual void fail(int64_t /*step*/, std::string_view /*reason*/, const Json& /*fields*/) {}
 
-  // One of these two comes before any record. The first leaves the run folder as it was.
-  void already_finished(int64_t step, const std::vector<Change>& unused);
-  void begin(const TrainingProgress& start, const Datasets& data,
-             const std::optional<ResumeInfo>& resume_info);
+  // What HTTP clients have asked for since the last call.
+  virtual ControlVotes take_requests() { return {}; }
 
-  void step(const StepRecord& record, bool logged);
-  void eval(const EvalRecord& record);
-  void outer_sync(const OuterSyncRecord& record);
-  void spike(int64_t step, const Json& fields);
-  void divergence(int64_t step, const Json& fields);
-  void trace(const std::string& text);
-  void checkpoint(const SaveOutcome& outcome);
-
-  // How long the last save took, of an earlier job on as many ranks. 0 if there is none.
-  double earlier_save_seconds() const { return earlier_save_seconds_; }
-
-  // Of the steps of earlier jobs that this one goes on from. They can be taken once.
-  std::vector<StepLoss> take_past_losses() { return std::move(past_losses_); }
-
-  ControlVotes take_requests() { return requests_.take(); }
-
-  // Reports what has changed on the stragglers' board since the last call.
-  void review_stragglers(int64_t step);
-
-  void hashes_match(int64_t step) { progress_.set_hash_checked(step); }
-  void hashes_differ(int64_t step, const std::vector<HashMismatch>& mismatches);
-
-  void finish(int64_t step, bool has_evaluated);
-  // `signals` has, by rank, the stop signal that it got, or 0.
-  void stop(int64_t step, bool on_request, std::span<const int> signals);
-  void fail(int64_t step, std::string_view reason, const Json& fields = Json::object());
-
- private:
-  void event(std::string_view kind, int64_t step, const Json& fields);
-  void end(int64_t step, std::string_view reason, const Json& fields = Json::object());
-  void announce(std::string_view kind, int64_t step, Json fields, const std::string& message);
-  void recall_earlier_jobs(int64_t step, const ResumeInfo& resume_info);
-  void resumed(int64_t step, const ResumeInfo& resume_info);
-  void review_ranks(const StragglerBoard::View& view);
-  void review_job(const Verdict& verdict);
-
-  const Config& config_;
-  std::string attempt_;
-  std::shared_ptr<StragglerBoard> stragglers_;
-  Progress progress_;
-  ControlRequests requests_;
-  std::unique_ptr<HttpServer> monitor_;  // null if the config has no port
-  RunFolder folder_;
-  Console console_;
-  StragglerBoard::View reviewed_;
-  double earlier_save_seconds_ = 0;
-  std::vector<StepLoss> past_losses_;
+  // From the metrics of the run's earlier jobs: whether the last one died between that step and its
+  // evaluation; the last save's time on as many ranks, or 0; and the losses, which can be taken
+  // once.
+  virtual bool was_cut_short_after(int64_t /*step*/) const { return false; }
+  virtual double earlier_save_seconds() const { return 0; }
+  virtual std::vector<StepLoss> take_past_losses() { return {}; }
 };
 
 }  // namespace braid

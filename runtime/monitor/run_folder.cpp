@@ -1,7 +1,6 @@
 #include "runtime/monitor/run_folder.h"
 
 #include "runtime/checkpoint/catalog.h"
-#include "runtime/config/keys.h"
 #include "runtime/monitor/records.h"
 #include "utils/error.h"
 #include "utils/files.h"
@@ -58,11 +57,12 @@ std::string archive_run(const std::filesystem::path& folder) {
 
 }  // namespace
 
-RunFolder::RunFolder(const Config& config, std::function<void(const std::string&)> warn)
+RunFolder::RunFolder(const std::string& output, const Json& config,
+                     std::function<void(const std::string&)> warn)
     : warn_(std::move(warn)),
-      config_text_(json_text(config_json(config), 2) + '\n'),
-      run_(in_output(config.output, [&] { return claim(config.output, config_text_); })),
-      lock_(in_output(config.output, [&] { return RunLock(run_); })) {}
+      config_text_(json_text(config, 2) + '\n'),
+      run_(in_output(output, [&] { return claim(output, config_text_); })),
+      lock_(in_output(output, [&] { return RunLock(run_); })) {}
 
 std::vector<std::string> RunFolder::check_data(DataFingerprints data, bool continues) {
   data_ = std::move(data);

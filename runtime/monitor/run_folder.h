@@ -3,7 +3,6 @@
 #include <filesystem>
 #include <functional>
 
-#include "runtime/config/config.h"
 #include "runtime/monitor/data_fingerprints.h"
 #include "runtime/monitor/metrics_file.h"
 #include "runtime/monitor/run_lock.h"
@@ -11,18 +10,17 @@
 
 namespace braid {
 
-// The files of a run, which one rank writes. Each record is flushed as it is written.
+// Rank 0's writer of the run folder: config.json, metrics.jsonl, TensorBoard's file and the trace.
 class RunFolder {
  public:
-  // Makes the folder and takes its lock, and changes nothing else. Throws InputError if it cannot
-  // write, if a live job has it, or if it has a config.json of the user's.
-  // Once it has begun, a record that cannot be written is only a reason to `warn`.
-  RunFolder(const Config& config, std::function<void(const std::string&)> warn);
+  // Creates and locks the folder. Throws InputError if it is not writable, is locked by a live job,
+  // or holds a config.json of the user's. After begin(), a failed write only calls `warn`.
+  RunFolder(const std::string& output, const Json& config,
+            std::function<void(const std::string&)> warn);
 
-  // Starts this job's records. One that `continues` from a checkpoint of this run appends to its
-  // metrics, and so does one of the same config; any other first moves them into earlier/.
-  // `monitor_url` is empty if there is no monitor. Returns notices. Throws InputError, and changes
-  // nothing, if the data has changed under the run.
+  // Starts this job's records, and returns notices. They are appended if the job `continues` from
+  // the run's checkpoint or has the same config; otherwise the old ones move into earlier/.
+  // `monitor_url` may be empty. Throws InputError, changing nothing, if the run's data has changed.
   std::vector<std::string> begin(int64_t first_step, bool continues, DataFingerprints data,
                                  const std::string& monitor_url);
 
@@ -31,10 +29,10 @@ class RunFolder {
   // Which of the curves of that name a validation set's losses belong to, from 1.
   int64_t curve_of(const std::string& set) const;
 
-  // Returns the record. Steps, meetings and evaluations go to TensorBoard's file too.
+  // Returns the record. Steps, outer syncs and evaluations go to TensorBoard too.
   Json record(std::string_view event, int64_t step, const Json& fields);
 
-  // Returns where.
+  // Returns the file's name.
   std::filesystem::path write_trace(const std::string& text) const;
 
  private:

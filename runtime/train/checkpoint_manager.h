@@ -2,23 +2,35 @@
 
 #include "runtime/checkpoint/save_timer.h"
 #include "runtime/checkpoint/saver.h"
+#include "runtime/job/job.h"
 #include "runtime/monitor/reporter.h"
 #include "runtime/train/resume_source.h"
 
 namespace braid {
 
-// The trainer's side of checkpoints: when to save, what goes in, and telling how it went. All
+// The trainer's side of checkpointing: when to save, what goes in, and logging how it went. All
 // ranks must construct it, and call the two saves, together.
 class CheckpointManager {
  public:
-  // `reporter` is null on all ranks but one. It takes over the start's lease.
-  CheckpointManager(const RankSetup& setup, const Mesh& mesh, c10d::Store& store, Engine& engine,
-                    InitialState& start, const RunHandle& run, Reporter* reporter);
+  struct Options {
+    std::string output;
+    Json config;  // for the manifests
+    int64_t last_step;
+    std::optional<double> deadline;  // Unix time, by train.max_minutes
+  };
 
-  // Call after the engine's.
-  void start_local_steps(Engine& engine);
+  // It takes over the lease in `start`.
+  CheckpointManager(const CheckpointConfig& config, Options options, const Job& job,
+                    const Islands& islands, InitialState& start, const RunHandle& run,
+                    Reporter& reporter);
 
-  // This rank's wishes. Call once in each step; it also reports the saves that have ended.
+  // Call when the islands' state_to_save() has changed.
+  void refresh_state();
+
+  // Rank 0 alone looks: whether the run folder has been deleted.
+  bool is_run_lost() const { return mesh_.rank() == 0 && run_.is_lost(); }
+
+  // This rank's votes to save or stop. Call once in each step; it also logs finished saves.
   ControlVotes votes();
 
   // For between the batches of an evaluation: whether time is up, or any rank `has_error`. All
@@ -34,28 +46,28 @@ class CheckpointManager {
 
   void save_async(SaveRequest request);
 
-  // Unless that step is saved already. All ranks learn whether it is now.
+  // Blocks, and returns on all ranks whether that step is on disk. It is not saved twice.
   bool save_now(const SaveRequest& request);
 
   // Waits for a save in the background, and reports it.
   void finish();
 
-  // On the reporter's rank: whether no save is under way.
+  // On rank 0: whether no save is under way.
   bool is_idle() const { return saver_.is_idle(); }
 
-  // On the reporter's rank: why the last save to fail did.
+  // On rank 0: why the last failed save failed.
   const std::string& last_failure() const { return last_failure_; }
 
  private:
   void report_outcomes();
 
-  const Config& config_;
+  Options options_;
   const Mesh& mesh_;
-  Reporter* reporter_;
-  Json config_json_;
+  const Islands& islands_;
+  RunHandle run_;
+  Reporter& reporter_;
   Json provenance_;
-  std::optional<CheckpointLease>
-      parent_checkpoint_;  // which a restart would need, until the run has saved
+  std::optional<CheckpointLease> parent_checkpoint_;  // a restart needs it until the first save
   ShardedTensors tokenizer_;
   Saver saver_;
   SaveTimer timer_;

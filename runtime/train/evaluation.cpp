@@ -38,7 +38,7 @@ void show_weights(Console& console, const ResumeSource::LoadedWeights& found) {
 void show_other_samples(Console& console, const RankSetup& setup) {
   const std::optional<DataFingerprints> runs = DataFingerprints::read(setup.config.output);
   for (const DataFingerprints::Set& set :
-       DataFingerprints::of(setup.config, setup.data).validation) {
+       DataFingerprints::of(setup.config.data, setup.config.train, setup.data).validation) {
     const DataFingerprints::Set* const earlier = runs ? runs->set_named(set.name) : nullptr;
     if (earlier == nullptr || earlier->samples == set.samples) continue;
     console.show("notice", concat("these are other samples", set.name.empty() ? "" : " of ",
@@ -137,8 +137,8 @@ void evaluate_as_rank(const RankSetup& setup, Job& job) {
     return run_evaluation(stage, loader.next(/*step=*/0));
   };
   for (const ValidationSet& set : setup.data.validation()) {
-    const std::optional<EvalRecord> record =
-        validate(set, setup.config, found.step, mesh, evaluate);
+    const std::optional<EvalRecord> record = validate(
+        set, setup.config.train, setup.config.data.sequence_length, found.step, mesh, evaluate);
     if (mesh.rank() == 0 && record) console.show_eval(*record, /*decimals=*/6);
   }
   job.finish(0);

@@ -3,9 +3,6 @@
 #include <cmath>
 #include <thread>
 
-#include "runtime/config/layout.h"
-#include "runtime/job/rank_workload.h"
-
 namespace braid {
 namespace {
 
@@ -17,57 +14,41 @@ std::vector<int64_t> steps_from(const std::vector<int64_t>& ascending, int64_t f
 
 }  // namespace
 
-HealthChecks::HealthChecks(const Config& config, const RankEnvironment& environment, const Job& job,
-                           Engine& engine, int64_t first_step, const RunHandle& run,
-                           Reporter* reporter)
-    : config_(config),
-      mesh_(job.mesh()),
+HealthChecks::HealthChecks(const HealthConfig& health, const MonitorConfig& monitor,
+                           Options options, Engine& engine, const Islands& islands,
+                           const RunHandle& run, Reporter& reporter)
+    : health_(health),
+      monitor_(monitor),
+      options_(std::move(options)),
+      mesh_(engine.optimizer().model().mesh()),
       engine_(engine),
+      islands_(islands),
       reporter_(reporter),
-      flops_per_step_(flops_per_step(config)),
-      tracer_(mesh_, steps_from(config.monitor.trace_steps, first_step)),
-      faults_(config.health.drills, mesh_, engine.parameters(), run.path()),
-      round_start_(mesh_.device()) {
-  plan_checks();
-  detector_.configure(mesh_, {.amp = 1,
-                              .port = std::nullopt,
-                              .enabled = config.health.straggler_enabled,
-                              .local_rank = environment.local_rank,
-                              .ranks_share_devices = job.ranks_share_devices(),
-                              .work = work_signature(config, mesh_.topology(), mesh_.rank()),
-                              .board = reporter != nullptr ? reporter->stragglers() : nullptr});
+      tracer_(mesh_, steps_from(monitor.trace_steps, options_.steps.begin)),
+      faults_(health.drills, mesh_, engine.parameters(), run.path()) {
+  plan_hash_checks();
+  options_.stragglers.enabled = health.straggler_enabled;
+  options_.stragglers.board = reporter.stragglers();
+  detector_.configure(mesh_, options_.stragglers);
 }
 
-void HealthChecks::plan_checks() {
+void HealthChecks::plan_hash_checks() {
   const auto check_of = [&](ReplicaHashCheck::Scope scope) {
     return std::make_unique<ReplicaHashCheck>(engine_.parameters(), engine_.optimizer(), scope,
-                                              engine_.outer());
+                                              islands_.outer_state());
   };
   hash_check_ = check_of(ReplicaHashCheck::Scope::everything);
   saved_state_check_ = check_of(ReplicaHashCheck::Scope::saved_state);
 }
 
-// Of a weight that its island has only once, the other islands have what they last shared.
-at::Tensor HealthChecks::checked_form(const Parameter& parameter) const {
-  const auto has_copies = [&](Axis axis) { return mesh_.group(axis).size() > 1; };
-  if (!engine_.optimizer().model().takes_local_steps() ||
-      has_copies(parameter.placement().replicated_over) ||
-      std::ranges::any_of(parameter.placement().copied_over, has_copies)) {
-    return parameter.weight();
-  }
-  return std::ranges::find(engine_.outer()->parts(), &parameter,
-                           [](const OuterOptimizer::Part& part) { return &part.parameter; })
-      ->shared;
-}
-
 bool HealthChecks::is_due(int64_t every) const {
-  return every > 0 && (step_ % every == 0 || step_ == config_.train.steps);
+  return every > 0 && (step_ % every == 0 || step_ + 1 == options_.steps.end);
 }
 
-// A meeting overwrites an island's copies, and so would hide a difference, or spread it.
+// An outer sync overwrites the replicas, and so would hide a corrupt one or spread it.
 bool HealthChecks::checks_hashes() const {
-  const int64_t every = config_.health.hash_check_every;
-  return is_due(every) || (every > 0 && config_.islands.syncs_after(step_, config_.train.steps));
+  const int64_t every = health_.hash_check_every;
+  return is_due(every) || (every > 0 && islands_.syncs_after(step_));
 }
 
 void HealthChecks::begin_step(int64_t step, bool follows_skip) {
@@ -101,23 +82,15 @@ void HealthChecks::compute(const std::function<void()>& work) {
 
 void HealthChecks::update(const std::function<void()>& work) {
   if (checks_hashes()) {
-    faults_.flip_due_bits([&](const Parameter& parameter) { return checked_form(parameter); });
+    faults_.flip_due_bits(
+        [&](const Parameter& parameter) { return islands_.replicated_copy(parameter); });
     hash_check_->post();
   }
   compute([&] { mesh_.watchers().during({Activity::Kind::update}, work); });
 }
 
-double HealthChecks::sync(const std::function<void()>& work) {
-  const DeviceEvent start(mesh_.device());
-  mesh_.watchers().during({Activity::Kind::outer_sync}, work);
-  const DeviceEvent end(mesh_.device());
-  const OuterSyncTime time{end.seconds_since(start), end.seconds_since(round_start_)};
-  round_start_.record();
-  detector_.add_outer_sync(time);
-  return time.seconds;
-}
-
 std::vector<HashMismatch> HealthChecks::end_step() {
+  if (islands_.syncs_after(step_)) detector_.add_outer_sync(islands_.last_sync_time());
   detector_.end_step();
   faults_.end_step();
   engine_.stage().set_output_hook({});
@@ -128,36 +101,35 @@ std::vector<HashMismatch> HealthChecks::end_step() {
   }
   const std::optional<std::string> trace = tracer_.end_step();
   std::vector<HashMismatch> mismatches = hash_check_->finish();
-  if (reporter_ == nullptr) return mismatches;
-  if (trace) reporter_->trace(*trace);
-  if (mismatches.empty() && checks_hashes()) reporter_->hashes_match(step_);
+  if (trace) reporter_.trace(*trace);
+  if (mismatches.empty() && checks_hashes()) reporter_.hashes_match(step_);
   return mismatches;
 }
 
 std::vector<HashMismatch> HealthChecks::check_saved_state() {
-  if (config_.health.hash_check_every > 0) saved_state_check_->post();
+  if (health_.hash_check_every > 0) saved_state_check_->post();
   return saved_state_check_->finish();
 }
 
 void HealthChecks::stop_for(const std::vector<HashMismatch>& mismatches) {
-  if (reporter_ != nullptr) reporter_->hashes_differ(step_, mismatches);
-  HostAllGather::of(mesh_.world(), mesh_.device(), step_).wait();  // until that is on record
-  // The first rank to fail is the one that is named.
+  reporter_.hashes_differ(step_, mismatches);
+  HostAllGather::of(mesh_.world(), mesh_.device(), step_).wait();  // until rank 0 has logged it
+  // The launcher names the first rank to fail, so the corrupt one goes first.
   if (mesh_.rank() != mismatches.at(0).ranks.at(0)) std::this_thread::sleep_for(kTimeForBlamedRank);
   throw std::runtime_error(concat("hash check at step ", step_, ": ", mismatch_text(mismatches)));
 }
 
 void HealthChecks::report(bool drain) {
   finish_report();
-  const bool can_be_on = config_.health.straggler_enabled || config_.monitor.port;
-  if (!can_be_on || !is_due(config_.monitor.log_every)) return;
-  detector_.post_report(flops_per_step_, step_, drain);
+  const bool can_be_on = health_.straggler_enabled || monitor_.port;
+  if (!can_be_on || !is_due(monitor_.log_every)) return;
+  detector_.post_report(options_.flops_per_step, step_, drain);
   if (drain) finish_report();
 }
 
 void HealthChecks::finish_report() {
   detector_.finish_report();
-  if (reporter_ != nullptr) reporter_->review_stragglers(step_);
+  reporter_.review_stragglers(step_);
 }
 
 }  // namespace braid

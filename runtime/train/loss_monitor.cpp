@@ -3,7 +3,6 @@
 #include <cmath>
 #include <set>
 
-#include "runtime/config/keys.h"
 #include "utils/files.h"
 
 namespace braid {
@@ -27,10 +26,15 @@ std::string files_text(const Json& files) {
 
 }  // namespace
 
-LossMonitor::LossMonitor(const Config& config, SampleOrder order, const InitialState& start,
-                         Reporter& reporter)
-    : config_(config), order_(std::move(order)), reporter_(reporter), pins_(reporter.run()) {
-  // The metrics have more of them, unless the checkpoint has come without.
+LossMonitor::LossMonitor(Options options, SampleOrder order, const InitialState& start,
+                         const Islands& islands, const RunHandle& run, Reporter& reporter)
+    : options_(std::move(options)),
+      order_(std::move(order)),
+      islands_(islands),
+      run_(run),
+      reporter_(reporter),
+      pins_(run) {
+  // metrics.jsonl has more losses than the checkpoint, unless that was copied here alone.
   std::vector<StepLoss> past = reporter.take_past_losses();
   if (past.size() < start.losses.size()) {
     past.clear();
@@ -54,7 +58,7 @@ LossMonitor::LossMonitor(const Config& config, SampleOrder order, const InitialS
 
 void LossMonitor::begin_step(const TrainingProgress& progress) {
   batches_[progress.step] = {progress.batch_number(),
-                             progress.data.samples - config_.train.global_batch};
+                             progress.data.samples - options_.global_batch};
   if (batches_.size() > kBatchesRemembered) batches_.erase(batches_.begin());
 }
 
@@ -157,26 +161,25 @@ void LossMonitor::report_spike(const EndedSpike& ended) {
                                 ? concat("step ", first)
                                 : concat("steps ", first, " to ", spike.steps.back());
   reporter_.spike(
-      first,
-      {{"steps", spike.steps},
-       {"loss", spike.peak},
-       {"usual_loss", spike.usual},
-       {"files", files},
-       {"overrides", overrides},
-       {"message", concat("the loss rose from ", fixed(spike.usual, 2), " to ",
-                          fixed(spike.peak, 2), " at ", steps, ", on ", files_text(files),
-                          ". To go back and pass over that data, add: ", join(typed, " "),
-                          config_.islands.syncs_after(first - 1, config_.train.steps)
-                              ? ". But it began right after a meeting of the islands, so first try "
-                                "a lower islands.outer_lr or islands.outer_momentum"
-                              : "")}});
+      first, {{"steps", spike.steps},
+              {"loss", spike.peak},
+              {"usual_loss", spike.usual},
+              {"files", files},
+              {"overrides", overrides},
+              {"message", concat("the loss rose from ", fixed(spike.usual, 2), " to ",
+                                 fixed(spike.peak, 2), " at ", steps, ", on ", files_text(files),
+                                 ". To go back and pass over that data, add: ", join(typed, " "),
+                                 islands_.syncs_after(first - 1)
+                                     ? ". But it began right after an outer sync, so first try "
+                                       "a lower islands.outer_lr or islands.outer_momentum"
+                                     : "")}});
 }
 
-// Those with the most samples first.
+// The files that the spike's batches came from, those with the most samples first.
 Json LossMonitor::files_behind(const Spike& spike) const {
   std::map<std::string, int64_t> samples_by_path;
   for (const int64_t step : spike.steps) {
-    for (int64_t i = 0; i < config_.train.global_batch; ++i) {
+    for (int64_t i = 0; i < options_.global_batch; ++i) {
       const auto [samples, index] = order_.at(batches_.at(step).first_sample + i);
       std::set<std::string> paths;
       for (const Interval piece : samples->pieces_of(index)) {
@@ -200,16 +203,14 @@ Json LossMonitor::files_behind(const Spike& spike) const {
 
 std::vector<std::string> LossMonitor::overrides_for(const EndedSpike& ended) const {
   const int64_t first = ended.spike.steps.front();
-  std::set<int64_t> skipped(config_.data.skip_steps.begin(), config_.data.skip_steps.end());
+  std::set<int64_t> skipped(options_.skip_steps.begin(), options_.skip_steps.end());
   skipped.insert(ended.batch_numbers.begin(), ended.batch_numbers.end());
   std::vector<std::string> overrides{
-      concat("output=", sibling_path(reporter_.run().name(), concat("-past-", first)).string())};
+      concat("output=", sibling_path(run_.name(), concat("-past-", first)).string())};
   if (const std::optional<std::filesystem::path> checkpoint = pins_.before(first)) {
     overrides.push_back("checkpoint.from=" + checkpoint->string());
-    if (config_.checkpoint.restore != all_state_parts()) {
-      overrides.push_back("checkpoint.restore=" +
-                          json_text(config_json({}).at("checkpoint").at("restore")));
-    }
+    if (options_.restore != all_state_parts())
+      overrides.push_back("checkpoint.restore=" + json_text(kStatePartNames));
   }
   overrides.push_back("data.skip_steps=" + json_text(skipped));
   return overrides;

@@ -10,29 +10,35 @@
 
 namespace braid {
 
-// On the reporter's rank: reports loss spikes and divergence, and keeps the checkpoints from before
-// them. It takes up from the losses of the run's earlier jobs.
+// On rank 0: reports loss spikes and divergence, and pins the checkpoints from before them against
+// the retention policy. After a resume it continues from the earlier jobs' losses.
 class LossMonitor {
  public:
-  LossMonitor(const Config& config, SampleOrder order, const InitialState& start,
-              Reporter& reporter);
+  struct Options {
+    int64_t global_batch;
+    std::vector<int64_t> skip_steps;
+    StateParts restore;
+  };
 
-  // Call when the position has advanced to a step, and later with that step's record.
+  LossMonitor(Options options, SampleOrder order, const InitialState& start, const Islands& islands,
+              const RunHandle& run, Reporter& reporter);
+
+  // Call when `progress` has advanced to a step, and later with that step's record.
   void begin_step(const TrainingProgress& progress);
   void add(const StepRecord& record);
 
-  // For a checkpoint to carry.
+  // Stored in each checkpoint.
   const std::deque<double>& latest_losses() const { return divergence_.losses(); }
 
   // The rest read and mark checkpoints, so call them only while no save is under way.
 
-  // Tells what has been found since the last call.
+  // Logs what has been found since the last call.
   void report();
 
   // Call before each save, which prunes. None follows the one that `is_last`.
   void protect(bool is_last);
 
-  // Call when the job ends. It tells of a spike that is under way, and of a loss that is still up.
+  // Call when the job ends. It logs an unfinished spike, and a loss that has not recovered.
   void finish();
 
   // The checkpoint from before a divergence from which the loss has not come back.
@@ -59,8 +65,10 @@ class LossMonitor {
   Json files_behind(const Spike& spike) const;
   std::vector<std::string> overrides_for(const EndedSpike& ended) const;
 
-  const Config& config_;
+  Options options_;
   SampleOrder order_;
+  const Islands& islands_;
+  RunHandle run_;
   Reporter& reporter_;
   CheckpointPins pins_;
   SpikeDetector spikes_;

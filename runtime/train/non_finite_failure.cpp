@@ -6,11 +6,11 @@ namespace braid {
 namespace {
 
 // The update of the step before is the likely cause.
-std::string non_finite_remedy(const Config& config, int64_t since, const std::filesystem::path& run,
+std::string non_finite_remedy(int64_t since, bool follows_outer_sync,
+                              const std::filesystem::path& run,
                               std::optional<std::filesystem::path> good) {
-  const char* const rate = config.islands.syncs_after(since - 1, config.train.steps)
-                               ? "Try a lower islands.outer_lr or optimizer.lr"
-                               : "Try a lower optimizer.lr";
+  const char* const rate = follows_outer_sync ? "Try a lower islands.outer_lr or optimizer.lr"
+                                              : "Try a lower optimizer.lr";
   for (const Catalog::Entry& entry : Catalog(run).list()) {
     if (!good && entry.step < since - 1) good = entry.folder;
   }
@@ -27,13 +27,13 @@ std::string finding_text(const NonFiniteSearch::Finding& finding, Topology topol
 
 }  // namespace
 
-Failure non_finite_failure(const Config& config, Topology topology, int64_t since,
+Failure non_finite_failure(Topology topology, int64_t since, bool follows_outer_sync,
                            const std::optional<NonFiniteSearch::Finding>& finding,
                            const std::filesystem::path& run,
                            const std::optional<std::filesystem::path>& before_rise) {
   return {.message = concat("the loss or the gradient has not been finite since step ", since,
                             finding ? finding_text(*finding, topology) : "", ". ",
-                            non_finite_remedy(config, since, run, before_rise)),
+                            non_finite_remedy(since, follows_outer_sync, run, before_rise)),
           .ranks = finding ? finding->ranks : std::vector<int>()};
 }
 

@@ -2,7 +2,6 @@
 
 #include "parallel/comm/gather.h"
 #include "runtime/checkpoint/catalog.h"
-#include "runtime/checkpoint/training_state.h"
 #include "runtime/config/checks.h"
 #include "runtime/config/keys.h"
 #include "runtime/hugging_face/data_tokenizer.h"
@@ -181,7 +180,8 @@ void ResumeSource::check_fit(const SavedModel& saved) const {
                    is_own() ? " or, to train another model, set another output" : "");
 }
 
-InitialState ResumeSource::load(const Mesh& mesh, Engine& engine, const Warn& warn) {
+InitialState ResumeSource::load(const Mesh& mesh, Engine& engine, Islands& islands,
+                                const Warn& warn) {
   const Config& config = setup_.config;
   InitialState start{
       .progress = {.ranks = setup_.topology.world(), .data = DataPosition::first(setup_.data)},
@@ -201,7 +201,8 @@ InitialState ResumeSource::load(const Mesh& mesh, Engine& engine, const Warn& wa
   std::vector<SkippedCheckpoint> damaged;
   if (!checkpoints().folders.empty()) {
     load_newest_intact(
-        checkpoints(), mesh, [&](const SavedModel& saved) { restore(grown(saved), engine, start); },
+        checkpoints(), mesh,
+        [&](const SavedModel& saved) { restore(grown(saved), engine, islands, start); },
         [&](const SkippedCheckpoint& skipped) { warn(damaged.emplace_back(skipped)); });
   }
   release_leases();
@@ -212,7 +213,7 @@ InitialState ResumeSource::load(const Mesh& mesh, Engine& engine, const Warn& wa
   }
   if (is_own() && mesh.rank() == 0 && start.resume_info) mark_intact(start.resume_info->folder);
   if (has_weights()) engine.optimizer().publish_masters();
-  if (start.progress.islands > 1) engine.start_local_steps();
+  islands.resume(start.progress);
   return start;
 }
 
@@ -240,21 +241,15 @@ void ResumeSource::restore_progress(const SavedModel& saved, const TrainingProgr
   check_epochs(setup_, progress, !is_own());
 }
 
-void ResumeSource::restore(const SavedModel& saved, Engine& engine, InitialState& start) const {
+void ResumeSource::restore(const SavedModel& saved, Engine& engine, Islands& islands,
+                           InitialState& start) const {
   const double began = unix_time();
   check_fit(saved);
   const TrainingProgress saved_progress = TrainingProgress::of(saved.manifest);
   restore_progress(saved, saved_progress, start.progress);
   TensorReader reader(saved.manifest.index);
   if (restores(StatePart::optimizer)) {
-    const IslandsConfig& islands = setup_.config.islands;
-    const bool stay_apart =
-        saved_progress.islands > 1 && islands.is_local_step(start.progress.step + 1);
-    start.progress.islands = stay_apart ? islands.count : 1;
-    start.islands_merged =
-        saved_progress.islands != start.progress.islands ? saved_progress.islands : 0;
-    restore_state(saved.manifest.index, reader, engine,
-                  {saved_progress.islands, start.progress.islands});
+    islands.restore(saved.manifest.index, reader, saved_progress.islands, start.progress);
   } else if (restores(StatePart::weights)) {
     reader.read(master_shards(engine.parameters(), engine.optimizer()));
   }

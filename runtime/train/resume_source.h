@@ -2,6 +2,7 @@
 
 #include "runtime/checkpoint/resume_info.h"
 #include "runtime/checkpoint/training_progress.h"
+#include "runtime/islands/islands.h"
 #include "runtime/job/rank_setup.h"
 #include "runtime/sources/model_source.h"
 #include "runtime/train/provenance.h"
@@ -13,8 +14,7 @@ struct InitialState {
   TrainingProgress progress;
   Tokenizer tokenizer;  // on rank 0
   std::optional<ResumeInfo> resume_info;
-  int64_t islands_merged = 0;  // of the checkpoint, if this job has another number that are apart
-  bool has_weights = false;    // or else they are drawn from the seed
+  bool has_weights = false;  // or else they are drawn from the seed
   Provenance provenance;
   std::vector<double> losses;  // of the checkpoint's last steps, if it goes on from them
   std::optional<CheckpointLease>
@@ -37,7 +37,7 @@ class ResumeSource {
   using Warn = std::function<void(const SkippedCheckpoint&)>;
 
   // All the state for training, into an engine that drew its weights only if there are none here.
-  InitialState load(const Mesh& mesh, Engine& engine, const Warn& warn);
+  InitialState load(const Mesh& mesh, Engine& engine, Islands& islands, const Warn& warn);
 
   struct LoadedWeights {
     std::string folder;
@@ -62,7 +62,8 @@ class ResumeSource {
   void check_fit(const SavedModel& saved) const;
   void restore_progress(const SavedModel& saved, const TrainingProgress& saved_progress,
                         TrainingProgress& progress) const;
-  void restore(const SavedModel& saved, Engine& engine, InitialState& start) const;
+  void restore(const SavedModel& saved, Engine& engine, Islands& islands,
+               InitialState& start) const;
   Tokenizer choose_tokenizer(const SavedModel* weights) const;
 
   const RankSetup& setup_;

@@ -67,18 +67,6 @@ std::vector<std::string> layout_notices(const Config& config, Topology topology)
   return notices;
 }
 
-std::optional<std::string> notice_of_the_islands(const Config& config, bool has_weights) {
-  const IslandsConfig& islands = config.islands;
-  if (islands.count == 1) return {};
-  if (!islands.is_local_step(config.train.steps)) {
-    return concat("the run ends by islands.start_step (", islands.start_step,
-                  "), so the islands never part, and every step's gradients cross between them");
-  }
-  if (has_weights || islands.start_step > config.optimizer.warmup_steps) return {};
-  return "islands that part from fresh weights, before the warm-up is over, learn less well; raise "
-         "islands.start_step";
-}
-
 std::optional<std::string> attention_notice(const RankSetup& setup) {
   const TrainConfig& train = setup.config.train;
   const Architecture model = setup.config.architecture();
@@ -97,7 +85,7 @@ std::optional<std::string> attention_notice(const RankSetup& setup) {
 }  // namespace
 
 std::vector<std::string> startup_notices(const RankSetup& setup, const InitialState& start,
-                                         int ranks_on_gpu) {
+                                         const Islands& islands, int ranks_on_gpu) {
   const Config& config = setup.config;
   const Architecture model = config.architecture();
   std::vector<std::string> notices = config.notices;
@@ -120,17 +108,12 @@ std::vector<std::string> startup_notices(const RankSetup& setup, const InitialSt
   const std::string family = family_names().at(static_cast<size_t>(config.model.family));
   if (const std::optional<std::string> text = retokenizing_notice(start.tokenizer, family))
     notices.push_back(*text);
-  if (start.islands_merged > 0) {
-    notices.push_back(concat("the weights are the mean of the checkpoint's ", start.islands_merged,
-                             " islands'",
-                             start.progress.islands > 1 ? "" : ", whose outer state is dropped"));
-  }
   std::ranges::move(past_step_notices(config, start.progress), std::back_inserter(notices));
   std::ranges::move(layout_notices(config, setup.topology), std::back_inserter(notices));
-  if (const std::optional<std::string> text = notice_of_the_islands(config, start.has_weights))
-    notices.push_back(*text);
+  std::ranges::move(islands.notices(start.has_weights, config.optimizer.warmup_steps),
+                    std::back_inserter(notices));
   if (config.model.experts > 0 && config.train.precision == Precision::fp8)
-    notices.emplace_back("the experts' products are in bf16; train.precision fp8 covers the rest");
+    notices.emplace_back("the experts' GEMMs are in bf16; train.precision fp8 covers the rest");
   if (!setup.device.is_cuda()) return notices;
   if (ranks_on_gpu > 1)
     notices.push_back(concat(ranks_on_gpu, " ranks share a GPU, which is right but slow"));

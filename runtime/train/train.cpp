@@ -7,8 +7,10 @@
 #include "runtime/bootstrap/stop_signal.h"
 #include "runtime/job/auto_layout.h"
 #include "runtime/job/inputs.h"
+#include "runtime/job/job_summary.h"
 #include "runtime/job/top1_routing.h"
 #include "runtime/model/transformer.h"
+#include "runtime/monitor/rank0_reporter.h"
 #include "runtime/plan/advice.h"
 #include "runtime/train/startup_notices.h"
 #include "runtime/train/trainer.h"
@@ -19,52 +21,45 @@
 namespace braid {
 namespace {
 
-InitialState load_start(ResumeSource& resume, const Mesh& mesh, Engine& engine,
-                        Reporter* reporter) {
+InitialState load_start(ResumeSource& resume, const Mesh& mesh, Engine& engine, Islands& islands,
+                        Reporter& reporter) {
   const FlightRecorder::Task task(mesh.flight_recorder(), "loading the state to start from");
-  return resume.load(mesh, engine, [&](const SkippedCheckpoint& skipped) {
-    if (reporter != nullptr) reporter->warn(skipped.text());
-  });
+  return resume.load(mesh, engine, islands,
+                     [&](const SkippedCheckpoint& skipped) { reporter.warn(skipped.text()); });
 }
 
 // Whether the last job failed between saving the last step and evaluating it. All ranks call.
-bool lacks_final_eval(const Mesh& mesh, int64_t step, const Reporter* reporter) {
-  const bool lacks = reporter != nullptr && reporter->was_cut_short_after(step);
+bool lacks_final_eval(const Mesh& mesh, int64_t step, const Reporter& reporter) {
+  const bool lacks = reporter.was_cut_short_after(step);
   return HostAllGather::of(mesh.world(), mesh.device(), lacks).read<bool>().front();
 }
 
 int load_and_train(const RankSetup& setup, Job& job, ResumeSource& resume, const RunHandle& run,
-                   Reporter* reporter, RankInfo& rank_info, StopSignals& signals) {
+                   Reporter& reporter, RankInfo& rank_info, StopSignals& signals) {
   EngineOptions options = setup.engine_options();
   options.draws_weights = !resume.has_weights();
   Engine engine(define_transformer(setup.config.architecture(), job.mesh()), job.mesh(), options);
-  InitialState start = load_start(resume, job.mesh(), engine, reporter);
+  Islands islands(setup.config.islands, setup.config.train.steps, engine);
+  InitialState start = load_start(resume, job.mesh(), engine, islands, reporter);
   signals.begin_steps();
   rank_info.has_begun = true;
   rank_info.write(setup.environment.rank);
   const int64_t done = start.progress.step;
   const int64_t last = setup.config.train.steps;
   if (done > last || (done == last && !lacks_final_eval(job.mesh(), last, reporter))) {
-    if (reporter != nullptr)
-      reporter->already_finished(done, start.resume_info.value_or(ResumeInfo()).changes);
-    if (reporter != nullptr && start.progress.islands_differ()) {
-      reporter->notice(
-          concat("the islands have not met since their last steps, so an export has "
-                 "the first one's weights. With train.steps=",
-                 done + 1, " they meet"));
-    }
+    reporter.already_finished(done, start.resume_info.value_or(ResumeInfo()).changes);
+    if (const auto notice = Islands::unsynced_notice(start.progress)) reporter.notice(*notice);
     return 0;
   }
-  if (reporter != nullptr) {
-    reporter->show_data(setup.data, start.progress);
-    reporter->begin(start.progress, setup.data, start.resume_info);
-    for (const std::string& notice : startup_notices(setup, start, job.ranks_on_gpu()))
-      reporter->notice(notice);
+  reporter.begin(start.progress, setup.data, start.resume_info);
+  if (setup.environment.rank == 0) {
+    for (const std::string& notice : startup_notices(setup, start, islands, job.ranks_on_gpu()))
+      reporter.notice(notice);
   }
-  return train_loop(setup, job, engine, std::move(start), run, reporter);
+  return train_loop(setup, job, engine, islands, std::move(start), run, reporter);
 }
 
-// Before any weight is allocated, which may be the end of the job.
+// Call before any weight is allocated, since that may kill the job.
 void warn_if_out_of_memory(const RankSetup& setup, Hardware hardware, int ranks_on_gpu,
                            Reporter& reporter) {
   hardware.resize(hardware.memory_gib / ranks_on_gpu);
@@ -72,7 +67,7 @@ void warn_if_out_of_memory(const RankSetup& setup, Hardware hardware, int ranks_
     reporter.warn(*warning);
 }
 
-// braidrun tells a restart's ranks what has become of the folder that the job had.
+// On a restart, braidrun tells the ranks if the run folder has been renamed or deleted.
 std::string follow_moved_run(const std::string& output) {
   if (environment_variable(kOldRunVariable) != std::filesystem::absolute(output).string())
     return output;
@@ -81,7 +76,7 @@ std::string follow_moved_run(const std::string& output) {
   throw InputError("output: '", output, "' has been deleted under the job, so it cannot restart");
 }
 
-// Or every save would fail. Rank 0 has put its name in the lock file.
+// Without a shared file system every save would fail. Rank 0 has written its name in the lock file.
 void check_same_folder(const RunHandle& run, const Mesh& mesh) {
   const std::string own = read_file(run.path() / kLockName, "output");
   if (own == broadcast_text(mesh.world(), mesh.device(), own)) return;
@@ -95,24 +90,26 @@ int claim_run_and_train(const RankSetup& setup, Job& job, RankInfo& rank_info,
   const Hardware hardware = detect_hardware(setup.config.train, setup.environment);
   hardware.resolve(setup.config.train.precision);
   ResumeSource resume(setup);  // before the run folder is made, so that a mistake leaves none
-  std::unique_ptr<Reporter> reporter;
-  if (setup.environment.rank == 0) {
-    if (!resume.has_weights()) check_router_can_learn(setup.config.model);
-    reporter = std::make_unique<Reporter>(setup.config, setup.topology, device_name(setup.device),
-                                          job.attempt());
+  std::optional<Rank0Reporter> rank0;
+  if (const Config& config = setup.config; setup.environment.rank == 0) {
+    if (!resume.has_weights()) check_router_can_learn(config.model);
+    rank0.emplace(summarize_job(config, setup.topology, device_name(setup.device)), job.attempt(),
+                  config.monitor, config.train, config.data, config.health.straggler_enabled);
   }
-  // Under the run's lock until the failure is on record.
+  Reporter silent;
+  Reporter& reporter = rank0 ? *rank0 : silent;
+  // An inner guard, so that the run stays locked until a failure is logged.
   return job.guard([&] {
     job.connect(setup.device);
     resume.broadcast(job.mesh());
-    const RunHandle run = reporter ? reporter->run() : RunHandle(setup.config.output);
+    const RunHandle run = rank0 ? rank0->run() : RunHandle(setup.config.output);
     check_same_folder(run, job.mesh());
     rank_info.run = std::filesystem::absolute(setup.config.output);
     rank_info.lock_inode = run.lock_inode();
     rank_info.write(setup.environment.rank);
     job.record_failures_in(run);
-    if (reporter) warn_if_out_of_memory(setup, hardware, job.ranks_on_gpu(), *reporter);
-    const int status = load_and_train(setup, job, resume, run, reporter.get(), rank_info, signals);
+    if (rank0) warn_if_out_of_memory(setup, hardware, job.ranks_on_gpu(), reporter);
+    const int status = load_and_train(setup, job, resume, run, reporter, rank_info, signals);
     job.finish(status);
     rank_info.status = status;
     rank_info.write(setup.environment.rank);

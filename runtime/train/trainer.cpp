@@ -3,19 +3,20 @@
 #include "optimizer/learning_rate.h"
 #include "optimizer/norms.h"
 #include "runtime/bootstrap/stop_signal.h"
+#include "runtime/config/keys.h"
 #include "runtime/config/layout.h"
+#include "runtime/job/rank_workload.h"
 #include "runtime/monitor/step_meter.h"
 #include "runtime/train/checkpoint_manager.h"
 #include "runtime/train/health_checks.h"
 #include "runtime/train/loss_monitor.h"
 #include "runtime/train/non_finite_failure.h"
-#include "runtime/train/outer_sync.h"
 #include "runtime/train/validation.h"
 
 namespace braid {
 namespace {
 
-// Skipped steps change no weight, so this many in a row will not mend themselves.
+// Skipped steps change no weight, so this many in a row will not recover.
 constexpr int64_t kMaxSkipsInARow = 20;
 constexpr int64_t kMaxSkipsAtTheEnd = 5;
 
@@ -37,29 +38,51 @@ BatchLoader training_loader(const RankSetup& setup, const Mesh& mesh,
       progress.samples_to_skip(train.global_batch, setup.config.data.skip_steps);
   const int64_t first = progress.data.samples;
   const int64_t batches = train.steps - progress.step + std::ssize(skipped);
-  return make_loader(setup.config, mesh, training_order(setup, progress),
-                     {first, first + batches * train.global_batch}, std::move(skipped));
+  const Interval samples{first, first + batches * train.global_batch};
+  return BatchLoader(training_order(setup, progress), samples, batch_shape(setup.config, mesh),
+                     mesh.replica(), mesh.device(), std::move(skipped));
+}
+
+HealthChecks::Options health_options(const RankSetup& setup, const Job& job, int64_t first_step) {
+  return {{first_step, setup.config.train.steps + 1},
+          flops_per_step(setup.config),
+          {.amp = 1,
+           .port = std::nullopt,
+           .local_rank = setup.environment.local_rank,
+           .ranks_share_devices = job.ranks_share_devices(),
+           .work = work_signature(setup.config, setup.topology, setup.environment.rank)}};
+}
+
+CheckpointManager::Options checkpoint_options(const RankSetup& setup) {
+  const std::optional<double> minutes = setup.config.train.max_minutes;
+  return {setup.config.output, config_json(setup.config), setup.config.train.steps,
+          minutes ? std::optional(setup.environment.launch_time + *minutes * 60) : std::nullopt};
 }
 
 class Trainer {
  public:
-  // `reporter` is null on all ranks but one.
-  Trainer(const RankSetup& setup, const Job& job, Engine& engine, InitialState& start,
-          const RunHandle& run, Reporter* reporter)
+  Trainer(const RankSetup& setup, const Job& job, Engine& engine, Islands& islands,
+          InitialState& start, const RunHandle& run, Reporter& reporter)
       : config_(setup.config),
         validation_(setup.data.validation()),
         mesh_(job.mesh()),
         engine_(engine),
+        islands_(islands),
+        run_(run),
         reporter_(reporter),
         first_step_(start.progress.step + 1),
         starts_from_weights_(start.progress.step == 0 && start.has_weights),
         progress_(start.progress),
         loader_(training_loader(setup, mesh_, progress_)),
-        health_(config_, setup.environment, job, engine, first_step_, run, reporter),
-        checkpoints_(setup, mesh_, job.store().backend(), engine, start, run, reporter),
+        health_(config_.health, config_.monitor, health_options(setup, job, first_step_), engine,
+                islands, run, reporter),
+        checkpoints_(config_.checkpoint, checkpoint_options(setup), job, islands, start, run,
+                     reporter),
         meter_(mesh_.device(), step_work(setup, job)) {
-    if (reporter != nullptr)
-      loss_monitor_.emplace(config_, training_order(setup, progress_), start, *reporter);
+    if (mesh_.rank() != 0) return;
+    loss_monitor_.emplace(LossMonitor::Options{config_.train.global_batch, config_.data.skip_steps,
+                                               config_.checkpoint.restore},
+                          training_order(setup, progress_), start, islands, run, reporter);
   }
 
   // Returns the exit status.
@@ -81,11 +104,13 @@ class Trainer {
   }
 
  private:
-  // Returns what the ranks have wished for. If a save or an evaluation follows, all steps so far
-  // are then on record.
+  // Returns all ranks' votes. If a save or an evaluation follows, all steps so far are logged.
   ControlVotes train_step() {
     progress_.advance(config_.train.global_batch, config_.data.skip_steps);
-    if (config_.islands.is_local_step(progress_.step) && !are_apart()) start_local_steps();
+    if (islands_.begin_step(progress_)) {
+      health_.plan_hash_checks();
+      checkpoints_.refresh_state();
+    }
     health_.begin_step(progress_.step, progress_.skips_in_a_row > 0);
     if (loss_monitor_) loss_monitor_->begin_step(progress_);
     const std::optional<OuterSyncRecord> outer_sync = queue_step();
@@ -98,23 +123,15 @@ class Trainer {
       votes |= ControlVotes::decode(record->votes);
       record_step(*record);
     }
-    if (outer_sync && reporter_ != nullptr) reporter_->outer_sync(*outer_sync);
+    if (outer_sync)
+      reporter_.outer_sync(*outer_sync,
+                           islands_.is_logged(progress_.step, config_.monitor.log_every));
     stop_if(mismatches);
     health_.report(planned || votes.any());
     return votes;
   }
 
-  bool are_apart() const { return progress_.islands > 1; }
-
-  void start_local_steps() {
-    progress_.islands = config_.islands.count;
-    engine_.outer()->reset();
-    engine_.start_local_steps();
-    health_.start_local_steps();
-    checkpoints_.start_local_steps(engine_);
-  }
-
-  // A meeting is part of its step, and of that step's time.
+  // Load, forward, backward and update. The host waits for the device only in an outer sync.
   std::optional<OuterSyncRecord> queue_step() {
     const int64_t step = progress_.step;
     const double rate = learning_rate(config_.optimizer, step, config_.train.steps);
@@ -127,23 +144,20 @@ class Trainer {
       batches = loader_.next(step);
     });
     health_.compute([&] {
-      loader_.count_labels(engine_.optimizer().model().lockstep(), are_apart());
+      loader_.count_labels(engine_.optimizer().model().lockstep(), islands_.is_local());
       loss = engine_.compute_gradients(batches);
     });
     const double vote = (checkpoints_.votes() |= {.out_of_time = !local_error().empty()}).encode();
     health_.update([&] { outcome = engine_.update(rate, loss, vote); });
     const at::Tensor& labels = loader_.counted_labels();
-    if (are_apart()) engine_.outer()->tokens().add_(labels.mul(outcome.applied));
-    std::optional<OuterSyncRecord> outer_sync;
-    if (config_.islands.syncs_after(step, config_.train.steps))
-      outer_sync = hold_meeting(engine_, health_, step);
-    if (outer_sync) progress_.last_outer_sync = step;
+    std::optional<OuterSyncRecord> outer_sync =
+        islands_.end_step(progress_, labels, outcome.applied);
     meter_.add({.step = step, .lr = rate, .tokens_seen = progress_.tokens_seen},
-               step_tensors(outcome, labels), are_apart() ? mesh_.bridge() : mesh_.alone());
+               step_tensors(outcome, labels), islands_.loss_group());
     return outer_sync;
   }
 
-  // Call when the position has advanced to a step whose batch is the fault's, or comes before it.
+  // The error is in this step's batch, or in a prefetched one.
   std::string text_of(const BatchLoader::LoadError& error) const {
     if (!error.sample_id) return error.message;
     const int64_t later =
@@ -152,13 +166,13 @@ class Trainer {
                   progress_.batch_number() + later, " to data.skip_steps");
   }
 
-  // Why this rank cannot go on, though the state is good. Empty if it can.
+  // An error on this rank that ends the job but leaves the state fit to save. Empty if none.
   std::string local_error() const {
-    if (reporter_ == nullptr || !reporter_->run().is_lost()) return data_error_;
+    if (!checkpoints_.is_run_lost()) return data_error_;
     return concat("output: '", config_.output, "' has been deleted under the job");
   }
 
-  // Saves and throws, if any rank has trouble. All ranks must call.
+  // Saves and throws, if any rank has a local_error(). All ranks must call.
   void save_and_throw_on_error() {
     const std::string cause = first_text(mesh_.world(), mesh_.device(), local_error());
     if (cause.empty()) return;
@@ -172,7 +186,7 @@ class Trainer {
     throw InputError(cause, ". ", broadcast_text(mesh_.world(), mesh_.device(), fate));
   }
 
-  // Those that take a collective of their own are left to the logged steps.
+  // The parameter norm and the expert load each cost a collective, so only logged steps have them.
   StepTensors step_tensors(const StepOutcome& outcome, const at::Tensor& labels) const {
     if (!is_logged(progress_.step)) return {outcome, labels, {}, {}};
     return {outcome, labels, calc_params_l2_norm(engine_.optimizer()), engine_.expert_load()};
@@ -192,30 +206,31 @@ class Trainer {
   void record_step(const StepRecord& record) {
     int64_t& skips = progress_.skips_in_a_row;
     skips = record.applied ? 0 : skips + 1;
-    if (reporter_ == nullptr) return;
-    reporter_->step(record, is_logged(record.step));
-    if (loss_monitor_) loss_monitor_->add(record);
-    if (loss_monitor_ && checkpoints_.is_idle()) loss_monitor_->report();
+    reporter_.step(record, is_logged(record.step));
+    if (!loss_monitor_) return;  // the rest is rank 0's
+    loss_monitor_->add(record);
+    if (checkpoints_.is_idle()) loss_monitor_->report();
     const int64_t last = config_.train.steps;
     if (skips < (record.step == last ? std::min(kMaxSkipsAtTheEnd, last) : kMaxSkipsInARow)) return;
     checkpoints_.finish();
-    const auto before_rise = loss_monitor_ ? loss_monitor_->last_good_checkpoint() : std::nullopt;
-    if (loss_monitor_) loss_monitor_->finish();
+    const auto before_rise = loss_monitor_->last_good_checkpoint();
+    loss_monitor_->finish();
+    const int64_t since = record.step - skips + 1;
     const Failure failure =
-        non_finite_failure(config_, mesh_.topology(), record.step - skips + 1, health_.non_finite(),
-                           reporter_->run().name(), before_rise);
-    reporter_->fail(record.step, "non-finite",
-                    {{"ranks", failure.ranks}, {"message", failure.message}});
+        non_finite_failure(mesh_.topology(), since, islands_.syncs_after(since - 1),
+                           health_.non_finite(), run_.name(), before_rise);
+    reporter_.fail(record.step, "non-finite",
+                   {{"ranks", failure.ranks}, {"message", failure.message}});
     throw FailureError(failure);
   }
 
   void stop_if(const std::vector<HashMismatch>& mismatches) {
     if (mismatches.empty()) return;
-    checkpoints_.finish();  // that one was checked, and is good
+    checkpoints_.finish();  // the save under way has passed its own check
     health_.stop_for(mismatches);
   }
 
-  // A state whose copies differ is not saved, and so never displaces a good one.
+  // A state that fails the hash check is not saved, and so never displaces a good checkpoint.
   SaveRequest prepare_save() {
     SaveRequest order = checkpoints_.save_request(progress_);
     stop_if(health_.check_saved_state());
@@ -227,24 +242,23 @@ class Trainer {
     return order;
   }
 
-  // If a stop that was only asked for cannot save, the job goes on, and so loses nothing.
+  // If the save for a POST /stop fails, training goes on, so that no step is lost.
   bool save_and_stop(ControlVotes votes) {
     save_and_throw_on_error();
     HostAllGather signals = HostAllGather::of(mesh_.world(), mesh_.device(), pending_stop_signal());
     signals.wait();
     const bool saved = votes.out_of_time ? save_or_fail() : checkpoints_.save_now(prepare_save());
     meter_.restart_clock();
-    if (reporter_ == nullptr) return saved;
     if (saved && loss_monitor_) loss_monitor_->finish();
-    if (saved) reporter_->stop(progress_.step, /*on_request=*/votes.stop, signals.read<int>());
-    if (!saved) reporter_->notice("training goes on, since stopping now would lose steps");
+    if (saved) reporter_.stop(progress_.step, /*on_request=*/votes.stop, signals.read<int>());
+    if (!saved) reporter_.notice("training goes on, since stopping now would lose steps");
     return saved;
   }
 
-  // If it fails, the reporter's rank ends the job.
+  // If the save fails, rank 0 ends the job.
   bool save_or_fail() {
-    if (checkpoints_.save_now(prepare_save()) || reporter_ == nullptr) return true;
-    reporter_->fail(progress_.step, "checkpoint_failed");
+    if (checkpoints_.save_now(prepare_save()) || mesh_.rank() != 0) return true;
+    reporter_.fail(progress_.step, "checkpoint_failed", Json::object());
     throw std::runtime_error(
         concat("step ", progress_.step, " was not saved: ", checkpoints_.last_failure(),
                ". Once that is mended, the same command goes on from the last checkpoint"));
@@ -256,18 +270,17 @@ class Trainer {
     return evaluate_and_end();
   }
 
-  // False if a signal has stopped the job, which then has nothing to save. The time limit does not,
-  // or a job too short for the evaluation would never take a step.
+  // Evaluates loaded weights at step 0. False if a signal stops the job, which has nothing to save.
+  // The time limit does not, or a job too short for the evaluation would never take a step.
   bool evaluate_baseline() {
-    mesh_.flight_recorder().begin_step(
-        first_step_);  // which has the watchdog's patience for a cold GPU
+    mesh_.flight_recorder().begin_step(first_step_);  // for the watchdog's longer warm-up timeout
     if (evaluate()) return true;
     save_and_throw_on_error();
     HostAllGather gathered =
         HostAllGather::of(mesh_.world(), mesh_.device(), pending_stop_signal());
     const std::span<const int> signals = gathered.read<int>();
     if (std::ranges::max(signals) == 0) return true;
-    if (reporter_ != nullptr) reporter_->stop(/*step=*/0, /*on_request=*/false, signals);
+    reporter_.stop(/*step=*/0, /*on_request=*/false, signals);
     return false;
   }
 
@@ -275,11 +288,11 @@ class Trainer {
     const bool has_evaluated = evaluate();
     if (!has_evaluated) save_and_throw_on_error();
     if (loss_monitor_) loss_monitor_->finish();
-    if (reporter_ != nullptr) reporter_->finish(progress_.step, has_evaluated);
+    reporter_.finish(progress_.step, has_evaluated);
     return 0;
   }
 
-  // False if the time limit, a signal or trouble cut it short.
+  // False if the time limit, a signal or a data error cut it short.
   bool evaluate() {
     return std::ranges::all_of(validation_,
                                [&](const ValidationSet& set) { return evaluate(set); });
@@ -292,11 +305,11 @@ class Trainer {
       return engine_.evaluate(loader.next(/*step=*/0));
     };
     const std::optional<EvalRecord> record =
-        validate(set, config_, progress_.step, mesh_, loss_of, progress_.islands_differ());
+        validate(set, config_.train, config_.data.sequence_length, progress_.step, mesh_, loss_of,
+                 progress_.islands_differ());
     meter_.restart_clock();
-    if (reporter_ == nullptr) return record.has_value();
-    if (record) reporter_->eval(*record);
-    if (!record) reporter_->notice("the job must stop, so this evaluation is given up");
+    if (record) reporter_.eval(*record);
+    if (!record) reporter_.notice("the job must stop, so this evaluation is given up");
     return record.has_value();
   }
 
@@ -304,7 +317,9 @@ class Trainer {
   const std::vector<ValidationSet>& validation_;
   const Mesh& mesh_;
   Engine& engine_;
-  Reporter* reporter_;
+  Islands& islands_;
+  const RunHandle& run_;
+  Reporter& reporter_;
   int64_t first_step_;
   bool starts_from_weights_;
   TrainingProgress progress_;
@@ -312,15 +327,15 @@ class Trainer {
   HealthChecks health_;
   CheckpointManager checkpoints_;
   StepMeter meter_;
-  std::optional<LossMonitor> loss_monitor_;  // on the reporter's rank
+  std::optional<LossMonitor> loss_monitor_;  // on rank 0
   std::string data_error_;
 };
 
 }  // namespace
 
-int train_loop(const RankSetup& setup, Job& job, Engine& engine, InitialState start,
-               const RunHandle& run, Reporter* reporter) {
-  Trainer trainer(setup, job, engine, start, run, reporter);
+int train_loop(const RankSetup& setup, Job& job, Engine& engine, Islands& islands,
+               InitialState start, const RunHandle& run, Reporter& reporter) {
+  Trainer trainer(setup, job, engine, islands, start, run, reporter);
   job.end_start_up();
   return job.guard([&] { return trainer.run(); });
 }

@@ -6,9 +6,9 @@
 
 namespace braid {
 
-// Trains from `start` until the run is finished or must stop, and returns the exit status. All
-// ranks call; `reporter` is null on all but one.
-int train_loop(const RankSetup& setup, Job& job, Engine& engine, InitialState start,
-               const RunHandle& run, Reporter* reporter);
+// The training loop. Runs from `start` until the run is finished or must stop, and returns the exit
+// status. All ranks must call.
+int train_loop(const RankSetup& setup, Job& job, Engine& engine, Islands& islands,
+               InitialState start, const RunHandle& run, Reporter& reporter);
 
 }  // namespace braid

@@ -9,10 +9,6 @@
 namespace braid {
 namespace {
 
-BatchShape batch_shape(const Config& config, Share island) {
-  return {config.train.global_batch, config.train.micro_batch, config.data.sequence_length, island};
-}
-
 // Over an island.
 struct LossSums {
   double loss;
@@ -33,20 +29,15 @@ EvalRecord record_of(const ValidationSet& set, int64_t step, std::span<const Los
 
 }  // namespace
 
-BatchLoader make_loader(const Config& config, const Mesh& mesh, SampleOrder order, Interval places,
-                        std::vector<int64_t> skipped) {
-  return {std::move(order), places,        batch_shape(config, mesh.bridge().share()),
-          mesh.replica(),   mesh.device(), std::move(skipped)};
-}
-
-std::optional<EvalRecord> validate(const ValidationSet& set, const Config& config, int64_t step,
-                                   const Mesh& mesh, const EvaluateBatch& evaluate,
-                                   bool islands_differ) {
-  const int64_t total = std::min(set.order.per_epoch(), config.train.samples_to_evaluate());
-  BatchShape shape = batch_shape(config, islands_differ ? Share() : mesh.bridge().share());
+std::optional<EvalRecord> validate(const ValidationSet& set, const TrainConfig& train,
+                                   int64_t sequence_length, int64_t step, const Mesh& mesh,
+                                   const EvaluateBatch& evaluate, bool islands_differ) {
+  const int64_t total = std::min(set.order.per_epoch(), train.samples_to_evaluate());
   // A larger batch than the set would be mostly padding.
-  const int64_t batch = shape.global_batch =
-      std::min(shape.global_batch, round_up(total, shape.micro_batch * mesh.topology().replicas()));
+  const int64_t batch =
+      std::min(train.global_batch, round_up(total, train.micro_batch * mesh.topology().replicas()));
+  const BatchShape shape{batch, train.micro_batch, sequence_length,
+                         islands_differ ? Share() : mesh.bridge().share()};
   BatchLoader loader(set.order, {0, total}, shape, mesh.replica(), mesh.device());
   const at::Tensor loss = at::zeros({}, at::device(mesh.device()).dtype(at::kDouble));
   int64_t own_labels = 0;

@@ -9,6 +9,7 @@
 #include "runtime/config/keys.h"
 #include "runtime/job/inputs.h"
 #include "runtime/job/job.h"
+#include "runtime/job/job_summary.h"
 #include "runtime/job/rank_setup.h"
 #include "runtime/monitor/console.h"
 #include "runtime/verify/trial_comparison.h"
@@ -29,7 +30,7 @@ int64_t bytes_for_one_process(const Mesh& mesh) {
 }
 
 void show_trial(Console& console, const Config& given, const Config& tried, const Mesh& mesh) {
-  console.show_job(tried, mesh.topology(), device_name(mesh.device()));
+  console.show_job(summarize_job(tried, mesh.topology(), device_name(mesh.device())));
   if (mesh.world().size() == 1) {
     console.show("notice",
                  "this is one rank, so it checks only train.micro_batch and train.recompute; "

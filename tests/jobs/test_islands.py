@@ -87,10 +87,10 @@ def test_notices_tell_of_islands_that_part_too_soon_or_never_or_have_not_met(sta
     assert "part from fresh weights" in job.output()
     shutil.rmtree(stored.folder_of(job.folder, 13))
     assert (
-        "With train.steps=11 they meet"
+        "With train.steps=11 they sync"
         in start(2, ISLANDS | {"train.steps": 10}, "run").finish().output()
     )
-    assert "the islands never part" in start(2, ISLANDS | {"train.steps": 3}).finish().output()
+    assert "the islands take no local step" in start(2, ISLANDS | {"train.steps": 3}).finish().output()
 
 
 def test_with_one_island_left_a_run_goes_on_from_the_mean_and_loses_no_step(start):

@@ -2,8 +2,6 @@
 #include <ATen/ops/full.h>
 #include "tests/support/errors.h"
 
-#include "runtime/checkpoint/training_state.h"
-#include "runtime/health/replica_hash_check.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/cpu_recorder.h"
 #include "tests/support/ranks.h"
@@ -15,14 +13,14 @@ TEST(Islands, AgreeWithASimulationInAnyLayoutAndWithAnyShares) {
   for (const auto& [count, family] : {std::pair{2, Family::gpt2}, {3, Family::qwen3}}) {
     Scenario scenario = on_islands(count, family);
     const NamedTensors expected = simulate_islands(scenario);
-    if (count == 3) scenario.options.islands.shares = {1, 0, 3};
+    if (count == 3) scenario.islands.shares = {1, 0, 3};
     for (const InnerLayout& layout : inner_layouts(count))
       EXPECT_TRUE(
           agree(weights_of_islands(layout.applied_to(scenario), layout.topology), expected));
   }
 }
 
-TEST(Islands, AreDataReplicasUntilTheyPart) {
+TEST(Islands, AreDataReplicasUntilLocalStepsStart) {
   Scenario scenario = on_islands(3);
   scenario.steps = 2;
   const Outcome expected = train(scenario.reference());
@@ -36,7 +34,7 @@ TEST_P(IslandsOver, AgreeWithASimulation) {
   const Scenario scenario = on_islands(2);
   run_ranks(GetParam(), {.data = 2, .islands = 2}, [&](const Mesh& mesh) {
     Training training(scenario, mesh);
-    train_islands(training, scenario, 1, kLastIslandStep);
+    train_islands(training, 1, kLastIslandStep);
     const NamedTensors weights = training.weights();
     if (mesh.rank() == 0) {
       EXPECT_TRUE(agree(weights, simulate_islands(scenario)));
@@ -52,7 +50,7 @@ TEST(Islands, KeepAllCopiesIdenticalUnderCompressionAndStayNearTheUncompressedRe
   const NamedTensors first = train(scenario.reference()).first_weights;
   int turn = 0;
   for (const InnerLayout& layout : inner_layouts(2)) {
-    scenario.options.islands.compression = static_cast<Compression>(1 + turn++ % 3);
+    scenario.islands.compression = static_cast<Compression>(1 + turn++ % 3);
     NamedTensors error = weights_of_islands(layout.applied_to(scenario), layout.topology);
     NamedTensors change;
     for (auto& [name, values] : error) {
@@ -66,14 +64,15 @@ TEST(Islands, KeepAllCopiesIdenticalUnderCompressionAndStayNearTheUncompressedRe
 
 TEST(Islands, SendEachElementOnceAndAsTheirSharesSay) {
   Scenario scenario = on_islands(3);
-  scenario.options.islands.shares = {0, 0, 1};
+  scenario.islands.shares = {0, 0, 1};
   double model_bytes = 0;
   for (const auto& [name, values] : train(scenario.reference()).first_weights)
     model_bytes += static_cast<double>(values.nbytes());
   run_threads({.tensor = 2, .pipeline = 2, .islands = 3}, [&](const Mesh& mesh) {
     Training training(scenario, mesh);
-    train_islands(training, scenario, 1, 3);
-    const at::Tensor sent = at::full({}, training.engine().outer()->sync().bytes_sent, at::kDouble);
+    train_islands(training, 1, 3);
+    const at::Tensor sent =
+        at::full({}, training.islands().outer_optimizer().sync().bytes_sent, at::kDouble);
     mesh.island().all_reduce(sent).wait();
     EXPECT_EQ(sent.item<double>(), model_bytes * (mesh.bridge().rank() == 2 ? 2 : 1));
   });
@@ -83,11 +82,13 @@ TEST(Islands, NameTheRankThatBringsAWeightThatIsNotFinite) {
   const Scenario scenario = on_islands(2);
   const auto sync = [&](const Mesh& mesh) {
     Training training(scenario, mesh);
-    train_islands(training, scenario, 1, 3);
+    train_islands(training, 1, 3);
     Engine& engine = training.engine();
     if (mesh.rank() == 3)
-      engine.optimizer().masters_of(engine.outer()->parts().back().counted)[0].fill_(NAN);
-    engine.outer()->sync();
+      engine.optimizer()
+          .masters_of(training.islands().outer_optimizer().parts().back().counted)[0]
+          .fill_(NAN);
+    training.islands().outer_optimizer().sync();
   };
   EXPECT_THAT(
       [&] { run_threads({.pipeline = 2, .islands = 2}, sync); },
@@ -98,37 +99,39 @@ TEST(Islands, ChangeNoBitWhenStepsAreReplayed) {
   Scenario scenario = on_islands(2);
   scenario.is_recordable = true;
   scenario.options.dtype = at::kBFloat16;
-  scenario.options.islands.start_step = 3;
+  scenario.islands.start_step = 3;
   const Topology topology{.pipeline = 2, .data = 2, .islands = 2};
   const NamedTensors expected = weights_of_islands(scenario, topology);
   scenario.options.recorder = cpu_recorder;
   EXPECT_TRUE(identical(weights_of_islands(scenario, topology), expected));
 }
 
-// Saves after step 5, which is between two meetings.
+// Saves after step 5, which is between two outer syncs.
 void save_between_syncs(SavedRun& run, const Scenario& scenario, Topology topology) {
   run_threads(topology, [&](const Mesh& mesh) {
     Training training(scenario, mesh);
-    train_islands(training, scenario, 1, 5);
+    train_islands(training, 1, 5);
     training.engine().optimizer().model().await_weights();
-    run.save(mesh, state_to_save(training.engine()), 5);
+    run.save(mesh, training.islands().state_to_save(), 5);
   });
 }
 
-// Of two saved islands: the weights after the later steps or, without those, after a meeting.
-NamedTensors resume_islands(const SavedRun& run, const Scenario& scenario, Topology topology,
+// Of two saved islands: the weights after the later steps or, without those, after a sync.
+NamedTensors resume_islands(const SavedRun& run, Scenario scenario, Topology topology,
                             bool trains_on = true) {
   NamedTensors found;
+  scenario.islands.count = topology.islands;
   const Manifest manifest = read_manifest(run.catalog().folder_of(5));
   run_threads(topology, [&](const Mesh& mesh) {
     Training training(scenario, mesh);
     Engine& engine = training.engine();
     TensorReader reader(manifest.index);
-    restore_state(manifest.index, reader, engine, {2, topology.islands});
+    TrainingProgress progress{.step = 5};
+    training.islands().restore(manifest.index, reader, 2, progress);
     engine.optimizer().publish_masters();
-    engine.start_local_steps();
-    trains_on ? train_islands(training, scenario, 6, kLastIslandStep)
-              : void(engine.outer()->sync());
+    training.islands().resume(progress);
+    trains_on ? train_islands(training, 6, kLastIslandStep)
+              : void(training.islands().outer_optimizer().sync());
     const NamedTensors weights = training.weights();
     if (mesh.rank() == 0) found = weights;
   });
@@ -150,7 +153,7 @@ TEST(Islands, ResumeBetweenOuterSyncsInAnotherLayout) {
 TEST(Islands, ResumeBitForBitWithWhatCompressionCarries) {
   Scenario scenario = on_islands(2);
   scenario.options.dtype = at::kBFloat16;
-  scenario.options.islands.compression = Compression::quantile8;
+  scenario.islands.compression = Compression::quantile8;
   const Topology topology{.tensor = 2, .pipeline = 2, .islands = 2};
   SavedRun run;
   save_between_syncs(run, scenario, topology);
@@ -160,7 +163,7 @@ TEST(Islands, ResumeBitForBitWithWhatCompressionCarries) {
 
 TEST(Islands, LoseNeitherStepsNorCarriesToAnotherCountOrLayoutOrCompression) {
   Scenario scenario = on_islands(2);
-  scenario.options.islands.compression = Compression::uniform8;
+  scenario.islands.compression = Compression::uniform8;
   SavedRun run;
   save_between_syncs(run, scenario, {.data = 2, .islands = 2});
 
@@ -179,20 +182,20 @@ TEST(Islands, LoseNeitherStepsNorCarriesToAnotherCountOrLayoutOrCompression) {
                                   .add(stored("islands/1/outer/carry/" + name, values));
     values = shared.sub(change.mul(1.9).add(stored("outer/momentum/" + name, values), 0.81), 0.7);
   }
-  scenario.options.islands.compression = Compression::none;
+  scenario.islands.compression = Compression::none;
   for (const Topology topology :
        {Topology{.tensor = 2, .islands = 2}, {.pipeline = 2, .islands = 3}})
     EXPECT_TRUE(agree(resume_islands(run, scenario, topology, /*trains_on=*/false), expected));
 }
 
-TEST(Islands, HashChecksCompareAllUntilTheyPartAndThenWhatTheyShare) {
+TEST(Islands, HashChecksCompareAllUntilLocalStepsAndThenTheOuterState) {
   const Scenario scenario = on_islands(3);
   run_threads({.data = 2, .islands = 3}, [&](const Mesh& mesh) {
     Training training(scenario, mesh);
     Engine& engine = training.engine();
     const auto blamed_for_flip = [&](const at::Tensor& flat) {
       ReplicaHashCheck check(engine.parameters(), engine.optimizer(),
-                             ReplicaHashCheck::Scope::everything, engine.outer());
+                             ReplicaHashCheck::Scope::everything, training.islands().outer_state());
       const auto flip = [&] { flat.view(at::kByte)[0].bitwise_xor_(mesh.rank() == 2 ? 1 : 0); };
       engine.optimizer().model().await_weights();
       flip();
@@ -204,13 +207,15 @@ TEST(Islands, HashChecksCompareAllUntilTheyPartAndThenWhatTheyShare) {
       return text;
     };
     const AdamWBuffers& inner = engine.optimizer().buffers();
-    train_islands(training, scenario, 1, 2);
+    train_islands(training, 1, 2);
     EXPECT_EQ(blamed_for_flip(inner.first_moments), "first moment of rank 2");
-    train_islands(training, scenario, 3, 5);
+    train_islands(training, 3, 5);
     EXPECT_EQ(blamed_for_flip(inner.first_moments), "");
     EXPECT_EQ(blamed_for_flip(inner.weights), "weight of ranks 2 and 3");
-    EXPECT_EQ(blamed_for_flip(engine.outer()->shared_weights()), "shared weight of rank 2");
-    EXPECT_EQ(blamed_for_flip(engine.outer()->momenta()), "outer momentum of rank 2");
+    EXPECT_EQ(blamed_for_flip(training.islands().outer_optimizer().shared_weights()),
+              "shared weight of rank 2");
+    EXPECT_EQ(blamed_for_flip(training.islands().outer_optimizer().momenta()),
+              "outer momentum of rank 2");
   });
 }
 

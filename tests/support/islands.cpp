@@ -10,7 +10,7 @@ namespace {
 class SimulatedIslands {
  public:
   explicit SimulatedIslands(const Scenario& scenario)
-      : scenario_(scenario.reference()), tokens_(scenario.options.islands.count) {
+      : scenario_(scenario.reference()), tokens_(scenario.islands.count) {
     for (size_t i = 0; i < tokens_.size(); ++i) islands_.emplace_back(scenario_, mesh_);
   }
 
@@ -76,22 +76,16 @@ Scenario on_islands(int count, Family family) {
   scenario.model.layers = 2;
   scenario.micro_batch = 1;
   scenario.live_labels = {8, 1, 0, 2, 3, 1, 8, 8, 5, 7, 8, 8};
-  scenario.options.islands = {.count = count, .sync_every = 2, .start_step = 2};
+  scenario.islands = {.count = count, .sync_every = 2, .start_step = 2};
   return scenario;
 }
 
-void train_islands(Training& training, const Scenario& scenario, int64_t first, int64_t last) {
-  const IslandsConfig& islands = scenario.options.islands;
-  Engine& engine = training.engine();
-  for (int64_t step = first; step <= last; ++step) {
-    if (islands.is_local_step(step) && !engine.optimizer().model().takes_local_steps()) {
-      engine.outer()->reset();
-      engine.start_local_steps();
-    }
-    training.step(step);
-    if (!islands.is_local_step(step)) continue;
-    engine.outer()->tokens().add_(training.micro_batches(step).front().token_count.to(at::kLong));
-    if (islands.syncs_after(step, kLastIslandStep)) engine.outer()->sync();
+void train_islands(Training& training, int64_t first, int64_t last) {
+  for (TrainingProgress progress{.step = first}; progress.step <= last; ++progress.step) {
+    training.islands().begin_step(progress);
+    const StepOutcome outcome = training.step(progress.step);
+    const at::Tensor tokens = training.micro_batches(progress.step).front().token_count;
+    training.islands().end_step(progress, tokens.to(at::kLong), outcome.applied);
   }
 }
 
@@ -99,7 +93,7 @@ NamedTensors weights_of_islands(const Scenario& scenario, Topology topology) {
   NamedTensors found;
   run_threads(topology, [&](const Mesh& mesh) {
     Training training(scenario, mesh);
-    train_islands(training, scenario, 1, kLastIslandStep);
+    train_islands(training, 1, kLastIslandStep);
     const NamedTensors weights = training.weights();
     if (mesh.rank() == 0) found = weights;
   });

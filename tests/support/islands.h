@@ -10,7 +10,7 @@ inline constexpr int64_t kLastIslandStep = 7;
 Scenario on_islands(int count, Family family = Family::gpt2);
 
 // The steps from `first` to `last`, as the trainer takes them.
-void train_islands(Training& training, const Scenario& scenario, int64_t first, int64_t last);
+void train_islands(Training& training, int64_t first, int64_t last);
 
 // After the last step, over threads. It also checks that all islands have the same bits.
 NamedTensors weights_of_islands(const Scenario& scenario, Topology topology);

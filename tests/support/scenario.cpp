@@ -13,6 +13,7 @@
 
 #include "runtime/model/transformer.h"
 #include "tests/support/cpu_recorder.h"
+#include "tests/support/islands.h"
 #include "tests/support/ranks.h"
 
 namespace braid::test {
@@ -101,15 +102,15 @@ Training::Training(const Scenario& scenario, const Mesh& mesh)
       layers_(scenario.layers
                   ? scenario.layers(mesh)
                   : define_transformer({scenario.model, scenario.sequence_length}, mesh)),
-      engine_(layers_, mesh, options_on(scenario, mesh.device())) {}
+      engine_(layers_, mesh, options_on(scenario, mesh.device())),
+      islands_(scenario.islands, kLastIslandStep, engine_) {}
 
 std::vector<Batch> Training::micro_batches(int64_t step) const {
   const Batch whole = scenario_.batch(step);
   const int64_t size = scenario_.micro_batch;
   const int64_t count = divide(scenario_.global_batch, size * mesh_.topology().replicas());
   const int64_t replica = mesh_.topology().replica_of(mesh_.rank());
-  const bool is_apart = engine_.optimizer().model().takes_local_steps();
-  const Share island = is_apart ? mesh_.bridge().share() : Share();
+  const Share island = islands_.loss_group().share();
   const at::Tensor labels = whole.labels.chunk(island.count)[island.index];
   const at::Tensor token_count = labels.ge(0).sum().clamp_min(1).to(at::kFloat);
   std::vector<Batch> batches;

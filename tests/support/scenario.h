@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/engine.h"
+#include "runtime/islands/islands.h"
 #include "runtime/model/architecture.h"
 #include "tests/support/agreement.h"
 
@@ -8,7 +8,7 @@ namespace braid::test {
 
 // A few steps of training, described apart from the layout that runs them.
 struct Scenario {
-  // With grouped queries, dropout, an odd vocabulary, and clipping that bites.
+  // With GQA, dropout, an odd vocabulary, and clipping that bites.
   explicit Scenario(Family family = Family::llama);
 
   ModelConfig model;
@@ -20,6 +20,7 @@ struct Scenario {
   bool is_recordable = false;  // by cpu_recorder()
   bool isolates_documents = false;
   EngineOptions options;
+  IslandsConfig islands;
   std::vector<int64_t> live_labels;  // by sample: how many labels count. Empty: all
   std::function<std::vector<LayerDefinition>(const Mesh&)> layers;  // null: the transformer
 
@@ -38,6 +39,7 @@ class Training {
   Training(const Scenario& scenario, const Mesh& mesh);
 
   Engine& engine() { return engine_; }
+  Islands& islands() { return islands_; }
   std::vector<Batch> micro_batches(int64_t step) const;
 
   // As the trainer does, it brings each batch to the addresses of the one before.
@@ -58,6 +60,7 @@ class Training {
   const Mesh& mesh_;
   std::vector<LayerDefinition> layers_;
   Engine engine_;
+  Islands islands_;
   std::vector<Batch> loaded_;
 };
 

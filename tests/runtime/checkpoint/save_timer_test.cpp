@@ -41,7 +41,7 @@ TEST(SaveTimer, ASimulatedJobIsGoneByItsDeadlineAndWastesLittle) {
 
 TEST(SaveTimer, LeavesIslandsAStepMoreAndTimeForTheirLargerSaves) {
   const auto last_tick = [](bool has_islands, double growth) {
-    SaveTimer clock(0, 0, 1000, 0, has_islands);
+    SaveTimer clock(0, 0, 1000, 0, has_islands ? 1 : 0);
     clock.note_save_seconds(10);
     clock.grow_saves(growth);
     int now = 0;

@@ -1,7 +1,7 @@
-// What the Reporter tells of stragglers and of copies that differ.
+// Rank0Reporter's logging of stragglers and hash mismatches.
 #include <algorithm>
 
-#include "runtime/monitor/reporter.h"
+#include "runtime/monitor/rank0_reporter.h"
 
 namespace braid {
 namespace {
@@ -17,7 +17,7 @@ std::vector<int> stragglers_only_in(const Verdict& one, const Verdict& other) {
 
 }  // namespace
 
-void Reporter::review_stragglers(int64_t step) {
+void Rank0Reporter::review_stragglers(int64_t step) {
   const StragglerBoard::View view = stragglers_->view();
   if (view.enabled != reviewed_.enabled) {
     announce("detector", step, {{"enabled", view.enabled}},
@@ -30,7 +30,7 @@ void Reporter::review_stragglers(int64_t step) {
   reviewed_ = view;
 }
 
-void Reporter::review_ranks(const StragglerBoard::View& view) {
+void Rank0Reporter::review_ranks(const StragglerBoard::View& view) {
   const Verdict& verdict = *view.verdict;
   const std::vector<int> named = stragglers_only_in(verdict, *reviewed_.verdict);
   for (size_t i = 0; i < named.size(); ++i) {
@@ -50,7 +50,7 @@ void Reporter::review_ranks(const StragglerBoard::View& view) {
            concat(ranks_text(cleared), cleared.size() == 1 ? " is" : " are", " no longer slow"));
 }
 
-void Reporter::review_job(const Verdict& verdict) {
+void Rank0Reporter::review_job(const Verdict& verdict) {
   const std::optional<JobSlowdown>& before = reviewed_.verdict->job;
   if (verdict.job && (!before || before->of_outer_syncs != verdict.job->of_outer_syncs)) {
     announce("slowdown", verdict.step, slowdown_json(*verdict.job), slowdown_text(*verdict.job));
@@ -60,7 +60,7 @@ void Reporter::review_job(const Verdict& verdict) {
   }
 }
 
-void Reporter::hashes_differ(int64_t step, const std::vector<HashMismatch>& mismatches) {
+void Rank0Reporter::hashes_differ(int64_t step, const std::vector<HashMismatch>& mismatches) {
   constexpr ptrdiff_t kMaxListed = 20;
   const std::shared_ptr<const Roster> roster = stragglers_->view().roster;
   Json fields = mismatches.at(0);
@@ -72,11 +72,11 @@ void Reporter::hashes_differ(int64_t step, const std::vector<HashMismatch>& mism
                                  mismatches.begin() + std::min(std::ssize(mismatches), kMaxListed));
   fields["message"] = mismatch_text(mismatches);
   event("hash_mismatch", step, fields);
-  fail(step, "hash_mismatch");
+  fail(step, "hash_mismatch", Json::object());
 }
 
-void Reporter::announce(std::string_view kind, int64_t step, Json fields,
-                        const std::string& message) {
+void Rank0Reporter::announce(std::string_view kind, int64_t step, Json fields,
+                             const std::string& message) {
   fields["message"] = message;
   event(kind, step, fields);
   console_.show(kind == "slowdown" ? "slow" : "notice", message);

@@ -1,0 +1,116 @@
+#include "runtime/job/job_summary.h"
+
+#include <span>
+
+#include "parallel/pipeline/stage_partition.h"
+#include "runtime/config/keys.h"
+#include "runtime/config/layout.h"
+#include "runtime/model/specs.h"
+
+namespace braid {
+namespace {
+
+std::string layers_text(std::span<const LayerSpec> run) {
+  if (run.empty()) return "nothing";
+  return run.size() == 1 ? run.front().name : concat(run.front().name, " to ", run.back().name);
+}
+
+std::string stages_text(const std::vector<LayerSpec>& layers, const ParallelConfig& parallel) {
+  const Pipeline pipeline = Pipeline::of(parallel, static_cast<int>(parallel.pipeline));
+  const std::vector<int64_t> cuts = partition_layers(layers, pipeline, parallel.partition);
+  std::vector<std::string> stages(pipeline.stages);
+  for (int part = 0; part < pipeline.virtual_stages(); ++part) {
+    stages[part % pipeline.stages] +=
+        (part < pipeline.stages ? "" : " + ") +
+        layers_text({layers.begin() + cuts[part], layers.begin() + cuts[part + 1]});
+  }
+  return join(stages, " | ");
+}
+
+std::string islands_text(const IslandsConfig& islands, const std::string& compression) {
+  return concat(
+      islands.start_step > 0 ? concat("local steps after step ", islands.start_step, ", ") : "",
+      "outer sync every ", counted(islands.sync_every, "step"),
+      islands.compression != Compression::none ? ", in " + compression : "");
+}
+
+// After a comma, or nothing for a dense model.
+std::string experts_text(const Routing& routing) {
+  if (routing.experts == 0) return "";
+  return concat(", ", counted(routing.experts, "expert"), " (", routing.top_k, " for each token)");
+}
+
+// Expert parallelism reuses the data ranks, so it is no factor of the world size.
+std::string grid_text(Topology topology) {
+  return concat(topology.islands > 1 ? concat("islands ", topology.islands, " x ") : "", "tensor ",
+                topology.tensor,
+                topology.context > 1 ? concat(" x context ", topology.context) : "", " x pipeline ",
+                topology.pipeline, " x data ", topology.data,
+                topology.expert > 1 ? concat(", experts over ", topology.expert, " ranks") : "");
+}
+
+std::vector<std::string> memory_savers(const Config& config, Topology topology) {
+  std::vector<std::string> savers;
+  if (config.parallel.sequence && topology.tensor > 1) savers.emplace_back("sequence parallelism");
+  if (shards_weights(config, topology)) savers.emplace_back("sharded weights");
+  if (config.train.recompute == Recompute::selective)
+    savers.emplace_back("selective recomputation");
+  if (config.train.recompute == Recompute::full) savers.emplace_back("full recomputation");
+  return savers;
+}
+
+Json job_info(const Config& config, const Json& json, Topology topology,
+              const std::string& device) {
+  const Architecture model = config.architecture();
+  Json info{{"name", config.output},
+            {"family", json.at("model").at("family")},
+            {"parameters", parameter_count(model)},
+            {"device", device},
+            {"precision", json.at("train").at("precision")},
+            {"layout",
+             {{"world", topology.world()},
+              {"tensor", topology.tensor},
+              {"pipeline", topology.pipeline},
+              {"data", topology.data},
+              {"islands", topology.islands},
+              {"context", topology.context},
+              {"expert", topology.expert}}}};
+  for (int64_t block = 0; block < model.layers; ++block) {
+    if (model.has_experts(block)) info["expert_layers"].push_back(block);
+  }
+  return info;
+}
+
+}  // namespace
+
+JobSummary summarize_job(const Config& config, Topology topology, const std::string& device) {
+  const Json json = config_json(config);
+  JobSummary job{config.output, json, job_info(config, json, topology, device)};
+  const auto show = [&](const char* label, std::string text) {
+    job.lines.emplace_back(label, std::move(text));
+  };
+  const auto word = [&](const char* section, const char* key) {
+    return json.at(section).at(key).get<std::string>();
+  };
+  const std::vector<LayerSpec> layers = layer_specs(config.architecture(), {});
+  const TrainConfig& train = config.train;
+  show("model", concat(word("model", "family"), ", ", counted(config.model.layers, "layer"), ", ",
+                       counted(parameter_count(config.architecture()), "parameter"),
+                       experts_text(config.architecture().routing)));
+  show("layout", concat(counted(topology.world(), "rank"), " = ", grid_text(topology), ", on ",
+                        device, " in ", word("train", "precision")));
+  if (topology.islands > 1)
+    show("islands", islands_text(config.islands, word("islands", "compression")));
+  if (topology.pipeline > 1) {
+    show("stages",
+         concat(stages_text(layers, config.parallel), " (", word("parallel", "schedule"), ")"));
+  }
+  if (const std::vector<std::string> savers = memory_savers(config, topology); !savers.empty())
+    show("memory", join(savers, ", "));
+  show("batch", concat(counted(train.global_batch, "sample"), " of ",
+                       counted(config.data.sequence_length, "token"), ", in micro-batches of ",
+                       train.micro_batch));
+  return job;
+}
+
+}  // namespace braid
