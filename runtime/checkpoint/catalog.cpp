@@ -28,7 +28,7 @@ std::optional<int64_t> step_in(const std::string& name) {
   return step_name(step) == name ? std::optional(step) : std::nullopt;
 }
 
-// Exactly as Braid names them, since those are deleted.
+// Matches only the exact names that Braid writes, since matches are deleted.
 bool is_partial(const std::string& name) {
   if (!name.starts_with(kPartialPrefix)) return false;
   const std::string rest = name.substr(std::string_view(kPartialPrefix).size());
@@ -38,7 +38,7 @@ bool is_partial(const std::string& name) {
          rest.find_first_not_of("0123456789abcdef", dash + 1) == std::string::npos;
 }
 
-// None if it is no folder, or cannot be read.
+// Empty if `folder` is missing or unreadable.
 std::vector<fs::path> items_in(const fs::path& folder) {
   std::error_code ignored;
   return {fs::directory_iterator(folder, ignored), {}};
@@ -80,8 +80,8 @@ std::vector<Catalog::Entry> Catalog::list() const {
     if (const std::optional<int64_t> step = step_in(item.filename()))
       entries.push_back({*step, item});
   }
-  // Only a folder that is surely absent is an empty one: not a failing disk, nor a link to a file
-  // system that is not mounted.
+  // Only a folder that is surely absent counts as empty. A failing disk, or a link to an unmounted
+  // file system, is an error.
   std::error_code ignored;
   if (error && fs::symlink_status(folder_, ignored).type() != fs::file_type::not_found) {
     throw InputError("cannot look for checkpoints in '", folder_.string(), "': ", error.message());
@@ -100,7 +100,7 @@ std::optional<Catalog::Entry> Catalog::newest_renamed() const {
     folders.push_back(item);
     std::ranges::move(items_in(item), std::back_inserter(folders));
   }
-  // As checkpoints.bak.
+  // Siblings such as checkpoints.bak.
   for (const fs::path& item : items_in(folder_.parent_path())) {
     if (item != folder_ && item.filename().string().starts_with(folder_.filename().string()))
       std::ranges::move(items_in(item), std::back_inserter(folders));
@@ -111,7 +111,7 @@ std::optional<Catalog::Entry> Catalog::newest_renamed() const {
       const int64_t step = read_manifest(folder).step;
       if (!newest || step > newest->step) newest = {step, folder};
     } catch (const UnreadableFile&) {
-      continue;  // it is something else of the user's
+      continue;  // not a checkpoint
     }
   }
   return newest;
@@ -139,7 +139,7 @@ void Catalog::publish(const fs::path& partial, int64_t step) const {
 }
 
 void Catalog::remove_partial_folders() const {
-  std::error_code ignored;  // what stays is only in the way of the disk
+  std::error_code ignored;  // leftovers only waste space
   for (const fs::path& item : items_in(folder_)) {
     if (is_partial(item.filename())) fs::remove_all(item, ignored);
   }

@@ -7,21 +7,20 @@
 
 namespace braid {
 
-// The checkpoints/ folder of a run. Only the holder of the run's lock may change it.
+// Lists and publishes a run's checkpoints/. Only the holder of the run's lock may change it.
 class Catalog {
  public:
   struct Entry {
     int64_t step;
     std::filesystem::path folder;
 
-    // As far as can be seen without reading its shards, and it has not been passed over.
+    // Checks the manifest, the shards' sizes and the corrupt marker; reads no shard.
     bool looks_intact() const { return intact_manifest().has_value(); }
     std::optional<Manifest> intact_manifest() const;
 
-    // The same, for one whose manifest has been read and lists `shards`.
+    // The same check, given the `shards` of a manifest that is already read.
     bool has_intact_shards(const std::vector<StoredFile>& shards) const;
 
-    // By a job of its run, which went on from an earlier one.
     bool is_marked_corrupt() const;
   };
 
@@ -30,41 +29,40 @@ class Catalog {
   const std::filesystem::path& folder() const { return folder_; }
   std::filesystem::path folder_of(int64_t step) const;
 
-  // Those that were once complete, newest first. Throws InputError if it cannot look.
+  // The published checkpoints, newest first. Throws InputError if the folder is unreadable.
   std::vector<Entry> list() const;
 
-  // The newest checkpoint that a user has renamed, or put in a folder of their own here, and list()
-  // leaves out.
+  // The newest checkpoint that list() misses because a user renamed or moved it.
   std::optional<Entry> newest_renamed() const;
 
-  // Whether a user's link here, such as `best`, leads to that checkpoint.
+  // Whether a user's symlink, such as `best`, points to that step's checkpoint.
   bool has_link_to(int64_t step) const;
 
-  // In place of a job's name, for a checkpoint that is being removed.
+  // The `job` of a partial folder that is being deleted.
   static constexpr const char* kPruned = "pruned";
 
-  // Where a save is written. `job`, in hexadecimal, keeps a dead job's last ranks out of its
+  // Where a save is staged. The hexadecimal `job` id keeps a dead job's surviving ranks out of its
   // successor's folders.
   std::filesystem::path partial_folder_of(int64_t step, const std::string& job) const;
 
-  // Gives a complete save its name, and returns once the disk has that. Whatever had the name,
-  // which can only be a checkpoint that was passed over, is moved aside.
+  // Atomically renames a finished save to its step's name, and fsyncs. A corrupt checkpoint that
+  // has the name is moved aside.
   void publish(const std::filesystem::path& partial, int64_t step) const;
 
-  // What killed jobs left: unfinished saves, and half-pruned ones.
+  // Deletes what killed jobs left: unfinished saves, and half-pruned checkpoints.
   void remove_partial_folders() const;
 
  private:
   std::filesystem::path folder_;
 };
 
-// The run to whose checkpoints/ `path` belongs, at any depth, if there is one.
+// The run whose checkpoints/ contains `path` at any depth, if any.
 std::optional<std::filesystem::path> enclosing_run(const std::filesystem::path& path);
 
-// Leaves the reason in the checkpoint's folder, if it can, which keeps it from being pruned.
+// Best effort: writes `reason` to a marker file, which also keeps the checkpoint from pruning.
 void mark_corrupt(const std::filesystem::path& checkpoint, const std::string& reason);
 
-// Takes that back, for one that has since been read.
+// Removes that marker, after a successful load.
 void mark_intact(const std::filesystem::path& checkpoint);
 
 }  // namespace braid

@@ -4,12 +4,12 @@
 
 namespace braid {
 
-// What any rank may ask of all, at any step. They travel as votes that are summed with the step's
-// loss, so all ranks learn of them at the same step, and no message is added.
+// Save and stop requests, which any rank may raise at any step. They ride on the all-reduce of the
+// loss, so all ranks learn of them at the same step, with no extra collective.
 struct ControlVotes {
   bool save = false;
   bool stop = false;
-  bool out_of_time = false;  // by the time limit, or by a signal
+  bool out_of_time = false;  // the time limit, or a signal
 
   bool any() const { return save || stop || out_of_time; }
 
@@ -20,7 +20,7 @@ struct ControlVotes {
     return *this;
   }
 
-  // Each wish is a digit, with room for 131,071 ranks' votes within a double's 53 bits.
+  // One base-kBase digit per flag: the sum over 131,071 ranks fits a double's 53 bits.
   double encode() const {
     return static_cast<double>((save ? 1 : 0) + (stop ? kBase : 0) +
                                (out_of_time ? kBase * kBase : 0));

@@ -16,14 +16,14 @@ std::optional<CheckpointLease> CheckpointLease::take(const std::filesystem::path
                                                      bool is_exclusive) {
   UniqueFd manifest(open((checkpoint / kManifestName).c_str(),
                          (is_exclusive ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NONBLOCK));
-  if (is_exclusive && !manifest.is_open()) return {};  // it has been made read-only
+  if (is_exclusive && !manifest.is_open()) return {};  // a read-only checkpoint
   struct flock lock{.l_type = F_RDLCK, .l_whence = SEEK_SET};
   if (is_exclusive) lock.l_type = F_WRLCK;
   if (manifest.is_open() && fcntl(manifest.get(), F_OFD_SETLK, &lock) != 0 &&
       (errno == EAGAIN || errno == EACCES)) {
     return {};
   }
-  // Pruning takes the folder's name under its lease. Any damage is for the reader to tell.
+  // The pruner may have renamed the folder under its lock. Other damage is left to the reader.
   if (std::error_code ignored;
       symlink_status(checkpoint, ignored).type() == std::filesystem::file_type::not_found) {
     return {};

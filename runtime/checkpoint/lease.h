@@ -8,15 +8,15 @@
 
 namespace braid {
 
-// Keeps a checkpoint's readers and its run's pruning apart. It is the kernel's reader-writer lock
-// on the manifest, so it writes nothing, and ends with its last copy or with its process. On a file
+// A reader-writer lock that keeps a checkpoint from being pruned while it is read. It is an fcntl
+// lock on the manifest, so it writes nothing, and ends with its last copy or its process. On a file
 // system without locks every lease is granted.
 class CheckpointLease {
  public:
-  // Absent if the checkpoint is being pruned, or is gone.
+  // Shared. Absent if the checkpoint is being pruned, or is gone.
   static std::optional<CheckpointLease> to_read(const std::filesystem::path& checkpoint);
 
-  // Absent while any process has one to read.
+  // Exclusive. Absent while any process is reading.
   static std::optional<CheckpointLease> to_prune(const std::filesystem::path& checkpoint);
 
  private:

@@ -14,7 +14,7 @@ namespace {
 constexpr const char* kFormatName = "braid-checkpoint";
 constexpr int64_t kMaxManifestBytes = 256 << 20;
 
-// Sorted and compact, so that the checksum survives a tool that lays the file out anew.
+// Sorted and compact, so that the checksum survives reformatting.
 std::string canonical_text(const SortedJson& json) {
   return json.dump(-1, ' ', /*ensure_ascii=*/false, SortedJson::error_handler_t::replace);
 }
@@ -76,8 +76,8 @@ void add_index_json(TensorIndex& index, const SortedJson& json) {
   }
 }
 
-// A box counts as the product, over its sides, of h(end) - h(begin). For a random h, boxes add up
-// to their tensor only if they hold each element once; and this takes no comparing of pairs.
+// A randomized, linear-time tiling test. A box hashes to the product over its sides of h(end) -
+// h(begin), and the hashes add up to the tensor's only if each element is covered once.
 bool slices_tile(const StoredTensor& tensor, uint64_t key) {
   const auto hash_of = [&](const Box& box) {
     uint64_t product = 1;
@@ -91,7 +91,7 @@ bool slices_tile(const StoredTensor& tensor, uint64_t key) {
   return sum == hash_of(Box::whole(tensor.shape));
 }
 
-// So no tensor can be larger than the files, whose sizes are checked before it is allocated.
+// Also bounds each tensor by its files' sizes, which are checked before it is allocated.
 void check_coverage(const TensorIndex& index) {
   const uint64_t key = std::random_device()();
   std::vector<int64_t> bytes(index.files.size());

@@ -9,7 +9,7 @@ namespace braid {
 inline constexpr int64_t kCheckpointVersion = 1;
 inline constexpr const char* kManifestName = "manifest.json";
 
-// In the config of a model that is not Braid's own. It lists the layers' names.
+// The config key that lists the layers of a library user's model.
 inline constexpr const char* kOwnModelKey = "own_layers";
 
 // NOLINTNEXTLINE(bugprone-exception-escape): a false alarm in Json's moves
@@ -20,16 +20,16 @@ struct Manifest {
   TensorIndex index;
 };
 
-// Throws UnreadableFile if it is damaged, and a plain InputError if it is of a later version.
+// Throws UnreadableFile if it is damaged, and a plain InputError if its version is newer.
 Manifest read_manifest(const std::filesystem::path& folder);
 
-// Returns once the disk has it. Throws std::invalid_argument if the slices do not add up.
+// Writes and fsyncs. Throws std::invalid_argument unless the slices tile each tensor.
 void write_manifest(const std::filesystem::path& folder, const Manifest& manifest);
 
-// The shard's entry for a box, as "weights/head.output[0:64,0:32]".
+// A slice's name in its shard file, as "weights/head.output[0:64,0:32]".
 std::string slice_key(const std::string& tensor, const Box& box);
 
-// How a rank's index of its own shard travels to the rank that writes the manifest.
+// Serialize a rank's index of its shard, and merge it on the rank that writes the manifest.
 std::string index_text(const TensorIndex& index);
 void add_index_text(TensorIndex& index, const std::string& text);
 

@@ -7,7 +7,7 @@
 namespace braid {
 namespace {
 
-// A checkpoint that has a file added is not pruned.
+// The Pruner spares a checkpoint with any extra file.
 constexpr const char* kPinName = "kept-for-a-loss-spike.txt";
 
 }  // namespace

@@ -8,24 +8,23 @@
 
 namespace braid {
 
-// Keeps the checkpoints that a user may want to roll back to from being pruned, by a file in each.
-// For the holder of the run's lock, and only while no save is under way.
+// Protects rollback checkpoints, as before a loss spike, from pruning by a marker file in each.
+// Only for the holder of the run's lock, and only while no save is running.
 class CheckpointPins {
  public:
   explicit CheckpointPins(RunHandle run) : run_(std::move(run)) {}
 
-  // Pins the newest intact checkpoint before each of `steps`, and releases those that it had pinned
-  // for others.
+  // Pins the newest intact checkpoint before each of `steps`, and drops its other pins.
   void keep_before(const std::set<int64_t>& steps);
 
-  // For one of those steps: that checkpoint, as people know it, if there is one.
+  // The user-facing path of the checkpoint pinned for `step`, which is one of `steps`.
   std::optional<std::filesystem::path> before(int64_t step) const;
 
  private:
   std::optional<int64_t> pin_before(int64_t step) const;
 
   RunHandle run_;
-  std::map<int64_t, std::optional<int64_t>> pinned_;  // the checkpoint's step, by the one after it
+  std::map<int64_t, std::optional<int64_t>> pinned_;  // step -> pinned checkpoint's step
 };
 
 }  // namespace braid

@@ -7,7 +7,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A manifest that lacks these keys was promised nothing.
+// Without these keys, a manifest asks for no extra retention.
 CheckpointConfig retention_in(const Json& config) {
   const auto count = [&](const char* pointer, int64_t otherwise) {
     const Json value = config.value(Json::json_pointer(pointer), Json());
@@ -16,7 +16,7 @@ CheckpointConfig retention_in(const Json& config) {
   return {.keep = count("/checkpoint/keep", 1), .keep_every = count("/checkpoint/keep_every", 0)};
 }
 
-// File systems and file browsers leave hidden ones.
+// Ignores hidden files, which file systems and file browsers create.
 bool has_added_files(const fs::path& folder, int64_t shards) {
   const auto is_shown = [](const fs::path& item) {
     return !item.filename().string().starts_with('.');
@@ -35,7 +35,7 @@ std::vector<int64_t> Pruner::prune(int64_t step) {
     has_listed_ = true;
   }
   std::vector<int64_t> removed;
-  int64_t newer = 1;  // that are intact, and stay
+  int64_t newer = 1;  // intact checkpoints kept so far
   for (auto next = candidates_.upper_bound(step); next != candidates_.end();) {
     const auto current = next++;
     auto& [older, summary] = *current;
@@ -74,14 +74,14 @@ bool Pruner::try_to_remove(int64_t step, const Summary& summary) const {
   const fs::path folder = catalog_.folder_of(step);
   if (has_added_files(folder, std::ssize(summary.shards)) || catalog_.has_link_to(step))
     return false;
-  // It loses its name first, so that a kill cannot leave half a checkpoint that has one.
+  // Rename first, so that a kill cannot leave a half-deleted step folder.
   const fs::path doomed = catalog_.partial_folder_of(step, Catalog::kPruned);
   {
     const std::optional<CheckpointLease> lease = CheckpointLease::to_prune(folder);
     if (!lease) return false;
     fs::rename(folder, doomed);
   }
-  fs::remove_all(doomed);  // once the lease's file is closed, or NFS would leave it behind
+  fs::remove_all(doomed);  // after the lease's file is closed, or NFS would leave it behind
   return true;
 }
 

@@ -7,8 +7,8 @@
 
 namespace braid {
 
-// The retention policy of one job. It reads each manifest once and forgets the checkpoints that
-// stay for good, so a save costs the same however long the run's history is.
+// Checkpoint retention (checkpoint.keep and keep_every). It reads each manifest once and forgets
+// permanent checkpoints, so the cost of a save does not grow with the run.
 class Pruner {
  public:
   Pruner(Catalog catalog, CheckpointConfig config)
@@ -17,14 +17,13 @@ class Pruner {
   // Call for each checkpoint that the job publishes.
   void add(int64_t step);
 
-  // Removes the checkpoints before `step` that neither this job's config keeps nor the one that
-  // they were saved under. It spares, and does not count, what does not look intact; and it spares
-  // one that is being read, is linked to, or has had files added. Returns the steps that it
-  // removed.
+  // Deletes the checkpoints before `step` that neither this job's config nor their own keeps, and
+  // returns their steps. Damaged ones are neither deleted nor counted. It also spares those that
+  // are being read, are symlinked, or have extra files.
   std::vector<int64_t> prune(int64_t step);
 
  private:
-  // What a manifest says, and the file's time when it was read.
+  // A cached manifest, valid while its mtime is `written`.
   struct Summary {
     std::filesystem::file_time_type written;
     std::vector<StoredFile> shards;

@@ -4,12 +4,12 @@
 
 namespace braid {
 
-// How a job took up a checkpoint, for the record.
+// How a job resumed from a checkpoint, for its log.
 struct ResumeInfo {
   std::string folder;
-  bool is_own = true;  // or else it is checkpoint.from
+  bool is_own = true;  // false: from checkpoint.from
   std::vector<Change> changes;
-  std::vector<std::string> skipped;  // a sentence for each
+  std::vector<std::string> skipped;  // why each bad checkpoint was skipped
   double seconds = 0;
   int64_t bytes_read = 0;  // by rank 0
 };

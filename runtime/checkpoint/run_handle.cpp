@@ -14,7 +14,7 @@ std::shared_ptr<const UniqueFd> open_shared(const std::filesystem::path& path, i
   return std::make_shared<UniqueFd>(std::move(descriptor));
 }
 
-// A disk that merely fails says nothing of that.
+// Whether `path` no longer names `file`. An I/O error counts as no.
 bool is_other_file(const std::filesystem::path& path, const UniqueFd& file) {
   struct stat named{};
   struct stat held{};

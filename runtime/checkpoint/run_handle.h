@@ -9,30 +9,30 @@
 
 namespace braid {
 
-// A run folder, held by descriptor: a job follows it through a rename, and never writes into
-// another folder that takes its name. Copies hold the same one, and any thread may call.
+// An open descriptor of a run folder, so that a job follows the folder through a rename, and never
+// writes into another that takes its name. Copies share the descriptor. Thread-safe.
 class RunHandle {
  public:
-  // Makes the folder and its lock file, if they are not there. Throws std::system_error.
+  // Creates the folder and its lock file if needed. Throws std::system_error.
   explicit RunHandle(std::filesystem::path name);
 
-  // Leads to the folder wherever it is. It is valid in this process alone, and not for messages.
+  // The /proc/self/fd path, for I/O. Valid only in this process, and not for messages.
   const std::filesystem::path& path() const { return path_; }
 
-  // For messages: the name that it was given, until that leads elsewhere.
+  // For messages: the given name or, after a rename, the current one.
   std::filesystem::path name() const;
   bool has_moved() const;
 
-  // A message that may have path() in it, with name() in its place.
+  // Replaces path() with name() in `message`.
   std::string with_real_paths(const std::string& message) const;
 
-  // Whether the folder or its lock file has been deleted. Another job may have what is left.
+  // Whether the folder or its lock file was deleted. Another job may own what is left.
   bool is_lost() const;
 
-  // Tells it from any other run on its file system, for as long as it is held.
+  // Identifies the run on its file system, while the handle is open.
   uint64_t lock_inode() const;
 
-  // Throws std::system_error if it is lost. Call it before writing.
+  // Throws std::system_error if is_lost(). Call before writing.
   void check() const;
 
  private:

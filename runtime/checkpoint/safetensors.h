@@ -7,9 +7,10 @@
 #include "utils/box.h"
 #include "utils/input_file.h"
 
+// Reads and writes safetensors headers.
 namespace braid {
 
-// By safetensors' names, as "BF16". Both throw std::invalid_argument if there is none.
+// Convert safetensors' dtype names, as "BF16". Both throw std::invalid_argument if unknown.
 c10::ScalarType dtype_named(const std::string& name);
 std::string dtype_name(c10::ScalarType dtype);
 
@@ -21,11 +22,10 @@ struct TensorEntry {
   int64_t bytes() const { return product(shape) * static_cast<int64_t>(c10::elementSize(dtype)); }
 };
 
-// All that comes before the data, in a safetensors file that has these tensors in this order.
+// The length prefix and JSON header of a safetensors file with these tensors, in order.
 std::string safetensors_header(const std::vector<TensorEntry>& entries);
 
-// An open safetensors file, whose header is sound: its tensors fill the rest exactly. All errors
-// are UnreadableFiles.
+// An open safetensors file, whose tensors are checked to tile its data. Throws UnreadableFile.
 class SafetensorsFile {
  public:
   struct LocatedTensor {

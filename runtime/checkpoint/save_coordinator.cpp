@@ -11,7 +11,7 @@ namespace {
 constexpr std::chrono::microseconds kFirstPoll{200};
 constexpr std::chrono::microseconds kLongestPoll{20'000};
 
-// A slow disk is no failure, and the watchdog ends a wait for one that has stopped.
+// A slow disk is not a failure, and the watchdog catches a hung one.
 constexpr std::chrono::days kLongestSave{7};
 
 }  // namespace
@@ -31,7 +31,7 @@ void SaveCoordinator::post_failed(const Failure& failure) const {
 
 std::optional<std::vector<Json>> SaveCoordinator::collect(
     const std::function<void(const Failure&)>& on_failure) const {
-  // It polls, since a wait would keep this rank's own writer from the connection.
+  // Poll, since a blocking wait would hold the connection that this rank's writer needs.
   bool failed = false;
   for (auto pause = kFirstPoll;; pause = std::min(2 * pause, kLongestPoll)) {
     const bool all_posted = store_->add(prefix_ + "posted", 0) == ranks_;

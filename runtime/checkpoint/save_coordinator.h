@@ -13,8 +13,8 @@ class Store;
 
 namespace braid {
 
-// Where the ranks' writers meet for one save. It goes through the job's store, and not through a
-// collective, so that a save completes whatever the training threads are doing.
+// Gathers the ranks' results for one distributed save. It uses the job's c10d store and no
+// collective, so a save completes whatever the training threads are doing.
 class SaveCoordinator {
  public:
   struct Failure {
@@ -22,19 +22,19 @@ class SaveCoordinator {
     std::string message;
   };
 
-  // No two saves on a store have the same `name`.
+  // `name` must be unique among the store's saves.
   SaveCoordinator(c10d::Store& store, int ranks, const std::string& name);
 
   // Each rank calls one of these, once.
   void post_written(int rank, const Json& report) const;
   void post_failed(const Failure& failure) const;
 
-  // Rank 0's. Returns when all ranks have posted. Before that, as soon as there is a
-  // failure, it calls `on_failure`, once. The reports are returned only if all were written.
+  // Rank 0 only. Waits for all ranks, and returns their reports if all succeeded. Calls
+  // `on_failure` once, as soon as any rank fails.
   std::optional<std::vector<Json>> collect(
       const std::function<void(const Failure&)>& on_failure) const;
 
-  // Rank 0 posts it, and all wait for it before their next save.
+  // Rank 0 posts the result, and all ranks wait for it before their next save.
   void post_result(bool saved) const;
   bool wait_for_result() const;
 

@@ -41,7 +41,7 @@ Saver::Saver(const Mesh& mesh, c10d::Store& store, const ShardedTensors& state, 
 void Saver::replace_state(const ShardedTensors& state) {
   finish();
   const bool was_reserved = copy_.valid();
-  copy_ = {};  // which waits, if it is still being made
+  copy_ = {};  // waits for a pending allocation
   live_ = Shard(state);
   if (was_reserved) reserve();
 }
@@ -55,7 +55,7 @@ void Saver::move_to(RunHandle run) {
 void Saver::reserve() {
   if (copy_.valid()) return;
   copy_ = std::async(std::launch::async, [this] {
-    const c10::DeviceGuard guard(mesh_.device());  // or pinning would wake the first GPU
+    const c10::DeviceGuard guard(mesh_.device());  // or pinning would initialize GPU 0
     const FlightRecorder::Task task(mesh_.flight_recorder(), "getting host memory for saves");
     return live_.make_host_copy();
   });
@@ -72,9 +72,9 @@ void Saver::save_async(SaveRequest request) {
     auto holding = std::pair(std::move(request.since), DeviceEvent(mesh_.device()));
     writer_ = std::jthread([this, coordinator, step, holding = std::move(holding)]() mutable {
       const c10::DeviceGuard guard(mesh_.device());
-      // Events that outlived the guard would wake the first GPU as they were destroyed.
+      // Destroying the events after the guard would initialize GPU 0.
       const auto [since, copied] = std::move(holding);
-      const double held = copied.seconds_since(since);  // which waits for the copy
+      const double held = copied.seconds_since(since);  // waits for the copy
       write(copy_.get(), coordinator, step, [&] { return Json{{"held_s", held}}; });
     });
   }
@@ -87,7 +87,7 @@ void Saver::save_async(SaveRequest request) {
   });
 }
 
-// Says what went wrong, if anything did.
+// Returns a warning if there was no host memory.
 std::optional<std::string> Saver::copy_to_host() {
   reserve();
   const FlightRecorder::Task task(mesh_.flight_recorder(), "copying its state to the host");

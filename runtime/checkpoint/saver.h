@@ -15,7 +15,7 @@
 
 namespace braid {
 
-// Make it when training stops for the save, since it takes the time.
+// Construct when training pauses for the save, since it records the start time.
 struct SaveRequest {
   Manifest manifest;  // without its index
   bool prunes = true;
@@ -23,40 +23,38 @@ struct SaveRequest {
   double start_time = unix_time();
 };
 
-// Saves a rank's state. Each rank writes and syncs its own shard; rank 0 then adds the manifest,
-// names the folder and prunes. All ranks must construct it, and call the two saves, together.
+// Distributed checkpoint writer, async or blocking. Each rank writes and fsyncs its shard; rank 0
+// adds the manifest, renames the folder and prunes. The constructor and both saves are collective.
 class Saver {
  public:
   // `mesh` and `store` must outlive it.
   Saver(const Mesh& mesh, c10d::Store& store, const ShardedTensors& state, RunHandle run,
         CheckpointConfig config);
 
-  // This rank's.
   int64_t bytes() const { return live_.bytes(); }
 
-  // For the saves from now on. Waits for one that is under way.
+  // These two apply to later saves, and wait for a running one.
   void replace_state(const ShardedTensors& state);
 
-  // Likewise.
   void move_to(RunHandle run);
 
-  // Starts to get the host memory that a save in the background needs, if that is not done.
+  // Starts allocating save_async()'s host staging buffer, if there is none.
   void reserve();
 
-  // Waits for the save before, copies the state to the host, and leaves the rest to threads. A rank
-  // that cannot get the memory writes before it returns.
+  // Waits for the previous save, copies the state to the host, and writes it in the background. A
+  // rank that cannot allocate the host memory writes before it returns.
   void save_async(SaveRequest request);
 
-  // Needs no copy. All ranks learn whether it was saved.
+  // Blocks, and needs no host copy. Returns on all ranks whether it succeeded.
   bool save_now(const SaveRequest& request);
 
-  // Rank 0 gets one for each save, as soon as it has succeeded or failed. It does not wait.
+  // Non-blocking. Rank 0 gets one outcome per save, as soon as that succeeds or fails.
   std::vector<SaveOutcome> take_outcomes();
 
-  // Waits for the save that is under way, if there is one. Returns whether the last one was saved.
+  // Waits for any running save. Returns whether the last save succeeded.
   bool finish();
 
-  // On rank 0: whether no save is being written or is pruning. It does not wait.
+  // Non-blocking, on rank 0: whether no save is writing or pruning.
   bool is_idle() const { return !is_completing_; }
 
  private:

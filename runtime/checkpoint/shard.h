@@ -5,23 +5,23 @@
 
 namespace braid {
 
-// The slices that one rank writes.
+// One rank's checkpoint shard: the tensor slices that it writes.
 class Shard {
  public:
-  // Its values are views of the live state.
+  // Holds views of `state`, and copies nothing.
   explicit Shard(const ShardedTensors& state);
 
   int64_t bytes() const;
 
-  // The same slices in host memory of their own, which is pinned if the state is on a GPU. Its
-  // pages are touched, so the first copy is as fast as the rest.
+  // Allocates a host staging buffer for the same slices, pinned if the state is on a GPU. Its pages
+  // are pre-touched, so the first copy is as fast as the rest.
   Shard make_host_copy() const;
 
-  // From the shard that it was made from. On a GPU the stream copies, and the host does not wait.
+  // `live` is the shard that made this copy. Asynchronous on a GPU, on the current stream.
   void copy_from(const Shard& live) const;
 
-  // Writes a safetensors file, unless there is nothing to write, and returns its index once the
-  // disk has it. It holds no more than a slice in memory of its own.
+  // Writes and fsyncs a safetensors file, unless the shard is empty, and returns its index. It
+  // buffers at most one slice.
   TensorIndex write(const std::filesystem::path& file) const;
 
  private:

@@ -14,7 +14,7 @@ std::vector<TensorSlice> views_of(const ShardedTensor& tensor, const std::vector
   return slices;
 }
 
-// One for each parameter of which this rank updates a part.
+// This rank's shard of each parameter that it updates.
 ShardedTensors owned_parts(const ParameterSet& parameters, const DistributedDataParallel& model,
                            const std::string& prefix,
                            const std::function<at::Tensor(const Span&)>& values_of) {

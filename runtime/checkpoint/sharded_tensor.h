@@ -8,43 +8,42 @@ namespace braid {
 // The values of a box of a logical tensor.
 struct TensorSlice {
   Box box;
-  at::Tensor values;  // of the box's shape
+  at::Tensor values;
 };
 
-// One rank's part of a named piece of state. Whatever is to survive a restart is given to the
-// Saver and to the TensorReader as one of these, and then moves between layouts by itself.
+// One rank's shard of a named state tensor, like ShardedTensor in Megatron's dist_checkpointing.
+// The Saver writes these and the TensorReader fills them, which reshards between any two layouts.
 struct ShardedTensor {
   std::string name;
   Placement placement;
-  Interval held;      // of the flat local tensor
-  at::Tensor values;  // flat: those of `held`
-  Interval written;   // the part that this rank saves; over an island, each element once
+  Interval held;      // a range of the flattened local tensor
+  at::Tensor values;  // flat: the elements in `held`
+  Interval written;   // the range that this rank saves; an island saves each element once
 
-  // A contiguous tensor that is not split. It is written by the one rank that `writes`.
+  // An unsharded, contiguous tensor. Exactly one rank passes `writes`.
   static ShardedTensor whole(const std::string& name, const at::Tensor& tensor, bool writes);
 
-  // Views of `values`: to be loaded, and to be saved.
+  // Views of `values`: to load into, and to save.
   std::vector<TensorSlice> held_slices() const;
   std::vector<TensorSlice> written_slices() const;
 };
 
 using ShardedTensors = std::vector<ShardedTensor>;
 
-// The float master weights. After loading them, call publish_masters().
+// The fp32 master weights. After loading them, call publish_masters().
 ShardedTensors master_shards(const ParameterSet& parameters, const DistributedOptimizer& optimizer);
 
-// The moments, and Adam's count.
+// Adam's moments and step count.
 ShardedTensors optimizer_state_shards(const ParameterSet& parameters,
                                       const DistributedOptimizer& optimizer);
 
-// What the FP8 scales come from.
 ShardedTensor amax_history_shard(const Fp8Scales& scales, const Mesh& mesh);
 
 // The global batch's gradients, under their parameters' names.
 ShardedTensors gradient_shards(const ParameterSet& parameters,
                                const DistributedDataParallel& model);
 
-// The weights of a model that has no optimizer, to be loaded: frozen ones, or the owned spans'.
+// Load targets for a model with no optimizer: whole local weights, or this rank's shards.
 ShardedTensors weight_shards(const ParameterSet& parameters);
 ShardedTensors weight_shards(const ParameterSet& parameters, const DistributedDataParallel& model);
 

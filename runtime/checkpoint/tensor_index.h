@@ -8,11 +8,11 @@
 
 #include "utils/box.h"
 
-// Where the elements of logical tensors lie in safetensors files. It describes a checkpoint and a
-// Hugging Face folder alike, so one reader serves both.
+// Maps logical tensors to slices in safetensors files. It describes a checkpoint and a Hugging Face
+// folder alike, so one reader serves both.
 namespace braid {
 
-// A slice is read whole, to check it, so this bounds both a reader's buffer and its waste.
+// A slice is read whole, for its checksum, so this bounds a reader's buffer and its over-read.
 inline constexpr int64_t kSliceElements = 1 << 21;
 
 struct StoredFile {
@@ -28,18 +28,18 @@ struct StoredFile {
 struct StoredSlice {
   Box box;  // of the logical tensor
   size_t file;
-  std::string key;  // the entry in that file
+  std::string key;  // its name in that file
   c10::ScalarType dtype;
   std::optional<std::string> checksum;
-  int64_t first = 0;        // the element of the entry at which it starts
-  bool transposed = false;  // a matrix that is stored by columns
+  int64_t first = 0;        // its element offset within that entry
+  bool transposed = false;  // stored column-major
 };
 
 struct StoredTensor {
-  // Of a matrix that has more rows than were stored.
+  // Set if rows were added since the save (vocabulary growth).
   struct Growth {
     int64_t stored_rows;
-    bool takes_mean;  // of those; or else the new rows are 0
+    bool takes_mean;  // new rows are the stored rows' mean, or else 0
   };
 
   Shape shape;
@@ -48,15 +48,14 @@ struct StoredTensor {
 };
 
 struct TensorIndex {
-  std::filesystem::path source;  // the file to blame for what it lacks
+  std::filesystem::path source;  // the file to name in errors
   std::vector<StoredFile> files;
   std::map<std::string, StoredTensor> tensors;
 
-  // Throws UnreadableFile unless it has such a tensor.
+  // Throws UnreadableFile if the tensor is missing, or has another shape.
   const StoredTensor& at(const std::string& name, const Shape& shape) const;
 };
 
-// What a model's parameter is called in an index.
 inline std::string weights_name(const std::string& parameter) { return "weights/" + parameter; }
 
 }  // namespace braid

@@ -12,7 +12,7 @@
 namespace braid {
 namespace {
 
-// So that the disk is at work while a slice is checked and copied.
+// Overlaps disk reads with checksums and copies.
 constexpr size_t kReadingThreads = 4;
 
 // A checkpoint may have more shards than a process may have descriptors.
@@ -96,7 +96,7 @@ void TensorReader::fill_new_rows(const StoredTensor& stored,
   }
 }
 
-// Added up one row after another, so that its bits depend on no layout or number of threads.
+// Sums row by row, so that the bits depend on neither the layout nor the thread count.
 at::Tensor TensorReader::mean_row(const StoredTensor& stored, int64_t rows) {
   const int64_t columns = stored.shape.back();
   const int64_t rows_at_once = std::max<int64_t>(4 * kSliceElements / columns, 1);
@@ -134,7 +134,7 @@ void TensorReader::execute_all(const std::vector<SliceRead>& reads) {
   std::vector<std::future<void>> threads(std::min(kReadingThreads, reads.size()));
   for (std::future<void>& thread : threads) thread = std::async(std::launch::async, work);
   {
-    // The caller wakes for each delivery, since its running is what tells a slow load from a hang.
+    // Wake the caller for each read: its activity tells the watchdog a slow load from a hang.
     std::unique_lock lock(mutex);
     taken.wait(lock, [&] { return next >= reads.size(); });
   }

@@ -10,15 +10,15 @@
 
 namespace braid {
 
-// Fills any part of a logical tensor from the stored slices that overlap it, and touches no other
-// slice or file. It checks what it reads; all errors are UnreadableFiles.
+// Resharding loader: fills any part of a logical tensor from the stored slices that overlap it, and
+// touches no other slice or file. Verifies checksums, and throws UnreadableFile.
 class TensorReader {
  public:
   // `index` must outlive it.
   explicit TensorReader(const TensorIndex& index) : index_(index) {}
 
-  // Checks every file's size and header. Call it before allocating by what the index says, unless a
-  // config of the user's agrees with that. An open file also outlasts its pruning by a live job.
+  // Checks every file's size and header. Call before allocating by the index's shapes, unless the
+  // user's config confirms them. Open files also survive pruning by a live job.
   void open_all_files();
 
   // The target may be strided, on any device and of any dtype.

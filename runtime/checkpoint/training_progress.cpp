@@ -5,7 +5,7 @@
 namespace braid {
 namespace {
 
-// So that it stays far from overflowing as a count of tokens.
+// Bounded so that samples x sequence_length cannot overflow.
 int64_t read_sample_count(const SortedJson& count, const SortedJson& data) {
   return read_shape({count, data.at("sequence_length")}).front();
 }

@@ -7,8 +7,8 @@
 // For JSON from files that may be damaged or hostile: safetensors headers, indexes and manifests.
 namespace braid {
 
-// Returns `read(json)`. Whatever is wrong with the text, or that `read` throws for a key that is
-// missing, a value of the wrong type or a failed require(), becomes an UnreadableFile.
+// Returns `read(json)`. Bad JSON becomes an UnreadableFile, as does a missing key, a wrong type or
+// a failed require() inside `read`.
 template <class Read>
 auto read_untrusted(const std::filesystem::path& path, const std::string& text, const Read& read) {
   try {
@@ -24,15 +24,15 @@ auto read_untrusted(const std::filesystem::path& path, const std::string& text, 
   }
 }
 
-// These take only what is far from overflowing: a size, or a shape's product, is below 2^56.
+// These guard against overflow: a size, or a shape's product, must be below 2^56.
 int64_t read_size(const SortedJson& json);
 Shape read_sizes(const SortedJson& json);
 Shape read_shape(const SortedJson& json);
 
-// A name that cannot lead out of its folder.
+// Refuses path traversal.
 std::string read_file_name(const SortedJson& json);
 
-// One whose objects are small enough for a Json.
+// Refuses objects with over kMostOrderedKeys keys.
 Json read_small_json(const SortedJson& json);
 
 }  // namespace braid

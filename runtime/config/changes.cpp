@@ -10,7 +10,7 @@ std::vector<Change> config_changes(const Json& before, Config after) {
   std::vector<Change> changes;
   for (const Key& key : keys_of(after)) {
     const Json::json_pointer place = pointer_to(key.name);
-    // As text would give it, and whatever the order of an object's keys.
+    // Round-trip through text, and ignore the order of keys.
     const auto plain = [](const Json& value) { return SortedJson::parse(json_text(value)); };
     if (before.contains(place) && plain(before.at(place)) != plain(key.write())) {
       changes.push_back({key.name, before.at(place), key.write()});
@@ -24,7 +24,7 @@ std::vector<Change> rank_mismatches(const Json& rank_zeros, const Config& own) {
       "output",          "model.pretrained", "model.config",      "model.tokenizer", "data.train",
       "data.validation", "checkpoint.from",  "health.drill",      "monitor.host",    "monitor.port",
       "train.hardware",  "data.cache",       "data.chat_template"};
-  // Nodes may have asked the Hub on either side of a new commit.
+  // Nodes may have resolved a Hub name before and after a new commit.
   const auto is_commit = [](const Json& value) { return value.is_string() && is_pinned(value); };
   std::vector<Change> changes = config_changes(rank_zeros, own);
   std::erase_if(changes, [&](const Change& change) {

@@ -3,6 +3,7 @@
 #include "runtime/config/config.h"
 #include "utils/json_text.h"
 
+// Config diffs: for resuming, and between the ranks of a job.
 namespace braid {
 
 struct Change {
@@ -13,13 +14,13 @@ struct Change {
   std::string text() const { return key + ": " + json_text(before) + " -> " + json_text(after); }
 };
 
-// Against an earlier config_json(). Keys that it lacks, being from an earlier release, are equal.
+// Diffs against a saved config_json(). Keys that an older release did not write count as equal.
 std::vector<Change> config_changes(const Json& before, Config after);
 
-// Those changes that ranks of one job must not have. Paths may differ from machine to machine.
+// Keys that differ from rank 0's and must not. Paths may differ between machines.
 std::vector<Change> rank_mismatches(const Json& rank_zeros, const Config& own);
 
-// Those changes that would give the weights another shape or meaning. Both are resolved.
+// The changes that would alter the weights' shape or meaning. Both configs are resolved.
 std::vector<Change> shape_changes(const ModelConfig& before, const ModelConfig& after);
 
 // "model.layers is 2 there and 4 here, ...".

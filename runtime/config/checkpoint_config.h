@@ -5,6 +5,7 @@
 #include <set>
 #include <string>
 
+// The config's `checkpoint` section: save intervals, retention and what to restore.
 namespace braid {
 
 enum class StatePart : uint8_t { weights, optimizer, step, data };

@@ -9,7 +9,7 @@
 namespace braid {
 namespace {
 
-constexpr int64_t kMaxExperts = 1 << 18;  // in all blocks; each is listed by name in an export
+constexpr int64_t kMaxExperts = 1 << 18;  // over all blocks; an export names each
 
 bool has_attention_bias(Family family) {
   return family == Family::llama || family == Family::qwen3 || family == Family::qwen3_moe;
@@ -163,7 +163,7 @@ void check_chosen_steps(const Config& config) {
                      "; choose an earlier one");
   };
   for (const int64_t step : config.monitor.trace_steps) check("monitor.trace_steps", step);
-  int64_t skipped = 0;  // each takes the run one batch further
+  int64_t skipped = 0;  // each skip shifts later batches by one
   for (const int64_t step : config.data.skip_steps) {
     if (step - skipped++ > config.train.steps) check("data.skip_steps", step);
   }
@@ -210,7 +210,7 @@ void resolve_model(ModelConfig& model, int64_t sequence_length) {
   if (shape.rope) model.rope_theta = shape.rope->theta;
   if (has_attention_bias(model.family)) model.attention_bias = shape.attention_output_bias;
   if (model.family == Family::llama) model.mlp_bias = shape.mlp_bias;
-  // With one expert for each token, it depends on where the weights come from.
+  // With top-1 routing, the default depends on where the weights come from.
   if (model.family == Family::qwen3_moe && model.experts_per_token > 1)
     model.normalize_routing = shape.routing.normalizes;
   if (!model.dense_layers.empty()) model.dense_ffn = shape.dense_ffn;
@@ -234,7 +234,7 @@ void resolve_epochs(Config& config, int64_t per_epoch) {
                      ") makes ", counted(steps, "step"), " of this data; set one of them to null");
   }
   train.steps = steps;
-  // The data has set the length, and a small set would never get near optimizer.lr.
+  // On a small dataset, a longer warm-up would never reach optimizer.lr.
   config.optimizer.warmup_steps = std::min(config.optimizer.warmup_steps, steps);
   check_chosen_steps(config);
 }

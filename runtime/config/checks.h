@@ -2,17 +2,16 @@
 
 #include "runtime/config/config.h"
 
-// What must hold between keys. A breach is an InputError that names them.
+// Cross-key config validation. A violation is an InputError that names the keys.
 namespace braid {
 
-// Also fills in the family's defaults.
+// Checks the model's keys, and fills in its family's defaults.
 void resolve_model(ModelConfig& model, int64_t sequence_length);
 
-// All the rest, but for what parallel_checks.h has.
+// Checks the other sections, except what parallel_checks.h covers.
 void check_config(const Config& config);
 
-// The steps that train.epochs still takes after `samples_done`, the last being filled from the next
-// epoch.
+// The steps left in train.epochs after `samples_done`. The next epoch fills the last batch.
 int64_t steps_for_epochs(const TrainConfig& train, int64_t per_epoch, int64_t samples_done);
 
 // Sets train.steps from train.epochs, if that is given.

@@ -9,9 +9,10 @@
 
 #include "utils/text.h"
 
+// The config's `data` section.
 namespace braid {
 
-// Proportions for training, validation and a part that is left unread, as in Megatron's "969,30,1".
+// Proportions for training, validation and an unread test part, as Megatron's --split 969,30,1.
 struct Split {
   std::array<double, 3> parts{98, 2, 0};
 
@@ -23,10 +24,10 @@ struct Split {
   }
 };
 
-// Of a file that is nothing but ids.
+// The dtype of a headerless file of token ids.
 enum class BareFormat : uint8_t { uint16, uint32, bytes };
 
-// What raw files have become, in the cache.
+// Raw files as tokenized into the cache.
 struct PreparedEntry {
   std::string prefix;
   std::vector<std::string> raw_files;
@@ -36,11 +37,11 @@ struct PreparedEntry {
 // A file, a prefix or a glob.
 struct DataEntry {
   std::string path;
-  std::optional<double> weight;     // for training: all entries have one, or none has
+  std::optional<double> weight;     // for training: on all entries, or on none
   std::optional<std::string> name;  // for validation
   std::optional<BareFormat> format;
   std::optional<std::string> text_field;
-  std::optional<PreparedEntry> prepared;  // has no key
+  std::optional<PreparedEntry> prepared;  // not a config key
 
   const std::string& label() const { return name ? *name : path; }
 };
@@ -53,14 +54,14 @@ struct DataConfig {
   Split split;
   int64_t sequence_length = 1024;
   bool shuffle = true;
-  std::vector<int64_t> skip_steps;  // ascending: batches, by the step of a run that skips none
+  std::vector<int64_t> skip_steps;  // ascending batch numbers, counted as if none were skipped
 
-  // Absent: for each entry, by whether it has a loss mask.
+  // Absent: chosen per entry, by whether it has a loss mask.
   std::optional<Packing> packing;
   std::optional<bool> isolate_documents;
 
   // For raw data.
-  std::optional<std::string> chat_template;  // a file, or the name of one of Braid's
+  std::optional<std::string> chat_template;  // a file, or a built-in template's name
   std::vector<std::string> special_tokens;
   std::optional<std::string> end_of_text;
   bool skip_bad_records = false;

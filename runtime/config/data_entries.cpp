@@ -14,7 +14,7 @@ using Entries = std::vector<DataEntry>;
 
 Choice<BareFormat> bare_formats() { return {{"uint16", "uint32", "bytes"}}; }
 
-// A number, or text that is one as Python spells them.
+// A number, or a string that holds one.
 std::optional<double> number_from(const Json& json) {
   if (json.is_number()) return json.get<double>();
   if (!json.is_string()) return {};
@@ -28,7 +28,7 @@ bool names_a_file(const Json& json) {
   return json.is_string() && std::filesystem::is_regular_file(expand_user(json), ignored);
 }
 
-// Megatron's lists may be one string. It is left whole unless it begins with a weight or a prefix.
+// Splits a Megatron --data-path list given as one string, if it starts with a weight or a prefix.
 Json split_at_spaces(const Json& list) {
   if (list.size() != 1 || !list.front().is_string() || names_a_file(list.front())) return list;
   std::istringstream text(list.front().get<std::string>());

@@ -3,8 +3,8 @@
 #include "runtime/config/data_config.h"
 #include "utils/json_text.h"
 
-// The kinds of value of data.train and data.validation, in the manner of value_types.h. Where more
-// can be said than what is expected, reading throws InputError.
+// Value types (see value_types.h) for data.train and data.validation. read() throws InputError when
+// it can be more specific than expected().
 namespace braid::value_types {
 
 struct TrainingEntries {

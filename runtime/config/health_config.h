@@ -8,6 +8,7 @@
 
 #include "utils/text.h"
 
+// The config's `health` section: hang timeout, hash checks, stragglers and fault injection.
 namespace braid {
 
 enum class Fault : uint8_t { slow, flip, crash, hang, nan };
@@ -15,16 +16,16 @@ inline constexpr std::array kFaultNames{"slow", "flip", "crash", "hang", "nan"};
 
 enum class DrillPhase : uint8_t { forward, backward, data };
 
-// A rehearsed fault.
+// An injected fault.
 struct Drill {
   Fault fault = Fault::slow;
   int64_t rank = 0;
-  int64_t step = 5;  // the first at which a rank has a past to be compared with
+  int64_t step = 5;  // the first at which a rank has a timing baseline
 
-  DrillPhase phase = DrillPhase::forward;  // of `slow`, `crash` and `hang`
-  std::optional<double> ms;                // of `slow`
-  std::optional<int64_t> until;            // of `slow` and `nan`
-  std::optional<std::string> tensor;       // of `flip`
+  DrillPhase phase = DrillPhase::forward;  // for `slow`, `crash` and `hang`
+  std::optional<double> ms;                // for `slow`
+  std::optional<int64_t> until;            // for `slow` and `nan`
+  std::optional<std::string> tensor;       // for `flip`
 
   std::string name() const {
     return concat(kFaultNames.at(static_cast<size_t>(fault)), "-of-rank-", rank, "-at-step-", step);

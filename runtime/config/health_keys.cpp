@@ -7,7 +7,7 @@ namespace {
 
 using namespace value_types;  // NOLINT(google-build-using-namespace): the table's vocabulary
 
-// Those of a drill of this fault.
+// The keys that apply to this drill's fault.
 std::vector<Key> drill_keys(Drill& drill) {
   std::vector<Key> keys{
       required(key("fault", drill.fault, Choice<Fault>{{kFaultNames.begin(), kFaultNames.end()}},

@@ -2,23 +2,21 @@
 
 #include <string>
 
-// Models on the Hugging Face Hub, which are named as ORG/NAME or ORG/NAME@REVISION.
+// Hugging Face Hub model ids: ORG/NAME or ORG/NAME@REVISION.
 namespace braid {
 
-// Whether it has that form, and is not meant as a path: without a revision, not even its first part
-// may be a folder here.
+// Whether `name` has that form and is no local path. Without a revision, ORG may not be one.
 bool is_hub_name(const std::string& name);
 
-// Whether it is such a name, and its last revision is a commit, so that it always means the same
-// files.
+// Whether `name` is a Hub name whose last revision is a commit hash, and so immutable.
 bool is_pinned(const std::string& name);
 
-// For a message about a folder that is not there, if the Hub could have a model of that name.
+// A hint to append to an error, if the missing `path` could be a Hub name.
 std::string hub_name_hint(const std::string& path);
 
 // A local copy of a model on the Hugging Face Hub.
 struct Snapshot {
-  std::string name;    // as it was asked for, and pinned with @COMMIT
+  std::string name;    // as requested, and pinned with @COMMIT
   std::string folder;  // in huggingface_hub's cache
   bool has_weights = false;
 };

@@ -88,7 +88,7 @@ constexpr auto kMegatronNames = std::to_array<KeyEquivalent>({
     {"distributed_timeout_minutes", "health.timeout_s, in seconds"},
 });
 
-// A key comes before the section that it is in.
+// The first match wins, so a key comes before its section.
 constexpr auto kDeepSpeedNames = std::to_array<KeyEquivalent>({
     {"train_batch_size", "train.global_batch"},
     {"train_micro_batch_size_per_gpu", "train.micro_batch"},

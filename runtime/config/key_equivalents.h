@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-// What other trainers call Braid's keys.
+// Megatron-LM's and DeepSpeed's option names, mapped to Braid's keys for error messages.
 namespace braid {
 
 struct KeyEquivalent {
@@ -16,7 +16,7 @@ struct KeyEquivalent {
 std::span<const KeyEquivalent> megatron_names();
 std::span<const KeyEquivalent> deepspeed_names();
 
-// A sentence with Braid's name for `name`, in whichever section that was put, with dashes or not.
+// A hint with Braid's key for `name`, which may be in any section, and have dashes.
 std::optional<std::string> suggest_equivalent_key(const std::string& name);
 
 }  // namespace braid

@@ -3,7 +3,7 @@
 #include "runtime/config/keys.h"
 #include "runtime/config/list_types.h"
 
-// What the table of keys is written with.
+// Helpers for declaring config keys.
 namespace braid::value_types {
 
 inline constexpr Integer kWidth{1, kMaxRowWidth};

@@ -2,7 +2,7 @@
 
 #include "runtime/config/keys.h"
 
-// The parts of keys_of() that have files of their own.
+// The sections of keys_of() that have their own files.
 namespace braid {
 
 std::vector<Key> model_keys(ModelConfig& model);

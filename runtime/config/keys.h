@@ -5,22 +5,22 @@
 #include "runtime/config/config.h"
 #include "utils/json_text.h"
 
+// The table of config keys, which drives parsing, serialization and the schema.
 namespace braid {
 
-// Keeps every row of a tensor within an int, which is what the kernels index rows with.
+// Kernels index a row with an int.
 inline constexpr int64_t kMaxRowWidth = 1 << 24;
 
-// The most ranks along one.
 inline constexpr int64_t kMaxParallelSize = 1 << 14;
 
-// By which a file names its schema for an editor. Braid does not read it.
+// Names a file's JSON Schema for editors. Braid ignores it.
 inline constexpr const char* kSchemaKey = "$schema";
 
 // A config key, bound to its field.
 struct Key {
   std::string name;  // dotted
   std::string expected;
-  std::function<bool(const Json&)> read;  // false, and no change, if the value is not as expected
+  std::function<bool(const Json&)> read;  // false, and no change, for an unexpected value
   std::function<Json()> write;
   bool required = false;
 
@@ -29,16 +29,16 @@ struct Key {
   std::function<Json()> schema;  // of the value's usual forms
 };
 
-// The one list of keys. `config` must outlive it.
+// The registry of all config keys. `config` must outlive the result.
 std::vector<Key> keys_of(Config& config);
 
-// Those within model.rope_scaling, for its type.
+// The keys inside model.rope_scaling, which depend on its type.
 std::vector<Key> rope_scaling_keys(RopeScaling& scaling);
 
-// Where a dotted key lies in config_json().
+// A dotted key's JSON pointer into config_json().
 Json::json_pointer pointer_to(std::string key);
 
-// With every key. Loading the result gives the same config.
+// Serializes every key. Loading the result gives the same config.
 Json config_json(Config config);
 
 }  // namespace braid

@@ -13,7 +13,7 @@ namespace {
 
 constexpr size_t kSuggestions = 3;
 
-// Of one data rank in one step. It holds several steps' tokens, and 5 kB for each micro-batch.
+// Per data rank and step. The loader holds several steps' tokens, and 5 kB per micro-batch.
 constexpr int64_t kMaxMicroBatches = 1 << 17;
 constexpr int64_t kMaxTokens = 1 << 27;
 
@@ -29,7 +29,7 @@ struct Layout {
 
   int64_t replica_ranks() const { return tensor * context * pipeline; }
 
-  // In all the islands together.
+  // The data-parallel size, over all islands.
   int64_t data() const { return world / replica_ranks(); }
 };
 
@@ -118,7 +118,6 @@ std::optional<std::string> batch_size_error(const Config& config, const Layout& 
   return {};
 }
 
-// Why the layout cannot run, if it cannot.
 std::optional<std::string> layout_error(const Config& config, const Layout& layout) {
   const Architecture model = config.architecture();
   if (std::optional<std::string> reason = grid_error(layout)) return reason;
@@ -126,7 +125,7 @@ std::optional<std::string> layout_error(const Config& config, const Layout& layo
   if (std::optional<std::string> reason = fp8_layout_error(config, layout)) return reason;
   if (config.optimizer.shard_weights && layout.pipeline > 1)
     return "optimizer.shard_weights takes no pipeline";
-  // The head can be a stage by itself. So can the embedding, unless blocks are dealt out uniformly.
+  // The head can be a stage by itself. So can the embedding, unless the partition is uniform.
   const int64_t most_stages =
       model.layers + (config.parallel.partition == Partition(StagePartition::uniform) ? 1 : 2);
   if (layout.pipeline > most_stages) {
@@ -157,8 +156,7 @@ std::vector<Layout> nearest_that_work(const Config& config, const Layout& asked,
   return candidates;
 }
 
-// With the largest micro-batch that fits and is no larger than the one asked for, which fitted
-// memory.
+// Takes the largest micro-batch that divides the batch, up to the requested one, which fits memory.
 Layout with_fitting_micro_batch(Layout layout) {
   const int64_t per_replica = std::max<int64_t>(layout.global_batch / layout.data(), 1);
   const std::vector<int64_t> sizes = divisors(per_replica);
@@ -166,8 +164,7 @@ Layout with_fitting_micro_batch(Layout layout) {
   return layout;
 }
 
-// The islands are the sites that there are, and so are given up only if the ranks or the batch
-// cannot be divided among them.
+// Islands are physical sites, so their count drops only if it cannot divide the ranks or batch.
 std::vector<Layout> on_the_same_ranks(const Layout& asked) {
   const int64_t islands = std::gcd(asked.islands, std::gcd(asked.world, asked.global_batch));
   std::vector<Layout> layouts;
@@ -185,7 +182,7 @@ std::vector<Layout> on_the_same_ranks(const Layout& asked) {
   return layouts;
 }
 
-// The same split on other ranks or, as a last resort, no split.
+// The same model parallelism on other world sizes or, as a last resort, none.
 std::vector<Layout> on_other_ranks(const Layout& asked, bool last_resort) {
   std::vector<Layout> layouts;
   for (const int64_t data : divisors(asked.global_batch)) {

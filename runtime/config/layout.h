@@ -3,17 +3,18 @@
 #include "parallel/comm/topology.h"
 #include "runtime/config/config.h"
 
+// Validates the parallel layout (TP, PP, CP, EP, DP) against a world size.
 namespace braid {
 
-// The config's layout on `world` ranks. If it cannot run there, throws an InputError that says why
-// and names the nearest ones that can.
+// Maps the config's parallel sizes onto `world` ranks. If they do not fit, throws an InputError
+// that says why, and suggests the nearest layouts that do.
 Topology choose_topology(const Config& config, int world);
 
-// Its two halves: whether it can run, and what the grid is if so.
+// choose_topology()'s two halves: the check, and the grid.
 bool runs_on(const Config& config, int world);
 Topology topology_of(const ParallelConfig& parallel, int64_t islands, int world);
 
-// Whether the weights really are sharded there, which takes several ranks to share them.
+// Whether FSDP is in effect, which needs more than one data-parallel rank.
 bool shards_weights(const Config& config, Topology topology);
 
 // Forward and backward, over the whole job.

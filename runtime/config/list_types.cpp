@@ -20,7 +20,7 @@ Json items_in(const Json& json) {
 }
 
 std::optional<std::vector<int64_t>> Integers::read(const Json& json) const {
-  // Text with commas is left alone, since "1,000" may well be one number.
+  // Do not split a string at commas: "1,000" may be one number.
   if (json.is_string()) return {};
   const std::optional<std::vector<int64_t>> given = read_items(item, json);
   if (!given) return {};

@@ -6,17 +6,17 @@
 #include "runtime/config/data_config.h"
 #include "runtime/config/value_types.h"
 
-// The kinds of value that are lists, in the manner of value_types.h.
+// Value types (see value_types.h) for lists.
 namespace braid::value_types {
 
-// A lone value stands for a list of it.
+// Wraps a single value in a list.
 inline Json as_list(const Json& json) { return json.is_array() ? json : Json::array({json}); }
 Json one_or_list_of(const Json& schema);
 
-// The same, but that text such as "98,2" stands for its parts.
+// Like as_list(), but splits a string such as "98,2" at its commas.
 Json items_in(const Json& json);
 
-// Nothing, if any item is not as `type` expects.
+// Absent if `type` refuses any item.
 template <class Type>
 auto read_items(const Type& type, const Json& json) {
   using Items = std::vector<typename decltype(type.read(json))::value_type>;
@@ -29,7 +29,7 @@ auto read_items(const Type& type, const Json& json) {
   return std::optional(items);
 }
 
-// Ascending, and each once, however they are given.
+// Sorted and deduplicated when read.
 struct Integers {
   Integer item;
 
@@ -41,7 +41,7 @@ struct Integers {
   static Json write(const std::vector<int64_t>& value) { return value; }
 };
 
-// A lone text is one item, since a token may hold a comma.
+// A single string is one item, since a token may hold a comma.
 struct Texts {
   static std::string expected() { return R"(a list of texts, as '["<|tool|>"]')"; }
   static Json schema() { return one_or_list_of(Text::schema()); }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+// The config's `monitor` section.
 namespace braid {
 
 struct MonitorConfig {

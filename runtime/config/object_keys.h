@@ -3,10 +3,10 @@
 #include "runtime/config/keys.h"
 #include "utils/error.h"
 
-// For a value that is an object with keys of its own.
+// Helpers for object-valued keys, such as model.rope_scaling.
 namespace braid::value_types {
 
-// An object within `outer`, whose first key decides which others it has.
+// Reads a tagged object under key `outer`: its first key decides which others it has.
 template <class Value>
 Value read_object(const char* outer, const Json& json, std::vector<Key> (*keys_for)(Value&)) {
   Value object;
@@ -34,7 +34,7 @@ inline Json write_object(const std::vector<Key>& keys) {
   return json;
 }
 
-// Has the keys of all `kinds` that the first key can choose. Only the first kind's are required.
+// The union of the keys of all `kinds`. Only the first kind's can be required.
 template <class Value, class Kind>
 Json object_schema(std::vector<Key> (*keys_for)(Value&), Kind Value::* kind, size_t kinds) {
   Json schema{{"type", "object"}, {"additionalProperties", false}};

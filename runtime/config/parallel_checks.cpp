@@ -42,7 +42,7 @@ void check_sharding(const Config& config) {
   }
 }
 
-// With one island they are not read, so that one override runs any config without islands.
+// One island ignores the shares, so that islands.count=1 alone can override any config.
 void check_shares(const IslandsConfig& islands) {
   if (islands.count == 1 || !islands.shares || std::ssize(*islands.shares) == islands.count) return;
   throw InputError("islands.shares is ", json_text(*islands.shares), ", but islands.count is ",
@@ -76,7 +76,7 @@ void check_parallel_keys(const Config& config) {
   check_context_and_expert(config);
   check_sharding(config);
   check_shares(config.islands);
-  if (parallel.pipeline == 1) return;  // so that one override runs any config in one stage
+  if (parallel.pipeline == 1) return;  // so that this one override runs any config
   if (parallel.chunks > 1 && parallel.schedule == PipelineSchedule::one_forward_one_backward) {
     throw InputError("parallel.chunks is ", parallel.chunks,
                      ", but parallel.schedule 1f1b has one chunk on each stage; set "

@@ -54,7 +54,7 @@ void ConfigParser::read_value(const std::string& name, const Json& value, const 
   try {
     if (!key->read(value))
       throw InputError(alias, " is ", brief_text(value), ", but must be ", key->expected);
-  } catch (const InputError& error) {  // a key with keys of its own throws too
+  } catch (const InputError& error) {  // thrown by an object-valued key
     const bool is_named = contains_any(error.what(), {name, alias});
     throw InputError(source, ": ", is_named ? "" : alias + ": ", error.what());
   }
@@ -79,7 +79,7 @@ bool ConfigParser::is_section(const std::string& name) const {
                              [&](const Key& key) { return key.name.starts_with(name + "."); });
 }
 
-// The names that may follow `prefix`, which is empty or a section and its dot.
+// The names that may follow `prefix`, which is "" or "section.".
 std::string ConfigParser::choices_after(const std::string& prefix) const {
   std::vector<std::string> names;
   for (const Key& key : keys_) {
@@ -90,15 +90,15 @@ std::string ConfigParser::choices_after(const std::string& prefix) const {
   return join(names, ", ");
 }
 
-// The nearest key if it is near, and otherwise what could have stood there.
+// "Did you mean" for a near key, or else the valid choices.
 std::string ConfigParser::suggestion_for(const std::string& unknown) const {
   if (const std::optional<std::string> known = suggest_ ? suggest_(unknown) : std::nullopt)
     return *known;
   const auto distance = [&](const Key& key) -> size_t {
     if (key.name.starts_with(unknown + "_")) return 1;  // as warmup for warmup_steps
-    // Part of a key that is set as a whole.
+    // A field inside an object-valued key.
     if (unknown.starts_with(key.name + ".") && !is_section(key.name)) return 1;
-    // A key that is right but for its section counts as one edit away.
+    // The right name in the wrong section counts as one edit.
     return std::min(edit_distance(unknown, key.name),
                     edit_distance(last_word(unknown), last_word(key.name)) + 1);
   };

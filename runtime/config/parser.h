@@ -6,20 +6,20 @@
 
 namespace braid {
 
-// Writes what a file and the overrides give into the fields of some keys. A mistake is an
-// InputError that names its source and its key.
+// Parses a config file and `key=value` overrides into the fields of `keys`. A mistake is an
+// InputError that names its source and key.
 class ConfigParser {
  public:
   using Names = std::set<std::string>;
 
-  // What to say of an unknown key, if it knows better than the nearest spelling.
+  // An optional hint for an unknown key, tried before edit distance.
   using Suggest = std::function<std::optional<std::string>(const std::string& name)>;
 
-  // A key that has a section's name takes the values that are no object.
+  // A key named like a section, as `parallel` is, takes that name's non-object values.
   explicit ConfigParser(std::vector<Key> keys, Suggest suggest = nullptr)
       : keys_(std::move(keys)), suggest_(std::move(suggest)) {}
 
-  // These two return the keys that they gave a value other than null.
+  // Both return the keys that they set to a non-null value.
   Names read_file_json(const Json& json, const std::string& file);
   Names read_override(const std::string& text);
 
@@ -27,7 +27,7 @@ class ConfigParser {
   void read_value(const std::string& name, const Json& value, const std::string& source,
                   const std::string& alias);
 
-  // The required keys that have been given no value.
+  // The required keys that are still unset.
   std::vector<std::string> missing() const;
 
  private:

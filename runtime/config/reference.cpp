@@ -12,7 +12,7 @@ constexpr const char* kReferenceHead = R"(# Config keys
 `braid schema --markdown` prints this page.
 )";
 
-// Adds the sections on the way to it.
+// Creates missing parent sections.
 Json& place_in_schema(Json& schema, const std::string& key) {
   Json* place = &schema;
   std::istringstream parts(key);

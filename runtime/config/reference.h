@@ -2,13 +2,13 @@
 
 #include "utils/json_text.h"
 
-// The keys, described for editors and for readers.
+// Generates the config's JSON Schema and its reference page.
 namespace braid {
 
-// Of draft 7. It has each value's usual forms; what depends on several keys is left to loading.
+// Draft 7. It has each value's usual forms, and no cross-key checks.
 Json config_schema();
 
-// The manual's page of keys.
+// docs/config-keys.md.
 std::string config_reference();
 
 }  // namespace braid

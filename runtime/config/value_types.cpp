@@ -32,7 +32,7 @@ std::optional<int64_t> Integer::read(const Json& json) const {
     if (number != std::trunc(number) || std::abs(number) > 0x1p53) return {};
     return read(static_cast<int64_t>(number));
   }
-  // An unsigned number past int64 reads as a negative one, and no key takes those.
+  // An unsigned number past int64 wraps to a negative one, which no key takes.
   if (!json.is_number() || json.get<int64_t>() < min || json.get<int64_t>() > max) return {};
   return json.get<int64_t>();
 }

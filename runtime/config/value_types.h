@@ -5,14 +5,14 @@
 #include "utils/json_text.h"
 #include "utils/text.h"
 
-// The kinds of value that a key can have. Each says what it expects, in words and as a JSON Schema,
-// reads a JSON value (or returns nothing), and writes one.
+// Value types for config keys. Each has expected() in words, a JSON schema(), a read() that returns
+// nothing for a bad value, and a write().
 namespace braid::value_types {
 
-// What text would be without its quotes and in lower case: a number such as .5, a truth, or text.
+// Lower-cases `text`, and parses it as a number (such as .5) or a boolean if it is one.
 Json coerce(const std::string& text);
 
-// Text that is not right as it stands may be right as it is meant.
+// Retries a refused string after coerce().
 template <class Type>
 auto read_coerced(const Type& type, const Json& json) {
   auto uncoerced = type.read(json);
@@ -22,7 +22,7 @@ auto read_coerced(const Type& type, const Json& json) {
 
 Json or_null(const Json& schema);
 
-// With `description` as its description, less the targets of its links.
+// Adds `description`, with its Markdown links reduced to their text.
 Json with_description(Json schema, std::string description);
 
 struct Integer {
@@ -41,7 +41,7 @@ struct Real {
   const char* range;  // in words
   double min;
   double max;
-  bool (*accepts)(double) = nullptr;  // where not all between the two will do
+  bool (*accepts)(double) = nullptr;  // an extra check within the range
 
   std::string expected() const { return concat("a number ", range); }
   Json schema() const;
@@ -49,7 +49,7 @@ struct Real {
   static Json write(double value) { return value; }
 };
 
-// Bounded so that each is a normal float, which is what the kernels compute in.
+// Bounded to normal fp32 values, since the kernels compute in fp32.
 inline constexpr Real kPositive{"from 1e-30 to 1e30", 1e-30, 1e30};
 inline constexpr Real kNotNegative{"from 0 to 1e30", 0, 1e30};
 inline constexpr Real kFraction{"from 0 to less than 1", 0, 1, [](double x) { return x < 1; }};
@@ -64,7 +64,7 @@ struct Flag {
 };
 
 struct Text {
-  static constexpr size_t kLongest = 4096;  // as a path in Linux
+  static constexpr size_t kLongest = 4096;  // Linux's PATH_MAX
 
   const char* what;
 
@@ -74,12 +74,12 @@ struct Text {
   static Json write(const std::string& value) { return value; }
 };
 
-// It may begin with ~, as in a shell.
+// Expands a leading ~.
 struct Path : Text {
   static std::optional<std::string> read(const Json& json);
 };
 
-// A count whose field is 0 while it is not given.
+// A count that stores null as 0.
 struct IntegerOrNull {
   Integer type;
 

@@ -7,7 +7,7 @@
 namespace braid {
 namespace {
 
-// A vote to stop takes up to two more steps to reach all ranks, on GPUs in islands.
+// A stop vote takes up to two more steps to reach all ranks, on GPUs in islands.
 constexpr size_t kLookaheadBatches = 4;
 constexpr size_t kPrefetchedBatches = kLookaheadBatches + 1;
 
@@ -64,8 +64,8 @@ void BatchLoader::read_ahead() {
   for (; ready_.size() + pending_.size() < kPrefetchedBatches && unread_ < end_;
        unread_ += shape_.global_batch) {
     if (std::ranges::binary_search(skipped_, unread_)) continue;
-    // New ones each time, since the last copy may still be queued; LibTorch pools them. They are
-    // made here, so that the thread makes no call to CUDA.
+    // Fresh buffers, since the last H2D copy may still be queued; LibTorch caches them. Allocated
+    // here, so that the reader thread makes no CUDA call.
     const auto staging = [](const at::Tensor& like) {
       return at::empty(like.sizes(), at::dtype(like.dtype()).pinned_memory(like.is_cuda()));
     };
@@ -99,7 +99,7 @@ void BatchLoader::fill(StagedBatch& staged, int64_t first) const {
   const auto [global_batch, size, length, island] = shape_;
   auto* const flat = staged.flat.data_ptr<int64_t>();
 
-  // The disk hears of all the samples before the first is waited for.
+  // Start readahead for all samples before waiting for the first.
   Rows wanted(layout_.rows);
   std::set<const TokenFile*> files;
   for (int64_t row = 0; row < layout_.rows; ++row) {
@@ -114,7 +114,7 @@ void BatchLoader::fill(StagedBatch& staged, int64_t first) const {
       samples->corpus().add_files(piece, files);
     }
   }
-  // Before, so that a rewritten file is not blamed for its tokens; and after, to be sure.
+  // Check before, so that a rewritten file is not reported as bad tokens, and again after.
   std::ranges::for_each(files, &TokenFile::check_unchanged);
   copy_rows(wanted, staged);
   std::ranges::for_each(files, &TokenFile::check_unchanged);

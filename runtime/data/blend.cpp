@@ -12,7 +12,7 @@ namespace {
 
 constexpr double kWholeShare = 0x1p52;
 
-// Some of the sources: the ends of their shares, and where the first share begins.
+// A contiguous range of sources: their cumulative shares, and the total before them.
 struct SourceGroup {
   std::span<const int64_t> ends;
   int64_t begin = 0;
@@ -22,9 +22,9 @@ struct SourceGroup {
   SourceGroup second() const { return {ends.subspan(half()), ends[half() - 1]}; }
   int64_t share() const { return ends.back() - begin; }
 
-  // How many of the group's first `draws` its first half gets.
+  // How many of the group's first `draws` go to its first half.
   int64_t first_half_count(int64_t draws, bool interleaves) const {
-    if (draws == 0) return 0;  // as for a group with no share
+    if (draws == 0) return 0;  // also covers a group with no share
     const int64_t part = first().share();
     if (!interleaves) return draws / share() * part + std::min(draws % share(), part);
     return static_cast<int64_t>((__int128_t{draws} * part + share() / 2) / share());

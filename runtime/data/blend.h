@@ -6,17 +6,17 @@
 
 namespace braid {
 
-// Deals an endless sequence of places out to sources, in proportion to their shares, and in closed
-// form. The sources are halved again and again, and of a group's first n places its first half gets
-// its quota, rounded. So at every prefix each of k sources is within ceil(log2 k) / 2 places of its
-// quota, and it has exactly its share of each run of (the sum of the shares) places.
+// Weighted dataset blending, like Megatron's BlendedDataset but in closed form, with no index to
+// build. The sources are halved recursively, and of a group's first n draws its first half gets its
+// rounded quota. So at every prefix each of k sources is within ceil(log2 k) / 2 draws of its
+// quota, and gets exactly its share of each period of sum(shares) draws.
 struct Blend {
-  // Fractions of any scale, of which one is above 0.
+  // Weights of any scale, at least one of them positive.
   static Blend weighted(const std::vector<double>& weights);
 
   struct Draw {
     size_t source;
-    int64_t earlier;  // the places that it has had before
+    int64_t earlier;  // the source's previous draws
   };
 
   Draw draw_at(int64_t position) const;
@@ -31,7 +31,7 @@ struct Blend {
   bool operator==(const Blend&) const = default;
 
   std::vector<int64_t> ends;  // the running sum of the shares, below 2^56
-  bool interleaves = true;    // or else each source takes all of its share before the next begins
+  bool interleaves = true;    // false: each source takes its whole share in turn
 };
 
 }  // namespace braid

@@ -6,20 +6,20 @@
 
 namespace braid {
 
-// The files of one entry of the config, end to end, as one stream of tokens. Each file begins a
-// document. Any thread may read. Its errors are InputErrors.
+// The files of one data entry, concatenated into one token stream. Each file starts a document.
+// Reads are thread-safe. Throws InputError.
 class Corpus {
  public:
-  // `key` is where the config has it.
+  // `key` is the config key, for messages.
   Corpus(const DataEntry& entry, std::string_view key, VocabInfo vocab_info);
 
-  // For the start of a message: "data.train: 'books/*.txt'".
+  // A prefix for messages: "data.train: 'books/*.txt'".
   const std::string& subject() const { return subject_; }
 
-  // Those that its one pair was prepared from, if the entry is raw data.
+  // For raw data, the files that were tokenized into its one .bin/.idx pair.
   const std::vector<std::string>& raw_files() const { return raw_files_; }
 
-  // As the user knows one of its files: the pair in the cache goes by the entry's path.
+  // A file's name in messages: a cached pair goes by the entry's path.
   const std::string& name_of(const TokenFile& file) const {
     return raw_files_.empty() ? file.data().path : path_;
   }
@@ -30,22 +30,22 @@ class Corpus {
   bool has_mask() const;
   bool marks_documents() const { return files_.size() > 1 || files_.front().marks_documents(); }
 
-  // Those of its indexes; 0 if it has none.
+  // The total in its .idx files; 0 if it has none.
   int64_t sequences() const;
 
-  // The token at which the first `share` of it ends. That is a share of its sequences, as in
-  // Megatron; or of its tokens, if it has no index or only one sequence.
+  // The token offset that ends the first `share` of the sequences, as in Megatron; or of the
+  // tokens, if there is no index or only one sequence.
   int64_t split_point(double share) const;
 
-  // As a TokenFile's.
+  // As in TokenFile.
   void request(Interval range) const;
   void read(int64_t offset, std::span<int64_t> tokens) const;
   void mask(int64_t offset, std::span<int64_t> tokens) const;
 
-  // Adds the files that a range lies in.
+  // Adds the files that overlap `range`.
   void add_files(Interval range, std::set<const TokenFile*>& files) const;
 
-  // Those that lie in `range`, ascending and each once.
+  // Ascending, with no duplicates.
   std::vector<int64_t> document_starts(Interval range) const;
 
   // The first at or after `token`, or else size().
@@ -55,7 +55,7 @@ class Corpus {
   std::pair<const TokenFile*, int64_t> locate(int64_t token) const;
 
  private:
-  // Calls visit(file, its part of the range in its own offsets, where that part begins).
+  // Calls visit(file, its part of `range` in file offsets, that part's corpus offset).
   template <class Visit>
   void for_each_part(Interval range, const Visit& visit) const;
 

@@ -12,7 +12,6 @@ bool have_same_content(const FileFingerprints& one, const FileFingerprints& othe
                             &DataPosition::File::fingerprint);
 }
 
-// By absolute path.
 using FilesByPath = std::map<std::filesystem::path, const DataPosition::File*>;
 
 FilesByPath by_path(const FileFingerprints& files) {
@@ -22,7 +21,7 @@ FilesByPath by_path(const FileFingerprints& files) {
   return map;
 }
 
-// Finds or adds the corpus among the position's sources, of which the first `earlier` were saved.
+// Finds or adds `corpus` in position.sources, whose first `earlier` come from the checkpoint.
 size_t source_for(const Corpus& corpus, DataPosition& position, size_t earlier) {
   FileFingerprints files = files_of(corpus);
   std::vector<DataPosition::Source>& sources = position.sources;
@@ -48,8 +47,7 @@ size_t source_for(const Corpus& corpus, DataPosition& position, size_t earlier) 
   return source;
 }
 
-// Sources that take turns go on with the first that is behind in its epochs, as if the blend had
-// begun that much earlier.
+// Without interleaving, resume at the first source with the fewest epochs, by backdating the blend.
 void resume_round_robin(DataPosition& position) {
   const Blend& blend = position.blend;
   int64_t fewest_epochs = INT64_MAX;
@@ -71,7 +69,7 @@ void resume_round_robin(DataPosition& position) {
 
 FileFingerprints files_of(const Corpus& corpus) {
   FileFingerprints files;
-  // Raw files are known by the tokens that they give, wherever the cache is.
+  // Raw files are identified by their tokens, wherever the cache is.
   for (const std::string& raw : corpus.raw_files())
     files.push_back({raw, corpus.files().front().fingerprint()});
   if (!files.empty()) return files;
@@ -144,7 +142,7 @@ DataPosition DataPosition::migrated_to(const Datasets& data) const {
   const std::vector<int64_t> taken = taken_before(samples);
   for (size_t i = 0; i < blended.size(); ++i) next.sources[blended[i]].taken = taken[i];
   for (Source& source : next.sources) source.taken = rescaled(source.taken);
-  // Rounding each source's place up may have passed the rounded sum.
+  // The per-source counts are rounded up, so their sum may exceed the rounded total.
   int64_t all_taken = 0;
   for (const Source& source : next.sources) all_taken += source.taken;
   next.blend_start = next.samples = all_taken;

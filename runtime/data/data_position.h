@@ -4,43 +4,43 @@
 
 namespace braid {
 
-// How far a run is in its data, in terms that outlive a change of config.
+// The data loader's checkpoint state (consumed samples), which survives config changes.
 struct DataPosition {
   struct File {
     std::string path;
     std::string fingerprint;
   };
 
-  // A source is known by its files' content, so that it can move.
+  // Identified by content, so that its files can move.
   struct Source {
     std::vector<File> files;
-    int64_t taken = 0;  // samples, before the blend began
+    int64_t taken = 0;  // samples consumed before blend_start
   };
 
   static DataPosition first(const Datasets& data);
 
-  // Where this position lies in `data`. Each source keeps its place; a new blend begins here.
-  // Throws InputError if a source has changed.
+  // Maps this position onto `data`. Each source keeps its progress, and a changed blend starts
+  // here. Throws InputError if a source's files have changed.
   DataPosition migrated_to(const Datasets& data) const;
 
-  // The order from here on, in the data that it was made for. Without a seed it is not shuffled.
+  // The sample order from here on. `data` must match this position. No seed: no shuffle.
   SampleOrder order(const Datasets& data, std::optional<uint64_t> seed) const;
 
   // Whether the run has had a source with this content.
   bool has_had(const Corpus& corpus) const;
 
-  // By entry of data.train: its samples before place `sample`.
+  // Per entry of data.train: the samples consumed before sample id `sample`.
   std::vector<int64_t> taken_before(int64_t sample) const;
 
-  int64_t samples = 0;  // the number of the next one
+  int64_t samples = 0;  // consumed so far, and so the next sample id
   int64_t sequence_length = 1;
-  int64_t corpus_tokens = 0;  // those for training
+  int64_t corpus_tokens = 0;  // in the training split
 
-  // All that the run has ever had, by their first use, which gives each its own shuffle. A
-  // checkpoint that lists none is taken to be of the config's.
+  // Every source that the run has used, in order of first use; the index seeds its shuffle. If a
+  // checkpoint lists none, the config's are assumed.
   std::vector<Source> sources;
 
-  std::vector<size_t> blended;  // by entry of data.train: which of the sources it is
+  std::vector<size_t> blended;  // per entry of data.train: its index in `sources`
   Blend blend;
   int64_t blend_start = 0;
 };
@@ -49,10 +49,10 @@ using FileFingerprints = std::vector<DataPosition::File>;
 
 FileFingerprints files_of(const Corpus& corpus);
 
-// The first that has another content than it had at the same path.
+// The first file whose content changed at the same path.
 std::optional<std::string> replaced_file(const FileFingerprints& now, const FileFingerprints& then);
 
-// How the files differ from those of an earlier source, if they have any in common, and the mend.
+// How the files differ from an earlier source with common paths, and what to do about it.
 std::optional<std::string> describe_file_changes(const FileFingerprints& now,
                                                  const FileFingerprints& then);
 

@@ -50,7 +50,7 @@ std::optional<std::string> mask_warning(const Corpus& corpus, const DataConfig& 
                      : "see each other, for data.isolate_documents=false");
 }
 
-// They would be ignored.
+// Refuses raw-data keys that would be ignored.
 void check_raw_data_keys(const DataConfig& config) {
   const auto is_raw = [](const DataEntry& entry) { return entry.prepared.has_value(); };
   if (std::ranges::any_of(config.train, is_raw) || std::ranges::any_of(config.validation, is_raw))
@@ -66,7 +66,7 @@ void check_raw_data_keys(const DataConfig& config) {
   }
 }
 
-// The ends of the shares of training and of validation.
+// The token offsets at which the training and validation splits end.
 std::pair<int64_t, int64_t> split_ends(const Corpus& corpus, const DataConfig& config) {
   if (!config.validation.empty()) return {corpus.size(), corpus.size()};
   const auto [training, validation, unread] = config.split.parts;
@@ -78,7 +78,7 @@ std::pair<int64_t, int64_t> split_ends(const Corpus& corpus, const DataConfig& c
   return {end_of(training), end_of(training + validation)};
 }
 
-// `purpose` is empty if the samples are all of their corpus.
+// `purpose` is empty if the samples span their whole corpus.
 std::string too_short_text(const Samples& samples, const DataConfig& config,
                            std::string_view purpose) {
   const Corpus& corpus = samples.corpus();
@@ -96,7 +96,7 @@ std::string too_short_text(const Samples& samples, const DataConfig& config,
                           with_commas(config.sequence_length + 1));
 }
 
-// Without weights, a source's share is its size. One that has no sample has no share.
+// Without weights, a source's share is its sample count. An empty source gets none.
 Blend blend_of(const std::vector<SampleOrder::Source>& sources, const DataConfig& config,
                bool interleaves) {
   std::vector<int64_t> counts;
@@ -179,7 +179,7 @@ const Samples& Datasets::cut(const Corpus& corpus, Interval tokens, const DataCo
   return samples;
 }
 
-// A source without a sample is left out if others remain, unless a weight asks to train on it.
+// Drops an empty source if others remain, unless it has a training weight.
 void Datasets::check_lengths(const SampleOrder& order, const DataConfig& config, bool validates) {
   std::vector<const Samples*> short_ones;
   bool has_others = false;

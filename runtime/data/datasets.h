@@ -7,7 +7,7 @@
 namespace braid {
 
 struct ValidationSet {
-  std::string name;  // empty for that of data.split
+  std::string name;  // empty for the set from data.split
   SampleOrder order;
 
   int64_t token_count() const;
@@ -16,8 +16,8 @@ struct ValidationSet {
   uint64_t fingerprint() const;
 };
 
-// All the data of a config, opened, checked, split and cut into samples. It reads no more than a
-// sample of the tokens, unless whole documents must be found without an index.
+// A config's training and validation datasets: opened, checked, split and cut into samples. It only
+// spot-checks tokens, unless it must find whole documents without an index.
 class Datasets {
  public:
   // Throws InputError.
@@ -25,10 +25,10 @@ class Datasets {
   Datasets(const Datasets&) = delete;
   Datasets& operator=(const Datasets&) = delete;
 
-  // Those of data.train, and then those of data.validation.
+  // data.train's, then data.validation's.
   const std::deque<Corpus>& corpora() const { return corpora_; }
 
-  // A source for each entry of data.train, unshuffled and from its start.
+  // One source per entry of data.train, unshuffled and from the start.
   const SampleOrder& training() const { return training_; }
   int64_t training_tokens() const;
 
@@ -38,7 +38,7 @@ class Datasets {
   const std::vector<ValidationSet>& validation() const { return validation_; }
   const std::vector<std::string>& notices() const { return notices_; }
 
-  // Writes into `config` the defaults that depend on the data, where all its entries agree.
+  // Writes the data-dependent defaults into `config`, where all entries agree.
   void resolve(DataConfig& config) const;
 
  private:

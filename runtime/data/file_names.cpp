@@ -16,7 +16,7 @@ namespace {
 
 constexpr int64_t kMaxAlternatives = 16'384;
 
-// A pair's index for any of its files. Other names are left as they are.
+// Maps any file of a .bin/.idx pair to its .idx. Other paths are unchanged.
 std::string leading_file(const std::string& path) {
   for (const std::string_view suffix : {kTokensSuffix, kMaskSuffix, kMetadataSuffix}) {
     if (!path.ends_with(suffix)) continue;
@@ -26,7 +26,7 @@ std::string leading_file(const std::string& path) {
   return path;
 }
 
-// glob() can do this, but would pass over an alternative that matches nothing.
+// Brace expansion. GLOB_BRACE would silently skip an alternative that matches nothing.
 void for_each_alternative(const std::string& pattern,
                           const std::function<void(const std::string&)>& visit) {
   const size_t close = pattern.find('}');
@@ -50,7 +50,7 @@ std::vector<std::string> matches_of(const std::string& pattern) {
   return {matches.gl_pathv, matches.gl_pathv + matches.gl_pathc};
 }
 
-// As in Python and bash, a folder of ** stands for any number of them.
+// As in Python and bash, ** matches any number of folders.
 void add_matches(const std::string& pattern, std::set<std::string>& files) {
   const size_t stars = concat('/', pattern, '/').find("/**/");
   if (stars == std::string::npos) {
@@ -60,7 +60,7 @@ void add_matches(const std::string& pattern, std::set<std::string>& files) {
     return;
   }
   const std::string below = stars + 2 < pattern.size() ? pattern.substr(stars + 3) : "*";
-  std::set<std::filesystem::path> seen;  // links may form a circle
+  std::set<std::filesystem::path> seen;  // symlinks may form a cycle
   for (std::string above = pattern.substr(0, stars);; above += "*/") {
     bool has_new_folder = false;
     for (const std::string& folder : matches_of(above + '.'))
@@ -70,8 +70,7 @@ void add_matches(const std::string& pattern, std::set<std::string>& files) {
   }
 }
 
-// Of a folder from save_to_disk() in Hugging Face's datasets. It may hold that library's caches
-// too.
+// For a folder from Hugging Face datasets' save_to_disk(), which may also hold cache files.
 std::vector<std::string> shards_of_dataset(const std::filesystem::path& folder,
                                            std::string_view key) {
   const Json state = read_json_file(folder / "state.json", key);

@@ -6,16 +6,15 @@
 
 namespace braid {
 
-// What follows the prefix of a Megatron pair. prepare_data.py adds the last three.
+// The suffixes of a Megatron .bin/.idx pair. prepare_data.py adds the last three.
 inline constexpr const char* kTokensSuffix = ".bin";
 inline constexpr const char* kIndexSuffix = ".idx";
 inline constexpr const char* kMaskSuffix = ".mask";
 inline constexpr const char* kMetadataSuffix = ".meta.json";
 inline constexpr const char* kTokenizerSuffix = ".tokenizer";
 
-// The files that a path, a prefix, a glob or a saved dataset stands for, in the order of their
-// names' bytes. A pair appears once, as its index. Throws InputError, which starts with `key`, if a
-// glob matches nothing.
+// Expands a path, prefix, glob or saved Hugging Face dataset into files, in byte order. A pair
+// appears once, as its .idx. Throws InputError, prefixed with `key`, if a glob matches nothing.
 std::vector<std::string> find_data_files(const std::string& entry, std::string_view key);
 
 }  // namespace braid

@@ -54,8 +54,7 @@ const ShardKind* shard_kind_of(const MappedData& data) {
   return kind != kShardKinds.end() ? kind : nullptr;
 }
 
-// What it is, if only the helper can read it. Ids may begin with any bytes, so those are weak
-// signs.
+// Names a format that only Python can read. Magic bytes are weak evidence, since ids can be any.
 std::optional<std::string_view> records_in(const MappedData& data, bool by_name_alone = false) {
   struct Signature {
     std::string_view what;
@@ -79,13 +78,13 @@ std::optional<std::string_view> records_in(const MappedData& data, bool by_name_
       return !end.empty() && name.ends_with(end);
     };
     if (std::ranges::any_of(endings, ends_name)) return what;
-    if (start == "PAR1" && !as_text(data.file.bytes()).ends_with(start)) continue;  // a word
+    if (start == "PAR1" && !as_text(data.file.bytes()).ends_with(start)) continue;  // just text
     if (!by_name_alone && !start.empty() && head_of(data).starts_with(start)) return what;
   }
   return {};
 }
 
-// Ids have small bytes. So may a few stray characters of a text, unless its name says otherwise.
+// Token ids have many control bytes. Text may have a few, unless it is named .bin.
 bool is_binary(const MappedData& data) {
   const std::string_view head = head_of(data);
   const int64_t controls = std::ranges::count_if(
@@ -95,7 +94,7 @@ bool is_binary(const MappedData& data) {
   return controls * (ending == kTokensSuffix ? std::ssize(head) : 200) > std::ssize(head);
 }
 
-// Any bytes would train, so what is plainly meant as something else is caught here.
+// Any bytes would train without an error, so refuse what is clearly not text.
 void check_is_text(const MappedData& data, const std::string& subject) {
   const auto entry = [&](const char* format) {
     return shell_quote(json_text({{"path", data.path}, {"format", format}}));
@@ -115,7 +114,7 @@ void check_is_text(const MappedData& data, const std::string& subject) {
                        : "");
 }
 
-// Version 1 of the format, which numpy.save() writes for any array of numbers.
+// .npy version 1, which numpy.save() writes for any numeric array.
 void open_as_numpy(MappedData& data, const std::string& subject) {
   constexpr int64_t kLengthOffset = 8;
   constexpr int64_t kTextOffset = 10;
@@ -141,7 +140,7 @@ void open_as_numpy(MappedData& data, const std::string& subject) {
                    "uint32, int32 or int64. Save its ids as that");
 }
 
-// The upper halves of wide ids would be valid tokens.
+// Detects uint32 ids, which would otherwise pass as valid uint16 ones.
 bool has_wide_ids(const MappedData& data) {
   constexpr size_t kFewestToTell = 16;
   constexpr uint32_t kBeyondAnyVocabulary = 1 << 18;

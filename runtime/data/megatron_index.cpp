@@ -26,7 +26,7 @@ std::optional<TokenType> type_of_code(uint8_t code) {
   return code < kTypes.size() ? kTypes.at(code) : std::nullopt;
 }
 
-// The first number below `count` that is not `before`, or `count`.
+// Binary search: the first number below `count` that is not `before`, or else `count`.
 template <class Predicate>
 int64_t first_that_is_not(int64_t count, const Predicate& before) {
   const auto numbers = std::views::iota(int64_t{0}, count);
@@ -77,7 +77,7 @@ void MegatronIndex::read_header() {
     throw damaged("the counts in its header are impossible");
   }
   const int64_t expected = kIndexHeaderBytes + 12 * sequences_ + 8 * document_indices_;
-  const int64_t with_modes = expected + sequences_;  // of a multimodal index, which has no flag
+  const int64_t with_modes = expected + sequences_;  // a multimodal index, which has no flag
   if (size != expected && size != with_modes) {
     throw damaged(concat(size < expected ? "it is cut short, to " : "it has ",
                          counted(size, "byte"), ", and its header calls for ",
@@ -140,7 +140,7 @@ void MegatronIndex::add_document_starts(Interval range, std::vector<int64_t>& st
     }
     return;
   }
-  // By the lengths, which are a fifth of the index. The offsets then check their sum.
+  // Walk the lengths, which are a fifth of the index, then check their sum against an offset.
   int64_t start = sequence_start(sequence);
   for (; sequence < sequences_ && start < range.end; start += length_of(sequence++)) {
     starts.push_back(start);

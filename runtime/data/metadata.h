@@ -7,9 +7,9 @@
 
 namespace braid {
 
-// What prepare_data.py says of a pair, in PREFIX.meta.json.
+// A .bin/.idx pair's PREFIX.meta.json, written by prepare_data.py.
 struct DataMetadata {
-  // Nothing if the pair has none. Throws InputError, which starts with `key`.
+  // Absent if the pair has none. Throws InputError, prefixed with `key`.
   static std::optional<DataMetadata> beside(const std::string& prefix, std::string_view key);
 
   std::string path;
@@ -21,9 +21,9 @@ struct DataMetadata {
   std::string tokenizer_folder;
   std::string vocabulary_digest;  // equal for equal vocabularies
   int64_t vocabulary_size = 0;    // with the added tokens
-  int64_t least_vocab = 0;        // that a model needs: it may lack added tokens that are not used
+  int64_t least_vocab = 0;        // the smallest model.vocab; unused added tokens do not count
 
-  // Those that ended trained answers, commonest first. An older note does not say.
+  // Tokens that end assistant turns, commonest first. Absent in older files.
   std::optional<std::vector<int64_t>> stop_tokens;
 };
 

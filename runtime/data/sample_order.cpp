@@ -13,7 +13,7 @@ constexpr int kFeistelRounds = 6;
 }  // namespace
 
 int64_t permuted(int64_t index, int64_t count, uint64_t key) {
-  // A Feistel network permutes the next power of 4; what lands outside is sent through again.
+  // A Feistel network permutes the next power of 4, with cycle walking to stay below `count`.
   const auto half_bits = (std::bit_width(static_cast<uint64_t>(count)) + 1) / 2;
   const uint64_t mask = (uint64_t{1} << half_bits) - 1;
   do {

@@ -5,17 +5,17 @@
 
 namespace braid {
 
-// Where `index` goes in the permutation of [0, count) that `key` picks. It takes no memory.
+// The image of `index` under a keyed pseudo-random permutation of [0, count), in O(1) memory.
 int64_t permuted(int64_t index, int64_t count, uint64_t key);
 
-// Which sample is at each place of an endless sequence. It is a pure function of these members, so
-// every layout sees the same. Each source goes through epochs of its own, and each epoch visits
-// each of its samples once.
+// The sampler: maps a global sample id to a source and a sample. It is a pure function of these
+// members, so every layout sees the same order. Each source has its own epochs, each of which
+// visits every sample once.
 struct SampleOrder {
   struct Source {
     const Samples* samples;
     std::optional<uint64_t> shuffle_key;  // absent: in order
-    int64_t taken = 0;                    // before the blend began
+    int64_t taken = 0;                    // samples consumed before blend_start
   };
 
   struct Choice {
@@ -26,7 +26,7 @@ struct SampleOrder {
   // `position` is blend_start or later.
   Choice at(int64_t position) const;
 
-  // The samples of all the sources that have a share.
+  // The total samples of the sources with a nonzero share.
   int64_t per_epoch() const;
 
   bool may_mask() const;

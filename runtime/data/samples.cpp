@@ -3,8 +3,8 @@
 namespace braid {
 namespace {
 
-// A run of one-token documents, as when end-of-text tokens pad a shard, has no label. It becomes
-// one document, since a GPU's backward takes scratch memory for each.
+// Merges a run of one-token documents, as from end-of-text padding. They have no labels, and varlen
+// attention's backward takes GPU scratch memory for each.
 void join_lone_tokens(std::vector<int64_t>& starts, int64_t length) {
   size_t kept = 1;
   int64_t previous = 0;
@@ -60,7 +60,7 @@ void Samples::read(std::span<const Interval> pieces, Sample& sample) const {
     filled += piece.size();
   }
   starts = options_.isolates_documents ? starts_in(pieces) : std::vector<int64_t>{0};
-  // Nothing that a document's first token could be predicted from is in view.
+  // A document's first token has no context to be predicted from.
   for (const int64_t start : starts) labels[start] = kMaskedLabel;
   if (starts.back() == length) starts.pop_back();
   join_lone_tokens(starts, length);

@@ -11,16 +11,16 @@ struct SampleOptions {
   bool isolates_documents = false;
 };
 
-// One sample. A caller keeps it from one read to the next, to spare the allocations.
+// Callers reuse one across reads, to avoid allocations.
 struct Sample {
   std::vector<int64_t> tokens;  // sequence_length of each
   std::vector<int64_t> labels;
   std::vector<int64_t> starts;  // where attention and positions restart, the first being 0
 };
 
-// A range of a corpus, cut into samples of sequence_length + 1 tokens: the inputs are all but the
-// last, and the labels all but the first. A stream's are windows, of which neighbours share a
-// token. A pack is padded. Any thread may read.
+// A dataset like Megatron's GPTDataset: a corpus range cut into samples of sequence_length + 1
+// tokens, with labels shifted by one. `stream` samples are windows that overlap by a token, and
+// `whole` ones are padded packs. Reads are thread-safe.
 class Samples {
  public:
   // Throws InputError if a document that must stay whole is too long.
@@ -31,10 +31,10 @@ class Samples {
   int64_t token_count() const { return tokens_.size() - (packer_ ? packer_->dropped().tokens : 0); }
   int64_t count() const;
 
-  // What to tell the user, if some records fit no sample.
+  // A notice for the user, if some records were too long.
   std::optional<std::string> dropped() const;
 
-  // If not, every label of every sample counts.
+  // If false, no label is ever masked.
   bool may_mask() const { return packer_ || options_.isolates_documents || corpus_->has_mask(); }
 
   // The ranges of the corpus that make up a sample.

@@ -5,7 +5,7 @@
 namespace braid {
 namespace {
 
-// A block wastes half a pack at its end, and is packed anew for each sample that is read from it.
+// A block wastes about half a pack at its end, and is repacked for each sample read from it.
 // Changing this changes the samples of every run that packs.
 constexpr int64_t kPacksInABlock = 32;
 
@@ -20,7 +20,7 @@ void count_too_long(const std::vector<int64_t>& bounds, int64_t capacity,
   }
 }
 
-// Calls place(document, its pack) for each that fits one, and returns the number of packs.
+// Calls place(document, pack) for each document that fits, and returns the pack count.
 template <class Place>
 int64_t pack_first_fit(const std::vector<int64_t>& bounds, int64_t capacity, const Place& place) {
   std::vector<int64_t> room;
@@ -83,7 +83,7 @@ std::vector<int64_t> SequencePacker::bounds_in(int64_t block) const {
   return bounds;
 }
 
-// Names the longest of all, so that one mend will do.
+// Names the longest document, so that one fix is enough.
 InputError SequencePacker::too_long() const {
   const auto [file, offset] = corpus_->locate(dropped_.longest.begin);
   const std::string remedy =

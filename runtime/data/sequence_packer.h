@@ -4,18 +4,18 @@
 
 namespace braid {
 
-// The documents of a range, packed whole into samples. The range is cut into blocks of a few dozen
-// samples' length, and each document of a block goes into the first of the block's packs that has
-// room. So one pass over the lengths counts the packs, and only that count is kept for each block.
+// Sequence packing: first-fit bin packing of whole documents into samples, within blocks of a few
+// dozen samples' length. One pass over the lengths counts the packs, and only each block's count is
+// stored.
 class SequencePacker {
  public:
-  // A pack has room for `capacity` tokens. Throws InputError if a document is longer, unless it is
-  // one of some raw conversations, which the user has had no step to sort out.
+  // A pack holds `capacity` tokens. A longer document throws InputError, but is dropped from raw
+  // conversations, which the user has had no chance to filter.
   SequencePacker(const Corpus& corpus, Interval tokens, int64_t capacity);
 
   int64_t count() const { return ends_.empty() ? 0 : ends_.back(); }
 
-  // Of the documents that are too long.
+  // The documents that are too long.
   struct Dropped {
     int64_t documents = 0;
     int64_t tokens = 0;
@@ -36,7 +36,7 @@ class SequencePacker {
   int64_t capacity_;
   int64_t block_tokens_;
   Dropped dropped_;
-  std::vector<int64_t> ends_;  // by block: the packs up to its end
+  std::vector<int64_t> ends_;  // the cumulative pack count, by block
 };
 
 }  // namespace braid

@@ -12,7 +12,7 @@ constexpr int64_t kPageBytes = 4096;
 
 constexpr int64_t kTokensInAScan = 1 << 16;
 
-// All of a small file. Of a large one, whole pages from its first to its last.
+// All of a small file, or evenly spaced pages of a large one.
 std::vector<Interval> sampled_bytes(int64_t size) {
   if (size <= kLargestSmallFile) return {{0, size}};
   std::vector<Interval> pages(kSampledPages);
@@ -143,7 +143,7 @@ void TokenFile::mask(int64_t offset, std::span<int64_t> tokens) const {
   });
 }
 
-// Times alone prove nothing, since files are touched to keep them from a scratch disk's purge.
+// A new mtime proves nothing, since users touch files to avoid a scratch disk's purge.
 void TokenFile::check_unchanged() const {
   for (const MappedFile* file : {&data_.file, data_.index ? &data_.index->file() : nullptr,
                                  data_.mask ? &*data_.mask : nullptr}) {

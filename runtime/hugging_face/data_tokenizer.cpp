@@ -20,7 +20,7 @@ struct PreparedPair {
   }
 };
 
-// One for each vocabulary: where there is a choice, one that has its tokenizer and conversations.
+// One pair per vocabulary, preferring one that has its tokenizer folder and a loss mask.
 std::vector<PreparedPair> prepared_pairs(const Datasets& data) {
   std::map<std::string, size_t> places;
   std::vector<PreparedPair> pairs;
@@ -45,7 +45,7 @@ const Corpus* first_in_format(const Datasets& data, DataFormat format) {
   return found != data.corpora().end() ? &*found : nullptr;
 }
 
-// The largest beside its pairs; that of bytes if all is text; or else none.
+// The pairs' largest tokenizer; or the byte tokenizer, if all data is text; or else none.
 Tokenizer tokenizer_of(const Datasets& data, std::optional<int64_t> fresh_vocab) {
   std::optional<PreparedPair> largest;
   for (const PreparedPair& pair : prepared_pairs(data)) {
@@ -58,7 +58,7 @@ Tokenizer tokenizer_of(const Datasets& data, std::optional<int64_t> fresh_vocab)
   return is_bytes ? Tokenizer::of_bytes(*fresh_vocab) : Tokenizer();
 }
 
-// Of the files that are trained on, those that have answers and a note.
+// The training files that have metadata and a loss mask.
 std::vector<std::pair<PreparedPair, const TokenFile*>> conversations_in(const Datasets& data) {
   std::vector<std::pair<PreparedPair, const TokenFile*>> found;
   for (size_t i = 0; i < data.training().sources.size(); ++i) {
@@ -72,7 +72,7 @@ std::vector<std::pair<PreparedPair, const TokenFile*>> conversations_in(const Da
   return found;
 }
 
-// The tokenizers of those that have a template, by the template, the first one's first.
+// One tokenizer per distinct chat template in the conversations, in order.
 std::vector<std::pair<PreparedPair, Tokenizer>> templates_in(const Datasets& data) {
   constexpr size_t kMaxCompared = 16;
   std::vector<std::pair<PreparedPair, Tokenizer>> found;
@@ -86,7 +86,7 @@ std::vector<std::pair<PreparedPair, Tokenizer>> templates_in(const Datasets& dat
   return found;
 }
 
-// For a note that lists none: the added tokens that end the file's first answers.
+// For metadata with no stop tokens: the added tokens that end the file's first answers.
 std::vector<int64_t> first_answers_ends(const TokenFile& file, const Tokenizer& tokenizer) {
   constexpr int64_t kMaxScanned = 1 << 20;
   std::vector<int64_t> labels(std::min(file.size(), kMaxScanned));
@@ -107,7 +107,7 @@ std::vector<int64_t> first_answers_ends(const TokenFile& file, const Tokenizer& 
   return ends;
 }
 
-// Texts may have been given another end than the model had.
+// The data may use another end-of-text token than the model did.
 void add_end_of_texts(Tokenizer& tokenizer, const Tokenizer& of_data, const Datasets& data) {
   const auto has_texts = [](const SampleOrder::Source& source) {
     const std::optional<DataMetadata>& metadata =
@@ -135,7 +135,7 @@ Tokenizer tokenizer_of_run(const Tokenizer& weights, const Tokenizer& chosen, co
     tokenizer.replace_vocabulary(of_data);
   }
   tokenizer.take_added_tokens(of_data);
-  // A model is to be prompted in the form of the conversations that it was trained on.
+  // Keep the chat template that the model was trained with.
   if (const auto templates = templates_in(data); !templates.empty())
     tokenizer.replace_chat_template(templates.front().second);
   tokenizer.adopt_chat_template(of_data);

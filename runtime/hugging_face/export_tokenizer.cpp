@@ -7,7 +7,7 @@
 namespace braid {
 namespace {
 
-// Of the pattern by which Qwen's tokenizer splits a text.
+// Part of Qwen's pre-tokenizer regex.
 constexpr std::string_view kQwenSplit = R"(\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*)";
 
 std::optional<std::string> text_of(const Tokenizer::Vocabulary& vocabulary,
@@ -16,8 +16,8 @@ std::optional<std::string> text_of(const Tokenizer::Vocabulary& vocabulary,
   return found != vocabulary.end() ? std::optional(found->second.text) : std::nullopt;
 }
 
-// transformers 5 builds a model's own class from the vocabulary alone, and 4 lets it change what a
-// text begins with. The plain class does neither, but must be told what the other implied.
+// transformers 5 rebuilds a model-specific tokenizer class from the vocabulary alone, and 4 lets it
+// change a text's prefix. The plain class does neither, but needs the implied settings spelled out.
 void name_plain_class(const Tokenizer& tokenizer, SortedJson& settings) {
   const SortedJson named = settings.value("tokenizer_class", SortedJson());
   if (named.is_string() && named.get<std::string>().starts_with("Llama"))
@@ -36,7 +36,7 @@ void name_plain_class(const Tokenizer& tokenizer, SortedJson& settings) {
   }
 }
 
-// Version 4 fails on the list that 5 writes.
+// transformers 4 fails on the list that 5 writes.
 void convert_extra_tokens(SortedJson& settings) {
   const SortedJson extra = settings.value("extra_special_tokens", SortedJson());
   if (!extra.is_array()) return;
@@ -48,8 +48,8 @@ void convert_extra_tokens(SortedJson& settings) {
   }
 }
 
-// llama.cpp stops at the tokenizer's eos_token, and reads no generation_config.json. So a turn's
-// end takes that role, as in published chat models, unless that could change any ids.
+// llama.cpp stops at eos_token, and ignores generation_config.json. So the end-of-turn token
+// becomes eos_token, as in published chat models, unless that could change any ids.
 std::optional<std::string> new_eos_token(const Tokenizer& tokenizer, const SortedJson& settings) {
   const std::vector<int64_t> stops = tokenizer.stop_tokens();
   if (stops.empty() || settings.value("add_eos_token", SortedJson()) == true) return {};
@@ -59,7 +59,7 @@ std::optional<std::string> new_eos_token(const Tokenizer& tokenizer, const Sorte
   return text_of(tokenizer.vocabulary(), stops);
 }
 
-// Without that file, transformers goes by config.json.
+// Updates generation_config.json, without which transformers uses config.json.
 void add_stop_tokens(const Tokenizer& tokenizer, std::map<std::string, std::string>& files) {
   if (tokenizer.stop_tokens().empty()) return;
   SortedJson generation = tokenizer.object_in(kGenerationName);
@@ -85,7 +85,7 @@ void update_tokenizer_config(const Tokenizer& tokenizer, const std::string& mode
   if (files.contains(kTokenizerName)) {
     name_plain_class(tokenizer, settings);
   } else if (!settings.contains("tokenizer_class") && origin != model_type) {
-    // transformers would go by the model's type, which is now another.
+    // transformers would infer the class from model_type, which has changed.
     settings["tokenizer_class"] = origin == "gpt2" ? "GPT2Tokenizer" : kPlainTokenizerClass;
   }
   convert_extra_tokens(settings);
@@ -104,7 +104,7 @@ void update_tokenizer_config(const Tokenizer& tokenizer, const std::string& mode
 std::map<std::string, std::string> exported_files(const Tokenizer& tokenizer,
                                                   const std::string& model_type) {
   std::map<std::string, std::string> files = tokenizer.files;
-  // transformers would make an empty tokenizer of the settings alone.
+  // Given only settings, transformers would build an empty tokenizer.
   std::erase_if(files, [&](const auto& file) {
     return file.first == kModelConfigName || file.first == kStopTokensName ||
            (!tokenizer.has_vocabulary() && file.first != kGenerationName);

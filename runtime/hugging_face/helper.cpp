@@ -30,7 +30,7 @@ std::string python_for(const std::filesystem::path& script) {
       .value_or(is_present(checkouts) ? checkouts.string() : "python3");
 }
 
-// In a process group of its own, with `socket` as its input and output. Returns an errno.
+// Spawns in a new process group, with `socket` as stdin and stdout. Returns an errno.
 int spawn(pid_t& pid, std::vector<std::string> words, int socket) {
   std::vector<char*> arguments(words.size() + 1);
   std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });

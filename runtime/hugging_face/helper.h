@@ -9,26 +9,25 @@
 
 namespace braid {
 
-// The Python that has Hugging Face's libraries, if it is not the checkout's own or `python3`.
+// Overrides the Python to run, which is otherwise the checkout's .venv or `python3`.
 inline constexpr const char* kPythonVariable = "BRAID_PYTHON";
 
-// A Python process that runs one task of hf_helper.py, so that this one needs no interpreter. They
-// exchange JSON objects. A terminal's signals do not reach it, and it ends with this object or this
-// process. One thread at a time may send, and one may receive.
+// A Python subprocess that runs one task of hf_helper.py, and exchanges JSON lines with it.
+// Terminal signals do not reach it, and it dies with this object or process. One thread at a time
+// may send, and one may receive.
 class HelperProcess {
  public:
-  // `purpose` is for messages, and completes "... needs Python". Throws InputError if there is
-  // none.
+  // `purpose` completes the message "... needs Python", thrown as InputError if there is none.
   HelperProcess(const std::string& task, std::string purpose);
   HelperProcess(const HelperProcess&) = delete;
   HelperProcess& operator=(const HelperProcess&) = delete;
   ~HelperProcess();
 
-  // If the helper has gone, receive() says why.
+  // If the helper has exited, receive() reports why.
   void send(const Json& request) const;
 
-  // Waits for its next object. Throws InputError if it has ended for bad input or a missing
-  // package, and std::runtime_error if for anything else.
+  // Waits for the next reply. Throws InputError if the helper exited for bad input or a missing
+  // package, and std::runtime_error for any other failure.
   Json receive();
 
  private:
@@ -38,10 +37,10 @@ class HelperProcess {
   std::string unread_;
 };
 
-// Hears how many bytes of how many are done. The total is 0 if it is not known.
+// A progress callback, in bytes. `total` is 0 if unknown.
 using ShowProgress = std::function<void(int64_t done, int64_t total)>;
 
-// Runs a task of one request, and returns its answer.
+// Runs a single-request task, and returns its reply.
 Json run_helper(const std::string& task, std::string purpose, const Json& request,
                 const ShowProgress& show);
 

@@ -11,15 +11,15 @@ namespace braid {
 
 class FlightRecorder;
 
-// Each has the config and the tokenizer. For `cached` the Hub is not asked.
+// What to fetch. All include the config and the tokenizer; `cached` is offline.
 enum class HubPart : uint8_t { cached, tokenizer, weights };
 
-// Downloads what the cache lacks. Under braidrun, one rank of each node asks the Hub for all.
-// Throws InputError, which starts with `role`. `recorder` may be null.
+// Downloads what the cache lacks. Under braidrun, one rank per node does so for the others. Throws
+// InputError, prefixed with `role`. `recorder` may be null.
 Snapshot fetch_snapshot(const std::string& name, HubPart part, std::string_view role,
                         FlightRecorder* recorder = nullptr);
 
-// For a folder, or a name on the Hub.
+// The local folder for a path or a Hub name.
 std::string folder_named(const std::string& name, HubPart part, std::string_view role);
 
 }  // namespace braid

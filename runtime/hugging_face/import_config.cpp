@@ -61,7 +61,7 @@ class ConfigImporter {
     entry(ours).value = value;
   }
 
-  // So that nothing stays of a model that this one replaces.
+  // So that no key survives from a model that this one replaces.
   void reset_other_families_keys() {
     const Json default_value = config_json({}).at("model");
     for (const char* key : {"kv_heads", "head_dim", "rope_theta", "rope_scaling", "attention_bias",
@@ -76,7 +76,7 @@ class ConfigImporter {
     throw InputError(result_.file, ": ", key, " is ", brief_text(value), ", but ", why);
   }
 
-  // The first of `known` is what transformers takes if the key is absent.
+  // Refuses a value outside `known`, whose first item is transformers' default.
   void accept(const std::string& key, const std::vector<Json>& known,
               const std::string& remedy = "") const {
     const Json value = json_.value(key, known.front());
@@ -175,7 +175,7 @@ class ConfigImporter {
     entry("dense_layers").value = dense;
   }
 
-  // Of several, the first is the end of a text, and the others are ends of turns.
+  // In a list, the first id ends a text, and the others end turns.
   void read_end_of_text() {
     const Json given = json_.value("eos_token_id", Json());
     const Json token = given.is_array() && !given.empty() ? given.front() : given;
@@ -183,7 +183,7 @@ class ConfigImporter {
     set("end_of_text", "eos_token_id", fits ? token : Json());
   }
 
-  // A negative one counts from the end.
+  // A negative id counts from the end of the vocabulary.
   void read_pad_token() {
     const Json vocab = entry("vocab").value;
     Json& token = entry("pad_token").value;
@@ -236,7 +236,7 @@ class ConfigImporter {
     }
   }
 
-  // transformers ignores the others.
+  // transformers ignores any other keys.
   static Json known_scaling_keys(const Json& rope, RopeType type) {
     RopeScaling scaling{type};
     Json known;

@@ -17,7 +17,7 @@ struct FoundTensor {
   SafetensorsFile::LocatedTensor located;
 };
 
-// By name, without the prefix that a model which was saved without its head lacks.
+// By name, without the prefix that is missing if a model was saved without its head.
 using FoundTensors = std::map<std::string, FoundTensor>;
 
 std::string without_prefix(const std::string& name) {
@@ -25,7 +25,7 @@ std::string without_prefix(const std::string& name) {
   return has_one ? name.substr(name.find('.') + 1) : name;
 }
 
-// Older files hold these, which are no weights.
+// Older files hold these non-weight buffers.
 bool is_buffer(const std::string& name) {
   return name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") ||
          name.ends_with("rotary_emb.inv_freq");
@@ -84,7 +84,7 @@ bool are_identical(const FoundTensor& one, const FoundTensor& other, const Tenso
   return one_chunk == other_chunk;
 }
 
-// A tied table may be saved under either of its names, or under both.
+// A tied embedding may be saved under either name, or both.
 void drop_tied_head(FoundTensors& found, const std::string& table, const TensorIndex& index) {
   const auto head = found.extract(kHubHeadName);
   if (!head || found.emplace(table, head.mapped()).second) return;

@@ -5,8 +5,8 @@
 
 namespace braid {
 
-// A Hugging Face folder's weights, under Braid's names. It reads only the files' headers, and a
-// tied table that is there twice. Throws InputError unless they hold exactly `model`'s tensors.
+// Indexes a Hugging Face folder's safetensors under Braid's names. Reads only headers, and a tied
+// embedding that is stored twice. Throws InputError unless they hold exactly `model`'s tensors.
 TensorIndex index_hugging_face_weights(const std::filesystem::path& folder,
                                        const ModelConfig& model);
 

@@ -16,7 +16,7 @@ std::vector<KeyMapping> gpt2_key_mappings() {
           {"tie_word_embeddings", "tie_embeddings", true}};
 }
 
-// Those in which the rotary families differ.
+// The keys in which the RoPE families differ.
 std::vector<KeyMapping> family_key_mappings(Family family) {
   if (family == Family::mixtral) {
     return {{"intermediate_size", "ffn", 14336},

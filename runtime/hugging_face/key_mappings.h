@@ -5,14 +5,14 @@
 
 namespace braid {
 
-// A key that transformers and Braid both have.
+// Maps a key of transformers' config.json to Braid's.
 struct KeyMapping {
   std::string theirs;
   std::string ours;    // within `model`
-  Json default_value;  // what transformers takes if the key is absent
+  Json default_value;  // transformers' default
 };
 
-// As "LlamaForCausalLM".
+// The transformers class, as "LlamaForCausalLM".
 const char* class_name_of(Family family);
 
 std::vector<KeyMapping> key_mappings_of(Family family);

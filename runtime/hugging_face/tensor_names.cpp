@@ -7,7 +7,7 @@
 namespace braid {
 namespace {
 
-// From the name of one of Braid's modules to those of its sections.
+// Maps a Braid module to the transformers modules that it fuses.
 using ModuleNames = std::map<std::string, std::vector<std::string>>;
 
 ModuleNames gpt2_modules(int64_t layers) {
@@ -49,7 +49,7 @@ ModuleNames llama_modules(int64_t layers) {
   return names;
 }
 
-// The experts' matrices are the sections of two stacks.
+// All experts' matrices are stacked in two parameters.
 void add_moe_modules(ModuleNames& names, const ModelConfig& model, int64_t block) {
   const bool mixtral = model.family == Family::mixtral;
   const std::string ours = concat("blocks.", block, ".mlp.");

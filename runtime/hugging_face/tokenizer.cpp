@@ -20,14 +20,14 @@ bool is_models_file(const std::string& name) {
   return name == kModelConfigName || name == kGenerationName || name == kStopTokensName;
 }
 
-// What a model's config says of its tokenizer.
+// The tokenizer-related keys of a model's config.json.
 SortedJson tokenizer_part(const SortedJson& config) {
   SortedJson part{{"model_type", config.value("model_type", SortedJson())}};
   for (const char* key : kTokenIdKeys) part[key] = config.value(key, SortedJson());
   return part;
 }
 
-// The same, for a model that takes this tokenizer, which may have come without a config.
+// The same keys for a model that adopts this tokenizer, which may have no config.json.
 SortedJson config_for(const Tokenizer& tokenizer) {
   SortedJson config = tokenizer_part(tokenizer.object_in(kModelConfigName));
   for (const std::string role : {"bos_token", "eos_token"}) {
@@ -43,7 +43,7 @@ void add_new(std::vector<int64_t>& tokens, const std::vector<int64_t>& more) {
   }
 }
 
-// A lone number is a list of it.
+// A single number counts as a list.
 std::vector<int64_t> ids_in(const SortedJson& list) {
   std::vector<int64_t> tokens;
   for (const SortedJson& token : list) {
@@ -52,8 +52,7 @@ std::vector<int64_t> ids_in(const SortedJson& list) {
   return tokens;
 }
 
-// Byte-level tokenizers spell a byte as its own character if that is visible, and else as the next
-// free one from U+0100.
+// GPT-2's bytes_to_unicode: a visible byte is its own character, and the rest count from U+0100.
 SortedJson byte_vocabulary(int64_t vocab) {
   SortedJson tokens;
   int64_t next_free = 0x100;
@@ -81,7 +80,7 @@ Tokenizer Tokenizer::in_folder(const std::filesystem::path& folder) {
     std::error_code ignored;
     if (!exists(symlink_status(folder / name, ignored))) continue;
     tokenizer.files[name] = InputFile(folder / name).text(kLargestFile);
-    // No UnreadableFile, which would be taken for damage to the weights.
+    // Not an UnreadableFile, which would be taken for damaged weights.
     if (name == kTokenizerName && !Json::accept(tokenizer.files[name]))
       throw InputError("'", (folder / name).string(),
                        "' is cut short, or is not JSON. Copy it again");
@@ -217,7 +216,7 @@ std::string Tokenizer::chat_templates() const {
   for (const char* name : kTemplateNames) {
     if (files.contains(name)) all += files.at(name);
   }
-  if (!all.empty()) return all;  // files go before the settings
+  if (!all.empty()) return all;  // files override tokenizer_config.json
   const SortedJson listed = object_in(kTokenizerConfigName).value("chat_template", SortedJson(""));
   return listed.is_string() ? listed.get<std::string>() : listed.is_null() ? "" : listed.dump();
 }
@@ -242,7 +241,7 @@ void Tokenizer::replace_chat_template(const Tokenizer& other) {
 }
 
 bool Tokenizer::is_of_bytes(int64_t vocab) const {
-  constexpr size_t kLargestOfBytes = 1 << 16;  // spares the parsing of all others
+  constexpr size_t kLargestOfBytes = 1 << 16;  // avoids parsing real vocabularies
   const auto file = files.find(kTokenizerName);
   if (file == files.end() || file->second.size() > kLargestOfBytes) return false;
   const SortedJson tokenizer = object_in(kTokenizerName);
@@ -257,7 +256,7 @@ SortedJson Tokenizer::object_in(const std::string& name) const {
   return json.is_object() ? json : SortedJson::object();
 }
 
-// The merges are most of the time that parsing takes.
+// Parsing the merges would take most of the time.
 SortedJson Tokenizer::pipeline() const {
   constexpr int kDeepest = 32;
   const auto file = files.find(kTokenizerName);

@@ -13,11 +13,11 @@ inline constexpr const char* kSpecialTokensName = "special_tokens_map.json";
 inline constexpr const char* kGenerationName = "generation_config.json";
 inline constexpr const char* kPlainTokenizerClass = "PreTrainedTokenizerFast";
 
-// Braid's own, in checkpoints: the tokens that ended trained answers.
+// Braid's own, in checkpoints: the tokens that ended assistant turns in training.
 inline constexpr const char* kStopTokensName = "stop_tokens.json";
 
-// The files that say what a model's tokens mean, which only a helper process runs. They go from an
-// import, through the checkpoints, to an export.
+// A Hugging Face tokenizer's files, carried from import through checkpoints to export. It does not
+// encode: a helper process does.
 struct Tokenizer {
   static constexpr int64_t kLargestFile = 256 << 20;
   static constexpr int64_t kByteValues = 256;
@@ -25,24 +25,24 @@ struct Tokenizer {
   // By name. Three are the model's: config.json, generation_config.json and the stop tokens.
   std::map<std::string, std::string> files;
 
-  // No other name is ever read or written.
+  // The only files that are ever read or written.
   static std::vector<std::string> file_names();
 
-  // Whichever of them the folder has. Throws InputError if one cannot be read.
+  // Reads those that the folder has. Throws InputError if one is unreadable.
   static Tokenizer in_folder(const std::filesystem::path& folder);
 
-  // The same, but `place` may also be a model's config by itself.
+  // The same, but `place` may also be a bare config.json.
   static Tokenizer with_config(const std::filesystem::path& place);
 
-  // One that the user chose by `key`. Throws InputError if the folder has none.
+  // The tokenizer named by config `key`. Throws InputError if the folder has none.
   static Tokenizer chosen(const std::string& folder, std::string_view key);
 
-  // A token for each byte, as Braid reads text, or for those of them that `vocab` has room for.
+  // The byte tokenizer, which matches how Braid reads text, cut to `vocab` tokens.
   static Tokenizer of_bytes(int64_t vocab);
 
   struct Token {
     std::string text;
-    bool is_learned = true;  // or else it was added on top
+    bool is_learned = true;  // false: an added token
   };
   using Vocabulary = std::map<int64_t, Token>;
 
@@ -52,38 +52,38 @@ struct Tokenizer {
   // One more than the largest id.
   int64_t size() const;
 
-  // Throws InputError, which starts with `subject`, if it has learned more tokens than `vocab`.
+  // Throws InputError, prefixed with `subject`, if the non-added tokens exceed `vocab`.
   void check_fit(int64_t vocab, const std::string& subject) const;
 
-  // The first id that means something else in `other`, which may lack added tokens.
+  // Describes the first id that differs in `other`, which may lack added tokens.
   std::optional<std::string> conflict_with(const Tokenizer& other) const;
 
-  // If `other` is this one with more tokens, takes those. It keeps its template.
+  // If `other` is a superset, takes its vocabulary, but keeps this chat template.
   void take_added_tokens(const Tokenizer& other);
 
-  // Takes the other's tokenizer, and keeps the model's files. Where the ids in those now mean
-  // something else, they become the other's.
+  // Takes `other`'s tokenizer files, and keeps the model's. If ids change meaning, the special
+  // token ids in the model's files become `other`'s.
   void replace_vocabulary(const Tokenizer& other);
 
   bool has_vocabulary() const;
   bool is_of_bytes(int64_t vocab) const;
 
-  // All that it has, end to end.
+  // All templates, concatenated.
   std::string chat_templates() const;
 
-  // Unless it has one.
+  // Only if there is none yet.
   void adopt_chat_template(const Tokenizer& other);
 
-  // Takes it even in place of another. If it has that one already, no file changes.
+  // Overwrites the template, but changes no file if it is the same.
   void replace_chat_template(const Tokenizer& other);
 
-  // Empty unless it has that file, and the file is a JSON object.
+  // File `name` parsed, or {} if it is missing or not a JSON object.
   SortedJson object_in(const std::string& name) const;
 
-  // Its tokenizer.json, but for the merges.
+  // tokenizer.json, without the merges.
   SortedJson pipeline() const;
 
-  // Of the token that its settings name as, say, "eos_token".
+  // The id of a special token, such as "eos_token".
   std::optional<int64_t> id_of(const std::string& role) const;
 
   // The model's "bos_token_id" or "eos_token_id". The latter has the stop tokens too.
@@ -93,10 +93,10 @@ struct Tokenizer {
   std::vector<int64_t> stop_tokens() const;
   void add_stop_tokens(const std::vector<int64_t>& tokens);
 
-  // Those that decide a text's ids.
+  // The files that affect tokenization.
   std::map<std::string, std::string> files_to_run() const;
 
-  // Whether their tokenizer.json is the same, which spares parsing it.
+  // Whether both have the same tokenizer.json, without parsing it.
   bool has_same_tokens(const Tokenizer& other) const;
 };
 

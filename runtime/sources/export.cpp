@@ -15,7 +15,7 @@ namespace {
 
 constexpr const char* kUnfinishedName = ".unfinished-export";
 
-// The files are written within the target, so on its file system, and moved up when all are there.
+// Stages files in a subfolder of the target, so on its file system, and moves them up at the end.
 class Destination {
  public:
   explicit Destination(std::filesystem::path folder) : folder_(std::move(folder)) {
@@ -38,7 +38,7 @@ class Destination {
   ~Destination() {
     std::error_code ignored;
     remove_all(staging_folder(), ignored);
-    if (is_new_) remove(folder_, ignored);  // which it does only if that is empty
+    if (is_new_) remove(folder_, ignored);  // only if it is empty
   }
 
   std::filesystem::path add(const std::string& name) {
@@ -48,7 +48,7 @@ class Destination {
     return file;
   }
 
-  // In the order in which they were added.
+  // Moves the files in the order that they were added.
   void publish() const {
     for (const std::string& name : names_) rename(staging_folder() / name, folder_ / name);
     sync_folder(folder_);

@@ -6,7 +6,7 @@ namespace braid {
 
 struct ExportOptions {
   c10::ScalarType dtype;
-  int64_t file_bytes;  // a file is closed before it grows past this, unless it has only one tensor
+  int64_t file_bytes;                  // the maximum file size, unless one tensor is larger
   std::optional<Tokenizer> tokenizer;  // in place of the model's own
 };
 
@@ -17,13 +17,13 @@ struct ExportSummary {
   std::vector<std::string> notices;
 };
 
-// Writes a folder that transformers opens, with one tensor in memory at a time. `folder` must be
-// new or empty. Its config.json comes last, so a folder that has one is whole; and once an error
-// is caught, nothing is left.
+// Exports to Hugging Face format (safetensors), with one tensor in memory at a time. `folder` must
+// be new or empty. config.json is written last, so it marks a complete export. A caught error
+// leaves nothing behind.
 ExportSummary export_model(const SavedModel& saved, const std::filesystem::path& folder,
                            const ExportOptions& options);
 
-// As torch has it: "bfloat16".
+// PyTorch's name, as "bfloat16".
 std::string torch_name(c10::ScalarType dtype);
 
 }  // namespace braid

@@ -29,7 +29,7 @@ Json own_config(const ModelConfig& model, const std::string& dtype, const Sorted
     json[key.theirs] = section.at(key.ours);
   for (const char* token : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
     const SortedJson id = origin.value(token, SortedJson());
-    // transformers cannot build a table whose pad token is outside it.
+    // transformers cannot build an embedding whose pad token is out of range.
     if (json[token].is_null() && (id.is_array() || (id.is_number() && id < model.vocab)))
       json[token] = Json(id);
   }
@@ -42,7 +42,7 @@ Json own_config(const ModelConfig& model, const std::string& dtype, const Sorted
     json["hidden_act"] = "silu";
     json.update(rope_keys(section));
   }
-  // Early versions of transformers give Mixtral a window unless told otherwise.
+  // Early versions of transformers default Mixtral to a sliding window.
   if (model.family == Family::mixtral) json["sliding_window"] = nullptr;
   if (model.family == Family::qwen3_moe) {
     json["num_local_experts"] = model.experts;
@@ -51,7 +51,7 @@ Json own_config(const ModelConfig& model, const std::string& dtype, const Sorted
   return json;
 }
 
-// The origin's spelling stands wherever it still means the same.
+// Keeps each original value that still means the same.
 Json merged_config(const Json& own, const SortedJson& origin) {
   Json merged(origin);
   const Json before = own_config(hugging_face_model_of(merged), "", origin);
@@ -59,7 +59,7 @@ Json merged_config(const Json& own, const SortedJson& origin) {
     if (!merged.contains(key) || before.value(key, Json()) != value) merged[key] = value;
   }
   merged["architectures"] = own.at("architectures");
-  merged.erase("auto_map");  // the code that it names is not carried
+  merged.erase("auto_map");  // its remote code is not exported
   if (before.value("num_hidden_layers", 0) != own.value("num_hidden_layers", 0))
     merged.erase("layer_types");
   return merged;

@@ -4,11 +4,11 @@
 
 namespace braid {
 
-// Why transformers has no such model, if it has none. `model` is resolved.
+// Why transformers cannot represent the resolved `model`, if it cannot.
 std::optional<std::string> export_error(const ModelConfig& model);
 
-// In the spellings of both transformers 4 and 5. `dtype` is torch's name for it, and `origin` is
-// the config.json that the model came with, of which it keeps every key that training left true.
+// An export's config.json, for both transformers 4 and 5. `dtype` is PyTorch's name. `origin` is
+// the model's original config.json, whose keys are kept where they still hold.
 Json export_config(const ModelConfig& model, const std::string& dtype, const SortedJson& origin);
 
 }  // namespace braid

@@ -41,14 +41,14 @@ ImportedConfig saved_model(const Json& config, const std::string& source) {
   return saved;
 }
 
-// Null if `folder` is no run.
+// Null if `folder` is not a run.
 Json config_of_run(const std::filesystem::path& folder) {
   const std::filesystem::path file = folder / kRunConfigName;
   std::error_code ignored;
   return is_regular_file(file, ignored) ? read_json_file(file, "a run's config") : Json();
 }
 
-// The model of the run in `folder`, if that is one, and its `key` is `value` unless that is empty.
+// The model of the run in `folder`, if its config has `key`, equal to `value` if that is given.
 std::optional<ImportedConfig> model_of_run(const std::filesystem::path& folder,
                                            const std::string& key = "train.steps",
                                            const std::string& value = "") {
@@ -58,13 +58,13 @@ std::optional<ImportedConfig> model_of_run(const std::filesystem::path& folder,
   return saved_model(run, folder / kRunConfigName);
 }
 
-// Gives a name on the Hub its commit: the one that the run has recorded, or else the Hub's newest.
+// Pins a Hub name to a commit: the one that the run recorded, or else the latest.
 void pin_to_commit(Config& config, const char* key, std::optional<std::string>& place) {
   if (!place || !is_hub_name(*place)) return;
   const Json run = config_of_run(config.output);
   const Json value = run.contains(pointer_to(key)) ? run.at(pointer_to(key)) : Json();
   const std::string recorded = value.is_string() ? value.get<std::string>() : "";
-  if (recorded == *place && !is_pinned(recorded)) return;  // a folder that is gone
+  if (recorded == *place && !is_pinned(recorded)) return;  // a deleted local folder
   const bool resumes = is_pinned(recorded) &&
                        (recorded == *place || recorded.substr(0, recorded.rfind('@')) == *place);
   if (resumes) place = recorded;
@@ -74,11 +74,11 @@ void pin_to_commit(Config& config, const char* key, std::optional<std::string>& 
     place = snapshot.name;
     config.snapshots[snapshot.name] = snapshot;
   } catch (const InputError&) {
-    if (!resumes) throw;  // a checkpoint has all that a run needs, and a job without one asks again
+    if (!resumes) throw;  // the checkpoint suffices, and a job with none fetches again
   }
 }
 
-// A run outlives the folder that it started from, which may have been on a machine that is gone.
+// Falls back on the run's own config, since the folder that it started from may be gone.
 ImportedConfig import_model(const Config& config, const std::string& key,
                             const std::string& place) {
   const std::filesystem::path folder = config.folder_of(place);
@@ -90,7 +90,7 @@ ImportedConfig import_model(const Config& config, const std::string& key,
   return import_config(folder, key);
 }
 
-// How model.tokenizer differs from the one that the model's token ids are of.
+// How model.tokenizer conflicts with the imported model's tokenizer, if it does.
 std::optional<std::string> conflict_of_tokenizers(const Config& config) {
   const ModelConfig& model = config.model;
   if (!model.tokenizer) return {};
@@ -101,7 +101,7 @@ std::optional<std::string> conflict_of_tokenizers(const Config& config) {
       .conflict_with(at(*model.tokenizer));
 }
 
-// Fills in the keys of the model that are not `chosen`.
+// Fills in the model keys that are not `chosen` from the Hugging Face config.
 void take_model(Config& config, ConfigParser& parser, const ConfigParser::Names& chosen) {
   const std::optional<std::string> pretrained = config.model.pretrained;
   if (pretrained && config.model.config) {
@@ -138,7 +138,7 @@ void take_model(Config& config, ConfigParser& parser, const ConfigParser::Names&
                    ". Remove those keys, or take fresh weights with model.config");
 }
 
-// A branch whose config describes a model takes only what belongs to the trunk's weights.
+// For checkpoint.from. A config with its own model inherits only what the parent's weights assume.
 void take_parent_run_model(const Config& config, const std::string& from, ConfigParser& parser,
                            const ConfigParser::Names& chosen) {
   std::optional<ImportedConfig> model = model_of_run(config.output, "checkpoint.from", from);
@@ -165,7 +165,7 @@ void take_parent_run_model(const Config& config, const std::string& from, Config
   }
 }
 
-// A job does this once it has its data, but a layout is planned, and a pad token checked, before.
+// A job does this after opening its data, but planning and the pad token's check come earlier.
 void fit_vocabulary_to_tokenizer(Config& config) {
   ModelConfig& model = config.model;
   if (!model.tokenizer) return;
@@ -173,7 +173,7 @@ void fit_vocabulary_to_tokenizer(Config& config) {
       std::max(model.vocab, Tokenizer::in_folder(config.folder_of(*model.tokenizer)).size());
 }
 
-// Its paths are relative to where the run was started, which is easily forgotten.
+// A saved config's paths are relative to where its run was started, which is easily forgotten.
 void notice_stray_run_config(Config& config, const std::filesystem::path& file) {
   const std::filesystem::path folder = absolute(file).parent_path();
   std::error_code ignored;
@@ -204,7 +204,7 @@ std::vector<Key> keys_with_auto(Config& config) {
   return keys;
 }
 
-// Of two keys that say the same, the one on the command line replaces the one in the file.
+// Of two alternative keys, the one on the command line replaces the one in the file.
 void drop_replaced_keys(TrainConfig& train, const ConfigParser::Names& overridden) {
   const auto replaces = [&](const char* key, const char* other) {
     return overridden.contains(key) && !overridden.contains(other);
@@ -236,7 +236,7 @@ Config load_config(const std::filesystem::path& file, const std::vector<std::str
   const bool file_names_a_model = names_a_model();
   ConfigParser::Names chosen;
   for (const std::string& text : overrides) chosen.merge(parser.read_override(text));
-  // What a file has beside a layout of its own is part of that layout.
+  // If the file itself says "parallel": "auto", its other keys constrain the search too.
   config.choice.pinned = chosen;
   if (in_file.contains("parallel")) config.choice.pinned.insert(in_file.begin(), in_file.end());
   // A model that only the command line names replaces the one that the file describes.

@@ -12,7 +12,7 @@
 namespace braid {
 namespace {
 
-// Each look but the last has met a checkpoint that was pruned just then.
+// A run is listed again whenever pruning wins the race for its checkpoint.
 constexpr int kMaxListings = 20;
 constexpr std::chrono::milliseconds kListingRetryDelay{10};
 
@@ -34,7 +34,7 @@ InputError renamed_error(const Catalog& catalog, const Catalog::Entry& renamed) 
                     "' again, or link that name to it; to do without it, move it out of the run");
 }
 
-// Why a rank could not read it, or nothing.
+// Returns the error of a rank that failed, or "" if none did.
 std::string try_to_read(const std::string& folder, const Mesh& mesh,
                         const std::function<void(const std::string& folder)>& read) {
   const std::optional<CheckpointLease> lease =
@@ -48,7 +48,7 @@ std::string try_to_read(const std::string& folder, const Mesh& mesh,
   return first_text(mesh.world(), mesh.device(), reason);
 }
 
-// Returns the one of a run's folders that has gone meanwhile, if that stops it.
+// Returns the folder, if one was pruned before it could be read.
 std::optional<std::string> read_first_intact(
     const ModelSource& source, const Mesh& mesh,
     const std::function<void(const std::string& folder)>& read,
@@ -123,7 +123,7 @@ SavedModel ModelSource::open(const std::string& folder) const {
 }
 
 ModelSource ModelSource::broadcast(const Mesh& mesh) const {
-  // A path may hold any byte but this one.
+  // NUL is the only byte that a path cannot hold.
   std::string text(1, static_cast<char>(kind));
   for (const std::string& folder : folders) text += folder + '\0';
   std::istringstream shared(broadcast_text(mesh.world(), mesh.device(), text));

@@ -6,20 +6,18 @@
 
 namespace braid {
 
-// Where weights may come from: a run's checkpoints, newest first, or else a single folder.
+// Where weights are loaded from: a run's checkpoints, newest first, or a single folder.
 struct ModelSource {
   enum class Kind : uint8_t { run, checkpoint, hugging_face };
 
   Kind kind = Kind::run;
-  std::vector<std::string> folders;      // none only for a run that has not saved yet
-  std::optional<CheckpointLease> lease;  // keeps a live job from pruning the first
+  std::vector<std::string> folders;      // empty only if a run has not saved yet
+  std::optional<CheckpointLease> lease;  // keeps the first folder from being pruned
 
-  // Throws InputError if its newest checkpoint has been renamed, which could mean either to keep it
-  // or to set it aside.
+  // Throws InputError if the newest checkpoint was renamed, which could mean "keep" or "discard".
   static ModelSource of_run(const std::filesystem::path& run);
 
-  // Whichever of the three `path` is. Throws InputError, which starts with `role`, if it has no
-  // weights.
+  // Detects the kind of `path`. Throws InputError, prefixed with `role`, if it has no weights.
   static ModelSource at(const std::filesystem::path& path, std::string_view role);
 
   // The same for a command's SOURCE, which may also be a name on the Hub.
@@ -27,7 +25,7 @@ struct ModelSource {
 
   SavedModel open(const std::string& folder) const;
 
-  // Rank 0's, on all ranks, which might each see the folder at another moment. All must call.
+  // Collective. Returns rank 0's, since ranks may list the folder at different times.
   ModelSource broadcast(const Mesh& mesh) const;
 };
 
@@ -38,9 +36,9 @@ struct SkippedCheckpoint {
   std::string text() const { return concat("passing over ", folder, ": ", reason); }
 };
 
-// Calls `load` with one folder after another, until it throws UnreadableFile on no rank. If none is
-// left, that is an InputError. If a run's checkpoint is pruned all the same, it looks there again.
-// All ranks must call, and `load` must not communicate.
+// Collective. Calls `load` on each folder in turn, until no rank throws UnreadableFile, and throws
+// InputError if none is left. Lists the run again if a checkpoint is pruned meanwhile. `load` must
+// not communicate.
 void load_newest_intact(const ModelSource& source, const Mesh& mesh,
                         const std::function<void(const SavedModel&)>& load,
                         const std::function<void(const SkippedCheckpoint&)>& warn);

@@ -15,7 +15,7 @@
 namespace braid {
 namespace {
 
-// Raise it when the same input would get other ids.
+// Bump when the same input would tokenize differently.
 constexpr int kPreparingVersion = 1;
 
 constexpr const char* kPairName = "tokens";
@@ -23,7 +23,7 @@ constexpr const char* kListName = "entry.json";
 constexpr const char* kStampsName = "by-stamp";
 constexpr int64_t kHashedBytes = 4 << 20;
 
-// A file that changed this lately may change again without getting another time.
+// A file that changed this recently may change again and keep its timestamp.
 constexpr double kCoarsestFileSeconds = 2;
 
 bool is_built_in_template(const std::string& name) { return name == "chatml" || name == "plain"; }
@@ -31,14 +31,14 @@ bool is_built_in_template(const std::string& name) { return name == "chatml" || 
 struct FileStats {
   std::string text;
   int64_t bytes = 0;
-  double changed = 0;  // since 1970
+  double changed = 0;  // Unix time
 };
 
 FileStats stats_of(const std::vector<std::string>& files) {
   FileStats all;
   for (const std::string& file : files) {
     struct stat stats{};
-    stat(file.c_str(), &stats);  // reading will say what is wrong
+    stat(file.c_str(), &stats);  // reading reports any error
     all.text += concat(std::filesystem::absolute(file), ' ', stats.st_ino, ' ', stats.st_size, ' ',
                        stats.st_ctim.tv_sec, '.', stats.st_ctim.tv_nsec, '\n');
     all.bytes += stats.st_size;
@@ -47,7 +47,7 @@ FileStats stats_of(const std::vector<std::string>& files) {
   return all;
 }
 
-// With each file's endings, which say how it is read, and whether it is an earlier one again.
+// Also hashes each file's extensions, which decide how it is read, and whether it is a duplicate.
 std::string checksum_of_files(const std::vector<std::string>& files, WorkLock& lock) {
   const int64_t total = stats_of(files).bytes;
   std::set<std::filesystem::path> seen;
@@ -67,7 +67,7 @@ std::string checksum_of_files(const std::vector<std::string>& files, WorkLock& l
   return checksum_of(sums);
 }
 
-// A scratch disk's purge may have taken some of its files.
+// A scratch disk's purge may have deleted some of the entry's files.
 std::optional<std::string> summary_if_complete(const std::filesystem::path& folder) {
   try {
     const Json list = read_json_file(folder / kListName, "data.cache");
@@ -145,12 +145,12 @@ PreparedEntry RawDataCache::entry_for(const DataEntry& entry, const std::vector<
   }
 }
 
-// A link whose target is the checksum spares other ranks and later jobs the reading.
+// Memoized in a symlink whose target is the checksum, so other ranks and jobs skip the reading.
 std::string RawDataCache::content_checksum(const PrepareTask& task) const {
   const std::filesystem::path link = folder_ / kStampsName / checksum_of(task.stats);
   std::error_code absent;
   if (std::string known = read_symlink(link, absent); !absent) return known;
-  std::error_code ignored;  // a cache that is read-only may have the entry
+  std::error_code ignored;  // a read-only cache may still have the entry
   create_directories(link.parent_path(), ignored);
   WorkLock lock(sibling_path(link, ".lock"), "reading " + task.label, &recorder_);
   if (std::string known = read_symlink(link, absent); !absent) return known;
@@ -177,7 +177,7 @@ void RawDataCache::prepare(const PrepareTask& task, const std::filesystem::path&
   const std::filesystem::path unfinished = sibling_path(folder, ".unfinished");
   std::error_code ignored;
   if (lock.is_exclusive()) {
-    remove_all(unfinished, ignored);  // what a job that was killed has left
+    remove_all(unfinished, ignored);  // left by a killed job
     remove_all(folder, ignored);
   }
   create_directories(unfinished);

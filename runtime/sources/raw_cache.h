@@ -8,16 +8,15 @@ namespace braid {
 class FlightRecorder;
 class WorkLock;
 
-// Prepares raw data once, in a helper process, and keeps the pairs in a folder that any ranks and
-// jobs may share. An entry is named after all that decides its ids, and appears whole or not at
-// all. Using one takes no Python.
+// A content-addressed cache of tokenized raw data, which any ranks and jobs may share. A helper
+// process makes each .bin/.idx pair once, and it appears atomically. A hit needs no Python.
 class RawDataCache {
  public:
   // `flight_recorder` must outlive it. Throws InputError, as entry_for() does.
   RawDataCache(const DataConfig& config, const Tokenizer& tokenizer, std::string tokenizer_name,
                FlightRecorder& recorder);
 
-  // `files` are those of `entry`, and `key` is where the config has it.
+  // `files` is `entry` expanded, and `key` is its config key, for messages.
   PreparedEntry entry_for(const DataEntry& entry, const std::vector<std::string>& files,
                           std::string_view key) const;
 
@@ -25,7 +24,7 @@ class RawDataCache {
   struct PrepareTask {
     std::vector<std::string> files;
     std::string stats;         // their names, sizes and times
-    Json settings;             // of the helper
+    Json settings;             // for the helper process
     std::string settings_key;  // a checksum of the settings, the tokenizer and the template
     std::string label;
   };

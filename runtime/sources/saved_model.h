@@ -7,8 +7,8 @@
 
 namespace braid {
 
-// A checkpoint or a Hugging Face folder, which is known to list its model's weights. Damage is an
-// UnreadableFile, here or when they are read.
+// A checkpoint or Hugging Face folder, opened and checked to list all of its model's weights.
+// Damage throws UnreadableFile, here or when the weights are read.
 struct SavedModel {
   std::filesystem::path folder;
   ModelConfig model;  // resolved
@@ -19,17 +19,17 @@ struct SavedModel {
 
   bool is_checkpoint() const { return !manifest.config.is_null(); }
 
-  // What whoever takes its weights should be told.
+  // A warning to show whoever loads these weights.
   std::optional<std::string> caveat() const;
 
-  // What it was trained in or, in a Hugging Face folder, is stored in.
+  // The training dtype or, for a Hugging Face folder, the stored one.
   c10::ScalarType dtype() const;
 
-  // `reader` is of this one's index.
+  // `reader` must read manifest.index.
   Tokenizer read_tokenizer(TensorReader& reader) const;
 };
 
-// The files as state, for the one rank that saves them.
+// The tokenizer's files as byte tensors, for the one rank that saves them.
 ShardedTensors tokenizer_tensors(const Tokenizer& tokenizer);
 
 }  // namespace braid

@@ -4,8 +4,8 @@
 
 namespace braid {
 
-// Makes `saved` read as if its token table and its head had `vocab` rows, if that is more. New rows
-// of weights are the mean of the old, and those of the optimizer's state are 0.
+// Like resize_token_embeddings: grows `saved`'s embedding and head to `vocab` rows when read. New
+// weight rows are the mean of the old, and new optimizer state is 0.
 SavedModel with_vocabulary(SavedModel saved, int64_t vocab);
 
 }  // namespace braid

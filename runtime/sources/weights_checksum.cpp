@@ -24,7 +24,7 @@ std::optional<SavedModel> try_to_open(const std::string& folder) {
   }
 }
 
-// A sum over boxes of the logical tensors, of which this reader takes its share.
+// This reader's share of a sum of hashes over boxes of the logical tensors.
 uint64_t partial_checksum(const TensorIndex& index, Share reader_share) {
   TensorReader reader(index);
   const at::Tensor buffer = at::empty({kHashedElements}, at::kFloat);

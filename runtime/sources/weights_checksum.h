@@ -5,16 +5,14 @@
 
 namespace braid {
 
-// Of all the values of the Hugging Face model in `folder`, as fp32: the same however its files are
-// cut, and in any dtype that holds those values. The ranks that can open it share the reading, and
-// it is empty if none can. All ranks must call.
+// Collective. A checksum of the Hugging Face model's weights as fp32, so it is independent of
+// sharding and stored dtype. Ranks that can open `folder` share the reading; empty if none can.
 std::string pretrained_checksum(const std::string& folder, const Mesh& mesh);
 
-// Of the sizes, times and inodes of a folder's weight files, which spares reading them again. Empty
-// if it has none.
+// A hash of the weight files' sizes, ctimes and inodes, to skip rereading them. Empty if none.
 std::string pretrained_stamp(const std::string& folder);
 
-// Of a checkpoint's weights, from its manifest alone. Its copies have the same.
+// A checksum of a checkpoint's weights, from its manifest alone. Copies have the same.
 std::string checkpoint_checksum(const Manifest& manifest);
 
 }  // namespace braid

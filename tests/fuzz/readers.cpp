@@ -42,7 +42,7 @@ void read_index(const std::string& bytes, const std::filesystem::path& folder) {
 
 Inputs index_seeds() { return {fixture("megatron/narrow.idx"), fixture("megatron/sentences.idx")}; }
 
-// A first line stands for the header, so that a mutation need not mend its length.
+// A first line stands for the header, so that a mutation need not fix its length.
 void read_safetensors(const std::string& bytes, const std::filesystem::path& folder) {
   std::string file = bytes;
   if (const uint64_t length = bytes.find('\n'); bytes.starts_with('{') && length < bytes.size())
@@ -62,7 +62,7 @@ Inputs safetensors_seeds() {
   return {header + data, header.substr(sizeof(uint64_t)) + '\n' + data};
 }
 
-// Sealed anew where it can be, since the checksum would keep all mutations from what follows it.
+// Recomputes the checksum if it can, or no mutation would reach the code behind that check.
 std::string resealed(const std::string& manifest) {
   if (json_error(manifest) || !manifest.starts_with('{')) return manifest;
   SortedJson json = SortedJson::parse(manifest, nullptr, true, /*ignore_comments=*/true);

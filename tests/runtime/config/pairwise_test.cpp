@@ -95,7 +95,7 @@ class Pairwise : public Train {
       resolve_device(config.train);
       const Datasets data(config.data, {config.model.vocab, config.model.end_of_text});
       resolve_epochs(config, data.training().per_epoch());
-      if (!config.model.pretrained) check_router_can_learn(config.model);  // a trunk is fresh too
+      if (!config.model.pretrained) check_router_can_learn(config.model);  // parents are fresh too
       if (config.choice.is_automatic) {
         best_layouts(config, hardware_, ranks_for(settings), 1);
       } else {
@@ -131,7 +131,7 @@ class Pairwise : public Train {
              (!setting.first.starts_with("data.") || setting.first == "data.skip_steps");
     });
     settings.merge(Settings{{"output", path("trunk")}, {"train.steps", "1"}});
-    // A branch may rely on its trunk for a tokenizer.
+    // A branch may rely on its parent run for a tokenizer.
     if (settings.contains("data.end_of_text")) settings.emplace("model.tokenizer", "@/model");
     std::filesystem::remove_all(path("trunk"));
     succeed(training(settings));
