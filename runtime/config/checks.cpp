@@ -63,7 +63,7 @@ void check_experts(const ModelConfig& model) {
                      " has none; set model.family to mixtral or qwen3_moe");
   }
   if (model.experts == 0)
-    throw InputError("model.family ", family, " is a mixture; set model.experts, as to 8");
+    throw InputError("model.family ", family, " is an MoE; set model.experts, such as 8");
   if (model.experts_per_token > model.experts) {
     throw InputError("model.experts_per_token (", model.experts_per_token,
                      ") is above model.experts (", model.experts, "); lower it");

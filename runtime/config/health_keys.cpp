@@ -63,13 +63,13 @@ std::vector<Key> health_keys(HealthConfig& health) {
                [](double x) { return x == 0 || x >= 1; }},
           "A job that makes no progress for this long [has hung](failures.md#hangs); 0: never"),
       key("health.hash_check_every", health.hash_check_every, kStepCountOrZero,
-          "Steps between [hash checks](health.md#hash-checks); the last step, each meeting of "
+          "Steps between [hash checks](health.md#hash-checks); the last step, each outer sync of "
           "islands and each save have one too. 0: none."),
       key("health.straggler.enabled", health.straggler_enabled, Flag{},
           "Whether the [straggler detector](health.md#stragglers) starts on; the monitor can "
           "toggle it"),
       key("health.drill", health.drills, DrillList{},
-          "[Rehearsed faults](health.md#drills), as `[{\"fault\": \"slow\", \"rank\": 1, \"step\": "
+          "[Injected faults](health.md#drills), as `[{\"fault\": \"slow\", \"rank\": 1, \"step\": "
           "5}]`"),
   };
 }

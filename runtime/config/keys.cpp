@@ -18,15 +18,14 @@ std::vector<Key> data_keys(DataConfig& data) {
   return {
       required(key("data.train", data.train, TrainingEntries{},
                    "Text, records or tokens: a [file, a prefix or a glob](data.md#files), or a "
-                   "list of them, perhaps [with "
-                   "weights](data.md#order)")),
+                   "list of them, optionally [weighted](data.md#order)")),
       key("data.validation", data.validation, ValidationEntries{},
-          "[Sets of their own](data.md#validation), each reported. With any, `data.split` is not "
-          "applied."),
+          "[Validation sets](data.md#validation), each reported separately. They replace "
+          "`data.split`."),
       key("data.split", data.split, Proportions{},
-          "Each source's shares for training and then validation. `\"100,0\"`: no validation. A "
-          "third share is left unread."),
-      key("data.sequence_length", data.sequence_length, kWidth, "Tokens in a sample"),
+          "Each source's training and validation proportions. `\"100,0\"`: no validation. A third "
+          "part is left unread."),
+      key("data.sequence_length", data.sequence_length, kWidth, "Tokens per sample"),
       nullable("data.packing", data.packing, Choice<Packing>{{"stream", "whole"}},
                "`stream`, or `whole`, which [never cuts a document](data.md#samples). `null`: "
                "`whole` for data with a loss mask."),
@@ -37,7 +36,7 @@ std::vector<Key> data_keys(DataConfig& data) {
                "Attention and positions restart at each document. `null`: `true` for data with a "
                "loss mask."),
       key("data.skip_steps", data.skip_steps, Integers{kStepCount},
-          "Steps whose batches are passed over, such as those behind a [loss "
+          "Steps whose batches are skipped, such as those behind a [loss "
           "spike](failures.md#loss-spikes). Later batches move up."),
       nullable("data.chat_template", data.chat_template, Path{"a Jinja file, chatml or plain"},
                "For [raw data](data.md#raw-data), in place of the tokenizer's template: a Jinja "
@@ -48,10 +47,10 @@ std::vector<Key> data_keys(DataConfig& data) {
           "data.end_of_text", data.end_of_text, Text{"a token's text"},
           "For raw data: the token that follows each text. `null`: the tokenizer's `eos_token`."),
       key("data.skip_bad_records", data.skip_bad_records, Flag{},
-          "For raw data: count the records that would be refused, and go on without them"),
+          "For raw data: skip and count invalid records"),
       nullable(
           "data.cache", data.cache, Path{"a folder"},
-          "Where raw data is prepared. `null`: `braid/data` in `$XDG_CACHE_HOME` or `~/.cache`."),
+          "The tokenized data cache. `null`: `braid/data` in `$XDG_CACHE_HOME` or `~/.cache`."),
   };
 }
 
@@ -63,23 +62,23 @@ std::vector<Key> train_keys(TrainConfig& train) {
                "In place of `train.steps`: [passes over the data](data.md#order), such as 2.5. "
                "Either on the command line replaces the other in the file."),
       required(key("train.global_batch", train.global_batch, kWidth,
-                   "Samples in a step, over all ranks")),
-      nullable("train.max_minutes", train.max_minutes, kPositive,
-               "The job has [saved and stopped](checkpoints.md#stopping) by then, with status 75"),
+                   "Samples per step, over all ranks")),
+      nullable(
+          "train.max_minutes", train.max_minutes, kPositive,
+          "Time limit: the job [saves and exits](checkpoints.md#stopping) by then, with status 75"),
       key("train.micro_batch", train.micro_batch, kWidth,
-          "Samples in one forward pass. It changes speed and memory, and not the result."),
-      key("train.seed", train.seed, kSeed, "For the weights, the dropout and the order of samples"),
+          "Samples per forward pass. It changes speed and memory, and not the result."),
+      key("train.seed", train.seed, kSeed, "Seeds initialization, dropout and shuffling"),
       choice("train.device", train.device, {"auto", "cpu", "cuda"},
              "`auto` takes a GPU if there is one"),
       choice("train.precision", train.precision, {"auto", "fp32", "bf16", "fp8"},
              "`auto` is bf16 on a GPU and fp32 on a CPU. Master weights, gradients and moments are "
              "always fp32, also in [FP8](speed.md#fp8)."),
       choice("train.recompute", train.recompute, {"none", "selective", "full"},
-             "[Keeps fewer activations](parallelism.md#recomputation), and computes them again in "
-             "backward"),
+             "[Activation recomputation](parallelism.md#recomputation), or checkpointing"),
       key("train.deterministic", train.deterministic, Flag{},
           "On a GPU, makes a run repeat bit for bit: attention takes flash's slower, deterministic "
-          "backward in place of cuDNN's, and [no product is chosen by timing](speed.md#products). "
+          "backward in place of cuDNN's, and [GEMMs are not autotuned](speed.md#products). "
           "On a CPU a run always repeats."),
       choice("train.kernels", train.kernels, {"fused", "reference"},
              "`reference`: plain LibTorch operations, to rule out the fused kernels and cuDNN"),
@@ -87,7 +86,7 @@ std::vector<Key> train_keys(TrainConfig& train) {
              "The [attention back end](speed.md#attention) to try first on a GPU. `reference` is "
              "unfused on a CPU too."),
       key("train.cuda_graphs", train.cuda_graphs, Flag{},
-          "On a GPU, [replays each step's passes](speed.md#cuda-graphs) from a recording"),
+          "Replays forward and backward as [CUDA graphs](speed.md#cuda-graphs)"),
       nullable("train.hardware", train.hardware, Path{"a hardware profile's name or file"},
                "The [hardware profile](planning.md#hardware-profiles), by name or file, for "
                "`\"parallel\": \"auto\"` and the warning that a layout will not fit. `null`: the "
@@ -107,16 +106,16 @@ std::vector<Key> optimizer_keys(OptimizerConfig& optimizer) {
       choice("optimizer.name", optimizer.name, {"adamw"}, "Adam with decoupled weight decay"),
       key("optimizer.lr", optimizer.lr, kNotNegative, "The peak learning rate"),
       key("optimizer.min_lr", optimizer.min_lr, kNotNegative,
-          "That of the last step, if the schedule decays. A decay to 0 stops one step short of "
+          "The last step's rate, if the schedule decays. A decay to 0 stops one step short of "
           "it."),
       key("optimizer.betas", optimizer.betas, Betas{}, "The decay rates of Adam's two moments"),
       key("optimizer.eps", optimizer.eps, kPositive, "Added to the root of the second moment"),
       key("optimizer.weight_decay", optimizer.weight_decay, kNotNegative,
           "For matrices and embeddings only"),
       key("optimizer.clip_grad_norm", optimizer.clip_grad_norm, kNotNegative,
-          "The limit of the global gradient norm; 0: none"),
+          "Clips the global gradient norm; 0: off"),
       choice("optimizer.schedule", optimizer.schedule, {"cosine", "constant", "linear", "wsd"},
-             "Of the learning rate. `wsd` is steady, and then decays linearly."),
+             "The learning-rate schedule. `wsd`: warm-up, stable, linear decay."),
       key("optimizer.warmup_steps", optimizer.warmup_steps, kStepCountOrZero,
           "Step *t*, from 1, uses `lr` × *t* / `warmup_steps`. With `train.epochs`, it is cut to "
           "the run's length."),
@@ -124,34 +123,34 @@ std::vector<Key> optimizer_keys(OptimizerConfig& optimizer) {
                "The decay ends at the last step, and never starts within the warm-up. `null`: all "
                "steps after the warm-up, or for `wsd` a tenth of the run."),
       key("optimizer.distributed", optimizer.distributed, Flag{},
-          "Shards master weights and moments over the data ranks"),
+          "ZeRO-1: shards master weights and moments over the data ranks"),
       key("optimizer.shard_weights", optimizer.shard_weights, Flag{},
-          "[Shards the weights and gradients too](parallelism.md#sharded-weights). It needs "
-          "`distributed`, and takes no pipeline."),
+          "FSDP: [also shards weights and gradients](parallelism.md#sharded-weights). Needs "
+          "`distributed`, and no pipeline."),
   };
 }
 
 std::vector<Key> parallel_keys(ParallelConfig& parallel) {
   return {
-      key("parallel.tensor", parallel.tensor, kSmallCount, "Ranks that split each layer"),
-      key("parallel.pipeline", parallel.pipeline, kSmallCount, "Stages"),
-      key("parallel.context", parallel.context, kSmallCount, "Ranks that split each sample"),
+      key("parallel.tensor", parallel.tensor, kSmallCount, "Tensor-parallel size"),
+      key("parallel.pipeline", parallel.pipeline, kSmallCount, "Pipeline stages"),
+      key("parallel.context", parallel.context, kSmallCount, "Context-parallel size"),
       key("parallel.expert", parallel.expert, kSmallCount,
-          "Context and data ranks that share out the experts"),
+          "Expert-parallel size; divides context × data ranks"),
       key("parallel.sequence", parallel.sequence, Flag{},
-          "The tensor ranks split the residual stream's tokens too"),
+          "Sequence parallelism over the tensor ranks"),
       choice("parallel.schedule", parallel.schedule,
              {"gpipe", "1f1b", "interleaved", "zero-bubble"},
-             "The order of a [pipeline's](parallelism.md) passes. One stage ignores this key, "
+             "The [pipeline](parallelism.md) schedule. One stage ignores this key, "
              "`chunks` and `partition`."),
       key("parallel.chunks", parallel.chunks, Integer{1, 256},
-          "Separate runs of layers on each stage, up to 256; `1f1b` takes only one"),
-      key("parallel.overlap", parallel.overlap, Flag{}, "Communication runs behind compute"),
+          "Virtual stages per pipeline rank, up to 256; `1f1b` takes only one"),
+      key("parallel.overlap", parallel.overlap, Flag{}, "Overlaps communication with compute"),
       key("parallel.bucket_mib", parallel.bucket_mib, kNotNegative,
           "A bucket ends at the first layer boundary after this much gradient"),
       key("parallel.partition", parallel.partition,
           RuleOrCounts{{{"balanced", "uniform"}}, {0, kSmallCount.max}},
-          "`balanced` cuts by FLOPs, the embedding and head included. `uniform` deals out the "
+          "`balanced` splits by FLOPs, the embedding and head included. `uniform` splits the "
           "blocks evenly. A list gives each chunk's blocks."),
   };
 }
@@ -159,22 +158,21 @@ std::vector<Key> parallel_keys(ParallelConfig& parallel) {
 std::vector<Key> islands_keys(IslandsConfig& islands) {
   return {
       key("islands.count", islands.count, kSmallCount,
-          "Equal runs of ranks that [train apart](islands.md), each with the whole `parallel` "
+          "Equal rank groups that [train as in DiLoCo](islands.md), each with the whole `parallel` "
           "layout and its part of `train.global_batch`. It changes the result. With one island, "
           "the section's other keys do nothing."),
       key("islands.sync_every", islands.sync_every, kStepCount,
-          "Steps between meetings, counted from `start_step`. The last step always has one."),
+          "Steps between outer syncs, counted from `start_step`. The last step always has one."),
       key("islands.outer_lr", islands.outer_lr, kPositive,
-          "Of the outer Nesterov step. With 1, and no momentum, a meeting takes the weights' "
-          "mean."),
+          "The outer Nesterov rate. With 1 and no momentum, a sync averages the weights."),
       key("islands.outer_momentum", islands.outer_momentum, kFraction,
-          "Of the outer Nesterov step"),
+          "The outer Nesterov momentum"),
       key("islands.start_step", islands.start_step, kStepCountOrZero,
           "The last step of plain data parallelism"),
       choice("islands.compression", islands.compression,
-             {"none", "float16", "uniform8", "quantile8"}, "Of what the islands send each other"),
+             {"none", "float16", "uniform8", "quantile8"}, "Compresses the outer sync's traffic"),
       nullable("islands.shares", islands.shares, Shares{},
-               "Each island's fraction of the reducing, as `[2,1,0]`; `null`: equal"),
+               "Each island's share of the reduction, as `[2,1,0]`; `null`: equal"),
   };
 }
 
@@ -203,9 +201,9 @@ std::vector<Key> monitor_keys(MonitorConfig& monitor) {
       key("monitor.host", monitor.host, Text{"an address or a name of this machine"},
           "Where rank 0 listens. Off loopback it [needs a token](monitoring.md#access)."),
       nullable("monitor.port", monitor.port, Integer{0, 65535},
-               "If it is taken, or 0, a free one. `null`: no monitor."),
+               "If taken, or 0: any free port. `null`: no monitor."),
       key("monitor.log_every", monitor.log_every, kStepCount,
-          "Steps between the console's lines, and between the detector's reports"),
+          "Steps between console lines, and between straggler reports"),
       key("monitor.trace_steps", monitor.trace_steps, Integers{kStepCount},
           "Steps to record in a [trace](monitoring.md#traces)"),
   };

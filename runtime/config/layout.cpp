@@ -92,7 +92,7 @@ std::optional<std::string> grid_error(const Layout& layout) {
   }
   const int64_t data = layout.data() / layout.islands;
   if (layout.context * data % layout.expert == 0) return {};
-  return concat("parallel.expert (", layout.expert, ") shares the experts out over ",
+  return concat("parallel.expert (", layout.expert, ") shards the experts over ",
                 counted(data, "data rank"),
                 layout.context > 1 ? concat(" x parallel.context (", layout.context, ")") : "",
                 ", which is not a multiple of it");

@@ -53,12 +53,11 @@ std::vector<Key> model_keys(ModelConfig& model) {
   return {
       nullable("model.pretrained", model.pretrained, Path{"a Hugging Face folder or name"},
                "A [Hugging Face folder, or a name on the Hub](hugging-face.md): gives the model's "
-               "keys, its tokenizer and the first weights"),
-      nullable(
-          "model.config", model.config, Path{"a Hugging Face folder, name or config.json"},
-          "Such a folder or name, or a `config.json`: gives the model's keys, with fresh weights"),
+               "keys, its tokenizer and initial weights"),
+      nullable("model.config", model.config, Path{"a Hugging Face folder, name or config.json"},
+               "A folder, Hub name or `config.json`: gives the model's keys, with fresh weights"),
       nullable("model.tokenizer", model.tokenizer, Path{"a Hugging Face folder or name"},
-               "Such a folder or name, with the [tokenizer](data.md#tokenizers). `null`: the "
+               "A folder or Hub name with the [tokenizer](data.md#tokenizers). `null`: the "
                "pretrained model's, or else the data's."),
       key("model.family", model.family, Choice<Family>{family_names()},
           "The [kind of transformer](configuration.md#families). `mixtral` and `qwen3_moe` have "
@@ -66,7 +65,7 @@ std::vector<Key> model_keys(ModelConfig& model) {
       required(key("model.layers", model.layers, kSmallCount,
                    "Transformer blocks. This key, `hidden` and `heads` may also come from "
                    "`pretrained`, `config` or `checkpoint.from`.")),
-      required(key("model.hidden", model.hidden, kHiddenWidth, "Width of the residual stream")),
+      required(key("model.hidden", model.hidden, kHiddenWidth, "The hidden size")),
       required(key("model.heads", model.heads, kSmallCount, "Query heads")),
       key("model.vocab", model.vocab, kWidth,
           "Any size. It [grows](data.md#tokenizers) to the tokenizer's; any other token outside it "
@@ -76,45 +75,44 @@ std::vector<Key> model_keys(ModelConfig& model) {
       key("model.init_std", model.init_std, kNotNegative,
           "Divided by √(2 × layers) for the projections into the residual stream"),
       nullable("model.kv_heads", model.kv_heads, kSmallCount,
-               "Key and value heads; divides `model.heads`. `null`: as many."),
+               "KV heads, for GQA; divides `model.heads`. `null`: as many."),
       nullable("model.head_dim", model.head_dim, kWidth,
-               "Even, for rotary positions. `null`: `hidden` / `heads`."),
+               "Even, for RoPE. `null`: `hidden` / `heads`."),
       nullable("model.ffn", model.ffn, kWidth,
                "The MLP's inner width, or each expert's. `null`: the family's."),
       nullable("model.tie_embeddings", model.tie_embeddings, Flag{},
-               "Whether the head shares the token table. `null`: only in `gpt2`."),
+               "Whether the head shares the embedding. `null`: only in `gpt2`."),
       nullable("model.norm_eps", model.norm_eps, kPositive,
                "Added to a norm's variance. `null`: the family's."),
       nullable("model.rope_theta", model.rope_theta, kPositive,
-               "The base of the rotary frequencies. `null`: the family's."),
+               "The RoPE base frequency. `null`: the family's."),
       nullable("model.rope_scaling", model.rope_scaling, RopeScalingType{},
-               "[Stretches rotary positions](configuration.md#families), as in transformers"),
+               "[RoPE scaling](configuration.md#families), as in transformers"),
       nullable("model.positions", model.positions, kWidth,
-               "The longest context; `null`: `data.sequence_length`. Rotary positions grow to fit "
-               "a longer one, and learned ones cannot."),
+               "The longest context; `null`: `data.sequence_length`. RoPE grows to fit a longer "
+               "one, and learned positions cannot."),
       nullable("model.attention_bias", model.attention_bias, Flag{},
                "Biases in all four of attention's projections"),
       nullable("model.mlp_bias", model.mlp_bias, Flag{}, "Biases in the MLP's projections"),
-      nullable(
-          "model.pad_token", model.pad_token, Integer{0, kMaxRowWidth},
-          "Looking this token up gives its row no gradient, as with transformers' `pad_token_id`"),
+      nullable("model.pad_token", model.pad_token, Integer{0, kMaxRowWidth},
+               "Its embedding lookups get no gradient, as with transformers' `pad_token_id`"),
       nullable("model.end_of_text", model.end_of_text, Integer{0, kMaxRowWidth},
                "The token that [ends a document](data.md#files) where there is no index. An "
                "imported model's is its first `eos_token_id`."),
       key("model.experts", model.experts, Integer{0, kSmallCount.max},
-          "In each block. Above 0 for `mixtral` and `qwen3_moe`, and only for them."),
+          "MoE experts per block. Above 0 for `mixtral` and `qwen3_moe`, and only for them."),
       key("model.experts_per_token", model.experts_per_token, kSmallCount,
-          "At most `model.experts`. A dense family ignores it."),
+          "Top-k, at most `model.experts`. Dense families ignore it."),
       key("model.balance_loss", model.balance_loss, kNotNegative,
-          "The coefficient of the [balance loss](experts.md#the-balance-loss). A dense family "
-          "ignores it."),
+          "The [load-balancing loss](experts.md#the-balance-loss) coefficient. Dense families "
+          "ignore it."),
       nullable("model.normalize_routing", model.normalize_routing, Flag{},
-               "For `qwen3_moe`: whether a token's weights add up to 1. `null`: they do, but [not "
-               "for one expert](experts.md#one-expert-for-each-token)."),
+               "For `qwen3_moe`: whether top-k weights sum to 1. `null`: yes, but [not for "
+               "top-1](experts.md#one-expert-for-each-token)."),
       key("model.dense_layers", model.dense_layers, Integers{{0, kSmallCount.max}},
           "For `qwen3_moe`: blocks, from 0, that have a plain MLP"),
       nullable("model.dense_ffn", model.dense_ffn, kWidth,
-               "The inner width of those blocks; `null`: `model.ffn`"),
+               "The MLP width of `dense_layers`; `null`: `model.ffn`"),
   };
 }
 

@@ -36,7 +36,7 @@ size_t source_for(const Corpus& corpus, DataPosition& position, size_t earlier) 
   for (size_t i = 0; i < earlier && !found; ++i) {
     if (const std::optional<std::string> how = describe_file_changes(files, sources[i].files)) {
       throw InputError(corpus.subject(),
-                       " has changed since the checkpoint, so its place is lost: ", *how,
+                       " has changed since the checkpoint, so its position is lost: ", *how,
                        ". Or begin the data afresh, in another output, with checkpoint.from and "
                        R"(checkpoint.restore='["weights","optimizer","step"]')");
     }

@@ -90,7 +90,7 @@ void drop_tied_head(FoundTensors& found, const std::string& table, const TensorI
   if (!head || found.emplace(table, head.mapped()).second) return;
   if (are_identical(head.mapped(), found.at(table), index)) return;
   throw UnreadableFile(index.source, "has an ", kHubHeadName,
-                       " that is not the token table, though config.json ties them. Set "
+                       " that is not the embedding, though config.json ties them. Set "
                        "tie_word_embeddings to false there");
 }
 
