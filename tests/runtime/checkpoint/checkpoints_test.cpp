@@ -174,7 +174,7 @@ std::vector<int64_t> steps_left(SavedRun& run, const CheckpointConfig& config, I
   return left;
 }
 
-TEST(Catalogs, KeepTheNewestAndWhatWasSavedForGood) {
+TEST(Catalogs, KeepTheNewestAndThePermanentOnes) {
   using testing::ElementsAre;
   SavedRun run;
   for (const char* name : {"step-3", "step-00000002.mine", "notes"})

@@ -52,7 +52,7 @@ TEST(SaveTimer, LeavesIslandsAStepMoreAndTimeForTheirLargerSaves) {
   EXPECT_EQ(last_tick(true, 3), last_tick(true, 1) - 40);
 }
 
-TEST(SaveTimer, WishesSurviveBeingSummedOverAHundredThousandRanks) {
+TEST(SaveTimer, VotesSurviveBeingSummedOverAHundredThousandRanks) {
   for (int bits = 0; bits < 8; ++bits) {
     const ControlVotes votes{(bits & 1) != 0, (bits & 2) != 0, (bits & 4) != 0};
     for (const double ranks : {1, 131'071}) {

@@ -101,7 +101,7 @@ TEST(Config, OverridesAreJsonOrBareStringsAndTheLastStands) {
   EXPECT_EQ(config.train.seed, INT64_MAX);
 }
 
-TEST(Config, AMistakeNamesTheKeyTheValueAndTheMend) {
+TEST(Config, AMistakeNamesTheKeyTheValueAndTheFix) {
   const std::vector<std::pair<Words, Words>> cases{
       {{"model.layer=3"}, {"unknown key 'model.layer'", "model.layers?"}},
       {{"optimizer.warmup=3"}, {"optimizer.warmup_steps?"}},

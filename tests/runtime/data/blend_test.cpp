@@ -88,7 +88,7 @@ TEST_F(Resuming, AnywhereSeesWhatAnUnbrokenRunSees) {
   EXPECT_EQ(broken, Tokens(unbroken.begin(), unbroken.begin() + std::ssize(broken)));
 }
 
-TEST_F(Resuming, WithNewWeightsOrSourcesEachKeepsItsPlace) {
+TEST_F(Resuming, WithNewWeightsOrSourcesEachKeepsItsPosition) {
   const Tokens calm = run(config_of({{"0", 1}, {"1", 1}, {"2", 1}}), 900);
   forget();
   Documents parts{run(config_of({{"0", 1}}), 11), run(config_of({{"0", 1}, {"1", 3}}), 20)};
@@ -107,7 +107,7 @@ TEST_F(Resuming, WithNewWeightsOrSourcesEachKeepsItsPlace) {
   }
 }
 
-TEST_F(Resuming, WithAnotherLengthKeepsThePlaceInTokens) {
+TEST_F(Resuming, WithAnotherLengthKeepsThePositionInTokens) {
   DataConfig config = config_of({{"2", 1}});
   run(config, 5, std::nullopt);
   config.sequence_length = 3;

@@ -158,7 +158,7 @@ TEST_F(Data, ARunOfEndsOfTextIsOneDocumentWithNoLabel) {
   EXPECT_EQ(sample.labels, (Tokens{9, -1, -1, -1, -1, 7, 9, -1, -1, 4}));
 }
 
-TEST_F(Data, WhatCannotBeCutIntoSamplesIsRefusedWithTheMend) {
+TEST_F(Data, WhatCannotBeCutIntoSamplesIsRefusedWithTheFix) {
   const auto expect_refused = [](const DataConfig& config, const auto&... parts) {
     EXPECT_THAT([&] { Datasets(config, kAnyToken).training(); }, fails_saying(parts...));
   };

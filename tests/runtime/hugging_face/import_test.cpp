@@ -86,7 +86,7 @@ TEST_F(HubConfig, WhatTransformersIgnoresOrAssumesIsTakenAlike) {
   EXPECT_THAT([&] { load({"data.sequence_length=1025"}); }, fails_saying("only 1,024 positions"));
 }
 
-TEST_F(HubConfig, AMixtureTakesTheDefaultsOfTransformers) {
+TEST_F(HubConfig, AnMoETakesTheDefaultsOfTransformers) {
   const auto routing = [](const ModelConfig& model) {
     return std::tuple(model.experts, model.experts_per_token, model.balance_loss, model.ffn);
   };
@@ -110,7 +110,7 @@ TEST_F(HubConfig, DenseLayersAreThoseListedAndThoseBetweenSparseSteps) {
   EXPECT_THAT(load().model.dense_layers, testing::ElementsAre(0, 2, 3, 4));
 }
 
-TEST_F(HubConfig, ADenseModelLeavesNothingOfAMixtureThatItReplaces) {
+TEST_F(HubConfig, ADenseModelLeavesNothingOfAnMoEThatItReplaces) {
   write_model("");
   const std::string mixture = R"({"family": "qwen3_moe", "experts": 4, "experts_per_token": 3,
       "normalize_routing": false, "dense_layers": [0], "dense_ffn": 4})";
