@@ -7,8 +7,8 @@
 #include "runtime/sources/model_source.h"
 #include "tools/commands.h"
 
-// What the subcommands share. Mistakes are InputErrors. Those that parse return nothing once they
-// have shown the help.
+// Command-line parsing for the subcommands. Bad input throws InputError. The parsers return nothing
+// after printing --help.
 namespace braid {
 
 // Where an installed Braid has its configs and its manual.
@@ -18,19 +18,19 @@ std::optional<std::filesystem::path> installed_files();
 std::optional<Config> parse_config(const Arguments& arguments, const std::string& command,
                                    const char* help, ConfigUse use = ConfigUse::running);
 
-// For a command that is one process, and takes flags and the `required` words, in that order.
+// For a single-process command, with flags and the `required` positional arguments.
 std::optional<cxxopts::ParseResult> parse_flags(cxxopts::Options& options,
                                                 const Arguments& arguments,
                                                 const std::vector<std::string>& required);
 
-// For a command that may have ranks. The words that are no flags are left unmatched.
+// For a command that may run on many ranks. Positional arguments are left unmatched.
 std::optional<cxxopts::ParseResult> parse_known_flags(cxxopts::Options& options,
                                                       const Arguments& arguments);
 
 // For a command without a config: the one key that it takes is train.device.
 Config config_of_device(const Arguments& words, const std::string& command);
 
-// A flag's value, which is text that cxxopts has not read.
+// A string-valued flag, for the caller to parse.
 std::shared_ptr<cxxopts::Value> text_value(const char* fallback = "");
 
 // What --device names. For auto, a GPU if there is one.

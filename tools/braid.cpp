@@ -90,7 +90,7 @@ int main(int argc, char** argv) {
   // reported too.
   std::set_terminate(braid::report_uncaught_exception);
   std::signal(SIGXFSZ,
-              SIG_IGN);  // a write beyond a limit on the size of files then fails, with a word
+              SIG_IGN);  // so that exceeding RLIMIT_FSIZE is a reported error
   braid::take_over_standard_streams("braid");
   const int status = braid::run_command({argv + 1, argv + argc});
   // A GPU's profilers write their data at exit.

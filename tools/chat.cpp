@@ -41,8 +41,8 @@ Conversation::Options conversation_options(const cxxopts::ParseResult& flags) {
 // The standard input and output, as a person at a terminal or a script uses them.
 class ChatConsole {
  public:
-  // At a terminal Ctrl-C stops an answer, and at other times the program. So make it before any
-  // thread is started.
+  // At a terminal, Ctrl-C stops an answer, or else the program. Construct it before any thread is
+  // started.
   ChatConsole() {
     treat_standard_output_as_data();
     if (!is_interactive_ || is_ignored(SIGINT)) return;

@@ -12,7 +12,7 @@ namespace {
 
 struct SampleRequest {
   std::string prompt;
-  std::optional<TextCodec::Form> form;  // absent: by the prompt and the model
+  std::optional<TextCodec::Form> form;  // absent: inferred from the prompt and the model
   int64_t tokens;
   SamplingParams sampling;
   std::optional<std::string> logits_file;
@@ -48,7 +48,7 @@ SampleRequest read_request(const cxxopts::ParseResult& flags) {
           sampling_flags(flags), text_flag(flags, "logits")};
 }
 
-// Apart by spaces or commas, or as a JSON list. Absent if there is anything else.
+// Ids separated by spaces or commas, or as a JSON list. Empty if there is anything else.
 std::optional<TokenIds> ids_in(std::string prompt) {
   std::ranges::replace_if(
       prompt, [](char mark) { return mark == ',' || mark == '[' || mark == ']'; }, ' ');

@@ -58,7 +58,7 @@ ServingOptions serving_options(const cxxopts::ParseResult& flags) {
   return options;
 }
 
-// Clients are told the port beforehand, so another would not do.
+// Clients already know the port, so it is an error to fall back to another.
 std::unique_ptr<HttpServer> open_server(const cxxopts::ParseResult& flags) {
   const int port = integer_flag(flags, "port", 0, 65535);
   const AuthTokens tokens = AuthTokens::from_environment();
@@ -79,7 +79,7 @@ std::unique_ptr<HttpServer> open_server(const cxxopts::ParseResult& flags) {
                    " is taken or not allowed; give another, or 0 for any free one");
 }
 
-// It need not have a checkpoint yet.
+// The run need not have a checkpoint yet.
 std::filesystem::path run_to_follow(const std::filesystem::path& path) {
   if (std::error_code ignored; exists(path / kMetricsName, ignored)) return path;
   const ModelSource source = ModelSource::at(path, "SOURCE");

@@ -33,9 +33,8 @@ std::vector<int> unregistered_ranks(const Store& store, int world) {
   return ranks;
 }
 
-// A store may have the keys of an earlier restart, or of a script's earlier command, and torchrun's
-// nodes may count restarts differently. So rank 0 draws a prefix, and gives it to each rank under a
-// ticket that is new.
+// The store may hold keys of an earlier restart or command, and torchrun's nodes may count restarts
+// differently. So rank 0 picks a random key prefix, and publishes it under each new ticket number.
 Attempt admit_ranks(const Store& store, int world, double seconds) {
   const std::string prefix = new_attempt_name();
   Attempt attempt = register_rank(store, prefix, 0);

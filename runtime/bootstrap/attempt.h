@@ -5,10 +5,10 @@
 
 namespace braid {
 
-// One start of a job's ranks.
+// One launch or restart of a job's ranks: an attempt, in torchelastic's terms.
 struct Attempt {
   std::string name;  // unique
-  Store store;       // with no key of an earlier one
+  Store store;       // prefixed, so it has no key of an earlier attempt
 };
 
 struct RankProcess {
@@ -19,13 +19,13 @@ struct RankProcess {
 // Serves the job's store or connects to it, as the environment says.
 Store open_store(const RankEnvironment& environment);
 
-// Returns when all ranks have come. Throws if one has not after `seconds`.
+// The ranks' rendezvous: returns once all have joined. Throws if one has not after `seconds`.
 Attempt join_attempt(const Store& store, int rank, int world, double seconds);
 
-// Of ranks that have joined the attempt whose store this is.
+// The pid and host of each of `ranks`, from their attempt's store.
 std::vector<RankProcess> processes_of(const Store& store, const std::vector<int>& ranks);
 
-// Returns when `world` ranks have called with this `point`, or after `seconds`.
+// Returns once `world` ranks have reached the barrier named `point`, or after `seconds`.
 void store_barrier(const Store& store, const std::string& point, int world, double seconds);
 
 std::string new_attempt_name();

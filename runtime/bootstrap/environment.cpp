@@ -18,7 +18,7 @@ namespace {
 
 constexpr int kMaxWorldSize = ControlVotes::kBase - 1;
 
-// Below the ports that the kernel hands out, and below torchrun's.
+// Below the kernel's ephemeral ports, and below torchrun's.
 constexpr int kFirstDerivedPort = 12'000;
 constexpr int kDerivedPorts = 17'000;
 constexpr int kStepsPerSlurmJob = 7;
@@ -45,7 +45,7 @@ constexpr auto kVariableNames = std::to_array<VariableNames>({
     {LauncherKind::slurm, "SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_LOCALID",
      "SLURM_STEP_TASKS_PER_NODE"},
     {LauncherKind::pals, "PMI_SIZE", "PMI_RANK", "PMI_LOCAL_RANK", "PMI_LOCAL_SIZE"},
-    // With PMIx it does not say how many ranks there are, and the user must.
+    // With PMIx, PALS gives no world size, so the user must.
     {LauncherKind::pals, "WORLD_SIZE", "PALS_RANKID", "PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE"},
 });
 
@@ -64,7 +64,7 @@ std::optional<VariableNames> detect_launcher() {
   return {};
 }
 
-// Ranks of a launcher that is not understood would each train alone.
+// Under an unrecognised launcher, each rank would train alone.
 void refuse_unknown_launcher() {
   if (is_slurms_shell()) return;
   constexpr std::array<std::pair<const char*, const char*>, 9> kIfAlone{
@@ -149,7 +149,7 @@ std::string default_store_host(LauncherKind launcher, const RankEnvironment& fou
                    "<its host>");
 }
 
-// Hydra names no job, but a machine's ranks all have a socket to one proxy. Empty if there is none.
+// Hydra gives no job id, but a node's ranks share one proxy. Returns its pid, or "".
 std::string hydra_proxy() {
   ucred peer{};
   socklen_t size = sizeof peer;
@@ -164,8 +164,8 @@ std::string name_of_mpi_job(LauncherKind launcher, const RankEnvironment& found)
       .value_or("");
 }
 
-// Neither mpirun nor srun gives a port, so it follows from the job's name. Slurm's jobs of one time
-// have close numbers, and so never the same port.
+// mpirun and srun give no port, so it is derived from the job's id. Concurrent Slurm jobs have
+// close ids, and so get different ports.
 void set_job_name_and_port(LauncherKind launcher, RankEnvironment& found) {
   uint64_t number = 0;
   if (launcher == LauncherKind::slurm) {

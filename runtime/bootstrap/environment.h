@@ -13,8 +13,8 @@ inline constexpr const char* kOldRunVariable = "BRAID_RUN_WAS";
 inline constexpr const char* kNewRunVariable = "BRAID_RUN_IS";
 inline constexpr const char* kAttemptVariable = "BRAID_ATTEMPT";
 
-// What a launcher tells a rank: through the variables of torchrun, Open MPI, MPICH, Intel MPI,
-// Slurm or Cray's PALS. The defaults are those of a lone rank.
+// A rank's place in the job (RANK, WORLD_SIZE, MASTER_ADDR...), from the environment that torchrun,
+// Open MPI, MPICH, Intel MPI, Slurm or Cray's PALS sets. The defaults are for a single rank.
 struct RankEnvironment {
   int rank = 0;
   int world = 1;
@@ -24,7 +24,7 @@ struct RankEnvironment {
   int store_port = 0;
   bool launcher_serves_store = false;  // if not, rank 0 does
   std::string job_name;                // keeps out ranks of another job that has the same port
-  double launch_time = 0;              // since 1970: the launcher's start, or else this process's
+  double launch_time = 0;              // Unix time of the launcher's start, or else this process's
 
   bool one_machine() const { return local_world == world; }
 
@@ -32,7 +32,7 @@ struct RankEnvironment {
   static RankEnvironment read();
 };
 
-// False only if a launcher says so. It never throws.
+// True unless a launcher gives another rank. Never throws.
 bool is_rank_zero();
 
 }  // namespace braid

@@ -51,12 +51,11 @@ void print_error(const Failure& failure) {
 }
 
 void exit_with_error(const Failure& latest) {
-  // Another thread may have met the cause, of which this is only an effect.
+  // Another thread may already have recorded the root cause.
   const Failure failure =
       read_error_file(environment_variable(kErrorFileVariable).value_or("")).value_or(latest);
   if (!write_error_file(failure)) {
-    // Rank 0 has most likely met the same mistake. Once it has said so, the launcher ends this
-    // rank.
+    // Rank 0 probably has the same error. Once it has printed it, the launcher kills this rank.
     if (failure.is_input_error() && !is_rank_zero())
       std::this_thread::sleep_for(kRankZeroGracePeriod);
     print_error(failure);
@@ -77,7 +76,7 @@ Failure current_failure() {
   } catch (const CommunicationError& error) {
     return {lost_peer, error.what()};
   } catch (const c10::DistBackendError& error) {
-    // NCCL's own thread reports this GPU's faults so, and not only the network's.
+    // NCCL's watchdog reports this GPU's own faults as this type too, not only the network's.
     const char* const text = error.what_without_backtrace();
     return {mentions_lost_peer(text) ? lost_peer : crash, text};
   } catch (const c10::DistError& error) {

@@ -5,25 +5,25 @@
 
 namespace braid {
 
-// Why an attempt at a job ended badly.
+// Why an attempt failed. Of several failures, the first by precedes() is the root cause.
 struct Failure {
-  // When there are several, the one that stands first here is the cause.
+  // In order of precedence.
   enum class Kind : uint8_t {
     bad_input,
-    misfit,  // bad input that another number of ranks might mend
+    misfit,  // bad input that another world size might fix
     crash,
     lost_node,
     hang,
-    unstarted,  // a signal to save reached a rank that had nothing to save yet
-    lost_peer,  // contact was lost with a rank that may tell more
+    unstarted,  // a stop signal reached a rank with nothing to save yet
+    lost_peer,  // a symptom: the peer may report the cause
   };
 
   Kind kind = Kind::crash;
-  std::string message;             // stands alone
+  std::string message;             // self-contained
   std::vector<int> ranks;          // to blame
-  std::vector<std::string> hosts;  // theirs, each once
+  std::vector<std::string> hosts;  // of those ranks, deduplicated
   int64_t step = 0;                // 0 if not known
-  Json details = Json::object();   // more fields for its record
+  Json details = Json::object();   // extra fields for the run's failure record
   std::string last_output;
   double time = unix_time();
 
@@ -32,7 +32,7 @@ struct Failure {
   bool precedes(const Failure& other) const;
 };
 
-// Thrown by a rank that knows more than that it has failed itself.
+// Thrown by a rank that has a diagnosis, such as which other ranks are to blame.
 struct FailureError : std::runtime_error {
   explicit FailureError(Failure known)
       : std::runtime_error(known.message), failure(std::move(known)) {}
@@ -43,7 +43,7 @@ struct FailureError : std::runtime_error {
 void to_json(Json& json, const Failure& failure);
 void from_json(const Json& json, Failure& failure);
 
-// Whether it has what Gloo, NCCL or the store say when a peer has gone.
+// Whether the text has Gloo's, NCCL's or the store's error for a peer that has gone.
 bool mentions_lost_peer(std::string_view text);
 
 // "rank 2 (pid 4711 on node7)".

@@ -38,7 +38,7 @@ Endpoint endpoint_of(const UniqueFd& socket, decltype(&getsockname) ask) {
   return {host.data(), std::stoi(port.data())};
 }
 
-// Both give a closed one, with errno set, if they cannot.
+// On failure both overloads return a closed fd, with errno set.
 UniqueFd listen_at(const addrinfo& address) {
   UniqueFd listener(socket(address.ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
   if (!listener.is_open()) return listener;

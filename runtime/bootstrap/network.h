@@ -9,10 +9,10 @@ namespace braid {
 
 inline constexpr const char* kLoopback = "127.0.0.1";
 
-// The address is numeric.
+// Socket helpers: route lookup and TCP listeners. All addresses, unlike hosts, are numeric.
 bool is_loopback_address(const std::string& address);
 
-// The two numeric addresses that a connection from this machine to a host would have.
+// The source and destination addresses of a connection from this machine to a host.
 struct Route {
   std::string from;
   std::string to;
@@ -24,21 +24,21 @@ struct Route {
 // Absent if the name is unknown or the host cannot be reached. It sends nothing to the host.
 std::optional<Route> route_to(const std::string& host);
 
-// The name of the interface that has this numeric address, if one does.
+// The name of the network interface with this address, if any.
 std::optional<std::string> interface_with(const std::string& address);
 
 struct Listener {
   UniqueFd socket;
   int port = 0;
-  std::string local_address;  // by which this machine reaches it
+  std::string local_address;  // for connecting from this machine
 };
 
-// For those who know this machine as `host`. If that is `localhost` or a loopback address, it
-// listens there alone; any other name may mean another address elsewhere, so it listens on all.
+// Listens for peers that know this machine as `host`: only on loopback for `localhost` or a
+// loopback address, otherwise on all interfaces, since a name may resolve differently elsewhere.
 // Port 0 takes a free one. Throws std::system_error.
 Listener listen_for_host(const std::string& host, int port);
 
-// At the first of the host's addresses that can be had, which is then the `local_address`.
+// Binds the first usable address of `host`, which becomes the `local_address`.
 std::optional<Listener> listen_only_at(const std::string& host, int port);
 
 }  // namespace braid

@@ -23,7 +23,7 @@ void RankInfo::write(int rank) const {
                      concat(pid, ' ', timeout_seconds, ' ', has_watching_peers, ' ', has_begun, ' ',
                             status, ' ', lock_inode, ' ', run));
   } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
-    // In a container the folder may be out of reach, and the job runs without.
+    // In a container the folder may be unreachable. The job runs without the file.
   }
 }
 

@@ -7,15 +7,15 @@
 
 namespace braid {
 
-// What a rank of `braid train` tells braidrun, through a file. It holds behind any wrapper script.
+// Status that a `braid train` rank reports to braidrun. A file, so it passes any wrapper script.
 struct RankInfo {
   int pid = 0;
   double timeout_seconds = 0;
-  bool has_watching_peers = false;  // who can say more of a freeze than the launcher can
-  std::string run;                  // absolute; given once the job has that folder's lock
-  uint64_t lock_inode = 0;          // of that folder
-  bool has_begun = false;           // its steps, and so has something to save
-  int status = -1;                  // given just before a clean exit
+  bool has_watching_peers = false;  // whose watchdogs diagnose a freeze better than the launcher
+  std::string run;                  // absolute run folder; set once the job holds its lock
+  uint64_t lock_inode = 0;          // of that folder's lock file
+  bool has_begun = false;           // training, and so has something to save
+  int status = -1;                  // exit status; set just before a clean exit
 
   // Does nothing under another launcher.
   void write(int rank) const;

@@ -31,7 +31,7 @@ void block_signals(const std::vector<int>& signals) {
   pthread_sigmask(SIG_BLOCK, &set, nullptr);
 }
 
-// A pending signal hides its repeats. So an interrupt is taken, and this is left pending for it.
+// A pending signal hides its repeats, so an interrupt is consumed and this proxy left pending.
 int proxy_signal(int interrupt) { return SIGRTMIN + interrupt; }
 
 [[noreturn]] void handle_interrupts(const sigset_t& interrupts, const std::atomic<bool>& has_begun,
@@ -96,7 +96,7 @@ void die_by_signal(int signal) {
   const sigset_t set = signal_set({signal});
   pthread_sigmask(SIG_UNBLOCK, &set, nullptr);
   raise(signal);
-  std::_Exit(kSignalStatus + signal);  // a container's first process is immune
+  std::_Exit(kSignalStatus + signal);  // PID 1 of a container survives the signal
 }
 
 }  // namespace braid

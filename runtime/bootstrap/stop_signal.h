@@ -5,32 +5,32 @@
 #include <csignal>
 #include <memory>
 
-// The signals that ask a job to save and stop. They are held pending and never handled, so they
-// interrupt no system call.
+// Graceful shutdown: these signals ask a job to checkpoint and stop. They are blocked and polled,
+// never handled, so they interrupt no system call.
 namespace braid {
 
 inline constexpr std::array kStopSignals{SIGINT, SIGHUP, SIGTERM, SIGUSR1};
 bool is_stop_signal(int signal);
 
-// A terminal's. The job does not ask to be run again, and its status is a shell's for that signal.
+// SIGINT, SIGHUP or SIGQUIT: the job exits with 128 + the signal, and asks for no requeue.
 bool is_interrupt(int signal);
 
-// As nohup leaves SIGHUP, and a script's `&` SIGINT. Such a signal keeps that meaning.
+// Whether it is SIG_IGN, as SIGHUP under nohup or SIGINT under a script's `&`. It then stays so.
 bool is_ignored(int signal);
 
-// Call after taking a SIGINT, with that blocked. A wrapper such as `timeout` passes one Ctrl-C on
-// twice, so this waits a moment and discards the repeats.
+// Call after receiving SIGINT, with it blocked. A wrapper such as `timeout` delivers one Ctrl-C
+// twice, so this waits briefly and discards the repeat.
 void debounce_ctrl_c();
 
 inline constexpr const char* kCtrlCNotice =
     "the job saves and stops after Ctrl-C; a second one ends it at once, without saving";
 
-// Holds SIGTERM and SIGUSR1. Call before any thread is started.
+// Blocks SIGTERM and SIGUSR1. Call before any thread is started.
 void block_stop_signals();
 
-// Holds SIGINT and SIGHUP as well, for a rank that trains. They end it at once while it has nothing
-// to save, and so does a second Ctrl-C; under braidrun, the launcher sees to both. Make it before
-// any thread is started.
+// For a training rank: also blocks SIGINT and SIGHUP. They kill it at once while it has nothing to
+// save, as does a second Ctrl-C; under braidrun, the launcher does both. Construct it before any
+// thread is started.
 class StopSignals {
  public:
   StopSignals();
@@ -42,10 +42,10 @@ class StopSignals {
   std::shared_ptr<std::atomic<bool>> has_begun_ = std::make_shared<std::atomic<bool>>(false);
 };
 
-// 0 if none has come. An interrupt goes before the others.
+// 0 if none is pending. Interrupts take precedence.
 int pending_stop_signal();
 
-// Ends the process as if it had never held `signal`. Only then does a shell give up its script.
+// Unblocks and raises `signal`. Only a death by signal makes a shell abort its script.
 [[noreturn]] void die_by_signal(int signal);
 
 }  // namespace braid

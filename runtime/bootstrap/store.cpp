@@ -11,7 +11,7 @@
 namespace braid {
 namespace {
 
-// Those who use the store have their own ways to tell slow from dead.
+// Effectively none: callers detect dead peers themselves.
 constexpr std::chrono::days kStoreTimeout{7};
 constexpr std::chrono::seconds kReconnectTimeout{60};
 
@@ -49,7 +49,7 @@ Store Store::with_prefix(const std::string& prefix) const {
       prefix, c10::intrusive_ptr<c10d::Store>::reclaim_copy(backend_.get()))));
 }
 
-// A clone tries to connect for as long as the timeout of its original.
+// clone() retries its connection for the original's timeout.
 Store Store::new_connection() const {
   backend_->setTimeout(kReconnectTimeout);
   Store clone(shared_store(backend_->clone()));

@@ -13,14 +13,14 @@ class Store;
 
 namespace braid {
 
-// A connection to one of c10d's stores, behind a header that is quick to compile. Copies share it,
-// and so wait for each other. A call throws if the server has gone, and blocks if it is frozen.
+// The job's key-value store (c10d's TCPStore), wrapped to compile quickly. Copies share one
+// connection, so calls serialise. A call throws if the server is gone, and blocks if it is frozen.
 class Store {
  public:
   // Starts a server, which lasts as long as any copy of the result.
   static Store serve(Listener listener);
 
-  // Tries for about that long.
+  // Retries for about `seconds`.
   static Store connect(const std::string& host, int port, double seconds);
 
   static Store in_memory();
@@ -33,7 +33,7 @@ class Store {
   void append(const std::string& key, const std::string& more) const;
   std::optional<std::string> find(const std::string& key) const;
 
-  // These wait until the keys are there. The first gives up after `seconds`.
+  // These block until the keys exist. await() gives up after `seconds`.
   std::optional<std::string> await(const std::string& key, double seconds) const;
   std::string get(const std::string& key) const;
   std::vector<std::string> multi_get(const std::vector<std::string>& keys) const;

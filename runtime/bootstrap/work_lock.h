@@ -9,17 +9,17 @@
 
 namespace braid {
 
-// For long work at start-up that one process does for all the ranks and jobs that need it, such as
-// filling a cache. The holder's progress counts as that of those who wait, so a watchdog ends their
-// job only if the holder hangs. Since nothing can be saved yet, SIGTERM ends either at once.
+// A file lock for long start-up work, such as filling a cache, that one process does for all ranks
+// and jobs. The holder's progress counts as the waiters', so their watchdog fires only if the
+// holder hangs. Nothing can be saved yet, so SIGTERM ends holder and waiters at once.
 class WorkLock {
  public:
-  // Waits for its turn. `doing` is as "preparing 'a.txt'". Without a file, or where the file system
-  // has no locks, the turn comes at once. `flight_recorder` may be null.
+  // Blocks until it has the lock. `doing` reads like "preparing 'a.txt'". Returns at once without a
+  // file, or if the file system has no locks. `recorder` may be null.
   WorkLock(const std::optional<std::filesystem::path>& file, const std::string& doing,
            FlightRecorder* recorder);
 
-  // If not, others may be at the same work.
+  // If false, other processes may be doing the same work.
   bool is_exclusive() const { return is_exclusive_; }
 
   void advance(int64_t done, int64_t total);

@@ -23,7 +23,7 @@ std::optional<std::string> token_variable(const char* name) {
   return token;
 }
 
-// Takes as long wherever the two differ.
+// A constant-time comparison.
 bool is_token(std::string_view given, const std::optional<std::string>& token) {
   if (!token || given.size() != token->size()) return false;
   int difference = 0;
@@ -41,7 +41,7 @@ bool is_cross_site(const HeaderGetter& header) {
   if (const std::string site = header("Sec-Fetch-Site"); !site.empty() && site != "same-origin")
     return true;
   const std::string origin = header("Origin");
-  // Behind a proxy the two hosts may differ, and then the browser's own word above stands.
+  // Behind a proxy the two hosts may differ, so Sec-Fetch-Site takes precedence.
   return header("Sec-Fetch-Site").empty() && !origin.empty() &&
          !origin.ends_with("://" + header("Host"));
 }
@@ -66,7 +66,7 @@ std::optional<HttpError> AccessControl::check(const HeaderGetter& header, bool m
     return HttpError{403, "a page on another site may not ask for this"};
   }
   if (!tokens_.any()) {
-    // Another site can point its own name at loopback, but then the request carries that name.
+    // DNS rebinding: another site can point its name at loopback, but Host then has that name.
     if (is_local_name(header("Host"))) return {};
     return HttpError{403, "ask for this server as localhost, or start it with BRAID_TOKEN"};
   }

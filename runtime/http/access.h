@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-// Who may ask a server what.
+// HTTP access control: bearer tokens, and defences against CSRF and DNS rebinding.
 namespace braid {
 
 struct AuthTokens {
@@ -30,8 +30,8 @@ bool is_from_browser(const HeaderGetter& header);
 
 class AccessControl {
  public:
-  // With a token, every request needs one. Without, which is for loopback alone, requests must name
-  // this machine as loopback or as `host`.
+  // If a token is set, every request needs one. If not (loopback only), the Host header must be a
+  // loopback name or `host`.
   AccessControl(AuthTokens tokens, std::string host);
 
   std::optional<HttpError> check(const HeaderGetter& header, bool mutates) const;

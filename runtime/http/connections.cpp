@@ -35,7 +35,7 @@ using Clock = std::chrono::steady_clock;
 
 constexpr size_t kMaxHeadBytes = 16 << 10;
 constexpr size_t kMaxBufferedBytes = 1 << 30;
-constexpr auto kTransferTimeout = 30s;  // of a request, and again of each write that was pending
+constexpr auto kTransferTimeout = 30s;  // for a request, and for each deferred write
 constexpr unsigned kHttp11 = 11;
 
 std::string head_text(const Reply& reply, bool is_chunked) {
@@ -64,8 +64,8 @@ struct ServerContext {
   std::function<void()> enforce_limits;
 };
 
-// It reads for as long as it is open. After the request, that shows when the client leaves; and to
-// close with bytes unread would reset the connection, so that the client might lose the reply.
+// Keeps reading after the request, to notice a disconnect, and because closing with unread bytes
+// would reset the connection and might lose the reply.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
   Connection(tcp::socket socket, const ServerContext& context)
@@ -174,7 +174,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (std::optional<Reply> reply = pending_()) begin_reply(std::move(*reply));
   }
 
-  // A client of HTTP/1.0 knows no chunks, and takes the connection's end for the body's.
+  // HTTP/1.0 has no chunked encoding: closing the connection ends the body.
   void begin_reply(Reply reply) {
     is_chunked_ = reply.more && parser_.get().version() >= kHttp11;
     std::string text = head_text(reply, is_chunked_);
@@ -248,14 +248,14 @@ class Acceptor {
   }
 
  private:
-  // By accept4, since a socket of Asio's making would be left open in a child process.
+  // Uses accept4 for SOCK_CLOEXEC: Asio's sockets would leak into child processes.
   void accept() {
     is_out_of_descriptors_ = false;
     listener_.async_wait(tcp::acceptor::wait_read, [this](error_code) {
       if (!listener_.is_open()) return;
       UniqueFd client(
           accept4(listener_.native_handle(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
-      // The listener then stays ready, and the loop would spin.
+      // Out of fds, the listener stays readable, so accepting again would spin.
       is_out_of_descriptors_ = !client.is_open() && (errno == EMFILE || errno == ENFILE);
       if (client.is_open()) admit(std::move(client));
       if (!is_out_of_descriptors_) accept();
@@ -293,7 +293,7 @@ class Acceptor {
     timer_.cancel();
   }
 
-  // Those that are nearest to their deadlines make way.
+  // Evicts the connections nearest to their deadlines.
   void enforce_limits() {
     connections_.remove_if(std::mem_fn(&Connection::is_closed));
     size_t count = 0;

@@ -12,24 +12,24 @@ namespace braid {
 struct RequestHead {
   std::string method;
   std::string path;                    // without the query
-  HeaderGetter header;                 // only until the head has been answered
+  HeaderGetter header;                 // valid only during `answer`
   std::optional<uint64_t> body_bytes;  // its Content-Length
 };
 
-// Takes the body of a request. Neither it nor what it returns may throw.
+// Receives a request's body. Neither it nor the reply that it returns may throw.
 using BodyHandler = std::function<AsyncReply(std::string body, const Waker& wake)>;
 
-// What the connections ask of a server.
+// The event loop's callbacks into the server.
 struct RequestHandlers {
   std::function<std::variant<Reply, BodyHandler>(const RequestHead& head)> answer;
-  std::function<Reply(int status, const std::string& reason)> reject;  // what cannot be parsed
+  std::function<Reply(int status, const std::string& reason)> reject;  // for malformed requests
 };
 
-// Serves a listening socket with Boost.Beast on the calling thread, one request to a connection.
-// After `stop` it returns once the requests whose bodies it took have had their replies.
+// The HTTP event loop: Boost.Beast on the calling thread, one request per connection. After `stop`
+// it returns once every request whose body was accepted has its reply.
 //
-// No client is ever waited for, and the number of connections, their memory and their age are all
-// bounded. Those that wait for a reply are exempt, so whoever takes bodies must bound them.
+// It never blocks on a client, and bounds the connections' number, memory and age. Those awaiting
+// an AsyncReply are exempt, so the BodyHandler must bound them.
 void serve_connections(UniqueFd listener, const RequestHandlers& handlers, size_t max_connections,
                        const std::stop_token& stop);
 

@@ -9,7 +9,7 @@
 
 namespace braid {
 
-// The next part of a streamed body. It is empty if there is none yet.
+// HTTP responses: immediate, deferred or streamed. A chunk is empty if no text is ready yet.
 struct BodyChunk {
   std::string text;
   bool is_last = false;
@@ -21,9 +21,8 @@ struct Reply {
   int status = 200;
   std::map<std::string, std::string> headers;
 
-  // If set, the reply is streamed, and `body` is only its start. It is asked whenever all before
-  // has been written, and then at each Wake. If the client leaves or stops reading, it is
-  // destroyed. It must not throw.
+  // If set, the reply is streamed, and `body` is only its start. Polled whenever all earlier text
+  // is written, and at each wake. Destroyed if the client leaves or stalls. It must not throw.
   std::function<BodyChunk()> more;
 
   static Reply json(const Json& value, int status = 200) {
@@ -34,11 +33,10 @@ struct Reply {
   }
 };
 
-// Gives a reply once there is one. If the client leaves first, it is destroyed.
+// Polled until it returns a reply. Destroyed if the client disconnects first.
 using AsyncReply = std::function<std::optional<Reply>()>;
 
-// Has the server ask again for a request's reply, or for more of it. Any thread may call it, also
-// once the server is gone.
+// Makes the server poll a request's reply again. Thread-safe, even after the server is gone.
 using Waker = std::function<void()>;
 
 }  // namespace braid

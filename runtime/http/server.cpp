@@ -40,7 +40,7 @@ Listener listen_on_any_port(const std::string& host, int wanted_port) {
 
 }  // namespace
 
-// Finds a request's route, and guards it.
+// Routes each request, and checks its access.
 class HttpServer::Router {
  public:
   using Route = std::function<RouteResult(const RequestHead&)>;
@@ -74,14 +74,14 @@ class HttpServer::Router {
     return [this, mutates, make_reply = std::move(handler)](const RequestHead& head) {
       if (std::optional<Reply> error = check_request(head, mutates)) return std::move(*error);
       Reply reply = make_reply();
-      if (access_.check(head.header, /*changes=*/true)) reply.headers["Braid-Access"] = "read-only";
+      if (access_.check(head.header, /*mutates=*/true)) reply.headers["Braid-Access"] = "read-only";
       return reply;
     };
   }
 
   Route deferred(AsyncHandler handler) const {
     return [this, work = std::move(handler)](const RequestHead& head) -> RouteResult {
-      if (std::optional<Reply> error = check_request(head, /*changes=*/true, kMaxBodyBytes))
+      if (std::optional<Reply> error = check_request(head, /*mutates=*/true, kMaxBodyBytes))
         return std::move(*error);
       if (!head.body_bytes)
         return options_.error(411, "send the body in one piece, with a Content-Length");
@@ -119,7 +119,7 @@ class HttpServer::Router {
     const auto found = routes_.find(head.path);
     const std::string method = head.method == "HEAD" ? "GET" : head.method;
     if (found != routes_.end() && found->second.method == method) return found->second.route(head);
-    if (std::optional<Reply> error = check_request(head, /*changes=*/false, SIZE_MAX))
+    if (std::optional<Reply> error = check_request(head, /*mutates=*/false, SIZE_MAX))
       return std::move(*error);
     if (found == routes_.end())
       return options_.error(404, "no such route. There are: " + list_of_routes());
@@ -178,11 +178,11 @@ std::string HttpServer::url() const {
 }
 
 void HttpServer::add_get(const std::string& path, Handler handler) {
-  router_->add("GET", path, router_->guarded(std::move(handler), /*changes=*/false));
+  router_->add("GET", path, router_->guarded(std::move(handler), /*mutates=*/false));
 }
 
 void HttpServer::add_post(const std::string& path, Handler handler) {
-  router_->add("POST", path, router_->guarded(std::move(handler), /*changes=*/true));
+  router_->add("POST", path, router_->guarded(std::move(handler), /*mutates=*/true));
 }
 
 void HttpServer::add_async_post(const std::string& path, AsyncHandler handler) {
@@ -191,7 +191,7 @@ void HttpServer::add_async_post(const std::string& path, AsyncHandler handler) {
 
 void HttpServer::add_mutating_get(const std::string& path, const std::string& page,
                                   Handler handler) {
-  const auto run = router_->guarded(std::move(handler), /*changes=*/true);
+  const auto run = router_->guarded(std::move(handler), /*mutates=*/true);
   router_->add("GET", path, [run, page](const RequestHead& head) -> RouteResult {
     if (head.method == "HEAD" || is_from_browser(head.header))
       return Reply{.status = 302, .headers = {{"Location", page}}};
@@ -201,7 +201,7 @@ void HttpServer::add_mutating_get(const std::string& path, const std::string& pa
 
 void HttpServer::add_page(const std::string& path, std::string_view html) {
   router_->add("GET", path, [this, html](const RequestHead& head) {
-    const std::optional<Reply> error = router_->check_request(head, /*changes=*/false);
+    const std::optional<Reply> error = router_->check_request(head, /*mutates=*/false);
     if (error && error->status != 401) return *error;
     return Reply{std::string(html), "text/html; charset=utf-8", error ? 401 : 200};
   });

@@ -13,8 +13,8 @@ struct HttpOptions {
   std::function<Reply(int status, const std::string& reason)> error = Reply::error;
 };
 
-// A small server with one thread of its own, on which all handlers run. Add the routes, and then
-// start it. Its end waits for the replies that are pending or being streamed.
+// A small HTTP server. All handlers run on its one thread. Add the routes, then start(). The
+// destructor waits for pending and streamed replies.
 class HttpServer {
  public:
   using Handler = std::function<Reply()>;
@@ -22,33 +22,31 @@ class HttpServer {
 
   static constexpr size_t kMaxBodyBytes = 4 << 20;
 
-  // Takes a free port if `port` is 0 or cannot be had. Throws std::invalid_argument if `host` is no
-  // address of this machine, or is not loopback and there is no token.
+  // Takes a free port if `port` is 0 or unavailable. Throws std::invalid_argument if `host` is not
+  // an address of this machine, or is not loopback and there is no token.
   HttpServer(const std::string& host, int port, const AuthTokens& tokens, HttpOptions options = {});
   ~HttpServer();
 
   int port() const;
 
-  // As a client on this machine or, off loopback, on another would write it.
+  // Has this machine's name if the server listens on all interfaces.
   std::string url() const;
 
-  // A GET that changes nothing. If the client may do no more, the reply says
-  // `Braid-Access: read-only`.
+  // A read-only route. A client that may only read gets the header `Braid-Access: read-only`.
   void add_get(const std::string& path, Handler handler);
 
-  // A POST. Its body is ignored.
+  // A mutating route. The body is ignored.
   void add_post(const std::string& path, Handler handler);
 
-  // A POST whose body asks for work on another thread, which calls `wake` when it has done any.
-  // It is guarded as a command is, before the body is read.
+  // Hands the body to another thread, which calls `wake` when it makes progress. Access is checked
+  // as for add_post(), before the body is read.
   void add_async_post(const std::string& path, AsyncHandler handler);
 
-  // A GET that changes something. Any page could make a browser send it, so browsers are sent to
-  // `page` instead.
+  // Any page could make a browser send this GET (CSRF), so browsers are redirected to `page`.
   void add_mutating_get(const std::string& path, const std::string& page, Handler handler);
 
-  // A page that loads nothing from elsewhere and holds no data. A browser cannot give a token when
-  // it opens an address, so a refusal comes with the page, which then asks for one.
+  // A self-contained page with no data. A browser cannot send a token when it opens a URL, so the
+  // 401 carries the page too, which then asks for one.
   void add_page(const std::string& path, std::string_view html);
 
   void start();

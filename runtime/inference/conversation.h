@@ -8,7 +8,7 @@
 
 namespace braid {
 
-// A chat with a model. Each turn is rendered whole by the chat template, as a server would.
+// A multi-turn chat. Each turn renders the whole history with the chat template, as a server would.
 class Conversation {
  public:
   struct Options {
@@ -22,16 +22,16 @@ class Conversation {
     interrupted,
     max_tokens,
     context_full,
-    no_room,  // for any answer, so the turn is forgotten
+    no_room,  // the prompt fills the context; the turn is dropped
   };
 
-  // Is called after each token, with the text that is new. Returns whether to go on.
+  // Called with the new text after each token. Returns whether to continue.
   using OnText = std::function<bool(const std::string& text)>;
 
   // The decoder and the codec must outlive it.
   Conversation(Decoder& decoder, TextCodec& codec, Options options);
 
-  // Throws as the codec does, and then forgets the turn.
+  // Throws what the codec throws, and then drops the turn.
   FinishReason answer(const std::string& question, const OnText& on_text);
 
   // Forgets all but the system message.

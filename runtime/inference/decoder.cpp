@@ -124,7 +124,7 @@ at::Tensor Decoder::logits_of(const at::Tensor& rows, Norm::Saved& saved) const 
 }
 
 at::Tensor Decoder::row_gradient(const at::Tensor& of_logits, const Norm::Saved& saved) const {
-  // The terms nearly cancel, and one running sum of them all would lose a digit.
+  // Split-K: the terms nearly cancel, and one running sum would lose a digit.
   constexpr int64_t kSplitK = 1024;
   const auto gradients = of_logits.to(context_.dtype).unsqueeze(0).split(kSplitK, 1);
   const auto weights = output_.weight().narrow(0, 0, vocab()).split(kSplitK);

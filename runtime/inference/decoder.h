@@ -9,15 +9,15 @@
 
 namespace braid {
 
-// The whole model on one device, frozen and without dropout. It holds nothing of any text.
+// The inference model: whole on one device, frozen, without dropout. Callers own the KV caches.
 class Decoder {
  public:
-  // Tokens that continue a text.
+  // The next tokens of one sequence: a prefill chunk, or one token to decode.
   struct TokenChunk {
     at::Tensor cache;                 // from new_kv_cache(), with room for them
-    int64_t past;                     // how many tokens of the text it holds already
+    int64_t past;                     // how many tokens are already cached
     std::span<const int64_t> tokens;  // at least one
-    int64_t rows;                     // logits are wanted after each of the last so many
+    int64_t rows;                     // return logits for this many of the last tokens
   };
 
   // The weights are zero until they are loaded.
@@ -28,28 +28,28 @@ class Decoder {
   at::Device device() const { return mesh_.device(); }
   int64_t vocab() const { return output_.placement().shape.front(); }
 
-  // The most tokens in a text: the model's sequence_length.
+  // The model's sequence_length.
   int64_t max_model_len() const { return max_model_len_; }
 
-  // Room for the keys and values of one text.
+  // One sequence's KV cache: [layers, tokens, 2 * kv_heads * head_dim].
   at::Tensor new_kv_cache(int64_t tokens) const;
 
-  // `cache`, which may be undefined, or a copy of it with room for `tokens`. Copies double in size,
-  // up to `limit`, so that a text holds little more memory than it needs.
+  // Returns `cache` (which may be undefined) or a larger copy with room for `tokens`. It grows by
+  // doubling, up to `limit`, so a sequence holds little more memory than it needs.
   at::Tensor grow_kv_cache(const at::Tensor& cache, int64_t tokens, int64_t limit) const;
 
-  // Reads the pieces, each of another text, in one pass, and adds them to their caches. Returns
-  // their rows of logits, one after the other: float [rows, vocab] on the device.
+  // One varlen forward pass over chunks of distinct sequences, which appends to their KV caches.
+  // Returns their logits, concatenated: float [rows, vocab] on the device.
   at::Tensor extend(const std::vector<TokenChunk>& chunks);
 
   struct Embedded {
-    at::Tensor tokens;         // [1, tokens, hidden]: their own rows
-    at::Tensor hidden_states;  // the same with their positions', which is the first block's input
+    at::Tensor tokens;         // the token embeddings
+    at::Tensor hidden_states;  // plus position embeddings: the first block's input
   };
   Embedded embed(std::span<const int64_t> text);
 
-  // Float [vocab]: the logits after a whole text, which autograd can follow back to its stream.
-  // The graph must not outlive the decoder.
+  // Next-token logits, float [vocab], differentiable with respect to `hidden_states`. The graph
+  // must not outlive the decoder.
   at::Tensor next_logits(const at::Tensor& hidden_states);
 
  private:

@@ -6,7 +6,7 @@ namespace braid {
 
 at::Tensor PrefixCache::logits_after(std::span<const int64_t> text) {
   constexpr size_t kMaxPrefillChunk = 1024;  // bounds the activations' memory
-  // The last token is read in any case, for its logits.
+  // The last token is always recomputed, for its logits.
   cached_.erase(std::ranges::mismatch(cached_, text.first(text.size() - 1)).in1, cached_.end());
   cache_ = decoder_.grow_kv_cache(cache_, std::ssize(text), decoder_.max_model_len());
   at::Tensor logits;

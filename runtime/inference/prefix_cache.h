@@ -4,13 +4,13 @@
 
 namespace braid {
 
-// A key/value cache for a text that changes at its end, as a conversation does from turn to turn.
+// Prefix caching for one sequence whose tail changes, as a chat's does from turn to turn.
 class PrefixCache {
  public:
   explicit PrefixCache(Decoder& decoder) : decoder_(decoder) {}
 
-  // Float [vocab] on the CPU. `text` is not empty, and fits the context. Only the tokens from where
-  // it differs from the last one are read.
+  // Float [vocab] on the CPU. `text` is not empty, and fits the context. Only the tokens after the
+  // prefix shared with the previous call are computed.
   at::Tensor logits_after(std::span<const int64_t> text);
 
  private:

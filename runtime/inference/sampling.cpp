@@ -9,15 +9,15 @@
 namespace braid {
 namespace {
 
-// Each token whose odds are above `floor` waits for a random time, at a rate of its odds. The first
-// is a fair draw. Unlike a draw along their running sum, it is upset only by a near tie.
+// The Gumbel-max trick: each token with probability above `floor` gets an exponential time at that
+// rate, and the earliest wins. Unlike inverse-CDF sampling, only a near tie can flip it.
 int64_t exponential_race(std::span<const float> probs, float floor, uint64_t key) {
   int64_t first = 0;
   double soonest = INFINITY;
   for (int64_t token = 0; token < std::ssize(probs); ++token) {
     if (probs[token] <= floor) continue;
     const double uniform = static_cast<double>(random_bits(key, token) >> 11) * 0x1p-53;
-    if (uniform >= soonest * probs[token]) continue;  // the logarithm is larger still
+    if (uniform >= soonest * probs[token]) continue;  // since -log(1 - u) >= u
     if (const double time = -std::log1p(-uniform) / probs[token]; time < soonest) {
       soonest = time;
       first = token;
@@ -26,7 +26,7 @@ int64_t exponential_race(std::span<const float> probs, float floor, uint64_t key
   return first;
 }
 
-// `own` are the token's odds, and the likeliest's are 1.
+// Whether top-k or top-p drops the token of probability `own`. The largest of `probs` is 1.
 bool is_filtered(std::span<const float> probs, float own, const SamplingParams& sampling) {
   if (own == 1 || (sampling.top_k == 0 && sampling.top_p == 1)) return false;
   int64_t likelier = 0;
@@ -54,14 +54,14 @@ SamplingParams SamplingParams::with_seed(uint64_t base, std::span<const int64_t>
 }
 
 int64_t sample_token(const at::Tensor& logits, const SamplingParams& sampling, int64_t position) {
-  constexpr double kMinTemperature = 1e-30;  // so that it is no zero as a float
+  constexpr double kMinTemperature = 1e-30;  // still nonzero as a float
   const auto max_logit = logits.amax().item<float>();
   if (!std::isfinite(max_logit)) throw std::runtime_error("the model's logits are not finite");
   if (sampling.temperature < kMinTemperature) return logits.argmax().item<int64_t>();
   const at::Tensor probs = logits.sub(max_logit).div_(sampling.temperature).exp_();
   const std::span values(probs.const_data_ptr<float>(), probs.numel());
   const uint64_t key = random_bits(named_key(sampling.seed, "sampling"), position);
-  // A winner that is left out takes all the less likely ones with it, so nothing need be sorted.
+  // Rejection sampling: a filtered winner rules out all less likely tokens, so no sort is needed.
   int64_t token = exponential_race(values, 0, key);
   while (is_filtered(values, values[token], sampling))
     token = exponential_race(values, values[token], key);

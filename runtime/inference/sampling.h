@@ -5,30 +5,29 @@
 namespace braid {
 
 struct SamplingParams {
-  double temperature = 1;  // 0: always the likeliest
+  double temperature = 1;  // 0: greedy
   int64_t top_k = 0;       // 0: all
   uint64_t seed = 0;
-  double top_p = 1;  // a token is left out if the likelier ones hold this share of the odds
+  double top_p = 1;  // nucleus: drops a token if likelier ones hold this much probability
 
-  // Its seed mixes both. With `base` alone, prompts of one length would tend to go on with the same
-  // tokens.
+  // A copy seeded by both arguments. With `base` alone, prompts of equal length would tend to
+  // sample the same tokens.
   SamplingParams with_seed(uint64_t base, std::span<const int64_t> prompt) const;
 };
 
-// Draws from `logits`, float [tokens] on the CPU. The draw depends only on the seed and on
-// `position`, and rounding in the logits hardly ever changes it.
+// Temperature, top-k and top-p sampling from `logits`, float [vocab] on the CPU. The randomness
+// depends only on the seed and `position`; rounding in the logits hardly ever changes the result.
 int64_t sample_token(const at::Tensor& logits, const SamplingParams& sampling, int64_t position);
 
-// Continues a prompt, a token at a time. When the context is full it starts again from the
-// latter half of the text, since the model has never seen a later position.
+// Generates a token at a time. When the context is full it restarts from the latter half of the
+// text, since the model has never seen a later position.
 class TokenGenerator {
  public:
-  // `prompt` is not empty. If `keeps_logits`, logits() has a row for each token that the model
-  // read.
+  // `prompt` is not empty. With `keeps_logits`, logits() has a row for each token fed to the model.
   TokenGenerator(Decoder& decoder, std::vector<int64_t> prompt, SamplingParams sampling,
                  bool keeps_logits);
 
-  // One of the first `sampled_vocab` tokens.
+  // Samples a token id below `sampled_vocab`.
   int64_t next(int64_t sampled_vocab);
 
   at::Tensor logits() const;
@@ -40,7 +39,7 @@ class TokenGenerator {
   bool keeps_logits_;
   at::Tensor cache_;
   int64_t cached_ = 0;
-  int64_t uncomputed_;  // the last tokens, which the decoder has not had
+  int64_t uncomputed_;  // trailing tokens that are not in the KV cache
   std::vector<at::Tensor> logits_;
 };
 

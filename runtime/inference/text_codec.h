@@ -8,26 +8,26 @@
 
 namespace braid {
 
-// Between a model's tokens and text. Hugging Face's tokenizers and Jinja encode, in a helper
-// process that is started again after it has died. Decoding needs only the TokenTable, and a
+// The tokenizer for inference. Encoding and chat templates run in a Python helper process (Hugging
+// Face's tokenizers, Jinja), restarted if it dies. Decoding needs only the TokenTable, and a
 // byte-level model needs no helper for plain text.
 class TextCodec {
  public:
   struct Model {
     Tokenizer tokenizer;
     int64_t vocab;
-    std::optional<int64_t> end_of_text;  // serves if the tokenizer names none
+    std::optional<int64_t> end_of_text;  // used if the tokenizer names no EOS
 
     static Model of(const SavedModel& saved, TensorReader& reader);
 
-    // Whether a token is a byte, and the tokenizer has added none.
+    // Whether each token is one byte, with no added tokens.
     bool is_of_bytes() const;
     bool operator==(const Model& other) const;
   };
 
   enum class Form : uint8_t { text, ids };
 
-  // Where text cannot be had, it spells ids.
+  // If text is unavailable, tokens decode to their ids.
   explicit TextCodec(Model model, Form wanted = Form::text);
 
   // Any thread may call these.
@@ -36,30 +36,28 @@ class TextCodec {
   const TokenTable& table() const { return table_; }
   bool is_bytes() const { return is_bytes_; }
 
-  // Set if text was wanted, and cannot be had.
+  // Set if text was wanted but is unavailable.
   const std::optional<std::string>& why_no_text() const { return why_no_text_; }
 
-  // What stands for an empty prompt: the start of a line or of a document, if the model has one.
+  // Replaces an empty prompt: a newline for a byte-level model, or else BOS, if any.
   const TokenIds& start_tokens() const { return start_tokens_; }
 
-  // The tokens with which the model ends a text or an answer.
   const Stops& eos_stops() const { return eos_stops_; }
 
-  // How many tokens, from the first, may be drawn.
+  // Only token ids below this may be sampled.
   int64_t sampled_vocab() const;
 
   // Throws InputError unless it takes text.
   void require_text() const;
 
-  // One thread at a time calls the rest, which wait for the helper; but any may encode bytes. They
-  // throw InputError for bad input, and std::runtime_error if the helper has died. Those that
-  // encode may give nothing for a text that has more than `limit` tokens.
+  // The rest block on the helper, and are for one thread at a time (byte-level encode() excepted).
+  // They throw InputError for bad input, and std::runtime_error if the helper has died. The
+  // encoders may return nothing for a text of more than `limit` tokens.
 
-  // With the special tokens that the tokenizer adds.
+  // Adds the tokenizer's special tokens.
   std::optional<TokenIds> encode(const std::string& text, int64_t limit);
 
-  // OpenAI's messages and tools, by the chat template with those variables, up to where the answer
-  // begins.
+  // As apply_chat_template with add_generation_prompt, for OpenAI-style messages and tools.
   std::optional<TokenIds> encode_chat(const Json& messages, int64_t limit, const Json& tools = {},
                                       const Json& variables = {});
 
@@ -78,7 +76,7 @@ class TextCodec {
   Stops eos_stops_;
   std::unique_ptr<HelperProcess> helper_;
   std::optional<std::string> why_no_text_;
-  TokenTable table_;  // last, since the rest make it
+  TokenTable table_;  // last, since it is built from the rest
 };
 
 }  // namespace braid

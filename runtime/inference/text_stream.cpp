@@ -6,7 +6,7 @@
 namespace braid {
 namespace {
 
-// The length of the longest end of `held` that one of the stops starts with.
+// The length of the longest suffix of `held` that is a prefix of a stop.
 template <class Sequence>
 size_t longest_partial_stop(const Sequence& held, const std::vector<Sequence>& stops) {
   for (size_t length = held.size(); length > 0; --length) {
@@ -60,7 +60,7 @@ void TextStream::decode_all_but(size_t count) {
   held_tokens_.erase(held_tokens_.begin(), end);
 }
 
-// A stop in the tentative text counts, since then no later byte will come to spoil it.
+// A stop in the tentative text counts, since no later byte will then come to invalidate it.
 bool TextStream::cut_at_text_stop(const std::string& tentative) {
   const std::string text = held_text_ + tentative;
   size_t first = std::string::npos;

@@ -4,21 +4,21 @@
 
 namespace braid {
 
-// What ends a text, and is cut from it. None is empty.
+// Stop token sequences and stop strings, which are cut from the output. None is empty.
 struct Stops {
   std::vector<TokenIds> tokens;
   std::vector<std::string> texts;  // which may span tokens, and split them
 };
 
-// The text of tokens as they are drawn, up to the first stop. What might be the start of a stop is
-// held back until it is known not to be.
+// Streams detokenized text up to the first stop. A possible prefix of a stop is held back until it
+// is ruled out.
 class TextStream {
  public:
   // `stops` must outlive it.
   TextStream(Detokenizer detokenizer, const Stops& stops)
       : detokenizer_(std::move(detokenizer)), stops_(&stops) {}
 
-  // Both return the text that is newly settled. Once it has stopped, it takes no more tokens.
+  // Both return the newly final text. Do not add tokens once it has stopped.
   std::string add(int64_t token);
   std::string finish();
 

@@ -26,7 +26,7 @@ std::string as_utf8(const std::string& bytes) {
   return std::ranges::all_of(bytes, is_ascii) ? bytes : valid_utf8(bytes);
 }
 
-// Where a last character begins that lacks some of its bytes, or else the end.
+// The offset of an incomplete final UTF-8 character, or else the end.
 size_t end_of_whole_characters(const std::string& bytes) {
   constexpr size_t kLongestCharacter = 4;
   for (size_t length = 1; length <= std::min(bytes.size(), kLongestCharacter - 1); ++length) {
@@ -50,7 +50,7 @@ std::string name_for(const std::string& bytes) {
 TokenTable::TokenTable(std::vector<Token> tokens)
     : tokens_(std::move(tokens)), names_(tokens_.size()) {
   std::unordered_set<std::string> taken{""};
-  // Of two that are spelt alike, the one that a tokenizer would give gets the name.
+  // Of two tokens with the same text, the one that a tokenizer would emit gets the name.
   for (const Kind kind : {Kind::hidden, Kind::text, Kind::byte_fallback}) {
     for (int64_t id = 0; id < std::ssize(tokens_); ++id) {
       if (tokens_[id].kind != kind) continue;

@@ -11,7 +11,7 @@ namespace braid {
 
 using TokenIds = std::vector<int64_t>;
 
-// What each of a model's tokens adds to a text. With it, text is decoded without the tokenizer.
+// The bytes of each token in the vocabulary, for detokenizing without the tokenizer.
 class TokenTable {
  public:
   enum class Kind : uint8_t {
@@ -33,8 +33,8 @@ class TokenTable {
   bool is_text() const { return is_text_; }
   const Token& operator[](int64_t token) const { return tokens_[token]; }
 
-  // No two tokens have the same. It is the token's text or, if that is not UTF-8, as "bytes:\xe9".
-  // Where that is empty or another's, it is as "token_id:300".
+  // Unique: the token's text or, if that is not UTF-8, like "bytes:\xe9". If that is empty or
+  // taken, like "token_id:300".
   const std::string& name_of(int64_t token) const { return names_[token]; }
 
   std::optional<int64_t> special_token(const std::string& text) const;
@@ -48,8 +48,8 @@ class TokenTable {
   std::map<std::string, int64_t> special_tokens_;
 };
 
-// Incremental decoding. What it gives is whole characters, and joined it is the `decode` of Hugging
-// Face's tokenizers: special tokens are skipped, and what is not UTF-8 is replaced.
+// Incremental detokenization. It emits whole characters, which join to Hugging Face's `decode`:
+// special tokens are skipped, and invalid UTF-8 is replaced.
 class Detokenizer {
  public:
   // For a text that goes on from `before`. The table must outlive it.
@@ -59,7 +59,7 @@ class Detokenizer {
   std::string add(int64_t token);
   std::string finish();
 
-  // What it holds back, if that is whole characters. A later byte could still spoil them.
+  // The held-back bytes, if they are valid UTF-8. A later byte could still invalidate them.
   std::string tentative_text() const;
 
   // The index of the character that the last token begins, or is part of.
@@ -71,9 +71,9 @@ class Detokenizer {
   const TokenTable* table_;
   bool has_begun_;
   std::string held_;
-  size_t held_characters_ = 0;  // that have begun in it
-  size_t fallback_run_ = 0;     // how many tokens it is of, if they are byte fallback
-  size_t characters_ = 0;       // given so far
+  size_t held_characters_ = 0;  // characters begun in held_
+  size_t fallback_run_ = 0;     // tokens in held_, if they are byte fallback
+  size_t characters_ = 0;       // emitted so far
   size_t last_offset_ = 0;
 };
 

@@ -17,7 +17,7 @@
 namespace braid {
 namespace {
 
-// The signals that the launcher waits for. They are blocked in this thread and all that it starts.
+// Receives signals synchronously. They are blocked in this thread and all that it starts.
 class SignalWaiter {
  public:
   explicit SignalWaiter(std::set<int> wanted) {
@@ -30,7 +30,7 @@ class SignalWaiter {
     pthread_sigmask(SIG_BLOCK, &signals_, nullptr);
   }
 
-  // 0 if none comes in that time, which is under a second.
+  // Returns 0 on timeout. `seconds` must be under 1.
   int wait(double seconds) const {
     const timespec time{.tv_sec = 0, .tv_nsec = static_cast<int64_t>(seconds * 1e9)};
     return std::max(sigtimedwait(&signals_, nullptr, &time), 0);
@@ -54,7 +54,7 @@ class ElasticAgent {
   ElasticAgent(const ElasticAgent&) = delete;
   ElasticAgent& operator=(const ElasticAgent&) = delete;
 
-  // The ranks' results wait for their reader as they would without a launcher: until a signal.
+  // As without a launcher, the ranks' results wait for their reader until a signal comes.
   ~ElasticAgent() {
     workers_.reset();
     const auto may_wait = [this] {
@@ -93,7 +93,7 @@ class ElasticAgent {
   const RdzvState& exchange() {
     ++report_.beat;
     const RdzvState& state = rendezvous_.exchange(report_, clock_.now());
-    // A node is spared what happened before it came, and what happens after it is dismissed.
+    // Skip announcements from before this node joined, and from after its dismissal.
     const int64_t ticket = rendezvous_.ticket();
     const bool is_late =
         report_.generation == 0 && !state.node_rank_of(ticket) && state.generation > 0;
@@ -141,7 +141,7 @@ class ElasticAgent {
     if (workers_->have_begun()) std::cerr << concat("braidrun: ", kCtrlCNotice, '\n');
   }
 
-  // By value, since the next exchange replaces the order.
+  // By value, since the next exchange replaces the state.
   int shut_down(const RdzvState::Exit farewell) {  // NOLINT(performance-unnecessary-value-param)
     workers_.reset();
     if (!farewell.text.empty()) std::cerr << farewell.text + '\n';
@@ -171,7 +171,7 @@ class ElasticAgent {
   bool has_had_ctrl_c_ = false;
 };
 
-// A name may be unknown for a while after its pod has started.
+// A host name may not resolve for a while after its pod has started.
 bool is_local_endpoint(const RendezvousOptions& options, const SignalWaiter& signals) {
   for (AwakeClock clock; options.host != host_name();) {
     if (const std::optional<Route> route = route_to(options.host)) return route->is_local();
@@ -203,7 +203,7 @@ std::unique_ptr<Rendezvous> open_rendezvous(const LaunchOptions& options,
   }
 }
 
-// As torchrun's. If nothing is to be kept, it is the private one.
+// Named as torchrun's. If no log is to be kept, returns the private folder.
 std::filesystem::path make_log_folder(const LaunchOptions& options,
                                       const std::filesystem::path& private_folder) {
   const bool has_logs = std::ranges::any_of(
@@ -228,7 +228,7 @@ int run_agent(const Flags& flags) {
   const TemporaryFolder folder;
   const std::filesystem::path private_folder = std::filesystem::absolute(folder.path());
   const ProcessReaper reaper(private_folder);
-  // The GPU driver's threads, which the options may start, must not take a signal.
+  // Block signals first: reading the options may start the GPU driver's threads.
   const SignalWaiter signals(LaunchOptions::signals_in(flags));
   const LaunchOptions options = LaunchOptions::from(flags);
   const NodeContext node{options, reaper, private_folder, make_log_folder(options, private_folder),

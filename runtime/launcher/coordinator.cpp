@@ -15,7 +15,7 @@ using Command = RdzvState::Command;
 constexpr int kTrainingRestarts = 3;
 constexpr size_t kMaxAnnouncements = 16;
 
-// When all that is known is that some rank lost a peer: for that peer to end, and say why.
+// If the only failure is a lost peer: how long to wait for that peer to exit and report why.
 constexpr double kRootCauseSeconds = 2;
 
 // A killed rank that is still there after this is stuck in the kernel, as when its GPU has failed.
@@ -23,7 +23,7 @@ constexpr double kHaltTimeoutSeconds = 180;
 
 constexpr double kListTimeoutSeconds = 3;
 
-// 0 if the folder cannot be read, of which the ranks will say more.
+// 0 if the folder cannot be read; the ranks will report that.
 int64_t newest_checkpoint(const std::string& run) {
   if (run.empty()) return 0;
   auto listing = run_with_timeout(kListTimeoutSeconds, [run] { return Catalog(run).list(); });
@@ -139,7 +139,7 @@ void Coordinator::monitor(double now) {
     first_failure_time_ = first_failure_time_.value_or(now);
     if (cause.kind == Failure::Kind::lost_peer && now - *first_failure_time_ < kRootCauseSeconds)
       return;
-    // At once, since a node that is only cut off will soon record that this one is lost.
+    // Record it now: a node that is only cut off will soon record this one as lost.
     if (cause.kind == Failure::Kind::lost_node) record_failure(summary.run, state_.attempt, cause);
     command(Command::halt, now);
   } else if (summary.signal != 0 || summary.outcome.stopped_early) {

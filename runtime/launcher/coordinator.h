@@ -6,14 +6,14 @@
 
 namespace braid {
 
-// Decides, from the nodes' reports, when a job starts, stops, restarts and ends, and what its cause
-// of failure was. It reads no clock and starts no process.
+// The elastic job's state machine, on node 0: from the nodes' reports it decides when to start,
+// stop, restart and exit, and picks the root cause. It reads no clock and starts no process.
 class Coordinator {
  public:
-  // `open_store` gives the port of a store, with no old keys, for that generation's ranks.
+  // `open_store` returns the port of a fresh store for that generation's ranks.
   Coordinator(const LaunchOptions& options, std::function<int(int64_t generation)> open_store);
 
-  // The host's own report must have been heard before the first decision.
+  // Must have the host's own report before the first decide().
   Membership& membership() { return membership_; }
   const RdzvState& decide(double now);
 
@@ -43,7 +43,7 @@ class Coordinator {
   std::function<int(int64_t)> open_store_;
   Membership membership_;
   RdzvState state_;
-  double since_ = 0;  // the last command
+  double since_ = 0;  // when the last command was given
   std::optional<double> first_failure_time_;
   bool wait_notice_shown_ = false;
   bool is_training_ = false;

@@ -7,8 +7,8 @@
 
 namespace braid {
 
-// braidrun's command line, over the defaults that PET_* variables give. Flags go by their long
-// names, with dashes.
+// braidrun's command line: torchrun's flags, with defaults from PET_* variables. Look flags up by
+// their long names, with dashes.
 class Flags {
  public:
   // Throws InputError.

@@ -12,19 +12,19 @@
 
 namespace braid {
 
-// Carries the ranks' output to the console and to their logs, and remembers the last of each. It
-// has a thread of its own. A console that is not read loses lines of `braid train`, and holds up
-// any other program, whose output may be its result. It never holds up the launcher.
+// torchrun's --tee and --redirects: a thread copies the ranks' output to the console and to log
+// files, and keeps each rank's tail. A blocked console drops lines of `braid train` but blocks any
+// other program, whose output may be its result. It never blocks the launcher.
 class LogForwarder {
  public:
-  // Logs go into `folder`, in one of their own for each local rank. The ranks' notes are in
-  // `private_folder`. `has_lost_result` is set if a log does not take one, and must outlive it.
+  // Logs go in a subfolder of `folder` for each local rank. RankInfo files are in `private_folder`.
+  // `has_lost_result` is set if a result cannot be logged, and must outlive the forwarder.
   LogForwarder(const LaunchOptions& options, const std::filesystem::path& folder, int first_rank,
                std::filesystem::path private_folder, std::atomic<bool>& has_lost_result);
   LogForwarder(const LogForwarder&) = delete;
   LogForwarder& operator=(const LogForwarder&) = delete;
 
-  // Passes on what has been written by now.
+  // Flushes what has been written so far.
   ~LogForwarder();
 
   // For a local rank's stdout and stderr. Each can be taken once.
@@ -59,7 +59,7 @@ class LogForwarder {
   std::atomic<bool>& has_lost_result_;
   bool loss_reported_ = false;
   std::deque<Channel> channels_;
-  std::array<UniqueFd, 2> filtered_;  // by the stream's number
+  std::array<UniqueFd, 2> filtered_;  // by Channel::number
   std::mutex mutex_;
   std::vector<std::string> tails_;  // by local rank
   Pipe closing_ = Pipe::open();

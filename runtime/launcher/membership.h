@@ -7,14 +7,14 @@
 
 namespace braid {
 
-// The nodes that have come to a job, and which of them can take part. It reads no clock.
+// Elastic membership: the nodes that have joined, and which can take part. It reads no clock.
 class Membership {
  public:
   explicit Membership(RendezvousOptions options) : options_(std::move(options)) {}
 
   void update(int64_t ticket, NodeReport report, double now);
 
-  // Dismisses those that are silent, were given other flags, or have another's node rank.
+  // Dismisses nodes that missed their heartbeat, have other flags, or duplicate a node rank.
   void dismiss_invalid(double now);
 
   void dismiss(int64_t ticket, const RdzvState::Exit& farewell) {
@@ -25,14 +25,14 @@ class Membership {
   const NodeReport& report_of(int64_t ticket) const { return nodes_.at(ticket).report; }
   bool is_lost(int64_t ticket) const { return nodes_.at(ticket).is_lost; }
 
-  // Those that are not dismissed, in the order of their node ranks.
+  // The tickets of the nodes that are not dismissed, by node rank.
   std::vector<int64_t> available() const;
 
-  // The most of those that the job can use; 0 if they are too few.
+  // The most available nodes that the job can use; 0 if there are too few.
   int usable_count() const;
   void exclude_count(int count) { excluded_counts_.insert(count); }
 
-  // Whether it is pointless to wait for more.
+  // Whether max_nodes have joined, or the last call has timed out.
   bool is_complete(double now) const;
 
   bool have_clients_left() const;

@@ -54,7 +54,7 @@ NodeReport decode_report(const std::string& text) {
   try {
     return parse_shallow(text);
   } catch (const Json::exception&) {
-    return {.terms = "another version of braidrun"};  // for which it is sent away
+    return {.terms = "another version of braidrun"};  // gets the node dismissed
   }
 }
 

@@ -5,17 +5,17 @@
 
 #include "runtime/bootstrap/failure.h"
 
-// What a job's launchers tell each other. The first node's is the host, and gives the orders; the
-// others are guests. Each is known by a ticket, and the host's is 0.
+// The rendezvous protocol. Each agent sends a NodeReport; the first node, the host, replies to all
+// with one RdzvState. A node's id is its ticket: 0 for the host, and by arrival for clients.
 namespace braid {
 
 inline constexpr double kWaitNoticeSeconds = 3;
 
-// How a node's ranks have fared in one generation.
+// The result of a node's ranks in one generation.
 struct GroupResult {
   std::vector<Failure> first_failure;  // none or one
-  bool stopped_early = false;          // one has exited with kExitRunAgain
-  bool cut_short = false;              // one was ended by the launcher, and did not save
+  bool stopped_early = false;          // a rank exited with kExitRunAgain
+  bool cut_short = false;              // the launcher ended a rank before it saved
 
   void add(Failure failure);
 };
@@ -27,11 +27,11 @@ struct NodeReport {
   std::string terms;
   int64_t beat = 0;
 
-  int64_t generation = 0;  // the last that it has taken up
+  int64_t generation = 0;  // the latest that the node has acted on
   bool is_running = false;
   GroupResult outcome;
 
-  int signal = 0;             // the first that its launcher got, or a later interrupt
+  int signal = 0;             // the first that the agent got, or a later interrupt
   bool ends_at_once = false;  // after SIGQUIT or a second Ctrl-C, with no time to save
   bool is_training = false;   // its program is `braid train`, perhaps behind a script
   std::string run;            // that program's folder, once it is known
@@ -42,7 +42,7 @@ struct RdzvState {
   enum class Command : uint8_t {
     wait,  // for enough nodes
     run,
-    stop,  // in good order, with time to save
+    stop,  // gracefully, with time to save
     halt,
     exit,
   };
@@ -58,24 +58,24 @@ struct RdzvState {
   };
 
   Command command = Command::wait;
-  int64_t generation = 0;       // counts the starts
+  int64_t generation = 0;       // the rendezvous round: counts the starts
   std::vector<Member> members;  // by node rank
   std::string attempt;
-  std::string store_host;  // empty: that of the rendezvous
+  std::string store_host;  // empty: the rendezvous endpoint's
   int store_port = 0;
   int restarts = 0;
   int max_restarts = 0;
 
-  Exit farewell;                      // of `exit`
-  std::map<int64_t, Exit> dismissed;  // guests that are to leave sooner, by ticket
+  Exit farewell;                      // for Command::exit
+  std::map<int64_t, Exit> dismissed;  // clients that must exit early, by ticket
 
-  std::deque<std::string> news;  // the latest, for every launcher to print
+  std::deque<std::string> news;  // recent announcements, for every agent to print
   int64_t news_count = 0;
 
-  // The node rank of a ticket; absent if it is no member.
+  // Empty if that node is not a member.
   std::optional<int> node_rank_of(int64_t ticket) const;
 
-  // Of the job's ranks, those of the node at `node_rank`.
+  // The global ranks of that node.
   std::vector<int> ranks_on_node(int node_rank) const;
 };
 
@@ -84,10 +84,10 @@ std::string encode(const RdzvState& state);
 NodeReport decode_report(const std::string& text);
 RdzvState decode_state(const std::string& text);
 
-// For a launcher that a signal stops.
+// The exit status and message of an agent that a signal stops.
 RdzvState::Exit exit_on_signal(int signal, bool is_training);
 
-// The cause, and then its last output. It has no final new line.
+// The message and the rank's last output, without a final newline.
 std::string failure_text(const Failure& failure);
 
 }  // namespace braid

@@ -23,7 +23,7 @@ Cpus listed_cpus(const std::filesystem::path& file, const Cpus& among) {
   return cpus;
 }
 
-// The sets that a file of each CPU's puts `cpus` in.
+// Groups `cpus` by a per-CPU sysfs list, such as thread siblings.
 std::vector<Cpus> groups_of(const Cpus& cpus, const char* file, const Cpus& among,
                             const std::filesystem::path& sysfs) {
   std::set<Cpus> groups;
@@ -33,7 +33,7 @@ std::vector<Cpus> groups_of(const Cpus& cpus, const char* file, const Cpus& amon
   return {groups.begin(), groups.end()};
 }
 
-// For the `index`th of the `sharers` whose GPUs are on `node`.
+// The CPUs for rank `index` of the `sharers` ranks whose GPUs are on `node`.
 Cpus narrow_cpus(NumaBinding binding, const Cpus& node, size_t index, size_t sharers,
                  const Cpus& allowed, const std::filesystem::path& sysfs) {
   Cpus cpus;
@@ -73,7 +73,7 @@ std::vector<Cpus> cpus_near_gpus(NumaBinding binding, int ranks,
 }
 
 std::vector<Cpus> cpus_near_gpus(NumaBinding binding, int ranks) {
-  // Waking the driver takes time, which one node is not worth.
+  // Loading the GPU driver is slow, and pointless with one NUMA node.
   const bool is_moot =
       binding == NumaBinding::node && !std::filesystem::exists("/sys/devices/system/node/node1");
   cpu_set_t own;

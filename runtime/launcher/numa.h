@@ -8,19 +8,19 @@
 
 namespace braid {
 
-// To what a rank is bound, of the CPUs near its GPU.
+// torchrun's --numa-binding: which of the CPUs near its GPU a rank is pinned to.
 enum class NumaBinding : uint8_t {
   node,          // the GPU's NUMA node
   socket,        // all nodes of that socket
   exclusive,     // an equal share of the node's cores
-  core_complex,  // those of the node's cores that share a last cache, dealt in turn
+  core_complex,  // the node's cores that share an L3 cache, assigned round-robin
   off,
 };
 
 using Cpus = std::set<int>;
 
-// By rank, where rank i has GPU i. It is empty for a rank that is best left unbound: if the machine
-// does not say where its GPU is, or none of those CPUs is `allowed`.
+// Each local rank's CPU affinity; rank i has GPU i. Empty (unbound) if sysfs does not give the
+// GPU's NUMA node, or none of those CPUs is `allowed`.
 std::vector<Cpus> cpus_near_gpus(NumaBinding binding, int ranks,
                                  const std::vector<std::string>& bus_ids, const Cpus& allowed,
                                  const std::filesystem::path& sysfs);

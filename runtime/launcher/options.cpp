@@ -280,7 +280,7 @@ LaunchOptions LaunchOptions::from(const Flags& flags) {
   options.max_restarts = number_flag(flags, "max-restarts", 0, INT32_MAX);
   options.shutdown_seconds = seconds_flag(flags, "shutdown-timeout", options.shutdown_seconds);
   options.limits_saves = flags.find("shutdown-timeout").has_value();
-  // The nodes' heartbeats need it short, and a rank's end is noticed at once whatever it is.
+  // Capped for the heartbeats' sake. A rank's exit is noticed at once regardless.
   options.poll_seconds =
       std::clamp(seconds_flag(flags, "monitor-interval", options.poll_seconds), 0.01, 0.25);
   options.signals = signals_in(flags);

@@ -8,7 +8,7 @@
 
 namespace braid {
 
-// How the nodes of a job find each other.
+// braidrun's validated options. These are torchrun's --nnodes and --rdzv-* flags.
 struct RendezvousOptions {
   int min_nodes = 1;
   int max_nodes = 1;
@@ -20,10 +20,10 @@ struct RendezvousOptions {
   std::string id = "none";
   double join_seconds = 600;
   double last_call_seconds = 30;  // for more nodes, once there are enough
-  double heartbeat_timeout = 15;  // after which a node is lost
+  double heartbeat_timeout = 15;  // seconds until a silent node is lost
   double close_seconds = 5;       // for the other nodes to hear how the job ended
 
-  // What all nodes must have been given alike.
+  // The flags that must match on all nodes.
   std::string terms() const;
 };
 
@@ -40,7 +40,7 @@ struct LaunchOptions {
   int ranks = 1;
   std::optional<int> max_restarts;
   double shutdown_seconds = 300;
-  bool limits_saves = false;  // only if that time was given
+  bool limits_saves = false;  // set if --shutdown-timeout was given
   double poll_seconds = 0.1;
   std::set<int> signals;
   RendezvousOptions rendezvous;

@@ -56,7 +56,7 @@ bool is_child(const ProcStat& process) { return process.parent == getpid(); }
 
 using IsRoot = std::function<bool(const ProcStat&)>;
 
-// Those that `is_root` picks, and all below them.
+// The processes that `is_root` selects, and their descendants.
 std::vector<ProcStat> process_tree(const IsRoot& is_root) {
   std::vector<ProcStat> tree;
   std::multimap<pid_t, ProcStat> others;  // by parent
@@ -78,7 +78,7 @@ std::vector<ProcStat> process_tree(const IsRoot& is_root) {
   return tree;
 }
 
-// Again and again, since any of them may be starting another.
+// Repeats, since any of them may be forking.
 void kill_tree(const IsRoot& is_root) {
   for (int round = 0; round < kKillRounds; ++round) {
     while (waitpid(-1, nullptr, WNOHANG) > 0) {
@@ -101,7 +101,7 @@ bool has_in_environment(pid_t pid, const std::string& wanted) {
   return false;
 }
 
-// It leaves the launcher's session and takes another name, so as not to be killed along with it.
+// The helper takes its own session and name, so that it is not killed with the launcher.
 [[noreturn]] void run_reaper(int line, const std::filesystem::path& folder) {
   setsid();
   prctl(PR_SET_NAME, "rank-keeper");
@@ -113,7 +113,7 @@ bool has_in_environment(pid_t pid, const std::string& wanted) {
   send(STDIN_FILENO, &own, sizeof own, MSG_NOSIGNAL);
   std::set<pid_t> sessions;
   for (pid_t leader = 0; read(STDIN_FILENO, &leader, sizeof leader) == sizeof leader;) {
-    if (leader == 0) _exit(0);  // the launcher has seen to it all
+    if (leader == 0) _exit(0);  // the launcher has cleaned up
     if (leader > 0) sessions.insert(leader);
     if (leader < 0) sessions.erase(-leader);
   }
@@ -161,7 +161,7 @@ ProcessReaper::ProcessReaper(const std::filesystem::path& folder) {
   pid_t reaper = 0;
   if (read(socket_.get(), &reaper, sizeof reaper) != sizeof reaper)
     throw std::runtime_error("cannot start a process");
-  spared_.insert(reaper);  // in a container this is process 1, and so its parent
+  spared_.insert(reaper);  // as PID 1 of a container, the launcher adopts it
   prctl(PR_SET_CHILD_SUBREAPER, 1);
 }
 

@@ -12,14 +12,14 @@ namespace braid {
 // Whether a signal has suspended the process.
 bool is_suspended(pid_t pid);
 
-// Whether it holds a stop signal back, as `braid train` does until it has saved.
+// Whether it has a blocked stop signal pending, as `braid train` does until it has saved.
 bool has_stop_signal_pending(pid_t pid);
 
 bool ignores_signal(pid_t pid, int signal);
 
-// Sees to it that no process that this one starts, or that those start, outlives it. While it
-// lives, orphans become its children. If it is killed, a small process that waits for just that
-// finds them: by their sessions, and by kLauncherFolderVariable in their environments.
+// Ensures that no descendant outlives this process, which becomes a child subreaper. If it is
+// killed, a small helper process kills them, finding them by session and by
+// kLauncherFolderVariable.
 class ProcessReaper {
  public:
   // `folder` is that variable's value, and is removed too. Call before any thread is started.
@@ -28,11 +28,11 @@ class ProcessReaper {
   ProcessReaper& operator=(const ProcessReaper&) = delete;
   ~ProcessReaper();
 
-  // A session must be forgotten once it is empty, since its number may then pass to another.
+  // Remove a session once it is empty, since its id may then be reused.
   void add_session(pid_t leader) const;
   void remove_session(pid_t leader) const;
 
-  // Kills and reaps them all. It gives up after some seconds on one that is stuck in the kernel.
+  // Kills and reaps all descendants. Gives up after some seconds on one stuck in the kernel.
   void kill_descendants() const;
 
  private:

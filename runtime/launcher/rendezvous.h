@@ -8,22 +8,22 @@
 
 namespace braid {
 
-// A launcher's line to its job's coordinator. No call waits for another machine.
+// An agent's link to the Coordinator (torchelastic's RendezvousHandler). No call waits for a peer.
 class Rendezvous {
  public:
   virtual ~Rendezvous() = default;
 
-  // Passes on this node's report, and returns the latest order that is known.
+  // Sends this node's report, and returns the latest known state.
   virtual const RdzvState& exchange(const NodeReport& report, double now) = 0;
 
-  // This node's; valid once there has been an order.
+  // This node's id; valid once a state has arrived.
   virtual int64_t ticket() const = 0;
 
-  // After a report that says this node has left: whether those who need to know do.
+  // After a report with has_left: whether the nodes that need the final messages have them.
   virtual bool may_leave() const = 0;
 };
 
-// Runs the coordinator, and serves the stores. `listener` is absent for a lone node of c10d's.
+// Runs the coordinator and serves the stores. `listener` is absent for a single c10d node.
 std::unique_ptr<Rendezvous> host_rendezvous(const LaunchOptions& options,
                                             std::optional<Listener> listener);
 
@@ -36,7 +36,7 @@ inline constexpr const char* kStateKey = "order";
 inline constexpr const char* kHeartbeatKey = "pulse";
 inline std::string report_key(int64_t ticket) { return "node " + std::to_string(ticket); }
 
-// The host adds this to the pulse with each new order, and otherwise 1 to show that it is awake.
+// The host adds this to its heartbeat counter when the state changes, and otherwise 1.
 inline constexpr int64_t kStateIncrement = int64_t{1} << 40;
 
 }  // namespace braid

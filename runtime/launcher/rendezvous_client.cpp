@@ -12,13 +12,12 @@ namespace {
 
 constexpr double kConnectTimeoutSeconds = 2;
 
-// Beyond the silence after which the host gives a guest up, so that if both live, the host's
-// account is the one on record.
+// Added to the heartbeat timeout, so that in a partition the host reports the failure first.
 constexpr double kClientGraceSeconds = 3;
 
 constexpr std::chrono::milliseconds kRoundTripWait{20};
 
-// What one thread at a time uses to talk to the host.
+// Used by one thread at a time.
 struct HostConnection {
   std::optional<Store> store;
   int64_t ticket = 0;
@@ -26,7 +25,7 @@ struct HostConnection {
 
   bool has_state() const { return heartbeat >= kStateIncrement; }
 
-  // Returns the order, if it is new.
+  // Publishes the report. Returns the host's state if it has changed.
   std::optional<RdzvState> sync(const RendezvousOptions& options, const std::string& report) {
     if (!store) {
       const Store connected = Store::connect(options.host, options.port, kConnectTimeoutSeconds)
@@ -63,7 +62,7 @@ class RendezvousClient final : public Rendezvous {
   bool may_leave() const override { return may_leave_; }
 
  private:
-  // On a thread that can be left behind, since over a broken link a call never returns.
+  // On a detached thread, since over a broken link a store call never returns.
   void send(const NodeReport& report) {
     std::packaged_task<std::optional<RdzvState>()> task(
         [host = host_, options = options_, text = encode(report)] {

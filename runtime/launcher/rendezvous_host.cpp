@@ -29,8 +29,8 @@ class RendezvousHost final : public Rendezvous {
   bool may_leave() const override { return may_leave_; }
 
  private:
-  // A static job's ranks first meet where the user said. After that they need a store without the
-  // old keys, or a program would pick up the last generation's addresses and NCCL ids.
+  // A static job's first generation uses the user's endpoint. Later ones need a fresh store, or a
+  // program would read the previous generation's addresses and NCCL ids.
   int open_store(int64_t generation) {
     if (generation == 1 && options_.node_rank) return endpoint_port_;
     Listener listener =
@@ -53,7 +53,7 @@ class RendezvousHost final : public Rendezvous {
       coordinator_.membership().update(*ticket++, decode_report(text), now);
   }
 
-  // Guests watch the pulse, and read an order only once.
+  // Clients poll the heartbeat counter, and fetch the state only when it has changed.
   void publish(const Store& store, const std::string& state) {
     const bool is_new = std::exchange(published_, state) != state;
     if (is_new) store.set(kStateKey, state);

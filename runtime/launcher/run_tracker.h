@@ -7,22 +7,22 @@
 
 namespace braid {
 
-// Holds the ranks' run folder from one generation to the next, so that neither a restart nor a
-// failure's record goes to another run that has taken its name. A hung disk does not hold it up.
+// Tracks the run folder across restarts and renames, so that neither a restart nor a failure record
+// goes to another run that has taken its name. A hung disk does not block it.
 class RunTracker {
  public:
-  // Call when a generation first tells of its folder, by an absolute path.
+  // Call when a generation first reports its folder, as an absolute path.
   void hold(const std::string& folder, uint64_t lock_inode);
 
   // Call often.
   void refresh();
 
-  // Where the folder was last seen. Empty before any is told of, and once it has been deleted.
+  // Where the folder was last seen. Empty until it is reported, and once it is deleted.
   const std::string& name() const { return name_; }
 
   bool is_renamed() const { return !name_.empty() && name_ != first_name_; }
 
-  // What a new generation's ranks need to find it.
+  // The variables by which restarted ranks find a renamed folder.
   EnvVars variables() const;
 
  private:

@@ -19,14 +19,14 @@ struct ProcessExit {
 
   bool failed() const { return status != 0 || signal != 0; }
 
-  // Whether of the process itself, or of the program that a shell ran.
+  // The signal that killed the process or, for a shell, the program that it ran.
   int any_signal() const { return status > kSignalStatus ? status - kSignalStatus : signal; }
 };
 
 // The children that have ended since the last call, by their process ids.
 std::map<pid_t, ProcessExit> reap_children();
 
-// A child process that leads a session of its own. It is killed if the thread that started it dies.
+// One rank's process, which leads its own session. It is killed if the thread that started it dies.
 class Worker {
  public:
   struct Spec {
@@ -44,7 +44,7 @@ class Worker {
 
   pid_t pid() const { return pid_; }
 
-  // Returns whether the group has a process. Once it has none, its number is never used again.
+  // Signals the process group. Returns false once it is empty, and then never uses its id again.
   bool signal_group(int signal);
 
  private:

@@ -12,13 +12,12 @@ namespace {
 
 constexpr double kGraceAfterFailure = 10;
 
-// Before the launcher names a suspended rank itself: its peers can also say who waits for it.
+// Extra wait before blaming a suspended rank: its peers can also say who waits for it.
 constexpr double kPeerGraceSeconds = 5;
 
-// From the kernel's killing of a large process to its end.
+// How long a large process may take to exit after an OOM kill.
 constexpr double kOomKillSeconds = 60;
 
-// How many processes this machine's kernel has killed for want of memory.
 int64_t count_oom_kills() {
   std::ifstream facts("/proc/vmstat");
   int64_t count = 0;
@@ -95,7 +94,7 @@ void WorkerGroup::poll(double now) {
   enforce_deadline(now);
 }
 
-// A step and a save take what they take: the ranks' watchdog ends one that is stuck.
+// By default a save has no deadline: the ranks' watchdog ends one that is stuck.
 void WorkerGroup::enforce_deadline(double now) {
   if (!deadline_ || sent_.contains(SIGKILL)) return;
   const auto is_saving = [](const Rank& rank) {
@@ -214,7 +213,7 @@ void WorkerGroup::stop(int signal, double now) {
   if (!deadline_) await_stop(now);
 }
 
-// Ranks that are still starting up have nothing to save, and might outlast the time for it.
+// Ranks that are still starting have nothing to save, and might miss the deadline: kill them.
 void WorkerGroup::await_stop(double now) {
   deadline_ = now + node_.options.shutdown_seconds;
   for (Rank& rank : ranks_) read_info(rank);

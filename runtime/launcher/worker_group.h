@@ -9,18 +9,18 @@
 
 namespace braid {
 
-// A node's ranks of one generation. When it goes, so do they and all that they have started.
+// A node's ranks for one generation, as in torchelastic. The destructor kills their process trees.
 class WorkerGroup {
  public:
-  // What they have told of themselves, in this generation or an earlier one.
+  // What the ranks have reported. It persists across generations.
   struct JobInfo {
     bool is_training = false;
     double timeout_seconds = 0;
     RunTracker run;
-    std::atomic<bool> has_lost_result = false;  // which a log file did not take
+    std::atomic<bool> has_lost_result = false;  // a write of results to a log failed
   };
 
-  // Starts them. `node` and `job` must outlive it.
+  // Starts the ranks. `node` and `job` must outlive the group.
   WorkerGroup(const NodeContext& node, const RdzvState& state, int node_rank, JobInfo& job);
   WorkerGroup(const WorkerGroup&) = delete;
   WorkerGroup& operator=(const WorkerGroup&) = delete;
@@ -32,10 +32,10 @@ class WorkerGroup {
   bool have_begun() const;  // to train, and so have something to save
   const GroupResult& outcome() const { return outcome_; }
 
-  // Passes a signal on, and leaves them --shutdown-timeout to act on it. Only the first counts.
+  // Forwards a signal, allowing --shutdown-timeout to act on it. Only the first call counts.
   void stop(int signal, double now);
 
-  // After a failure. Those of `braid train` have nothing to finish, and are killed at once.
+  // Stops the ranks after a failure. `braid train` has nothing to finish, and is killed at once.
   void halt(double now);
   void kill();
 
@@ -44,7 +44,7 @@ class WorkerGroup {
 
  private:
   struct Rank {
-    int number = 0;  // in the job
+    int number = 0;  // global
     int local = 0;
     std::optional<Worker> worker;
     pid_t pid = 0;

@@ -6,7 +6,7 @@
 
 namespace braid {
 
-// What all of a node's generations share.
+// What each rank is launched with, as torchrun would. This part outlasts the generations.
 struct NodeContext {
   const LaunchOptions& options;
   const ProcessReaper& reaper;
@@ -20,8 +20,7 @@ std::filesystem::path attempt_folder(const NodeContext& node, const RdzvState& s
 std::filesystem::path error_file_path(const NodeContext& node, const RdzvState& state,
                                       int local_rank);
 
-// The command and torchrun's variables, for a rank of the node at `node_rank`. It has no outputs
-// yet.
+// One rank's command and environment. The caller sets `outputs`.
 Worker::Spec worker_spec(const NodeContext& node, const RdzvState& state, int node_rank,
                          int local_rank);
 

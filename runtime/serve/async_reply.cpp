@@ -3,7 +3,7 @@
 namespace braid {
 namespace {
 
-// The results of one request's prompts. Its end takes back those that have not come.
+// The results of one request's prompts. The destructor aborts those still running.
 class PendingResults {
  public:
   PendingResults(TaskBatcher& batcher, std::vector<PromptTask> tasks, const Waker& wake)
@@ -27,8 +27,8 @@ class PendingResults {
   std::vector<TaskResult> results_;
 };
 
-// The parts that the batcher's thread has made and the server's has not yet sent. For a client that
-// falls behind they are joined, so that they take no more than the unstreamed reply would.
+// Deltas from the batcher's thread that the server has not yet sent. For a slow client they are
+// merged, so they take no more memory than the unstreamed reply would.
 class DeltaQueue {
  public:
   using ByChoice = std::map<size_t, std::vector<Completion>>;

@@ -5,8 +5,8 @@
 
 namespace braid {
 
-// A module that many threads call with a row each. A batch's inputs are stacked on a new first
-// axis, and each caller gets its row of the output. Rows that cannot be stacked are run alone.
+// Dynamic batching for any module: many threads call it with a row each. Inputs are stacked on a
+// new first axis, and each caller gets its output row. Rows that cannot be stacked run alone.
 class BatchedModule {
  public:
   // For a module whose weights are not float, let `mode` autocast to their dtype.

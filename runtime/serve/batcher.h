@@ -31,15 +31,15 @@ class QueueFull : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// What a caller that does not block on its futures gives instead.
+// Callbacks for a caller that does not block on its futures.
 struct Caller {
-  std::stop_token cancelled;     // then its requests are dropped
+  std::stop_token cancelled;     // drops the caller's requests
   std::function<void()> notify;  // on the batcher's thread, as each of its futures becomes ready
 };
 
-// Gathers the requests of any threads into batches, oldest first, and runs those on a thread of its
-// own. A batch runs when it is full, or its oldest request has waited for max_wait. Its end waits
-// for the batch at hand. The future of a request that is dropped throws std::future_error.
+// Dynamic and continuous batching: collects requests from any thread, oldest first, and runs them
+// on its own thread. A batch runs when full, or after its oldest request has waited max_wait. The
+// destructor waits for the running batch. A dropped request's future throws std::future_error.
 template <class Request, class Result>
 class Batcher {
  public:
@@ -48,9 +48,9 @@ class Batcher {
     std::optional<Result> result;
   };
 
-  // Sets the calls' results. One that it leaves without keeps its place, and the next batch then
-  // runs at once: so a request may take many steps, while others come and go. If it throws, each
-  // call without a result is run alone, so that only those at fault get an error.
+  // Sets the calls' results. A call left without one stays in the next batch, which runs at once,
+  // so a request may take many steps while others come and go. If it throws, each unfinished call
+  // is retried alone, so that only those at fault get an error.
   using Run = std::function<void(const std::vector<Call*>& batch)>;
 
   Batcher(BatchLimits limits, Run run) : limits_(std::move(limits)), run_(std::move(run)) {
@@ -58,7 +58,7 @@ class Batcher {
     thread_ = std::jthread([this](const std::stop_token& stop) { serve(stop); });
   }
 
-  // Takes all of them, or throws QueueFull.
+  // Enqueues all the requests, or throws QueueFull.
   std::vector<std::future<Result>> submit(std::vector<Request> requests,
                                           const Caller& caller = {}) {
     std::list<Entry> entries;
@@ -98,7 +98,7 @@ class Batcher {
     }
   }
 
-  // Empty if it has waited instead.
+  // Returns an empty batch if it had to wait.
   std::vector<Entry*> next_batch(const std::stop_token& stop) {
     std::unique_lock lock(mutex_);
     if (!arrived_.wait(lock, stop, [&] { return !entries_.empty(); })) return {};
@@ -120,7 +120,7 @@ class Batcher {
   void run_batch(const std::vector<Entry*>& batch) const {
     const std::exception_ptr error = attempt(batch);
     if (!error) return;
-    // If memory is short, the newest give theirs up.
+    // Newest first, so that if memory is short they are the ones to free theirs.
     for (auto newest = batch.rbegin(); newest != batch.rend(); ++newest) {
       Entry& entry = **newest;
       if (!entry.call.result) entry.error = batch.size() == 1 ? error : attempt({&entry});
@@ -143,7 +143,7 @@ class Batcher {
     }
   }
 
-  // They leave the list before their callers hear of it, who may then count on the room.
+  // Entries leave the queue before their callers are told, who may then count on the room.
   std::list<Entry> take_ended() {
     std::list<Entry> ended;
     const std::scoped_lock lock(mutex_);

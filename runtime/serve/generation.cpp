@@ -7,7 +7,7 @@
 namespace braid {
 namespace {
 
-// `logits` has a row for each of `tokens`: the one before it.
+// Row i of `logits` is the prediction for tokens[i].
 std::vector<TokenLogprobs> gather_logprobs(const at::Tensor& logits, const TokenIds& tokens,
                                            int64_t top_k) {
   top_k = std::min(top_k, logits.size(1));
@@ -55,8 +55,7 @@ Generation::Generation(const Decoder& decoder, const TextCodec& codec, TokenIds 
           std::span(tokens_).first(options_->echo || options_->is_chat ? 0 : tokens_.size())),
       text_(echo_prompt(), options_->stops) {}
 
-// Returns the detokenizer as it is after that, with no whole character in which a stop could be
-// found.
+// Returns the detokenizer after the prompt, holding no whole character that could match a stop.
 Detokenizer Generation::echo_prompt() {
   if (!options_->echo) return raw_detokenizer_;
   for (const int64_t token : tokens_) delta_.text += append_token(token);
@@ -64,7 +63,7 @@ Detokenizer Generation::echo_prompt() {
   return raw_detokenizer_;
 }
 
-// Returns its text, without regard to stops.
+// Returns the token's text, ignoring stops.
 std::string Generation::append_token(int64_t token) {
   std::string text = raw_detokenizer_.add(token);
   delta_.tokens.push_back(token);

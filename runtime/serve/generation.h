@@ -6,53 +6,53 @@
 
 namespace braid {
 
-// What is asked for each prompt of a request.
+// A request's options, which apply to each of its prompts.
 struct CompletionOptions {
-  int64_t max_tokens = 0;   // fewer are drawn if the context ends first
-  SamplingParams sampling;  // but for the seed
-  Stops stops;              // with the model's own
+  int64_t max_tokens = 0;   // fewer if the context ends first
+  SamplingParams sampling;  // its seed is ignored
+  Stops stops;              // including EOS
   bool echo = false;
-  bool is_chat = false;             // its text stands alone, and does not go on from the prompt's
-  std::optional<int64_t> logprobs;  // how many of the likeliest to list; absent: no scores at all
+  bool is_chat = false;             // the output is detokenized apart from the prompt
+  std::optional<int64_t> logprobs;  // top logprobs to list; absent: no logprobs at all
 };
 
-// Log-probabilities are the model's own, over its whole vocabulary, whatever the sampling is.
+// Raw log-probabilities over the whole vocabulary, before temperature, top-k and top-p.
 struct TokenLogprobs {
   float logprob;
   std::vector<std::pair<int64_t, float>> top;
 };
 
-// A prompt's continuation or, in a stream, the next part of it.
+// A prompt's output or, when streaming, the next delta.
 struct Completion {
   enum class FinishReason : uint8_t { none, stop, length };
 
   std::string text;
-  TokenIds tokens;                    // the prompt's, with `echo`, and then those drawn
-  size_t generated = 0;               // how many of them
-  std::vector<TokenLogprobs> scores;  // of the last so many of them
-  std::vector<size_t> offsets;  // with `logprobs`: of each, in the characters of the whole text
+  TokenIds tokens;                    // with `echo` the prompt's, then the generated ones
+  size_t generated = 0;               // tokens
+  std::vector<TokenLogprobs> scores;  // for the trailing tokens
+  std::vector<size_t> offsets;        // with `logprobs`: each token's character offset
   FinishReason finish_reason = FinishReason::none;
 
   void append(Completion later);
 };
 
-// One prompt on its way to a Completion, a piece at a time.
+// One sequence's state through chunked prefill and decode: its tokens, KV cache and output.
 class Generation {
  public:
   // The prompt is not empty, and fits the context. The decoder and the codec must outlive it.
   Generation(const Decoder& decoder, const TextCodec& codec, TokenIds prompt,
              std::shared_ptr<const CompletionOptions> options, uint64_t seed);
 
-  // The tokens that the decoder can be given now. None once it is done.
+  // How many tokens await a forward pass. 0 once the sequence is finished.
   int64_t uncomputed() const;
 
-  // The first `count` of those. Asking changes nothing, so a pass that has failed can be repeated.
+  // The first `count` of them. It advances nothing, so a failed pass can be retried.
   Decoder::TokenChunk chunk(int64_t count);
 
-  // Goes on from that piece's rows of logits. If it throws, nothing has changed.
+  // Consumes that chunk's logits, and samples after the last. If it throws, nothing has changed.
   void advance(const Decoder::TokenChunk& chunk, const at::Tensor& logits);
 
-  // These two are of what has come since the last take.
+  // Both cover the output since the last take_completion().
   bool has_new_tokens() const { return delta_.generated > 0; }
   Completion take_completion();
 
@@ -68,9 +68,9 @@ class Generation {
   int64_t max_length_;
   TokenIds tokens_;
   Completion delta_;
-  Detokenizer raw_detokenizer_;  // for the offsets, which also the tokens of a stop have
+  Detokenizer raw_detokenizer_;  // ignores stops, whose tokens need offsets too
   TextStream text_;
-  at::Tensor cache_;  // made when it is first needed, so that a queue holds none
+  at::Tensor cache_;  // allocated lazily, so queued sequences hold none
   int64_t cached_ = 0;
 };
 

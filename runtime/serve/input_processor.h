@@ -7,14 +7,14 @@
 
 namespace braid {
 
-// A thread for the requests that are slow to read, since they are large or their text must be
-// tokenized. It takes them in order, and passes over those whose clients have left.
+// A thread that parses and tokenizes the requests too slow for the HTTP thread: large ones, and
+// those with text. It works in order, and skips those whose clients have disconnected.
 class InputProcessor {
  public:
   explicit InputProcessor(size_t max_requests) : max_requests_(max_requests) {}
 
-  // The reply is the one that `begin` comes to, which must not throw. `bytes` are the request's.
-  // One thread calls it. Throws QueueFull.
+  // Queues `begin`, which must not throw, and returns its eventual reply. `bytes` is the request's
+  // size. For one thread only. Throws QueueFull.
   AsyncReply add(size_t bytes, std::function<AsyncReply()> begin, const Waker& wake);
 
   // The requests that wait or are being read.

@@ -10,7 +10,7 @@ namespace braid {
 
 using NamedTensors = std::map<std::string, at::Tensor>;
 
-// Any module's forward, with its inputs by name. It must own the module, or not outlive it.
+// Any module's forward, with named inputs. It must own the module, or not outlive it.
 using ModuleFunction = std::function<at::Tensor(const NamedTensors& inputs)>;
 
 struct CallMode {
@@ -18,8 +18,8 @@ struct CallMode {
   at::ScalarType autocast = at::kFloat;  // on CPUs and GPUs; float turns it off
 };
 
-// Runs the module in that mode, whatever this thread's is, and then puts the thread's back.
-// LibTorch keeps both settings for each thread, so calls need no lock.
+// Runs the module in `mode`, then restores this thread's. Both settings are thread-local in
+// LibTorch, so calls need no lock.
 at::Tensor call_module(const ModuleFunction& module, const NamedTensors& inputs, CallMode mode);
 
 }  // namespace braid

@@ -6,9 +6,9 @@
 
 namespace braid {
 
-// A module whose calls can later be asked how their inputs moved their output. One call's answer
-// is the question for the call that fed it, so calls compose, also across steps that autograd does
-// not see. Any thread may use it.
+// Records a module's calls, for later vector-Jacobian products with respect to their inputs. One
+// call's input gradient is the output gradient of the call that fed it, so calls compose, even
+// across steps that autograd does not see. Thread-safe.
 class RecordedModule {
  public:
   enum class CallId : uint64_t {};
@@ -20,8 +20,8 @@ class RecordedModule {
 
   explicit RecordedModule(ModuleFunction module) : module_(std::move(module)) {}
 
-  // With mode.gradients, which is training mode, the call is kept until it is forgotten. Its graph
-  // begins at its inputs, whatever made them.
+  // With mode.gradients (training mode), the call is kept until forget(). Its inputs are detached,
+  // so its graph begins at them.
   Call call(const NamedTensors& inputs, CallMode mode);
 
   // The gradient of each floating-point input, as float on the CPU. It may be asked again, and it

@@ -4,7 +4,7 @@
 #include "runtime/serve/requests.h"
 #include "runtime/serve/scheduler.h"
 
-// The bodies of replies, in OpenAI's form. `name` is the model's.
+// Response bodies of the OpenAI-compatible API. `name` is the model's.
 namespace braid {
 
 Json error_json(int status, const std::string& message, const std::string& field = "",
@@ -15,7 +15,7 @@ Reply error_reply(int status, const std::string& message, const std::string& fie
 Json models_json(const std::string& name, const ServedModel& model);
 Json step_json(const ServedModel& model);
 
-// The fields that begin every answer of the model's.
+// The id, object, created, model and step fields that begin every response.
 Json envelope_json(uint64_t id, const std::string& object, const std::string& name,
                    const ServedModel& model);
 

@@ -9,7 +9,7 @@
 namespace braid {
 namespace {
 
-constexpr size_t kMaxRequestKeys = 300;  // of an object, whose reading takes their square
+constexpr size_t kMaxRequestKeys = 300;  // per object: parsing is quadratic in them
 
 bool is_within(const Json& value, double min, double max) {
   return value.is_number() && value.get<double>() >= min && value.get<double>() <= max;
@@ -33,7 +33,7 @@ RequestFields::RequestFields(const std::string& body) {
     throw BadRequest("", "the body: " + *flaw);
   object_ = Json::parse(body, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
   if (!object_.is_object()) throw BadRequest("", "the body must be a JSON object");
-  take("model");  // there is only one
+  take("model");  // ignored: the server has one model
   take("user");
 }
 

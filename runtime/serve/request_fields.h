@@ -7,7 +7,7 @@
 
 namespace braid {
 
-// The caller's mistake. `field` and `code` are OpenAI's "param" and "code", and may be empty.
+// An HTTP 400. `field` and `code` are OpenAI's "param" and "code", and may be empty.
 class BadRequest : public std::runtime_error {
  public:
   BadRequest(std::string its_field, const std::string& message, std::string its_code = "")
@@ -19,16 +19,16 @@ class BadRequest : public std::runtime_error {
   std::string code;
 };
 
-// For a message. Lists and objects may be large, so they are only named.
+// A value for an error message. Arrays and objects may be large, so only their type is given.
 std::string shown_value(const Json& value);
 
-// A request's body. Each field is taken once, and what is left over is refused. A null counts as
-// absent. All throw BadRequest.
+// Validates a request's JSON body. Each field is taken once, and leftovers are rejected. Null
+// counts as absent. All methods throw BadRequest.
 class RequestFields {
  public:
   explicit RequestFields(const std::string& body);
 
-  // Whether the field is text that is not empty, or a list with some. It is not taken.
+  // Whether the field is, or lists, a non-empty string. It does not take the field.
   bool has_text(const std::string& name) const;
 
   Json take(const std::string& name);
@@ -36,7 +36,7 @@ class RequestFields {
   double number(const std::string& name, double max, double fallback);
   bool flag(const std::string& name);
 
-  // Clients send some of OpenAI's fields even when they ask nothing by them.
+  // Accepts an unsupported field at its no-op value, which some clients always send.
   void allow_only(const std::string& name, const Json& idle);
 
   void reject_unknown() const;

@@ -9,17 +9,16 @@ constexpr int64_t kDefaultMaxTokens = 16;
 constexpr int64_t kMaxTopLogprobs = 20;
 constexpr int64_t kMaxChoices = 128;
 constexpr size_t kMaxStops = 64;
-constexpr int64_t kMaxReplyLogprobs = 1
-                                      << 19;  // in one reply, which other clients wait to be built
+constexpr int64_t kMaxReplyLogprobs = 1 << 19;  // building a reply blocks other clients
 constexpr const char* kContextExceededCode = "context_length_exceeded";
 
-// Where a value is in a request: in "prompt", and there at "prompt[2]".
+// A value's location in a request: the field "prompt", and the name "prompt[2]".
 struct FieldPath {
   std::string field;
   std::string name;
 };
 
-// What the codec refuses is the caller's mistake.
+// Turns the codec's InputError into a BadRequest.
 template <class Use>
 auto with_codec(const FieldPath& path, Use use) {
   try {
@@ -44,7 +43,7 @@ TokenIds read_ids(const Json& value, const ServedModel& model, const FieldPath& 
   return tokens;
 }
 
-// `tokens` are absent if they were too many to count. `room` is for those that will follow.
+// `tokens` is absent if there were too many to count. `room` is reserved for the output.
 TokenIds fitting_prompt(std::optional<TokenIds> tokens, const ServedModel& model,
                         const FieldPath& path, int64_t room) {
   const int64_t context = model.decoder.max_model_len();
@@ -122,7 +121,7 @@ std::optional<uint64_t> read_seed(Json seed) {
   throw BadRequest::invalid("seed", seed, "a whole number of 64 bits");
 }
 
-// Its other keys ask for nothing that a client could miss.
+// The other keys of stream_options are safe to ignore.
 bool read_include_usage(const Json& options) {
   if (options.is_null()) return false;
   const Json wanted = options.is_object() ? options.value("include_usage", Json()) : Json(0);
@@ -169,7 +168,7 @@ std::optional<int64_t> read_chat_logprobs(RequestFields& fields) {
   return is_wanted ? std::optional(listed) : std::nullopt;
 }
 
-// Nothing constrains the sampling, so a call can be neither forced nor limited to one.
+// There is no constrained decoding, so a tool call can be neither forced nor limited to one.
 Json read_tools(RequestFields& fields) {
   Json tools = fields.take("tools");
   if (!tools.is_null() && !tools.is_array()) throw BadRequest::invalid("tools", tools, "a list");

@@ -4,12 +4,12 @@
 #include "runtime/serve/request_fields.h"
 #include "runtime/serve/served_model.h"
 
-// The bodies of requests, checked against the model that will answer them.
+// Request bodies of the OpenAI-compatible API, validated against the model that will serve them.
 namespace braid {
 
 struct CompletionRequest {
   std::vector<TokenIds> prompts;
-  size_t samples = 1;  // of each
+  size_t samples = 1;  // per prompt: OpenAI's `n`
   CompletionOptions options;
   std::optional<uint64_t> seed;
   bool streams = false;

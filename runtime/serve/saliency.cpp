@@ -10,7 +10,7 @@ Saliency measure_saliency(Decoder& decoder, const std::vector<int64_t>& tokens) 
   RecordedModule logprob([&](const NamedTensors& inputs) {
     return decoder.next_logits(inputs.at("stream")).log_softmax(0, at::kDouble)[tokens.back()];
   });
-  // The stream is the tokens' rows plus their positions', so all three have one gradient.
+  // The hidden states are token plus position embeddings, so all three have the same gradient.
   const Decoder::Embedded embedded = decoder.embed(std::span(tokens).first(tokens.size() - 1));
   const RecordedModule::Call call =
       logprob.call({{"stream", embedded.hidden_states}}, {.gradients = true});

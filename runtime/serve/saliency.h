@@ -8,12 +8,11 @@ struct Saliency {
   std::vector<int64_t> tokens;
   float logprob;  // of the last token, after the others
 
-  // For each token, that log-probability's gradient times the token's embedding. The last token is
-  // not read, so its own is 0.
+  // Per token: the dot product of its embedding with logprob's gradient. 0 for the last token.
   std::vector<float> effects;
 };
 
-// There are at least two tokens.
+// Gradient-times-input attribution of the last token. `tokens` has at least two.
 Saliency measure_saliency(Decoder& decoder, const std::vector<int64_t>& tokens);
 
 }  // namespace braid

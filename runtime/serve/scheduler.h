@@ -9,26 +9,26 @@
 
 namespace braid {
 
-// One prompt of a request: to be continued, or to have its saliency measured.
+// One prompt of a request: a generation, or tokens whose saliency is wanted.
 struct PromptTask {
   std::shared_ptr<ServedModel> model;
   std::variant<Generation, TokenIds> work;
 
-  // If set, it gets a completion in parts, on the batcher's thread, and the result is left empty.
+  // If set, it receives the deltas on the batcher's thread, and the result is left empty.
   std::function<void(Completion part)> listener;
 };
 
 using TaskResult = std::variant<Completion, Saliency>;
 using TaskBatcher = Batcher<PromptTask, TaskResult>;
 
-// One step of a batch, in one pass of each model that is in it. Every text that is being drawn gets
-// a token. Prompts share `token_budget`, which bounds both the step's memory and how
-// long a long prompt holds the others up. A saliency cannot be cut, and may overdraw.
+// One step of continuous batching with chunked prefill: one forward pass per model in the batch.
+// Each decoding sequence gets a token. Prefills share `token_budget`, which bounds the step's
+// memory and its delay to the others. A saliency cannot be chunked, and may exceed the budget.
 void step_batch(const std::vector<TaskBatcher::Call*>& batch, int64_t token_budget);
 
-// How many of its `uncomputed` tokens each text, oldest first, has read in a pass. A lone token is
-// always read. Of `token_budget`, up to half go to the shortest prompts, so that they do not wait
-// for long ones, and the rest to the oldest.
+// How many `uncomputed` tokens each sequence, oldest first, runs this step. A decode always runs.
+// Up to half of the budget goes to the shortest prompts, so that they do not wait for long ones,
+// and the rest to the oldest.
 std::vector<int64_t> schedule_tokens(const std::vector<int64_t>& uncomputed, int64_t token_budget);
 
 }  // namespace braid

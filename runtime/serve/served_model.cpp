@@ -60,8 +60,7 @@ ModelManager::Version ModelManager::version_of(const std::filesystem::path& fold
   return {weakly_canonical(folder, gone), last_write_time(folder / kManifestName, gone)};
 }
 
-// One that fails may be half copied, or may want memory that is in use, so it is tried again, ever
-// more rarely.
+// A checkpoint that fails may be half copied, or memory may be short: retry, backing off.
 bool ModelManager::try_reload(const Version& version) {
   const uint64_t polls = ++polls_[version];
   if (!std::has_single_bit(polls)) return false;
@@ -90,8 +89,8 @@ void ModelManager::install(const SavedModel& saved) {
   TensorReader reader(saved.manifest.index);
   reader.open_all_files();
   const std::shared_ptr<TextCodec> codec = codec_for(TextCodec::Model::of(saved, reader));
-  // On a thread that ends, and its OpenMP team with it. While there are more such threads than
-  // cores, the batcher's sleep between operations, where they would have spun.
+  // Load on a temporary thread, so that its OpenMP team exits. With more OpenMP threads than cores,
+  // the batcher's team would sleep between operations instead of spinning.
   std::shared_ptr<ServedModel> model =
       std::async(std::launch::async, [&] {
         return std::make_shared<ServedModel>(saved, reader, options_, codec);

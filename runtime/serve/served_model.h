@@ -16,8 +16,8 @@ struct ServingOptions {
   std::optional<int64_t> context;  // absent, or more than the model's: the model's
 };
 
-// One checkpoint, loaded. Only the batcher's thread runs its decoder, and only the intake's asks
-// its codec's helper.
+// A loaded checkpoint. Only the batcher's thread runs its decoder, and only the InputProcessor's
+// calls its codec's helper.
 struct ServedModel {
   ServedModel(const SavedModel& saved, TensorReader& reader, const ServingOptions& options,
               std::shared_ptr<TextCodec> its_codec);
@@ -28,7 +28,7 @@ struct ServedModel {
   double loaded_at;
 };
 
-// The model that new requests get. A request holds on to its own, so it sees one set of weights.
+// Hot reloading: the model for new requests. A request keeps its own, so sees one set of weights.
 class ModelManager {
  public:
   using Report = std::function<void(const std::string& line)>;
@@ -36,16 +36,16 @@ class ModelManager {
   ModelManager(ServingOptions options, Report log, Report warn)
       : options_(options), log_(std::move(log)), warn_(std::move(warn)) {}
 
-  // Any thread may ask. Null until one is loaded.
+  // Thread-safe. Null until a model is loaded.
   std::shared_ptr<ServedModel> get() const;
 
-  // One thread calls these two.
+  // Loads the source's newest intact weights, or throws InputError. Same thread as follow().
 
   // The source's newest intact weights. Throws InputError if there are none.
   void load(const ModelSource& source);
 
-  // Moves to a newer checkpoint of the run, if there is one that can be read. So that memory holds
-  // no more than two models, it does nothing while requests still use the one before the current.
+  // Loads the run's newer checkpoint, if one is readable. To keep at most two models in memory, it
+  // does nothing while requests still use the previous one.
   void follow(const std::filesystem::path& run);
 
  private:
@@ -66,7 +66,7 @@ class ModelManager {
   std::shared_ptr<TextCodec>
       codec_;  // the last one made, also if its checkpoint then failed to load
   Version version_;
-  std::map<Version, uint64_t> polls_;  // how often each has been seen, and not been moved to
+  std::map<Version, uint64_t> polls_;  // how often each was seen but not loaded
 };
 
 }  // namespace braid

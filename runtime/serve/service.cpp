@@ -7,12 +7,12 @@
 namespace braid {
 namespace {
 
-// Enough for products at full speed. More would hold up the texts that are being drawn, and a
-// scored token takes a row of logits.
+// Prefill tokens per step (vLLM's max_num_batched_tokens): enough to saturate the GEMMs. More would
+// stall decoding, and each token with logprobs takes a row of logits.
 constexpr int64_t kCpuTokenBudget = 256;
 constexpr int64_t kGpuTokenBudget = 2048;
 
-constexpr size_t kMaxInlineBodyBytes = 64 << 10;  // that the server's own thread parses
+constexpr size_t kMaxInlineBodyBytes = 64 << 10;  // parsed on the server's thread
 
 AsyncReply ready_reply(Reply reply) {
   return [ready = std::move(reply)] { return std::optional(ready); };

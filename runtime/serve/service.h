@@ -9,8 +9,8 @@
 
 namespace braid {
 
-// The routes of `braid serve`, and the batcher behind them. Requests are answered on the server's
-// thread, which never waits for the model or the tokenizer.
+// The OpenAI-compatible API of `braid serve`, and the batcher behind it. Handlers run on the
+// server's thread, which never waits for the model or the tokenizer.
 class ModelService {
  public:
   // `model` must outlive it.
@@ -19,13 +19,13 @@ class ModelService {
 
   static HttpOptions http_options();
 
-  // The server must end first.
+  // Destroy the server before this service.
   void add_routes(HttpServer& server);
 
  private:
   enum class Route : uint8_t { completions, chat, saliency };
 
-  // A request, bound to the weights that it came to.
+  // A request, bound to the weights that were current when it arrived.
   struct RequestContext {
     Route route;
     std::shared_ptr<ServedModel> model;

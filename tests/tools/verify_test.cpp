@@ -59,8 +59,8 @@ TEST_F(Verify, ShortensAModelThatOneProcessCouldNotHold) {
                  {"one process would need about", "model.heads"});
 }
 
-// A micro-batch's stream has 8 x 64 x 64 elements. It is summed five times on the way to the head,
-// once there, and then for each MLP and attention on the way back.
+// A micro-batch's activations are 8 x 64 x 64. They are all-reduced five times before the head,
+// once there, and then for each MLP and attention in backward.
 TEST_F(Verify, FailsAndNamesTheTensorWhenOneReductionIsDropped) {
   for (const char* precision : {"train.precision=fp32", "train.precision=bf16"}) {
     const Finished job = with_dropped("32768 8", 2, {"parallel.tensor=2", precision});

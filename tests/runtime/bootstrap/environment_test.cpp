@@ -8,7 +8,7 @@ namespace {
 
 using Given = std::map<std::string, std::string>;
 
-// The first to give a variable stands.
+// The first setting of a variable wins.
 RankEnvironment environment_of(Given first, Given second = {}) {
   first.merge(second);
   const ScopedVariables variables(first);
