@@ -16,7 +16,7 @@ from pathlib import Path
 
 from launched_job import BIN, Record, read_events
 
-WARM_UP_STEPS = 3  # FP8 measures in the first, products race in the second, and then one records
+WARM_UP_STEPS = 3  # for FP8 calibration, GEMM autotuning and CUDA graph capture
 TEXT_BYTES = 1 << 22
 
 

@@ -88,7 +88,7 @@ def measure_saves(command: list[str], run: Path) -> Record:
 
 
 def measure_loads(command: list[str], run: Path, cached: bool) -> Record:
-    """Beside reading the files into memory that is ready for them, and beside only streaming them."""
+    """The baselines are a read into preallocated memory, and `cat`."""
     files = list(run.glob("checkpoints/step-*/*"))
     memory = bytearray(b"1" * max(path.stat().st_size for path in files))
 
@@ -124,7 +124,7 @@ def measure_loads(command: list[str], run: Path, cached: bool) -> Record:
 
 
 def peak_bytes(command: list[str]) -> int:
-    """By way of a small process, since a child's peak starts from its parent's."""
+    """Peak RSS, through a small process, since a child's starts from its parent's."""
     script = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)"""

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 TINY = str(ROOT / "configs/tiny.json")
 TURN_SECONDS = 1
 INPUT_KINDS = ["plain", "text", "messages"]
-CUTTINGS = {
+PACKINGS = {
     "stream": [],
     "isolated": ["data.isolate_documents=true"],
     "whole": ["data.isolate_documents=true", "data.packing=whole"],
@@ -87,7 +87,7 @@ def start(folder: Path, _: argparse.Namespace) -> Iterator[Row]:
     for documents, longest in itertools.product((10**7, 10**8), (1024, 20_000)):
         lengths = random_lengths(documents, longest)
         write_pair(folder / "data", lengths, is_sparse=True)
-        for name, overrides in CUTTINGS.items():
+        for name, overrides in PACKINGS.items():
             if name != "whole" or longest <= 1024:
                 seconds = cold_and_warm_start(folder, [f"data.train={folder / 'data'}", *overrides])
                 yield {"documents": documents, "tokens": int(lengths.sum()), "cut": name} | seconds
@@ -104,7 +104,7 @@ def start(folder: Path, _: argparse.Namespace) -> Iterator[Row]:
 
 def feed(folder: Path, _: argparse.Namespace) -> Iterator[Row]:
     write_pair(folder / "data", random_lengths(2_000_000, 1024), is_sparse=False)
-    for length, (name, overrides) in itertools.product((1024, 8192), CUTTINGS.items()):
+    for length, (name, overrides) in itertools.product((1024, 8192), PACKINGS.items()):
         settings = [f"data.train={folder / 'data'}", f"data.sequence_length={length}", *overrides]
         settings += [f"train.global_batch={2**19 // length}", "train.steps=200"]
         uncache(folder)
@@ -125,7 +125,7 @@ def memory_of_tree(pid: int) -> int:
     return int(size) + sum(memory_of_tree(int(child)) for child in children)
 
 
-def by_turns(script: list[str], peer: Callable[[], object]) -> dict[str, float]:
+def interleaved(script: list[str], peer: Callable[[], object]) -> dict[str, float]:
     """The script's seconds and peak memory, and the mean seconds of a call of `peer`.
 
     They take turns on the machine, so that a change in its speed affects both alike.
@@ -167,7 +167,7 @@ def paused(process: subprocess.Popen[bytes]) -> Iterator[None]:
 
 
 def timed(call: Callable[[], object]) -> tuple[float, float]:
-    """By the clock, and in CPU time."""
+    """Wall time and CPU time."""
     wall, cpu = time.perf_counter(), time.process_time()
     call()
     return time.perf_counter() - wall, time.process_time() - cpu
@@ -205,7 +205,7 @@ def prepare(folder: Path, arguments: argparse.Namespace) -> Iterator[Row]:
         with (folder / "in").open("w") as file:
             file.writelines(itertools.repeat(content, repeats))
         encode = tokenizer.backend.encode_batch_fast
-        took = by_turns(script, functools.partial(encode, texts, add_special_tokens=False))
+        took = interleaved(script, functools.partial(encode, texts, add_special_tokens=False))
         yield {
             "input": kind,
             "megabytes": megabytes,
@@ -217,7 +217,7 @@ def prepare(folder: Path, arguments: argparse.Namespace) -> Iterator[Row]:
 
 
 def warm(folder: Path, arguments: argparse.Namespace) -> Iterator[Row]:
-    """The way to step 1 from raw text that the cache has, and from the cache's pair itself."""
+    """Time to step 1 from cached raw text, and from the cache's .bin and .idx directly."""
     text = arguments.text.read_bytes()
     keys = [f"model.tokenizer={arguments.tokenizer}", f"data.cache={folder / 'cache'}"]
     for megabytes in arguments.megabytes:

@@ -12,7 +12,7 @@ from benchmark import measure
 from launched_job import BIN
 
 EXPERTS = 8
-PICKS = 2
+TOP_K = 2
 
 
 def main() -> None:
@@ -28,10 +28,10 @@ def main() -> None:
         "mixture": {
             "family": "mixtral",
             "experts": EXPERTS,
-            "experts_per_token": PICKS,
+            "experts_per_token": TOP_K,
             "ffn": arguments.ffn,
         },
-        "dense": {"family": "llama", "experts": 0, "ffn": PICKS * arguments.ffn},
+        "dense": {"family": "llama", "experts": 0, "ffn": TOP_K * arguments.ffn},
     }
     rates = {}
     for name, keys in models.items():

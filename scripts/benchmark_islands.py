@@ -24,8 +24,8 @@ TRAIN = [
     *("data.split=90,10", "train.global_batch=32", "train.eval_every=0", "train.eval_batches=50"),
     *("optimizer.lr=2e-3", "optimizer.min_lr=2e-4", "train.steps=1000"),
 ]
-MOST_PERCENT_WORSE = 5
-LEAST_TIMES_FEWER_BYTES = 50
+MAX_PERCENT_WORSE = 5
+MIN_TRAFFIC_REDUCTION = 50
 
 
 def wait_for_all(jobs: list[subprocess.Popen[bytes]]) -> None:
@@ -46,7 +46,7 @@ def train_second_half(run: Path, settings: list[str], rate: str) -> Record:
     with closing(namespaces.Cluster(2)) as cluster:
         launcher = [f"{BIN}/braidrun", "--nnodes=2", f"--rdzv-endpoint={cluster.address(0)}"]
         for node in (0, 1):
-            cluster.narrow(node, rate, burst="64kb")
+            cluster.limit_rate(node, rate, burst="64kb")
         began = time.monotonic()
         wait_for_all(
             [
@@ -86,8 +86,8 @@ def compare(folder: Path, settings: list[str], rate: str, compressions: list[str
         times = replicas["link_bytes"] / row["link_bytes"]
         row |= {"percent_worse": round(percent, 2), "times_fewer_bytes": round(times, 1)}
         print(json.dumps({"as": f"islands, {compression}"} | row), flush=True)
-        passes &= percent <= MOST_PERCENT_WORSE
-        passes &= times >= LEAST_TIMES_FEWER_BYTES or not compression.endswith("8")
+        passes &= percent <= MAX_PERCENT_WORSE
+        passes &= times >= MIN_TRAFFIC_REDUCTION or not compression.endswith("8")
     return passes
 
 
@@ -108,7 +108,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if not (BIN / "braid").exists():
         parser.error(f"{BIN}/braid is missing; run scripts/build")
-    if not namespaces.are_possible():
+    if not namespaces.are_available():
         parser.error("this needs `ip` and `tc`, and root or user namespaces")
     settings = [f"data.train={json.dumps(arguments.text)}", f"train.seed={arguments.seed}"]
     with tempfile.TemporaryDirectory() as folder:

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Holds `braid plan` to `braid bench` on this machine, with a profile that is measured first.
+"""Checks `braid plan` against `braid bench`, with a profile measured on this machine.
 
 scripts/benchmark_plan.py configs/benchmarks/gpt2-124m.json --within 0.1
 """
@@ -21,7 +21,7 @@ def braid(*words: str, ranks: int = 1) -> dict[str, Any]:
 
 
 def errors_of(words: list[str], profile: str, ranks: int) -> dict[str, float]:
-    """The predictions over the measurements, less one. Only a GPU reports its memory."""
+    """The predictions' relative errors. Only a GPU reports its memory."""
     step = braid("bench", *words, "--only=step", ranks=ranks)["step"]
     plan = braid("plan", *words, "--as-given", f"--gpus={ranks}", f"--hardware={profile}")
     layout = plan["layouts"][0]

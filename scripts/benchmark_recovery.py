@@ -19,7 +19,7 @@ TIMEOUT_SECONDS = 5
 SETTINGS = ["train.steps=1e6", "checkpoint.every=10", f"health.timeout_s={TIMEOUT_SECONDS}"]
 
 
-def settle(job: LaunchedJob, rank: int, restarts: int) -> int:
+def wait_until_training(job: LaunchedJob, rank: int, restarts: int) -> int:
     """Returns the rank's process, once it is training."""
     pid = job.pid_of(rank, restarts)
     job.first_step_after(time.time() + 1)
@@ -27,15 +27,15 @@ def settle(job: LaunchedJob, rank: int, restarts: int) -> int:
 
 
 def kill_to_next_step(job: LaunchedJob, rank: int, restarts: int) -> float:
-    pid = settle(job, rank, restarts)
+    pid = wait_until_training(job, rank, restarts)
     killed = time.time()
     os.kill(pid, signal.SIGKILL)
     job.pid_of(rank, restarts + 1)
     return float(job.first_step_after(time.time())["time"] - killed)
 
 
-def timeout_to_naming(job: LaunchedJob, rank: int, restarts: int) -> float:
-    pid = settle(job, rank, restarts)
+def timeout_to_blame(job: LaunchedJob, rank: int, restarts: int) -> float:
+    pid = wait_until_training(job, rank, restarts)
     frozen = time.time()
     os.kill(pid, signal.SIGSTOP)
     cause = job.wait_for("a cause", lambda: job.causes()[restarts:])[0]
@@ -61,7 +61,7 @@ def main() -> None:
             closing(LaunchedJob(Path(folder, "run"), ranks, settings)) as job,
         ):
             kills = [kill_to_next_step(job, i % ranks, i) for i in range(repeats)]
-            hangs = [timeout_to_naming(job, i % ranks, repeats + i) for i in range(repeats)]
+            hangs = [timeout_to_blame(job, i % ranks, repeats + i) for i in range(repeats)]
         times = {"kill_to_step_s": summary(kills), "timeout_to_naming_s": summary(hangs)}
         print(json.dumps({"ranks": ranks, **times}), flush=True)
     for simulated in (8, 64, 512):

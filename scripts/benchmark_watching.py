@@ -23,7 +23,7 @@ from urllib.parse import urlsplit
 from launched_job import BIN, authorization, read_events
 
 POLL_SECONDS = 0.1
-POLLS_TO_A_TURN = 2
+POLLS_PER_TURN = 2
 WARM_UP_STEPS = 5
 ROUTES = (b"/status", b"/straggler", b"/metrics")
 HEADERS = "".join(f"{name}: {value}\r\n" for name, value in authorization().items()).encode()
@@ -67,7 +67,7 @@ class Job:
         self.check_alive()
         began = time.time()
         self.send(signal.SIGCONT)
-        for poll in range(1, POLLS_TO_A_TURN + 1):
+        for poll in range(1, POLLS_PER_TURN + 1):
             self.poll()
             time.sleep(max(began + poll * POLL_SECONDS - time.time(), 0))
         self.send(signal.SIGSTOP)
@@ -79,7 +79,7 @@ class Job:
     def timed_step_ends(self) -> list[float]:
         return [end for end in self.step_ends() if self.turns and end > self.turns[0][0]]
 
-    def seconds_a_step(self) -> float:
+    def seconds_per_step(self) -> float:
         ends = self.timed_step_ends()
         running = sum(max(min(end, ends[-1]) - max(begin, ends[0]), 0) for begin, end in self.turns)
         return running / (len(ends) - 1)
@@ -101,7 +101,7 @@ def measure_round(commands: list[list[str]], steps: int) -> list[float]:
             while min(len(job.timed_step_ends()) for job in jobs) <= steps:
                 for job in jobs + jobs[::-1]:
                     job.take_turn()
-            return [job.seconds_a_step() for job in jobs]
+            return [job.seconds_per_step() for job in jobs]
         finally:
             for job in jobs:
                 job.close()

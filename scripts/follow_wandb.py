@@ -29,7 +29,7 @@ Record = dict[str, Any]
 
 
 def whole_lines(file: BinaryIO) -> Iterator[bytes]:
-    """Those that are there now. One that is still being written is left for the next call."""
+    """The complete lines so far. A partial one is left for the next call."""
     while (line := file.readline()).endswith(b"\n"):
         yield line
     file.seek(-len(line), 1)

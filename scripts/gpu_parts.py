@@ -41,7 +41,7 @@ def stop_group(process: "subprocess.Popen[bytes]") -> None:
 
 @dataclass
 class Attempt:
-    """One run of a part."""
+    """One run of a part, with its deadline and findings."""
 
     deadline: float  # by time.monotonic()
     steps: int  # of `training`
@@ -126,7 +126,7 @@ def losses_of(attempt: Attempt, *overrides: str) -> list[float]:
 
 
 def training(attempt: Attempt) -> None:
-    """Rounding soon makes two runs drift, so the start is held closely and the end loosely."""
+    """Rounding soon makes two runs drift, so the start is checked tightly, the end loosely."""
     ours = losses_of(attempt)
     exact = losses_of(attempt, "train.kernels=reference", "train.precision=fp32")
     rounded = losses_of(attempt, "train.kernels=reference")

@@ -29,7 +29,7 @@ class Outcome:
 
 
 def machine_facts() -> Record:
-    """What can be had even if Braid does not start."""
+    """Facts that are available even if Braid does not start."""
     facts: Record = {"system": f"{platform.platform()}, {time.strftime('%Y-%m-%d')}"}
     if "SIMULATED_GPU_VIOLATIONS" in os.environ:
         facts["rehearsal"] = "the GPU is simulated, so no time or rate below means anything"

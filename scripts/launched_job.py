@@ -1,4 +1,4 @@
-"""How scripts follow a run; and a job on the tiny model, for those that do it harm."""
+"""Helpers to read a run's records, and to launch a tiny job for fault injection."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(os.environ.get("BRAID_BIN", ROOT / "build/bin"))
-PATIENCE_SECONDS = 120
+WAIT_SECONDS = 120
 NEWS = re.compile("restart|stopped by|stopped early")  # the launcher's lines that blame nobody
 
 Record = dict[str, Any]
@@ -43,7 +43,7 @@ def ask_monitor(run: Path, route: str, method: str = "GET") -> bytes:
     url = (run / "monitor.url").read_text().strip() + route
     request = urllib.request.Request(url, headers=authorization(), method=method)
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(request, timeout=PATIENCE_SECONDS) as reply:
+    with opener.open(request, timeout=WAIT_SECONDS) as reply:
         return bytes(reply.read())
 
 
@@ -73,7 +73,7 @@ class LaunchedJob:
 
     def wait_for(self, what: str, condition: Callable[[], Value | None]) -> Value:
         """Returns the condition's first true value."""
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + WAIT_SECONDS
         while not (value := condition()):
             if time.monotonic() > deadline:
                 raise TimeoutError(f"waited in vain for {what}:\n{self.log.read_text()}")

@@ -9,7 +9,7 @@ from pathlib import Path
 AS_ROOT = [] if os.geteuid() == 0 else ["--map-root-user"]
 
 
-def are_possible() -> bool:
+def are_available() -> bool:
     probe = ["unshare", *AS_ROOT, "--net", "ip", "link", "add", "type", "veth"]
     return bool(shutil.which("ip")) and subprocess.run(probe, check=False).returncode == 0
 
@@ -65,7 +65,7 @@ class Cluster:
         """Neither end is told: packets just stop arriving."""
         self.switch.ip(f"link set port{node} nomaster")
 
-    def narrow(self, node: int, rate: str, burst: str = "1mb") -> None:
+    def limit_rate(self, node: int, rate: str, burst: str = "1mb") -> None:
         """Limits what reaches a node, to a rate such as "800mbit"."""
         shaper = f"qdisc add dev port{node} root tbf rate {rate} burst {burst} latency 50ms"
         subprocess.run([*self.switch.prefix, "tc", *shaper.split()], check=True)

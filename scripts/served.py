@@ -1,4 +1,4 @@
-"""A `braid serve` of one's own, on a free port."""
+"""Starts `braid serve` on a free port, with a small client, for tests and benchmarks."""
 
 import json
 import os
@@ -10,7 +10,7 @@ import urllib.request
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from launched_job import BIN, PATIENCE_SECONDS, Record, authorization
+from launched_job import BIN, WAIT_SECONDS, Record, authorization
 
 
 class Served:
@@ -28,7 +28,7 @@ class Served:
         command = [*map(str, under), str(BIN / "braid"), "serve", str(source), "--port=0", *flags]
         with log.open("w") as file:
             self.process = subprocess.Popen(command, stdout=file, stderr=file, env=environment)
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + WAIT_SECONDS
         while not (found := re.search(r"serving http://.*:(\d+)/v1", log.read_text())):
             if self.process.poll() is not None or time.monotonic() > deadline:
                 self.close()
@@ -46,7 +46,7 @@ class Served:
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
         request = urllib.request.Request(self.url + path, data, self.authorization | headers)
         try:
-            with self.opener.open(request, timeout=PATIENCE_SECONDS) as reply:
+            with self.opener.open(request, timeout=WAIT_SECONDS) as reply:
                 return reply.status, json.load(reply)
         except urllib.error.HTTPError as error:
             with error:
@@ -65,7 +65,7 @@ class Served:
         """The events of a streamed completion."""
         body = json.dumps({"prompt": prompt, "stream": True, **fields}).encode()
         request = urllib.request.Request(self.url + "/v1/completions", body, self.authorization)
-        with self.opener.open(request, timeout=PATIENCE_SECONDS) as reply:
+        with self.opener.open(request, timeout=WAIT_SECONDS) as reply:
             for line in reply:
                 if line.startswith(b"data: {"):
                     yield json.loads(line.removeprefix(b"data: "))

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Deals kills, freezes and signals to a job, and checks that each is named and nothing is lost.
+"""Fault injection: kills, freezes and signals a job, and checks the blame and the recovery.
 
-The seed fixes who gets what, and in which phase. At the end the run must equal a calm one bit for
-bit. Arguments such as parallel.tensor=2 go to both.
+The seed fixes who gets what, and in which phase. At the end the run must equal a fault-free one bit
+for bit. Arguments such as parallel.tensor=2 go to both.
 """
 
 import argparse
@@ -37,23 +37,23 @@ SETTINGS = [
 ]
 SIGNALS = [signal.SIGKILL] * 2 + [signal.SIGSTOP] * 2 + [signal.SIGTERM, signal.SIGUSR1]
 PHASES = ["start-up", "training", "saving"]
-SHARE_FOR_THE_LAUNCHER = 0.15
+LAUNCHER_PROBABILITY = 0.15
 RUN_AGAIN = 75
 
 
 @dataclass
-class Blow:
+class Fault:
     signal: signal.Signals
     rank: int | None  # None: the launcher
     phase: str
     delay: float
 
     @staticmethod
-    def draw(dice: random.Random, ranks: int) -> "Blow":
-        chosen = dice.choice(SIGNALS)
-        at_launcher = dice.random() < SHARE_FOR_THE_LAUNCHER and chosen != signal.SIGSTOP
-        rank = None if at_launcher else dice.randrange(ranks)
-        return Blow(chosen, rank, dice.choice(PHASES), dice.random())
+    def draw(rng: random.Random, ranks: int) -> "Fault":
+        chosen = rng.choice(SIGNALS)
+        at_launcher = rng.random() < LAUNCHER_PROBABILITY and chosen != signal.SIGSTOP
+        rank = None if at_launcher else rng.randrange(ranks)
+        return Fault(chosen, rank, rng.choice(PHASES), rng.random())
 
 
 def check(holds: bool, complaint: str, job: LaunchedJob) -> None:
@@ -61,25 +61,25 @@ def check(holds: bool, complaint: str, job: LaunchedJob) -> None:
         raise SystemExit(f"{job.log.read_text()}\nFAILED: {complaint}")
 
 
-def wait_for_moment(job: LaunchedJob, blow: Blow, ranks: int, restarts: int) -> None:
+def wait_for_moment(job: LaunchedJob, fault: Fault, ranks: int, restarts: int) -> None:
     job.pid_of(ranks - 1, restarts)
     began = time.time()
-    if blow.phase == "start-up":
-        time.sleep(blow.delay * 0.4 * ranks)
+    if fault.phase == "start-up":
+        time.sleep(fault.delay * 0.4 * ranks)
         return
     job.first_step_after(began)
-    time.sleep(blow.delay * 0.3)
-    if blow.phase == "saving":
+    time.sleep(fault.delay * 0.3)
+    if fault.phase == "saving":
         job.wait_for("a save", lambda: list(job.run.glob("checkpoints/partial-*")))
 
 
-def check_named(job: LaunchedJob, blow: Blow, pid: int, restarts: int) -> None:
+def check_blamed(job: LaunchedJob, fault: Fault, pid: int, restarts: int) -> None:
     cause = job.wait_for("a cause", lambda: job.causes()[restarts:])[0]
     blamed = re.findall(
         r"rank (\d+) \(pid (\d+) on \S+\) (was killed by signal 9|is frozen)", cause
     )
-    how = "is frozen" if blow.signal == signal.SIGSTOP else "was killed by signal 9"
-    check(blamed == [(str(blow.rank), str(pid), how)], f"{blow} was told as: {cause}", job)
+    how = "is frozen" if fault.signal == signal.SIGSTOP else "was killed by signal 9"
+    check(blamed == [(str(fault.rank), str(pid), how)], f"{fault} was reported as: {cause}", job)
 
 
 def check_ended(job: LaunchedJob, status: int) -> None:
@@ -90,22 +90,22 @@ def check_ended(job: LaunchedJob, status: int) -> None:
     check(not processes_with(job.mark), "processes are left", job)
 
 
-def deal_until_it_ends(job: LaunchedJob, blows: list[Blow], ranks: int) -> None:
-    """Takes blows from the list, up to one that ends the launcher."""
-    for restarts in range(len(blows) + 1):
-        blow = blows.pop(0) if blows else Blow(signal.SIGTERM, None, "training", 0)
-        wait_for_moment(job, blow, ranks, restarts)
-        pid = job.launcher.pid if blow.rank is None else job.pid_of(blow.rank, restarts)
+def inject_until_exit(job: LaunchedJob, faults: list[Fault], ranks: int) -> None:
+    """Takes faults from the list, up to one that ends the launcher."""
+    for restarts in range(len(faults) + 1):
+        fault = faults.pop(0) if faults else Fault(signal.SIGTERM, None, "training", 0)
+        wait_for_moment(job, fault, ranks, restarts)
+        pid = job.launcher.pid if fault.rank is None else job.pid_of(fault.rank, restarts)
         on_record = len(job.events("crash", "hang"))
-        os.kill(pid, blow.signal)
-        if blow.rank is None or blow.signal in (signal.SIGTERM, signal.SIGUSR1):
-            check_ended(job, -blow.signal if blow.signal == signal.SIGKILL else RUN_AGAIN)
-            check(len(job.causes()) == restarts, f"{blow} was told as a failure", job)
+        os.kill(pid, fault.signal)
+        if fault.rank is None or fault.signal in (signal.SIGTERM, signal.SIGUSR1):
+            check_ended(job, -fault.signal if fault.signal == signal.SIGKILL else RUN_AGAIN)
+            check(len(job.causes()) == restarts, f"{fault} was reported as a failure", job)
             return
-        check_named(job, blow, pid, restarts)
+        check_blamed(job, fault, pid, restarts)
         recorded = [record["ranks"] for record in job.events("crash", "hang")[on_record:]]
-        may_be_unrecorded = blow.phase == "start-up" and not recorded
-        check(recorded == [[blow.rank]] or may_be_unrecorded, f"{blow} left {recorded}", job)
+        may_be_unrecorded = fault.phase == "start-up" and not recorded
+        check(recorded == [[fault.rank]] or may_be_unrecorded, f"{fault} left {recorded}", job)
 
 
 def finish(run: Path, ranks: int, settings: Sequence[str], steps: int) -> object:
@@ -113,7 +113,7 @@ def finish(run: Path, ranks: int, settings: Sequence[str], steps: int) -> object
     with closing(LaunchedJob(run, ranks, [*settings, f"train.steps={steps}"])) as job:
         job.launcher.wait()
         check_ended(job, 0)
-        check(not job.causes(), "a calm job failed", job)
+        check(not job.causes(), "a fault-free job failed", job)
         numbers = {s["step"]: (s["loss"], s["grad_norm"]) for s in job.events("step")}
     manifest = json.loads((run / f"checkpoints/step-{steps:08}/manifest.json").read_text())
     return numbers, manifest["tensors"], manifest["state"]
@@ -126,24 +126,24 @@ def main() -> None:
     parser.add_argument("--ranks", type=int, default=4)
     parser.add_argument("overrides", nargs="*", default=["parallel.pipeline=2"])
     arguments = parser.parse_args()
-    dice = random.Random(arguments.seed)
-    blows = [Blow.draw(dice, arguments.ranks) for _ in range(arguments.faults)]
-    dealt = Counter(f"{blow.signal.name} in {blow.phase}" for blow in blows)
+    rng = random.Random(arguments.seed)
+    faults = [Fault.draw(rng, arguments.ranks) for _ in range(arguments.faults)]
+    injected = Counter(f"{fault.signal.name} in {fault.phase}" for fault in faults)
     settings = [*SETTINGS, *arguments.overrides]
     with tempfile.TemporaryDirectory() as folder:
-        stormy, calm = Path(folder, "stormy"), Path(folder, "calm")
+        faulty, baseline = Path(folder, "faulty"), Path(folder, "baseline")
         steps = 5
-        while blows:
+        while faults:
             with closing(
-                LaunchedJob(stormy, arguments.ranks, [*settings, "train.steps=1e6"])
+                LaunchedJob(faulty, arguments.ranks, [*settings, "train.steps=1e6"])
             ) as job:
-                deal_until_it_ends(job, blows, arguments.ranks)
+                inject_until_exit(job, faults, arguments.ranks)
                 steps = 5 + max((step["step"] for step in job.events("step")), default=0)
-            print(f"{arguments.faults - len(blows)} dealt, at step {steps - 5}", flush=True)
-        results = [finish(run, arguments.ranks, settings, steps) for run in (stormy, calm)]
+            print(f"{arguments.faults - len(faults)} injected, at step {steps - 5}", flush=True)
+        results = [finish(run, arguments.ranks, settings, steps) for run in (faulty, baseline)]
     if results[0] != results[1]:
-        raise SystemExit("FAILED: the run differs from the calm one")
-    print(f"After {dict(sorted(dealt.items()))}, all {steps} steps equal the calm run's.")
+        raise SystemExit("FAILED: the run differs from the fault-free one")
+    print(f"After {dict(sorted(injected.items()))}, all {steps} steps equal the calm run's.")
 
 
 if __name__ == "__main__":

@@ -13,13 +13,13 @@ from . import chunks
 from .chunks import Item, Records
 from .errors import BadInput
 from .messages import is_list_of_parts
-from .spellings import KNOWN_FIELDS
+from .record_formats import KNOWN_FIELDS
 
 if TYPE_CHECKING:
     import pyarrow  # type: ignore[import-untyped]
 
 PARQUET, ARROW_FILE, ARROW_STREAM = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
-MOST_PARQUET_ROWS = 512
+MAX_PARQUET_ROWS = 512
 PARQUET_BUFFER_BYTES = 1 << 20
 
 Batches = Iterator[tuple["pyarrow.RecordBatch", float]]  # each with the share of the file done
@@ -56,7 +56,7 @@ def is_table(head: bytes) -> bool:
 def read_table(
     path: Path, file: IO[bytes], text_field: str | None, size: int
 ) -> Iterator[tuple[Rows, int]]:
-    """Each chunk with its share of `size`."""
+    """Yields each chunk with the progress so far, out of `size`."""
     import pyarrow
 
     file.seek(0)
@@ -74,7 +74,7 @@ def read_table(
 
 
 def wanted_columns(names: list[str], text_field: str | None) -> list[str]:
-    """With none of the known ones all are read, so that a message can list what there is."""
+    """If no column is known, all are read, so that the error can list them."""
     if text_field:
         return [text_field] if text_field in names else names
     return [name for name in names if name.strip().lower() in KNOWN_FIELDS] or names
@@ -91,7 +91,7 @@ def read_parquet(file: IO[bytes], text_field: str | None) -> tuple[list[str], Ba
         for number in range(groups):
             group = table.metadata.row_group(number)
             rows = chunks.CHUNK_CHARACTERS * group.num_rows // max(group.total_byte_size, 1)
-            rows = min(max(rows, 1), MOST_PARQUET_ROWS)
+            rows = min(max(rows, 1), MAX_PARQUET_ROWS)
             for batch in table.iter_batches(rows, [number], columns, use_threads=False):
                 done += batch.num_rows
                 yield batch, done / table.metadata.num_rows

@@ -4,13 +4,13 @@ import os
 from pathlib import Path
 
 from .pipeline import prepare
-from .protocol import Reply, Requests, end_with_parent
+from .protocol import Reply, Requests, die_with_parent
 from .settings import Settings
 
 
 def run(requests: Requests, reply: Reply) -> None:
     """Takes {"files", "prefix", "settings"}, and reports its progress until it has {"summary"}."""
-    end_with_parent()
+    die_with_parent()
     request = next(requests)
     given = request["settings"]
     settings = Settings(

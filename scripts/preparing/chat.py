@@ -1,8 +1,8 @@
-"""Renders a conversation with a chat template, and finds the answers in the result.
+"""Renders a chat template, and finds the assistant spans for the loss mask.
 
 A template need not mark its answers, and may render a turn in another way once it is no longer the
-last, as Qwen3's drops earlier reasoning. So the conversation is rendered a second time, with a mark
-in place of each answer. What lies between the marks is the frame, and the answers are what the real
+last, as Qwen3's drops earlier reasoning. So the conversation is rendered again with a sentinel in
+place of each answer. The text between the sentinels is the frame, and the answers are what the real
 text has between the frame's pieces.
 """
 
@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 
 from .errors import BadRecord
 from .messages import Message, Tools, is_answer, is_plain, text_of
-from .template import MARK, QUESTION, Template
+from .template import QUESTION, SENTINEL, Template
 from .tokenizer import Tokenizer
 
 Span = tuple[int, int]
 Documents = list[dict[str, Any]] | None
 
-KNOWN_SKELETONS = 256
+SKELETON_CACHE_SIZE = 256
 LEAD_CHARACTERS = 16
 LIKE_A_TOKEN = re.compile(r"<[|\uff5c][^<>\s]{1,40}[|\uff5c]>|<\w+_of_\w+>")
 
@@ -32,7 +32,7 @@ class Found(NamedTuple):
 
 
 class Skeleton(NamedTuple):
-    """What a template puts around the contents of some roles, if it does no more than that."""
+    """The fixed text that a template puts around the contents of a sequence of roles."""
 
     pieces: list[str]
     # For each answer, how much of the piece before and of the piece after is the answer's.
@@ -48,7 +48,7 @@ def any_of(texts: Iterable[str]) -> re.Pattern[str]:
 
 
 class ChatTemplate:
-    """A template with the variables of some records, and what is known of its habits."""
+    """A template with the variables of some records, and what probing it has shown."""
 
     def __init__(self, tokenizer: Tokenizer, template: Template, variables: dict[str, Any]) -> None:
         self.template, self.variables = template, variables
@@ -57,8 +57,8 @@ class ChatTemplate:
         self.special_token = any_of(special)
         self.added_token = any_of(token.content for token in added if token.content.strip())
 
-        answered = self.render([QUESTION, {"role": "assistant", "content": MARK}])
-        before, mark, self.closing = answered.partition(MARK)
+        answered = self.render([QUESTION, {"role": "assistant", "content": SENTINEL}])
+        before, mark, self.closing = answered.partition(SENTINEL)
         if not mark:
             raise BadRecord("the chat template leaves out the assistant's content")
         # What follows the generation prompt is the model's own, even if that prompt is empty.
@@ -66,8 +66,10 @@ class ChatTemplate:
         prompt = shared_start(prompted, before)
         is_opened = prompt == prompted or not self.render([QUESTION]).startswith(prompt)
         self.generated_opening = before[len(prompt) :] if is_opened else ""
-        self.empty_thought = self.find_empty_thought(before)
-        self.trims = f"{MARK} " not in self.render([{"role": "user", "content": f"{MARK} "}])
+        self.empty_reasoning = self.find_empty_reasoning(before)
+        self.trims = f"{SENTINEL} " not in self.render(
+            [{"role": "user", "content": f"{SENTINEL} "}]
+        )
         self.turn_end = any_of(special + self.ordinary_turn_end(special))
         end = self.turn_end.search(self.closing)
         self.ends_answers = end is not None
@@ -75,17 +77,17 @@ class ChatTemplate:
         self.false_tokens = [
             *dict.fromkeys(LIKE_A_TOKEN.findall(self.added_token.sub(" ", answered)))
         ]
-        self.skeleton = functools.lru_cache(KNOWN_SKELETONS)(self.render_skeleton)
+        self.skeleton = functools.lru_cache(SKELETON_CACHE_SIZE)(self.render_skeleton)
 
-    def find_empty_thought(self, before: str) -> str:
-        """The end of an answer's opening that its reasoning, if it has any, takes the place of."""
+    def find_empty_reasoning(self, before: str) -> str:
+        """The empty reasoning block that opens an answer, and that real reasoning replaces."""
         reasoned = {
             "role": "assistant",
             "content": ".",
-            "reasoning_content": MARK,
-            "thinking": MARK,
+            "reasoning_content": SENTINEL,
+            "thinking": SENTINEL,
         }
-        opening, mark, _ = self.template.probe(reasoned, self.variables).partition(MARK)
+        opening, mark, _ = self.template.probe(reasoned, self.variables).partition(SENTINEL)
         return before[len(shared_start(before, opening)) :] if mark else ""
 
     def ordinary_turn_end(self, special: list[str]) -> list[str]:
@@ -102,9 +104,7 @@ class ChatTemplate:
         prompts: bool = False,
     ) -> str:
         variables = self.variables | {"documents": documents} if documents else self.variables
-        return self.template.render(
-            messages, tools or self.template.least_tools, prompts, variables
-        )
+        return self.template.render(messages, tools or self.template.min_tools, prompts, variables)
 
     def find_answers(self, messages: list[Message], tools: Tools, documents: Documents) -> Found:
         text = self.render(messages, tools, documents)
@@ -113,14 +113,16 @@ class ChatTemplate:
         frame = self.frame(messages, tools, documents)
         spans = (
             self.answers_within(text, frame, messages, self.generated_opening)
-            or self.answers_within(text, frame, messages, self.empty_thought)
+            or self.answers_within(text, frame, messages, self.empty_reasoning)
             or self.answers_by_prefixes(messages, tools, documents, text)
         )
         return Found(text, spans)
 
     def render_skeleton(self, roles: tuple[str, ...]) -> Skeleton | None:
         try:
-            pieces = self.render([{"role": role, "content": MARK} for role in roles]).split(MARK)
+            pieces = self.render([{"role": role, "content": SENTINEL} for role in roles]).split(
+                SENTINEL
+            )
         except BadRecord:
             return None
         if len(pieces) != len(roles) + 1:
@@ -133,7 +135,7 @@ class ChatTemplate:
         return Skeleton(pieces, margins)
 
     def answers_in_skeleton(self, text: str, messages: list[Message]) -> list[Span] | None:
-        """Spares the second rendering. None unless the template has only wrapped each content."""
+        """Fast path, with no second rendering. None unless the template only wraps contents."""
         skeleton = self.skeleton(tuple([message["role"] for message in messages]))
         if skeleton is None:
             return None
@@ -150,7 +152,7 @@ class ChatTemplate:
     def frame(self, messages: list[Message], tools: Tools, documents: Documents) -> list[str]:
         marked = [marked_answer(m) if is_answer(m) else m for m in messages]
         try:
-            return self.render(marked, tools, documents).split(MARK)
+            return self.render(marked, tools, documents).split(SENTINEL)
         except BadRecord:
             return []
 
@@ -202,4 +204,4 @@ class ChatTemplate:
 def marked_answer(answer: Message) -> Message:
     """Its name stays, since a template may open the turn with it."""
     named = {"name": answer["name"]} if "name" in answer else {}
-    return {"role": "assistant", "content": MARK} | named
+    return {"role": "assistant", "content": SENTINEL} | named

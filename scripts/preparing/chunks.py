@@ -1,4 +1,4 @@
-"""Parts of an input file that can be tokenized apart. They travel to the workers."""
+"""The units of work for the workers: parts of an input file that tokenize independently."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,14 +19,14 @@ class Records:
     first: int
 
     def items(self) -> Iterator[tuple[int, Item]]:
-        """Each with its number."""
+        """Yields (record number, record)."""
         raise NotImplementedError
 
     def place(self, number: int) -> str:
         raise NotImplementedError
 
     def unread_fields(self) -> list[str]:
-        """Those that were left in the file."""
+        """The columns that were not loaded."""
         return []
 
 

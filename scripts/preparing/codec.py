@@ -1,4 +1,4 @@
-"""The helper of `braid sample`, `chat` and `serve`: it encodes text and chats, and spells tokens.
+"""The tokenizer process behind TextCodec, for `braid sample`, `chat` and `serve`.
 
 The first request has the tokenizer's files. Each later one has an "ask", and gets one reply, which
 is a "refusal" if the request is at fault.
@@ -35,7 +35,7 @@ def steps_of(decoder: Message) -> set[str]:
     return {decoder["type"]}.union(*map(steps_of, decoder.get("decoders", [])))
 
 
-class Speller:
+class TokenDecoder:
     """Finds what a token adds to a text, by decoding it beside a plain one.
 
     Only tokens that stand for raw bytes cannot be found so, since a decoder replaces those.
@@ -50,7 +50,7 @@ class Speller:
         self.after = self.decode(["a", "a"]).removeprefix(self.before)
 
     def spell(self, token: str) -> tuple[str, bytes, bytes]:
-        """Its kind, its bytes within a text, and those at a text's start."""
+        """Returns the token's kind, its bytes within a text, and its bytes at a text's start."""
         if "ByteLevel" in self.steps:
             values = [self.alphabet.get(character, -1) for character in token]
             spelt = token.encode() if -1 in values else bytes(values)
@@ -64,20 +64,20 @@ class Speller:
 
 
 def token_table(tokenizer: Tokenizer, _request: Message) -> Message:
-    """Each token's id and what `Speller.spell` gives, with the bytes in hexadecimal."""
-    backend, speller = tokenizer.backend, Speller(tokenizer.backend)
+    """Each token's id and what `TokenDecoder.spell` gives, with the bytes in hexadecimal."""
+    backend, decoder = tokenizer.backend, TokenDecoder(tokenizer.backend)
     special = {t.content for t in backend.get_added_tokens_decoder().values() if t.special}
     entries = []
     for token, number in backend.get_vocab().items():
         kind, within, at_start = (
-            ("special", token.encode(), b"") if token in special else speller.spell(token)
+            ("special", token.encode(), b"") if token in special else decoder.spell(token)
         )
         entries.append((number, kind, within.hex(), at_start.hex()))
     return {"tokens": entries}
 
 
 def ids_within(tokenizer: Tokenizer, text: str, limit: int, adds_special: bool) -> Message:
-    """None if a mere start has twice too many, so that a huge text holds up no other request."""
+    """No ids if a prefix has twice the limit, so that a huge text blocks no other request."""
     length = 16 * limit
     while True:
         ids = tokenizer.backend.encode(text[:length], add_special_tokens=adds_special).ids

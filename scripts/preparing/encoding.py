@@ -8,29 +8,29 @@ import numpy as np
 from tokenizers import Encoding
 
 from .chat import Span
-from .choices import load_tokenizer
 from .chunks import Chunk, Passage, Records
 from .errors import BadInput, BadRecord
-from .masks import Locator, Tokenized, by_offsets
+from .masks import SpanAligner, Tokenized, by_offsets
 from .records import Rendered, Renderer
 from .settings import Settings
-from .tally import Tally
+from .stats import Stats
 from .text_files import pieces_of
-from .unknowns import Unknowns
+from .tokenizer_options import load_tokenizer
+from .unknown_tokens import UnknownTokens
 
 # Megatron's bound for ids of two bytes.
-LEAST_WIDE_VOCABULARY = 65500
+MIN_INT32_VOCAB = 65500
 
 
 @dataclass
 class Encoded:
-    """Documents end to end. A text file's passages are open, all but the last."""
+    """Concatenated documents. `is_open` means that a text file continues in the next chunk."""
 
     tokens: "array[int]" = field(default_factory=lambda: array("I"))
     lengths: list[int] = field(default_factory=list)
     mask: bytearray | None = None
     is_open: bool = False
-    tally: Tally = field(default_factory=Tally)
+    stats: Stats = field(default_factory=Stats)
 
 
 class Encoder:
@@ -39,17 +39,17 @@ class Encoder:
         self.tokenizer, self.new_tokens = load_tokenizer(settings)
         self.backend = self.tokenizer.backend
         self.renderer = Renderer(self.tokenizer, settings)
-        self.locator, self.unknowns = Locator(self.backend), Unknowns(self.tokenizer)
+        self.aligner, self.unknowns = SpanAligner(self.backend), UnknownTokens(self.tokenizer)
         self.added = set(self.backend.get_added_tokens_decoder())
         self.vocabulary: dict[str, int] = self.backend.get_vocab()
         if not self.vocabulary:
             raise BadInput(f"the tokenizer '{settings.tokenizer_name}' has no tokens")
         self.size = max(self.vocabulary.values()) + 1
-        self.dtype = np.dtype("<u2" if self.size < LEAST_WIDE_VOCABULARY else "<i4")
+        self.dtype = np.dtype("<u2" if self.size < MIN_INT32_VOCAB else "<i4")
         self.before_text, self.after_text = self.take_post_processor()
 
     def take_post_processor(self) -> tuple["array[int]", "array[int]"]:
-        """What it puts before and after a text. That is added here, so that nothing is doubled."""
+        """Removes it, and returns its prefix and suffix ids, so that they are never doubled."""
         sample = Encoding.merge([])
         sample.pad(1, pad_id=self.size)
         ids = array("I", self.backend.post_process(sample).ids)
@@ -71,11 +71,11 @@ class Encoder:
         return self.after_text + array("I", [] if is_ended else [self.end_of_text])
 
     def opening(self, ids: "array[int]") -> "array[int]":
-        """What a text with those ids still needs before it."""
+        """The prefix ids (BOS) that the text still lacks."""
         return array("I") if ids[: len(self.before_text)] == self.before_text else self.before_text
 
     def closing(self, ids: "array[int]") -> "array[int]":
-        """And after it."""
+        """The suffix ids (EOS) that the text still lacks."""
         ending = self.ending
         present = next((n for n in range(len(ending), 0, -1) if ids[-n:] == ending[:n]), 0)
         return ending[present:]
@@ -93,7 +93,7 @@ class Encoder:
     def encode_passage(self, passage: Passage) -> Encoded:
         result = Encoded(is_open=not passage.is_last)
         if not passage.context and passage.is_last and not passage.text.strip():
-            result.tally.empty += 1
+            result.stats.empty += 1
             return result
         try:
             ids = self.passage_ids(passage)
@@ -102,14 +102,14 @@ class Encoder:
         if unknown := self.unknowns.find(passage.text, ids):
             place = passage.place(unknown[0])
             self.refuse(f"{place}: {unknown[1]}", " to go on without it")
-            result.tally.doubt("the tokenizer lacks some characters of a text", place, "passage")
+            result.stats.warn("the tokenizer lacks some characters of a text", place, "passage")
         result.tokens += array("I") if passage.context else self.opening(ids)
         result.tokens += ids + self.closing(ids) if passage.is_last else ids
-        result.lengths, result.tally.texts = [len(result.tokens)], int(passage.is_last)
+        result.lengths, result.stats.texts = [len(result.tokens)], int(passage.is_last)
         return result
 
     def passage_ids(self, passage: Passage) -> "array[int]":
-        """Where a cut proves not to be safe, it is not made, unless the reader has made it."""
+        """Falls back to fewer cuts if one would change the tokens. The reader's cuts remain."""
         return (
             self.ids_in_context(list(pieces_of(passage)))
             or self.ids_in_context([(passage.context, passage.text)])
@@ -117,7 +117,7 @@ class Encoder:
         )
 
     def ids_in_context(self, pieces: list[tuple[str, str]]) -> "array[int] | None":
-        """So that no piece is taken for a text's start. None if one changes its context's ids."""
+        """Tokenizes each piece after its context. None if one changes its context's ids."""
         contexts = self.tokenize([context for context, _ in pieces])
         wholes = self.tokenize([context + text for context, text in pieces])
         result = array("I")
@@ -129,30 +129,30 @@ class Encoder:
         return result
 
     def refuse(self, flaw: str, otherwise: str = "") -> None:
-        """Returns if the user has asked to go on."""
+        """Raises BadInput unless bad records are skipped."""
         if not self.settings.skips_bad_records:
             option = self.settings.option("skips_bad_records")
             raise BadInput(f"{flaw}. Mend it, or add {option}{otherwise}") from None
 
     def encode_all(self, records: Records) -> Encoded:
-        """In passes, since Python and the tokenizer push each other out of the caches."""
+        """In passes, since Python and the tokenizer evict each other from the CPU caches."""
         result = Encoded()
-        rendered = self.render_all(records, result.tally)
+        rendered = self.render_all(records, result.stats)
         try:
             tokenized = self.ids_and_answers(list(rendered.values()))
         except BadRecord:
-            rendered = self.without_refused(rendered, records, result.tally)
+            rendered = self.without_refused(rendered, records, result.stats)
             tokenized = self.ids_and_answers(list(rendered.values()))
         for (number, record), (ids, answers) in zip(rendered.items(), tokenized, strict=True):
             if unknown := self.unknowns.find(record.text, ids):
-                self.refuse_record(f"{records.place(number)}: {unknown[1]}", result.tally)
+                self.refuse_record(f"{records.place(number)}: {unknown[1]}", result.stats)
             elif self.add_record(record, ids, answers, result):
-                for doubt in record.doubts:
-                    result.tally.doubt(doubt, records.place(number))
+                for warning in record.warnings:
+                    result.stats.warn(warning, records.place(number))
         return result
 
     def without_refused(
-        self, rendered: dict[int, Rendered], records: Records, tally: Tally
+        self, rendered: dict[int, Rendered], records: Records, stats: Stats
     ) -> dict[int, Rendered]:
         """Tries each alone, since the tokenizer does not say which of a batch it refuses."""
         kept = {}
@@ -161,26 +161,26 @@ class Encoder:
                 self.tokenize([record.text])
                 kept[number] = record
             except BadRecord as error:
-                self.refuse_record(f"{records.place(number)}: {error}", tally)
+                self.refuse_record(f"{records.place(number)}: {error}", stats)
         return kept
 
-    def refuse_record(self, flaw: str, tally: Tally) -> None:
+    def refuse_record(self, flaw: str, stats: Stats) -> None:
         self.refuse(flaw)
-        tally.note_bad(flaw)
+        stats.note_bad(flaw)
 
-    def render_all(self, records: Records, tally: Tally) -> dict[int, Rendered]:
-        """By their numbers."""
+    def render_all(self, records: Records, stats: Stats) -> dict[int, Rendered]:
+        """By record number."""
         rendered = {}
-        tally.note_unread(records.unread_fields())
+        stats.note_unread(records.unread_fields())
         for number, item in records.items():
             try:
-                if record := self.renderer.render(item, tally):
+                if record := self.renderer.render(item, stats):
                     check_unicode(record.text)
                     rendered[number] = record
                 else:
-                    tally.unwanted += 1
+                    stats.negative += 1
             except BadRecord as error:
-                self.refuse_record(f"{records.place(number)}: {error}", tally)
+                self.refuse_record(f"{records.place(number)}: {error}", stats)
             except BadInput as error:
                 raise BadInput(f"{records.place(number)}: {error}") from None
         return rendered
@@ -188,29 +188,29 @@ class Encoder:
     def add_record(
         self, record: Rendered, ids: "array[int]", answers: list[Span], result: Encoded
     ) -> bool:
-        """Whether it is kept."""
+        """Returns whether the record is kept."""
         if not ids:
-            result.tally.empty += 1
+            result.stats.empty += 1
             return False
         if not record.is_templated:
             before, after = self.opening(ids), self.closing(ids)
             ids = before + ids + after
             answers = answers and [(min(len(before) + answers[0][0], len(ids) - 1), len(ids))]
         if len(ids) > (self.settings.max_length or len(ids)):
-            result.tally.note_too_long(len(ids))
+            result.stats.note_too_long(len(ids))
             return False
         add_document(result, ids, answers)
-        result.tally.conversations += record.is_templated
-        result.tally.texts += not record.is_templated
-        result.tally.joined += bool(answers) and not record.is_templated
+        result.stats.conversations += record.is_templated
+        result.stats.texts += not record.is_templated
+        result.stats.joined += bool(answers) and not record.is_templated
         for first, end in answers if record.has_turn_ends else ():
             if first < end and ids[end - 1] in self.added:
-                result.tally.stop_tokens[ids[end - 1]] += 1
+                result.stats.stop_tokens[ids[end - 1]] += 1
         return True
 
     def ids_and_answers(self, records: list[Rendered]) -> list[tuple["array[int]", list[Span]]]:
-        """The answers are in tokens."""
-        has_offsets = self.locator.often_fails
+        """The answers' spans count tokens."""
+        has_offsets = self.aligner.often_fails
         encodings = self.tokenize([record.text for record in records], has_offsets)
         pairs = list(zip(records, encodings, strict=True))
         if has_offsets:
@@ -218,7 +218,7 @@ class Encoder:
         parts = [Tokenized(record.text, array("I", e.ids), record.answers) for record, e in pairs]
         return [
             (part.ids, self.answers_by_offsets(part) if answers is None else answers)
-            for part, answers in zip(parts, self.locator.locate(parts), strict=True)
+            for part, answers in zip(parts, self.aligner.locate(parts), strict=True)
         ]
 
     def answers_by_offsets(self, part: Tokenized) -> list[Span]:

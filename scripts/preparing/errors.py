@@ -1,6 +1,6 @@
 class BadInput(Exception):
-    """A mistake of the user's. Its message stands alone: the file, what is wrong, and the mend."""
+    """A user error. Its message is self-contained: the file, the problem and the fix."""
 
 
 class BadRecord(Exception):
-    """What is wrong with one record. Whoever knows the file and the line adds them."""
+    """What is wrong with one record. The caller adds the file and the line."""

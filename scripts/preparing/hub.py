@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 from .errors import BadInput
-from .protocol import Reply, Requests, end_with_parent
+from .protocol import Reply, Requests, die_with_parent
 
 # The config comes with the tokenizer, so that no snapshot seems to lack one that it has.
 SMALL_FILES = [
@@ -108,7 +108,7 @@ def cached_bytes(name: str) -> int:
 
 def run(requests: Requests, reply: Reply) -> None:
     """Takes {"name", "part"}, and reports every second until it has {"folder", "has_weights"}."""
-    end_with_parent()
+    die_with_parent()
     os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
     request = next(requests)
     download = ThreadPoolExecutor().submit(snapshot, request["name"], request["part"])

@@ -15,7 +15,7 @@ from .arrow_files import is_table, read_table
 from .chunks import Chunk
 from .errors import BadInput
 from .json_files import looks_like_json, read_json
-from .streams import COMPRESSED_SUFFIX, Replayed, decompressed
+from .streams import COMPRESSED_SUFFIX, Peekable, decompressed
 from .text_files import read_passages
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
@@ -32,15 +32,15 @@ OTHER_FORMATS = {
     rb"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull`",
 }
 CONTROL_CHARACTERS = re.compile(r"[\x01-\x06\x0e-\x19\x1c-\x1f]")
-MOST_CONTROL_CHARACTERS = 0.05
+MAX_CONTROL_FRACTION = 0.05
 SAMPLED_CHARACTERS = 1 << 12
 
 
 def read_chunks(path: Path, text_field: str | None) -> Iterator[tuple[Chunk, int]]:
-    """Each with the number of the file's bytes that are done."""
+    """Yields each chunk with the number of bytes read so far."""
     try:
         with path.open("rb") as file:
-            stored = Replayed(file)
+            stored = Peekable(file)
             content = decompressed(stored)
             if not is_table(content.head):
                 yield from ((chunk, stored.given) for chunk in read_characters(path, content))
@@ -56,7 +56,7 @@ def read_chunks(path: Path, text_field: str | None) -> Iterator[tuple[Chunk, int
         raise BadInput(f"{path} is cut short or damaged ({error}). Copy it again") from None
 
 
-def read_characters(path: Path, content: Replayed) -> Iterator[Chunk]:
+def read_characters(path: Path, content: Peekable) -> Iterator[Chunk]:
     suffix = Path(COMPRESSED_SUFFIX.sub("", path.name.lower())).suffix
     check_format(path, suffix, content.head)
     marked = (name for marks, name in ENCODINGS.items() if content.head.startswith(marks))
@@ -90,4 +90,4 @@ def check_format(path: Path, suffix: str, head: bytes) -> None:
 def is_binary(head: str) -> bool:
     sample = head[:SAMPLED_CHARACTERS]
     controls = len(CONTROL_CHARACTERS.findall(sample))
-    return "\0" in head or controls > max(MOST_CONTROL_CHARACTERS * len(sample), 2)
+    return "\0" in head or controls > max(MAX_CONTROL_FRACTION * len(sample), 2)

@@ -20,7 +20,7 @@ JSON_START = re.compile(
     rf'|(\[\s*)+({STRING}\s*(,\s*"|\]\s*(,\s*\[|[\]\s]*\Z))|"[^"\n]*\Z)'  # an array of texts
     r"|\[[-\d\s,.\[\]]*\Z"  # or of numbers
 )
-LONGEST_TOKEN = 16  # of those that are not strings, as far as an error's place can tell
+MAX_TOKEN_LENGTH = 16  # bounds a non-string token, to tell a cut one from an error
 
 
 @dataclass
@@ -55,13 +55,13 @@ def looks_like_json(head: str) -> bool:
 def read_json(path: Path, head: str, text: TextIO) -> Iterator[Records]:
     if head.lstrip(BLANKS).startswith("{"):
         head += text.readline(chunks.LONGEST_RECORD)
-    if has_a_record_a_line(head.lstrip(BLANKS)):
+    if is_json_lines(head.lstrip(BLANKS)):
         return read_lines(path, head, text)
     return read_values(Scanner(path, head, text))
 
 
-def has_a_record_a_line(head: str) -> bool:
-    """So has a file whose first line is broken, if the next begins a record."""
+def is_json_lines(head: str) -> bool:
+    """Detects JSON Lines, also with a broken first line if the next begins a record."""
     if not head.startswith("{"):
         return not head.startswith("[")
     first_line, _, rest = head.partition("\n")
@@ -143,7 +143,7 @@ class Scanner:
                 if end < len(self.buffer) or not self.read_more():  # a number may go on
                     return self.take(end), line
             except json.JSONDecodeError as error:
-                is_at_end = len(self.buffer) - error.pos < LONGEST_TOKEN
+                is_at_end = len(self.buffer) - error.pos < MAX_TOKEN_LENGTH
                 if not ((is_at_end or error.msg.startswith("Unterminated")) and self.read_more()):
                     raise self.flaw(error.msg, error.pos) from None
             except (RecursionError, ValueError) as error:

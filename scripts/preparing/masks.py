@@ -1,4 +1,4 @@
-"""Finds the tokens that lie in spans of texts.
+"""Maps character spans to token spans, for the loss mask.
 
 Asking the tokenizer for offsets makes it a fifth slower. Most tokenizers' tokens spell the text
 byte for byte, and where a record's do, their lengths give the offsets.
@@ -41,14 +41,14 @@ def sentencepiece_bytes(token: str) -> bytes:
     return FALLBACK_BYTES.get(token) or token.replace("\u2581", " ").encode()
 
 
-class Locator:
+class SpanAligner:
     def __init__(self, backend: tokenizers.Tokenizer) -> None:
         self.backend = backend
         self.tries = self.failures = 0
 
     @property
     def often_fails(self) -> bool:
-        """Then it is cheaper to ask for offsets at once than to tokenize twice."""
+        """If so, it is cheaper to ask for offsets at once than to tokenize twice."""
         return self.failures > FAILURES_ALLOWED + self.tries * FAILING_SHARE
 
     @functools.cached_property
@@ -76,7 +76,7 @@ class Locator:
         offsets = np.concatenate([[0], lengths.take(tokens).cumsum(dtype=np.int64)])
         firsts = np.cumsum([0, *(len(record.ids) for record in records)])
         data = [record.text.encode() for record in records]
-        failed = misspelled(data, first_bytes.take(tokens), offsets, firsts)
+        failed = misaligned(data, first_bytes.take(tokens), offsets, firsts)
         self.tries, self.failures = self.tries + len(records), self.failures + len(failed)
         edges = [
             base + edge
@@ -92,10 +92,10 @@ class Locator:
         return [None if number in failed else spans for number, spans in enumerate(located)]
 
 
-def misspelled(
+def misaligned(
     texts: list[bytes], first_bytes: NDArray[np.uint8], offsets: Numbers, firsts: Numbers
 ) -> set[int]:
-    """The numbers of those texts. `offsets` are the tokens', and `firsts` begin the texts."""
+    """The texts that their tokens do not spell. `firsts` has each text's first token."""
     sizes = np.diff(offsets[firsts]).tolist()
     failed = {number for number, text in enumerate(texts) if len(text) != sizes[number]}
     aligned = [bytes(sizes[n]) if n in failed else text for n, text in enumerate(texts)]
@@ -113,7 +113,7 @@ def in_bytes(record: Tokenized, size: int) -> list[Span]:
 
 
 def by_offsets(encoding: tokenizers.Encoding, spans: list[Span]) -> list[Span]:
-    """As `Locator.locate`, for any tokenizer."""
+    """As `SpanAligner.locate`, for any tokenizer."""
     tokens, found = range(len(encoding)), []
 
     def characters(token: int) -> Span:

@@ -13,7 +13,7 @@ TEXT_PARTS = ("text", "input_text", "output_text")
 PART_TYPES = re.compile("text|refusal|image|audio|video")
 MEDIA_FIELDS = frozenset(("image", "images", "audio", "audios", "video", "videos"))
 REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
-OTHER_NAMES_FOR_ASSISTANT = ("gpt", "chatgpt", "model", "bot", "ai")
+ASSISTANT_ALIASES = ("gpt", "chatgpt", "model", "bot", "ai")
 PLAIN_ROLES = ("user", "assistant", "system")
 USUAL_ROLES = ("system", "developer", "user", "assistant", "tool", "ipython")
 
@@ -55,7 +55,7 @@ def text_of(message: Message) -> str:
 
 
 def is_list_of_parts(value: object) -> bool:
-    """As against a list that a tool has returned."""
+    """Tells content parts from a list that a tool has returned."""
     if not isinstance(value, list) or not value:
         return False
     return all(
@@ -69,7 +69,7 @@ def function_of(call_or_tool: dict[str, Any]) -> dict[str, Any]:
 
 
 def is_plain(item: object) -> bool:
-    """Most messages are, and need no further look."""
+    """The fast path: a common role with string content, and nothing else."""
     return (
         isinstance(item, dict)
         and len(item) == 2
@@ -114,7 +114,7 @@ def normalised_role(role: object) -> str:
     if not isinstance(role, str):
         raise BadRecord('needs a "role" and text as "content"')
     name = role.strip().lower()
-    if name in OTHER_NAMES_FOR_ASSISTANT:
+    if name in ASSISTANT_ALIASES:
         raise BadRecord(f'has the role "{role}", and only "assistant" is the model\'s')
     return "tool" if name == "function" else name if name in USUAL_ROLES else role
 

@@ -1,4 +1,4 @@
-"""Finds the content of a record that its rendered text lacks."""
+"""Detects content of a record that the chat template drops."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,12 +6,12 @@ from typing import Any
 from .chat import ChatTemplate, Span
 from .errors import BadRecord
 from .messages import MEDIA_FIELDS, Message, function_of, is_answer, parsed, text_of
-from .spellings import CONTENT_FIELDS, Conversation, Fields, texts_in
-from .template import MARK
+from .record_formats import CONTENT_FIELDS, Conversation, Fields, texts_in
+from .template import SENTINEL
 
 Render = Callable[[list[Message]], str]
 
-LEAST_DISTINCT = 32  # a shorter text may be found by chance
+MIN_DISTINCT_LENGTH = 32  # a shorter text may be found by chance
 
 
 def ignored_field(unread: Fields, read: str | Conversation, text: str) -> str | None:
@@ -29,7 +29,7 @@ def ignored_field(unread: Fields, read: str | Conversation, text: str) -> str | 
 
 
 def omitted_context(template: ChatTemplate, conversation: Conversation, text: str) -> str | None:
-    """Of all but the answers."""
+    """Names a tool list, document list or non-assistant message that `text` lacks."""
     messages, tools, documents = conversation.messages, conversation.tools, conversation.documents
     if tools and renders_alike(template, text, messages, None, documents):
         return 'its "tools"'
@@ -39,12 +39,12 @@ def omitted_context(template: ChatTemplate, conversation: Conversation, text: st
 
 
 def omitted_message(render: Render, messages: list[Message], text: str) -> str | None:
-    """Of those that are no answers. `text` is what `render` makes of them all."""
+    """Names a non-assistant message that `text`, the rendered conversation, lacks."""
     others = {n: text_of(m).strip() for n, m in enumerate(messages) if not is_answer(m)}
     doubtful = [
         number
         for number, content in others.items()
-        if content and (len(content) < LEAST_DISTINCT or content not in text)
+        if content and (len(content) < MIN_DISTINCT_LENGTH or content not in text)
     ]
     for number in unshown(render, messages, doubtful):
         return f"its {messages[number]['role']} message (number {number + 1})"
@@ -63,14 +63,16 @@ def renders_alike(template: ChatTemplate, text: str, *context: Any) -> bool:  # 
 
 
 def unshown(render: Render, messages: list[Message], numbers: list[int]) -> list[int]:
-    """A template may quote or edit a message, so it is asked with a mark at the end of each."""
+    """A template may quote or edit a message, so this probes with a sentinel after each."""
     if not numbers:
         return []
     marked = list(messages)
     for number in numbers:
-        marked[number] = marked[number] | {"content": f"{text_of(marked[number])}{MARK}{number}x"}
+        marked[number] = marked[number] | {
+            "content": f"{text_of(marked[number])}{SENTINEL}{number}x"
+        }
     text = render(marked)
-    return [number for number in numbers if f"{MARK}{number}x" not in text]
+    return [number for number in numbers if f"{SENTINEL}{number}x" not in text]
 
 
 def omitted_answer(

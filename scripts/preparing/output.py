@@ -1,4 +1,4 @@
-"""Puts the output in place only once it is whole."""
+"""Writes the output to temporary files, and renames them into place once complete."""
 
 import os
 import signal
@@ -29,7 +29,7 @@ def output_prefix(name: str, inputs: list[Path]) -> str:
 
 @contextmanager
 def staged(prefix: str) -> Iterator[Path]:
-    """Gives a stem to write after. Those files replace the prefix's, unless something is raised."""
+    """Yields a temporary prefix. On success its files replace those of `prefix`."""
     parent = Path(prefix).parent
     try:
         parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""Reads here, tokenizes in a process for each core, and writes here, in the input's order."""
+"""The main loop: reads chunks, tokenizes them in a process pool, and writes them in order."""
 
 import gc
 import hashlib
@@ -13,25 +13,25 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing
 from pathlib import Path
 
-from .choices import adopt_chatml
 from .chunks import Chunk
 from .encoding import Encoded, Encoder, encode, encoder_for
 from .errors import BadInput
 from .inputs import read_chunks
 from .output import staged
 from .paths import distinct_files
-from .protocol import end_with_parent
+from .protocol import die_with_parent
 from .saved_tokenizer import save_tokenizer
 from .settings import Settings
+from .stats import Stats
 from .summary import dropped, summary
-from .tally import Tally
+from .tokenizer_options import adopt_chatml
 from .writer import PairWriter
 
-CHUNKS_FOR_A_WORKER = 3
+CHUNKS_PER_WORKER = 3
 
 
-def become_worker() -> None:
-    end_with_parent()
+def init_worker() -> None:
+    die_with_parent()
     gc.freeze()  # or each collection would copy the pages that the workers share
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # there is a process for each core
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -41,13 +41,13 @@ def become_worker() -> None:
 def encode_in_order(
     chunks: Iterable[Chunk], settings: Settings, workers: int
 ) -> Generator[Encoded]:
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), become_worker)
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), init_worker)
     try:
         pool.submit(int).result()  # forks them all, before a reader has threads or open files
         pending: deque[Future[Encoded]] = deque()
         for chunk in chunks:
             pending.append(pool.submit(encode, settings, chunk))
-            if len(pending) >= CHUNKS_FOR_A_WORKER * workers:
+            if len(pending) >= CHUNKS_PER_WORKER * workers:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
@@ -69,9 +69,9 @@ def read_all(
     progress(done, total)
 
 
-def write_companions(stem: Path, writer: PairWriter, encoder: Encoder, tally: Tally) -> None:
+def write_sidecars(stem: Path, writer: PairWriter, encoder: Encoder, stats: Stats) -> None:
     tokenizer, settings = encoder.tokenizer, encoder.settings
-    if tally.conversations and not tokenizer.templates:
+    if stats.conversations and not tokenizer.templates:
         adopt_chatml(tokenizer, settings)
     end = encoder.end_of_text if settings.end_of_text else tokenizer.special_id("eos_token")
     save_tokenizer(tokenizer, stem.with_suffix(".tokenizer"), end)
@@ -84,7 +84,7 @@ def write_companions(stem: Path, writer: PairWriter, encoder: Encoder, tally: Ta
         "tokens": writer.tokens,
         "mask": writer.mask is not None,
         "least_vocab": max(learned, writer.largest_token + 1),
-        "stop_tokens": [token for token, _ in tally.stop_tokens.most_common()],
+        "stop_tokens": [token for token, _ in stats.stop_tokens.most_common()],
         "tokenizer": {"name": settings.tokenizer_name, "size": encoder.size, "digest": digest},
     }
     stem.with_suffix(".meta.json").write_text(json.dumps(note, indent=2) + "\n")
@@ -97,11 +97,11 @@ def prepare(
     workers: int,
     progress: Callable[[int, int], None],
 ) -> str:
-    """Returns the summary. `progress` hears of the bytes that are done, and of those in all."""
+    """Returns the summary. `progress` gets the bytes done and the total."""
     sizes, repeats = distinct_files(files)
     encoder_for.cache_clear()
     encoder = encoder_for(settings)
-    tally = Tally()
+    stats = Stats()
     with (
         staged(prefix) as stem,
         PairWriter(stem, encoder.dtype, settings.max_length) as writer,
@@ -110,11 +110,11 @@ def prepare(
     ):
         for part in parts:
             writer.add(part)
-            tally.add(part.tally)
+            stats.add(part.stats)
         if writer.documents == 0:
-            reasons = dropped(tally, settings) or [f"{files[0]} has no records"]
+            reasons = dropped(stats, settings) or [f"{files[0]} has no records"]
             purpose = "train on" if settings.in_config else "write"
             raise BadInput(f"there is nothing to {purpose}: {'; '.join(reasons)}")
         writer.write_index()
-        write_companions(stem, writer, encoder, tally)
-        return summary(prefix, encoder, writer, tally, repeats)
+        write_sidecars(stem, writer, encoder, stats)
+        return summary(prefix, encoder, writer, stats, repeats)

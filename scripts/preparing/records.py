@@ -5,23 +5,23 @@ import json
 from dataclasses import dataclass
 
 from .chat import ChatTemplate, Span
-from .choices import adopt_chatml
 from .chunks import Item
 from .errors import BadInput, BadRecord
 from .json_files import DECODER
 from .messages import USUAL_ROLES, Message, is_answer, text_of
 from .omissions import ignored_field, lacks_reasoning, omitted_answer, omitted_context
+from .record_formats import CONTENT_FIELDS, VARIABLES_FIELD, Conversation, Fields, read_record
 from .settings import Settings
-from .spellings import CONTENT_FIELDS, VARIABLES_FIELD, Conversation, Fields, read_record
-from .tally import Tally
+from .stats import Stats
 from .template import Template
 from .tokenizer import Tokenizer
+from .tokenizer_options import adopt_chatml
 from .turns import TRAINING_MARKS
 
 READ_KEYS = frozenset(
     ("role", "content", "tool_calls", "reasoning_content", "thinking", "reasoning", *TRAINING_MARKS)
 )
-KNOWN_TEMPLATES = 64
+TEMPLATE_CACHE_SIZE = 64
 
 
 @dataclass(slots=True)
@@ -32,32 +32,32 @@ class Rendered:
     answers: list[Span]
     is_templated: bool = False  # then it has all its special tokens
     has_turn_ends: bool = True
-    doubts: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
 class Renderer:
     def __init__(self, tokenizer: Tokenizer, settings: Settings) -> None:
         self.tokenizer, self.settings = tokenizer, settings
         self.has_template = bool(tokenizer.templates)
-        self.chat_template = functools.lru_cache(KNOWN_TEMPLATES)(self.examine)
+        self.chat_template = functools.lru_cache(TEMPLATE_CACHE_SIZE)(self.examine)
 
-    def render(self, item: Item, tally: Tally) -> Rendered | None:
-        """None if the record asks not to be trained on. The tally hears of unread fields."""
+    def render(self, item: Item, stats: Stats) -> Rendered | None:
+        """None if the record asks not to be trained on. Unread fields are counted in `stats`."""
         try:
             read, unread = read_record(
                 parse(item) if isinstance(item, str) else item, self.settings
             )
             if isinstance(read, str):
                 rendered = Rendered(read, [])
-            elif read.is_unwanted:
+            elif read.is_negative:
                 return None
             elif read.is_pair_of_texts and not self.has_template:
                 rendered = joined(*map(text_of, read.messages))
             else:
-                rendered = self.render_chat(read, tally)
+                rendered = self.render_chat(read, stats)
             if unread:
                 self.check_unread(unread, read, rendered.text)
-                tally.note_unread(unread)
+                stats.note_unread(unread)
         except RecursionError:
             raise BadRecord("it is nested too deeply") from None
         return rendered
@@ -79,7 +79,7 @@ class Renderer:
                 raise
             raise BadInput(f"with one question and one answer, {error}") from None
 
-    def render_chat(self, conversation: Conversation, tally: Tally) -> Rendered:
+    def render_chat(self, conversation: Conversation, stats: Stats) -> Rendered:
         messages, variables = conversation.messages, conversation.variables
         counts = [
             number >= conversation.prompt_length and message.get("weight") != 0
@@ -95,15 +95,15 @@ class Renderer:
             source, json.dumps(variables, default=str) if variables else "{}"
         )
         found = template.find_answers(messages, conversation.tools, conversation.documents)
-        doubts = self.template_doubts(template) + content_doubts(template, messages)
+        warnings = self.template_warnings(template) + content_warnings(template, messages)
         if not found.is_verbatim:
-            doubts += self.check_shown(template, conversation, found.text, found.spans)
+            warnings += self.check_shown(template, conversation, found.text, found.spans)
         if variables or max(map(len, messages)) > 2:
-            tally.note_unread(unread_keys(conversation, source))
+            stats.note_unread(unread_keys(conversation, source))
         answers = [span for span, count in zip(found.spans, counts, strict=True) if count]
-        return Rendered(found.text, answers, True, template.ends_answers, doubts)
+        return Rendered(found.text, answers, True, template.ends_answers, warnings)
 
-    def template_doubts(self, template: ChatTemplate) -> tuple[str, ...]:
+    def template_warnings(self, template: ChatTemplate) -> tuple[str, ...]:
         if template.false_tokens:
             names, option = " ".join(template.false_tokens), self.settings.option("special_tokens")
             lack = f"the tokenizer has no token {names} ({option} adds tokens)"
@@ -115,12 +115,12 @@ class Renderer:
     def check_shown(
         self, template: ChatTemplate, conversation: Conversation, text: str, spans: list[Span]
     ) -> tuple[str, ...]:
-        """Returns a doubt where the template drops only what such templates are made to drop."""
+        """Raises if the template drops content, or warns if templates are made to drop that."""
         answers = zip(filter(is_answer, conversation.messages), spans, strict=True)
-        thoughtless = [m for m, (start, end) in answers if lacks_reasoning(m, text[start:end])]
+        stripped = [m for m, (start, end) in answers if lacks_reasoning(m, text[start:end])]
         omitted = omitted_answer(template, conversation, text, spans)
         omitted = omitted or omitted_context(template, conversation, text)
-        if thoughtless and thoughtless[-1] is conversation.messages[-1]:
+        if stripped and stripped[-1] is conversation.messages[-1]:
             omitted = omitted or "the last answer's reasoning"
         if omitted:
             raise BadRecord(
@@ -130,7 +130,7 @@ class Renderer:
             )
         names = (str(m.get("name", "")) for m in conversation.messages if m["role"] != "tool")
         lacks = {
-            "an earlier answer's reasoning": bool(thoughtless),
+            "an earlier answer's reasoning": bool(stripped),
             'a message\'s "name"': any(name not in text for name in names),
         }
         return tuple(f"the chat template leaves out {what}" for what in lacks if lacks[what])
@@ -140,13 +140,13 @@ def joined(prompt: str, completion: str) -> Rendered:
     return Rendered(prompt + completion, [(len(prompt), len(prompt + completion))])
 
 
-def content_doubts(template: ChatTemplate, messages: list[Message]) -> tuple[str, ...]:
-    doubts: tuple[str, ...] = ()
+def content_warnings(template: ChatTemplate, messages: list[Message]) -> tuple[str, ...]:
+    warnings: tuple[str, ...] = ()
     if any(message["role"] not in USUAL_ROLES for message in messages):
-        doubts += (f"a role is none of {', '.join(USUAL_ROLES)}",)
+        warnings += (f"a role is none of {', '.join(USUAL_ROLES)}",)
     if template.special_token.search("\n".join(map(text_of, messages))):
-        doubts += ("a special token's text became that token",)
-    return doubts
+        warnings += ("a special token's text became that token",)
+    return warnings
 
 
 def unread_keys(conversation: Conversation, template: Template) -> list[str]:

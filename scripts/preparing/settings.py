@@ -1,4 +1,4 @@
-"""What a user may choose about preparing, and what messages call those choices."""
+"""The options of data preparation, and their names in messages."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -14,7 +14,7 @@ BUFFER_BYTES = 1 << 16
 Stream = IO[bytes]
 
 
-class Replayed(io.RawIOBase):
+class Peekable(io.RawIOBase):
     """A stream whose first bytes can be looked at before it is read. It counts what it gives."""
 
     def __init__(self, stream: Stream) -> None:
@@ -53,9 +53,9 @@ DECOMPRESSORS: dict[bytes, Callable[[Stream], object]] = {
 COMPRESSED_SUFFIX = re.compile(r"\.(gz|gzip|bz2|xz|zst|zstd|lz4)$")
 
 
-def decompressed(file: Replayed) -> Replayed:
+def decompressed(file: Peekable) -> Peekable:
     """The file itself if it is not compressed."""
     for magic, decompress in DECOMPRESSORS.items():
         if re.match(magic, file.head):
-            return Replayed(cast(Stream, decompress(file.buffered())))
+            return Peekable(cast(Stream, decompress(file.buffered())))
     return file

@@ -8,7 +8,7 @@ import numpy as np
 
 from .encoding import Encoder
 from .settings import Settings
-from .tally import MOST_UNREAD_FIELDS, Tally
+from .stats import MAX_UNREAD_FIELDS, Stats
 from .terminal import printable
 from .writer import PairWriter
 
@@ -22,7 +22,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def summary(
-    prefix: str, encoder: Encoder, writer: PairWriter, tally: Tally, repeats: list[Path]
+    prefix: str, encoder: Encoder, writer: PairWriter, stats: Stats, repeats: list[Path]
 ) -> str:
     settings = encoder.settings
     trained = f"{writer.tokens - writer.masked:,}" if writer.mask else "all"
@@ -30,56 +30,56 @@ def summary(
     amounts = f"{counted(writer.documents, 'document')}, {counted(writer.tokens, 'token')}"
     lines = [
         f"{done} {amounts}, of which {trained} are trained on; the longest has {writer.longest:,}",
-        *dropped(tally, settings),
-        *not_taken(tally, repeats),
-        *additions(encoder, tally),
-        *warnings(tally),
+        *dropped(stats, settings),
+        *not_taken(stats, repeats),
+        *additions(encoder, stats),
+        *warning_lines(stats),
         f"sample, trained on within [[ ]]: {sample(encoder, writer)}",
     ]
     return "\n".join(map(printable, lines))
 
 
-def dropped(tally: Tally, settings: Settings) -> list[str]:
+def dropped(stats: Stats, settings: Settings) -> list[str]:
     reasons = [
-        (tally.too_long, f"longer than {settings.option('max_length')} {settings.max_length}"),
-        (tally.empty, "with no text"),
-        (tally.unwanted, 'whose "label" is false'),
-        (tally.bad, f"that could not be read, the first being {tally.first_bad}"),
+        (stats.too_long, f"longer than {settings.option('max_length')} {settings.max_length}"),
+        (stats.empty, "with no text"),
+        (stats.negative, 'whose "label" is false'),
+        (stats.bad, f"that could not be read, the first being {stats.first_bad}"),
     ]
     return [f"dropped {counted(count, 'record')} {why}" for count, why in reasons if count]
 
 
-def not_taken(tally: Tally, repeats: list[Path]) -> Iterator[str]:
-    if tally.too_long:
-        yield f"what was too long had {counted(tally.too_long_tokens, 'token')}"
+def not_taken(stats: Stats, repeats: list[Path]) -> Iterator[str]:
+    if stats.too_long:
+        yield f"what was too long had {counted(stats.too_long_tokens, 'token')}"
     if repeats:
         yield f"passed over {counted(len(repeats), 'repeated file')}, from {repeats[0]}"
-    if tally.unread:
-        names = [name[:40] for name in itertools.islice(tally.unread, MOST_UNREAD_FIELDS)]
-        yield f"fields not read: {', '.join(names)}{', ...' * (len(names) < len(tally.unread))}"
+    if stats.unread:
+        names = [name[:40] for name in itertools.islice(stats.unread, MAX_UNREAD_FIELDS)]
+        yield f"fields not read: {', '.join(names)}{', ...' * (len(names) < len(stats.unread))}"
 
 
-def additions(encoder: Encoder, tally: Tally) -> Iterator[str]:
+def additions(encoder: Encoder, stats: Stats) -> Iterator[str]:
     settings = encoder.settings
     if encoder.new_tokens:
         yield f"added to the tokenizer: {' '.join(encoder.new_tokens)}"
-    if tally.conversations and not encoder.renderer.has_template:
+    if stats.conversations and not encoder.renderer.has_template:
         yield f"used chatml, since '{settings.tokenizer_name}' has its tokens and no chat template"
-    if tally.joined:
+    if stats.joined:
         yield (
-            f"joined {counted(tally.joined, 'prompt')} to the completion with nothing between, "
+            f"joined {counted(stats.joined, 'prompt')} to the completion with nothing between, "
             f"since there is no chat template; {settings.option('chat_template')} gives one"
         )
-    if tally.texts:
+    if stats.texts:
         begins = f"begins with {decoded(encoder, encoder.before_text)} and " * bool(
             encoder.before_text
         )
         yield f"each text {begins}ends with {decoded(encoder, encoder.ending)}"
 
 
-def warnings(tally: Tally) -> Iterator[str]:
-    for (doubt, noun), count in tally.doubts.items():
-        yield f"warning: {doubt} in {counted(count, noun)}, from {tally.first_places[doubt, noun]}"
+def warning_lines(stats: Stats) -> Iterator[str]:
+    for (what, noun), count in stats.warnings.items():
+        yield f"warning: {what} in {counted(count, noun)}, from {stats.first_places[what, noun]}"
 
 
 def decoded(encoder: Encoder, ids: Iterable[int]) -> str:

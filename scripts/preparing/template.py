@@ -1,7 +1,7 @@
-"""One chat template, which is given messages in the form that it can render.
+"""One chat template, and adapting messages to the form that it can render.
 
 Templates differ in whether they take content parts, objects as a call's arguments or as its reply,
-and the role "developer". Each is asked once, with a small conversation.
+and the role "developer". Each is probed once, with a small conversation.
 """
 
 import functools
@@ -15,7 +15,7 @@ from .errors import BadRecord
 from .messages import Message, Tools, text_of
 from .sandbox import compile_template
 
-MARK = "Mark7c1f09e4"
+SENTINEL = "Mark7c1f09e4"
 QUESTION: Message = {"role": "user", "content": "?"}
 PARAMETERS = {"type": "object", "properties": {}, "required": []}
 TOOL = {"type": "function", "function": {"name": "f", "description": "", "parameters": PARAMETERS}}
@@ -28,7 +28,7 @@ def calling(arguments: object) -> Message:
 
 
 def conversation_with(message: Message) -> list[Message]:
-    """The shortest in which that role may speak."""
+    """The shortest valid conversation that has this message."""
     if message["role"] == "assistant":
         return [QUESTION, message]
     if message["role"] in ("tool", "ipython"):
@@ -56,7 +56,7 @@ class Template:
     def __init__(self, source: str, special_tokens: dict[str, str], needs_tools: bool) -> None:
         self.source, self.special_tokens = source, special_tokens
         self.words = frozenset(re.findall(r"\w+", source))
-        self.least_tools: Tools = [TOOL] if needs_tools else None
+        self.min_tools: Tools = [TOOL] if needs_tools else None
         self.takes_parts = functools.lru_cache(self.shows_parts)
 
     @functools.cached_property
@@ -67,18 +67,18 @@ class Template:
         self, messages: list[Message], tools: Tools, prompts: bool, variables: dict[str, Any]
     ) -> str:
         variables = variables | {"tools": tools, "add_generation_prompt": prompts}
-        return self.render_fitted([self.fitted(message) for message in messages], variables)
+        return self.render_adapted([self.adapted(message) for message in messages], variables)
 
-    def render_fitted(self, messages: list[Message], variables: dict[str, Any]) -> str:
+    def render_adapted(self, messages: list[Message], variables: dict[str, Any]) -> str:
         """Beside tool calls, some templates want no content, some None, and some an empty text."""
         try:
             return self.compiled.render(variables, messages=messages)
         except Exception as error:  # a template is a program, and may raise anything
             if any(message.get("content") is None for message in messages):
-                return self.render_fitted([with_more_content(m) for m in messages], variables)
+                return self.render_adapted([with_more_content(m) for m in messages], variables)
             raise BadRecord(f"the chat template refuses it: {error}") from error
 
-    def fitted(self, message: Message) -> Message:
+    def adapted(self, message: Message) -> Message:
         if message["role"] == "developer" and not self.takes_developer:
             message = message | {"role": "system"}
         content = message.get("content")
@@ -94,26 +94,26 @@ class Template:
     def probe(self, message: Message, variables: dict[str, Any] | None = None) -> str:
         """Empty if the template refuses it."""
         try:
-            usual = {"tools": self.least_tools, "add_generation_prompt": False}
-            return self.render_fitted(conversation_with(message), (variables or {}) | usual)
+            usual = {"tools": self.min_tools, "add_generation_prompt": False}
+            return self.render_adapted(conversation_with(message), (variables or {}) | usual)
         except BadRecord:
             return ""
 
     def shows_parts(self, role: str) -> bool:
         """Whether it writes the text of every part, and not the list as Python or JSON spell it."""
-        parts = [{"type": "text", "text": MARK}] * 2
+        parts = [{"type": "text", "text": SENTINEL}] * 2
         text = self.probe({"role": role, "content": parts})
-        return text.count(MARK) >= len(parts) and f"'{MARK}'" not in text.replace('"', "'")
+        return text.count(SENTINEL) >= len(parts) and f"'{SENTINEL}'" not in text.replace('"', "'")
 
     @functools.cached_property
     def takes_objects(self) -> bool:
-        text = self.probe(calling({MARK: 1}))
-        return MARK in text and str({MARK: 1}) not in text
+        text = self.probe(calling({SENTINEL: 1}))
+        return SENTINEL in text and str({SENTINEL: 1}) not in text
 
     @functools.cached_property
     def takes_object_replies(self) -> bool:
-        return json.dumps({MARK: 1}) in self.probe({"role": "tool", "content": {MARK: 1}})
+        return json.dumps({SENTINEL: 1}) in self.probe({"role": "tool", "content": {SENTINEL: 1}})
 
     @functools.cached_property
     def takes_developer(self) -> bool:
-        return MARK in self.probe({"role": "developer", "content": MARK})
+        return SENTINEL in self.probe({"role": "developer", "content": SENTINEL})

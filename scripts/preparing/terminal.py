@@ -1,4 +1,4 @@
-"""What the scripts say to the user: names that a terminal only shows, and no unnoticed loss."""
+"""The scripts' console output: escapes control characters, and fails if a write is lost."""
 
 import argparse
 import os

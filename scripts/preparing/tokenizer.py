@@ -47,14 +47,14 @@ class Tokenizer:
         }
 
     def add_special_tokens(self, texts: Iterable[str]) -> list[str]:
-        """Returns those that were not added tokens already."""
+        """Returns the texts that were not yet added tokens."""
         known = {token.content for token in self.backend.get_added_tokens_decoder().values()}
         new = [text for text in dict.fromkeys(texts) if text and text not in known]
         self.backend.add_tokens([AddedToken(text, special=True, normalized=False) for text in new])
         return new
 
     def special_id(self, name: str) -> int | None:
-        """That of "eos_token", for example."""
+        """The id of a named token, such as "eos_token"."""
         text = self.special_tokens.get(name)
         return self.backend.token_to_id(text) if text else None
 

@@ -137,13 +137,13 @@ class TokenizerFiles:
         return found
 
     def extra_special_tokens(self) -> list[str]:
-        """Those without a name, under transformers 4's key or 5's."""
+        """The unnamed special tokens, under transformers 4's key or 5's."""
         lists = (self.settings.get(f"{kind}_special_tokens") for kind in ("additional", "extra"))
         texts = (token_text(item) for items in lists if isinstance(items, list) for item in items)
         return [text for text in texts if text]
 
     def tokens_to_add(self, backend: tokenizers.Tokenizer) -> list[AddedToken]:
-        """Those that the other files number, in that order, unless tokenizer.json has them."""
+        """The added tokens of the other files, by id, unless tokenizer.json has them."""
         try:
             return self.numbered_tokens(backend)
         except (AttributeError, KeyError, TypeError, ValueError) as error:

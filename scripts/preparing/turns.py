@@ -89,7 +89,7 @@ def listed(value: object, subject: str) -> object:
 
 
 def is_padded(turns: object) -> bool:
-    """Whether they have been through Arrow, which gives each the keys of all, with nulls."""
+    """Whether the turns came through Arrow, which pads each with nulls for all keys."""
     if not isinstance(turns, list) or len(turns) < 2 or not all(type(t) is dict for t in turns):
         return False
     are_alike = all(turn.keys() == turns[0].keys() for turn in turns)

@@ -1,4 +1,4 @@
-"""Writes a Megatron pair and its loss mask, in memory that does not grow with them."""
+"""Writes Megatron's indexed dataset (.bin and .idx) and its loss mask, in constant memory."""
 
 import struct
 from contextlib import ExitStack
@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .encoding import Encoded
-from .tally import Tally
+from .stats import Stats
 
 INDEX_MAGIC = b"MMIDIDX\0\0"
 TYPE_CODES = {"<u2": 8, "<i4": 4}
-LONGEST_SEQUENCE = 2**31 - 1
+MAX_SEQUENCE_LENGTH = 2**31 - 1
 BLOCK = 1 << 20
 
 
@@ -34,7 +34,7 @@ class PairWriter(ExitStack):
         return self.enter_context(self.stem.with_suffix(suffix).open("w+b"))
 
     def add(self, part: Encoded) -> None:
-        """The part's tally hears of a text file that turns out too long."""
+        """A text file that turns out too long is counted in the part's stats."""
         tokens = np.frombuffer(part.tokens, np.uint32).astype(self.dtype)
         self.bin.write(tokens.data)
         self.add_mask(part)
@@ -44,7 +44,7 @@ class PairWriter(ExitStack):
             self.open_length += len(tokens)
             return
         if len(part.lengths) == 1:
-            self.close_document(self.open_length + part.lengths[0], part.tally)
+            self.close_document(self.open_length + part.lengths[0], part.stats)
         else:
             self.add_lengths(part.lengths)
         self.largest_token = max(self.largest_token, self.open_largest)
@@ -64,14 +64,14 @@ class PairWriter(ExitStack):
         self.mask.write(part.mask)
         self.masked += part.mask.count(0)
 
-    def close_document(self, length: int, tally: Tally) -> None:
+    def close_document(self, length: int, stats: Stats) -> None:
         if length <= (self.max_length or length):
-            full, rest = divmod(length - 1, LONGEST_SEQUENCE)
-            self.add_lengths([LONGEST_SEQUENCE] * full + [rest + 1])
+            full, rest = divmod(length - 1, MAX_SEQUENCE_LENGTH)
+            self.add_lengths([MAX_SEQUENCE_LENGTH] * full + [rest + 1])
             return
         self.tokens -= length
         self.open_largest = 0
-        tally.note_too_long(length)
+        stats.note_too_long(length)
         for file, width in ((self.bin, self.dtype.itemsize), (self.mask, 1)):
             if file:
                 file.truncate(file.seek(self.tokens * width))

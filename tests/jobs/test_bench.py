@@ -24,7 +24,7 @@ def test_bench_accounts_for_the_whole_step():
     step, shares = found["step"], {row["category"]: row for row in found["categories"]}
     assert step["tokens_per_s"] * step["step_ms"] / 1000 == pytest.approx(32 * 64)
     assert sum(row["percent_of_step"] for row in shares.values()) == pytest.approx(100)
-    # Two blocks of 64 x (4 x 64 + 3 x 256) weights and a head, in three products each.
+    # Two blocks of 64 x (4 x 64 + 3 x 256) weights and a head, in three GEMMs each.
     flops = 6 * 32 * 64 * (2 * 64 * (4 * 64 + 3 * 256) + 64 * 256)
     least_ms = flops / found["device"]["product_tflop_per_s"] / 1e9
     assert shares["products"]["roofline_ms"] >= least_ms * (1 - 1e-9)
@@ -100,10 +100,10 @@ def test_doctor_names_a_rank_that_runs_a_tenth_of_the_time(tmp_path):
     assert "of the others' speed" in errors
 
 
-@pytest.mark.skipif(not namespaces.are_possible(), reason="needs network namespaces")
+@pytest.mark.skipif(not namespaces.are_available(), reason="needs network namespaces")
 def test_doctor_names_a_narrow_link_between_hosts():
     with closing(namespaces.Cluster(3)) as cluster:
-        cluster.narrow(2, "300mbit")
+        cluster.limit_rate(2, "300mbit")
         flags = ["--nnodes=3", f"--rdzv-endpoint={cluster.address(0)}"]
         doctor = [BIN / "braid", "doctor", CPU, "--json"]
         nodes = [

@@ -6,7 +6,7 @@ import namespaces
 import pytest
 from conftest import braidrun
 
-pytestmark = pytest.mark.skipif(not namespaces.are_possible(), reason="needs network namespaces")
+pytestmark = pytest.mark.skipif(not namespaces.are_available(), reason="needs network namespaces")
 
 ISLANDS = {"islands": {"count": 2, "start_step": 0, "sync_every": 20}, "health.timeout_s": 5}
 
@@ -29,7 +29,9 @@ def launch(cluster, start):
     return launch_both
 
 
-def test_little_but_the_meetings_crosses_the_link_and_their_records_tell_how_much(launch, cluster):
+def test_little_but_the_outer_syncs_crosses_the_link_and_their_records_tell_how_much(
+    launch, cluster
+):
     settings = {"islands.compression": "uniform8", "model.hidden": 256, "train.steps": 60}
     jobs = [job.finish() for job in launch(ISLANDS | settings, "run")]
     recorded = sum(meeting["bytes"] for meeting in jobs[0].events("meeting"))
@@ -42,7 +44,7 @@ def test_little_but_the_meetings_crosses_the_link_and_their_records_tell_how_muc
 def test_a_link_that_narrows_is_reported_and_one_that_breaks_names_the_island(launch, cluster):
     first, _ = launch(ISLANDS | {"islands.sync_every": 10}, "run", ranks=1)
     first.wait_for(lambda: len(first.events("meeting")) > 3)
-    cluster.narrow(0, "8mbit", burst="16kb")
+    cluster.limit_rate(0, "8mbit", burst="16kb")
 
     def slow_meetings():
         return [e for e in first.events("slowdown") if "meeting of the islands" in e["evidence"]]

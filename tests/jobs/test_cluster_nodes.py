@@ -8,7 +8,7 @@ import pytest
 from conftest import braidrun
 
 stored = pytest.importorskip("stored")
-pytestmark = pytest.mark.skipif(not namespaces.are_possible(), reason="needs network namespaces")
+pytestmark = pytest.mark.skipif(not namespaces.are_available(), reason="needs network namespaces")
 
 STEPS = 40
 SETTINGS = {
@@ -20,7 +20,7 @@ SETTINGS = {
     "health.straggler.enabled": False,
 }
 
-# So that the job is still running when a test has done its harm.
+# So that the job is still running when a test has injected its fault.
 PACED = SETTINGS | {"health.drill": {"fault": "slow", "rank": 0, "ms": 150}}
 
 

@@ -11,7 +11,7 @@ from conftest import BIN, ROOT
 
 stored = pytest.importorskip("stored")
 pytestmark = pytest.mark.skipif(
-    not (os.geteuid() == 0 and shutil.which("slurmd") and namespaces.are_possible()),
+    not (os.geteuid() == 0 and shutil.which("slurmd") and namespaces.are_available()),
     reason="needs Slurm's daemons, and root",
 )
 

@@ -1,4 +1,4 @@
-"""Loads the tokenizer as the settings have it: with their template and their new tokens."""
+"""Loads the tokenizer with the settings' chat template and special tokens."""
 
 import json
 from pathlib import Path
@@ -11,11 +11,11 @@ from .tokenizer_files import named_templates
 CONFIGS = Path(__file__).resolve().parents[2] / "configs"
 BUILT_IN_TEMPLATES = {"chatml": CONFIGS / "chatml.jinja", "plain": CONFIGS / "plain-chat.jinja"}
 CHATML_TOKENS = ("<|im_start|>", "<|im_end|>")
-LONGEST_TEMPLATE = 1 << 24
+MAX_TEMPLATE_LENGTH = 1 << 24
 
 
 def load_tokenizer(settings: Settings) -> tuple[Tokenizer, list[str]]:
-    """With the special tokens that it gained."""
+    """Also returns the special tokens that were added."""
     try:
         tokenizer = Tokenizer.from_folder(settings.tokenizer, settings.tokenizer_name)
     except BadInput as error:
@@ -47,9 +47,9 @@ def read_templates(name: str) -> dict[str, str]:
     path = BUILT_IN_TEMPLATES.get(name, Path(name))
     try:
         with path.open(encoding="utf-8-sig") as file:
-            text = file.read(LONGEST_TEMPLATE + 1)
-        if len(text) > LONGEST_TEMPLATE:
-            raise BadInput(f"'{path}' has over {LONGEST_TEMPLATE:,} characters")
+            text = file.read(MAX_TEMPLATE_LENGTH + 1)
+        if len(text) > MAX_TEMPLATE_LENGTH:
+            raise BadInput(f"'{path}' has over {MAX_TEMPLATE_LENGTH:,} characters")
         given = json.loads(text).get("chat_template") if path.suffix.lower() == ".json" else text
     except FileNotFoundError:
         built_ins = " or ".join(BUILT_IN_TEMPLATES)

@@ -1,4 +1,4 @@
-"""Finds text for which a tokenizer has no token, and which it would blur or drop."""
+"""Detects text that the tokenizer would map to its unknown token, or drop."""
 
 from array import array
 
@@ -11,7 +11,7 @@ from .tokenizer_files import TOKENIZER
 Unknown = tuple[int, str]  # where it is in the text, and what is wrong
 
 
-class Unknowns:
+class UnknownTokens:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.backend, model = tokenizer.backend, tokenizer.backend.model
         self.added_token = any_of(token["content"] for token in tokenizer.added_tokens().values())
@@ -35,7 +35,7 @@ class Unknowns:
 
     def find(self, text: str, ids: "array[int]") -> Unknown | None:
         if self.unknown_id is not None and self.unknown_id in ids:
-            return self.first_blurred(text)
+            return self.first_unk(text)
         if self.may_drop and (rest := text.encode().translate(None, self.kept_ascii)):
             new = set(rest.decode()) - self.kept
             dropped = set(filter(self.drops, new))
@@ -46,7 +46,7 @@ class Unknowns:
             return 0, f"the tokenizer makes no token of {text[:30]!r}"
         return None
 
-    def first_blurred(self, text: str) -> Unknown | None:
+    def first_unk(self, text: str) -> Unknown | None:
         """The unknown token's own text is no loss."""
         encoding = self.backend.encode(text, add_special_tokens=False)
         for number, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):

@@ -1,4 +1,4 @@
-"""Recognises how a record is spelled, and reads it as a text or as a conversation."""
+"""Parses a record in any format: text, OpenAI, ShareGPT, Alpaca or prompt-completion."""
 
 import json
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ SYSTEM_FIELDS = ("system", "system_prompt")
 CONTEXT_FIELDS = frozenset((*SYSTEM_FIELDS, "tools", "functions", "documents"))
 LABEL_FIELDS = ("label", "kto_tag")
 VARIABLES_FIELD = "chat_template_kwargs"
-# What some spelling trains on. Any other field is metadata.
+# What some format trains on. Any other field is metadata.
 CONTENT_FIELDS = CONTEXT_FIELDS.union(
     TURN_FIELDS,
     MEDIA_FIELDS,
@@ -32,14 +32,14 @@ class Conversation:
     messages: list[Message]
     prompt_length: int = 0  # so many messages are not trained on
     is_pair_of_texts: bool = False  # a prompt and its completion, which need no template
-    is_unwanted: bool = False
+    is_negative: bool = False
     tools: Tools = None
     documents: list[dict[str, Any]] | None = None
     variables: dict[str, Any] = field(default_factory=dict)
 
 
 def read_record(record: Fields, settings: Settings) -> tuple[str | Conversation, Fields]:
-    """With the fields that were not read."""
+    """Also returns the fields that were not read."""
     fields = present_fields(record, frozenset() if settings.text_field else KNOWN_FIELDS)
     if not settings.text_field:
         if fields.get("chosen") or fields.get("rejected"):
@@ -137,8 +137,8 @@ def read_history(value: object) -> list[Message]:
 
 
 def take_context(conversation: Conversation, fields: Fields, record: Fields) -> None:
-    """Reads and removes what any spelling may have beside its turns."""
-    conversation.is_unwanted = not take_label(fields, "completion" in record)
+    """Reads and removes what any format may have beside its turns."""
+    conversation.is_negative = not take_label(fields, "completion" in record)
     if VARIABLES_FIELD in fields:
         conversation.variables = take_variables(fields)
     if CONTEXT_FIELDS.isdisjoint(fields):
@@ -155,7 +155,7 @@ def take_context(conversation: Conversation, fields: Fields, record: Fields) -> 
 
 
 def take_label(fields: Fields, is_completion: bool) -> bool:
-    """Whether the answer is a good one. Beside other spellings, a number is often a class."""
+    """Whether the answer is a good one. In other formats, a number is often a class."""
     for key in LABEL_FIELDS:
         label = str(fields.get(key)).lower().removesuffix(".0")
         if label == "0" and key == "label" and not is_completion:
@@ -192,7 +192,7 @@ def take_variables(fields: Fields) -> dict[str, Any]:
 
 
 def texts_in(value: object) -> Iterator[str]:
-    """What a field has to say, at any depth, without the names of speakers and of parts."""
+    """The strings in a field, at any depth, without the names of speakers and of parts."""
     if isinstance(value, dict):
         value = [item for key, item in value.items() if key not in ("role", "from", "type")]
     if isinstance(value, list):
