@@ -45,7 +45,7 @@ WITH_MARKERS = (
     "{% for m in messages %}<turn>{{ m.role }}:{% generation %}{{ m.content }}<end>"
     "{% endgeneration %}{% endfor %}{{ '<turn>assistant:' if add_generation_prompt else '' }}"
 )
-# As Qwen3.5's without thinking: the generation prompt has an empty thought.
+# As Qwen3.5's without thinking: the generation prompt has empty reasoning.
 OPENS_THOUGHT = """
 {%- for m in messages -%}
   {{- "<turn>" ~ m.role ~ "\\n" -}}

@@ -104,7 +104,7 @@ def flip(path):
     path.write_bytes(data)
 
 
-def test_damaged_checkpoints_are_passed_over_named_and_kept(start):
+def test_damaged_checkpoints_are_skipped_named_and_kept(start):
     settings = {"train.steps": 5, "checkpoint.every": 1, "optimizer.schedule": "constant"}
     run = start(2, {**settings, "checkpoint.keep": 0}, "run").finish().folder
     shutil.copytree(stored.folder_of(run, 5), run.with_name("whole"))

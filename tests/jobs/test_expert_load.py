@@ -54,7 +54,7 @@ def test_the_load_is_the_same_in_every_layout(start):
         assert words in job.output()
 
 
-def test_islands_that_are_apart_are_added_up(start):
+def test_islands_on_local_steps_are_added_up(start):
     settings = MIXTURE | {"train.steps": 1}
     (wanted,) = loads_in(start(1, settings))
     (step,) = loads_in(start(2, settings | {"islands": {"count": 2, "start_step": 0}}))
@@ -86,7 +86,7 @@ def test_a_dense_run_has_none_of_it(start):
     assert "braid_expert" not in metrics and "braid_balance" not in metrics
 
 
-def test_the_dashboard_maps_the_experts_of_a_mixture_only(start):
+def test_the_dashboard_maps_the_experts_of_an_moe_only(start):
     playwright = pytest.importorskip("playwright.sync_api")
     chromium = shutil.which("chromium") or shutil.which("google-chrome")
     if not chromium:

@@ -24,7 +24,7 @@ def reasons(job):
     return [end["reason"] for end in job.events("end")]
 
 
-def test_each_drill_strikes_once_and_the_run_equals_a_calm_one(start):
+def test_each_drill_strikes_once_and_the_run_equals_a_fault_free_one(start):
     settings = SHORT | {"parallel.pipeline": 2, "health.hash_check_every": 13}
     drills = [
         {"fault": "crash", "rank": 3, "step": 8, "phase": "backward"},
@@ -149,7 +149,7 @@ def test_ranks_with_different_configs_are_refused(start):
     assert "rank 1 differs from rank 0's: optimizer.lr is 0.1 there and 0.11 here" in job.output()
 
 
-def test_without_a_launcher_the_story_has_the_crash_and_a_past_drill_gets_a_notice(start):
+def test_without_a_launcher_the_record_has_the_crash_and_a_past_drill_gets_a_notice(start):
     settings = SHORT | {"health.drill": {"fault": "crash", "rank": 0}}
     start([], settings, "run").finish(-signal.SIGKILL)
     job = start([], settings, "run").finish()

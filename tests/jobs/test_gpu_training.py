@@ -29,7 +29,7 @@ CASES = {
         [*DEFAULT_PATH, "AddDropout"],
     ),
     "chats": (2, {}, {"parallel.context": 2}, ["aten::_flash_attention_backward"]),
-    # Rank 0's crossing has 128 keys, and rank 1's the 64 for which cuDNN may give NaN.
+    # Rank 0's off-diagonal block has 128 keys, and rank 1's the 64 for which cuDNN may give NaN.
     "context": (
         2,
         {"data.sequence_length": 256, "train.global_batch": 1, "train.micro_batch": 1},

@@ -148,7 +148,7 @@ def test_the_original_gpt2_layout_without_its_prefix_and_with_masks(tmp_path):
     ("family", "key", "value"),
     [("mixtral", "sliding_window", 8), ("qwen3_moe", "use_sliding_window", True)],
 )
-def test_a_mixture_with_a_sliding_window_is_refused(tmp_path, family, key, value):
+def test_an_moe_with_a_sliding_window_is_refused(tmp_path, family, key, value):
     random_models.random_model(family, **{key: value}).save_pretrained(tmp_path)
     refusal = braid("sample", tmp_path, "--prompt=[1]", "--device=cpu", status=2).stderr
     assert f"{key} is {json.dumps(value)}, but Braid has no sliding windows" in refusal

@@ -43,7 +43,7 @@ def assert_holds(folder, weights):
     assert all((exported[name] == values).all() for name, values in weights.items())
 
 
-def test_a_tied_head_must_be_the_table_to_its_last_value(tmp_path):
+def test_a_tied_head_must_be_the_embedding_to_its_last_value(tmp_path):
     weights = mixtral_weights(experts=2, vocab=150_000)
     head = weights[TABLE].copy()
     braid("export", write_model(tmp_path / "same", weights | {HEAD: head}), tmp_path / "out")
@@ -55,7 +55,7 @@ def test_a_tied_head_must_be_the_table_to_its_last_value(tmp_path):
         assert "tie_word_embeddings" in braid("export", folder, tmp_path / "no", status=2).stderr
 
 
-def test_a_table_in_half_precision_does_not_get_the_other_tensors_rounded(tmp_path):
+def test_an_embedding_in_half_precision_does_not_get_the_other_tensors_rounded(tmp_path):
     weights = mixtral_weights(experts=2, vocab=8)
     weights[TABLE] = weights[TABLE].astype(np.float16)
     braid("export", write_model(tmp_path / "in", weights), tmp_path / "out")

@@ -114,7 +114,7 @@ def test_a_model_of_ones_own_learns_alike_in_any_layout_and_across_restarts(own_
     assert losses_in(first + second) == pytest.approx(alone, rel=1e-4)
 
 
-def test_a_damaged_checkpoint_is_passed_over(own_model, prefix, tmp_path):
+def test_a_damaged_checkpoint_is_skipped(own_model, prefix, tmp_path):
     whole = losses_in(own_model(2, tmp_path, 40, 1))
     shard = tmp_path / "checkpoints/step-00000040/shard-00001.safetensors"
     shard.write_bytes(shard.read_bytes()[:-4] + b"\xff" * 4)

@@ -10,7 +10,7 @@ from conftest import braid
 
 stored = pytest.importorskip("stored")
 
-# They part after step 3, and meet after steps 7, 11 and 13.
+# Local steps start after step 3, with outer syncs after steps 7, 11 and 13.
 ISLANDS = {
     "islands": {"count": 2, "start_step": 3, "sync_every": 4},
     "train.steps": 13,
@@ -42,7 +42,7 @@ def losses_of(job):
         {"islands.compression": "float16", "train.precision": "fp8", "train.kernels": "reference"},
     ],
 )
-def test_a_run_resumes_bit_for_bit_before_between_and_at_meetings(start, settings):
+def test_a_run_resumes_bit_for_bit_before_between_and_at_outer_syncs(start, settings):
     settings = ISLANDS | settings
     calm = start(2, settings | {"checkpoint.every": 1}).finish()
     assert [meeting["step"] for meeting in calm.events("meeting")] == [7, 11, 13]
@@ -56,7 +56,7 @@ def test_a_run_resumes_bit_for_bit_before_between_and_at_meetings(start, setting
         stored.assert_identical(*(stored.folder_of(job.folder, 13) for job in (resumed, calm)))
 
 
-def test_a_signal_saves_between_meetings_and_another_layout_goes_on(start):
+def test_a_signal_saves_between_outer_syncs_and_another_layout_goes_on(start):
     settings = ISLANDS | {"islands.sync_every": 50, "train.steps": 30}
     paced = {"health.drill": {"fault": "slow", "rank": 0, "ms": 100}}
     job = start(4, settings | paced | {"parallel.tensor": 2}, "run")
@@ -69,7 +69,7 @@ def test_a_signal_saves_between_meetings_and_another_layout_goes_on(start):
     stored.assert_agree(*(tensors_at(run, 30, "weights/") for run in (resumed, calm)))
 
 
-def test_damage_to_one_islands_shard_takes_all_back_to_before_they_parted(start):
+def test_damage_to_one_islands_shard_takes_all_back_to_before_local_steps(start):
     settings = ISLANDS | {"islands.compression": "uniform8", "checkpoint.every": 3}
     calm = start(2, settings).finish()
     run = calm.folder.with_name("damaged")
@@ -82,7 +82,7 @@ def test_damage_to_one_islands_shard_takes_all_back_to_before_they_parted(start)
     stored.assert_identical(*(stored.folder_of(folder, 13) for folder in (run, calm.folder)))
 
 
-def test_notices_tell_of_islands_that_part_too_soon_or_never_or_have_not_met(start):
+def test_notices_tell_of_local_steps_too_soon_or_never_or_not_yet_synced(start):
     job = start(2, ISLANDS | {"islands.start_step": 0, "checkpoint.every": 5}, "run").finish()
     assert "part from fresh weights" in job.output()
     shutil.rmtree(stored.folder_of(job.folder, 13))
@@ -139,7 +139,7 @@ def test_a_round_in_which_nobody_trains_changes_nothing(start):
         assert all((before[name] == after[name]).all() for name in before)
 
 
-def test_a_weight_that_is_not_finite_stops_the_meeting_and_is_named(start):
+def test_a_weight_that_is_not_finite_stops_the_outer_sync_and_is_named(start):
     wild = {"optimizer": {"lr": 1e30, "weight_decay": 1e30}, "islands.start_step": 0}
     job = start(2, ISLANDS | wild | {"islands.sync_every": 1}).finish(1)
     (crash,) = job.events("crash")
@@ -153,7 +153,7 @@ def test_an_outer_step_that_overflows_is_not_saved(start):
     assert "the outer step has left the weight" in job.output() and not job.events("checkpoint")
 
 
-def test_a_spike_that_a_meeting_causes_says_so(start):
+def test_a_spike_that_an_outer_sync_causes_says_so(start):
     wild = {"islands.outer_lr": 300, "islands.start_step": 30, "train.steps": 38}
     (spike,) = start(2, ISLANDS | wild).finish().events("spike")
     assert spike["step"] == 35 and "try a lower islands.outer_lr" in spike["message"]
@@ -187,7 +187,7 @@ def test_a_flipped_bit_is_found_with_its_island(start, ranks, settings, buffer, 
     ]
 
 
-def test_a_meeting_hides_no_flipped_bit(start):
+def test_an_outer_sync_hides_no_flipped_bit(start):
     job = start(4, ISLANDS | {"health.drill": {"fault": "flip", "rank": 2}}).finish(1)
     assert job.events("hash_mismatch")[0]["step"] == 7
 

@@ -67,7 +67,7 @@ def meet(shared, outer, islands):
 
 
 def simulate(shared, tokens, labels):
-    """Leaves the last weights in `shared`. Returns the steps' losses, and the meetings' tokens."""
+    """Leaves the last weights in `shared`. Returns the steps' losses, and the syncs' tokens."""
     islands = [Island(shared), Island(shared)]
     batches = zip(tokens.split(BATCH), labels.split(BATCH), strict=True)
     losses, meetings = [], {}

@@ -1,4 +1,4 @@
-"""Each spelling of a record gives transformers' ids, and content that would be lost is refused."""
+"""Each record format gives transformers' ids, and content that would be lost is refused."""
 
 import itertools
 import json
@@ -96,7 +96,7 @@ SPELLINGS = {
 
 
 @pytest.mark.parametrize("kind", SPELLINGS)
-def test_spellings_give_the_ids_of_apply_chat_template(tokenizer, prepare_with, kind):
+def test_record_formats_give_the_ids_of_apply_chat_template(tokenizer, prepare_with, kind):
     records = list(SPELLINGS[kind])
     documents, masks = prepare_with(EVERYTHING, records)
     assert documents == [ids_of(tokenizer, EVERYTHING, **records[0])] * len(records)

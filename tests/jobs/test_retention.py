@@ -101,7 +101,7 @@ def test_each_manifest_is_read_once_however_many_saves_follow(start, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["step-00000004-last", "partial-good", "../checkpoints.bak/it"])
-def test_a_renamed_newest_checkpoint_is_not_passed_over(start, tmp_path, name):
+def test_a_renamed_newest_checkpoint_is_not_skipped(start, tmp_path, name):
     settings = {"train.steps": 4, "optimizer.warmup_steps": 0, "checkpoint.every": 2}
     run = start(1, settings, "run").finish().folder
     renamed = (run / "checkpoints" / name).resolve()

@@ -188,7 +188,7 @@ def test_a_full_queue_refuses_and_a_client_that_leaves_makes_room(run, serve):
     wait_until(lambda: server.answer("/health")["prompts"] == 0)
 
 
-def test_follow_moves_between_batches_and_passes_over_damage(run, serve, tmp_path):
+def test_follow_moves_between_batches_and_skips_damage(run, serve, tmp_path):
     expected = {step: scores(serve(checkpoint(run, step))) for step in (20, 40, 60)}
     assert expected[20][1:] != near(expected[40][1:])
     live = tmp_path / "live"

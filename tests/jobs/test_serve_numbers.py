@@ -13,7 +13,7 @@ torch = pytest.importorskip("torch")
 
 torch.set_num_threads(1)
 
-CONTEXT = 600  # over two of the pieces in which a prompt is read
+CONTEXT = 600  # over two prefill chunks
 LENGTHS = [1, 2, 3, 17, 40, 64, 255, 256, 257, 300, 590]
 
 
@@ -94,7 +94,7 @@ def test_concurrent_requests_of_unequal_length_each_get_their_own(tmp_path, serv
         assert_explained_like(model, prompt, entry)
 
 
-def test_samples_follow_the_tempered_odds_within_the_nucleus(tmp_path, serve):
+def test_samples_follow_temperature_and_top_p(tmp_path, serve):
     model = saved_model(tmp_path / "model", "qwen3")
     server = serve(tmp_path / "model")
     prompt, count, fields = [1, 2, 3], 1000, {"max_tokens": 1, "temperature": 0.3, "top_p": 0.5}

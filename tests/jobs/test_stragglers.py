@@ -92,7 +92,7 @@ def test_a_whole_job_that_slows_is_reported_without_blame(start):
     assert job.events("straggler") == []
 
 
-def test_watching_changes_no_result(start):
+def test_health_checks_change_no_result(start):
     common = {"train.steps": 12, "parallel.pipeline": 2}
     watched = {"health.hash_check_every": 1, "monitor.log_every": 1, "monitor.trace_steps": [3]}
     unwatched = {"health.hash_check_every": 0, "health.straggler.enabled": False}

@@ -60,7 +60,7 @@ def save_like_llama2(folder):
 
 
 class Model:
-    """Its weights are random, so it draws broken characters, special tokens and spare rows."""
+    """Its weights are random, so it samples broken characters, special tokens and spare rows."""
 
     def __init__(self, folder, save_tokenizer=prepared.save_tokenizer, context=256):
         self.folder, self.save_tokenizer = folder, save_tokenizer
@@ -171,7 +171,7 @@ def test_sample_gives_text_for_text_and_ids_for_ids(model):
     assert printed == ids and "--format text" in warning
 
 
-def test_any_tokens_are_spelt_as_tokenizers_decodes_them(model, serve):
+def test_any_tokens_are_detokenized_as_tokenizers_decodes_them(model, serve):
     server = serve(model.folder)
     draws = random.Random(0)
     pieces = [[token] for token in range(ROWS)] + [model.tokenizer.encode("é語😀")] * 50
@@ -390,7 +390,7 @@ def test_at_a_terminal_ctrl_c_stops_an_answer_and_ctrl_d_leaves(endless, termina
                 wait_until(lambda: "\\u001b" in terminal.read(4096))
                 assert "\x1b" not in terminal.read(4096)
                 terminal.type(b"\x03")
-                time.sleep(0.2)  # so that the next is no echo of this one
+                time.sleep(0.2)  # so that the next is not debounced
             wait_until(lambda: terminal.read().endswith("\n> "))
             terminal.type(b"\x04")
             assert process.wait(timeout=60) == 0

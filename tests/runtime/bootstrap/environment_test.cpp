@@ -56,7 +56,7 @@ TEST(RankEnvironment, ABatchScriptOrAnInteractiveShellIsOneRank) {
   EXPECT_EQ(environment_of({{"SLURM_PTY_PORT", "4000"}}, slurm_step()).world, 1);
 }
 
-TEST(RankEnvironment, TheInnermostLauncherStands) {
+TEST(RankEnvironment, TheInnermostLauncherWins) {
   Given inner = mpi_job();
   EXPECT_THAT([&] { environment_of(inner, slurm_step()); }, fails_saying("-x MASTER_ADDR"));
   inner["MASTER_ADDR"] = "first";

@@ -11,9 +11,9 @@ namespace {
 
 // /work gives a body back: at once or, if the body is "later", when the test says so. /stream ends
 // when the test says so or, if the body is "flood", never pauses.
-class Work : public testing::Test {
+class AsyncPost : public testing::Test {
  protected:
-  Work() {
+  AsyncPost() {
     server->add_async_post(
         "/work", [this](const std::string& body, const Waker& wake) -> AsyncReply {
           if (body == "throw") throw std::runtime_error("a bug");
@@ -73,7 +73,7 @@ class Work : public testing::Test {
   int port = server->port();
 };
 
-TEST_F(Work, TakesABodyOfAnyBytesAndAnyTypeUpToTheLimit) {
+TEST_F(AsyncPost, TakesABodyOfAnyBytesAndAnyTypeUpToTheLimit) {
   for (const std::string& body : {std::string(), std::string("a\r\n\r\n\0b", 7),
                                   std::string(HttpServer::kMaxBodyBytes, 'x')}) {
     const HttpReply reply = post(body, "Content-Type: application/x-www-form-urlencoded\r\n");
@@ -84,7 +84,7 @@ TEST_F(Work, TakesABodyOfAnyBytesAndAnyTypeUpToTheLimit) {
   EXPECT_THAT(post("throw").head, says(" 500 "));
 }
 
-TEST_F(Work, TellsAClientThatAsksToGoOn) {
+TEST_F(AsyncPost, AnswersExpect100Continue) {
   const UniqueFd client = begin(2, "Expect: 100-continue\r\n\r\n");
   std::string leave(25, ' ');
   recv(client.get(), leave.data(), leave.size(), MSG_WAITALL);
@@ -93,7 +93,7 @@ TEST_F(Work, TellsAClientThatAsksToGoOn) {
   EXPECT_EQ(http_reply(client).body, "ab");
 }
 
-TEST_F(Work, RefusesByTheHeadAlone) {
+TEST_F(AsyncPost, RefusesByTheHeadAlone) {
   EXPECT_EQ(http_reply(begin(HttpServer::kMaxBodyBytes + 1, "\r\n")).status, 413);
   EXPECT_EQ(post(std::string(64 << 20, 'x')).status, 413) << "also if the client sends it all";
   EXPECT_EQ(http_reply(begin(9, "Origin: http://other.example\r\n\r\n")).status, 403);
@@ -101,7 +101,7 @@ TEST_F(Work, RefusesByTheHeadAlone) {
   EXPECT_EQ(http_exchange(port, "POST /work HTTP/1.1\r\nContent-Length: 9\r\n\r\ncut").status, 0);
 }
 
-TEST_F(Work, APendingReplyHoldsNobodyUpAndNeverMakesWay) {
+TEST_F(AsyncPost, APendingReplyBlocksNobodyAndIsNeverEvicted) {
   const UniqueFd patient = begin(5, "\r\nlater");
   const Waker wake = taken.get_future().get();
   std::vector<UniqueFd> idle(30);
@@ -112,7 +112,7 @@ TEST_F(Work, APendingReplyHoldsNobodyUpAndNeverMakesWay) {
   EXPECT_EQ(http_reply(patient).body, "done");
 }
 
-TEST_F(Work, IsLetGoWhenItsClientLeaves) {
+TEST_F(AsyncPost, IsDestroyedWhenItsClientLeaves) {
   UniqueFd client = begin(5, "\r\nlater");
   const Waker wake = taken.get_future().get();
   client = UniqueFd();
@@ -121,7 +121,7 @@ TEST_F(Work, IsLetGoWhenItsClientLeaves) {
   wake();
 }
 
-TEST_F(Work, IsAnsweredBeforeTheServerEnds) {
+TEST_F(AsyncPost, IsAnsweredBeforeTheServerEnds) {
   const UniqueFd idle = connect_to_loopback(port);
   const UniqueFd patient = begin(5, "\r\nlater");
   const Waker wake = taken.get_future().get();
@@ -133,7 +133,7 @@ TEST_F(Work, IsAnsweredBeforeTheServerEnds) {
   EXPECT_EQ(http_reply(patient).body, "done");
 }
 
-TEST_F(Work, AStreamGoesInChunksAndIsFinishedBeforeTheServerEnds) {
+TEST_F(AsyncPost, AStreamGoesInChunksAndIsFinishedBeforeTheServerEnds) {
   const UniqueFd client = begin_stream("");
   const UniqueFd idle = connect_to_loopback(port);
   const std::jthread ending([&] { server.reset(); });
@@ -145,17 +145,17 @@ TEST_F(Work, AStreamGoesInChunksAndIsFinishedBeforeTheServerEnds) {
   EXPECT_EQ(reply.body, "5\r\nfirst\r\nd\r\nthe last part\r\n0\r\n\r\n");
 }
 
-TEST_F(Work, AStreamHasNoChunksInHttp10) {
+TEST_F(AsyncPost, AStreamHasNoChunksInHttp10) {
   is_done = true;
   EXPECT_EQ(http_reply(begin_stream("", "1.0")).body, "firstthe last part");
 }
 
-TEST_F(Work, AStreamIsLetGoWhenItsClientLeaves) {
+TEST_F(AsyncPost, AStreamIsDestroyedWhenItsClientLeaves) {
   begin_stream("");
   EXPECT_TRUE(is_let_go());
 }
 
-TEST_F(Work, AStreamThatIsNotReadIsNotAskedForMoreAndMakesWay) {
+TEST_F(AsyncPost, AStreamThatIsNotReadIsNotPolledAndIsEvicted) {
   const UniqueFd deaf = begin_stream("flood");
   for (int i = 0; i < 200; ++i) ASSERT_EQ(post("next").body, "next");
   EXPECT_LT(parts, 40) << "a socket holds a few megabytes";

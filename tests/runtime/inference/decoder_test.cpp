@@ -42,7 +42,7 @@ NamedTensors read_alone(Decoder& decoder, const std::vector<Text>& texts) {
   return {{"logits", at::cat(rows).cpu()}};
 }
 
-// In pieces of changing sizes, all together.
+// In chunks of changing sizes, all together.
 NamedTensors read_together(Decoder& decoder, const std::vector<Text>& texts) {
   std::vector<Decoder::TokenChunk> places(texts.size());
   std::vector<std::vector<at::Tensor>> rows(texts.size());
@@ -66,7 +66,7 @@ NamedTensors read_together(Decoder& decoder, const std::vector<Text>& texts) {
   return {{"logits", at::cat({at::cat(rows[0]), at::cat(rows[1]), at::cat(rows[2])})}};
 }
 
-TEST_P(Kernel, ADecoderReadsTextsTogetherAsItReadsEachAlone) {
+TEST_P(Kernel, BatchedChunkedDecodingMatchesEachSequenceAlone) {
   if (form() != Form::cpu && form() != Form::gpu) return;  // a decoder takes the fused kernels
   const std::vector<Text> texts = texts_of_unequal_length();
   for (const Family family : {Family::gpt2, Family::qwen3}) {

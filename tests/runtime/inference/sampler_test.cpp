@@ -8,7 +8,7 @@
 namespace braid::test {
 namespace {
 
-TEST(Sampler, DrawsByTheTemperedOddsAmongTheLikeliest) {
+TEST(Sampler, FollowsTemperatureTopKAndTopP) {
   constexpr int kDraws = 3000;
   const at::Tensor logits = at::tensor({1.0, 4.0, 2.0, 3.0}, at::kFloat).log();
   const auto shares = [&](SamplingParams sampling) {
@@ -31,7 +31,7 @@ TEST(Sampler, DrawsByTheTemperedOddsAmongTheLikeliest) {
   EXPECT_THAT(shares({.temperature = 1e-300}), near({0, 1, 0, 0}));
 }
 
-TEST(Sampler, RoundingDoesNotChangeADrawAmongManyTokens) {
+TEST(Sampler, RoundingDoesNotChangeASampleAmongManyTokens) {
   const at::Tensor logits = noise({50000}, 1);
   const at::Tensor rounded = logits.add(noise({50000}, 2), 1e-4);
   for (int place = 0; place < 200; ++place)
@@ -64,7 +64,7 @@ TEST(Sampler, AFullCacheStartsAgainFromTheLatterHalf) {
   EXPECT_TRUE(agree(logits.slice(0, 6), afresh(6, 4, 2)));
 }
 
-TEST(PrefixCache, ReadsOnlyWhatDiffersFromTheLastText) {
+TEST(PrefixCache, ComputesOnlyPastTheSharedPrefix) {
   Decoder decoder(smallest_gpt2(1500), at::kCPU, at::kFloat);
   fill_with_noise(decoder, 0);
   const auto afresh = [&](const std::vector<int64_t>& text) {

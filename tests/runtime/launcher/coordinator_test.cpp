@@ -82,7 +82,7 @@ TEST(Coordinator, TooFewNodesEndInAnError) {
   EXPECT_THAT(cluster.pass(21).farewell.text, says("only 1 of 2 nodes"));
 }
 
-TEST(Coordinator, TheCauseStandsThoughAnEchoOfItIsHeardFirst) {
+TEST(Coordinator, TheRootCauseWinsThoughALostPeerIsReportedFirst) {
   Cluster cluster({"--nnodes=3", "--max-restarts=0"});
   for (const int ticket : {0, 1, 2}) cluster.add(ticket);
   cluster.pass(1);
@@ -94,7 +94,7 @@ TEST(Coordinator, TheCauseStandsThoughAnEchoOfItIsHeardFirst) {
             std::pair(1, std::string("braidrun: rank 5 broke")));
 }
 
-TEST(Coordinator, RetriesThreeTimesButNeverAMistake) {
+TEST(Coordinator, RetriesThreeTimesButNeverBadInput) {
   for (const auto& [kind, starts] :
        {std::pair(Failure::Kind::hang, 4), {Failure::Kind::bad_input, 1}}) {
     Cluster cluster({});
@@ -141,7 +141,7 @@ TEST(Coordinator, AJobThatShrinksToAMisfitWaitsButOneThatNeverFittedEnds) {
   }
 }
 
-TEST(Coordinator, AJobGoesOnWithoutAGuestWhoseRanksCannotBeKilled) {
+TEST(Coordinator, AJobGoesOnWithoutAClientWhoseRanksCannotBeKilled) {
   for (const int stuck : {0, 1}) {
     Cluster cluster({"--nnodes=1:2"});
     for (const int ticket : {0, 1}) cluster.add(ticket);
@@ -155,7 +155,7 @@ TEST(Coordinator, AJobGoesOnWithoutAGuestWhoseRanksCannotBeKilled) {
   }
 }
 
-TEST(Coordinator, ASignalledGuestLeavesAnElasticJobAndEndsAFixedOne) {
+TEST(Coordinator, ASignalledClientLeavesAnElasticJobAndEndsAFixedOne) {
   for (const bool is_elastic : {true, false}) {
     Cluster cluster({is_elastic ? "--nnodes=1:2" : "--nnodes=2"});
     for (const int ticket : {0, 1}) cluster.add(ticket);
@@ -189,7 +189,7 @@ TEST(Coordinator, AFailureDuringAStopIsNoCleanStop) {
   EXPECT_EQ(cluster.pass(1).farewell.status, 1);
 }
 
-TEST(Coordinator, ANodeOfAnotherJobIsSentAway) {
+TEST(Coordinator, ANodeOfAnotherJobIsDismissed) {
   Cluster cluster({"--nnodes=1:2", "--rdzv-id=ours", "--rdzv-conf=last_call_timeout=0"});
   cluster.add(0);
   cluster.add(1).terms = "--rdzv-id theirs";

@@ -141,7 +141,7 @@ TEST_F(Batching, ACallerThatLeavesGivesUpItsPlaceAndOneThatStaysIsNotified) {
   EXPECT_THROW(endless.get(), std::future_error);
 }
 
-TEST_F(Batching, ItsEndLeavesNoCallerWaiting) {
+TEST_F(Batching, DestructionLeavesNoCallerWaiting) {
   start(4);
   std::future<int> waiting = submit({1});
   batcher.reset();

@@ -7,12 +7,12 @@ namespace {
 
 using testing::ElementsAre;
 
-TEST(APass, ReadsShortPromptsBesideTheOldestLongOne) {
+TEST(Scheduler, PrefillsShortPromptsBesideTheOldestLongOne) {
   EXPECT_THAT(schedule_tokens({1024, 1024, 5, 1, 0}, 256), ElementsAre(251, 0, 5, 1, 0));
   EXPECT_THAT(schedule_tokens({200, 1024}, 256), ElementsAre(200, 56));
 }
 
-TEST(APass, LeavesHalfToTheOldestHoweverManyShortOnesCome) {
+TEST(Scheduler, LeavesHalfToTheOldestHoweverManyShortOnesCome) {
   EXPECT_THAT(schedule_tokens({1024, 64, 64, 64, 1}, 256), ElementsAre(128, 64, 64, 0, 1));
 }
 
