@@ -5,7 +5,7 @@
 namespace braid {
 namespace {
 
-// Pauses are remembered for the longer of these.
+// The pause window is the longer of these.
 constexpr size_t kPauseSamples = 60;
 constexpr double kPauseSeconds = 3;
 

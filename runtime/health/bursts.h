@@ -3,17 +3,17 @@
 #include <cstdint>
 #include <deque>
 
-// Time lost in bursts, which a Trend would take for outliers. These look further back, and leave
-// out only the longest burst, since one alone says nothing of the rank.
+// Time lost to intermittent pauses and stalls, which a TimingWindow would trim as outliers. These
+// look further back, and drop only the longest burst, which may be a one-off.
 namespace braid {
 
-// The share of its time for which a rank has lately been paused more than the others.
+// The fraction of recent time for which a rank was paused, beyond the median rank.
 class PauseFraction {
  public:
   void add(double paused_seconds, double wall_seconds);
   double repeated() const;
 
-  // Of the latest few samples, with the longest pause.
+  // Over the last few samples, longest pause included.
   double recent() const;
 
  private:
@@ -26,14 +26,14 @@ class PauseFraction {
   double seconds_ = 0;
 };
 
-// The share of its time that a rank has lately lost to stalls that come again and again.
+// The fraction of recent time that a rank lost to recurring stalls.
 class StallFraction {
  public:
   // `stalled_seconds` is zero for an ordinary sample. Stalls in a row count as one.
   void add(double stalled_seconds, double wall_seconds);
   void forget() { stalls_.clear(); }
 
-  // Zero unless there have been three.
+  // Zero until there are three stalls.
   double repeated() const;
 
  private:

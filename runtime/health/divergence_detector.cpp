@@ -18,8 +18,8 @@ constexpr double kMinNoise = 0.01;  // nats
 constexpr double kTailAllowance = 1.5;
 constexpr size_t kMaxBlocks = 256;
 
-// These are in units of the noise. The cap on one step's evidence keeps a short spike from counting
-// as a divergence, and a jump dates a rise better than the little evidence before it does.
+// In units of the noise. Capping one step's evidence keeps a short spike from counting as a
+// divergence. A jump dates a rise better than the weak evidence before it.
 constexpr double kCoarseSlack = 0.75;
 constexpr double kFineSlack = 0.25;
 constexpr double kStartSlack = 0.5;
@@ -30,7 +30,7 @@ constexpr double kFineEvidenceToSuspect = 8;
 constexpr double kEvidenceToConclude = 15;
 constexpr double kEvidenceToConfirm = 45;
 
-// A rise that follows another within this many steps is the same one.
+// Rises within this many steps count as one.
 constexpr int64_t kStepsBetweenDivergences = 500;
 constexpr size_t kMaxConfirmed = 3;
 
@@ -43,7 +43,7 @@ void DivergenceDetector::Cusum::add(int64_t step, double excess, double usual,
     *this = {};
     return;
   }
-  // A step's loss is that of the weights which the step before has left.
+  // A step's loss reflects the previous step's update.
   if (!rise) rise = {step, usual, {step - 1}};
   if (is_suspect || evidence < enough_to_suspect) return;
   is_suspect = true;
@@ -66,10 +66,10 @@ void DivergenceDetector::add(int64_t step, double loss) {
   std::erase_if(confirmed_, [&](const Divergence& one) { return level() <= one.usual; });
 }
 
-// Returns the loss, cut to what the trend may learn from it.
+// Returns the loss, clipped for the regression.
 double DivergenceDetector::update_cusums(int64_t step, double loss) {
   const double noise = usual_noise();
-  // The regression follows a slow rise half of the way, and one from the first steps all of it.
+  // The regression absorbs half of a slow rise, and all of one that starts at the first steps.
   const double start = first_mean_ + kStartSlack * noise;
   const double usual = std::min(trend(), start);
   const double excess = (loss - usual) / noise;
@@ -88,7 +88,7 @@ double DivergenceDetector::lowest_level(double noise) const {
   return lowest_mean_ + kTailAllowance * noise * std::sqrt(2 * std::log(windows) / kWindow);
 }
 
-// Pools adjacent violators.
+// The pool adjacent violators algorithm.
 void DivergenceDetector::fit(double loss) {
   Block last{loss, 1};
   while (!blocks_.empty() && blocks_.back().sum / blocks_.back().count <= last.sum / last.count) {
@@ -126,7 +126,7 @@ std::optional<Divergence> DivergenceDetector::suspicion() const {
   return rise;
 }
 
-// The trend starts again at the new level, which may be that of harder data.
+// Restarts the trend at the new level, which may just be harder data.
 void DivergenceDetector::confirm() {
   if (const std::optional<Divergence> rise = suspected()) {
     if (confirmed_.size() == kMaxConfirmed) confirmed_.pop_back();

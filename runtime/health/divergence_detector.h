@@ -8,36 +8,36 @@
 
 namespace braid {
 
-// The loss has risen above its trend.
+// A sustained rise of the loss above its trend.
 struct Divergence {
-  int64_t step;  // the first whose loss belongs to the rise
-  double usual;  // the trend's loss before it
+  int64_t step;  // the first step of the rise
+  double usual;  // the trend's loss before the rise
 
-  // A checkpoint before one of these steps is worth keeping. The first is the surest, but its
-  // checkpoint may have been pruned before there was any suspicion.
+  // Steps before which a checkpoint is worth keeping. The first is the safest, but its checkpoint
+  // may have been pruned before the rise was suspected.
   std::vector<int64_t> good_before;
 };
 
-// Finds where the loss leaves its trend, however slowly. The trend is the isotonic regression of
-// the losses, which may fall but never rise. Two one-sided CUSUMs (Page, 1954) sum the evidence
-// that the loss is above it: a wary one confirms a rise, and a keen one dates it if it is slow.
+// Detects loss divergence, however slow. The trend is a non-increasing isotonic regression of the
+// losses. Two one-sided CUSUMs (Page, 1954) sum the loss's excess over it: the coarse one confirms
+// a rise, and the fine one dates a slow rise.
 class DivergenceDetector {
  public:
   void add(int64_t step, double loss);
 
-  // No more losses will come: a suspicion is confirmed on less evidence, or else dropped.
+  // Call after the last loss. Confirms a suspected rise on less evidence, or drops it.
   void conclude();
 
   // A rise that may yet turn out to be noise.
   std::optional<Divergence> suspected() const;
 
-  // Those from which the loss has not come back, oldest first: the first two, and the latest.
+  // Rises from which the loss has not recovered, oldest first: the first two, and the latest.
   const std::vector<Divergence>& confirmed() const { return confirmed_; }
 
   // The latest losses, oldest first.
   const std::deque<double>& losses() const { return losses_; }
 
-  // Their median.
+  // The median of the last 16 losses.
   double level() const;
 
  private:
@@ -47,7 +47,7 @@ class DivergenceDetector {
   };
 
   struct Cusum {
-    // `excess` is in units of the loss's noise, and so is the evidence.
+    // `excess` and `evidence` are in units of the loss's noise.
     void add(int64_t step, double excess, double usual, double enough_to_suspect);
 
     double evidence = 0;
@@ -71,7 +71,7 @@ class DivergenceDetector {
   double first_mean_ = std::numeric_limits<double>::infinity();   // of the very first losses
   Cusum coarse_;
   Cusum fine_;
-  bool is_sudden_ = false;  // of the wary one's rise
+  bool is_sudden_ = false;  // the coarse CUSUM's rise began with a jump
   std::vector<Divergence> confirmed_;
   int64_t last_confirmed_ = 0;
 };

@@ -16,7 +16,7 @@ Activity::Kind activity_of(DrillPhase phase) {
   return phase == DrillPhase::forward ? Activity::Kind::forward : Activity::Kind::backward;
 }
 
-// The lowest bit, which is the hardest to notice in any other way.
+// The lowest bit, which is the hardest to notice otherwise.
 void flip_one_bit(const at::Tensor& weight) { weight.view(-1).view(at::kByte)[0].bitwise_xor_(1); }
 
 }  // namespace

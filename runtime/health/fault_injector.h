@@ -9,21 +9,20 @@
 
 namespace braid {
 
-// Carries out this rank's drills, as resolve_drills() gives them. All but `slow` happen once in a
-// run, however often it restarts: each leaves a mark in the run folder.
+// Fault injection: runs this rank's `health.drill` entries, from resolve_drills(). All but `slow`
+// fire once per run, across restarts: each leaves a marker in the run folder.
 class FaultInjector final : private Watcher {
  public:
   FaultInjector(const std::vector<Drill>& all, const Mesh& mesh, const ParameterSet& parameters,
                 std::filesystem::path run);
 
   void begin_step(int64_t step);
-  void end_step() { in_step_ = false; }  // evaluations are not disturbed
+  void end_step() { in_step_ = false; }  // no faults in evaluation
 
-  // Whether this step's activations are to be made NaN.
   bool injects_nan() const { return step_ <= nan_until_; }
 
-  // Call just before a hash check. Any sooner, and the update might overwrite the bit. `checked`
-  // gives the form of a weight that the check will compare.
+  // Call just before a hash check, so that no update overwrites the bit. `checked` returns the
+  // tensor that the check will hash for a parameter.
   void flip_due_bits(const std::function<at::Tensor(const Parameter&)>& checked);
 
  private:

@@ -8,21 +8,21 @@
 
 namespace braid {
 
-// Each is absent if NVML is, or does not give it for this card.
+// A field is empty if NVML is missing or does not report it.
 struct GpuReadings {
   std::optional<double> temperature_c;
   std::optional<double> power_w;
   std::optional<double> utilization_percent;
   std::optional<double> clock_mhz;
-  std::optional<uint64_t> throttle_bits;  // NVML's reasons for the clock
+  std::optional<uint64_t> throttle_bits;  // NVML's clock throttle reasons
 
   std::vector<std::string> throttle_reasons() const;
 
-  // By heat or by the hardware. The power cap alone does not count: a busy GPU is usually at it.
+  // Thermal or hardware throttling. The power cap does not count: a busy GPU is usually at it.
   bool is_forced_slow() const;
 };
 
-// One GPU's sensors, through NVML. That comes with the driver, so it is loaded at run time.
+// One GPU's sensors, through NVML, which ships with the driver and so is loaded with dlopen.
 class GpuSensors {
  public:
   explicit GpuSensors(const std::string& uuid, const char* library = "libnvidia-ml.so.1");

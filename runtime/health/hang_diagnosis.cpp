@@ -23,7 +23,7 @@ struct BlockedOp {
   }
 };
 
-// Who waits for whom.
+// The wait-for graph.
 class WaitGraph {
  public:
   WaitGraph(const RankDumps& dumps, Topology topology) : dumps_(dumps), topology_(topology) {
@@ -37,9 +37,9 @@ class WaitGraph {
     }
   }
 
-  std::map<int, BlockedOp> missed;  // by rank: one that it has not entered, and that waits for it
-  std::map<int, BlockedOp> inside;  // by rank: one that it waits in
-  std::set<int> blocked;            // in one that lacks a member
+  std::map<int, BlockedOp> missed;  // by rank: an op that waits for the rank to enter
+  std::map<int, BlockedOp> inside;  // by rank: an op that the rank waits in
+  std::set<int> blocked;            // ranks that wait in an op that lacks a member
 
  private:
   void add(int rank, int64_t step, const RecordedOp& call, const OpSequence& sequence,
@@ -54,7 +54,7 @@ class WaitGraph {
           sequence.way == OpSequence::Way::to ? OpSequence::Way::from : OpSequence::Way::to;
       lacks_member = note_if_absent(sequence.peer, {sequence.axis, back, rank}, op);
     } else {
-      // Thousands may wait in the same collective, which is looked into once.
+      // Thousands of ranks may wait in one collective, so check it once.
       const auto [known, is_new] = collectives_.try_emplace({sequence.axis, first, number}, false);
       for (const int member :
            is_new ? topology_.group(sequence.axis, rank).ranks : std::vector<int>()) {
@@ -90,7 +90,7 @@ class HangDiagnosis {
 
   bool is_hang() const { return comm_error_.empty(); }
 
-  // The first of these tests that any rank meets gives the culprits.
+  // The ranks that match the first test that any rank matches.
   std::vector<int> culprits() const {
     const auto is_free = [&](int rank) {
       return !graph_.blocked.contains(rank) && !dump_of(rank).where.awaits_others;
@@ -145,7 +145,7 @@ class HangDiagnosis {
     return found != graph_.missed.end() ? &found->second : nullptr;
   }
 
-  // A silent rank's is that of those who wait for it.
+  // A rank without a dump gets the step of the ranks that wait for it.
   int64_t step_of(int rank) const {
     if (dumps_[rank]) return dump_of(rank).where.step;
     if (const BlockedOp* missed = missed_by(rank)) return missed->step;

@@ -8,18 +8,18 @@
 
 namespace braid {
 
-// What a rank says when the roll is called.
+// A rank's flight recorder dump.
 struct RankDump {
   FlightSnapshot where;
-  std::string comm_error;  // the error, if one of its operations has failed
+  std::string comm_error;  // set if one of its operations has failed
 };
 
-// By rank; absent for those that did not answer.
+// By rank; empty for ranks that posted none.
 using RankDumps = std::vector<std::optional<RankDump>>;
 
 using ProcessesOf = std::function<std::vector<RankProcess>(const std::vector<int>& ranks)>;
 
-// Says who has stopped a job, and who is merely waiting. At least one rank has answered.
+// Finds the ranks that caused a hang, from the wait-for graph. Needs at least one dump.
 Failure diagnose_hang(const RankDumps& dumps, Topology topology, double timeout_seconds,
                       const ProcessesOf& processes);
 

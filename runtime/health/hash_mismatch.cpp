@@ -50,7 +50,7 @@ std::string hash_list(const std::vector<HashedPiece>& pieces, std::span<const in
 
 std::vector<HashMismatch> compare_hash_lists(const std::vector<std::string>& lists) {
   std::map<uint64_t, size_t> index_of_key;
-  std::vector<Copies> all;  // in the order met, which has the weights first
+  std::vector<Copies> all;  // in first-seen order, so weights come first
   for (int rank = 0; rank < std::ssize(lists); ++rank) {
     for (const Json& piece : Json::parse(lists[rank])) {
       const auto [entry, is_new] = index_of_key.try_emplace(piece.at(0), all.size());

@@ -22,7 +22,7 @@ static void from_json(const Json& json, RecordedOp& call) {
 
 namespace {
 
-// One counter holds both, so that one request does. This leaves years of moves below the alarms.
+// The alarm shares the progress counter, so a beat is one request. Progress takes years to hit it.
 constexpr int64_t kAlarm = int64_t{1} << 42;
 
 }  // namespace

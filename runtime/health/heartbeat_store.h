@@ -4,12 +4,12 @@
 
 namespace braid {
 
-// Where the ranks' watchdogs meet in the store. While all is well, a rank makes one small request
-// to a beat, whatever the size of the job.
+// The watchdogs' keys in the store: heartbeat, flight recorder dumps and verdict. A healthy rank
+// makes one small request per heartbeat, at any world size.
 class HeartbeatStore {
  public:
   struct Heartbeat {
-    int64_t progress;  // changes whenever any rank has moved
+    int64_t progress;  // changes when any rank makes progress
     bool alarm;
   };
 
@@ -18,13 +18,13 @@ class HeartbeatStore {
 
   Heartbeat beat(bool has_moved) const;
 
-  // Raises the alarm too, on which all ranks answer.
+  // Also raises the alarm, on which all ranks post theirs.
   void post_dump(const RankDump& dump) const;
   bool have_all_dumps() const;
   RankDumps dumps() const;
   std::vector<RankProcess> processes(const std::vector<int>& ranks) const;
 
-  // True for one caller in the job, who must then publish.
+  // True for one caller in the job, which must then publish().
   bool claim_verdict() const;
   void publish(const Failure& verdict) const;
   std::optional<Failure> verdict() const;

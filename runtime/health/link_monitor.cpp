@@ -28,7 +28,7 @@ std::vector<LinkMonitor::Link> LinkMonitor::links_of(const Roster& roster) {
       if (topology.first_in_group(axis, rank) != rank) continue;
       links.push_back({axis, topology.group(axis, rank).ranks});
     }
-    // The link that closes the ring is idle unless the stages have several chunks.
+    // The link from the last stage to the first is idle unless the schedule is interleaved.
     if (place.stage + 1 < topology.pipeline || topology.pipeline > 2) {
       const std::vector<int> stages = topology.group(Axis::pipeline, rank).ranks;
       links.push_back({Axis::pipeline, {rank, stages[(place.stage + 1) % topology.pipeline]}});
@@ -38,8 +38,8 @@ std::vector<LinkMonitor::Link> LinkMonitor::links_of(const Roster& roster) {
   return links;
 }
 
-// Links are alike if they join the same stages over as many hosts. Those of different stages are
-// not: how much of a transfer is hidden behind compute depends on the place in the schedule.
+// Links are peers if they have the same axis, stage and number of hosts. The stage matters because
+// overlap with compute depends on the place in the schedule.
 std::vector<uint64_t> LinkMonitor::peer_groups_of(const std::vector<Link>& links,
                                                   const Roster& roster) {
   std::vector<uint64_t> groups;
@@ -72,7 +72,7 @@ void LinkMonitor::add(std::span<const Timing> timings) {
   comparison_.add(seconds);
 }
 
-// The longest delay that reaches each replica, since expert groups tie replicas together.
+// The longest delay that reaches each replica. EP groups spread delays across replicas.
 std::vector<double> LinkMonitor::delays_by_replica(std::span<const double> delays) const {
   std::vector<double> by_group(delays.size());
   for (int rank = 0; rank < topology_.world(); ++rank) {
@@ -87,8 +87,8 @@ std::vector<double> LinkMonitor::delays_by_replica(std::span<const double> delay
   return by_replica;
 }
 
-// A member that stalls in a transfer slows it. And since a stage posts its transfers with both
-// neighbours at once, a delay anywhere in a replica can reach any of its stages' links.
+// The slow links that `delays` do not explain. A stalled member slows a transfer, and a stage posts
+// to both neighbours at once, so any delay in a replica can reach all its pipeline links.
 std::vector<size_t> LinkMonitor::unexplained(std::span<const Finding> findings,
                                              std::span<const double> delays) const {
   const std::vector<double> by_replica = delays_by_replica(delays);
@@ -124,7 +124,7 @@ std::vector<std::optional<SlowLink>> LinkMonitor::analyze(Threshold threshold,
       blame = {findings[i], link.axis};
     }
   }
-  // To blame everyone is to name no one: that is a slow job.
+  // If every rank is blamed, it is a job-wide slowdown.
   if (std::ranges::all_of(blames, [](const auto& blame) { return blame.has_value(); })) {
     std::ranges::fill(blames, std::nullopt);
   }

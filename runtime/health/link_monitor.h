@@ -10,9 +10,9 @@ struct SlowLink {
   Axis axis;
 };
 
-// Finds slow transfers. A link is a tensor, context, expert or data group, a bridge or two
-// neighbouring stages, and its time is that of the member that waited least: that one arrived last,
-// so it waited for the transfer alone. No clocks need to agree. What crosses no network is no link.
+// Detects slow network links. A link is a TP, CP, EP, DP or bridge group, or two adjacent pipeline
+// stages, if it crosses a network. Its time is the shortest wait among its members: the last to
+// arrive waits only for the transfer, so clocks need not be synchronized.
 class LinkMonitor {
  public:
   explicit LinkMonitor(const Roster& roster);
@@ -20,8 +20,8 @@ class LinkMonitor {
   // One sample, by rank.
   void add(std::span<const Timing> timings);
 
-  // By rank. Of a slow link's members, those on the most slow links are blamed. `delays` are the
-  // seconds a step that each rank costs in other ways, which can look like a slow link.
+  // By rank. Of a slow link's members, blames those on the most slow links. `delays` are the
+  // seconds per step that each rank costs otherwise, which can look like a slow link.
   std::vector<std::optional<SlowLink>> analyze(Threshold threshold, std::span<const double> delays);
 
  private:
@@ -29,8 +29,8 @@ class LinkMonitor {
     Axis axis;
     std::vector<int> ranks;
 
-    // Of an expert group, the sum of its members'. Each layer may favour another of them, so even
-    // the one that waits least can wait this long for the others.
+    // An EP group's summed `expert_surplus`. Each layer may overload a different member, so even
+    // the shortest wait can include this much.
     TimingWindow surplus;
   };
 

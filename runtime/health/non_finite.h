@@ -4,8 +4,8 @@
 
 namespace braid {
 
-// Finds where the values of a step first stop being finite. It waits for the device at each layer,
-// so it is for the steps that follow a skipped one.
+// Finds where NaN or Inf first appears in a step. It synchronizes with the device at each layer, so
+// use it only after a skipped step.
 class NonFiniteSearch {
  public:
   struct Finding {
@@ -14,14 +14,14 @@ class NonFiniteSearch {
     std::vector<int> ranks;
   };
 
-  // Make it before the step.
+  // Construct before the step.
   NonFiniteSearch(const ParameterSet& parameters, const DistributedDataParallel& model,
                   int64_t step);
 
-  // For each layer's output. It must outlive the backward pass, whose gradient it also looks at.
+  // Checks a layer's output, and hooks its gradient: this object must outlive backward.
   void check_output(int64_t place, const std::string& layer, const at::Tensor& output);
 
-  // All ranks call after the step, and rank 0 gets the answer.
+  // All ranks must call, after the step. Only rank 0 gets the result.
   std::optional<Finding> finish();
 
  private:

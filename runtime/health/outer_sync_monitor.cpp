@@ -8,11 +8,11 @@
 namespace braid {
 namespace {
 
-constexpr size_t kMinSyncsKnown = 2;  // since the first one makes the connections
+constexpr size_t kMinSyncsKnown = 2;  // the first sync also connects
 constexpr size_t kMaxSyncsKnown = 20;
 constexpr int kSlowSyncsInARow = 2;
 
-// Under either of these, an excess costs the job too little to report.
+// An excess below either of these is too cheap to report.
 constexpr double kMinShareOfRound = 0.05;
 constexpr double kMinSyncExcess = 0.1;  // seconds
 

@@ -4,21 +4,21 @@
 
 namespace braid {
 
-// Compares the islands' meetings with their own past. They are too rare to show in the steps'
-// trends, and are all that a slow link between islands can slow.
+// Detects slow outer syncs, against their own history. They are too rare to show in step times, and
+// are all that a slow link between islands affects.
 class OuterSyncMonitor {
  public:
   explicit OuterSyncMonitor(const Roster& roster)
       : topology_(roster.topology),
         cause_(roster.has_network() ? Cause::network : Cause::throttling) {}
 
-  // `reports` are by rank. `least_excess` is relative to a usual meeting.
+  // `reports` are by rank. `least_excess` is relative to the median sync.
   std::optional<JobSlowdown> analyze(std::span<const RankReport> reports, double least_excess);
 
  private:
   Topology topology_;
   Cause cause_;
-  std::vector<double> usual_;  // the seconds of the latest that were not slow
+  std::vector<double> usual_;  // seconds of the latest healthy syncs
   int slow_in_a_row_ = 0;
   std::optional<JobSlowdown> found_;
 };

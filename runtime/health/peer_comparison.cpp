@@ -11,7 +11,7 @@ namespace {
 
 constexpr double kStandardErrors = 3;
 
-// How much a doubtful excess must have cost: 10% must last for 20 s.
+// What an excess below `doubtful_under` must cost to count: 10% must last for 20 s.
 constexpr double kConvincingLossSeconds = 2;
 
 // The variance of a median over that of a mean.
@@ -20,7 +20,7 @@ constexpr double kMedianVariance = 1.57;
 constexpr double kMinPopularLoad = 1.02;
 constexpr double kIdleLoad = 0.01;
 
-// An idle rank shows nothing of its pace, so it is given that of the busy ones of its kind.
+// An idle rank's speed is unknown, so it gets the median of its busy peers.
 std::vector<double> seconds_at_even_load(std::vector<double> seconds, std::span<const double> loads,
                                          std::span<const uint64_t> groups) {
   std::map<uint64_t, std::vector<double>> of_the_busy;
@@ -111,7 +111,7 @@ void PeerComparison::add_against_baselines(std::span<const double> medians) {
   for (size_t i = 0; i < groups_.size(); ++i) {
     PeerGroup& group = groups_[i];
     const double others_usually = all_usually - group.baseline.usual();
-    // That the others have become faster does not make this one slow.
+    // Other groups speeding up does not make this one slow.
     const double drift =
         others_usually > 0 ? std::max((all_now - medians[i]) / others_usually, 1.0) : 1.0;
     if (group.baseline.is_seeded()) group.tracker.add(medians[i], group.baseline.usual() * drift);
@@ -140,7 +140,7 @@ std::vector<Finding> PeerComparison::analyze(Threshold threshold) {
 
 void PeerComparison::compare_with_peers(const PeerGroup& group, Threshold threshold,
                                         std::vector<Finding>& findings) {
-  // The typical unit's variation, so that an erratic one does not raise its own limit.
+  // Use the median variation, so that an erratic unit does not raise its own limit.
   std::vector<double> variations;
   variations.reserve(group.units.size());
   for (const size_t unit : group.units)
@@ -156,8 +156,8 @@ void PeerComparison::compare_with_peers(const PeerGroup& group, Threshold thresh
 Finding PeerComparison::compare_with_baseline(PeerGroup& group, Threshold threshold,
                                               double variation) {
   const TimingWindow& window = group.tracker.window();
-  // The other kinds are as uncertain as this one, which doubles both terms. The past's is doubled
-  // again, since its error is the same in both halves of the trend.
+  // The other groups are as uncertain as this one, which doubles both terms. The baseline's is
+  // doubled again, since its error is the same in both halves of the window.
   const double error =
       std::sqrt(2 / window.half_size() + 4 * kMedianVariance / group.baseline.count());
   threshold.seconds = std::max(threshold.seconds, group.baseline.scatter());
@@ -175,7 +175,7 @@ ExpertComparison::ExpertComparison(std::span<const uint64_t> groups)
 
 std::vector<double> ExpertComparison::add(std::span<const Timing> timings) {
   std::vector<double> seconds = per_step(timings, &Timing::experts);
-  if (std::ranges::max(seconds) == 0) return seconds;  // so that a dense model pays for none of it
+  if (std::ranges::max(seconds) == 0) return seconds;  // a dense model
   std::vector<double> excesses = time_.add(seconds);
   std::vector<double> loads(timings.size());
   for (size_t rank = 0; rank < timings.size(); ++rank) {

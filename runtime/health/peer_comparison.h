@@ -7,33 +7,32 @@
 
 namespace braid {
 
-// What it takes to be slow, however steady the timings.
+// The least excess that counts as slow, however low the noise.
 struct Threshold {
-  double relative;  // the least excess is the greater of these two
+  double relative;  // the greater of these two applies
   double seconds;
 
-  // A relative excess under this may be the machine's own wandering, and must first last for long.
+  // A relative excess below this may be machine jitter, and must persist to count.
   double doubtful_under = 0;
-  double seconds_since_last = 0;  // of the job, since the judging before
+  double seconds_since_last = 0;  // wall time since the last analysis
 };
 
 struct Finding {
-  double expected = 0;  // seconds a step
+  double expected = 0;  // seconds per step
   double excess = 0;
   bool slow = false;
   bool suspect = false;  // slow lately, if not yet for long enough
   bool against_baseline = false;
 };
 
-// One series' standing. It is slow once it has passed its limit in both halves of a Trend, and
-// stays so until it is under half of that, so that a series near the limit is not named again and
-// again.
+// Decides whether one series is slow, with hysteresis: it turns slow when both halves of its
+// TimingWindow exceed the limit, and recovers below half of the limit.
 class SlowdownTracker {
  public:
   void add(double value, double expected) { window_.add(value, expected); }
   const TimingWindow& window() const { return window_; }
 
-  // `noise` is the standard error of the trend's excess, in seconds.
+  // `noise` is the standard error of the window's excess, in seconds.
   Finding analyze(Threshold threshold, double noise);
 
  private:
@@ -42,19 +41,19 @@ class SlowdownTracker {
   bool slow_ = false;
 };
 
-// Finds the slow ones among units, such as ranks or links, that are each timed at every step.
+// Outlier detection among units (ranks or links) that are timed at every step.
 //
-// A unit is compared with the others of its kind, step by step. Each kind is also compared with its
-// own past, allowing for what has slowed the other kinds too. So kinds may differ as much as they
-// like, and a kind of one, or one that is slow as a whole, is still found.
+// A unit is compared with its peer group, step by step. Each group is also compared with its own
+// baseline, corrected for any slowdown of the other groups. So groups may do unequal work, and a
+// group of one, or one that is slow as a whole, is still caught.
 class PeerComparison {
  public:
   enum class With : uint8_t { peers, peers_and_baseline };
 
-  // By unit. Equal numbers are one kind.
+  // Each unit's peer group id.
   explicit PeerComparison(std::span<const uint64_t> groups, With with = With::peers_and_baseline);
 
-  // One sample, by unit. Returns by how much each is over what was expected.
+  // One sample, by unit. Returns each unit's excess over its expected time.
   std::vector<double> add(std::span<const double> seconds);
 
   // By unit.
@@ -79,14 +78,14 @@ class PeerComparison {
 
 struct ExpertFinding {
   Finding time;
-  double load = 1;       // lately
-  bool popular = false;  // they take longer, for having more tokens
-  bool slow = false;     // they take longer, and for each token too
+  double load = 1;       // recent tokens over an even share
+  bool popular = false;  // slower because of more tokens
+  bool slow = false;     // slower per token too
 };
 
-// Says why a rank's experts take longer than its peers'. Their time alone would blame the hardware
-// for the router's choices, and their time for each token would blame those with few tokens, whose
-// fixed costs are as high. No past is of use, since routing changes as the model learns.
+// Tells MoE load imbalance from slow hardware. Total expert time would blame the hardware for the
+// routing, and time per token would blame lightly loaded ranks for their fixed costs, so both are
+// compared. There is no baseline, since routing changes during training.
 class ExpertComparison {
  public:
   explicit ExpertComparison(std::span<const uint64_t> groups);
@@ -104,10 +103,9 @@ class ExpertComparison {
   std::vector<TimingWindow> loads_;
 };
 
-// Finds the CPU sets whose ranks wait for a core for more of their compute than the others' do, as
-// on one busy host of several. Ranks that share a set stand or fall together: which of them waits
-// is the scheduler's choice, and says nothing of the rank. Sets are peers if they hold the same
-// work, since a set's own ranks and threads keep it busy too.
+// Detects CPU contention: affinity sets with more run-queue delay per compute than their peers, as
+// on one busy host. Ranks that share a set share a finding, since the scheduler picks which one
+// waits. Sets are peers if they run the same work, since their own threads load them too.
 class CpuSetComparison {
  public:
   explicit CpuSetComparison(const Roster& roster);
@@ -115,7 +113,7 @@ class CpuSetComparison {
   // One sample, by rank.
   void add(std::span<const Timing> timings);
 
-  // By rank. The times are those that the job's mean compute would take on its set.
+  // By rank. Times are what the job's mean compute would take on the rank's set.
   std::vector<Finding> analyze(Threshold threshold);
 
  private:

@@ -12,10 +12,10 @@ constexpr double kMinPausedShare = 0.05;
 // A sample is a stall if its excess is this much of a step.
 constexpr double kStallShareOfStep = 0.5;
 
-// The weight of each new reading of the clock.
+// The EMA weight of each GPU clock reading.
 constexpr double kClockSmoothing = 0.1;
 
-// As with a Standing, what has passed its limit stays until it is under half of that.
+// Hysteresis, as in SlowdownTracker.
 bool passes(double share, double limit, bool has_passed) {
   return share > (has_passed ? limit / 2 : limit);
 }
@@ -53,22 +53,22 @@ void RankMonitor::add(const Excess& excess, const Timing& sample, double usual_s
 void RankMonitor::analyze(const Evidence& evidence, RankVerdict& rank) {
   const double expected =
       evidence.compute.expected + evidence.experts.time.expected + evidence.loading.expected;
-  // Never under 1: a straggler's only peer would seem to be very fast.
+  // Clamped, or a straggler's only peer would seem very fast.
   const double excess = std::max(evidence.work_excess() + evidence.loading.excess, 0.0);
   if (expected > 0) rank.slowdown = 1 + excess / expected;
   rank.diagnosis = diagnose_trends(evidence, rank);
 
   is_paused_ = passes(paused_.repeated(), kMinPausedShare, is_paused_);
   const double paused = std::max(paused_.repeated(), paused_.recent());
-  // Popular experts account for neither pauses nor stalls.
+  // Load imbalance explains neither pauses nor stalls.
   const bool is_at_fault = rank.diagnosis && rank.diagnosis->cause != Cause::experts;
-  if (is_at_fault || is_paused_) stalled_.forget();  // they are accounted for
+  if (is_at_fault || is_paused_) stalled_.forget();  // already explained
   const double stalled = stalled_.repeated();
   is_stalling_ = passes(stalled, evidence.least_stalled_share, is_stalling_);
   const Finding& cores = evidence.cpu_set;
   const double from_cores = cores.slow ? 1 + cores.excess / cores.expected : 1;
 
-  // Pauses are remembered for longer than trends, so they need explain only a part of one.
+  // The pause window is longer than a TimingWindow, so pauses need explain only a quarter.
   if (is_paused_ && (!is_at_fault || 4 * paused > 1 - 1 / rank.slowdown)) {
     rank.slowdown = std::max(rank.slowdown, slowdown_from(paused));
     rank.diagnosis = {Cause::throttling,
@@ -90,7 +90,7 @@ void RankMonitor::analyze(const Evidence& evidence, RankVerdict& rank) {
 
 double RankMonitor::delay(const Evidence& evidence, const RankVerdict& rank,
                           double step_seconds) const {
-  // A straggler is as slow within its transfers, where that is not measured.
+  // A straggler is equally slow inside its transfers, where it is not measured.
   if (rank.diagnosis)
     return std::max(step_seconds * (1 - 1 / rank.slowdown), evidence.work_excess());
   return std::max(
@@ -114,11 +114,11 @@ std::optional<Diagnosis> RankMonitor::diagnose_trends(const Evidence& evidence,
                     : Diagnosis{Cause::compute, times};
 }
 
-// Says how, if the GPU's clock accounts for half of the slowdown or is being forced down.
+// The evidence, if the GPU is throttled or its clock explains half of the slowdown.
 std::optional<std::string> RankMonitor::gpu_throttling(const RankVerdict& rank,
                                                        double peers_mhz) const {
   const GpuReadings& gpu = rank.gpu;
-  // Its own is the better measure: peers that wait for it draw less power, and speed up.
+  // Prefer its own healthy clock: peers that wait for it draw less power, and boost.
   const double usual_mhz = std::min(peers_mhz, healthy_clock_mhz_.value_or(peers_mhz));
   const bool runs_slow = gpu.clock_mhz && usual_mhz > *gpu.clock_mhz * (1 + rank.slowdown) / 2;
   if (!runs_slow && !gpu.is_forced_slow()) return {};

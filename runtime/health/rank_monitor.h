@@ -8,18 +8,18 @@
 
 namespace braid {
 
-// What is remembered of one rank besides its trends, and the weighing of all of it into a cause.
+// Tracks one rank's pauses, stalls and GPU clock, and combines all findings into a straggler cause.
 class RankMonitor {
  public:
-  // One sample's seconds a step, beyond what was expected.
+  // One sample's seconds per step, beyond the expected.
   struct Excess {
     double compute;
     double loading;
     double paused;
-    double threads_queued;  // of which none is expected
+    double threads_queued;  // expected to be 0
   };
   struct Evidence {
-    Finding compute;  // other than the experts'
+    Finding compute;  // excluding experts
     ExpertFinding experts;
     Finding loading;
     Finding cpu_set;
@@ -32,13 +32,13 @@ class RankMonitor {
 
   void add(const Excess& excess, const Timing& sample, double usual_step_seconds);
 
-  // Fills in the slowdown and the diagnosis, if there is one.
+  // Sets `rank.slowdown` and, for a straggler, `rank.diagnosis`.
   void analyze(const Evidence& evidence, RankVerdict& rank);
 
-  // The seconds a step that it has lately cost, named or not.
+  // Recent seconds per step that the rank costs, straggler or not.
   double delay(const Evidence& evidence, const RankVerdict& rank, double step_seconds) const;
 
-  // The seconds a step for which its threads have lately waited for cores.
+  // Recent run-queue delay, in seconds per step.
   double threads_queued() const { return threads_queued_.newer_excess(); }
 
  private:
@@ -48,7 +48,7 @@ class RankMonitor {
   PauseFraction paused_;
   StallFraction stalled_;
   TimingWindow threads_queued_;
-  Cause stall_cause_ = Cause::compute;  // of the latest
+  Cause stall_cause_ = Cause::compute;  // of the latest stall
   bool is_paused_ = false;
   bool is_stalling_ = false;
   std::optional<double> healthy_clock_mhz_;

@@ -13,8 +13,8 @@ struct LineOptions {
   int mmcnt;
 };
 
-// Megatron's report: each value's least and greatest with their ranks and, if 1 < mmcnt < ranks,
-// two more lines of the lowest and highest throughputs. A value that no rank has is left out.
+// Megatron-LM's StragglerDetector log line: each value's min and max with their ranks and, if 1 <
+// mmcnt < ranks, the lowest and highest throughputs. Omits values that no rank has.
 std::string report_lines(std::span<const RankReport> reports, const LineOptions& options);
 
 }  // namespace braid

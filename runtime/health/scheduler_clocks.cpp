@@ -26,7 +26,7 @@ UniqueFd open_schedstat(const std::filesystem::path& thread) {
 }
 
 double run_queue_seconds(const UniqueFd& schedstat) {
-  std::array<char, 80> text{};  // nanoseconds running, nanoseconds ready, turns
+  std::array<char, 80> text{};  // ns running, ns runnable, timeslices
   if (pread(schedstat.get(), text.data(), text.size() - 1, 0) <= 0) return 0;
   const char* const ready = std::strchr(text.data(), ' ');
   return ready == nullptr ? 0 : std::strtod(ready, nullptr) * 1e-9;
@@ -49,7 +49,7 @@ double ProcessRunQueueClock::take_seconds() {
        thread.increment(error)) {
     const double now = by_thread_[thread->path()] =
         run_queue_seconds(open_schedstat(thread->path()));
-    seconds += std::max(now - before[thread->path()], 0.0);  // it may just have ended
+    seconds += std::max(now - before[thread->path()], 0.0);  // the thread may have just exited
   }
   return seconds;
 }
@@ -68,7 +68,7 @@ uint64_t cpu_set_key() {
 
 StealClock::StealClock(std::filesystem::path stat) : stat_(std::move(stat)) { take_seconds(); }
 
-// The kernel counts in ticks, so up to one is kept for the next delay.
+// The kernel counts in ticks, so up to one carries over to the next delay.
 double StealClock::part_of(double delay_seconds) {
   const double stolen = unspent_ + take_seconds();
   const double part = std::min(stolen, delay_seconds);
@@ -95,12 +95,12 @@ double StealClock::take_seconds() {
 PauseClock::PauseClock() : thread_([this](const std::stop_token& stop) { watch(stop); }) {}
 
 void PauseClock::watch(const std::stop_token& stop) {
-  // The part of a pause that lies within a sleep is not seen, so for a while after a short pause
-  // the sleeps are short too.
+  // The part of a pause that overlaps a sleep is missed, so after a short pause, sleep in shorter
+  // intervals for a while.
   constexpr double kLongSleep = 0.017;
   constexpr double kShortSleep = 0.002;
   constexpr double kAlertSeconds = 0.5;
-  constexpr double kShortestPause = 0.004;  // a timer can be a little late by itself
+  constexpr double kShortestPause = 0.004;  // below this is timer jitter
   const RunQueueClock queued;
   StealClock steal;
   const auto now = [&] { return steady_seconds() - queued.seconds(); };

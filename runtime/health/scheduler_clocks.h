@@ -9,10 +9,10 @@
 
 #include "utils/unique_fd.h"
 
-// Time that the operating system keeps from this process.
+// Clocks for time lost to the OS: run-queue delay, steal time and pauses.
 namespace braid {
 
-// How long the thread that made it has been ready to run without having a core.
+// The constructing thread's run-queue delay (runnable, but without a core), from schedstat.
 class RunQueueClock {
  public:
   RunQueueClock();
@@ -24,13 +24,13 @@ class RunQueueClock {
   UniqueFd statistics_;
 };
 
-// The same for all of the process's threads, added up. A transfer passes through several, and is
-// held up by each. A reading opens a file for each thread, so take few.
+// Run-queue delay summed over the process's threads, since a transfer passes through several. A
+// reading opens a file per thread, so read rarely.
 class ProcessRunQueueClock {
  public:
   ProcessRunQueueClock() { take_seconds(); }
 
-  // Since the call before.
+  // Since the last call.
   double take_seconds();
 
  private:
@@ -40,14 +40,13 @@ class ProcessRunQueueClock {
 // Equal for processes that have the same CPU affinity on one machine, in whatever containers.
 uint64_t cpu_set_key();
 
-// Steal time: that for which a hypervisor ran something else on one of this machine's cores.
+// Steal time, in which a hypervisor ran something else on one of this machine's cores.
 class StealClock {
  public:
   // `stat` is in the form of /proc/stat.
   explicit StealClock(std::filesystem::path stat = "/proc/stat");
 
-  // How much of a delay that has just ended it can account for, by what any one core has lost since
-  // the call before.
+  // How much of a delay that just ended is explained by the worst core's steal since the last call.
   double part_of(double delay_seconds);
 
  private:
@@ -58,15 +57,15 @@ class StealClock {
   double unspent_ = 0;
 };
 
-// How long the whole process has stood still, as under SIGSTOP or in a frozen container: a thread
-// sees how late its short sleeps end. Other clocks would take a pause within a wait for waiting.
+// Time for which the whole process was paused (SIGSTOP, a frozen container), measured by a thread's
+// late wake-ups. Other clocks would count a pause inside a wait as waiting.
 class PauseClock {
  public:
   PauseClock();
 
   double seconds() const { return seconds_; }
 
-  // The lateness that was steal time and no pause, since the call before.
+  // Lateness due to steal time, not to a pause, since the last call.
   double take_stolen_seconds() { return stolen_seconds_.exchange(0); }
 
  private:

@@ -13,7 +13,7 @@ constexpr size_t kLossesKept = 50;
 constexpr size_t kMinLosses = 12;
 constexpr ptrdiff_t kLossesForLevel = 7;
 
-// A spike rises by all three: usual changes, a share of the loss, and nats.
+// A spike exceeds all three: a multiple of usual_change(), a share of the loss, and nats.
 constexpr double kDefaultChanges = 10;
 constexpr double kMinRiseShare = 0.1;
 constexpr double kMinRise = 0.2;

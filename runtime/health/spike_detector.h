@@ -13,14 +13,14 @@ struct Spike {
   double usual = 0;
 };
 
-// The median change from one loss to the next: their noise, whatever their trend.
+// The median absolute change between consecutive losses: their noise, whatever the trend.
 double usual_change(const std::deque<double>& losses);
 
-// Finds steps whose loss is far above the last few, by the measure of how much it usually changes
-// from step to step. So neither a falling curve nor a noisy one misleads it.
+// Detects loss spikes: steps far above the recent median, in units of usual_change(), so that
+// neither a falling curve nor a noisy one misleads it.
 class SpikeDetector {
  public:
-  // `past` are the losses of the steps before the first.
+  // `past` are the losses from before a resume.
   explicit SpikeDetector(const std::vector<double>& past = {});
 
   // Returns a spike once the loss is back, or has stayed up for kLongestSpike steps.

@@ -3,18 +3,17 @@
 #include <span>
 #include <vector>
 
-// Robust summaries of timings, which are noisy and have outliers on the slow side.
+// Robust statistics for timings, which are noisy and have outliers on the slow side.
 namespace braid {
 
-// Of an even count, the lower of the middle two: so of two ranks, the healthy one. Zero if empty.
+// The lower median, so that of two ranks it picks the healthy one. Zero if empty.
 double low_median(std::vector<double> values);
 
-// For each of two values or more, the median of the others.
+// Leave-one-out medians. Needs two values or more.
 std::vector<double> medians_of_others(std::span<const double> values);
 
-// The latest samples of one series, each with what it should have been, as an older and a newer
-// half. Slowness counts only if both halves show it, which makes a false alarm as unlikely as two
-// in a row.
+// A sliding window of samples and their expected values, in an older and a newer half. Slowness
+// counts only if both halves show it, so a false alarm takes two in a row.
 class TimingWindow {
  public:
   void add(double value, double expected);
@@ -25,12 +24,12 @@ class TimingWindow {
 
   double latest_excess() const { return excesses_.empty() ? 0 : excesses_.back(); }
 
-  // These leave out the highest and lowest sample of a half.
+  // Trimmed means: without a half's highest and lowest sample.
   double expected() const;  // of the newer half
   double newer_excess() const;
   double lasting_excess() const;  // the lesser of the halves'
 
-  // The values' standard deviation over their mean.
+  // The coefficient of variation.
   double variation() const;
 
  private:
@@ -41,8 +40,8 @@ class TimingWindow {
   std::vector<double> excesses_;
 };
 
-// What one series was like while it was healthy. The first few samples are taken on trust; later
-// ones wait to be kept or dropped. They are thinned evenly, so a creeping change does not hide.
+// A series' healthy history. The first few samples are trusted; later ones wait for commit().
+// Samples are thinned evenly over the run, so that slow drift still shows.
 class Baseline {
  public:
   bool is_seeded() const;
@@ -52,7 +51,7 @@ class Baseline {
   double usual() const { return usual_; }
   double count() const { return static_cast<double>(kept_.size()); }
 
-  // How far the ninth decile is above the usual.
+  // The 90th percentile less the median.
   double scatter() const { return scatter_; }
 
  private:

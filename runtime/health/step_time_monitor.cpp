@@ -7,10 +7,10 @@
 namespace braid {
 namespace {
 
-// With nothing to compare it with, the job must leave its usual range by a wide margin.
+// The job has no peers, so it must leave its usual range by a wide margin.
 constexpr double kScatters = 2.5;
 
-// A delay can cost a step more than its length, so this much of the growth is enough to explain it.
+// A delay can cost a step more than its own length, so this share of a slowdown explains it.
 constexpr double kExplainingShare = 1.0 / 3;
 
 }  // namespace
@@ -39,7 +39,7 @@ std::optional<JobSlowdown> StepTimeMonitor::analyze(Threshold threshold,
   }
   const bool explained = found.suspect && largest_delay > kExplainingShare * found.excess;
   if (explained) samples_unexplained_ = 0;
-  // A straggler that has just recovered is still in the trend.
+  // A straggler that has just recovered is still in the window.
   const bool is_clear =
       static_cast<double>(samples_unexplained_) >= wall_.tracker.window().half_size();
   reported_ = found.slow && (reported_ || is_clear);
@@ -64,7 +64,7 @@ Cause StepTimeMonitor::cause(std::span<const RankVerdict> ranks) const {
   if (loading_.excess() > std::max(enough, compute_.excess())) return Cause::data;
   if (paused_.excess() + queued_.excess() > enough) return Cause::throttling;
   if (compute_.excess() < enough) {
-    // If each layer favours another rank, none stands out, but all wait for each one's surplus.
+    // If each layer overloads a different rank, none stands out, but all wait for every surplus.
     if (expert_ranks_ * surplus_.excess() > enough) return Cause::experts;
     return has_network_ ? Cause::network : Cause::throttling;
   }

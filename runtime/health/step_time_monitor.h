@@ -5,7 +5,7 @@
 
 namespace braid {
 
-// Compares the whole job's steps with its own past.
+// Detects a job-wide slowdown, by comparing step time with its baseline.
 class StepTimeMonitor {
  public:
   explicit StepTimeMonitor(const Roster& roster)
@@ -14,16 +14,16 @@ class StepTimeMonitor {
   // One sample, by rank.
   void add(std::span<const Timing> timings);
 
-  // `ranks` are the same report's. `largest_delay` is the most seconds a step that any one of
-  // them costs, which may explain the job's pace.
+  // `ranks` are from the same report. `largest_delay` is the most seconds per step that any one
+  // rank costs, which may explain the slowdown.
   std::optional<JobSlowdown> analyze(Threshold threshold, std::span<const RankVerdict> ranks,
                                      double largest_delay);
 
-  // Lately.
+  // The recent mean.
   double step_seconds() const;
 
  private:
-  // The typical rank's seconds a step, or the greatest.
+  // One field's seconds per step: the median over ranks, or the max.
   struct Series {
     double Timing::* field;
     bool uses_max = false;
@@ -39,7 +39,7 @@ class StepTimeMonitor {
   bool lacks_cores() const;
   Cause cause(std::span<const RankVerdict> ranks) const;
 
-  int expert_ranks_;  // in a group
+  int expert_ranks_;  // the EP size
   bool has_network_;
   Series wall_{&Timing::wall};
   Series compute_{&Timing::compute};

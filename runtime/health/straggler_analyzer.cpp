@@ -12,21 +12,21 @@ namespace {
 constexpr double kMinSlowdown = 0.05;
 constexpr double kMinJobSlowdown = 0.1;
 
-// A healthy core, unlike a GPU that one rank has to itself, shares its caches or itself with
-// whatever else runs, and its speed wanders by up to this much for seconds at a time.
+// Unlike a dedicated GPU, a healthy core is shared, as are its caches, and its speed varies by up
+// to this much for seconds at a time.
 constexpr double kCpuJitter = 0.5;
 constexpr double kSocketJitter = 2;      // the same cores serve the sockets
-constexpr double kCpuStallShare = 0.25;  // the share of its time that its stalls can take
+constexpr double kCpuStallShare = 0.25;  // the share of time that a healthy core may stall
 
-// Under either of these, an excess costs the job too little to name anyone.
+// An excess below either of these is too cheap to report.
 constexpr double kMinShareOfStep = 0.02;
 constexpr double kMinSeconds = 0.0005;
 
 // Transfers vary far more than compute does.
 constexpr double kMinLinkSlowdown = 0.5;
 
-// Where speed wanders it also flickers, so short steps are joined into samples of this long. The
-// first few are not: they are all the past that there is, should a rank slow down at once.
+// With CPU jitter, short steps are merged into samples of this length. The first few are not, so
+// that a rank that slows down early still has a baseline.
 constexpr double kMinSampleSeconds = 0.05;
 constexpr int64_t kUnmergedSamples = 4;
 
@@ -53,7 +53,7 @@ double usual_clock(std::span<const RankReport> reports) {
   return -low_median(std::move(slowness));
 }
 
-// The longest, since an island's steps leave out its waits for a slower one.
+// The max, since an island's step time excludes its waits for a slower island.
 double job_seconds(std::span<const Timing> timings) {
   return std::ranges::max(timings, {}, &Timing::wall).wall;
 }
@@ -75,7 +75,7 @@ RankVerdict measurements_of(const RankReport& report) {
           .gpu = report.elapsed.gpu};
 }
 
-// What holds the ranks back in their steps does so in their meetings too.
+// Throttling that slows the steps slows the outer syncs too.
 bool explains_outer_syncs(const std::optional<JobSlowdown>& steps, const JobSlowdown& outer_syncs) {
   return steps && steps->diagnosis.cause == Cause::throttling &&
          steps->slowdown > outer_syncs.slowdown;
@@ -88,7 +88,7 @@ StragglerAnalyzer::StragglerAnalyzer(const Roster& roster)
       merged_(roster.ranks.size()),
       compute_(workloads_of(roster)),
       experts_(workloads_of(roster)),
-      loading_(std::vector<uint64_t>(roster.ranks.size())),  // every rank loads as much
+      loading_(std::vector<uint64_t>(roster.ranks.size())),  // one peer group
       cpu_sets_(roster),
       ranks_(roster.ranks.size()),
       links_(roster),
@@ -140,15 +140,15 @@ void StragglerAnalyzer::take_sample(std::span<const RankReport> reports, size_t 
   if (std::ranges::any_of(reports, lacks_it)) return;
   for (size_t rank = 0; rank < reports.size(); ++rank) {
     Timing sample = reports[rank].samples.at(index);
-    // When hosts set the pace, the slowest one's GPU idles within its compute, while the others'
-    // run through their backlog and then wait. Only the hosts' own times can be compared.
+    // When host-bound, the slowest host's GPU idles within its compute, while the others drain
+    // their queues and then wait. Only host times are comparable.
     if (is_host_bound_) sample.compute = std::max(sample.compute, sample.host + sample.experts);
     if (is_steady()) sample.threads_queued = 0;  // the GPUs do not wait for their hosts
     merged_[rank] += sample;
   }
   const bool is_too_short = !is_steady() && job_seconds(merged_) < kMinSampleSeconds;
   if (is_too_short && samples_ >= kUnmergedSamples) return;
-  if (samples_++ > 0) compare(merged_);  // the first step warms everything up
+  if (samples_++ > 0) compare(merged_);  // the first step is warm-up
   std::ranges::fill(merged_, Timing{});
 }
 
@@ -170,7 +170,7 @@ void StragglerAnalyzer::compare(std::span<const Timing> timings) {
   }
 }
 
-// Adds what the links cost to the delays. A transfer also waits while its threads lack a core.
+// Adds the links' cost to `delays`. Run-queue delay also holds up a transfer.
 void StragglerAnalyzer::blame_links(Threshold threshold, std::vector<double>& delays,
                                     std::vector<RankVerdict>& ranks) {
   std::vector<double> holdups = delays;
@@ -180,7 +180,7 @@ void StragglerAnalyzer::blame_links(Threshold threshold, std::vector<double>& de
     const std::optional<SlowLink>& blame = blames[rank];
     if (!blame) continue;
     delays[rank] += blame->finding.excess;
-    // As the other causes are measured against its work, so is this.
+    // Relative to the rank's own work, like the other causes.
     const double busy = (ranks[rank].compute_ms + ranks[rank].loading_ms) / 1000;
     ranks[rank].slowdown = 1 + blame->finding.excess / (busy + blame->finding.expected);
     ranks[rank].diagnosis = {

@@ -7,16 +7,16 @@
 
 namespace braid {
 
-// Turns all ranks' reports into a verdict. It reads no clock and calls no rank.
+// Turns all ranks' timings into a straggler Verdict, on rank 0. No clocks, no communication.
 class StragglerAnalyzer {
  public:
   explicit StragglerAnalyzer(const Roster& roster);
 
-  // `reports` are by rank, and follow on from those of the call before.
+  // `reports` are by rank, and continue those of the last call.
   Verdict analyze(std::span<const RankReport> reports);
 
  private:
-  // Whether the times are those of GPUs that each rank has to itself, and keeps busy.
+  // Whether each rank has its own GPU and is GPU-bound, so that timings are stable.
   bool is_steady() const { return has_own_gpus_ && !is_host_bound_; }
 
   void take_sample(std::span<const RankReport> reports, size_t index);
@@ -28,7 +28,7 @@ class StragglerAnalyzer {
   bool is_host_bound_ = false;
   int64_t samples_ = 0;
   std::vector<Timing> merged_;  // by rank: steps that do not yet make a sample
-  PeerComparison compute_;      // other than the experts', which depends on the router
+  PeerComparison compute_;      // excluding experts, whose time depends on routing
   ExpertComparison experts_;
   PeerComparison loading_;
   CpuSetComparison cpu_sets_;

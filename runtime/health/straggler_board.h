@@ -7,8 +7,8 @@
 
 namespace braid {
 
-// Where rank 0's StragglerDetector meets other threads: they read its verdict here, and ask for it
-// to be turned on or off. No call holds the lock for longer than it takes to copy a few pointers.
+// Thread-safe state of rank 0's StragglerDetector: other threads read its verdict and ask to turn
+// it on or off. The lock is held only to copy a few pointers.
 class StragglerBoard {
  public:
   struct View {
@@ -23,7 +23,7 @@ class StragglerBoard {
   View view() const;
   void request(bool enabled);
 
-  // Asks for the opposite of what is now, and returns that. Asking twice does not cancel it.
+  // Requests and returns the opposite of `enabled`. A second call does not undo the first.
   bool request_toggle();
 
   // For the detector.

@@ -51,7 +51,7 @@ void StragglerDetector::gather_roster() {
   if (mesh_->rank() == 0) board().publish(std::move(roster));
 }
 
-// Each time that it is turned on it starts afresh, since nothing is known of the time between.
+// Enabling starts afresh, since nothing was measured while disabled.
 void StragglerDetector::set_enabled(bool on) {
   board().set_enabled(on);
   if (!on) {

@@ -12,31 +12,31 @@ namespace braid {
 class HttpServer;
 
 struct StragglerOptions {
-  // Megatron's.
+  // As in Megatron-LM.
   int mmcnt = 1;   // how many of the lowest and highest throughputs to list
   double amp = 3;  // total_flops over the FLOPs of what is timed: 1 if backward is timed too
-  std::optional<int> port = 65535;  // rank 0 listens there, on loopback; 0 or taken: a free one
-  int prefill = 1024;               // CUDA events made in advance
+  std::optional<int> port = 65535;  // rank 0's, on loopback; if 0 or taken, a free one
+  int prefill = 1024;               // CUDA events to preallocate
   bool enabled = false;
 
   std::ostream* log = &std::cout;  // takes rank 0's report lines
   int local_rank = 0;
-  bool ranks_share_devices = false;  // this machine has more ranks than GPUs or, without, cores
+  bool ranks_share_devices = false;  // more ranks than GPUs (or, on CPU, cores) on this host
 
-  bool names_stragglers = false;  // in the log too, after each report's line
+  bool names_stragglers = false;  // also log each straggler after the report line
 
-  // Ranks with the same number are compared with each other. Absent: those of the same stage.
+  // Peer group id: ranks with the same id are compared. Defaults to the pipeline stage.
   std::optional<uint64_t> work;
 
-  // For one who serves it elsewhere. Null: the detector makes its own.
+  // To serve the state from another server. If null, the detector makes its own.
   std::shared_ptr<StragglerBoard> board;
 };
 
-// Times this rank's work, and tells rank 0, who names the slow ranks. Each rank has one, which the
-// mesh must outlive. While it is off, only report() does anything.
+// Megatron-LM's StragglerDetector: times this rank's work, and rank 0 names the slow ranks. One per
+// rank; the mesh must outlive it. While disabled, only report() does anything.
 class StragglerDetector {
  public:
-  // Stops the interval when it ends, also by an exception.
+  // RAII guard for a timed interval.
   class [[nodiscard]] Scope {
    public:
     Scope(StragglerDetector& detector, bool bdata) : detector_(detector) { detector.start(bdata); }
@@ -57,31 +57,31 @@ class StragglerDetector {
   bool configured() const { return mesh_ != nullptr; }
   bool enabled() const { return timer_.has_value(); }
 
-  // Intervals do not nest. Waits in the mesh's groups are taken out of them.
+  // Intervals do not nest. Waits in the mesh's groups are subtracted.
   Scope compute() { return {*this, false}; }
   Scope loading() { return {*this, true}; }
   void start(bool bdata = false);
   void stop();
 
-  // Optional: with it each step is a sample for the verdict, and without it each report is.
+  // Optional. Makes each step a sample; otherwise each report is one.
   void end_step();
 
-  // Call on all ranks after a meeting of the islands, which is in no interval.
+  // Call on all ranks after an outer sync, which is in no interval.
   void add_outer_sync(OuterSyncTime time) { outer_sync_ = time; }
 
-  // Since the last call or report. Waits for the device. Zeros, and no readings, while off.
+  // Since the last call or report. Waits for the device. Zeros and no readings while disabled.
   Elapsed elapsed();
 
-  // All ranks must call. If it is on and both arguments are positive, rank 0 logs the line, judges
-  // and returns true. In every case, all ranks then take the state that rank 0 was asked for.
+  // All ranks must call. If enabled and both arguments are positive, rank 0 logs, analyzes and
+  // returns true. Either way, all ranks then apply rank 0's requested on/off state.
   bool report(double total_flops = 0, int64_t log_interval = 0);
 
-  // report() in two halves, so that no rank waits: do another step between them. Unless `drain`, it
-  // covers only the steps that a GPU has finished. `step` is the number that the verdict gets.
+  // Asynchronous report(): run another step between the two calls, and no rank waits. Unless
+  // `drain`, it covers only steps that the GPU has finished. `step` labels the verdict.
   void post_report(double flops_per_step, int64_t step, bool drain);
   bool finish_report();
 
-  // These are rank 0's.
+  // Rank 0 only.
   StragglerBoard& board() const { return *options_.board; }
   std::optional<int> port() const;
 

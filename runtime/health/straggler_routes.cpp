@@ -5,7 +5,7 @@
 namespace braid {
 namespace {
 
-// Megatron's words. Its clients read the fourth.
+// Megatron-LM's reply, whose fourth word its clients read.
 Reply toggle_reply(bool enabled) {
   return {
       concat("Will turn StragglerDetector ", enabled ? "ON" : "OFF", " at next logging interval")};

@@ -5,8 +5,8 @@
 
 namespace braid {
 
-// Adds `/`, `/straggler`, `/straggler/enable` and `/straggler/disable`. A browser that asks for `/`
-// is sent to `page`. `board` must outlive the server.
+// The straggler detector's HTTP routes: `/`, `/straggler`, `/straggler/enable` and
+// `/straggler/disable`. A browser at `/` is sent to `page`. `board` must outlive the server.
 void add_straggler_routes(HttpServer& server, StragglerBoard& board, const std::string& page);
 
 }  // namespace braid

@@ -9,7 +9,7 @@
 #include "parallel/comm/topology.h"
 #include "runtime/health/gpu_sensors.h"
 
-// What each rank tells rank 0.
+// The timings that each rank reports to rank 0, for straggler detection.
 namespace braid {
 
 // One rank's seconds, summed over some steps.
@@ -18,27 +18,25 @@ struct Timing {
   double wall = 0;
   double compute = 0;  // without waits for other ranks
   double loading = 0;
-  double paused = 0;  // in which the process did not run at all; they are within the others too
+  double paused = 0;  // the process did not run at all; also counted in the other fields
 
-  // Run-queue delay: ready to run, but without a core. The first fell within the compute, on a CPU,
-  // and is left out of that. The second is of all the process's threads, at any time, with the
-  // steal time that was seen.
+  // Run-queue delay. `compute_queued` fell within compute on a CPU, and is excluded from `compute`.
+  // `threads_queued` covers all threads at all times, plus observed steal time.
   double compute_queued = 0;
   double threads_queued = 0;
 
-  // If experts are shared out: their part of the compute, and the part of that which went to tokens
-  // beyond an even share. Then the sum of their loads, each time that they ran, and how often.
+  // With expert parallelism: the experts' part of `compute`; the part of that spent on tokens
+  // beyond an even share; the sum of the loads of their runs; and the number of runs.
   double experts = 0;
   double expert_surplus = 0;
   double expert_loads = 0;
   double expert_runs = 0;
 
-  // On a GPU: the host's time in queueing the compute, other than the experts', and the steps in
-  // which the GPU kept up with it.
+  // On a GPU: host time to launch the non-expert compute, and the number of host-bound steps.
   double host = 0;
   double starved_steps = 0;
 
-  // Waits: for each group, and for transfers with each neighbouring stage.
+  // Exposed communication: per group, and with each adjacent pipeline stage.
   double tensor_waits = 0;
   double context_waits = 0;
   double expert_waits = 0;
@@ -49,62 +47,61 @@ struct Timing {
 
   Timing& operator+=(const Timing& more);
 
-  // `load` is their tokens over an even share.
+  // `load` is the local experts' tokens over an even share.
   void add_expert_run(double seconds, double load);
 
-  // The mean, if they ran.
+  // The mean over runs, if any.
   std::optional<double> expert_load() const;
 };
 
-// The field for waits in that axis's groups, or null if there is none.
+// The field for waits along `axis`, or null if there is none.
 double Timing::* waits_along(Axis axis);
 
-// One of the fields, by rank.
+// `field` divided by `steps`, by rank.
 std::vector<double> per_step(std::span<const Timing> timings, double Timing::* field);
 
-// Megatron's six values.
+// The six values of Megatron-LM's StragglerDetector.elapsed().
 struct Elapsed {
-  double compute_ms = 0;          // in all
+  double compute_ms = 0;          // total
   double longest_loading_ms = 0;  // of one interval
   GpuReadings gpu;
 };
 
-// A meeting of the islands.
 struct OuterSyncTime {
   double seconds = 0;
-  double round_seconds = 0;  // since the end of the one before
+  double round_seconds = 0;  // since the previous sync ended
 };
 
 struct RankReport {
   static constexpr size_t kMaxSamples = 10;
 
   Elapsed elapsed;
-  std::array<Timing, kMaxSamples> samples;  // in order; those of no steps are unused
-  OuterSyncTime outer_sync;  // the last since the report before; of no time if there was none
+  std::array<Timing, kMaxSamples> samples;  // in order; unused if `steps` is 0
+  OuterSyncTime outer_sync;                 // the latest since the last report; zero if none
 
-  // Joins neighbouring steps if there are more than fit.
+  // Merges adjacent steps if there are more than kMaxSamples.
   static RankReport of(const Elapsed& elapsed, std::span<const Timing> steps);
 
   Timing total() const;
 };
 
-// Of a meeting, given by rank: the time of the island that came last, and so waited for no other.
+// `seconds` is by rank. Returns the time of the last island to arrive, which waited for no other.
 double outer_sync_seconds(std::span<const double> seconds, Topology topology);
 
 struct RankIdentity {
   std::string host;
   int local_rank = 0;
   std::optional<std::string> gpu_uuid;
-  uint64_t work = 0;     // ranks with the same number should take the same time
-  uint64_t cpu_set = 0;  // ranks with the same number run on the same cores
+  uint64_t work = 0;     // peer group: equal ids should take equal time
+  uint64_t cpu_set = 0;  // equal ids run on the same cores
 };
 
 struct Roster {
   Topology topology;
   std::vector<RankIdentity> ranks;
 
-  // Whether transfers among them go from host to host, or from GPU to GPU. Any others are copies by
-  // the cores that the ranks compute on, and no network can slow them.
+  // Whether transfers among `members` cross hosts or GPUs. If not, they are memory copies on the
+  // ranks' own cores, which no network can slow.
   bool is_over_network(std::span<const int> members) const;
   bool has_network() const;
 };

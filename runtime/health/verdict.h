@@ -9,6 +9,7 @@
 
 namespace braid {
 
+// The straggler detector's results, and their JSON and text forms.
 enum class Cause : uint8_t { compute, data, throttling, network, experts };
 
 constexpr const char* kBalanceAdvice = "raise model.balance_loss to spread the tokens";
@@ -17,23 +18,23 @@ const char* name_of(Cause cause);
 
 struct Diagnosis {
   Cause cause;
-  std::string evidence;  // for people
+  std::string evidence;  // human-readable
 };
 
 struct RankVerdict {
-  double compute_ms = 0;  // a step, since the report before
+  double compute_ms = 0;  // per step, since the last report
   double loading_ms = 0;
   std::optional<double> expert_load;   // its experts' tokens, over an even share
-  double slowdown = 1;                 // its time over what was expected, at least 1
+  double slowdown = 1;                 // actual over expected time, at least 1
   std::optional<Diagnosis> diagnosis;  // of a straggler
   GpuReadings gpu;
 };
 
-// Of a job whose steps take longer than they used to, with no straggler to explain it.
+// A job-wide slowdown that no straggler explains.
 struct JobSlowdown {
   double slowdown;
   Diagnosis diagnosis;
-  bool of_outer_syncs = false;  // of islands, and not of the steps between those
+  bool of_outer_syncs = false;  // the outer syncs are slow, not the steps
 };
 
 struct Verdict {
@@ -44,7 +45,7 @@ struct Verdict {
   std::vector<int> stragglers() const;
 };
 
-// Who and where a rank is and, if `verdict` has it, how it does.
+// A rank's host and coordinates and, if `verdict` has them, its timings.
 Json rank_json(const Roster& roster, const Verdict& verdict, int rank);
 Json slowdown_json(const JobSlowdown& job);
 

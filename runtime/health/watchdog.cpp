@@ -11,13 +11,13 @@ using Seconds = std::chrono::duration<double>;
 constexpr double kMinBeatSeconds = 0.2;
 constexpr double kMaxBeatsPerSecond = 10'000;  // of the whole job
 
-// Beyond the two beats in which a live rank hears the alarm: for one that is short of a core.
+// Slack for a starved rank, beyond the two beats in which a live rank sees the alarm.
 constexpr double kSecondsToDump = 0.5;
 
-// Once the job is ending: for the store, for the run folder, and for another rank's verdict.
+// Once the job is ending: bounds waits for the store, the run folder and another rank's verdict.
 constexpr double kShutdownTimeout = 3;
 
-// A cold cache makes a GPU compile and time kernels, which counts as no progress.
+// Scales the timeout in warm-up: compiling and autotuning kernels shows no progress.
 constexpr double kWarmUpFactor = 5;
 
 struct StoreTimeout {};
@@ -48,7 +48,7 @@ void Watchdog::pause(double seconds) {
   clock_.now();
 }
 
-// The request must own its arguments, since it may be left behind.
+// `request` must own its arguments, since it is abandoned on a timeout.
 template <class Request>
 auto Watchdog::call_store(Request request) {
   auto reply = caller_.run(std::move(request));
@@ -79,7 +79,7 @@ void Watchdog::watch(const std::stop_token& stop) {
   settings_.leave(cause);
 }
 
-// False if it was told to stop first.
+// False if stopped first.
 bool Watchdog::beat_until_failure(const std::stop_token& stop) {
   int64_t progress = -1;
   double last_progress = 0;
@@ -91,7 +91,7 @@ bool Watchdog::beat_until_failure(const std::stop_token& stop) {
     if (std::exchange(progress, heartbeat.progress) != heartbeat.progress) last_progress = now;
     const double stall = std::max(now - last_progress, recorder_.snapshot().task_stall_seconds);
     stall_limit_ = settings_.timeout_seconds * (recorder_.is_warming_up() ? kWarmUpFactor : 1);
-    // c10d would sleep for a minute, and then abort the process without a word of the cause.
+    // c10d would sleep for a minute, then abort the process without naming the cause.
     if (const std::optional<std::string> group = recorder_.failed_group())
       report(
           {.kind = Failure::Kind::lost_peer, .message = "NCCL reports an error in the " + *group});
@@ -124,14 +124,14 @@ Failure Watchdog::agree_on_cause() {
       pause(beat_seconds_ / 2);
     }
   }
-  // Announced before it is published, since a launcher may kill all ranks once the first has left.
+  // Announce before publishing: a launcher may kill all ranks once the first has exited.
   Failure cause = find_cause();
   announce(cause);
   call_store([this, cause] { heartbeats_.publish(cause); });
   return cause;
 }
 
-// Returns when the time to answer is over, and sooner with another rank's verdict.
+// Returns empty at the deadline or once all have posted, or sooner with another rank's verdict.
 std::optional<Failure> Watchdog::collect_dumps(const std::string& comm_error) {
   RankDump dump{recorder_.snapshot(), comm_error};
   if (dump.where.task_stall_seconds < settings_.timeout_seconds / 2)
@@ -147,7 +147,7 @@ std::optional<Failure> Watchdog::collect_dumps(const std::string& comm_error) {
   }
 }
 
-// The ranks cannot agree now, so who speaks is fixed.
+// Without the store the ranks cannot agree, so a fixed rank announces.
 Failure Watchdog::cause_without_store(const std::string& trouble, bool is_silent) {
   const RankEnvironment& here = settings_.environment;
   const std::optional<Failure> own = own_failure();

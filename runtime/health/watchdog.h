@@ -7,24 +7,23 @@
 
 namespace braid {
 
-// A rank's thread that keeps its heartbeat in the store. When no rank moves for the timeout, or one
-// fails, the ranks' watchdogs call the roll, agree on one cause, and leave. No rank has a special
-// part in that, so any may be the culprit.
+// The hang watchdog: a thread per rank that sends heartbeats to the store. If no rank progresses
+// within the timeout, or one fails, all post their flight recorder dumps, agree on a cause and
+// exit. There is no leader, so any rank may be the culprit.
 class Watchdog {
  public:
   struct Settings {
     RankEnvironment environment;
     Topology topology;
     double timeout_seconds = 0;                    // 0: never
-    std::function<void(const Failure&)> announce;  // on one rank of the job
-    std::function<void(const Failure&)> leave;     // on each, and last
+    std::function<void(const Failure&)> announce;  // called on one rank of the job
+    std::function<void(const Failure&)> leave;     // called last, on every rank
   };
 
-  // `store` is the attempt's, on a connection that nothing else uses. `flight_recorder` must
-  // outlive it.
+  // `store` is this attempt's, on a dedicated connection. `recorder` must outlive the watchdog.
   Watchdog(Store store, FlightRecorder& recorder, Settings settings);
 
-  // This rank cannot go on. It returns at once.
+  // Reports this rank's fatal failure. Does not block.
   void report(const Failure& failure);
 
  private:
@@ -44,13 +43,13 @@ class Watchdog {
   FlightRecorder& recorder_;
   Settings settings_;
   double beat_seconds_;
-  double stall_limit_ = 0;  // the timeout that is in force
+  double stall_limit_ = 0;  // the timeout in force
   AwakeClock clock_;
   bool is_ending_ = false;
   std::mutex mutex_;
   std::condition_variable_any reported_;
   std::optional<Failure> own_failure_;
-  TaskThread caller_;    // makes the calls that may never return
+  TaskThread caller_;    // makes the store calls, which may never return
   std::jthread thread_;  // last, so that it ends before what it uses
 };
 

@@ -5,8 +5,8 @@
 namespace braid {
 namespace {
 
-// Most waits for a neighbouring stage are bubbles. The step's last, for the last gradient, is one
-// for which its sender has nothing else to wait for, so it stands for all the transfers.
+// Most pipeline waits are bubbles. The step's last, for the last gradient, is not, since its sender
+// waits for nothing else, so it stands for all the transfers.
 struct NeighbourWaits {
   double last = 0;
   double count = 0;
@@ -75,7 +75,7 @@ WorkTimer::Times WorkTimer::take(bool drain, int64_t open_steps) {
   return std::exchange(times_, {});
 }
 
-// It is read once for all the steps, and each gets a part by its length.
+// Run-queue delay is read once for all the steps, and split by their wall time.
 void WorkTimer::spread_threads_queued() {
   double wall = 0;
   for (const Timing& step : times_.steps) wall += step.wall;
@@ -94,8 +94,8 @@ void WorkTimer::close_step(int64_t count) {
       {std::exchange(marks_, {}), before, paused_at_last_end_ - paused_at_start_, count, starved});
 }
 
-// Whether the GPU has done all but the last of several intervals of compute. One that sets the pace
-// is still far behind when the host ends a step.
+// Host-bound: the GPU has already reached the last of several compute intervals. A GPU that is the
+// bottleneck is still far behind when the host ends a step.
 bool WorkTimer::is_starved() const {
   std::vector<const Mark*> starts;
   for (size_t i = 0; i < marks_.size(); ++i) {
@@ -146,7 +146,7 @@ Timing WorkTimer::timing_of(const Step& step) const {
   return timing;
 }
 
-// As Megatron counts an interval: the longer of the device's time and the host's.
+// As in Megatron-LM, an interval is the longer of its device time and its host time.
 void WorkTimer::add_intervals(std::span<const Mark> marks) {
   const Mark* first = marks.data();
   double waited = 0;

@@ -9,8 +9,8 @@
 
 namespace braid {
 
-// Times one rank's intervals of compute and loading, less the waits within them, for other ranks or
-// on a CPU for a core. It only marks instants as work is queued, and reads a GPU's a step later.
+// Times one rank's compute and data loading, less waits for other ranks and, on a CPU, run-queue
+// delay. It only records events as work is queued; a GPU's are read a step later.
 class WorkTimer final : private Watcher {
  public:
   struct Times {
@@ -18,7 +18,7 @@ class WorkTimer final : private Watcher {
     std::vector<Timing> steps;
   };
 
-  // If ranks `share_devices`, waits say nothing of the network.
+  // With `share_devices`, waits say nothing of the network and are not reported.
   WorkTimer(const Mesh& mesh, int prefill, bool share_devices);
 
   // Intervals do not nest.
@@ -27,12 +27,12 @@ class WorkTimer final : private Watcher {
 
   void end_step();
 
-  // Hands over what has been read. `drain` first waits for the device and reads the rest, taking
-  // intervals since the last end_step() as `open_steps` steps.
+  // Returns and clears the times read so far. `drain` first waits for the device and reads the
+  // rest, counting intervals since the last end_step() as `open_steps` steps.
   Times take(bool drain, int64_t open_steps = 1);
 
  private:
-  // Says what the rank does from here to the next mark.
+  // The rank's state from this event to the next.
   struct Mark {
     enum class State : uint8_t { outside, computing, at_experts, loading, waiting };
 

@@ -6,7 +6,7 @@
 
 namespace braid {
 
-// What the monitor's thread has been asked for, until the trainer's takes it.
+// Save and stop requests, set by the HTTP thread and taken by the trainer's.
 struct ControlRequests {
   std::atomic<bool> save = false;
   std::atomic<bool> stop = false;

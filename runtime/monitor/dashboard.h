@@ -4,7 +4,7 @@
 
 namespace braid {
 
-// The files of dashboard/ as one page. The build writes this function's source.
+// The web dashboard: dashboard/ as one page. cmake/EmbedDashboard.cmake generates the definition.
 std::string_view dashboard_page();
 
 }  // namespace braid

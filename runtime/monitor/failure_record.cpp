@@ -30,7 +30,7 @@ std::optional<int64_t> open_step(const std::filesystem::path& metrics, const std
   return done + 1;
 }
 
-// `make` gets the step that was under way. In one write, so that a kill leaves all or none.
+// `make` gets the step that was under way. One write, so that a kill leaves all records or none.
 template <class MakeRecords>
 void end_attempt(const std::filesystem::path& run, const std::string& attempt, MakeRecords make) {
   run_with_timeout(kSecondsToRecord,

@@ -5,12 +5,12 @@
 #include "runtime/bootstrap/failure.h"
 #include "runtime/checkpoint/run_handle.h"
 
-// For a rank or a launcher to say how an attempt ended, when rank 0 cannot. They do nothing if
-// `run` is empty or lost, or its metrics cannot be written within seconds or have that attempt's
-// `end` already.
+// Lets any rank or a launcher log an attempt's end to the metrics when rank 0 cannot. No-ops if
+// `run` is empty or lost, or if the metrics cannot be written within seconds or already have the
+// attempt's `end`.
 namespace braid {
 
-// A `crash` or a `hang`, and the `end`. A mistake is recorded only if training had begun.
+// Writes `crash` or `hang`, and `end`. Bad input is recorded only if training had begun.
 void record_failure(const std::filesystem::path& run, const std::string& attempt,
                     const Failure& failure);
 void record_failure(const RunHandle& run, const std::string& attempt, const Failure& failure);

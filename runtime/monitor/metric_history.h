@@ -9,19 +9,19 @@
 
 namespace braid {
 
-// Some series over the steps, in a bounded number of points. Each point has the mean, least and
-// greatest of its steps, so that a spike of one step in a million still shows.
+// Downsampled metric series for the dashboard's charts. Each point has the mean, min and max of its
+// steps, so that a spike of one step in a million still shows.
 class MetricHistory {
  public:
   static constexpr size_t kMaxPoints = 1000;
 
-  // What happens when it is full: neighbouring points are joined, or the oldest is dropped.
+  // When full, `whole_run` merges adjacent points, and `latest` drops the oldest.
   enum class Range : uint8_t { whole_run, latest };
 
   MetricHistory(std::vector<std::string> names, Range range)
       : names_(std::move(names)), range_(range) {}
 
-  // A value for each name. Those that are not finite are left out.
+  // One value per name. Non-finite values are skipped.
   void add(int64_t step, std::span<const double> values);
 
   // {"step": [...], NAME: {"mean": [...], "min": [...], "max": [...]}}. A point has its last step.

@@ -7,14 +7,14 @@
 
 namespace braid {
 
-// Appends lines to a file, each as it is given. A full disk must not end a job that has steps to
-// save, so lines that cannot be written wait in memory until they can.
+// The writer of metrics.jsonl: appends each line at once. A full disk must not end a job with
+// unsaved steps, so failed writes are buffered in memory and retried.
 class MetricsFile {
  public:
   // Throws std::system_error if it cannot be opened.
   explicit MetricsFile(const std::filesystem::path& path);
 
-  // Returns the errno, if lines are left waiting, or else 0.
+  // Returns errno if lines remain buffered, or else 0.
   int append(const std::string& line);
 
  private:

@@ -7,8 +7,8 @@
 
 namespace braid {
 
-// Starts the job's HTTP server. The last three must outlive it. Throws InputError for
-// a host that it cannot or may not listen on.
+// Starts the job's HTTP monitor: status, metrics, dashboard and controls. The last three arguments
+// must outlive it. Throws InputError for a host that it cannot or may not listen on.
 std::unique_ptr<HttpServer> start_monitor(const std::string& host, int port,
                                           const Progress& progress, StragglerBoard& stragglers,
                                           ControlRequests& requests);

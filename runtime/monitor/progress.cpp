@@ -11,7 +11,7 @@ namespace {
 
 constexpr size_t kMaxEvents = 200;
 
-// How many steps the pace is averaged over, for the time left.
+// The steps over which step time is averaged, for the ETA.
 constexpr int64_t kPaceSteps = 50;
 
 std::vector<std::string> charted() { return {"loss", "grad_norm", "tokens_per_s", "lr"}; }
@@ -21,7 +21,7 @@ struct PastPoint {
   std::array<double, 4> values;
 };
 
-// A job that resumed from an earlier step overrules what was recorded from there on.
+// A job that resumed from an earlier step supersedes the records from there on.
 void drop_from(std::vector<PastPoint>& points, double step) {
   while (!points.empty() && points.back().step >= step) points.pop_back();
 }

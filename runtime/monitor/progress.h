@@ -9,15 +9,15 @@
 
 namespace braid {
 
-// How far the job is. The trainer's thread writes and the monitor's reads; a reader only copies
-// under the lock, so it cannot hold up a step.
+// The job's live status, charts and events. The trainer's thread writes and the HTTP thread reads;
+// readers only copy under the lock, so they cannot stall a step.
 class Progress {
  public:
-  // `info` are the part of the status that never changes. One validation set is charted.
+  // `info` is the constant part of the status. One validation set is charted.
   Progress(Json info, int64_t steps, std::string charted_set = "");
 
-  // Takes up the charts and the events where the metrics of earlier jobs leave them at `step`, and
-  // returns their losses, NaN for a skipped step. Of the evaluations it charts only that `curve`.
+  // On resume, refills the charts and events from earlier jobs' metrics up to `step`. Returns their
+  // losses, NaN for a skipped step. Charts only the evaluations of `curve`.
   std::vector<StepLoss> replay_metrics(std::istream& metrics, int64_t step, int64_t curve = 1);
 
   void add_step(const StepRecord& record);
@@ -39,7 +39,7 @@ class Progress {
     int64_t first_step = 1;  // this job's
     std::optional<int64_t> saved;
     std::optional<StepRecord> step;
-    double step_time = 0;                     // since 1970
+    double step_time = 0;                     // Unix time
     std::map<std::string, EvalRecord> evals;  // by set
     std::optional<OuterSyncRecord> outer_sync;
     std::optional<ExpertRecord> experts;

@@ -9,7 +9,7 @@ namespace braid {
 namespace {
 
 struct Metric {
-  const char* field;  // in the JSON that it comes from
+  const char* field;  // in the source JSON
   std::string_view name;
   const char* help;
   double scale = 1;
@@ -60,7 +60,7 @@ struct Labelled {
 
 std::string label(const char* name, const Json& value) {
   std::string text = concat(name, "=\"");
-  // By way of JSON, so that it is UTF-8.
+  // A round trip through JSON makes it valid UTF-8.
   for (const char letter : Json::parse(json_text(value)).get<std::string>()) {
     if (letter == '\\' || letter == '"' || letter == '\n') text += '\\';
     text += letter == '\n' ? 'n' : letter;

@@ -8,10 +8,10 @@
 
 namespace braid {
 
-// What the routers did in one step.
+// The records of metrics.jsonl. This one is a step's MoE routing.
 struct ExpertRecord {
   int64_t step = 0;
-  std::vector<std::vector<int64_t>> tokens;  // by layer with experts, and by expert
+  std::vector<std::vector<int64_t>> tokens;  // by MoE layer, then by expert
   double balance_loss = 0;                   // the layers' mean, without its coefficient
 };
 
@@ -31,7 +31,7 @@ struct StepRecord {
 
   std::optional<ExpertRecord> experts;  // on logged steps, if the model has any
 
-  // While islands are apart: each one's loss, and those that skipped the step.
+  // During local steps: each island's loss, and the islands that skipped.
   std::vector<double> island_losses;
   std::vector<int> skipped_in;
 };
@@ -44,34 +44,34 @@ struct StepLoss {
 struct EvalRecord {
   int64_t step;
   double loss;
-  int64_t tokens;                     // that count
-  std::string set;                    // empty for that of data.split
-  std::vector<double> island_losses;  // between two meetings
+  int64_t tokens;                     // unmasked
+  std::string set;                    // empty for data.split's
+  std::vector<double> island_losses;  // between outer syncs
 };
 
 struct OuterSyncRecord {
   int64_t step;
   std::vector<int64_t> tokens;  // by island
-  int64_t bytes;                // that all islands sent
-  double seconds;               // for the island that came last
+  int64_t bytes;                // sent by all islands
+  double seconds;               // of the last island to arrive
 };
 
-// As the metrics have them, without the step.
+// JSON fields, without the step.
 Json fields_of(const ExpertRecord& record);
 Json fields_of(const StepRecord& record);
 Json fields_of(const EvalRecord& record);
 Json fields_of(const OuterSyncRecord& record);
 
-// A line of the metrics, with the time.
+// One line of the metrics, timestamped.
 Json make_record(std::string_view event, int64_t step, const Json& fields);
 
-// For reading the metrics back. Half a line, as a killed job may leave, gives null. A number that
-// is absent or was not finite is NaN, and text that is absent is empty.
+// For reading the metrics back. A partial line, as a killed job may leave, gives null. A missing or
+// non-finite number is NaN, and missing text is empty.
 Json parse_record(const std::string& line);
 double number_in(const Json& record, const char* key);
 std::string text_in(const Json& record, const char* key);
 
-// As std::getline, but that it cuts a line that is far longer than any record.
+// Like std::getline, but truncates a line that is far longer than any record.
 bool next_line(std::istream& metrics, std::string& line);
 
 }  // namespace braid

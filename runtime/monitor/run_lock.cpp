@@ -13,12 +13,12 @@
 namespace braid {
 namespace {
 
-// A process that has been killed keeps its lock until its memory and its GPU are freed.
+// A killed process keeps its lock until its memory and its GPU are freed.
 constexpr int kAttemptsIfAlive = 20;
 constexpr int kAttemptsIfDying = 2400;
 constexpr std::chrono::milliseconds kBetweenLockAttempts{50};
 
-// By then its command line reads as empty. Only a process of this machine can be seen.
+// An exiting process has an empty cmdline. Only local processes can be checked.
 bool is_dying(const std::string& holder) {
   std::string word;
   int pid = 0;
@@ -35,7 +35,7 @@ struct flock whole_file() { return {.l_type = F_WRLCK, .l_whence = SEEK_SET}; }
 RunLock::RunLock(const RunHandle& run)
     : descriptor_(open((run.path() / kLockName).c_str(), O_RDWR | O_CLOEXEC)) {
   if (!descriptor_.is_open()) throw std::system_error(errno, std::generic_category());
-  // Unlike flock(), these locks can be asked about, and NFS and Lustre keep them across machines.
+  // Unlike flock(), OFD locks can be queried, and NFS and Lustre honour them across machines.
   struct flock lock = whole_file();
   for (int attempt = 1;; ++attempt) {
     held_ = fcntl(descriptor_.get(), F_OFD_SETLK, &lock) == 0;

@@ -9,11 +9,11 @@
 
 namespace braid {
 
-// Keeps a second job out of a run folder. It is the kernel's lock on a file, and not the file, so
-// it ends with its process, however that ends.
+// Keeps a second job out of a run folder, with an fcntl lock, which the kernel releases however the
+// process ends.
 class RunLock {
  public:
-  // Throws InputError if a live job has it, and std::system_error if the folder cannot be written.
+  // Throws InputError if a live job holds it, and std::system_error if the folder is unwritable.
   explicit RunLock(const RunHandle& run);
 
   // False on a file system that has no locks.

@@ -5,8 +5,8 @@
 
 namespace braid {
 
-// Prints how far a run is, who is slow and what last went wrong. It reads the run folder and
-// nothing else. Throws InputError if that is not one.
+// `braid status`: prints a run's progress, stragglers and last fault, from its folder alone. Throws
+// InputError if `folder` is not a run folder.
 void show_run_status(const std::filesystem::path& folder, std::ostream& stream);
 
 }  // namespace braid

@@ -43,7 +43,7 @@ std::vector<Json> RunSummary::latest_steps() const {
 }
 
 void RunSummary::begin_job() {
-  // With no launcher, nobody is left to record a kill.
+  // Without a launcher, nothing records a kill.
   if (const std::vector<Json> steps = latest_steps(); end.is_null() && !steps.empty()) {
     fault = {{"event", "crash"},
              {"step", number_in(steps.back(), "step") + 1},

@@ -8,25 +8,25 @@
 
 namespace braid {
 
-// What a run's metrics say, in bounded memory.
+// A summary of a run's metrics.jsonl, in bounded memory.
 class RunSummary {
  public:
   explicit RunSummary(std::istream& metrics);
 
   std::vector<Json> latest_steps() const;
 
-  // These are the latest job's, or null.
+  // Of the latest job, or null.
   Json resumption;
   Json slowdown;
   Json end;
   std::map<Json, Json> stragglers;  // by rank
 
-  // These are the whole run's.
+  // Of the whole run.
   std::map<std::string, Json> evals;  // by set
   Json outer_sync;
   Json fault;
-  std::map<std::string, Json> divergences;  // by the checkpoint that was kept for it
-  std::deque<Json> timeline;  // the last faults, stops by a signal and resumptions, in order
+  std::map<std::string, Json> divergences;  // by the checkpoint kept for each
+  std::deque<Json> timeline;  // the latest faults, stops by a signal and resumes, in order
   int64_t dropped_events = 0;
 
  private:

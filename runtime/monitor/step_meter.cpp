@@ -16,7 +16,7 @@ namespace {
 
 enum StepColumn : uint8_t { kLoss, kGradientNorm, kApplied, kVotes, kLabels, kParamNorm };
 
-// Of several islands: the loss over all their tokens, and the largest gradient norm.
+// Over islands: the token-weighted loss, and the largest gradient norm.
 void read_rows(const at::Tensor& rows, StepRecord& record) {
   const auto islands = rows.accessor<double, 2>();
   const bool are_apart = islands.size(0) > 1;
@@ -35,8 +35,7 @@ void read_rows(const at::Tensor& rows, StepRecord& record) {
   if (islands.size(1) > kParamNorm) record.param_norm = islands[0][kParamNorm];
 }
 
-// `loads` is [islands, layers, experts + 1]. An island's balance loss counts as its loss does, by
-// its `labels`.
+// `loads` is [islands, layers, experts + 1]. Balance losses are weighted by each island's `labels`.
 ExpertRecord read_experts(int64_t step, const at::Tensor& loads, const at::Tensor& labels) {
   const at::Tensor sums = loads.slice(2, 0, -1).sum(0).to(at::kLong).contiguous();
   const int64_t experts = sums.size(1);

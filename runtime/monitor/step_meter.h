@@ -20,25 +20,25 @@ struct StepWork {
 // On the device. All but the last are scalars.
 struct StepTensors {
   StepOutcome outcome;
-  at::Tensor labels;       // that the loss is the mean over
+  at::Tensor labels;       // the number of tokens in the loss
   at::Tensor param_norm;   // may be undefined
   at::Tensor expert_load;  // as the Engine gives it; may be undefined
 };
 
-// Turns steps into records without stalling a GPU: the numbers follow the step through the stream
-// into pinned memory, and are read once the next step has been queued behind them.
+// Measures each step (loss, gradient norm, throughput, MFU) without a host sync: values are copied
+// asynchronously to pinned memory, and read once the next step is queued.
 //
-// Islands that are apart share their numbers while the next step runs. So no step waits for the
-// link between them, and their records come a step later still.
+// During local steps, islands all-gather their values behind the next step, so no step waits for
+// the link between them, and records come one step later still.
 class StepMeter {
  public:
   StepMeter(at::Device device, StepWork work);
 
-  // The time since the last step ended belongs to no step.
+  // Excludes the time since the last step ended.
   void restart_clock();
 
-  // Call when a step has been queued. `known` has what the host knows of it. `islands` joins those
-  // that took it apart, and is a group of one if there are none.
+  // Call once a step is queued. `known` has the host's fields. `islands` is the bridge group during
+  // local steps, and otherwise a group of one.
   void add(const StepRecord& known, const StepTensors& numbers, const Communicator& islands);
 
   // The oldest record not yet taken. The newest are held back, unless `drain`.

@@ -8,8 +8,8 @@
 #include "utils/host.h"
 #include "utils/text.h"
 
-// The five protobuf fields that scalars need are written by hand, since LibTorch has a protobuf of
-// its own inside, and a second one in the process would clash with it.
+// The five protobuf fields that scalars need are encoded directly, since a second protobuf in the
+// process would clash with LibTorch's.
 namespace braid {
 namespace {
 
@@ -33,7 +33,7 @@ std::string field(unsigned number, WireType type, const std::string& content) {
          (type == WireType::bytes ? varint(content.size()) : "") + content;
 }
 
-// CRC-32C, masked as TensorFlow's records have it.
+// CRC-32C, masked as in TFRecord.
 std::string checksum(std::string_view bytes) {
   uint32_t crc = ~0U;
   for (const char byte : bytes) {
@@ -46,7 +46,7 @@ std::string checksum(std::string_view bytes) {
 }  // namespace
 
 TensorBoardFile::TensorBoardFile(const std::filesystem::path& folder, int64_t first_step)
-    // Readers take the files in the order of their names, so the time has its fraction.
+    // Readers sort the files by name, so the time includes its fraction.
     : path_(folder / concat("events.out.tfevents.", fixed(unix_time(), 6), '.', host_name(), '.',
                             getpid())) {
   constexpr unsigned kFileVersion = 3;

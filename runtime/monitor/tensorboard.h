@@ -7,8 +7,8 @@
 
 namespace braid {
 
-// A new TensorBoard event file. It supersedes what earlier files in the folder say of `first_step`
-// and later ones. Writing throws std::system_error.
+// Writes a new TensorBoard event file, which supersedes earlier files in the folder from
+// `first_step` on. Writing throws std::system_error.
 class TensorBoardFile {
  public:
   TensorBoardFile(const std::filesystem::path& folder, int64_t first_step);

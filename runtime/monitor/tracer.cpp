@@ -49,7 +49,7 @@ std::string heading_events(const Mesh& mesh) {
                       {"args", arguments}}) +
            ",\n";
   };
-  // The stages of one pipeline stand together, so that a micro-batch can be followed down them.
+  // Sort one pipeline's stages together, so that a micro-batch can be followed down them.
   const int order = (place.island * topology.stage_ranks() + mesh.rank() % topology.stage_ranks()) *
                         topology.pipeline +
                     place.stage;
@@ -92,8 +92,8 @@ std::optional<std::string> Tracer::end_step() {
   return concat(R"({"displayTimeUnit":"ms","traceEvents":[)", '\n', without_last_comma, "\n]}\n");
 }
 
-// Ranks of one host share a clock. Those of two hosts are matched at the end of a collective: on
-// each host, the first rank to leave it is taken to do so at the same moment.
+// Ranks of one host share a clock. Hosts are aligned at the end of a collective: each host's first
+// rank to leave it is assumed to do so at the same moment.
 double Tracer::seconds_at(const DeviceEvent& anchor) const {
   struct Reading {
     uint64_t host;

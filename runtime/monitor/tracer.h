@@ -5,8 +5,8 @@
 
 namespace braid {
 
-// Records the activities of chosen steps, as Chrome's trace format has them: a process for each
-// rank, on one time line. All ranks must call.
+// A timeline profiler for chosen steps, in Chrome's trace format (Perfetto): one process per rank,
+// on a common clock. All ranks must call.
 class Tracer final : private Watcher {
  public:
   // `steps` ascend.
@@ -14,8 +14,7 @@ class Tracer final : private Watcher {
 
   void begin_step(int64_t step);
 
-  // After the last of a run of traced steps it gathers them, and rank 0 gets the whole trace so
-  // far.
+  // After the last of consecutive traced steps, gathers them. Rank 0 gets the whole trace so far.
   std::optional<std::string> end_step();
 
  private:

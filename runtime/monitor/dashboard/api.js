@@ -96,7 +96,7 @@ export class Refused extends Error {
 }
 
 /**
- * For this tab alone.
+ * Stores the bearer token for this tab only.
  * @param {string} token
  */
 export function keepToken(token) {
@@ -125,7 +125,7 @@ export async function request(method, path) {
  * @property {Stragglers} stragglers
  * @property {JobEvent[]} events
  * @property {JobHistory} history
- * @property {boolean} readOnly whether the token may do no more
+ * @property {boolean} readOnly whether the token is read-only
  */
 
 /**

@@ -30,8 +30,8 @@ function ticks(low, high, count) {
 }
 
 /**
- * Leaves the highest few points out of a long series: a run's start, or one spike, would otherwise
- * flatten all the rest. They are marked at the top edge.
+ * The y range. In a long series it leaves out the highest few points, which are marked at the top
+ * edge: a run's start, or one spike, would flatten the rest.
  * @param {Plot} plot
  */
 function valueRange({ series, fromZero }) {
@@ -54,7 +54,7 @@ function runsOf(values) {
   return runs.filter((run) => run.length > 0);
 }
 
-/** A plot's place on the screen. */
+/** Maps steps and values to pixels. */
 class Frame {
   /**
    * @param {Plot} plot
@@ -138,7 +138,7 @@ function curves({ steps, series }, frame) {
       class: "band",
       points: `${path(run, series.max)} ${path(run.toReversed(), series.min)}`,
     }),
-    // The first point is there twice, or one that is alone would not be drawn.
+    // The first point is repeated, so that an isolated point is drawn too.
     shape("polyline", { class: "mean", points: path([run[0], ...run], series.mean) }),
   ]);
 }

@@ -5,15 +5,15 @@ import { whole } from "./format.js";
 /** @typedef {import("./api.js").JobEvent} JobEvent */
 
 /**
- * A save or a stop that the job has taken.
+ * A save or stop request that the job has accepted.
  * @typedef {object} Order
  * @property {boolean} stops
- * @property {number} step the job's, when it was given
+ * @property {number} step the job's step at the request
  * @property {number} time of the newest event then, by the job's clock
  */
 
 /**
- * What has come of it so far, by the job's events. A stop that cannot save does not stop.
+ * The request's state, from the job's events. A stop that cannot save does not stop.
  * @param {Order} order
  * @param {JobEvent[]} events
  */
@@ -58,7 +58,7 @@ export class Controls {
     );
   }
 
-  /** For a job that does not answer. */
+  /** Disables the buttons of an unreachable job. */
   withdraw() {
     this.#error = "";
     this.#offer(false, "");

@@ -21,7 +21,7 @@ function timesText(load) {
   return `${load.toFixed(2)}×`;
 }
 
-/** A row of cells for each layer with experts, and the figures of the one pointed at, or busiest. */
+/** MoE load heat map: a row per layer, with details of the hovered or busiest expert. */
 export class ExpertMap {
   /** @type {number[]} */
   #layers = [];

@@ -160,7 +160,7 @@ class Dashboard {
     document.addEventListener("visibilitychange", () => this.refresh());
   }
 
-  /** Now, and then again and again until the next call. */
+  /** Starts polling now, and ends any earlier polling loop. */
   async refresh() {
     const turn = ++this.#turn;
     while (turn === this.#turn) {
@@ -244,7 +244,7 @@ class Dashboard {
       showText(byId("summary"), "");
       return showState(sessionStorage.getItem("token") ? "Wrong token" : "Locked", "warn");
     }
-    // The monitor ends with its job. What it last said stays, and a restarted job is picked up.
+    // The monitor ends with its job. Its last state stays shown, and a restarted job is picked up.
     if (this.#status) showChildren(byId("tiles"), tilesOf(this.#status, true));
     showState(
       this.#status ? `Ended or unreachable after step ${whole(this.#status.step)}` : "Unreachable",

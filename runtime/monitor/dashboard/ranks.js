@@ -8,7 +8,7 @@ const MOST_LABELLED = 64;
 const STAGE_LABEL_WIDTH = 76;
 const ISLAND_LABEL_WIDTH = 120;
 
-// Slowdowns at which a cell starts to turn, and has turned.
+// The slowdowns at the two ends of the colour scale.
 const ON_PACE = 1.03;
 const FAR_BEHIND = 1.25;
 
@@ -18,8 +18,7 @@ export function placeOf(rank) {
 }
 
 /**
- * Which ranks of a row stand together: those of a replica or, where each rank is one, those that
- * share out the experts.
+ * Groups a row's cells by data replica or, if each rank is a replica, by EP group.
  * @param {Rank} rank
  * @param {Rank} last the rank with the highest coordinates
  */
@@ -82,7 +81,7 @@ function factsOf(rank, last) {
   );
 }
 
-/** A row of cells for each stage of each island, and the figures of the rank pointed at, chosen, or slowest. */
+/** Straggler heat map: a row per stage, with details of the hovered, selected or slowest rank. */
 export class RankGrid {
   /** @type {Rank[]} */
   #ranks = [];

@@ -70,7 +70,7 @@ TEST(JudgeOfIslands, ReportsOuterSyncsThatStaySlowButNotTheWaitForALateIsland) {
 }
 
 TEST(JudgeOfIslands, DoesNotBlameTheNetworkForSlowOuterSyncsOnBusyCores) {
-  // On one host the meetings alone are slow, and on two the steps are too.
+  // On one host only the outer syncs are slow, and on two the steps are too.
   for (const int hosts : {1, 2}) {
     SimulatedJob job(
         {.topology = {.data = 2, .islands = 2}, .on_gpus = false, .ranks_to_a_host = 4 / hosts});

@@ -68,7 +68,7 @@ TEST(Judge, NamesARankTenPercentSlowerWithinThreeReports) {
       SCOPED_TRACE(
           concat(world, " ranks in ", options.topology.pipeline, " stages, seed ", options.seed));
       const int culprit = static_cast<int>(options.seed * 7 % world);
-      // By turns from the very start, which needs peers, and after five healthy reports.
+      // Alternate: slow from the start, which needs peers, or after five healthy reports.
       const int healthy = has_peers && options.seed % 2 == 0 ? 0 : 5;
       SimulatedJob job(options);
       job.disturb = slowing(culprit, 1.1, healthy * 10 + 1);

@@ -131,7 +131,7 @@ TEST(ReplicaHashCheck, SeesTheOptimizersStateWhereverThatHasCopies) {
       for (const auto& [name, state] : {std::pair{"master weight", buffers.masters},
                                         {"first moment", buffers.first_moments},
                                         {"second moment", buffers.second_moments}}) {
-        // The state starts with the head's, of which the norm is on both tensor ranks.
+        // The state starts with the head's, whose norm is on both tensor ranks.
         const Parameter& norm = *std::prev(training.engine().parameters().end());
         const Span span = optimizer.model().layout().owned_span(norm);
         if (mesh.rank() == 1) flip(state, span.state_offset, 0);
