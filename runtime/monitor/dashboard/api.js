@@ -84,7 +84,7 @@
 /** @typedef {Record<"loss" | "grad_norm" | "tokens_per_s" | "lr", Series>} Charted */
 /** @typedef {Charted & {step: number[], eval: {step: number[], loss: Series}}} JobHistory */
 
-export class Refused extends Error {
+export class HttpError extends Error {
   /**
    * @param {number} status
    * @param {string} reason
@@ -99,7 +99,7 @@ export class Refused extends Error {
  * Stores the bearer token for this tab only.
  * @param {string} token
  */
-export function keepToken(token) {
+export function storeToken(token) {
   sessionStorage.setItem("token", token.trim().replace(/[^!-~]/g, "?"));
 }
 
@@ -115,7 +115,7 @@ export async function request(method, path) {
     headers: token ? { Authorization: `Bearer ${token}` } : {},
     signal: AbortSignal.timeout(10_000),
   });
-  if (!response.ok) throw new Refused(response.status, (await response.text()).trim());
+  if (!response.ok) throw new HttpError(response.status, (await response.text()).trim());
   return response;
 }
 

@@ -1,5 +1,5 @@
-import { shape } from "./dom.js";
-import { compact, precise, whole } from "./format.js";
+import { svg } from "./dom.js";
+import { compact, integer, precise } from "./format.js";
 
 /**
  * @typedef {object} Plot
@@ -86,8 +86,8 @@ class Frame {
    * @param {number} step
    * @param {string} kind
    */
-  upright(step, kind) {
-    return shape("line", {
+  verticalLine(step, kind) {
+    return svg("line", {
       class: kind,
       x1: this.x(step),
       x2: this.x(step),
@@ -98,14 +98,14 @@ class Frame {
 
   axes() {
     const rows = ticks(this.low, this.high, Math.max(this.bottom / 45, 3)).flatMap((value) => [
-      shape("line", {
+      svg("line", {
         class: "rule",
         x1: MARGIN.left,
         x2: this.right,
         y1: this.y(value),
         y2: this.y(value),
       }),
-      shape(
+      svg(
         "text",
         { x: MARGIN.left - 8, y: this.y(value) + 4, "text-anchor": "end" },
         compact(value, 5),
@@ -114,7 +114,7 @@ class Frame {
     const columns = ticks(this.first, this.last, this.right / 90).filter(Number.isInteger).map((
       step,
     ) =>
-      shape(
+      svg(
         "text",
         { x: this.x(step), y: this.bottom + 16, "text-anchor": "middle" },
         compact(step, 7),
@@ -134,12 +134,12 @@ function curves({ steps, series }, frame) {
       " ",
     );
   return runsOf(series.mean).flatMap((run) => [
-    shape("polygon", {
+    svg("polygon", {
       class: "band",
       points: `${path(run, series.max)} ${path(run.toReversed(), series.min)}`,
     }),
     // The first point is repeated, so that an isolated point is drawn too.
-    shape("polyline", { class: "mean", points: path([run[0], ...run], series.mean) }),
+    svg("polyline", { class: "mean", points: path([run[0], ...run], series.mean) }),
   ]);
 }
 
@@ -150,16 +150,16 @@ function curves({ steps, series }, frame) {
 function marks({ steps, series, alarms, dots }, frame) {
   const isBeyond = (/** @type {number} */ i) => (series.max[i] ?? 0) > frame.high;
   const beyond = steps.filter((_, i) => isBeyond(i) && !isBeyond(i - 1)).map((step) =>
-    shape("path", { class: "beyond", d: `M${frame.x(step)},0l4,6h-8z` })
+    svg("path", { class: "beyond", d: `M${frame.x(step)},0l4,6h-8z` })
   );
   const lines = [...new Set(alarms)].filter((step) => step >= frame.first).map((step) =>
-    frame.upright(step, "alarm")
+    frame.verticalLine(step, "alarm")
   );
   const r = dots && dots.steps.length > 60 ? 2 : 4;
   const circles = (dots?.steps ?? []).flatMap((step, i) => {
     const value = dots?.values[i];
     if (value == null || step < frame.first) return [];
-    return shape("circle", { class: "validation", cx: frame.x(step), cy: frame.y(value), r });
+    return svg("circle", { class: "validation", cx: frame.x(step), cy: frame.y(value), r });
   });
   return [...beyond, ...lines, ...circles];
 }
@@ -178,9 +178,9 @@ export class Chart {
     new ResizeObserver(() => this.#draw()).observe(box);
     box.addEventListener(
       "pointermove",
-      (event) => this.#point(event.clientX - box.getBoundingClientRect().left),
+      (event) => this.#hover(event.clientX - box.getBoundingClientRect().left),
     );
-    box.addEventListener("pointerleave", () => this.#point(undefined));
+    box.addEventListener("pointerleave", () => this.#hover(undefined));
   }
 
   /** @param {Plot} plot */
@@ -190,7 +190,7 @@ export class Chart {
   }
 
   /** @param {number | undefined} x */
-  #point(x) {
+  #hover(x) {
     this.#pointerX = x;
     this.#draw();
   }
@@ -203,16 +203,16 @@ export class Chart {
       ...frame.axes(),
       ...curves(plot, frame),
       ...marks(plot, frame),
-      ...this.#reading(plot, frame),
+      ...this.#tooltip(plot, frame),
     ];
-    this.#box.replaceChildren(shape("svg", { role: "img", "aria-label": this.#box.id }, ...parts));
+    this.#box.replaceChildren(svg("svg", { role: "img", "aria-label": this.#box.id }, ...parts));
   }
 
   /**
    * @param {Plot} plot
    * @param {Frame} frame
    */
-  #reading({ steps, series }, frame) {
+  #tooltip({ steps, series }, frame) {
     const x = this.#pointerX;
     if (x == null) return [];
     const distances = steps.map((step) => Math.abs(frame.x(step) - x));
@@ -222,8 +222,8 @@ export class Chart {
       : ` (${precise(series.min[i])} to ${precise(series.max[i])})`;
     const place = { class: "reading", x: frame.right, y: MARGIN.top + 12, "text-anchor": "end" };
     return [
-      frame.upright(steps[i], "cursor"),
-      shape("text", place, `step ${whole(steps[i])}: ${precise(series.mean[i])}${range}`),
+      frame.verticalLine(steps[i], "cursor"),
+      svg("text", place, `step ${integer(steps[i])}: ${precise(series.mean[i])}${range}`),
     ];
   }
 }

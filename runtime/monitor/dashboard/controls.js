@@ -1,12 +1,12 @@
 import { request } from "./api.js";
 import { byId, enable, showText } from "./dom.js";
-import { whole } from "./format.js";
+import { integer } from "./format.js";
 
 /** @typedef {import("./api.js").JobEvent} JobEvent */
 
 /**
  * A save or stop request that the job has accepted.
- * @typedef {object} Order
+ * @typedef {object} Command
  * @property {boolean} stops
  * @property {number} step the job's step at the request
  * @property {number} time of the newest event then, by the job's clock
@@ -14,7 +14,7 @@ import { whole } from "./format.js";
 
 /**
  * The request's state, from the job's events. A stop that cannot save does not stop.
- * @param {Order} order
+ * @param {Command} command
  * @param {JobEvent[]} events
  */
 function outcomeOf({ stops, step, time }, events) {
@@ -23,7 +23,7 @@ function outcomeOf({ stops, step, time }, events) {
   );
   if (resumed) return "";
   if (failed && failed.time > (saved?.time ?? 0)) return "Not saved, and training goes on";
-  if (saved && saved.step >= step && (failed || !stops)) return `Saved step ${whole(saved.step)}`;
+  if (saved && saved.step >= step && (failed || !stops)) return `Saved step ${integer(saved.step)}`;
   return stops ? "Saving, and then stopping…" : "Saving…";
 }
 
@@ -31,55 +31,55 @@ function outcomeOf({ stops, step, time }, events) {
 export class Controls {
   #dialog = /** @type {HTMLDialogElement} */ (byId("confirm"));
   #now = { step: 0, time: 0 };
-  /** @type {Order | undefined} */
-  #order;
+  /** @type {Command | undefined} */
+  #command;
   #error = "";
   #refresh;
 
   /** @param {() => void} refresh */
   constructor(refresh) {
     this.#refresh = refresh;
-    byId("save").addEventListener("click", () => this.#ask(false));
+    byId("save").addEventListener("click", () => this.#send(false));
     byId("stop").addEventListener("click", () => this.#dialog.showModal());
-    byId("confirmed").addEventListener("click", () => this.#ask(true));
+    byId("confirmed").addEventListener("click", () => this.#send(true));
   }
 
-  /** @param {import("./api.js").Snapshot} answer */
+  /** @param {import("./api.js").Snapshot} reply */
   show({ status, events, readOnly }) {
     this.#now = { step: status.step, time: events.at(-1)?.time ?? 0 };
     const isLive = ["starting", "training"].includes(status.state);
-    const outcome = this.#order && isLive ? outcomeOf(this.#order, events) : "";
+    const outcome = this.#command && isLive ? outcomeOf(this.#command, events) : "";
     showText(byId("confirm-title"), `Stop ${status.name}?`);
     byId("controls").hidden = false;
     byId("unlock").hidden = !readOnly;
-    this.#offer(
+    this.#setButtons(
       isLive && !readOnly,
       readOnly ? "This token may only read" : this.#error || outcome,
     );
   }
 
   /** Disables the buttons of an unreachable job. */
-  withdraw() {
+  disable() {
     this.#error = "";
-    this.#offer(false, "");
+    this.#setButtons(false, "");
   }
 
   /**
    * @param {boolean} enabled
    * @param {string} note
    */
-  #offer(enabled, note) {
+  #setButtons(enabled, note) {
     for (const id of ["save", "stop"]) enable(id, enabled);
     if (!enabled) this.#dialog.close();
     showText(byId("control-note"), note);
   }
 
   /** @param {boolean} stops */
-  async #ask(stops) {
-    const order = { stops, ...this.#now };
+  async #send(stops) {
+    const command = { stops, ...this.#now };
     try {
       await request("POST", stops ? "stop" : "checkpoint");
-      this.#order = order;
+      this.#command = command;
       this.#error = "";
     } catch (error) {
       this.#error = `Not asked: ${/** @type {Error} */ (error).message}`;

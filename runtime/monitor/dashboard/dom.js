@@ -41,7 +41,7 @@ export function element(tag, attributes, ...children) {
  * @param {Attributes} attributes
  * @param {...(Node | string)} children
  */
-export function shape(tag, attributes, ...children) {
+export function svg(tag, attributes, ...children) {
   return filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
 

@@ -1,13 +1,13 @@
 import { element } from "./dom.js";
-import { clockTime, precise, slowness, whole } from "./format.js";
+import { clockTime, integer, precise, slowness } from "./format.js";
 import { placeOf } from "./ranks.js";
 
 /** @typedef {import("./api.js").JobEvent} JobEvent */
 
-const MOST_ALERTS = 3;
+const MAX_ALERTS = 3;
 
 /** @type {Record<string, [title: string, tone: string]>} */
-const EVENT_LOOKS = {
+const EVENT_STYLES = {
   eval: ["Validation", ""],
   detector: ["Detector", ""],
   straggler: ["Straggler", "bad"],
@@ -28,12 +28,12 @@ const EVENT_LOOKS = {
 
 /** @param {JobEvent} event */
 export function isAlarm(event) {
-  return ["bad", "warn"].includes(EVENT_LOOKS[event.event]?.[1]);
+  return ["bad", "warn"].includes(EVENT_STYLES[event.event]?.[1]);
 }
 
 /** @param {JobEvent} event */
 export function eventItem(event) {
-  const [title, tone] = EVENT_LOOKS[event.event] ?? [event.event, ""];
+  const [title, tone] = EVENT_STYLES[event.event] ?? [event.event, ""];
   const text = event.event === "eval"
     ? `loss ${precise(event.loss)}, perplexity ${precise(event.perplexity)}` +
       (event.set ? ` on ${event.set}` : "")
@@ -41,7 +41,7 @@ export function eventItem(event) {
   return element(
     "li",
     {},
-    element("span", { class: "note", title: clockTime(event.time) }, `step ${whole(event.step)}`),
+    element("span", { class: "note", title: clockTime(event.time) }, `step ${integer(event.step)}`),
     element("span", {}, element("b", { class: tone }, title), text),
   );
 }
@@ -57,7 +57,7 @@ export function alertItems(status, { ranks, job }) {
   const named = ranks.filter((rank) => rank.cause).sort((a, b) =>
     (b.slowdown ?? 0) - (a.slowdown ?? 0)
   );
-  const items = named.slice(0, MOST_ALERTS).map((rank) =>
+  const items = named.slice(0, MAX_ALERTS).map((rank) =>
     item(
       `Rank ${rank.rank} is ${rank.cause === "experts" ? "overloaded" : "slow"} (${
         slowness(rank.slowdown)
@@ -65,11 +65,11 @@ export function alertItems(status, { ranks, job }) {
       `on ${placeOf(rank)}, from ${rank.cause}: ${rank.evidence}.`,
     )
   );
-  if (named.length > MOST_ALERTS) {
+  if (named.length > MAX_ALERTS) {
     const hosts = new Set(named.map((rank) => rank.host)).size;
     items.push(
       item(
-        `${whole(named.length)} stragglers in all`,
+        `${integer(named.length)} stragglers in all`,
         `on ${hosts === 1 ? "one host" : `${hosts} hosts`}.`,
       ),
     );

@@ -1,10 +1,10 @@
 import { byId, element, showText } from "./dom.js";
-import { precise, whole } from "./format.js";
+import { integer, precise } from "./format.js";
 
 // In pixels: the height that the rows share, a row's bounds, and what a label needs.
 const MAP_HEIGHT = 320;
-const LOWEST_ROW = 4;
-const HIGHEST_ROW = 22;
+const MIN_ROW_HEIGHT = 4;
+const MAX_ROW_HEIGHT = 22;
 const LABEL_HEIGHT = 15;
 
 /**
@@ -34,15 +34,15 @@ export class ExpertMap {
   /** @type {Map<number, HTMLElement>} */
   #worstByRow = new Map();
   /** @type {number | undefined} */
-  #pointedAt;
+  #hovered;
   #shape = "";
 
   constructor() {
     byId("loads").addEventListener("pointerover", (event) => {
       const index = this.#cells.indexOf(/** @type {HTMLElement} */ (event.target));
-      if (index >= 0) this.#point(index);
+      if (index >= 0) this.#hover(index);
     });
-    byId("loads").addEventListener("pointerleave", () => this.#point(undefined));
+    byId("loads").addEventListener("pointerleave", () => this.#hover(undefined));
   }
 
   /** @param {import("./api.js").Status} status */
@@ -62,7 +62,7 @@ export class ExpertMap {
       cell.style.setProperty("--heat", `${Math.round(heat * 100)}%`);
     });
     this.#worstByRow.forEach((label, row) => showText(label, timesText(Math.max(...loads[row]))));
-    showText(byId("experts-note"), `Balance loss ${precise(balance)}, as of step ${whole(step)}`);
+    showText(byId("experts-note"), `Balance loss ${precise(balance)}, as of step ${integer(step)}`);
     this.#showDetails();
   }
 
@@ -70,13 +70,13 @@ export class ExpertMap {
   #build(experts) {
     const map = byId("loads");
     const fitting = Math.floor(MAP_HEIGHT / this.#layers.length);
-    const height = Math.min(Math.max(fitting, LOWEST_ROW), HIGHEST_ROW);
+    const height = Math.min(Math.max(fitting, MIN_ROW_HEIGHT), MAX_ROW_HEIGHT);
     const gap = experts > 64 ? 0 : height < LABEL_HEIGHT ? 1 : 2;
     map.style.cssText = `--experts: ${experts}; --height: ${height}px; --gap: ${gap}px`;
     const labelEvery = Math.ceil(LABEL_HEIGHT / (height + gap));
     this.#cells = [];
     this.#worstByRow.clear();
-    this.#pointedAt = undefined;
+    this.#hovered = undefined;
     map.replaceChildren();
     this.#layers.forEach((layer, row) => {
       const isLabelled = row % labelEvery === 0;
@@ -90,19 +90,21 @@ export class ExpertMap {
   }
 
   /** @param {number | undefined} index */
-  #point(index) {
-    this.#pointedAt = index;
+  #hover(index) {
+    this.#hovered = index;
     this.#showDetails();
   }
 
   #showDetails() {
     const loads = this.#loads;
-    const index = this.#pointedAt ??
+    const index = this.#hovered ??
       loads.reduce((busiest, load, i) => (load > loads[busiest] ? i : busiest), 0);
     const experts = loads.length / this.#layers.length;
     const place = `${this.#layers[Math.floor(index / experts)]}, expert ${index % experts}`;
-    const share = `${whole(this.#tokens[index])} tokens, ${timesText(loads[index])} an even share`;
-    const lead = this.#pointedAt === undefined ? "Busiest is layer" : "Layer";
+    const share = `${integer(this.#tokens[index])} tokens, ${
+      timesText(loads[index])
+    } an even share`;
+    const lead = this.#hovered === undefined ? "Busiest is layer" : "Layer";
     showText(byId("expert"), `${lead} ${place}: ${share}`);
   }
 }

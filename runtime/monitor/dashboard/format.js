@@ -3,7 +3,7 @@
 const NOTHING = "–";
 
 /** @param {Maybe} value */
-export function whole(value) {
+export function integer(value) {
   return value == null ? NOTHING : Math.round(value).toLocaleString("en");
 }
 
@@ -13,7 +13,7 @@ export function whole(value) {
  */
 export function precise(value, digits = 4) {
   if (value == null) return NOTHING;
-  return Math.abs(value) >= 1e4 && value < 1e9 ? whole(value) : value.toPrecision(digits);
+  return Math.abs(value) >= 1e4 && value < 1e9 ? integer(value) : value.toPrecision(digits);
 }
 
 /**

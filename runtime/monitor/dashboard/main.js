@@ -1,10 +1,10 @@
-import { keepToken, Refused, request, snapshot } from "./api.js";
+import { HttpError, request, snapshot, storeToken } from "./api.js";
 import { Chart } from "./chart.js";
 import { Controls } from "./controls.js";
 import { byId, element, enable, showChildren, showText } from "./dom.js";
 import { alertItems, eventItem, isAlarm } from "./events.js";
 import { ExpertMap } from "./experts.js";
-import { clockTime, compact, duration, precise, whole } from "./format.js";
+import { clockTime, compact, duration, integer, precise } from "./format.js";
 import { RankGrid } from "./ranks.js";
 
 /** @typedef {import("./api.js").Status} Status */
@@ -22,7 +22,9 @@ function summaryOf({ family, parameters, layout, device, precision }) {
   const experts = layout.expert > 1 ? `, experts over ${layout.expert} ranks` : "";
   const grid =
     `tensor ${layout.tensor}${context} × pipeline ${layout.pipeline} × data ${layout.data}${experts}`;
-  const ranks = layout.world === 1 ? "1 rank" : `${whole(layout.world)} ranks = ${islands}${grid}`;
+  const ranks = layout.world === 1
+    ? "1 rank"
+    : `${integer(layout.world)} ranks = ${islands}${grid}`;
   return `${family}, ${compact(parameters)} parameters · ${ranks} · ${device}, ${precision}`;
 }
 
@@ -32,10 +34,10 @@ function summaryOf({ family, parameters, layout, device, precision }) {
  * @param {boolean} isStale
  */
 function unsavedTile({ unsaved_steps: unsaved, checkpoint_step: saved }, isStale) {
-  const note = saved == null ? "no checkpoint yet" : `saved at step ${whole(saved)}`;
+  const note = saved == null ? "no checkpoint yet" : `saved at step ${integer(saved)}`;
   return [
     "Steps not saved",
-    ...(isStale ? [whole(null), "see braid status"] : [whole(unsaved), note]),
+    ...(isStale ? [integer(null), "see braid status"] : [integer(unsaved), note]),
   ];
 }
 
@@ -48,13 +50,13 @@ function tilesOf(status, isStale) {
   const left = isStale ? undefined : status.left_s;
   const gpu = [mfu && `MFU ${(mfu * 100).toFixed(1)}%`, memory && `${memory.toFixed(1)} GiB`]
     .filter(Boolean).join(", ");
-  const skipped = status.skipped_steps > 0 && `${whole(status.skipped_steps)} skipped`;
+  const skipped = status.skipped_steps > 0 && `${integer(status.skipped_steps)} skipped`;
   const checked = status.hash_checked_step;
   return [
     [
       "Step",
-      whole(step),
-      `of ${whole(status.steps)}, ${skipped || `in ${duration(status.elapsed_s)}`}`,
+      integer(step),
+      `of ${integer(status.steps)}, ${skipped || `in ${duration(status.elapsed_s)}`}`,
     ],
     [
       "Loss",
@@ -71,7 +73,7 @@ function tilesOf(status, isStale) {
       compact(pace && tokens && tokens / step / pace),
       gpu || (pace ? `${precise(pace, 3)} s a step` : ""),
     ],
-    ["Tokens seen", compact(tokens), checked ? `copies agreed at step ${whole(checked)}` : ""],
+    ["Tokens seen", compact(tokens), checked ? `copies agreed at step ${integer(checked)}` : ""],
     unsavedTile(status, isStale),
     [
       "Time left",
@@ -136,7 +138,7 @@ class Dashboard {
   #latestOnly = false;
   #isUnlocking = false;
   #toggleError = "";
-  #turn = 0;
+  #poll = 0;
   /** @type {Status | undefined} */
   #status;
 
@@ -153,7 +155,7 @@ class Dashboard {
     byId("sign-in").addEventListener("submit", (event) => {
       event.preventDefault();
       const field = /** @type {HTMLInputElement} */ (byId("token"));
-      keepToken(field.value);
+      storeToken(field.value);
       field.value = "";
       this.refresh();
     });
@@ -162,11 +164,11 @@ class Dashboard {
 
   /** Starts polling now, and ends any earlier polling loop. */
   async refresh() {
-    const turn = ++this.#turn;
-    while (turn === this.#turn) {
-      const answer = await snapshot(this.#latestOnly).catch((/** @type {Error} */ error) => error);
-      if (turn !== this.#turn) return;
-      answer instanceof Error ? this.#showFailure(answer) : this.#show(answer);
+    const poll = ++this.#poll;
+    while (poll === this.#poll) {
+      const reply = await snapshot(this.#latestOnly).catch((/** @type {Error} */ error) => error);
+      if (poll !== this.#poll) return;
+      reply instanceof Error ? this.#showFailure(reply) : this.#show(reply);
       await new Promise((done) => setTimeout(done, document.hidden ? HIDDEN_POLL_MS : POLL_MS));
     }
   }
@@ -188,12 +190,12 @@ class Dashboard {
     this.refresh();
   }
 
-  /** @param {import("./api.js").Snapshot} answer */
-  #show(answer) {
-    const { status, stragglers, events, history, readOnly } = answer;
+  /** @param {import("./api.js").Snapshot} reply */
+  #show(reply) {
+    const { status, stragglers, events, history, readOnly } = reply;
     this.#status = status;
     this.#isUnlocking &&= readOnly;
-    this.#controls.show(answer);
+    this.#controls.show(reply);
     enable("detector", !readOnly);
     byId("sign-in").hidden = !this.#isUnlocking;
     byId("main").hidden = false;
@@ -226,7 +228,7 @@ class Dashboard {
     const wanted = enabled !== pending;
     byId("detector").ariaChecked = String(wanted);
     const settled = enabled
-      ? (step > 0 ? `As of step ${whole(step)}` : "Measuring")
+      ? (step > 0 ? `As of step ${integer(step)}` : "Measuring")
       : "Not measured";
     const note = pending ? `Turns ${wanted ? "on" : "off"} at the next logged step` : settled;
     showText(byId("detector-note"), this.#toggleError || note);
@@ -235,11 +237,11 @@ class Dashboard {
 
   /** @param {Error} error */
   #showFailure(error) {
-    const wantsToken = error instanceof Refused && error.status === 401;
+    const wantsToken = error instanceof HttpError && error.status === 401;
     byId("sign-in").hidden = !wantsToken;
     byId("main").hidden = !this.#status;
     byId("main").classList.add("stale");
-    this.#controls.withdraw();
+    this.#controls.disable();
     if (wantsToken) {
       showText(byId("summary"), "");
       return showState(sessionStorage.getItem("token") ? "Wrong token" : "Locked", "warn");
@@ -247,7 +249,9 @@ class Dashboard {
     // The monitor ends with its job. Its last state stays shown, and a restarted job is picked up.
     if (this.#status) showChildren(byId("tiles"), tilesOf(this.#status, true));
     showState(
-      this.#status ? `Ended or unreachable after step ${whole(this.#status.step)}` : "Unreachable",
+      this.#status
+        ? `Ended or unreachable after step ${integer(this.#status.step)}`
+        : "Unreachable",
       "",
     );
   }
@@ -255,7 +259,7 @@ class Dashboard {
 
 // A link may carry the token after a #, which is sent to no server.
 if (location.hash.startsWith("#token=")) {
-  keepToken(location.hash.slice("#token=".length));
+  storeToken(location.hash.slice("#token=".length));
   history.replaceState(null, "", location.pathname);
 }
 new Dashboard().refresh();

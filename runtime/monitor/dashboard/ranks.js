@@ -1,16 +1,16 @@
 import { element, showChildren, showText } from "./dom.js";
-import { precise, slowness, whole } from "./format.js";
+import { integer, precise, slowness } from "./format.js";
 
 /** @typedef {import("./api.js").Rank} Rank */
 
 // Up to this many ranks have cells with room for text.
-const MOST_LABELLED = 64;
+const MAX_LABELLED = 64;
 const STAGE_LABEL_WIDTH = 76;
 const ISLAND_LABEL_WIDTH = 120;
 
 // The slowdowns at the two ends of the colour scale.
-const ON_PACE = 1.03;
-const FAR_BEHIND = 1.25;
+const HEAT_MIN = 1.03;
+const HEAT_MAX = 1.25;
 
 /** @param {Rank} rank */
 export function placeOf(rank) {
@@ -34,7 +34,7 @@ function groupOf(rank, last) {
 function cellSize(last, room) {
   const count = last.rank + 1;
   if (count <= 16) return { width: 84, height: 46, gap: 4 };
-  if (count <= MOST_LABELLED) return { width: 44, height: 36, gap: 3 };
+  if (count <= MAX_LABELLED) return { width: 44, height: 36, gap: 3 };
   const gap = count > 256 ? 1 : 2;
   const side = Math.round(Math.min(Math.max(400 / Math.sqrt(count), 4), 24));
   // A stage keeps to one row if that leaves its cells wide enough to point at.
@@ -57,9 +57,9 @@ function rowName(rank, last) {
  * @param {Rank} rank
  * @param {Rank} last the rank with the highest coordinates
  */
-function factsOf(rank, last) {
+function detailsOf(rank, last) {
   const withUnit = (/** @type {number | null | undefined} */ value, /** @type {string} */ unit) =>
-    value == null ? "" : `${value < 1000 ? precise(value, 3) : whole(value)} ${unit}`;
+    value == null ? "" : `${value < 1000 ? precise(value, 3) : integer(value)} ${unit}`;
   const facts = [
     [`Rank ${rank.rank}`, placeOf(rank)],
     ["Stage, data, tensor", `${rank.stage}, ${rank.data_rank}, ${rank.tensor_rank}`],
@@ -88,9 +88,9 @@ export class RankGrid {
   /** @type {HTMLElement[]} */
   #cells = [];
   /** @type {number | undefined} */
-  #chosen;
+  #selected;
   /** @type {number | undefined} */
-  #pointedAt;
+  #hovered;
   #shape = "";
   #grid;
   #details;
@@ -107,10 +107,10 @@ export class RankGrid {
       return index < 0 ? undefined : index;
     };
     addEventListener("resize", () => this.#fit());
-    grid.addEventListener("pointerover", (event) => this.#point(rankAt(event) ?? this.#pointedAt));
-    grid.addEventListener("pointerleave", () => this.#point(undefined));
+    grid.addEventListener("pointerover", (event) => this.#hover(rankAt(event) ?? this.#hovered));
+    grid.addEventListener("pointerleave", () => this.#hover(undefined));
     grid.addEventListener("click", (event) => {
-      this.#chosen = rankAt(event) === this.#chosen ? undefined : rankAt(event);
+      this.#selected = rankAt(event) === this.#selected ? undefined : rankAt(event);
       this.show(this.#ranks);
     });
   }
@@ -157,26 +157,26 @@ export class RankGrid {
   #paint(rank) {
     const cell = this.#cells[rank.rank];
     const heat = Math.min(
-      Math.max(((rank.slowdown ?? 1) - ON_PACE) / (FAR_BEHIND - ON_PACE), 0),
+      Math.max(((rank.slowdown ?? 1) - HEAT_MIN) / (HEAT_MAX - HEAT_MIN), 0),
       1,
     );
     cell.style.setProperty("--heat", `${Math.round(heat * 100)}%`);
     cell.classList.toggle("hot", heat > 0.5);
     cell.classList.toggle("unknown", rank.slowdown == null);
     cell.classList.toggle("straggler", rank.cause != null);
-    cell.ariaPressed = String(rank.rank === this.#chosen);
+    cell.ariaPressed = String(rank.rank === this.#selected);
     cell.ariaLabel = `Rank ${rank.rank}, ${rank.cause ? "straggler, " : ""}${
       slowness(rank.slowdown)
     }`;
-    const isLabelled = this.#ranks.length <= MOST_LABELLED;
+    const isLabelled = this.#ranks.length <= MAX_LABELLED;
     cell.tabIndex = isLabelled || rank.cause ? 0 : -1;
     const name = this.#ranks.length <= 16 ? `rank ${rank.rank}` : rank.rank;
     showText(cell, isLabelled ? `${name}\n${slowness(rank.slowdown)}` : "");
   }
 
   /** @param {number | undefined} rank */
-  #point(rank) {
-    this.#pointedAt = rank;
+  #hover(rank) {
+    this.#hovered = rank;
     this.#showDetails();
   }
 
@@ -185,7 +185,7 @@ export class RankGrid {
       this.#ranks.filter((rank) => rank.cause).sort((a, b) =>
         (b.slowdown ?? 0) - (a.slowdown ?? 0)
       )[0];
-    const shown = this.#ranks[this.#pointedAt ?? this.#chosen ?? slowest?.rank ?? 0];
-    showChildren(this.#details, shown ? factsOf(shown, this.#ranks.at(-1) ?? shown) : []);
+    const shown = this.#ranks[this.#hovered ?? this.#selected ?? slowest?.rank ?? 0];
+    showChildren(this.#details, shown ? detailsOf(shown, this.#ranks.at(-1) ?? shown) : []);
   }
 }
