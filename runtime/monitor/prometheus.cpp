@@ -35,9 +35,9 @@ constexpr std::array<Metric, 24> kJobMetrics{{
     {"mfu", "mfu_ratio", "Model FLOPs over the GPUs' peak."},
     {"peak_gib", "peak_memory_bytes", "The most GPU memory that rank 0's tensors took.", 0x1p30},
     {"hash_checked_step", "hash_checked_step", "The last step at which all copies agreed."},
-    {"meeting_step", "meeting_step", "The last step after which the islands met."},
-    {"meeting_s", "meeting_seconds", "How long that meeting took."},
-    {"meeting_bytes", "meeting_bytes", "What the islands sent each other in it."},
+    {"meeting_step", "meeting_step", "The step of the last outer sync."},
+    {"meeting_s", "meeting_seconds", "How long the last outer sync took."},
+    {"meeting_bytes", "meeting_bytes", "The bytes sent in the last outer sync."},
     {"detector_enabled", "straggler_detector_enabled", "1 while the straggler detector is on."},
     {"job_slowdown", "job_slowdown_ratio", "A slow job's step time over its own past's."},
 }};
