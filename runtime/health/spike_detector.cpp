@@ -14,7 +14,7 @@ constexpr size_t kMinLosses = 12;
 constexpr ptrdiff_t kLossesForLevel = 7;
 
 // A spike exceeds all three: a multiple of usual_change(), a share of the loss, and nats.
-constexpr double kDefaultChanges = 10;
+constexpr double kUsualChanges = 10;
 constexpr double kMinRiseShare = 0.1;
 constexpr double kMinRise = 0.2;
 
@@ -40,7 +40,7 @@ std::optional<Spike> SpikeDetector::add(int64_t step, double loss) {
   if (losses_.size() >= kMinLosses) {
     const double level = low_median(std::vector(losses_.end() - kLossesForLevel, losses_.end()));
     const double rise =
-        std::max({kDefaultChanges * usual_change(losses_), kMinRiseShare * level, kMinRise});
+        std::max({kUsualChanges * usual_change(losses_), kMinRiseShare * level, kMinRise});
     if (loss > level + rise) {
       Spike& spike = under_way_ ? *under_way_ : under_way_.emplace(Spike{.usual = level});
       spike.steps.push_back(step);

@@ -42,7 +42,7 @@ auto slow_gpu(int culprit, double factor) {
   };
 }
 
-TEST(JudgeOfExperts, NamesNobodyUnderAnEvenLoad) {
+TEST(ExpertStragglers, NamesNobodyUnderAnEvenLoad) {
   for (const Topology topology :
        {Topology{.data = 2, .expert = 2},
         Topology{.tensor = 2, .pipeline = 2, .data = 4, .context = 2, .expert = 4}}) {
@@ -51,7 +51,7 @@ TEST(JudgeOfExperts, NamesNobodyUnderAnEvenLoad) {
   }
 }
 
-TEST(JudgeOfExperts, ReportsPopularExpertsAsThatUntilTheLoadIsEven) {
+TEST(ExpertStragglers, ReportsPopularExpertsAsThatUntilTheLoadIsEven) {
   SimulatedJob job({kFourExpertRanks});
   expect_no_alarm(job, 5);
   job.expert_load = favouring(kFourExpertRanks, 2, 1.6);
@@ -69,7 +69,7 @@ TEST(JudgeOfExperts, ReportsPopularExpertsAsThatUntilTheLoadIsEven) {
   expect_no_alarm(job, 5);
 }
 
-TEST(JudgeOfExperts, NeverBlamesTheHardwareForALoad) {
+TEST(ExpertStragglers, NeverBlamesTheHardwareForALoad) {
   constexpr Topology kTopology{.pipeline = 2, .data = 4, .expert = 2};
   SimulatedJob job({.topology = kTopology, .uneven_stages = true});
   for (const double load : {2.0, 1.0, 1.04, 1.1, 1.5, 1.03, 2.0}) {
@@ -85,7 +85,7 @@ TEST(JudgeOfExperts, NeverBlamesTheHardwareForALoad) {
   EXPECT_THAT(job.report().stragglers(), ElementsAre(1, 3, 5, 7));
 }
 
-TEST(JudgeOfExperts, DoesNotCompareTheOnlyBusyRanksPaceWithThatOfIdleOnes) {
+TEST(ExpertStragglers, DoesNotCompareTheOnlyBusyRanksPaceWithThatOfIdleOnes) {
   SimulatedJob job({kFourExpertRanks});
   job.expert_load = favouring(kFourExpertRanks, 2, 4);
   job.disturb = [](int rank, int64_t /*step*/, Timing& timing) {
@@ -98,7 +98,7 @@ TEST(JudgeOfExperts, DoesNotCompareTheOnlyBusyRanksPaceWithThatOfIdleOnes) {
   EXPECT_EQ(cause_in_row(job, verdict, 2), "experts");
 }
 
-TEST(JudgeOfExperts, BlamesASlowGpuWhateverItsLoad) {
+TEST(ExpertStragglers, BlamesASlowGpuWhateverItsLoad) {
   for (const double load : {0.4, 1.0, 1.6}) {
     SimulatedJob job({kFourExpertRanks});
     job.expert_load = favouring(kFourExpertRanks, 1, load);
@@ -107,7 +107,7 @@ TEST(JudgeOfExperts, BlamesASlowGpuWhateverItsLoad) {
   }
 }
 
-TEST(JudgeOfExperts, BlamesAGpuThatIsSlowOnlyAtItsExperts) {
+TEST(ExpertStragglers, BlamesAGpuThatIsSlowOnlyAtItsExperts) {
   SimulatedJob job({kFourExpertRanks});
   job.disturb = [](int rank, int64_t /*step*/, Timing& timing) {
     if (rank != 3) return;
@@ -119,7 +119,7 @@ TEST(JudgeOfExperts, BlamesAGpuThatIsSlowOnlyAtItsExperts) {
   EXPECT_THAT(straggler_text(job.roster(), verdict, 3), says("from compute: its experts take"));
 }
 
-TEST(JudgeOfExperts, DoesNotBlameTheNetworkIfEachLayerFavoursAnotherRank) {
+TEST(ExpertStragglers, DoesNotBlameTheNetworkIfEachLayerFavoursAnotherRank) {
   SimulatedJob job({.topology = {.pipeline = 2, .data = 4, .expert = 4}, .uneven_stages = true});
   expect_no_alarm(job, 5);
   job.expert_load = [](int rank, int layer) {
@@ -135,7 +135,7 @@ TEST(JudgeOfExperts, DoesNotBlameTheNetworkIfEachLayerFavoursAnotherRank) {
   EXPECT_THAT(found ? slowdown_text(*found) : "", says("from experts", "model.balance_loss"));
 }
 
-TEST(JudgeOfExperts, NamesTheMembersOfASlowExpertGroup) {
+TEST(ExpertStragglers, NamesTheMembersOfASlowExpertGroup) {
   SimulatedJob job({{.data = 8, .expert = 2}});
   job.disturb = [](int rank, int64_t /*step*/, Timing& timing) {
     if (rank == 5) timing.expert_waits *= 8;
@@ -145,7 +145,7 @@ TEST(JudgeOfExperts, NamesTheMembersOfASlowExpertGroup) {
   EXPECT_THAT(straggler_text(job.roster(), verdict, 5), says("its expert transfers"));
 }
 
-TEST(JudgeOfContext, NamesASlowRankAndNotItsRing) {
+TEST(ContextStragglers, NamesASlowRankAndNotItsRing) {
   SimulatedJob job({{.tensor = 2, .context = 4}});
   expect_no_alarm(job, 100);
   job.disturb = slow_gpu(5, 1.1);
@@ -157,7 +157,7 @@ TEST(JudgeOfContext, NamesASlowRankAndNotItsRing) {
   EXPECT_FALSE(row.contains("expert_load"));
 }
 
-TEST(JudgeOfContext, NamesASlowRingAndADataGroupOfOneReplica) {
+TEST(ContextStragglers, NamesASlowRingAndADataGroupOfOneReplica) {
   for (const Axis axis : {Axis::context, Axis::data}) {
     SimulatedJob job({{.tensor = 4, .context = 2}});
     job.disturb = [=](int rank, int64_t /*step*/, Timing& timing) {

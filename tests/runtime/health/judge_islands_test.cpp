@@ -11,7 +11,7 @@ Verdict some_reports_later(SimulatedJob& job) {
   return job.report();
 }
 
-TEST(JudgeOfIslands, NamesAStragglerWithItsIsland) {
+TEST(IslandStragglers, NamesAStragglerWithItsIsland) {
   SimulatedJob job({.topology = kThreeIslands, .uneven_stages = true});
   EXPECT_THAT(some_reports_later(job).stragglers(), testing::IsEmpty());
   job.disturb = [](int rank, int64_t /*step*/, Timing& timing) {
@@ -24,7 +24,7 @@ TEST(JudgeOfIslands, NamesAStragglerWithItsIsland) {
   EXPECT_EQ(Json({place.at("island"), place.at("stage"), place.at("data_rank")}), Json({1, 1, 0}));
 }
 
-TEST(JudgeOfIslands, NamesAStragglerOnCpusAsSoonThoughTheFirstIslandsStepsStayShort) {
+TEST(IslandStragglers, NamesAStragglerOnCpusAsSoonThoughTheFirstIslandsStepsStayShort) {
   StragglerAnalyzer analyzer({{.data = 2, .islands = 2}, std::vector<RankIdentity>(4)});
   const auto steps_of = [](double wall, double compute) {
     return RankReport::of({},
@@ -36,7 +36,7 @@ TEST(JudgeOfIslands, NamesAStragglerOnCpusAsSoonThoughTheFirstIslandsStepsStaySh
   EXPECT_THAT(analyzer.analyze(reports).stragglers(), testing::ElementsAre(3));
 }
 
-TEST(JudgeOfIslands, NamesOneSlowBridgeButNotTheSlownessThatAllBridgesShare) {
+TEST(IslandStragglers, NamesOneSlowBridgeButNotTheSlownessThatAllBridgesShare) {
   SimulatedJob job({.topology = kThreeIslands});
   int slow = -1;
   job.disturb = [&](int rank, int64_t /*step*/, Timing& timing) {
@@ -49,7 +49,7 @@ TEST(JudgeOfIslands, NamesOneSlowBridgeButNotTheSlownessThatAllBridgesShare) {
   EXPECT_THAT(straggler_text(job.roster(), verdict, 5), says("its bridge transfers"));
 }
 
-TEST(JudgeOfIslands, ReportsOuterSyncsThatStaySlowButNotTheWaitForALateIsland) {
+TEST(IslandStragglers, ReportsOuterSyncsThatStaySlowButNotTheWaitForALateIsland) {
   SimulatedJob job({.topology = kThreeIslands});
   const auto after_outer_sync = [&](double seconds, double lateness = 0) {
     job.outer_sync = [=](int rank) {
@@ -69,7 +69,7 @@ TEST(JudgeOfIslands, ReportsOuterSyncsThatStaySlowButNotTheWaitForALateIsland) {
   EXPECT_EQ(after_outer_sync(1.1), "");
 }
 
-TEST(JudgeOfIslands, DoesNotBlameTheNetworkForSlowOuterSyncsOnBusyCores) {
+TEST(IslandStragglers, DoesNotBlameTheNetworkForSlowOuterSyncsOnBusyCores) {
   // On one host only the outer syncs are slow, and on two the steps are too.
   for (const int hosts : {1, 2}) {
     SimulatedJob job(

@@ -163,7 +163,7 @@ TEST(Judge, ComparesHostsWhenTheySetThePace) {
   expect_named_alone_in_three_reports(job, 0);
 }
 
-TEST(Judge, DoesNotTakeAStragglersEchoForASlowLink) {
+TEST(Judge, DoesNotTakeAStragglersDelayForASlowLink) {
   SimulatedJob job({.topology = {.pipeline = 4}, .uneven_stages = true});
   expect_quiet(job, 5);
   job.disturb = [](int rank, int64_t /*step*/, Timing& timing) {
@@ -296,7 +296,7 @@ void expect_nobody_named(SimulatedJob& job, int reports) {
   for (int i = 0; i < reports; ++i) ASSERT_THAT(job.report().stragglers(), IsEmpty()) << i;
 }
 
-TEST(JudgeOfBusyCores, NamesNoRankOfOneHostButSaysThatTheJobWaitsForCores) {
+TEST(CpuContention, NamesNoRankOfOneHostButSaysThatTheJobWaitsForCores) {
   SimulatedJob job(on_cpus(8));
   expect_quiet(job, 5);
   job.disturb = [](int rank, int64_t /*step*/, Timing& timing) {
@@ -307,7 +307,7 @@ TEST(JudgeOfBusyCores, NamesNoRankOfOneHostButSaysThatTheJobWaitsForCores) {
               says("from throttling", "Its cores are busy"));
 }
 
-TEST(JudgeOfBusyCores, BlamesNoNetworkOnOneHostThoughTheKernelCountsNoWaits) {
+TEST(CpuContention, BlamesNoNetworkOnOneHostThoughTheKernelCountsNoWaits) {
   SimulatedJob job(on_cpus(8));
   expect_quiet(job, 5);
   job.disturb = [](int rank, int64_t /*step*/, Timing& timing) {
@@ -317,7 +317,7 @@ TEST(JudgeOfBusyCores, BlamesNoNetworkOnOneHostThoughTheKernelCountsNoWaits) {
   EXPECT_EQ(cause_of_job(job.report()), "throttling");
 }
 
-TEST(JudgeOfBusyCores, TellsASlowLinkBetweenHostsFromThreadsThatLackACore) {
+TEST(CpuContention, TellsASlowLinkBetweenHostsFromThreadsThatLackACore) {
   for (const bool lacks_core : {true, false}) {
     SimulatedJob job(on_cpus(1));
     expect_quiet(job, 5);
@@ -331,7 +331,7 @@ TEST(JudgeOfBusyCores, TellsASlowLinkBetweenHostsFromThreadsThatLackACore) {
   }
 }
 
-TEST(JudgeOfBusyCores, NamesTheRanksOfTheOneBusyHost) {
+TEST(CpuContention, NamesTheRanksOfTheOneBusyHost) {
   SimulatedJob job(on_cpus(2));
   job.disturb = [](int rank, int64_t /*step*/, Timing& timing) {
     if (rank / 2 == 1) crowd(timing);
@@ -343,7 +343,7 @@ TEST(JudgeOfBusyCores, NamesTheRanksOfTheOneBusyHost) {
   EXPECT_NEAR(verdict.ranks[3].slowdown, 2, 1e-9);
 }
 
-TEST(JudgeOfBusyCores, ComparesAHostWithUnlikeWorkWithItsOwnPast) {
+TEST(CpuContention, ComparesAHostWithUnlikeWorkWithItsOwnPast) {
   SimulatedJob job(on_cpus(4));
   double crowding = 1;  // by the second stage's own ranks
   job.disturb = [&](int rank, int64_t /*step*/, Timing& timing) {
@@ -356,7 +356,7 @@ TEST(JudgeOfBusyCores, ComparesAHostWithUnlikeWorkWithItsOwnPast) {
   EXPECT_THAT(straggler_text(job.roster(), verdict, 4), says("busier than they were"));
 }
 
-TEST(JudgeOfBusyCores, StillNamesARankThatIsSlow) {
+TEST(CpuContention, StillNamesARankThatIsSlow) {
   SimulatedJob job(on_cpus(8));
   job.disturb = [](int rank, int64_t /*step*/, Timing& timing) {
     crowd(timing);
@@ -365,7 +365,7 @@ TEST(JudgeOfBusyCores, StillNamesARankThatIsSlow) {
   expect_named_alone_in_three_reports(job, 6);
 }
 
-TEST(JudgeOfBusyCores, OverlooksTheHostsOfGpusThatAreKeptBusy) {
+TEST(CpuContention, OverlooksTheHostsOfGpusThatAreKeptBusy) {
   SimulatedJob job({{.tensor = 2, .data = 4}});
   job.disturb = [](int rank, int64_t /*step*/, Timing& timing) {
     timing.threads_queued = 0.1;
