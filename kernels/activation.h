@@ -5,17 +5,18 @@
 #include "kernels/epilogue.h"
 #include "kernels/kernels.h"
 
+// The MLP's activations, GELU and SwiGLU.
 namespace braid {
 
 enum class Activation : uint8_t {
-  gelu,    // the tanh form
-  swiglu,  // a row's first half gates its second, so the output is half as wide
+  gelu,    // the tanh approximation
+  swiglu,  // silu(a row's first half) * its second half
 };
 
 at::Tensor activation_forward(Kernels kernels, Activation activation, const at::Tensor& input,
                               const Epilogue& epilogue = {});
 
-// The input's gradient, which overwrites it unless it is FP8.
+// Returns the input's gradient, which overwrites `input` unless the epilogue casts it to FP8.
 at::Tensor activation_backward(Kernels kernels, Activation activation, const at::Tensor& input,
                                const at::Tensor& gradient, const Epilogue& epilogue = {});
 

@@ -49,7 +49,7 @@ fused::Ema ema_of(double beta) {
 void adamw_update(Kernels kernels, const AdamWBuffers& buffers, const Spans& spans,
                   const AdamWConstants& constants, const AdamWStep& step) {
   const ProfileScope scope(kernels, OpKind::optimizer);
-  // It reads the gradient, and reads and writes both moments and the float weight.
+  // Reads the gradient, and reads and writes both moments and the fp32 weight.
   scope.add_bytes(spans.elements() * (28 + (buffers.masters.defined() ? 2 : 0)));
   if (!kernels.is_fused()) return reference_adamw(buffers, spans, constants, step);
   const fused::AdamW kernel{.chunks = spans.chunks(),

@@ -5,6 +5,7 @@
 #include "kernels/kernels.h"
 #include "kernels/spans.h"
 
+// Fused multi-tensor AdamW with fp32 master weights, like Apex's FusedAdam.
 namespace braid {
 
 struct AdamWConstants {
@@ -14,7 +15,7 @@ struct AdamWConstants {
   double weight_decay;
 };
 
-// Flat buffers, all but the weights in float. The last three are addressed by Span::state_offset.
+// Flat buffers, all fp32 but the weights. The last three are indexed by Span::state_offset.
 struct AdamWBuffers {
   at::Tensor weights;
   at::Tensor gradients;
@@ -23,7 +24,7 @@ struct AdamWBuffers {
   at::Tensor second_moments;
 };
 
-// Scalars on the device, so that the host need not wait to learn them.
+// Scalars on the device, so that a step needs no host sync.
 struct AdamWStep {
   at::Tensor learning_rate;   // float
   at::Tensor gradient_scale;  // float, for clipping

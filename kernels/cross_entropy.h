@@ -5,22 +5,22 @@
 #include "kernels/kernels.h"
 #include "utils/integers.h"
 
-// Cross-entropy over one shard of the vocabulary, in two phases; between them the caller combines
-// the shards' statistics. `logits` is [rows, width]: a column for each of `tokens`, and then
-// padding. `labels` is int64 [rows], and a negative one is masked.
+// Vocab-parallel cross-entropy, in two phases; between them the caller combines the shards'
+// statistics. `logits` is [rows, width]: a column for each of this shard's `tokens`, then padding.
+// `labels` is int64 [rows], and a negative label is masked.
 namespace braid {
 
 // Float [2, rows]: the shard's log-sum-exp, and the label's logit (0 if it is not in the shard).
 at::Tensor loss_statistics(Kernels kernels, const at::Tensor& logits, const at::Tensor& labels,
                            Interval tokens);
 
-// Overwrites `logits` with the gradient of the summed loss over `token_count`, a float scalar.
+// Overwrites `logits` with the gradient of (summed loss / `token_count`), a float scalar.
 // `log_sum_exp` is float [rows], over the whole vocabulary.
 void loss_gradient(Kernels kernels, const at::Tensor& logits, const at::Tensor& labels,
                    Interval tokens, const at::Tensor& log_sum_exp, const at::Tensor& token_count);
 
-// Both phases in one visit to each row, for a shard that is the whole vocabulary. Returns float
-// [rows]: each one's loss, or 0 if it is masked.
+// Both phases in one kernel, for an unsharded vocabulary. Returns float [rows]: each row's loss, or
+// 0 if it is masked.
 at::Tensor cross_entropy(Kernels kernels, const at::Tensor& logits, const at::Tensor& labels,
                          int64_t vocabulary, const at::Tensor& token_count);
 

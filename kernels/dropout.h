@@ -10,8 +10,8 @@ namespace fused {
 struct ResidualSum;
 }
 
-// A mask over [samples, sequence, width], as a function of (key, step, sample, place, column).
-// So it is the same in every layout, and backward draws it again instead of saving it.
+// Counter-based dropout. The mask over [samples, sequence, width] is a function of (key, step,
+// sample, place, column), so it is the same in every layout and backward need not save it.
 struct Dropout {
   double rate = 0;  // at 0 the members below are not read
   uint64_t key = 0;
@@ -24,11 +24,11 @@ struct Dropout {
 void add_dropout(Kernels kernels, const at::Tensor& residual, const at::Tensor& branch,
                  const Dropout& dropout);
 
-// dropout(input), which is also its own backward. `input` itself, if nothing changes it.
+// dropout(input), which is also its own backward. Returns `input` itself if nothing changes.
 at::Tensor apply_dropout(Kernels kernels, const at::Tensor& input, const Dropout& dropout,
                          const Epilogue& epilogue = {});
 
-// Takes a tensor to an outlet in a pass of its own.
+// Runs an epilogue as a kernel of its own.
 inline at::Tensor apply_epilogue(Kernels kernels, const at::Tensor& input,
                                  const Epilogue& epilogue) {
   return apply_dropout(kernels, input, {}, epilogue);

@@ -10,7 +10,7 @@ namespace braid {
 namespace {
 
 struct Lookup {
-  at::Tensor rows;    // an absent id gets any row
+  at::Tensor rows;    // arbitrary for an id outside the shard
   at::Tensor absent;  // bool, with a last dimension of 1
 };
 
@@ -23,7 +23,7 @@ void reference_embedding_gradient(const at::Tensor& table_gradient, Interval sha
                                   const at::Tensor& ids, const at::Tensor& gradient) {
   const Lookup lookup = look_up(table_gradient, shard, ids.flatten());
   const at::Tensor added = gradient.flatten(0, -2).to(at::kFloat).masked_fill(lookup.absent, 0);
-  // On each device, the other of these two uses atomics, and copies of the table would drift apart.
+  // On each device, the other of these two ops uses atomics, so replicas of the table would drift.
   if (added.is_cuda()) {
     table_gradient.index_put_(c10::List<std::optional<at::Tensor>>({lookup.rows}), added,
                               /*accumulate=*/true);

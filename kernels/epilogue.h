@@ -4,12 +4,12 @@
 
 namespace braid {
 
-// What the product that reads a kernel's result wants of it, so that no pass is made for that
-// alone. All are float, and each may be undefined. An empty Outlet takes the result as it is.
+// Work fused into the kernel that produces a GEMM operand, to save a pass over it: the bias
+// gradient, the amax and the FP8 cast. All tensors are float, and an undefined one is skipped.
 struct Epilogue {
-  at::Tensor column_sums;  // [width], added to: a bias's gradient. Only for gradients
-  at::Tensor amax;         // a scalar, raised to the largest magnitude
-  at::Tensor scale_inv;    // a scalar. With it and a peak, the result is FP8, and counts these
+  at::Tensor column_sums;  // [width], accumulated: dbias. Backward kernels only
+  at::Tensor amax;         // a scalar, raised to max |result|
+  at::Tensor scale_inv;    // a scalar; if set, the output is FP8(result / scale_inv). Needs amax
   at::ScalarType format = at::kFloat8_e4m3fn;
 
   bool casts() const { return scale_inv.defined(); }

@@ -4,18 +4,18 @@
 
 #include "kernels/kernels.h"
 
-// What lies around the products of a mixture of experts. A row is one token at one of its experts.
+// The kernels around an MoE layer's grouped GEMMs. A row is one token at one of its top_k experts.
 namespace braid {
 
-// SwiGLU of [rows, 2 * width], each row times its float weight. Weighing here, and not the experts'
-// outputs, means that backward does not need those.
+// SwiGLU of [rows, 2 * width], each row times its float router weight. Scaling here, rather than
+// after the experts' second GEMM, means that backward does not need that GEMM's output.
 at::Tensor weighted_swiglu(Kernels kernels, const at::Tensor& input, const at::Tensor& weights);
 
 // Overwrites `input` with its gradient, and returns the weights'.
 at::Tensor weighted_swiglu_backward(Kernels kernels, const at::Tensor& input,
                                     const at::Tensor& weights, const at::Tensor& gradient);
 
-// For each token, the sum of the rows at its int64 [tokens, picks] `places`, taken in float.
+// Unpermute and combine: each token's sum, in float, of the rows at int64 [tokens, top_k] `places`.
 at::Tensor unpermute_sum(Kernels kernels, const at::Tensor& rows, const at::Tensor& places);
 
 }  // namespace braid

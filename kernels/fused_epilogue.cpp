@@ -10,7 +10,7 @@
 namespace braid {
 namespace {
 
-// By the shape alone, so that sums are taken in the same order on every card.
+// Depends only on the shape, so that the order of summation is the same on every card.
 fused::Strips cut_into_strips(Kernels kernels, const FusedEpilogue::Plan& plan) {
   constexpr int kCpuDepth = 64;
   constexpr int kGpuSpan = 1024;
@@ -19,7 +19,7 @@ fused::Strips cut_into_strips(Kernels kernels, const FusedEpilogue::Plan& plan) 
   const int64_t rows = rows_of(plan.like);
   const auto width = static_cast<int>(plan.width / plan.parts);
   if (kernels.launcher() == fused::launch_on_cpu) return {rows, width, kCpuDepth, width};
-  // Deeper strips leave fewer sums to be written and read again.
+  // Deeper strips leave fewer partial sums to write and read back.
   const int64_t filling = rows * width / fused::kWidePack / kLanesToFillGpu;
   const int64_t depth = plan.totals.empty() ? kMinDepth : std::max(filling, kMinDepth);
   const int64_t even_span = round_up(divide_up(width, divide_up(width, kGpuSpan)), 256);

@@ -3,23 +3,23 @@
 #include "kernels/epilogue.h"
 #include "kernels/operands.h"
 
-// How this folder's operations serve an Outlet.
+// The host side of Epilogue, for this folder's operations.
 namespace braid {
 
-// The reference form: takes a float result there, and returns it in `dtype` or in FP8.
+// The reference form: applies `epilogue` to a float result, and returns it in `dtype` or in FP8.
 at::Tensor reference_epilogue(const at::Tensor& result, at::ScalarType dtype,
                               const Epilogue& epilogue);
 
-// The fused form, for one launch of a kernel that goes by strips.
+// The fused form, for one launch: allocates the FP8 output and partial sums, and reduces the sums.
 class FusedEpilogue {
  public:
   struct Plan {
     at::Tensor like;    // has the result's rows, dtype and device
     int64_t width = 0;  // of the result
-    at::Tensor values;  // if defined, gets the result as it is, also beside an FP8 one
-    int parts = 1;      // the kernel gives this many packs, a row's part apart, for each Spot
+    at::Tensor values;  // if defined, gets the uncast result, even with an FP8 output
+    int parts = 1;      // output packs per PackCoord, width / parts columns apart
     bool needs_whole_rows = false;
-    std::vector<at::Tensor> totals;  // to which further sums of the kernel's own are added
+    std::vector<at::Tensor> totals;  // accumulators for the kernel's other column sums
   };
 
   FusedEpilogue(Kernels kernels, const Epilogue& epilogue, Plan plan);
@@ -28,7 +28,7 @@ class FusedEpilogue {
   Grid grid() const;
   fused::Epilogue epilogue() const;
 
-  // Where the kernel leaves its sums for one of the plan's totals. Null if that is undefined.
+  // Where the kernel writes its partial sums for one of the plan's totals; null if it is undefined.
   float* sums_for(const at::Tensor& total) const;
 
   const at::Tensor& values() const { return plan_.values; }
@@ -45,7 +45,7 @@ class FusedEpilogue {
   at::Tensor sums_;  // [totals, strips, width]
 };
 
-// Room for a result with the rows of `like`, unless the outlet takes it in FP8.
+// An output with the rows of `like`; undefined if the epilogue casts to FP8.
 at::Tensor empty_unless_fp8(const Epilogue& epilogue, const at::Tensor& like, int64_t width);
 
 }  // namespace braid

@@ -12,8 +12,8 @@ class KernelProfiler;
 class GemmAutotuner;
 class KernelVerifier;
 
-// Chooses the form in which the operations of this folder run: the reference, which is plain
-// LibTorch operations and the oracle in tests, or the fused kernels.
+// Selects how this folder's operations run: in their reference form, which is plain LibTorch ops
+// and the tests' oracle, or as fused kernels. A small value, passed to each operation.
 //
 // All operations take contiguous float or bfloat16 tensors, and treat leading dimensions as rows.
 class Kernels {
@@ -24,17 +24,17 @@ class Kernels {
   static Kernels fused_on(c10::Device device);
   explicit Kernels(Launcher launch) : launcher_(launch) {}
 
-  // The same, with a helper that must outlive it. Null takes it away.
+  // A copy with this helper, which must outlive it. Null removes the helper.
   Kernels with(GemmAutotuner* autotuner) const;
   Kernels with(KernelProfiler* profiler) const;
   Kernels with(KernelVerifier* verifier) const;  // without one, a GPU's libraries are trusted
 
-  // The same, with LibTorch's GEMMs: those depend on no timing, so all ranks round alike.
+  // A copy without the autotuner: no GEMM is then chosen by timing, so all ranks round alike.
   Kernels untuned() const { return with(static_cast<GemmAutotuner*>(nullptr)); }
 
   Kernels with(AttentionBackend backend) const;
 
-  // The same, for callers whose lengths change from call to call: nothing is compiled per shape.
+  // A copy for callers whose lengths change from call to call: nothing is compiled per shape.
   Kernels with_varying_shapes() const;
 
   bool is_fused() const { return launcher_ != nullptr; }
@@ -46,7 +46,7 @@ class Kernels {
   bool fuses_attention() const { return is_fused() && attention_ != AttentionBackend::reference; }
   bool shapes_vary() const { return shapes_vary_; }
 
-  // Whether the code in cpu/ may run: this is fused_on() a processor with AVX2 and FMA.
+  // Whether Braid's own CPU GEMM and attention may run: fused_on() a CPU with AVX2 and FMA.
   bool has_cpu_tiles() const;
 
  private:

@@ -25,7 +25,7 @@ struct NormOutput {
 NormOutput norm_forward(Kernels kernels, const at::Tensor& input, const NormWeights& weights,
                         const Epilogue& epilogue = {});
 
-// add_dropout, which leaves the sum in `branch`, and then norm_forward of that, in one kernel.
+// add_dropout, which leaves the sum in `branch`, then norm_forward of the sum, in one kernel.
 NormOutput add_norm_forward(Kernels kernels, const at::Tensor& residual, const at::Tensor& branch,
                             const Dropout& dropout, const NormWeights& weights,
                             const Epilogue& epilogue = {});
@@ -33,11 +33,11 @@ NormOutput add_norm_forward(Kernels kernels, const at::Tensor& residual, const a
 struct NormGradients {
   at::Tensor output;         // overwritten by the input's gradient plus `residual_grad`
   at::Tensor residual_grad;  // may be undefined
-  at::Tensor weight;         // float, and added to
-  at::Tensor bias;           // the same; undefined unless it is centered
+  at::Tensor weight;         // float, accumulated
+  at::Tensor bias;           // likewise; undefined for RMSNorm
 };
 
-// Returns gradients.output, or its FP8 copy if the outlet asks for one.
+// Returns gradients.output, or its FP8 cast if the epilogue asks for one.
 at::Tensor norm_backward(Kernels kernels, const at::Tensor& input, const at::Tensor& statistics,
                          const at::Tensor& weight, const NormGradients& gradients,
                          const Epilogue& epilogue = {});

@@ -8,7 +8,7 @@
 #include "kernels/kernels.h"
 #include "utils/error.h"
 
-// How this folder hands tensors to its fused kernels, which know only pointers.
+// Launches fused kernels, which take raw pointers, on tensors. fused/lane.h defines the terms.
 namespace braid {
 
 // Null for an undefined tensor.
@@ -33,8 +33,8 @@ inline int64_t rows_of(const at::Tensor& tensor) { return tensor.numel() / tenso
 struct Grid {
   int64_t rows;           // one for each team
   int64_t width;          // columns, which a team's lanes share
-  int64_t depth = 1;      // for a kernel whose row is a strip: how many rows that has
-  int64_t group = width;  // no pack may straddle two groups of this many columns
+  int64_t depth = 1;      // rows per strip, for kernels that give each team a strip
+  int64_t group = width;  // a pack must not cross a multiple of this many columns
 };
 
 // `operands` are the tensors that the kernel holds as Elements. They share one dtype.

@@ -18,12 +18,12 @@ enum class OpKind : uint8_t {
   loss,
   embedding,
   optimizer,
-  glue,  // rotation, dropout, and casts and sums that have no neighbour to share a pass with
+  glue,  // RoPE, dropout, and casts and sums that could not be fused
 };
 
 const char* name_of(OpKind kind);
 
-// Work done, the least that it had to do, and the time that the device took.
+// The minimum FLOPs and memory traffic of some calls, and their device time: a roofline's inputs.
 struct KernelStats {
   int64_t calls = 0;
   double flops = 0;
@@ -35,7 +35,7 @@ struct KernelStats {
   }
 };
 
-// Times the operations of the Kernels that it is given to, between start() and stop().
+// Times each operation of the Kernels that hold it, between start() and stop().
 class KernelProfiler {
  public:
   explicit KernelProfiler(at::Device device) : device_(device) {}
@@ -62,7 +62,7 @@ class KernelProfiler {
   std::deque<Call> calls_;
 };
 
-// One operation, for as long as this lives. They must not nest. Without a running Meter it is free.
+// Times one operation while it lives; free unless a KernelProfiler is on. Scopes must not nest.
 class [[nodiscard]] ProfileScope {
  public:
   ProfileScope(Kernels kernels, OpKind kind);
@@ -70,7 +70,7 @@ class [[nodiscard]] ProfileScope {
   ProfileScope& operator=(const ProfileScope&) = delete;
   ~ProfileScope();
 
-  // A tensor that is both read and written is given twice. Undefined ones are passed over.
+  // Counts memory traffic. Pass a tensor twice if it is read and written; undefined ones count 0.
   template <class... Tensors>
   void add_tensors(const Tensors&... tensors) const {
     add_bytes((... + (tensors.defined() ? tensors.numel() * tensors.element_size() : 0)));

@@ -2,7 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
-// utils/hash.h on tensors, whose int64 values stand for the same 64 bits unsigned.
+// utils/hash.h's counter-based RNG on tensors, whose int64 values are read as uint64.
 namespace braid {
 
 // The arguments broadcast.

@@ -14,7 +14,7 @@ struct Chunk;
 // Spans start at multiples of this many elements, in buffers whose sizes are multiples too.
 inline constexpr int64_t kSpanAlignment = 64;
 
-// A run of one parameter's elements in the flat buffers.
+// A contiguous range of one parameter in the flat buffers.
 struct Span {
   int64_t offset = 0;        // in the weights and the gradients
   int64_t state_offset = 0;  // in the optimizer's state
@@ -22,7 +22,7 @@ struct Span {
   bool decays = false;
 };
 
-// Spans, with a table on the device that lets one launch cover them all.
+// Spans with a chunk table on the device, so one launch covers all, as in multi_tensor_apply.
 class Spans {
  public:
   static constexpr int64_t kChunkLength = 8192;
@@ -40,7 +40,7 @@ class Spans {
   at::Tensor table_;
 };
 
-// The sum of the squares of `flat` over the spans, as a double scalar that repeats bit for bit.
+// The squared L2 norm of `flat` over the spans, as a double scalar. Deterministic.
 at::Tensor square_sum(Kernels kernels, const at::Tensor& flat, const Spans& spans);
 
 }  // namespace braid

@@ -5,16 +5,16 @@
 
 namespace braid {
 
-// Counts how far a device has come through the work that was queued for it.
+// A progress counter for a CUDA stream, in pinned memory, with which hangs are located.
 class StreamCounter {
  public:
   virtual ~StreamCounter() = default;
 
-  // Queues an increment behind the work so far. A graph's replay repeats it.
+  // Queues an increment on the current stream. A CUDA graph's replay repeats it.
   virtual void advance() = 0;
 
-  // The increments that have run. Any thread may ask, and none calls the driver to do so: that
-  // could block when the device is stuck.
+  // The increments that have run. Thread-safe, and makes no CUDA call, which a hung GPU could
+  // block.
   virtual int64_t reached() const = 0;
 };
 

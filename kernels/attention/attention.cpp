@@ -71,7 +71,7 @@ double forward_flops(const NoncausalQkv& input) {
   return 4 * static_cast<double>(input.queries.numel() * input.keys_and_values.size(1));
 }
 
-// Two products over half of the square, as if no document were isolated.
+// Two GEMMs over the causal half of the scores; cu_seqlens is ignored.
 double forward_flops(const at::Tensor& output) {
   return 2 * static_cast<double>(output.numel()) * static_cast<double>(output.size(1));
 }

@@ -4,26 +4,25 @@
 
 #include "kernels/kernels.h"
 
-// Causal attention with grouped queries, on a packed [samples, sequence, heads * size] tensor whose
-// heads are the queries, then the keys, then the values. The fused form is gpu_attention.h's
-// on a GPU, and on a CPU that of cpu/attention.h or else LibTorch's tiled one.
+// Causal grouped-query attention (GQA) on packed QKV: [samples, sequence, heads * size], with the
+// query heads first, then keys, then values. The fused form is gpu_attention.h on a GPU, and
+// cpu_attention.h or LibTorch's flash kernel on a CPU.
 //
-// `cu_seqlens`, if it is defined, is int32 [documents + 1] on the device: where each begins among
-// all the samples' tokens, and then their end. None is empty or spans two samples. A token then
-// sees only its own document, and the fused forms skip the rest: on a GPU, by flash attention's
-// varlen kernel.
+// `cu_seqlens`, if defined, selects varlen attention: a token sees only its own document. It is
+// int32 [documents + 1] on the device: each document's offset among all the samples' tokens, then
+// the total. No document may be empty or span two samples.
 namespace braid {
 
 struct GqaHeads {
   int64_t queries;
-  int64_t keys;  // and as many values
+  int64_t keys;  // key/value heads
   int64_t size;
 };
 
 // Queries, keys and values, or their gradients, each [samples, heads, sequence, size].
 using Qkv = std::tuple<at::Tensor, at::Tensor, at::Tensor>;
 
-// As views.
+// Returns views.
 Qkv split_qkv(const at::Tensor& packed, GqaHeads heads);
 
 struct AttentionOutput {
@@ -41,18 +40,18 @@ struct QkvGradients {
   at::Tensor values;
 };
 
-// If `attended` is the queries' attention over further keys too, the result is these keys' part.
+// If `attended` covers further keys too, as in ring attention, returns only these keys' share.
 QkvGradients attention_backward(Kernels kernels, const at::Tensor& gradient,
                                 const at::Tensor& packed, GqaHeads heads,
                                 const AttentionOutput& attended, const at::Tensor& cu_seqlens = {});
 
-// Queries, and keys from before them, all of which they see. Both may be views of longer samples.
+// Ring attention's off-diagonal block: all queries see all keys. Both may be strided views.
 struct NoncausalQkv {
   at::Tensor queries;          // [samples, tokens, queries * size]
   at::Tensor keys_and_values;  // [samples, other tokens, 2 * keys * size]
 };
 
-// As the two above.
+// As attention_forward and attention_backward, without a mask.
 AttentionOutput noncausal_attention(Kernels kernels, const NoncausalQkv& input, GqaHeads heads);
 QkvGradients noncausal_attention_backward(Kernels kernels, const at::Tensor& gradient,
                                           const NoncausalQkv& input, GqaHeads heads,

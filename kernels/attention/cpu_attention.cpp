@@ -11,21 +11,21 @@
 #include "kernels/fused/math.h"
 #include "utils/integers.h"
 
-// Sixteen queries at a time are a panel's columns. Their scores are then [keys, 16], so a softmax
-// needs no sum across a vector, and its result is a panel for the next product.
+// A panel's columns are 16 queries. Their scores are then [keys, 16], so the softmax needs no
+// horizontal sum, and its result is a panel for the next GEMM.
 namespace braid::cpu {
 namespace {
 
 using ByQuery = std::array<float, kPanelWidth>;
 
-// `first` is the place of the panel's first query among the keys.
+// `first` is the position of the panel's first query among the keys.
 void apply_causal_mask(float* scores, int64_t first, int64_t keys) {
   for (int64_t key = first + 1; key < keys; ++key) {
     std::fill_n(scores + key * kPanelWidth, key - first, -INFINITY);
   }
 }
 
-// Leaves exp(scale * (score - peak)), and gives each query's sum of those and its log-sum-exp.
+// Leaves exp(scale * (score - max)) in `scores`, and gives each query's sum and log-sum-exp.
 BRAID_AVX2 void exponentiate(float* scores, int64_t keys, float scale, ByQuery& sums,
                              ByQuery& log_sum_exp) {
   ByQuery maxes;
@@ -46,7 +46,7 @@ BRAID_AVX2 void exponentiate(float* scores, int64_t keys, float scale, ByQuery& 
   sums = totals;
 }
 
-// Turns scores into shares, and the shares' gradients into the scores'.
+// In place: the scores become probabilities P, and `d_scores` goes from dP to dS.
 BRAID_AVX2 void softmax_backward(float* scores, float* d_scores, int64_t keys, float scale,
                                  ByQuery log_sum_exp, ByQuery delta) {
   for (int64_t at = 0; at < keys * kPanelWidth; at += kPanelWidth) {
@@ -137,7 +137,7 @@ class AttentionWorker {
            (token / length_ * heads_.queries + head) * length_ + token % length_;
   }
 
-  // In the packed tensor a head's rows lie so far apart that they would crowd a few cache sets.
+  // Copies K and V: in the packed tensor a head's rows are so far apart that they alias in cache.
   void take_keys(Interval document, int64_t key_head) const {
     const HeadRows keys(packed_, heads_.queries + key_head, size_);
     const HeadRows values(packed_, heads_.queries + heads_.keys + key_head, size_);
@@ -219,7 +219,7 @@ class AttentionWorker {
   float* rows_;  // [16, size]
 };
 
-// Among all the samples' tokens.
+// Each document's range among all the samples' tokens.
 std::vector<Interval> document_list(const at::Tensor& packed, const at::Tensor& cu_seqlens) {
   std::vector<Interval> list(cu_seqlens.defined() ? cu_seqlens.numel() - 1 : packed.size(0));
   const auto bound = [&](int64_t i) -> int64_t {

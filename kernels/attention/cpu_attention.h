@@ -2,8 +2,8 @@
 
 #include "kernels/attention/attention.h"
 
-// kernels/attention/attention.h for float on a CPU. It skips all that the mask hides but for half a
-// tile, where LibTorch's form skips only blocks of 512 keys.
+// Braid's own fp32 CPU kernel for attention.h. It skips all masked scores but half a tile, where
+// LibTorch's kernel skips only blocks of 512 keys.
 namespace braid::cpu {
 
 bool supports_attention(const at::Tensor& packed, GqaHeads heads);

@@ -31,7 +31,7 @@ void softmax_in_place(float* scores, int64_t length, float scale) {
   for (int64_t i = 0; i < length; ++i) scores[i] /= total;
 }
 
-// The heads go together, so that the cache is read along its rows. `scores` is [heads, length].
+// All of `own` heads at once, so that the cache is read row by row. `scores` is [heads, length].
 BRAID_AVX2 void attend_heads(const DecodeQuery& sequence, GqaHeads heads, Interval own,
                              float* scores) {
   const int64_t size = heads.size;
@@ -64,7 +64,7 @@ BRAID_AVX2 void attend_heads(const DecodeQuery& sequence, GqaHeads heads, Interv
 
 void decode_attention(const std::vector<DecodeQuery>& sequences, GqaHeads heads) {
   if (sequences.empty()) return;
-  // Texts are cut, across their heads, only if there are too few for the threads.
+  // A sequence is split by heads only if there are fewer sequences than threads.
   const int64_t cuts =
       std::min(divide_up(at::get_num_threads(), std::ssize(sequences)), heads.queries);
   parallel_tasks(std::ssize(sequences) * cuts, [&]() -> Worker {

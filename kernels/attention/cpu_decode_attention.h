@@ -4,8 +4,8 @@
 
 #include "kernels/attention/attention.h"
 
-// kernels/attention/kv_cache_attention.h for texts with one fresh token each, in float. LibTorch's
-// form makes two calls to a BLAS for each head of each text.
+// Decode attention on a CPU, in fp32: one query token per sequence against its KV cache. LibTorch's
+// kernel would make two BLAS calls for each head of each sequence.
 namespace braid::cpu {
 
 struct DecodeQuery {

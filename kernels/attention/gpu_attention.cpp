@@ -16,12 +16,12 @@ namespace {
 
 constexpr Candidate kCudnnAttention{"cuDNN's attention", "flash attention"};
 
-// Varlen takes the samples end to end: [tokens, heads, size].
+// The varlen (THD) layout: [tokens, heads, size].
 at::Tensor as_thd(const at::Tensor& headed) { return headed.transpose(1, 2).flatten(0, 1); }
 
 AttentionOutput flash_varlen_forward(const Qkv& qkv, const at::Tensor& cu_seqlens) {
   const auto& [q, k, v] = qkv;
-  const int64_t max_seqlen = q.size(2);  // a bound will do
+  const int64_t max_seqlen = q.size(2);  // an upper bound will do
   const auto result = at::_flash_attention_forward(
       as_thd(q), as_thd(k), as_thd(v), cu_seqlens, cu_seqlens, max_seqlen, max_seqlen,
       /*dropout_p=*/0, /*is_causal=*/true, /*return_debug_mask=*/false);
@@ -29,7 +29,7 @@ AttentionOutput flash_varlen_forward(const Qkv& qkv, const at::Tensor& cu_seqlen
           std::get<1>(result).unflatten(1, {q.size(0), -1}).transpose(0, 1)};
 }
 
-// `output` is by head too.
+// `output` is [samples, heads, sequence, size], like `gradient`.
 Qkv flash_varlen_backward(const at::Tensor& gradient, const Qkv& qkv, const at::Tensor& output,
                           const at::Tensor& log_sum_exp, const at::Tensor& cu_seqlens,
                           const at::Tensor& rng_state) {
@@ -45,7 +45,7 @@ Qkv flash_varlen_backward(const at::Tensor& gradient, const Qkv& qkv, const at::
   return {headed(dq), headed(dk), headed(dv)};
 }
 
-// The reference's scores would take gigabytes, so it attends from some 64 queries alone. Only those
+// The reference's scores would take gigabytes, so it runs on about 64 sampled queries. Only those
 // get a gradient, which makes its backward exact for all the keys and values too.
 bool matches_reference(AttentionBackend backend, const Qkv& like, GqaHeads heads,
                        const AttentionMask& mask) {
@@ -72,7 +72,7 @@ bool matches_reference(AttentionBackend backend, const Qkv& like, GqaHeads heads
          is_close(its_dk, dk, kAttentionTolerance) && is_close(its_dv, dv, kAttentionTolerance);
 }
 
-// cuDNN compiles a kernel for each shape, so each is checked. Its backward does not repeat.
+// cuDNN compiles a kernel for each shape, so each is checked. Its backward is not deterministic.
 bool may_use_cudnn(Kernels kernels, const Qkv& qkv, GqaHeads heads, const AttentionMask& mask) {
   const auto& [q, k, v] = qkv;
   const bool is_wanted =
@@ -87,8 +87,8 @@ bool may_use_cudnn(Kernels kernels, const Qkv& qkv, GqaHeads heads, const Attent
                      [&] { return matches_reference(AttentionBackend::cudnn, qkv, heads, mask); });
 }
 
-// Flash attention picks its kernel by the lengths too. Where those vary from call to call, one of
-// whole tiles and one with a part of a tile stand for them all.
+// FlashAttention also picks its kernel by the lengths. Where those vary from call to call, two are
+// checked for all: one of whole tiles, and one with a partial tile.
 bool may_use_flash(Kernels kernels, const Qkv& qkv, GqaHeads heads, const AttentionMask& mask) {
   const auto& [q, k, v] = qkv;
   if (!supports_flash(gpu_capability(q.device().index()), heads.size)) return false;
@@ -143,7 +143,7 @@ Qkv gpu_attention_backward(AttentionBackend backend, const at::Tensor& gradient,
                            const AttentionMask& mask) {
   const auto& [q, k, v] = qkv;
   const at::Tensor output = by_head(attended.output, heads);
-  // Both want dropout's seed and offset, and without dropout neither reads them.
+  // Both back ends take dropout's seed and offset, but read them only with dropout.
   const bool is_cudnn = backend == AttentionBackend::cudnn;
   const at::Tensor rng_state = q.new_empty({2}, is_cudnn ? at::kLong : at::kUInt64);
   if (mask.cu_seqlens.defined())

@@ -4,7 +4,7 @@
 #include "kernels/tuning/kernel_verifier.h"
 #include "kernels/tuning/trials.h"
 
-// Attention by cuDNN or by flash attention, through LibTorch. Only the second is varlen.
+// cuDNN attention and FlashAttention, through LibTorch. Only FlashAttention takes cu_seqlens.
 namespace braid {
 
 inline constexpr Candidate kFlashAttention{"flash attention", "unfused attention"};
@@ -12,11 +12,11 @@ inline constexpr Candidate kFlashAttention{"flash attention", "unfused attention
 // Both back ends round the probabilities, and their gradients, to bfloat16.
 inline constexpr double kAttentionTolerance = 2 * kBf16Tolerance;
 
-// Whether either may take such operands at all. `any` has their dtype and device.
+// Whether either back end can take such operands. `any` has their dtype and device.
 bool gpu_fuses_attention(Kernels kernels, const at::Tensor& any, GqaHeads heads, int64_t length);
 
-// The first of cuDNN, flash attention and the reference that the Kernels allow, that takes these
-// operands, and that their Verifier has passed. It is the same for a backward as for its forward.
+// The first of cuDNN, FlashAttention and the reference that `kernels` allow, that supports these
+// operands, and that the KernelVerifier passes. Forward and backward get the same answer.
 AttentionBackend gpu_attention_backend(Kernels kernels, const Qkv& qkv, GqaHeads heads,
                                        const AttentionMask& mask);
 

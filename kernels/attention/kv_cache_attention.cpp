@@ -33,7 +33,7 @@ at::Tensor attend_one_sequence(const at::Tensor& queries, GqaHeads heads, const 
   const int64_t query_len = queries.size(0);
   const int64_t length = cache.size(0);
   const at::Tensor both = cache.view({length, 2, 1, heads.keys, heads.size}).movedim(0, 3);
-  if (cache.is_cuda()) {  // LibTorch would choose a back end that nothing has checked
+  if (cache.is_cuda()) {  // LibTorch's SDPA would pick an unverified back end
     const at::Tensor rows =
         at::arange(length - query_len, length, cache.options().dtype(at::kLong));
     return reference_attention({queries.transpose(0, 1).unsqueeze(0), both[0], both[1]}, heads,
@@ -69,8 +69,8 @@ at::Tensor attend_one_by_one(Kernels kernels, const at::Tensor& queries, GqaHead
   return output;
 }
 
-// Joining the caches copies them, which costs a GPU less than a launch for each would. Flash
-// attention's causal mask ends at the last key, as it should here.
+// Concatenating the caches copies them, which costs less than a launch for each. FlashAttention's
+// causal mask is aligned to the last key (bottom right), as is needed here.
 at::Tensor flash_attend_batch(const at::Tensor& queries, GqaHeads heads,
                               const CachedBatch& cached) {
   std::vector<at::Tensor> caches;
@@ -88,7 +88,7 @@ at::Tensor flash_attend_batch(const at::Tensor& queries, GqaHeads heads,
       /*return_debug_mask=*/false));
 }
 
-// Flash attention has one kernel for a batch of lone queries, and another for the rest.
+// FlashAttention has one kernel for pure decode batches and another for the rest.
 bool flash_batch_matches(const at::Tensor& any, GqaHeads heads) {
   RandomOperands random(any.device());
   const auto cache = [&](int64_t length) {

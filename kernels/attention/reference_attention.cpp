@@ -10,14 +10,14 @@
 namespace braid {
 namespace {
 
-// One sample in float, as [keys, heads to a key, sequence, size], so that keys broadcast.
+// One sample in float, as [keys, GQA group, sequence, size], so that keys broadcast.
 at::Tensor grouped(const at::Tensor& headed, int64_t sample, GqaHeads heads) {
   return headed[sample].to(at::kFloat).unflatten(0, {heads.keys, -1});
 }
 
 double score_scale(GqaHeads heads) { return 1 / std::sqrt(static_cast<double>(heads.size)); }
 
-// Bool [queries, keys]: the keys that each query of one sample does not see. Undefined: none.
+// Bool [queries, keys], true where masked, for one sample. Undefined if nothing is masked.
 at::Tensor hidden_keys(const at::Tensor& keys, int64_t sample, const AttentionMask& mask) {
   if (!mask.is_causal) return {};
   const int64_t length = keys.size(2);

@@ -6,6 +6,7 @@
 #include "kernels/epilogue.h"
 #include "kernels/kernels.h"
 
+// Rotary position embedding (RoPE), in the rotate-half layout of GPT-NeoX and Llama.
 namespace braid {
 
 // Float [positions, 2, head_size / 2]: the cosines and sines of position * frequency, times
@@ -14,15 +15,14 @@ at::Tensor rotary_table(int64_t positions, const std::vector<double>& frequencie
                         at::Device device);
 
 struct RopeArgs {
-  at::Tensor table;      // undefined: nothing turns
+  at::Tensor table;      // undefined: no RoPE
   at::Tensor positions;  // int64, one for each row
 };
 
 // Rotates the first `heads` heads of each row in place, pairing channels j and j + head_size / 2.
 void apply_rope(Kernels kernels, const at::Tensor& rows, int64_t heads, const RopeArgs& rope);
 
-// From attention's gradients to that of its packed input, as it was before the queries and the keys
-// were rotated.
+// Packs dQ, dK and dV into the gradient of packed QKV, applying RoPE's backward to dQ and dK.
 at::Tensor pack_qkv_gradients(Kernels kernels, const QkvGradients& gradients, const RopeArgs& rope,
                               const Epilogue& epilogue = {});
 

@@ -9,7 +9,7 @@
 namespace braid {
 namespace {
 
-// All is [tokens, heads, size], but for log_sum_exp's [heads, tokens].
+// Tensors here are [tokens, heads, size], but log_sum_exp is [heads, tokens].
 struct VarlenQkv {
   VarlenQkv(const at::Tensor& packed, GqaHeads heads, const at::Tensor& bounds)
       : cu_seqlens(bounds) {

@@ -2,7 +2,7 @@
 
 #include "kernels/attention/attention.h"
 
-// A CPU's fused form of attention.h for isolated documents, which it runs one by one.
+// Varlen attention (see attention.h) on a CPU: LibTorch's flash kernel on each document in turn.
 namespace braid {
 
 AttentionOutput cpu_varlen_attention(const at::Tensor& packed, GqaHeads heads,

@@ -9,7 +9,7 @@ namespace {
 constexpr int64_t kVector = 8;
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array would drop the attributes
-// Each sum is taken in the order of the depth, so every shape of tile gives the same bits.
+// The microkernel. It sums in order of k, so every tile shape gives the same bits.
 template <class V, int Rows, int Panels>
 void multiply_tile(const PanelGemm& args, int64_t top, int64_t first_panel) {
   constexpr int kToAPanel = kPanelWidth * sizeof(float) / sizeof(V);
@@ -85,7 +85,7 @@ void transpose_8x8(const float* source, int64_t source_stride, float* target,
 template <class V, int Rows, int Panels>
 void multiply_column(const PanelGemm& args, int64_t panel) {
   int64_t top = 0;
-  // Eight rows go as two fours, since two alone would leave the multipliers idle.
+  // Eight rows run as 4 + 4, since a tile of two would leave the FMA units idle.
   for (; args.rows - top >= Rows && (Rows != 6 || args.rows - top != 8); top += Rows) {
     multiply_tile<V, Rows, Panels>(args, top, panel);
   }

@@ -2,10 +2,10 @@
 
 #include <cstdint>
 
-// What the products and attention of this folder are made of. All of it needs has_avx2().
+// The register-blocked microkernel of the CPU's GEMM and attention, as in BLIS. Needs has_avx2().
 namespace braid::cpu {
 
-// One panel's tile fills twelve of AVX2's sixteen registers. AVX-512 takes four at a time.
+// One panel's tile fills 12 of AVX2's 16 registers. AVX-512 takes four panels at a time.
 inline constexpr int64_t kTileRows = 6;
 inline constexpr int64_t kPanelWidth = 16;
 
@@ -29,23 +29,23 @@ struct PanelGemm {
   int64_t rows;
   int64_t depth;
   Matrix left;
-  Matrix panel;  // its column step is 1, as is the addend's
+  Matrix panel;  // its column stride is 1, as is the addend's
   float* output;
   int64_t output_stride = kPanelWidth;
   Matrix addend = {};  // may be the output, or have no data
-  int64_t panels = 1;  // side by side in the output, and this far apart in memory
+  int64_t panels = 1;  // side by side in the output, and panel_stride apart in memory
   int64_t panel_stride = 0;
-  Matrix ahead = {};  // element (row, panel) is fetched into the cache meanwhile, if there is data
+  Matrix ahead = {};  // if set, element (row, panel) is prefetched meanwhile
 };
 
-// Into the second cache. Any address will do.
+// The address need not be valid.
 inline void prefetch_l2(const float* address) {
   __builtin_prefetch(address, /*rw=*/0, /*locality=*/2);
 }
 
 void panel_gemm(const PanelGemm& args);
 
-// One of the source's steps is 1.
+// One of the source's strides must be 1.
 void copy_matrix(Matrix source, int64_t rows, int64_t columns, float* target,
                  int64_t target_stride);
 

@@ -1,7 +1,7 @@
 #pragma once
 
-// BRAID_AVX2 marks a function that may be called only if has_avx2(), and BRAID_AVX512 likewise.
-// All that it calls is compiled into it, with those instructions.
+// Run-time CPU dispatch. A BRAID_AVX2 function may be called only if has_avx2(), and BRAID_AVX512
+// likewise. All its callees are inlined into it, and so use those instructions too.
 namespace braid::cpu {
 
 #ifdef __x86_64__

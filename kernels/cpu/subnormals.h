@@ -6,9 +6,8 @@
 
 namespace braid::cpu {
 
-// While it lives, this thread's results under 1.2e-38 are zero. Intel's processors take some
-// hundred cycles over each such number, and the moments of a rare token's embedding, or the shares
-// of a sharp softmax, would be full of them.
+// Sets flush-to-zero on this thread while it lives. Intel CPUs take about 100 cycles for each
+// subnormal (under 1.2e-38), and rare tokens' Adam moments or a sharp softmax are full of them.
 class FlushSubnormals {
  public:
   FlushSubnormals(const FlushSubnormals&) = delete;

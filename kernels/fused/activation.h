@@ -2,6 +2,7 @@
 
 #include "kernels/fused/epilogue.h"
 
+// The fused GELU and SwiGLU kernels, forward and backward.
 namespace braid::fused {
 
 // GELU's tanh form is x * sigmoid(u), with u = kGeluLinear * x + kGeluCubic * x^3.
@@ -32,7 +33,7 @@ struct GeluBackward {
   Strips strips;
   const Element* input;
   const Element* gradient;
-  Epilogue epilogue;  // may be the input
+  Epilogue epilogue;  // may write over the input
 
   template <class L>
   BRAID_HOST_DEVICE void operator()(const L& lane, int64_t team) const {
@@ -72,7 +73,7 @@ struct SwigluBackward {
   Strips strips;
   const Element* input;
   const Element* gradient;
-  Epilogue epilogue;  // may be the input
+  Epilogue epilogue;  // may write over the input
 
   template <class L>
   BRAID_HOST_DEVICE void operator()(const L& lane, int64_t team) const {

@@ -6,7 +6,7 @@
 
 namespace braid::fused {
 
-// One of Adam's running averages. It holds 1 - beta and ln(beta), as a float near 1 loses them.
+// An exponential moving average. Holds 1 - beta and ln(beta), which a float beta near 1 would lose.
 struct Ema {
   float rate;
   float log_beta;
@@ -17,8 +17,8 @@ struct Ema {
   BRAID_HOST_DEVICE float correction(float step) const { return -expm1f(step * log_beta); }
 };
 
-// Clips, decays, updates and rounds in one pass. A pack that overhangs its chunk holds padding,
-// whose weights and gradients are zeros and so stay zeros.
+// Clips, decays, updates and casts in one pass. A pack that runs past its chunk's end covers
+// padding, whose weights and gradients are zeros and so stay zeros.
 struct AdamW {
   const Chunk* chunks;
   Element* weights;

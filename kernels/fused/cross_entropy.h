@@ -7,7 +7,7 @@
 
 namespace braid::fused {
 
-// Rows of logits for tokens first_token to first_token + tokens - 1, and then padding.
+// A vocabulary shard's logits: `tokens` columns from id `first_token`, then padding.
 struct LogitRows {
   Element* data;
   const int64_t* labels;  // negative: masked
@@ -21,7 +21,7 @@ struct LogitRows {
     return column >= 0 && column < tokens ? static_cast<int>(column) : -1;
   }
 
-  // One pass: each lane keeps a running maximum, and its sum of exponentials relative to that.
+  // Online softmax: each lane keeps a running maximum, and a sum of exponentials relative to it.
   template <class L>
   BRAID_HOST_DEVICE float log_sum_exp(const L& lane, int64_t row) const {
     float lane_max = -FLT_MAX;
@@ -104,7 +104,7 @@ struct CrossEntropy {
 
   template <class L>
   BRAID_HOST_DEVICE void operator()(const L& lane, int64_t row) const {
-    // Shared out before the other reductions, so that no lane overwrites it before it is read.
+    // Broadcast before the other reductions, so that no lane overwrites the logit unread.
     const float label_logit = lane.team.sum(lane.is_leader() ? logits.label_logit<L>(row) : 0.0F);
     const float lse = logits.log_sum_exp(lane, row);
     if (lane.is_leader()) losses[row] = logits.labels[row] < 0 ? 0.0F : lse - label_logit;

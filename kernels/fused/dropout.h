@@ -41,11 +41,11 @@ struct ResidualSum {
   }
 };
 
-// With no residual and nothing dropped, it only takes the branch to the outlet.
+// With no residual and no dropout, it only runs the epilogue on the branch.
 struct AddDropout {
   Strips strips;
   ResidualSum sum;
-  Epilogue epilogue;  // may be the branch
+  Epilogue epilogue;  // may write over the branch
 
   template <class L>
   BRAID_HOST_DEVICE void operator()(const L& lane, int64_t team) const {

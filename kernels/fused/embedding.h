@@ -2,8 +2,8 @@
 
 #include "kernels/fused/lane.h"
 
-// An embedding's backward, over its rows sorted by id. It needs no atomics, so its bits repeat; and
-// it goes by strips, so a token that fills a tenth of the text does not make one team work alone.
+// Embedding backward as a segmented reduction over rows sorted by id: no atomics, so deterministic.
+// Each team takes one strip of rows, so that a frequent token's run is shared among teams.
 namespace braid::fused {
 
 struct SortedLookups {
@@ -61,7 +61,7 @@ struct EmbeddingRuns {
   }
 };
 
-// Runs afterwards. The first strip that carries a run on adds all of that run's carries.
+// The second launch. The first strip that continues a run adds all of that run's carries.
 struct EmbeddingCarries {
   SortedLookups sorted;
 

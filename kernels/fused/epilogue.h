@@ -6,18 +6,18 @@
 
 namespace braid::fused {
 
-// Where a kernel's result goes: to each of these that is not null.
+// kernels/epilogue.h as pointers. Each output that is not null is written.
 struct Epilogue {
   Element* values;
-  uint8_t* fp8;  // the values over `*unit`
+  uint8_t* fp8;  // the values / *scale_inv
   const float* scale_inv;
-  float* amax;        // raised to the largest magnitude
+  float* amax;        // raised to max |value|
   float* strip_sums;  // [strips, width]
   int width;
   bool is_e5m2;
 };
 
-// One lane's way to an Outlet. It takes one pack for each Spot that the lane visits.
+// One lane's writer for an Epilogue. Call put() once for each PackCoord that the lane visits.
 template <class L>
 class EpilogueWriter {
  public:
@@ -32,7 +32,7 @@ class EpilogueWriter {
       sums_.add(epilogue_.strip_sums, epilogue_.width, coord, pack);
   }
 
-  // For a kernel whose result is never summed.
+  // Without column sums.
   BRAID_HOST_DEVICE void put(int64_t row, int column, const Floats& pack) {
     const int64_t at = row * epilogue_.width + column;
     if (epilogue_.values != nullptr) L::store(epilogue_.values, at, [&](int k) { return pack[k]; });
@@ -58,7 +58,7 @@ class EpilogueWriter {
   ColumnSums<L> sums_;
 };
 
-// Loads a Spot's pack of a matrix with `width` columns, and sends for the one under it.
+// Loads the pack at `coord` of a matrix with `width` columns, and prefetches the next row's.
 template <class L>
 BRAID_HOST_DEVICE auto load_at(const Element* data, int width, const PackCoord& coord,
                                int shift = 0) {

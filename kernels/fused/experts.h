@@ -3,6 +3,7 @@
 #include "kernels/fused/lane.h"
 #include "kernels/fused/math.h"
 
+// The fused MoE kernels of kernels/experts.h.
 namespace braid::fused {
 
 struct WeightedSwiglu {
@@ -51,10 +52,10 @@ struct WeightedSwigluBackward {
   }
 };
 
-// Each token gathers its rows, so it needs no atomics, and its bits repeat.
+// Each token gathers its rows, so it needs no atomics and is deterministic.
 struct UnpermuteSum {
   const Element* rows;
-  const int64_t* places;  // [tokens, picks]
+  const int64_t* places;  // [tokens, top_k]
   Element* sums;
   int top_k;
   int width;

@@ -17,7 +17,7 @@ namespace braid::fused {
 inline constexpr float kE4m3Max = 448;
 inline constexpr float kE5m2Max = 57344;
 
-// To the nearest, and at most the largest finite number. A NaN stays one.
+// The FP8 cast: rounds to nearest and saturates. A NaN stays NaN.
 template <int Width>
 BRAID_HOST_DEVICE Pack<uint8_t, Width> to_fp8(const Pack<float, Width>& x, bool is_e5m2) {
   Pack<uint8_t, Width> bytes;
@@ -39,10 +39,10 @@ BRAID_HOST_DEVICE Pack<uint8_t, Width> to_fp8(const Pack<float, Width>& x, bool 
   return bytes;
 }
 
-// Any number of teams may call at once. `value` is not negative.
+// `value` must not be negative.
 BRAID_HOST_DEVICE void atomic_max(float& amax, float value) {
 #ifdef __CUDA_ARCH__
-  // Looking first spares nearly all of them the atomic. Such floats are ordered as their bits are.
+  // Reading first avoids nearly all atomics. Non-negative floats order as their bits do.
   if (value > __ldcg(&amax)) atomicMax(reinterpret_cast<int*>(&amax), __float_as_int(value));
 #else
   const std::atomic_ref<float> shared(amax);
@@ -51,13 +51,13 @@ BRAID_HOST_DEVICE void atomic_max(float& amax, float value) {
 #endif
 }
 
-// FP8 products want both factors to run along the summed dimension, which backward's do not.
-// A lane turns a tile in its registers. Four lanes' tiles lie one under the other, so that a warp
-// reads whole cache lines and writes whole sectors.
+// The FP8 transpose: FP8 GEMMs need both operands K-major (TN), which dgrad's and wgrad's are not.
+// A lane transposes a tile in registers. Four lanes' tiles are stacked, so that a warp reads whole
+// cache lines and writes whole sectors.
 struct TransposeBytes {
   static constexpr int kTile = 16;  // divides both sides
   static constexpr int kTilesDown = 4;
-  static constexpr int kTilesAcross = 32;  // of a team's
+  static constexpr int kTilesAcross = 32;  // per team
 
   const uint8_t* input;
   uint8_t* output;

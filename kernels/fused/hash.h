@@ -5,6 +5,7 @@
 #include "kernels/fused/spans.h"
 #include "utils/hash.h"
 
+// The fused form of span_hashes().
 namespace braid::fused {
 
 struct ChunkHashes {

@@ -7,15 +7,17 @@
 
 #include "utils/host_device.h"
 
-// A fused kernel is a struct of pointers whose call operator does one lane's share of one row. The
-// lanes of a team stride along their row a pack at a time and meet in reductions. On a GPU a team
-// is a warp or a block; on a CPU it is one lane. So the same source runs, and is tested, on both.
+// The programming model of the fused kernels, whose one source runs on GPUs and CPUs. A kernel is a
+// struct of pointers whose call operator does one lane's share of one row.
+// - lane: a thread.
+// - team: the lanes that share a row and reduce over it. A warp or a block; on a CPU, one lane.
+// - pack: the elements of one vectorized load or store.
 namespace braid::fused {
 
-// Stands for the launch's element type, float or bfloat16. Arithmetic is always in float.
+// An opaque stand-in for the launch's dtype, float or bfloat16. Arithmetic is always in float.
 struct Element;
 
-// Elements to a load when rows are aligned: 16 bytes of bfloat16.
+// The pack width for aligned rows: 16 bytes of bfloat16.
 inline constexpr int kWidePack = 8;
 inline constexpr int kPackAlignment = 16;
 
@@ -27,7 +29,7 @@ struct alignas(sizeof(T) * Width < kPackAlignment ? sizeof(T) * Width : kPackAli
   BRAID_HOST_DEVICE const T& operator[](int k) const { return values[k]; }
 };
 
-// Left to itself, nvcc stores some packs an element at a time.
+// Forces vectorized stores: nvcc would otherwise split some packs into elements.
 template <class T, int Width>
 BRAID_HOST_DEVICE void store_whole(T* place, const Pack<T, Width>& pack) {
 #ifdef __CUDA_ARCH__
@@ -43,7 +45,7 @@ BRAID_HOST_DEVICE void store_whole(T* place, const Pack<T, Width>& pack) {
   *reinterpret_cast<Pack<T, Width>*>(place) = pack;
 }
 
-// What a Team has, as a CPU's team of one has it. All of a team's lanes must call a reduction.
+// The Team interface, as a CPU implements it. All of a team's lanes must call each reduction.
 struct SingleLaneTeam {
   static int index() { return 0; }
   static int size() { return 1; }
@@ -87,7 +89,7 @@ struct Lane {
     return map([&](int k) { return static_cast<float>(stored[k]); });
   }
 
-  // Starts a pack on its way to a GPU's cache, which takes no register.
+  // Prefetches into a GPU's L2, which costs no register.
   BRAID_HOST_DEVICE static void prefetch([[maybe_unused]] const Element* data,
                                          [[maybe_unused]] int64_t offset) {
 #ifdef __CUDA_ARCH__

@@ -15,7 +15,7 @@
 
 namespace braid::fused {
 
-// A kernel that is listed here is compiled for every processor, element type and pack width.
+// All fused kernels. Each is compiled for CPU and GPU, in every dtype and pack width.
 using Kernel =
     std::variant<GeluForward, GeluBackward, SwigluForward, SwigluBackward, AddDropout, NormForward,
                  NormBackward, ReduceColumnSums, ApplyRope, PackQkvGradients, LossStatistics,
@@ -26,7 +26,7 @@ using Kernel =
 struct Launch {
   Kernel kernel;
   int64_t rows;
-  int64_t width;  // these two only size the teams: the columns of a row, and the rows of a strip
+  int64_t width;  // these two only size the teams: columns per row, and rows per strip
   int64_t depth;
   bool bfloat16;
   bool wide;  // whether every pack is whole and aligned
@@ -37,8 +37,7 @@ void launch_on_cpu(const Launch& launch);
 // Queues the kernel on LibTorch's current stream.
 void launch_on_gpu(const Launch& launch);
 
-// For launchers: calls `run(kernel, lane)` with the kernel's own type, and a default-made Lane of
-// the type that the launch needs.
+// For launchers: calls `run(kernel, lane)` with the concrete kernel and the matching Lane type.
 template <class Team, class Run>
 void dispatch(const Launch& launch, Run run) {
   const auto with_kernel = [&](const auto& kernel) {

@@ -16,7 +16,7 @@ constexpr int kPacksPerLane = 4;
 
 template <class K, class L>
 void queue(const Launch& launch, const K& kernel) {
-  // A lane that walks down a strip has enough to do with one pack.
+  // A lane that loops over a strip's rows has enough work with one pack per row.
   const int64_t packs_per_lane = launch.depth > 1 ? 1 : kPacksPerLane;
   const int64_t wanted = divide_up(launch.width, L::kWidth * packs_per_lane);
   const auto lanes = static_cast<unsigned>(std::min<int64_t>(round_up(wanted, kWarp), kMaxLanes));

@@ -3,14 +3,13 @@
 #include "kernels/fused/dropout.h"
 #include "kernels/fused/epilogue.h"
 
-// LayerNorm if `centered`, else RMSNorm. A row's statistics are its mean (0 unless centered) and
-// the inverse of its root mean square about that. Passes after a row's first read it from the
-// cache.
+// Fused residual add and norm: LayerNorm if `centered`, else RMSNorm. A row's statistics are its
+// mean (0 for RMSNorm) and its rstd. Only the first pass over a row misses the cache.
 namespace braid::fused {
 
 struct NormForward {
   ResidualSum sum;
-  Element* input;  // the sum's branch; if there is a residual, it is overwritten by the sum
+  Element* input;  // the sum's branch; overwritten by the sum if there is a residual
   const Element* weight;
   const Element* bias;  // null unless centered
   Epilogue epilogue;
@@ -65,10 +64,10 @@ struct NormBackward {
   const float* statistics;
   const Element* weight;
   const Element* gradient;
-  const Element* residual_grad;  // the gradient that came around the norm; null: zeros
+  const Element* residual_grad;  // added to the input's gradient; null: zeros
   float* weight_sums;            // [strips, width]
   float* bias_sums;              // null unless centered
-  Epilogue epilogue;             // may be the gradient
+  Epilogue epilogue;             // may write over the gradient
 
   template <class L>
   struct Sums {
@@ -76,7 +75,7 @@ struct NormBackward {
     ColumnSums<L> bias;
   };
 
-  // What centring and scaling take from each element's gradient.
+  // The two row-wise terms of dx, from the mean and from rstd.
   struct Correction {
     float offset;
     float slope;

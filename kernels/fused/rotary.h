@@ -4,7 +4,7 @@
 
 namespace braid::fused {
 
-// Turns channels j and j + half of each of a token's first `heads` heads, in place.
+// RoPE: rotates channels j and j + half of each of a token's first `heads` heads, in place.
 struct ApplyRope {
   Element* data;
   const float* table;        // [positions, 2, half]: cosines, then sines
@@ -29,8 +29,7 @@ struct ApplyRope {
   }
 };
 
-// Lays the gradients of the queries, the keys and the values side by side, and on the way turns the
-// first two back.
+// Concatenates dQ, dK and dV, applying the inverse rotation to dQ and dK.
 struct PackQkvGradients {
   Strips strips;
   const Element* queries;
@@ -38,7 +37,7 @@ struct PackQkvGradients {
   const Element* values;
   int query_width;
   int key_width;
-  const float* table;  // null: nothing was turned
+  const float* table;  // null: no RoPE
   const int64_t* positions;
   int half;
   Epilogue epilogue;

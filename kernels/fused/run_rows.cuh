@@ -8,8 +8,8 @@ namespace braid::fused {
 inline constexpr int kWarp = 32;
 inline constexpr int kMaxLanes = 512;
 
-// threadIdx.x counts the lanes. A team is one warp, with threadIdx.y counting the block's teams, or
-// else the whole block; only then does it use barriers.
+// threadIdx.x is the lane. A team is one warp, with threadIdx.y numbering the block's teams, or
+// else the whole block; only the latter uses __syncthreads.
 struct GpuTeam {
   __device__ static int index() { return static_cast<int>(threadIdx.x); }
   __device__ static int size() { return static_cast<int>(blockDim.x); }

@@ -4,8 +4,8 @@
 
 namespace braid::fused {
 
-// A short run of a flat buffer: the row of the kernels that walk such buffers. Offsets are
-// multiples of kWidePack, and memory exists up to the next such multiple past the end.
+// A piece of a Span: one team's work in the multi-tensor kernels. Offsets are multiples of
+// kWidePack, and the buffer extends to the next such multiple past the end.
 struct Chunk {
   int64_t offset;
   int64_t state_offset;

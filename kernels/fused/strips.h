@@ -2,17 +2,17 @@
 
 #include "kernels/fused/lane.h"
 
-// For kernels that sum down columns as they pass. A team takes a strip of rows and leaves its own
-// sums, which ReduceColumnSums then adds in a fixed order. Atomics would be shorter, but the copies
-// of a parameter on the tensor ranks must get the same bits.
+// Deterministic column sums (dbias, norm weights' gradients). A team takes a strip of consecutive
+// rows and writes partial sums, which ReduceColumnSums adds in a fixed order. Atomics would be
+// simpler, but a parameter's copies on the tensor ranks must get the same bits.
 namespace braid::fused {
 
-// A pack of a strip.
+// Where a pack lies.
 struct PackCoord {
   int64_t strip;
   int64_t row;
   int column;
-  bool is_first_row;  // its row is the strip's first
+  bool is_first_row;  // of the strip
   bool is_last_row;
   bool is_first_pack;  // of this lane's in the row
 };
@@ -33,7 +33,7 @@ struct StripRow {
   }
 };
 
-// Deals a matrix to teams: each gets `depth` rows of `span` columns.
+// Tiles a matrix over teams: each gets `depth` rows of `span` columns.
 struct Strips {
   int64_t rows;
   int width;
@@ -61,7 +61,7 @@ struct Strips {
   }
 };
 
-// One lane's sums. Those of its first pack stay in registers, and on a GPU it seldom has another.
+// One lane's partial sums. Its first pack's stay in registers, and on a GPU it seldom has a second.
 template <class L>
 class ColumnSums {
  public:

@@ -17,13 +17,12 @@
 namespace braid::cpu {
 namespace {
 
-// A block of the right factor fills half of the second cache, and six rows of the left a fifth of
-// the first.
+// A block of the right operand fills half of L2, and six rows of the left a fifth of L1.
 constexpr int64_t kBlockDepth = 256;
 constexpr int64_t kBlockWidth = 256;
 constexpr int64_t kBandRows = 16 * kTileRows;
 
-// A line more than a panel, so that panels that are read together fall in different cache sets.
+// Padded by a cache line, so that panels that are read together fall in different cache sets.
 constexpr int64_t kPanelStride = (kBlockDepth + 1) * kPanelWidth;
 constexpr int64_t kBlockSize = kBlockWidth / kPanelWidth * kPanelStride;
 
@@ -35,9 +34,8 @@ Matrix matrix_of(const at::Tensor& tensor) {
   return {tensor.const_data_ptr<float>(), tensor.stride(0), tensor.stride(1)};
 }
 
-// A part of the output. It is filled in steps, each a band of rows at a block of the depth, and
-// several threads may take those. A band's blocks are added in order, so no bit depends on who
-// does.
+// A tile of the output, filled in steps that threads may share: each is one band of rows at one
+// block of k. A band's blocks are added in order, so the result does not depend on the threads.
 struct Rectangle {
   Rectangle(Interval row_range, Interval column_range)
       : rows(row_range), columns(column_range), blocks_added(divide_up(rows.size(), kBandRows)) {}
@@ -62,7 +60,7 @@ class GemmWorker {
         panels_(scratch_.data_ptr<float>()),
         band_(panels_ + kBlockSize) {}
 
-  // Returns once all its steps are taken, though another thread may still be at one.
+  // Returns once all steps are claimed, though another thread may still be running one.
   void fill(Rectangle& part) const {
     const int64_t bands = std::ssize(part.blocks_added);
     const int64_t steps = bands * divide_up(depth_, kBlockDepth);
@@ -81,7 +79,7 @@ class GemmWorker {
   }
 
  private:
-  // A square at a time, along the source's lines, while the square on the next lines is fetched.
+  // Packs the right operand in 16 x 16 squares, in memory order, prefetching the next lines.
   void pack_panels(Interval depth, Interval columns) const {
     if (columns.size() % kPanelWidth != 0) std::fill_n(panels_, kBlockSize, 0.0F);
     const bool by_rows = right_.column_stride == 1;
@@ -102,7 +100,7 @@ class GemmWorker {
     }
   }
 
-  // For a left factor that is stored by columns, whose tiles would each touch hundreds of lines.
+  // For a column-major left operand, whose tiles would each touch hundreds of cache lines.
   void pack_band(Interval rows, Interval depth) const {
     constexpr int64_t kLinesAhead = 8;
     const int64_t whole = rows.size() / kTileRows * kTileRows;
@@ -118,8 +116,8 @@ class GemmWorker {
     }
   }
 
-  // The cache lines of the left factor that are asked for during the tiles of row `top`: those of
-  // the next tiles or, where bands are packed, a share of the next band's.
+  // The left operand's cache lines to prefetch during the tiles of row `top`: the next tiles' or,
+  // where bands are packed, a share of the next band's.
   Matrix lines_ahead(Interval band, int64_t top, Interval depth) const {
     if (left_.column_stride == 1)
       return {left_.at(top + kTileRows, depth.begin), left_.row_stride, kPanelWidth};
@@ -174,8 +172,7 @@ class GemmWorker {
   float* band_;
 };
 
-// Each cut across the rows packs the right factor once more, so there are only as many as give
-// every thread a part.
+// Each split of the rows repacks the right operand, so rows are split only to occupy all threads.
 std::deque<Rectangle> cut_output(int64_t rows, int64_t columns) {
   const int64_t across = divide_up(columns, kBlockWidth);
   const int64_t width = round_up(divide_up(columns, across), kPanelWidth);
@@ -200,8 +197,8 @@ void gemm(const GemmArgs& args) {
   if (args.bias.defined()) {
     addend = addend.defined() ? addend.add(args.bias) : args.bias.expand({rows, columns});
   }
-  // Parts need not divide evenly among the threads, and cores differ in speed. So each part comes
-  // up a second time, for a thread that has run out of work to help with.
+  // Parts need not divide evenly among the threads, and cores differ in speed. So each part is
+  // queued twice, and an idle thread helps with an unfinished one.
   std::deque<Rectangle> parts = cut_output(rows, columns);
   parallel_tasks(2 * std::ssize(parts), [&]() -> Worker {
     return [&, worker = GemmWorker(args, matrix_of(addend))](int64_t task) {

@@ -4,7 +4,7 @@
 
 namespace braid::cpu {
 
-// For float matrices. No sum's order depends on the threads, so the bits repeat on any number.
+// A cache-blocked fp32 GEMM. Its result is bitwise the same on any number of threads.
 void gemm(const GemmArgs& args);
 
 }  // namespace braid::cpu

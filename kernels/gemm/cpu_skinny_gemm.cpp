@@ -30,7 +30,7 @@ struct SkinnyGemm {
   }
 };
 
-// The weights that come next, which a tile asks for while it works.
+// The next weights, which a tile prefetches while it works.
 struct Lookahead {
   const float* next;
   int64_t stride;
@@ -70,8 +70,8 @@ void dot_tile(const SkinnyGemm& args, int64_t top, int64_t first, Lookahead& ahe
     args.store(top + n / Outputs, first + n % Outputs, total_of(sums[n]));
 }
 
-// All the rows, for a few outputs. Their tiles share out the fetching of the next few's weights,
-// so that the memory is never idle.
+// All the rows, for a few outputs. The tiles share the prefetching of the next outputs' weights, so
+// that memory is never idle.
 template <class V, int Rows, int Outputs>
 void dot_column(const SkinnyGemm& args, int64_t first) {
   const int64_t tiles = args.rows / Rows + args.rows % Rows / 2 + args.rows % Rows % 2;

@@ -2,14 +2,14 @@
 
 #include "kernels/gemm/gemm.h"
 
-// A few rows times a large matrix of weights, as when each of a few texts gets its next token. The
-// time goes into reading the weights, so they are read once, in order, and are not packed.
+// An fp32 GEMM with few rows (small M), as in decoding. It is bound by reading the weights, so they
+// are read once, in order, and are not packed.
 namespace braid::cpu {
 
-// Both float factors must run along the depth, in whole cache lines.
+// Both operands must be contiguous along K, and K a multiple of a cache line.
 bool supports_skinny_gemm(const GemmArgs& args);
 
-// A row's bits depend neither on the other rows nor on the threads.
+// Batch-invariant: a row's bits depend neither on the other rows nor on the threads.
 void skinny_gemm(const GemmArgs& args);
 
 }  // namespace braid::cpu

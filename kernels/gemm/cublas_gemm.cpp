@@ -11,14 +11,13 @@
 #include "utils/error.h"
 #include "utils/gpu.h"
 
-// cuBLAS stores by columns, so it is asked for the transposed product: its A is our right factor,
-// and its B our left.
+// cuBLAS is column-major, so it computes the transpose: A is our right operand, and B our left.
 namespace braid {
 namespace {
 
 constexpr int kAlgorithms = 8;
 
-// All that a tensor core asks for, and all that GemmAutotuner promises of later operands.
+// The most that tensor cores need, and the most that GemmAutotuner guarantees for later operands.
 constexpr uint64_t kMaxAlignment = 16;
 
 template <class Handle>
@@ -50,7 +49,6 @@ Owned<cublasLtMatrixLayout_t> layout_of(const at::Tensor& matrix) {
   return {layout, cublasLtMatrixLayoutDestroy};
 }
 
-// cuBLASLt's description of a product's shapes.
 class MatmulDescriptor {
  public:
   explicit MatmulDescriptor(const GemmArgs& args)
@@ -66,8 +64,7 @@ class MatmulDescriptor {
       set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
       set(CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE, cuda_type(args.bias.scalar_type()));
     }
-    // Only forward's sums, whose factors are both E4M3, stay in the tensor cores' short
-    // accumulators.
+    // Fast accumulation only in forward, where both operands are E4M3.
     if (args.left.values.scalar_type() == at::kFloat8_e4m3fn)
       set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t{1});
     point_at(args);
@@ -82,7 +79,7 @@ class MatmulDescriptor {
           cublasLtMatmulPreferenceSetAttribute(preference, name, &value, sizeof value));
     };
     prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace);
-    // Partial sums are added in float, and in an order that repeats.
+    // Split-K partial sums are reduced in float, deterministically.
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
            uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(args.right.values));
@@ -157,7 +154,7 @@ std::vector<GemmAlgo> cublas_algos(const GemmArgs& args, const at::Tensor& works
       descriptor.run(operands, algorithm, workspace);
     });
   }
-  // Its imitation would go unnoticed, and be many times slower.
+  // Falling back to emulated FP8 would go unnoticed, and be many times slower.
   require(!algos.empty() || !args.left.is_fp8(), "cuBLASLt has no FP8 kernel for ",
           args.left.values.sizes(), " x ", args.right.values.sizes(),
           " on this GPU; set train.precision=bf16");

@@ -4,7 +4,7 @@
 
 namespace braid {
 
-// cuBLASLt's first few algorithms, for bfloat16 or FP8 factors. They run on the current stream.
+// cuBLASLt's top heuristic algorithms, for bfloat16 or FP8. They run on the current stream.
 std::vector<GemmAlgo> cublas_algos(const GemmArgs& args, const at::Tensor& workspace);
 
 }  // namespace braid

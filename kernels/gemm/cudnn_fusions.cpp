@@ -22,9 +22,8 @@ constexpr int64_t kMaxPlans = 3;
 
 enum Slot : uint8_t { left = 1, right, bias, gates, pre_act, gates_out, pre_act_out, post_act_out };
 
-// The tensors that the graph reads and writes. With SwiGLU, `pre_act` is the values' half alone. A
-// tile of its forward would need columns from both halves, so a plain product gives the gates
-// first.
+// The graph's inputs and outputs. With SwiGLU, `pre_act` is only the values' half: a forward tile
+// would need columns from both halves, so a plain GEMM computes the gates first.
 struct Operands {
   explicit Operands(const FusedGemmArgs& fusion) {
     const bool gated = fusion.activation == Activation::swiglu;
@@ -136,8 +135,8 @@ bool is_aligned(const Operands& operands) {
   });
 }
 
-// The front end warms a plan up inside a capture, which it leaves open if its cudaMalloc fails. On
-// the stream that it would make for itself, that would fail all later work on the default one.
+// cuDNN's front end warms a plan up in a stream capture, which it leaves open if cudaMalloc fails.
+// On its own blocking stream, that would fail all later work on the default stream.
 std::shared_ptr<Graph> deserialize(const std::string& bytes) {
   cudnnContext* const handle = at::native::getCudnnHandle();
   cudaStream_t stream = nullptr;
@@ -188,8 +187,8 @@ std::vector<CompiledFusion> compile_cudnn_fusions(const FusedGemmArgs& fusion, c
       check(graph->build_plan_at_index(i));
       std::vector<uint8_t> stored;
       check(graph->serialize(stored));
-      // It goes the way that it will go in later runs, and is tried once, since a plan that was
-      // built may still fail to launch.
+      // Load it from its bytes, as later runs will, and run it once: a plan that builds may still
+      // fail to launch.
       const std::string bytes(stored.begin(), stored.end());
       const FusedGemm run = load_cudnn_fusion(gemm, workspace, bytes);
       run(fusion);

@@ -2,11 +2,11 @@
 
 #include "kernels/gemm/gemm_library.h"
 
-// Products with the activation, or its gradient, as their epilogue: cuDNN graphs, which it compiles
-// for the card at hand. They take bfloat16, and run on the current stream.
+// GEMMs with a fused activation epilogue, forward or backward, as cuDNN graphs compiled at run
+// time. They take bfloat16, and run on the current stream.
 namespace braid {
 
-// Empty if cuDNN has no kernel for it. Throws if all that it has fail to compile.
+// Empty if cuDNN has no plan. Throws if all its plans fail to compile.
 std::vector<CompiledFusion> compile_cudnn_fusions(const FusedGemmArgs& fusion, const GemmAlgo& gemm,
                                                   const at::Tensor& workspace);
 

@@ -17,8 +17,8 @@ namespace {
 
 constexpr int64_t kMinTiledSide = 64;
 
-// LibTorch multiplies with MKL, which is at its best only on Intel's processors. Its other library,
-// oneDNN, does better on AMD's, but copies both factors of a weight gradient to turn them.
+// LibTorch's GEMM is MKL, which is at its best only on Intel CPUs. oneDNN does better on AMD's, but
+// copies both operands of a wgrad to transpose them.
 bool outruns_libtorch(Kernels kernels, const GemmArgs& args) {
   const at::Tensor& left = args.left.values;
   return kernels.has_cpu_tiles() && cpu::is_amd() && left.scalar_type() == at::kFloat &&
@@ -55,7 +55,7 @@ void libtorch_gemm(const GemmArgs& args) {
   }
 }
 
-// The same numbers as a card with FP8 multiplies. bfloat16 holds them exactly, and suits a GPU.
+// The same numbers as an FP8 GEMM's: bfloat16 holds FP8 values exactly, and is fast on a GPU.
 void emulate_fp8_gemm(const GemmArgs& args) {
   const at::ScalarType wide = args.output.is_cuda() ? at::kBFloat16 : at::kFloat;
   const at::Tensor result = args.output.new_empty(args.output.sizes(), at::kFloat);
@@ -66,7 +66,7 @@ void emulate_fp8_gemm(const GemmArgs& args) {
   args.output.copy_(result);
 }
 
-// A card multiplies FP8 only if both factors run along the dimension that is summed.
+// An FP8 GEMM needs both operands K-major.
 GemmOperand by_rows(Kernels kernels, const GemmOperand& fp8) {
   return fp8.values.is_contiguous() ? fp8 : fp8.as(transpose_fp8(kernels, fp8.values.t()));
 }
@@ -82,7 +82,7 @@ void gemm(Kernels kernels, GemmArgs args) {
   }
   const ProfileScope scope(kernels, OpKind::gemms);
   scope.add_tensors(args.left.values, args.right.values, args.addend, args.output);
-  // A card is twice as fast in FP8, so each of these counts as half of one in bfloat16.
+  // FP8 runs at twice the rate, so its FLOPs count half against the bfloat16 roofline.
   scope.add_flops(args.flops() / (is_fp8 ? 2 : 1));
   if (kernels.autotuner() != nullptr && kernels.autotuner()->gemm(args)) return;
   if (is_fp8) return emulate_fp8_gemm(args);

@@ -6,7 +6,7 @@
 
 namespace braid {
 
-// A matrix to be multiplied. An FP8 one counts in units, and stands for one of another dtype.
+// One operand of a GEMM. An FP8 one also has its scale, and the dtype that it was cast from.
 struct GemmOperand {
   GemmOperand(at::Tensor plain)  // NOLINT(google-explicit-constructor)
       : values(std::move(plain)), dtype(values.scalar_type()) {}
@@ -21,26 +21,26 @@ struct GemmOperand {
   GemmOperand transposed() const { return as(values.t()); }
 
   at::Tensor values;
-  at::Tensor scale_inv;  // a float scalar, at an address that is a multiple of 16
+  at::Tensor scale_inv;  // real value = FP8 value * scale_inv; a float scalar, 16-byte aligned
   at::ScalarType dtype;
 };
 
-// output = left x right + bias + addend, summed in float.
+// output = left x right + bias + addend, accumulated in float.
 struct GemmArgs {
-  GemmOperand left;  // these two are dense, by rows or by columns, and both FP8 or neither
+  GemmOperand left;  // both are dense, row- or column-major, and both FP8 or neither
   GemmOperand right;
-  at::Tensor output;  // by rows, which may lie apart; float, or of the factors' dtype
+  at::Tensor output;  // row-major, with any row stride; float, or the operands' dtype
   at::Tensor bias;    // may be undefined
-  at::Tensor addend;  // may be undefined or the output, whose dtype and strides it has
+  at::Tensor addend;  // undefined, the output, or a tensor with its dtype and strides
 
   double flops() const { return 2 * static_cast<double>(output.numel() * left.values.size(1)); }
 };
 
-// The fused form picks the library: on a CPU by the processor and the shapes, so that runs repeat,
-// and on a GPU as the Kernels' GemmAutotuner say.
+// Runs a GEMM. The fused form picks the implementation: on a CPU by the processor and the shapes,
+// so that runs are reproducible, and on a GPU through the GemmAutotuner.
 void gemm(Kernels kernels, GemmArgs args);
 
-// FP8 products need all sides to be multiples of this.
+// An FP8 GEMM's M, N and K must be multiples of this.
 inline constexpr int64_t kFp8Alignment = 16;
 
 // A contiguous FP8 matrix's transpose, also contiguous.

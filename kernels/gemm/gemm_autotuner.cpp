@@ -18,10 +18,10 @@ namespace {
 constexpr Candidate kAlgorithm{"a cuBLASLt algorithm", "the next one, or else to LibTorch's GEMM"};
 constexpr Candidate kFusion{"a cuDNN fusion", "the next one, or else to separate kernels"};
 
-// Less of a lead than this may be noise, and then the earlier entrant stands.
+// A smaller lead may be noise, so the earlier candidate wins.
 constexpr double kLeastLead = 0.01;
 
-// Forward's sums stay in the tensor cores' accumulators, which have about 14 bits.
+// Forward uses fast accumulation, which keeps about 14 bits.
 constexpr double kFp8Tolerance = 0.03;
 
 size_t winner_of(const std::vector<double>& seconds) {
@@ -30,7 +30,7 @@ size_t winner_of(const std::vector<double>& seconds) {
          seconds.begin();
 }
 
-// So that the sums, too, have a deviation of 1, and a lost bias or addend shows.
+// Gives the outputs a standard deviation of 1, so that a lost bias or addend shows.
 double deviation_for(const at::Tensor& left) { return std::pow(left.size(1), -0.25); }
 
 GemmArgs random_gemm_args(const GemmArgs& real) {
@@ -47,7 +47,7 @@ GemmArgs random_gemm_args(const GemmArgs& real) {
   return trial;
 }
 
-// A library may offer a way that it then refuses to launch. That one has merely lost the race.
+// A library may offer an algorithm that then fails to launch. It is just left out of the timing.
 bool launches(const GemmAlgo& algo, const GemmArgs& trial) {
   try {
     algo(trial);
@@ -82,7 +82,7 @@ FusedGemmArgs random_fusion(FusedGemmArgs fusion) {
   return fusion;
 }
 
-// Backward overwrites `fusion.before`.
+// Backward overwrites `fusion.pre_act`.
 ActivationPair run_unfused(Kernels kernels, const FusedGemmArgs& fusion, const Epilogue& epilogue) {
   const at::Tensor args = linear_forward(kernels, fusion.left, fusion.right.t(), fusion.bias);
   if (fusion.is_backward())
@@ -140,7 +140,7 @@ GemmAlgo GemmAutotuner::choose_algo(const GemmArgs& args, const Shapes& shapes) 
   return nullptr;
 }
 
-// The first, if the race cannot be run.
+// Returns 0 if they cannot be timed.
 size_t GemmAutotuner::fastest_algo(const std::vector<GemmAlgo>& algos, const GemmArgs& args,
                                    const Shapes& shapes) {
   const std::string key = cache_key("fastest GEMM", shapes);
@@ -177,7 +177,7 @@ const FusedGemm* GemmAutotuner::fuse(const FusedGemmArgs& fusion) {
   return known->second ? &known->second : nullptr;
 }
 
-// Only the result of a race is cached: the winner's bytes, or none if the separate kernels won.
+// Only a timed result is cached: the winner's bytes, or none if the unfused kernels won.
 FusedGemm GemmAutotuner::choose_fusion(const FusedGemmArgs& fusion, const Shapes& shapes) {
   const std::string key = cache_key("fastest fusion", shapes);
   if (const std::optional<std::string> bytes = verifier_.cache().get(key)) {
@@ -200,7 +200,7 @@ FusedGemm GemmAutotuner::choose_fusion(const FusedGemmArgs& fusion, const Shapes
   return winner.run;
 }
 
-// An empty one, if the separate kernels win.
+// Empty if the unfused kernels win.
 CompiledFusion GemmAutotuner::fastest_fusion(const std::vector<CompiledFusion>& compiled,
                                              const FusedGemmArgs& trial) {
   Epilogue epilogue;

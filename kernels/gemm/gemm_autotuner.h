@@ -7,21 +7,21 @@
 
 namespace braid {
 
-// The GEMM autotuner. It times a library's ways the first time that it meets each shape, and from
-// then on takes the fastest that matches the reference. That first time the host waits for the
-// device, unless the choice and its verdict are in the cache.
+// The GEMM autotuner. At each shape's first use it times the library's algorithms, and from then on
+// runs the fastest that matches the reference. That first use syncs the host with the device,
+// unless the choice and its check are in the TuningCache.
 class GemmAutotuner {
  public:
-  // `kernels` have the Verifier, and run the activations that a fusion has to beat. If it is
-  // `deterministic`, nothing is timed: it takes the first way that matches, and no fusion.
+  // `kernels` must have a KernelVerifier, and run the unfused baseline for fusions. If
+  // `deterministic`, nothing is timed: it takes the first correct algorithm, and no fusion.
   GemmAutotuner(std::unique_ptr<GemmLibrary> library, Kernels kernels, bool deterministic);
   GemmAutotuner(const GemmAutotuner&) = delete;
   GemmAutotuner& operator=(const GemmAutotuner&) = delete;
 
-  // False if the library does not take it, or none of its ways matches.
+  // False, with nothing run, if the library has no correct algorithm.
   bool gemm(const GemmArgs& args);
 
-  // Null unless one gives the reference's result, and sooner than the separate kernels.
+  // Null unless a fused kernel is correct and faster than the unfused ones.
   const FusedGemm* fuse(const FusedGemmArgs& fusion);
 
  private:
@@ -43,7 +43,7 @@ class GemmAutotuner {
   std::map<Shapes, FusedGemm> fusions_;
 };
 
-// Null unless the kernels have a Verifier.
+// Null unless the kernels have a KernelVerifier.
 std::unique_ptr<GemmAutotuner> make_gemm_autotuner(Kernels kernels, at::Device device,
                                                    bool deterministic);
 

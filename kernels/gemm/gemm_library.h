@@ -5,20 +5,20 @@
 
 #include "kernels/gemm/linear.h"
 
-// What GemmAutotuner needs from a vendor's libraries: ways to do a piece of work, likeliest first.
-// Each way serves any operands of the shapes, strides and alignment that it was offered for.
+// GemmAutotuner's interface to vendor libraries, which list candidate algorithms, best guess first.
+// Each runs any operands with the shapes, strides and alignment that it was listed for.
 namespace braid {
 
-// A product with an activation behind it. Forward gives Activated from left x right + bias.
-// Backward takes left x right as the gradient after the activation, and gives that before it as
-// Activated::before. All are matrices, and none is overwritten.
+// A GEMM fused with an activation. Forward returns pre_act = left x right + bias, and post_act.
+// Backward takes left x right as post_act's gradient, and returns pre_act's gradient in
+// ActivationPair::pre_act. All operands are 2-D, and none is overwritten.
 struct FusedGemmArgs {
   Activation activation;
   at::Tensor left;
   at::Tensor right;
   at::Tensor bias;            // may be undefined
-  at::Tensor pre_act;         // defined for backward alone
-  bool sums_columns = false;  // of backward's result, which after a fusion takes another pass
+  at::Tensor pre_act;         // defined only for backward
+  bool sums_columns = false;  // backward also needs dbias, which costs a fusion an extra pass
 
   bool is_backward() const { return pre_act.defined(); }
 };
@@ -28,18 +28,18 @@ using FusedGemm = std::function<ActivationPair(const FusedGemmArgs&)>;
 
 struct CompiledFusion {
   FusedGemm run;
-  std::string bytes;  // from which it can be had again without compiling
+  std::string bytes;  // serialized, for load()
 };
 
 class GemmLibrary {
  public:
   virtual ~GemmLibrary() = default;
 
-  // The same list each time. Empty if the library does not take it.
+  // The same list each time. Empty if the GEMM is not supported.
   virtual std::vector<GemmAlgo> algos_for(const GemmArgs& args) = 0;
 
-  // `gemm` is for any part that needs no fusing, and outlives the result. It gives none if
-  // the library has no such kernel, and throws if all that it has fail to compile.
+  // `gemm` runs any unfused part, and must outlive the result. Empty if the library has no such
+  // kernel; throws if all its kernels fail to compile.
   virtual std::vector<CompiledFusion> compile(const FusedGemmArgs& fusion,
                                               const GemmAlgo& gemm) = 0;
 

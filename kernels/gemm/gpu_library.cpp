@@ -6,7 +6,7 @@
 namespace braid {
 namespace {
 
-// What NVIDIA recommends for Hopper and later. All work is on one stream at a time, and shares it.
+// NVIDIA's recommendation for Hopper and later. GEMMs run on one stream at a time, and share it.
 constexpr int64_t kWorkspaceBytes = 32 << 20;
 
 class GpuLibrary final : public GemmLibrary {

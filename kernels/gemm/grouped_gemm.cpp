@@ -27,7 +27,7 @@ bool has_grouped_gemm(at::Device device) {
   return major == 9 || major == 10;
 }
 
-// With runs that are empty, short, and longer than a tile.
+// With groups that are empty, short, and longer than a tile.
 bool grouped_gemm_matches(const at::Tensor& real_rows, const at::Tensor& real_matrices) {
   std::vector<int32_t> ends{131, 131, 134, 200};
   ends.resize(std::min<size_t>(ends.size(), real_matrices.size(0)));

@@ -14,7 +14,7 @@ at::Tensor as_rows_of(const GemmOperand& input, const at::Tensor& matrix) {
   return matrix.view(with_width(input.values.sizes(), matrix.size(1)));
 }
 
-// FP8's casts and peaks are the activation kernel's work, so there it always runs.
+// The FP8 cast and amax are fused into the activation kernel, so with FP8 that kernel always runs.
 bool may_fuse(Kernels kernels, const GemmOperand& left, const Epilogue& epilogue) {
   return kernels.autotuner() != nullptr && !left.is_fp8() && !epilogue.amax.defined();
 }

@@ -3,7 +3,7 @@
 #include "kernels/activation.h"
 #include "kernels/gemm/gemm.h"
 
-// The products of a linear layer whose weight is [outputs, inputs].
+// A linear layer's GEMMs: forward, dgrad and wgrad. The weight is [outputs, inputs].
 namespace braid {
 
 // `bias` and `residual`, which has the output's shape, are added if they are defined.
@@ -12,11 +12,11 @@ at::Tensor linear_forward(Kernels kernels, const GemmOperand& input, const GemmO
 
 at::Tensor linear_dgrad(Kernels kernels, const GemmOperand& gradient, const GemmOperand& weight);
 
-// Adds to the float `weight_gradient` straight from the product, with no rounding to bfloat16.
+// Accumulates in the GEMM itself, in fp32: Megatron-LM's gradient accumulation fusion.
 void accumulate_wgrad(Kernels kernels, const at::Tensor& weight_gradient,
                       const GemmOperand& gradient, const GemmOperand& input);
 
-// The two below take one kernel where the Kernels' GemmAutotuner have found that faster than two.
+// The two functions below run as one kernel where the GemmAutotuner has found that faster.
 
 struct ActivationPair {
   at::Tensor pre_act;

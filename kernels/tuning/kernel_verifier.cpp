@@ -14,7 +14,7 @@ namespace {
 
 constexpr const char* kMatched = "matched";
 
-// All for which a verdict, or a choice, holds.
+// Cached results hold for one GPU model and one set of library versions.
 std::string gpu_identity(c10::Device device) {
   const GpuVersions versions = gpu_versions();
   return concat(gpu_properties(device.index()).name, " driver ", versions.driver, " cublas ",

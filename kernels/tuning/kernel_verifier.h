@@ -13,15 +13,15 @@
 
 namespace braid {
 
-// A library's kernel that has a plainer one to fall back on. Both texts go into a notice.
+// A library kernel to check, and its fallback, as named in the notice of a failure.
 struct Candidate {
   const char* name;
   const char* fallback;
 };
 
-// Keeps a library's kernel out of use until its result has matched the reference on this kind of
-// GPU. A match is cached on disk. A failure is not, since it may be one card's or one day's: it
-// gets one notice, and the next run tries again. Any thread may call.
+// Checks a vendor library's kernel against the reference on this GPU model before its first use. A
+// pass is cached on disk. A failure may be transient or one card's, so it only gives one notice,
+// and the next run checks again. Thread-safe.
 class KernelVerifier {
  public:
   using Shapes = std::vector<int64_t>;
@@ -30,16 +30,16 @@ class KernelVerifier {
   KernelVerifier(c10::Device device, TuningCache cache, Notify notify)
       : device_(device), cache_(std::move(cache)), notify_(std::move(notify)) {}
 
-  // Runs the trial, unless this candidate's verdict on these shapes is known.
+  // Runs the trial, unless this candidate's result for these shapes is known.
   bool passes(const Candidate& candidate, const Shapes& shapes, Trial trial);
 
-  // Runs the trial, and keeps no verdict. One that throws has failed. The device's peak memory
-  // starts afresh after it: a trial takes only what is free, and is no part of what a step needs.
+  // Runs the trial uncached; an exception is a failure. Then resets the device's peak memory, since
+  // a trial uses only free memory and is no part of what a step needs.
   bool attempt(const Candidate& candidate, Trial trial);
 
   const TuningCache& cache() const { return cache_; }
 
-  // The names of those whose results have not matched.
+  // The candidates that gave wrong results.
   std::set<std::string> wrong() const;
 
  private:
@@ -52,14 +52,14 @@ class KernelVerifier {
   std::set<std::string> wrong_;
 };
 
-// A file's name in the cache.
+// A key for the TuningCache.
 std::string cache_key(std::string_view subject, const KernelVerifier::Shapes& shapes);
 
 // Null unless the kernels are fused and the device is a GPU.
 std::unique_ptr<KernelVerifier> make_kernel_verifier(Kernels kernels, c10::Device device,
                                                      Notify notify);
 
-// Verifier::passes, or true if the kernels have none.
+// KernelVerifier::passes, or true if `kernels` have no verifier.
 inline bool is_verified(Kernels kernels, const Candidate& candidate,
                         const KernelVerifier::Shapes& shapes, KernelVerifier::Trial trial) {
   return kernels.verifier() == nullptr || kernels.verifier()->passes(candidate, shapes, trial);

@@ -9,9 +9,9 @@ namespace braid {
 
 inline constexpr int kTimingRounds = 5;
 
-// The seconds that one call of each entrant takes on the device: the median over several rounds.
-// They take turns without a pause, so that all meet the same clock rate and the same heat. A round
-// gives each about `round_seconds`, and at least one call.
+// Benchmarks candidates: the median device seconds per call of each. They are interleaved without a
+// pause, so that all see the same clocks and temperature. A round gives each about `round_seconds`,
+// and at least one call.
 std::vector<double> time_candidates(c10::Device device,
                                     const std::vector<std::function<void()>>& candidates,
                                     double round_seconds = 0.004);

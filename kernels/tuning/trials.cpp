@@ -10,7 +10,7 @@
 namespace braid {
 namespace {
 
-// The most that a tensor core asks for.
+// The most that tensor cores need.
 constexpr int64_t kOperandAlignment = 16;
 
 int64_t misalignment_of(const at::Tensor& tensor) {

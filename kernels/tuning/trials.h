@@ -3,31 +3,31 @@
 #include <ATen/core/Generator.h>
 #include <ATen/core/Tensor.h>
 
-// The operands and the comparisons of a Verifier's trials.
+// Random inputs and tolerances for the KernelVerifier's numerical checks.
 namespace braid {
 
-// Adds to `shapes` all by which a library may tell these tensors from others. Any may be undefined.
+// Appends each tensor's dtype, alignment, sizes and strides to `shapes`. Any may be undefined.
 std::vector<int64_t> signature_of(std::initializer_list<const at::Tensor*> tensors,
                                   std::vector<int64_t> shapes);
 
-// A step's own operands may be zeros or NaNs, which would prove nothing. These come from a
-// generator of their own, so a model's random numbers do not depend on what was cached.
+// A step's real operands may be zeros or NaNs, which would prove nothing. These have their own
+// generator, so that a model's random numbers do not depend on which checks were cached.
 class RandomOperands {
  public:
   explicit RandomOperands(at::Device device);
 
-  // Normal numbers, in a tensor that describe() cannot tell from `real`. Undefined if that is.
+  // Normal random numbers with the same signature_of() as `real`. Undefined if `real` is.
   at::Tensor like(const at::Tensor& real, double deviation = 1);
 
  private:
   at::Generator generator_;
 };
 
-// A tensor's 2-norm and its largest magnitude. Taking them waits for the device.
+// A tensor's L2 and max norms. Computing them syncs with the device.
 struct TensorNorms {
   explicit TensorNorms(const at::Tensor& tensor);
 
-  // Of an error, beside its result's. No element may be far off either, as one wrong tile would be.
+  // Compares an error's norms with `result`'s. The max norm catches a single wrong tile.
   bool are_within(double tolerance, const TensorNorms& result) const;
 
   double l2;

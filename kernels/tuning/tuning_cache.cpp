@@ -14,7 +14,7 @@ std::string as_file_name(std::string text) {
   return text;
 }
 
-// An answer may be a compiled kernel, which must not be run unless it is whole.
+// A value may be a compiled kernel, which must not run if it is damaged.
 std::string with_checksum(const std::string& value) {
   return concat(named_key(0, value), '\n', value);
 }

@@ -6,11 +6,11 @@
 
 namespace braid {
 
-// What timing and checking have decided, kept between runs as a file for each question. Any number
-// of processes may share the folder. Losing or damaging it only costs the time of deciding again.
+// The on-disk cache of autotuning and verification results, with a file for each key. Processes may
+// share the folder. If it is lost or damaged, the results are just computed again.
 class TuningCache {
  public:
-  // Without a root nothing is kept.
+  // Without a root nothing is stored.
   TuningCache(const std::optional<std::filesystem::path>& root, const std::string& identity);
 
   std::optional<std::string> get(const std::string& key) const;

@@ -77,7 +77,7 @@ TEST(AttentionBackends, FollowTheCardTheVersionAndTheShape) {
 }
 
 TEST_P(Kernel, AttentionOverKvCaches) {
-  using Lengths = std::vector<std::pair<int64_t, int64_t>>;  // of each text, and of its fresh end
+  using Lengths = std::vector<std::pair<int64_t, int64_t>>;  // {total length, query_len}
   for (const Lengths& lengths : {Lengths{{70, 1}}, Lengths{{1, 1}, {300, 1}, {17, 1}},
                                  Lengths{{9, 9}, {33, 1}, {200, 65}, {2, 1}}}) {
     for (const GqaHeads heads : {GqaHeads{4, 4, 64}, GqaHeads{6, 2, 16}, GqaHeads{3, 1, 6}}) {

@@ -21,7 +21,7 @@ struct Offer {
   bool is_wrong_in_one_element = false;
 };
 
-// Does the work right, unless it is told otherwise, and notes which way last did.
+// Computes correctly unless told otherwise, and logs which algorithms ran.
 class FakeLibrary final : public GemmLibrary {
  public:
   struct Log {
@@ -82,7 +82,7 @@ class Tuning : public testing::Test {
  protected:
   static constexpr Offer kSlow{.is_slow = true};
 
-  // One process's life: a weight gradient, and a forward with an activation.
+  // One process's life: a wgrad, and a forward with an activation.
   FakeLibrary::Log run(const std::vector<Offer>& algos, const std::vector<Offer>& fusions,
                        bool deterministic = false) const {
     FakeLibrary::Log log;
@@ -186,7 +186,7 @@ TEST_F(Tuning, DoesNotJudgeOnTheStepsNaNsOrZeros) {
   }
 }
 
-// Two tensor ranks that chose different ways could send one token to different experts.
+// Two tensor ranks that chose different algorithms could send one token to different experts.
 TEST_F(Tuning, LeavesARoutersScoresAlone) {
   FakeLibrary::Log log;
   KernelVerifier verifier(at::kCPU, TuningCache({}, ""), print_notice);

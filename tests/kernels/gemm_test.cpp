@@ -103,7 +103,7 @@ TEST_P(Kernel, Fp8Gemms) {
   EXPECT_TRUE(agree(sum, dy.flatten(0, 1).t().mm(x.flatten(0, 1)) + 1));
 }
 
-// They run by themselves only on some processors, so here they are called directly.
+// gemm() picks these only on some processors, so here they are called directly.
 TEST(CpuTiles, MultiplyAnyShapeAndGiveTheSameBitsOnAnyThreads) {
   if (!cpu::has_avx2()) GTEST_SKIP() << "needs AVX2";
   const int threads = at::get_num_threads();

@@ -1,5 +1,5 @@
 // cuDNN's back end. Graphs of matmuls and pointwise operations are interpreted; attention gets its
-// values from compute/attention.cpp. The real library says which graphs are supported.
+// values from compute/gpu_only.cpp. The real library says which graphs are supported.
 #include <nlohmann/json.hpp>
 
 #include "tests/simulated_gpu/api/cudnn_descriptor.h"
@@ -210,7 +210,7 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
                                            .part(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG)
                                            .part(CUDNN_ATTR_ENGINECFG_ENGINE)
                                            .part(CUDNN_ATTR_ENGINE_OPERATION_GRAPH));
-    task.milliseconds = 0.5;  // so that it wins its race
+    task.milliseconds = 0.5;  // so that the autotuner picks it
     task.run = [graph, spoils = is_broken("fusion")](Accesses&) {
       compute_cudnn_graph(graph);
       if (spoils) spoil(graph.tensors.at(graph.nodes.back().output));

@@ -180,8 +180,8 @@ class Call {
     return *this;
   }
 
-  // NCCL's enqueue.cc and init.cc: each way to a peer gets its buffers at its first use, and so
-  // does each algorithm unless NCCL_RUNTIME_CONNECT is 0.
+  // NCCL's enqueue.cc and init.cc: each connection to a peer gets its buffers at its first use, and
+  // so does each algorithm unless NCCL_RUNTIME_CONNECT is 0.
   ncclResult_t queue(const std::string& connection = "") {
     const char* const lazily = std::getenv("NCCL_RUNTIME_CONNECT");
     const bool is_collective = connection.empty();

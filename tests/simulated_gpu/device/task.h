@@ -42,7 +42,7 @@ struct Task {
   // Is called once the host knows that the task is done.
   std::function<void()> on_host_sync;
 
-  // On the events' clock. It is made up, so that a race has the same winner each time.
+  // On the events' clock. It is made up, so that autotuning has the same winner each time.
   float milliseconds = 1;
 
   // An allocator's note that a block has a new owner. It is no work of the program's.

@@ -82,7 +82,7 @@ bool attends(AttentionBackend backend, int64_t size, int64_t keys, bool is_causa
 TEST(Cudnn, TheRealLibrarySaysWhichGraphsItTakes) {
   expect_no_violation([] { return attends(AttentionBackend::cudnn, 128, 128, false); });
   expect_no_violation([] {
-    // The front end has no objection to factors that do not fit each other.
+    // The front end accepts operands whose shapes do not match.
     const auto plans_for = [](int64_t rows) {
       const at::Tensor left = ones_on_gpu({64, 64}, at::kBFloat16);
       const FusedGemmArgs fusion{Activation::gelu, left, left.narrow(0, 0, rows)};
