@@ -33,7 +33,7 @@ struct BraidFunction : torch::autograd::Function<BraidFunction> {
   static at::Tensor forward(AutogradContext* context, const at::Tensor& /*input*/,
                             const Computed& computed) {
     context->saved_data["backward"] = c10::IValue::make_capsule(computed.held);
-    // A new handle, or a backward that captured the output would keep its own node alive.
+    // A new handle: otherwise a backward that captured the output would keep its own node alive.
     return computed.output.variable_data();
   }
 
@@ -70,7 +70,7 @@ at::Tensor attach_repeatable_backward(const at::Tensor& input, const at::Tensor&
     return BraidFunction::apply(
         input, Computed{output, c10::make_intrusive<HeldBackward>(std::move(backward))});
   }
-  // Autograd records a node only behind something that wants a gradient.
+  // Autograd records a node only if an input requires grad.
   const at::Tensor anchor = at::empty({0}, output.options()).requires_grad_();
   return attach_repeatable_backward(anchor, output,
                                     [run = std::move(backward)](const at::Tensor& gradient) {

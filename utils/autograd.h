@@ -5,7 +5,7 @@
 #include <functional>
 #include <vector>
 
-// The points at which Braid meets LibTorch's autograd.
+// Braid's use of LibTorch's autograd: custom nodes from lambdas, and running backward.
 namespace braid {
 
 // Turns an output's gradient into the input's.
@@ -25,8 +25,8 @@ at::Tensor attach_repeatable_backward(const at::Tensor& input, const at::Tensor&
 // collective of one rank starve the others.
 void run_backward(const at::Tensor& output, const at::Tensor& gradient);
 
-// As run_backward, but it keeps the graph, adds to no tensor's grad(), and returns the gradients of
-// `inputs`. That of one which `output` does not depend on is undefined.
+// As run_backward, but like torch.autograd.grad: keeps the graph, and returns the gradients of
+// `inputs` without accumulating them. An unused input's gradient is undefined.
 std::vector<at::Tensor> gradients_of(const std::vector<at::Tensor>& inputs,
                                      const at::Tensor& output, const at::Tensor& gradient);
 

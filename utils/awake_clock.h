@@ -5,8 +5,8 @@
 
 namespace braid {
 
-// Seconds, without those for which this process was suspended, so that a job that is suspended
-// whole does not time out when it wakes. It must be read more often than `longest_gap`.
+// A monotonic clock in seconds that skips time spent suspended, so that a suspended job does not
+// time out when it resumes. It must be read more often than `longest_gap`.
 class AwakeClock {
  public:
   explicit AwakeClock(double longest_gap = 0.5) : longest_gap_(longest_gap) {}

@@ -48,7 +48,7 @@ std::vector<Box> boxes_of(Interval flat, const Shape& shape) {
   const Shape strides = strides_of(shape);
   std::vector<Box> boxes;
   for (int64_t at = flat.begin; at < flat.end; at += boxes.back().volume()) {
-    // It runs along the outermost dimension of which a whole index starts here and fits.
+    // The box runs along the outermost dimension in which a whole index starts at `at` and fits.
     Box box = Box::whole(shape);
     for (size_t i = 0; i < shape.size(); ++i) {
       const int64_t index = at / strides[i] % shape[i];

@@ -11,7 +11,7 @@ using Shape = std::vector<int64_t>;
 // Of a row-major tensor, in elements.
 Shape strides_of(const Shape& shape);
 
-// With another last size.
+// `shape` with its last dimension replaced.
 inline Shape with_width(std::span<const int64_t> shape, int64_t width) {
   Shape changed(shape.begin(), shape.end());
   changed.back() = width;
@@ -21,7 +21,7 @@ inline Shape with_width(std::span<const int64_t> shape, int64_t width) {
 // "[768, 3072]".
 std::string shape_text(const Shape& shape);
 
-// Part of a tensor: a range of indices in each dimension. With no dimensions, it is a scalar.
+// An N-dimensional slice of a tensor: a range in each dimension. With none, it is a scalar.
 struct Box {
   std::vector<Interval> sides;
 
@@ -31,7 +31,7 @@ struct Box {
   Shape shape() const;
   int64_t volume() const { return product(shape()); }
 
-  // Its volume is 0 if they do not meet.
+  // Its volume is 0 if they are disjoint.
   Box intersect(const Box& other) const;
 
   // Where its first element lies, in a tensor that has these strides.
@@ -40,11 +40,11 @@ struct Box {
   bool operator==(const Box&) const = default;
 };
 
-// The boxes that a range of the flat tensor fills, in order. A matrix's are at most three: a
+// The boxes that cover a range of the flattened tensor, in order. A matrix needs at most three: a
 // partial row, whole rows, and another partial row.
 std::vector<Box> boxes_of(Interval flat, const Shape& shape);
 
-// Cuts such a range into parts of at most `most` elements, between rows unless a row is longer.
+// Splits a flat range into parts of at most `most` elements, between rows unless a row is longer.
 std::vector<Interval> cut_between_rows(Interval flat, const Shape& shape, int64_t most);
 
 }  // namespace braid

@@ -29,21 +29,21 @@ std::function<void()> instantiate(cudaGraph_t graph) {
   cudaGraphExec_t ready = nullptr;
   C10_CUDA_CHECK(cudaGraphInstantiate(&ready, graph, 0));
   const Held<cudaGraphExec_t> held(ready, cudaGraphExecDestroy);
-  // Or its first launch would take that memory, when it is too late to do without graphs.
+  // Otherwise the first launch allocates the graph's memory, too late to fall back to eager mode.
   C10_CUDA_CHECK(cudaGraphUpload(ready, static_cast<cudaStream_t>(current_gpu_stream())));
   return [held] {
     C10_CUDA_CHECK(cudaGraphLaunch(held.get(), static_cast<cudaStream_t>(current_gpu_stream())));
   };
 }
 
-// Left untold, the allocator of later releases would query events and free memory in a capture.
+// Without this, newer LibTorch allocators would query events and free memory during a capture.
 void mark_capture(auto& caching, c10::DeviceIndex device, bool begins) {
   if constexpr (requires { caching.markCaptureBegin(device); })
     begins ? caching.markCaptureBegin(device) : caching.markCaptureEnd(device);
 }
 
-// at::cuda::CUDAGraph would also capture the random generator's state, at the cost of two kernels
-// before each launch, and warn of each empty piece.
+// at::cuda::CUDAGraph would also capture the RNG's state, at the cost of two kernels before each
+// launch, and warn of each empty graph.
 class CudaGraphRecorder final : public GraphRecorder {
  public:
   CudaGraphRecorder() = default;
@@ -53,7 +53,7 @@ class CudaGraphRecorder final : public GraphRecorder {
 
   void begin() override {
     if (pool_uses_ == 0) {
-      allocator::emptyCache();  // the pool cannot use what earlier steps have left there
+      allocator::emptyCache();  // the graph's pool cannot use earlier steps' cached blocks
       pool_ = at::cuda::graph_pool_handle();
     }
     on_stream_.emplace(c10::cuda::getStreamFromExternal(stream_, device_));
@@ -61,7 +61,7 @@ class CudaGraphRecorder final : public GraphRecorder {
                                    [own = stream_](cudaStream_t its) { return its == own; });
     ++pool_uses_;
     mark_capture(*allocator::get(), device_, true);
-    // Other threads go on: they save checkpoints, and watch NCCL's operations.
+    // Thread-local mode, since other threads keep saving checkpoints and polling NCCL.
     C10_CUDA_CHECK(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeThreadLocal));
   }
 
@@ -77,8 +77,7 @@ class CudaGraphRecorder final : public GraphRecorder {
   }
 
   void forget() override {
-    // Before it unmaps an expandable segment, the allocator waits only for the stream that
-    // captured.
+    // Before it unmaps an expandable segment, the allocator syncs only the capture's stream.
     c10::cuda::getCurrentCUDAStream().synchronize();
     release_pool();
     allocator::emptyCache();

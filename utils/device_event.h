@@ -7,24 +7,24 @@
 
 namespace braid {
 
-// The moment at which a device reaches the work queued so far: a CUDA event on a GPU, and the clock
-// on a CPU. Taking one never waits.
+// A timing event: a CUDA event on the current stream, or a timestamp on a CPU. The constructor
+// records it, and recording never blocks.
 class DeviceEvent {
  public:
   explicit DeviceEvent(c10::Device device);
 
-  // Moves it to now. On a GPU that is cheaper than making another.
+  // Records it again, which on a GPU is cheaper than creating another.
   void record();
 
   bool is_reached() const;
 
-  // Until the device has reached it.
+  // Blocks the host until the device reaches the event.
   void wait() const;
 
-  // Waits for this instant.
+  // Device time. Waits for this event.
   double seconds_since(const DeviceEvent& earlier) const;
 
-  // Between the moments at which the host took the two.
+  // Host time between the two record() calls.
   double host_seconds_since(const DeviceEvent& earlier) const;
 
  private:

@@ -7,13 +7,12 @@
 
 namespace braid {
 
-// The driver's, or "CPU".
+// The GPU's name as the driver gives it, or "CPU".
 std::string device_name(c10::Device device);
 
 bool has_fp8(c10::Device device);
 
-// The dense bfloat16 FLOP/s of the data sheet, by the name that the driver gives. Absent if
-// unknown.
+// The data sheet's dense bfloat16 FLOP/s, for MFU. Absent for an unknown GPU.
 std::optional<double> peak_flops(std::string_view gpu_name);
 
 }  // namespace braid

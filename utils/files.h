@@ -8,15 +8,15 @@
 
 #include "utils/error.h"
 
+// Paths and whole-file I/O.
 namespace braid {
 
 inline constexpr int64_t kLargestWholeFile = 64 << 20;
 
-// The whole of a file or a pipe, up to that size. Throws InputError; `role` says what the file is
-// for.
+// Reads a file or pipe of up to that size. Throws InputError, which `role` (its purpose) begins.
 std::string read_file(const std::filesystem::path& path, std::string_view role);
 
-// For an errno.
+// `code` is an errno.
 InputError unreadable(const std::filesystem::path& path, std::string_view role, int code);
 
 bool is_present(const std::filesystem::path& path);
@@ -24,13 +24,13 @@ bool is_present(const std::filesystem::path& path);
 // With a leading ~ or ~name replaced as a shell would. Throws InputError if there is no such home.
 std::string expand_user(const std::string& path);
 
-// The name of a folder's neighbour: its own with `suffix`, also for "runs/a/" and ".".
+// `folder` with `suffix` appended to its name. Also handles "runs/a/" and ".".
 std::filesystem::path sibling_path(const std::filesystem::path& folder, std::string_view suffix);
 
-// That of the running program.
+// The running executable's folder.
 std::filesystem::path program_folder();
 
-// Where Braid keeps what it can make again, if the user has such a place.
+// $XDG_CACHE_HOME/braid, or else ~/.cache/braid. Absent without a home.
 std::optional<std::filesystem::path> user_cache_folder();
 
 // For a message about a file that is not there: " (paths are relative to FOLDER)".

@@ -3,13 +3,13 @@
 #include <cstdint>
 #include <string>
 
-// What Braid asks of the CUDA runtime outside its kernels. A build without CUDA has no GPUs, and
-// there every function that needs one throws.
+// CUDA device queries and set-up. A build without CUDA has no GPUs, and there every function that
+// needs one throws.
 namespace braid {
 
 struct GpuProperties {
   std::string name;
-  int major_version = 0;  // these two are of the compute capability
+  int major_version = 0;  // these two are the compute capability
   int minor_version = 0;
   std::string uuid;  // as nvidia-smi and NVML spell it
   int64_t memory_bytes = 0;
@@ -39,11 +39,11 @@ GpuVersions gpu_versions();
 int gpu_capability(int index);
 int64_t cudnn_version();
 
-// After a library's failure, which the next launch would otherwise report as its own.
+// Call after a library's failure, or the next launch reports that error as its own.
 void clear_gpu_error();
 
-// The most bytes that tensors have occupied at once, since the start or the last reset. For the
-// reset, as for the properties, -1 is the calling thread's GPU.
+// As torch.cuda.max_memory_allocated and reset_peak_memory_stats. For the reset, as for
+// gpu_properties(), -1 is the calling thread's GPU.
 int64_t gpu_peak_bytes(int index);
 void reset_gpu_peak_bytes(int index);
 

@@ -39,8 +39,8 @@ std::string three_parts(uint64_t number, uint64_t base) {
   return concat(number / base / base, '.', number / base % base, '.', number % base);
 }
 
-// Without them a model that fits one step may not fit the next: a capture cannot free cached
-// blocks, and those of many sizes fragment. The user's PYTORCH_ALLOC_CONF has the last word.
+// Without expandable segments, a model that fits one step may not fit the next: a graph capture
+// cannot free cached blocks, which fragment. The user's PYTORCH_ALLOC_CONF takes precedence.
 void use_expandable_segments(int index) {
   const std::string given = c10::CachingAllocator::getAllocatorSettings();
   if (given.find("expandable_segments") != std::string::npos || !gpu_supports_vmm(index)) return;
@@ -58,8 +58,7 @@ void select_gpu(int index) {
   c10::cuda::set_device(static_cast<c10::DeviceIndex>(index));
   use_expandable_segments(index);
   at::globalContext().lazyInitDevice(at::kCUDA);
-  // Or cuBLAS may add a product's partial sums in bfloat16, and does so for some layouts' shapes
-  // only.
+  // Otherwise cuBLAS may reduce split-K sums in bfloat16, and only for some layouts' shapes.
   at::globalContext().setAllowBF16ReductionCuBLAS(false);
 }
 

@@ -5,11 +5,11 @@
 
 namespace braid {
 
-// Where the visible GPUs are on the PCI bus, as "0000:3b:00.0". It asks the driver itself, which
-// needs no CUDA in this build, and takes no memory on a GPU.
+// The visible GPUs' PCI bus ids, as "0000:3b:00.0". It loads libcuda itself, so it works in a build
+// without CUDA, and takes no GPU memory.
 std::vector<std::string> gpu_bus_ids();
 
-// Whether that GPU has the driver's virtual memory management, which some virtual ones lack.
+// Whether the GPU supports CUDA's virtual memory management, which some vGPUs lack.
 bool gpu_supports_vmm(int index);
 
 }  // namespace braid

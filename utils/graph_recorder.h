@@ -5,25 +5,25 @@
 
 namespace braid {
 
-// Notes the work that one thread gives a device, so that it can be done again and again.
+// CUDA graph capture, as an interface: records one thread's device work for replay.
 class GraphRecorder {
  public:
   virtual ~GraphRecorder() = default;
 
-  // Between these two the work is noted, and need not be done; nothing may wait for the device.
-  // end() gives what does that piece, at the same addresses, or null if there was none. Tensors
-  // made meanwhile may share memory with earlier pieces' dead ones, so pieces must run in order.
+  // Work between these two is captured, and need not run; nothing may sync with the device. end()
+  // returns the graph's replay function, which uses the same addresses, or null if it is empty.
+  // Graphs share one memory pool, so they must be replayed in the order of capture.
   virtual void begin() = 0;
   virtual std::function<void()> end() = 0;
 
-  // Ends a piece that has failed.
+  // Ends a capture that has failed.
   virtual void abandon() noexcept = 0;
 
-  // Frees the memory of all the pieces so far, which must not run again.
+  // Frees the memory of all graphs so far, which must not be replayed again.
   virtual void forget() = 0;
 };
 
-// For the calling thread's GPU. forget(), and the first begin() after it, wait for that.
+// For the calling thread's GPU. forget(), and the first begin() after it, sync with the device.
 std::unique_ptr<GraphRecorder> cuda_graph_recorder();
 
 }  // namespace braid

@@ -49,13 +49,13 @@ double unix_time() {
 
 void fast_exit(int status) {
   const int final_status = finish_standard_streams(status);
-  std::fflush(nullptr);  // and so a std::cout that was not taken over
+  std::fflush(nullptr);  // also flushes a std::cout that was not taken over
   std::_Exit(final_status);
 }
 
 void fill_closed_standard_streams() {
   int descriptor = 0;
-  // For reading, so that a write still fails.
+  // Read-only, so that a write still fails.
   while (descriptor >= 0 && descriptor <= STDERR_FILENO) descriptor = open("/dev/null", O_RDONLY);
   close(descriptor);
 }

@@ -8,8 +8,7 @@
 
 namespace braid {
 
-// A file that is missing, damaged or not what it claims to be. The parts complete the sentence
-// that its name begins.
+// A missing, damaged or mistyped file. The message is the quoted path, and then `parts`.
 class UnreadableFile : public InputError {
  public:
   template <class... Parts>
@@ -17,8 +16,8 @@ class UnreadableFile : public InputError {
       : InputError("'", path.string(), "' ", parts...) {}
 };
 
-// A regular file that may be damaged or hostile. It is not mapped, since a failing disk or a
-// truncation would then end the process without a word. Its faults are UnreadableFiles.
+// Reads an untrusted regular file with pread, and throws UnreadableFile. It is not mapped, since a
+// failing disk or a truncation would then kill the process with SIGBUS.
 class InputFile {
  public:
   explicit InputFile(std::filesystem::path path);
@@ -28,7 +27,7 @@ class InputFile {
 
   void read(int64_t offset, std::span<char> target) const;
 
-  // All of it, unless it has more than `most` bytes.
+  // The whole file. Throws if it has more than `most` bytes.
   std::string text(int64_t most) const;
 
  private:

@@ -9,6 +9,7 @@
 
 #include "utils/error.h"
 
+// Integer arithmetic and half-open intervals.
 namespace braid {
 
 // Exact division: a remainder throws std::invalid_argument.

@@ -15,8 +15,8 @@ namespace {
 constexpr size_t kDeepestNesting = 32;
 constexpr size_t kLongestExcerpt = 200;
 
-// Reads without building anything. The parser itself would silently keep the last of two equal
-// keys.
+// A SAX pass that builds nothing. The parser itself would silently keep a repeated key's last
+// value.
 class JsonValidator final : public Json::json_sax_t {
  public:
   explicit JsonValidator(size_t most_keys) : most_keys_(most_keys) {}
@@ -75,7 +75,7 @@ class JsonValidator final : public Json::json_sax_t {
   std::optional<std::string> problem_;
 };
 
-// Of the string or the comment that begins at `at`, or else of that one character.
+// The end of the string or comment that begins at `at`, or else of that one character.
 size_t end_of_token(std::string_view text, size_t at) {
   const auto after = [&](std::string_view closer) {
     return std::min(text.find(closer, at + 2), text.size()) + closer.size();
@@ -87,7 +87,7 @@ size_t end_of_token(std::string_view text, size_t at) {
   return at + 1;
 }
 
-// By the first line that is no comment: `key:` or `---`; `[table]` or `key =`; or a tag.
+// Guesses from the first line that is no comment: `key:`, `---`, `[table]`, `key =` or `<?xml`.
 std::optional<std::string> format_by_content(const std::string& text) {
   constexpr const char* kInAName =
       "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-. ";
@@ -105,7 +105,7 @@ std::optional<std::string> format_by_content(const std::string& text) {
   return !is_table && rest[end] == ':' ? std::optional("YAML") : std::nullopt;
 }
 
-// Of a file that is not valid JSON. One that opens an object only has a mistake in it.
+// Guesses the format of a file that is not valid JSON. One that starts with { is just broken JSON.
 std::optional<std::string> other_format(const std::filesystem::path& path,
                                         const std::string& text) {
   const std::map<std::string, std::string> by_extension{
@@ -125,7 +125,7 @@ std::optional<std::string> json_error(const std::string& text, size_t most_keys)
   Json::sax_parse(text, &finder, Json::input_format_t::json, /*strict=*/true,
                   /*ignore_comments=*/true);
   if (!finder.problem()) return {};
-  // The parser quotes the bytes that it stumbled on.
+  // The parser's message quotes the offending bytes.
   return valid_utf8(*finder.problem());
 }
 

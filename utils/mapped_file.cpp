@@ -23,7 +23,7 @@ struct BusErrorTrap {
   BusErrorTrap& operator=(const BusErrorTrap&) = delete;
   ~BusErrorTrap() { innermost = outer; }
 
-  // A signal handler has no other way to its context.
+  // A signal handler can find the trap only through a global.
   static inline thread_local BusErrorTrap* innermost = nullptr;
 
   std::span<const uint8_t> bytes;

@@ -19,10 +19,10 @@ class ChangedFile : public InputError {
   using InputError::InputError;
 };
 
-// A regular file, mapped read-only. It holds no descriptor open.
+// A regular file, mmapped read-only. It holds no descriptor open.
 class MappedFile {
  public:
-  // A scattered one reads no page but those that are touched or requested.
+  // `scattered` turns readahead off (MADV_RANDOM).
   enum class Access : uint8_t { usual, scattered };
 
   // Throws InputError; `role` says what the file is for.
@@ -34,15 +34,15 @@ class MappedFile {
 
   std::span<const uint8_t> bytes() const { return bytes_; }
 
-  // Starts the disk on these bytes, without waiting.
+  // Prefetches these bytes (MADV_WILLNEED), without waiting.
   void request(int64_t offset, int64_t count) const;
 
-  // Runs `reading`, and throws ChangedFile where it would have died of SIGBUS: at a page that has
-  // been cut off, or that the disk cannot give. No destructor within `reading` is run then.
+  // Runs `reading`, and turns a SIGBUS, from truncation or a disk error, into ChangedFile. That is
+  // a longjmp, so no destructor within `reading` runs.
   void guard(c10::function_ref<void()> reading) const;
 
-  // Throws ChangedFile if its size has changed, and else tells whether it may have been written to.
-  // A file that has been deleted, or replaced under its name, lives on in the mapping as it was.
+  // Whether its ctime has changed; throws ChangedFile if its size has. A file that was deleted, or
+  // replaced under its name, lives on unchanged in the mapping.
   bool was_touched() const;
 
   ChangedFile changed() const;
@@ -54,7 +54,7 @@ class MappedFile {
   std::span<uint8_t> bytes_;
 };
 
-// It need not be aligned. The caller sees to it that the bytes are there.
+// An unaligned read, with no bounds check.
 template <class Plain>
 Plain value_at(std::span<const uint8_t> bytes, size_t offset) {
   Plain value;

@@ -8,8 +8,8 @@
 
 namespace braid {
 
-// One rank's scratch memory: a flat allocation per (name, dtype) that only grows, so that after the
-// first step no scratch is allocated and no address changes.
+// One rank's scratch memory, as in Megatron-LM: a flat allocation per (name, dtype) that only
+// grows, so that after the first step no scratch is allocated and no address changes.
 class GlobalMemoryBuffer {
  public:
   explicit GlobalMemoryBuffer(at::Device device) : device_(device) {}

@@ -10,7 +10,7 @@
 namespace braid {
 namespace {
 
-// One sync of a whole shard could block for so long on a slow disk that it would pass for a hang.
+// One fsync of a whole shard could block for so long on a slow disk that it would look like a hang.
 constexpr int64_t kBytesBetweenSyncs = 256 << 20;
 
 std::system_error write_failure(const std::filesystem::path& path, int code) {
@@ -23,7 +23,7 @@ OutputFile::OutputFile(std::filesystem::path path, int64_t size)
     : path_(std::move(path)),
       descriptor_(open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) {
   if (!descriptor_.is_open()) throw write_failure(path_, errno);
-  // Any other error means that this file system cannot claim room.
+  // Any other error means that this file system cannot preallocate.
   const int code = fallocate(descriptor_.get(), FALLOC_FL_KEEP_SIZE, 0, size) == 0 ? 0 : errno;
   if (code != ENOSPC && code != EDQUOT) return;
   discard();
@@ -64,7 +64,7 @@ void write_new_file(const std::filesystem::path& path, std::string_view bytes) {
 
 void sync_folder(const std::filesystem::path& folder) {
   const UniqueFd descriptor(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  // EINVAL: this file system, as some network ones, keeps names safe without being asked.
+  // EINVAL: some network file systems neither support nor need a folder's fsync.
   if (!descriptor.is_open() || (fsync(descriptor.get()) != 0 && errno != EINVAL)) {
     throw write_failure(folder, errno);
   }

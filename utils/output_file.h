@@ -5,13 +5,13 @@
 
 #include "utils/unique_fd.h"
 
-// Writing that survives a loss of power. All errors are std::system_errors that name the path.
+// Durable (fsynced) file writes. All errors are std::system_errors that name the path.
 namespace braid {
 
 // A new file, which is removed again unless finish() succeeds.
 class OutputFile {
  public:
-  // Claims the room for `size` bytes first, so that a save which cannot fit does not fill the disk.
+  // Preallocates `size` bytes, so that a save which cannot fit does not fill the disk.
   OutputFile(std::filesystem::path path, int64_t size);
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;
@@ -19,7 +19,7 @@ class OutputFile {
 
   void write(std::string_view bytes);
 
-  // Returns once the disk has it all.
+  // Calls fsync.
   void finish();
 
  private:
@@ -34,7 +34,7 @@ class OutputFile {
 
 void write_new_file(const std::filesystem::path& path, std::string_view bytes);
 
-// Returns once the disk has the names that were made, changed or removed in `folder`.
+// Calls fsync on `folder`, which makes creations, renames and removals in it durable.
 void sync_folder(const std::filesystem::path& folder);
 
 }  // namespace braid

@@ -15,8 +15,8 @@
 namespace braid {
 namespace {
 
-// A log's line is dropped once it has waited this long and is not among the newest bytes. So a
-// burst is not cut, and nor is a trickle during a long stall.
+// A log line is dropped once it has waited this long and is not among the newest bytes. So neither
+// a burst nor a trickle during a long stall is cut.
 constexpr std::chrono::seconds kLongestWaitOfALine{2};
 constexpr size_t kNewestLogBytes = 64 << 10;
 constexpr size_t kMaxLogBytes = 16 << 20;
@@ -24,7 +24,7 @@ constexpr size_t kMaxLogBytes = 16 << 20;
 constexpr size_t kMaxResultBytes = 1 << 20;
 constexpr std::chrono::milliseconds kTimeUntilStalled{250};
 
-// At the end: how long a reader may take nothing, and what a slow one is still given after that.
+// At exit: how long a reader may take nothing, and how much of the log a slow one still gets.
 constexpr std::chrono::seconds kPatienceWithAReader{5};
 constexpr size_t kLastLogBytes = 4096;
 
@@ -36,7 +36,7 @@ bool may_stall(int descriptor) {
   return S_ISFIFO(facts.st_mode) || S_ISSOCK(facts.st_mode) || isatty(descriptor) == 1;
 }
 
-// What a pipe holds outlives its writer, so a pager gets the last lines whenever it asks.
+// A pipe's contents outlive its writer, so a pager can still read the last lines later.
 void enlarge_if_pipe(int descriptor) {
   if (fcntl(descriptor, F_GETPIPE_SZ) < kLargestPipeBytes)
     fcntl(descriptor, F_SETPIPE_SZ, kLargestPipeBytes);
@@ -84,7 +84,7 @@ void OutputQueue::add(std::string_view text, Kind kind) {
   changed_.notify_all();
 }
 
-// The newest entry stays, and so carries the notice.
+// The newest entry is never dropped, so the notice of dropped lines gets written with it.
 void OutputQueue::drop_logs(size_t bytes_to_keep, Clock::duration least_age) {
   const Clock::time_point latest = Clock::now() - least_age;
   auto entry = entries_.begin();

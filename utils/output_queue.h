@@ -12,17 +12,17 @@
 
 namespace braid {
 
-// Waits as long as it takes. Returns 0, or an errno.
+// Blocks until all is written. Returns 0, or an errno.
 int write_all(int descriptor, std::string_view text);
 
-// Writes to a pipe, a socket or a terminal on a thread of its own, so that a reader that stalls
-// holds up no caller. A file has no reader to wait for, and is written at once. Any thread may
-// call. It must be owned by a shared_ptr, which the thread shares until the process ends.
+// An asynchronous writer for a pipe, socket or terminal, so that a stalled reader blocks no caller.
+// A regular file is written at once. Thread-safe. It must be owned by a shared_ptr, which its
+// thread shares until the process ends.
 class OutputQueue : public std::enable_shared_from_this<OutputQueue> {
  public:
   enum class Kind : uint8_t {
     result,  // is never dropped
-    log,     // its oldest lines make way, and a notice in their place counts them
+    log,     // its oldest lines may be dropped, and a notice in their place counts them
   };
 
   struct Losses {
@@ -35,15 +35,15 @@ class OutputQueue : public std::enable_shared_from_this<OutputQueue> {
 
   void add(std::string_view text, Kind kind);
 
-  // Whether so many results wait that their writer should pause.
+  // Backpressure: whether so many results are queued that their writer should pause.
   bool is_backed_up() const;
   void await_room();
 
-  // Returns whether all is written. It waits for a moment, and not at all behind a stalled line.
+  // Waits until all is written or the oldest entry is 250 ms old. Returns whether all is written.
   bool await_unless_stalled();
 
-  // At the process's end. Results are waited for while `may_wait` says so, and a log's last lines
-  // while the reader keeps taking some. What is left then is lost.
+  // At exit. Waits for results while `may_wait()` holds, and for a log's last lines while the
+  // reader makes progress. The rest is lost.
   void finish(const std::function<bool()>& may_wait);
 
   Losses losses() const;

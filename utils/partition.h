@@ -6,7 +6,7 @@
 
 #include "utils/integers.h"
 
-// A partition of n items into p parts is p + 1 non-decreasing boundaries from 0 to n.
+// Splits n items into p parts, as p + 1 non-decreasing boundaries from 0 to n (as in DeepSpeed).
 namespace braid {
 
 // Inclusive: {3, 4, 5} gives {3, 7, 12}.
@@ -22,9 +22,9 @@ std::vector<int64_t> partition_uniform(int64_t items, int64_t parts);
 // Part number `part` of partition_uniform.
 Interval uniform_part(int64_t items, int64_t parts, int64_t part);
 
-// Among the partitions into non-empty parts: the lightest heaviest part, then the least sum of
-// squared part weights, then the latest boundaries. Uniform if there are no more items than parts.
-// Weights are finite and not negative. Takes O(parts * n * log n).
+// Non-empty parts that minimise the heaviest part, then the sum of squared part weights; ties take
+// the latest boundaries. Uniform if there are no more items than parts. Weights must be finite and
+// not negative. Takes O(parts * n * log n).
 std::vector<int64_t> partition_balanced(const std::vector<double>& weights, int64_t parts);
 
 }  // namespace braid

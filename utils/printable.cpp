@@ -10,7 +10,7 @@
 namespace braid {
 namespace {
 
-// Of the UTF-8 character that `text` begins with; 0 if it is cut short or overlong, or is none.
+// The length of the first UTF-8 character; 0 if it is truncated, overlong or invalid.
 size_t character_length(std::string_view text) {
   const auto lead = static_cast<uint8_t>(text.front());
   if (lead < 0x80) return 1;

@@ -5,8 +5,8 @@
 
 namespace braid {
 
-// Shows how far some work on bytes is, on the standard error. Each state is a line of its own, so
-// that it reads the same in a log; the lines come ever more rarely, and none in the first second.
+// A progress bar for bytes, on stderr. Each update is a new line, so that it reads well in a log;
+// updates grow rarer with time, and there is none in the first second.
 class ProgressBar {
  public:
   explicit ProgressBar(std::string label);
@@ -14,7 +14,7 @@ class ProgressBar {
   // `total` is 0 if it is not known.
   void advance(int64_t done, int64_t total);
 
-  // Shows that all is done, however soon.
+  // Always prints, even within the first second.
   void finish(int64_t total) const { show(total, total); }
 
  private:
@@ -22,7 +22,7 @@ class ProgressBar {
 
   std::string label_;
   double began_;
-  double next_line_ = 1;  // seconds after that
+  double next_line_ = 1;  // seconds after began_
 };
 
 }  // namespace braid

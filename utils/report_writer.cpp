@@ -38,7 +38,7 @@ Cells grid_of(const Json& contents) {
   return grid;
 }
 
-// Words stand to the left of their column, and numbers to the right.
+// Text is left-aligned, and numbers are right-aligned.
 void show_grid(std::ostream& stream, const Cells& grid) {
   std::vector<std::string> lines(grid.size());
   for (size_t column = 0; column < grid.front().size(); ++column) {

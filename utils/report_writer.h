@@ -6,8 +6,8 @@
 
 namespace braid {
 
-// A report in sections, each a flat object or an array of them. People get each section as it
-// comes, as lines or a table; programs get one JSON object at the end. The names are the same.
+// Prints a report in sections, each a flat object or an array of them: as lines or a table when
+// each is added or, with `as_json`, as one JSON object at finish(). Both use the same names.
 class ReportWriter {
  public:
   // With no stream, as on all ranks but one, nothing is shown.

@@ -1,6 +1,6 @@
 #pragma once
 
-// The names within a run folder.
+// The file names within a run folder.
 namespace braid {
 
 inline constexpr const char* kRunConfigName = "config.json";

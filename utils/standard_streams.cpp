@@ -18,7 +18,7 @@
 namespace braid {
 namespace {
 
-// Passes text on at each line's end and at each flush. Threads may share it, as they may std::cout.
+// Enqueues text at each newline and flush. Thread-safe, as std::cout is.
 class QueueBuffer final : public std::streambuf {
  public:
   QueueBuffer(std::shared_ptr<OutputQueue> target, std::string name, bool is_for_errors)
@@ -54,7 +54,7 @@ class QueueBuffer final : public std::streambuf {
     queue->add(kept != nullptr ? printable(text, kept) : text, kind);
     if (kind == OutputQueue::Kind::result) queue->await_room();
     if (!is_for_errors_) return queue->losses().has_lost_result ? -1 : 0;
-    queue->await_unless_stalled();  // these may be the last words before an abort
+    queue->await_unless_stalled();  // this may be the last output before an abort
     return 0;
   }
 
@@ -87,8 +87,7 @@ std::string loss_text(const OutputQueue::Losses& losses) {
 
 }  // namespace
 
-// The buffers are never freed, since other threads and static destructors use the streams to the
-// end.
+// The buffers are leaked, since other threads and static destructors use the streams until exit.
 void take_over_standard_streams(const std::string& program) {
   std::signal(SIGPIPE, SIG_IGN);  // a closed console or socket must not end a job without a word
   fill_closed_standard_streams();
@@ -115,7 +114,7 @@ int finish_standard_streams(int status) {
   output->pubsync();
   output->queue->finish(always);
   const OutputQueue::Losses losses = output->queue->losses();
-  // A reader that has left, as `head` does, needs no telling; nor does one who has closed a log.
+  // No message if the reader has left, as `head` does, or if a log's descriptor was closed.
   const bool has_lost_lines = losses.log_lines > 0 && losses.error != EBADF;
   if ((losses.has_lost_result || has_lost_lines) && losses.error != EPIPE)
     std::cerr << concat(output->program, ": ", loss_text(losses), '\n');

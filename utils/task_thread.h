@@ -8,8 +8,7 @@
 
 namespace braid {
 
-// A thread that runs tasks in the order given. Its end waits for the task at hand, and drops the
-// rest.
+// A single-thread FIFO executor. Its destructor waits for the running task, and drops the rest.
 class TaskThread {
  public:
   TaskThread();

@@ -6,9 +6,9 @@
 #include <string_view>
 #include <vector>
 
+// String formatting and parsing, for messages and flags.
 namespace braid {
 
-// Everything that can be streamed, one after the other.
 template <class... Parts>
 std::string concat(const Parts&... parts) {
   std::ostringstream text;
@@ -18,7 +18,7 @@ std::string concat(const Parts&... parts) {
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
 
-// Of ASCII letters.
+// ASCII only.
 std::string lower_case(std::string text);
 
 // "1 rank", "8 ranks".
@@ -36,7 +36,6 @@ std::string shell_quote(const std::string& word);
 
 bool contains_any(std::string_view text, std::initializer_list<std::string_view> phrases);
 
-// With every `mark` replaced.
 std::string replace_all(std::string text, std::string_view mark, std::string_view value);
 
 // "1,234,567".
@@ -54,11 +53,11 @@ std::string milliseconds_text(double seconds);
 // "42s", "3m07s", "5h12m" or "2d03h".
 std::string duration_text(double seconds);
 
-// Reads the setting called `name`. Throws InputError unless `text` is such a number and no more.
+// Parses the setting `name`. Throws InputError unless all of `text` is a number in the range.
 int parse_int(std::string_view name, std::string_view text, int least, int most);
 double parse_double(std::string_view name, const std::string& text, double least, double most);
 
-// The number of insertions, deletions and replacements that turn `from` into `to`.
+// The Levenshtein distance.
 size_t edit_distance(std::string_view from, std::string_view to);
 
 }  // namespace braid

@@ -10,7 +10,7 @@
 
 namespace braid {
 
-// Owns a file descriptor. A negative one, as a failed call returns, is none.
+// Owns a file descriptor. A negative one, as a failed call returns, means none.
 class UniqueFd {
  public:
   UniqueFd() = default;

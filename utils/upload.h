@@ -7,7 +7,7 @@
 
 namespace braid {
 
-// By way of pinned memory, so that the host does not wait for the device.
+// An asynchronous host-to-device copy, through pinned memory.
 template <class Number>
 at::Tensor upload(const std::vector<Number>& numbers, at::Device device) {
   const at::Tensor staged =

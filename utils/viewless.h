@@ -4,8 +4,8 @@
 
 #include <vector>
 
-// A stage that has sent an activation needs only its graph, and swaps the data for nothing. That
-// frees no memory if the tensor is a view, since a view keeps its base alive.
+// Megatron-LM's viewless tensors. A stage that has sent an activation needs only its graph, and
+// frees the data. That fails for a view, which keeps its base alive.
 namespace braid {
 
 // `tensor` itself if it is no view, else a tensor without a base that shares its storage. With
@@ -19,7 +19,7 @@ std::vector<at::Tensor> assert_viewless_tensor(const std::vector<at::Tensor>& te
 // Replaces the data of `tensor`, which must be no view, and keeps its place in the graph.
 void safely_set_viewless_tensor_data(const at::Tensor& tensor, const at::Tensor& data);
 
-// Lets go of a viewless tensor's data. It can still start run_backward.
+// As Megatron-LM's deallocate_output_tensor. The tensor can still start run_backward.
 void free_tensor_data(const at::Tensor& tensor);
 
 }  // namespace braid
