@@ -61,7 +61,7 @@ FusedEpilogue::FusedEpilogue(Kernels kernels, const Epilogue& epilogue, Plan pla
       epilogue_(epilogue),
       plan_(with_totals_of(epilogue, std::move(plan))),
       strips_(cut_into_strips(kernels, plan_)) {
-  require(!epilogue.casts() || epilogue.amax.defined(), "an FP8 outlet needs a peak");
+  require(!epilogue.casts() || epilogue.amax.defined(), "an FP8 epilogue needs an amax");
   if (epilogue.casts()) fp8_ = empty_rows(plan_.like, plan_.width, epilogue.format);
   if (plan_.totals.empty()) return;
   sums_ = at::empty({std::ssize(plan_.totals), strips_.count(), plan_.width},

@@ -43,8 +43,8 @@ at::Tensor reference_norm_backward(const at::Tensor& input, const at::Tensor& st
   dx.mul_(scale);
   if (gradients.residual_grad.defined()) dx.add_(float_rows(gradients.residual_grad));
   gradients.output.copy_(dx.view(input.sizes()));
-  const at::Tensor delivered = reference_epilogue(dx.view(input.sizes()), at::kFloat, epilogue);
-  return epilogue.casts() ? delivered : gradients.output;
+  const at::Tensor fp8 = reference_epilogue(dx.view(input.sizes()), at::kFloat, epilogue);
+  return epilogue.casts() ? fp8 : gradients.output;
 }
 
 NormOutput fused_norm(Kernels kernels, const at::Tensor& residual, const at::Tensor& input,

@@ -17,15 +17,15 @@
 namespace braid {
 namespace {
 
-// `query_len` is [tokens, 2 * keys * size].
-void extend_caches(const at::Tensor& query_len, const std::vector<CachedSequence>& sequences) {
+// `new_kv` is [tokens, 2 * keys * size].
+void extend_caches(const at::Tensor& new_kv, const std::vector<CachedSequence>& sequences) {
   std::vector<at::Tensor> ends;
   std::vector<int64_t> counts;
   for (const CachedSequence& sequence : sequences) {
     ends.push_back(sequence.cache.slice(0, -sequence.query_len));
     counts.push_back(sequence.query_len);
   }
-  at::_foreach_copy_(ends, query_len.contiguous().split_with_sizes(counts));
+  at::_foreach_copy_(ends, new_kv.contiguous().split_with_sizes(counts));
 }
 
 // In these three, `queries` and the result are [tokens, heads, size].

@@ -17,7 +17,7 @@ enum class RopeDirection : int8_t { forward = 1, backward = -1 };
 
 void check_rope(const at::Tensor& rows, const RopeArgs& rope) {
   require(rope.positions.numel() == rows_of(rows) && rows.size(-1) % (2 * rope.table.size(-1)) == 0,
-          "rotating needs rows of whole heads, and a position for each");
+          "RoPE needs rows of whole heads, and a position for each");
 }
 
 void reference_rope(const at::Tensor& rows, int64_t heads, const RopeArgs& rope,

@@ -30,9 +30,9 @@ struct VarlenQkv {
 
 std::vector<Interval> documents_on_host(const VarlenQkv& input) {
   const auto* const bounds = input.cu_seqlens.const_data_ptr<int32_t>();
-  std::vector<Interval> cu_seqlens(input.cu_seqlens.numel() - 1);
-  for (size_t i = 0; i < cu_seqlens.size(); ++i) cu_seqlens[i] = {bounds[i], bounds[i + 1]};
-  return cu_seqlens;
+  std::vector<Interval> documents(input.cu_seqlens.numel() - 1);
+  for (size_t i = 0; i < documents.size(); ++i) documents[i] = {bounds[i], bounds[i + 1]};
+  return documents;
 }
 
 // As a batch of one, [1, heads, tokens, size], and back.

@@ -75,7 +75,7 @@ GemmOperand by_rows(Kernels kernels, const GemmOperand& fp8) {
 
 void gemm(Kernels kernels, GemmArgs args) {
   const bool is_fp8 = args.left.is_fp8();
-  require(is_fp8 == args.right.is_fp8(), "both factors must be FP8, or neither");
+  require(is_fp8 == args.right.is_fp8(), "both operands must be FP8, or neither");
   if (is_fp8 && kernels.is_fused()) {
     args.left = by_rows(kernels, args.left);
     args.right = by_rows(kernels, args.right.transposed()).transposed();
@@ -102,9 +102,9 @@ at::Tensor transpose_fp8(Kernels kernels, const at::Tensor& fp8) {
   const ProfileScope scope(kernels, OpKind::glue);
   scope.add_tensors(fp8, fp8);
   if (!kernels.is_fused()) return fp8.t().contiguous();
-  at::Tensor turned = at::empty({fp8.size(1), fp8.size(0)}, fp8.options());
+  at::Tensor result = at::empty({fp8.size(1), fp8.size(0)}, fp8.options());
   const Kernel kernel{static_cast<const uint8_t*>(fp8.const_data_ptr()),
-                      static_cast<uint8_t*>(turned.data_ptr()), fp8.size(0), width_of(fp8)};
+                      static_cast<uint8_t*>(result.data_ptr()), fp8.size(0), width_of(fp8)};
   const int64_t teams_down = divide_up(fp8.size(0) / Kernel::kTile, Kernel::kTilesDown);
   kernels.launcher()(
       {.kernel = kernel,
@@ -113,7 +113,7 @@ at::Tensor transpose_fp8(Kernels kernels, const at::Tensor& fp8) {
        .depth = Kernel::kTile,
        .bfloat16 = false,
        .wide = true});
-  return turned;
+  return result;
 }
 
 }  // namespace braid

@@ -19,14 +19,14 @@ constexpr Candidate kAlgorithm{"a cuBLASLt algorithm", "the next one, or else to
 constexpr Candidate kFusion{"a cuDNN fusion", "the next one, or else to separate kernels"};
 
 // A smaller lead may be noise, so the earlier candidate wins.
-constexpr double kLeastLead = 0.01;
+constexpr double kMinLead = 0.01;
 
 // Forward uses fast accumulation, which keeps about 14 bits.
 constexpr double kFp8Tolerance = 0.03;
 
 size_t winner_of(const std::vector<double>& seconds) {
   const double best = std::ranges::min(seconds);
-  return std::ranges::find_if(seconds, [&](double own) { return own <= best * (1 + kLeastLead); }) -
+  return std::ranges::find_if(seconds, [&](double own) { return own <= best * (1 + kMinLead); }) -
          seconds.begin();
 }
 
@@ -84,10 +84,10 @@ FusedGemmArgs random_fusion(FusedGemmArgs fusion) {
 
 // Backward overwrites `fusion.pre_act`.
 ActivationPair run_unfused(Kernels kernels, const FusedGemmArgs& fusion, const Epilogue& epilogue) {
-  const at::Tensor args = linear_forward(kernels, fusion.left, fusion.right.t(), fusion.bias);
+  const at::Tensor output = linear_forward(kernels, fusion.left, fusion.right.t(), fusion.bias);
   if (fusion.is_backward())
-    return {activation_backward(kernels, fusion.activation, fusion.pre_act, args, epilogue)};
-  return {args, activation_forward(kernels, fusion.activation, args)};
+    return {activation_backward(kernels, fusion.activation, fusion.pre_act, output, epilogue)};
+  return {output, activation_forward(kernels, fusion.activation, output)};
 }
 
 // False if any was wrong.

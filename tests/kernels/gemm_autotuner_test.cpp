@@ -106,7 +106,7 @@ class Tuning : public testing::Test {
 using testing::ElementsAre;
 using Used = std::vector<size_t>;
 
-TEST_F(Tuning, TakesTheFastestWayAndNeedNotTimeItAgain) {
+TEST_F(Tuning, TakesTheFastestAlgoAndNeedNotTimeItAgain) {
   EXPECT_EQ(run({kSlow, {}, kSlow}, {}).algos.back(), 1);
   const FakeLibrary::Log warm = run({kSlow, {}, kSlow}, {});
   EXPECT_EQ(warm.algos, (Used{1, 1}));
@@ -134,18 +134,18 @@ TEST_F(Tuning, DropsAFusionThatLoses) {
   EXPECT_EQ(run({{}}, {kSlow}).fusions, Used());
 }
 
-TEST_F(Tuning, PassesOverAWayThatDoesNotLaunch) {
+TEST_F(Tuning, PassesOverAnAlgoThatDoesNotLaunch) {
   EXPECT_EQ(run({{.is_refused = true}, kSlow, {}}, {}).algos.back(), 2);
 }
 
-TEST_F(Tuning, PassesOverTheFastestWayIfItIsWrong) {
+TEST_F(Tuning, PassesOverTheFastestAlgoIfItIsWrong) {
   const FakeLibrary::Log log = run({kSlow, {.is_wrong = true}}, {});
   EXPECT_EQ(log.algos.back(), 0);
   EXPECT_THAT(log.notices, ElementsAre(says("algorithm gives wrong results", "falling back")));
 }
 
 // run() checks the results.
-TEST_F(Tuning, FallsBackToLibTorchIfNoWayIsRightEvenWhenDeterministic) {
+TEST_F(Tuning, FallsBackToLibTorchIfNoAlgoIsRightEvenWhenDeterministic) {
   for (const bool deterministic : {false, true}) {
     const std::vector<Offer> algos{
         {.is_wrong = true}, {.is_refused = true}, {.lacks_memory = true}};
@@ -216,7 +216,7 @@ TEST_F(Tuning, DecidesAgainIfTheCacheIsDamaged) {
   }
   const FakeLibrary::Log log = run({kSlow, {}}, {});
   EXPECT_EQ(log.algos.back(), 1);
-  EXPECT_THAT(log.algos, testing::Contains(0)) << "they were raced again";
+  EXPECT_THAT(log.algos, testing::Contains(0)) << "they were timed again";
 }
 
 }  // namespace

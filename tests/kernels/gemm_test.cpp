@@ -83,16 +83,16 @@ TEST_P(Kernel, Fp8Gemms) {
   const Tuned tuning(kernels(), device());
   const Kernels tuned = tuning.kernels();
   // Small whole numbers, whose sums even a short accumulator takes without rounding.
-  const auto factor = [](at::IntArrayRef shape, uint64_t seed, at::ScalarType format,
-                         double scale_inv) {
+  const auto fp8_operand = [](at::IntArrayRef shape, uint64_t seed, at::ScalarType format,
+                              double scale_inv) {
     const at::Tensor counts = noise(shape, seed).round_().clamp_(-3, 3);
     return std::pair(
         GemmOperand(counts.to(device(), format), at::full({}, scale_inv, device()), dtype()),
         counts.to(at::kDouble) * scale_inv);
   };
-  const auto [input, x] = factor({2, 40, 48}, 1, at::kFloat8_e4m3fn, 0.25);
-  const auto [weight, w] = factor({272, 48}, 2, at::kFloat8_e4m3fn, 2);
-  const auto [gradient, dy] = factor({2, 40, 272}, 3, at::kFloat8_e5m2, 0.125);
+  const auto [input, x] = fp8_operand({2, 40, 48}, 1, at::kFloat8_e4m3fn, 0.25);
+  const auto [weight, w] = fp8_operand({272, 48}, 2, at::kFloat8_e4m3fn, 2);
+  const auto [gradient, dy] = fp8_operand({2, 40, 272}, 3, at::kFloat8_e5m2, 0.125);
   const at::Tensor bias = operand({272}, 4);
   const at::Tensor residual = operand({2, 40, 272}, 5);
   EXPECT_TRUE(matches(linear_forward(tuned, input, weight, bias, residual),
@@ -113,23 +113,23 @@ TEST(CpuTiles, MultiplyAnyShapeAndGiveTheSameBitsOnAnyThreads) {
                                              {200, 513, 32},
                                              {40, 2100, 48},
                                              {700, 1100, 16}}) {
-    for (const int turned : {0, 1, 2, 3}) {
+    for (const int layout : {0, 1, 2, 3}) {
       const auto matrix = [](int64_t height, int64_t width, bool by_columns) {
         return by_columns ? noise({width, height}, 1).t() : noise({height, width}, 2);
       };
-      const at::Tensor left = matrix(rows, depth, turned % 2 == 1);
-      const at::Tensor right = matrix(depth, columns, turned >= 2);
-      const at::Tensor bias = turned == 2 ? noise({columns}, 3) : at::Tensor();
+      const at::Tensor left = matrix(rows, depth, layout % 2 == 1);
+      const at::Tensor right = matrix(depth, columns, layout >= 2);
+      const at::Tensor bias = layout == 2 ? noise({columns}, 3) : at::Tensor();
       const at::Tensor before = noise({rows, columns}, 4);
       std::vector<at::Tensor> outputs;
       for (const int count : {1, 3}) {
         at::set_num_threads(count);
         outputs.push_back(before.clone());
-        cpu::gemm({left, right, outputs.back(), bias, turned == 1 ? outputs.back() : at::Tensor()});
+        cpu::gemm({left, right, outputs.back(), bias, layout == 1 ? outputs.back() : at::Tensor()});
       }
       const at::Tensor expected = left.to(at::kDouble).mm(right.to(at::kDouble));
-      if (turned == 1 || turned == 2) expected.add_(turned == 1 ? before : bias);
-      EXPECT_TRUE(agree(outputs[0], expected)) << rows << ", " << turned;
+      if (layout == 1 || layout == 2) expected.add_(layout == 1 ? before : bias);
+      EXPECT_TRUE(agree(outputs[0], expected)) << rows << ", " << layout;
       EXPECT_TRUE(outputs[0].equal(outputs[1]));
     }
   }

@@ -17,14 +17,14 @@ constexpr int kLanes = 3;
 template <class Number>
 using LaneValues = std::array<Number, kLanes>;
 
-struct Meeting {
+struct TeamState {
   std::barrier<> barrier{kLanes};
   std::tuple<LaneValues<float>, LaneValues<uint64_t>> values;
 };
 
 struct LockstepTeam {
   int lane = 0;
-  Meeting* outer_sync = nullptr;
+  TeamState* state = nullptr;
 
   int index() const { return lane; }
   static int size() { return kLanes; }
@@ -37,11 +37,11 @@ struct LockstepTeam {
 
   template <class Number>
   LaneValues<Number> share(Number value) const {
-    auto& values = std::get<LaneValues<Number>>(outer_sync->values);
+    auto& values = std::get<LaneValues<Number>>(state->values);
     values.at(lane) = value;
-    outer_sync->barrier.arrive_and_wait();
+    state->barrier.arrive_and_wait();
     const LaneValues<Number> all = values;
-    outer_sync->barrier.arrive_and_wait();
+    state->barrier.arrive_and_wait();
     return all;
   }
 };
@@ -49,10 +49,10 @@ struct LockstepTeam {
 }  // namespace
 
 void launch_in_lockstep(const fused::Launch& launch) {
-  Meeting outer_sync;
+  TeamState state;
   const auto run_lane = [&](int index) {
     fused::dispatch<LockstepTeam>(launch, [&](const auto& kernel, auto lane) {
-      lane.team = {index, &outer_sync};
+      lane.team = {index, &state};
       // Backwards, since a GPU promises no order of rows.
       for (int64_t row = launch.rows - 1; row >= 0; --row) kernel(lane, row);
     });
