@@ -9,11 +9,12 @@ namespace braid {
 enum class PipelineSchedule : uint8_t { gpipe, one_forward_one_backward, interleaved, zero_bubble };
 enum class Recompute : uint8_t { none, selective, full };
 
-// A rule, or how many blocks each chunk has, in the model's order.
+// How blocks are assigned to virtual stages: by a rule, or by a count for each.
 enum class StagePartition : uint8_t { balanced, uniform };
 using BlockCounts = std::vector<int64_t>;
 using Partition = std::variant<StagePartition, BlockCounts>;
 
+// The config's `parallel` section.
 struct ParallelConfig {
   int64_t tensor = 1;
   int64_t pipeline = 1;

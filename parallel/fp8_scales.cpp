@@ -14,7 +14,7 @@ namespace {
 constexpr int64_t kAmaxHistoryLength = 16;
 constexpr int64_t kRoles = 3;
 
-// How far a tensor may outgrow its history before it is clipped.
+// How far a tensor may exceed its amax history before it is clipped.
 constexpr double kHeadroom = 2;
 
 // Gradients span more orders of magnitude, and so trade a bit of precision for range.
@@ -30,7 +30,7 @@ std::map<std::string, int64_t> number_matrices(const std::vector<Placement>& par
   return indices;
 }
 
-// Scaling by a power of two rounds nothing. The bounds keep two units' product a normal float.
+// Scaling by a power of two is exact. The bounds keep the product of two scales a normal float.
 at::Tensor power_of_two_above(const at::Tensor& values) {
   return values.log2().ceil_().clamp_(-60, 60).exp2_();
 }
@@ -68,7 +68,7 @@ void Fp8Scales::end_passes() {
 
 void Fp8Scales::update_history(const at::Tensor& applied, const Communicator& ranks) {
   ranks.all_max(amax_).wait();
-  // A batch without labels has no gradients, and says nothing of the next one's.
+  // A fully masked batch has zero gradients, which must not enter the history.
   const at::Tensor is_valid = amax_.isfinite().logical_and_(amax_.gt(0)).logical_and_(applied);
   const at::Tensor shifted = at::cat({amax_.unsqueeze(0), amax_history_.slice(0, 0, -1)});
   amax_history_.copy_(at::where(is_valid, shifted, amax_history_));

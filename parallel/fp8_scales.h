@@ -9,39 +9,39 @@
 
 namespace braid {
 
-// The scales by which linear layers multiply in FP8: one for each weight, its input and its
-// output's gradient. Each comes from that logical tensor's largest magnitudes in the last few
-// steps, so it is known before the tensor is, stays fixed within a step, and is the same on all
-// ranks. Until one step has been measured, and outside steps, nothing is cast.
+// FP8 delayed scaling, as in Transformer Engine: a per-tensor scale for each linear layer's weight,
+// input and output gradient, from the logical tensor's amax history. A scale is thus known before
+// its tensor, fixed within a step, and equal on all ranks. Nothing is cast outside steps, or until
+// one step has been measured.
 class Fp8Scales {
  public:
   enum class Role : uint8_t { input, weight, gradient };
 
-  // Of all the model's matrices. If it `caches_weights`, each is cast once in a step.
+  // `parameters` are the whole model's. With `caches_weights`, each weight is cast once a step.
   Fp8Scales(const std::vector<Placement>& parameters, const Mesh& mesh, bool caches_weights);
 
-  // Call before each step. Returns whether it will cast, and waits for the device until one does.
+  // Call before each step. Returns whether the step casts; syncs with the device until one does.
   bool prepare();
 
   // Around a step's forward and backward passes.
   void begin_passes();
   void end_passes();
 
-  // All `ranks` that train one model call after the update. A step that was not `applied` is
-  // forgotten.
+  // All-reduces this step's amax into the history, unless the step was not `applied`. All `ranks`
+  // that train one model must call, after the update.
   void update_history(const at::Tensor& applied, const Communicator& ranks);
 
   int64_t index_of(const std::string& weight_name) const { return indices_.at(weight_name); }
 
-  // What a tensor has to go through to become a factor, and then that factor.
+  // The epilogue that measures and casts a tensor, and the GEMM operand made of its result.
   Epilogue epilogue(int64_t matrix, Role role) const;
   GemmOperand operand(int64_t matrix, Role role, const at::Tensor& cast_values,
                       at::ScalarType dtype) const;
 
-  // Both at once, stored as the product of that pass reads it.
+  // Both at once for a weight, in the layout that the pass's GEMM reads.
   GemmOperand weight(Kernels kernels, int64_t matrix, const at::Tensor& values, bool for_backward);
 
-  // Float [steps, matrices, roles], newest first: all that has to survive a restart.
+  // Float [steps, matrices, roles], newest first. It is all that a checkpoint needs.
   const at::Tensor& amax_history() const { return amax_history_; }
 
  private:
@@ -54,8 +54,8 @@ class Fp8Scales {
   std::map<std::string, int64_t> indices_;
   at::Tensor amax_history_;
   at::Tensor amax_;        // [matrices, roles], of this step
-  at::Tensor amax_limit_;  // [roles]: what a peak may become
-  at::Tensor scale_inv_;   // [matrices, roles], spaced as a Factor needs
+  at::Tensor amax_limit_;  // [roles]: the largest scaled amax
+  at::Tensor scale_inv_;   // [matrices, roles], aligned as a GemmOperand needs
   bool casts_ = false;
   bool in_passes_ = false;
   std::map<int64_t, CastWeight> weights_;

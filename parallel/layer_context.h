@@ -13,7 +13,7 @@ class ExpertLoad;
 class ModuleRng;
 class ModuleState;
 
-// What a rank lends to its layers. All of it outlives them.
+// The rank's state that layers are built with. All of it outlives them.
 struct LayerContext {
   const Mesh& mesh;
   ParameterSet& parameters;
@@ -21,13 +21,13 @@ struct LayerContext {
   Kernels kernels;
   at::ScalarType dtype;  // of weights and activations
   uint64_t seed;
-  bool sequence_parallel = false;  // see Stream
+  bool sequence_parallel = false;  // see SequenceParallelRegion
   bool overlap = true;
   Recompute recompute = Recompute::none;
-  Fp8Scales* fp8 = nullptr;                 // if linear layers are to multiply in FP8
-  const ExpertLoad* expert_load = nullptr;  // if routers are to report
-  ModuleState* module_state = nullptr;      // if modules' buffers are to be kept in step, and saved
-  ModuleRng* module_rng = nullptr;          // if their draws are to be seeded
+  Fp8Scales* fp8 = nullptr;                 // null: no FP8 GEMMs
+  const ExpertLoad* expert_load = nullptr;  // null: no routing statistics
+  ModuleState* module_state = nullptr;      // null: module buffers are not synced or saved
+  ModuleRng* module_rng = nullptr;          // null: modules' RNG is not seeded
 };
 
 }  // namespace braid

@@ -18,7 +18,7 @@ std::set<int> everyone_in(const Communicator& group) {
 }
 
 // NCCL connects two ranks, and allocates for them, at their first transfer. By the first step the
-// card may be full, and a schedule batches its transfers otherwise than a first use allows.
+// GPU may be full, and a schedule's batched transfers may not mirror each other as that needs.
 void connect_peers(const Communicator& group, const std::set<int>& peers, at::Device device) {
   std::vector<Transfer> transfers;
   for (const int peer : peers) {

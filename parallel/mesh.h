@@ -8,8 +8,8 @@
 
 namespace braid {
 
-// One rank's place in the job, and its groups. It is built once, by all ranks together, and handed
-// down; it must outlive whatever it was handed to.
+// A rank's process groups, like PyTorch's DeviceMesh or Megatron's parallel_state, but not global.
+// All ranks construct it together, once. It must outlive whatever it is passed to.
 class Mesh {
  public:
   // `connect` is not called for a group of one, so a lone rank needs none.
@@ -23,7 +23,7 @@ class Mesh {
   at::Device device() const { return device_; }
   int rank() const { return world().rank(); }
 
-  // Which of its island's replicas this rank belongs to.
+  // This rank's data-parallel replica, within its island.
   Share replica() const { return {topology_.coordinates(rank()).data, topology_.data}; }
 
   const Communicator& group(Axis axis) const { return groups_.at(canonical_axis(axis)); }
@@ -41,16 +41,16 @@ class Mesh {
   GraphSegmenter& graph_segmenter() const { return segmenter_; }
   FlightRecorder& flight_recorder() const { return *recorder_; }
 
-  // For when a kernel fails its check, or a capture fails, and a plainer path is taken.
+  // Reports a fallback, after a kernel fails its check or a graph capture fails.
   const Notify& notifier() const { return notify_; }
 
  private:
-  // Where two axes have the same groups, only one connects.
+  // Axes with the same groups share one Communicator.
   Axis canonical_axis(Axis axis) const;
 
   Topology topology_;
   at::Device device_;
-  mutable GraphSegmenter segmenter_;  // these two change nothing that a rank computes
+  mutable GraphSegmenter segmenter_;  // neither of these two affects results
   mutable Watchers watchers_{segmenter_};
   std::shared_ptr<FlightRecorder> recorder_;
   Notify notify_;

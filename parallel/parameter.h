@@ -12,9 +12,9 @@
 
 namespace braid {
 
-// This rank's part of one logical tensor. It has no memory until DistributedDataParallel gives it a
-// home. Layers ask for the weight and the gradient at each use, and keep neither: the weight may
-// still be on its way, or exist only while its layer runs.
+// This rank's shard of one logical tensor. It has no memory until DistributedDataParallel binds it.
+// Layers call weight() and gradient() at each use, and keep neither: the weight's all-gather may be
+// in flight, and under FSDP it exists only while its layer runs.
 class Parameter {
  public:
   // The tensors are of the local shape.
@@ -25,7 +25,7 @@ class Parameter {
     bool is_frozen = false;
   };
 
-  // If `adopted` is defined, it gives the first values and from then on shares the weight's memory.
+  // `adopted`, a module's tensor if defined, gives the initial values and then aliases weight().
   Parameter(Placement placement, int layer, at::Tensor adopted);
 
   const Placement& placement() const { return placement_; }
@@ -34,18 +34,18 @@ class Parameter {
 
   at::Tensor weight() const { return storage_.weight(); }
 
-  // A float sum. Each use adds to it in place, and then calls mark_grad_ready(), which may start
-  // the gradient's reduction.
+  // The float accumulator, Megatron's main_grad. Each use adds to it in place, and then calls
+  // mark_grad_ready(), which may start its reduction.
   at::Tensor gradient() const { return storage_.gradient(); }
   void mark_grad_ready() const { storage_.mark_grad_ready(); }
 
-  // If so, what is added to the gradient is thrown away, and had better not be computed.
+  // If so, the gradient is discarded, and need not be computed.
   bool is_frozen() const { return storage_.is_frozen; }
 
   void bind(Storage storage) { storage_ = std::move(storage); }
 
-  // Writes the first values of `range` of the flat local tensor into `values`, which are zeros.
-  // Without a seed none are drawn, for weights that will be loaded.
+  // Initialises the zeroed `values`, which are `range` of the flat local tensor. Without a seed it
+  // draws nothing, for weights that will be loaded.
   void initialise(const at::Tensor& values, Interval range, std::optional<uint64_t> seed) const;
 
  private:
@@ -60,18 +60,17 @@ class Parameter {
 // A rank's parameters, in the order of their first use. Their addresses never change.
 class ParameterSet {
  public:
-  // Declares one use by the current layer. A name or a tensor that is known already gives the same
-  // Parameter.
+  // Declares one use by the current layer. A known name or tensor gives the same Parameter.
   const Parameter& declare(const Placement& placement, const at::Tensor& adopted = {});
 
   // Later declarations belong to the next layer.
   void end_layer() { ++layers_; }
   int layers() const { return layers_; }
 
-  // For a model that will not be trained: gives each a zeroed weight of its own.
+  // For inference: gives each parameter a zeroed weight of its own.
   void freeze(const at::TensorOptions& options);
 
-  // If it is set, it must be called as each layer begins each pass.
+  // FSDP's hook. If set, it must be called as each layer begins each pass.
   using LayerHook = std::function<void(int layer, Pass pass)>;
   const LayerHook& layer_hook() const { return layer_hook_; }
   void set_layer_hook(LayerHook hook) { layer_hook_ = std::move(hook); }

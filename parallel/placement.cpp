@@ -14,12 +14,12 @@ int64_t total_size(const std::vector<Interval>& slices) {
   return size;
 }
 
-// A stack of experts has thousands of slices, so each box visits only those that it meets.
+// Stacked experts have thousands of slices, so each box visits only those that it intersects.
 std::vector<Tile> tiles_of(const Placement& placement, const std::vector<Interval>& ranges) {
   const Shape shape = placement.local_shape();
   const Shape strides = strides_of(shape);
   const Interval held{0, placement.held_elements()};
-  std::vector<int64_t> starts{0};  // of the slices in the local tensor, and then their end
+  std::vector<int64_t> starts{0};  // the slices' local offsets, and then their end
   for (const Interval slice : placement.slices) starts.push_back(starts.back() + slice.size());
 
   std::vector<Tile> found;

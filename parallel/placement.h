@@ -8,7 +8,7 @@
 
 namespace braid {
 
-// The normal distribution that a parameter's first values are drawn from.
+// The normal distribution of a parameter's initial values.
 struct NormalInit {
   double mean = 0;
   double stddev = 0;
@@ -21,50 +21,50 @@ struct Tile {
   Shape strides;
 };
 
-// How one rank's parameter relates to the logical tensor, the one that a single process would hold.
-// Whatever must not depend on the layout reads this record and needs no knowledge of the model.
+// A parameter's sharding spec, like DTensor's placements: how the local tensor maps to the logical
+// one that a single process would hold. Layout-independent code reads this, and knows no model.
 struct Placement {
   std::string name;
   std::vector<int64_t> shape;  // logical
   NormalInit initial;
 
-  // The local tensor is these slices of `split_dimension` end to end, and then `padding` more
-  // indices, which hold zeros. No slices: all of the tensor. Only dimension 0 can be padded.
+  // The local tensor concatenates these slices of `split_dimension`, then `padding` zero rows. No
+  // slices: the whole tensor. Only dimension 0 can be padded.
   int split_dimension = 0;
   std::vector<Interval> slices;
   int64_t padding = 0;
 
-  // Besides `replicated_over`, which is both: where the same slices have copies, and over which of
-  // those each copy gets only a part of the gradient.
+  // The axes along which these slices have copies, and those of them over which the gradient must
+  // be summed. Both omit `replicated_over`, which is always both.
   std::vector<Axis> copied_over;
   std::vector<Axis> summed_over;
 
-  // The ranks that use the same slices on other tokens, and may share out their optimizer state.
+  // The data-parallel axis: ranks with the same slices and other tokens. ZeRO shards over it.
   Axis replicated_over = Axis::data;
 
-  // It meets only the tokens that a rank holds of the residual stream, as a norm's weight does.
+  // Under sequence parallelism it sees only the local tokens, as a norm's weight does.
   bool sequence_parallel = false;
 
-  // Whole on every tensor rank.
+  // Replicated on every tensor rank.
   static Placement replicated(std::string name, std::vector<int64_t> shape, NormalInit initial);
 
-  // `sections` lie end to end along `dimension`, as a fused QKV matrix's three do, and each is cut
-  // uniformly over the tensor ranks.
+  // Tensor-parallel. `sections` are consecutive along `dimension`, like a fused QKV matrix's three,
+  // and each is split evenly over the tensor ranks.
   static Placement split(std::string name, std::vector<int64_t> shape, NormalInit initial,
                          int dimension, const std::vector<int64_t>& sections, Share tensor);
 
-  // The same, as used by both the first and the last stage.
+  // A copy for a tied embedding, on the first and last stages.
   Placement tied() const;
 
-  // The same, where each tensor rank uses its copy on other tokens or heads.
+  // A copy whose gradient is summed over the tensor ranks, which see different tokens or heads.
   Placement summed_over_tensor() const;
 
-  // As it must be declared, if that stream is split over the tensor ranks or not.
+  // The placement to declare, given whether sequence parallelism is on.
   Placement with_sequence_parallel(bool is_split) const {
     return is_split && sequence_parallel ? summed_over_tensor() : *this;
   }
 
-  // On the tensor ranks, each of which works out the whole gradient by itself.
+  // Whether each tensor rank has a copy, and computes its whole gradient.
   bool has_unsummed_copies() const;
 
   std::vector<int64_t> local_shape() const;
@@ -72,7 +72,7 @@ struct Placement {
   // How many local elements are not padding. They come first.
   int64_t held_elements() const;
 
-  // Maps a range of the flat local tensor, such as an optimizer's shard. Padding maps to nothing.
+  // Maps a range of the flat local tensor, such as an optimizer shard, to tiles. Skips padding.
   std::vector<Tile> tiles(Interval local) const;
 
   // The same, in tiles of at most `most` elements.

@@ -9,8 +9,8 @@
 
 namespace braid {
 
-// Takes the products that give weight gradients. Nothing in backward waits for those, so a schedule
-// may put them off. A product therefore owns its inputs, and nothing may overwrite them.
+// Deferred weight-gradient (wgrad) GEMMs, which the zero-bubble schedule runs later, since nothing
+// in backward depends on them. A Wgrad owns its inputs, and nothing may overwrite those.
 class WgradStore {
  public:
   using Wgrad = std::function<void()>;
@@ -18,10 +18,10 @@ class WgradStore {
 
   bool defers() const { return deferred_ != nullptr; }
 
-  // Only while it defers. At other times a layer runs its products itself.
+  // Only while defers(). Otherwise a layer runs its wgrad itself.
   void add(Wgrad wgrad) { deferred_->push_back(std::move(wgrad)); }
 
-  // Returns the products that `backward` adds.
+  // Returns the wgrads that `backward` adds.
   Wgrads defer_during(const std::function<void()>& backward) {
     deferred_ = std::make_unique<Wgrads>();
     const auto stop_deferring = c10::make_scope_exit([&] { deferred_.reset(); });
@@ -29,7 +29,7 @@ class WgradStore {
     return std::move(*deferred_);
   }
 
-  // Frees each one's inputs as soon as it has run.
+  // Frees each wgrad's inputs as soon as it has run.
   static void run(Wgrads wgrads) {
     for (Wgrad& wgrad : wgrads) std::exchange(wgrad, nullptr)();
   }

@@ -31,7 +31,7 @@ int64_t bytes_per_value(Compression form) {
   return form == Compression::float16 ? 2 : kFloatBytes;
 }
 
-// A part so short that its table would outweigh the saving travels as it is.
+// A part too short to pay for its table is sent uncompressed.
 Compression form_for(Compression wanted, int64_t values) {
   const bool grows = is_binned(wanted) && kTableBytes + values >= kFloatBytes * values;
   return grows ? Compression::none : wanted;
@@ -45,7 +45,7 @@ at::Tensor table_in(const at::Tensor& bytes) {
   return bytes.narrow(0, 0, kTableBytes).view(at::kFloat);
 }
 
-// Of doubles, in which no float's square overflows.
+// `values` are doubles, so that no square overflows.
 at::Tensor uniform_bins(const at::Tensor& values) {
   const auto [stddev, mean] = at::std_mean(values, /*unbiased=*/true);
   const at::Tensor width =
@@ -54,7 +54,7 @@ at::Tensor uniform_bins(const at::Tensor& values) {
 }
 
 at::Tensor quantile_bins(const at::Tensor& values) {
-  // Odd, or it would keep to a few of a matrix's columns.
+  // Odd, or the sample would hit only a few columns of a matrix.
   const int64_t stride = divide_up(values.numel(), kMaxValuesSorted) | 1;
   const at::Tensor sample = values.slice(0, 0, std::nullopt, stride).msort();
   const at::Tensor places = at::arange(1, kBins, values.options().dtype(at::kLong))

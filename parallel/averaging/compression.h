@@ -4,17 +4,17 @@
 
 #include "parallel/averaging/config.h"
 
-// The forms in which a flat run of finite floats travels. Decompressing does no arithmetic, so
-// any device gets the same bits from the same bytes.
+// Lossy compression of finite floats: fp16, or 8-bit uniform or quantile quantisation, as in
+// hivemind. Decompression does no arithmetic, so all devices get the same bits.
 namespace braid {
 
-// As hivemind counts them, without the table that an 8-bit part also has. At least one.
+// At least one. As in hivemind, an 8-bit part's table is not counted.
 int64_t values_per_part(Compression compression, int64_t part_bytes);
 
-// A multiple of four, so that parts can lie end to end.
+// A multiple of four, so that concatenated parts stay aligned.
 int64_t compressed_bytes(Compression compression, int64_t values);
 
-// `bytes` has that size. Neither of these two waits for the device.
+// `bytes` holds compressed_bytes(). Neither direction synchronises with the device.
 void compress(Compression compression, const at::Tensor& values, const at::Tensor& bytes);
 
 // The result may be a view of `bytes`.

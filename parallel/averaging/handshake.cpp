@@ -19,7 +19,7 @@ struct PeerInfo {
   bool has_fit_tensors;
 };
 
-// A digest of all that decides which messages there are.
+// Hashes everything that determines the messages.
 uint64_t settings_digest(const AveragingTensors& tensors, const AveragingOptions& options) {
   uint64_t digest = random_bits(options.part_bytes, options.waves_in_flight);
   digest = random_bits(digest, options.parts_per_wave);

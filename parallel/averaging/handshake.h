@@ -17,10 +17,10 @@ class NonFiniteInput : public std::runtime_error {
   size_t tensor;
 };
 
-// The index of the first that has such a value. It takes no memory, and waits for the device once.
+// The first tensor with a NaN or an infinity. Copies no tensor, and syncs with the device once.
 std::optional<size_t> first_non_finite(const std::vector<at::Tensor>& tensors);
 
-// What all peers know of each other before they average, by peer.
+// What the peers exchange before averaging, indexed by peer.
 struct AveragingPeers {
   std::vector<PeerMode> modes;
   std::vector<double> fractions;
@@ -30,8 +30,8 @@ struct AveragingPeers {
   bool are_all_auxiliary() const;
 };
 
-// All peers call, and wait for the device. What is wrong on one is thrown on all, so none is left
-// waiting: NonFiniteInput, or std::invalid_argument.
+// Validates all peers' arguments. All must call; syncs with the device. One peer's error is thrown
+// on all, so none hangs: NonFiniteInput, or std::invalid_argument.
 AveragingPeers handshake(const Communicator& group, at::Device device,
                          const AveragingTensors& tensors, const AveragingOptions& options);
 

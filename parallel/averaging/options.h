@@ -16,17 +16,17 @@ enum class PeerMode : uint8_t {
 
 struct AveragingOptions {
   // These five must be the same on all peers.
-  std::vector<double> fractions;  // of the reducing, by peer. Empty: equal, but none for clients
+  std::vector<double> fractions;  // each peer's share to reduce. Empty: equal, but 0 for clients
   Compression compression = Compression::none;
   int64_t part_bytes = 1 << 19;
   int waves_in_flight = 4;
-  int parts_per_wave = 1;  // about so many go to and from each peer in one message
+  int parts_per_wave = 1;  // roughly, in each message to or from a peer
 
   PeerMode mode = PeerMode::node;
   double weight = 1;  // with 0, a peer sends nothing and still gets the result
 
-  // In place of the deltas, which are the mean less the peer's own input. Means have the same bits
-  // on all peers; an input plus its delta is rounded once more.
+  // Output means instead of deltas (mean - input). Means are bit-identical on all peers; input +
+  // delta is rounded once more.
   bool yields_means = false;
 };
 
@@ -35,9 +35,9 @@ struct AveragingTensors {
   std::vector<at::Tensor> inputs;
   std::vector<at::Tensor> outputs;  // may be the inputs
 
-  // What compression has so far dropped from the means on this peer, and the next run adds to them.
-  // Zeros at first. It does not matter which peer has it, or whether weights and fractions change.
-  // Empty: nothing is carried.
+  // Error-feedback residuals: what compression has dropped from the means, added back in the next
+  // run. Zeros at first. Valid on any peer, and when weights or fractions change. Empty: no error
+  // feedback.
   std::vector<at::Tensor> carries;
 };
 

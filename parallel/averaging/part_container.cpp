@@ -5,8 +5,8 @@
 namespace braid {
 namespace {
 
-// Of the tensors laid end to end. The last peer with a fraction ends exactly at `total`, since its
-// running sum is the whole sum.
+// Ranges within the concatenated tensors. The last peer with a fraction ends exactly at `total`,
+// since its running sum is the whole sum.
 std::vector<Interval> ranges_of_peers(std::span<const double> fractions, int64_t total) {
   const double sum = std::accumulate(fractions.begin(), fractions.end(), 0.0);
   require(std::isfinite(sum) && sum > 0 && std::ranges::min(fractions) >= 0,

@@ -9,21 +9,21 @@
 
 namespace braid {
 
-// Each weight over their sum. Throws std::invalid_argument if that is 0, or if one is negative or
-// not finite.
+// Normalises to a sum of 1. Throws std::invalid_argument if the sum is 0, or a weight is negative
+// or not finite.
 std::vector<double> shares_of_weight(std::span<const double> weights);
 
-// Gives the weighted mean of each part once all senders' are in. A sender may run ahead of the
-// others, and the order of arrival changes no bit.
+// hivemind's TensorPartReducer: the weighted mean of each part over its senders. A sender may run
+// ahead of the others; the result does not depend on the order of arrival.
 class TensorPartReducer {
  public:
-  // By sender. One of weight 0 is not waited for, and what it gives is ignored.
+  // A sender of weight 0 is not waited for, and its parts are ignored.
   explicit TensorPartReducer(std::span<const double> weights);
 
-  // The sender's next part, which is held until its mean is taken.
+  // Queues the sender's next part.
   void add(int sender, const at::Tensor& values);
 
-  // Of the next part, as a new tensor, if it is complete.
+  // The next part's mean, as a new tensor, if all senders have given that part.
   std::optional<at::Tensor> take_mean();
 
  private:

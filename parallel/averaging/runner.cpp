@@ -13,8 +13,8 @@ int64_t values_in(std::span<const TensorPart> parts) {
   return values;
 }
 
-// The first part of each wave, and then the end. A wave has the parts that begin in its equal share
-// of the values.
+// The index of each wave's first part, and then the end. Waves divide the values equally, and a
+// part belongs to the wave in which it begins.
 std::vector<size_t> cut_into_waves(std::span<const TensorPart> parts, int64_t waves) {
   const int64_t stride = divide_up(values_in(parts), waves);
   std::vector<size_t> starts;
@@ -88,7 +88,7 @@ std::vector<AveragingRunner::Slot> AveragingRunner::slots_in(const at::Tensor& m
 std::optional<at::Tensor> AveragingRunner::next() {
   const bool gets_result = peers_.gets_result(group_.rank());
   for (; !is_done(); advance()) {
-    // The last output waits for the end, so that whoever has it owes the others nothing.
+    // Hold the last output until all exchanges end, so that its caller may stop calling.
     if (!gets_result || container_.outputs_left() <= 1) continue;
     if (std::optional<at::Tensor> output = container_.take_output()) return output;
   }
@@ -110,7 +110,7 @@ void AveragingRunner::advance() {
   }
 }
 
-// Two peers' transfers mirror each other within one exchange, as NCCL's first use of a way needs.
+// Two peers' transfers mirror each other in one exchange, as NCCL needs to connect them.
 AveragingRunner::Flight AveragingRunner::post(int64_t wave) {
   const int own = group_.rank();
   const int64_t earlier = wave - options_.waves_in_flight;
@@ -137,7 +137,7 @@ AveragingRunner::Flight AveragingRunner::post(int64_t wave) {
   return flight;
 }
 
-// A carry is what the mean lacks, and the mean takes only this peer's share of what is sent.
+// A carry is in units of the mean, and what this peer sends enters the mean scaled by its share.
 at::Tensor AveragingRunner::pack_parts(int reducer, int64_t wave) {
   const double share = shares_[group_.rank()];
   at::Tensor message = blank_message(reducer, wave);
@@ -154,7 +154,7 @@ at::Tensor AveragingRunner::pack_parts(int reducer, int64_t wave) {
   return message;
 }
 
-// The reducer's own input is not compressed. Its mean is, so that it gets what the others get.
+// The reducer's own input is not compressed. The mean is, so that all peers get the same bits.
 void AveragingRunner::reduce(const Flight& flight) {
   const int own = group_.rank();
   own_means_ = blank_message(own, flight.wave);

@@ -8,27 +8,26 @@
 
 namespace braid {
 
-// One weighted average of a list of tensors over a group, as hivemind's AllReduceRunner makes it:
+// A weighted, optionally compressed all-reduce of a list of tensors, as hivemind's AllReduceRunner:
 // each part goes to the peer that reduces it, which sends the mean back.
 //
-// Parts move in waves, each of which has a like share of every peer's, so all links work at once.
-// While some waves travel, the next is compressed and an earlier one reduced; and no memory is
-// taken but theirs.
+// Parts are pipelined in waves. A wave has an equal share of every peer's parts, so all links are
+// busy. Compression and reduction overlap the transfers, and only waves in flight take memory.
 class AveragingRunner {
  public:
-  // All peers must construct it together. It throws on all alike, before anything is changed: as
-  // handshake() does, and if the total weight is 0. `group` must outlive it.
+  // All peers must construct it together. Throws on all, before changing anything, if handshake()
+  // does or the total weight is 0. `group` must outlive it.
   AveragingRunner(const Communicator& group, at::Device device, AveragingTensors tensors,
                   AveragingOptions options);
 
-  // The next of the outputs, as soon as it is complete. All peers must call until they have the
-  // last, and do nothing else on the group meanwhile. An auxiliary peer gets none, from one call.
+  // The next output, as soon as it is complete. All peers must call until they have the last, and
+  // not use the group meanwhile. An auxiliary peer calls once, and gets nothing.
   std::optional<at::Tensor> next();
 
   int64_t bytes_sent() const { return bytes_sent_; }
 
  private:
-  // One exchange: a wave's parts, and the means of the wave that is waves_in_flight before it.
+  // One exchange: a wave's parts, and the means of wave - waves_in_flight.
   struct Flight {
     int64_t wave;
     std::vector<at::Tensor> parts;  // by sender
@@ -36,9 +35,9 @@ class AveragingRunner {
     Pending pending;
   };
 
-  // A part, and its place in a message.
+  // A part, and its bytes in a message.
   struct Slot {
-    size_t index;  // among its reducer's
+    size_t index;  // among its reducer's parts
     TensorPart part;
     at::Tensor bytes;
   };
@@ -61,8 +60,8 @@ class AveragingRunner {
   AveragingOptions options_;
   AveragingPeers peers_;
   TensorPartContainer container_;
-  std::vector<double> shares_;                      // of the weight, by peer
-  std::vector<std::vector<size_t>> parts_by_wave_;  // by reducer: where each begins, and the end
+  std::vector<double> shares_;                      // normalised weights, by peer
+  std::vector<std::vector<size_t>> parts_by_wave_;  // by reducer: see cut_into_waves
   int64_t flights_in_all_ = 0;
   int64_t posted_ = 0;
   std::deque<Flight> flights_;

@@ -6,20 +6,20 @@
 #include "parallel/comm/graph_segmenter.h"
 #include "parallel/comm/topology.h"
 
-// What a rank is doing, told as it happens to whoever times, traces or disturbs it.
+// Hooks around a rank's passes and waits, for timing, tracing and fault injection.
 namespace braid {
 
 struct Activity {
   enum class Kind : uint8_t { load, forward, backward, wgrad, update, outer_sync, experts, wait };
 
   Kind kind = Kind::wait;
-  int64_t micro_batch = 0;  // these two are of a pass through the model
+  int64_t micro_batch = 0;  // with `chunk`, only for passes
   int chunk = 0;
 
-  // Of the experts' part of a pass, if they are shared out: their tokens, over an even share.
+  // For Kind::experts: this rank's routed tokens, relative to an even load.
   double expert_load = 0;
 
-  // Of a wait. The last two say on which sides, round the group's ring, an exchange has peers.
+  // For Kind::wait. The flags say on which sides of the group's ring an exchange has peers.
   Axis axis = Axis::world;
   const char* operation = "";
   bool with_lower = false;
@@ -30,12 +30,12 @@ struct Activity {
 
 class Watcher;
 
-// One rank's watchers, for that rank's thread alone.
+// A rank's registered Watchers. Only for that rank's thread.
 class Watchers {
  public:
   explicit Watchers(GraphSegmenter& segmenter) : segmenter_(segmenter) {}
 
-  // Calls may nest. If `work` throws, the activity is never left.
+  // Calls may nest. If `work` throws, leave() is not called.
   template <class Work>
   void during(const Activity& activity, const Work& work) const;
 
@@ -46,8 +46,8 @@ class Watchers {
   std::vector<Watcher*> all_;
 };
 
-// Watches for as long as it lives. One made earlier enters earlier and leaves later. On a GPU it is
-// told as the work is queued, and an Instant gives the time at which the work runs.
+// An observer, registered for its lifetime. Older ones enter first and leave last. On a GPU it is
+// called when the work is queued; a DeviceEvent gives the time at which the work runs.
 class Watcher {
  public:
   explicit Watcher(Watchers& watchers) : watchers_(watchers) { watchers_.all_.push_back(this); }

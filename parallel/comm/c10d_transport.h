@@ -8,15 +8,15 @@
 
 namespace braid {
 
-// c10d cannot tell a slow peer from a hung one, so its limit is out of the way.
+// c10d cannot tell a slow peer from a hung one, so its timeout is in effect disabled.
 inline constexpr std::chrono::days kOperationTimeout{7};
 
-// The store, with keys of this group's own.
+// A PrefixStore for the group.
 c10::intrusive_ptr<c10d::Store> store_for(const Group& group,
                                           const c10::intrusive_ptr<c10d::Store>& store);
 
-// Starts the operation on a c10d back end, as that back end understands it. An exchange gives a
-// Work for each transfer.
+// Starts the operation on a c10d back end (ProcessGroupNCCL or ProcessGroupGloo). An exchange gives
+// one Work for each transfer.
 std::vector<c10::intrusive_ptr<c10d::Work>> post(c10d::Backend& backend,
                                                  const Operation& operation);
 

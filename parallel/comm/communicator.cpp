@@ -12,7 +12,7 @@ namespace {
 
 using Kind = Operation::Kind;
 
-// Gloo and NCCL both read a strided tensor as if it were not.
+// Gloo and NCCL silently treat a strided tensor as contiguous.
 at::Tensor flattened(const at::Tensor& tensor) {
   require(tensor.is_contiguous(), "communication needs contiguous tensors");
   return tensor.variable_data().view(-1);
@@ -38,7 +38,7 @@ void copy_unless_same(const at::Tensor& output, const at::Tensor& input) {
   if (output.data_ptr() != input.data_ptr()) output.copy_(input);
 }
 
-// Of this rank's memory or GPU, and so no fault of a peer or a link.
+// An error of this rank's memory or GPU, not of a peer or a link.
 bool is_local_error(std::string_view error) {
   return contains_any(error, {"out of memory", "tried to allocate", "CUDA error", "Cuda failure"});
 }
@@ -152,7 +152,7 @@ Pending Communicator::start(const Operation& operation) const {
   });
 }
 
-// The tensors are held until the wait, so no piece between the two ends is given their memory.
+// Holds the tensors until the wait, so that no graph segment in between reuses their memory.
 Pending Communicator::record(const Operation& operation) const {
   const auto in_flight = std::make_shared<Pending>();
   segmenter_.on_host([this, in_flight, same = borrowed(operation)] { *in_flight = start(same); });

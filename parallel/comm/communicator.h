@@ -9,7 +9,7 @@
 
 namespace braid {
 
-// An operation in flight. Until wait() its outputs must not be touched, nor its inputs changed.
+// An async operation, like c10d's Work. Until wait(), leave outputs alone and inputs unchanged.
 class [[nodiscard]] Pending {
  public:
   Pending() = default;
@@ -24,7 +24,7 @@ class [[nodiscard]] Pending {
   std::function<void()> finish_;
 };
 
-// A collective's result, which may still be on its way. It must be asked for.
+// The result tensor of an async collective. get() must be called.
 class [[nodiscard]] Arriving {
  public:
   // Without `overlap`, it waits at once.
@@ -43,15 +43,13 @@ class [[nodiscard]] Arriving {
   Pending pending_;
 };
 
-// One rank's end of a group, under NCCL's rules: all members call the collectives in one order,
-// there are no tags, and a send may block until its receive is posted. Reductions sum. Tensors must
-// be contiguous. Ranks count within the group. An input is never changed unless it is also the
-// output.
+// A process group, under NCCL's rules: all members call the collectives in the same order, there
+// are no tags, and a send may block until its receive is posted. Reductions sum. Tensors must be
+// contiguous. Ranks are group-local. An input changes only if it is also the output.
 class Communicator {
  public:
-  // `watchers` are told of every wait, and `flight_recorder` of every operation. While
-  // `graph_segmenter` records, both ends of an operation must fall within that. All three must
-  // outlive it.
+  // Reports waits to `watchers`, and operations to the FlightRecorder. An operation and its wait
+  // must be both inside or both outside a graph capture. The last three arguments must outlive it.
   Communicator(Group group, const Connect& connect, const Watchers& watchers,
                FlightRecorder& recorder, GraphSegmenter& segmenter);
 
@@ -63,7 +61,7 @@ class Communicator {
   Pending all_reduce(const at::Tensor& output, const at::Tensor& input) const;
   Pending all_reduce(const at::Tensor& tensor) const { return all_reduce(tensor, tensor); }
 
-  // In place, with the largest for the sum.
+  // An in-place all-reduce with MAX.
   Pending all_max(const at::Tensor& tensor) const;
 
   Pending broadcast(const at::Tensor& tensor, int root) const;
@@ -80,10 +78,10 @@ class Communicator {
   // Part j of rank i's input becomes part i of rank j's output. Never in place.
   Pending all_to_all(const at::Tensor& output, const at::Tensor& input) const;
 
-  // Posts all the transfers at once, so two ranks can each send and receive without a deadlock.
-  // Only the peers take part. Messages between two ranks arrive in order.
-  // NCCL connects each way between two ranks at its first use, so if one of them first sends and
-  // receives in a single call, the other must too. The Mesh has done that for neighbouring stages.
+  // Batched point-to-point, like batch_isend_irecv: two ranks can both send and receive without a
+  // deadlock. Only the peers take part. Messages between two ranks arrive in order.
+  // NCCL connects each direction at its first use, so if one rank first sends and receives in a
+  // single call, its peer must too. The Mesh has already connected neighbouring stages.
   Pending exchange(std::vector<Transfer> transfers) const;
 
  private:

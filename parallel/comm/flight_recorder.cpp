@@ -69,7 +69,7 @@ void FlightRecorder::begin_wait(const RecordedOp& call) {
   catch_up();
 }
 
-// Within a GPU's step the next mark will do, which halves their number.
+// In a GPU step the next mark ends the wait, which halves the number of marks.
 void FlightRecorder::end_wait() {
   std::unique_lock lock(mutex_);
   if (device_ && own_task() == nullptr) return;

@@ -13,11 +13,11 @@
 
 namespace braid {
 
-// Numbers a rank's operations, and knows where the rank is and whether it moves, for a thread that
-// looks out for hangs. The thread that constructs it is the rank's own, and makes the entries.
+// Like PyTorch's NCCL flight recorder: numbers a rank's operations and tracks its progress, for the
+// watchdog to diagnose hangs. Only the constructing thread, the rank's own, makes entries.
 class FlightRecorder {
  public:
-  // Something that any thread does outside the steps, for as long as this object lives.
+  // Scoped work outside the steps, on any thread.
   class Task {
    public:
     enum class Kind : uint8_t {
@@ -43,34 +43,34 @@ class FlightRecorder {
 
   FlightRecorder();
 
-  // From here on an entry counts when the device reaches it, and not when the host makes it.
+  // From now on an entry counts when the device reaches it, not when the host makes it.
   void follow(std::unique_ptr<StreamCounter> device);
 
   void begin_step(int64_t step);
   void begin(const char* doing);
 
-  // Enters an operation, which takes the next number in each of `sequences`.
+  // Records an operation under the next number of each of `sequences`.
   RecordedOp enter(const char* operation, std::span<const OpSequence> sequences);
 
-  // Bracket whatever makes the host, or the device, wait for that operation.
+  // Call around whatever makes the host or the device wait for `call`.
   void begin_wait(const RecordedOp& call);
   void end_wait();
 
-  // For the one thread that looks: whether the rank has moved in the `seconds` since the last call.
+  // For the watchdog thread: whether the rank has progressed in the `seconds` since the last call.
   bool has_moved(double seconds);
   FlightSnapshot snapshot();
 
-  // On a GPU, in the job's first two steps: kernels are compiled and timed in those.
+  // True in a GPU job's first two steps, in which kernels are compiled and autotuned.
   bool is_warming_up();
 
-  // `has_failed` is asked by the thread that looks.
+  // The watchdog thread calls `has_failed`.
   void watch_links(std::string group, std::function<bool()> has_failed);
 
   // The name of a group in which an operation has failed, if there is one.
   std::optional<std::string> failed_group();
 
  private:
-  // The device passes an entry with the mark before it, and so a wait lasts until the next mark.
+  // A mark advances the device's counter. A wait lasts from the mark before it to the next mark.
   struct Entry {
     enum class Kind : uint8_t { mark, wait };
 
@@ -91,7 +91,7 @@ class FlightRecorder {
 
   std::mutex mutex_;
   std::unique_ptr<StreamCounter> device_;
-  std::deque<Entry> ahead_;  // of the device
+  std::deque<Entry> ahead_;  // not yet reached by the device
   int64_t marks_passed_ = 0;
   FlightSnapshot reached_{.doing = doing_};
   std::list<Task*> tasks_;

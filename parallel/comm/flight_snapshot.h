@@ -8,32 +8,32 @@
 
 namespace braid {
 
-// A series of operations that match by order: a group's collectives, or the messages in one
-// direction between a rank and a peer.
+// Operations that match across ranks by sequence number: a group's collectives, or the messages in
+// one direction between a rank and a peer.
 struct OpSequence {
   enum class Way : uint8_t { all, to, from };
 
   Axis axis = Axis::world;
   Way way = Way::all;
-  int peer = 0;  // its rank in the job
+  int peer = 0;  // global rank
 
   auto operator<=>(const OpSequence&) const = default;
 };
 
-// An operation, and its number (from 1) in each lane that it uses.
+// An operation, and its number (from 1) in each sequence that it uses.
 struct RecordedOp {
   std::string operation;
   std::vector<std::pair<OpSequence, int64_t>> numbers;
 };
 
-// Where a rank is. On a GPU it is where the device is, which may be far behind the host.
+// A FlightRecorder's state. On a GPU it follows the device, which may be far behind the host.
 struct FlightSnapshot {
   int64_t step = 0;   // 0 before the first
   std::string doing;  // as in "loading data"
   std::map<OpSequence, int64_t> entered;
-  std::vector<RecordedOp> waits;  // it may be in any of these
+  std::vector<RecordedOp> waits;  // the rank may be in any of these
   bool awaits_others = false;     // outside any operation
-  std::string stalled_task;       // of another thread's, the one that has stood still longest
+  std::string stalled_task;       // the longest-stalled Task of another thread
   double task_stall_seconds = 0;
 };
 

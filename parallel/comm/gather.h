@@ -7,14 +7,14 @@
 #include "parallel/comm/communicator.h"
 #include "utils/device_event.h"
 
-// Brings what ranks know to the host, over a group whose tensors are on `device`. All members call.
+// Collectives for host values, over a group whose tensors are on `device`. All members must call.
 namespace braid {
 
-// An all-gather that follows the work queued so far, and that the host must read, whenever it
-// likes: a step later, it has nothing to wait for.
+// An async all-gather into host memory, ordered after the work queued so far. The host must read
+// it, but need not block if it does so a step later.
 class HostAllGather {
  public:
-  // `row` is on the host or on the device, and is of one size on all ranks.
+  // `row` is on the host or the device, and has the same size on all ranks.
   HostAllGather(const Communicator& group, at::Device device, const at::Tensor& row);
 
   template <class Plain>
@@ -23,10 +23,9 @@ class HostAllGather {
     return {group, device, host_bytes(&value, sizeof value, device)};
   }
 
-  // Until the rows are on the host.
   void wait();
 
-  // The rows, in rank order. It waits for them.
+  // Waits, and returns the rows in rank order.
   template <class Plain>
   std::span<const Plain> read() {
     wait();
@@ -48,7 +47,7 @@ std::vector<std::string> gather_text(const Communicator& group, at::Device devic
 // Rank 0's text, on every rank. Waits for the device.
 std::string broadcast_text(const Communicator& group, at::Device device, std::string text);
 
-// That of the lowest rank whose text is not empty, on every rank. Waits for the device.
+// The first non-empty text in rank order, on every rank. Waits for the device.
 std::string first_text(const Communicator& group, at::Device device, std::string_view own);
 
 }  // namespace braid

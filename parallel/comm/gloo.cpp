@@ -65,7 +65,7 @@ class GlooTransport final : public Transport {
   }
 
  private:
-  // Gloo's own is a whole all-reduce, which sends twice as much.
+  // Gloo's own reduce-scatter is an all-reduce, which sends twice as much.
   std::function<void()> reduce_scatter(const Operation& operation) {
     const at::Tensor parts = at::empty_like(operation.input);
     auto arrive = waiter(post(*backend_, {Operation::Kind::all_to_all, parts, operation.input}));

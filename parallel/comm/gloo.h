@@ -6,8 +6,8 @@
 
 namespace braid {
 
-// Groups of CPU ranks that find each other through `store`. They listen on GLOO_SOCKET_IFNAME if
-// that is set, else on `address`, and if that is empty on the host name's.
+// The Gloo transport, for CPU ranks, with rendezvous through `store`. Listens on GLOO_SOCKET_IFNAME
+// if set, else on `address`, or if that is empty on the host name's address.
 Connect gloo_connector(const c10::intrusive_ptr<c10d::Store>& store, const std::string& address);
 
 }  // namespace braid

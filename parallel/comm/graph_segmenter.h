@@ -6,14 +6,14 @@
 
 namespace braid {
 
-// Cuts a rank's work into pieces that a device can replay and, between them, what the host must do
-// afresh each time: start a collective, wait for it, tell a Watcher. So a replay is timed, numbered
-// and overlapped just as the work itself would be, and other ranks cannot tell the two apart.
+// Piecewise CUDA graph capture, as in vLLM: cuts a step into graphs, with host actions between them
+// (start a collective, wait for it, call a Watcher). A replay is thus timed, numbered and
+// overlapped like an eager step, and other ranks cannot tell the difference.
 class GraphSegmenter {
  public:
   using Actions = std::vector<std::function<void()>>;
 
-  // Running the result, in order, does what `work` does. This call need not have done any of it.
+  // Captures `work`, perhaps without executing it. Running the result in order replays it.
   Actions record(GraphRecorder& recorder, const std::function<void()>& work);
 
   bool is_recording() const { return recorder_ != nullptr; }

@@ -32,18 +32,17 @@ class NcclTransport final : public Transport {
  public:
   NcclTransport(const c10::intrusive_ptr<c10d::Store>& store, const Group& group,
                 at::Device device) {
-    // High priority, or a reduction would queue behind the products that it should overlap.
+    // High priority, or a reduction would queue behind the GEMMs that it should overlap.
     auto options = NcclBackend::Options::create(/*is_high_priority_stream=*/true);
     options->timeout = kOperationTimeout;
     options->group_name = group.name;
-    // NCCL would take each site's InfiniBand, which does not reach the other. NCCL_NET overrules
-    // it.
+    // One site's InfiniBand does not reach another's. NCCL_NET overrides this.
     if (group.joins_islands) options->config.netName = "Socket";
     options->global_ranks_in_group.assign(group.ranks.begin(), group.ranks.end());
     backend_ = c10::make_intrusive<NcclBackend>(store_for(group, store), group.index,
                                                 static_cast<int>(group.ranks.size()), options);
     if (kNcclStartsWhenBound) backend_->setBoundDeviceId(device);
-    // The first operation makes NCCL's communicator and needs all members, which an exchange lacks.
+    // The first operation creates NCCL's communicator, so it must be a collective of all members.
     waiter(post(*backend_, {Operation::Kind::all_reduce, at::zeros({1}, device)}))();
   }
 
@@ -58,8 +57,8 @@ class NcclTransport final : public Transport {
   std::function<void()> start(const Operation& operation) override {
     if (operation.kind != Operation::Kind::exchange) return waiter(post(*backend_, operation));
     backend_->startCoalescing();
-    // The closure holds the tensors until the wait. Given its own, c10d would call recordStream,
-    // and the allocator could reuse none of them for as long as the host is ahead of the device.
+    // The closure holds the tensors until the wait. With owning tensors c10d would call
+    // recordStream, and the allocator could not reuse them while the host is ahead of the device.
     post(*backend_, borrowed(operation));
     return [finish = waiter({backend_->endCoalescing()}), held = operation.transfers] { finish(); };
   }
@@ -78,8 +77,8 @@ Connect nccl_connector(const c10::intrusive_ptr<c10d::Store>& store, at::Device 
   // c10d would leave a key in the store after an error. torchrun's store outlives a restart, and
   // that key would then abort the healthy ranks that follow.
   setenv("TORCH_NCCL_DUMP_ON_TIMEOUT", "0", /*replace=*/0);
-  // Or NCCL would allocate for each algorithm at its first use, when LibTorch's cache may hold the
-  // whole card. It does so for each peer of a send regardless, and so the Mesh warms those.
+  // Otherwise NCCL allocates at each algorithm's first use, when LibTorch's cache may fill the GPU.
+  // Point-to-point connections are lazy regardless, so the Mesh warms those up.
   setenv("NCCL_RUNTIME_CONNECT", "0", /*replace=*/0);
   return [store, device](const Group& group) {
     return std::make_unique<NcclTransport>(store, group, device);

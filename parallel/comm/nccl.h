@@ -6,7 +6,7 @@
 
 namespace braid {
 
-// Groups of GPU ranks that find each other through `store`.
+// The NCCL transport, for GPU ranks, with rendezvous through `store`.
 Connect nccl_connector(const c10::intrusive_ptr<c10d::Store>& store, at::Device device);
 
 }  // namespace braid

@@ -5,11 +5,10 @@
 
 namespace braid {
 
-// A tensor that all ranks of a group have in common, of which each keeps only its uniform slice.
+// DeepSpeed's PartitionedTensor: a tensor replicated over a group, kept as one slice on each rank.
 class PartitionedTensor {
  public:
-  // Copies this rank's slice out of `tensor`, so that the rest can be freed. In a group of one
-  // there is no rest, and no copy.
+  // Copies out this rank's slice, so that `tensor` can be freed. A group of one makes no copy.
   PartitionedTensor(const at::Tensor& tensor, const Communicator& group);
 
   // With an uninitialised slice, to be received into.

@@ -9,15 +9,14 @@ namespace braid {
 enum class Axis : uint8_t {
   world,
   tensor,
-  data,  // those that hold the same weights: the replicas, with all their context ranks
+  data,  // ranks with the same weights: data x context
   pipeline,
-  embedding,  // a pipeline's first and last stages, which share a tied embedding; other stages are
-              // alone
-  island,     // all ranks of one island
-  bridge,     // those that hold the same shards, one in each island
-  context,    // those that share out one replica's samples
-  expert,     // neighbours in the data group, which share out the experts
-  expert_data,  // those of the data group that hold the same experts
+  embedding,    // first and last stage, for tied embeddings; other stages are alone
+  island,       // all ranks of one island
+  bridge,       // across islands: the ranks with the same shards
+  context,      // the ranks that split one replica's sequences
+  expert,       // neighbours in the data group that split the experts
+  expert_data,  // ranks of the data group with the same experts
 };
 
 const char* name_of(Axis axis);
@@ -28,17 +27,17 @@ std::string group_name(Axis axis, int first_rank);
 // "island 1", or "islands 0 and 2".
 std::string islands_text(const std::vector<int>& islands);
 
-// A place among `count` equals: which tensor shard, say, or which stage.
+// A rank and a group size: which tensor shard, say, or which stage.
 struct Share {
   int index = 0;
   int count = 1;
 };
 
-// The ranks that communicate along one axis, as one of them sees it.
+// The members of a process group.
 struct Group {
   std::string name;        // the same for all members, and unique in the job
   std::vector<int> ranks;  // global, ascending
-  int index = 0;           // the viewer's, in `ranks`
+  int index = 0;           // this rank's, in `ranks`
   Axis axis = Axis::world;
   bool joins_islands = false;
 };
@@ -79,10 +78,10 @@ struct Topology {
   int replicas() const { return data * islands; }
   Group group(Axis axis, int rank) const;
 
-  // For Axis::ends, the whole pipeline's.
+  // For Axis::embedding, that of the whole pipeline group.
   RankStride stride_of(Axis axis) const;
 
-  // That group's lowest rank, without listing it.
+  // The group's lowest rank, without listing the group.
   int first_in_group(Axis axis, int rank) const;
 
   Coordinates coordinates(int rank) const {
@@ -94,10 +93,10 @@ struct Topology {
             .expert = rank / tensor % expert};
   }
 
-  // Among those of all the islands.
+  // Numbered across all islands.
   int replica_of(int rank) const { return rank / island_ranks() * data + coordinates(rank).data; }
 
-  // Those that any of `ranks` are in, ascending.
+  // The islands that `ranks` are in, ascending.
   std::vector<int> islands_of(const std::vector<int>& ranks) const;
 };
 

@@ -8,7 +8,7 @@
 
 #include "parallel/comm/topology.h"
 
-// What a Communicator needs from NCCL, Gloo or anything else that moves tensors.
+// The back-end interface under a Communicator: NCCL, Gloo, or threads in tests.
 namespace braid {
 
 // One message of an exchange, to or from the group's rank `peer`.
@@ -20,7 +20,7 @@ struct Transfer {
   at::Tensor tensor;
 };
 
-// A checked call. Its tensors are contiguous and not empty, and the group has several ranks.
+// A validated call: its tensors are contiguous and not empty, and the group has several ranks.
 struct Operation {
   enum class Kind : uint8_t {
     all_reduce,  // these three work in place, on `output`
@@ -37,12 +37,12 @@ struct Operation {
   at::Tensor input;
   int root = 0;
   std::vector<Transfer> transfers;
-  bool is_max = false;  // of an all-reduce, in place of the sum
+  bool is_max = false;  // all-reduce with MAX instead of SUM
 };
 
 const char* name_of(Operation::Kind kind);
 
-// The same addresses, in tensors that neither own them nor are known to the allocator.
+// The same operation on non-owning tensors, unknown to the caching allocator.
 Operation borrowed(Operation operation);
 
 class Transport {
@@ -52,7 +52,7 @@ class Transport {
   // Starts the operation and returns the function that waits for it.
   virtual std::function<void()> start(const Operation& operation) = 0;
 
-  // Whether an operation has failed behind the caller's back, as on a GPU. Any thread may ask.
+  // Whether an operation has failed asynchronously, as on a GPU. Thread-safe.
   virtual bool has_failed() { return false; }
 };
 

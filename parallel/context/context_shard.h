@@ -7,11 +7,11 @@
 
 namespace braid {
 
-// The tokens of `whole` that a context rank holds, as a Zigzag says. They keep their positions and
-// places, so that rotations and dropout are those of the whole samples.
+// This context-parallel rank's Zigzag slice of a batch, as Megatron's get_batch_on_this_cp_rank.
+// Tokens keep their positions, so RoPE and dropout are those of the whole samples.
 Batch context_shard(const Batch& whole, Share context);
 
-// A Batch's host_cu_seqlens, or nothing if it has none.
+// The batch's host_cu_seqlens; empty if undefined.
 std::span<const int32_t> global_cu_seqlens(const Batch& batch);
 
 }  // namespace braid

@@ -13,8 +13,8 @@ at::Tensor part_of(const at::Tensor& tensor, Interval samples, Interval tokens) 
   return tensor.slice(0, samples.begin, samples.end).slice(1, tokens.begin, tokens.end);
 }
 
-// Takes attention over further keys into float `output` and its [samples, tokens, heads]
-// `log_sum_exp`.
+// Online-softmax merge of a partial result into float `output` and its `log_sum_exp`, which is
+// [samples, tokens, heads].
 void merge_attention(const at::Tensor& output, const at::Tensor& log_sum_exp,
                      const AttentionOutput& further) {
   const at::Tensor theirs = further.log_sum_exp.transpose(1, 2);
@@ -56,8 +56,8 @@ Arriving RingAttention::send_keys(const at::Tensor& packed) const {
   return ring_shift(packed.slice(2, heads_.queries * heads_.size).contiguous());
 }
 
-// The gradients of a rank's keys follow them round a hop behind, in float, and so come home while
-// that rank works on its own.
+// KV gradients follow their KV round the ring one hop behind, in float. The last hop, to the owner,
+// overlaps its backward over its own keys.
 QkvGradients RingAttention::backward(const at::Tensor& gradient, const at::Tensor& packed,
                                      const AttentionOutput& attended, const Batch& batch,
                                      Arriving keys) const {
@@ -120,7 +120,7 @@ NoncausalQkv RingAttention::operands_of(const KvBlock& block, const at::Tensor& 
           block.of_keys(remote_kv)};
 }
 
-// The documents' lengths decide a crossing's.
+// With varlen batches, a block's shape depends on the documents' lengths.
 Kernels RingAttention::kernels_for(const Batch& batch) const {
   return batch.cu_seqlens.defined() ? kernels_.with_varying_shapes() : kernels_;
 }

@@ -7,10 +7,10 @@
 
 namespace braid {
 
-// kernels/attention/attention.h over the context ranks, all of which must call. Each rank's keys
-// and values go round a ring, and its queries attend to one rank's while the next one's arrive. The
-// parts are joined by their log-sum-exps. No rank ever holds more than two others' keys, and heads
-// are not shared out, so there may be any number of ranks. On one rank it is plain attention.
+// Ring attention (Liu et al., 2023) for context parallelism; all context ranks must call. Each rank
+// attends to one peer's keys and values (KV) while the next peer's arrive, and merges the results
+// by log-sum-exp. It holds at most two peers' KV. Heads are not split, so any number of ranks
+// works. On one rank it is plain attention.
 class RingAttention {
  public:
   RingAttention(GqaHeads heads, const LayerContext& context)
@@ -22,14 +22,14 @@ class RingAttention {
   // `batch` is a context_shard().
   AttentionOutput forward(const at::Tensor& packed, const Batch& batch) const;
 
-  // Starts the first transfer that backward needs. Call it early enough to hide that.
+  // Starts backward's first KV transfer. Call it early, to overlap that.
   Arriving send_keys(const at::Tensor& packed) const;
 
   QkvGradients backward(const at::Tensor& gradient, const at::Tensor& packed,
                         const AttentionOutput& attended, const Batch& batch, Arriving keys) const;
 
  private:
-  // Some of this rank's queries, with the visiting keys that they see.
+  // An unmasked attention call: local queries, and the remote keys that they see.
   struct KvBlock {
     Interval samples;
     Zigzag::Visibility visible;
@@ -39,16 +39,16 @@ class RingAttention {
     at::Tensor of_keys(const at::Tensor& tensor) const;
   };
 
-  // With the keys that have come `hops` ranks round the ring.
+  // For the KV from `hops` ranks back in the ring.
   std::vector<KvBlock> blocks_after(int hops, const Batch& batch) const;
   NoncausalQkv operands_of(const KvBlock& block, const at::Tensor& packed,
                            const at::Tensor& remote_kv) const;
   Kernels kernels_for(const Batch& batch) const;
 
-  // Sends it to the next rank, and returns the previous one's.
+  // Sends to the next rank, and receives from the previous one.
   Arriving ring_shift(const at::Tensor& tensor) const;
 
-  // Calls `visit(hops, keys and values)` for each other rank's, while the next are on their way.
+  // Calls `visit(hops, kv)` for each other rank's KV, while the next is in flight.
   void run_ring(Arriving keys, const std::function<void(int, const at::Tensor&)>& visit) const;
 
   const Communicator& ring_;

@@ -18,14 +18,14 @@ std::vector<int32_t> Zigzag::local_cu_seqlens(std::span<const int32_t> cu_seqlen
   return bounds;
 }
 
-// A lower rank's front run lies before both of ours, and its back run after both. Both of a higher
-// rank's lie between ours.
+// A lower rank's front chunk is before both of ours, and its back chunk after both. A higher rank's
+// chunks are both between ours.
 Zigzag::Visibility Zigzag::visibility_of(int other) const {
   if (other < rank.index) return {{0, 2 * chunk_length()}, {0, chunk_length()}};
   return {{chunk_length(), 2 * chunk_length()}, {0, 2 * chunk_length()}};
 }
 
-// All those keys come before all those queries, so only the first query's document can have both.
+// The visible keys all precede the queries, so only the first query's document can have both.
 Zigzag::Visibility Zigzag::visibility_of(int other, int64_t sample,
                                          std::span<const int32_t> cu_seqlens) const {
   const int64_t start = sample * length;

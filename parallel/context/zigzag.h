@@ -8,9 +8,9 @@
 
 namespace braid {
 
-// How a sample lies over the context ranks. It is cut into two runs for each rank, and rank r holds
-// the r-th from the front and then the r-th from the back. So every rank has as many early queries,
-// which see few keys, as late ones, and causal attention is the same work for all.
+// The load-balanced sequence split of context parallelism, as in Megatron-LM. A sample is cut into
+// 2 * ranks chunks, and rank r holds the r-th from the front and the r-th from the back, so causal
+// attention is the same work on every rank.
 struct Zigzag {
   int64_t length;  // of a whole sample
   Share rank;
@@ -21,22 +21,21 @@ struct Zigzag {
   }
   Interval back() const { return {length - front().end, length - front().begin}; }
 
-  // How many of the tokens that this rank holds come before `place`.
+  // How many local tokens come before position `place` of the sample.
   int64_t local_before(int64_t place) const;
 
-  // Turns the bounds of documents among whole samples into those among the held tokens.
+  // Converts cu_seqlens over whole samples to cu_seqlens over the local tokens.
   std::vector<int32_t> local_cu_seqlens(std::span<const int32_t> cu_seqlens) const;
 
-  // This rank's queries that see any of another's keys, and the keys that they see, each as places
-  // among the held tokens. Every such query sees every such key.
+  // The local queries that attend to another rank's keys, and those keys, each indexed within its
+  // rank's tokens. The block needs no mask.
   struct Visibility {
     Interval queries;
     Interval keys;
   };
   Visibility visibility_of(int other) const;
 
-  // The same in one sample of those whose `cu_seqlens` are isolated. There may then be no such
-  // keys.
+  // The same for one sample of a varlen batch. `keys` may then be empty.
   Visibility visibility_of(int other, int64_t sample, std::span<const int32_t> cu_seqlens) const;
 };
 

@@ -20,7 +20,7 @@ std::vector<size_t> order_of(const std::vector<BucketItem>& items) {
 
 using Members = std::vector<size_t>;
 
-// Each bucket's items. The buckets are in the order of their last ones.
+// Each bucket's items. Buckets are ordered by their last item.
 std::list<Members> fill_buckets(const std::vector<BucketItem>& items, double min_elements,
                                 int64_t alignment) {
   struct Open {
@@ -65,7 +65,7 @@ BucketLayout lay_out_buckets(const std::vector<BucketItem>& items, double min_el
   return layout;
 }
 
-// Sharded weights are gathered a bucket at a time, so there each layer has its own.
+// FSDP gathers a bucket at a time, so there each layer has its own.
 BucketLayout lay_out_flat_buffers(const std::vector<BucketItem>& items, Sharding sharding,
                                   double bucket_mib, const std::function<int(Axis)>& replicas) {
   const double least = sharding == Sharding::weights ? 0 : bucket_mib * (1 << 20) / sizeof(float);

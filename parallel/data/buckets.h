@@ -9,7 +9,7 @@
 
 namespace braid {
 
-// What the layout of the flat buffers needs to know of a parameter.
+// What bucketing needs to know of a parameter.
 struct BucketItem {
   int64_t elements;
   int layer;
@@ -23,7 +23,7 @@ struct BucketItem {
   }
 };
 
-// A range of the flat buffers that is reduced in one operation.
+// A gradient bucket, as in DDP: a range of the flat buffers, reduced by one collective.
 struct Bucket {
   Interval range;
   std::vector<Axis> summed_over;
@@ -37,23 +37,22 @@ struct BucketLayout {
   };
 
   std::vector<Slot> slots;      // by item
-  std::vector<Bucket> buckets;  // end to end from 0, in the order that backward completes them
+  std::vector<Bucket> buckets;  // contiguous from 0, in the order that backward completes them
 
   int64_t elements() const { return buckets.empty() ? 0 : buckets.back().range.end; }
 };
 
 // Lays out `items`, given in forward order, in reverse. A bucket closes at the first layer boundary
-// after it has `min_elements`, and wherever `summed_over` changes: so a tied embedding has its
-// own, laid out alike on both of its stages. The few small items that are summed over the tensor
-// ranks come last, so that they do not cut every block's bucket in two. Items that are replicated
-// over different axes fill different buckets, side by side. Items, and each bucket's `replicas`
-// equal shards, start at multiples of `alignment`.
+// after `min_elements`, and wherever `summed_over` changes, so a tied embedding has its own,
+// identical on both stages. The few small items summed over the tensor ranks come last, so as not
+// to split every block's bucket. Items with different `replicated_over` fill separate buckets.
+// Items, and each bucket's `replicas` equal shards, start at multiples of `alignment`.
 BucketLayout lay_out_buckets(const std::vector<BucketItem>& items, double min_elements,
                              const std::function<int(Axis)>& replicas, int64_t alignment);
 
 inline constexpr int64_t kFlatAlignment = 64;
 
-// The same, as a config asks for it.
+// lay_out_buckets, from the config's settings.
 BucketLayout lay_out_flat_buffers(const std::vector<BucketItem>& items, Sharding sharding,
                                   double bucket_mib, const std::function<int(Axis)>& replicas);
 

@@ -6,7 +6,7 @@
 
 namespace braid {
 
-// A rank's flat weights and gradients, and what gives them their meaning.
+// A rank's flat weight and gradient buffers, with their layout.
 struct FlatBuffers {
   const Mesh& mesh;
   const FlatLayout& layout;
@@ -15,8 +15,8 @@ struct FlatBuffers {
   bool overlap;
 };
 
-// Gives the parameters their homes, and moves weights and gradients between the data ranks. Each
-// member is the data axis's half of DistributedDataParallel's member of that name.
+// Binds parameters to the flat buffers, and runs the data-parallel collectives. Each member is the
+// data-parallel part of DistributedDataParallel's member of that name.
 class DataParallelStrategy {
  public:
   virtual ~DataParallelStrategy() = default;
@@ -28,13 +28,14 @@ class DataParallelStrategy {
   virtual void await_weights() = 0;
 };
 
-// Every rank keeps all of its weights and gradients. A bucket is reduced once a step, when its last
-// use is in, and a weight that has been updated elsewhere is waited for at its first use.
+// DDP and ZeRO-1: ranks keep all weights and gradients. A bucket's all-reduce (ZeRO-1:
+// reduce-scatter) starts after its last use in the step. ZeRO-1's weight all-gather is waited for
+// at the next forward's first use.
 std::unique_ptr<DataParallelStrategy> ddp_strategy(ParameterSet& parameters,
                                                    const FlatBuffers& buffers);
 
-// Every rank keeps only its shards. A layer's weights are gathered while the layer before it runs,
-// in each pass, and its gradients are scattered while the layer after it runs.
+// FSDP (ZeRO-3): ranks keep only their shards. A layer's all-gather overlaps the layer that runs
+// before it, in each pass, and its reduce-scatter the one that runs after it.
 std::unique_ptr<DataParallelStrategy> fsdp_strategy(ParameterSet& parameters,
                                                     const FlatBuffers& buffers);
 

@@ -11,7 +11,7 @@ class DdpStrategy final : public DataParallelStrategy {
       : flat_(std::move(buffers)),
         buckets_(flat_.layout.buckets()),
         is_sharded_(flat_.layout.sharding() != Sharding::none),
-        // A module reads its weights without asking.
+        // A LibTorch module reads its weights directly, so cannot wait for them.
         gathers_lazily_(flat_.overlap && std::ranges::none_of(parameters, &Parameter::is_adopted)),
         uses_(buckets_.size()),
         uses_left_(buckets_.size()),
@@ -22,7 +22,7 @@ class DdpStrategy final : public DataParallelStrategy {
 
   void begin_step(int64_t micro_batches) override {
     for (size_t i = 0; i < uses_.size(); ++i) uses_left_[i] = uses_[i] * micro_batches;
-    expect_weights();  // even if they are here this time, since the step may be recorded
+    expect_weights();  // even if already gathered, since this step may be captured
   }
 
   void finish_gradients() override {
@@ -81,7 +81,7 @@ class DdpStrategy final : public DataParallelStrategy {
     if (flat_.overlap) start_complete_buckets();
   }
 
-  // Always in bucket order, so that the data ranks' operations match however theirs complete.
+  // Always in bucket order, so that the ranks' collectives match whichever completes first.
   void start_complete_buckets() {
     for (size_t i = reductions_.size(); i < buckets_.size() && uses_left_[i] == 0; ++i) {
       const Communicator& replicas = flat_.layout.replicas_of(buckets_[i]);
@@ -96,11 +96,11 @@ class DdpStrategy final : public DataParallelStrategy {
   const std::vector<Bucket>& buckets_;
   bool is_sharded_;
   bool gathers_lazily_;
-  std::vector<int64_t> uses_;  // by bucket, as are the rest: in one micro-batch
+  std::vector<int64_t> uses_;  // in one micro-batch; all these are by bucket
   std::vector<int64_t> uses_left_;
   std::vector<Pending> gathers_;
   std::vector<bool> is_expected_;
-  std::vector<Pending> reductions_;  // of the first buckets
+  std::vector<Pending> reductions_;  // those started so far
 };
 
 }  // namespace

@@ -9,8 +9,8 @@
 
 namespace braid {
 
-// Where each parameter lies in a rank's flat buffers, and which part of it is this rank's to
-// update. Spans leave out padding, and may have no length.
+// Where each parameter is in a rank's flat buffers, and which shard of it this rank updates, as in
+// Megatron's distributed optimizer. Spans exclude padding, and may be empty.
 class FlatLayout {
  public:
   FlatLayout(const ParameterSet& parameters, const Mesh& mesh, Sharding sharding,
@@ -20,7 +20,7 @@ class FlatLayout {
   const std::vector<Bucket>& buckets() const { return layout_.buckets; }
   size_t bucket_of(const Parameter& parameter) const { return slot_of(parameter).bucket; }
 
-  // The ranks that sum its gradients, and among which it is shared out.
+  // The group that reduces and shards the bucket.
   const Communicator& replicas_of(const Bucket& bucket) const {
     return mesh_.group(bucket.replicated_over);
   }
@@ -32,23 +32,23 @@ class FlatLayout {
   // What this rank updates of a bucket, as a view of the flat weights or gradients.
   at::Tensor owned_part(const at::Tensor& flat, const Bucket& bucket) const;
 
-  // This data rank's equal share of a bucket, which is all that it updates if anything is sharded.
+  // This data rank's equal shard of a bucket. Under ZeRO-1 and FSDP it is the owned part.
   at::Tensor shard_part(const at::Tensor& flat, const Bucket& bucket) const;
 
   // A parameter in its local shape, as a view of its whole bucket.
   at::Tensor view_in_bucket(const at::Tensor& bucket, const Parameter& parameter) const;
 
-  // What the flat weights and gradients have of a parameter.
+  // The part of a parameter that this rank's flat buffers store.
   Span held_span(const Parameter& parameter) const;
 
-  // What this rank updates. Only these have a place in the optimizer's state.
+  // The part that this rank updates, and keeps optimizer state for.
   Span owned_span(const Parameter& parameter) const;
   std::vector<Span> owned_spans() const { return spans(&FlatLayout::owned_span); }
 
-  // The part of that which lies in this data rank's share.
+  // The part that lies in this data rank's shard of the bucket.
   Span shard_span(const Parameter& parameter) const;
 
-  // The same, or nothing on a later copy, so that an island counts each logical element once.
+  // shard_span(), but empty on all copies but the first, so an island counts each element once.
   Span counted_span(const Parameter& parameter) const;
   std::vector<Span> counted_spans() const { return spans(&FlatLayout::counted_span); }
 
@@ -58,7 +58,7 @@ class FlatLayout {
  private:
   BucketLayout::Slot slot_of(const Parameter& parameter) const { return slots_.at(&parameter); }
 
-  // These ranges and places are in the buckets laid end to end, whole.
+  // These ranges and places index the concatenation of the unsharded buckets.
   Interval shard(const Bucket& bucket) const;
   Interval owned(const Bucket& bucket) const;
   int64_t state_offset(const Bucket& bucket, int64_t place) const;

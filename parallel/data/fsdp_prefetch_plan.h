@@ -8,7 +8,8 @@
 
 namespace braid {
 
-// Which buckets of sharded weights must be whole, as a lone stage goes up and down its layers.
+// FSDP's prefetch order: which weight buckets to all-gather before each layer's forward and
+// backward, and when to free them. It assumes a single pipeline stage.
 class FsdpPrefetchPlan {
  public:
   using Buckets = std::set<size_t>;
@@ -20,7 +21,7 @@ class FsdpPrefetchPlan {
 
   void begin_step(int64_t micro_batches) { backwards_left_ = micro_batches; }
 
-  // Call it as each layer begins each pass. `comm` gathers and scatters, or only counts the cost.
+  // Call as each layer begins each pass. `comm` runs the collectives, or in the planner costs them.
   template <class Comm>
   void visit(int layer, Pass pass, Comm& comm) {
     if (pass == Pass::backward && layer == last_layer()) --backwards_left_;
@@ -45,14 +46,13 @@ class FsdpPrefetchPlan {
  private:
   int last_layer() const { return static_cast<int>(buckets_by_layer_.size()) - 1; }
 
-  // At either end of the model the passes turn round, so the next layer is the one just left.
+  // The direction reverses at either end of the model, so there the next layer is the previous one.
   int layer_after(int layer, Pass pass) const {
     const bool goes_up = layer == 0 || (pass == Pass::forward && layer < last_layer());
     return std::min(layer + (goes_up ? 1 : -1), last_layer());
   }
 
-  // An embedding's backward reads no weight, so after the last forward it is gathered only if
-  // asked.
+  // An embedding's backward reads no weight, so the step's last backward does not prefetch it.
   Buckets needed_by(int layer, Pass pass) const {
     const bool is_ending = pass == Pass::backward && backwards_left_ == 0;
     return is_ending && layer == 0 ? Buckets() : buckets_by_layer_[layer];

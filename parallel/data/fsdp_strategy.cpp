@@ -19,7 +19,7 @@ std::vector<FsdpPrefetchPlan::Buckets> buckets_by_layer(const ParameterSet& para
   return buckets;
 }
 
-// All data ranks visit the same layers in the same order, and so their operations match.
+// All data ranks visit the same layers in the same order, so their collectives match.
 class FsdpStrategy final : public DataParallelStrategy {
  public:
   FsdpStrategy(ParameterSet& parameters, FlatBuffers buffers)
@@ -41,10 +41,10 @@ class FsdpStrategy final : public DataParallelStrategy {
     scatters_.clear();
   }
 
-  // Each step gathers all that it reads, so that it can be recorded.
+  // Each step gathers all that it reads, so that it can be captured as CUDA graphs.
   void publish_weights() override {}
 
-  // What is gathered would be stale after the shards change.
+  // Gathered weights would be stale once the shards change.
   void await_weights() override { release_weights_except({}); }
 
  private:
@@ -116,9 +116,9 @@ class FsdpStrategy final : public DataParallelStrategy {
 
   FlatBuffers flat_;
   FsdpPrefetchPlan prefetch_;
-  int layer_ = 0;                           // that is running
-  std::map<size_t, Arriving> weights_;      // by bucket: those that are gathered, or on their way
-  std::map<size_t, at::Tensor> gradients_;  // by bucket: this rank's terms, not yet scattered
+  int layer_ = 0;                           // the running layer
+  std::map<size_t, Arriving> weights_;      // by bucket: gathered or in flight
+  std::map<size_t, at::Tensor> gradients_;  // by bucket: not yet reduce-scattered
   std::vector<std::pair<size_t, Arriving>> scatters_;
 };
 

@@ -14,7 +14,7 @@ bool check_param_hashes_across_dp_replicas(const std::vector<at::Tensor>& parame
   const at::Tensor own = all[replicas.rank()];
   for (int64_t i = 0; i < std::ssize(parameters); ++i) {
     const at::Tensor flat = parameters[i].variable_data().to(at::kFloat).contiguous().view(-1);
-    // The fused form reads whole packs, which may reach past the end of a user's tensor.
+    // The fused kernel's vector loads may read past the end of a user's tensor.
     const Spans whole({{.length = flat.numel()}}, flat.device());
     own[i].copy_(span_hashes(Kernels::reference(), flat, whole)[0]);
   }

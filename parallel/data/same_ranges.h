@@ -7,8 +7,8 @@
 
 namespace braid {
 
-// Uneven splits, which no built-in layer has, can give the tensor ranks different shards of what
-// they all have a copy of. All of them call, and wait for the device.
+// Whether all tensor ranks have the same `ranges`. Uneven splits, which no built-in layer has, can
+// shard replicated parameters differently. All must call; syncs with the device.
 inline bool same_on_tensor_ranks(const Mesh& mesh, std::span<const Interval> ranges) {
   uint64_t digest = 0;
   for (const Interval range : ranges)

@@ -4,25 +4,25 @@
 
 namespace braid {
 
-// What the data ranks share out. Each level includes the one before.
+// What is sharded over the data ranks. With none, this is plain DDP.
 enum class Sharding : uint8_t {
   none,
-  optimizer,  // each rank updates, and keeps state for, only its shard of every bucket
-  weights,    // and its flat weights and gradients are only those shards too
+  optimizer,  // ZeRO-1: each rank updates, and keeps state for, its shard of every bucket
+  weights,    // FSDP (ZeRO-3): weights and gradients are sharded too
 };
 
-// As the optimizer's two keys ask.
+// From the optimizer's two config keys.
 inline Sharding sharding_of(bool distributed, bool shard_weights) {
   if (shard_weights) return Sharding::weights;
   return distributed ? Sharding::optimizer : Sharding::none;
 }
 
-// What comes of that where there may be nobody to share with.
+// A data group of one shards nothing.
 inline Sharding sharding_among(const Topology& topology, Sharding asked) {
   return topology.data_group_size() > 1 ? asked : Sharding::none;
 }
 
-// Three terms or more can be summed in another order in each tensor rank's data group.
+// With three ranks or more, each tensor rank's data group may sum in a different order.
 inline bool copies_may_drift(const Topology& topology) {
   return topology.tensor > 1 && topology.data_group_size() > 2;
 }

@@ -5,16 +5,16 @@
 
 namespace braid {
 
-// Keeps the gradients of what every tensor rank holds whole, such as a norm, equal to the last bit.
+// Keeps the gradients of replicated parameters, such as norms, bit-identical across tensor ranks.
 //
-// The tensor ranks compute equal ones, but each sums its own over another data group. With three
-// replicas or more the order of that sum matters, and NCCL may choose another for each group.
+// The ranks compute equal gradients, but reduce them over different data groups. With three
+// replicas or more the order of summation matters, and NCCL's may differ between groups.
 class TensorReplicaSync {
  public:
-  // `ranges` are this rank's such gradients, in the flat buffer. All ranks must call.
+  // `ranges` locate those gradients in the flat buffer. All ranks must call.
   TensorReplicaSync(const Mesh& mesh, const std::vector<Interval>& ranges);
 
-  // Gives every tensor rank the first one's.
+  // From tensor rank 0.
   void broadcast(const at::Tensor& gradients) const;
 
  private:

@@ -7,8 +7,8 @@
 
 namespace braid {
 
-// What the routers of a rank have done in a step, kept on the device. Each adds to it in backward,
-// so that neither recomputation nor evaluation counts.
+// A step's MoE statistics, on the device: tokens per expert, and the auxiliary loss. Routers add to
+// it in backward, so recomputation and evaluation do not count.
 class ExpertLoad {
  public:
   // Null for a model without experts.

@@ -63,7 +63,7 @@ at::Tensor MoELayer::backward(const at::Tensor& gradient, const at::Tensor& inpu
     of_rows = grouped_gemm(kernels, values.pre_act, up, dispatcher.groups());
   });
 
-  // The way back hides behind the products that nothing waits for.
+  // The return all-to-all overlaps the wgrad GEMMs.
   Arriving rows_back = dispatcher.combine(std::exchange(of_rows, {}));
   Arriving weights_back = dispatcher.combine(of_weights);
   add_wgrad(down_, std::exchange(values.post_act, {}), of_outputs, inner.routed);

@@ -7,30 +7,30 @@
 
 namespace braid {
 
-// A mixture of SwiGLU experts, from the Stream and back to it. Each expert rank has its share of
-// the experts, and each tensor rank its share of their inner width. All of both must call. An
-// expert that gets no token still finishes its gradients, which are then zero.
+// A dropless mixture-of-experts (MoE) layer: router, token dispatch and SwiGLU by grouped GEMMs.
+// Expert ranks split the experts, and tensor ranks their inner width; all of both must call. Input
+// and output are in the SequenceParallelRegion. An expert without tokens gets zero gradients.
 class MoELayer {
  public:
   struct Routed {
     Router::Choice choice;
     TokenDispatcher dispatcher;
-    at::Tensor rows;  // these two are as this rank's experts got them
+    at::Tensor rows;  // with `weights`, as dispatched to the local experts
     at::Tensor weights;
   };
 
   struct Inner {
     std::shared_ptr<const Routed> routed;
-    ActivationPair values;  // backward computes `after` again if it has been let go
+    ActivationPair values;  // backward recomputes `post_act` if it was freed
   };
 
   MoELayer(const std::string& layer, const MoESpec& spec, const LayerContext& context);
 
-  // The halves of forward. The first is all that backward needs.
+  // The two halves of forward. Backward needs only the first.
   Inner forward_up(const at::Tensor& input, const Batch& batch) const;
   at::Tensor forward_down(const Inner& inner, const at::Tensor& input) const;
 
-  // Overwrites inner.values.before. It may leave the experts' gradients to the WgradStore.
+  // Overwrites inner.values.pre_act. May defer the experts' wgrads to the WgradStore.
   at::Tensor backward(const at::Tensor& gradient, const at::Tensor& input, Inner inner,
                       const Batch& batch) const;
 
@@ -39,12 +39,12 @@ class MoELayer {
     return region_.gather(held).get().flatten(0, -2);
   }
 
-  // As [this rank's experts, rows of one, hidden].
+  // As [local experts, rows of one, hidden].
   at::Tensor by_expert(const at::Tensor& stacked) const {
     return stacked.unflatten(0, {local_experts_, -1});
   }
 
-  // Runs `work` as the kind of Activity whose time depends on how popular this rank's experts are.
+  // Runs `work` as an Activity::Kind::experts, whose time depends on the local experts' load.
   void run_experts(const Routed& routed, const std::function<void()>& work) const;
 
   void add_wgrad(const Parameter& stacked, const at::Tensor& inner, const at::Tensor& outer,

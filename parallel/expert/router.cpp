@@ -18,7 +18,7 @@ Router::Router(std::string layer, const MoESpec& spec, const LayerContext& conte
       weight_(context.parameters.declare(spec.router)),
       context_ranks_(context.mesh.context()),
       load_(context.expert_load),
-      // Tensor ranks route the same tokens, and must break a near tie alike.
+      // Tensor ranks route the same tokens, and must break near ties identically.
       kernels_(context.kernels.untuned()),
       adds_aux_loss_(context.mesh.tensor().rank() == 0) {}
 
@@ -62,7 +62,7 @@ at::Tensor Router::backward(const at::Tensor& of_weights, const at::Tensor& bypa
   return gradient;
 }
 
-// The loss is linear in the probabilities, once the picks of the whole samples are known.
+// The loss is linear in the probabilities, given each whole sample's expert counts.
 at::Tensor Router::aux_loss_gradient(const Choice& choice, const Batch& batch) const {
   const at::Tensor counts = batch.labels.ge(0).unsqueeze(2);
   const at::Tensor picked = at::zeros_like(choice.probabilities).scatter_(1, choice.expert_ids, 1);

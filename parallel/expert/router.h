@@ -6,17 +6,17 @@
 
 namespace braid {
 
-// Picks each token's experts, in float, and drops none. Every tensor rank routes all the tokens.
+// The MoE top-k router, in float, with no capacity limit. Every tensor rank routes all the tokens.
 //
-// It also has the balance loss, whose gradient it adds in backward. For one sample that is the
-// number of experts times the sum, over them, of (picks for a token) x (mean probability), among
-// the tokens whose labels count. Samples count by those tokens, as they do in the cross-entropy.
+// Backward adds the gradient of the auxiliary load-balancing loss. For each sample that loss is
+// experts * sum over experts of (fraction of tokens routed there) * (mean probability), over the
+// unmasked tokens. Samples are weighted by those tokens, as in the cross-entropy.
 class Router {
  public:
   struct Choice {
     at::Tensor probabilities;  // float [tokens, experts]
-    at::Tensor expert_ids;     // int64 [tokens, picks]
-    at::Tensor weights;        // float [tokens, picks]
+    at::Tensor expert_ids;     // int64 [tokens, top_k]
+    at::Tensor weights;        // float [tokens, top_k]
   };
 
   Router(std::string layer, const MoESpec& spec, const LayerContext& context);
@@ -24,15 +24,15 @@ class Router {
   // `tokens` are [tokens, hidden].
   Choice forward(const at::Tensor& tokens, const Batch& batch) const;
 
-  // Returns the tokens' gradient plus `bypass`. That and `of_weights` are this tensor rank's terms.
-  // All context ranks must call.
+  // Returns the tokens' gradient plus `bypass`. That and `of_weights`, the routing weights'
+  // gradient, are this tensor rank's partial sums. All context ranks must call.
   at::Tensor backward(const at::Tensor& of_weights, const at::Tensor& bypass,
                       const at::Tensor& tokens, const Choice& choice, const Batch& batch) const;
 
  private:
   at::Tensor hash_scores(const Batch& batch) const;
 
-  // By probability.
+  // With respect to the probabilities.
   at::Tensor aux_loss_gradient(const Choice& choice, const Batch& batch) const;
 
   std::string layer_;
@@ -41,7 +41,7 @@ class Router {
   const Communicator& context_ranks_;
   const ExpertLoad* load_;
   Kernels kernels_;
-  bool adds_aux_loss_;  // on one tensor rank, so that the sum of their terms has it once
+  bool adds_aux_loss_;  // on one tensor rank only, since their gradients are summed
 };
 
 }  // namespace braid

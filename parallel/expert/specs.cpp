@@ -15,7 +15,7 @@ MoESpec moe_spec(const std::string& name, const Routing& routing, const MoEShape
     if (expert.count > 1) placement.replicated_over = Axis::expert_data;
     return placement;
   };
-  // Each tensor rank has only its share of what an expert gives, and so of a weight's gradient.
+  // Each tensor rank has a partial sum of the experts' output, and so of the router's gradient.
   const Placement router = Placement::replicated(
       name + ".router.weight", {routing.experts, shape.hidden}, {0, shape.stddev});
   return {routing, tensor.count > 1 ? router.summed_over_tensor() : router,

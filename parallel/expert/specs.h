@@ -2,18 +2,17 @@
 
 #include "parallel/placement.h"
 
-// How a mixture of experts places its parameters. The experts' matrices lie one under another, so
-// that a rank's part is slices of rows: those of its experts, and of each its tensor rank's share.
+// The Placements of an MoE layer. The experts' matrices are stacked by rows, so a rank holds row
+// slices: its tensor shard of each of its experts.
 namespace braid {
 
 struct Routing {
   int64_t experts = 0;
-  int64_t top_k = 0;           // for each token
-  bool normalizes = true;      // a token's weights, to a sum of 1
-  double aux_loss_weight = 0;  // what this layer's balance loss counts for in the model's loss
+  int64_t top_k = 0;           // experts for each token
+  bool normalizes = true;      // scale a token's top-k weights to sum to 1
+  double aux_loss_weight = 0;  // of this layer's load-balancing loss
 
-  // Picks by a hash of the token's place, and not by the scores. Rounding can then turn no near
-  // tie.
+  // Routes by a hash of the token's position, not by the scores, so rounding cannot flip a tie.
   bool hash_routing = false;
 };
 
@@ -21,7 +20,7 @@ struct MoESpec {
   Routing routing;
   Placement router;  // [experts, hidden]
   Placement up;      // [experts * 2 * inner, hidden]: each expert's gates, then its values
-  Placement down;    // [experts * inner, hidden], and so inputs by outputs
+  Placement down;    // [experts * inner, hidden], which is [inputs, outputs]
 };
 
 struct MoEShape {

@@ -61,7 +61,7 @@ Arriving TokenDispatcher::combine(const at::Tensor& rows) const {
   return exchange(rows, received_, sent_);
 }
 
-// A transfer for each parcel puts it straight in its place, which saves sorting the rows again.
+// One transfer for each segment lands it in place, which saves a second permutation.
 Arriving TokenDispatcher::exchange(const at::Tensor& rows, const Side& from, const Side& to) const {
   if (ranks_.size() == 1) return Arriving(rows);
   Shape shape = rows.sizes().vec();

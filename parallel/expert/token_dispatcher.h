@@ -5,33 +5,32 @@
 
 namespace braid {
 
-// One micro-batch's all-to-all: it takes a row for each of a token's picks to the rank that holds
-// that expert, and back. There the rows lie by expert, and within an expert by sender, with no
-// padding. All expert ranks must call. With several, making one waits for the device.
+// One micro-batch's MoE all-to-all, as Megatron's token dispatcher: sends each token to its top-k
+// experts' ranks, and back. Rows arrive sorted by expert, then by sender, without padding. All
+// expert ranks must call. With several, construction syncs with the device.
 class TokenDispatcher {
  public:
-  // `expert_ids` are int64 [tokens, picks], among all the `experts`.
+  // `expert_ids` are int64 [tokens, top_k], and global.
   TokenDispatcher(const at::Tensor& expert_ids, int64_t experts, const LayerContext& context);
 
-  // Of this rank's experts.
+  // The local experts' rows.
   const GroupOffsets& groups() const { return *groups_; }
 
-  // How many rows this rank gives out, which is what it would get if the load were even.
+  // Also the number that this rank would receive under an even load.
   int64_t rows_sent() const { return order_.numel(); }
 
-  // To the experts: from [tokens, width], or from a number for each pick.
+  // From [tokens, width], and from [tokens, top_k].
   Arriving dispatch_tokens(const at::Tensor& tokens) const;
   Arriving dispatch_weights(const at::Tensor& per_slot) const;
 
-  // Back. What arrives is in the order in which it was sent, for places() to index.
+  // Returns rows to their senders, in the order sent. The caller unpermutes them by row_map().
   Arriving combine(const at::Tensor& rows) const;
 
-  // Int64 [tokens, picks].
+  // int64 [tokens, top_k].
   const at::Tensor& row_map() const { return row_map_; }
 
  private:
-  // Rows that go to, or have come from, one expert and one rank. Two ranks list theirs in one
-  // order.
+  // The rows of one expert and one peer. Sender and receiver list them in the same order.
   struct Segment {
     int rank;
     Interval rows;
@@ -48,7 +47,7 @@ class TokenDispatcher {
 
   const Communicator& ranks_;
   bool overlap_;
-  at::Tensor order_;    // the flat picks, sorted by expert
+  at::Tensor order_;    // argsort of the flat expert_ids
   at::Tensor row_map_;  // its inverse
   Side sent_;
   Side received_;

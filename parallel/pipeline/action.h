@@ -5,13 +5,13 @@
 
 namespace braid {
 
-// Activations go to the next stage of the ring and gradients to the one before.
+// An instruction of a pipeline schedule. Activations go to the next stage, gradients back.
 struct Action {
   enum class Kind : uint8_t {
     forward,
     backward,
-    dgrad,  // a backward that leaves its weight-gradient products for later
-    wgrad,  // those products
+    dgrad,  // a backward that defers its weight-gradient GEMMs
+    wgrad,  // those GEMMs
     send_activation,
     receive_activation,
     send_gradient,
@@ -20,8 +20,8 @@ struct Action {
 
   Kind kind;
   int64_t micro_batch;
-  int chunk = 0;      // of the stage that acts
-  int64_t round = 0;  // transfers that stand together and share a round are posted as one exchange
+  int chunk = 0;      // the acting stage's model chunk
+  int64_t round = 0;  // adjacent transfers of one round are posted as one exchange
 
   bool is_transfer() const { return kind >= Kind::send_activation; }
   bool is_send() const { return kind == Kind::send_activation || kind == Kind::send_gradient; }

@@ -7,8 +7,8 @@
 namespace braid {
 namespace {
 
-// A group of micro-batches passes through a chunk before the stage turns to its next chunk. One as
-// large as the ring keeps it full, so what is left over joins the groups and makes no short one.
+// Interleaving passes a group of micro-batches through one chunk before the next. A group needs
+// `stages` members to fill the pipeline, so the remainder is spread over the groups.
 int64_t group_count(const Pipeline& pipeline, int64_t micro_batches) {
   return std::max<int64_t>(micro_batches / pipeline.stages, 1);
 }
@@ -36,9 +36,9 @@ Schedule forward_order(const Pipeline& pipeline, int64_t micro_batches) {
   return order;
 }
 
-// Zero-bubble is the ZB-H1 of Qi et al. (2023). Under 1F1B, stage s holds s micro-batches fewer
-// than the first does. So it has room to let that many weight gradients wait, and does them at the
-// end, while the last gradient travels to the first stage.
+// Zero-bubble is the ZB-H1 of Qi et al. (2023). Under 1F1B, stage s holds s fewer micro-batches
+// than stage 0. So it has the memory to defer that many wgrads, and runs them at the end, while the
+// last gradient travels to stage 0.
 Schedule training_order(const Pipeline& pipeline, int stage, int64_t micro_batches) {
   const Schedule forwards = forward_order(pipeline, micro_batches);
   const int64_t passes = std::ssize(forwards);

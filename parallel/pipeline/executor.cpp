@@ -80,7 +80,7 @@ class Executor {
     if (is_loss) loss_.add_(output.variable_data());
     if (!is_loss) p2p_.queue_send(with_kind(action, Action::Kind::send_activation), output);
     if (!trains) return;
-    // A chunk may return its very input, whose data must outlive the output's.
+    // A chunk may return its input, whose data must survive freeing the output's.
     const at::Tensor handle = output.is_same(input) ? output.alias() : output;
     state = {input, make_viewless_tensor(handle, /*requires_grad=*/true, /*keep_graph=*/true)};
     if (!is_loss) free_tensor_data(state.output);

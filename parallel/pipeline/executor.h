@@ -7,13 +7,13 @@
 
 namespace braid {
 
-// Runs this stage's actions over `batches`. All ranks of the data replica must call. Returns a
-// double scalar: the sum of the micro-batches' losses on the last stage's first tensor rank, and
-// zero on the others.
+// The pipeline executor: runs this stage's actions over `batches`. All ranks of the data replica
+// must call. Returns a double scalar: the micro-batches' summed loss on the last stage's first
+// tensor rank, and zero elsewhere.
 at::Tensor run_schedule(const Schedule& schedule, const Stage& stage,
                         std::span<const Batch> batches);
 
-// The same for the forwards alone, with no dropout and no gradients.
+// Forward only, with no dropout and no gradients.
 at::Tensor run_evaluation(const Stage& stage, std::span<const Batch> batches);
 
 }  // namespace braid

@@ -9,13 +9,14 @@
 
 namespace braid {
 
+// The unit of pipeline partitioning.
 class Layer {
  public:
   virtual ~Layer() = default;
 
-  // Gradient mode says whether this is training. The first layer's `input` is undefined. The last
-  // returns a float scalar: the sum of this micro-batch's losses over batch.token_count. Inputs and
-  // outputs lie over the tensor ranks as the context's Stream says.
+  // Grad mode says whether this is training. The first layer's `input` is undefined. The last
+  // returns a float scalar: this micro-batch's summed loss / batch.token_count. Inputs and outputs
+  // are laid out as SequenceParallelRegion says.
   virtual at::Tensor forward(const at::Tensor& input, const Batch& batch) = 0;
 };
 

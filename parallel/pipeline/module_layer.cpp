@@ -38,8 +38,8 @@ class ModuleLayer final : public Layer {
     }
   }
 
-  // The module's graph is kept apart from the stage's, so that when its backward returns, all of
-  // its gradients are known, those that it never produced included.
+  // The module gets its own autograd graph, so that all its gradients are final when its backward
+  // returns, those of unused parameters included.
   at::Tensor forward(const at::Tensor& input, const Batch& batch) override {
     module_->train(c10::GradMode::is_enabled());
     const uint64_t key = rng_ != nullptr ? rng_->key_of(name_) : 0;

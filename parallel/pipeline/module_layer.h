@@ -10,13 +10,12 @@ namespace braid {
 
 using LayerFunction = std::function<at::Tensor(const at::Tensor& input, const Batch& batch)>;
 
-// A plain LibTorch module as a layer. `forward` calls it, under Layer::forward's contract.
+// Wraps a torch::nn::Module as a Layer. `forward` calls it, under Layer::forward's contract.
 //
-// Its trainable parameters are named `name`.<their own names>, move into the flat buffers, and
-// start from the values on the first data and tensor rank. One that a step does not use has a
-// gradient of zero. Each tensor rank runs all of the module. In an Engine, its buffers and frozen
-// parameters are a part of the ModuleState, and its draws are seeded by the ModuleRng.
-// It cannot be used with a split sequence, context ranks or sharded weights.
+// Trainable parameters are named `name`.<their own names>, move into the flat buffers, and start
+// from the first data and tensor rank's values. An unused one gets a zero gradient. Every tensor
+// rank runs the whole module. In an Engine, ModuleState has its buffers and frozen parameters, and
+// ModuleRng seeds it. It refuses sequence parallelism, context parallelism and FSDP.
 std::unique_ptr<Layer> make_module_layer(const std::string& name,
                                          std::shared_ptr<torch::nn::Module> module,
                                          LayerFunction forward, const LayerContext& context);

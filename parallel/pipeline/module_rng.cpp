@@ -45,7 +45,7 @@ class ForkedGenerator {
 
 bool with_default_generators_seeded(uint64_t key, at::Device device,
                                     const std::function<void()>& work) {
-  static std::recursive_mutex turns;  // one for the process, as is what it guards
+  static std::recursive_mutex turns;  // process-wide, like the generators
   const std::scoped_lock turn(turns);
   std::optional<ForkedGenerator> of_host;
   if (!device.is_cpu()) of_host.emplace(at::kCPU, key);
@@ -74,7 +74,7 @@ uint64_t ModuleRng::key_of(const std::string& layer) const {
 }
 
 void ModuleRng::run_seeded(uint64_t key, Pass pass, const std::function<void()>& work) {
-  // A capture forbids seeding, and is made only of modules that have not drawn.
+  // A graph capture forbids seeding, and happens only if no module has used the RNG.
   if (mesh_.graph_segmenter().is_recording()) return work();
   const uint64_t pass_key = random_bits(key, static_cast<uint64_t>(pass));
   if (with_default_generators_seeded(pass_key, mesh_.device(), work)) has_drawn_ = true;

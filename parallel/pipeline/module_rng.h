@@ -10,14 +10,14 @@
 
 namespace braid {
 
-// Calls `work` with LibTorch's default generators for the CPU and for `device` seeded by `key`, and
-// then puts them back. Returns whether it drew from `device`'s. The generators are the process's,
-// so ranks that are threads take turns, and for those `work` must not wait for another rank.
+// Like torch.random.fork_rng: runs `work` with the default CPU and `device` generators seeded by
+// `key`. Returns whether it drew from `device`'s. Generators are process-wide, so ranks that are
+// threads take turns, and there `work` must not wait for another rank.
 bool with_default_generators_seeded(uint64_t key, at::Device device,
                                     const std::function<void()>& work);
 
-// Makes a module's random draws a function of the seed, the step, the layer, the pass and the
-// micro-batch's place in the global batch. So no generator's state has to be saved.
+// Seeds a module's RNG from the seed, the step, the layer, the pass and the micro-batch's index in
+// the global batch, so no generator state has to be saved.
 class ModuleRng {
  public:
   ModuleRng(const Mesh& mesh, uint64_t seed);
@@ -26,11 +26,11 @@ class ModuleRng {
   void begin_evaluation() { ++evaluations_; }
   void begin_micro_batch(int64_t index, int64_t count);  // among this replica's
 
-  // For `layer`'s passes over the micro-batch that was last begun.
+  // For `layer` and the current micro-batch.
   uint64_t key_of(const std::string& layer) const;
   void run_seeded(uint64_t key, Pass pass, const std::function<void()>& work);
 
-  // If so, steps cannot be replayed, since the host seeds each pass.
+  // If so, steps cannot be CUDA graphs, since the host seeds each pass.
   bool has_drawn() const { return has_drawn_; }
 
   // The steps begun so far, which a checkpoint keeps: an int64 scalar on the host.

@@ -9,23 +9,23 @@
 
 namespace braid {
 
-// Carries one step's activations and gradients between a stage and its neighbours. Each tensor rank
-// sends only its slice. Unless the sequence is split anyway, the receivers then gather the slices.
+// Sends and receives one step's activations and gradients between pipeline stages. Each tensor rank
+// sends a slice, which the receivers all-gather unless sequence parallelism is on (Megatron's
+// scatter/gather optimisation).
 class P2PCommunicator {
  public:
   P2PCommunicator(const Stage& stage, std::span<const Batch> batches);
 
-  // Leaves `tensor` for that send to take.
+  // Stores `tensor` until post() sends it.
   void queue_send(const Action& send, const at::Tensor& tensor);
 
   // Starts one exchange. With overlap, it does not wait.
   void post(std::span<const Action> transfers);
 
-  // Waits for what that receive brings. Undefined if none was posted.
+  // Returns the received tensor; undefined if no such receive was posted.
   at::Tensor wait_receive(const Action& receive);
 
-  // Call between computations. A send gets one computation to finish in, and then is waited for, so
-  // that its memory is freed.
+  // Call between computations. Each send overlaps one, and is then waited for, to free its memory.
   void wait_old_sends();
 
   void finish();
@@ -45,7 +45,7 @@ class P2PCommunicator {
   const Stage& stage_;
   const Mesh& mesh_;
   std::span<const Batch> batches_;
-  const Communicator& scatter_group_;  // the ranks that have a boundary's tensor in common
+  const Communicator& scatter_group_;  // the ranks that split each message
   std::map<MessageKey, Message> messages_;
   std::vector<Message> new_sends_;
   std::vector<Message> old_sends_;

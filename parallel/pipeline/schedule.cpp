@@ -9,7 +9,7 @@
 namespace braid {
 namespace {
 
-// Plays out the stages' orders, with a tick for each of a chunk's three sets of products.
+// Simulates the stages' compute orders. A chunk's forward, dgrad and wgrad take a tick each.
 class ScheduleBuilder {
  public:
   ScheduleBuilder(const Pipeline& pipeline, int64_t micro_batches)
@@ -84,7 +84,7 @@ class ScheduleBuilder {
   }
 
   Pipeline pipeline_;
-  // By part and micro-batch: the tick at which what it needs is ready.
+  // By virtual stage and micro-batch: the tick at which its input is ready.
   std::vector<std::vector<int64_t>> activations_;
   std::vector<std::vector<int64_t>> gradients_;
   std::vector<int64_t> clocks_;

@@ -3,11 +3,11 @@
 #include "parallel/pipeline/action.h"
 #include "parallel/pipeline/pipeline.h"
 
-// Each stage's actions, by stage.
+// Pipeline schedules: each stage's computations and transfers, indexed by stage.
 //
-// The stages' compute is played out on one clock, and each message is stamped with the moment that
-// it is ready. Both of its ends post it at that moment. So all stages post in one common order, and
-// none can deadlock, whatever the real costs are and even if no send is buffered.
+// The compute orders are simulated on one clock, and both ends post a message at the tick when it
+// is ready. All stages thus post in one global order, and cannot deadlock, whatever the real costs
+// are and even if no send is buffered.
 //
 // With overlap, a message that becomes ready during a computation is posted ahead of it.
 namespace braid {

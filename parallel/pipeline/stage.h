@@ -5,7 +5,7 @@
 
 namespace braid {
 
-// This rank's layers: one run of them for each chunk.
+// A pipeline stage: this rank's layers, as a consecutive range for each model chunk.
 class Stage {
  public:
   // The sizes in `config` are not read: the mesh has them.
@@ -14,8 +14,8 @@ class Stage {
 
   at::Tensor forward(int chunk, const at::Tensor& input, const Batch& batch) const;
 
-  // Is shown each layer's output, with the layer's place in the model, and returns what is to be
-  // used instead. An empty one removes it.
+  // Like a forward hook: gets each layer's index in the model and its output, and returns the
+  // tensor to use instead. An empty hook removes it.
   using OutputHook =
       std::function<at::Tensor(int64_t position, const std::string& name, const at::Tensor&)>;
   void set_output_hook(OutputHook hook) { output_hook_ = std::move(hook); }
@@ -26,14 +26,14 @@ class Stage {
   const Pipeline& pipeline() const { return pipeline_; }
   bool gives_loss(int chunk) const { return chunks_[chunk].range.end == std::ssize(specs_); }
 
-  // Of what this rank has of the activations at a chunk's two ends.
+  // Local shapes of a chunk's input and output activations.
   std::vector<int64_t> input_shape(int chunk, const Batch& batch) const;
   std::vector<int64_t> output_shape(int chunk, const Batch& batch) const;
 
  private:
   struct Chunk {
     Interval range;   // in the model
-    int first_layer;  // as the parameters count them, on this rank
+    int first_layer;  // in the ParameterSet's numbering
     std::vector<std::unique_ptr<Layer>> layers;
   };
 

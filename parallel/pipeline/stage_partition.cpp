@@ -5,7 +5,7 @@
 namespace braid {
 namespace {
 
-// Some layers in a row, and whether the model's own ends are among them.
+// Consecutive layers, and whether they include the model's first and last.
 struct LayerRun {
   std::vector<double> costs;
   bool has_first;

@@ -5,13 +5,12 @@
 
 namespace braid {
 
-// The boundaries of the pipeline's parts among `layers`, of which the inner ones are the blocks.
-// The first and last layers are always in the first and last parts.
+// Assigns layers to virtual stages, and returns the boundaries. The first and last layers always go
+// to the first and last virtual stages; the others are the blocks.
 //
-// A rule first gives each stage its number of layers, and then shares those among its chunks.
-// `balanced` goes by FLOPs, taking the blocks to be alike if there are several chunks, and
-// `uniform` by the number of blocks. A chunk may come out empty, and then passes its input on. So
-// may a whole stage, which a Stage refuses.
+// A rule sizes the stages first, then their chunks. `balanced` goes by FLOPs (assuming equal blocks
+// if there are several chunks), `uniform` by the number of blocks. An empty chunk passes its input
+// on. A whole stage may be empty too, which Stage refuses.
 std::vector<int64_t> partition_layers(const std::vector<LayerSpec>& layers,
                                       const Pipeline& pipeline, const Partition& partition);
 

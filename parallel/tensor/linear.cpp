@@ -82,7 +82,7 @@ at::Tensor ColumnParallelLinear::backward(const at::Tensor& gradient,
     wgrad_store_.add([=, this] { local_.accumulate_wgrad(gradient, region_.gather(input).get()); });
     return start_dgrad().get();
   }
-  // Each collective hides behind the product that does not need it.
+  // The all-gather overlaps the dgrad GEMM, and the reduction the wgrad GEMM.
   Arriving whole_input = region_.gather(input);
   Arriving dgrad = start_dgrad();
   local_.accumulate_wgrad(gradient, whole_input.get());
@@ -92,7 +92,7 @@ at::Tensor ColumnParallelLinear::backward(const at::Tensor& gradient,
 RowParallelLinear::RowParallelLinear(const AffineSpec& spec, const LayerContext& context)
     : ParallelLinear(spec, context), tensor_(context.mesh.tensor().share()) {}
 
-// One rank adds the bias, so the sum has it once and it needs no pass of its own.
+// Only one rank adds the bias, in its GEMM, so the sum has it once without an extra kernel.
 at::Tensor RowParallelLinear::local_gemm(const at::Tensor& input,
                                          const at::Tensor& residual) const {
   return linear_forward(kernels_, local_.input(input), local_.weight(Pass::forward),

@@ -5,16 +5,15 @@
 #include "parallel/tensor/sequence_parallel_region.h"
 #include "parallel/tensor/specs.h"
 
-// Megatron's pair of linear layers. A column linear followed by a row linear costs one all-reduce
-// in each direction, or its two halves if the Stream is split, and whatever lies between them works
-// on shards. All tensor ranks must call.
+// Megatron's tensor-parallel linear layers. A column-parallel one followed by a row-parallel one
+// costs an all-reduce in each pass or, with sequence parallelism, an all-gather and a
+// reduce-scatter. All tensor ranks must call.
 //
-// Each backward returns the input's gradient, and may leave the parameters' to the WgradStore: so
-// its arguments must not be overwritten afterwards.
+// backward() returns the dgrad, and may defer the wgrad GEMM to the WgradStore, so its arguments
+// must not be overwritten afterwards.
 //
-// A layer's input must have come through its input_epilogue(), and its output's gradient, just
-// once, through its gradient_epilogue(). That is where they are cast to FP8, and the bias gets its
-// gradient.
+// The input must have passed through input_epilogue(), and the output's gradient, exactly once,
+// through gradient_epilogue(). Those cast to FP8, and accumulate the bias's gradient.
 namespace braid {
 
 // A weight and perhaps a bias.
@@ -31,7 +30,7 @@ class Affine {
   const Parameter* bias_;
 };
 
-// One rank's products, with no communication.
+// One rank's GEMM operands and wgrad, with no communication.
 class LocalLinear {
  public:
   LocalLinear(const AffineSpec& spec, const LayerContext& context);
@@ -52,10 +51,9 @@ class LocalLinear {
   Kernels kernels_;
   at::ScalarType dtype_;
   Fp8Scales* fp8_;
-  int64_t matrix_;  // among those of fp8_
+  int64_t matrix_;  // index in fp8_
 };
 
-// What the two below have in common.
 class ParallelLinear {
  public:
   Epilogue input_epilogue() const { return local_.input_epilogue(); }
@@ -74,8 +72,8 @@ class ParallelLinear {
   Kernels kernels_;
 };
 
-// From the stream to a shard of the output, for all the tokens. Backward takes the input as this
-// rank holds it, and gathers it again.
+// Splits the outputs: from the SequenceParallelRegion to an output shard for all tokens. Backward
+// takes the local input, and gathers it again.
 class ColumnParallelLinear : public ParallelLinear {
  public:
   ColumnParallelLinear(const AffineSpec& spec, const LayerContext& context)
@@ -87,7 +85,7 @@ class ColumnParallelLinear : public ParallelLinear {
   at::Tensor backward(const at::Tensor& gradient, const at::Tensor& input) const;
 };
 
-// From a shard of the input, for all the tokens, to the stream.
+// Splits the inputs: from an input shard for all tokens to the SequenceParallelRegion.
 class RowParallelLinear : public ParallelLinear {
  public:
   RowParallelLinear(const AffineSpec& spec, const LayerContext& context);
@@ -100,14 +98,14 @@ class RowParallelLinear : public ParallelLinear {
 
   at::Tensor backward(const at::Tensor& gradient, const at::Tensor& input) const;
 
-  // On through the activation that gave the input. It may overwrite input.before.
+  // Also backward through the activation that gave the input. May overwrite input.pre_act.
   at::Tensor backward(const at::Tensor& gradient, const ActivationPair& input,
                       Activation activation, const Epilogue& epilogue) const;
 
  private:
   at::Tensor local_gemm(const at::Tensor& input, const at::Tensor& residual) const;
 
-  // Returns the gradient of all the tokens.
+  // Returns the gathered gradient.
   GemmOperand add_parameter_gradients(const at::Tensor& gradient, const at::Tensor& input) const;
 
   Share tensor_;

@@ -4,10 +4,10 @@
 
 namespace braid {
 
-// How the residual stream lies over the tensor ranks. Either each holds all of it, as [samples,
-// sequence, width]; or, with sequence parallelism, each holds an equal run of the micro-batch's
-// tokens, as [tokens / ranks, width]. Cutting the samples' tokens end to end, and not each sample,
-// lets the collectives work without a transpose. All tensor ranks must call gather() and sum().
+// The residual stream's layout over the tensor ranks: replicated, as [samples, sequence, width], or
+// with Megatron's sequence parallelism split, as [tokens / ranks, width]. Splitting the flattened
+// tokens, not each sample, saves the collectives a transpose. All tensor ranks must call gather()
+// and reduce().
 class SequenceParallelRegion {
  public:
   explicit SequenceParallelRegion(const LayerContext& context)
@@ -20,15 +20,14 @@ class SequenceParallelRegion {
 
   std::vector<int64_t> local_shape(at::IntArrayRef whole) const;
 
-  // Of a [samples, sequence] tensor: the entries of the tokens that this rank holds.
+  // The local tokens' entries of a [samples, sequence] tensor.
   at::Tensor local_tokens(const at::Tensor& by_token) const;
 
-  // All the tokens. If they were split, they are [tokens, width] in scratch memory, until the next
-  // gather on this rank.
+  // All the tokens. If split, an all-gather into [tokens, width] scratch memory, which is valid
+  // until this rank's next gather.
   Arriving gather(const at::Tensor& local) const;
 
-  // What this rank holds of the sum of the ranks' terms, each of which has all the tokens. It may
-  // take `partial`'s memory.
+  // Sums the ranks' partial results: an all-reduce, in place, or if split a reduce-scatter.
   Arriving reduce(const at::Tensor& partial) const;
 
  private:

@@ -5,7 +5,7 @@
 namespace braid {
 namespace {
 
-// For as many tokens, of any width.
+// The same leading dimensions, and any width.
 Shape shape_beside(const at::Tensor& tensor) { return with_width(tensor.sizes(), -1); }
 
 }  // namespace

@@ -5,12 +5,11 @@
 
 namespace braid {
 
-// For fewer key/value heads than tensor ranks. Several ranks' queries then share one head, and each
-// of them projects only a slice of its channels. They exchange the slices, and not copies of the
-// weights, so every weight still has one holder. All tensor ranks must call.
+// GQA with fewer KV heads than tensor ranks. The ranks that share a KV head each project a slice of
+// its channels, and all-gather the slices, so no weight is replicated. All tensor ranks must call.
 class SharedKvHeads {
  public:
-  // `own` are the heads that this rank attends with, among the model's `key_heads`.
+  // `own` are this rank's heads, and `key_heads` the whole model's.
   SharedKvHeads(GqaHeads own, int64_t key_heads, const LayerContext& context);
 
   // From [..., queries + slices of a key and a value] to [..., queries + that key and value].
@@ -21,7 +20,7 @@ class SharedKvHeads {
   // Scratch [ranks, tokens, 2, slice] for every rank's slices.
   at::Tensor all_slices(const at::Tensor& like) const;
 
-  // Of that, this rank's head, as [tokens, 2, sharers, slice].
+  // This rank's head within all_slices(), as [tokens, 2, sharers, slice].
   at::Tensor own_head(const at::Tensor& all) const;
 
   const Communicator& group_;

@@ -4,7 +4,7 @@
 
 #include "parallel/placement.h"
 
-// How the tensor-parallel layers place their parameters. Matrices are [outputs, inputs].
+// The Placements of the tensor-parallel layers. Matrices are [outputs, inputs].
 namespace braid {
 
 // The parameters of a linear layer or a norm.
@@ -13,22 +13,22 @@ struct AffineSpec {
   std::optional<Placement> bias;
 };
 
-// The outputs are split. They come in `sections`, each of which is split by itself.
+// Splits the outputs, each of `sections` separately.
 AffineSpec column_linear_spec(const std::string& name, int64_t inputs,
                               const std::vector<int64_t>& sections, double stddev, bool has_bias,
                               Share tensor);
 
-// The inputs are split.
+// Splits the inputs.
 AffineSpec row_linear_spec(const std::string& name, int64_t inputs, int64_t outputs, double stddev,
                            bool has_bias, Share tensor);
 
-// Products are much slower unless a shard's rows are a multiple of this.
+// GEMMs are much slower unless a shard's rows are a multiple of this.
 inline constexpr int64_t kVocabularyAlignment = 64;
 
-// Logits exist for this many tokens at a time. Fewer slow the products, and more only take memory.
+// Tokens in each chunk of logits. Fewer slow the GEMMs, and more only take memory.
 constexpr int64_t loss_chunk_rows(bool on_gpu) { return on_gpu ? 8192 : 1024; }
 
-// [vocabulary, hidden], with the tokens split as evenly as they go and each shard padded.
+// [vocabulary, hidden], with the rows split as evenly as possible and each shard padded.
 Placement vocabulary_placement(const std::string& name, int64_t vocabulary, int64_t hidden,
                                double stddev, Share tensor);
 

@@ -50,7 +50,7 @@ VocabParallelCrossEntropy::Result VocabParallelCrossEntropy::run(const at::Tenso
     loss.addcdiv_(losses_of(logits, labels[i], batch.token_count).sum(), batch.token_count);
     if (!c10::GradMode::is_enabled()) continue;
     terms.push_back(linear_dgrad(kernels, logits, table_.weight()));
-    // The last chunk's weight product hides the sum.
+    // The reduction overlaps the last chunk's wgrad GEMM.
     if (i + 1 == inputs.size()) input_gradient = region.reduce(joined(std::exchange(terms, {})));
     accumulate_wgrad(kernels, table_.gradient(), logits, inputs[i]);
   }

@@ -3,8 +3,8 @@
 #include "parallel/batch.h"
 #include "parallel/tensor/sequence_parallel_region.h"
 
-// The two ends of a language model, on tables placed by vocabulary_placement. All tensor ranks must
-// call.
+// Megatron's vocabulary-parallel embedding and cross-entropy, on tables from vocabulary_placement.
+// All tensor ranks must call.
 namespace braid {
 
 class VocabParallelEmbedding {
@@ -16,7 +16,7 @@ class VocabParallelEmbedding {
 
   at::Tensor forward(const at::Tensor& tokens) const;
 
-  // `gradient` is that of all the tokens.
+  // `gradient` is gathered: it has all the tokens.
   void backward(const at::Tensor& gradient, const at::Tensor& tokens) const;
 
  private:
@@ -25,12 +25,12 @@ class VocabParallelEmbedding {
   Kernels kernels_;
 };
 
-// The output projection and the cross-entropy, as one. Logits exist for a chunk of rows at a time,
-// are never gathered, and are overwritten by their gradient; so the backward products run at once.
+// The LM head's GEMM fused with the cross-entropy. Logits exist for a chunk of rows at a time, are
+// never gathered, and are overwritten by their gradient, so dgrad and wgrad run during forward.
 class VocabParallelCrossEntropy {
  public:
   struct Result {
-    at::Tensor loss;            // float scalar: the rows' sum over batch.token_count
+    at::Tensor loss;            // float scalar: the summed loss / batch.token_count
     at::Tensor input_gradient;  // undefined with gradients off
   };
 
@@ -40,7 +40,7 @@ class VocabParallelCrossEntropy {
   Result run(const at::Tensor& input, const Batch& batch) const;
 
  private:
-  // Each row's. With gradients on, `logits` are overwritten by their gradient.
+  // Per-row losses. With gradients on, `logits` are overwritten by their gradient.
   at::Tensor losses_of(const at::Tensor& logits, const at::Tensor& labels,
                        const at::Tensor& token_count) const;
 
