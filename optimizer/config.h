@@ -9,6 +9,7 @@ namespace braid {
 enum class OptimizerName : uint8_t { adamw };
 enum class LrSchedule : uint8_t { cosine, constant, linear, wsd };
 
+// The config's `optimizer` section.
 struct OptimizerConfig {
   OptimizerName name = OptimizerName::adamw;
   double lr = 3e-4;

@@ -4,10 +4,10 @@
 
 namespace braid {
 
-// The rate of `step`, from 1, in a run of `steps`: a linear warm-up to lr, then lr, then a decay
-// that reaches min_lr at the last step. The decay takes decay_steps or, if that is not given, all
-// the steps after the warm-up (for wsd, a tenth of the run). It never starts before the warm-up
-// ends. If min_lr is 0, the decay stops one step short of it, where transformers' last step is.
+// The learning-rate schedule, for `step` (from 1) of `steps`: linear warm-up to lr, then lr, then a
+// decay to min_lr at the last step. The decay lasts decay_steps, by default all steps after the
+// warm-up (for wsd, a tenth of the run), and never overlaps the warm-up. If min_lr is 0, the decay
+// stops one step short of it, as in transformers.
 double learning_rate(const OptimizerConfig& config, int64_t step, int64_t steps);
 
 }  // namespace braid

@@ -31,7 +31,7 @@ using Seconds = std::chrono::duration<double>;
 constexpr int64_t kSequenceLength = 128;
 constexpr int kSteps = 16;
 
-// Each of its two ways carries one message at a time.
+// Each direction carries one message at a time.
 class Link {
  public:
   explicit Link(double seconds_per_byte) : seconds_per_byte_(seconds_per_byte) {}
@@ -160,7 +160,7 @@ double median_of(std::vector<double> numbers) {
   return numbers[numbers.size() / 2];
 }
 
-// It goes by the waits, since a machine's speed wanders by more than is left of them.
+// Compares wait times, since the noise in step times exceeds the waits that remain.
 bool report(const Case& layout) {
   Link counter(0);
   const Timed undelayed = time_job(layout, counter, /*overlap=*/true);

@@ -11,7 +11,7 @@ namespace braid {
 
 enum class Family : uint8_t { gpt2, llama, qwen2, qwen3, mixtral, qwen3_moe };
 
-// In that order. They are transformers' model types too.
+// In Family's order. They are also transformers' model_type values.
 inline std::vector<std::string> family_names() {
   return {"gpt2", "llama", "qwen2", "qwen3", "mixtral", "qwen3_moe"};
 }
@@ -20,7 +20,7 @@ inline bool is_moe(Family family) {
   return family == Family::mixtral || family == Family::qwen3_moe;
 }
 
-// As the user gave it. What is absent is the family's usual.
+// The config's `model` section. An absent value takes the family's default.
 struct ModelConfig {
   Family family = Family::llama;
   int64_t layers = 0;
@@ -55,14 +55,13 @@ struct ModelConfig {
   std::optional<std::string> tokenizer;
 };
 
-// A model with every choice made. The layers and the planner know these traits, and no family: the
-// layers know only these traits.
+// A ModelConfig with all defaults resolved. Layers and the planner read this, and know no family.
 struct Architecture {
   Architecture(const ModelConfig& config, int64_t tokens_per_sample);
 
   bool has_experts(int64_t block) const;
 
-  // The inner width that one token passes through.
+  // The FFN width that one token passes through.
   int64_t active_ffn(int64_t block) const {
     return has_experts(block) ? routing.top_k * ffn : dense_ffn;
   }
@@ -72,7 +71,7 @@ struct Architecture {
   int64_t heads;
   int64_t kv_heads;
   int64_t head_dim;
-  int64_t ffn = 0;        // in a mixture, each expert's
+  int64_t ffn = 0;        // in an MoE block, each expert's
   int64_t dense_ffn = 0;  // of the blocks without experts
   int64_t vocab;
   int64_t sequence_length;
@@ -81,7 +80,7 @@ struct Architecture {
   double init_std;
   double norm_eps = 0;
   std::optional<Rope> rope;          // absent: positions are a learned table
-  std::optional<int64_t> pad_token;  // looking it up gives its row no gradient
+  std::optional<int64_t> pad_token;  // its embedding row gets no gradient from look-ups
   bool tied = false;
   bool gated = false;        // SwiGLU, or else GELU
   bool layer_norms = false;  // with biases; or else RMSNorm

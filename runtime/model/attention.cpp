@@ -56,7 +56,7 @@ at::Tensor Attention::backward(const at::Tensor& gradient, const Batch& batch,
   Arriving keys = ring_.send_keys(saved.qkv);
   at::Tensor grad = output_.backward(
       gradient, saved.proj_input.defined() ? saved.proj_input : make_proj_input(saved));
-  // Each of these takes the place of the one before, whose memory is then free.
+  // Reassigning `grad` frees the previous gradient.
   grad = projection_gradient(
       ring_.backward(grad, saved.qkv, saved.attended, batch, std::move(keys)), batch, saved);
   return qkv_.backward(grad, saved.input);

@@ -13,7 +13,7 @@ namespace braid {
 // The rotary_table for a sample's positions, or undefined if they are learned.
 at::Tensor rotary_table_of(const Architecture& model, at::Device device);
 
-// A block's first branch. Each tensor rank has its share of the heads.
+// Causal self-attention, with GQA, RoPE and QK norm. Tensor ranks split the heads.
 class Attention {
  public:
   struct Saved {
@@ -21,20 +21,20 @@ class Attention {
     QkNorm::Saved qk_norm;
     at::Tensor qkv;  // normalised and rotated
     AttentionOutput attended;
-    at::Tensor proj_input;  // its output, for the projection. Backward can make it again
+    at::Tensor proj_input;  // of the output projection; backward recomputes it if freed
   };
 
   Attention(const Architecture& model, const BlockSpec& spec, at::Tensor rotary,
             const LayerContext& context);
 
-  // As for a linear layer.
+  // See parallel/tensor/linear.h.
   Epilogue input_epilogue() const { return qkv_.input_epilogue(); }
   Epilogue gradient_epilogue() const { return output_.gradient_epilogue(); }
 
   at::Tensor forward(const at::Tensor& input, const Batch& batch, Saved& saved) const;
   at::Tensor backward(const at::Tensor& gradient, const Batch& batch, const Saved& saved) const;
 
-  // Forward, for tokens that continue those in the caches.
+  // Inference forward, which appends to the KV caches.
   at::Tensor extend(const at::Tensor& input, const Batch& batch, const CachedBatch& cached) const;
 
  private:

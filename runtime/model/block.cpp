@@ -55,7 +55,7 @@ void Block::free_activations(Saved& saved) const {
   }
 }
 
-// The masks are those of forward, so this repeats it bit for bit.
+// The dropout masks are forward's, so this repeats it bit for bit.
 void Block::recompute_activations(const Batch& batch, Saved& saved) const {
   if (recompute_ == Recompute::full) {
     const at::Tensor input = saved.attention_norm.input;
@@ -86,7 +86,7 @@ at::Tensor Block::input_gradient(const at::Tensor& input, const Batch& batch,
 
 at::Tensor Block::backward(const at::Tensor& gradient, const Batch& batch, Saved& saved) const {
   recompute_activations(batch, saved);
-  // The MLP's tensors are the largest, and are let go before attention needs room.
+  // The MLP's activations are the largest, and are freed before attention's backward.
   const at::Tensor middle = mlp_->backward(
       apply_dropout(kernels_, gradient, saved.mlp_dropout, mlp_->gradient_epilogue()), batch,
       std::exchange(saved.mlp, {}));

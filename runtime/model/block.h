@@ -8,8 +8,8 @@
 
 namespace braid {
 
-// A pre-norm transformer block, of any family. It is one autograd node, so that kernels can be
-// fused across operations: here, each residual addition with its neighbouring norm.
+// A pre-norm transformer block, of any family. It is one autograd node, so that kernels can fuse
+// across operations, such as each residual addition with its norm.
 class Block final : public Layer {
  public:
   Block(const Architecture& model, const BlockSpec& spec, const at::Tensor& rotary,
@@ -17,7 +17,7 @@ class Block final : public Layer {
 
   at::Tensor forward(const at::Tensor& input, const Batch& batch) override;
 
-  // Forward without dropout or gradients, for tokens that continue those in the caches.
+  // Inference forward, which appends to the KV caches.
   at::Tensor extend(const at::Tensor& input, const Batch& batch, const CachedBatch& cached) const;
 
   // Backward without dropout. It runs forward again, so it can be called any number of times.
@@ -27,16 +27,16 @@ class Block final : public Layer {
  private:
   struct Saved;
 
-  // Forward but for the last product. The stream between the branches is left in saved.mlp_norm.
+  // Forward up to the MLP's last GEMM. Leaves the residual after attention in saved.mlp_norm.
   void forward_to_mlp_up(const at::Tensor& input, const Batch& batch, Saved& saved) const;
 
-  // Let go of what the recomputation setting does not keep, and bring it back for backward.
+  // Activation recomputation (checkpointing): drop after forward, and restore for backward.
   void free_activations(Saved& saved) const;
   void recompute_activations(const Batch& batch, Saved& saved) const;
 
   at::Tensor backward(const at::Tensor& gradient, const Batch& batch, Saved& saved) const;
 
-  // Turns `gradient` from that of the MLP's input into the stream's, and returns attention's.
+  // Overwrites the MLP's dgrad with the residual's gradient, and returns the attention output's.
   at::Tensor backward_between_branches(const at::Tensor& gradient, const at::Tensor& bypass,
                                        const Saved& saved) const;
 

@@ -9,7 +9,7 @@
 
 namespace braid {
 
-// A place in the residual stream that has dropout. Its name gives it masks of its own.
+// One dropout on the residual stream. Its name seeds its masks.
 class DropoutSite {
  public:
   DropoutSite(double rate, const std::string& name, const LayerContext& context)
@@ -20,7 +20,7 @@ class DropoutSite {
     if (rate_ == 0 || !c10::GradMode::is_enabled()) return {};
     if (!region_.is_split())
       return {rate_, key_, batch.step, batch.sample_ids, batch.sample_positions};
-    // Each token stands as a sample of its own, with the id of the one that it is from.
+    // Under sequence parallelism each token is a row, with the id of its sample.
     return {rate_, key_, batch.step,
             region_.local_tokens(batch.sample_ids.unsqueeze(1).expand_as(batch.sample_positions)),
             region_.local_tokens(batch.sample_positions).unsqueeze(1)};

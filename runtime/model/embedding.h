@@ -7,14 +7,14 @@
 
 namespace braid {
 
-// The first layer: the tokens' rows and, if positions are learned, theirs.
+// The first layer: token embeddings, plus learned position embeddings if there are any.
 class Embedding final : public Layer {
  public:
   Embedding(const Architecture& model, const EmbeddingSpec& spec, const LayerContext& context);
 
   at::Tensor forward(const at::Tensor& input, const Batch& batch) override;
 
-  // The tokens' own rows, without their positions'.
+  // Token embeddings only.
   at::Tensor rows_of(const at::Tensor& tokens) const { return tokens_.forward(tokens); }
 
  private:

@@ -5,7 +5,7 @@
 namespace braid {
 namespace {
 
-// Each tensor rank has its share of the inner width.
+// Tensor ranks split the inner width.
 class DenseMlp final : public Mlp {
  public:
   DenseMlp(const DenseMlpSpec& spec, Activation activation, const LayerContext& context)
@@ -45,7 +45,7 @@ class DenseMlp final : public Mlp {
   Kernels kernels_;
 };
 
-// It has no outlets, and so is never cast to FP8.
+// It has no epilogues, and so never runs in FP8.
 class MoEMlp final : public Mlp {
  public:
   MoEMlp(const std::string& layer, const MoESpec& spec, const LayerContext& context)

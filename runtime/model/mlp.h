@@ -6,31 +6,31 @@
 
 namespace braid {
 
-// A block's second branch: a dense one, or a mixture of experts.
+// A block's feed-forward network (FFN): a dense MLP, or an MoE layer.
 class Mlp {
  public:
   struct Saved {
     at::Tensor input;
-    ActivationPair inner;  // backward computes `after` again if it has been let go
-    std::shared_ptr<const MoELayer::Routed> routed;  // null in a dense one
+    ActivationPair inner;  // backward recomputes `post_act` if it was freed
+    std::shared_ptr<const MoELayer::Routed> routed;  // null if dense
   };
 
   static std::unique_ptr<Mlp> of(const Architecture& model, const BlockSpec& spec,
                                  const LayerContext& context);
   virtual ~Mlp() = default;
 
-  // As for a linear layer.
+  // See parallel/tensor/linear.h.
   virtual Epilogue input_epilogue() const { return {}; }
   virtual Epilogue gradient_epilogue() const { return {}; }
 
-  // The first half of forward, which is all that backward needs.
+  // The up projection and the activation: all of forward that backward needs.
   virtual Saved forward_up(const at::Tensor& input, const Batch& batch) const = 0;
 
-  // The second half: residual + dropout(the branch).
+  // residual + dropout(the down projection)
   virtual at::Tensor forward_down(const Saved& saved, const at::Tensor& residual,
                                   const Dropout& dropout) const = 0;
 
-  // May overwrite saved.inner.before.
+  // May overwrite saved.inner.pre_act.
   virtual at::Tensor backward(const at::Tensor& gradient, const Batch& batch,
                               Saved saved) const = 0;
 };

@@ -5,6 +5,7 @@
 
 namespace braid {
 
+// RMSNorm, or LayerNorm if the spec has a bias.
 class Norm {
  public:
   struct Saved {
@@ -17,17 +18,17 @@ class Norm {
 
   at::Tensor forward(const at::Tensor& input, Saved& saved, const Epilogue& epilogue = {}) const;
 
-  // Of residual + dropout(branch), which takes the branch's memory and is left in saved.input.
+  // Normalises residual + dropout(branch). That sum overwrites `branch`, and is saved.input.
   at::Tensor add_forward(const at::Tensor& residual, const at::Tensor& branch,
                          const Dropout& dropout, Saved& saved, const Epilogue& epilogue) const;
 
-  // The output of either forward, once more.
+  // Repeats either forward's output.
   at::Tensor recompute(const Saved& saved, const Epilogue& epilogue) const {
     return norm_forward(kernels_, saved.input, weights(), epilogue).output;
   }
 
-  // Overwrites `gradient` with the input's plus `bypass`, which may be undefined. Returns that as
-  // it leaves the outlet.
+  // Overwrites `gradient` with the input's gradient plus `bypass`, the residual's, which may be
+  // undefined. Returns that after the epilogue.
   at::Tensor backward(const at::Tensor& gradient, const at::Tensor& bypass, const Saved& saved,
                       const Epilogue& epilogue = {}) const;
 

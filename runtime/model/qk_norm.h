@@ -8,8 +8,7 @@
 
 namespace braid {
 
-// Qwen3's RMSNorm of each query head and of each key head. Both calls work in place, on a packed
-// tensor of queries, keys and values.
+// QK norm, as in Qwen3: an RMSNorm of each query and key head, in place on the packed QKV tensor.
 class QkNorm {
  public:
   using Saved = std::array<Norm::Saved, 2>;

@@ -10,7 +10,7 @@ namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
 
-// These two give the share of a pair's frequency that is left unscaled, before clamping.
+// These two give the weight of a pair's unscaled frequency, before clamping.
 double llama3_share(const RopeScaling& scaling, double frequency) {
   const double turns = static_cast<double>(scaling.original_positions) * frequency / kTurn;
   return (turns - scaling.low_freq_factor) / (scaling.high_freq_factor - scaling.low_freq_factor);

@@ -9,11 +9,11 @@ namespace braid {
 
 enum class RopeType : uint8_t { linear, llama3, yarn };
 
-// In that order.
+// In RopeType's order.
 inline std::vector<std::string> rope_type_names() { return {"linear", "llama3", "yarn"}; }
 
-// Slows some or all of the rotations by `factor`, to fit a longer context. The fields are those of
-// transformers, and each type reads only its own.
+// transformers' rope_scaling: divides some or all frequencies by `factor`, for a longer context.
+// Each type reads only its own fields.
 struct RopeScaling {
   RopeType type = RopeType::linear;
   double factor = 1;
@@ -26,7 +26,7 @@ struct RopeScaling {
   bool truncate = true;
 };
 
-// Rotary positions.
+// Rotary position embeddings (RoPE).
 struct Rope {
   double theta;
   std::optional<RopeScaling> scaling;
@@ -38,7 +38,7 @@ struct Rope {
   double mscale() const;
 };
 
-// YaRN's amplitude for a context `factor` times as long.
+// YaRN's attention factor for a context `factor` times as long.
 double yarn_mscale(double factor, double weight = 1);
 
 }  // namespace braid

@@ -8,8 +8,8 @@
 namespace braid {
 namespace {
 
-// Its loss must be the root of backward: the gradients are taken in forward, for a root gradient
-// of 1.
+// The final norm, LM head and loss. The loss must be backward's root: forward computes the
+// gradients, for a root gradient of 1.
 class HeadLayer final : public Layer {
  public:
   HeadLayer(const Architecture& model, const HeadSpec& spec, const LayerContext& context)

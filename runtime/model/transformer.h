@@ -5,7 +5,7 @@
 
 namespace braid {
 
-// The embedding, the blocks and the head, as this rank would build them.
+// A decoder-only transformer for this rank: the embedding, the blocks and the LM head.
 std::vector<LayerDefinition> define_transformer(const Architecture& model, const Mesh& mesh);
 
 }  // namespace braid

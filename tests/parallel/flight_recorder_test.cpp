@@ -94,7 +94,7 @@ TEST(FlightRecorder, SpinningIsNoProgressInAStepOrInAWait) {
   FlightRecorder recorder;
   const auto moves_by_spinning = [&] {
     recorder.has_moved(1);
-    return recorder.has_moved(1);  // this very thread runs between the two looks
+    return recorder.has_moved(1);  // this thread runs between the two polls
   };
   EXPECT_FALSE(moves_by_spinning());
   const FlightRecorder::Task task(recorder, "loading");

@@ -19,7 +19,7 @@ constexpr int kMaxTestedStages = 16;
 constexpr int kMaxChunks = 4;
 constexpr int64_t kMaxMicroBatches = 64;
 
-// What must happen to each micro-batch in one part of the model, in order.
+// What must happen to each micro-batch in one virtual stage, in order.
 std::vector<Action::Kind> whole_life(const Pipeline& pipeline, int part, bool trains) {
   std::vector kinds{receive_activation, forward, send_activation};
   if (trains && pipeline.schedule == zero_bubble) {
@@ -80,7 +80,7 @@ void expect_known_bubble(const Pipeline& pipeline, const std::vector<Schedule>& 
   ASSERT_EQ(idle, (pipeline.stages - 1) * (defers ? 1 : 3));
 }
 
-// Zero-bubble's is that of the schedule that it splits.
+// Zero-bubble has the peak of the schedule whose backwards it splits.
 int64_t expected_peak(const Pipeline& pipeline, int64_t count) {
   const auto [schedule, stages, chunks, overlap] = pipeline;
   if (schedule == gpipe) return count * chunks;

@@ -26,7 +26,7 @@ TEST(Zigzag, GivesEveryRankTheSameCausalWork) {
   }
 }
 
-// In the second of two samples.
+// Checks the second of two samples.
 void expect_sight_is_the_mask(const Zigzag& own, int other,
                               const std::vector<int32_t>& cu_seqlens) {
   const auto document_of = [&](int64_t place) {

@@ -5,7 +5,7 @@
 #include "tests/support/islands.h"
 #include "tests/support/ranks.h"
 
-// The two axes beyond Megatron's three. The sweep in mixes_test draws them with all the rest.
+// Context and expert parallelism. The sweep in mixes_test combines them with all the rest.
 namespace braid::test {
 namespace {
 
@@ -25,7 +25,7 @@ TEST_P(ContextAndExperts, AgreeWithOneProcess) {
   });
 }
 
-// By lots, as bfloat16 would send the tokens in near ties elsewhere.
+// With hash routing, as bfloat16 would flip near ties.
 TEST_P(ContextAndExperts, AgreeInBf16) {
   run_ranks(GetParam(), kContextAndExperts, [](const Mesh& mesh) {
     Scenario scenario(Family::mixtral);

@@ -6,7 +6,7 @@
 namespace braid::test {
 namespace {
 
-// In float but for the products, so that nothing else rounds. The weights stay as they are.
+// In float but for the GEMMs, so that nothing else rounds. The weights stay as they are.
 Scenario fp8_scenario(Family family) {
   Scenario scenario(family);
   scenario.model.ffn = 64;

@@ -32,8 +32,8 @@ struct History {
   int64_t replays = 0;
 };
 
-// With all that comes between steps: a look at the weights as for a checkpoint, an evaluation, and
-// a step whose layers are tapped.
+// With all that comes between steps: reading the weights as for a checkpoint, an evaluation, and a
+// step with an output hook.
 History eventful_run(const Scenario& scenario, const Mesh& mesh) {
   Training training(scenario, mesh);
   Witness witness(mesh);
@@ -57,7 +57,7 @@ History eventful_run(const Scenario& scenario, const Mesh& mesh) {
   return history;
 }
 
-// All are replayed but the first step, the one after the evaluation, and the tapped one.
+// All steps are replayed but the first, the one after the evaluation, and the hooked one.
 void expect_replay_to_change_nothing(Scenario scenario, const Mesh& mesh, int64_t replays = 7) {
   scenario.is_recordable = true;
   const History plain = eventful_run(scenario, mesh);

@@ -1,7 +1,7 @@
 #include "tests/support/ranks.h"
 #include "tests/support/scenario.h"
 
-// The techniques for large models, over each transport; and those of them that may change no bit.
+// Large-model options over each transport; and those that must leave results bit-identical.
 namespace braid::test {
 namespace {
 

@@ -11,7 +11,7 @@
 #include "tests/support/ranks.h"
 #include "tests/support/scenario.h"
 
-// The first promise: the layout never changes the result.
+// The parallel layout never changes the result.
 namespace braid::test {
 namespace {
 

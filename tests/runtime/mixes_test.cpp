@@ -5,7 +5,7 @@
 #include "tests/support/mixes.h"
 #include "tests/support/ranks.h"
 
-// The first promise, for all the options together.
+// The layout never changes the result, for random combinations of all the options.
 namespace braid::test {
 namespace {
 
@@ -38,7 +38,7 @@ Leg run_leg(SavedRun& run, const Scenario& scenario, Topology topology, int64_t 
   return result;
 }
 
-// Those that are in effect, so that the sweep can show that it has not missed one.
+// The features in effect, so that the sweep can show that it has missed none.
 std::map<std::string, bool> traits_of(const Mix& mix) {
   const auto& [tensor, pipeline, data, islands, context, expert] = mix.topology;
   const EngineOptions& options = mix.scenario.options;
@@ -89,7 +89,7 @@ void check_mixes_of_a_model(MixDrawer& drawer, int mixes, std::map<std::string, 
   }
 }
 
-// A taste of the sweep, for scripts/test.
+// A short sweep, for scripts/test.
 TEST(AFewLayouts, AgreeWithOneProcessAndEachResumesInTheNext) {
   for (const Family family : {Family::gpt2, Family::llama, Family::mixtral}) {
     MixDrawer drawer(family);

@@ -1,7 +1,7 @@
 #include "tests/support/live_bytes.h"
 #include "tests/support/scenario.h"
 
-// That operations are under way while the layers compute. hidden_traffic times what that gains.
+// Communication overlaps the layers' compute. hidden_traffic times what that gains.
 namespace braid::test {
 namespace {
 
@@ -66,7 +66,7 @@ TEST(Overlap, KeepsWeightsAndGradientsTravellingUnderEveryBlock) {
       scenario.options.parallel = {.overlap = overlap, .bucket_mib = 0};
       EXPECT_EQ(share_overlapped(scenario, {.data = 2}, Axis::data, all_gather, Pass::forward),
                 overlap ? 1 : 0);
-      // The look comes just before a block's backward, and so before the head's scatter starts.
+      // The hook runs before a block's backward, and so before the head's reduce-scatter starts.
       EXPECT_DOUBLE_EQ(
           share_overlapped(scenario, {.data = 2}, Axis::data, reduce_scatter, Pass::backward),
           (overlap ? 1 : 0) * (shards_weights ? 2.0 / 3 : 1));

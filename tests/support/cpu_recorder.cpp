@@ -23,7 +23,7 @@ Notes*& open_notes() {
   return notes;
 }
 
-// With handles of its own on the tensors' memory, whatever becomes of theirs.
+// Keeps the tensors' storage alive, whatever becomes of the caller's handles.
 c10::IValue pinned(const c10::IValue& value) {
   if (value.isTensor() && value.toTensor().defined()) return value.toTensor().variable_data();
   if (!value.isTensorList()) return value;

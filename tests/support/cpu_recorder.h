@@ -5,12 +5,12 @@
 
 namespace braid::test {
 
-// Stands in for CUDA graphs. It notes each LibTorch operation and fused kernel with the addresses
-// and numbers that it was given, and a replay runs those again and no other host code. Reading a
-// value on the host meanwhile is an error, and a replay spoils all memory that it takes as new.
+// Emulates CUDA graphs. It records each LibTorch operation and fused kernel with its addresses and
+// scalars, and a replay reruns those and no other host code. A host read during capture is an
+// error, and a replay poisons all newly allocated memory.
 std::unique_ptr<GraphRecorder> cpu_recorder();
 
-// The fused kernels, in a form that it sees.
+// The fused kernels, in a form that cpu_recorder() captures.
 Kernels recordable_kernels();
 
 }  // namespace braid::test

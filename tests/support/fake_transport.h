@@ -4,8 +4,8 @@
 
 namespace braid::test {
 
-// Lets one rank run without its peers. Like a real transport, it keeps an operation's tensors until
-// it is waited for; unlike one, it makes none of its own.
+// Lets one rank run without its peers, like PyTorch's fake process group. It holds an operation's
+// tensors until the wait, as a real transport does, but allocates none.
 class FakeTransport final : public Transport {
  public:
   std::function<void()> start(const Operation& operation) override {
@@ -17,7 +17,7 @@ class FakeTransport final : public Transport {
   }
 
  private:
-  // Whole numbers are gathered counts of tokens, in which the peers are like this rank.
+  // Integer inputs are token counts, and the peers report the same ones.
   static void answer(const Operation& operation) {
     operation.input.is_floating_point()
         ? operation.output.fill_(0.01)

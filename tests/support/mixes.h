@@ -27,15 +27,15 @@ struct Mix {
   Config config;
 };
 
-// Draws keys blindly, and lets the config's own checks say which go together.
+// Draws random config keys, and lets the config's own checks reject bad combinations.
 class MixDrawer {
  public:
   explicit MixDrawer(Family family) : family_(family), random_(static_cast<int>(family) + 1) {}
 
   Scenario draw_model() {
     Scenario scenario(family_);
-    // Eleven steps at the usual rate can take so narrow a model to where even one process's two
-    // forms of the kernels differ by the whole tolerance.
+    // At the usual rate, eleven steps of so narrow a model can make even one process's reference
+    // and fused kernels differ by the whole tolerance.
     scenario.options.optimizer.lr = 3e-3;
     ModelConfig& model = scenario.model;
     model.layers = one_of<int64_t>({1, 2, 3, 4, 5, 7});

@@ -4,8 +4,8 @@
 
 namespace braid::test {
 
-// A rank's journal behind a device that does its queued work only when told, as a GPU that is far
-// behind its host.
+// A FlightRecorder on a device that runs its queued work only when told, like a GPU far behind its
+// host.
 class QueuedDevice {
  public:
   QueuedDevice() { recorder_.follow(std::make_unique<Counter>(reached_)); }

@@ -7,7 +7,7 @@
 
 namespace braid::test {
 
-// Seeded timings of a job, with the judge of them.
+// Seeded timings of a job, fed to the straggler detector's analysis.
 class SimulatedJob {
  public:
   struct Options {

@@ -211,7 +211,7 @@ bool ThreadFabric::try_exchange(Posted& sender) {
   return false;
 }
 
-// NCCL connects each way between two ranks at its first use, in one handshake for the whole
+// NCCL connects each direction between two ranks at its first use, in one handshake for the whole
 // exchange.
 void ThreadFabric::connect_ways(const Posted& one, const Posted& other) {
   const auto new_ways = [&](const Posted& side, const Posted& peer) {
