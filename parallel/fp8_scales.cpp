@@ -85,7 +85,7 @@ Epilogue Fp8Scales::epilogue(int64_t matrix, Role role) const {
 GemmOperand Fp8Scales::operand(int64_t matrix, Role role, const at::Tensor& cast_values,
                                at::ScalarType dtype) const {
   if (!in_passes_ || !casts_) return cast_values;
-  require(cast_values.scalar_type() == format_of(role), "a factor has not been through its outlet");
+  require(cast_values.scalar_type() == format_of(role), "an FP8 operand has not been cast");
   return {cast_values, scale_inv_[matrix][static_cast<int64_t>(role)], dtype};
 }
 

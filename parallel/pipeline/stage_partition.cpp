@@ -50,7 +50,7 @@ std::vector<int64_t> sizes_by_rule(const std::vector<LayerSpec>& layers, const P
 std::vector<int64_t> sizes_by_counts(BlockCounts counts, int64_t blocks, int parts) {
   require(std::ssize(counts) == parts && std::ranges::min(counts) >= 0 &&
               std::reduce(counts.begin(), counts.end()) == blocks,
-          "these counts do not share ", blocks, " blocks among ", parts, " parts");
+          "these counts do not share ", blocks, " blocks among ", parts, " chunks");
   ++counts.front();
   ++counts.back();
   return counts;

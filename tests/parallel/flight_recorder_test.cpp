@@ -55,7 +55,7 @@ TEST(FlightRecorder, IsWhereTheDeviceIsHoweverFarTheHostHasRunAhead) {
   EXPECT_TRUE(recorder.snapshot().waits.empty());
 }
 
-TEST(FlightRecorder, AnErrandMovesWhileItsThreadRunsAndStallsWhileItIsBlocked) {
+TEST(FlightRecorder, ABackgroundTaskMovesWhileItsThreadRunsAndStallsWhileItIsBlocked) {
   FlightRecorder recorder;
   std::promise<void> release;
   std::atomic<bool> is_busy = true;
@@ -75,7 +75,7 @@ TEST(FlightRecorder, AnErrandMovesWhileItsThreadRunsAndStallsWhileItIsBlocked) {
   release.set_value();
 }
 
-TEST(FlightRecorder, AnErrandThatFollowsADevicesStepMovesOnceTheDeviceIsIdle) {
+TEST(FlightRecorder, ATaskThatFollowsADevicesStepMovesOnceTheDeviceIsIdle) {
   QueuedDevice device;
   FlightRecorder& recorder = device.flight_recorder();
   device.queue_step(1, kDataSequence);

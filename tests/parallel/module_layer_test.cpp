@@ -171,7 +171,7 @@ TEST(ModuleLayer, StepsAreReplayedUnlessAModuleDraws) {
   }
 }
 
-TEST(ModuleLayer, RefusesASplitSequenceAndShardedWeights) {
+TEST(ModuleLayer, RefusesSequenceParallelismAndFsdp) {
   Scenario scenario = user_scenario();
   scenario.options.parallel.sequence = true;
   EXPECT_THAT([&] { train(scenario, {.tensor = 2}); },

@@ -49,7 +49,7 @@ TEST(ThreadFabric, CatchesMismatches) {
   });
 }
 
-TEST(ThreadFabric, PeersMustFirstUseTheirTwoWaysAlike) {
+TEST(ThreadFabric, PeersMustConnectBothDirectionsAlike) {
   expect_caught("connect different ways", [](const Mesh& mesh) {
     const Transfer send{Transfer::Direction::send, 1 - mesh.rank(), at::ones({2})};
     const Transfer receive{Transfer::Direction::receive, 1 - mesh.rank(), at::ones({2})};

@@ -27,8 +27,7 @@ TEST(Zigzag, GivesEveryRankTheSameCausalWork) {
 }
 
 // Checks the second of two samples.
-void expect_sight_is_the_mask(const Zigzag& own, int other,
-                              const std::vector<int32_t>& cu_seqlens) {
+void expect_matches_the_mask(const Zigzag& own, int other, const std::vector<int32_t>& cu_seqlens) {
   const auto document_of = [&](int64_t place) {
     return std::ranges::upper_bound(cu_seqlens, own.length + place);
   };
@@ -44,7 +43,7 @@ void expect_sight_is_the_mask(const Zigzag& own, int other,
   }
 }
 
-TEST(Zigzag, ASightIsExactlyWhatTheMaskLetsThrough) {
+TEST(Zigzag, VisibilityMatchesTheCausalMask) {
   std::mt19937 random(1);
   for (int trial = 0; trial < 200; ++trial) {
     const int ranks = 2 + trial % 3;
@@ -54,7 +53,7 @@ TEST(Zigzag, ASightIsExactlyWhatTheMaskLetsThrough) {
     }
     for (int rank = 0; rank < ranks; ++rank) {
       for (int hops = 1; hops < ranks; ++hops)
-        expect_sight_is_the_mask({24, {rank, ranks}}, (rank + hops) % ranks, cu_seqlens);
+        expect_matches_the_mask({24, {rank, ranks}}, (rank + hops) % ranks, cu_seqlens);
     }
   }
 }

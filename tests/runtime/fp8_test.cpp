@@ -99,7 +99,7 @@ TEST(Fp8, MeasuresFirstEvaluatesWithoutCastsAndForgetsASkippedStep) {
   });
 }
 
-TEST(Fp8, UnitsCoverTheLastSixteenPeaksWithRoomToSpare) {
+TEST(Fp8, ScalesCoverTheAmaxHistoryWithAMargin) {
   const Mesh mesh({}, 0, at::kCPU, nullptr);
   Fp8Scales scales({Placement::replicated("matrix", {16, 16}, {})}, mesh, true);
   const auto unit_after = [&](double peak) {

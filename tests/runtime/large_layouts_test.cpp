@@ -88,7 +88,7 @@ TEST(NoBitChanges, ByRecomputation) {
                          [](auto& options) { options.recompute = Recompute::full; }});
 }
 
-TEST(NoBitChanges, ByDeferringWeightGradients) {
+TEST(NoBitChanges, ByDeferringWgrads) {
   expect_no_bit_changes({2, 3, 1}, [](auto&) {}, {[](auto& options) {
                           options.parallel.schedule = PipelineSchedule::zero_bubble;
                         }});

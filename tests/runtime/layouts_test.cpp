@@ -127,7 +127,7 @@ TEST(Layouts, TheReferenceKernelsSplitToo) {
   }
 }
 
-TEST(Layouts, LargeProductsAndAChunkedHeadSplitToo) {
+TEST(Layouts, LargeGemmsAndAChunkedHeadSplitToo) {
   for (const Family family : {Family::gpt2, Family::llama}) {
     Scenario scenario(family);
     scenario.model = {.family = family, .layers = 1, .hidden = 128, .heads = 4, .vocab = 301};

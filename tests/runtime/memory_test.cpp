@@ -59,7 +59,7 @@ double shown(const std::string& what, double figure) {
   return figure;
 }
 
-TEST(Memory, ASplitSequenceDividesTheActivationsByTheTensorRanks) {
+TEST(Memory, SequenceParallelismDividesTheActivationsByTheTensorRanks) {
   Scenario scenario = measured_model();
   const double alone = bytes_per_block(scenario);
   for (const int tensor : {2, 4, 8}) {

@@ -168,7 +168,7 @@ TEST(PlainModel, AgreesWithOneProcess) {
   }
 }
 
-TEST(PlainModel, AgreesOnAMixtureAndItsBalanceLoss) {
+TEST(PlainModel, AgreesOnMoEAndItsBalanceLoss) {
   Scenario scenario(Family::mixtral);
   scenario.model.norm_eps = 1e-5;
   scenario.model.rope_theta = 1e4;
