@@ -55,7 +55,7 @@ TEST(FlightRecorder, IsWhereTheDeviceIsHoweverFarTheHostHasRunAhead) {
   EXPECT_TRUE(recorder.snapshot().waits.empty());
 }
 
-TEST(FlightRecorder, AnErrandMovesWhileItsThreadRunsAndStallsWhileItIsBlocked) {
+TEST(FlightRecorder, ABackgroundTaskMovesWhileItsThreadRunsAndStallsWhileItIsBlocked) {
   FlightRecorder recorder;
   std::promise<void> release;
   std::atomic<bool> is_busy = true;
@@ -75,7 +75,7 @@ TEST(FlightRecorder, AnErrandMovesWhileItsThreadRunsAndStallsWhileItIsBlocked) {
   release.set_value();
 }
 
-TEST(FlightRecorder, AnErrandThatFollowsADevicesStepMovesOnceTheDeviceIsIdle) {
+TEST(FlightRecorder, ATaskThatFollowsADevicesStepMovesOnceTheDeviceIsIdle) {
   QueuedDevice device;
   FlightRecorder& recorder = device.flight_recorder();
   device.queue_step(1, kDataSequence);
@@ -94,7 +94,7 @@ TEST(FlightRecorder, SpinningIsNoProgressInAStepOrInAWait) {
   FlightRecorder recorder;
   const auto moves_by_spinning = [&] {
     recorder.has_moved(1);
-    return recorder.has_moved(1);  // this very thread runs between the two looks
+    return recorder.has_moved(1);  // this thread runs between the two polls
   };
   EXPECT_FALSE(moves_by_spinning());
   const FlightRecorder::Task task(recorder, "loading");

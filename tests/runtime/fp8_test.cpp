@@ -6,7 +6,7 @@
 namespace braid::test {
 namespace {
 
-// In float but for the products, so that nothing else rounds. The weights stay as they are.
+// In float but for the GEMMs, so that nothing else rounds. The weights stay as they are.
 Scenario fp8_scenario(Family family) {
   Scenario scenario(family);
   scenario.model.ffn = 64;
@@ -99,7 +99,7 @@ TEST(Fp8, MeasuresFirstEvaluatesWithoutCastsAndForgetsASkippedStep) {
   });
 }
 
-TEST(Fp8, UnitsCoverTheLastSixteenPeaksWithRoomToSpare) {
+TEST(Fp8, ScalesCoverTheAmaxHistoryWithAMargin) {
   const Mesh mesh({}, 0, at::kCPU, nullptr);
   Fp8Scales scales({Placement::replicated("matrix", {16, 16}, {})}, mesh, true);
   const auto unit_after = [&](double peak) {
