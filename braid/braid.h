@@ -1,7 +1,7 @@
 #pragma once
 
-// Braid as a library, for a model of your own. These are its public headers; the others are
-// installed only because these need them.
+// Braid as a library. Only the names that docs/library.md shows are public; the other names, and
+// the headers that these include, may change in any release.
 #include "braid/checkpoints.h"
 #include "braid/modules.h"
 #include "braid/rank.h"

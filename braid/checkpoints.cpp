@@ -23,7 +23,7 @@ Json layer_names(Engine& engine) {
 
 void warn(const std::string& text) { std::cerr << "braid: warning: " << printable(text) << '\n'; }
 
-// Returns its step.
+// Returns the checkpoint's step, or 0 if there is none.
 int64_t load_newest(const std::filesystem::path& run, const Mesh& mesh, Engine& engine) {
   const ModelSource source =
       (mesh.rank() == 0 ? ModelSource::of_run(run) : ModelSource()).broadcast(mesh);
@@ -92,7 +92,7 @@ Checkpoints::~Checkpoints() = default;
 void Checkpoints::save(int64_t step) {
   require(step > step_, "step ", step, " cannot be saved after step ", step_);
   finish();
-  // A module may have given a buffer other memory since.
+  // A module may have reallocated a buffer since the last save.
   if (ShardedTensors modules = held_module_state(parts_->engine);
       !std::ranges::equal(modules, parts_->modules, is_same_view)) {
     parts_->saver.replace_state(joined(modules, training_state(parts_->engine)));

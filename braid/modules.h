@@ -4,13 +4,14 @@
 
 namespace braid {
 
-// Calls `make` with LibTorch's CPU generator seeded by these two, and then puts that back.
+// Calls `make` with LibTorch's CPU generator seeded from these two, and then restores the
+// generator.
 void with_seeded_generator(uint64_t seed, const std::string& name,
                            const std::function<void()>& make);
 
-// A layer that is a Module(arguments...), with forward(input, batch) under Layer::forward's
-// contract. Only the ranks that hold it construct it, and its first weights depend on the engine's
-// seed and its name alone. Without FLOPs in `spec`, it counts as one, so stages get as many layers.
+// Defines a layer as Module(arguments...), whose forward(input, batch) follows Layer::forward. Only
+// the ranks that hold it construct it, and its initial weights depend only on the engine's seed and
+// its name. Without FLOPs in `spec`, stages are balanced by layer count.
 template <class Module, class... Arguments>
 LayerDefinition module_layer(LayerSpec spec, Arguments... arguments) {
   if (spec.flops_per_token == 0) spec.flops_per_token = 1;

@@ -10,28 +10,28 @@ class Store;
 namespace braid {
 
 struct JobOptions {
-  ParallelConfig parallel;       // the ranks that it leaves over are data replicas
+  ParallelConfig parallel;       // the remaining ranks are data replicas
   bool uses_gpus = true;         // if there are any
   double timeout_seconds = 120;  // without progress, after which the job has hung; 0: never
 };
 
-// What this process has of its job.
+// This process's view of the job.
 struct Rank {
   const Mesh& mesh;
   c10d::Store& store;
 
-  // These two suit the layout and the device: bf16 on a GPU, fp32 on a CPU, and a detector that is
-  // on, times whole steps, logs its verdicts and opens no port. Change them at will.
+  // Defaults that you may change: bf16 on a GPU, fp32 on a CPU, and a detector that is on, times
+  // whole steps, logs its verdicts and opens no port.
   EngineOptions engine_options;
   StragglerOptions straggler_options;
 
-  // Call at the top of each step. Until the first call, any work counts as progress. From then on,
-  // only a new step, a pass, a transfer or a save does, so no other work may outlast the timeout.
+  // The watchdog's heartbeat: call at the top of each step. After the first call only a new step, a
+  // pass, a transfer or a save counts as progress, so no other work may outlast the timeout.
   std::function<void(int64_t step)> begin_step;
 
-  // This replica's share of a global batch, on the device. All ranks give the same `inputs` and
-  // `labels`, of which the first dimension counts samples. The loss is to be a mean over all the
-  // labels' elements, but for integer ones below 0.
+  // Splits this replica's share of a global batch into micro-batches, on the device. All ranks pass
+  // the same `inputs` and `labels`, samples first. token_count counts the labels' elements, except
+  // integers below 0.
   std::vector<Batch> micro_batches(const at::Tensor& inputs, const at::Tensor& labels,
                                    int64_t micro_batch) const;
 };

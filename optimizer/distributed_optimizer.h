@@ -14,23 +14,23 @@ struct StepOutcome {
   at::Tensor votes;          // double: the sum of the ranks' `vote`s
 };
 
-// AdamW on float master weights, with clipping by the global norm. A rank keeps state only for the
-// spans that it owns, so whether that is a shard or everything is DistributedDataParallel's choice.
+// Megatron's distributed optimizer (ZeRO-1): AdamW on fp32 master weights, with gradient clipping
+// by the global norm. A rank keeps state only for the spans that DistributedDataParallel gives it.
 class DistributedOptimizer {
  public:
   // The masters start from the model's weights as they are now.
   DistributedOptimizer(DistributedDataParallel& model, const OptimizerConfig& config,
                        Kernels kernels);
 
-  // Call on all ranks, after finish_gradients(). The ranks' `loss_share`s, double scalars, are
-  // summed along with the norm. So are their `vote`s, by which they can agree on something at no
-  // cost. The host does not wait for the device, and the new weights may still be on their way.
+  // Call on all ranks, after finish_gradients(). The norm's all-reduce also sums `loss_share`, a
+  // double scalar, and `vote` (see ControlVotes). The host does not wait for the device, and the
+  // weights' all-gather may still be in flight.
   StepOutcome step(double learning_rate, const at::Tensor& loss_share, double vote = 0);
 
-  // The float weights of a parameter's owned span: the masters or, in float, the weights.
+  // The fp32 weights of an owned span: the masters or, when training in fp32, the weights.
   at::Tensor masters_of(const Span& owned) const;
 
-  // Call on all ranks after writing to those: every rank's weights then follow them.
+  // Call on all ranks after writing to the masters: casts them to the weights, and all-gathers.
   void publish_masters();
 
   // The same, after writing only to the counted spans.

@@ -11,8 +11,8 @@ namespace {
 // Bounds the outer step's temporaries.
 constexpr int64_t kElementsStepped = 1 << 22;
 
-// NCCL runs one exchange at a time, so each must outlast the link's latency: 16 MiB over all peers.
-// Gloo's overlap, and smaller ones start sooner. It changes no result.
+// NCCL runs one exchange at a time, so each must be large enough to hide the latency: 16 MiB over
+// all peers. Gloo overlaps exchanges, so small ones are better. The result is the same.
 int parts_per_wave(const Mesh& mesh) {
   constexpr int kPartsOnGpu = 32;
   return mesh.device().is_cuda() ? std::max(kPartsOnGpu / (mesh.bridge().size() - 1), 1) : 1;
@@ -70,7 +70,7 @@ OuterSyncOutcome OuterOptimizer::sync() {
   return outcome;
 }
 
-// The masters are about to be replaced, so they hold the changes meanwhile, and then their means.
+// The master weights are about to be replaced, so they serve as the pseudo-gradient's buffer.
 int64_t OuterOptimizer::average_and_step(int64_t tokens) {
   AveragingTensors changes;
   for (const Part& part : parts_) {
@@ -106,8 +106,8 @@ void OuterOptimizer::check_shared_weights() const {
   }
 }
 
-// Each operation rounds once. A multiply-add is fused on some processors and not on others, and
-// islands of different machines must still get the same bits.
+// Separate multiplies and adds: only some processors fuse them, and islands on different hardware
+// must get the same bits.
 void OuterOptimizer::step(const Part& part, const at::Tensor& gradient) const {
   for (int64_t begin = 0; begin < gradient.numel(); begin += kElementsStepped) {
     const auto piece = [&](const at::Tensor& whole) {

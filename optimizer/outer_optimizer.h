@@ -6,11 +6,11 @@
 namespace braid {
 
 struct OuterSyncOutcome {
-  std::vector<int64_t> tokens;  // by island: what it had trained on since the meeting before
+  std::vector<int64_t> tokens;  // by island, since the previous sync
   int64_t bytes_sent = 0;       // by this rank, to other islands
 };
 
-// A weight that is not finite has been brought to a meeting, or has come of it.
+// A weight was not finite before the outer step, or after it.
 class NonFiniteWeight : public std::runtime_error {
  public:
   NonFiniteWeight(const std::string& message, int its_rank)
@@ -19,12 +19,12 @@ class NonFiniteWeight : public std::runtime_error {
   int rank;
 };
 
-// DiLoCo's outer step. The islands' changes since the weights that they last shared are averaged
-// and taken as a gradient, by SGD with Nesterov's momentum. A rank has state only for the spans
-// that it counts, so each logical element crosses between the islands once, in any layout.
+// DiLoCo's outer optimizer: SGD with Nesterov momentum on the pseudo-gradient, which is the
+// islands' mean weight change since the last sync. A rank has state only for its counted spans (see
+// FlatLayout), so each logical element crosses between islands once, in any layout.
 class OuterOptimizer {
  public:
-  // Of one parameter's counted span. `carry` is undefined without compression.
+  // One parameter's state. `carry` is the error feedback, and undefined without compression.
   struct Part {
     const Parameter& parameter;
     Span counted;
@@ -35,15 +35,15 @@ class OuterOptimizer {
 
   OuterOptimizer(const ParameterSet& parameters, DistributedOptimizer& inner, IslandsConfig config);
 
-  // From the master weights as they are, which must be the same in all islands.
+  // Starts from the current master weights, which must be the same in all islands.
   void reset();
 
-  // An int64 scalar on the device, the same on all the island's ranks: its weight in the next
-  // meeting. Add each step's tokens to it.
+  // This island's weight in the next average: an int64 device scalar, equal on all its ranks. Add
+  // each step's tokens to it.
   const at::Tensor& tokens() const { return tokens_; }
 
-  // All ranks must call, and it waits for the device. Afterwards all islands' weights have the same
-  // bits. If no island has trained on a token, they are those of the last meeting.
+  // The outer sync. All ranks must call, and it waits for the device. Afterwards all islands'
+  // weights are bitwise equal; if no island has trained on a token, they are the last sync's.
   OuterSyncOutcome sync();
 
   const std::vector<Part>& parts() const { return parts_; }

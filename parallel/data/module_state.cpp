@@ -48,7 +48,7 @@ void ModuleState::undo_step_unless(const at::Tensor& applied) {
   const std::vector<at::Tensor> before = std::exchange(before_step_, {});
   std::vector<at::Tensor> buffers = buffer_bytes();
   for (size_t i = 0; i < before.size(); ++i) {
-    // Only the host could give one its old size back.
+    // A resized buffer is skipped: restoring its size would need the host to read `applied`.
     if (buffers[i].numel() == before[i].numel())
       at::where_out(buffers[i], applied, buffers[i], before[i]);
   }

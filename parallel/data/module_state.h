@@ -9,8 +9,8 @@
 
 namespace braid {
 
-// The buffers and frozen parameters of a rank's module layers: their state that no optimizer holds.
-// As under PyTorch's DDP, the first replica's values prevail. All ranks must call it together.
+// The buffers and frozen parameters of users' modules. As with broadcast_buffers in PyTorch's DDP,
+// all replicas get the first one's values. All ranks must call it together.
 class ModuleState {
  public:
   struct Entry {
@@ -31,12 +31,12 @@ class ModuleState {
   // Once, when the layers are built.
   void broadcast_all() const;
 
-  // Before and after a step's passes: notes the buffers, and broadcasts them in one message.
+  // Around a step's passes: snapshots the buffers, and then broadcasts them in one message.
   void begin_step();
   void broadcast_buffers(const Communicator& replicate_group) const;
 
-  // Puts back the noted buffers, unless the bool scalar `applied` is true. A NaN would otherwise
-  // stay in running statistics for good. The host does not wait.
+  // Restores the snapshot unless the bool scalar `applied` is true, since a NaN would otherwise
+  // stay in running statistics forever. The host does not wait.
   void undo_step_unless(const at::Tensor& applied);
 
  private:

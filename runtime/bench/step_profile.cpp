@@ -17,7 +17,7 @@
 namespace braid {
 namespace {
 
-// FP8 measures in the first, algorithms are chosen in the second, and the third is recorded.
+// FP8 measures amax in step 1, GEMMs are autotuned in step 2, and step 3 is captured as graphs.
 constexpr int kWarmUpSteps = 3;
 constexpr double kMinTimedSteps = 3;
 constexpr double kMaxTimedSteps = 1000;
@@ -91,7 +91,7 @@ class StepProfiler {
     return low_median(times);
   }
 
-  // A meter stops the replay, and so the step before the timed one takes memory afresh.
+  // Profiling frees the CUDA graphs, so one untimed step first warms the allocator again.
   Json categories(const Roofline& roofline) {
     meter_.start();
     time_steps(1);

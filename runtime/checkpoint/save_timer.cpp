@@ -10,8 +10,7 @@ constexpr double kGuessedBytesPerSecond = 50e6;
 constexpr double kSaveMargin = 2;
 constexpr double kSecondsToExit = 1;
 
-// A stop takes the step until the next tick, the step by which a GPU's votes lag, and one to end
-// it.
+// One until the next tick, one by which a GPU's votes lag, and one to finish that step.
 constexpr double kStepsToStop = 3;
 
 }  // namespace

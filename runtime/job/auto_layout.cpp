@@ -17,7 +17,7 @@ Hardware detect_hardware(TrainConfig train, const RankEnvironment& environment) 
     hardware = load_hardware(shipped_profile_for(gpu.name));
     bytes = gpu.memory_bytes;
   }
-  // A device without FP8 has got this far only to imitate it.
+  // A device without FP8 gets here only to emulate it.
   if (hardware.fp8_products.points.empty()) hardware.fp8_products = hardware.fp32_products;
   hardware.resize(in_gib(bytes));
   hardware.ranks_per_node = environment.local_world;
@@ -28,7 +28,7 @@ void resolve_auto_layout(Config& config, const RankEnvironment& environment, con
   constexpr const char* kKey = "hardware";
   Config resolved = config;
   resolve_device(resolved.train);
-  const Hardware own = detect_hardware(config.train, environment);  // so all see a mistake in it
+  const Hardware own = detect_hardware(config.train, environment);  // all ranks validate it
   if (environment.rank == 0) store.set(kKey, json_text(hardware_json(own)));
   const Hardware hardware = hardware_from(Json::parse(store.get(kKey)), "rank 0's hardware");
   const ParallelLayout best = best_layouts(resolved, hardware, environment.world, 1).front().layout;

@@ -6,12 +6,12 @@
 
 namespace braid {
 
-// The config's train.hardware. Failing that, the shipped profile nearest to this rank's device,
-// with that device's memory and this node's ranks.
+// The planner's hardware profile: train.hardware, or else the shipped profile nearest to this
+// rank's device, with that device's memory and this node's rank count.
 Hardware detect_hardware(TrainConfig train, const RankEnvironment& environment);
 
-// Gives a config with "parallel": "auto" the best layout for the job's ranks. All of them must
-// call, and all plan for rank 0's hardware, so that they come to the same.
+// Replaces "parallel": "auto" with the planner's best layout. All ranks must call; all plan for
+// rank 0's hardware, so they agree.
 void resolve_auto_layout(Config& config, const RankEnvironment& environment, const Store& store);
 
 }  // namespace braid

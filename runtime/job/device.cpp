@@ -17,7 +17,7 @@ namespace {
 
 constexpr int kMinComputeCapability = 8;
 
-// Refuses `auto` or `cuda` where there is no GPU to use, unless that is as the user would expect.
+// Throws unless the CPU is the expected fallback: `auto`, on a machine without a GPU.
 void check_cpu_fallback(DeviceChoice asked) {
   const bool has_gpu = !gpu_bus_ids().empty();
   if (asked == DeviceChoice::automatic && !has_gpu) return;
@@ -56,7 +56,7 @@ void prepare_cpu(const RankEnvironment& environment) {
   }
 }
 
-// Braid's own kernels always repeat bit for bit. This asks the same of LibTorch's and of cuBLAS.
+// Braid's own kernels are always deterministic. This covers LibTorch's and cuBLAS's.
 void make_deterministic() {
   setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", /*replace=*/0);
   at::globalContext().setDeterministicAlgorithms(true, /*warn_only=*/false);

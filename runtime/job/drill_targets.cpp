@@ -10,7 +10,7 @@
 namespace braid {
 namespace {
 
-// Those with the most copies first, since it takes three to name a rank.
+// The most replicated first, since a majority needs three replicas to name a rank.
 std::vector<std::string> tensors_with_copies(const Config& config, Topology topology, int rank) {
   std::multimap<size_t, std::string, std::greater<>> by_copies;
   for (const LayerSpec& layer : layers_of_rank(config, topology, rank)) {
@@ -62,7 +62,7 @@ std::vector<Drill> resolve_drills(const Config& config, Topology topology) {
     const std::filesystem::path mark =
         std::filesystem::path(config.output) / kDrillsName / drill.name();
     std::error_code ignored;
-    const bool is_spent = exists(mark, ignored);  // and the job may since have shrunk
+    const bool is_spent = exists(mark, ignored);  // it ran, perhaps on more ranks
     if (is_spent && (drill.rank >= topology.world() || topology.world() == 1)) continue;
     if (drill.rank >= topology.world()) {
       throw InputError("health.drill: there is no rank ", drill.rank, " among ",

@@ -5,8 +5,8 @@
 
 namespace braid {
 
-// Gives each `flip` its tensor, if it has none. Throws InputError for a drill that could not happen
-// or could not be noticed.
+// Validates the fault-injection drills, and picks a tensor for each `flip` that names none. Throws
+// InputError for a drill that could not happen or could not be detected.
 std::vector<Drill> resolve_drills(const Config& config, Topology topology);
 
 }  // namespace braid

@@ -13,7 +13,7 @@
 namespace braid {
 namespace {
 
-// A checkpoint, as far as it says what tokens mean.
+// A checkpoint's vocabulary: its model config and its tokenizer.
 struct SavedTokens {
   std::string folder;
   ModelConfig model;
@@ -62,7 +62,7 @@ class Inputs {
     }
   }
 
-  // A run that has begun needs them only to tell that they are the ones that it began from.
+  // A resumed run needs the pretrained weights only to check that they have not changed.
   void fetch_weights() {
     if (!model_.pretrained || !is_pinned(*model_.pretrained)) return;
     const std::string& name = *model_.pretrained;
@@ -124,7 +124,7 @@ class Inputs {
     return own_ ? &*own_ : nullptr;
   }
 
-  // A run that has a checkpoint outlives its trunk.
+  // checkpoint.from may be gone once the run has a checkpoint of its own.
   std::optional<SavedTokens> parent_checkpoint() {
     if (!branches_weights()) return {};
     try {
@@ -142,9 +142,8 @@ class Inputs {
     return found.files.has_vocabulary() ? std::optional(found) : std::nullopt;
   }
 
-  // The config's, or else the one that came with the weights. A resumed run takes it from where its
-  // first job did, if it can, since the checkpoint's may have gained a template or tokens, and
-  // would miss the cache.
+  // model.tokenizer, or else the weights' own. A resumed run prefers its first job's source: the
+  // checkpoint's copy may have gained a template or tokens, and would miss the data cache.
   NamedTokenizer models_tokenizer() {
     if (std::optional<NamedTokenizer> chosen = in_folder(model_.tokenizer)) return *chosen;
     if (model_.tokenizer && (own() == nullptr || own()->model.tokenizer != model_.tokenizer))
@@ -186,7 +185,7 @@ class Inputs {
     return {};
   }
 
-  // Weights that came without a tokenizer cannot be shown to share the data's, so they do not grow.
+  // Weights without a tokenizer may not share the data's, so their vocabulary does not grow.
   int64_t tokens_in_use() {
     const Tokenizer tokenizer = models_tokenizer().files;
     int64_t tokens = tokenizer.size();

@@ -55,7 +55,7 @@ Attempt join_ranks(const RankEnvironment& environment) {
   fast_exit(failure.exit_status());
 }
 
-// A layout that is given is checked at once, without waiting for the other ranks.
+// An explicit layout is checked at once, without waiting for the other ranks.
 std::function<Topology(const Store&)> topology_from(Config& config,
                                                     const RankEnvironment& environment) {
   if (!config.choice.is_automatic) choose_topology(config, environment.world);
@@ -109,7 +109,7 @@ void Job::connect(at::Device device) {
   activity_logger_ = std::make_unique<ActivityLogger>(*mesh_);
 }
 
-// The environment cannot tell, since a launcher may show each rank its own GPU alone.
+// The environment cannot tell, since a launcher may show each rank only its own GPU.
 void Job::count_ranks_on_gpu(int index) {
   const std::string gpu = gpu_properties(index).uuid;
   if (store().add(gpu, 1) > 1) store().add("shared GPUs", 1);
@@ -136,8 +136,8 @@ Connect Job::connector(at::Device device) {
   return nccl_connector(shared, device);
 }
 
-// That by which this machine reaches the store. The store's own machine may know its name as a
-// loopback address, so it asks the last rank.
+// The local address that routes to the store. On the store's own node its name may resolve to
+// loopback, so there the address comes from the last rank.
 std::string Job::own_address() const {
   if (environment_.one_machine()) return kLoopback;
   const Route route = route_to(environment_.store_host).value_or(Route());
@@ -147,7 +147,7 @@ std::string Job::own_address() const {
   return route.is_loopback ? store().get("store's address") : route.from;
 }
 
-// From the first rank that has it.
+// The first rank to raise a notice prints it.
 void Job::print_once_in_job(const std::string& notice) const {
   if (environment_.world == 1) return print_notice(notice);
   if (store().add("notice " + notice, 1) == 1)
@@ -179,7 +179,7 @@ void Job::fail() {
 void Job::report_failure(const Failure& failure) {
   if (!write_error_file(failure)) print_error(failure);
   const std::scoped_lock lock(mutex_);
-  // Ranks that have lost their launcher's store may be on the wrong side of a broken link.
+  // A rank that has lost the store may be on the wrong side of a network partition.
   const bool is_cut_off = failure.kind == Failure::Kind::lost_peer && failure.ranks.empty();
   if (!is_cut_off && run_) record_failure(*run_, attempt(), failure);
 }

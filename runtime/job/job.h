@@ -8,48 +8,48 @@
 
 namespace braid {
 
-// What a rank has to work with before it is connected.
+// What a rank can use before its process groups exist.
 struct StartingRank {
   int number;
   const Store& store;
   FlightRecorder& recorder;
 };
 
-// This process's membership of a job: over NCCL on a GPU, and over Gloo on a CPU. From its
+// This process's part in a job, like init_process_group: rendezvous, then NCCL or Gloo groups. From
 // construction to finish(), a watchdog ends the process if the job hangs or fails anywhere.
 class Job {
  public:
   // Returns when all ranks have started. `config` must outlive it.
   Job(const RankEnvironment& environment, Topology topology, const Config& config);
 
-  // In the config's own layout. If that is "auto", the config has a layout afterwards.
+  // Uses the config's layout. If that is "auto", writes the chosen one into `config`.
   Job(const RankEnvironment& environment, Config& config);
 
   Topology topology() const { return topology_; }
   StartingRank starting_rank() const { return {environment_.rank, store(), *recorder_}; }
 
-  // Unique to this start of the ranks.
+  // Unique to this launch or restart.
   const std::string& attempt() const { return attempt_.name; }
 
   // Shared by the ranks. Any thread may use it.
   const Store& store() const { return attempt_.store; }
 
-  // Returns when this rank's groups are connected. It makes mesh() and ranks_on_gpu() valid.
+  // Creates this rank's process groups. mesh() and ranks_on_gpu() are valid afterwards.
   void connect(at::Device device);
   const Mesh& mesh() const { return *mesh_; }
   int ranks_on_gpu() const { return ranks_on_gpu_; }
 
-  // Whether this rank's GPU has others too or, on a CPU, its machine has more ranks than cores.
+  // Whether this rank shares its GPU or, on a CPU, its node has more ranks than cores.
   bool ranks_share_devices() const;
 
   // Call once the job holds that run folder's lock.
   void record_failures_in(const RunHandle& run);
 
-  // Until here any work counts as progress, and from here only activities, operations and tasks.
+  // Before this, any work counts as progress; after it, only what the flight recorder sees.
   void end_start_up() { start_up_.reset(); }
 
-  // If `work` throws, the job ends with one message. Nothing outside `work` is destroyed, so
-  // whatever waits for peers in its destructor belongs outside.
+  // If `work` throws, the job ends with one message. Nothing outside `work` is destroyed, so keep
+  // objects whose destructors wait for peers outside it.
   template <class Work>
   auto guard(const Work& work) {
     try {
@@ -59,9 +59,8 @@ class Job {
     }
   }
 
-  // Waits until every rank has finished, so that none closes a connection that another still reads.
-  // If the process is still there a minute later, it ends with `status`: NCCL's shutdown waits for
-  // peers, and nothing watches that.
+  // A final barrier, so that no rank closes a connection that another still reads. A minute later
+  // the process exits with `status` regardless: NCCL's shutdown waits for peers, unwatched.
   void finish(int status);
 
  private:

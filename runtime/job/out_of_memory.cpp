@@ -74,7 +74,7 @@ std::optional<std::string> out_of_memory_text(const std::string& error, const Co
   const std::optional<std::string> request = request_in(error);
   if (!request) return {};
   std::vector<std::string> advice = remedies(config, world, step > 0);
-  // The first step is never recorded. A recording's memory serves nothing else.
+  // The first step is never captured. A CUDA graph's memory pool serves nothing else.
   if (step > 1 && config.train.cuda_graphs && error.find(kGpuRequest) != std::string::npos)
     advice.emplace_back("train.cuda_graphs=false");
   return concat(step > 0 ? concat("in step ", step) : "before the first step", ", ", *request,

@@ -4,12 +4,12 @@
 #include "parallel/pipeline/layer_spec.h"
 #include "runtime/config/config.h"
 
-// What the health checks need to know of a rank, from the specs alone.
+// Which layers a rank runs, computed from the specs without building them.
 namespace braid {
 
 std::vector<LayerSpec> layers_of_rank(const Config& config, Topology topology, int rank);
 
-// The same for ranks whose stages have the same FLOPs and the same shapes of parameters.
+// Equal for ranks with the same FLOPs and parameter shapes, which the detector compares as peers.
 uint64_t work_signature(const Config& config, Topology topology, int rank);
 
 }  // namespace braid

@@ -2,12 +2,11 @@
 
 #include "runtime/config/config.h"
 
-// With one expert for each token, a normalized routing weight is always 1, and the cross-entropy
-// gives the router no gradient. Weights that were trained so must be run so; fresh ones must not.
+// Top-1 MoE routing. A normalized top-1 weight is always 1, so the cross-entropy gives the router
+// no gradient. Weights trained that way must keep it; fresh weights must not use it.
 namespace braid {
 
-// Fills in a model.normalize_routing that resolve_model() has left open: that of the checkpoint
-// whose weights the job takes, or else false.
+// Sets an unset model.normalize_routing to that of the checkpoint being loaded, or else false.
 void resolve_top1_routing(Config& config);
 
 // For fresh weights. Throws InputError if the router would get no gradient.

@@ -54,7 +54,7 @@ void DataFingerprints::write(const std::filesystem::path& run) const {
 void DataFingerprints::check_restart(const DataFingerprints& earlier,
                                      const std::filesystem::path& run) const {
   for (const FileFingerprints& then : earlier.training) {
-    // The entry that begins with one of those files, wherever it now stands.
+    // Finds the entry by its first file, since the entries may have been reordered.
     const auto begins_alike = [&](const FileFingerprints& now) {
       return std::ranges::count(then, now.front().path, &DataPosition::File::path) > 0;
     };

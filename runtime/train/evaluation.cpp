@@ -20,11 +20,11 @@
 namespace braid {
 namespace {
 
-// A run that has a checkpoint needs none of these.
+// The keys that say where a run's first weights come from. A checkpoint makes them moot.
 constexpr std::array kStartingKeys{"model.pretrained", "model.config", "model.tokenizer",
                                    "checkpoint.from"};
 
-// With what could make the figure differ from the run's own.
+// Shows the weights' source, and config changes that could make the loss differ from the run's own.
 void show_weights(Console& console, const ResumeSource::LoadedWeights& found) {
   console.show("weights", found.folder);
   if (found.caveat) console.show("notice", *found.caveat);
@@ -65,7 +65,7 @@ void enter_directory_of(const Config& runs, Config& config) {
   std::filesystem::current_path(record->directory);
 }
 
-// A run on conversations has recorded their packing, which would not suit a set of texts.
+// A chat run's config records whole-document packing, which may not suit another validation set.
 void cut_other_sets_by_their_kind(Config& config) {
   const std::set<std::string>& given = config.choice.pinned;
   DataConfig& data = config.data;
@@ -78,12 +78,12 @@ void cut_other_sets_by_their_kind(Config& config) {
   data.isolate_documents.reset();
 }
 
-// The run's own layout, if these ranks can have it; and the same samples in any case.
+// Keeps the run's layout if `world` ranks can have it, and the same validation samples in any case.
 void fit_to_ranks(Config& config, int world) {
   TrainConfig& train = config.train;
   train.eval_samples = train.samples_to_evaluate();
   train.eval_batches.reset();
-  train.epochs.reset();  // its steps were of another batch
+  train.epochs.reset();  // it was resolved for another batch size
   train.global_batch = train.micro_batch * world * config.parallel.pipeline;
   config.islands.count = 1;
   const auto is_of_layout = [](const std::string& key) { return key.starts_with("parallel"); };

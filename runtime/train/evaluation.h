@@ -7,7 +7,7 @@
 
 namespace braid {
 
-// That of a run, or of the run that holds a checkpoint, for `world` ranks. It may change the
+// The config of a run, or of a checkpoint's run, adapted to `world` ranks. It may change the
 // working directory to the run's.
 Config config_to_evaluate(const std::filesystem::path& source,
                           const std::vector<std::string>& overrides, int world);

@@ -8,7 +8,7 @@
 namespace braid {
 namespace {
 
-// A spike's own steps, and the skipped ones that may lie between them.
+// Enough for a spike's steps, and any skipped steps between them.
 constexpr size_t kBatchesRemembered = 256;
 constexpr size_t kMaxFilesNamed = 3;
 constexpr size_t kMaxFilesRecorded = 100;

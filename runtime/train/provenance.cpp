@@ -39,7 +39,7 @@ bool is_same_place(const std::string& one, const std::string& other) {
   return valid_utf8(one) == other || std::filesystem::equivalent(one, other, ignored);
 }
 
-// That of the checkpoint at `path`, or of that step in the run there. Empty if there is none.
+// The checksum of the checkpoint at `path`, or of that step in the run there. Empty if none.
 std::string checksum_at(const std::filesystem::path& path, int64_t step) {
   const std::filesystem::path in_run = Catalog(path).folder_of(step);
   for (const std::filesystem::path& folder : {path, in_run, path / in_run.filename()}) {
@@ -93,7 +93,7 @@ void Provenance::confirm_pretrained(const std::string& name, const Config& confi
   bool is_settled = false;
   if (mesh.rank() == 0) {
     const std::string stamp = pretrained_stamp(folder);
-    // A run outlives its folder, but another that has no weights is a mistake.
+    // The original folder may be gone, but a new one without weights is a mistake.
     if (stamp.empty() && !has_same_name) SavedModel::open_hugging_face(folder);
     const bool was_unread = has_same_name && pretrained.checksum.empty() && !branch.path.empty();
     is_settled = stamp.empty() || stamp == pretrained_files || was_unread;

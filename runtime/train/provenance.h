@@ -6,16 +6,16 @@
 
 namespace braid {
 
-// What a run began from. Only its first job reads those inputs, so its checkpoints carry this, and
-// a later job that is given others is refused instead of ignoring them.
+// The weights that a run began from. Only its first job reads them, so checkpoints record this, and
+// a later job that names others is refused rather than silently ignoring them.
 struct Provenance {
-  // An empty path is a key that was not set, and an empty checksum is not known.
+  // An empty path means that the key was not set, and an empty checksum that it is not known.
   struct Weights {
     std::string path;
     std::string checksum;
   };
 
-  // Of a run that begins now, without the checksums.
+  // For a new run. The checksums are left empty.
   static Provenance of(const Config& config);
 
   // Throws UnreadableFile.
@@ -24,15 +24,15 @@ struct Provenance {
   // As a manifest's `state` has it.
   Json json() const;
 
-  // Reads `model.pretrained`. All ranks must call.
+  // Checksums the weights in `model.pretrained`. All ranks must call.
   void identify_pretrained(const Config& config, const Mesh& mesh);
 
-  // Throws InputError, on rank 0 at least, if `config` would have begun another run. It takes up
-  // the present paths of those weights. All ranks must call.
+  // Throws InputError, on rank 0 at least, if `config` names other initial weights. If the same
+  // weights have moved, it records their new paths. All ranks must call.
   void confirm(const Config& config, const Mesh& mesh);
 
   Weights pretrained;
-  std::string pretrained_files;  // their stamp
+  std::string pretrained_files;  // see pretrained_stamp()
   Weights branch;                // checkpoint.from
   int64_t branch_step = 0;
   std::string restore;  // checkpoint.restore, as JSON

@@ -13,7 +13,7 @@
 namespace braid {
 namespace {
 
-// Those of the config, and two that no key shows.
+// The config's changes, and those of the world size and the corpus size.
 std::vector<Change> changes_since(const Manifest& manifest, const TrainingProgress& saved_progress,
                                   const RankSetup& setup) {
   std::vector<Change> changes = config_changes(manifest.config, setup.config);
@@ -26,7 +26,7 @@ std::vector<Change> changes_since(const Manifest& manifest, const TrainingProgre
   return changes;
 }
 
-// For a finished run. Any other is refused for them.
+// Changed data files are only listed for a finished run; an unfinished one is refused.
 void add_changed_files(const TrainingProgress& saved_progress, const Datasets& data,
                        std::vector<Change>& changes) {
   for (const SampleOrder::Source& source : data.training().sources) {
@@ -60,7 +60,7 @@ void check_folders(const Config& config) {
   }
 }
 
-// Machines with copies of their own would otherwise train on what no one process would.
+// Nodes may have local copies of the data, which must not differ.
 void check_same_data(const Datasets& data, const Mesh& mesh) {
   HostAllGather gathered = HostAllGather::of(mesh.world(), mesh.device(), data.fingerprint());
   const std::span<const uint64_t> all = gathered.read<uint64_t>();
@@ -71,7 +71,7 @@ void check_same_data(const Datasets& data, const Mesh& mesh) {
                    "machine the same files");
 }
 
-// train.epochs has been turned into steps as if each had been of this config's size and sources.
+// train.epochs was converted to steps assuming this config's batch size and data for all of them.
 void check_epochs(const RankSetup& setup, const TrainingProgress& progress, bool is_branch) {
   const TrainConfig& train = setup.config.train;
   if (!train.epochs) return;
@@ -89,7 +89,7 @@ void check_epochs(const RankSetup& setup, const TrainingProgress& progress, bool
       is_branch ? R"( or, to count from 1 again, checkpoint.restore='["weights"]')" : "");
 }
 
-// A finished run would not train on it.
+// A finished run would silently ignore new data.
 void check_no_new_data(const RankSetup& setup, const Manifest& manifest,
                        const TrainingProgress& saved_progress) {
   const Config& config = setup.config;
@@ -165,7 +165,7 @@ ModelSource ResumeSource::pretrained() const {
           {setup_.config.folder_of(setup_.config.model.pretrained.value_or(""))}};
 }
 
-// A run's own checkpoints have the size that its first job settled on.
+// Grows the vocabulary of other weights. The run's own checkpoints already have its size.
 SavedModel ResumeSource::grown(const SavedModel& saved) const {
   return is_own() ? saved : with_vocabulary(saved, setup_.config.model.vocab);
 }
@@ -234,7 +234,7 @@ void ResumeSource::restore_progress(const SavedModel& saved, const TrainingProgr
         R"(. Raise train.steps or, to count from 1 again, set checkpoint.restore='["weights"]')");
   }
   if (is_finished) check_no_new_data(setup_, saved.manifest, saved_progress);
-  if (is_finished && !train.epochs) return;  // whatever has become of its files
+  if (is_finished && !train.epochs) return;  // even if its data files have changed
   if (restores(StatePart::data)) progress.data = saved_progress.data.migrated_to(setup_.data);
   if (restores(StatePart::data) && restores(StatePart::step))
     progress.skipped_batches = saved_progress.skipped_batches;

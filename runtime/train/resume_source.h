@@ -9,34 +9,34 @@
 
 namespace braid {
 
-// Where a job takes up.
+// What a job has loaded besides the engine's state.
 struct InitialState {
   TrainingProgress progress;
   Tokenizer tokenizer;  // on rank 0
   std::optional<ResumeInfo> resume_info;
   bool has_weights = false;  // or else they are drawn from the seed
   Provenance provenance;
-  std::vector<double> losses;  // of the checkpoint's last steps, if it goes on from them
-  std::optional<CheckpointLease>
-      parent_checkpoint;  // on rank 0: of the checkpoint that a new branch has read
+  std::vector<double> losses;  // of the checkpoint's last steps, if the curve continues
+  std::optional<CheckpointLease> parent_checkpoint;  // on rank 0, in a new branch
 };
 
-// What a job starts from: the run's own checkpoints; or else checkpoint.from, for the parts that
-// checkpoint.restore names; and for weights that neither gives, model.pretrained or the seed.
+// Finds and loads what a job resumes from: the run's own checkpoints; or else the parts of
+// checkpoint.from that checkpoint.restore names. Other weights come from model.pretrained or the
+// seed.
 class ResumeSource {
  public:
-  // Rank 0 looks, and throws InputError for what it can tell will not do without loading it.
+  // Rank 0 finds the checkpoints, and throws InputError for any mismatch that it can see early.
   explicit ResumeSource(const RankSetup& setup);
 
-  // Rank 0 looks again, since only under the run's lock is that certain, and tells all ranks. They
-  // compare their data too. They must all call this first, and the two loads together.
+  // Rank 0 looks again, now under the run's lock, and broadcasts its list; the ranks also compare
+  // their data. All ranks must call this, and then one of the two loads.
   void broadcast(const Mesh& mesh);
 
   bool has_weights() const { return has_saved_weights() || setup_.config.model.pretrained; }
 
   using Warn = std::function<void(const SkippedCheckpoint&)>;
 
-  // All the state for training, into an engine that drew its weights only if there are none here.
+  // Loads the full training state. The engine must have drawn weights only if !has_weights().
   InitialState load(const Mesh& mesh, Engine& engine, Islands& islands, const Warn& warn);
 
   struct LoadedWeights {
@@ -46,7 +46,7 @@ class ResumeSource {
     std::optional<std::string> caveat;
   };
 
-  // Only the weights, which it must have.
+  // Loads only the weights, for evaluation. Requires has_weights().
   LoadedWeights load_weights(const Mesh& mesh, const ShardedTensors& weights, const Warn& warn);
 
  private:

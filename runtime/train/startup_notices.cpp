@@ -11,7 +11,7 @@
 namespace braid {
 namespace {
 
-// About what the config asks of steps that are done already.
+// Keys that refer to steps which are already done.
 std::vector<std::string> past_step_notices(const Config& config, const TrainingProgress& start) {
   std::vector<std::string> notices;
   const std::vector<int64_t>& skips = config.data.skip_steps;
@@ -32,7 +32,7 @@ std::vector<std::string> past_step_notices(const Config& config, const TrainingP
   return notices;
 }
 
-// About keys that do other than their names suggest.
+// Parallelism keys that have no effect, or an unexpected one, in this layout.
 std::vector<std::string> layout_notices(const Config& config, Topology topology) {
   const ParallelConfig& parallel = config.parallel;
   std::vector<std::string> notices;

@@ -4,7 +4,7 @@
 
 namespace braid {
 
-// What a user should know of a job that is about to train: all that works, but may not be meant.
+// Warnings for the start of a job, about settings that work but may not be what the user meant.
 std::vector<std::string> startup_notices(const RankSetup& setup, const InitialState& start,
                                          const Islands& islands, int ranks_on_gpu);
 

@@ -5,10 +5,9 @@
 
 namespace braid {
 
-// One rank's whole training job. Returns its exit status: 0, or kExitRunAgain; a failure ends the
-// process. All that can be wrong with the config, the layout or the files is found before any rank
-// allocates a weight, but for a bad token or a damaged checkpoint. Call it before any thread is
-// started, or that thread would take the signals to stop.
+// One rank's `braid train`, like Megatron's pretrain(). Returns 0 or kExitRunAgain; a failure ends
+// the process. Bad input is found before any weight is allocated, except a bad token or a corrupt
+// checkpoint. Call before any thread starts, or that thread would receive the stop signals.
 int train(Config config, const RankEnvironment& environment);
 
 }  // namespace braid

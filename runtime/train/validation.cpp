@@ -9,7 +9,7 @@
 namespace braid {
 namespace {
 
-// Over an island.
+// Summed over one island.
 struct LossSums {
   double loss;
   double labels;
