@@ -8,6 +8,7 @@
 #include "optimizer/distributed_optimizer.h"
 #include "optimizer/learning_rate.h"
 #include "optimizer/norms.h"
+#include "parallel/averaging/runner.h"
 #include "parallel/comm/communicator.h"
 #include "parallel/comm/partitioned_tensor.h"
 #include "parallel/data/distributed_data_parallel.h"

@@ -44,8 +44,8 @@ while(libraries)
 endwhile()
 install(TARGETS ${exported} EXPORT Braid DESTINATION lib)
 install(EXPORT Braid NAMESPACE Braid:: FILE BraidTargets.cmake DESTINATION lib/cmake/Braid)
-install(DIRECTORY braid kernels optimizer parallel runtime utils DESTINATION include/Braid
-        FILES_MATCHING PATTERN *.h PATTERN dashboard EXCLUDE)
+install(CODE "set(source_dir [[${PROJECT_SOURCE_DIR}]])")
+install(SCRIPT cmake/InstallHeaders.cmake)
 
 if(BRAID_WITH_CUDA)
   foreach(what LINK_LIBRARIES LINK_OPTIONS)

@@ -2,7 +2,6 @@
 
 #include "kernels/kernels.h"
 #include "parallel/config.h"
-#include "parallel/fp8_scales.h"
 #include "parallel/mesh.h"
 #include "parallel/parameter.h"
 #include "utils/memory_buffer.h"
@@ -10,6 +9,7 @@
 namespace braid {
 
 class ExpertLoad;
+class Fp8Scales;
 class ModuleRng;
 class ModuleState;
 

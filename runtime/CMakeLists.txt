@@ -39,7 +39,7 @@ braid_runtime_folder(job USES braid_monitor braid_plan braid_sources)
 braid_runtime_folder(islands USES braid_monitor)
 braid_runtime_folder(train USES braid_islands braid_job)
 braid_runtime_folder(bench USES braid_job)
-braid_runtime_folder(verify USES braid_train)
+braid_runtime_folder(verify USES braid_job)
 
 target_include_directories(braid_http SYSTEM PRIVATE "${BOOST_INCLUDE_DIR}")
 target_compile_definitions(braid_bench PRIVATE BRAID_VERSION="${PROJECT_VERSION}")

@@ -20,7 +20,7 @@ foreach(group IN LISTS groups)
   separate_arguments(patterns UNIX_COMMAND "${group}")
   file(GLOB sources CONFIGURE_DEPENDS ${patterns})
   list(FILTER sources EXCLUDE REGEX
-       "batcher_test|simulated_job|judge_test|judge_islands_test|replay|schedule_test")
+       "batcher_test|simulated_job|analyzer_test|replay|schedule_test")
   string(MAKE_C_IDENTIFIER "${group}" name)
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${name})
   target_sources(braid_tests PRIVATE ${sources})
@@ -38,14 +38,14 @@ target_link_libraries(dropped_reduction PRIVATE LibTorch::cpu)
 
 # These simulate millions of steps, so they are apart from the unoptimised templates of the rest.
 braid_library(simulated_job support/simulated_job.cpp USES braid_health)
-add_executable(judge_tests runtime/health/judge_test.cpp runtime/health/judge_islands_test.cpp
-               runtime/health/experts_judge_test.cpp)
+add_executable(straggler_tests runtime/health/straggler_analyzer_test.cpp
+               runtime/health/experts_analyzer_test.cpp runtime/health/islands_analyzer_test.cpp)
 add_executable(large_job large_job.cpp)
-foreach(program judge_tests large_job)
+foreach(program straggler_tests large_job)
   braid_set_options(${program})
   target_link_libraries(${program} PRIVATE simulated_job braid_monitor)
 endforeach()
-target_link_libraries(judge_tests PRIVATE GTest::gmock GTest::gtest_main)
+target_link_libraries(straggler_tests PRIVATE GTest::gmock GTest::gtest_main)
 
 # And so does this.
 add_executable(schedule_tests parallel/schedule_test.cpp support/replay.cpp)
@@ -89,7 +89,7 @@ target_link_libraries(own_model PRIVATE Braid::braid)
 # The time goes into the libraries, so optimising the tests themselves would only slow the build.
 target_compile_options(braid_tests PRIVATE -O0)
 target_compile_definitions(braid_tests PRIVATE BRAID_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-target_link_libraries(braid_tests PRIVATE braid_bench braid_launcher braid_serve braid_verify
+target_link_libraries(braid_tests PRIVATE braid_bench braid_launcher braid_serve braid_train
                       GTest::gmock GTest::gtest)
 add_dependencies(braid_tests braid braidrun dropped_reduction fake_gpu_driver fake_nvml)
 
@@ -125,10 +125,10 @@ gtest_discover_tests(braid_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 T
                      PROPERTIES TIMEOUT ${limit_s} COST 100 LABELS slow)
 gtest_discover_tests(braid_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 NO_PRETTY_VALUES
                      TEST_FILTER ${singly}-${long} PROPERTIES TIMEOUT ${limit_s})
-set(long "Judge.NamesNobodyInAThousand*")
-gtest_discover_tests(judge_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 TEST_FILTER ${long}
+set(long "StragglerAnalyzer.NamesNobodyInAThousand*")
+gtest_discover_tests(straggler_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 TEST_FILTER ${long}
                      PROPERTIES COST 100 LABELS slow)
-foreach(program batcher_tests judge_tests schedule_tests)
+foreach(program batcher_tests straggler_tests schedule_tests)
   gtest_discover_tests(${program} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 NO_PRETTY_VALUES
                        TEST_FILTER -${long})
 endforeach()

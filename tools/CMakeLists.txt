@@ -8,5 +8,5 @@ foreach(program braid braidrun)
 endforeach()
 target_compile_definitions(braid PRIVATE BRAID_PATH_TO_FILES="../../share/braid") # from libexec/braid
 target_compile_definitions(braid PRIVATE CXXOPTS_NO_REGEX) # whose recursion a long prompt would overflow
-target_link_libraries(braid PRIVATE braid_bench braid_serve braid_verify cxxopts::cxxopts)
+target_link_libraries(braid PRIVATE braid_bench braid_serve braid_train braid_verify cxxopts::cxxopts)
 target_link_libraries(braidrun PRIVATE braid_launcher)

@@ -2,6 +2,7 @@
 
 #include "kernels/dropout.h"
 #include "kernels/gemm/linear.h"
+#include "parallel/fp8_scales.h"
 #include "parallel/tensor/sequence_parallel_region.h"
 #include "parallel/tensor/specs.h"
 

@@ -144,7 +144,7 @@ void Saver::write(const Shard& shard, const SaveCoordinator& coordinator, int64_
     run_.check();
     std::filesystem::create_directories(partial_folder(step));
     index = shard.write(partial_folder(step) / shard_name(mesh_.rank()));
-  } catch (const std::system_error& error) {
+  } catch (const std::exception& error) {
     return coordinator.post_failed(
         {mesh_.rank(), concat(run_.with_real_paths(error.what()), " (on ", host_name(), ')')});
   }

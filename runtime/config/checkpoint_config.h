@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <set>
@@ -9,6 +10,7 @@
 namespace braid {
 
 enum class StatePart : uint8_t { weights, optimizer, step, data };
+inline constexpr std::array kStatePartNames{"weights", "optimizer", "step", "data"};
 
 using StateParts = std::set<StatePart>;
 

@@ -191,7 +191,7 @@ std::vector<Key> checkpoint_keys(CheckpointConfig& checkpoint) {
                "A checkpoint or run folder to [branch from](checkpoints.md#branching), while "
                "`output` has no checkpoint"),
       key("checkpoint.restore", checkpoint.restore,
-          Choices<StatePart>{{{"weights", "optimizer", "step", "data"}}},
+          Choices<StatePart>{{{kStatePartNames.begin(), kStatePartNames.end()}}},
           "What to take from `checkpoint.from`"),
   };
 }

@@ -35,7 +35,7 @@ std::optional<JobSlowdown> OuterSyncMonitor::analyze(std::span<const RankReport>
     usual_.push_back(seconds);
   } else if (++slow_in_a_row_ >= kSlowSyncsInARow) {
     found_ = {round / std::max(round - excess, usual),
-              {cause_, concat("a meeting of the islands takes ", milliseconds_text(seconds),
+              {cause_, concat("an outer sync takes ", milliseconds_text(seconds),
                               ", and used to take ", milliseconds_text(usual))},
               /*of_outer_syncs=*/true};
   }

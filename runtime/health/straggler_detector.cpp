@@ -2,6 +2,7 @@
 
 #include "runtime/health/report_line.h"
 #include "runtime/health/scheduler_clocks.h"
+#include "runtime/health/straggler_analyzer.h"
 #include "runtime/health/straggler_routes.h"
 #include "utils/error.h"
 #include "utils/gpu.h"
@@ -59,7 +60,7 @@ void StragglerDetector::set_enabled(bool on) {
     analyzer_.reset();
   } else if (!timer_) {
     timer_.emplace(*mesh_, options_.prefill, options_.ranks_share_devices);
-    if (mesh_->rank() == 0) analyzer_.emplace(*board().view().roster);
+    if (mesh_->rank() == 0) analyzer_ = std::make_unique<StragglerAnalyzer>(*board().view().roster);
   }
 }
 
@@ -116,18 +117,17 @@ bool StragglerDetector::finish_report() {
   posted_.reset();
   const std::span<const Row> rows = posted.rows.read<Row>();
   const bool reports = analyzer_ && posted.steps > 0;
-  if (reports) log_and_analyze(*analyzer_, rows, posted);
+  if (reports) log_and_analyze(rows, posted);
   set_enabled(rows.front().wanted);
   return reports;
 }
 
-void StragglerDetector::log_and_analyze(StragglerAnalyzer& analyzer, std::span<const Row> rows,
-                                        const Posted& posted) {
+void StragglerDetector::log_and_analyze(std::span<const Row> rows, const Posted& posted) {
   std::vector<RankReport> reports;
   for (const Row& row : rows) reports.push_back(row.report);
   const double flops = posted.total_flops / options_.amp / static_cast<double>(rows.size());
   *options_.log << report_lines(reports, {flops, posted.steps, options_.mmcnt}) << std::flush;
-  Verdict verdict = analyzer.analyze(reports);
+  Verdict verdict = analyzer_->analyze(reports);
   verdict.step = posted.last_step;
   for (const int rank : options_.names_stragglers ? verdict.stragglers() : std::vector<int>())
     *options_.log << straggler_text(*board().view().roster, verdict, rank) << '\n' << std::flush;

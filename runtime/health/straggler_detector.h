@@ -3,13 +3,13 @@
 #include <iostream>
 
 #include "parallel/comm/gather.h"
-#include "runtime/health/straggler_analyzer.h"
 #include "runtime/health/straggler_board.h"
 #include "runtime/health/work_timer.h"
 
 namespace braid {
 
 class HttpServer;
+class StragglerAnalyzer;
 
 struct StragglerOptions {
   // As in Megatron-LM.
@@ -101,14 +101,13 @@ class StragglerDetector {
   void set_enabled(bool enabled);
   WorkTimer::Times take_times(bool drain, int64_t open_steps);
   HostAllGather gather(const WorkTimer::Times& times);
-  void log_and_analyze(StragglerAnalyzer& analyzer, std::span<const Row> rows,
-                       const Posted& posted);
+  void log_and_analyze(std::span<const Row> rows, const Posted& posted);
 
   const Mesh* mesh_ = nullptr;
   StragglerOptions options_;
   std::optional<GpuSensors> sensors_;
   std::optional<WorkTimer> timer_;
-  std::optional<StragglerAnalyzer> analyzer_;  // on rank 0
+  std::unique_ptr<StragglerAnalyzer> analyzer_;  // on rank 0
   std::optional<Posted> posted_;
   OuterSyncTime outer_sync_;
   int64_t steps_reported_ = 0;

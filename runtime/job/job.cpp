@@ -34,7 +34,7 @@ class ActivityLogger final : public Watcher {
     constexpr std::array kActivityNames{
         "loading data",         "in a forward pass",
         "in a backward pass",   "computing deferred weight gradients",
-        "updating the weights", "meeting the other islands"};
+        "updating the weights", "in an outer sync"};
     if (activity.kind < Activity::Kind::experts)  // the rest lie within these
       recorder_.begin(kActivityNames.at(static_cast<size_t>(activity.kind)));
   }

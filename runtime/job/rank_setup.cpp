@@ -1,5 +1,6 @@
 #include "runtime/job/rank_setup.h"
 
+#include "kernels/gemm/gemm.h"
 #include "runtime/config/checks.h"
 #include "runtime/job/device.h"
 #include "runtime/job/drill_targets.h"

@@ -5,6 +5,7 @@
 #include <fstream>
 #include <iostream>
 
+#include "runtime/config/checkpoint_config.h"
 #include "runtime/monitor/records.h"
 #include "runtime/monitor/run_summary.h"
 #include "utils/run_files.h"

@@ -41,7 +41,8 @@ SavedModel SavedModel::open_hugging_face(const std::filesystem::path& folder) {
 std::optional<std::string> SavedModel::caveat() const {
   if (!manifest.state.contains("islands") || !TrainingProgress::of(manifest).islands_differ())
     return {};
-  return "this step is between two meetings of the islands, so these are the first one's weights";
+  return "this step is between two outer syncs of the islands, so these are the first one's "
+         "weights";
 }
 
 c10::ScalarType SavedModel::dtype() const {

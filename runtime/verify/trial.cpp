@@ -11,7 +11,6 @@
 #include "runtime/job/rank_setup.h"
 #include "runtime/model/specs.h"
 #include "runtime/model/transformer.h"
-#include "runtime/train/validation.h"
 #include "utils/hash.h"
 
 namespace braid {
@@ -54,7 +53,8 @@ Trial run_trial(const Config& config, const SampleOrder& order, const Mesh& mesh
   model.routing.hash_routing = true;  // or rounding would send a token in a near tie elsewhere
   Engine engine(define_transformer(model, mesh), mesh, engine_options(config, mesh.device()));
   perturb_vectors(engine);
-  BatchLoader loader = make_loader(config, mesh, order, {0, config.train.global_batch});
+  BatchLoader loader(order, {0, config.train.global_batch}, batch_shape(config, mesh),
+                     mesh.replica(), mesh.device());
   const std::span<const Batch> batches = loader.next(/*step=*/1);
   loader.count_labels(mesh.world());
   const StepOutcome outcome = engine.update(config.optimizer.lr, engine.compute_gradients(batches));

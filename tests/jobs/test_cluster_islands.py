@@ -47,7 +47,7 @@ def test_a_link_that_narrows_is_reported_and_one_that_breaks_names_the_island(la
     cluster.limit_rate(0, "8mbit", burst="16kb")
 
     def slow_meetings():
-        return [e for e in first.events("slowdown") if "meeting of the islands" in e["evidence"]]
+        return [e for e in first.events("slowdown") if "an outer sync takes" in e["evidence"]]
 
     assert first.wait_for(slow_meetings)[0]["cause"] == "network"
     cluster.cut_off(1)

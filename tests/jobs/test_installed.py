@@ -94,6 +94,15 @@ def test_nothing_that_cmake_reads_names_the_sources_or_the_first_prefix(prefix):
         assert str(ROOT) not in text and str(prefix.with_name("first")) not in text, file
 
 
+def test_the_installed_headers_are_those_that_the_library_needs(prefix):
+    folder = prefix / "include/Braid"
+    words = [CACHE["CMAKE_CXX_COMPILER"], "-std=c++20", "-MM", "-MG", "-I.", "braid/braid.h"]
+    needed = {name for name in run(*words, cwd=folder).split() if (ROOT / name).is_file()}
+    assert {str(file.relative_to(folder)) for file in folder.rglob("*.*")} == needed
+    listed = re.findall(r"`(\w+/[\w/]+\.h)`", (ROOT / "docs/library.md").read_text())
+    assert len(listed) > 20 and needed >= set(listed)
+
+
 def test_another_libtorch_is_refused_by_name(prefix, other_torch, tmp_path):
     for program in ("braid", "braidrun"):
         words = [prefix / "bin" / program, "--version"]

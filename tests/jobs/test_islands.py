@@ -114,7 +114,7 @@ def test_evaluations_are_of_the_weights_that_a_checkpoint_gives(start):
         folder = stored.folder_of(job.folder, record["step"])
         words = [f"checkpoint.from={folder}", f"output={job.folder}-new", "parallel.pipeline=1"]
         printed = braid("eval", job.folder / "config.json", *words).stdout.split()
-        assert ("meetings" in printed) == (record is between)
+        assert ("outer syncs" in printed) == (record is between)
         assert float(printed[printed.index("loss") + 1]) == pytest.approx(record["loss"], 1e-5)
     assert "met     step 13, " in braid("status", job.folder).stdout
     events = json.loads((job.folder / "trace.json").read_text())["traceEvents"]

@@ -64,8 +64,7 @@ TEST(IslandStragglers, ReportsOuterSyncsThatStaySlowButNotTheWaitForALateIsland)
     EXPECT_EQ(after_outer_sync(seconds), "");
   for (int i = 0; i < 3; ++i) EXPECT_EQ(after_outer_sync(1.2, /*lateness=*/5), "");
   EXPECT_EQ(after_outer_sync(6.8), "");
-  EXPECT_THAT(after_outer_sync(6.8),
-              says("50% slower, from network: a meeting of the islands takes"));
+  EXPECT_THAT(after_outer_sync(6.8), says("50% slower, from network: an outer sync takes"));
   EXPECT_EQ(after_outer_sync(1.1), "");
 }
 
@@ -81,7 +80,7 @@ TEST(IslandStragglers, DoesNotBlameTheNetworkForSlowOuterSyncsOnBusyCores) {
       if (hosts > 1) timing.threads_queued = timing.compute_queued = timing.compute;
     };
     EXPECT_THAT(slowdown_text(some_reports_later(job).job.value_or(JobSlowdown{})),
-                says("from throttling", hosts == 1 ? "a meeting" : "a step"));
+                says("from throttling", hosts == 1 ? "an outer sync" : "a step"));
   }
 }
 

@@ -60,7 +60,7 @@ std::vector<SimulatedJob::Options> layouts_from_2_to_1024() {
   return layouts;
 }
 
-TEST(Judge, NamesARankTenPercentSlowerWithinThreeReports) {
+TEST(StragglerAnalyzer, NamesARankTenPercentSlowerWithinThreeReports) {
   for (SimulatedJob::Options options : layouts_from_2_to_1024()) {
     const int world = options.topology.world();
     const bool has_peers = world > options.topology.pipeline;
@@ -78,7 +78,7 @@ TEST(Judge, NamesARankTenPercentSlowerWithinThreeReports) {
   }
 }
 
-TEST(Judge, NamesNobodyInAThousandHealthyReports) {
+TEST(StragglerAnalyzer, NamesNobodyInAThousandHealthyReports) {
   for (const SimulatedJob::Options& options : layouts_from_2_to_1024()) {
     SCOPED_TRACE(
         concat(options.topology.world(), " ranks in ", options.topology.pipeline, " stages"));
@@ -87,7 +87,7 @@ TEST(Judge, NamesNobodyInAThousandHealthyReports) {
   }
 }
 
-TEST(Judge, RaisesItsLimitWithTheNoise) {
+TEST(StragglerAnalyzer, RaisesItsLimitWithTheNoise) {
   for (const Topology topology :
        {Topology{.data = 2}, Topology{.data = 16}, Topology{.pipeline = 4}}) {
     SimulatedJob job({.topology = topology, .noise = 0.2, .uneven_stages = true});
@@ -97,7 +97,7 @@ TEST(Judge, RaisesItsLimitWithTheNoise) {
   }
 }
 
-TEST(Judge, WorksAtAnyIntervalOfReports) {
+TEST(StragglerAnalyzer, WorksAtAnyIntervalOfReports) {
   for (const int steps : {1, 3, 250}) {
     SimulatedJob job({.topology = {.data = 4}, .steps_to_a_report = steps});
     expect_quiet(job, 100);
@@ -106,7 +106,7 @@ TEST(Judge, WorksAtAnyIntervalOfReports) {
   }
 }
 
-TEST(Judge, SaysHowMuchAndWhereUntilTheRankRecovers) {
+TEST(StragglerAnalyzer, SaysHowMuchAndWhereUntilTheRankRecovers) {
   SimulatedJob job({.topology = {.data = 16}, .noise = 0});
   job.disturb = slowing(11, 1.25);
   const Verdict verdict = after(job, 3);
@@ -119,7 +119,7 @@ TEST(Judge, SaysHowMuchAndWhereUntilTheRankRecovers) {
   expect_quiet(job, 5);
 }
 
-TEST(Judge, TakesNoSingleHiccupForAStraggler) {
+TEST(StragglerAnalyzer, TakesNoSingleHiccupForAStraggler) {
   SimulatedJob job({{.data = 4}});
   job.disturb = [](int rank, int64_t step, Timing& timing) {
     if (rank == 1 && (step == 50 || step == 120)) timing.compute *= 30;
@@ -128,7 +128,7 @@ TEST(Judge, TakesNoSingleHiccupForAStraggler) {
   expect_quiet(job, 30);
 }
 
-TEST(Judge, NamesARankThatStallsAgainAndAgain) {
+TEST(StragglerAnalyzer, NamesARankThatStallsAgainAndAgain) {
   SimulatedJob job({{.data = 4}});
   job.disturb = [](int rank, int64_t step, Timing& timing) {
     if (rank == 1 && step % 50 == 0) timing.compute *= 30;
@@ -142,14 +142,14 @@ TEST(Judge, NamesARankThatStallsAgainAndAgain) {
   EXPECT_THAT(after(job, 30).stragglers(), IsEmpty());
 }
 
-TEST(Judge, NeedsNoMoreReportsIfStepsAreShort) {
+TEST(StragglerAnalyzer, NeedsNoMoreReportsIfStepsAreShort) {
   SimulatedJob job({.topology = {.data = 8}, .seconds = 0.01});
   expect_quiet(job, 50);
   job.disturb = slowing(6, 1.1);
   expect_named_alone_in_three_reports(job, 6);
 }
 
-TEST(Judge, ComparesHostsWhenTheySetThePace) {
+TEST(StragglerAnalyzer, ComparesHostsWhenTheySetThePace) {
   SimulatedJob job({{.data = 4}});
   double slowest_host = 0.303;
   job.disturb = [&](int rank, int64_t /*step*/, Timing& timing) {
@@ -163,7 +163,7 @@ TEST(Judge, ComparesHostsWhenTheySetThePace) {
   expect_named_alone_in_three_reports(job, 0);
 }
 
-TEST(Judge, DoesNotTakeAStragglersDelayForASlowLink) {
+TEST(StragglerAnalyzer, DoesNotTakeAStragglersDelayForASlowLink) {
   SimulatedJob job({.topology = {.pipeline = 4}, .uneven_stages = true});
   expect_quiet(job, 5);
   job.disturb = [](int rank, int64_t /*step*/, Timing& timing) {
@@ -174,7 +174,7 @@ TEST(Judge, DoesNotTakeAStragglersDelayForASlowLink) {
   expect_named_alone_in_three_reports(job, 0);
 }
 
-TEST(Judge, DoesNotBlameAClockThatIsAsItAlwaysWas) {
+TEST(StragglerAnalyzer, DoesNotBlameAClockThatIsAsItAlwaysWas) {
   SimulatedJob job({{.data = 4}});
   expect_quiet(job, 5);
   job.disturb = slowing(1, 1.12);
@@ -184,7 +184,7 @@ TEST(Judge, DoesNotBlameAClockThatIsAsItAlwaysWas) {
   expect_named_alone_in_three_reports(job, 1);
 }
 
-TEST(Judge, ReportsASlowJobThatASmallStragglerDoesNotExplain) {
+TEST(StragglerAnalyzer, ReportsASlowJobThatASmallStragglerDoesNotExplain) {
   SimulatedJob job({{.data = 8}});
   job.disturb = slowing(4, 1.1);
   EXPECT_EQ(cause_of_job(after(job, 10)), "none");
@@ -195,14 +195,14 @@ TEST(Judge, ReportsASlowJobThatASmallStragglerDoesNotExplain) {
   EXPECT_EQ(cause_of_job(after(job, 3)), "data");
 }
 
-TEST(Judge, FindsALoneStageThatSlowsAtItsFifthStep) {
+TEST(StragglerAnalyzer, FindsALoneStageThatSlowsAtItsFifthStep) {
   SimulatedJob job({.topology = {.pipeline = 3}, .uneven_stages = true});
   job.disturb = slowing(0, 1.5, 5);
   expect_named_alone_in_three_reports(job, 0);
   EXPECT_THAT(after(job, 100).stragglers(), ElementsAre(0)) << "it must not become its own past";
 }
 
-TEST(Judge, FindsAStageThatIsSlowAsAWholeAndOneThatCreeps) {
+TEST(StragglerAnalyzer, FindsAStageThatIsSlowAsAWholeAndOneThatCreeps) {
   SimulatedJob job({.topology = {.tensor = 2, .pipeline = 3}, .uneven_stages = true});
   job.disturb = [](int rank, int64_t step, Timing& timing) {
     if (rank / 2 == 1) timing.compute *= 1 + 1e-4 * static_cast<double>(step);
@@ -210,7 +210,7 @@ TEST(Judge, FindsAStageThatIsSlowAsAWholeAndOneThatCreeps) {
   EXPECT_THAT(after(job, 300).stragglers(), ElementsAre(2, 3));
 }
 
-TEST(Judge, TellsTheCausesApart) {
+TEST(StragglerAnalyzer, TellsTheCausesApart) {
   SimulatedJob job({{.tensor = 2, .data = 8}});
   job.disturb = [](int rank, int64_t step, Timing& timing) {
     if (rank == 1 || rank == 3 || rank == 5) timing.compute *= 1.3;
@@ -231,7 +231,7 @@ TEST(Judge, TellsTheCausesApart) {
   EXPECT_THAT(text(9), says("from throttling", "stopped for"));
 }
 
-TEST(Judge, BlamesTheRankOnWhichSlowLinksCross) {
+TEST(StragglerAnalyzer, BlamesTheRankOnWhichSlowLinksCross) {
   SimulatedJob job({.topology = {.tensor = 2, .pipeline = 2, .data = 4}, .uneven_stages = true});
   expect_quiet(job, 5);
   job.disturb = [](int rank, int64_t /*step*/, Timing& timing) {
@@ -248,7 +248,7 @@ TEST(Judge, BlamesTheRankOnWhichSlowLinksCross) {
   EXPECT_THAT(straggler_text(job.roster(), verdict, 3), says("from network", "its data transfers"));
 }
 
-TEST(Judge, ReportsAWholeJobThatSlowsAndWhy) {
+TEST(StragglerAnalyzer, ReportsAWholeJobThatSlowsAndWhy) {
   const std::vector<std::pair<std::string, std::function<void(Timing&)>>> cases{
       {"compute", [](Timing& timing) { timing.compute *= 1.2; }},
       {"data", [](Timing& timing) { timing.loading += 0.03; }},
@@ -268,7 +268,7 @@ TEST(Judge, ReportsAWholeJobThatSlowsAndWhy) {
   }
 }
 
-TEST(Judge, OnCpusASmallExcessMustLast) {
+TEST(StragglerAnalyzer, OnCpusASmallExcessMustLast) {
   SimulatedJob job({.topology = {.data = 4}, .on_gpus = false});
   job.disturb = slowing(1, 1.2);
   expect_quiet(job, 5);

@@ -1,0 +1,13 @@
+# Run at install time: copies braid/braid.h, and the headers under source_dir that it includes.
+set(pending braid/braid.h)
+set(installed "")
+while(pending)
+  list(POP_FRONT pending header)
+  list(APPEND installed ${header})
+  get_filename_component(folder ${header} DIRECTORY)
+  file(INSTALL "${source_dir}/${header}" DESTINATION "${CMAKE_INSTALL_PREFIX}/include/Braid/${folder}")
+  file(STRINGS "${source_dir}/${header}" includes REGEX "^#include \"")
+  list(TRANSFORM includes REPLACE "#include \"(.*)\".*" "\\1")
+  list(APPEND pending ${includes})
+  list(REMOVE_ITEM pending ${installed})
+endwhile()
