@@ -78,7 +78,7 @@ std::vector<Key> train_keys(TrainConfig& train) {
              "[Activation recomputation](parallelism.md#recomputation), or checkpointing"),
       key("train.deterministic", train.deterministic, Flag{},
           "On a GPU, makes a run repeat bit for bit: attention takes flash's slower, deterministic "
-          "backward in place of cuDNN's, and [GEMMs are not autotuned](speed.md#products). "
+          "backward in place of cuDNN's, and [GEMMs are not autotuned](speed.md#gemms). "
           "On a CPU a run always repeats."),
       choice("train.kernels", train.kernels, {"fused", "reference"},
              "`reference`: plain LibTorch operations, to rule out the fused kernels and cuDNN"),

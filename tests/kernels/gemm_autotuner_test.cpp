@@ -34,7 +34,7 @@ class FakeLibrary final : public GemmLibrary {
   FakeLibrary(std::vector<Offer> algos, std::vector<Offer> fusions, Log& log)
       : algos_(std::move(algos)), fusions_(std::move(fusions)), log_(log) {}
 
-  std::vector<GemmAlgo> algos_for(const GemmArgs& /*product*/) override {
+  std::vector<GemmAlgo> algos_for(const GemmArgs& /*args*/) override {
     std::vector<GemmAlgo> runs(algos_.size());
     for (size_t i = 0; i < runs.size(); ++i) {
       runs[i] = [this, i](const GemmArgs& args) {
