@@ -7,7 +7,7 @@
 namespace braid {
 namespace {
 
-// A stop vote takes up to two more steps to reach all ranks, on GPUs in islands.
+// A stop vote takes up to two more steps to reach all ranks.
 constexpr size_t kLookaheadBatches = 4;
 constexpr size_t kPrefetchedBatches = kLookaheadBatches + 1;
 
@@ -30,7 +30,7 @@ BatchLoader::BatchLoader(SampleOrder order, Interval places, BatchShape shape, S
     : order_(std::move(order)),
       shape_(shape),
       replica_(replica),
-      layout_{divide(divide(shape.global_batch, shape.island.count), replica.count),
+      layout_{divide(divide(shape.global_batch, shape.part.count), replica.count),
               shape.sequence_length, order_.isolates_documents()},
       may_mask_(order_.may_mask()),
       skipped_(std::move(skipped)),
@@ -38,7 +38,7 @@ BatchLoader::BatchLoader(SampleOrder order, Interval places, BatchShape shape, S
       unread_(places.begin),
       counted_labels_(at::ones({}, at::device(device).dtype(at::kLong))),
       token_count_(at::ones({}, device)) {
-  const auto [global_batch, size, length, island] = shape;
+  const auto [global_batch, size, length, part] = shape;
   const int64_t count = divide(layout_.rows, size);
   flat_ = at::empty({layout_.size()}, at::device(device).dtype(at::kLong));
   cu_seqlens_ =
@@ -96,14 +96,14 @@ const std::optional<BatchLoader::LoadError>& BatchLoader::look_ahead() {
 }
 
 void BatchLoader::fill(StagedBatch& staged, int64_t first) const {
-  const auto [global_batch, size, length, island] = shape_;
+  const auto [global_batch, size, length, part] = shape_;
   auto* const flat = staged.flat.data_ptr<int64_t>();
 
   // Start readahead for all samples before waiting for the first.
   Rows wanted(layout_.rows);
   std::set<const TokenFile*> files;
   for (int64_t row = 0; row < layout_.rows; ++row) {
-    const int64_t sample_id = first + global_batch / island.count * island.index +
+    const int64_t sample_id = first + global_batch / part.count * part.index +
                               (row / size * replica_.count + replica_.index) * size + row % size;
     flat[layout_.sample_ids() + row] = sample_id;
     if (sample_id >= end_) continue;
@@ -121,7 +121,7 @@ void BatchLoader::fill(StagedBatch& staged, int64_t first) const {
 }
 
 void BatchLoader::copy_rows(const Rows& wanted, StagedBatch& staged) const {
-  const auto [global_batch, size, length, island] = shape_;
+  const auto [global_batch, size, length, part] = shape_;
   auto* const flat = staged.flat.data_ptr<int64_t>();
   staged.documents.resize(layout_.rows / size);
   Sample sample;
@@ -165,7 +165,7 @@ std::span<const Batch> BatchLoader::next(int64_t step) {
 }
 
 void BatchLoader::count_labels(const Communicator& ranks, bool by_itself) {
-  const int64_t replicas = int64_t{replica_.count} * (by_itself ? 1 : shape_.island.count);
+  const int64_t replicas = int64_t{replica_.count} * (by_itself ? 1 : shape_.part.count);
   if (may_mask_) {
     ranks.all_reduce(counted_labels_, flat_[layout_.label_count()]).wait();
     counted_labels_.floor_divide_(divide(ranks.size(), replicas));

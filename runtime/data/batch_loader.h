@@ -13,12 +13,12 @@ struct BatchShape {
   int64_t global_batch;
   int64_t micro_batch;
   int64_t sequence_length;
-  Share island = {};  // its contiguous part of each global batch, whatever its layout
+  Share part = {};  // the contiguous part of each global batch that these replicas split
 };
 
 // The data loader: copies one data-parallel replica's share of each global batch to the device, at
 // fixed addresses. A thread prefetches the next few into pinned memory. Each run of micro_batch *
-// replicas samples is split among the island's replicas in order, as in Megatron.
+// replicas samples is split among the part's replicas in order, as in Megatron.
 class BatchLoader {
  public:
   // Loads the sample ids in `places`, and masks rows past its end. Skips batches whose first id is
@@ -43,7 +43,7 @@ class BatchLoader {
   int64_t own_labels() const { return own_labels_; }
 
   // Sets token_count so that the loss is the mean over the global batch, which must be full, or
-  // over the island's part if it trains `by_itself`. Collective over `ranks`, which must hold
+  // over its part if that trains `by_itself`. Collective over `ranks`, which must hold
   // equally many ranks of each replica; no host sync. The data group would do, but there the
   // all-reduce would queue behind the weights' all-gathers.
   void count_labels(const Communicator& ranks, bool by_itself = false);

@@ -3,6 +3,7 @@
 #include <array>
 #include <iostream>
 
+#include "kernels/tuning/kernel_verifier.h"
 #include "parallel/pipeline/executor.h"
 #include "runtime/checkpoint/catalog.h"
 #include "runtime/config/layout.h"
