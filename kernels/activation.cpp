@@ -46,13 +46,12 @@ at::Tensor fused_activation_gradient(Kernels kernels, Activation activation,
   const FusedEpilogue to(
       kernels, epilogue,
       {input, width_of(input), epilogue.casts() ? at::Tensor() : input, gated ? 2 : 1});
-  const auto kernel = [&]<class K>() {
+  const auto make = [&]<class K>() {
     return fused::Kernel(K{to.strips(), elements(input), elements(gradient), to.epilogue()});
   };
-  launch(
-      kernels,
-      gated ? kernel.operator()<fused::SwigluBackward>() : kernel.operator()<fused::GeluBackward>(),
-      to.grid(), {input, gradient});
+  const fused::Kernel kernel =
+      gated ? make.operator()<fused::SwigluBackward>() : make.operator()<fused::GeluBackward>();
+  launch(kernels, kernel, to.grid(), {input, gradient});
   return to.finish();
 }
 

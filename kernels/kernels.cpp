@@ -9,36 +9,6 @@ Kernels Kernels::fused_on(c10::Device device) {
   return Kernels(device.is_cuda() ? fused::launch_on_gpu : fused::launch_on_cpu);
 }
 
-Kernels Kernels::with(GemmAutotuner* autotuner) const {
-  Kernels changed = *this;
-  changed.autotuner_ = autotuner;
-  return changed;
-}
-
-Kernels Kernels::with(KernelProfiler* profiler) const {
-  Kernels changed = *this;
-  changed.profiler_ = profiler;
-  return changed;
-}
-
-Kernels Kernels::with(KernelVerifier* verifier) const {
-  Kernels changed = *this;
-  changed.verifier_ = verifier;
-  return changed;
-}
-
-Kernels Kernels::with(AttentionBackend backend) const {
-  Kernels changed = *this;
-  changed.attention_ = backend;
-  return changed;
-}
-
-Kernels Kernels::with_varying_shapes() const {
-  Kernels changed = *this;
-  changed.shapes_vary_ = true;
-  return changed;
-}
-
 bool Kernels::has_cpu_tiles() const { return launcher_ == fused::launch_on_cpu && cpu::has_avx2(); }
 
 void launch(Kernels kernels, const fused::Kernel& kernel, Grid grid,

@@ -24,18 +24,19 @@ class Kernels {
   static Kernels fused_on(c10::Device device);
   explicit Kernels(Launcher launch) : launcher_(launch) {}
 
-  // A copy with this helper, which must outlive it. Null removes the helper.
-  Kernels with(GemmAutotuner* autotuner) const;
-  Kernels with(KernelProfiler* profiler) const;
-  Kernels with(KernelVerifier* verifier) const;  // without one, a GPU's libraries are trusted
+  // A copy with this helper, which must outlive it. Null removes the helper. Without a verifier, a
+  // GPU's libraries are trusted.
+  Kernels with(GemmAutotuner* autotuner) const { return with(&Kernels::autotuner_, autotuner); }
+  Kernels with(KernelProfiler* profiler) const { return with(&Kernels::profiler_, profiler); }
+  Kernels with(KernelVerifier* verifier) const { return with(&Kernels::verifier_, verifier); }
 
   // A copy without the autotuner: no GEMM is then chosen by timing, so all ranks round alike.
   Kernels untuned() const { return with(static_cast<GemmAutotuner*>(nullptr)); }
 
-  Kernels with(AttentionBackend backend) const;
+  Kernels with(AttentionBackend backend) const { return with(&Kernels::attention_, backend); }
 
   // A copy for callers whose lengths change from call to call: nothing is compiled per shape.
-  Kernels with_varying_shapes() const;
+  Kernels with_varying_shapes() const { return with(&Kernels::shapes_vary_, true); }
 
   bool is_fused() const { return launcher_ != nullptr; }
   Launcher launcher() const { return launcher_; }
@@ -50,6 +51,13 @@ class Kernels {
   bool has_cpu_tiles() const;
 
  private:
+  template <class Value>
+  Kernels with(Value Kernels::* member, Value value) const {
+    Kernels changed = *this;
+    changed.*member = value;
+    return changed;
+  }
+
   Launcher launcher_;
   GemmAutotuner* autotuner_ = nullptr;
   KernelProfiler* profiler_ = nullptr;

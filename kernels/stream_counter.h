@@ -13,8 +13,7 @@ class StreamCounter {
   // Queues an increment on the current stream. A CUDA graph's replay repeats it.
   virtual void advance() = 0;
 
-  // The increments that have run. Thread-safe, and makes no CUDA call, which a hung GPU could
-  // block.
+  // The increments that have run. Thread-safe. It makes no CUDA call, which a hung GPU may block.
   virtual int64_t reached() const = 0;
 };
 

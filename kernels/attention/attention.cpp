@@ -99,12 +99,10 @@ QkvGradients attention_backward(Kernels kernels, const at::Tensor& gradient,
   const ProfileScope scope(kernels, OpKind::attention);
   scope.add_tensors(gradient, attended.output, packed, packed);
   scope.add_flops(2 * forward_flops(attended.output));
-  if (uses_cpu_attention(kernels, packed, heads)) {
+  if (uses_cpu_attention(kernels, packed, heads))
     return cpu::attention_backward(gradient, packed, heads, attended, cu_seqlens);
-  }
-  if (fuses_on_cpu(kernels, packed) && cu_seqlens.defined()) {
+  if (fuses_on_cpu(kernels, packed) && cu_seqlens.defined())
     return cpu_varlen_attention_backward(gradient, packed, heads, attended, cu_seqlens);
-  }
   return gradients_by_token(
       headed_gradients(kernels, by_head(gradient, heads), split_qkv(packed, heads), heads, attended,
                        {true, cu_seqlens}),

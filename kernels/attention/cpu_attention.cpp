@@ -9,7 +9,6 @@
 #include "kernels/cpu/processor.h"
 #include "kernels/cpu/tasks.h"
 #include "kernels/fused/math.h"
-#include "utils/integers.h"
 
 // A panel's columns are 16 queries. Their scores are then [keys, 16], so the softmax needs no
 // horizontal sum, and its result is a panel for the next GEMM.
@@ -191,13 +190,8 @@ class AttentionWorker {
                   Interval queries) const {
     copy_matrix(rows.from(queries.begin), queries.size(), size_, rows_, size_);
     for (int64_t j = 0; j < size_; j += kPanelWidth) {
-      panel_gemm({keys,
-                  queries.size(),
-                  panel(weights),
-                  {rows_ + j, size_},
-                  sums + j,
-                  size_,
-                  {sums + j, size_}});
+      const Matrix right{rows_ + j, size_};
+      panel_gemm({keys, queries.size(), panel(weights), right, sums + j, size_, {sums + j, size_}});
     }
   }
 
@@ -219,21 +213,20 @@ class AttentionWorker {
   float* rows_;  // [16, size]
 };
 
-// Each document's range among all the samples' tokens.
-std::vector<Interval> document_list(const at::Tensor& packed, const at::Tensor& cu_seqlens) {
-  std::vector<Interval> list(cu_seqlens.defined() ? cu_seqlens.numel() - 1 : packed.size(0));
-  const auto bound = [&](int64_t i) -> int64_t {
-    return cu_seqlens.defined() ? cu_seqlens.const_data_ptr<int32_t>()[i] : i * packed.size(1);
-  };
-  for (int64_t i = 0; i < std::ssize(list); ++i) list[i] = {bound(i), bound(i + 1)};
-  return list;
-}
-
 at::Tensor rows_for(const at::Tensor& packed, int64_t width) {
   return at::empty({packed.size(0), packed.size(1), width}, packed.options());
 }
 
 }  // namespace
+
+std::vector<Interval> document_ranges(const at::Tensor& packed, const at::Tensor& cu_seqlens) {
+  std::vector<Interval> ranges(cu_seqlens.defined() ? cu_seqlens.numel() - 1 : packed.size(0));
+  const auto bound = [&](int64_t i) -> int64_t {
+    return cu_seqlens.defined() ? cu_seqlens.const_data_ptr<int32_t>()[i] : i * packed.size(1);
+  };
+  for (int64_t i = 0; i < std::ssize(ranges); ++i) ranges[i] = {bound(i), bound(i + 1)};
+  return ranges;
+}
 
 bool supports_attention(const at::Tensor& packed, GqaHeads heads) {
   // Past this, keys and values no longer stay in the cache from one panel to the next.
@@ -243,13 +236,13 @@ bool supports_attention(const at::Tensor& packed, GqaHeads heads) {
 }
 
 AttentionOutput attention(const at::Tensor& packed, GqaHeads heads, const at::Tensor& cu_seqlens) {
-  const std::vector<Interval> list = document_list(packed, cu_seqlens);
+  const std::vector<Interval> documents = document_ranges(packed, cu_seqlens);
   AttentionOutput attended{
       rows_for(packed, heads.queries * heads.size),
       at::empty({packed.size(0), heads.queries, packed.size(1)}, packed.options())};
-  parallel_tasks(std::ssize(list) * heads.queries, [&]() -> Worker {
-    return [&, attender = AttentionWorker(packed, heads, attended)](int64_t task) {
-      attender.forward(list[task / heads.queries], task % heads.queries);
+  parallel_tasks(std::ssize(documents) * heads.queries, [&]() -> Worker {
+    return [&, worker = AttentionWorker(packed, heads, attended)](int64_t task) {
+      worker.forward(documents[task / heads.queries], task % heads.queries);
     };
   });
   return attended;
@@ -259,13 +252,13 @@ QkvGradients attention_backward(const at::Tensor& gradient, const at::Tensor& pa
                                 GqaHeads heads, const AttentionOutput& attended,
                                 const at::Tensor& cu_seqlens) {
   require(gradient.is_contiguous(), "attention needs a contiguous gradient");
-  const std::vector<Interval> list = document_list(packed, cu_seqlens);
+  const std::vector<Interval> documents = document_ranges(packed, cu_seqlens);
   QkvGradients gradients{rows_for(packed, heads.queries * heads.size),
                          rows_for(packed, heads.keys * heads.size),
                          rows_for(packed, heads.keys * heads.size)};
-  parallel_tasks(std::ssize(list) * heads.keys, [&]() -> Worker {
-    return [&, attender = AttentionWorker(packed, heads, attended)](int64_t task) {
-      attender.backward(list[task / heads.keys], task % heads.keys, gradient, gradients);
+  parallel_tasks(std::ssize(documents) * heads.keys, [&]() -> Worker {
+    return [&, worker = AttentionWorker(packed, heads, attended)](int64_t task) {
+      worker.backward(documents[task / heads.keys], task % heads.keys, gradient, gradients);
     };
   });
   return gradients;

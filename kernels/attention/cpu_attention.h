@@ -1,10 +1,14 @@
 #pragma once
 
 #include "kernels/attention/attention.h"
+#include "utils/integers.h"
 
 // Braid's own fp32 CPU kernel for attention.h. It skips all masked scores but half a tile, where
 // LibTorch's kernel skips only blocks of 512 keys.
 namespace braid::cpu {
+
+// Each document's range among all the samples' tokens.
+std::vector<Interval> document_ranges(const at::Tensor& packed, const at::Tensor& cu_seqlens);
 
 bool supports_attention(const at::Tensor& packed, GqaHeads heads);
 

@@ -54,8 +54,8 @@ void dot_tile(const SkinnyGemm& args, int64_t top, int64_t first, Lookahead& ahe
   const int64_t depth = args.depth;
   const float* const left = args.left + top * depth;
   const float* const weights = args.weights + first * depth;
-  V sums[Rows * Outputs] =
-      {};  // NOLINT(modernize-avoid-c-arrays): std::array would drop the attributes
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays): std::array would drop the attributes
+  V sums[Rows * Outputs] = {};
   for (int64_t k = 0; k < depth; k += sizeof(V) / sizeof(float)) {
 #pragma GCC unroll 4
     for (int j = 0; j < Outputs; ++j) prefetch_l2(ahead.next += ahead.stride);

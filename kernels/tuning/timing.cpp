@@ -41,8 +41,8 @@ std::vector<double> time_candidates(c10::Device device,
   for (size_t i = 0; i < count; ++i) {
     std::vector<double> times(kTimingRounds);
     for (size_t round = 0; round < kTimingRounds; ++round) {
-      times[round] =
-          marks[round * count + i + 1].seconds_since(marks[round * count + i]) / calls[i];
+      const size_t turn = round * count + i;
+      times[round] = marks[turn + 1].seconds_since(marks[turn]) / calls[i];
     }
     std::ranges::sort(times);
     medians[i] = times[kTimingRounds / 2];
