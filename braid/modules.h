@@ -4,8 +4,7 @@
 
 namespace braid {
 
-// Calls `make` with LibTorch's CPU generator seeded from these two, and then restores the
-// generator.
+// Calls `make` with LibTorch's CPU generator seeded from these two, and then restores it.
 void with_seeded_generator(uint64_t seed, const std::string& name,
                            const std::function<void()>& make);
 

@@ -22,14 +22,8 @@ std::unique_ptr<Fp8Scales> fp8_scales_for(const std::vector<LayerDefinition>& mo
   std::vector<Placement> all;
   for (const LayerDefinition& layer : model)
     all.insert(all.end(), layer.spec.parameters.begin(), layer.spec.parameters.end());
-  return std::make_unique<Fp8Scales>(all, mesh, /*keeps_weights=*/!options.optimizer.shard_weights);
-}
-
-std::unique_ptr<ExpertLoad> expert_load_for(const std::vector<LayerDefinition>& model,
-                                            const Mesh& mesh) {
-  std::vector<LayerSpec> specs(model.size());
-  std::ranges::transform(model, specs.begin(), &LayerDefinition::spec);
-  return ExpertLoad::of(specs, mesh.device());
+  const bool caches_weights = !options.optimizer.shard_weights;
+  return std::make_unique<Fp8Scales>(all, mesh, caches_weights);
 }
 
 }  // namespace
@@ -41,7 +35,7 @@ Engine::Engine(const std::vector<LayerDefinition>& model, const Mesh& mesh,
       autotuner_(make_gemm_autotuner(options.kernels.with(verifier_.get()), mesh.device(),
                                      at::globalContext().deterministicAlgorithms())),
       fp8_(fp8_scales_for(model, mesh, options)),
-      expert_load_(expert_load_for(model, mesh)),
+      expert_load_(ExpertLoad::of(model, mesh.device())),
       scratch_(mesh.device()),
       module_state_(mesh),
       module_rng_(mesh, options.seed),
@@ -82,9 +76,9 @@ at::Tensor Engine::compute_gradients(std::span<const Batch> batches) {
 
 // Output hooks, the profiler and a module's RNG seeding run on the host, which a replay would skip.
 bool Engine::may_replay(size_t micro_batches) const {
-  const KernelProfiler* const meter = stage_.context().kernels.profiler();
+  const KernelProfiler* const profiler = stage_.context().kernels.profiler();
   return !stage_.has_output_hook() && !module_rng_.has_drawn() &&
-         (meter == nullptr || !meter->is_on()) &&
+         (profiler == nullptr || !profiler->is_on()) &&
          parameters_.layers() * static_cast<int64_t>(micro_batches) <= kMaxRecordedLayerPasses;
 }
 

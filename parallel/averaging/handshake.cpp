@@ -94,10 +94,6 @@ std::optional<size_t> first_non_finite(const std::vector<at::Tensor>& tensors) {
   return places[0].item<int64_t>() / 2;
 }
 
-bool AveragingPeers::are_all_auxiliary() const {
-  return std::ranges::count(modes, PeerMode::auxiliary) == std::ssize(modes);
-}
-
 AveragingPeers handshake(const Communicator& group, at::Device device,
                          const AveragingTensors& tensors, const AveragingOptions& options) {
   HostAllGather gathered =

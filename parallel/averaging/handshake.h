@@ -27,7 +27,6 @@ struct AveragingPeers {
   std::vector<double> weights;  // 0 for an auxiliary peer
 
   bool gets_result(int peer) const { return modes[peer] != PeerMode::auxiliary; }
-  bool are_all_auxiliary() const;
 };
 
 // Validates all peers' arguments. All must call; syncs with the device. One peer's error is thrown

@@ -36,8 +36,7 @@ struct AveragingTensors {
   std::vector<at::Tensor> outputs;  // may be the inputs
 
   // Error-feedback residuals: what compression has dropped from the means, added back in the next
-  // run. Zeros at first. Valid on any peer, and when weights or fractions change. Empty: no error
-  // feedback.
+  // run. Zeros at first. Valid on any peer, and when weights or fractions change. Empty: none kept.
   std::vector<at::Tensor> carries;
 };
 

@@ -2,6 +2,8 @@
 
 #include <ATen/ops/zeros.h>
 
+#include <algorithm>
+
 #include "parallel/averaging/compression.h"
 
 namespace braid {
@@ -47,7 +49,7 @@ AveragingRunner::AveragingRunner(const Communicator& group, at::Device device,
       peers_(handshake(group, device, tensors_, options_)),
       container_(tensors_.outputs, peers_.fractions,
                  values_per_part(options_.compression, options_.part_bytes)) {
-  if (peers_.are_all_auxiliary()) return;
+  if (std::ranges::count(peers_.modes, PeerMode::auxiliary) == group.size()) return;
   shares_ = shares_of_weight(peers_.weights);
   plan_waves();
 }

@@ -3,29 +3,6 @@
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 
 namespace braid {
-namespace {
-
-c10::intrusive_ptr<c10d::Work> post_transfer(c10d::Backend& backend, const Transfer& transfer) {
-  std::vector<at::Tensor> tensors{transfer.tensor};
-  return transfer.direction == Transfer::Direction::send
-             ? backend.send(tensors, transfer.peer, /*tag=*/0)
-             : backend.recv(tensors, transfer.peer, /*tag=*/0);
-}
-
-template <class Options>
-Options rooted_at(int root) {
-  Options options;
-  options.rootRank = root;
-  return options;
-}
-
-c10d::AllreduceOptions reducing_as(const Operation& operation) {
-  c10d::AllreduceOptions options;
-  options.reduceOp = operation.is_max ? c10d::ReduceOp::MAX : c10d::ReduceOp::SUM;
-  return options;
-}
-
-}  // namespace
 
 c10::intrusive_ptr<c10d::Store> store_for(const Group& group,
                                           const c10::intrusive_ptr<c10d::Store>& store) {
@@ -38,13 +15,14 @@ std::vector<c10::intrusive_ptr<c10d::Work>> post(c10d::Backend& backend,
   at::Tensor input = operation.input;
   std::vector<at::Tensor> in_place{output};
   std::vector<int64_t> equal_parts;
+  const auto reduction = operation.is_max ? c10d::ReduceOp::MAX : c10d::ReduceOp::SUM;
   switch (operation.kind) {
     case Operation::Kind::all_reduce:
-      return {backend.allreduce(in_place, reducing_as(operation))};
+      return {backend.allreduce(in_place, {.reduceOp = reduction})};
     case Operation::Kind::broadcast:
-      return {backend.broadcast(in_place, rooted_at<c10d::BroadcastOptions>(operation.root))};
+      return {backend.broadcast(in_place, {.rootRank = operation.root})};
     case Operation::Kind::reduce:
-      return {backend.reduce(in_place, rooted_at<c10d::ReduceOptions>(operation.root))};
+      return {backend.reduce(in_place, {.rootRank = operation.root})};
     case Operation::Kind::all_gather:
       return {backend._allgather_base(output, input)};
     case Operation::Kind::reduce_scatter:
@@ -57,7 +35,10 @@ std::vector<c10::intrusive_ptr<c10d::Work>> post(c10d::Backend& backend,
   std::vector<c10::intrusive_ptr<c10d::Work>> works;
   works.reserve(operation.transfers.size());
   for (const Transfer& transfer : operation.transfers) {
-    works.push_back(post_transfer(backend, transfer));
+    std::vector<at::Tensor> tensors{transfer.tensor};
+    works.push_back(transfer.direction == Transfer::Direction::send
+                        ? backend.send(tensors, transfer.peer, /*tag=*/0)
+                        : backend.recv(tensors, transfer.peer, /*tag=*/0));
   }
   return works;
 }

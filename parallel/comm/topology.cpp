@@ -59,11 +59,8 @@ Group Topology::group(Axis axis, int rank) const {
     const bool is_an_end = pipeline > 1 && along.index_of(first) == 0;
     along = is_an_end ? RankStride{along.stride * (pipeline - 1), 2} : RankStride{1, 1};
   }
-  Group found{group_name(axis, first),
-              {},
-              (rank - first) / along.stride,
-              axis,
-              islands > 1 && (axis == Axis::world || axis == Axis::bridge)};
+  const bool joins_islands = islands > 1 && (axis == Axis::world || axis == Axis::bridge);
+  Group found{group_name(axis, first), {}, (rank - first) / along.stride, axis, joins_islands};
   found.ranks.reserve(along.count);
   for (int i = 0; i < along.count; ++i) found.ranks.push_back(first + i * along.stride);
   return found;

@@ -9,10 +9,6 @@
 namespace braid {
 namespace {
 
-at::Tensor part_of(const at::Tensor& tensor, Interval samples, Interval tokens) {
-  return tensor.slice(0, samples.begin, samples.end).slice(1, tokens.begin, tokens.end);
-}
-
 // Online-softmax merge of a partial result into float `output` and its `log_sum_exp`, which is
 // [samples, tokens, heads].
 void merge_attention(const at::Tensor& output, const at::Tensor& log_sum_exp,
@@ -25,14 +21,6 @@ void merge_attention(const at::Tensor& output, const at::Tensor& log_sum_exp,
 }
 
 }  // namespace
-
-at::Tensor RingAttention::KvBlock::of_queries(const at::Tensor& tensor) const {
-  return part_of(tensor, samples, visible.queries);
-}
-
-at::Tensor RingAttention::KvBlock::of_keys(const at::Tensor& tensor) const {
-  return part_of(tensor, samples, visible.keys);
-}
 
 AttentionOutput RingAttention::forward(const at::Tensor& packed, const Batch& batch) const {
   Arriving keys = send_keys(packed);

@@ -35,8 +35,11 @@ class RingAttention {
     Zigzag::Visibility visible;
 
     // Views of [samples, tokens, ...] tensors.
-    at::Tensor of_queries(const at::Tensor& tensor) const;
-    at::Tensor of_keys(const at::Tensor& tensor) const;
+    at::Tensor of_queries(const at::Tensor& tensor) const { return part(tensor, visible.queries); }
+    at::Tensor of_keys(const at::Tensor& tensor) const { return part(tensor, visible.keys); }
+    at::Tensor part(const at::Tensor& tensor, Interval tokens) const {
+      return tensor.slice(0, samples.begin, samples.end).slice(1, tokens.begin, tokens.end);
+    }
   };
 
   // For the KV from `hops` ranks back in the ring.

@@ -20,8 +20,7 @@ std::vector<Interval> tensor_copy_ranges(const ParameterSet& parameters, const F
   return ranges;
 }
 
-// Braid's own initialisation is equal on all replicas by construction, but a user's module's is
-// not.
+// Braid's own initialisation is equal on all replicas by construction; a user's module's is not.
 void share_adopted_weight(const Parameter& parameter, const Mesh& mesh) {
   mesh.bridge().broadcast(parameter.weight(), 0).wait();
   mesh.data().broadcast(parameter.weight(), 0).wait();

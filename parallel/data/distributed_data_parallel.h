@@ -29,8 +29,7 @@ class DistributedDataParallel {
   // Megatron's finish_grad_sync: afterwards the owned spans hold the lockstep() group's gradient.
   void finish_gradients();
 
-  // Drops a step whose graph capture failed, so that no collective started. One rank may call
-  // alone.
+  // Drops a step whose graph capture failed, and so started no collective. A rank may call alone.
   void abandon_recording() { strategy_->abandon_recording(); }
 
   // Local SGD, as DiLoCo needs: from now on gradients are reduced within each island only.

@@ -86,8 +86,8 @@ class FsdpStrategy final : public DataParallelStrategy {
       if (weights_.contains(i)) continue;
       const at::Tensor whole = at::empty({bucket(i).range.size()}, flat_.weights.options());
       const at::Tensor own = flat_.layout.owned_part(flat_.weights, bucket(i));
-      weights_.emplace(i,
-                       Arriving(whole, flat_.layout.replicas_of(bucket(i)).all_gather(whole, own)));
+      const Communicator& replicas = flat_.layout.replicas_of(bucket(i));
+      weights_.emplace(i, Arriving(whole, replicas.all_gather(whole, own)));
     }
   }
 

@@ -14,10 +14,9 @@ TensorReplicaSync::TensorReplicaSync(const Mesh& mesh, const std::vector<Interva
   if (!same_on_tensor_ranks(mesh, ranges) || ranges.empty()) return;
   std::vector<at::Tensor> indices;
   indices.reserve(ranges.size());
-  for (const Interval range : ranges) {
-    indices.push_back(
-        at::arange(range.begin, range.end, at::device(mesh.device()).dtype(at::kLong)));
-  }
+  const auto options = at::device(mesh.device()).dtype(at::kLong);
+  for (const Interval range : ranges)
+    indices.push_back(at::arange(range.begin, range.end, options));
   indices_ = at::cat(indices);
 }
 

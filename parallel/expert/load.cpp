@@ -5,13 +5,13 @@
 
 namespace braid {
 
-std::unique_ptr<ExpertLoad> ExpertLoad::of(const std::vector<LayerSpec>& layers,
+std::unique_ptr<ExpertLoad> ExpertLoad::of(const std::vector<LayerDefinition>& model,
                                            at::Device device) {
   auto load = std::make_unique<ExpertLoad>();
   int64_t experts = 0;
-  for (const LayerSpec& layer : layers) {
-    if (layer.experts > 0) load->indices_.emplace(layer.name, std::ssize(load->indices_));
-    experts = std::max(experts, layer.experts);
+  for (const LayerDefinition& layer : model) {
+    if (layer.spec.experts > 0) load->indices_.emplace(layer.spec.name, std::ssize(load->indices_));
+    experts = std::max(experts, layer.spec.experts);
   }
   if (experts == 0) return nullptr;
   load->rows_ =

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "parallel/comm/communicator.h"
-#include "parallel/pipeline/layer_spec.h"
+#include "parallel/pipeline/layer.h"
 
 namespace braid {
 
@@ -12,7 +12,8 @@ namespace braid {
 class ExpertLoad {
  public:
   // Null for a model without experts.
-  static std::unique_ptr<ExpertLoad> of(const std::vector<LayerSpec>& layers, at::Device device);
+  static std::unique_ptr<ExpertLoad> of(const std::vector<LayerDefinition>& model,
+                                        at::Device device);
 
   void begin_step() const { rows_.zero_(); }
 

@@ -38,9 +38,8 @@ at::Tensor MoELayer::forward_down(const Inner& inner, const at::Tensor& input) c
     rows = grouped_gemm(context_.kernels, inner.values.post_act, down, dispatcher.groups());
   });
   rows = dispatcher.combine(rows).get();
-  return region_.reduce(unpermute_sum(context_.kernels, rows, dispatcher.row_map()))
-      .get()
-      .view_as(input);
+  const at::Tensor partial = unpermute_sum(context_.kernels, rows, dispatcher.row_map());
+  return region_.reduce(partial).get().view_as(input);
 }
 
 at::Tensor MoELayer::backward(const at::Tensor& gradient, const at::Tensor& input, Inner inner,
@@ -70,10 +69,9 @@ at::Tensor MoELayer::backward(const at::Tensor& gradient, const at::Tensor& inpu
   add_wgrad(up_, std::exchange(values.pre_act, {}), routed.rows, inner.routed);
   const at::Tensor of_tokens = unpermute_sum(kernels, rows_back.get(), dispatcher.row_map());
   const at::Tensor per_slot = weights_back.get().take(dispatcher.row_map());
-  return region_
-      .reduce(router_.backward(per_slot, of_tokens, all_tokens(input), routed.choice, batch))
-      .get()
-      .view_as(input);
+  const at::Tensor partial =
+      router_.backward(per_slot, of_tokens, all_tokens(input), routed.choice, batch);
+  return region_.reduce(partial).get().view_as(input);
 }
 
 void MoELayer::add_wgrad(const Parameter& stacked, const at::Tensor& inner, const at::Tensor& outer,

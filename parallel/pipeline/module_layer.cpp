@@ -27,12 +27,12 @@ class ModuleLayer final : public Layer {
     for (const auto& entry : module_->named_buffers())
       add_state({name + "." + entry.key(), entry.value(), /*is_buffer=*/true}, context);
     for (const auto& entry : module_->named_parameters()) {
+      const std::string full_name = name + "." + entry.key();
       const at::Tensor& tensor = entry.value();
       if (!tensor.requires_grad()) {
-        add_state({name + "." + entry.key(), tensor, /*is_buffer=*/false}, context);
+        add_state({full_name, tensor, /*is_buffer=*/false}, context);
       } else {
-        const auto placement =
-            Placement::replicated(name + "." + entry.key(), tensor.sizes().vec(), {});
+        const auto placement = Placement::replicated(full_name, tensor.sizes().vec(), {});
         trained_.push_back({tensor, &context.parameters.declare(placement, tensor)});
       }
     }

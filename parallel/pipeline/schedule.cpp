@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "parallel/pipeline/compute_order.h"
-#include "utils/integers.h"
+#include "utils/error.h"
 
 namespace braid {
 namespace {

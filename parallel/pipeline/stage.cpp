@@ -56,14 +56,6 @@ at::Tensor Stage::run_layer(const Chunk& chunk, int index, const at::Tensor& inp
   return output_hook_ ? output_hook_(position, specs_[position].name, output) : output;
 }
 
-std::vector<int64_t> Stage::input_shape(int chunk, const Batch& batch) const {
-  return shape_after(chunks_[chunk].range.begin - 1, batch);
-}
-
-std::vector<int64_t> Stage::output_shape(int chunk, const Batch& batch) const {
-  return shape_after(chunks_[chunk].range.end - 1, batch);
-}
-
 std::vector<int64_t> Stage::shape_after(int64_t position, const Batch& batch) const {
   std::vector<int64_t> shape = specs_[position].output_shape;
   if (const int ranks = context_.mesh.context().size(); ranks > 1)

@@ -27,8 +27,12 @@ class Stage {
   bool gives_loss(int chunk) const { return chunks_[chunk].range.end == std::ssize(specs_); }
 
   // Local shapes of a chunk's input and output activations.
-  std::vector<int64_t> input_shape(int chunk, const Batch& batch) const;
-  std::vector<int64_t> output_shape(int chunk, const Batch& batch) const;
+  std::vector<int64_t> input_shape(int chunk, const Batch& batch) const {
+    return shape_after(chunks_[chunk].range.begin - 1, batch);
+  }
+  std::vector<int64_t> output_shape(int chunk, const Batch& batch) const {
+    return shape_after(chunks_[chunk].range.end - 1, batch);
+  }
 
  private:
   struct Chunk {

@@ -89,14 +89,11 @@ at::Tensor ColumnParallelLinear::backward(const at::Tensor& gradient,
   return dgrad.get();
 }
 
-RowParallelLinear::RowParallelLinear(const AffineSpec& spec, const LayerContext& context)
-    : ParallelLinear(spec, context), tensor_(context.mesh.tensor().share()) {}
-
 // Only one rank adds the bias, in its GEMM, so the sum has it once without an extra kernel.
 at::Tensor RowParallelLinear::local_gemm(const at::Tensor& input,
                                          const at::Tensor& residual) const {
   return linear_forward(kernels_, local_.input(input), local_.weight(Pass::forward),
-                        tensor_.index == 0 ? local_.bias() : at::Tensor(), residual);
+                        region_.group().rank() == 0 ? local_.bias() : at::Tensor(), residual);
 }
 
 at::Tensor RowParallelLinear::forward(const at::Tensor& input) const {
@@ -105,7 +102,7 @@ at::Tensor RowParallelLinear::forward(const at::Tensor& input) const {
 
 at::Tensor RowParallelLinear::add_forward(const at::Tensor& input, const at::Tensor& residual,
                                           const Dropout& dropout) const {
-  if (tensor_.count == 1 && dropout.rate == 0) return local_gemm(input, residual);
+  if (region_.group().size() == 1 && dropout.rate == 0) return local_gemm(input, residual);
   at::Tensor output = forward(input);
   add_dropout(kernels_, residual, output, dropout);
   return output;

@@ -57,16 +57,16 @@ class LocalLinear {
 
 class ParallelLinear {
  public:
-  Epilogue input_epilogue() const { return local_.input_epilogue(); }
-  Epilogue gradient_epilogue() const { return local_.gradient_epilogue(); }
-
- protected:
   ParallelLinear(const AffineSpec& spec, const LayerContext& context)
       : local_(spec, context),
         region_(context),
         wgrad_store_(context.parameters.wgrad_store()),
         kernels_(context.kernels) {}
 
+  Epilogue input_epilogue() const { return local_.input_epilogue(); }
+  Epilogue gradient_epilogue() const { return local_.gradient_epilogue(); }
+
+ protected:
   LocalLinear local_;
   SequenceParallelRegion region_;
   WgradStore& wgrad_store_;
@@ -77,8 +77,7 @@ class ParallelLinear {
 // takes the local input, and gathers it again.
 class ColumnParallelLinear : public ParallelLinear {
  public:
-  ColumnParallelLinear(const AffineSpec& spec, const LayerContext& context)
-      : ParallelLinear(spec, context) {}
+  using ParallelLinear::ParallelLinear;
 
   at::Tensor forward(const at::Tensor& input) const;
   ActivationPair forward(const at::Tensor& input, Activation activation,
@@ -89,7 +88,7 @@ class ColumnParallelLinear : public ParallelLinear {
 // Splits the inputs: from an input shard for all tokens to the SequenceParallelRegion.
 class RowParallelLinear : public ParallelLinear {
  public:
-  RowParallelLinear(const AffineSpec& spec, const LayerContext& context);
+  using ParallelLinear::ParallelLinear;
 
   at::Tensor forward(const at::Tensor& input) const;
 
@@ -108,8 +107,6 @@ class RowParallelLinear : public ParallelLinear {
 
   // Returns the gathered gradient.
   GemmOperand add_parameter_gradients(const at::Tensor& gradient, const at::Tensor& input) const;
-
-  Share tensor_;
 };
 
 }  // namespace braid

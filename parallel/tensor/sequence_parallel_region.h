@@ -6,8 +6,7 @@ namespace braid {
 
 // The residual stream's layout over the tensor ranks: replicated, as [samples, sequence, width], or
 // with Megatron's sequence parallelism split, as [tokens / ranks, width]. Splitting the flattened
-// tokens, not each sample, saves the collectives a transpose. All tensor ranks must call gather()
-// and reduce().
+// tokens, not each sample, saves the collectives a transpose. gather() and reduce() are collective.
 class SequenceParallelRegion {
  public:
   explicit SequenceParallelRegion(const LayerContext& context)
@@ -16,6 +15,7 @@ class SequenceParallelRegion {
         is_split_(context.sequence_parallel && group_.size() > 1),
         overlap_(context.overlap) {}
 
+  const Communicator& group() const { return group_; }
   bool is_split() const { return is_split_; }
 
   std::vector<int64_t> local_shape(at::IntArrayRef whole) const;

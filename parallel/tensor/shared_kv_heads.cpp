@@ -3,12 +3,6 @@
 #include <ATen/ops/cat.h>
 
 namespace braid {
-namespace {
-
-// The same leading dimensions, and any width.
-Shape shape_beside(const at::Tensor& tensor) { return with_width(tensor.sizes(), -1); }
-
-}  // namespace
 
 SharedKvHeads::SharedKvHeads(GqaHeads own, int64_t key_heads, const LayerContext& context)
     : group_(context.mesh.tensor()),
@@ -23,7 +17,7 @@ at::Tensor SharedKvHeads::forward(const at::Tensor& sliced) const {
   own.copy_(sliced.slice(-1, query_width_).view(own.sizes()));
   group_.all_gather(all, own).wait();
   const at::Tensor queries = sliced.slice(-1, 0, query_width_);
-  return at::cat({queries, own_head(all).reshape(shape_beside(queries))}, -1);
+  return at::cat({queries, own_head(all).reshape(with_width(queries.sizes(), -1))}, -1);
 }
 
 at::Tensor SharedKvHeads::backward(const at::Tensor& gradient) const {
@@ -33,7 +27,7 @@ at::Tensor SharedKvHeads::backward(const at::Tensor& gradient) const {
   const at::Tensor own = all[group_.rank()];
   group_.reduce_scatter(own, all).wait();
   const at::Tensor queries = gradient.slice(-1, 0, query_width_);
-  return at::cat({queries, own.view(shape_beside(queries))}, -1);
+  return at::cat({queries, own.view(with_width(queries.sizes(), -1))}, -1);
 }
 
 at::Tensor SharedKvHeads::all_slices(const at::Tensor& like) const {

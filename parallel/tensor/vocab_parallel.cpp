@@ -30,18 +30,13 @@ void VocabParallelEmbedding::backward(const at::Tensor& gradient, const at::Tens
   table_.mark_grad_ready();
 }
 
-VocabParallelCrossEntropy::VocabParallelCrossEntropy(const Placement& placement,
-                                                     const LayerContext& context)
-    : table_(context.parameters.declare(placement)),
-      context_(context),
-      chunk_rows_(loss_chunk_rows(context.mesh.device().is_cuda())) {}
-
 VocabParallelCrossEntropy::Result VocabParallelCrossEntropy::run(const at::Tensor& input,
                                                                  const Batch& batch) const {
   const Kernels kernels = context_.kernels;
   const SequenceParallelRegion region(context_);
-  const auto inputs = region.gather(input).get().flatten(0, -2).split(chunk_rows_);
-  const auto labels = batch.labels.flatten().split(chunk_rows_);
+  const int64_t chunk_rows = loss_chunk_rows(context_.mesh.device().is_cuda());
+  const auto inputs = region.gather(input).get().flatten(0, -2).split(chunk_rows);
+  const auto labels = batch.labels.flatten().split(chunk_rows);
   const at::Tensor loss = at::zeros({}, batch.token_count.options());
   std::vector<at::Tensor> terms;
   std::optional<Arriving> input_gradient;

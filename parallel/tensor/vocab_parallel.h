@@ -34,7 +34,8 @@ class VocabParallelCrossEntropy {
     at::Tensor input_gradient;  // undefined with gradients off
   };
 
-  VocabParallelCrossEntropy(const Placement& placement, const LayerContext& context);
+  VocabParallelCrossEntropy(const Placement& placement, const LayerContext& context)
+      : table_(context.parameters.declare(placement)), context_(context) {}
 
   // With gradients on, this also adds to the table's gradient.
   Result run(const at::Tensor& input, const Batch& batch) const;
@@ -49,7 +50,6 @@ class VocabParallelCrossEntropy {
 
   const Parameter& table_;
   LayerContext context_;
-  int64_t chunk_rows_;
 };
 
 }  // namespace braid

@@ -11,13 +11,13 @@ namespace {
 
 std::vector<CachedSequence> caches_of_block(const std::vector<Decoder::TokenChunk>& chunks,
                                             int64_t block) {
-  std::vector<CachedSequence> texts;
-  texts.reserve(chunks.size());
+  std::vector<CachedSequence> sequences;
+  sequences.reserve(chunks.size());
   for (const Decoder::TokenChunk& chunk : chunks) {
-    const int64_t fresh = std::ssize(chunk.tokens);
-    texts.push_back({chunk.cache[block].narrow(0, 0, chunk.past + fresh), fresh});
+    const int64_t query_len = std::ssize(chunk.tokens);
+    sequences.push_back({chunk.cache[block].narrow(0, 0, chunk.past + query_len), query_len});
   }
-  return texts;
+  return sequences;
 }
 
 }  // namespace
@@ -72,13 +72,12 @@ at::Tensor Decoder::extend(const std::vector<TokenChunk>& chunks) {
   const Batch batch{.tokens = ids_on_device(tokens), .positions = ids_on_device(positions)};
   const at::Tensor rows = ids_on_device(wanted)[0];
   const at::Tensor cu_seqlens = cached_cu_seqlens(caches_of_block(chunks, 0));
-  at::Tensor hidden_states = embedding_.forward({}, batch);
+  at::Tensor hidden = embedding_.forward({}, batch);
   for (int64_t i = 0; i < std::ssize(blocks_); ++i)
-    hidden_states =
-        blocks_[i].extend(hidden_states, batch, {caches_of_block(chunks, i), cu_seqlens});
-  if (wanted.empty()) return hidden_states.new_empty({0, vocab()}, at::kFloat);
+    hidden = blocks_[i].extend(hidden, batch, {caches_of_block(chunks, i), cu_seqlens});
+  if (wanted.empty()) return hidden.new_empty({0, vocab()}, at::kFloat);
   Norm::Saved unused;
-  return logits_of(hidden_states[0].index_select(0, rows), unused);
+  return logits_of(hidden[0].index_select(0, rows), unused);
 }
 
 Decoder::Embedded Decoder::embed(std::span<const int64_t> text) {

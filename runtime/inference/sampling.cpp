@@ -83,10 +83,9 @@ int64_t TokenGenerator::next(int64_t sampled_vocab) {
     cached_ = 0;
     fed = divide_up(decoder_.max_model_len(), 2);
   }
-  const at::Tensor rows = decoder_
-                              .extend({{cache_, cached_, std::span(tokens_).last(fed),
-                                        keeps_logits_ ? uncomputed_ : 1}})
-                              .cpu();
+  const int64_t wanted = keeps_logits_ ? uncomputed_ : 1;
+  const at::Tensor rows =
+      decoder_.extend({{cache_, cached_, std::span(tokens_).last(fed), wanted}}).cpu();
   cached_ += fed;
   if (keeps_logits_) logits_.push_back(rows);
   uncomputed_ = 1;

@@ -37,19 +37,18 @@ std::vector<LayerDefinition> define_transformer(const Architecture& model, const
   const std::vector<LayerSpec> specs = layer_specs(model, tensor, expert);
   const at::Tensor rotary = rotary_table_of(model, mesh.device());
   std::vector<LayerDefinition> layers;
-  layers.push_back({specs.front(), [=](const LayerContext& context) {
-                      return std::make_unique<Embedding>(model, embedding_spec(model, tensor),
-                                                         context);
-                    }});
+  const auto add = [&](const auto& build) { layers.push_back({specs[layers.size()], build}); };
+  add([=](const LayerContext& context) {
+    return std::make_unique<Embedding>(model, embedding_spec(model, tensor), context);
+  });
   for (int64_t i = 0; i < model.layers; ++i) {
-    layers.push_back({specs[i + 1], [=](const LayerContext& context) {
-                        return std::make_unique<Block>(model, block_spec(model, i, tensor, expert),
-                                                       rotary, context);
-                      }});
+    add([=](const LayerContext& context) {
+      return std::make_unique<Block>(model, block_spec(model, i, tensor, expert), rotary, context);
+    });
   }
-  layers.push_back({specs.back(), [=](const LayerContext& context) {
-                      return std::make_unique<HeadLayer>(model, head_spec(model, tensor), context);
-                    }});
+  add([=](const LayerContext& context) {
+    return std::make_unique<HeadLayer>(model, head_spec(model, tensor), context);
+  });
   return layers;
 }
 
