@@ -1,6 +1,6 @@
 #include "utils/device_info.h"
 
-#include <array>
+#include <vector>
 
 #include "utils/gpu.h"
 
@@ -16,18 +16,11 @@ bool has_fp8(c10::Device device) {
 
 std::optional<double> peak_flops(std::string_view gpu_name) {
   // The first match counts.
-  constexpr std::array<std::pair<std::string_view, double>, 11> kTeraflops{{{"GB200", 2500},
-                                                                            {"B200", 2250},
-                                                                            {"H200 NVL", 835},
-                                                                            {"H200", 989},
-                                                                            {"H100 NVL", 835},
-                                                                            {"H100 PCIe", 756},
-                                                                            {"H100", 989},
-                                                                            {"A100-", 312},
-                                                                            {"A100 ", 312},
-                                                                            {"L40S", 362},
-                                                                            {"RTX 4090", 165}}};
-  for (const auto& [model, teraflops] : kTeraflops) {
+  const std::vector<std::pair<std::string_view, double>> models{
+      {"GB200", 2500},   {"B200", 2250},     {"H200 NVL", 835}, {"H200", 989},
+      {"H100 NVL", 835}, {"H100 PCIe", 756}, {"H100", 989},     {"A100-", 312},
+      {"A100 ", 312},    {"L40S", 362},      {"RTX 4090", 165}};
+  for (const auto& [model, teraflops] : models) {
     if (gpu_name.find(model) != std::string_view::npos) return teraflops * 1e12;
   }
   return {};

@@ -10,7 +10,9 @@ namespace braid {
 namespace {
 
 template <class... Arguments>
-bool call_driver(void* driver, const char* name, Arguments... arguments) {
+bool call_driver(const char* name, Arguments... arguments) {
+  void* const driver = dlopen("libcuda.so.1", RTLD_LAZY);
+  if (driver == nullptr) return false;
   const auto function = reinterpret_cast<int (*)(Arguments...)>(dlsym(driver, name));
   return function != nullptr && function(arguments...) == 0;
 }
@@ -18,18 +20,14 @@ bool call_driver(void* driver, const char* name, Arguments... arguments) {
 }  // namespace
 
 std::vector<std::string> gpu_bus_ids() {
-  void* driver = dlopen("libcuda.so.1", RTLD_LAZY);
   int count = 0;
-  if (driver == nullptr || !call_driver(driver, "cuInit", 0U) ||
-      !call_driver(driver, "cuDeviceGetCount", &count)) {
-    return {};
-  }
+  if (!call_driver("cuInit", 0U) || !call_driver("cuDeviceGetCount", &count)) return {};
   std::vector<std::string> ids(count);
   for (int index = 0; index < count; ++index) {
     int device = 0;
     std::array<char, 32> id{};
-    if (call_driver(driver, "cuDeviceGet", &device, index)) {
-      call_driver(driver, "cuDeviceGetPCIBusId", id.data(), static_cast<int>(id.size()), device);
+    if (call_driver("cuDeviceGet", &device, index)) {
+      call_driver("cuDeviceGetPCIBusId", id.data(), static_cast<int>(id.size()), device);
     }
     ids[index] = lower_case(id.data());
   }
@@ -38,12 +36,10 @@ std::vector<std::string> gpu_bus_ids() {
 
 bool gpu_supports_vmm(int index) {
   constexpr int kVirtualMemoryManagementSupported = 102;  // a CUdevice_attribute
-  void* driver = dlopen("libcuda.so.1", RTLD_LAZY);
   int device = 0;
   int answer = 0;
-  return driver != nullptr && call_driver(driver, "cuDeviceGet", &device, index) &&
-         call_driver(driver, "cuDeviceGetAttribute", &answer, kVirtualMemoryManagementSupported,
-                     device) &&
+  return call_driver("cuDeviceGet", &device, index) &&
+         call_driver("cuDeviceGetAttribute", &answer, kVirtualMemoryManagementSupported, device) &&
          answer != 0;
 }
 

@@ -15,8 +15,7 @@ namespace {
 constexpr size_t kDeepestNesting = 32;
 constexpr size_t kLongestExcerpt = 200;
 
-// A SAX pass that builds nothing. The parser itself would silently keep a repeated key's last
-// value.
+// A SAX pass that builds nothing. The parser would silently keep a repeated key's last value.
 class JsonValidator final : public Json::json_sax_t {
  public:
   explicit JsonValidator(size_t most_keys) : most_keys_(most_keys) {}
@@ -121,12 +120,12 @@ std::optional<std::string> other_format(const std::filesystem::path& path,
 }  // namespace
 
 std::optional<std::string> json_error(const std::string& text, size_t most_keys) {
-  JsonValidator finder(most_keys);
-  Json::sax_parse(text, &finder, Json::input_format_t::json, /*strict=*/true,
+  JsonValidator validator(most_keys);
+  Json::sax_parse(text, &validator, Json::input_format_t::json, /*strict=*/true,
                   /*ignore_comments=*/true);
-  if (!finder.problem()) return {};
+  if (!validator.problem()) return {};
   // The parser's message quotes the offending bytes.
-  return valid_utf8(*finder.problem());
+  return valid_utf8(*validator.problem());
 }
 
 Json parse_json(const std::string& text, const std::string& source) {

@@ -26,15 +26,13 @@ OutputFile::OutputFile(std::filesystem::path path, int64_t size)
   // Any other error means that this file system cannot preallocate.
   const int code = fallocate(descriptor_.get(), FALLOC_FL_KEEP_SIZE, 0, size) == 0 ? 0 : errno;
   if (code != ENOSPC && code != EDQUOT) return;
-  discard();
+  unlink(path_.c_str());
   throw write_failure(path_, code);
 }
 
 OutputFile::~OutputFile() {
-  if (!finished_) discard();
+  if (!finished_) unlink(path_.c_str());
 }
-
-void OutputFile::discard() const { unlink(path_.c_str()); }
 
 void OutputFile::write(std::string_view bytes) {
   while (!bytes.empty()) {

@@ -24,7 +24,6 @@ class OutputFile {
 
  private:
   void sync();
-  void discard() const;
 
   std::filesystem::path path_;
   UniqueFd descriptor_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 #include <utility>
 
 namespace braid {
@@ -32,17 +33,7 @@ int64_t least_heaviest_part(const std::vector<int64_t>& prefix, int64_t parts) {
     for (int64_t part = 0; part < parts; ++part) end = furthest_end(prefix, end, limit);
     return end < std::ssize(prefix) - 1;
   };
-  int64_t low = 0;
-  int64_t high = prefix.back();
-  while (low < high) {
-    const int64_t middle = std::midpoint(low, high);
-    if (too_low(middle)) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  return low;
+  return *std::ranges::partition_point(std::views::iota(int64_t{0}, prefix.back() + 1), too_low);
 }
 
 // The best ways to cut each suffix into some number of parts.

@@ -12,8 +12,7 @@ namespace braid {
 // escaped. `program` prefixes error messages. Call first in main().
 void take_over_standard_streams(const std::string& program);
 
-// For a program whose output is only a log: it then never waits for a reader, or fails if a line is
-// lost.
+// For a program whose output is only a log: it never waits for a reader, or fails for a lost line.
 void treat_standard_streams_as_logs();
 
 // For a stdout that is data: nothing is escaped, unless it is a terminal.

@@ -33,12 +33,10 @@ std::string numbered_text(std::string_view noun, const std::vector<int>& numbers
   constexpr size_t kMaxNumbersListed = 8;
   if (numbers.size() == 1) return concat(noun, ' ', numbers.front());
   const size_t listed = std::min(numbers.size() - 1, kMaxNumbersListed);
-  std::vector<std::string> first;
-  first.reserve(listed);
-  for (size_t i = 0; i < listed; ++i) first.push_back(std::to_string(numbers[i]));
+  std::string text = concat(noun, "s ", numbers.front());
+  for (size_t i = 1; i < listed; ++i) text += concat(", ", numbers[i]);
   const size_t rest = numbers.size() - listed;
-  return concat(noun, "s ", join(first, ", "), " and ",
-                rest == 1 ? concat(numbers.back()) : concat(rest, " more"));
+  return concat(text, " and ", rest == 1 ? concat(numbers.back()) : concat(rest, " more"));
 }
 
 std::string ranks_text(const std::vector<int>& ranks) { return numbered_text("rank", ranks); }
