@@ -33,7 +33,7 @@ int64_t least_heaviest_part(const std::vector<int64_t>& prefix, int64_t parts) {
     for (int64_t part = 0; part < parts; ++part) end = furthest_end(prefix, end, limit);
     return end < std::ssize(prefix) - 1;
   };
-  return *std::ranges::partition_point(std::views::iota(int64_t{0}, prefix.back() + 1), too_low);
+  return *std::ranges::partition_point(std::views::iota(int64_t{0}, prefix.back()), too_low);
 }
 
 // The best ways to cut each suffix into some number of parts.

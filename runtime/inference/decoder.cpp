@@ -61,7 +61,7 @@ at::Tensor Decoder::extend(const std::vector<TokenChunk>& chunks) {
   for (const TokenChunk& chunk : chunks) {
     const int64_t count = std::ssize(chunk.tokens);
     require(count > 0 && chunk.rows <= count && chunk.past + count <= chunk.cache.size(1),
-            "a piece must have tokens, and its cache room for them");
+            "a chunk must have tokens, and its cache room for them");
     for (int64_t i = 0; i < count; ++i) {
       if (i >= count - chunk.rows) wanted.push_back(std::ssize(tokens));
       tokens.push_back(chunk.tokens[i]);
