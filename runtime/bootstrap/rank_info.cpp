@@ -3,8 +3,8 @@
 #include <fstream>
 
 #include "runtime/bootstrap/environment.h"
-#include "utils/error.h"
 #include "utils/files.h"
+#include "utils/text.h"
 
 namespace braid {
 namespace {

@@ -26,11 +26,6 @@ sigset_t signal_set(const std::vector<int>& signals) {
   return set;
 }
 
-void block_signals(const std::vector<int>& signals) {
-  const sigset_t set = signal_set(signals);
-  pthread_sigmask(SIG_BLOCK, &set, nullptr);
-}
-
 // A pending signal hides its repeats, so an interrupt is consumed and this proxy left pending.
 int proxy_signal(int interrupt) { return SIGRTMIN + interrupt; }
 
@@ -67,19 +62,24 @@ void debounce_ctrl_c() {
   sigtimedwait(&set, nullptr, &no_time);
 }
 
+sigset_t block_signals(const std::vector<int>& signals) {
+  const sigset_t set = signal_set(signals);
+  pthread_sigmask(SIG_BLOCK, &set, nullptr);
+  return set;
+}
+
 void block_stop_signals() { block_signals({SIGTERM, SIGUSR1}); }
 
 StopSignals::StopSignals() {
   block_stop_signals();
   std::vector<int> interrupts{SIGINT, SIGHUP};
   std::erase_if(interrupts, is_ignored);
-  block_signals(interrupts);
+  const sigset_t set = block_signals(interrupts);
   if (environment_variable(kLauncherFolderVariable)) return;
   block_signals({proxy_signal(SIGINT), proxy_signal(SIGHUP)});
-  start_signal_free_thread(
-      [set = signal_set(interrupts), has_begun = has_begun_, prints = is_rank_zero()] {
-        handle_interrupts(set, *has_begun, prints);
-      });
+  start_signal_free_thread([set, has_begun = has_begun_, prints = is_rank_zero()] {
+    handle_interrupts(set, *has_begun, prints);
+  });
 }
 
 int pending_stop_signal() {

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <csignal>
 #include <memory>
+#include <vector>
 
 // Graceful shutdown: these signals ask a job to checkpoint and stop. They are blocked and polled,
 // never handled, so they interrupt no system call.
@@ -25,6 +26,8 @@ void debounce_ctrl_c();
 inline constexpr const char* kCtrlCNotice =
     "the job saves and stops after Ctrl-C; a second one ends it at once, without saving";
 
+// Blocks them in this thread and all that it starts. Returns them as a set, to wait on.
+sigset_t block_signals(const std::vector<int>& signals);
 // Blocks SIGTERM and SIGUSR1. Call before any thread is started.
 void block_stop_signals();
 

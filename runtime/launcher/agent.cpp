@@ -17,17 +17,14 @@
 namespace braid {
 namespace {
 
-// Receives signals synchronously. They are blocked in this thread and all that it starts.
+// Blocks signals, and receives them synchronously.
 class SignalWaiter {
  public:
   explicit SignalWaiter(std::set<int> wanted) {
-    sigemptyset(&signals_);
     std::signal(SIGCHLD, SIG_DFL);  // if it were ignored, children would leave no status
     wanted.insert({SIGCHLD, SIGTSTP});
-    for (const int signal : wanted) {
-      if (!is_ignored(signal)) sigaddset(&signals_, signal);
-    }
-    pthread_sigmask(SIG_BLOCK, &signals_, nullptr);
+    std::erase_if(wanted, is_ignored);
+    signals_ = block_signals({wanted.begin(), wanted.end()});
   }
 
   // Returns 0 on timeout. `seconds` must be under 1.

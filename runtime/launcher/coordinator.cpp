@@ -157,10 +157,10 @@ void Coordinator::monitor(double now) {
 void Coordinator::give_up_stuck_nodes(const Summary& summary) {
   for (const int64_t ticket : membership_.available()) {
     const std::optional<int> node_rank = state_.node_rank_of(ticket);
-    if (!node_rank || !membership_.report_of(ticket).is_running) continue;
-    const std::string text =
-        concat("braidrun: node ", *node_rank, " (", membership_.report_of(ticket).host,
-               ") has ranks that no signal ends, and must be rebooted");
+    const NodeReport& report = membership_.report_of(ticket);
+    if (!node_rank || !report.is_running) continue;
+    const std::string text = concat("braidrun: node ", *node_rank, " (", report.host,
+                                    ") has ranks that no signal ends, and must be rebooted");
     if (ticket == 0) {
       for (const Failure& failure : summary.outcome.first_failure) announce(failure_text(failure));
       return end({kExitFailed, text});

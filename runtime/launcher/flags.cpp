@@ -56,27 +56,6 @@ constexpr auto kFlagSpecs = std::to_array<FlagSpec>({
 
 constexpr int kFirstFlagCode = 256;
 
-// getopt_long's table, with both spellings. Like torchrun's parser, it takes a unique prefix.
-class LongOptions {
- public:
-  LongOptions() {
-    for (size_t i = 0; i < kFlagSpecs.size(); ++i) {
-      const FlagSpec& spec = kFlagSpecs[i];
-      underscored_[i] = replace_all(spec.name, "-", "_");
-      const int takes = spec.value != nullptr ? required_argument : no_argument;
-      const int code = spec.letter != 0 ? spec.letter : kFirstFlagCode + static_cast<int>(i);
-      options_[2 * i] = {spec.name, takes, nullptr, code};
-      options_[2 * i + 1] = {underscored_[i].c_str(), takes, nullptr, code};
-    }
-  }
-
-  const option* get() const { return options_.data(); }
-
- private:
-  std::array<std::string, kFlagSpecs.size()> underscored_;
-  std::array<option, 2 * kFlagSpecs.size() + 1> options_{};
-};
-
 const FlagSpec& spec_of(int code) {
   return code >= kFirstFlagCode ? kFlagSpecs.at(code - kFirstFlagCode)
                                 : *std::ranges::find(kFlagSpecs, code, &FlagSpec::letter);
@@ -100,11 +79,21 @@ Flags::Flags(const std::vector<std::string>& words) {
   all.insert(all.end(), words.begin(), words.end());
   std::vector<char*> arguments(all.size() + 1);
   std::ranges::transform(all, arguments.begin(), [](std::string& word) { return word.data(); });
-  const LongOptions options;
+  // getopt_long's table, with both spellings. Like torchrun's parser, it takes a unique prefix.
+  std::array<std::string, kFlagSpecs.size()> underscored;
+  std::array<option, 2 * kFlagSpecs.size() + 1> options{};
+  for (size_t i = 0; i < kFlagSpecs.size(); ++i) {
+    const FlagSpec& spec = kFlagSpecs[i];
+    underscored[i] = replace_all(spec.name, "-", "_");
+    const int takes = spec.value != nullptr ? required_argument : no_argument;
+    const int code = spec.letter != 0 ? spec.letter : kFirstFlagCode + static_cast<int>(i);
+    options[2 * i] = {spec.name, takes, nullptr, code};
+    options[2 * i + 1] = {underscored[i].c_str(), takes, nullptr, code};
+  }
   optind = 0;
   for (int at = 1;; at = optind) {
     const int code = getopt_long(static_cast<int>(all.size()), arguments.data(),
-                                 "+:hmr:t:", options.get(), nullptr);
+                                 "+:hmr:t:", options.data(), nullptr);
     if (code == -1) break;
     if (code == '?') throw unknown_flag(all.at(at));
     if (code == ':') throw InputError(all.at(at), " needs a value; see braidrun --help");

@@ -212,12 +212,6 @@ std::vector<std::array<StreamOptions, 2>> read_streams(const Flags& flags, int r
   return streams;
 }
 
-// `braid` is the one that was built or installed with this launcher, whatever PATH says.
-std::string locate(const std::string& program) {
-  const auto beside = program_folder() / "braid";
-  return program == "braid" && std::filesystem::exists(beside) ? beside.string() : program;
-}
-
 std::vector<std::string> read_command(const Flags& flags) {
   std::vector<std::string> command = flags.command();
   if (command.empty()) {
@@ -240,7 +234,9 @@ std::vector<std::string> read_command(const Flags& flags) {
                      "' is not run by Python; leave it out");
   }
   if (!is_python) {
-    command.front() = locate(command.front());
+    // `braid` is the one that was built or installed with this launcher, whatever PATH says.
+    const auto beside = program_folder() / "braid";
+    if (command.front() == "braid" && std::filesystem::exists(beside)) command.front() = beside;
     return command;
   }
   if (flags.has("module")) command.insert(command.begin(), "-m");

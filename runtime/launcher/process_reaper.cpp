@@ -11,11 +11,12 @@
 #include <functional>
 #include <map>
 #include <set>
+#include <span>
 #include <thread>
 
 #include "runtime/bootstrap/environment.h"
 #include "runtime/bootstrap/stop_signal.h"
-#include "utils/error.h"
+#include "utils/text.h"
 
 namespace braid {
 namespace {
@@ -41,16 +42,15 @@ ProcStat read_proc_stat(pid_t pid) {
   return process;
 }
 
-uint64_t signal_mask(pid_t pid, std::string_view name) {
+// Whether the signal mask `name`, in /proc/PID/status, has any of `signals`.
+bool is_in_mask(pid_t pid, std::string_view name, std::span<const int> signals) {
   std::ifstream status(concat("/proc/", pid, "/status"));
   uint64_t mask = 0;
   for (std::string word; status >> word && word != name;) {
   }
   status >> std::hex >> mask;
-  return mask;
+  return std::ranges::any_of(signals, [&](int signal) { return (mask >> (signal - 1) & 1) != 0; });
 }
-
-bool is_in_mask(uint64_t mask, int signal) { return (mask >> (signal - 1) & 1) != 0; }
 
 bool is_child(const ProcStat& process) { return process.parent == getpid(); }
 
@@ -134,14 +134,9 @@ void send_pid(const UniqueFd& line, pid_t word) {
 
 bool is_suspended(pid_t pid) { return read_proc_stat(pid).state == 'T'; }
 
-bool has_stop_signal_pending(pid_t pid) {
-  const uint64_t pending = signal_mask(pid, "ShdPnd:");
-  return std::ranges::any_of(kStopSignals, [&](int signal) { return is_in_mask(pending, signal); });
-}
+bool has_stop_signal_pending(pid_t pid) { return is_in_mask(pid, "ShdPnd:", kStopSignals); }
 
-bool ignores_signal(pid_t pid, int signal) {
-  return is_in_mask(signal_mask(pid, "SigIgn:"), signal);
-}
+bool ignores_signal(pid_t pid, int signal) { return is_in_mask(pid, "SigIgn:", {&signal, 1}); }
 
 ProcessReaper::ProcessReaper(const std::filesystem::path& folder) {
   for (const ProcStat& process : process_tree(is_child)) spared_.insert(process.pid);

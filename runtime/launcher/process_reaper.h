@@ -18,8 +18,7 @@ bool has_stop_signal_pending(pid_t pid);
 bool ignores_signal(pid_t pid, int signal);
 
 // Ensures that no descendant outlives this process, which becomes a child subreaper. If it is
-// killed, a small helper process kills them, finding them by session and by
-// kLauncherFolderVariable.
+// killed, a helper process kills them, finding them by session and by kLauncherFolderVariable.
 class ProcessReaper {
  public:
   // `folder` is that variable's value, and is removed too. Call before any thread is started.

@@ -64,10 +64,9 @@ class RendezvousClient final : public Rendezvous {
  private:
   // On a detached thread, since over a broken link a store call never returns.
   void send(const NodeReport& report) {
-    std::packaged_task<std::optional<RdzvState>()> task(
-        [host = host_, options = options_, text = encode(report)] {
-          return host->sync(options, text);
-        });
+    std::packaged_task task([host = host_, options = options_, text = encode(report)] {
+      return host->sync(options, text);
+    });
     reply_ = task.get_future();
     is_last_report_ = report.has_left;
     std::thread(std::move(task)).detach();

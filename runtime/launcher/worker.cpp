@@ -5,7 +5,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <csignal>
 
@@ -25,10 +24,8 @@ std::vector<std::string> environment_with(const EnvVars& variables) {
 }
 
 std::vector<char*> c_strings(std::vector<std::string>& strings) {
-  std::vector<char*> pointers;
-  pointers.reserve(strings.size() + 1);
-  for (std::string& text : strings) pointers.push_back(text.data());
-  pointers.push_back(nullptr);
+  std::vector<char*> pointers(strings.size() + 1);  // the last stays null
+  for (size_t i = 0; i < strings.size(); ++i) pointers[i] = strings[i].data();
   return pointers;
 }
 

@@ -2,7 +2,6 @@
 
 #include <array>
 #include <map>
-#include <optional>
 
 #include "runtime/launcher/numa.h"
 #include "runtime/launcher/process_reaper.h"

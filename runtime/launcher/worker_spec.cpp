@@ -20,22 +20,6 @@ std::string own_gpu(int local_rank) {
   return gpu;
 }
 
-EnvVars rank_variables(const LaunchOptions& options, const RdzvState& state, int node_rank,
-                       int local_rank) {
-  const int nodes = static_cast<int>(state.members.size());
-  const std::string rank = std::to_string(state.ranks_on_node(node_rank).at(local_rank));
-  const std::string world = std::to_string(state.ranks_on_node(nodes - 1).back() + 1);
-  return {{"RANK", rank},
-          {"ROLE_RANK", rank},
-          {"LOCAL_RANK", std::to_string(options.virtual_local_rank ? 0 : local_rank)},
-          {"GROUP_RANK", std::to_string(node_rank)},
-          {"WORLD_SIZE", world},
-          {"ROLE_WORLD_SIZE", world},
-          {"LOCAL_WORLD_SIZE", std::to_string(options.ranks)},
-          {"GROUP_WORLD_SIZE", std::to_string(nodes)},
-          {"ROLE_NAME", options.role}};
-}
-
 }  // namespace
 
 std::filesystem::path attempt_folder(const NodeContext& node, const RdzvState& state) {
@@ -50,8 +34,10 @@ std::filesystem::path error_file_path(const NodeContext& node, const RdzvState& 
 Worker::Spec worker_spec(const NodeContext& node, const RdzvState& state, int node_rank,
                          int local_rank) {
   const LaunchOptions& options = node.options;
-  Worker::Spec spec{options.command, rank_variables(options, state, node_rank, local_rank),
-                    node.cpus.at(local_rank)};
+  const int nodes = static_cast<int>(state.members.size());
+  const std::string rank = std::to_string(state.ranks_on_node(node_rank).at(local_rank));
+  const std::string world = std::to_string(state.ranks_on_node(nodes - 1).back() + 1);
+  Worker::Spec spec{.command = options.command, .cpus = node.cpus.at(local_rank)};
   for (std::string& word : spec.command)
     word = replace_all(word, "${local_rank}", std::to_string(local_rank));
 
@@ -59,7 +45,16 @@ Worker::Spec worker_spec(const NodeContext& node, const RdzvState& state, int no
   std::ranges::transform(options.signals, signals.begin(), signal_name);
   EnvVars& variables = spec.variables;
   variables.insert(
-      {{"MASTER_ADDR", state.store_host.empty() ? options.rendezvous.host : state.store_host},
+      {{"RANK", rank},
+       {"ROLE_RANK", rank},
+       {"LOCAL_RANK", std::to_string(options.virtual_local_rank ? 0 : local_rank)},
+       {"GROUP_RANK", std::to_string(node_rank)},
+       {"WORLD_SIZE", world},
+       {"ROLE_WORLD_SIZE", world},
+       {"LOCAL_WORLD_SIZE", std::to_string(options.ranks)},
+       {"GROUP_WORLD_SIZE", std::to_string(nodes)},
+       {"ROLE_NAME", options.role},
+       {"MASTER_ADDR", state.store_host.empty() ? options.rendezvous.host : state.store_host},
        {"MASTER_PORT", std::to_string(state.store_port)},
        {"TORCHELASTIC_RESTART_COUNT", std::to_string(state.restarts)},
        {"TORCHELASTIC_MAX_RESTARTS", std::to_string(state.max_restarts)},
