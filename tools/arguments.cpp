@@ -81,21 +81,20 @@ std::optional<cxxopts::ParseResult> parse_flags(cxxopts::Options& options,
     options.add_options()(name, "", cxxopts::value<std::string>());
   options.parse_positional(required);
   options.custom_help(join(required, " ") + " [FLAGS]");
-  std::optional<cxxopts::ParseResult> parsed = parse_known_flags(options, arguments);
-  if (!parsed) return {};
-  const cxxopts::ParseResult& flags = *parsed;
+  std::optional<cxxopts::ParseResult> flags = parse_known_flags(options, arguments);
+  if (!flags) return {};
   const std::string see_help = concat("; see ", options.program(), " --help");
   for (const std::string& name : required) {
-    if (flags.count(name) == 0 || flags[name].as<std::string>().empty())
+    if (text_flag(*flags, name).value_or("").empty())
       throw InputError(name, " is missing", see_help);
   }
-  if (!flags.unmatched().empty())
-    throw InputError("'", flags.unmatched().front(), "' is a word too many", see_help);
+  if (!flags->unmatched().empty())
+    throw InputError("'", flags->unmatched().front(), "' is a word too many", see_help);
   // Only the launcher sets this one, while WORLD_SIZE may be left over in a shell.
   if (environment_variable("LOCAL_RANK").value_or("0") != "0") {
     throw InputError(options.program(), " is one process; run it without a launcher");
   }
-  return parsed;
+  return flags;
 }
 
 Config config_of_device(const Arguments& words, const std::string& command) {
@@ -117,6 +116,18 @@ Config config_of_device(const Arguments& words, const std::string& command) {
 std::shared_ptr<cxxopts::Value> text_value(const char* fallback) {
   const std::shared_ptr<cxxopts::Value> value = cxxopts::value<std::string>();
   return *fallback != '\0' ? value->default_value(fallback) : value;
+}
+
+std::optional<std::string> text_flag(const cxxopts::ParseResult& flags, const std::string& name) {
+  return flags.count(name) > 0 ? std::optional(flags[name].as<std::string>()) : std::nullopt;
+}
+
+int integer_flag(const cxxopts::ParseResult& flags, const std::string& name, int min, int max) {
+  return parse_int("--" + name, flags[name].as<std::string>(), min, max);
+}
+
+double real_flag(const cxxopts::ParseResult& flags, const std::string& name, double max) {
+  return parse_double("--" + name, flags[name].as<std::string>(), 0, max);
 }
 
 at::Device device_flag(const cxxopts::ParseResult& flags) {

@@ -33,6 +33,12 @@ Config config_of_device(const Arguments& words, const std::string& command);
 // A string-valued flag, for the caller to parse.
 std::shared_ptr<cxxopts::Value> text_value(const char* fallback = "");
 
+// Absent if the flag is not given.
+std::optional<std::string> text_flag(const cxxopts::ParseResult& flags, const std::string& name);
+// For a flag that is given or has a default. A real one is from 0 to `max`.
+int integer_flag(const cxxopts::ParseResult& flags, const std::string& name, int min, int max);
+double real_flag(const cxxopts::ParseResult& flags, const std::string& name, double max);
+
 // What --device names. For auto, a GPU if there is one.
 at::Device device_flag(const cxxopts::ParseResult& flags);
 

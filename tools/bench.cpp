@@ -35,9 +35,11 @@ void choose_part(const std::string& part, int ranks, BenchOptions& options) {
 int bench_command(const Arguments& arguments) {
   cxxopts::Options parser("braid bench", kBenchAbout);
   parser.custom_help("[CONFIG] [key=value...] [FLAGS]");
-  parser.add_options()("only", "step, kernels or collectives", text_value(), "PART")(
-      "seconds", "roughly how long to time each part", text_value("5"), "S")(
-      "profile", "write a hardware profile", text_value(), "FILE")("json", "print one JSON object");
+  auto add = parser.add_options();
+  add("only", "step, kernels or collectives", text_value(), "PART");
+  add("seconds", "roughly how long to time each part", text_value("5"), "S");
+  add("profile", "write a hardware profile", text_value(), "FILE");
+  add("json", "print one JSON object");
   const std::optional<cxxopts::ParseResult> flags = parse_known_flags(parser, arguments);
   if (!flags) return 0;
   const Arguments& words = flags->unmatched();
@@ -45,18 +47,16 @@ int bench_command(const Arguments& arguments) {
   BenchOptions options{
       .has_model = !words.empty() && (words.front().find('=') == std::string::npos ||
                                       words.front().ends_with(".json")),
-      .seconds = parse_double("--seconds", (*flags)["seconds"].as<std::string>(), 0, 3600),
+      .seconds = real_flag(*flags, "seconds", 3600),
       .as_json = (*flags)["json"].as<bool>()};
-  if (flags->count("profile") > 0) {
+  if (const std::optional<std::string> file = text_flag(*flags, "profile")) {
     if (flags->count("only") > 0) throw InputError("--profile measures all; leave out --only");
     profile_hardware(config_of_device(words, "with --profile, bench"), environment,
-                     expand_user((*flags)["profile"].as<std::string>()), options.seconds,
-                     options.as_json);
+                     expand_user(*file), options.seconds, options.as_json);
     return 0;
   }
   if (flags->count("only") > 1) throw InputError("--only is given twice; it takes one part");
-  if (flags->count("only") > 0)
-    choose_part((*flags)["only"].as<std::string>(), environment.world, options);
+  if (const auto part = text_flag(*flags, "only")) choose_part(*part, environment.world, options);
   const std::optional<Config> config =
       options.has_model ? parse_config(words, "bench", kBenchAbout, ConfigUse::measuring)
                         : config_of_device(words, "without a config first, bench");

@@ -89,8 +89,7 @@ int main(int argc, char** argv) {
   // while the connections are still open, before any peer can fail; and other threads' errors are
   // reported too.
   std::set_terminate(braid::report_uncaught_exception);
-  std::signal(SIGXFSZ,
-              SIG_IGN);  // so that exceeding RLIMIT_FSIZE is a reported error
+  std::signal(SIGXFSZ, SIG_IGN);  // makes exceeding RLIMIT_FSIZE a reported error
   braid::take_over_standard_streams("braid");
   const int status = braid::run_command({argv + 1, argv + argc});
   // A GPU's profilers write their data at exit.

@@ -9,10 +9,6 @@
 namespace braid {
 namespace {
 
-void print_error_of_launcher(const std::exception& error) {
-  std::cerr << concat("braidrun: ", printable(error.what()), '\n');
-}
-
 int launch(const std::vector<std::string>& words) {
   const Flags flags(words);
   if (flags.has("help") || flags.has("version")) {
@@ -30,11 +26,9 @@ int main(int argc, char** argv) {
   braid::take_over_standard_streams("braidrun");
   try {
     braid::fast_exit(braid::launch({argv + 1, argv + argc}));
-  } catch (const braid::InputError& error) {
-    braid::print_error_of_launcher(error);
-    braid::fast_exit(braid::kExitBadInput);
   } catch (const std::exception& error) {
-    braid::print_error_of_launcher(error);
-    braid::fast_exit(braid::kExitFailed);
+    std::cerr << braid::concat("braidrun: ", braid::printable(error.what()), '\n');
+    const bool is_bad_input = dynamic_cast<const braid::InputError*>(&error) != nullptr;
+    braid::fast_exit(is_bad_input ? braid::kExitBadInput : braid::kExitFailed);
   }
 }

@@ -14,6 +14,8 @@
 namespace braid {
 namespace {
 
+using Reason = Conversation::FinishReason;
+
 constexpr std::string_view kResetCommand = "/new";
 
 cxxopts::Options chat_options() {
@@ -46,11 +48,7 @@ class ChatConsole {
   ChatConsole() {
     treat_standard_output_as_data();
     if (!is_interactive_ || is_ignored(SIGINT)) return;
-    sigset_t interrupt;
-    sigemptyset(&interrupt);
-    sigaddset(&interrupt, SIGINT);
-    pthread_sigmask(SIG_BLOCK, &interrupt, nullptr);
-    start_signal_free_thread([interrupt, is_answering = is_answering_] {
+    start_signal_free_thread([interrupt = block_signals({SIGINT}), is_answering = is_answering_] {
       for (int signal = 0; sigwait(&interrupt, &signal) == 0; debounce_ctrl_c()) {
         if (!is_answering->exchange(false)) die_by_signal(SIGINT);
       }
@@ -94,27 +92,22 @@ class ChatConsole {
     }
   }
 
-  Conversation::FinishReason print_answer(Conversation& conversation,
-                                          const std::string& question) const {
+  Reason print_answer(Conversation& conversation, const std::string& question) const {
     *is_answering_ = true;
-    const Conversation::FinishReason finish_reason =
-        conversation.answer(question, [&](const std::string& text) {
-          return (std::cout << text << std::flush) && *is_answering_;
-        });
+    const Reason reason = conversation.answer(question, [&](const std::string& text) {
+      return (std::cout << text << std::flush) && *is_answering_;
+    });
     *is_answering_ = false;
-    if (finish_reason != Conversation::FinishReason::no_room) std::cout << '\n';
-    return finish_reason;
+    if (reason != Reason::no_room) std::cout << '\n';
+    return reason;
   }
 
-  static void explain(Conversation::FinishReason finish_reason, int64_t context) {
+  static void explain(Reason reason, int64_t context) {
     const std::string is_full = concat("the model's context of ", counted(context, "token"),
                                        " is full. A line of ", kResetCommand, " starts afresh");
-    if (finish_reason == Conversation::FinishReason::no_room)
-      throw InputError("there is no room to answer: ", is_full);
-    if (finish_reason == Conversation::FinishReason::context_full)
-      print_warning("the answer is cut: " + is_full);
-    if (finish_reason == Conversation::FinishReason::max_tokens)
-      print_warning("the answer is cut at --max-tokens");
+    if (reason == Reason::no_room) throw InputError("there is no room to answer: ", is_full);
+    if (reason == Reason::context_full) print_warning("the answer is cut: " + is_full);
+    if (reason == Reason::max_tokens) print_warning("the answer is cut at --max-tokens");
   }
 
   bool is_interactive_ = isatty(STDIN_FILENO) == 1;

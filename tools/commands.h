@@ -3,8 +3,7 @@
 #include <string>
 #include <vector>
 
-// The subcommands of `braid`. Each takes the words after its name, and returns the exit status or
-// throws.
+// `braid`'s subcommands. Each takes the words after its name, and returns an exit status or throws.
 namespace braid {
 
 using Arguments = std::vector<std::string>;

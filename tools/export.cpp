@@ -50,8 +50,7 @@ int export_command(const Arguments& arguments) {
   const auto flags = parse_flags(options, arguments, {"SOURCE", "DIR"});
   if (!flags) return 0;
   const std::optional<c10::ScalarType> dtype = dtype_flag(*flags);
-  const auto file_bytes = static_cast<int64_t>(
-      parse_double("--shard-gb", (*flags)["shard-gb"].as<std::string>(), 0, 1e5) * 1e9);
+  const auto file_bytes = static_cast<int64_t>(real_flag(*flags, "shard-gb", 1e5) * 1e9);
   const auto& folder = (*flags)["DIR"].as<std::string>();
 
   const auto write = [&](const SavedModel& saved) {

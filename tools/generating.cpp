@@ -14,20 +14,10 @@ void add_sampling_flags(cxxopts::Options& options) {
 }
 
 SamplingParams sampling_flags(const cxxopts::ParseResult& flags) {
-  const auto whole = [&](const std::string& name) {
-    return parse_int("--" + name, flags[name].as<std::string>(), 0, INT32_MAX);
-  };
-  const auto real = [&](const std::string& name, double max) {
-    return parse_double("--" + name, flags[name].as<std::string>(), 0, max);
-  };
-  return {.temperature = real("temperature", 1000),
-          .top_k = whole("top-k"),
-          .seed = static_cast<uint64_t>(whole("seed")),
-          .top_p = real("top-p", 1)};
-}
-
-std::optional<std::string> text_flag(const cxxopts::ParseResult& flags, const std::string& name) {
-  return flags.count(name) > 0 ? std::optional(flags[name].as<std::string>()) : std::nullopt;
+  return {.temperature = real_flag(flags, "temperature", 1000),
+          .top_k = integer_flag(flags, "top-k", 0, INT32_MAX),
+          .seed = static_cast<uint64_t>(integer_flag(flags, "seed", 0, INT32_MAX)),
+          .top_p = real_flag(flags, "top-p", 1)};
 }
 
 std::unique_ptr<Decoder> load_decoder(const SavedModel& saved, TensorReader& reader,

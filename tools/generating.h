@@ -12,9 +12,6 @@ namespace braid {
 void add_sampling_flags(cxxopts::Options& options);
 SamplingParams sampling_flags(const cxxopts::ParseResult& flags);
 
-// Absent if the flag is not given.
-std::optional<std::string> text_flag(const cxxopts::ParseResult& flags, const std::string& name);
-
 // In fp32 on a CPU, and in bf16 on a GPU. `reader` reads `saved`'s tensors.
 std::unique_ptr<Decoder> load_decoder(const SavedModel& saved, TensorReader& reader,
                                       at::Device device, int64_t context);

@@ -19,7 +19,7 @@ Examples:
 )";
 
 std::string hardware_named(const cxxopts::ParseResult& flags, const TrainConfig& train) {
-  if (flags.count("hardware") > 0) return expand_user(flags["hardware"].as<std::string>());
+  if (const auto given = text_flag(flags, "hardware")) return expand_user(*given);
   return train.hardware.value_or(train.device == DeviceChoice::cpu ? "cpu" : "h100");
 }
 
@@ -40,8 +40,8 @@ int plan_command(const Arguments& arguments) {
                    as_given ? ConfigUse::measuring : ConfigUse::planning);
   if (!config) return 0;
   if (flags->count("gpus") == 0) throw InputError("--gpus is missing, as in --gpus 64");
-  const int gpus = parse_int("--gpus", (*flags)["gpus"].as<std::string>(), 1, kMaxPlannedRanks);
-  const int top = parse_int("--top", (*flags)["top"].as<std::string>(), 1, 100);
+  const int gpus = integer_flag(*flags, "gpus", 1, kMaxPlannedRanks);
+  const int top = integer_flag(*flags, "top", 1, 100);
   const PlanReport report(*config, load_hardware(hardware_named(*flags, config->train)), gpus,
                           as_given, top);
   if ((*flags)["json"].as<bool>()) {

@@ -37,15 +37,15 @@ cxxopts::Options sample_options() {
 
 std::optional<TextCodec::Form> form_named(const std::string& name) {
   if (name == "auto") return {};
-  if (name == "text" || name == "ids")
-    return name == "text" ? TextCodec::Form::text : TextCodec::Form::ids;
+  if (name == "text") return TextCodec::Form::text;
+  if (name == "ids") return TextCodec::Form::ids;
   throw InputError("--format is '", name, "', but must be one of: auto, text, ids");
 }
 
 SampleRequest read_request(const cxxopts::ParseResult& flags) {
   return {text_flag(flags, "prompt").value_or(""), form_named(flags["format"].as<std::string>()),
-          parse_int("--max-tokens", flags["max-tokens"].as<std::string>(), 1, INT32_MAX),
-          sampling_flags(flags), text_flag(flags, "logits")};
+          integer_flag(flags, "max-tokens", 1, INT32_MAX), sampling_flags(flags),
+          text_flag(flags, "logits")};
 }
 
 // Ids separated by spaces or commas, or as a JSON list. Empty if there is anything else.

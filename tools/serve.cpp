@@ -35,13 +35,8 @@ cxxopts::Options serve_options() {
   return options;
 }
 
-int integer_flag(const cxxopts::ParseResult& flags, const std::string& name, int min, int max) {
-  return parse_int("--" + name, flags[name].as<std::string>(), min, max);
-}
-
 BatchLimits batch_limits(const cxxopts::ParseResult& flags) {
-  const std::chrono::duration<double, std::milli> wait(
-      parse_double("--max-wait-ms", flags["max-wait-ms"].as<std::string>(), 0, 60'000));
+  const std::chrono::duration<double, std::milli> wait(real_flag(flags, "max-wait-ms", 60'000));
   return {static_cast<size_t>(integer_flag(flags, "batch-size", 1, 4096)),
           std::chrono::duration_cast<BatchLimits::Clock::duration>(wait),
           static_cast<size_t>(integer_flag(flags, "queue", 0, 65536))};
