@@ -138,10 +138,6 @@ void DivergenceDetector::confirm() {
   lowest_mean_ = first_mean_ = std::numeric_limits<double>::infinity();
 }
 
-bool DivergenceDetector::continues_last(const Divergence& rise) const {
-  return !confirmed_.empty() && rise.step - last_confirmed_ < kStepsBetweenDivergences;
-}
-
 void DivergenceDetector::conclude() {
   const bool has_crept_up = fine_.rise && fine_.evidence >= 2 * kEvidenceToConclude &&
                             level() > fine_.rise->usual + kCoarseSlack * usual_noise();
@@ -151,7 +147,8 @@ void DivergenceDetector::conclude() {
 
 std::optional<Divergence> DivergenceDetector::suspected() const {
   std::optional<Divergence> rise = suspicion();
-  if (rise && continues_last(*rise)) rise.reset();
+  if (!rise || confirmed_.empty()) return rise;
+  if (rise->step - last_confirmed_ < kStepsBetweenDivergences) return {};  // continues the last one
   return rise;
 }
 

@@ -62,7 +62,6 @@ class DivergenceDetector {
   double update_cusums(int64_t step, double loss);
   std::optional<Divergence> suspicion() const;
   void confirm();
-  bool continues_last(const Divergence& rise) const;
 
   int64_t step_ = 0;
   std::deque<double> losses_;

@@ -74,12 +74,10 @@ GpuReadings GpuSensors::read() const {
   GpuReadings readings{.temperature_c = ask<unsigned>("nvmlDeviceGetTemperature", kDieSensor),
                        .clock_mhz = ask<unsigned>("nvmlDeviceGetClockInfo", kSmClock),
                        .throttle_bits = ask<uint64_t>("nvmlDeviceGetCurrentClocksThrottleReasons")};
-  if (const auto milliwatts = ask<unsigned>("nvmlDeviceGetPowerUsage")) {
+  if (const auto milliwatts = ask<unsigned>("nvmlDeviceGetPowerUsage"))
     readings.power_w = *milliwatts / 1000.0;
-  }
-  if (const auto use = ask<Utilization>("nvmlDeviceGetUtilizationRates")) {
+  if (const auto use = ask<Utilization>("nvmlDeviceGetUtilizationRates"))
     readings.utilization_percent = use->gpu;
-  }
   return readings;
 }
 

@@ -49,9 +49,9 @@ class WaitGraph {
                        sequence.axis};
     inside.try_emplace(rank, op);
     bool lacks_member = false;
-    if (sequence.way != OpSequence::Way::all) {
-      const OpSequence::Way back =
-          sequence.way == OpSequence::Way::to ? OpSequence::Way::from : OpSequence::Way::to;
+    using Way = OpSequence::Way;
+    if (sequence.way != Way::all) {
+      const Way back = sequence.way == Way::to ? Way::from : Way::to;
       lacks_member = note_if_absent(sequence.peer, {sequence.axis, back, rank}, op);
     } else {
       // Thousands of ranks may wait in one collective, so check it once.
@@ -82,13 +82,12 @@ class WaitGraph {
 class HangDiagnosis {
  public:
   HangDiagnosis(const RankDumps& dumps, Topology topology)
-      : dumps_(dumps), graph_(dumps, topology) {
-    for (const std::optional<RankDump>& dump : dumps) {
-      if (dump && comm_error_.empty()) comm_error_ = dump->comm_error;
-    }
-  }
+      : dumps_(dumps),
+        graph_(dumps, topology),
+        is_hang_(std::ranges::all_of(
+            dumps, [](const auto& dump) { return !dump || dump->comm_error.empty(); })) {}
 
-  bool is_hang() const { return comm_error_.empty(); }
+  bool is_hang() const { return is_hang_; }
 
   // The ranks that match the first test that any rank matches.
   std::vector<int> culprits() const {
@@ -161,7 +160,7 @@ class HangDiagnosis {
 
   const RankDumps& dumps_;
   WaitGraph graph_;
-  std::string comm_error_;
+  bool is_hang_;  // no rank has a communication error
 };
 
 std::vector<int> all_but(const std::vector<int>& ascending, int world) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "runtime/health/verdict.h"
 #include "utils/text.h"
 
 namespace braid {
@@ -58,15 +57,11 @@ std::vector<HashMismatch> compare_hash_lists(const std::vector<std::string>& lis
       all[entry->second].ranks_by_hash[piece.at(1)].push_back(rank);
     }
   }
-  std::multimap<size_t, HashMismatch> by_ranks_blamed;
-  for (const Copies& copies : all) {
-    if (copies.ranks_by_hash.size() == 1) continue;
-    const HashMismatch found = blame_minority(copies);
-    by_ranks_blamed.emplace(found.ranks.size(), found);
-  }
   std::vector<HashMismatch> mismatches;
-  mismatches.reserve(by_ranks_blamed.size());
-  for (const auto& [count, found] : by_ranks_blamed) mismatches.push_back(found);
+  for (const Copies& copies : all) {
+    if (copies.ranks_by_hash.size() > 1) mismatches.push_back(blame_minority(copies));
+  }
+  std::ranges::stable_sort(mismatches, {}, [](const auto& found) { return found.ranks.size(); });
   return mismatches;
 }
 

@@ -22,8 +22,7 @@ std::optional<JobSlowdown> OuterSyncMonitor::analyze(std::span<const RankReport>
                                                      double least_excess) {
   const double round = reports.front().outer_sync.round_seconds;
   if (round == 0) return found_;
-  std::vector<double> by_rank;
-  for (const RankReport& report : reports) by_rank.push_back(report.outer_sync.seconds);
+  const auto by_rank = values_of(reports, [](const auto& rank) { return rank.outer_sync.seconds; });
   const double seconds = outer_sync_seconds(by_rank, topology_);
   const double usual = usual_.size() < kMinSyncsKnown ? seconds : low_median(usual_);
   const double excess = seconds - usual;

@@ -39,11 +39,9 @@ std::vector<double> seconds_at_even_load(std::vector<double> seconds, std::span<
 
 std::vector<size_t> cpu_sets_of(const Roster& roster) {
   std::map<uint64_t, size_t> numbers;
-  std::vector<size_t> sets;
-  sets.reserve(roster.ranks.size());
-  for (const RankIdentity& rank : roster.ranks)
-    sets.push_back(numbers.try_emplace(rank.cpu_set, numbers.size()).first->second);
-  return sets;
+  return values_of(roster.ranks, [&](const RankIdentity& rank) {
+    return numbers.try_emplace(rank.cpu_set, numbers.size()).first->second;
+  });
 }
 
 std::vector<uint64_t> workloads_of_sets(const Roster& roster, std::span<const size_t> sets) {
@@ -81,9 +79,7 @@ PeerComparison::PeerComparison(std::span<const uint64_t> groups, With with)
 std::vector<double> PeerComparison::add(std::span<const double> seconds) {
   std::vector<double> medians;
   for (const PeerGroup& group : groups_) {
-    std::vector<double> values;
-    values.reserve(group.units.size());
-    for (const size_t unit : group.units) values.push_back(seconds[unit]);
+    std::vector<double> values = values_of(group.units, [&](size_t unit) { return seconds[unit]; });
     const std::vector<double> expected = values.size() > 1 ? medians_of_others(values) : values;
     for (size_t i = 0; i < values.size(); ++i)
       among_peers_[group.units[i]].add(values[i], expected[i]);
@@ -120,10 +116,8 @@ void PeerComparison::add_against_baselines(std::span<const double> medians) {
 }
 
 std::vector<Finding> PeerComparison::analyze(Threshold threshold) {
-  std::vector<double> variations;
-  variations.reserve(groups_.size());
-  for (const PeerGroup& group : groups_) variations.push_back(group.tracker.window().variation());
-  const double variation = low_median(variations);
+  const double variation = low_median(values_of(
+      groups_, [](const PeerGroup& group) { return group.tracker.window().variation(); }));
 
   std::vector<Finding> findings(among_peers_.size());
   for (PeerGroup& group : groups_) {
@@ -141,11 +135,8 @@ std::vector<Finding> PeerComparison::analyze(Threshold threshold) {
 void PeerComparison::compare_with_peers(const PeerGroup& group, Threshold threshold,
                                         std::vector<Finding>& findings) {
   // Use the median variation, so that an erratic unit does not raise its own limit.
-  std::vector<double> variations;
-  variations.reserve(group.units.size());
-  for (const size_t unit : group.units)
-    variations.push_back(among_peers_[unit].window().variation());
-  const double variation = low_median(variations);
+  const double variation = low_median(
+      values_of(group.units, [&](size_t unit) { return among_peers_[unit].window().variation(); }));
   for (const size_t unit : group.units) {
     const TimingWindow& window = among_peers_[unit].window();
     const double error = std::sqrt(2 / std::max(window.half_size(), 1.0));
@@ -229,10 +220,7 @@ void CpuSetComparison::add(std::span<const Timing> timings) {
 
 std::vector<Finding> CpuSetComparison::analyze(Threshold threshold) {
   const std::vector<Finding> by_set = comparison_.analyze(threshold);
-  std::vector<Finding> findings;
-  findings.reserve(sets_.size());
-  for (const size_t set : sets_) findings.push_back(by_set[set]);
-  return findings;
+  return values_of(sets_, [&](size_t set) { return by_set[set]; });
 }
 
 }  // namespace braid

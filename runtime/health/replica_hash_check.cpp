@@ -6,6 +6,7 @@
 #include <array>
 
 #include "kernels/hash.h"
+#include "runtime/health/statistics.h"
 #include "utils/hash.h"
 
 namespace braid {
@@ -87,11 +88,8 @@ void ReplicaHashCheck::add(const ReplicatedBuffer& buffer) {
 
 void ReplicaHashCheck::post() {
   model_.await_weights();
-  std::vector<at::Tensor> hashes;
-  hashes.reserve(buffers_.size());
-  for (const Buffer& buffer : buffers_)
-    hashes.push_back(span_hashes(kernels_, buffer.flat, buffer.spans));
-  hashes_ = at::cat(hashes);
+  const auto hash = [&](const Buffer& one) { return span_hashes(kernels_, one.flat, one.spans); };
+  hashes_ = at::cat(values_of(buffers_, hash));
   const Mesh& mesh = model_.mesh();
   digests_.emplace(mesh.world(), mesh.device(), factors_.mul(hashes_).sum(1));
 }
@@ -99,7 +97,11 @@ void ReplicaHashCheck::post() {
 std::vector<HashMismatch> ReplicaHashCheck::finish() {
   std::optional<HostAllGather> digests = std::exchange(digests_, {});
   if (!digests || digests_agree(digests->read<int64_t>())) return {};
-  return find_mismatches();
+  const Mesh& mesh = model_.mesh();
+  const at::Tensor hashes = hashes_.cpu();
+  const std::string own = hash_list(pieces_, {hashes.const_data_ptr<int64_t>(), pieces_.size()});
+  const Json found = compare_hash_lists(gather_text(mesh.world(), mesh.device(), own));
+  return Json::parse(broadcast_text(mesh.world(), mesh.device(), json_text(found)));
 }
 
 bool ReplicaHashCheck::digests_agree(std::span<const int64_t> digests) const {
@@ -112,14 +114,6 @@ bool ReplicaHashCheck::digests_agree(std::span<const int64_t> digests) const {
     }
   }
   return true;
-}
-
-std::vector<HashMismatch> ReplicaHashCheck::find_mismatches() const {
-  const Mesh& mesh = model_.mesh();
-  const at::Tensor hashes = hashes_.cpu();
-  const std::string own = hash_list(pieces_, {hashes.const_data_ptr<int64_t>(), pieces_.size()});
-  const Json found = compare_hash_lists(gather_text(mesh.world(), mesh.device(), own));
-  return Json::parse(broadcast_text(mesh.world(), mesh.device(), json_text(found)));
 }
 
 }  // namespace braid

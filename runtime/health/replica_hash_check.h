@@ -44,7 +44,6 @@ class ReplicaHashCheck {
   void add(const char* name, const at::Tensor& flat, Part part, const ParameterSet& parameters);
   void add(const ReplicatedBuffer& buffer);
   bool digests_agree(std::span<const int64_t> digests) const;
-  std::vector<HashMismatch> find_mismatches() const;
 
   const DistributedDataParallel& model_;
   Kernels kernels_;

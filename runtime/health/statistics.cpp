@@ -38,13 +38,10 @@ double low_median(std::vector<double> values) {
 std::vector<double> medians_of_others(std::span<const double> values) {
   std::vector<double> sorted(values.begin(), values.end());
   std::ranges::sort(sorted);
-  std::vector<double> medians;
-  medians.reserve(values.size());
-  for (const double own : values) {
+  return values_of(values, [&](double own) {
     const auto other = [&](size_t i) { return sorted[i] < own ? sorted[i] : sorted[i + 1]; };
-    medians.push_back((other((values.size() - 2) / 2) + other((values.size() - 1) / 2)) / 2);
-  }
-  return medians;
+    return (other((values.size() - 2) / 2) + other((values.size() - 1) / 2)) / 2;
+  });
 }
 
 void TimingWindow::add(double value, double expected) {

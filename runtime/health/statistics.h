@@ -1,10 +1,20 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
 // Robust statistics for timings, which are noisy and have outliers on the slow side.
 namespace braid {
+
+// `value_of` each item, in order.
+template <class Items, class Function>
+auto values_of(const Items& items, Function value_of) {
+  std::vector<std::decay_t<decltype(std::invoke(value_of, items.front()))>> values;
+  values.reserve(items.size());
+  for (const auto& item : items) values.push_back(std::invoke(value_of, item));
+  return values;
+}
 
 // The lower median, so that of two ranks it picks the healthy one. Zero if empty.
 double low_median(std::vector<double> values);

@@ -49,13 +49,10 @@ std::optional<JobSlowdown> StepTimeMonitor::analyze(Threshold threshold,
                              ", and used to take ", milliseconds_text(found.expected))};
   if (diagnosis.cause == Cause::experts)
     diagnosis.evidence += concat(". Routing has become uneven; ", kBalanceAdvice);
-  if (diagnosis.cause == Cause::throttling && lacks_cores())
+  const bool lacks_cores = queued_.excess() > kExplainingShare * wall_.excess();
+  if (diagnosis.cause == Cause::throttling && lacks_cores)
     diagnosis.evidence += ". Its cores are busy, and its ranks wait for them";
   return JobSlowdown{step_seconds() / found.expected, diagnosis};
-}
-
-bool StepTimeMonitor::lacks_cores() const {
-  return queued_.excess() > kExplainingShare * wall_.excess();
 }
 
 Cause StepTimeMonitor::cause(std::span<const RankVerdict> ranks) const {

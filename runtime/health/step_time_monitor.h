@@ -36,7 +36,6 @@ class StepTimeMonitor {
   std::array<Series*, 6> all() {
     return {&wall_, &compute_, &surplus_, &loading_, &paused_, &queued_};
   }
-  bool lacks_cores() const;
   Cause cause(std::span<const RankVerdict> ranks) const;
 
   int expert_ranks_;  // the EP size

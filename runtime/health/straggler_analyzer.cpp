@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "runtime/health/statistics.h"
 #include "utils/text.h"
 
 namespace braid {
@@ -38,13 +39,6 @@ bool all_have_own_gpus(const Roster& roster) {
   return gpus.size() == roster.ranks.size();
 }
 
-std::vector<uint64_t> workloads_of(const Roster& roster) {
-  std::vector<uint64_t> works;
-  works.reserve(roster.ranks.size());
-  for (const RankIdentity& rank : roster.ranks) works.push_back(rank.work);
-  return works;
-}
-
 double usual_clock(std::span<const RankReport> reports) {
   std::vector<double> slowness;  // negated, so that of two clocks the median is the faster
   for (const RankReport& report : reports) {
@@ -58,12 +52,8 @@ double job_seconds(std::span<const Timing> timings) {
   return std::ranges::max(timings, {}, &Timing::wall).wall;
 }
 
-std::vector<double> compute_outside_experts(std::span<const Timing> timings) {
-  std::vector<double> seconds(timings.size());
-  std::ranges::transform(timings, seconds.begin(), [](const Timing& timing) {
-    return (timing.compute - timing.experts) / timing.steps;
-  });
-  return seconds;
+double compute_outside_experts(const Timing& timing) {
+  return (timing.compute - timing.experts) / timing.steps;
 }
 
 RankVerdict measurements_of(const RankReport& report) {
@@ -86,8 +76,8 @@ bool explains_outer_syncs(const std::optional<JobSlowdown>& steps, const JobSlow
 StragglerAnalyzer::StragglerAnalyzer(const Roster& roster)
     : has_own_gpus_(all_have_own_gpus(roster)),
       merged_(roster.ranks.size()),
-      compute_(workloads_of(roster)),
-      experts_(workloads_of(roster)),
+      compute_(values_of(roster.ranks, &RankIdentity::work)),
+      experts_(values_of(roster.ranks, &RankIdentity::work)),
       loading_(std::vector<uint64_t>(roster.ranks.size())),  // one peer group
       cpu_sets_(roster),
       ranks_(roster.ranks.size()),
@@ -101,8 +91,7 @@ Verdict StragglerAnalyzer::analyze(std::span<const RankReport> reports) {
   });
   for (size_t i = 0; i < RankReport::kMaxSamples; ++i) take_sample(reports, i);
   const double step = step_time_.step_seconds();
-  std::vector<Timing> totals(reports.size());
-  std::ranges::transform(reports, totals.begin(), &RankReport::total);
+  const std::vector<Timing> totals = values_of(reports, &RankReport::total);
   const auto threshold = [&](double relative, double share_of_step, double jitter = kCpuJitter) {
     return Threshold{relative, std::max(share_of_step * step, kMinSeconds),
                      is_steady() ? 0 : jitter, job_seconds(totals)};
@@ -153,7 +142,7 @@ void StragglerAnalyzer::take_sample(std::span<const RankReport> reports, size_t 
 }
 
 void StragglerAnalyzer::compare(std::span<const Timing> timings) {
-  const std::vector<double> compute = compute_.add(compute_outside_experts(timings));
+  const std::vector<double> compute = compute_.add(values_of(timings, compute_outside_experts));
   const std::vector<double> experts = experts_.add(timings);
   const std::vector<double> loading = loading_.add(per_step(timings, &Timing::loading));
   cpu_sets_.add(timings);

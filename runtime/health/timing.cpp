@@ -39,21 +39,11 @@ std::optional<double> Timing::expert_load() const {
 }
 
 double Timing::* waits_along(Axis axis) {
-  switch (axis) {
-    case Axis::tensor:
-      return &Timing::tensor_waits;
-    case Axis::context:
-      return &Timing::context_waits;
-    case Axis::expert:
-      return &Timing::expert_waits;
-    case Axis::data:
-    case Axis::expert_data:
-      return &Timing::data_waits;
-    case Axis::bridge:
-      return &Timing::bridge_waits;
-    default:
-      return nullptr;
-  }
+  if (axis == Axis::tensor) return &Timing::tensor_waits;
+  if (axis == Axis::context) return &Timing::context_waits;
+  if (axis == Axis::expert) return &Timing::expert_waits;
+  if (axis == Axis::data || axis == Axis::expert_data) return &Timing::data_waits;
+  return axis == Axis::bridge ? &Timing::bridge_waits : nullptr;
 }
 
 std::vector<double> per_step(std::span<const Timing> timings, double Timing::* field) {

@@ -1,6 +1,6 @@
 #include "runtime/health/verdict.h"
 
-#include "utils/error.h"
+#include "utils/text.h"
 
 namespace braid {
 namespace {
@@ -74,17 +74,15 @@ Json slowdown_json(const JobSlowdown& job) {
 std::string straggler_text(const Roster& roster, const Verdict& verdict, int rank) {
   const RankVerdict& found = verdict.ranks.at(rank);
   if (!found.diagnosis) throw std::invalid_argument(concat("rank ", rank, " is no straggler"));
-  return concat("rank ", rank, " (", place_text(roster.ranks.at(rank)), ")",
+  const RankIdentity& place = roster.ranks.at(rank);
+  return concat("rank ", rank, " (", place.host,
+                place.gpu_uuid ? concat(", GPU ", place.local_rank) : "", ")",
                 in_island_text(roster.topology, rank), " is ",
                 slowness_text(found.slowdown, *found.diagnosis));
 }
 
 std::string slowdown_text(const JobSlowdown& job) {
   return "the whole job is " + slowness_text(job.slowdown, job.diagnosis);
-}
-
-std::string place_text(const RankIdentity& rank) {
-  return rank.gpu_uuid ? concat(rank.host, ", GPU ", rank.local_rank) : rank.host;
 }
 
 }  // namespace braid

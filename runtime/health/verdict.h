@@ -53,7 +53,4 @@ Json slowdown_json(const JobSlowdown& job);
 std::string straggler_text(const Roster& roster, const Verdict& verdict, int rank);
 std::string slowdown_text(const JobSlowdown& job);
 
-// "node7", or "node7, GPU 3".
-std::string place_text(const RankIdentity& rank);
-
 }  // namespace braid

@@ -93,8 +93,7 @@ bool Watchdog::beat_until_failure(const std::stop_token& stop) {
     stall_limit_ = settings_.timeout_seconds * (recorder_.is_warming_up() ? kWarmUpFactor : 1);
     // c10d would sleep for a minute, then abort the process without naming the cause.
     if (const std::optional<std::string> group = recorder_.failed_group())
-      report(
-          {.kind = Failure::Kind::lost_peer, .message = "NCCL reports an error in the " + *group});
+      report({Failure::Kind::lost_peer, "NCCL reports an error in the " + *group});
     if (heartbeat.alarm || (stall_limit_ > 0 && stall >= stall_limit_)) return true;
     std::unique_lock lock(mutex_);
     if (reported_.wait_for(lock, stop, Seconds(beat_seconds_),
@@ -139,8 +138,7 @@ std::optional<Failure> Watchdog::collect_dumps(const std::string& comm_error) {
   call_store([this, dump] { heartbeats_.post_dump(dump); });
   const double deadline = clock_.now() + 2 * beat_seconds_ + kSecondsToDump;
   while (true) {
-    if (std::optional<Failure> verdict = call_store([this] { return heartbeats_.verdict(); }))
-      return verdict;
+    if (auto verdict = call_store([this] { return heartbeats_.verdict(); })) return verdict;
     if (clock_.now() >= deadline || call_store([this] { return heartbeats_.have_all_dumps(); }))
       return {};
     pause(beat_seconds_ / 2);

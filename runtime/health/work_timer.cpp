@@ -30,29 +30,29 @@ WorkTimer::WorkTimer(const Mesh& mesh, int prefill, bool share_devices)
 }
 
 void WorkTimer::start(bool loading) {
-  require(interval_ == Mark::State::outside, "the StragglerDetector's intervals do not nest");
+  require(interval_ == State::outside, "the StragglerDetector's intervals do not nest");
   if (marks_.empty()) paused_at_start_ = paused_.seconds();
-  interval_ = loading ? Mark::State::loading : Mark::State::computing;
+  interval_ = loading ? State::loading : State::computing;
   mark(interval_);
 }
 
 void WorkTimer::stop() {
-  if (interval_ == Mark::State::outside) return;
-  interval_ = Mark::State::outside;
+  if (interval_ == State::outside) return;
+  interval_ = State::outside;
   mark(interval_);
 }
 
 void WorkTimer::enter(const Activity& activity) {
-  if (!is_timed_apart(activity) || interval_ == Mark::State::outside) return;
+  if (!is_timed_apart(activity) || interval_ == State::outside) return;
   const bool waits = activity.kind == Activity::Kind::wait;
-  mark(waits ? Mark::State::waiting : Mark::State::at_experts, activity);
+  mark(waits ? State::waiting : State::at_experts, activity);
 }
 
 void WorkTimer::leave(const Activity& activity) {
-  if (is_timed_apart(activity) && interval_ != Mark::State::outside) mark(interval_);
+  if (is_timed_apart(activity) && interval_ != State::outside) mark(interval_);
 }
 
-void WorkTimer::mark(Mark::State state, const Activity& activity) {
+void WorkTimer::mark(State state, const Activity& activity) {
   if (event_pool_.empty()) {
     event_pool_.emplace_back(device_);
   } else {
@@ -85,7 +85,7 @@ void WorkTimer::spread_threads_queued() {
 }
 
 void WorkTimer::close_step(int64_t count) {
-  require(interval_ == Mark::State::outside, "one of the StragglerDetector's intervals is open");
+  require(interval_ == State::outside, "one of the StragglerDetector's intervals is open");
   if (marks_.empty()) return;
   // A GPU's host spends most of its time between steps, waiting, and may be paused there.
   const double before = paused_at_start_ - std::exchange(paused_at_last_end_, paused_.seconds());
@@ -99,8 +99,8 @@ void WorkTimer::close_step(int64_t count) {
 bool WorkTimer::is_starved() const {
   std::vector<const Mark*> starts;
   for (size_t i = 0; i < marks_.size(); ++i) {
-    const bool opens = i == 0 || marks_[i - 1].state == Mark::State::outside;
-    if (opens && marks_[i].state == Mark::State::computing) starts.push_back(&marks_[i]);
+    const bool opens = i == 0 || marks_[i - 1].state == State::outside;
+    if (opens && marks_[i].state == State::computing) starts.push_back(&marks_[i]);
   }
   return device_.is_cuda() && starts.size() > 1 && starts.back()->instant.is_reached();
 }
@@ -127,16 +127,16 @@ Timing WorkTimer::timing_of(const Step& step) const {
     const double seconds = marks[i + 1].instant.seconds_since(from.instant);
     const double running =
         std::max(seconds - (marks[i + 1].queued_seconds - from.queued_seconds), 0.0);
-    if (from.state == Mark::State::computing) {
+    if (from.state == State::computing) {
       timing.compute += running;
       timing.host += marks[i + 1].instant.host_seconds_since(from.instant);
     }
-    if (from.state == Mark::State::computing || from.state == Mark::State::at_experts)
+    if (from.state == State::computing || from.state == State::at_experts)
       timing.compute_queued += seconds - running;
     const Activity& activity = from.activity;
-    if (from.state == Mark::State::at_experts) timing.add_expert_run(running, activity.expert_load);
-    if (from.state == Mark::State::loading) timing.loading += running;
-    if (from.state != Mark::State::waiting || share_devices_) continue;
+    if (from.state == State::at_experts) timing.add_expert_run(running, activity.expert_load);
+    if (from.state == State::loading) timing.loading += running;
+    if (from.state != State::waiting || share_devices_) continue;
     if (double Timing::* const waits = waits_along(activity.axis)) timing.*waits += seconds;
     if (activity.axis == Axis::pipeline && activity.with_lower) previous.add(seconds);
     if (activity.axis == Axis::pipeline && activity.with_higher) next.add(seconds);
@@ -152,14 +152,14 @@ void WorkTimer::add_intervals(std::span<const Mark> marks) {
   double waited = 0;
   for (const Mark& here : marks.subspan(1)) {
     const Mark& before = *(&here - 1);
-    if (before.state == Mark::State::waiting) waited += here.instant.seconds_since(before.instant);
-    if (here.state != Mark::State::outside) continue;
-    const double ms = 1000 * (std::max(here.instant.seconds_since(first->instant),
-                                       here.instant.host_seconds_since(first->instant)) -
-                              waited);
+    if (before.state == State::waiting) waited += here.instant.seconds_since(before.instant);
+    if (here.state != State::outside) continue;
+    const double on_device = here.instant.seconds_since(first->instant);
+    const double on_host = here.instant.host_seconds_since(first->instant);
+    const double ms = 1000 * (std::max(on_device, on_host) - waited);
     Elapsed& elapsed = times_.elapsed;
-    if (first->state == Mark::State::computing) elapsed.compute_ms += ms;
-    if (first->state == Mark::State::loading)
+    if (first->state == State::computing) elapsed.compute_ms += ms;
+    if (first->state == State::loading)
       elapsed.longest_loading_ms = std::max(elapsed.longest_loading_ms, ms);
     first = &here + 1;
     waited = 0;

@@ -32,10 +32,10 @@ class WorkTimer final : private Watcher {
   Times take(bool drain, int64_t open_steps = 1);
 
  private:
+  enum class State : uint8_t { outside, computing, at_experts, loading, waiting };
+
   // The rank's state from this event to the next.
   struct Mark {
-    enum class State : uint8_t { outside, computing, at_experts, loading, waiting };
-
     State state;
     Activity activity;  // of a wait, or of the experts
     DeviceEvent instant;
@@ -51,7 +51,7 @@ class WorkTimer final : private Watcher {
 
   void enter(const Activity& activity) override;
   void leave(const Activity& activity) override;
-  void mark(Mark::State state, const Activity& activity = {});
+  void mark(State state, const Activity& activity = {});
   void close_step(int64_t count);
   bool is_starved() const;
   void read_oldest_step();
@@ -67,7 +67,7 @@ class WorkTimer final : private Watcher {
   double paused_at_last_end_ = 0;
   double paused_at_start_ = 0;
   std::vector<DeviceEvent> event_pool_;
-  Mark::State interval_ = Mark::State::outside;
+  State interval_ = State::outside;
   std::vector<Mark> marks_;
   std::deque<Step> unread_;
   Times times_;
