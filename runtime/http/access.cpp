@@ -38,12 +38,21 @@ std::string bearer_token(const std::string& authorization) {
 }
 
 bool is_cross_site(const HeaderGetter& header) {
-  if (const std::string site = header("Sec-Fetch-Site"); !site.empty() && site != "same-origin")
-    return true;
-  const std::string origin = header("Origin");
   // Behind a proxy the two hosts may differ, so Sec-Fetch-Site takes precedence.
-  return header("Sec-Fetch-Site").empty() && !origin.empty() &&
-         !origin.ends_with("://" + header("Host"));
+  if (const std::string site = header("Sec-Fetch-Site"); !site.empty())
+    return site != "same-origin";
+  const std::string origin = header("Origin");
+  return !origin.empty() && !origin.ends_with("://" + header("Host"));
+}
+
+bool is_local_name(std::string host, const std::string& own_host) {
+  if (const size_t colon = host.rfind(':'); colon != std::string::npos && !host.ends_with(']'))
+    host.erase(colon);
+  in_addr address{};
+  if (inet_pton(AF_INET, host.c_str(), &address) == 1)
+    return host.starts_with("127.") || host == "0.0.0.0";
+  return host.empty() || host == "[::1]" || strcasecmp(host.c_str(), "localhost") == 0 ||
+         strcasecmp(host.c_str(), own_host.c_str()) == 0;
 }
 
 }  // namespace
@@ -58,36 +67,24 @@ bool is_from_browser(const HeaderGetter& header) {
          header("Accept").find("text/html") != std::string::npos;
 }
 
-AccessControl::AccessControl(AuthTokens tokens, std::string host)
-    : tokens_(std::move(tokens)), host_(std::move(host)) {}
-
-std::optional<HttpError> AccessControl::check(const HeaderGetter& header, bool mutates) const {
+std::optional<HttpError> access_error(const HeaderGetter& header, bool mutates,
+                                      const AuthTokens& tokens, const std::string& own_host) {
   if (mutates && is_cross_site(header)) {
     return HttpError{403, "a page on another site may not ask for this"};
   }
-  if (!tokens_.any()) {
+  if (!tokens.any()) {
     // DNS rebinding: another site can point its name at loopback, but Host then has that name.
-    if (is_local_name(header("Host"))) return {};
+    if (is_local_name(header("Host"), own_host)) return {};
     return HttpError{403, "ask for this server as localhost, or start it with BRAID_TOKEN"};
   }
   const std::string token = bearer_token(header("Authorization"));
-  if (is_token(token, tokens_.full)) return {};
-  if (!is_token(token, tokens_.read_only))
+  if (is_token(token, tokens.full)) return {};
+  if (!is_token(token, tokens.read_only))
     return HttpError{401, "send this server's token, as Authorization: Bearer TOKEN"};
   if (!mutates) return {};
-  return HttpError{403, tokens_.full ? "this token may only read"
-                                     : "this token may only read, and the server was started "
-                                       "without a BRAID_TOKEN that could do more"};
-}
-
-bool AccessControl::is_local_name(std::string host) const {
-  if (const size_t colon = host.rfind(':'); colon != std::string::npos && !host.ends_with(']'))
-    host.erase(colon);
-  in_addr address{};
-  if (inet_pton(AF_INET, host.c_str(), &address) == 1)
-    return host.starts_with("127.") || host == "0.0.0.0";
-  return host.empty() || host == "[::1]" || strcasecmp(host.c_str(), "localhost") == 0 ||
-         strcasecmp(host.c_str(), host_.c_str()) == 0;
+  return HttpError{403, tokens.full ? "this token may only read"
+                                    : "this token may only read, and the server was started "
+                                      "without a BRAID_TOKEN that could do more"};
 }
 
 }  // namespace braid

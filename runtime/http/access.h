@@ -28,19 +28,9 @@ struct HttpError {
 // Whether a browser sent it, by headers that no page can remove.
 bool is_from_browser(const HeaderGetter& header);
 
-class AccessControl {
- public:
-  // If a token is set, every request needs one. If not (loopback only), the Host header must be a
-  // loopback name or `host`.
-  AccessControl(AuthTokens tokens, std::string host);
-
-  std::optional<HttpError> check(const HeaderGetter& header, bool mutates) const;
-
- private:
-  bool is_local_name(std::string host) const;
-
-  AuthTokens tokens_;
-  std::string host_;
-};
+// Why the request is refused, if it is. If a token is set, every request needs one. If not
+// (loopback only), the Host header must be a loopback name or `own_host`.
+std::optional<HttpError> access_error(const HeaderGetter& header, bool mutates,
+                                      const AuthTokens& tokens, const std::string& own_host);
 
 }  // namespace braid

@@ -47,7 +47,8 @@ class HttpServer::Router {
 
   Router(const std::string& host, int wanted_port, const AuthTokens& tokens, HttpOptions options)
       : listener_(listen_on_any_port(host, wanted_port)),
-        access_(tokens, host),
+        host_(host),
+        tokens_(tokens),
         options_(std::move(options)) {
     require(
         is_loopback_address(address()) || tokens.any(), "other machines could reach '", host,
@@ -63,7 +64,7 @@ class HttpServer::Router {
 
   std::optional<Reply> check_request(const RequestHead& head, bool mutates,
                                      size_t max_body = kMaxIgnoredBodyBytes) const {
-    if (const std::optional<HttpError> error = access_.check(head.header, mutates))
+    if (const std::optional<HttpError> error = access_error(head.header, mutates, tokens_, host_))
       return options_.error(error->status, error->reason);
     if (head.body_bytes.value_or(0) <= max_body) return {};
     return options_.error(413, concat("the body is over this route's limit of ",
@@ -74,7 +75,8 @@ class HttpServer::Router {
     return [this, mutates, make_reply = std::move(handler)](const RequestHead& head) {
       if (std::optional<Reply> error = check_request(head, mutates)) return std::move(*error);
       Reply reply = make_reply();
-      if (access_.check(head.header, /*mutates=*/true)) reply.headers["Braid-Access"] = "read-only";
+      if (access_error(head.header, /*mutates=*/true, tokens_, host_))
+        reply.headers["Braid-Access"] = "read-only";
       return reply;
     };
   }
@@ -90,12 +92,9 @@ class HttpServer::Router {
   }
 
   void serve(const std::stop_token& until) {
-    serve_connections(std::move(listener_.socket),
-                      {std::bind_front(&Router::answer, this),
-                       [this](int status, const std::string& reason) {
-                         return with_default_headers(options_.error(status, reason));
-                       }},
-                      options_.max_connections, until);
+    const RequestHandlers handlers{std::bind_front(&Router::answer, this),
+                                   std::bind_front(&Router::reject, this)};
+    serve_connections(std::move(listener_.socket), handlers, options_.max_connections, until);
   }
 
  private:
@@ -111,7 +110,7 @@ class HttpServer::Router {
         return with_default_headers(std::move(*reply));
       return result;
     } catch (const std::exception&) {
-      return failure("the server has failed");
+      return reject(500, "the server has failed");
     }
   }
 
@@ -139,7 +138,7 @@ class HttpServer::Router {
     try {
       return [this, pending = work(std::move(body), wake)] { return poll_reply(pending); };
     } catch (const std::exception& error) {
-      return [reply = failure(error.what())] { return reply; };
+      return [reply = reject(500, error.what())] { return reply; };
     }
   }
 
@@ -148,16 +147,17 @@ class HttpServer::Router {
       std::optional<Reply> reply = pending();
       return reply ? std::optional(with_default_headers(std::move(*reply))) : std::nullopt;
     } catch (const std::exception& error) {
-      return failure(error.what());
+      return reject(500, error.what());
     }
   }
 
-  Reply failure(const std::string& reason) const {
-    return with_default_headers(options_.error(500, reason));
+  Reply reject(int status, const std::string& reason) const {
+    return with_default_headers(options_.error(status, reason));
   }
 
   Listener listener_;
-  AccessControl access_;
+  std::string host_;
+  AuthTokens tokens_;
   HttpOptions options_;
   std::map<std::string, Entry> routes_;  // by path
 };

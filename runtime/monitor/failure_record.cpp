@@ -33,15 +33,14 @@ std::optional<int64_t> open_step(const std::filesystem::path& metrics, const std
 // `make` gets the step that was under way. One write, so that a kill leaves all records or none.
 template <class MakeRecords>
 void end_attempt(const std::filesystem::path& run, const std::string& attempt, MakeRecords make) {
-  run_with_timeout(kSecondsToRecord,
-                   [metrics = run / kMetricsName, attempt, make = std::move(make)] {
-                     const std::optional<int64_t> step = open_step(metrics, attempt);
-                     if (!step) return;
-                     std::string lines;
-                     for (const Json& record : make(*step))
-                       lines += (lines.empty() ? "" : "\n") + json_text(record);
-                     MetricsFile(metrics).append(lines);
-                   });
+  const std::filesystem::path metrics = run / kMetricsName;
+  run_with_timeout(kSecondsToRecord, [metrics, attempt, make = std::move(make)] {
+    const std::optional<int64_t> step = open_step(metrics, attempt);
+    if (!step) return;
+    std::string lines;
+    for (const Json& record : make(*step)) lines += (lines.empty() ? "" : "\n") + json_text(record);
+    MetricsFile(metrics).append(lines);
+  });
 }
 
 std::vector<Json> records_of(const Failure& failure, int64_t step, const std::string& attempt) {

@@ -59,16 +59,16 @@ void Rank0Reporter::already_finished(int64_t step, const std::vector<Change>& un
 }
 
 void Rank0Reporter::begin(const TrainingProgress& start, const Datasets& data,
-                          const std::optional<ResumeInfo>& resume_info) {
+                          const std::optional<ResumeInfo>& resume) {
   const int64_t steps_done = start.step;
   console_.show_data(data_, data, start.data,
                      start.data.samples + (train_.steps - steps_done) * train_.global_batch);
   console_.begin(steps_done, start.tokens_seen);
   progress_.set_first_step(steps_done + 1);
   const std::vector<std::string> notices =
-      folder_.begin(steps_done + 1, resume_info && resume_info->is_own,
+      folder_.begin(steps_done + 1, resume && resume->is_own,
                     DataFingerprints::of(data_, train_, data), monitor_ ? monitor_->url() : "");
-  if (resume_info) resumed(steps_done, *resume_info);
+  if (resume) resumed(steps_done, *resume);
   if (monitor_) {
     const bool moved = asked_port_ != 0 && asked_port_ != monitor_->port();
     console_.show("monitor",
@@ -78,36 +78,36 @@ void Rank0Reporter::begin(const TrainingProgress& start, const Datasets& data,
   for (const std::string& text : notices) notice(text);
 }
 
-void Rank0Reporter::recall_earlier_jobs(int64_t step, const ResumeInfo& resume_info) {
+void Rank0Reporter::recall_earlier_jobs(int64_t step, const ResumeInfo& resume) {
   std::ifstream metrics(run().path() / kMetricsName);
   past_losses_ = progress_.replay_metrics(metrics, step, folder_.curve_of(charted_set(data_)));
   progress_.set_saved(step);
-  if (std::ranges::count(resume_info.changes, "ranks", &Change::key) > 0) return;
+  if (std::ranges::count(resume.changes, "ranks", &Change::key) > 0) return;
   for (const Json& record : progress_.events()) {
     if (number_in(record, "save_s") > 0) earlier_save_seconds_ = number_in(record, "save_s");
   }
 }
 
-void Rank0Reporter::resumed(int64_t step, const ResumeInfo& resume_info) {
-  if (resume_info.is_own) recall_earlier_jobs(step, resume_info);
-  for (const std::string& text : resume_info.skipped)
+void Rank0Reporter::resumed(int64_t step, const ResumeInfo& resume) {
+  if (resume.is_own) recall_earlier_jobs(step, resume);
+  for (const std::string& text : resume.skipped)
     event("checkpoint_damaged", step, {{"message", text}});
   const Json parts =
-      resume_info.is_own ? Json(kStatePartNames) : job_.config.at("checkpoint").at("restore");
-  const std::string message = concat("from ", resume_info.folder,
-                                     resume_info.is_own ? "" : ", taking its " + join(parts, ", "));
+      resume.is_own ? Json(kStatePartNames) : job_.config.at("checkpoint").at("restore");
+  const std::string message =
+      concat("from ", resume.folder, resume.is_own ? "" : ", taking its " + join(parts, ", "));
   console_.show("resume", message);
   Json changes = Json::object();
-  for (const Change& change : resume_info.changes) {
+  for (const Change& change : resume.changes) {
     changes[change.key] = {{"from", change.before}, {"to", change.after}};
     console_.show("changed", change.text());
   }
   event("resume", step,
-        {{"path", resume_info.folder},
+        {{"path", resume.folder},
          {"restored", parts},
          {"changes", changes},
-         {"load_s", resume_info.seconds},
-         {"bytes_read", resume_info.bytes_read},
+         {"load_s", resume.seconds},
+         {"bytes_read", resume.bytes_read},
          {"message", message}});
 }
 
@@ -200,10 +200,10 @@ void Rank0Reporter::stop(int64_t step, bool on_request, std::span<const int> sig
         {{"signal", name}, {"signalled", signalled}, {"message", "saved and stopped " + why}});
   }
   progress_.set_state("stopped");
-  console_.show(
-      "stopped",
-      concat("after step ", step, ", ", why, ". The same command goes on from there",
-             run().has_moved() ? ", with " + shell_quote("output=" + run().name().string()) : ""));
+  std::string text =
+      concat("after step ", step, ", ", why, ". The same command goes on from there");
+  if (run().has_moved()) text += ", with " + shell_quote("output=" + run().name().string());
+  console_.show("stopped", text);
 }
 
 void Rank0Reporter::fail(int64_t step, std::string_view reason, const Json& fields) {

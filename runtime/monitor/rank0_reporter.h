@@ -22,7 +22,7 @@ class Rank0Reporter final : public Reporter {
   void warn(const std::string& text) override { console_.show("warning", text); }
   void already_finished(int64_t step, const std::vector<Change>& unused) override;
   void begin(const TrainingProgress& start, const Datasets& data,
-             const std::optional<ResumeInfo>& resume_info) override;
+             const std::optional<ResumeInfo>& resume) override;
   void step(const StepRecord& record, bool logged) override;
   void outer_sync(const OuterSyncRecord& record, bool logged) override;
   void eval(const EvalRecord& record) override;
@@ -46,8 +46,8 @@ class Rank0Reporter final : public Reporter {
   void event(std::string_view kind, int64_t step, const Json& fields);
   void end(int64_t step, std::string_view reason, const Json& fields = Json::object());
   void announce(std::string_view kind, int64_t step, Json fields, const std::string& message);
-  void recall_earlier_jobs(int64_t step, const ResumeInfo& resume_info);
-  void resumed(int64_t step, const ResumeInfo& resume_info);
+  void recall_earlier_jobs(int64_t step, const ResumeInfo& resume);
+  void resumed(int64_t step, const ResumeInfo& resume);
   void review_ranks(const StragglerBoard::View& view);
   void review_job(const Verdict& verdict);
 

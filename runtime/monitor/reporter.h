@@ -45,9 +45,8 @@ class Reporter {
   // What HTTP clients have asked for since the last call.
   virtual ControlVotes take_requests() { return {}; }
 
-  // From the metrics of the run's earlier jobs: whether the last one died between that step and its
-  // evaluation; the last save's time on as many ranks, or 0; and the losses, which can be taken
-  // once.
+  // From the metrics of the run's earlier jobs: whether the last died between that step and its
+  // evaluation; the last save's time on as many ranks, or 0; and the losses (only the first call).
   virtual bool was_cut_short_after(int64_t /*step*/) const { return false; }
   virtual double earlier_save_seconds() const { return 0; }
   virtual std::vector<StepLoss> take_past_losses() { return {}; }

@@ -110,7 +110,11 @@ std::vector<std::string> RunFolder::begin(int64_t first_step, bool continues, Da
 Json RunFolder::record(std::string_view event, int64_t step, const Json& fields) {
   Json record = make_record(event, step, fields);
   // Numbers keep all their digits. One that is not finite becomes null, as JSON has no other way.
-  append(record);
+  const int error = metrics_ ? metrics_->append(json_text(record)) : EBADF;
+  if (!std::exchange(is_behind_, error != 0) && error != 0) {
+    warn_(concat("cannot write '", (run_.name() / kMetricsName).string(), "': ", errno_text(error),
+                 ". Its records wait in memory until it can"));
+  }
   if (event == "step") write_scalars(step, "", fields);
   if (event == "meeting") write_scalars(step, "meeting/", fields);
   if (event == "eval") write_scalars(step, eval_prefix(fields), fields);
@@ -121,13 +125,6 @@ std::filesystem::path RunFolder::write_trace(const std::string& text) const {
   run_.check();
   write_atomically(run_.path() / kTraceName, text);
   return run_.name() / kTraceName;
-}
-
-void RunFolder::append(const Json& record) {
-  const int error = metrics_ ? metrics_->append(json_text(record)) : EBADF;
-  if (std::exchange(is_behind_, error != 0) || error == 0) return;
-  warn_(concat("cannot write '", (run_.name() / kMetricsName).string(), "': ", errno_text(error),
-               ". Its records wait in memory until it can"));
 }
 
 void RunFolder::write_scalars(int64_t step, const std::string& prefix, const Json& fields) {

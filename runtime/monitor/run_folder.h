@@ -37,7 +37,6 @@ class RunFolder {
 
  private:
   std::vector<std::string> check_data(DataFingerprints data, bool continues);
-  void append(const Json& record);
   void write_scalars(int64_t step, const std::string& prefix, const Json& fields);
 
   std::function<void(const std::string&)> warn_;

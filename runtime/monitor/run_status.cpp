@@ -9,7 +9,6 @@
 #include "runtime/monitor/run_lock.h"
 #include "runtime/monitor/run_summary.h"
 #include "utils/error.h"
-#include "utils/files.h"
 #include "utils/host.h"
 #include "utils/printable.h"
 #include "utils/run_files.h"
@@ -27,6 +26,11 @@ std::string age_of(const Json& record) {
   return duration_text(std::max(unix_time() - number_in(record, "time"), 0.0)) + " ago";
 }
 
+// "step 1,200, 3m07s ago".
+std::string step_and_age(const Json& record) {
+  return concat("step ", integer_in(record, "step"), ", ", age_of(record));
+}
+
 std::string state_text(const RunSummary& summary, const std::optional<std::string>& holder,
                        bool saved_last_step) {
   if (holder) return concat("running (rank 0 is ", *holder, ')');
@@ -36,18 +40,16 @@ std::string state_text(const RunSummary& summary, const std::optional<std::strin
     return "not running: its job was killed or crashed. The same command goes on from the last "
            "checkpoint";
   const std::string reason = text_in(summary.end, "reason");
-  if (reason == "finished") return "finished " + age_of(summary.end);
-  if (reason == "stopped" || reason == "time_limit") {
-    return concat("stopped ", age_of(summary.end),
-                  reason == "stopped" ? ", on request" : ", at its time limit",
-                  ". The same command goes on");
-  }
-  if (reason == "signal" || reason == "interrupted") {
-    return concat(reason == "signal" ? "saved and stopped " : "interrupted ", age_of(summary.end),
-                  " by ", text_in(summary.end, "signal"), ". The same command goes on",
-                  reason == "signal" ? "" : " from the last checkpoint");
-  }
-  return concat("failed ", age_of(summary.end), " (", reason, ')');
+  const std::string age = age_of(summary.end);
+  const std::string signal = text_in(summary.end, "signal");
+  const std::string goes_on = ". The same command goes on";
+  if (reason == "finished") return "finished " + age;
+  if (reason == "stopped") return concat("stopped ", age, ", on request", goes_on);
+  if (reason == "time_limit") return concat("stopped ", age, ", at its time limit", goes_on);
+  if (reason == "signal") return concat("saved and stopped ", age, " by ", signal, goes_on);
+  if (reason == "interrupted")
+    return concat("interrupted ", age, " by ", signal, goes_on, " from the last checkpoint");
+  return concat("failed ", age, " (", reason, ')');
 }
 
 std::string progress_text(const RunSummary& summary, double goal, bool running) {
@@ -71,24 +73,20 @@ std::string timeline_text(const Json& record) {
   const std::string kind = text_in(record, "event");
   if (kind == "resume") {
     const Json::json_pointer ranks("/changes/ranks/to");
-    return concat("resumed from step ", integer_in(record, "step"), ", ", age_of(record),
-                  record.contains(ranks)
-                      ? ", with the number of ranks now " + json_text(record.at(ranks))
-                      : "");
+    std::string text = "resumed from " + step_and_age(record);
+    if (!record.contains(ranks)) return text;
+    return concat(text, ", with the number of ranks now ", json_text(record.at(ranks)));
   }
-  if (text_in(record, "reason") == "interrupted") {
-    return concat("interrupted at step ", integer_in(record, "step"), ", ", age_of(record), ", by ",
-                  text_in(record, "signal"));
-  }
-  const std::string what = kind == "end" ? text_in(record, "reason") : kind;
-  return concat(what, " at step ", integer_in(record, "step"), ", ", age_of(record), ": ",
-                text_in(record, record.contains("message") ? "message" : "reason"));
+  const std::string reason = text_in(record, "reason");
+  if (reason == "interrupted")
+    return concat("interrupted at ", step_and_age(record), ", by ", text_in(record, "signal"));
+  return concat(kind == "end" ? reason : kind, " at ", step_and_age(record), ": ",
+                record.contains("message") ? text_in(record, "message") : reason);
 }
 
 std::string outer_sync_text(const Json& record) {
-  return concat("step ", integer_in(record, "step"), ", ", age_of(record), "  ",
-                bytes_text(std::llround(number_in(record, "bytes"))), " in ",
-                fixed(number_in(record, "meeting_s"), 2), " s");
+  return concat(step_and_age(record), "  ", bytes_text(std::llround(number_in(record, "bytes"))),
+                " in ", fixed(number_in(record, "meeting_s"), 2), " s");
 }
 
 std::string saved_text(const std::vector<Catalog::Entry>& checkpoints, int64_t damaged) {

@@ -4,7 +4,6 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/stack.h>
 
-#include <array>
 #include <cmath>
 #include <utility>
 
@@ -109,9 +108,7 @@ std::optional<StepRecord> StepMeter::take(bool drain) {
   record.seconds = seconds;
   record.tokens_per_s = static_cast<double>(work_.tokens) / seconds;
   if (peak_flops_) record.mfu = work_.flops_per_gpu / seconds / *peak_flops_;
-  if (device_.is_cuda()) {
-    record.peak_gib = in_gib(gpu_peak_bytes(device_.index()));
-  }
+  if (device_.is_cuda()) record.peak_gib = in_gib(gpu_peak_bytes(device_.index()));
   return record;
 }
 

@@ -1,7 +1,6 @@
 #include "runtime/monitor/tracer.h"
 
 #include <array>
-#include <chrono>
 #include <cmath>
 
 #include "parallel/comm/gather.h"
@@ -24,8 +23,7 @@ Json slice_event(const Activity& activity, int64_t step) {
     event["cname"] = "grey";
     return event;
   }
-  const char* const name = kNames.at(static_cast<size_t>(activity.kind));
-  event["name"] = name;
+  event["name"] = kNames.at(static_cast<size_t>(activity.kind));
   event["cat"] = "work";
   if (activity.kind == Activity::Kind::experts) event["args"]["load"] = activity.expert_load;
   if (activity.is_pass())
@@ -41,13 +39,9 @@ std::string heading_events(const Mesh& mesh) {
       concat("rank ", mesh.rank(), ": ", island, "stage ", place.stage, ", data ", place.data,
              topology.context > 1 ? concat(", context ", place.context) : "", ", tensor ",
              place.tensor, ", ", host_name());
-  const auto event = [&](const char* kind, const Json& arguments) {
-    return json_text({{"ph", "M"},
-                      {"name", kind},
-                      {"pid", mesh.rank()},
-                      {"tid", 0},
-                      {"args", arguments}}) +
-           ",\n";
+  const auto event = [&](const char* kind, const Json& args) {
+    const Json json{{"ph", "M"}, {"name", kind}, {"pid", mesh.rank()}, {"tid", 0}, {"args", args}};
+    return json_text(json) + ",\n";
   };
   // Sort one pipeline's stages together, so that a micro-batch can be followed down them.
   const int order = (place.island * topology.stage_ranks() + mesh.rank() % topology.stage_ranks()) *
@@ -83,10 +77,9 @@ void Tracer::leave(const Activity& /*activity*/) {
 
 std::optional<std::string> Tracer::end_step() {
   if (!std::exchange(recording_, false) || is_traced(step_ + 1)) return {};
-  const std::vector<std::string> by_rank =
-      gather_text(mesh_.world(), mesh_.device(), events_text());
-  if (by_rank.empty()) return {};
-  for (const std::string& events : by_rank) events_ += events;
+  const std::vector<std::string> all = gather_text(mesh_.world(), mesh_.device(), events_text());
+  if (all.empty()) return {};
+  for (const std::string& events : all) events_ += events;
   const std::string_view without_last_comma =
       std::string_view(events_).substr(0, events_.size() - 2);
   return concat(R"({"displayTimeUnit":"ms","traceEvents":[)", '\n', without_last_comma, "\n]}\n");
@@ -125,10 +118,8 @@ std::string Tracer::events_text() {
     if (!slice.end) continue;
     Json event = slice_event(slice.activity, slice.step);
     const int64_t begin = microseconds(slice.begin);
-    event.update({{"pid", mesh_.rank()},
-                  {"tid", 0},
-                  {"ts", begin},
-                  {"dur", microseconds(*slice.end) - begin}});
+    const int64_t end = microseconds(*slice.end);
+    event.update({{"pid", mesh_.rank()}, {"tid", 0}, {"ts", begin}, {"dur", end - begin}});
     text += json_text(event) + ",\n";
   }
   return text;

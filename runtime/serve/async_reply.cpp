@@ -71,7 +71,13 @@ class EventStream {
   BodyChunk more() {
     try {
       const bool is_done = pending_.results() != nullptr;  // then all its parts have been added
-      const std::string text = unsent_events();
+      std::string text;
+      for (const auto& [index, parts] : unsent_->take()) {
+        for (const Completion& part : parts) {
+          text += event_text(writer_.chunk(index, part));
+          generated_ += part.generated;
+        }
+      }
       if (!is_done) return {text};
       return {text + events_text(writer_.last_chunks(generated_)) + "data: [DONE]\n\n", true};
     } catch (const std::exception& error) {
@@ -88,17 +94,6 @@ class EventStream {
       };
     }
     return tasks;
-  }
-
-  std::string unsent_events() {
-    std::string text;
-    for (const auto& [index, parts] : unsent_->take()) {
-      for (const Completion& part : parts) {
-        text += event_text(writer_.chunk(index, part));
-        generated_ += part.generated;
-      }
-    }
-    return text;
   }
 
   CompletionWriter writer_;

@@ -91,10 +91,8 @@ void ModelManager::install(const SavedModel& saved) {
   const std::shared_ptr<TextCodec> codec = codec_for(TextCodec::Model::of(saved, reader));
   // Load on a temporary thread, so that its OpenMP team exits. With more OpenMP threads than cores,
   // the batcher's team would sleep between operations instead of spinning.
-  std::shared_ptr<ServedModel> model =
-      std::async(std::launch::async, [&] {
-        return std::make_shared<ServedModel>(saved, reader, options_, codec);
-      }).get();
+  const auto make = [&] { return std::make_shared<ServedModel>(saved, reader, options_, codec); };
+  std::shared_ptr<ServedModel> model = std::async(std::launch::async, make).get();
   const std::string step = model->step ? concat("step ", *model->step, " from ") : "";
   {
     const std::scoped_lock lock(mutex_);

@@ -40,8 +40,6 @@ class ModelManager {
   std::shared_ptr<ServedModel> get() const;
 
   // Loads the source's newest intact weights, or throws InputError. Same thread as follow().
-
-  // The source's newest intact weights. Throws InputError if there are none.
   void load(const ModelSource& source);
 
   // Loads the run's newer checkpoint, if one is readable. To keep at most two models in memory, it
@@ -63,8 +61,7 @@ class ModelManager {
   mutable std::mutex mutex_;
   std::shared_ptr<ServedModel> current_;
   std::weak_ptr<ServedModel> previous_;
-  std::shared_ptr<TextCodec>
-      codec_;  // the last one made, also if its checkpoint then failed to load
+  std::shared_ptr<TextCodec> codec_;  // the last one made, even if its checkpoint failed to load
   Version version_;
   std::map<Version, uint64_t> polls_;  // how often each was seen but not loaded
 };

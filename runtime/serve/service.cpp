@@ -48,25 +48,21 @@ HttpOptions ModelService::http_options() {
 }
 
 void ModelService::add_routes(HttpServer& server) {
-  server.add_get("/health", [this] {
-    return about_model([this](const ServedModel& model) -> Json {
-      const size_t uncomputed = input_processor_.size();
-      return {
-          {"status", "ok"}, {"step", step_json(model)}, {"prompts", uncomputed + batcher_.size()}};
+  const auto add_get = [&](const char* path, auto describe) {
+    server.add_get(path, [this, describe] {
+      const std::shared_ptr<ServedModel> model = model_.get();
+      return model ? Reply::json(describe(*model)) : no_model_yet();
     });
+  };
+  add_get("/health", [this](const ServedModel& model) -> Json {
+    const size_t unread = input_processor_.size();
+    return {{"status", "ok"}, {"step", step_json(model)}, {"prompts", unread + batcher_.size()}};
   });
-  server.add_get("/v1/models", [this] {
-    return about_model([this](const ServedModel& model) { return models_json(name_, model); });
-  });
+  add_get("/v1/models", [this](const ServedModel& model) { return models_json(name_, model); });
   for (const auto& [path, route] :
        {std::pair("/v1/completions", Route::completions),
         std::pair("/v1/chat/completions", Route::chat), std::pair("/v1/saliency", Route::saliency)})
     server.add_async_post(path, std::bind_front(&ModelService::receive, this, route));
-}
-
-Reply ModelService::about_model(const std::function<Json(const ServedModel&)>& describe) const {
-  const std::shared_ptr<ServedModel> model = model_.get();
-  return model ? Reply::json(describe(*model)) : no_model_yet();
 }
 
 AsyncReply ModelService::receive(Route route, std::string body, const Waker& wake) {
@@ -92,10 +88,9 @@ AsyncReply ModelService::catch_errors(const std::function<AsyncReply()>& begin) 
   } catch (const BadRequest& error) {
     return ready_reply(error_reply(400, error.what(), error.field, error.code));
   } catch (const QueueFull&) {
-    return ready_reply(error_reply(429,
-                                   concat("the queue is full: this server holds ", capacity_,
-                                          " prompts at once. Try again shortly"),
-                                   "", "queue_full"));
+    const std::string message = concat("the queue is full: this server holds ", capacity_,
+                                       " prompts at once. Try again shortly");
+    return ready_reply(error_reply(429, message, "", "queue_full"));
   } catch (const std::exception& error) {
     return ready_reply(error_reply(500, error.what()));
   }
@@ -131,11 +126,11 @@ AsyncReply ModelService::submit_saliencies(const RequestContext& context,
   std::vector<PromptTask> tasks;
   tasks.reserve(prompts.size());
   for (TokenIds& prompt : prompts) tasks.push_back({context.model, std::move(prompt)});
-  return await_results(batcher_, std::move(tasks), context.wake,
-                       [envelope = envelope_json(context.key, "saliency", name_, *context.model),
-                        codec = context.model->codec](const std::vector<TaskResult>& results) {
-                         return saliencies_json(envelope, results, codec->table());
-                       });
+  const Json envelope = envelope_json(context.key, "saliency", name_, *context.model);
+  const auto describe = [envelope, codec = context.model->codec](const auto& results) {
+    return saliencies_json(envelope, results, codec->table());
+  };
+  return await_results(batcher_, std::move(tasks), context.wake, describe);
 }
 
 }  // namespace braid

@@ -33,7 +33,6 @@ class ModelService {
     Waker wake;
   };
 
-  Reply about_model(const std::function<Json(const ServedModel&)>& describe) const;
   AsyncReply receive(Route route, std::string body, const Waker& wake);
   AsyncReply catch_errors(const std::function<AsyncReply()>& begin) const;
   AsyncReply submit(const RequestContext& context, RequestFields fields);
