@@ -34,23 +34,15 @@ std::vector<Change> rank_mismatches(const Json& rank_zeros, const Config& own) {
 }
 
 std::vector<Change> shape_changes(const ModelConfig& before, const ModelConfig& after) {
-  std::set<std::string> fixed_keys{"model.family",
-                                   "model.layers",
-                                   "model.hidden",
-                                   "model.heads",
-                                   "model.kv_heads",
-                                   "model.head_dim",
-                                   "model.ffn",
-                                   "model.vocab",
-                                   "model.mlp_bias",
-                                   "model.tie_embeddings",
-                                   "model.attention_bias",
-                                   "model.experts",
-                                   "model.dense_layers"};
-  if (!before.dense_layers.empty()) fixed_keys.insert("model.dense_ffn");
-  if (before.family == Family::gpt2) fixed_keys.insert("model.positions");
+  std::set<std::string> fixed{
+      "family", "layers",   "hidden",         "heads",          "kv_heads", "head_dim",    "ffn",
+      "vocab",  "mlp_bias", "tie_embeddings", "attention_bias", "experts",  "dense_layers"};
+  if (!before.dense_layers.empty()) fixed.insert("dense_ffn");
+  if (before.family == Family::gpt2) fixed.insert("positions");
   std::vector<Change> changes = config_changes(config_json({.model = before}), {.model = after});
-  std::erase_if(changes, [&](const Change& change) { return !fixed_keys.contains(change.key); });
+  std::erase_if(changes, [&](const Change& change) {
+    return !fixed.contains(change.key.substr(change.key.find('.') + 1));
+  });
   return changes;
 }
 

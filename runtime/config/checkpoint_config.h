@@ -26,6 +26,7 @@ struct CheckpointConfig {
   std::optional<std::string> from;
   StateParts restore = all_state_parts();
 
+  bool branches_weights() const { return from && restore.contains(StatePart::weights); }
   bool keeps_forever(int64_t step) const { return keep_every > 0 && step % keep_every == 0; }
   bool saves_at(int64_t step) const {
     return (every > 0 && step % every == 0) || keeps_forever(step);

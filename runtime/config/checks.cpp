@@ -48,11 +48,11 @@ void check_family_keys(const ModelConfig& model) {
   allow("attention_bias", has_attention_bias(model.family), " has fixed biases");
   allow("mlp_bias", model.family == Family::llama, " has fixed biases");
   const bool qwen3_moe = model.family == Family::qwen3_moe;
-  const char* const is_dense = " has no experts";
-  const bool mixture = is_moe(model.family);
-  allow("normalize_routing", qwen3_moe, mixture ? " always normalizes" : is_dense);
+  const char* const no_experts = " has no experts";
+  const bool moe = is_moe(model.family);
+  allow("normalize_routing", qwen3_moe, moe ? " always normalizes" : no_experts);
   for (const char* const key : {"dense_layers", "dense_ffn"})
-    allow(key, qwen3_moe, mixture ? " has experts in every block" : is_dense);
+    allow(key, qwen3_moe, moe ? " has experts in every block" : no_experts);
 }
 
 void check_experts(const ModelConfig& model) {

@@ -1,5 +1,4 @@
 #include "runtime/config/key_makers.h"
-#include "runtime/config/key_sections.h"
 #include "runtime/config/object_keys.h"
 
 namespace braid {

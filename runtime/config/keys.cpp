@@ -5,7 +5,6 @@
 
 #include "runtime/config/data_entries.h"
 #include "runtime/config/key_makers.h"
-#include "runtime/config/key_sections.h"
 
 namespace braid {
 namespace {

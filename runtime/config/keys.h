@@ -32,6 +32,10 @@ struct Key {
 // The registry of all config keys. `config` must outlive the result.
 std::vector<Key> keys_of(Config& config);
 
+// The sections of keys_of() that have their own files.
+std::vector<Key> model_keys(ModelConfig& model);
+std::vector<Key> health_keys(HealthConfig& health);
+
 // The keys inside model.rope_scaling, which depend on its type.
 std::vector<Key> rope_scaling_keys(RopeScaling& scaling);
 

@@ -119,17 +119,16 @@ std::optional<std::string> batch_size_error(const Config& config, const Layout& 
 }
 
 std::optional<std::string> layout_error(const Config& config, const Layout& layout) {
-  const Architecture model = config.architecture();
   if (std::optional<std::string> reason = grid_error(layout)) return reason;
   if (std::optional<std::string> reason = tensor_parallel_error(config, layout)) return reason;
   if (std::optional<std::string> reason = fp8_layout_error(config, layout)) return reason;
   if (config.optimizer.shard_weights && layout.pipeline > 1)
     return "optimizer.shard_weights takes no pipeline";
   // The head can be a stage by itself. So can the embedding, unless the partition is uniform.
-  const int64_t most_stages =
-      model.layers + (config.parallel.partition == Partition(StagePartition::uniform) ? 1 : 2);
+  const bool is_uniform = config.parallel.partition == Partition(StagePartition::uniform);
+  const int64_t most_stages = config.model.layers + (is_uniform ? 1 : 2);
   if (layout.pipeline > most_stages) {
-    return concat("model.layers (", model.layers, ") fills at most ", most_stages,
+    return concat("model.layers (", config.model.layers, ") fills at most ", most_stages,
                   " stages, and parallel.pipeline is ", layout.pipeline);
   }
   return batch_size_error(config, layout);
@@ -197,28 +196,22 @@ std::vector<Layout> on_other_ranks(const Layout& asked, bool last_resort) {
   return layouts;
 }
 
-Layout with_larger_batch(Layout layout) {
-  layout.global_batch =
-      round_up(layout.global_batch, std::max<int64_t>(layout.data(), 1) * layout.micro_batch);
-  return layout;
-}
-
 std::string suggestion(const Config& config, const Layout& layout, const Layout& asked) {
   const bool counts_blocks = std::holds_alternative<BlockCounts>(config.parallel.partition);
-  const bool drops_shares = config.islands.shares && layout.islands > 1;
+  const bool drops_shares =
+      config.islands.shares && layout.islands > 1 && layout.islands != asked.islands;
+  const auto if_changed = [](const char* key, int64_t value, int64_t before) {
+    return value != before ? concat(' ', key, '=', value) : "";
+  };
   return concat(
       "\n  parallel.tensor=", layout.tensor, " parallel.pipeline=", layout.pipeline,
       asked.context > 1 ? concat(" parallel.context=", layout.context) : "",
       asked.expert > 1 ? concat(" parallel.expert=", layout.expert) : "",
       counts_blocks && layout.pipeline != asked.pipeline ? " parallel.partition=balanced" : "",
-      layout.micro_batch != asked.micro_batch ? concat(" train.micro_batch=", layout.micro_batch)
-                                              : "",
-      layout.global_batch != asked.global_batch
-          ? concat(" train.global_batch=", layout.global_batch)
-          : "",
-      layout.islands != asked.islands
-          ? concat(" islands.count=", layout.islands, drops_shares ? " islands.shares=null" : "")
-          : "",
+      if_changed("train.micro_batch", layout.micro_batch, asked.micro_batch),
+      if_changed("train.global_batch", layout.global_batch, asked.global_batch),
+      if_changed("islands.count", layout.islands, asked.islands),
+      drops_shares ? " islands.shares=null" : "",
       layout.world != asked.world ? concat("  (on ", counted(layout.world, "rank"), ")") : "");
 }
 
@@ -230,7 +223,10 @@ std::string suggestions(const Config& config, const Layout& asked) {
     }
   };
   add(on_the_same_ranks(asked), kSuggestions);
-  add({with_larger_batch(asked)}, 1);
+  Layout larger_batch = asked;
+  larger_batch.global_batch =
+      round_up(asked.global_batch, std::max<int64_t>(asked.data(), 1) * asked.micro_batch);
+  add({larger_batch}, 1);
   Layout one_by_one = asked;
   one_by_one.micro_batch = 1;
   if (layout_error(config, one_by_one)) add(on_other_ranks(asked, text.empty()), 1);

@@ -19,10 +19,6 @@ void write_positions(const Sample& sample, int64_t* positions) {
   }
 }
 
-Sample masked_sample(int64_t length) {
-  return {std::vector<int64_t>(length), std::vector(length, kMaskedLabel), {0}};
-}
-
 }  // namespace
 
 BatchLoader::BatchLoader(SampleOrder order, Interval places, BatchShape shape, Share replica,
@@ -127,8 +123,11 @@ void BatchLoader::copy_rows(const Rows& wanted, StagedBatch& staged) const {
   Sample sample;
   for (int64_t row = 0; row < layout_.rows; ++row) {
     const auto& [samples, pieces] = wanted[row];
-    if (samples != nullptr) samples->read(pieces, sample);
-    if (samples == nullptr) sample = masked_sample(length);
+    if (samples != nullptr) {
+      samples->read(pieces, sample);
+    } else {
+      sample = {std::vector<int64_t>(length), std::vector(length, kMaskedLabel), {0}};
+    }
     std::ranges::copy(sample.tokens, flat + BufferLayout::tokens() + row * length);
     std::ranges::copy(sample.labels, flat + layout_.labels() + row * length);
     staged.labels += length - std::ranges::count(sample.labels, kMaskedLabel);

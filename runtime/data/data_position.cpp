@@ -120,8 +120,6 @@ bool DataPosition::has_had(const Corpus& corpus) const {
   return sources.empty() || std::ranges::any_of(sources, is_it);
 }
 
-DataPosition DataPosition::first(const Datasets& data) { return DataPosition().migrated_to(data); }
-
 DataPosition DataPosition::migrated_to(const Datasets& data) const {
   const SampleOrder& training = data.training();
   const int64_t length = training.sources.front().samples->options().sequence_length;

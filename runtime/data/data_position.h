@@ -17,7 +17,7 @@ struct DataPosition {
     int64_t taken = 0;  // samples consumed before blend_start
   };
 
-  static DataPosition first(const Datasets& data);
+  static DataPosition first(const Datasets& data) { return DataPosition().migrated_to(data); }
 
   // Maps this position onto `data`. Each source keeps its progress, and a changed blend starts
   // here. Throws InputError if a source's files have changed.

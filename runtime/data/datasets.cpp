@@ -114,15 +114,7 @@ uint64_t fingerprint_of(const Corpus& corpus, uint64_t key) {
   return key;
 }
 
-int64_t tokens_of(const SampleOrder& order) {
-  int64_t count = 0;
-  for (const SampleOrder::Source& source : order.sources) count += source.samples->token_count();
-  return count;
-}
-
 }  // namespace
-
-int64_t ValidationSet::token_count() const { return tokens_of(order); }
 
 uint64_t ValidationSet::fingerprint() const {
   uint64_t key = 0;
@@ -205,8 +197,6 @@ void Datasets::check_lengths(const SampleOrder& order, const DataConfig& config,
                             more > 0 ? ", with " + counted(more, "other source") : "",
                             validates ? "" : "; a glob reads its files end to end"));
 }
-
-int64_t Datasets::training_tokens() const { return tokens_of(training_); }
 
 uint64_t Datasets::fingerprint() const {
   uint64_t key = 0;

@@ -10,8 +10,6 @@ struct ValidationSet {
   std::string name;  // empty for the set from data.split
   SampleOrder order;
 
-  int64_t token_count() const;
-
   // Equal for the same samples in the same order.
   uint64_t fingerprint() const;
 };
@@ -30,7 +28,7 @@ class Datasets {
 
   // One source per entry of data.train, unshuffled and from the start.
   const SampleOrder& training() const { return training_; }
-  int64_t training_tokens() const;
+  int64_t training_tokens() const { return training_.token_count(); }
 
   // Equal for equal content.
   uint64_t fingerprint() const;

@@ -96,9 +96,6 @@ bool is_binary(const MappedData& data) {
 
 // Any bytes would train without an error, so refuse what is clearly not text.
 void check_is_text(const MappedData& data, const std::string& subject) {
-  const auto entry = [&](const char* format) {
-    return shell_quote(json_text({{"path", data.path}, {"format", format}}));
-  };
   if (const std::optional<std::string_view> what = records_in(data)) {
     throw InputError(subject, " is ", *what,
                      ", which needs a tokenizer, and the model has none. Set model.tokenizer to a "
@@ -106,9 +103,9 @@ void check_is_text(const MappedData& data, const std::string& subject) {
   }
   if (!is_binary(data)) return;
   const std::string index = std::filesystem::path(data.path).replace_extension(kIndexSuffix);
+  const std::string entry = shell_quote(json_text({{"path", data.path}, {"format", "uint16"}}));
   throw InputError(subject, " is not text, and has no header. If it is bare ids, as nanoGPT, ",
-                   "datatrove and OLMo write them, give it as ", entry("uint16"),
-                   ", or with uint32 or bytes",
+                   "datatrove and OLMo write them, give it as ", entry, ", or with uint32 or bytes",
                    data.path.ends_with(kTokensSuffix)
                        ? concat(". If it is of a pair, its index '", index, "' is missing")
                        : "");

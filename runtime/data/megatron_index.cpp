@@ -123,12 +123,9 @@ int64_t MegatronIndex::document_index(int64_t document) const {
   return first;
 }
 
-int64_t MegatronIndex::first_sequence_from(int64_t token) const {
-  return first_that_is_not(sequences_, [&](int64_t i) { return sequence_start(i) < token; });
-}
-
 void MegatronIndex::add_document_starts(Interval range, std::vector<int64_t>& starts) const {
-  int64_t sequence = first_sequence_from(range.begin);
+  int64_t sequence =
+      first_that_is_not(sequences_, [&](int64_t i) { return sequence_start(i) < range.begin; });
   if (groups_sequences_) {
     int64_t document = first_that_is_not(document_indices_,
                                          [&](int64_t i) { return document_index(i) < sequence; });

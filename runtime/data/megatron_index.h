@@ -37,7 +37,6 @@ class MegatronIndex {
   void probe();
   int64_t length_of(int64_t sequence) const;
   int64_t document_index(int64_t document) const;
-  int64_t first_sequence_from(int64_t token) const;
   InputError damaged(const std::string& how) const;
 
   std::string subject_;  // a prefix for messages

@@ -45,6 +45,12 @@ int64_t SampleOrder::per_epoch() const {
   return count;
 }
 
+int64_t SampleOrder::token_count() const {
+  int64_t count = 0;
+  for (const Source& source : sources) count += source.samples->token_count();
+  return count;
+}
+
 bool SampleOrder::may_mask() const {
   return std::ranges::any_of(sources,
                              [](const Source& source) { return source.samples->may_mask(); });

@@ -29,6 +29,7 @@ struct SampleOrder {
   // The total samples of the sources with a nonzero share.
   int64_t per_epoch() const;
 
+  int64_t token_count() const;
   bool may_mask() const;
   bool isolates_documents() const;
 

@@ -53,7 +53,7 @@ void Console::show_data(const DataConfig& config, const Datasets& data,
   const SampleOrder& order = data.training();
   const std::vector<int64_t> taken = position.taken_before(end);
   int64_t held_out = 0;
-  for (const ValidationSet& set : data.validation()) held_out += set.token_count();
+  for (const ValidationSet& set : data.validation()) held_out += set.order.token_count();
   const bool is_lone = order.sources.size() == 1;
   const Samples& first = *order.sources.front().samples;
   show("data",
