@@ -4,14 +4,6 @@
 
 namespace braid {
 
-std::optional<CheckpointLease> CheckpointLease::to_read(const std::filesystem::path& checkpoint) {
-  return take(checkpoint, /*is_exclusive=*/false);
-}
-
-std::optional<CheckpointLease> CheckpointLease::to_prune(const std::filesystem::path& checkpoint) {
-  return take(checkpoint, /*is_exclusive=*/true);
-}
-
 std::optional<CheckpointLease> CheckpointLease::take(const std::filesystem::path& checkpoint,
                                                      bool is_exclusive) {
   UniqueFd manifest(open((checkpoint / kManifestName).c_str(),

@@ -14,10 +14,14 @@ namespace braid {
 class CheckpointLease {
  public:
   // Shared. Absent if the checkpoint is being pruned, or is gone.
-  static std::optional<CheckpointLease> to_read(const std::filesystem::path& checkpoint);
+  static std::optional<CheckpointLease> to_read(const std::filesystem::path& checkpoint) {
+    return take(checkpoint, /*is_exclusive=*/false);
+  }
 
   // Exclusive. Absent while any process is reading.
-  static std::optional<CheckpointLease> to_prune(const std::filesystem::path& checkpoint);
+  static std::optional<CheckpointLease> to_prune(const std::filesystem::path& checkpoint) {
+    return take(checkpoint, /*is_exclusive=*/true);
+  }
 
  private:
   static std::optional<CheckpointLease> take(const std::filesystem::path& checkpoint,

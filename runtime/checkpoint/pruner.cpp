@@ -26,8 +26,6 @@ bool has_added_files(const fs::path& folder, int64_t shards) {
 
 }  // namespace
 
-void Pruner::add(int64_t step) { candidates_[step].reset(); }
-
 std::vector<int64_t> Pruner::prune(int64_t step) {
   if (config_.keep == 0) return {};
   if (!has_listed_) {

@@ -15,7 +15,7 @@ class Pruner {
       : catalog_(std::move(catalog)), config_(std::move(config)) {}
 
   // Call for each checkpoint that the job publishes.
-  void add(int64_t step);
+  void add(int64_t step) { candidates_[step].reset(); }
 
   // Deletes the checkpoints before `step` that neither this job's config nor their own keeps, and
   // returns their steps. Damaged ones are neither deleted nor counted. It also spares those that

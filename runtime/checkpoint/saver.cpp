@@ -69,11 +69,11 @@ void Saver::save_async(SaveRequest request) {
       return Json{{"held_s", unix_time() - request.start_time}, {"warning", *warning}};
     });
   } else {
-    auto holding = std::pair(std::move(request.since), DeviceEvent(mesh_.device()));
-    writer_ = std::jthread([this, coordinator, step, holding = std::move(holding)]() mutable {
+    auto events = std::pair(std::move(request.since), DeviceEvent(mesh_.device()));
+    writer_ = std::jthread([this, coordinator, step, events = std::move(events)]() mutable {
       const c10::DeviceGuard guard(mesh_.device());
       // Destroying the events after the guard would initialize GPU 0.
-      const auto [since, copied] = std::move(holding);
+      const auto [since, copied] = std::move(events);
       const double held = copied.seconds_since(since);  // waits for the copy
       write(copy_.get(), coordinator, step, [&] { return Json{{"held_s", held}}; });
     });
@@ -129,10 +129,6 @@ bool Saver::finish() {
 SaveCoordinator Saver::next_coordinator() {
   finish();
   return under_way_.emplace(store_, mesh_.world().size(), concat(job_, ' ', saves_++));
-}
-
-std::filesystem::path Saver::partial_folder(int64_t step) const {
-  return catalog().partial_folder_of(step, job_);
 }
 
 void Saver::write(const Shard& shard, const SaveCoordinator& coordinator, int64_t step,

@@ -61,7 +61,9 @@ class Saver {
   SaveCoordinator next_coordinator();
   FlightRecorder::Task waiting_for_save() const;
   Catalog catalog() const { return Catalog(run_.path()); }
-  std::filesystem::path partial_folder(int64_t step) const;
+  std::filesystem::path partial_folder(int64_t step) const {
+    return catalog().partial_folder_of(step, job_);
+  }
   std::optional<std::string> copy_to_host();
   void write(const Shard& shard, const SaveCoordinator& coordinator, int64_t step,
              const std::function<Json()>& stats) const;

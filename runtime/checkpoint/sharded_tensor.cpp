@@ -70,11 +70,6 @@ ShardedTensors optimizer_state_shards(const ParameterSet& parameters,
   return state;
 }
 
-ShardedTensor amax_history_shard(const Fp8Scales& scales, const Mesh& mesh) {
-  return ShardedTensor::whole("fp8/peaks", scales.amax_history(),
-                              /*writes=*/mesh.island().rank() == 0);
-}
-
 ShardedTensors gradient_shards(const ParameterSet& parameters,
                                const DistributedDataParallel& model) {
   return owned_parts(parameters, model, "", [&](const Span& span) {

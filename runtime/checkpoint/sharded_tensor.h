@@ -1,7 +1,6 @@
 #pragma once
 
 #include "optimizer/distributed_optimizer.h"
-#include "parallel/fp8_scales.h"
 
 namespace braid {
 
@@ -36,8 +35,6 @@ ShardedTensors master_shards(const ParameterSet& parameters, const DistributedOp
 // Adam's moments and step count.
 ShardedTensors optimizer_state_shards(const ParameterSet& parameters,
                                       const DistributedOptimizer& optimizer);
-
-ShardedTensor amax_history_shard(const Fp8Scales& scales, const Mesh& mesh);
 
 // The global batch's gradients, under their parameters' names.
 ShardedTensors gradient_shards(const ParameterSet& parameters,

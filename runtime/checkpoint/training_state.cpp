@@ -1,23 +1,29 @@
 #include "runtime/checkpoint/training_state.h"
 
+#include "parallel/fp8_scales.h"
+
 namespace braid {
+namespace {
+
+ShardedTensors amax_history_shards(const Engine& engine) {
+  if (engine.fp8() == nullptr) return {};
+  const bool writes = engine.optimizer().model().mesh().island().rank() == 0;
+  return {ShardedTensor::whole("fp8/peaks", engine.fp8()->amax_history(), writes)};
+}
+
+}  // namespace
 
 ShardedTensors training_state(const Engine& engine) {
-  ShardedTensors state = joined(master_shards(engine.parameters(), engine.optimizer()),
-                                optimizer_state_shards(engine.parameters(), engine.optimizer()));
-  if (engine.fp8() != nullptr)
-    state.push_back(amax_history_shard(*engine.fp8(), engine.optimizer().model().mesh()));
-  return state;
+  const ShardedTensors moments = optimizer_state_shards(engine.parameters(), engine.optimizer());
+  return joined(master_shards(engine.parameters(), engine.optimizer()),
+                joined(moments, amax_history_shards(engine)));
 }
 
 void load_optimizer_state(const TensorIndex& index, TensorReader& reader, const Engine& engine,
                           const std::string& prefix) {
   reader.read(with_prefix(prefix, optimizer_state_shards(engine.parameters(), engine.optimizer())));
-  if (engine.fp8() == nullptr) return;
   // A run in another precision has saved no history, and the first step then measures amax afresh.
-  const ShardedTensor history =
-      amax_history_shard(*engine.fp8(), engine.optimizer().model().mesh());
-  read_or_zero(index, reader, with_prefix(prefix, {history}));
+  read_or_zero(index, reader, with_prefix(prefix, amax_history_shards(engine)));
 }
 
 void read_or_zero(const TensorIndex& index, TensorReader& reader, const ShardedTensors& tensors) {

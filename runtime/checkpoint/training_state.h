@@ -3,8 +3,7 @@
 #include "runtime/checkpoint/tensor_reader.h"
 #include "runtime/engine.h"
 
-// An Engine's sharded state dict: master weights, AdamW's state and FP8's amax history. Nothing
-// here communicates.
+// An Engine's sharded state dict: master weights, AdamW's state and FP8's amaxes. No collectives.
 namespace braid {
 
 ShardedTensors training_state(const Engine& engine);

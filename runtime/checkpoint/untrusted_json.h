@@ -32,7 +32,7 @@ Shape read_shape(const SortedJson& json);
 // Refuses path traversal.
 std::string read_file_name(const SortedJson& json);
 
-// Refuses objects with over kMostOrderedKeys keys.
+// Refuses objects with over kMaxOrderedKeys keys.
 Json read_small_json(const SortedJson& json);
 
 }  // namespace braid

@@ -8,6 +8,7 @@ namespace {
 
 struct PreparedPair {
   const Corpus* corpus;
+  const TokenFile* file;
   const DataMetadata* metadata;
 
   bool has_its_tokenizer() const {
@@ -29,9 +30,9 @@ std::vector<PreparedPair> prepared_pairs(const Datasets& data) {
       const std::optional<DataMetadata>& metadata = file.data().metadata;
       if (!metadata) continue;
       const auto [place, is_new] = places.emplace(metadata->vocabulary_digest, pairs.size());
-      if (is_new) pairs.push_back({&corpus, &*metadata});
+      const PreparedPair pair{&corpus, &file, &*metadata};
+      if (is_new) pairs.push_back(pair);
       PreparedPair& chosen = pairs[place->second];
-      const PreparedPair pair{&corpus, &*metadata};
       const bool is_better =
           metadata->has_mask && !chosen.metadata->has_mask && pair.has_its_tokenizer();
       if (is_better || !chosen.has_its_tokenizer()) chosen = pair;
@@ -59,14 +60,14 @@ Tokenizer tokenizer_of(const Datasets& data, std::optional<int64_t> fresh_vocab)
 }
 
 // The training files that have metadata and a loss mask.
-std::vector<std::pair<PreparedPair, const TokenFile*>> conversations_in(const Datasets& data) {
-  std::vector<std::pair<PreparedPair, const TokenFile*>> found;
+std::vector<PreparedPair> conversations_in(const Datasets& data) {
+  std::vector<PreparedPair> found;
   for (size_t i = 0; i < data.training().sources.size(); ++i) {
     if (data.training().blend.share_of(i) == 0) continue;
     const Corpus& corpus = data.training().sources[i].samples->corpus();
     for (const TokenFile& file : corpus.files()) {
       const std::optional<DataMetadata>& metadata = file.data().metadata;
-      if (metadata && metadata->has_mask) found.push_back({{&corpus, &*metadata}, &file});
+      if (metadata && metadata->has_mask) found.push_back({&corpus, &file, &*metadata});
     }
   }
   return found;
@@ -76,7 +77,7 @@ std::vector<std::pair<PreparedPair, const TokenFile*>> conversations_in(const Da
 std::vector<std::pair<PreparedPair, Tokenizer>> templates_in(const Datasets& data) {
   constexpr size_t kMaxCompared = 16;
   std::vector<std::pair<PreparedPair, Tokenizer>> found;
-  for (const auto& [pair, file] : conversations_in(data) | std::views::take(kMaxCompared)) {
+  for (const PreparedPair& pair : conversations_in(data) | std::views::take(kMaxCompared)) {
     Tokenizer tokenizer = pair.tokenizer();
     const std::string text = tokenizer.chat_templates();
     const auto has_it = [&](const auto& known) { return known.second.chat_templates() == text; };
@@ -140,10 +141,10 @@ Tokenizer tokenizer_of_run(const Tokenizer& weights, const Tokenizer& chosen, co
     tokenizer.replace_chat_template(templates.front().second);
   tokenizer.adopt_chat_template(of_data);
   add_end_of_texts(tokenizer, of_data, data);
-  const auto conversations = conversations_in(data);
-  for (const auto& [pair, file] : std::views::reverse(conversations)) {
+  const std::vector<PreparedPair> conversations = conversations_in(data);
+  for (const PreparedPair& pair : std::views::reverse(conversations)) {
     const std::optional<std::vector<int64_t>>& listed = pair.metadata->stop_tokens;
-    tokenizer.add_stop_tokens(listed ? *listed : first_answers_ends(*file, tokenizer));
+    tokenizer.add_stop_tokens(listed ? *listed : first_answers_ends(*pair.file, tokenizer));
   }
   return tokenizer;
 }

@@ -45,11 +45,10 @@ TensorIndex list_files(const std::filesystem::path& folder) {
   }
   TensorIndex index{folder / kHubIndexName};
   std::set<std::string> names;
-  read_untrusted(index.source, InputFile(index.source).text(kLargestHubIndex),
-                 [&](const SortedJson& json) {
-                   for (const SortedJson& name : json.at("weight_map"))
-                     names.insert(read_file_name(name));
-                 });
+  const std::string text = InputFile(index.source).text(kLargestHubIndex);
+  read_untrusted(index.source, text, [&](const SortedJson& json) {
+    for (const SortedJson& name : json.at("weight_map")) names.insert(read_file_name(name));
+  });
   for (const std::string& name : names) index.files.push_back({folder / name});
   return index;
 }

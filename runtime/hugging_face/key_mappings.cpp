@@ -3,19 +3,6 @@
 namespace braid {
 namespace {
 
-std::vector<KeyMapping> gpt2_key_mappings() {
-  return {{"vocab_size", "vocab", 50257},
-          {"n_positions", "positions", 1024},
-          {"n_embd", "hidden", 768},
-          {"n_layer", "layers", 12},
-          {"n_head", "heads", 12},
-          {"n_inner", "ffn", nullptr},
-          {"layer_norm_epsilon", "norm_eps", 1e-5},
-          {"resid_pdrop", "dropout", 0.1},
-          {"initializer_range", "init_std", 0.02},
-          {"tie_word_embeddings", "tie_embeddings", true}};
-}
-
 // The keys in which the RoPE families differ.
 std::vector<KeyMapping> family_key_mappings(Family family) {
   if (family == Family::mixtral) {
@@ -68,7 +55,18 @@ const char* class_name_of(Family family) {
 }
 
 std::vector<KeyMapping> key_mappings_of(Family family) {
-  if (family == Family::gpt2) return gpt2_key_mappings();
+  if (family == Family::gpt2) {
+    return {{"vocab_size", "vocab", 50257},
+            {"n_positions", "positions", 1024},
+            {"n_embd", "hidden", 768},
+            {"n_layer", "layers", 12},
+            {"n_head", "heads", 12},
+            {"n_inner", "ffn", nullptr},
+            {"layer_norm_epsilon", "norm_eps", 1e-5},
+            {"resid_pdrop", "dropout", 0.1},
+            {"initializer_range", "init_std", 0.02},
+            {"tie_word_embeddings", "tie_embeddings", true}};
+  }
   const bool mixtral = family == Family::mixtral;
   const bool qwen3_moe = family == Family::qwen3_moe;
   std::vector<KeyMapping> mappings{

@@ -37,6 +37,12 @@ SortedJson config_for(const Tokenizer& tokenizer) {
   return config;
 }
 
+// Whether both have the same tokenizer.json, without parsing it.
+bool have_same_tokens(const Tokenizer& one, const Tokenizer& other) {
+  return one.files.contains(kTokenizerName) && other.files.contains(kTokenizerName) &&
+         one.files.at(kTokenizerName) == other.files.at(kTokenizerName);
+}
+
 void add_new(std::vector<int64_t>& tokens, const std::vector<int64_t>& more) {
   for (const int64_t token : more) {
     if (std::ranges::count(tokens, token) == 0) tokens.push_back(token);
@@ -155,14 +161,8 @@ void Tokenizer::check_fit(int64_t vocab, const std::string& subject) const {
   throw InputError(subject, " has ", counted(tokens, "token"), ", and model.vocab is only ", vocab);
 }
 
-bool Tokenizer::has_same_tokens(const Tokenizer& other) const {
-  const auto own = files.find(kTokenizerName);
-  const auto others = other.files.find(kTokenizerName);
-  return own != files.end() && others != other.files.end() && *own == *others;
-}
-
 std::optional<std::string> Tokenizer::conflict_with(const Tokenizer& other) const {
-  if (!has_vocabulary() || has_same_tokens(other)) return {};
+  if (!has_vocabulary() || have_same_tokens(*this, other)) return {};
   const Vocabulary others = other.vocabulary();
   if (others.empty()) return {};
   for (const auto& [id, token] : vocabulary()) {
@@ -175,7 +175,7 @@ std::optional<std::string> Tokenizer::conflict_with(const Tokenizer& other) cons
 }
 
 void Tokenizer::take_added_tokens(const Tokenizer& other) {
-  if (!other.has_vocabulary() || has_same_tokens(other) || other.size() <= size() ||
+  if (!other.has_vocabulary() || have_same_tokens(*this, other) || other.size() <= size() ||
       other.conflict_with(*this))
     return;
   const Tokenizer before = *this;

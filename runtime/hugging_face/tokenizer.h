@@ -95,9 +95,6 @@ struct Tokenizer {
 
   // The files that affect tokenization.
   std::map<std::string, std::string> files_to_run() const;
-
-  // Whether both have the same tokenizer.json, without parsing it.
-  bool has_same_tokens(const Tokenizer& other) const;
 };
 
 }  // namespace braid
