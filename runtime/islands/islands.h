@@ -34,8 +34,7 @@ class Islands {
   // One rank for each separate loss: the bridge during local steps, and else this rank alone.
   const Communicator& loss_group() const { return is_local() ? mesh_.bridge() : mesh_.alone(); }
 
-  // Whether the console shows the sync after `step`: the first after each logged step, and the
-  // last.
+  // Whether the console shows this sync: the first after each logged step, and the last one.
   bool is_logged(int64_t step, int64_t log_every) const;
 
   // The engine's state. During local steps: each island's, and the outer state that they share.

@@ -5,6 +5,7 @@
 
 #include "runtime/config/layout.h"
 #include "runtime/job/rank_workload.h"
+#include "utils/files.h"
 #include "utils/run_files.h"
 
 namespace braid {
@@ -59,10 +60,8 @@ std::string tensor_to_flip(const Config& config, Topology topology, const Drill&
 std::vector<Drill> resolve_drills(const Config& config, Topology topology) {
   std::vector<Drill> drills = config.health.drills;
   for (Drill& drill : drills) {
-    const std::filesystem::path mark =
-        std::filesystem::path(config.output) / kDrillsName / drill.name();
-    std::error_code ignored;
-    const bool is_spent = exists(mark, ignored);  // it ran, perhaps on more ranks
+    const auto mark = std::filesystem::path(config.output) / kDrillsName / drill.name();
+    const bool is_spent = is_present(mark);  // it ran, perhaps on more ranks
     if (is_spent && (drill.rank >= topology.world() || topology.world() == 1)) continue;
     if (drill.rank >= topology.world()) {
       throw InputError("health.drill: there is no rank ", drill.rank, " among ",

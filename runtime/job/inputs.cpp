@@ -8,7 +8,6 @@
 #include "runtime/sources/model_source.h"
 #include "runtime/sources/raw_cache.h"
 #include "utils/files.h"
-#include "utils/input_file.h"
 
 namespace braid {
 namespace {
@@ -21,16 +20,12 @@ struct SavedTokens {
 };
 
 std::optional<SavedTokens> newest_tokens(const ModelSource& source) {
-  for (const std::string& folder : source.folders) {
-    try {
-      const SavedModel saved = source.open(folder);
-      TensorReader reader(saved.manifest.index);
-      return SavedTokens{folder, saved.model, saved.read_tokenizer(reader)};
-    } catch (const UnreadableFile&) {
-      continue;  // loading will report it
-    }
-  }
-  return {};
+  std::optional<SavedTokens> tokens;
+  source.peek([&](const SavedModel& saved) {
+    TensorReader reader(saved.manifest.index);
+    tokens = SavedTokens{saved.folder, saved.model, saved.read_tokenizer(reader)};
+  });
+  return tokens;
 }
 
 // The files of an entry of the config.
@@ -68,15 +63,20 @@ class Inputs {
     const std::string& name = *model_.pretrained;
     const auto snapshot = config_.snapshots.find(name);
     if (snapshot != config_.snapshots.end() && snapshot->second.has_weights) return;
-    if (own() != nullptr ? own()->model.pretrained == name : branches_weights()) return;
+    if (own() != nullptr ? own()->model.pretrained == name : config_.checkpoint.branches_weights())
+      return;
     config_.snapshots[name] =
         fetch_snapshot(name, HubPart::weights, "model.pretrained", &rank_.recorder);
   }
 
   void prepare_raw_data() {
+    std::optional<RawDataCache> cache;  // made when it is first needed
     for (const auto& [entry, key, files] : entries_) {
-      if (!entry->format && needs_preparing(*entry, kind_of(files.front(), key)))
-        entry->prepared = cache().entry_for(*entry, files, key);
+      if (!entry->format && needs_preparing(*entry, kind_of(files.front(), key))) {
+        const NamedTokenizer& tokenizer = raw_tokenizer();
+        if (!cache) cache.emplace(config_.data, tokenizer.files, tokenizer.name, rank_.recorder);
+        entry->prepared = cache->entry_for(*entry, files, key);
+      }
       if (entry->text_field && !entry->prepared)
         throw InputError(key, ": '", entry->path, "' has no records, so remove its \"text_field\"");
     }
@@ -107,16 +107,6 @@ class Inputs {
     return *raw_tokenizer_;
   }
 
-  const RawDataCache& cache() {
-    if (!cache_)
-      cache_.emplace(config_.data, raw_tokenizer().files, raw_tokenizer().name, rank_.recorder);
-    return *cache_;
-  }
-
-  bool branches_weights() const {
-    return config_.checkpoint.from && config_.checkpoint.restore.contains(StatePart::weights);
-  }
-
   // Null until the run has a checkpoint.
   const SavedTokens* own() {
     if (!std::exchange(has_looked_for_own_, true))
@@ -126,7 +116,7 @@ class Inputs {
 
   // checkpoint.from may be gone once the run has a checkpoint of its own.
   std::optional<SavedTokens> parent_checkpoint() {
-    if (!branches_weights()) return {};
+    if (!config_.checkpoint.branches_weights()) return {};
     try {
       return newest_tokens(
           ModelSource::at(config_.checkpoint.from.value_or(""), "checkpoint.from"));
@@ -156,7 +146,7 @@ class Inputs {
     return own() != nullptr ? NamedTokenizer{own()->folder, own()->tokenizer} : NamedTokenizer();
   }
 
-  std::vector<DataMetadata> notes() const {
+  std::vector<DataMetadata> pairs_metadata() const {
     std::vector<DataMetadata> found;
     for (const auto& [entry, key, files] : entries_) {
       const std::optional<PreparedEntry>& prepared = entry->prepared;
@@ -173,7 +163,7 @@ class Inputs {
 
   NamedTokenizer tokenizer_for_raw_data() {
     if (NamedTokenizer models = models_tokenizer(); models.files.has_vocabulary()) return models;
-    for (const DataMetadata& metadata : notes()) {
+    for (const DataMetadata& metadata : pairs_metadata()) {
       if (std::optional<NamedTokenizer> found = in_folder(metadata.tokenizer_folder)) return *found;
     }
     if (std::optional<NamedTokenizer> found = in_folder(model_.config)) return *found;
@@ -189,8 +179,9 @@ class Inputs {
   int64_t tokens_in_use() {
     const Tokenizer tokenizer = models_tokenizer().files;
     int64_t tokens = tokenizer.size();
-    if (!tokenizer.has_vocabulary() && (model_.pretrained || branches_weights())) return tokens;
-    for (const DataMetadata& metadata : notes()) {
+    if (!tokenizer.has_vocabulary() && (model_.pretrained || config_.checkpoint.branches_weights()))
+      return tokens;
+    for (const DataMetadata& metadata : pairs_metadata()) {
       const bool is_carried = is_present(metadata.tokenizer_folder);
       tokens = std::max(tokens, is_carried ? metadata.vocabulary_size : metadata.least_vocab);
     }
@@ -227,7 +218,6 @@ class Inputs {
   bool has_looked_for_own_ = false;
   std::optional<SavedTokens> own_;
   std::optional<NamedTokenizer> raw_tokenizer_;
-  std::optional<RawDataCache> cache_;
 };
 
 }  // namespace

@@ -15,7 +15,8 @@ std::string layers_text(std::span<const LayerSpec> run) {
   return run.size() == 1 ? run.front().name : concat(run.front().name, " to ", run.back().name);
 }
 
-std::string stages_text(const std::vector<LayerSpec>& layers, const ParallelConfig& parallel) {
+std::string stages_text(const Architecture& model, const ParallelConfig& parallel) {
+  const std::vector<LayerSpec> layers = layer_specs(model, {});
   const Pipeline pipeline = Pipeline::of(parallel, static_cast<int>(parallel.pipeline));
   const std::vector<int64_t> cuts = partition_layers(layers, pipeline, parallel.partition);
   std::vector<std::string> stages(pipeline.stages);
@@ -92,19 +93,16 @@ JobSummary summarize_job(const Config& config, Topology topology, const std::str
   const auto word = [&](const char* section, const char* key) {
     return json.at(section).at(key).get<std::string>();
   };
-  const std::vector<LayerSpec> layers = layer_specs(config.architecture(), {});
+  const Architecture model = config.architecture();
   const TrainConfig& train = config.train;
   show("model", concat(word("model", "family"), ", ", counted(config.model.layers, "layer"), ", ",
-                       counted(parameter_count(config.architecture()), "parameter"),
-                       experts_text(config.architecture().routing)));
+                       counted(parameter_count(model), "parameter"), experts_text(model.routing)));
   show("layout", concat(counted(topology.world(), "rank"), " = ", grid_text(topology), ", on ",
                         device, " in ", word("train", "precision")));
   if (topology.islands > 1)
     show("islands", islands_text(config.islands, word("islands", "compression")));
-  if (topology.pipeline > 1) {
-    show("stages",
-         concat(stages_text(layers, config.parallel), " (", word("parallel", "schedule"), ")"));
-  }
+  if (topology.pipeline > 1)
+    show("stages", stages_text(model, config.parallel) + " (" + word("parallel", "schedule") + ")");
   if (const std::vector<std::string> savers = memory_savers(config, topology); !savers.empty())
     show("memory", join(savers, ", "));
   show("batch", concat(counted(train.global_batch, "sample"), " of ",

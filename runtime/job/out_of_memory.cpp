@@ -34,36 +34,30 @@ std::optional<std::string> request_in(const std::string& error) {
 
 // Before the first step it is the weights and the optimizer's state that do not fit.
 std::vector<std::string> remedies(const Config& config, int world, bool in_step) {
-  std::vector<std::string> found;
-  if (in_step && config.train.micro_batch > 1)
-    found.push_back(concat("a train.micro_batch below ", config.train.micro_batch));
   const ParallelConfig& parallel = config.parallel;
-  if (in_step && parallel.pipeline > 1 &&
-      parallel.schedule != PipelineSchedule::one_forward_one_backward) {
-    found.push_back(
-        concat("parallel.schedule=1f1b", parallel.chunks > 1 ? " with parallel.chunks=1" : ""));
-  }
-  if (in_step && parallel.tensor > 1 && !parallel.sequence)
-    found.emplace_back("parallel.sequence=true");
-  if (in_step && config.train.recompute != Recompute::full) {
-    found.emplace_back(config.train.recompute == Recompute::none
-                           ? "train.recompute=selective, or full"
-                           : "train.recompute=full");
-  }
-  if (!config.optimizer.distributed) {
-    found.emplace_back("optimizer.distributed=true");
-  } else if (!config.optimizer.shard_weights && parallel.pipeline == 1 &&
-             world > parallel.tensor * config.islands.count) {
-    found.emplace_back("optimizer.shard_weights=true");
-  }
-  if (config.model.experts > parallel.expert)
-    found.push_back(concat("a parallel.expert above ", parallel.expert));
-  if (in_step) found.push_back(concat("a parallel.context above ", parallel.context));
-  found.push_back(concat("a parallel.tensor above ", parallel.tensor));
-  if (!config.optimizer.shard_weights)
-    found.push_back(concat("a parallel.pipeline above ", parallel.pipeline));
-  found.push_back(in_step ? concat("a data.sequence_length below ", config.data.sequence_length)
-                          : "more data ranks, which share the optimizer's state");
+  const OptimizerConfig& optimizer = config.optimizer;
+  const TrainConfig& train = config.train;
+  std::vector<std::string> found;
+  const auto add = [&](bool helps, const auto&... words) {
+    if (helps) found.push_back(concat(words...));
+  };
+  add(in_step && train.micro_batch > 1, "a train.micro_batch below ", train.micro_batch);
+  add(in_step && parallel.pipeline > 1 &&
+          parallel.schedule != PipelineSchedule::one_forward_one_backward,
+      "parallel.schedule=1f1b", parallel.chunks > 1 ? " with parallel.chunks=1" : "");
+  add(in_step && parallel.tensor > 1 && !parallel.sequence, "parallel.sequence=true");
+  add(in_step && train.recompute == Recompute::none, "train.recompute=selective, or full");
+  add(in_step && train.recompute == Recompute::selective, "train.recompute=full");
+  add(!optimizer.distributed, "optimizer.distributed=true");
+  add(optimizer.distributed && !optimizer.shard_weights && parallel.pipeline == 1 &&
+          world > parallel.tensor * config.islands.count,
+      "optimizer.shard_weights=true");
+  add(config.model.experts > parallel.expert, "a parallel.expert above ", parallel.expert);
+  add(in_step, "a parallel.context above ", parallel.context);
+  add(true, "a parallel.tensor above ", parallel.tensor);
+  add(!optimizer.shard_weights, "a parallel.pipeline above ", parallel.pipeline);
+  add(in_step, "a data.sequence_length below ", config.data.sequence_length);
+  add(!in_step, "more data ranks, which share the optimizer's state");
   return found;
 }
 

@@ -1,7 +1,6 @@
 #include "runtime/job/top1_routing.h"
 
 #include "runtime/sources/model_source.h"
-#include "utils/input_file.h"
 
 namespace braid {
 namespace {
@@ -9,28 +8,18 @@ namespace {
 ModelSource source_of_saved_weights(const Config& config) {
   const CheckpointConfig& checkpoint = config.checkpoint;
   ModelSource own = ModelSource::of_run(config.output);
-  if (!own.folders.empty() || !checkpoint.from || !checkpoint.restore.contains(StatePart::weights))
-    return own;
-  return ModelSource::at(*checkpoint.from, "checkpoint.from");
-}
-
-bool saved_weights_normalize(const Config& config) {
-  const ModelSource source = source_of_saved_weights(config);
-  for (const std::string& folder : source.folders) {
-    try {
-      return source.open(folder).model.normalize_routing.value_or(false);
-    } catch (const UnreadableFile&) {
-      continue;  // loading will report it
-    }
-  }
-  return false;
+  if (!own.folders.empty() || !checkpoint.branches_weights()) return own;
+  return ModelSource::at(checkpoint.from.value_or(""), "checkpoint.from");
 }
 
 }  // namespace
 
 void resolve_top1_routing(Config& config) {
-  if (config.model.family == Family::qwen3_moe && !config.model.normalize_routing)
-    config.model.normalize_routing = saved_weights_normalize(config);
+  std::optional<bool>& normalizes = config.model.normalize_routing;
+  if (config.model.family != Family::qwen3_moe || normalizes.has_value()) return;
+  normalizes = false;
+  source_of_saved_weights(config).peek(
+      [&](const SavedModel& saved) { normalizes = saved.model.normalize_routing.value_or(false); });
 }
 
 void check_router_can_learn(const ModelConfig& model) {

@@ -32,7 +32,7 @@ ModelConfig resolved_model(const ImportedConfig& imported) {
   return config.model;
 }
 
-ImportedConfig saved_model(const Json& config, const std::string& source) {
+ImportedConfig model_keys_in(const Json& config, const std::string& source) {
   ImportedConfig saved{source};
   if (!config.contains("model")) return saved;
   for (const auto& [name, value] : config.at("model").items()) {
@@ -55,7 +55,7 @@ std::optional<ImportedConfig> model_of_run(const std::filesystem::path& folder,
   const Json run = config_of_run(folder);
   if (!run.contains(pointer_to(key)) || (!value.empty() && run.at(pointer_to(key)) != value))
     return {};
-  return saved_model(run, folder / kRunConfigName);
+  return model_keys_in(run, folder / kRunConfigName);
 }
 
 // Pins a Hub name to a commit: the one that the run recorded, or else the latest.
@@ -90,15 +90,16 @@ ImportedConfig import_model(const Config& config, const std::string& key,
   return import_config(folder, key);
 }
 
+Tokenizer tokenizer_at(const Config& config, const std::string& place) {
+  return Tokenizer::in_folder(config.folder_of(place));
+}
+
 // How model.tokenizer conflicts with the imported model's tokenizer, if it does.
 std::optional<std::string> conflict_of_tokenizers(const Config& config) {
   const ModelConfig& model = config.model;
   if (!model.tokenizer) return {};
-  const auto at = [&](const std::string& place) {
-    return Tokenizer::in_folder(config.folder_of(place));
-  };
-  return at(model.pretrained.value_or(model.config.value_or("")))
-      .conflict_with(at(*model.tokenizer));
+  return tokenizer_at(config, model.pretrained.value_or(model.config.value_or("")))
+      .conflict_with(tokenizer_at(config, *model.tokenizer));
 }
 
 // Fills in the model keys that are not `chosen` from the Hugging Face config.
@@ -165,14 +166,6 @@ void take_parent_run_model(const Config& config, const std::string& from, Config
   }
 }
 
-// A job does this after opening its data, but planning and the pad token's check come earlier.
-void fit_vocabulary_to_tokenizer(Config& config) {
-  ModelConfig& model = config.model;
-  if (!model.tokenizer) return;
-  model.vocab =
-      std::max(model.vocab, Tokenizer::in_folder(config.folder_of(*model.tokenizer)).size());
-}
-
 // A saved config's paths are relative to where its run was started, which is easily forgotten.
 void notice_stray_run_config(Config& config, const std::filesystem::path& file) {
   const std::filesystem::path folder = absolute(file).parent_path();
@@ -230,7 +223,8 @@ void check_required(const Config& config, std::vector<std::string> missing, Conf
 Config load_config(const std::filesystem::path& file, const std::vector<std::string>& overrides,
                    ConfigUse use) {
   Config config{.output = "runs" / file.stem()};
-  const auto names_a_model = [&] { return config.model.pretrained || config.model.config; };
+  ModelConfig& model = config.model;
+  const auto names_a_model = [&] { return model.pretrained || model.config; };
   ConfigParser parser(keys_with_auto(config), suggest_equivalent_key);
   ConfigParser::Names in_file = parser.read_file_json(read_config_file(file), file);
   const bool file_names_a_model = names_a_model();
@@ -248,26 +242,28 @@ Config load_config(const std::filesystem::path& file, const std::vector<std::str
   }
   drop_replaced_keys(config.train, chosen);
   chosen.merge(in_file);
-  pin_to_commit(config, "model.pretrained", config.model.pretrained);
-  pin_to_commit(config, "model.config", config.model.config);
-  pin_to_commit(config, "model.tokenizer", config.model.tokenizer);
+  pin_to_commit(config, "model.pretrained", model.pretrained);
+  pin_to_commit(config, "model.config", model.config);
+  pin_to_commit(config, "model.tokenizer", model.tokenizer);
   if (names_a_model()) {
     take_model(config, parser, chosen);
   } else if (config.checkpoint.from) {
     take_parent_run_model(config, *config.checkpoint.from, parser, chosen);
   }
   const bool plans = use != ConfigUse::running || (config.choice.is_automatic && !names_a_model());
-  if (plans || config.model.pad_token >= config.model.vocab) fit_vocabulary_to_tokenizer(config);
+  // A job does this after opening its data, but planning and the pad token's check come earlier.
+  if (model.tokenizer && (plans || model.pad_token >= model.vocab))
+    model.vocab = std::max(model.vocab, tokenizer_at(config, *model.tokenizer).size());
   notice_stray_run_config(config, file);
   check_required(config, parser.missing(), use, file);
-  resolve_model(config.model, config.data.sequence_length);
+  resolve_model(model, config.data.sequence_length);
   check_config(config);
   if (use != ConfigUse::planning && !config.choice.is_automatic) check_parallel_keys(config);
   return config;
 }
 
 ModelConfig load_saved_model(const Json& config, const std::string& source) {
-  return resolved_model(saved_model(config, source));
+  return resolved_model(model_keys_in(config, source));
 }
 
 ModelConfig hugging_face_model_of(const Json& config) {

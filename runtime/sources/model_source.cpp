@@ -16,43 +16,30 @@ namespace {
 constexpr int kMaxListings = 20;
 constexpr std::chrono::milliseconds kListingRetryDelay{10};
 
-bool is_gone(const std::string& folder) {
-  std::error_code ignored;
-  return !std::filesystem::exists(std::filesystem::symlink_status(folder, ignored));
-}
-
 std::string gone_text(const std::string& folder) {
   return concat("'", folder,
                 "' is gone. If its job has just pruned it, try again; if not, a rank lacks rank "
                 "0's file system");
 }
 
-InputError renamed_error(const Catalog& catalog, const Catalog::Entry& renamed) {
-  return InputError("the run's newest checkpoint, of step ", renamed.step,
-                    ", has been renamed to '", renamed.folder.string(), "'. To use it, make it '",
-                    catalog.folder_of(renamed.step).string(),
-                    "' again, or link that name to it; to do without it, move it out of the run");
-}
-
 // Returns the error of a rank that failed, or "" if none did.
-std::string try_to_read(const std::string& folder, const Mesh& mesh,
-                        const std::function<void(const std::string& folder)>& read) {
+std::string try_to_read(const std::string& folder, const Mesh& mesh, const ReadFolder& read) {
   const std::optional<CheckpointLease> lease =
       mesh.rank() == 0 ? CheckpointLease::to_read(folder) : std::nullopt;
   std::string reason;
   try {
     read(folder);
   } catch (const UnreadableFile& error) {
-    reason = is_gone(folder) ? gone_text(folder) : error.what();
+    std::error_code ignored;
+    const bool is_gone = !exists(std::filesystem::symlink_status(folder, ignored));
+    reason = is_gone ? gone_text(folder) : error.what();
   }
   return first_text(mesh.world(), mesh.device(), reason);
 }
 
 // Returns the folder, if one was pruned before it could be read.
-std::optional<std::string> read_first_intact(
-    const ModelSource& source, const Mesh& mesh,
-    const std::function<void(const std::string& folder)>& read,
-    const std::function<void(const SkippedCheckpoint&)>& warn) {
+std::optional<std::string> read_first_intact(const ModelSource& source, const Mesh& mesh,
+                                             const ReadFolder& read, const WarnOfSkip& warn) {
   std::string first_reason;
   for (const std::string& folder : source.folders) {
     const std::string reason = try_to_read(folder, mesh, read);
@@ -74,8 +61,13 @@ ModelSource ModelSource::of_run(const std::filesystem::path& run) {
   const std::optional<Catalog::Entry> renamed = catalog.newest_renamed();
   for (int attempt = 1;; ++attempt) {
     const std::vector<Catalog::Entry> entries = catalog.list();
-    if (renamed && (entries.empty() || renamed->step > entries.front().step))
-      throw renamed_error(catalog, *renamed);
+    if (renamed && (entries.empty() || renamed->step > entries.front().step)) {
+      throw InputError(
+          "the run's newest checkpoint, of step ", renamed->step, ", has been renamed to '",
+          renamed->folder.string(), "'. To use it, make it '",
+          catalog.folder_of(renamed->step).string(),
+          "' again, or link that name to it; to do without it, move it out of the run");
+    }
     ModelSource source;
     for (const Catalog::Entry& entry : entries) source.folders.push_back(entry.folder);
     if (!entries.empty()) source.lease = CheckpointLease::to_read(entries.front().folder);
@@ -122,6 +114,16 @@ SavedModel ModelSource::open(const std::string& folder) const {
   return saved;
 }
 
+void ModelSource::peek(const std::function<void(const SavedModel&)>& read) const {
+  for (const std::string& folder : folders) {
+    try {
+      return read(open(folder));
+    } catch (const UnreadableFile&) {
+      continue;
+    }
+  }
+}
+
 ModelSource ModelSource::broadcast(const Mesh& mesh) const {
   // NUL is the only byte that a path cannot hold.
   std::string text(1, static_cast<char>(kind));
@@ -134,14 +136,13 @@ ModelSource ModelSource::broadcast(const Mesh& mesh) const {
 
 void load_newest_intact(const ModelSource& source, const Mesh& mesh,
                         const std::function<void(const SavedModel&)>& load,
-                        const std::function<void(const SkippedCheckpoint&)>& warn) {
+                        const WarnOfSkip& warn) {
   read_newest_intact(
       source, mesh, [&](const std::string& folder) { load(source.open(folder)); }, warn);
 }
 
-void read_newest_intact(const ModelSource& source, const Mesh& mesh,
-                        const std::function<void(const std::string& folder)>& read,
-                        const std::function<void(const SkippedCheckpoint&)>& warn) {
+void read_newest_intact(const ModelSource& source, const Mesh& mesh, const ReadFolder& read,
+                        const WarnOfSkip& warn) {
   ModelSource latest = source;
   for (int attempt = 1; const auto gone = read_first_intact(latest, mesh, read, warn); ++attempt) {
     const std::filesystem::path run = std::filesystem::path(*gone).parent_path().parent_path();

@@ -25,6 +25,9 @@ struct ModelSource {
 
   SavedModel open(const std::string& folder) const;
 
+  // Calls `read` on each folder in turn, until one is not damaged. Loading reports the others.
+  void peek(const std::function<void(const SavedModel&)>& read) const;
+
   // Collective. Returns rank 0's, since ranks may list the folder at different times.
   ModelSource broadcast(const Mesh& mesh) const;
 };
@@ -36,16 +39,17 @@ struct SkippedCheckpoint {
   std::string text() const { return concat("passing over ", folder, ": ", reason); }
 };
 
+using WarnOfSkip = std::function<void(const SkippedCheckpoint&)>;
+using ReadFolder = std::function<void(const std::string& folder)>;
+
 // Collective. Calls `load` on each folder in turn, until no rank throws UnreadableFile, and throws
 // InputError if none is left. Lists the run again if a checkpoint is pruned meanwhile. `load` must
 // not communicate.
 void load_newest_intact(const ModelSource& source, const Mesh& mesh,
-                        const std::function<void(const SavedModel&)>& load,
-                        const std::function<void(const SkippedCheckpoint&)>& warn);
+                        const std::function<void(const SavedModel&)>& load, const WarnOfSkip& warn);
 
 // The same, for checkpoints of any model.
-void read_newest_intact(const ModelSource& source, const Mesh& mesh,
-                        const std::function<void(const std::string& folder)>& read,
-                        const std::function<void(const SkippedCheckpoint&)>& warn);
+void read_newest_intact(const ModelSource& source, const Mesh& mesh, const ReadFolder& read,
+                        const WarnOfSkip& warn);
 
 }  // namespace braid

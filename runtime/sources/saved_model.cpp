@@ -48,8 +48,8 @@ std::optional<std::string> SavedModel::caveat() const {
 c10::ScalarType SavedModel::dtype() const {
   if (!is_checkpoint())
     return manifest.index.tensors.at(weights_name("embedding.tokens")).slices.at(0).dtype;
-  return manifest.config.value("/train/precision"_json_pointer, Json()) == "fp32" ? c10::kFloat
-                                                                                  : c10::kBFloat16;
+  const Json precision = manifest.config.value("/train/precision"_json_pointer, Json());
+  return precision == "fp32" ? c10::kFloat : c10::kBFloat16;
 }
 
 Tokenizer SavedModel::read_tokenizer(TensorReader& reader) const {

@@ -124,10 +124,10 @@ void evaluate_as_rank(const RankSetup& setup, Job& job) {
   const ShardedTensors weights =
       shards ? weight_shards(parameters, *shards) : weight_shards(parameters);
   Console console(std::cout, 0);
-  const ResumeSource::LoadedWeights found =
-      resume.load_weights(mesh, weights, [&](const SkippedCheckpoint& skipped) {
-        if (mesh.rank() == 0) console.show("warning", skipped.text());
-      });
+  const auto warn = [&](const SkippedCheckpoint& skipped) {
+    if (mesh.rank() == 0) console.show("warning", skipped.text());
+  };
+  const ResumeSource::LoadedWeights found = resume.load_weights(mesh, weights, warn);
   if (mesh.rank() == 0) {
     show_weights(console, found);
     show_other_samples(console, setup);

@@ -82,8 +82,7 @@ void HealthChecks::compute(const std::function<void()>& work) {
 
 void HealthChecks::update(const std::function<void()>& work) {
   if (checks_hashes()) {
-    faults_.flip_due_bits(
-        [&](const Parameter& parameter) { return islands_.replicated_copy(parameter); });
+    faults_.flip_due_bits(std::bind_front(&Islands::replicated_copy, &islands_));
     hash_check_->post();
   }
   compute([&] { mesh_.watchers().during({Activity::Kind::update}, work); });

@@ -38,9 +38,8 @@ LossMonitor::LossMonitor(Options options, SampleOrder order, const InitialState&
   std::vector<StepLoss> past = reporter.take_past_losses();
   if (past.size() < start.losses.size()) {
     past.clear();
-    for (int64_t step = start.progress.step - std::ssize(start.losses);
-         const double loss : start.losses)
-      past.push_back({++step, loss});
+    int64_t step = start.progress.step - std::ssize(start.losses);
+    for (const double loss : start.losses) past.push_back({++step, loss});
   }
   SpikeDetector earlier;
   std::vector<double> losses;
@@ -181,14 +180,11 @@ Json LossMonitor::files_behind(const Spike& spike) const {
   for (const int64_t step : spike.steps) {
     for (int64_t i = 0; i < options_.global_batch; ++i) {
       const auto [samples, index] = order_.at(batches_.at(step).first_sample + i);
+      const Corpus& corpus = samples->corpus();
+      std::set<const TokenFile*> touched;
+      for (const Interval piece : samples->pieces_of(index)) corpus.add_files(piece, touched);
       std::set<std::string> paths;
-      for (const Interval piece : samples->pieces_of(index)) {
-        for (int64_t token = piece.begin; token < piece.end;) {
-          const auto [file, offset] = samples->corpus().locate(token);
-          paths.insert(samples->corpus().name_of(*file));
-          token += file->size() - offset;
-        }
-      }
+      for (const TokenFile* file : touched) paths.insert(corpus.name_of(*file));
       for (const std::string& path : paths) ++samples_by_path[path];
     }
   }

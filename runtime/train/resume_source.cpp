@@ -3,7 +3,6 @@
 #include "parallel/comm/gather.h"
 #include "runtime/checkpoint/catalog.h"
 #include "runtime/config/checks.h"
-#include "runtime/config/keys.h"
 #include "runtime/hugging_face/data_tokenizer.h"
 #include "runtime/sources/vocabulary_growth.h"
 #include "runtime/sources/weights_checksum.h"
@@ -20,9 +19,8 @@ std::vector<Change> changes_since(const Manifest& manifest, const TrainingProgre
   const int64_t ranks = setup.topology.world();
   const int64_t tokens = setup.data.training_tokens();
   if (saved_progress.ranks != ranks) changes.push_back({"ranks", saved_progress.ranks, ranks});
-  if (saved_progress.data.corpus_tokens != tokens) {
-    changes.push_back({"training tokens", saved_progress.data.corpus_tokens, tokens});
-  }
+  const int64_t saved_tokens = saved_progress.data.corpus_tokens;
+  if (saved_tokens != tokens) changes.push_back({"training tokens", saved_tokens, tokens});
   return changes;
 }
 
@@ -125,23 +123,20 @@ void ResumeSource::find_checkpoints() {
 }
 
 void ResumeSource::check_before_loading() const {
-  const ModelConfig& model = setup_.config.model;
-  if (model.pretrained && !has_saved_weights()) {
+  if (setup_.config.model.pretrained && !has_saved_weights()) {
     const SavedModel saved = pretrained().open(pretrained().folders.front());
     check_tokenizer(setup_.data, choose_tokenizer(&saved));
   } else if (!has_saved_weights()) {
     check_tokenizer(setup_.data, choose_tokenizer(nullptr));
   }
-  for (const std::string& folder : checkpoints().folders) {
-    try {
-      const SavedModel saved = grown(checkpoints().open(folder));
-      check_fit(saved);
-      if (has_saved_weights()) check_tokenizer(setup_.data, choose_tokenizer(&saved));
-      return;
-    } catch (const UnreadableFile&) {
-      if (checkpoints().kind != ModelSource::Kind::run) throw;
-    }
-  }
+  const auto check = [&](const SavedModel& stored) {
+    const SavedModel saved = grown(stored);
+    check_fit(saved);
+    if (has_saved_weights()) check_tokenizer(setup_.data, choose_tokenizer(&saved));
+  };
+  const ModelSource& source = checkpoints();
+  if (source.kind == ModelSource::Kind::run) return source.peek(check);
+  check(source.open(source.folders.front()));
 }
 
 void ResumeSource::broadcast(const Mesh& mesh) {
@@ -181,7 +176,8 @@ void ResumeSource::check_fit(const SavedModel& saved) const {
 }
 
 InitialState ResumeSource::load(const Mesh& mesh, Engine& engine, Islands& islands,
-                                const Warn& warn) {
+                                const WarnOfSkip& warn) {
+  const FlightRecorder::Task task(mesh.flight_recorder(), "loading the state to start from");
   const Config& config = setup_.config;
   InitialState start{
       .progress = {.ranks = setup_.topology.world(), .data = DataPosition::first(setup_.data)},
@@ -199,12 +195,9 @@ InitialState ResumeSource::load(const Mesh& mesh, Engine& engine, Islands& islan
     start.tokenizer = choose_tokenizer(nullptr);
   }
   std::vector<SkippedCheckpoint> damaged;
-  if (!checkpoints().folders.empty()) {
-    load_newest_intact(
-        checkpoints(), mesh,
-        [&](const SavedModel& saved) { restore(grown(saved), engine, islands, start); },
-        [&](const SkippedCheckpoint& skipped) { warn(damaged.emplace_back(skipped)); });
-  }
+  const auto read = [&](const SavedModel& saved) { restore(grown(saved), engine, islands, start); };
+  const auto note = [&](const SkippedCheckpoint& skipped) { warn(damaged.emplace_back(skipped)); };
+  if (!checkpoints().folders.empty()) load_newest_intact(checkpoints(), mesh, read, note);
   release_leases();
   if (is_own()) start.provenance.confirm(config, mesh);
   for (const SkippedCheckpoint& skipped : damaged) {
@@ -288,9 +281,9 @@ Tokenizer ResumeSource::choose_tokenizer(const SavedModel* weights) const {
       chosen.check_fit(model.vocab, concat("model.tokenizer: '", *model.tokenizer, "'"));
   }
   if (weights == nullptr) {
-    const Tokenizer shapes =
+    const Tokenizer of_config =
         model.config ? Tokenizer::with_config(config.folder_of(*model.config)) : Tokenizer();
-    return tokenizer_of_run(shapes, chosen, setup_.data, model.vocab);
+    return tokenizer_of_run(of_config, chosen, setup_.data, model.vocab);
   }
   TensorReader reader(weights->manifest.index);
   return tokenizer_of_run(weights->read_tokenizer(reader), chosen, setup_.data, std::nullopt);
@@ -298,7 +291,7 @@ Tokenizer ResumeSource::choose_tokenizer(const SavedModel* weights) const {
 
 ResumeSource::LoadedWeights ResumeSource::load_weights(const Mesh& mesh,
                                                        const ShardedTensors& weights,
-                                                       const Warn& warn) {
+                                                       const WarnOfSkip& warn) {
   LoadedWeights found{};
   Provenance provenance;
   const auto read = [&](const SavedModel& stored) {

@@ -21,8 +21,7 @@ struct InitialState {
 };
 
 // Finds and loads what a job resumes from: the run's own checkpoints; or else the parts of
-// checkpoint.from that checkpoint.restore names. Other weights come from model.pretrained or the
-// seed.
+// checkpoint.from that checkpoint.restore names. Other weights are model.pretrained's, or drawn.
 class ResumeSource {
  public:
   // Rank 0 finds the checkpoints, and throws InputError for any mismatch that it can see early.
@@ -34,10 +33,8 @@ class ResumeSource {
 
   bool has_weights() const { return has_saved_weights() || setup_.config.model.pretrained; }
 
-  using Warn = std::function<void(const SkippedCheckpoint&)>;
-
   // Loads the full training state. The engine must have drawn weights only if !has_weights().
-  InitialState load(const Mesh& mesh, Engine& engine, Islands& islands, const Warn& warn);
+  InitialState load(const Mesh& mesh, Engine& engine, Islands& islands, const WarnOfSkip& warn);
 
   struct LoadedWeights {
     std::string folder;
@@ -47,7 +44,8 @@ class ResumeSource {
   };
 
   // Loads only the weights, for evaluation. Requires has_weights().
-  LoadedWeights load_weights(const Mesh& mesh, const ShardedTensors& weights, const Warn& warn);
+  LoadedWeights load_weights(const Mesh& mesh, const ShardedTensors& weights,
+                             const WarnOfSkip& warn);
 
  private:
   bool is_own() const { return !own_.folders.empty(); }

@@ -87,9 +87,11 @@ std::optional<std::string> attention_notice(const RankSetup& setup) {
 std::vector<std::string> startup_notices(const RankSetup& setup, const InitialState& start,
                                          const Islands& islands, int ranks_on_gpu) {
   const Config& config = setup.config;
-  const Architecture model = config.architecture();
   std::vector<std::string> notices = config.notices;
-  std::ranges::copy(setup.data.notices(), std::back_inserter(notices));
+  const auto add = [&](const std::vector<std::string>& more) {
+    notices.insert(notices.end(), more.begin(), more.end());
+  };
+  add(setup.data.notices());
   if (config.train.epochs && config.optimizer.warmup_steps >= config.train.steps) {
     notices.push_back(
         concat("train.epochs makes only ", counted(config.train.steps, "step"),
@@ -100,18 +102,16 @@ std::vector<std::string> startup_notices(const RankSetup& setup, const InitialSt
                              " came without a tokenizer, so an export will have none; "
                              "model.tokenizer can give one"));
   }
-  std::ranges::move(tokenizer_warnings(setup.data, start.tokenizer, model.vocab),
-                    std::back_inserter(notices));
+  add(tokenizer_warnings(setup.data, start.tokenizer, config.model.vocab));
   if (const std::optional<std::string> obstacle = export_error(config.model)) {
     notices.push_back("this model cannot be exported: " + *obstacle);
   }
   const std::string family = family_names().at(static_cast<size_t>(config.model.family));
   if (const std::optional<std::string> text = retokenizing_notice(start.tokenizer, family))
     notices.push_back(*text);
-  std::ranges::move(past_step_notices(config, start.progress), std::back_inserter(notices));
-  std::ranges::move(layout_notices(config, setup.topology), std::back_inserter(notices));
-  std::ranges::move(islands.notices(start.has_weights, config.optimizer.warmup_steps),
-                    std::back_inserter(notices));
+  add(past_step_notices(config, start.progress));
+  add(layout_notices(config, setup.topology));
+  add(islands.notices(start.has_weights, config.optimizer.warmup_steps));
   if (config.model.experts > 0 && config.train.precision == Precision::fp8)
     notices.emplace_back("the experts' GEMMs are in bf16; train.precision fp8 covers the rest");
   if (!setup.device.is_cuda()) return notices;

@@ -21,13 +21,6 @@
 namespace braid {
 namespace {
 
-InitialState load_start(ResumeSource& resume, const Mesh& mesh, Engine& engine, Islands& islands,
-                        Reporter& reporter) {
-  const FlightRecorder::Task task(mesh.flight_recorder(), "loading the state to start from");
-  return resume.load(mesh, engine, islands,
-                     [&](const SkippedCheckpoint& skipped) { reporter.warn(skipped.text()); });
-}
-
 // Whether the last job failed between saving the last step and evaluating it. All ranks call.
 bool lacks_final_eval(const Mesh& mesh, int64_t step, const Reporter& reporter) {
   const bool lacks = reporter.was_cut_short_after(step);
@@ -40,7 +33,8 @@ int load_and_train(const RankSetup& setup, Job& job, ResumeSource& resume, const
   options.draws_weights = !resume.has_weights();
   Engine engine(define_transformer(setup.config.architecture(), job.mesh()), job.mesh(), options);
   Islands islands(setup.config.islands, setup.config.train.steps, engine);
-  InitialState start = load_start(resume, job.mesh(), engine, islands, reporter);
+  const auto warn = [&](const SkippedCheckpoint& skipped) { reporter.warn(skipped.text()); };
+  InitialState start = resume.load(job.mesh(), engine, islands, warn);
   signals.begin_steps();
   rank_info.has_begun = true;
   rank_info.write(setup.environment.rank);

@@ -232,14 +232,14 @@ class Trainer {
 
   // A state that fails the hash check is not saved, and so never displaces a good checkpoint.
   SaveRequest prepare_save() {
-    SaveRequest order = checkpoints_.save_request(progress_);
+    SaveRequest request = checkpoints_.save_request(progress_);
     stop_if(health_.check_saved_state());
     if (loss_monitor_) {
       checkpoints_.finish();
       loss_monitor_->protect(/*is_last=*/progress_.step == config_.train.steps);
-      order.manifest.state["losses"] = loss_monitor_->latest_losses();
+      request.manifest.state["losses"] = loss_monitor_->latest_losses();
     }
-    return order;
+    return request;
   }
 
   // If the save for a POST /stop fails, training goes on, so that no step is lost.
