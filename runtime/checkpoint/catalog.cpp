@@ -83,9 +83,8 @@ std::vector<Catalog::Entry> Catalog::list() const {
   // Only a folder that is surely absent counts as empty. A failing disk, or a link to an unmounted
   // file system, is an error.
   std::error_code ignored;
-  if (error && fs::symlink_status(folder_, ignored).type() != fs::file_type::not_found) {
+  if (error && fs::symlink_status(folder_, ignored).type() != fs::file_type::not_found)
     throw InputError("cannot look for checkpoints in '", folder_.string(), "': ", error.message());
-  }
   std::ranges::sort(entries, std::greater(), &Entry::step);
   return entries;
 }

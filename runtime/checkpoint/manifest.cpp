@@ -43,9 +43,8 @@ Box read_box(const SortedJson& slice, const std::string& name, const Shape& whol
   const Shape start = read_sizes(slice.at("start"));
   const Shape shape = read_shape(slice.at("shape"));
   Box box;
-  for (size_t i = 0; i < std::min(start.size(), shape.size()); ++i) {
+  for (size_t i = 0; i < std::min(start.size(), shape.size()); ++i)
     box.sides.push_back({start[i], start[i] + shape[i]});
-  }
   if (start.size() == whole.size() && shape.size() == whole.size() &&
       box.intersect(Box::whole(whole)) == box && box.volume() <= kSliceElements) {
     return box;
@@ -81,9 +80,8 @@ void add_index_json(TensorIndex& index, const SortedJson& json) {
 bool slices_tile(const StoredTensor& tensor, uint64_t key) {
   const auto hash_of = [&](const Box& box) {
     uint64_t product = 1;
-    for (size_t i = 0; i < box.sides.size(); ++i) {
+    for (size_t i = 0; i < box.sides.size(); ++i)
       product *= random_bits(key + i, box.sides[i].end) - random_bits(key + i, box.sides[i].begin);
-    }
     return product;
   };
   uint64_t sum = 0;
@@ -155,9 +153,8 @@ void write_manifest(const std::filesystem::path& folder, const Manifest& manifes
 std::string slice_key(const std::string& tensor, const Box& box) {
   std::vector<std::string> sides;
   sides.reserve(box.sides.size());
-  for (const Interval side : box.sides) {
+  for (const Interval side : box.sides)
     sides.push_back(std::to_string(side.begin) + ':' + std::to_string(side.end));
-  }
   return tensor + '[' + join(sides, ",") + ']';
 }
 

@@ -37,9 +37,8 @@ SafetensorsFile::LocatedTensor locate(const std::string& name, const SortedJson&
                                       int64_t data_start) {
   TensorEntry entry{name, dtype_named(json.at("dtype")), read_shape(json.at("shape"))};
   const Shape range = read_sizes(json.at("data_offsets"));
-  if (range.size() == 2 && range[1] - range[0] == entry.bytes()) {
+  if (range.size() == 2 && range[1] - range[0] == entry.bytes())
     return {std::move(entry), data_start + range[0]};
-  }
   throw std::invalid_argument(concat("the data_offsets of ", excerpt(name), ", ", shape_text(range),
                                      ", do not fit its shape, ", shape_text(entry.shape)));
 }

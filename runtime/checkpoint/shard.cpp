@@ -18,9 +18,8 @@ constexpr int64_t kCacheLine = 64;
 
 Shard::Shard(const ShardedTensors& state) {
   for (const ShardedTensor& tensor : state) {
-    for (const TensorSlice& slice : tensor.written_slices()) {
+    for (const TensorSlice& slice : tensor.written_slices())
       parts_.push_back({tensor.name, tensor.placement.shape, slice});
-    }
   }
 }
 
@@ -50,9 +49,8 @@ Shard Shard::make_host_copy() const {
 }
 
 void Shard::copy_from(const Shard& live) const {
-  for (size_t i = 0; i < parts_.size(); ++i) {
+  for (size_t i = 0; i < parts_.size(); ++i)
     parts_[i].slice.values.copy_(live.parts_[i].slice.values, /*non_blocking=*/true);
-  }
 }
 
 TensorIndex Shard::write(const std::filesystem::path& file) const {

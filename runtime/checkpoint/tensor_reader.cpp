@@ -21,9 +21,8 @@ constexpr size_t kMaxOpenFiles = 512;
 // The view of `part`, which lies within the slice.
 at::Tensor part_of(const TensorSlice& slice, const Box& part) {
   at::Tensor view = slice.values;
-  for (int64_t i = 0; i < view.dim(); ++i) {
+  for (int64_t i = 0; i < view.dim(); ++i)
     view = view.narrow(i, part.sides[i].begin - slice.box.sides[i].begin, part.sides[i].size());
-  }
   return view;
 }
 
@@ -41,9 +40,8 @@ SafetensorsFile open_stored_file(const StoredFile& stored) {
                          with_commas(stored.integrity->bytes));
   }
   SafetensorsFile file(std::move(input));
-  if (stored.integrity && file.header_checksum() != stored.integrity->header_checksum) {
+  if (stored.integrity && file.header_checksum() != stored.integrity->header_checksum)
     throw UnreadableFile(stored.path, "is damaged: its header fails its checksum");
-  }
   return file;
 }
 
@@ -55,9 +53,8 @@ void TensorReader::open_all_files() {
 
 void TensorReader::read(const ShardedTensors& tensors) {
   std::vector<SliceRead> reads;
-  for (const ShardedTensor& tensor : tensors) {
+  for (const ShardedTensor& tensor : tensors)
     plan(index_.at(tensor.name, tensor.placement.shape), tensor.held_slices(), reads);
-  }
   execute_all(reads);
 }
 

@@ -13,9 +13,8 @@ int64_t read_sample_count(const SortedJson& count, const SortedJson& data) {
 void read_sources(const SortedJson& json, DataPosition& data) {
   for (const SortedJson& source : json.at("sources")) {
     data.sources.push_back({.taken = read_sample_count(source.at("taken"), json)});
-    for (const SortedJson& file : source.at("files")) {
+    for (const SortedJson& file : source.at("files"))
       data.sources.back().files.push_back({file.at("path"), file.at("fingerprint")});
-    }
     require(!data.sources.back().files.empty(), "a source has no files");
   }
 }
@@ -54,9 +53,8 @@ Json data_state(const DataPosition& data) {
   }
   for (const DataPosition::Source& source : data.sources) {
     Json files;
-    for (const auto& [path, fingerprint] : source.files) {
+    for (const auto& [path, fingerprint] : source.files)
       files.push_back({{"path", path}, {"fingerprint", fingerprint}});
-    }
     json["sources"].push_back({{"taken", source.taken}, {"files", std::move(files)}});
   }
   return json;

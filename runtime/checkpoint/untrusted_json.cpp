@@ -15,9 +15,8 @@ int64_t read_size(const SortedJson& json) {
 }
 
 Shape read_sizes(const SortedJson& json) {
-  if (!json.is_array() || json.size() > kMaxDimensions) {
+  if (!json.is_array() || json.size() > kMaxDimensions)
     throw std::invalid_argument(excerpt(json.dump()) + " is not a short list of sizes");
-  }
   Shape sizes;
   for (const SortedJson& size : json) sizes.push_back(read_size(size));
   return sizes;

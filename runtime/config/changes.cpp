@@ -12,9 +12,8 @@ std::vector<Change> config_changes(const Json& before, Config after) {
     const Json::json_pointer place = pointer_to(key.name);
     // Round-trip through text, and ignore the order of keys.
     const auto plain = [](const Json& value) { return SortedJson::parse(json_text(value)); };
-    if (before.contains(place) && plain(before.at(place)) != plain(key.write())) {
+    if (before.contains(place) && plain(before.at(place)) != plain(key.write()))
       changes.push_back({key.name, before.at(place), key.write()});
-    }
   }
   return changes;
 }

@@ -100,9 +100,8 @@ void check_positions(const Architecture& model) {
     throw InputError("model.rope_scaling: high_freq_factor (", scaling.high_freq_factor,
                      ") must be above low_freq_factor (", scaling.low_freq_factor, ")");
   }
-  if (scaling.type == RopeType::yarn && model.rope->theta <= 1) {
+  if (scaling.type == RopeType::yarn && model.rope->theta <= 1)
     throw InputError("model.rope_theta is ", model.rope->theta, ", but yarn needs one above 1");
-  }
 }
 
 void check_training(const Config& config) {

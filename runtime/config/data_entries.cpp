@@ -146,9 +146,8 @@ Json TrainingEntries::write(const Entries& entries) {
 
 std::optional<Entries> ValidationEntries::read(const Json& json) {
   const Json list = json.is_null() ? Json::array() : split_at_spaces(as_list(json));
-  if (begins_with_weight(list)) {
+  if (begins_with_weight(list))
     throw InputError("data.validation takes no weights, since each set is reported by itself");
-  }
   std::optional<Entries> entries = read_entries(list, "data.validation", "name");
   std::set<std::string> labels;
   for (const DataEntry& entry : entries.value_or(Entries())) {

@@ -218,9 +218,8 @@ std::string suggestion(const Config& config, const Layout& layout, const Layout&
 std::string suggestions(const Config& config, const Layout& asked) {
   std::string text;
   const auto add = [&](std::vector<Layout> candidates, size_t most) {
-    for (const Layout& layout : nearest_that_work(config, asked, std::move(candidates), most)) {
+    for (const Layout& layout : nearest_that_work(config, asked, std::move(candidates), most))
       text += suggestion(config, layout, asked);
-    }
   };
   add(on_the_same_ranks(asked), kSuggestions);
   Layout larger_batch = asked;

@@ -30,9 +30,8 @@ ConfigParser::Names ConfigParser::read_override(const std::string& text) {
                      " is no flag of this command, and keys are given as key=value. ",
                      suggestion_for(replace_all(name.substr(2, kLongestName), "-", "_")));
   }
-  if (equals == std::string::npos) {
+  if (equals == std::string::npos)
     throw InputError("'", text, "' is not an override; write key=value, as in train.steps=100");
-  }
   std::string bare = text.substr(equals + 1);
   if (bare.ends_with('\r')) bare.pop_back();  // from a script that was saved on Windows
   const std::string source = "command line";
@@ -105,9 +104,8 @@ std::string ConfigParser::suggestion_for(const std::string& unknown) const {
   const Key& nearest = *std::ranges::min_element(keys_, {}, [&](const Key& key) {
     return std::pair(distance(key), edit_distance(unknown, key.name));
   });
-  if (distance(nearest) <= 1 + (last_word(unknown).size() + 1) / 4) {
+  if (distance(nearest) <= 1 + (last_word(unknown).size() + 1) / 4)
     return concat("Did you mean ", nearest.name, "?");
-  }
   const std::string section = unknown.substr(0, unknown.find('.'));
   return "Choose from: " + choices_after(is_section(section) ? section + "." : "");
 }
@@ -117,9 +115,8 @@ void ConfigParser::assign(const std::string& name, const Json& value, const std:
   if (name.size() > kLongestName) throw InputError(source, ": unknown key ", excerpt(name));
   const Key* const key = find(name);
   if (value.is_object() && (is_section(name) || (key == nullptr && !value.empty()))) {
-    for (const auto& [part, inner] : value.items()) {
+    for (const auto& [part, inner] : value.items())
       assign(concat(name, '.', part), inner, source, in_source);
-    }
   } else if (is_section(name) && (key == nullptr || !key->read(value))) {
     throw InputError(source, ": ", name, " is ", brief_text(value), ", but must be ",
                      key != nullptr ? key->expected + " or " : "",

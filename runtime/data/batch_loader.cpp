@@ -136,9 +136,8 @@ void BatchLoader::copy_rows(const Rows& wanted, StagedBatch& staged) const {
     auto* const cu_seqlens =
         staged.cu_seqlens.data_ptr<int32_t>() + row / size * staged.cu_seqlens.size(1);
     int64_t& documents = staged.documents[row / size];
-    for (const int64_t start : sample.starts) {
+    for (const int64_t start : sample.starts)
       cu_seqlens[documents++] = static_cast<int32_t>(row % size * length + start);
-    }
     cu_seqlens[documents] = static_cast<int32_t>((row % size + 1) * length);
   }
 }

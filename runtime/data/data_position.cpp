@@ -131,9 +131,8 @@ DataPosition DataPosition::migrated_to(const Datasets& data) const {
                     .sources = sources,
                     .blend = training.blend,
                     .blend_start = blend_start};
-  for (const SampleOrder::Source& source : training.sources) {
+  for (const SampleOrder::Source& source : training.sources)
     next.blended.push_back(source_for(source.samples->corpus(), next, sources.size()));
-  }
   const bool goes_on = next.blended == blended && next.blend == blend && length == sequence_length;
   if (goes_on || sources.empty()) return next;
 

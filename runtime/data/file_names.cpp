@@ -97,9 +97,8 @@ std::vector<std::string> find_data_files(const std::string& entry, std::string_v
   }
   if (is_present(entry)) return {leading_file(entry)};
   if (is_present(entry + kTokensSuffix)) return {entry + kTokensSuffix};
-  if (const std::string usual = entry + "_text_document"; is_present(usual + kIndexSuffix)) {
+  if (const std::string usual = entry + "_text_document"; is_present(usual + kIndexSuffix))
     throw InputError(key, ": there is no '", entry, "'. Did you mean '", usual, "'?");
-  }
   if (entry.find_first_of("*?[{") == std::string::npos) return {leading_file(entry)};
 
   std::set<std::string> files;
@@ -112,9 +111,8 @@ std::vector<std::string> find_data_files(const std::string& entry, std::string_v
     std::set<std::string> matches;
     add_matches(pattern, matches);
     if (matches.empty()) add_matches(pattern + kIndexSuffix, matches);  // as a glob of prefixes
-    if (matches.empty()) {
+    if (matches.empty())
       throw InputError(key, ": no file matches '", pattern, "'", relative_paths_hint());
-    }
     files.merge(matches);
   });
   return {files.begin(), files.end()};

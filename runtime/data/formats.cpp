@@ -159,9 +159,8 @@ void open_as_bare(MappedData& data, BareFormat format, const std::string& subjec
         subject, " has ", counted(std::ssize(data.file.bytes()), "byte"),
         ", which is no whole number of ids. It is cut short, or has another \"format\"");
   }
-  if (format == BareFormat::uint16 && has_wide_ids(data)) {
+  if (format == BareFormat::uint16 && has_wide_ids(data))
     throw InputError(subject, " has 0 to 3 for every second id, so its \"format\" is uint32");
-  }
 }
 
 void check_companions(const MappedData& data, const MegatronIndex& index, const std::string& prefix,
@@ -204,9 +203,8 @@ MappedData open_pair(const std::string& index_path, std::string_view key) {
                   .format = DataFormat::megatron,
                   .type = index.type(),
                   .metadata = DataMetadata::beside(prefix, key)};
-  if (is_present(prefix + kMaskSuffix)) {
+  if (is_present(prefix + kMaskSuffix))
     data.mask.emplace(prefix + kMaskSuffix, key, MappedFile::Access::scattered);
-  }
   check_companions(data, index, prefix, key);
   data.index.emplace(std::move(index));
   return data;

@@ -61,9 +61,8 @@ void MegatronIndex::read_header() {
     throw InputError(subject_, " does not begin with MMIDIDX, as Megatron's indexes do. ",
                      "Tokenize the data again, with prepare_data.py");
   }
-  if (const auto version = value_at<uint64_t>(bytes(), kVersionAt); version != 1) {
+  if (const auto version = value_at<uint64_t>(bytes(), kVersionAt); version != 1)
     throw InputError(subject_, " is an index of version ", version, ", and Braid reads version 1");
-  }
   const std::optional<TokenType> type = type_of_code(bytes()[kTypeAt]);
   if (!type) {
     throw InputError(subject_, " has type code ", int{bytes()[kTypeAt]},
@@ -92,9 +91,8 @@ void MegatronIndex::probe() {
   groups_sequences_ = marks_documents && document_indices_ != sequences_ + 1;
   for (int64_t part = 0; part < kIndexProbes; ++part) {
     const int64_t i = std::min(uniform_part(sequences_, kIndexProbes, part).begin, sequences_ - 1);
-    if (sequence_start(i) + length_of(i) != sequence_start(i + 1)) {
+    if (sequence_start(i) + length_of(i) != sequence_start(i + 1))
       throw damaged(concat("sequence ", i, " does not end where the next begins"));
-    }
     if (marks_documents && !groups_sequences_) groups_sequences_ = document_index(i) != i;
   }
 }
@@ -109,17 +107,15 @@ int64_t MegatronIndex::sequence_start(int64_t sequence) const {
   if (sequence == sequences_) return tokens_;
   const auto offset = value_at<int64_t>(bytes(), kIndexHeaderBytes + 4 * sequences_ + 8 * sequence);
   const int64_t start = offset / bytes_in(type_);
-  if (offset < 0 || start > tokens_ || offset % bytes_in(type_) != 0) {
+  if (offset < 0 || start > tokens_ || offset % bytes_in(type_) != 0)
     throw damaged(concat("sequence ", sequence, " is at byte ", offset));
-  }
   return start;
 }
 
 int64_t MegatronIndex::document_index(int64_t document) const {
   const auto first = value_at<int64_t>(bytes(), kIndexHeaderBytes + 12 * sequences_ + 8 * document);
-  if (first < 0 || first > sequences_) {
+  if (first < 0 || first > sequences_)
     throw damaged(concat("document ", document, " begins at sequence ", first));
-  }
   return first;
 }
 
@@ -139,12 +135,10 @@ void MegatronIndex::add_document_starts(Interval range, std::vector<int64_t>& st
   }
   // Walk the lengths, which are a fifth of the index, then check their sum against an offset.
   int64_t start = sequence_start(sequence);
-  for (; sequence < sequences_ && start < range.end; start += length_of(sequence++)) {
+  for (; sequence < sequences_ && start < range.end; start += length_of(sequence++))
     starts.push_back(start);
-  }
-  if (start != sequence_start(sequence)) {
+  if (start != sequence_start(sequence))
     throw damaged(concat("the lengths before sequence ", sequence, " do not add up to its offset"));
-  }
 }
 
 InputError MegatronIndex::damaged(const std::string& how) const {

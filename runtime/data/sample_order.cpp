@@ -19,9 +19,8 @@ int64_t permuted(int64_t index, int64_t count, uint64_t key) {
   do {
     uint64_t left = static_cast<uint64_t>(index) >> half_bits;
     uint64_t right = static_cast<uint64_t>(index) & mask;
-    for (int round = 0; round < kFeistelRounds; ++round) {
+    for (int round = 0; round < kFeistelRounds; ++round)
       left = std::exchange(right, left ^ (random_bits(random_bits(key, round), right) & mask));
-    }
     index = static_cast<int64_t>(left << half_bits | right);
   } while (index >= count);
   return index;

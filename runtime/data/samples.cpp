@@ -76,9 +76,8 @@ std::vector<int64_t> Samples::starts_in(std::span<const Interval> pieces) const 
     return starts;
   }
   const Interval window = pieces.front();
-  for (const int64_t start : corpus_->document_starts({window.begin + 1, window.end})) {
+  for (const int64_t start : corpus_->document_starts({window.begin + 1, window.end}))
     starts.push_back(start - window.begin);
-  }
   return starts;
 }
 

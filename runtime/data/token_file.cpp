@@ -97,9 +97,8 @@ void TokenFile::choose_document_markers(VocabInfo vocab_info) {
     return token < vocab_info.vocab ? token : std::nullopt;
   };
   ends_document_ = if_known(vocab_info.end_of_text);
-  if (data_.format == DataFormat::gpt2_shard && !ends_document_) {
+  if (data_.format == DataFormat::gpt2_shard && !ends_document_)
     ends_document_ = if_known(kGpt2EndOfText);
-  }
   if (data_.format == DataFormat::llama3_shard) begins_document_ = if_known(kLlama3BeginOfText);
   if (data_.format == DataFormat::text && ends_document_ > UINT8_MAX) ends_document_.reset();
 }
@@ -176,9 +175,8 @@ InputError TokenFile::outside_vocabulary(int64_t token, int64_t offset, int64_t 
   if (token < 0) remedy = "Its type is too narrow for its tokenizer; tokenize the data again";
   if (data_.format == DataFormat::bare_ids && data_.type == TokenType::u32)
     remedy += ". If its ids take two bytes, its \"format\" is uint16";
-  if (data_.format == DataFormat::text) {
+  if (data_.format == DataFormat::text)
     remedy = concat("Text is read as a token for each byte, so set model.vocab=", UINT8_MAX + 1);
-  }
   return InputError(key_, ": '", data_.path, "' has token ", token, " at offset ", offset,
                     ", outside model.vocab (", vocab_, "). ", remedy);
 }

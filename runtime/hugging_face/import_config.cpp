@@ -28,9 +28,8 @@ class ConfigImporter {
     const Family family = read_family();
     accept("quantization_config", {nullptr}, "Give the model's unquantized weights");
     accept("is_causal", {true, nullptr});
-    for (const KeyMapping& key : key_mappings_of(family)) {
+    for (const KeyMapping& key : key_mappings_of(family))
       set(key.ours, key.theirs, json_.value(key.theirs, key.default_value));
-    }
     read_end_of_text();
     if (family == Family::gpt2) {
       read_gpt2();
@@ -187,9 +186,8 @@ class ConfigImporter {
   void read_pad_token() {
     const Json vocab = entry("vocab").value;
     Json& token = entry("pad_token").value;
-    if (token.is_number_integer() && token < 0 && vocab.is_number_unsigned()) {
+    if (token.is_number_integer() && token < 0 && vocab.is_number_unsigned())
       token = token.get<double>() + vocab.get<double>();
-    }
   }
 
   void read_rope() {
@@ -198,9 +196,8 @@ class ConfigImporter {
     Json rope = json_.value(key, Json());
     if (rope.is_null()) rope = Json::object();
     const auto is_nested = [](const Json& item) { return item.is_object(); };
-    if (!rope.is_object() || std::any_of(rope.begin(), rope.end(), is_nested)) {
+    if (!rope.is_object() || std::any_of(rope.begin(), rope.end(), is_nested))
       refuse(key, rope, "must be one object, for all the layers");
-    }
     const auto inner_or_outer = [&](const char* name, const Json& default_value) {
       return rope.value(name, json_.value(name, default_value));
     };
@@ -231,9 +228,8 @@ class ConfigImporter {
       return yarn_mscale(number("factor", rope.at("factor")), number(weight, rope.at(weight)));
     };
     const bool weighted = is_truthy(rope["mscale"]) && is_truthy(rope["mscale_all_dim"]);
-    if (weighted && rope["attention_factor"].is_null()) {
+    if (weighted && rope["attention_factor"].is_null())
       rope["attention_factor"] = amplitude("mscale") / amplitude("mscale_all_dim");
-    }
   }
 
   // transformers ignores any other keys.
@@ -263,9 +259,8 @@ ImportedConfig import_config(const std::filesystem::path& place, std::string_vie
                      "' is a model's place in the Hub's cache; give a folder in its snapshots/");
   }
   const bool is_folder = is_directory(place, error);
-  if (!is_folder && role == "model.pretrained") {
+  if (!is_folder && role == "model.pretrained")
     throw InputError(role, ": '", place.string(), "' is a file; give the model's folder");
-  }
   const std::filesystem::path file = is_folder ? place / kModelConfigName : place;
   return import_config_json(parse_json(InputFile(file).text(kLargestModelConfig), file), file);
 }

@@ -69,9 +69,8 @@ void resolve_device(TrainConfig& config) {
   const bool on_gpu = config.device != DeviceChoice::cpu && gpu_count() > 0;
   if (!on_gpu && config.device != DeviceChoice::cpu) check_cpu_fallback(config.device);
   config.device = on_gpu ? DeviceChoice::cuda : DeviceChoice::cpu;
-  if (config.precision == Precision::automatic) {
+  if (config.precision == Precision::automatic)
     config.precision = on_gpu ? Precision::bf16 : Precision::fp32;
-  }
   if (on_gpu && gpu_properties(0).major_version < kMinComputeCapability) {
     throw InputError("train.device: Braid needs an Ampere GPU or a later one, and this is a ",
                      gpu_properties(0).name, ". To use the CPU, set train.device=cpu");

@@ -26,9 +26,8 @@ std::optional<std::string> request_in(const std::string& error) {
     std::istringstream(*amount) >> bytes;
     return concat("the host's memory ran out when ", bytes_text(bytes), " more was asked for");
   }
-  if (error.find("out of memory") != std::string::npos || error == std::bad_alloc().what()) {
+  if (error.find("out of memory") != std::string::npos || error == std::bad_alloc().what())
     return concat("memory ran out (", error.substr(0, error.find('\n')), ')');
-  }
   return {};
 }
 

@@ -24,9 +24,8 @@ uint64_t work_signature(const Config& config, Topology topology, int rank) {
   uint64_t signature = 0;
   for (const LayerSpec& layer : layers_of_rank(config, topology, rank)) {
     signature = random_bits(signature, std::bit_cast<uint64_t>(layer.flops_per_token));
-    for (const Placement& placement : layer.parameters) {
+    for (const Placement& placement : layer.parameters)
       signature = random_bits(signature, product(placement.local_shape()));
-    }
   }
   return signature;
 }

@@ -136,9 +136,8 @@ std::string torch_name(c10::ScalarType dtype) {
 
 ExportSummary export_model(const SavedModel& saved, const std::filesystem::path& folder,
                            const ExportOptions& options) {
-  if (const std::optional<std::string> reason = export_error(saved.model)) {
+  if (const std::optional<std::string> reason = export_error(saved.model))
     throw InputError("this model cannot be exported: ", *reason);
-  }
   TensorReader reader(saved.manifest.index);
   reader.open_all_files();
   std::vector<std::string> notices;
@@ -160,9 +159,8 @@ ExportSummary export_model(const SavedModel& saved, const std::filesystem::path&
 
   const Json config =
       export_config(saved.model, torch_name(options.dtype), tokenizer.object_in(kModelConfigName));
-  for (const auto& [name, text] : exported_files(tokenizer, config.at("model_type"))) {
+  for (const auto& [name, text] : exported_files(tokenizer, config.at("model_type")))
     write_new_file(destination.add(name), text);
-  }
   write_new_file(destination.add(kModelConfigName), json_text(config, 2) + '\n');
   destination.publish();
   if (const auto notice = retokenizing_notice(tokenizer, config.at("model_type")))

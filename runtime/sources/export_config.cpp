@@ -69,15 +69,12 @@ Json merged_config(const Json& own, const SortedJson& origin) {
 
 std::optional<std::string> export_error(const ModelConfig& model) {
   const Architecture shape(model, 1);
-  if (model.family == Family::gpt2 && shape.kv_heads != shape.heads) {
+  if (model.family == Family::gpt2 && shape.kv_heads != shape.heads)
     return "transformers' gpt2 has no model.kv_heads other than model.heads";
-  }
-  if (model.family == Family::gpt2 && shape.heads * shape.head_dim != shape.hidden) {
+  if (model.family == Family::gpt2 && shape.heads * shape.head_dim != shape.hidden)
     return "transformers' gpt2 has no model.head_dim other than model.hidden / model.heads";
-  }
-  if (model.family == Family::llama && shape.hidden % shape.heads != 0) {
+  if (model.family == Family::llama && shape.hidden % shape.heads != 0)
     return "transformers' llama needs a model.hidden that is a multiple of model.heads";
-  }
   return {};
 }
 

@@ -18,13 +18,11 @@ namespace {
 ModelConfig resolved_model(const ImportedConfig& imported) {
   Config config;
   ConfigParser parser(keys_of(config));
-  for (const ImportedKey& key : imported.keys) {
+  for (const ImportedKey& key : imported.keys)
     parser.read_value(key.name, key.value, imported.file, key.alias);
-  }
   try {
-    if (config.model.layers * config.model.hidden * config.model.heads == 0) {
+    if (config.model.layers * config.model.hidden * config.model.heads == 0)
       throw InputError("the model's layers, hidden or heads is missing");
-    }
     resolve_model(config.model, 1);
   } catch (const InputError& error) {
     throw InputError(imported.file, ": ", error.what());
@@ -35,9 +33,8 @@ ModelConfig resolved_model(const ImportedConfig& imported) {
 ImportedConfig model_keys_in(const Json& config, const std::string& source) {
   ImportedConfig saved{source};
   if (!config.contains("model")) return saved;
-  for (const auto& [name, value] : config.at("model").items()) {
+  for (const auto& [name, value] : config.at("model").items())
     saved.keys.push_back({"model." + name, "model." + name, value});
-  }
   return saved;
 }
 

@@ -87,9 +87,8 @@ ModelSource ModelSource::at(const std::filesystem::path& path, std::string_view 
   const bool is_catalog = Catalog(real.parent_path()).folder() == real;
   if (ModelSource run = of_run(is_catalog ? real.parent_path() : path); !run.folders.empty())
     return run;
-  if (has(kMetricsName) || is_catalog) {
+  if (has(kMetricsName) || is_catalog)
     throw InputError(role, ": the run in '", path.string(), "' has no checkpoint yet");
-  }
   if (has(kModelConfigName)) return {Kind::hugging_face, {path}};
   if (has(kManifestName) || real.filename().string().starts_with("step-"))
     return {Kind::checkpoint, {path}, CheckpointLease::to_read(path)};

@@ -26,9 +26,8 @@ SavedModel SavedModel::open_checkpoint(const std::filesystem::path& folder) {
         "' was saved through Braid's library, by a program that alone knows its model");
   }
   saved.model = load_saved_model(saved.manifest.config, saved.manifest.index.source);
-  for (const Placement& parameter : logical_parameters({saved.model, 1})) {
+  for (const Placement& parameter : logical_parameters({saved.model, 1}))
     saved.manifest.index.at(weights_name(parameter.name), parameter.shape);
-  }
   return saved;
 }
 

@@ -103,9 +103,8 @@ std::vector<std::string> startup_notices(const RankSetup& setup, const InitialSt
                              "model.tokenizer can give one"));
   }
   add(tokenizer_warnings(setup.data, start.tokenizer, config.model.vocab));
-  if (const std::optional<std::string> obstacle = export_error(config.model)) {
+  if (const std::optional<std::string> obstacle = export_error(config.model))
     notices.push_back("this model cannot be exported: " + *obstacle);
-  }
   const std::string family = family_names().at(static_cast<size_t>(config.model.family));
   if (const std::optional<std::string> text = retokenizing_notice(start.tokenizer, family))
     notices.push_back(*text);
