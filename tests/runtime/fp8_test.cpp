@@ -1,5 +1,6 @@
 #include <ATen/ops/scalar_tensor.h>
 
+#include "parallel/fp8_scales.h"
 #include "tests/support/ranks.h"
 #include "tests/support/scenario.h"
 
