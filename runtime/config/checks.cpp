@@ -48,11 +48,11 @@ void check_family_keys(const ModelConfig& model) {
   allow("attention_bias", has_attention_bias(model.family), " has fixed biases");
   allow("mlp_bias", model.family == Family::llama, " has fixed biases");
   const bool qwen3_moe = model.family == Family::qwen3_moe;
-  const char* const is_dense = " has no experts";
-  const bool mixture = is_moe(model.family);
-  allow("normalize_routing", qwen3_moe, mixture ? " always normalizes" : is_dense);
+  const char* const no_experts = " has no experts";
+  const bool moe = is_moe(model.family);
+  allow("normalize_routing", qwen3_moe, moe ? " always normalizes" : no_experts);
   for (const char* const key : {"dense_layers", "dense_ffn"})
-    allow(key, qwen3_moe, mixture ? " has experts in every block" : is_dense);
+    allow(key, qwen3_moe, moe ? " has experts in every block" : no_experts);
 }
 
 void check_experts(const ModelConfig& model) {
@@ -100,9 +100,8 @@ void check_positions(const Architecture& model) {
     throw InputError("model.rope_scaling: high_freq_factor (", scaling.high_freq_factor,
                      ") must be above low_freq_factor (", scaling.low_freq_factor, ")");
   }
-  if (scaling.type == RopeType::yarn && model.rope->theta <= 1) {
+  if (scaling.type == RopeType::yarn && model.rope->theta <= 1)
     throw InputError("model.rope_theta is ", model.rope->theta, ", but yarn needs one above 1");
-  }
 }
 
 void check_training(const Config& config) {

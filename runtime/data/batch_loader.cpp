@@ -19,10 +19,6 @@ void write_positions(const Sample& sample, int64_t* positions) {
   }
 }
 
-Sample masked_sample(int64_t length) {
-  return {std::vector<int64_t>(length), std::vector(length, kMaskedLabel), {0}};
-}
-
 }  // namespace
 
 BatchLoader::BatchLoader(SampleOrder order, Interval places, BatchShape shape, Share replica,
@@ -127,8 +123,11 @@ void BatchLoader::copy_rows(const Rows& wanted, StagedBatch& staged) const {
   Sample sample;
   for (int64_t row = 0; row < layout_.rows; ++row) {
     const auto& [samples, pieces] = wanted[row];
-    if (samples != nullptr) samples->read(pieces, sample);
-    if (samples == nullptr) sample = masked_sample(length);
+    if (samples != nullptr) {
+      samples->read(pieces, sample);
+    } else {
+      sample = {std::vector<int64_t>(length), std::vector(length, kMaskedLabel), {0}};
+    }
     std::ranges::copy(sample.tokens, flat + BufferLayout::tokens() + row * length);
     std::ranges::copy(sample.labels, flat + layout_.labels() + row * length);
     staged.labels += length - std::ranges::count(sample.labels, kMaskedLabel);
@@ -137,9 +136,8 @@ void BatchLoader::copy_rows(const Rows& wanted, StagedBatch& staged) const {
     auto* const cu_seqlens =
         staged.cu_seqlens.data_ptr<int32_t>() + row / size * staged.cu_seqlens.size(1);
     int64_t& documents = staged.documents[row / size];
-    for (const int64_t start : sample.starts) {
+    for (const int64_t start : sample.starts)
       cu_seqlens[documents++] = static_cast<int32_t>(row % size * length + start);
-    }
     cu_seqlens[documents] = static_cast<int32_t>((row % size + 1) * length);
   }
 }

@@ -26,9 +26,8 @@ SavedModel SavedModel::open_checkpoint(const std::filesystem::path& folder) {
         "' was saved through Braid's library, by a program that alone knows its model");
   }
   saved.model = load_saved_model(saved.manifest.config, saved.manifest.index.source);
-  for (const Placement& parameter : logical_parameters({saved.model, 1})) {
+  for (const Placement& parameter : logical_parameters({saved.model, 1}))
     saved.manifest.index.at(weights_name(parameter.name), parameter.shape);
-  }
   return saved;
 }
 
@@ -48,8 +47,8 @@ std::optional<std::string> SavedModel::caveat() const {
 c10::ScalarType SavedModel::dtype() const {
   if (!is_checkpoint())
     return manifest.index.tensors.at(weights_name("embedding.tokens")).slices.at(0).dtype;
-  return manifest.config.value("/train/precision"_json_pointer, Json()) == "fp32" ? c10::kFloat
-                                                                                  : c10::kBFloat16;
+  const Json precision = manifest.config.value("/train/precision"_json_pointer, Json());
+  return precision == "fp32" ? c10::kFloat : c10::kBFloat16;
 }
 
 Tokenizer SavedModel::read_tokenizer(TensorReader& reader) const {
