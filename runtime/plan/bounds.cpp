@@ -9,17 +9,17 @@ namespace {
 struct LayerTotals {
   double forward = 0;  // these three are seconds for a micro-batch
   double backward = 0;
-  double deferred = 0;
+  double wgrad = 0;
   double saved = 0;  // bytes for a micro-batch
   double state = 0;
   double comm = 0;  // the seconds that their weights and gradients take in a step
 
-  double work() const { return forward + backward + deferred; }
+  double work() const { return forward + backward + wgrad; }
 
   LayerTotals plus(const LayerTotals& other, double times = 1) const {
-    return {forward + times * other.forward,   backward + times * other.backward,
-            deferred + times * other.deferred, saved + times * other.saved,
-            state + times * other.state,       comm + times * other.comm};
+    return {forward + times * other.forward, backward + times * other.backward,
+            wgrad + times * other.wgrad,     saved + times * other.saved,
+            state + times * other.state,     comm + times * other.comm};
   }
 };
 
@@ -31,9 +31,9 @@ LayerTotals totals_per_element(const ResolvedLayout& resolved, Axis axis) {
   const auto share = [&](Sharding from) {
     return resolved.sharding >= from ? 1.0 / network.ranks(axis) : 1.0;
   };
-  const int64_t moved = dry::kFloatBytes + (resolved.sharding == Sharding::none ? 4 : element);
+  const int64_t moved = cost::kFloatBytes + (resolved.sharding == Sharding::none ? 4 : element);
   return {.state =
-              static_cast<double>(element + dry::kFloatBytes) * share(Sharding::weights) +
+              static_cast<double>(element + cost::kFloatBytes) * share(Sharding::weights) +
               static_cast<double>(optimizer_bytes_per_weight(element)) * share(Sharding::optimizer),
           .comm = network.seconds({axis, CommOp::Kind::all_gather, kMany * moved}) / kMany};
 }
@@ -55,8 +55,8 @@ class TotalsBuilder {
 
   LayerTotals of(Interval layers, const LayerCostTable& costs) const {
     LayerTotals sum = of_state(layers);
-    costs.for_each_run(layers, [&](const dry::LayerCosts& each, int64_t count) {
-      sum = sum.plus({each.forward.seconds, each.backward.seconds, each.deferred.seconds,
+    costs.for_each_run(layers, [&](const cost::LayerCosts& each, int64_t count) {
+      sum = sum.plus({each.forward.seconds, each.backward.seconds, each.wgrad.seconds,
                       static_cast<double>(each.forward.net_bytes)},
                      static_cast<double>(count));
     });
@@ -88,9 +88,10 @@ std::vector<LayerTotals> totals_by_chunk(CostModel& cost_model, const ResolvedLa
   const TotalsBuilder totals(cost_model, resolved);
   const LayerCostTable& costs = cost_model.costs(resolved);
   const std::vector<int64_t>& bounds = cost_model.boundaries(resolved);
-  std::vector<LayerTotals> parts(bounds.size() - 1);
-  for (size_t i = 0; i < parts.size(); ++i) parts[i] = totals.of({bounds[i], bounds[i + 1]}, costs);
-  return parts;
+  std::vector<LayerTotals> vstages(bounds.size() - 1);
+  for (size_t i = 0; i < vstages.size(); ++i)
+    vstages[i] = totals.of({bounds[i], bounds[i + 1]}, costs);
+  return vstages;
 }
 
 }  // namespace
@@ -99,7 +100,7 @@ double min_bytes(CostModel& cost_model, const ParallelLayout& layout) {
   const ResolvedLayout resolved = cost_model.resolve(layout);
   const TotalsBuilder totals(cost_model, resolved);
   const double inputs = static_cast<double>(cost_model.model().layers) *
-                        static_cast<double>(resolved.load.held_bytes());
+                        static_cast<double>(resolved.load.local_bytes());
   return (totals.of_state(totals.all()).state + inputs) / resolved.pipeline.stages;
 }
 
@@ -117,33 +118,33 @@ LowerBound bound_of_any_schedule(CostModel& cost_model, const ParallelLayout& la
 LowerBound bound_of(CostModel& cost_model, const ParallelLayout& layout) {
   const ResolvedLayout resolved = cost_model.resolve(layout);
   const Pipeline& pipeline = resolved.pipeline;
-  const std::vector<LayerTotals> parts = totals_by_chunk(cost_model, resolved);
+  const std::vector<LayerTotals> vstages = totals_by_chunk(cost_model, resolved);
   const std::vector<int64_t>& in_flight =
       cost_model.schedule_cache().in_flight(pipeline, resolved.micro_batches);
-  const auto boundary = static_cast<double>(resolved.load.held_bytes());
+  const auto boundary = static_cast<double>(resolved.load.local_bytes());
   LowerBound bound;
   double fill_seconds = 0;
   // It begins as that traffic of the first part's which nothing can hide.
-  double drain_seconds = std::max(parts.front().comm - parts.front().work(), 0.0);
+  double drain_seconds = std::max(vstages.front().comm - vstages.front().work(), 0.0);
   for (int stage = 0; stage < pipeline.stages; ++stage) {
     LayerTotals own;
     double held = 0;
-    double longest_deferred = 0;
-    for (int part = stage; part < pipeline.virtual_stages(); part += pipeline.stages) {
-      own = own.plus(parts[part]);
+    double longest_wgrad = 0;
+    for (int vstage = stage; vstage < pipeline.virtual_stages(); vstage += pipeline.stages) {
+      own = own.plus(vstages[vstage]);
       // The first part sends its output on, and has no input in its place.
-      held +=
-          static_cast<double>(in_flight[part]) * (parts[part].saved - (part == 0 ? boundary : 0));
-      longest_deferred = std::max(longest_deferred, parts[part].deferred);
+      held += static_cast<double>(in_flight[vstage]) *
+              (vstages[vstage].saved - (vstage == 0 ? boundary : 0));
+      longest_wgrad = std::max(longest_wgrad, vstages[vstage].wgrad);
     }
     const double passes = own.work() * static_cast<double>(resolved.micro_batches);
-    const double after_last_backward = (stage + 1) * longest_deferred;
+    const double after_last_backward = (stage + 1) * longest_wgrad;
     bound.bytes = std::max(bound.bytes, own.state + held);
     bound.seconds =
         std::max({bound.seconds, seconds_of(own, resolved, cost_model.hardware()),
                   fill_seconds + passes + std::max(drain_seconds - after_last_backward, 0.0)});
-    fill_seconds += parts[stage].forward;
-    drain_seconds += parts[stage].backward;
+    fill_seconds += vstages[stage].forward;
+    drain_seconds += vstages[stage].backward;
   }
   return bound;
 }

@@ -28,16 +28,16 @@ ResolvedLayout CostModel::resolve(const ParallelLayout& layout) const {
   const Sharding sharding =
       sharding_among(topology, sharding_of(layout.distributed, layout.shard_weights));
   const bool fuses = config_.train.kernels == KernelChoice::fused;
-  const dry::Workload load{
+  const cost::Workload load{
       .topology = topology,
       .samples = layout.micro_batch,
       .length = model_.sequence_length / topology.context,
       .hidden = model_.hidden,
       .precision = precision_,
       .recompute = layout.recompute,
-      .splits_stream = parallel.sequence && topology.tensor > 1,
+      .sequence_parallel = parallel.sequence && topology.tensor > 1,
       .overlap = parallel.overlap,
-      .defers = pipeline.defers_wgrad(),
+      .defers_wgrad = pipeline.defers_wgrad(),
       .shards_weights = layout.shard_weights,
       .on_gpu = hardware_.is_gpu,
       .fuses = fuses,
@@ -54,14 +54,14 @@ const ModelShard& CostModel::shard(const ResolvedLayout& resolved) {
 }
 
 const LayerCostTable& CostModel::costs(const ResolvedLayout& resolved) {
-  const dry::Workload& load = resolved.load;
+  const cost::Workload& load = resolved.load;
   const Topology& grid = resolved.topology;
   return memoized(costs_,
                   {grid.tensor, grid.context, grid.expert, load.samples, load.recompute,
-                   load.splits_stream, load.defers, load.casts() && load.shards_weights},
+                   load.sequence_parallel, load.defers_wgrad, load.is_fp8() && load.shards_weights},
                   [&] {
                     CostSimulator sim(hardware_, resolved.network);
-                    return shard(resolved).dry_run(load, sim);
+                    return shard(resolved).simulate_layers(load, sim);
                   });
 }
 
@@ -85,8 +85,8 @@ const std::vector<StageState>& CostModel::states(const ResolvedLayout& resolved)
     made.reserve(pipeline.stages);
     for (int stage = 0; stage < pipeline.stages; ++stage) {
       std::vector<const LayerSpec*> own;
-      for (int part = stage; part < pipeline.virtual_stages(); part += pipeline.stages) {
-        for (int64_t place = bounds[part]; place < bounds[part + 1]; ++place)
+      for (int vstage = stage; vstage < pipeline.virtual_stages(); vstage += pipeline.stages) {
+        for (int64_t place = bounds[vstage]; place < bounds[vstage + 1]; ++place)
           own.push_back(&all[place]);
       }
       made.emplace_back(own, resolved.network, resolved.load, resolved.sharding,
@@ -96,7 +96,7 @@ const std::vector<StageState>& CostModel::states(const ResolvedLayout& resolved)
   };
   return memoized(states_,
                   {partition_key(resolved), resolved.topology.tensor, resolved.topology.expert,
-                   resolved.load.splits_stream, resolved.sharding},
+                   resolved.load.sequence_parallel, resolved.sharding},
                   make);
 }
 
@@ -109,10 +109,11 @@ PipelinePlan CostModel::plan(const ResolvedLayout& resolved) {
   for (const StageState& state : states(resolved)) {
     StagePlan stage{.state = &state, .update = state.update(sim), .finish = state.finish(sim)};
     int layers = 0;
-    for (size_t part = plan.stages.size(); part + 1 < bounds.size(); part += pipeline.stages) {
-      const Interval places{bounds[part], bounds[part + 1]};
-      stage.chunks.push_back({places, layers, plan.layers.joined(places)});
-      layers += static_cast<int>(places.size());
+    for (size_t vstage = plan.stages.size(); vstage + 1 < bounds.size();
+         vstage += pipeline.stages) {
+      const Interval range{bounds[vstage], bounds[vstage + 1]};
+      stage.chunks.push_back({range, layers, plan.layers.joined(range)});
+      layers += static_cast<int>(range.size());
     }
     plan.stages.push_back(std::move(stage));
   }

@@ -14,7 +14,7 @@ struct ResolvedLayout {
   Topology topology;
   Pipeline pipeline;
   Sharding sharding;
-  dry::Workload load;
+  cost::Workload load;
   int64_t micro_batches;
   Network network;
 };

@@ -19,7 +19,7 @@ class MemorySimulation {
   void post(const Action& action) {
     if (!action.is_send()) {
       now_.buffers += boundary_.slice;
-      note(0);
+      record_peak(0);
     } else if (plan_.pipeline.overlap) {
       new_sends_ += boundary_.slice;
     } else {
@@ -30,40 +30,40 @@ class MemorySimulation {
   void compute(const Action& action) {
     now_.buffers -= std::exchange(old_sends_, std::exchange(new_sends_, 0));
     const StagePlan::Chunk& chunk = plan_.stages[stage_].chunks[action.chunk];
-    if (action.kind == Action::Kind::wgrad) return pass(chunk.costs.deferred, 0);
-    const int part = plan_.pipeline.virtual_stage(stage_, action.chunk);
-    const bool is_first = part == 0;
-    const bool is_last = part == plan_.pipeline.virtual_stages() - 1;
+    if (action.kind == Action::Kind::wgrad) return pass(chunk.costs.wgrad, 0);
+    const int vstage = plan_.pipeline.virtual_stage(stage_, action.chunk);
+    const bool is_first = vstage == 0;
+    const bool is_last = vstage == plan_.pipeline.virtual_stages() - 1;
     const bool is_forward = action.kind == Action::Kind::forward;
-    if (!(is_forward ? is_first : is_last)) collect();
+    if (!(is_forward ? is_first : is_last)) receive();
     // The executor keeps the gradient that it received until all the chunk's layers are through.
-    const bool keeps_gradient = !is_forward && !is_last && chunk.places.size() > 1;
+    const bool keeps_gradient = !is_forward && !is_last && chunk.range.size() > 1;
     pass(is_forward ? chunk.costs.forward : chunk.costs.backward,
          keeps_gradient ? boundary_.whole : 0);
     // It keeps a chunk's input too, even where there is no layer to save it.
-    if (chunk.places.empty()) now_.activations += is_forward ? boundary_.whole : -boundary_.whole;
+    if (chunk.range.empty()) now_.activations += is_forward ? boundary_.whole : -boundary_.whole;
     if (is_forward ? is_last : is_first) return;
-    hand_in(is_forward ? 0 : (is_last ? 1 : 2) * boundary_.whole);
+    send_output(is_forward ? 0 : (is_last ? 1 : 2) * boundary_.whole);
   }
 
   void pass(const Cost& cost, int64_t besides) {
-    note(cost.peak + besides);
+    record_peak(cost.peak + besides);
     now_.activations += cost.net_bytes;
   }
 
-  void collect() {
+  void receive() {
     now_.buffers -= boundary_.slice;
     now_.activations += boundary_.whole;
   }
 
   // After backward, the executor has yet to let go of the chunk's input and its output's gradient.
-  void hand_in(int64_t still_held) {
-    note(still_held + (boundary_.slice < boundary_.whole ? boundary_.slice : 0));
+  void send_output(int64_t still_held) {
+    record_peak(still_held + (boundary_.slice < boundary_.whole ? boundary_.slice : 0));
     now_.activations -= boundary_.whole;
     now_.buffers += boundary_.slice;
   }
 
-  void note(int64_t workspace) {
+  void record_peak(int64_t workspace) {
     if (now_.total() + workspace > peak_.total())
       peak_ = {now_.activations, now_.buffers, workspace};
   }

@@ -6,13 +6,13 @@
 
 namespace braid {
 
-dry::LayerCosts LayerCostTable::joined(Interval layers) const {
-  dry::LayerCosts all{};
-  for_each_run(layers, [&](const dry::LayerCosts& each, int64_t count) {
+cost::LayerCosts LayerCostTable::joined(Interval layers) const {
+  cost::LayerCosts all{};
+  for_each_run(layers, [&](const cost::LayerCosts& each, int64_t count) {
     all.forward.then(each.forward, count);
     all.backward = Cost().then(each.backward, count).then(all.backward);
-    all.deferred = Cost().then(each.deferred, count).then(all.deferred);
-    all.cast_weights += count * each.cast_weights;
+    all.wgrad = Cost().then(each.wgrad, count).then(all.wgrad);
+    all.fp8_weights += count * each.fp8_weights;
     for (const auto& [name, bytes] : each.scratch)
       all.scratch[name] = std::max(all.scratch[name], bytes);
   });
@@ -50,12 +50,12 @@ int64_t ModelShard::elements(Interval layers, Axis axis) const {
   return before[layers.end] - before[layers.begin];
 }
 
-LayerCostTable ModelShard::dry_run(const dry::Workload& load, CostSimulator& sim) const {
-  dry::Rank rank(sim, load);
-  std::map<LayerCostTable::Kind, dry::LayerCosts> by_kind;
-  by_kind[LayerCostTable::Kind::embedding] = dry::run_embedding(model_, embedding_, rank);
-  for (const auto& [kind, block] : blocks_) by_kind[kind] = dry::run_block(model_, block, rank);
-  by_kind[LayerCostTable::Kind::head] = dry::run_head(head_, rank);
+LayerCostTable ModelShard::simulate_layers(const cost::Workload& load, CostSimulator& sim) const {
+  cost::RankSimulator rank(sim, load);
+  std::map<LayerCostTable::Kind, cost::LayerCosts> by_kind;
+  by_kind[LayerCostTable::Kind::embedding] = cost::run_embedding(model_, embedding_, rank);
+  for (const auto& [kind, block] : blocks_) by_kind[kind] = cost::run_block(model_, block, rank);
+  by_kind[LayerCostTable::Kind::head] = cost::run_head(head_, rank);
   return {kinds_, std::move(by_kind)};
 }
 

@@ -9,11 +9,11 @@ class LayerCostTable {
  public:
   enum class Kind : uint8_t { embedding, dense, mixture, head };
 
-  LayerCostTable(const std::vector<Kind>& kinds, std::map<Kind, dry::LayerCosts> by_kind)
+  LayerCostTable(const std::vector<Kind>& kinds, std::map<Kind, cost::LayerCosts> by_kind)
       : kinds_(kinds), by_kind_(std::move(by_kind)) {}
 
   int64_t layers() const { return std::ssize(kinds_); }
-  const dry::LayerCosts& operator[](int64_t layer) const { return by_kind_.at(kinds_[layer]); }
+  const cost::LayerCosts& operator[](int64_t layer) const { return by_kind_.at(kinds_[layer]); }
 
   // Calls `visit(costs, count)` for each run of like layers among those, in order.
   template <class Visit>
@@ -25,11 +25,11 @@ class LayerCostTable {
   }
 
   // Of some layers in a row, as one.
-  dry::LayerCosts joined(Interval layers) const;
+  cost::LayerCosts joined(Interval layers) const;
 
  private:
   const std::vector<Kind>& kinds_;
-  std::map<Kind, dry::LayerCosts> by_kind_;
+  std::map<Kind, cost::LayerCosts> by_kind_;
 };
 
 // The model as its first tensor rank and expert rank have it. No other has more.
@@ -44,7 +44,7 @@ class ModelShard {
   int64_t elements(Interval layers, Axis axis) const;
 
   // The result must not outlive this.
-  LayerCostTable dry_run(const dry::Workload& load, CostSimulator& sim) const;
+  LayerCostTable simulate_layers(const cost::Workload& load, CostSimulator& sim) const;
 
  private:
   const Architecture& model_;

@@ -9,8 +9,8 @@
 namespace braid {
 namespace {
 
-using dry::kFloatBytes;
-using dry::kIndexBytes;
+using cost::kFloatBytes;
+using cost::kIndexBytes;
 
 constexpr int64_t kGemmWorkspace = 32 << 20;
 
@@ -51,11 +51,11 @@ Passes simulate_or_extrapolate(const PipelinePlan& plan, ScheduleCache& cache,
 Cost work_of(const PipelinePlan& plan, int stage, int64_t micro_batches) {
   Cost one;
   for (int chunk = 0; chunk < plan.pipeline.chunks; ++chunk) {
-    const dry::LayerCosts& costs = plan.stages[stage].chunks[chunk].costs;
-    const int part = plan.pipeline.virtual_stage(stage, chunk);
+    const cost::LayerCosts& costs = plan.stages[stage].chunks[chunk].costs;
+    const int vstage = plan.pipeline.virtual_stage(stage, chunk);
     const int64_t neighbours =
-        (part > 0 ? 1 : 0) + (part + 1 < plan.pipeline.virtual_stages() ? 1 : 0);
-    one.then(costs.forward).then(costs.backward).then(costs.deferred);
+        (vstage > 0 ? 1 : 0) + (vstage + 1 < plan.pipeline.virtual_stages() ? 1 : 0);
+    one.then(costs.forward).then(costs.backward).then(costs.wgrad);
     one.then(plan.boundary.gather, neighbours);
     one.sent[Axis::pipeline] += neighbours * plan.boundary.slice;
   }
@@ -86,7 +86,7 @@ Cost step_all_reduces(CostModel& cost_model, const ResolvedLayout& resolved) {
   CostSimulator sim(cost_model.hardware(), resolved.network);
   const Axis lockstep = resolved.topology.islands > 1 ? Axis::island : Axis::world;
   sim.communicate({lockstep, CommOp::Kind::all_reduce, 3 * sizeof(double)});
-  if (resolved.load.casts()) {
+  if (resolved.load.is_fp8()) {
     sim.communicate({lockstep, CommOp::Kind::all_reduce,
                      3 * kFloatBytes * count_matrices(cost_model.shard(resolved).layers())});
   }
@@ -107,9 +107,9 @@ int64_t persistent_buffers(const CostModel& cost_model, const ResolvedLayout& re
   int64_t bytes = batch_bytes(cost_model.config(), resolved) + stage.state->index_bytes();
   if (model.rope) bytes += model.sequence_length * model.head_dim * kFloatBytes;
   if (plan.pipeline.stages > 1) bytes += plan.boundary.scratch;
-  dry::BytesByName scratch;
+  cost::BytesByName scratch;
   for (const StagePlan::Chunk& chunk : stage.chunks) {
-    bytes += chunk.costs.cast_weights;
+    bytes += chunk.costs.fp8_weights;
     for (const auto& [name, size] : chunk.costs.scratch)
       scratch[name] = std::max(scratch[name], size);
   }
@@ -124,7 +124,7 @@ int64_t outer_state_bytes(const IslandsConfig& islands, const StageState& state)
 }
 
 // That which the tuned GEMMs share, and LibTorch's own for cuBLAS on each stream that it uses.
-int64_t library_workspaces(const Config& config, const dry::Workload& load) {
+int64_t library_workspaces(const Config& config, const cost::Workload& load) {
   if (!load.on_gpu) return 0;
   const bool captures = load.fuses && config.train.cuda_graphs && config.model.experts == 0 &&
                         !load.isolates_documents;

@@ -90,10 +90,10 @@ PlanReport::PlanReport(Config config, Hardware hardware, int world, bool as_give
   }
 }
 
-Json PlanReport::json_of(const PlannedLayout& layout) const {
-  const Prediction& prediction = layout.prediction;
+Json PlanReport::json_of(const PlannedLayout& planned) const {
+  const Prediction& prediction = planned.prediction;
   Config config = config_;
-  layout.layout.apply_to(config);
+  planned.layout.apply_to(config);
   const Json keys = config_json(config);
   const double rate = static_cast<double>(config.train.global_batch * config.data.sequence_length) /
                       prediction.step_seconds;
@@ -121,7 +121,7 @@ Json PlanReport::json_of(const PlannedLayout& layout) const {
           {"time_s", spent},
           {"memory_gib", memory_json(prediction.peak_memory())},
           {"stages", stages},
-          {"overrides", layout.layout.overrides_for(config_)}};
+          {"overrides", planned.layout.overrides_for(config_)}};
 }
 
 std::vector<std::string> PlanReport::notes() const {

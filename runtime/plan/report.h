@@ -16,7 +16,7 @@ class PlanReport {
   void show(std::ostream& stream) const;
 
  private:
-  Json json_of(const PlannedLayout& layout) const;
+  Json json_of(const PlannedLayout& planned) const;
   std::vector<std::string> notes() const;
 
   Config config_;

@@ -13,15 +13,15 @@ struct ChunkBoundary {
   int64_t scratch;   // for slices that are uneven
   Cost gather = {};  // of the slices, by the receivers
 
-  static ChunkBoundary of(const dry::Workload& load, CostSimulator& sim);
+  static ChunkBoundary of(const cost::Workload& load, CostSimulator& sim);
 };
 
 // All that a replay needs to know of one stage.
 struct StagePlan {
   struct Chunk {
-    Interval places;  // of its layers in the model
+    Interval range;   // of its layers in the model
     int first_layer;  // among the stage's
-    dry::LayerCosts costs;
+    cost::LayerCosts costs;
   };
 
   std::vector<Chunk> chunks;

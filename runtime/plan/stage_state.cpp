@@ -3,7 +3,7 @@
 namespace braid {
 namespace {
 
-using dry::kFloatBytes;
+using cost::kFloatBytes;
 
 // The two tables of spans each have a row for this many elements.
 constexpr int64_t kElementsInARow = 8192;
@@ -16,13 +16,13 @@ struct StageParameter {
 
 // In the order of their first use, as a ParameterSet has them.
 std::vector<StageParameter> declare_all(const std::vector<const LayerSpec*>& layers,
-                                        bool splits_stream) {
+                                        bool sequence_parallel) {
   std::vector<StageParameter> parameters;
   std::map<std::string_view, size_t> places;
   for (int layer = 0; layer < std::ssize(layers); ++layer) {
     for (const Placement& placement : layers[layer]->parameters) {
       const auto [place, is_new] = places.emplace(placement.name, parameters.size());
-      if (is_new) parameters.push_back({placement.with_sequence_parallel(splits_stream)});
+      if (is_new) parameters.push_back({placement.with_sequence_parallel(sequence_parallel)});
       parameters[place->second].layers.push_back(layer);
     }
   }
@@ -32,12 +32,12 @@ std::vector<StageParameter> declare_all(const std::vector<const LayerSpec*>& lay
 }  // namespace
 
 StageState::StageState(const std::vector<const LayerSpec*>& layers, const Network& network,
-                       const dry::Workload& load, Sharding sharding, double bucket_mib)
+                       const cost::Workload& load, Sharding sharding, double bucket_mib)
     : network_(network),
       sharding_(sharding),
       element_(load.element()),
       buckets_by_layer_(layers.size()) {
-  const std::vector<StageParameter> parameters = declare_all(layers, load.splits_stream);
+  const std::vector<StageParameter> parameters = declare_all(layers, load.sequence_parallel);
   std::vector<BucketItem> items(parameters.size());
   std::ranges::transform(parameters, items.begin(), [](const StageParameter& parameter) {
     return BucketItem::of(parameter.placement, parameter.layers.front());
@@ -77,7 +77,7 @@ std::optional<CommOp> StageState::weight_gather(size_t bucket) const {
 }
 
 int64_t StageState::index_bytes() const {
-  return tensor_copies_ * dry::kIndexBytes + (owned_ + shard_) / kElementsInARow * kRowBytes;
+  return tensor_copies_ * cost::kIndexBytes + (owned_ + shard_) / kElementsInARow * kRowBytes;
 }
 
 Cost StageState::update(CostSimulator& sim) const {

@@ -4,13 +4,13 @@
 #include "parallel/data/fsdp_prefetch_plan.h"
 #include "parallel/data/sharding.h"
 #include "parallel/pipeline/layer_spec.h"
-#include "runtime/plan/cost/rank.h"
+#include "runtime/plan/cost/rank_simulator.h"
 
 namespace braid {
 
 // For a weight of `element` bytes: two moments, and a master unless the weight is its own.
 inline int64_t optimizer_bytes_per_weight(int64_t element) {
-  return dry::kFloatBytes * (element < dry::kFloatBytes ? 3 : 2);
+  return cost::kFloatBytes * (element < cost::kFloatBytes ? 3 : 2);
 }
 
 // The flat buffers of a stage's first rank, laid out as the trainer does it.
@@ -18,7 +18,7 @@ class StageState {
  public:
   // `layers` are the stage's own, chunk after chunk, and are numbered so here.
   StageState(const std::vector<const LayerSpec*>& layers, const Network& network,
-             const dry::Workload& load, Sharding sharding, double bucket_mib);
+             const cost::Workload& load, Sharding sharding, double bucket_mib);
 
   const std::vector<Bucket>& buckets() const { return layout_.buckets; }
   const std::vector<FsdpPrefetchPlan::Buckets>& buckets_by_layer() const {
@@ -30,7 +30,7 @@ class StageState {
   std::optional<CommOp> weight_gather(size_t bucket) const;
 
   int64_t weight_bytes() const { return held_ * element_; }
-  int64_t gradient_bytes() const { return held_ * dry::kFloatBytes; }
+  int64_t gradient_bytes() const { return held_ * cost::kFloatBytes; }
   int64_t optimizer_bytes() const { return owned_ * optimizer_bytes_per_weight(element_); }
 
   // The tables by which its kernels find their way in the buffers.

@@ -84,9 +84,10 @@ class Mailbox {
     using enum Action::Kind;
     const bool is_activation = action.kind == forward || action.kind == send_activation ||
                                action.kind == receive_activation;
-    int64_t part = pipeline_.virtual_stage(stage, action.chunk);
-    if (action.is_send()) part += is_activation ? 1 : -1;
-    return deliveries_[2 * (part * micro_batches_ + action.micro_batch) + (is_activation ? 0 : 1)];
+    int64_t vstage = pipeline_.virtual_stage(stage, action.chunk);
+    if (action.is_send()) vstage += is_activation ? 1 : -1;
+    return deliveries_[2 * (vstage * micro_batches_ + action.micro_batch) +
+                       (is_activation ? 0 : 1)];
   }
 
  private:
@@ -179,10 +180,10 @@ class StageClock {
 
   bool try_to_compute(const Action& action) {
     if (!await(old_sends_)) return false;
-    const int part = plan_.pipeline.virtual_stage(stage_, action.chunk);
+    const int vstage = plan_.pipeline.virtual_stage(stage_, action.chunk);
     const bool is_forward = action.kind == Action::Kind::forward;
     if (action.kind != Action::Kind::wgrad &&
-        part != (is_forward ? 0 : plan_.pipeline.virtual_stages() - 1)) {
+        vstage != (is_forward ? 0 : plan_.pipeline.virtual_stages() - 1)) {
       const double arrival = mailbox_.of(stage_, action).arrival;
       if (arrival == kNotYet) return false;
       now_ = std::max(now_, arrival) + plan_.boundary.gather.seconds;
@@ -199,22 +200,22 @@ class StageClock {
       now_ += chunk.costs.forward.seconds;
       return;
     }
-    for (int i = 0; i < chunk.places.size(); ++i) {
+    for (int i = 0; i < chunk.range.size(); ++i) {
       now_ = data_.await_weights(chunk.first_layer + i, now_) +
-             plan_.layers[chunk.places.begin + i].forward.seconds;
+             plan_.layers[chunk.range.begin + i].forward.seconds;
     }
   }
 
   void run_backward(const Action& action) {
     const StagePlan::Chunk& chunk = own_.chunks[action.chunk];
-    const bool is_deferred = action.kind == Action::Kind::wgrad;
-    const auto pass = is_deferred ? &dry::LayerCosts::deferred : &dry::LayerCosts::backward;
+    const bool is_wgrad = action.kind == Action::Kind::wgrad;
+    const auto pass = is_wgrad ? &cost::LayerCosts::wgrad : &cost::LayerCosts::backward;
     if (action.micro_batch < last_micro_batch_) {
       now_ += (chunk.costs.*pass).seconds;
       return;
     }
-    for (auto i = static_cast<int>(chunk.places.size()); i-- > 0;) {
-      const double seconds = (plan_.layers[chunk.places.begin + i].*pass).seconds;
+    for (auto i = static_cast<int>(chunk.range.size()); i-- > 0;) {
+      const double seconds = (plan_.layers[chunk.range.begin + i].*pass).seconds;
       now_ += seconds;
       if (seconds > 0) data_.complete(chunk.first_layer + i, now_);
     }

@@ -2,9 +2,9 @@
 
 #include "kernels/attention_backend.h"
 
-namespace braid::dry {
+namespace braid::cost {
 
-Attention::Attention(const Architecture& model, const BlockSpec& spec, Rank& rank)
+Attention::Attention(const Architecture& model, const BlockSpec& spec, RankSimulator& rank)
     : spec_(spec),
       rank_(rank),
       sim_(rank.sim),
@@ -33,7 +33,7 @@ Tensor Attention::forward(const Tensor& input, Saved& saved) {
 }
 
 Tensor Attention::backward(const Tensor& gradient, const Saved& saved) {
-  Arriving keys = send_keys();
+  AsyncTensor keys = send_keys();
   Tensor pull = rank_.row_backward(spec_.attention_output, gradient,
                                    saved.delivered ? saved.delivered : make_proj_input(saved));
   {
@@ -45,7 +45,7 @@ Tensor Attention::backward(const Tensor& gradient, const Saved& saved) {
     sim_.memory_kernel(load_.tokens() * (queries_ + 2 * keys_) * (load_.element() + element));
     if (spec_.qk_norm) pass_through_head_norms();
     if (shares_heads) joined = swap_shared_heads(CommOp::Kind::reduce_scatter, projected_);
-    if (!is_delivered && load_.casts()) joined = sim_.allocate(load_.tokens() * projected_);
+    if (!is_delivered && load_.is_fp8()) joined = sim_.allocate(load_.tokens() * projected_);
     pull = joined;
   }
   return rank_.column_backward(spec_.qkv, pull, saved.input);
@@ -68,13 +68,13 @@ void Attention::pass_through_head_norms() {
 }
 
 Tensor Attention::make_proj_input(const Saved& saved) {
-  if (!load_.casts()) return saved.output;
+  if (!load_.is_fp8()) return saved.output;
   sim_.memory_kernel(bytes(queries_) + load_.tokens() * queries_);
   return sim_.allocate(load_.tokens() * queries_);
 }
 
 void Attention::ring_forward(Saved& saved) {
-  Arriving keys = send_keys();
+  AsyncTensor keys = send_keys();
   saved.output = sim_.allocate(bytes(queries_));
   saved.log_sum_exp = sim_.allocate(floats(heads_));
   attend(/*is_backward=*/false);
@@ -89,7 +89,7 @@ void Attention::ring_forward(Saved& saved) {
   });
 }
 
-Tensor Attention::ring_backward(Arriving keys) {
+Tensor Attention::ring_backward(AsyncTensor keys) {
   const auto gradients_of = [&](int64_t width) {
     Tensor gradients = sim_.allocate(bytes(width));
     attend(/*is_backward=*/true);
@@ -97,7 +97,7 @@ Tensor Attention::ring_backward(Arriving keys) {
   };
   if (load_.topology.context == 1) return gradients_of(queries_ + 2 * keys_);
   const Tensor of_queries = sim_.allocate(floats(queries_));
-  Arriving following;
+  AsyncTensor following;
   go_round(std::move(keys), [&] {
     const Tensor of_visitors = sim_.allocate(floats(2 * keys_));
     gradients_of(queries_ + 2 * keys_);
@@ -113,17 +113,17 @@ Tensor Attention::ring_backward(Arriving keys) {
   return gradients;
 }
 
-Arriving Attention::send_keys() {
+AsyncTensor Attention::send_keys() {
   if (load_.topology.context == 1) return {};
   sim_.memory_kernel(2 * bytes(2 * keys_));
   return pass_on(sim_.allocate(bytes(2 * keys_)), bytes(2 * keys_));
 }
 
-Arriving Attention::pass_on(const Tensor& tensor, int64_t size) {
+AsyncTensor Attention::pass_on(const Tensor& tensor, int64_t size) {
   return rank_.begin({Axis::context, CommOp::Kind::ring_pass, size}, sim_.allocate(size), tensor);
 }
 
-void Attention::go_round(Arriving keys, const std::function<void()>& visit) {
+void Attention::go_round(AsyncTensor keys, const std::function<void()>& visit) {
   for (int hops = 1; hops < load_.topology.context; ++hops) {
     const Tensor visiting = rank_.get(keys);
     if (hops + 1 < load_.topology.context) keys = pass_on(visiting, bytes(2 * keys_));
@@ -156,9 +156,9 @@ void Attention::attend(bool is_backward) {
   // One sample at a time, it holds two matrices of scores for each head.
   const int64_t scores = heads_ * length * length * kFloatBytes;
   sim_.temporary(2 * scores);
-  sim_.multiply(Precision::fp32, {length, head_size_, length}, 0,
-                load_.samples * heads_ * (is_backward ? 5 : 2));
+  sim_.gemm(Precision::fp32, {length, head_size_, length}, 0,
+            load_.samples * heads_ * (is_backward ? 5 : 2));
   sim_.memory_kernel(load_.samples * scores * 4 * products);
 }
 
-}  // namespace braid::dry
+}  // namespace braid::cost

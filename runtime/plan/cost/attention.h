@@ -1,9 +1,9 @@
 #pragma once
 
 #include "runtime/model/specs.h"
-#include "runtime/plan/cost/rank.h"
+#include "runtime/plan/cost/rank_simulator.h"
 
-namespace braid::dry {
+namespace braid::cost {
 
 class Attention {
  public:
@@ -16,7 +16,7 @@ class Attention {
     Tensor delivered;
   };
 
-  Attention(const Architecture& model, const BlockSpec& spec, Rank& rank);
+  Attention(const Architecture& model, const BlockSpec& spec, RankSimulator& rank);
 
   Tensor forward(const Tensor& input, Saved& saved);
   Tensor backward(const Tensor& gradient, const Saved& saved);
@@ -31,17 +31,17 @@ class Attention {
   Tensor make_proj_input(const Saved& saved);
 
   void ring_forward(Saved& saved);
-  Tensor ring_backward(Arriving keys);
-  Arriving send_keys();
-  Arriving pass_on(const Tensor& tensor, int64_t size);
-  void go_round(Arriving keys, const std::function<void()>& visit);
+  Tensor ring_backward(AsyncTensor keys);
+  AsyncTensor send_keys();
+  AsyncTensor pass_on(const Tensor& tensor, int64_t size);
+  void go_round(AsyncTensor keys, const std::function<void()>& visit);
 
   // A rank's own keys, under the causal mask, are as much work as each visitor's without one.
   void attend(bool is_backward);
   int64_t fused_workspace(bool is_backward) const;
 
   const BlockSpec& spec_;
-  Rank& rank_;
+  RankSimulator& rank_;
   CostSimulator& sim_;
   const Workload& load_;
   int64_t heads_;
@@ -52,4 +52,4 @@ class Attention {
   bool rotates_;
 };
 
-}  // namespace braid::dry
+}  // namespace braid::cost

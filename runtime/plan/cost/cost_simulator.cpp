@@ -42,8 +42,8 @@ void CostSimulator::temporary(int64_t bytes) {
   cost_.grow(-bytes);
 }
 
-void CostSimulator::multiply(Precision precision, std::array<int64_t, 3> sides, int64_t bytes,
-                             int64_t count) {
+void CostSimulator::gemm(Precision precision, std::array<int64_t, 3> sides, int64_t bytes,
+                         int64_t count) {
   double volume = 1;
   for (const int64_t side : sides) volume *= static_cast<double>(side);
   const double rate = hardware_.gemm_rates(precision).flops_per_second(std::cbrt(volume));

@@ -32,8 +32,7 @@ class CostSimulator {
   void temporary(int64_t bytes);
 
   // [rows, inner] x [inner, columns], in one launch `count` times. `bytes` are read and written.
-  void multiply(Precision precision, std::array<int64_t, 3> sides, int64_t bytes,
-                int64_t count = 1);
+  void gemm(Precision precision, std::array<int64_t, 3> sides, int64_t bytes, int64_t count = 1);
 
   // Of the fused kernel, on sequences of `length`. Backward counts twice the FLOPs of forward.
   void attend(double flops, int64_t length, bool is_backward);

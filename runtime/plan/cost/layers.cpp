@@ -5,7 +5,7 @@
 #include "runtime/plan/cost/attention.h"
 #include "runtime/plan/cost/mlp.h"
 
-namespace braid::dry {
+namespace braid::cost {
 namespace {
 
 struct Passes {
@@ -16,13 +16,13 @@ struct Passes {
 };
 
 // What a neighbour makes or frees is done between the passes, and so counts in none of them.
-LayerCosts run_passes(Rank& rank, const Passes& passes) {
+LayerCosts run_passes(RankSimulator& rank, const Passes& passes) {
   CostSimulator& sim = rank.sim;
   LayerCosts costs{};
   Tensor handed_on;
   const auto run = [&](bool gets_tensor, const auto& pass) {
     handed_on = nullptr;
-    Tensor given = gets_tensor ? sim.allocate(rank.load.held_bytes()) : nullptr;
+    Tensor given = gets_tensor ? sim.allocate(rank.load.local_bytes()) : nullptr;
     sim.take_cost();
     handed_on = pass(given);
     given = nullptr;
@@ -31,10 +31,9 @@ LayerCosts run_passes(Rank& rank, const Passes& passes) {
   costs.forward = run(passes.has_input, passes.forward);
   costs.backward = run(passes.has_output, passes.backward);
   rank.run_deferred();
-  costs.deferred = sim.take_cost();
+  costs.wgrad = sim.take_cost();
   costs.scratch = std::exchange(rank.scratch, {});
-  for (const auto& [name, bytes] : std::exchange(rank.cast_weights, {}))
-    costs.cast_weights += bytes;
+  for (const auto& [name, bytes] : std::exchange(rank.fp8_weights, {})) costs.fp8_weights += bytes;
   return costs;
 }
 
@@ -44,30 +43,31 @@ struct SavedNorm {
 };
 
 // It reads or writes `streams` tensors like the residual stream, besides its output.
-Tensor normalise(Rank& rank, const Tensor& input, SavedNorm& saved, int64_t element, int streams) {
+Tensor normalise(RankSimulator& rank, const Tensor& input, SavedNorm& saved, int64_t element,
+                 int streams) {
   const Workload& load = rank.load;
-  saved = {input, rank.sim.allocate(2 * kFloatBytes * load.held_tokens())};
-  rank.sim.memory_kernel(streams * load.held_bytes() + load.held_elements() * element);
-  return rank.sim.allocate(load.held_elements() * element);
+  saved = {input, rank.sim.allocate(2 * kFloatBytes * load.local_tokens())};
+  rank.sim.memory_kernel(streams * load.local_bytes() + load.local_elements() * element);
+  return rank.sim.allocate(load.local_elements() * element);
 }
 
 // In place: from the input, the gradient and the bypass.
-void normalise_backward(Rank& rank) {
-  rank.sim.memory_kernel(4 * rank.load.held_bytes());
+void normalise_backward(RankSimulator& rank) {
+  rank.sim.memory_kernel(4 * rank.load.local_bytes());
   rank.sim.memory_kernel(rank.load.hidden * kFloatBytes);  // which folds the weight's gradient
 }
 
 // As apply_dropout, into numbers of that many bytes.
-Tensor drop_out(Rank& rank, const Tensor& input, bool has_dropout, int64_t element) {
+Tensor drop_out(RankSimulator& rank, const Tensor& input, bool has_dropout, int64_t element) {
   const Workload& load = rank.load;
   if (!has_dropout && element == load.element()) return input;
-  rank.sim.memory_kernel(load.held_bytes() + load.held_elements() * element);
-  return rank.sim.allocate(load.held_elements() * element);
+  rank.sim.memory_kernel(load.local_bytes() + load.local_elements() * element);
+  return rank.sim.allocate(load.local_elements() * element);
 }
 
 class Block {
  public:
-  Block(const Architecture& model, const BlockSpec& spec, Rank& rank)
+  Block(const Architecture& model, const BlockSpec& spec, RankSimulator& rank)
       : rank_(rank),
         load_(rank.load),
         attention_(model, spec, rank),
@@ -119,7 +119,7 @@ class Block {
     saved_.mlp.input = normalise(rank_, {}, unused, mlp_->operand(), 1);
   }
 
-  Rank& rank_;
+  RankSimulator& rank_;
   const Workload& load_;
   Attention attention_;
   std::unique_ptr<Mlp> mlp_;
@@ -128,25 +128,25 @@ class Block {
 };
 
 // Returns the gradient of its input.
-Tensor run_loss(int64_t vocabulary, Rank& rank) {
+Tensor run_loss(int64_t vocabulary, RankSimulator& rank) {
   CostSimulator& sim = rank.sim;
   const Workload& load = rank.load;
   const int ranks = load.topology.tensor;
   const int64_t chunk_rows = loss_chunk_rows(load.on_gpu);
   rank.get(rank.gather(load.element()));
   std::vector<Tensor> terms;
-  Arriving input_gradient;
+  AsyncTensor input_gradient;
   for (int64_t done = 0; done < load.tokens(); done += chunk_rows) {
     const int64_t rows = std::min(chunk_rows, load.tokens() - done);
     const int64_t logit_bytes = rows * vocabulary * load.element();
     const Tensor logits = sim.allocate(logit_bytes);
-    rank.multiply(rows, load.hidden, vocabulary);
+    rank.gemm(rows, load.hidden, vocabulary);
     sim.memory_kernel((ranks > 1 ? 3 : 2) * logit_bytes);
     const int64_t statistics = rows * ranks * 2 * kFloatBytes;
     if (ranks > 1) rank.need_scratch("loss statistics", statistics);
     sim.communicate({Axis::tensor, CommOp::Kind::all_gather, statistics});
     terms.push_back(sim.allocate(rows * load.hidden * load.element()));
-    rank.multiply(rows, vocabulary, load.hidden);
+    rank.gemm(rows, vocabulary, load.hidden);
     if (done + rows == load.tokens()) {
       input_gradient = rank.sum(done == 0 ? terms.front() : sim.allocate(load.stream_bytes()));
       terms.clear();
@@ -158,15 +158,16 @@ Tensor run_loss(int64_t vocabulary, Rank& rank) {
 
 }  // namespace
 
-LayerCosts run_embedding(const Architecture& model, const EmbeddingSpec& spec, Rank& rank) {
+LayerCosts run_embedding(const Architecture& model, const EmbeddingSpec& spec,
+                         RankSimulator& rank) {
   CostSimulator& sim = rank.sim;
   const Workload& load = rank.load;
   const auto forward = [&](const Tensor& /*none*/) {
     sim.memory_kernel(4 * load.stream_bytes());
     const Tensor sum = rank.get(rank.sum(sim.allocate(load.stream_bytes())));
     if (spec.positions) {
-      sim.temporary(load.held_bytes());
-      sim.memory_kernel(7 * load.held_bytes());
+      sim.temporary(load.local_bytes());
+      sim.memory_kernel(7 * load.local_bytes());
     }
     return drop_out(rank, sum, model.dropout > 0, load.element());
   };
@@ -181,13 +182,13 @@ LayerCosts run_embedding(const Architecture& model, const EmbeddingSpec& spec, R
   return run_passes(rank, {.has_input = false, .forward = forward, .backward = backward});
 }
 
-LayerCosts run_block(const Architecture& model, const BlockSpec& spec, Rank& rank) {
+LayerCosts run_block(const Architecture& model, const BlockSpec& spec, RankSimulator& rank) {
   Block block(model, spec, rank);
   return run_passes(rank, {.forward = [&](const Tensor& input) { return block.forward(input); },
                            .backward = [&](const Tensor& pull) { return block.backward(pull); }});
 }
 
-LayerCosts run_head(const HeadSpec& spec, Rank& rank) {
+LayerCosts run_head(const HeadSpec& spec, RankSimulator& rank) {
   SavedNorm saved;
   Tensor input_gradient;
   const auto forward = [&](const Tensor& input) {
@@ -203,4 +204,4 @@ LayerCosts run_head(const HeadSpec& spec, Rank& rank) {
   return run_passes(rank, {.has_output = false, .forward = forward, .backward = backward});
 }
 
-}  // namespace braid::dry
+}  // namespace braid::cost

@@ -2,12 +2,12 @@
 
 #include <utility>
 
-namespace braid::dry {
+namespace braid::cost {
 namespace {
 
 class DenseMlp final : public Mlp {
  public:
-  DenseMlp(const DenseMlpSpec& spec, bool has_dropout, Rank& rank)
+  DenseMlp(const DenseMlpSpec& spec, bool has_dropout, RankSimulator& rank)
       : spec_(spec),
         rank_(rank),
         sim_(rank.sim),
@@ -27,14 +27,14 @@ class DenseMlp final : public Mlp {
   // A lone rank's product adds the residual, unless there is dropout.
   Tensor forward_down() override {
     Tensor output = rank_.row_forward(spec_.down);
-    sim_.memory_kernel((load_.topology.tensor > 1 || has_dropout_ ? 3 : 1) * load_.held_bytes());
+    sim_.memory_kernel((load_.topology.tensor > 1 || has_dropout_ ? 3 : 1) * load_.local_bytes());
     return output;
   }
 
   Tensor backward(const Tensor& gradient, Saved saved) override {
     if (!saved.after) saved.after = activate();
     Tensor of_after = rank_.row_backward(spec_.down, gradient, saved.after);
-    const Tensor of_before = load_.casts() ? sim_.allocate(before_) : saved.before;
+    const Tensor of_before = load_.is_fp8() ? sim_.allocate(before_) : saved.before;
     sim_.memory_kernel((before_ + after_) * load_.element() + before_ * load_.operand());
     of_after = saved.before = saved.after = nullptr;
     return rank_.column_backward(spec_.up, of_before, saved.input);
@@ -47,7 +47,7 @@ class DenseMlp final : public Mlp {
   }
 
   const DenseMlpSpec& spec_;
-  Rank& rank_;
+  RankSimulator& rank_;
   CostSimulator& sim_;
   const Workload& load_;
   bool has_dropout_;
@@ -57,7 +57,7 @@ class DenseMlp final : public Mlp {
 
 class ExpertMlp final : public Mlp {
  public:
-  ExpertMlp(const MoESpec& spec, Rank& rank)
+  ExpertMlp(const MoESpec& spec, RankSimulator& rank)
       : rank_(rank),
         sim_(rank.sim),
         load_(rank.load),
@@ -71,26 +71,26 @@ class ExpertMlp final : public Mlp {
 
   Saved forward_up(const Tensor& input) override {
     rank_.get(rank_.gather(load_.element()));
-    rank_.multiply(load_.tokens(), load_.hidden, experts_);
+    rank_.gemm(load_.tokens(), load_.hidden, experts_);
     route();
     sim_.communicate(
         {Axis::expert, CommOp::Kind::all_gather, load_.topology.expert * experts_ * 4});
     // The probabilities, and for each pick its expert, its weight, its order and its place.
     const Tensor choice = sim_.allocate(scores() + rows_ * (3 * kIndexBytes + kFloatBytes));
-    Arriving rows = send_tokens();
-    Arriving weights = exchange(sim_.allocate(rows_ * kFloatBytes), rows_ * kFloatBytes);
+    AsyncTensor rows = send_tokens();
+    AsyncTensor weights = exchange(sim_.allocate(rows_ * kFloatBytes), rows_ * kFloatBytes);
     Saved saved{.input = input,
                 .routed = std::make_shared<std::array<Tensor, 3>>(
                     std::array{choice, rank_.get(rows), rank_.get(weights)})};
-    saved.before = multiply(load_.hidden, 2 * inner_);
+    saved.before = gemm(load_.hidden, 2 * inner_);
     saved.after = activate();
     return saved;
   }
 
   Tensor forward_down() override {
-    const Tensor rows = rank_.get(exchange(multiply(inner_, load_.hidden), bytes(load_.hidden)));
+    const Tensor rows = rank_.get(exchange(gemm(inner_, load_.hidden), bytes(load_.hidden)));
     Tensor output = rank_.get(rank_.sum(unpermute_sum()));
-    sim_.memory_kernel(3 * load_.held_bytes());
+    sim_.memory_kernel(3 * load_.local_bytes());
     return output;
   }
 
@@ -98,10 +98,10 @@ class ExpertMlp final : public Mlp {
     rank_.get(rank_.gather(load_.element()));
     const Tensor of_outputs = rank_.get(send_tokens());
     if (!saved.after) saved.after = activate();
-    multiply(load_.hidden, inner_);
+    gemm(load_.hidden, inner_);
     sim_.memory_kernel(5 * bytes(inner_));
-    Arriving rows_back = exchange(multiply(2 * inner_, load_.hidden), bytes(load_.hidden));
-    Arriving weights_back = exchange(sim_.allocate(rows_ * kFloatBytes), rows_ * kFloatBytes);
+    AsyncTensor rows_back = exchange(gemm(2 * inner_, load_.hidden), bytes(load_.hidden));
+    AsyncTensor weights_back = exchange(sim_.allocate(rows_ * kFloatBytes), rows_ * kFloatBytes);
     add_gradient(inner_, {std::exchange(saved.after, {}), of_outputs, saved.routed});
     add_gradient(2 * inner_, {std::exchange(saved.before, {}), saved.routed});
     rank_.get(rows_back);
@@ -127,23 +127,23 @@ class ExpertMlp final : public Mlp {
     sim_.communicate(
         {Axis::context, CommOp::Kind::all_reduce, load_.samples * experts_ * kFloatBytes});
     Tensor gradient = sim_.allocate(load_.stream_bytes());
-    rank_.multiply(load_.tokens(), experts_, load_.hidden);
+    rank_.gemm(load_.tokens(), experts_, load_.hidden);
     rank_.accumulate_wgrad(load_.tokens(), load_.hidden, experts_);
     return gradient;
   }
 
-  Arriving send_tokens() {
+  AsyncTensor send_tokens() {
     sim_.memory_kernel(2 * bytes(load_.hidden));
     return exchange(sim_.allocate(bytes(load_.hidden)), bytes(load_.hidden));
   }
 
-  Arriving exchange(const Tensor& rows, int64_t size) {
+  AsyncTensor exchange(const Tensor& rows, int64_t size) {
     if (load_.topology.expert == 1) return {rows};
     return rank_.begin({Axis::expert, CommOp::Kind::all_to_all, size}, sim_.allocate(size), rows);
   }
 
-  Tensor multiply(int64_t inputs, int64_t outputs) {
-    rank_.multiply(rows_each_, inputs, outputs, held_experts_);
+  Tensor gemm(int64_t inputs, int64_t outputs) {
+    rank_.gemm(rows_each_, inputs, outputs, held_experts_);
     return sim_.allocate(bytes(outputs));
   }
 
@@ -164,7 +164,7 @@ class ExpertMlp final : public Mlp {
     });
   }
 
-  Rank& rank_;
+  RankSimulator& rank_;
   CostSimulator& sim_;
   const Workload& load_;
   int64_t experts_;
@@ -176,10 +176,11 @@ class ExpertMlp final : public Mlp {
 
 }  // namespace
 
-std::unique_ptr<Mlp> Mlp::of(const Architecture& model, const BlockSpec& spec, Rank& rank) {
+std::unique_ptr<Mlp> Mlp::of(const Architecture& model, const BlockSpec& spec,
+                             RankSimulator& rank) {
   if (const auto* const mixture = std::get_if<MoESpec>(&spec.mlp))
     return std::make_unique<ExpertMlp>(*mixture, rank);
   return std::make_unique<DenseMlp>(std::get<DenseMlpSpec>(spec.mlp), model.dropout > 0, rank);
 }
 
-}  // namespace braid::dry
+}  // namespace braid::cost

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "runtime/model/specs.h"
-#include "runtime/plan/cost/rank.h"
+#include "runtime/plan/cost/rank_simulator.h"
 
-namespace braid::dry {
+namespace braid::cost {
 
 class Mlp {
  public:
@@ -15,7 +15,8 @@ class Mlp {
   };
 
   // A mixture's experts are taken to get equal shares of the tokens.
-  static std::unique_ptr<Mlp> of(const Architecture& model, const BlockSpec& spec, Rank& rank);
+  static std::unique_ptr<Mlp> of(const Architecture& model, const BlockSpec& spec,
+                                 RankSimulator& rank);
   virtual ~Mlp() = default;
 
   // The bytes of a number of its input, and of its output's gradient.
@@ -26,4 +27,4 @@ class Mlp {
   virtual Tensor backward(const Tensor& gradient, Saved saved) = 0;
 };
 
-}  // namespace braid::dry
+}  // namespace braid::cost

@@ -69,8 +69,8 @@ TEST(PlanSearch, FindsWhatTryingEveryCandidateFinds) {
     ASSERT_GE(expected.size(), 4U);
     expected.resize(4);
     std::vector<double> found;
-    for (const PlannedLayout& layout : best_layouts(config, small_cards(gib), world, 4))
-      found.push_back(layout.prediction.step_seconds);
+    for (const PlannedLayout& planned : best_layouts(config, small_cards(gib), world, 4))
+      found.push_back(planned.prediction.step_seconds);
     EXPECT_EQ(found, expected) << gib << " GiB";
   }
 }
@@ -85,11 +85,11 @@ TEST(PlanSearch, GivesOverridesWithWhichTheTrainerTakesThatLayout) {
                             {"parallel.context=2", "optimizer.distributed=false"}}) {
     for (const int world : {4, 12, 32}) {
       const Config config = to_plan(pins);
-      for (const PlannedLayout& layout : best_layouts(config, hardware, world, 20)) {
-        const Words overrides = layout.layout.overrides_for(config);
+      for (const PlannedLayout& planned : best_layouts(config, hardware, world, 20)) {
+        const Words overrides = planned.layout.overrides_for(config);
         EXPECT_THAT(overrides, testing::IsSupersetOf(pins));
         EXPECT_EQ(predict(load_text(kSmallLlama, overrides), hardware, world).step_seconds,
-                  layout.prediction.step_seconds);
+                  planned.prediction.step_seconds);
       }
     }
   }
@@ -100,8 +100,8 @@ TEST(PlanSearch, SaysHowManyRanksWouldFit) {
   const Hardware hardware = small_cards(1);
   const std::vector<PlannedLayout> closest = best_layouts(config, hardware, 2, 3);
   EXPECT_FALSE(fits(closest.front().prediction, hardware));
-  EXPECT_TRUE(std::ranges::is_sorted(closest, {}, [](const PlannedLayout& layout) {
-    return layout.prediction.peak_memory().total();
+  EXPECT_TRUE(std::ranges::is_sorted(closest, {}, [](const PlannedLayout& planned) {
+    return planned.prediction.peak_memory().total();
   }));
   const int enough = ranks_that_would_fit(config, hardware, 2).value_or(0);
   ASSERT_GT(enough, 2);
@@ -128,8 +128,8 @@ TEST(PlanSearch, RefusesPinsThatNoLayoutCanKeep) {
 
 TEST(PlanSearch, TakesAPinnedScheduleToAskForStages) {
   const Config config = to_plan({"parallel.schedule=gpipe"});
-  for (const PlannedLayout& layout : best_layouts(config, small_cards(80), 4, 20))
-    EXPECT_GT(layout.layout.parallel.pipeline, 1);
+  for (const PlannedLayout& planned : best_layouts(config, small_cards(80), 4, 20))
+    EXPECT_GT(planned.layout.parallel.pipeline, 1);
   EXPECT_EQ(best_layouts(config, small_cards(80), 1, 1).size(), 1U);
 }
 

@@ -8,7 +8,7 @@
 // A dry run takes a layer through its passes on a Ledger. Every width comes from the layer's spec.
 // Each function here has a namesake among the real layers, makes and frees the same tensors in the
 // same order, and starts the same traffic; tests/runtime/plan holds the two together.
-namespace braid::dry {
+namespace braid::cost {
 
 using Tensor = CostSimulator::Tensor;
 using PendingComm = CostSimulator::PendingComm;
@@ -24,9 +24,9 @@ struct Workload {
   int64_t hidden = 1;
   Precision precision = Precision::bf16;
   Recompute recompute = Recompute::none;
-  bool splits_stream = false;
+  bool sequence_parallel = false;
   bool overlap = true;
-  bool defers = false;  // the weights' gradients
+  bool defers_wgrad = false;  // the weights' gradients
   bool shards_weights = false;
   bool on_gpu = true;
   bool fuses = true;
@@ -34,42 +34,42 @@ struct Workload {
   bool isolates_documents = false;
 
   int64_t tokens() const { return samples * length; }
-  int64_t held_tokens() const { return tokens() / (splits_stream ? topology.tensor : 1); }
-  bool casts() const { return precision == Precision::fp8; }
+  int64_t local_tokens() const { return tokens() / (sequence_parallel ? topology.tensor : 1); }
+  bool is_fp8() const { return precision == Precision::fp8; }
 
   // Of what is not cast to FP8.
-  Precision plain_precision() const { return casts() ? Precision::bf16 : precision; }
+  Precision non_fp8_precision() const { return is_fp8() ? Precision::bf16 : precision; }
 
   // The bytes of a number, and of one that has been through a linear layer's outlet.
   int64_t element() const { return precision == Precision::fp32 ? kFloatBytes : 2; }
-  int64_t operand() const { return casts() ? 1 : element(); }
+  int64_t operand() const { return is_fp8() ? 1 : element(); }
 
   // The residual stream: all of it, and what this rank holds.
   int64_t stream_bytes() const { return tokens() * hidden * element(); }
-  int64_t held_elements() const { return held_tokens() * hidden; }
-  int64_t held_bytes() const { return held_elements() * element(); }
+  int64_t local_elements() const { return local_tokens() * hidden; }
+  int64_t local_bytes() const { return local_elements() * element(); }
 };
 
 using BytesByName = std::map<std::string, int64_t>;
 
-struct Arriving {
+struct AsyncTensor {
   Tensor tensor;
   PendingComm pending;
 };
 
 // What the layers of a dry run share: the Stream, the linear layers and the WgradStore.
-class Rank {
+class RankSimulator {
  public:
-  Rank(CostSimulator& its_sim, const Workload& its_load) : sim(its_sim), load(its_load) {}
+  RankSimulator(CostSimulator& its_sim, const Workload& its_load) : sim(its_sim), load(its_load) {}
 
   // Waits at once if the layout has no overlap.
-  Arriving begin(const CommOp& comm, const Tensor& result, const Tensor& source = {});
-  Tensor get(Arriving& arriving);
-  Tensor get(Arriving&& arriving) { return get(arriving); }
+  AsyncTensor begin(const CommOp& comm, const Tensor& result, const Tensor& source = {});
+  Tensor get(AsyncTensor& async);
+  Tensor get(AsyncTensor&& async) { return get(async); }
 
   // Of numbers of that many bytes.
-  Arriving gather(int64_t element);
-  Arriving sum(const Tensor& term);
+  AsyncTensor gather(int64_t element);
+  AsyncTensor sum(const Tensor& term);
 
   Tensor column_forward(const AffineSpec& spec);
   Tensor column_backward(const AffineSpec& spec, const Tensor& gradient, const Tensor& input);
@@ -78,7 +78,7 @@ class Rank {
 
   // Products that are never cast: [rows, inputs] to [rows, outputs], and the float gradient of
   // that weight. With `count` weights, each has such rows.
-  void multiply(int64_t rows, int64_t inputs, int64_t outputs, int64_t count = 1);
+  void gemm(int64_t rows, int64_t inputs, int64_t outputs, int64_t count = 1);
   void accumulate_wgrad(int64_t rows, int64_t inputs, int64_t outputs);
 
   // Runs it now, or keeps it with the tensors that it has captured.
@@ -90,7 +90,7 @@ class Rank {
   CostSimulator& sim;
   const Workload& load;
   BytesByName scratch;
-  BytesByName cast_weights;  // kept through a step
+  BytesByName fp8_weights;  // kept through a step
 
  private:
   enum class Way : uint8_t { forward, backward };
@@ -104,4 +104,4 @@ class Rank {
 // Of a local matrix, which is [outputs, inputs].
 int64_t outputs_of(const Placement& weight);
 
-}  // namespace braid::dry
+}  // namespace braid::cost
