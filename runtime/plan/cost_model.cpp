@@ -12,11 +12,20 @@ const auto& memoized(Map& known, const typename Map::key_type& key, const Make& 
   return (found != known.end() ? found : known.emplace(key, make()).first)->second;
 }
 
+ChunkBoundary chunk_boundary(const cost::Workload& load, CostSimulator& sim) {
+  const int64_t slices = load.sequence_parallel ? 1 : load.topology.tensor;
+  const int64_t whole = load.local_bytes();
+  const int64_t slice = divide_up(load.local_elements(), slices) * load.element();
+  if (slices > 1) sim.communicate({Axis::tensor, CommOp::Kind::all_gather, slices * slice});
+  return {whole, slice, slices * slice > whole ? slices * slice : 0, sim.take_cost()};
+}
+
 }  // namespace
 
-CostModel::CostModel(const Config& config, const Hardware& hardware, int world)
+CostModel::CostModel(const Config& config, const Hardware& hardware, int world, LayerSpecs specs)
     : config_(config),
       model_(config.architecture()),
+      specs_(std::move(specs)),
       hardware_(hardware),
       world_(world),
       precision_(hardware.resolve(config.train.precision)) {}
@@ -29,10 +38,10 @@ ResolvedLayout CostModel::resolve(const ParallelLayout& layout) const {
       sharding_among(topology, sharding_of(layout.distributed, layout.shard_weights));
   const bool fuses = config_.train.kernels == KernelChoice::fused;
   const cost::Workload load{
+      .model = model_,
       .topology = topology,
       .samples = layout.micro_batch,
       .length = model_.sequence_length / topology.context,
-      .hidden = model_.hidden,
       .precision = precision_,
       .recompute = layout.recompute,
       .sequence_parallel = parallel.sequence && topology.tensor > 1,
@@ -50,7 +59,8 @@ ResolvedLayout CostModel::resolve(const ParallelLayout& layout) const {
 const ModelShard& CostModel::shard(const ResolvedLayout& resolved) {
   const int tensor = resolved.topology.tensor;
   const int expert = resolved.topology.expert;
-  return shards_.try_emplace({tensor, expert}, model_, tensor, expert).first->second;
+  return memoized(shards_, {tensor, expert},
+                  [&] { return ModelShard(specs_(model_, {0, tensor}, {0, expert})); });
 }
 
 const LayerCostTable& CostModel::costs(const ResolvedLayout& resolved) {
@@ -60,8 +70,8 @@ const LayerCostTable& CostModel::costs(const ResolvedLayout& resolved) {
                   {grid.tensor, grid.context, grid.expert, load.samples, load.recompute,
                    load.sequence_parallel, load.defers_wgrad, load.is_fp8() && load.shards_weights},
                   [&] {
-                    CostSimulator sim(hardware_, resolved.network);
-                    return shard(resolved).simulate_layers(load, sim);
+                    cost::RankSimulator sim(hardware_, resolved.network, load);
+                    return shard(resolved).simulate_layers(sim);
                   });
 }
 
@@ -103,7 +113,7 @@ const std::vector<StageState>& CostModel::states(const ResolvedLayout& resolved)
 PipelinePlan CostModel::plan(const ResolvedLayout& resolved) {
   CostSimulator sim(hardware_, resolved.network);
   const Pipeline& pipeline = resolved.pipeline;
-  PipelinePlan plan{pipeline,        resolved.load.overlap, ChunkBoundary::of(resolved.load, sim),
+  PipelinePlan plan{pipeline,        resolved.load.overlap, chunk_boundary(resolved.load, sim),
                     costs(resolved), resolved.network,      hardware_};
   const std::vector<int64_t>& bounds = boundaries(resolved);
   for (const StageState& state : states(resolved)) {

@@ -2,6 +2,7 @@
 
 #include <tuple>
 
+#include "runtime/model/specs.h"
 #include "runtime/plan/parallel_layout.h"
 #include "runtime/plan/schedule_cache.h"
 #include "runtime/plan/stage_plan.h"
@@ -23,7 +24,11 @@ struct ResolvedLayout {
 // common, so it keeps them all. `hardware` must outlive it.
 class CostModel {
  public:
-  CostModel(const Config& config, const Hardware& hardware, int world);
+  using LayerSpecs =
+      std::function<std::vector<LayerSpec>(const Architecture&, Share tensor, Share expert)>;
+
+  CostModel(const Config& config, const Hardware& hardware, int world,
+            LayerSpecs specs = layer_specs);
   CostModel(const CostModel&) = delete;
   CostModel& operator=(const CostModel&) = delete;
 
@@ -50,6 +55,7 @@ class CostModel {
 
   Config config_;
   Architecture model_;
+  LayerSpecs specs_;
   const Hardware& hardware_;
   int world_;
   Precision precision_;

@@ -19,28 +19,23 @@ cost::LayerCosts LayerCostTable::joined(Interval layers) const {
   return all;
 }
 
-ModelShard::ModelShard(const Architecture& model, int tensor_ranks, int expert_ranks)
-    : model_(model),
-      layers_(layer_specs(model, {0, tensor_ranks}, {0, expert_ranks})),
-      kinds_{LayerCostTable::Kind::embedding},
-      embedding_(embedding_spec(model, {0, tensor_ranks})),
-      head_(head_spec(model, {0, tensor_ranks})) {
-  using enum LayerCostTable::Kind;
-  for (int64_t block = 0; block < model.layers; ++block) {
-    kinds_.push_back(model.has_experts(block) ? mixture : dense);
-    if (!blocks_.contains(kinds_.back()))
-      blocks_[kinds_.back()] = block_spec(model, block, {0, tensor_ranks}, {0, expert_ranks});
-  }
-  kinds_.push_back(head);
-
+ModelShard::ModelShard(std::vector<LayerSpec> layers) : layers_(std::move(layers)) {
   for (const Axis axis : {Axis::data, Axis::expert_data})
     elements_before_[axis].resize(layers_.size() + 1);
   std::set<std::string> seen;
+  using Parameters = std::vector<std::tuple<std::string, Shape, Shape>>;
+  std::map<std::tuple<bool, Shape, double, Parameters>, size_t> firsts;
   for (size_t layer = 0; layer < layers_.size(); ++layer) {
-    for (const Placement& parameter : layers_[layer].parameters) {
+    const LayerSpec& spec = layers_[layer];
+    Parameters key;
+    for (const Placement& parameter : spec.parameters) {
+      const size_t prefix = parameter.name.starts_with(spec.name) ? spec.name.size() : 0;
+      key.emplace_back(parameter.name.substr(prefix), parameter.shape, parameter.local_shape());
       if (seen.insert(parameter.name).second)
         elements_before_[parameter.replicated_over][layer + 1] += product(parameter.local_shape());
     }
+    const std::tuple kind{layer == 0, spec.output_shape, spec.flops_per_token, key};
+    kinds_.push_back(firsts.emplace(kind, layer).first->second);
   }
   for (auto& [axis, elements] : elements_before_) elements = prefix_sum_inc(std::move(elements));
 }
@@ -50,12 +45,10 @@ int64_t ModelShard::elements(Interval layers, Axis axis) const {
   return before[layers.end] - before[layers.begin];
 }
 
-LayerCostTable ModelShard::simulate_layers(const cost::Workload& load, CostSimulator& sim) const {
-  cost::RankSimulator rank(sim, load);
-  std::map<LayerCostTable::Kind, cost::LayerCosts> by_kind;
-  by_kind[LayerCostTable::Kind::embedding] = cost::run_embedding(model_, embedding_, rank);
-  for (const auto& [kind, block] : blocks_) by_kind[kind] = cost::run_block(model_, block, rank);
-  by_kind[LayerCostTable::Kind::head] = cost::run_head(head_, rank);
+LayerCostTable ModelShard::simulate_layers(cost::RankSimulator& sim) const {
+  std::map<size_t, cost::LayerCosts> by_kind;
+  for (const size_t kind : std::set(kinds_.begin(), kinds_.end()))
+    by_kind[kind] = cost::simulate_layer(layers_[kind], /*is_first=*/kind == 0, sim);
   return {kinds_, std::move(by_kind)};
 }
 

@@ -1,15 +1,13 @@
 #pragma once
 
-#include "runtime/plan/cost/layers.h"
+#include "runtime/plan/cost/layer_costs.h"
 
 namespace braid {
 
-// What one micro-batch costs in each of a model's layers. Blocks of one kind cost alike.
+// What one micro-batch costs in each of a model's layers. Layers of one kind share an entry.
 class LayerCostTable {
  public:
-  enum class Kind : uint8_t { embedding, dense, mixture, head };
-
-  LayerCostTable(const std::vector<Kind>& kinds, std::map<Kind, cost::LayerCosts> by_kind)
+  LayerCostTable(const std::vector<size_t>& kinds, std::map<size_t, cost::LayerCosts> by_kind)
       : kinds_(kinds), by_kind_(std::move(by_kind)) {}
 
   int64_t layers() const { return std::ssize(kinds_); }
@@ -28,14 +26,14 @@ class LayerCostTable {
   cost::LayerCosts joined(Interval layers) const;
 
  private:
-  const std::vector<Kind>& kinds_;
-  std::map<Kind, cost::LayerCosts> by_kind_;
+  const std::vector<size_t>& kinds_;
+  std::map<size_t, cost::LayerCosts> by_kind_;
 };
 
 // The model as its first tensor rank and expert rank have it. No other has more.
 class ModelShard {
  public:
-  ModelShard(const Architecture& model, int tensor_ranks, int expert_ranks);
+  explicit ModelShard(std::vector<LayerSpec> layers);
 
   const std::vector<LayerSpec>& layers() const { return layers_; }
 
@@ -44,15 +42,11 @@ class ModelShard {
   int64_t elements(Interval layers, Axis axis) const;
 
   // The result must not outlive this.
-  LayerCostTable simulate_layers(const cost::Workload& load, CostSimulator& sim) const;
+  LayerCostTable simulate_layers(cost::RankSimulator& sim) const;
 
  private:
-  const Architecture& model_;
   std::vector<LayerSpec> layers_;
-  std::vector<LayerCostTable::Kind> kinds_;
-  EmbeddingSpec embedding_;
-  std::map<LayerCostTable::Kind, BlockSpec> blocks_;
-  HeadSpec head_;
+  std::vector<size_t> kinds_;  // by layer: the first layer with the same spec, but for its name
   std::map<Axis, std::vector<int64_t>> elements_before_;  // each layer, and the end
 };
 

@@ -12,8 +12,6 @@ struct ChunkBoundary {
   int64_t slice;     // that this rank sends
   int64_t scratch;   // for slices that are uneven
   Cost gather = {};  // of the slices, by the receivers
-
-  static ChunkBoundary of(const cost::Workload& load, CostSimulator& sim);
 };
 
 // All that a replay needs to know of one stage.

@@ -47,12 +47,14 @@ void CostSimulator::gemm(Precision precision, std::array<int64_t, 3> sides, int6
   double volume = 1;
   for (const int64_t side : sides) volume *= static_cast<double>(side);
   const double rate = hardware_.gemm_rates(precision).flops_per_second(std::cbrt(volume));
-  work(TimeCategory::gemm,
-       std::max(2 * volume * static_cast<double>(count) / rate, seconds_to_move(bytes)));
+  const double flops = 2 * volume * static_cast<double>(count);
+  flops_ += flops;
+  work(TimeCategory::gemm, std::max(flops / rate, seconds_to_move(bytes)));
 }
 
 void CostSimulator::attend(double flops, int64_t length, bool is_backward) {
   const RateCurve& rates = is_backward ? hardware_.attention_backward : hardware_.attention_forward;
+  flops_ += flops;
   work(TimeCategory::attention, flops / rates.flops_per_second(static_cast<double>(length)));
 }
 

@@ -51,6 +51,9 @@ class CostSimulator {
   // All since the last call.
   Cost take_cost();
 
+  // Of all GEMMs and attention so far.
+  double flops() const { return flops_; }
+
  private:
   void work(TimeCategory category, double seconds);
   double seconds_to_move(int64_t bytes) const;
@@ -59,6 +62,7 @@ class CostSimulator {
   const Network& network_;
   double straggler_factor_;
   Cost cost_;
+  double flops_ = 0;
   double now_ = 0;
   double worked_ = 0;
   EnumArray<Axis, double, Axis::expert_data> busy_until_;

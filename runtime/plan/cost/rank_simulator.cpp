@@ -4,116 +4,115 @@
 
 namespace braid::cost {
 
-int64_t outputs_of(const Placement& weight) { return weight.local_shape().front(); }
+Linear::Linear(const Placement& weight, const Workload& load)
+    : name(weight.name),
+      is_column_parallel(!weight.slices.empty() && weight.split_dimension == 0),
+      is_row_parallel(!weight.slices.empty() && weight.split_dimension > 0),
+      rows(weight.slices.empty() ? load.local_tokens() : load.tokens()),
+      outputs(weight.local_shape().front()),
+      inputs(product(weight.local_shape()) / outputs) {}
 
 AsyncTensor RankSimulator::begin(const CommOp& comm, const Tensor& result, const Tensor& source) {
-  AsyncTensor async{result, sim.start(comm, {result, source})};
-  if (!load.overlap) sim.wait(async.pending);
+  AsyncTensor async{result, start(comm, {result, source})};
+  if (!load.overlap) wait(async.pending);
   return async;
 }
 
 Tensor RankSimulator::get(AsyncTensor& async) {
-  sim.wait(async.pending);
+  wait(async.pending);
   return async.tensor;
 }
 
-AsyncTensor RankSimulator::gather(int64_t element) {
+AsyncTensor RankSimulator::gather(int64_t element, std::optional<int64_t> width) {
   if (!load.sequence_parallel) return {};
-  const int64_t bytes = load.tokens() * load.hidden * element;
+  const int64_t bytes = load.tokens() * width.value_or(load.model.hidden) * element;
   need_scratch(element == 1 ? "FP8 stream" : "stream", bytes);
   return begin({Axis::tensor, CommOp::Kind::all_gather, bytes}, {});
 }
 
-AsyncTensor RankSimulator::sum(const Tensor& term) {
-  if (!load.sequence_parallel)
-    return begin({Axis::tensor, CommOp::Kind::all_reduce, load.stream_bytes()}, term);
-  return begin({Axis::tensor, CommOp::Kind::reduce_scatter, load.stream_bytes()},
-               sim.allocate(load.local_bytes()), term);
+AsyncTensor RankSimulator::sum(const Tensor& term, std::optional<int64_t> width) {
+  const int64_t bytes = load.tokens() * width.value_or(load.model.hidden) * load.element();
+  if (!load.sequence_parallel) return begin({Axis::tensor, CommOp::Kind::all_reduce, bytes}, term);
+  return begin({Axis::tensor, CommOp::Kind::reduce_scatter, bytes},
+               allocate(bytes / load.topology.tensor), term);
 }
 
-Tensor RankSimulator::column_forward(const AffineSpec& spec) {
-  get(gather(load.operand()));
-  return product(spec.weight, Way::forward);
+Tensor RankSimulator::dropout_and_cast(const Tensor& input, bool drops, int64_t element) {
+  if (!drops && element == load.element()) return input;
+  memory_kernel(load.local_bytes() + load.local_elements() * element);
+  return allocate(load.local_elements() * element);
 }
 
-Tensor RankSimulator::column_backward(const AffineSpec& spec, const Tensor& gradient,
-                                      const Tensor& input) {
-  if (load.defers_wgrad) {
-    run_or_defer([this, &spec, gradient, input] {
-      get(gather(load.operand()));
-      accumulate_wgrad(spec.weight);
-    });
-    return get(sum(product(spec.weight, Way::backward)));
+Tensor RankSimulator::forward(const Linear& linear) {
+  if (linear.is_column_parallel) get(gather(load.operand(), linear.inputs));
+  Tensor output = local_gemm(linear, /*is_dgrad=*/false);
+  return linear.is_row_parallel ? get(sum(output, linear.outputs)) : output;
+}
+
+Tensor RankSimulator::backward(const Linear& linear, const Tensor& gradient, const Tensor& input) {
+  const int64_t width = linear.is_row_parallel ? linear.outputs : linear.inputs;  // communicated
+  if (linear.is_column_parallel && !load.defers_wgrad) {
+    AsyncTensor whole_input = gather(load.operand(), width);
+    AsyncTensor dgrad = sum(local_gemm(linear, /*is_dgrad=*/true), width);
+    get(whole_input);
+    accumulate_wgrad(linear);
+    return get(dgrad);
   }
-  AsyncTensor whole_input = gather(load.operand());
-  AsyncTensor input_gradient = sum(product(spec.weight, Way::backward));
-  get(whole_input);
-  accumulate_wgrad(spec.weight);
-  return get(input_gradient);
-}
-
-Tensor RankSimulator::row_forward(const AffineSpec& spec) {
-  return get(sum(product(spec.weight, Way::forward)));
-}
-
-Tensor RankSimulator::row_backward(const AffineSpec& spec, const Tensor& gradient,
-                                   const Tensor& input) {
-  get(gather(load.operand()));
-  run_or_defer([this, &spec, gradient, input] {
-    if (load.defers_wgrad) get(gather(load.operand()));
-    accumulate_wgrad(spec.weight);
+  if (linear.is_row_parallel) get(gather(load.operand(), width));
+  run_or_defer([this, &linear, width, gradient, input] {
+    if (load.defers_wgrad && (linear.is_column_parallel || linear.is_row_parallel))
+      get(gather(load.operand(), width));
+    accumulate_wgrad(linear);
   });
-  return product(spec.weight, Way::backward);
+  Tensor dgrad = local_gemm(linear, /*is_dgrad=*/true);
+  return linear.is_column_parallel ? get(sum(dgrad, width)) : dgrad;
 }
 
-Tensor RankSimulator::product(const Placement& weight, Way way) {
-  const Shape shape = weight.local_shape();
-  const int64_t rows = load.tokens();
-  const int64_t inputs = shape[way == Way::forward ? 1 : 0];
-  const int64_t outputs = shape[way == Way::forward ? 0 : 1];
-  Tensor output = sim.allocate(rows * outputs * load.element());
+Tensor RankSimulator::local_gemm(const Linear& linear, bool is_dgrad) {
+  const int64_t rows = linear.rows;
+  const int64_t inputs = is_dgrad ? linear.outputs : linear.inputs;
+  const int64_t outputs = is_dgrad ? linear.inputs : linear.outputs;
+  Tensor output = allocate(rows * outputs * load.element());
   if (load.is_fp8() && load.shards_weights) {
-    const int64_t copies = way == Way::forward ? 1 : 2;
-    sim.temporary(copies * inputs * outputs);
-    sim.memory_kernel((1 + 2 * copies) * inputs * outputs);
+    const int64_t copies = is_dgrad ? 2 : 1;
+    temporary(copies * inputs * outputs);
+    memory_kernel((1 + 2 * copies) * inputs * outputs);
   } else if (load.is_fp8()) {
-    fp8_weights[weight.name] = 2 * inputs * outputs;  // by rows and by columns
+    fp8_weights[linear.name] = 2 * inputs * outputs;  // with its transpose
   }
-  sim.gemm(load.precision, {rows, inputs, outputs},
-           (rows + outputs) * inputs * load.operand() + rows * outputs * load.element());
+  gemm(load.precision, {rows, inputs, outputs},
+       (rows + outputs) * inputs * load.operand() + rows * outputs * load.element());
   return output;
 }
 
-void RankSimulator::gemm(int64_t rows, int64_t inputs, int64_t outputs, int64_t count) {
-  sim.gemm(load.non_fp8_precision(), {rows, inputs, outputs},
-           count * (rows * (inputs + outputs) + inputs * outputs) * load.element(), count);
+void RankSimulator::plain_gemm(int64_t rows, int64_t inputs, int64_t outputs, int64_t count) {
+  gemm(load.non_fp8_precision(), {rows, inputs, outputs},
+       count * (rows * (inputs + outputs) + inputs * outputs) * load.element(), count);
 }
 
-void RankSimulator::accumulate_wgrad(const Placement& weight) {
-  const Shape shape = weight.local_shape();
-  if (!load.is_fp8()) return accumulate_wgrad(load.tokens(), shape[1], shape[0]);
-  const int64_t operands = load.tokens() * (shape[0] + shape[1]);
-  sim.temporary(operands);  // transposed
-  sim.memory_kernel(2 * operands);
-  sim.gemm(Precision::fp8, {shape[0], load.tokens(), shape[1]},
-           operands + 2 * kFloatBytes * shape[0] * shape[1]);
+void RankSimulator::accumulate_wgrad(const Linear& linear) {
+  if (!load.is_fp8()) return accumulate_wgrad(linear.rows, linear.inputs, linear.outputs);
+  const int64_t operands = linear.rows * (linear.outputs + linear.inputs);
+  temporary(operands);  // transposed
+  memory_kernel(2 * operands);
+  gemm(Precision::fp8, {linear.outputs, linear.rows, linear.inputs},
+       operands + 2 * kFloatBytes * linear.outputs * linear.inputs);
 }
 
-// A CPU first widens the factors to the gradient's float.
+// A CPU first converts the operands to fp32, the gradient's dtype.
 void RankSimulator::accumulate_wgrad(int64_t rows, int64_t inputs, int64_t outputs) {
   const int64_t operands = rows * (inputs + outputs);
-  if (!load.on_gpu && load.element() < kFloatBytes) sim.temporary(operands * kFloatBytes);
-  sim.gemm(load.on_gpu ? load.non_fp8_precision() : Precision::fp32, {outputs, rows, inputs},
-           operands * load.element() + 2 * kFloatBytes * inputs * outputs);
+  if (!load.on_gpu && load.element() < kFloatBytes) temporary(operands * kFloatBytes);
+  gemm(load.on_gpu ? load.non_fp8_precision() : Precision::fp32, {outputs, rows, inputs},
+       operands * load.element() + 2 * kFloatBytes * inputs * outputs);
 }
 
-void RankSimulator::run_or_defer(std::function<void()> product) {
-  load.defers_wgrad ? deferred_.push_back(std::move(product)) : product();
+void RankSimulator::run_or_defer(std::function<void()> wgrad) {
+  load.defers_wgrad ? deferred_.push_back(std::move(wgrad)) : wgrad();
 }
 
 void RankSimulator::run_deferred() {
-  for (std::function<void()>& product : std::exchange(deferred_, {}))
-    std::exchange(product, nullptr)();
+  for (std::function<void()>& wgrad : std::exchange(deferred_, {})) std::exchange(wgrad, nullptr)();
 }
 
 void RankSimulator::need_scratch(const std::string& name, int64_t bytes) {

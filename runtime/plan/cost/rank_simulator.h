@@ -3,30 +3,27 @@
 #include <functional>
 
 #include "parallel/tensor/specs.h"
+#include "runtime/model/architecture.h"
 #include "runtime/plan/cost/cost_simulator.h"
 
-// A dry run takes a layer through its passes on a Ledger. Every width comes from the layer's spec.
-// Each function here has a namesake among the real layers, makes and frees the same tensors in the
-// same order, and starts the same traffic; tests/runtime/plan holds the two together.
 namespace braid::cost {
 
 using Tensor = CostSimulator::Tensor;
-using PendingComm = CostSimulator::PendingComm;
 
 inline constexpr int64_t kFloatBytes = 4;
 inline constexpr int64_t kIndexBytes = 8;
 
-// One micro-batch, as a rank gets it.
+// One rank's micro-batch, and the options that change what its layers do.
 struct Workload {
+  const Architecture& model;
   Topology topology;
   int64_t samples = 1;
-  int64_t length = 1;  // of what a context rank holds of a sample
-  int64_t hidden = 1;
+  int64_t length = 1;  // of a context rank's part of a sample
   Precision precision = Precision::bf16;
   Recompute recompute = Recompute::none;
   bool sequence_parallel = false;
   bool overlap = true;
-  bool defers_wgrad = false;  // the weights' gradients
+  bool defers_wgrad = false;
   bool shards_weights = false;
   bool on_gpu = true;
   bool fuses = true;
@@ -36,72 +33,81 @@ struct Workload {
   int64_t tokens() const { return samples * length; }
   int64_t local_tokens() const { return tokens() / (sequence_parallel ? topology.tensor : 1); }
   bool is_fp8() const { return precision == Precision::fp8; }
-
-  // Of what is not cast to FP8.
   Precision non_fp8_precision() const { return is_fp8() ? Precision::bf16 : precision; }
 
-  // The bytes of a number, and of one that has been through a linear layer's outlet.
+  // Bytes per element: of an activation, and of a linear layer's GEMM operand.
   int64_t element() const { return precision == Precision::fp32 ? kFloatBytes : 2; }
   int64_t operand() const { return is_fp8() ? 1 : element(); }
 
-  // The residual stream: all of it, and what this rank holds.
-  int64_t stream_bytes() const { return tokens() * hidden * element(); }
-  int64_t local_elements() const { return local_tokens() * hidden; }
+  // The residual stream: all of it, and this rank's part under sequence parallelism.
+  int64_t stream_bytes() const { return tokens() * model.hidden * element(); }
+  int64_t local_elements() const { return local_tokens() * model.hidden; }
   int64_t local_bytes() const { return local_elements() * element(); }
+};
+
+// The local GEMM of a weight matrix, [rows, inputs] to [rows, outputs], as its Placement implies.
+struct Linear {
+  Linear(const Placement& weight, const Workload& load);
+
+  std::string name;
+  bool is_column_parallel;
+  bool is_row_parallel;  // if neither, it is replicated, and works on the rank's own tokens
+  int64_t rows;
+  int64_t outputs;
+  int64_t inputs;
 };
 
 using BytesByName = std::map<std::string, int64_t>;
 
 struct AsyncTensor {
   Tensor tensor;
-  PendingComm pending;
+  CostSimulator::PendingComm pending;
 };
 
-// What the layers of a dry run share: the Stream, the linear layers and the WgradStore.
-class RankSimulator {
+// Simulates what layers are built from: SequenceParallelRegion, the linear layers and WgradStore.
+// It allocates, frees and communicates in their order, as tests/runtime/plan checks.
+class RankSimulator : public CostSimulator {
  public:
-  RankSimulator(CostSimulator& its_sim, const Workload& its_load) : sim(its_sim), load(its_load) {}
+  RankSimulator(const Hardware& hardware, const Network& network, const Workload& workload)
+      : CostSimulator(hardware, network), load(workload) {}
 
-  // Waits at once if the layout has no overlap.
+  // Starts communication, and waits at once if the layout has no overlap.
   AsyncTensor begin(const CommOp& comm, const Tensor& result, const Tensor& source = {});
   Tensor get(AsyncTensor& async);
   Tensor get(AsyncTensor&& async) { return get(async); }
 
-  // Of numbers of that many bytes.
-  AsyncTensor gather(int64_t element);
-  AsyncTensor sum(const Tensor& term);
+  // The tensor group's all-gather of tokens, and its all-reduce or reduce-scatter. `width` is the
+  // residual stream's unless given.
+  AsyncTensor gather(int64_t element, std::optional<int64_t> width = {});
+  AsyncTensor sum(const Tensor& term, std::optional<int64_t> width = {});
+  void gather_stream() { get(gather(load.element())); }
 
-  Tensor column_forward(const AffineSpec& spec);
-  Tensor column_backward(const AffineSpec& spec, const Tensor& gradient, const Tensor& input);
-  Tensor row_forward(const AffineSpec& spec);
-  Tensor row_backward(const AffineSpec& spec, const Tensor& gradient, const Tensor& input);
+  // Dropout on the residual stream if `drops`, and a cast to `element` bytes. May return `input`.
+  Tensor dropout_and_cast(const Tensor& input, bool drops, int64_t element);
 
-  // Products that are never cast: [rows, inputs] to [rows, outputs], and the float gradient of
-  // that weight. With `count` weights, each has such rows.
-  void gemm(int64_t rows, int64_t inputs, int64_t outputs, int64_t count = 1);
+  // `linear` must outlive run_deferred().
+  Tensor forward(const Linear& linear);
+  Tensor backward(const Linear& linear, const Tensor& gradient, const Tensor& input);
+
+  // GEMMs that are never in FP8. With `count` weights, each has that many rows.
+  void plain_gemm(int64_t rows, int64_t inputs, int64_t outputs, int64_t count = 1);
   void accumulate_wgrad(int64_t rows, int64_t inputs, int64_t outputs);
 
-  // Runs it now, or keeps it with the tensors that it has captured.
-  void run_or_defer(std::function<void()> product);
+  // Runs `wgrad` now, or for zero-bubble keeps it, with the tensors that it has captured.
+  void run_or_defer(std::function<void()> wgrad);
   void run_deferred();
 
   void need_scratch(const std::string& name, int64_t bytes);
 
-  CostSimulator& sim;
   const Workload& load;
   BytesByName scratch;
-  BytesByName fp8_weights;  // kept through a step
+  BytesByName fp8_weights;  // cached through a step
 
  private:
-  enum class Way : uint8_t { forward, backward };
-
-  Tensor product(const Placement& weight, Way way);
-  void accumulate_wgrad(const Placement& weight);
+  Tensor local_gemm(const Linear& linear, bool is_dgrad);
+  void accumulate_wgrad(const Linear& linear);
 
   std::vector<std::function<void()>> deferred_;
 };
-
-// Of a local matrix, which is [outputs, inputs].
-int64_t outputs_of(const Placement& weight);
 
 }  // namespace braid::cost

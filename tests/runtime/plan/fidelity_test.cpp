@@ -1,11 +1,16 @@
 #include <ATen/Context.h>
+#include <ATen/ops/silu.h>
+#include <ATen/ops/silu_backward.h>
 
 #include <iostream>
 
+#include "runtime/model/norm.h"
+#include "runtime/model/transformer.h"
 #include "runtime/plan/predict.h"
 #include "tests/support/fake_transport.h"
 #include "tests/support/live_bytes.h"
 #include "tests/support/mixes.h"
+#include "utils/autograd.h"
 
 // The planner's memory and bytes, against those of the real Engine.
 namespace braid::test {
@@ -77,10 +82,17 @@ Measured measure(const Scenario& scenario, Topology topology, int rank) {
   return {bytes.take_peak() - excess, sent};
 }
 
+Prediction predict_with(const Mix& mix, const CostModel::LayerSpecs& specs) {
+  const Hardware cpu = load_hardware("cpu");
+  CostModel cost_model(mix.config, cpu, mix.topology.world(), specs);
+  return predict(cost_model, ParallelLayout::of(mix.config));
+}
+
 // Returns the largest error in a stage's memory.
-double check_stages(const Mix& mix, bool checks_memory = true) {
+double check_stages(const Mix& mix, bool checks_memory = true,
+                    const CostModel::LayerSpecs& specs = layer_specs) {
   SCOPED_TRACE(concat(mix.topology.world(), " ranks: ", json_text(config_json(mix.config))));
-  const Prediction prediction = predict(mix.config, load_hardware("cpu"), mix.topology.world());
+  const Prediction prediction = predict_with(mix, specs);
   double worst = 0;
   for (int stage = 0; stage < mix.topology.pipeline; ++stage) {
     const int first = stage * mix.topology.stage_ranks();
@@ -201,6 +213,176 @@ TEST(PlanFidelity, HoldsForLongSteps) {
     scenario.options.parallel = {.schedule = schedule, .chunks = 2};
     check_stages(plain_mix(scenario, {.pipeline = 3}));
   }
+}
+
+// A layer that the planner has never heard of: a norm, a replicated low-rank projection, and a
+// SwiGLU from plain LibTorch operations, with a linear layer each for the gates and the values.
+class LowRankMlp final : public Layer {
+ public:
+  static LayerSpec spec(const std::string& name, const Architecture& model, Share tensor) {
+    const int64_t rank = model.hidden / 4;
+    std::vector<Placement> parameters{
+        Placement::replicated(name + ".norm", {model.hidden}, {.mean = 1}),
+        Placement::replicated(name + ".reduce", {rank, model.hidden}, {0, 0.1}),
+        column_linear_spec(name + ".gate", rank, {model.ffn}, 0.1, false, tensor).weight,
+        column_linear_spec(name + ".up", rank, {model.ffn}, 0.1, false, tensor).weight,
+        row_linear_spec(name + ".down", model.ffn, model.hidden, 0.1, false, tensor).weight};
+    parameters[0].sequence_parallel = parameters[1].sequence_parallel = true;
+    return {name, {model.sequence_length, model.hidden}, 0, parameters};
+  }
+
+  LowRankMlp(const std::vector<Placement>& parameters, const LayerContext& context)
+      : context_(context),
+        norm_({parameters[0]}, 1e-5, context),
+        reduce_({parameters[1]}, context),
+        gate_({parameters[2]}, context),
+        up_({parameters[3]}, context),
+        down_({parameters[4]}, context) {}
+
+  at::Tensor forward(const at::Tensor& input, const Batch& /*batch*/) override {
+    Saved saved = forward_up(input.variable_data());
+    const at::Tensor output = down_.add_forward(saved.activated, saved.norm.input, {});
+    if (context_.recompute == Recompute::full) saved = {{saved.norm.input}};
+    return attach_backward(input, output,
+                           [this, kept = std::move(saved)](const at::Tensor& gradient) mutable {
+                             if (context_.recompute == Recompute::full)
+                               kept = forward_up(kept.norm.input);
+                             return backward(gradient.contiguous(), std::exchange(kept, {}));
+                           });
+  }
+
+ private:
+  struct Saved {
+    Norm::Saved norm;
+    at::Tensor normalised, reduced, gates, values, activated;
+  };
+
+  Saved forward_up(const at::Tensor& input) const {
+    Saved saved;
+    saved.normalised = norm_.forward(input, saved.norm);
+    saved.reduced =
+        linear_forward(context_.kernels, saved.normalised, reduce_.weight(Pass::forward));
+    saved.gates = gate_.forward(saved.reduced);
+    saved.values = up_.forward(saved.reduced);
+    saved.activated = at::silu(saved.gates).mul_(saved.values);
+    return saved;
+  }
+
+  at::Tensor backward(const at::Tensor& output_gradient, Saved saved) const {
+    at::Tensor gradient = down_.backward(output_gradient, std::exchange(saved.activated, {}));
+    at::silu_backward_out(saved.values, saved.values.mul_(gradient), saved.gates);
+    gradient.mul_(at::silu_(saved.gates));
+    gradient = up_.backward(gradient, saved.reduced);
+    gradient.add_(gate_.backward(saved.values, saved.reduced));
+    const auto wgrad = [this, gradient, input = saved.normalised] {
+      reduce_.accumulate_wgrad(gradient, input);
+    };
+    WgradStore& store = context_.parameters.wgrad_store();
+    store.defers() ? store.add(wgrad) : wgrad();
+    return norm_.backward(linear_dgrad(context_.kernels, gradient, reduce_.weight(Pass::backward)),
+                          output_gradient, saved.norm);
+  }
+
+  LayerContext context_;
+  Norm norm_;
+  LocalLinear reduce_;
+  ColumnParallelLinear gate_;
+  ColumnParallelLinear up_;
+  RowParallelLinear down_;
+};
+
+TEST(PlanFidelity, HasANewLayerFromItsSpecAlone) {
+  const auto specs = [](const Architecture& model, Share tensor, Share expert) {
+    std::vector<LayerSpec> layers = layer_specs(model, tensor, expert);
+    for (int64_t i = 1; i <= model.layers; ++i)
+      layers[i] = LowRankMlp::spec(layers[i].name, model, tensor);
+    return layers;
+  };
+  Scenario scenario;
+  scenario.model.layers = 4;
+  scenario.model.ffn = 96;
+  scenario.model.dropout = 0;
+  scenario.sequence_length = 256;  // so that activations are most of the memory
+  scenario.options.parallel.partition = StagePartition::uniform;
+  scenario.layers = [&](const Mesh& mesh) {
+    const Architecture model(scenario.model, scenario.sequence_length);
+    std::vector<LayerDefinition> layers = define_transformer(model, mesh);
+    const std::vector<LayerSpec> own = specs(model, mesh.tensor().share(), {});
+    for (int64_t i = 1; i <= model.layers; ++i) {
+      layers[i] = {own[i], [parameters = own[i].parameters](const LayerContext& context) {
+                     return std::make_unique<LowRankMlp>(parameters, context);
+                   }};
+    }
+    return layers;
+  };
+  using enum PipelineSchedule;
+  double worst = 0;
+  for (const auto& [topology, sequence, schedule] :
+       {std::tuple{Topology{}, false, one_forward_one_backward},
+        {{.tensor = 2}, false, one_forward_one_backward},
+        {{.tensor = 4, .data = 2}, true, one_forward_one_backward},
+        {{.tensor = 2, .pipeline = 2}, false, gpipe},
+        {{.tensor = 2, .pipeline = 2}, true, zero_bubble}}) {
+    for (const Recompute recompute : {Recompute::none, Recompute::full}) {
+      scenario.options.parallel.sequence = sequence;
+      scenario.options.parallel.schedule = schedule;
+      scenario.options.recompute = recompute;
+      Mix mix = plain_mix(scenario, topology);
+      mix.config.train.recompute = recompute;
+      worst = std::max(worst, check_stages(mix, /*checks_memory=*/true, specs));
+    }
+  }
+  std::cout << "the largest error in memory: " << fixed(100 * worst, 1) << "%\n";
+}
+
+// Under another name, a branch gets the generic model in place of its exact one. Expects that it
+// then gets the bytes sent wrong, and returns its error in memory.
+double check_generic_model_misses(const Mix& mix, const std::string& name) {
+  SCOPED_TRACE(name);
+  check_stages(mix);
+  const StagePrediction generic =
+      predict_with(mix, [&](const Architecture& model, Share tensor, Share expert) {
+        std::vector<LayerSpec> layers = layer_specs(model, tensor, expert);
+        for (LayerSpec& layer : layers) {
+          if (layer.name == name) layer.name += "2";
+          for (Placement& parameter : layer.parameters) {
+            if (parameter.name.ends_with(name)) parameter.name += "2";
+          }
+        }
+        return layers;
+      }).stages.front();
+  const Measured measured = measure(mix.scenario, mix.topology, 0);
+  const double error =
+      static_cast<double>(generic.memory.total()) / static_cast<double>(measured.peak) - 1;
+  std::cout << name << ": the generic model's memory is off by " << fixed(100 * error, 1) << "%\n";
+  EXPECT_NE(generic.sent.all, measured.sent.all);
+  return error;
+}
+
+TEST(PlanFidelity, NeedsTheExactAttentionForRingAttentionAndSharedKvHeads) {
+  Scenario scenario(Family::qwen3);
+  scenario.model.kv_heads = 1;
+  scenario.sequence_length = 256;
+  Mix mix = plain_mix(scenario, {.tensor = 2, .context = 2});
+  mix.config.parallel.context = 2;
+  check_generic_model_misses(mix, "qkv.weight");
+}
+
+TEST(PlanFidelity, NeedsTheExactMoEForDispatch) {
+  Scenario scenario(Family::mixtral);
+  scenario.model.experts_per_token = scenario.model.experts;
+  scenario.sequence_length = 256;
+  Mix mix = plain_mix(scenario, {.data = 2, .expert = 2});
+  mix.config.parallel.expert = 2;
+  EXPECT_LT(check_generic_model_misses(mix, "router.weight"), -0.1);
+}
+
+TEST(PlanFidelity, NeedsTheExactLossForChunkedLogits) {
+  Scenario scenario;
+  scenario.model.vocab = 4000;
+  scenario.sequence_length = 250;
+  scenario.global_batch = scenario.micro_batch = 10;
+  EXPECT_GT(check_generic_model_misses(plain_mix(scenario, {.tensor = 2}), "head"), 0.1);
 }
 
 }  // namespace

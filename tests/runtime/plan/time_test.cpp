@@ -63,6 +63,27 @@ TEST(PlanTime, OfOneRankIsItsFlopsOverTheRate) {
   expect_seconds(again, ideal_machine(), 1, kSample + kLayers * (kForward - last_product));
 }
 
+// No matrix explains this layer's FLOPs. Recomputation adds its forward, which is a third of them.
+TEST(PlanTime, OfANewLayerHasTheFlopsOfItsSpec) {
+  constexpr double kFlopsPerToken = 3e9;
+  const Hardware hardware = ideal_machine();
+  const auto seconds = [&](Recompute recompute, bool has_layer) {
+    Config config = plain_llama({}, 1);
+    config.train.recompute = recompute;
+    CostModel cost_model(config, hardware, 1, [&](const Architecture& model, Share, Share) {
+      std::vector<LayerSpec> layers = layer_specs(model, {});
+      const LayerSpec scan{"scan", layers[0].output_shape, kFlopsPerToken};
+      if (has_layer) layers.insert(layers.begin() + 1, scan);
+      return layers;
+    });
+    return predict(cost_model, ParallelLayout::of(config)).step_seconds;
+  };
+  for (const auto& [recompute, thirds] : {std::pair{Recompute::none, 3}, {Recompute::full, 4}}) {
+    const double added = seconds(recompute, true) - seconds(recompute, false);
+    EXPECT_NEAR(added / (kFlopsPerToken / 3 * thirds * kTokens / kFlops), 1, 1e-3);
+  }
+}
+
 TEST(PlanTime, GoesAtThePaceOfTheSlowestOfManyRanks) {
   Hardware hardware = ideal_machine();
   hardware.inside_node.gb_per_s = hardware.between_nodes.gb_per_s = 1e9;

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "parallel/pipeline/layer_spec.h"
+#include "runtime/plan/cost/sublayer.h"
+
+// The generic cost model of a layer, from its LayerSpec alone.
+namespace braid::cost {
+
+// Of one micro-batch. Forward's net_bytes include the layer's output; backward frees the layer's
+// input and the gradient that it was given.
+struct LayerCosts {
+  Cost forward;
+  Cost backward;
+  Cost wgrad;           // if zero-bubble defers it; otherwise it is in backward
+  BytesByName scratch;  // shared by the layers of a stage
+  int64_t fp8_weights;  // bytes
+};
+
+// Reads the parameters in order, as pre-norm residual branches:
+// - A vector marked sequence_parallel, unless named *.bias, is a norm and starts a branch.
+// - A matrix is a column-parallel, row-parallel or replicated linear layer, with an activation
+//   after it unless it is row-parallel and ends the branch. Both save their inputs.
+// - In the first branch of the model, the matrices are embedding tables.
+// - FLOPs that these leave unexplained count as one more GEMM, with no memory.
+// Recomputation applies to all layers but the first and the last. Throws unless the
+// output is the loss or has the residual stream's size.
+LayerCosts simulate_layer(const LayerSpec& spec, bool is_first, RankSimulator& sim);
+
+}  // namespace braid::cost

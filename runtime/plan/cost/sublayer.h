@@ -1,0 +1,38 @@
+#pragma once
+
+#include "runtime/plan/cost/rank_simulator.h"
+
+namespace braid::cost {
+
+// Simulates one residual branch of a layer, after its norm.
+class Sublayer {
+ public:
+  struct Saved {
+    std::vector<Tensor> inputs;  // of the GEMMs, its own first. Selective recomputation drops them
+    std::vector<Tensor> others;
+  };
+
+  Sublayer(std::vector<Linear> linears, RankSimulator& sim)
+      : linears_(std::move(linears)), sim_(sim) {}
+  virtual ~Sublayer() = default;
+
+  // Bytes per element of its input, and of its output's gradient.
+  virtual int64_t operand() const { return load_.operand(); }
+
+  // `saved` comes with the input. Full recomputation of a layer's last branch needs no output.
+  virtual Tensor forward(Saved& saved, bool needs_output) = 0;
+  virtual Tensor backward(const Tensor& gradient, Saved saved) = 0;
+
+ protected:
+  std::vector<Linear> linears_;
+  RankSimulator& sim_;
+  const Workload& load_ = sim_.load;
+  const Architecture& model_ = load_.model;
+};
+
+// Exact models of Braid's attention, MoE and loss, matched by name; otherwise null. They allocate,
+// free and communicate as the real layers do. tests/runtime/plan checks that, and why each is kept.
+std::unique_ptr<Sublayer> exact_sublayer(const std::string& layer,
+                                         const std::vector<Linear>& linears, RankSimulator& sim);
+
+}  // namespace braid::cost
