@@ -12,7 +12,7 @@
 namespace braid {
 namespace {
 
-// Without a model. Each tensor outgrows a GPU's cache.
+// For when there is no model. Each tensor exceeds a GPU's cache.
 constexpr KernelSizes kGpuSizes{8, 4096, 2048, 8192, 128256, {32, 8, 64}};
 constexpr KernelSizes kCpuSizes{4, 256, 512, 2048, 8192, {8, 4, 64}};
 
@@ -39,7 +39,7 @@ Json bench_kernels(const BenchContext& context, const BenchOptions& options,
                       roofline, options.seconds);
 }
 
-// Those of the layout that have several ranks.
+// For each axis with several ranks.
 Json bench_collectives(const Mesh& mesh, const BenchOptions& options) {
   std::vector axes = options.has_model ? std::vector{Axis::tensor, Axis::context,  Axis::expert,
                                                      Axis::data,   Axis::pipeline, Axis::bridge}

@@ -7,11 +7,11 @@
 
 namespace braid {
 
-// A rank of a job that measures and does not train. Its config need have no model.
+// A rank's mesh, kernels and report for `braid bench` and `doctor`. The config needs no model.
 class BenchContext {
  public:
   // Joins the job, in the config's layout unless one is given, and runs `work` in it. Rank 0's
-  // sheet goes to the standard output.
+  // report goes to stdout.
   static void run(Config config, const RankEnvironment& environment,
                   std::optional<Topology> topology, bool as_json,
                   const std::function<void(BenchContext&)>& work);
@@ -24,7 +24,7 @@ class BenchContext {
   bool ranks_share_devices() const { return turns_ > 1; }
   ReportWriter& report() { return report_; }
 
-  // All ranks call. Those that share a GPU or cores take turns, so that none slows another.
+  // All ranks must call. Those that share a GPU or cores run `work` one at a time.
   void take_turns(const std::function<void()>& work) const;
 
  private:

@@ -17,7 +17,7 @@ constexpr std::array kCollectives{Collective::all_reduce, Collective::reduce_sca
                                   Collective::exchange};
 constexpr double kMaxRepeats = 200;
 
-// From a message that shows the latency alone, to a bucket of gradients.
+// From a latency-bound message to a gradient bucket.
 std::array<int64_t, 4> sizes_in_bytes(at::Device device) {
   if (device.is_cuda()) return {1 << 10, 1 << 20, 1 << 24, 1 << 28};
   return {1 << 10, 1 << 16, 1 << 20, 1 << 24};
@@ -52,14 +52,14 @@ Pending start_collective(Collective kind, const Communicator& group, const at::T
                       buffers);
 }
 
-// On a GPU the host runs ahead, so each is queued behind the last.
+// On a GPU the host runs ahead, so the repeats queue back to back.
 double seconds_each(at::Device device, int repeats, const std::function<Pending()>& start) {
   const DeviceEvent begin(device);
   for (int i = 0; i < repeats; ++i) start().wait();
   return DeviceEvent(device).seconds_since(begin) / repeats;
 }
 
-// What a collective's busiest link carries, over the size of its largest buffer.
+// nccl-tests' ratio of bus bandwidth to algorithm bandwidth.
 double bus_factor(Operation::Kind kind, int ranks) {
   const double others = static_cast<double>(ranks - 1) / ranks;
   if (kind == Collective::all_reduce) return 2 * others;
@@ -83,7 +83,7 @@ double time_collective(const Mesh& mesh, Axis axis, Operation::Kind kind, const 
                             return start_collective(kind, mesh.group(axis), buffers);
                           }));
   };
-  slowest(1);  // which connects, and brings the ranks together
+  slowest(1);  // to connect, and as a barrier
   return slowest(static_cast<int>(std::clamp(seconds / slowest(1), 2.0, kMaxRepeats)));
 }
 

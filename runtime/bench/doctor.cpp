@@ -13,7 +13,7 @@
 namespace braid {
 namespace {
 
-// Healthy cards of one kind differ by a few percent. A CPU has neighbours, and varies far more.
+// Healthy GPUs of one model differ by a few percent. CPUs are shared, and vary far more.
 constexpr double kMinGpuRatio = 0.85;
 constexpr double kMinCpuRatio = 0.5;
 constexpr double kSecondsOnGpu = 2;
@@ -47,13 +47,13 @@ RankDiagnostics own_diagnostics(const BenchContext& context, const Json& kernels
     if (device.is_cuda())
       own.throttling = GpuSensors(gpu_properties(device.index()).uuid).read().throttle_reasons();
   });
-  // What fell back has agreed with the reference above, but the card is no less at fault.
+  // A kernel that fell back to the reference passed the check above, but is still a fault.
   if (const KernelVerifier* const verifier = context.kernels().verifier())
     std::ranges::copy(verifier->wrong(), std::back_inserter(own.wrong_kernels));
   return own;
 }
 
-// On all ranks.
+// An all-gather.
 std::vector<RankDiagnostics> gather_diagnostics(const Mesh& mesh, const RankDiagnostics& own) {
   const Json row{
       own.host,          own.device,    own.versions, own.flops_per_second, own.bytes_per_second,
@@ -126,7 +126,7 @@ void run_checks(BenchContext& context) {
                return Json{
                    {"from", link.from}, {"to", link.to}, {"gb_per_s", link.bytes_per_second / 1e9}};
              }));
-  if (context.ranks_share_devices()) links.clear();  // they tell of the sharing, not of the wires
+  if (context.ranks_share_devices()) links.clear();  // their rates only show the sharing
   if (mesh.rank() != 0) return;
   give_verdict(report, find_faults(diagnostics, links,
                                    mesh.device().is_cuda() ? kMinGpuRatio : kMinCpuRatio));

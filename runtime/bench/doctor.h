@@ -5,8 +5,8 @@
 
 namespace braid {
 
-// Checks each rank's machine and the links between them, and prints on rank 0. If anything is wrong
-// the job fails, and names the ranks. The config names a device and no more. All ranks must call.
+// `braid doctor`: checks each rank's machine and the links between them, and prints on rank 0. On a
+// fault the job fails, naming the ranks. The config only names a device. All ranks must call.
 void run_doctor(const Config& config, const RankEnvironment& environment, bool as_json);
 
 }  // namespace braid

@@ -13,7 +13,7 @@ constexpr double kMinLinkRatio = 0.5;
 
 using Faults = std::vector<MachineFault>;
 
-// For each, its share of the median of the others of its kind, or 1 if it is alone.
+// Each rate over the median of the others of its kind, or 1 if it is alone.
 std::vector<double> ratios_to_median(const std::vector<std::pair<std::string, double>>& rates) {
   std::map<std::string, std::vector<double>> by_kind;
   for (const auto& [kind, rate] : rates) by_kind[kind].push_back(rate);

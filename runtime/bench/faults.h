@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-// From what the ranks have found out about themselves, to what is wrong.
+// `braid doctor`'s diagnosis: wrong kernels, mixed versions, slow devices and slow links.
 namespace braid {
 
 struct RankDiagnostics {
@@ -27,11 +27,11 @@ struct MachineFault {
   std::vector<int> ranks;
 };
 
-// The peer of `rank` in each of four rounds, or `rank` itself if it has none. They take in its two
-// neighbours on its host, and its counterparts on the hosts before and after.
+// The peer of `rank` in each of four rounds, or `rank` itself if it has none: its two neighbours on
+// its host, and the same local rank on the hosts before and after.
 std::vector<int> link_peers(const std::vector<std::string>& hosts, int rank);
 
-// `diagnostics` are by rank. A device is slow below `min_ratio` of the median of its like, and a
+// `diagnostics` are by rank. A device is slow below `min_ratio` of the median of its kind, and a
 // link below half.
 std::vector<MachineFault> find_faults(const std::vector<RankDiagnostics>& diagnostics,
                                       const std::vector<LinkRate>& links, double min_ratio);

@@ -46,7 +46,7 @@ class HardwareProfiler {
       measure_attention(length, hardware);
   }
 
-  // Fits the planner's own account of an all-gather to a small one and a large one.
+  // Fits the planner's latency and bandwidth to a small all-gather and a large one.
   void measure_link(Axis axis, LinkSpeed Hardware::* link, Hardware& hardware) const {
     const int ranks = mesh_.group(axis).size();
     const int64_t most = divide_up(on_gpu_ ? 1 << 26 : 1 << 22, ranks);

@@ -7,8 +7,8 @@
 
 namespace braid {
 
-// Measures the job's devices and links, and has rank 0 write them to `file` as a hardware profile.
-// What these ranks cannot measure stays as the nearest shipped profile has it. All ranks must call.
+// Measures the job's devices and links; rank 0 writes them to `file` as a hardware profile. What
+// cannot be measured comes from the nearest shipped profile. All ranks must call.
 void profile_hardware(Config config, const RankEnvironment& environment,
                       const std::filesystem::path& file, double seconds, bool as_json);
 

@@ -8,7 +8,7 @@
 namespace braid {
 namespace {
 
-// Over the norm. The first is float's rule; the second is thrice the rounding to bfloat16.
+// Relative errors, by norm. The second is about three times bf16's rounding error.
 constexpr double kAllowedInFloat = 1e-5;
 constexpr double kAllowedInBFloat16 = 1e-2;
 
@@ -24,7 +24,7 @@ KernelStats tally_of(Kernels kernels, at::Device device, const std::function<voi
   return all;
 }
 
-// Whole numbers, such as hashes, must be equal.
+// Integers, such as hashes, must be equal.
 double error_of(const at::Tensor& actual, const at::Tensor& expected) {
   if (!expected.is_floating_point()) return actual.equal(expected) ? 0 : 1;
   const at::Tensor exact = expected.to(at::kFloat).to(at::kDouble);

@@ -4,14 +4,14 @@
 #include "runtime/bench/roofline.h"
 #include "utils/json_text.h"
 
-// Each of these goes through the kernel_cases(), and gives a Sheet's row for each.
+// Kernel microbenchmarks and checks. Each function gives a report row per KernelCase.
 namespace braid {
 
 Json time_kernels(Kernels kernels, const std::vector<KernelCase>& cases,
                   const at::TensorOptions& options, const Roofline& roofline, double seconds);
 
-// Against the reference, on whole packs and on odd sizes, in each precision that the device has.
-// A row has the worst "error", what is "allowed", and whether it "agrees".
+// Against the reference kernels, on aligned and odd sizes, in each precision that the device has. A
+// row has the worst "error", what is "allowed", and whether it "agrees".
 Json check_kernels(Kernels kernels, at::Device device);
 
 }  // namespace braid

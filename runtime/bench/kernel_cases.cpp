@@ -32,7 +32,7 @@ at::Tensor float_zeros(at::IntArrayRef shape, const at::Tensor& beside) {
   return at::zeros(shape, beside.options().dtype(at::kFloat));
 }
 
-// The operations that can end in an outlet: plain ones, or with `cast`'s peak and unit.
+// The operations that take an Epilogue: plain, or casting to FP8 with `cast`'s amax and scale.
 Cases row_cases(const KernelSizes& sizes, at::Device device, const Epilogue& cast) {
   const int64_t tokens = sizes.tokens();
   const Extents stream{tokens, sizes.hidden};
@@ -135,7 +135,7 @@ Cases token_cases(const KernelSizes& sizes, at::Device device) {
   return cases;
 }
 
-// With two experts for each token.
+// With a top_k of 2.
 Cases expert_cases(const KernelSizes& sizes, at::Device device) {
   const int64_t rows = 2 * sizes.tokens();
   const Extents gated{rows, 2 * sizes.ffn};

@@ -25,14 +25,14 @@ struct KernelCase {
   std::string name;
   std::vector<std::vector<int64_t>> shapes;                      // of its operands
   std::function<Tensors(Kernels, const Tensors& operands)> run;  // may overwrite them
-  std::vector<at::ScalarType> last_dtypes;  // of the last operands, which have their own
+  std::vector<at::ScalarType> last_dtypes;  // of the last operands; others take the test's
   bool is_positive = false;                 // every operand
 
   Tensors random_operands(const at::TensorOptions& options) const;
 };
 
-// All that a step launches. Those that cast are there only `with_fp8`, and the FP8 product only if
-// the sizes allow it too.
+// Every kernel that a step launches. FP8 casts are included only `with_fp8`, and the FP8 GEMM only
+// if the sizes allow it too.
 std::vector<KernelCase> kernel_cases(const KernelSizes& sizes, at::Device device, bool with_fp8);
 
 }  // namespace braid

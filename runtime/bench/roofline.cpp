@@ -21,7 +21,7 @@ double gemm_rate(Kernels kernels, const at::TensorOptions& options, double secon
 
 }  // namespace
 
-// Far more than a cache holds.
+// The buffers are far larger than any cache.
 double copy_rate(at::Device device, double seconds) {
   const at::Tensor halves = at::ones({2, device.is_cuda() ? 1 << 28 : 1 << 25}, device);
   const auto copy = [from = halves[0], to = halves[1]] { to.copy_(from); };

@@ -6,15 +6,15 @@
 
 namespace braid {
 
-// What a device was measured to do, which for a GPU is well under its data sheet.
+// The roofline model, from measured rates, which for a GPU are well under its data sheet.
 struct Roofline {
-  double flops_per_second = 0;  // of a large product
+  double flops_per_second = 0;  // of a large GEMM
   double bytes_per_second = 0;  // read and written by a large copy
 
   // Takes about `seconds`.
   static Roofline measure(Kernels kernels, const at::TensorOptions& options, double seconds);
 
-  // The least that such work could take.
+  // A lower bound.
   double seconds_for(const KernelStats& work) const {
     return std::max(work.flops / flops_per_second, work.bytes / bytes_per_second);
   }

@@ -19,7 +19,7 @@ AffineSpec norm_spec(const Architecture& model, const std::string& name) {
           model.layer_norms ? std::optional(norm_placement(".bias", {})) : std::nullopt};
 }
 
-// Every tensor rank has the weight, and gets the gradient of its own heads.
+// Replicated over tensor ranks, each of which gets the gradient from its own heads.
 AffineSpec qk_norm_spec(const Architecture& model, const std::string& name, Share tensor) {
   const Placement weight = Placement::replicated(name + ".weight", {model.head_dim}, {.mean = 1});
   return {tensor.count > 1 ? weight.summed_over_tensor() : weight};
@@ -49,7 +49,7 @@ std::vector<Placement> block_placements(const BlockSpec& block) {
   return placements_of(parts);
 }
 
-// Of the projections into the residual stream.
+// For the projections into the residual stream: GPT-2's scaled initialisation.
 double output_stddev(const Architecture& model) {
   return model.init_std / std::sqrt(2 * static_cast<double>(model.layers));
 }

@@ -7,8 +7,8 @@
 #include "parallel/tensor/specs.h"
 #include "runtime/model/architecture.h"
 
-// The transformer's parameters and costs, for one tensor rank and expert rank. The layers are built
-// from these.
+// The transformer's parameter shapes, sharding and FLOPs for one tensor rank and expert rank,
+// without tensors. The layers are built from these, and the planner reads them.
 namespace braid {
 
 struct EmbeddingSpec {
@@ -48,7 +48,7 @@ HeadSpec head_spec(const Architecture& model, Share tensor);
 // The embedding, the blocks and the head.
 std::vector<LayerSpec> layer_specs(const Architecture& model, Share tensor, Share expert = {});
 
-// Those of a lone rank, each once.
+// Unsharded, each once.
 std::vector<Placement> logical_parameters(const Architecture& model);
 
 // Of the logical model: a tied embedding counts once, and padding not at all.

@@ -5,14 +5,14 @@
 namespace braid {
 namespace {
 
-// Of some layers, in sums that need no replay.
+// Sums over some layers, which need no simulation.
 struct LayerTotals {
-  double forward = 0;  // these three are seconds for a micro-batch
+  double forward = 0;  // these three are seconds per micro-batch
   double backward = 0;
   double wgrad = 0;
-  double saved = 0;  // bytes for a micro-batch
+  double saved = 0;  // bytes per micro-batch
   double state = 0;
-  double comm = 0;  // the seconds that their weights and gradients take in a step
+  double comm = 0;  // seconds of data-parallel collectives per step
 
   double work() const { return forward + backward + wgrad; }
 
@@ -23,9 +23,9 @@ struct LayerTotals {
   }
 };
 
-// What each element of a parameter with replicas along `axis` adds.
+// Of a parameter with replicas along `axis`.
 LayerTotals totals_per_element(const ResolvedLayout& resolved, Axis axis) {
-  constexpr int64_t kMany = int64_t{1} << 40;  // so that latency counts for nothing
+  constexpr int64_t kMany = int64_t{1} << 40;  // so that latency is negligible
   const int64_t element = resolved.load.element();
   const Network& network = resolved.network;
   const auto share = [&](Sharding from) {
@@ -69,8 +69,8 @@ class TotalsBuilder {
   LayerTotals experts_;
 };
 
-// The data ranks' traffic can hide only behind the first forwards and the last backwards of a
-// stage's chunks, and even there it is not free.
+// Data-parallel collectives overlap only the first forwards and last backwards of a stage's chunks,
+// and even there they cost overlap_cost.
 double seconds_of(const LayerTotals& stage, const ResolvedLayout& resolved,
                   const Hardware& hardware) {
   const auto micro_batches = static_cast<double>(resolved.micro_batches);
@@ -104,7 +104,7 @@ double min_bytes(CostModel& cost_model, const ParallelLayout& layout) {
   return (totals.of_state(totals.all()).state + inputs) / resolved.pipeline.stages;
 }
 
-// Deferring hides no traffic that plain backward shows, so it only adds work.
+// Deferred wgrads hide no more communication, so the bound holds for zero-bubble too.
 LowerBound bound_of_any_schedule(CostModel& cost_model, const ParallelLayout& layout) {
   const ResolvedLayout resolved = cost_model.resolve(layout);
   const TotalsBuilder totals(cost_model, resolved);
@@ -113,8 +113,8 @@ LowerBound bound_of_any_schedule(CostModel& cost_model, const ParallelLayout& la
   return {seconds_of(mean, resolved, cost_model.hardware()), mean.state + mean.saved};
 }
 
-// A stage cannot begin until a micro-batch has come through those before it, and the step cannot
-// end until its last one has gone back through them and the first stage has reduced its gradients.
+// A stage waits for the first micro-batch to pass the stages before it (fill). The step ends after
+// the last has gone back through them and the first stage has reduced its gradients (drain).
 LowerBound bound_of(CostModel& cost_model, const ParallelLayout& layout) {
   const ResolvedLayout resolved = cost_model.resolve(layout);
   const Pipeline& pipeline = resolved.pipeline;
@@ -124,7 +124,7 @@ LowerBound bound_of(CostModel& cost_model, const ParallelLayout& layout) {
   const auto boundary = static_cast<double>(resolved.load.local_bytes());
   LowerBound bound;
   double fill_seconds = 0;
-  // It begins as that traffic of the first part's which nothing can hide.
+  // Starts as the first chunk's exposed communication.
   double drain_seconds = std::max(vstages.front().comm - vstages.front().work(), 0.0);
   for (int stage = 0; stage < pipeline.stages; ++stage) {
     LayerTotals own;
@@ -132,7 +132,7 @@ LowerBound bound_of(CostModel& cost_model, const ParallelLayout& layout) {
     double longest_wgrad = 0;
     for (int vstage = stage; vstage < pipeline.virtual_stages(); vstage += pipeline.stages) {
       own = own.plus(vstages[vstage]);
-      // The first part sends its output on, and has no input in its place.
+      // The first chunk sends its output on, and keeps no input instead.
       held += static_cast<double>(in_flight[vstage]) *
               (vstages[vstage].saved - (vstage == 0 ? boundary : 0));
       longest_wgrad = std::max(longest_wgrad, vstages[vstage].wgrad);

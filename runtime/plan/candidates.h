@@ -4,15 +4,15 @@
 
 namespace braid {
 
-// All the arrangements that keep a config's pinned keys and that the trainer accepts, in two steps.
+// The search space: all layouts that keep a config's pinned keys and that the trainer accepts.
 class Candidates {
  public:
   Candidates(const Config& config, int world);
 
-  // Every choice but the schedule, the chunks and the partition, which are the defaults here.
+  // Every choice but the schedule, chunks and partition, which keep their defaults.
   std::vector<ParallelLayout> unscheduled();
 
-  // Those three, for one of the above.
+  // Those three choices, for one of the above.
   std::vector<ParallelLayout> scheduled(ParallelLayout layout);
 
  private:

@@ -9,7 +9,7 @@
 
 namespace braid {
 
-// An arrangement that the trainer accepts, with all that follows from it at once.
+// A layout that the trainer accepts, with what follows from it.
 struct ResolvedLayout {
   ParallelLayout layout;
   Topology topology;
@@ -20,8 +20,8 @@ struct ResolvedLayout {
   Network network;
 };
 
-// Makes the pieces of predictions for one model on one cluster. Layouts have most of them in
-// common, so it keeps them all. `hardware` must outlive it.
+// Builds and memoizes the inputs of predictions for one model on one cluster, since layouts share
+// most of them. `hardware` must outlive it.
 class CostModel {
  public:
   using LayerSpecs =
@@ -41,10 +41,10 @@ class CostModel {
   const ModelShard& shard(const ResolvedLayout& resolved);
   const LayerCostTable& costs(const ResolvedLayout& resolved);
 
-  // Those of the pipeline's parts, among the layers.
+  // The layer at which each virtual stage starts, and then the end.
   const std::vector<int64_t>& boundaries(const ResolvedLayout& resolved);
 
-  // It must not outlive `resolve`.
+  // The result must not outlive `resolved`.
   PipelinePlan plan(const ResolvedLayout& resolved);
 
  private:

@@ -13,7 +13,7 @@ class FsdpSimulation {
         sim_(plan.hardware, plan.network),
         prefetch_(state_.buckets_by_layer(), plan.overlap) {}
 
-  // All micro-batches but the first and the last go alike.
+  // All micro-batches but the first and the last cost the same.
   FsdpStep run(int64_t micro_batches) {
     const int64_t simulated = std::min<int64_t>(micro_batches, 3);
     prefetch_.begin_step(simulated);
@@ -39,7 +39,7 @@ class FsdpSimulation {
     const auto layers = static_cast<int>(plan_.layers.layers());
     for (int layer = 0; layer < layers; ++layer) {
       visit(layer, Pass::forward);
-      if (layer == layers - 1) begin_gradients(layer);  // the head takes them in forward
+      if (layer == layers - 1) begin_gradients(layer);  // the head's wgrad is in forward
       pass(plan_.layers[layer].forward);
     }
     for (int layer = layers; layer-- > 0;) {

@@ -5,11 +5,11 @@
 namespace braid {
 
 struct FsdpStep {
-  Cost passes;  // with all their traffic
+  Cost passes;  // with their communication
   TransientMemory transient;
 };
 
-// Follows the sharded Residence along its Itinerary. The plan has one stage.
+// Simulates an FSDP step's time and memory, along the FsdpPrefetchPlan. `plan` has one stage.
 FsdpStep simulate_fsdp(const PipelinePlan& plan, int64_t micro_batches);
 
 }  // namespace braid

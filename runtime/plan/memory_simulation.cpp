@@ -36,11 +36,11 @@ class MemorySimulation {
     const bool is_last = vstage == plan_.pipeline.virtual_stages() - 1;
     const bool is_forward = action.kind == Action::Kind::forward;
     if (!(is_forward ? is_first : is_last)) receive();
-    // The executor keeps the gradient that it received until all the chunk's layers are through.
+    // The executor keeps the received gradient until the whole chunk's backward ends.
     const bool keeps_gradient = !is_forward && !is_last && chunk.range.size() > 1;
     pass(is_forward ? chunk.costs.forward : chunk.costs.backward,
          keeps_gradient ? boundary_.whole : 0);
-    // It keeps a chunk's input too, even where there is no layer to save it.
+    // It also keeps an empty chunk's input.
     if (chunk.range.empty()) now_.activations += is_forward ? boundary_.whole : -boundary_.whole;
     if (is_forward ? is_last : is_first) return;
     send_output(is_forward ? 0 : (is_last ? 1 : 2) * boundary_.whole);
@@ -56,7 +56,7 @@ class MemorySimulation {
     now_.activations += boundary_.whole;
   }
 
-  // After backward, the executor has yet to let go of the chunk's input and its output's gradient.
+  // After backward, the executor still holds the chunk's input and its output's gradient.
   void send_output(int64_t still_held) {
     record_peak(still_held + (boundary_.slice < boundary_.whole ? boundary_.slice : 0));
     now_.activations -= boundary_.whole;

@@ -5,16 +5,16 @@
 
 namespace braid {
 
-// What a rank holds at its fullest, on top of what it holds between steps.
+// A rank's peak bytes, beyond what it holds between steps.
 struct TransientMemory {
-  int64_t activations = 0;  // saved for backward, or for deferred products
-  int64_t buffers = 0;      // messages, and gathered weights with their gradients
-  int64_t workspace = 0;    // of the pass that is running
+  int64_t activations = 0;  // saved for backward, or for deferred wgrads
+  int64_t buffers = 0;      // P2P messages, and FSDP's gathered weights and gradients
+  int64_t workspace = 0;    // temporaries of the running pass
 
   int64_t total() const { return activations + buffers + workspace; }
 };
 
-// Follows the executor and the Courier through a stage's schedule.
+// Simulates the memory of the executor and its P2PCommunicator over a stage's schedule.
 TransientMemory simulate_memory(const PipelinePlan& plan, int stage, const Schedule& schedule);
 
 }  // namespace braid

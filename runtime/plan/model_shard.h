@@ -4,7 +4,7 @@
 
 namespace braid {
 
-// What one micro-batch costs in each of a model's layers. Layers of one kind share an entry.
+// Each layer's costs for one micro-batch. Layers of one kind share an entry.
 class LayerCostTable {
  public:
   LayerCostTable(const std::vector<size_t>& kinds, std::map<size_t, cost::LayerCosts> by_kind)
@@ -13,7 +13,7 @@ class LayerCostTable {
   int64_t layers() const { return std::ssize(kinds_); }
   const cost::LayerCosts& operator[](int64_t layer) const { return by_kind_.at(kinds_[layer]); }
 
-  // Calls `visit(costs, count)` for each run of like layers among those, in order.
+  // Calls `visit(costs, count)` for each run of layers of one kind, in order.
   template <class Visit>
   void for_each_run(Interval layers, const Visit& visit) const {
     for (int64_t begin = layers.begin, end = begin; begin < layers.end; begin = end) {
@@ -22,7 +22,7 @@ class LayerCostTable {
     }
   }
 
-  // Of some layers in a row, as one.
+  // Of consecutive layers, as one.
   cost::LayerCosts joined(Interval layers) const;
 
  private:
@@ -30,7 +30,7 @@ class LayerCostTable {
   std::map<size_t, cost::LayerCosts> by_kind_;
 };
 
-// The model as its first tensor rank and expert rank have it. No other has more.
+// The model on the first tensor rank and expert rank, whose shard is the largest.
 class ModelShard {
  public:
   explicit ModelShard(std::vector<LayerSpec> layers);
@@ -47,7 +47,7 @@ class ModelShard {
  private:
   std::vector<LayerSpec> layers_;
   std::vector<size_t> kinds_;  // by layer: the first layer with the same spec, but for its name
-  std::map<Axis, std::vector<int64_t>> elements_before_;  // each layer, and the end
+  std::map<Axis, std::vector<int64_t>> elements_before_;  // prefix sums, by layer
 };
 
 }  // namespace braid

@@ -8,7 +8,7 @@
 namespace braid {
 namespace {
 
-// The first three are always spelt out.
+// The first three are always printed.
 constexpr size_t kAlwaysShown = 3;
 constexpr std::array kChosenKeys{
     "parallel.tensor",    "parallel.pipeline", "train.micro_batch",     "parallel.context",

@@ -5,7 +5,7 @@
 
 namespace braid {
 
-// The keys of a config that a plan chooses.
+// The config keys that the planner chooses: the parallelism strategy.
 struct ParallelLayout {
   ParallelConfig parallel;
   int64_t micro_batch = 1;
@@ -16,15 +16,15 @@ struct ParallelLayout {
   static ParallelLayout of(const Config& config);
   void apply_to(Config& config) const;
 
-  // What `config` has for the keys that it pins, and the defaults for the rest.
+  // The values of `config`'s pinned keys, and defaults for the rest.
   static ParallelLayout pinned_in(const Config& config);
 
   static bool has_pins(const Config& config);
 
-  // Whether it has a schedule, chunks or a partition that would mean nothing on one stage.
+  // Whether its schedule, chunks or partition needs several pipeline stages.
   bool asks_for_stages() const;
 
-  // The `key=value`s that give it to `braid train`, whatever the file of `config` says of them.
+  // The `key=value`s with which `braid train` takes this layout, whatever `config`'s file says.
   std::vector<std::string> overrides_for(const Config& config) const;
 };
 

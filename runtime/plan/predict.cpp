@@ -28,8 +28,8 @@ Passes simulate(const PipelinePlan& plan, ScheduleCache& cache, int64_t micro_ba
   return passes;
 }
 
-// Once a pipeline is full, each further round of micro-batches adds the same. So a long step is
-// drawn out from two short ones.
+// In the steady state each round of micro-batches adds the same, so two short steps give a long
+// one.
 Passes simulate_or_extrapolate(const PipelinePlan& plan, ScheduleCache& cache,
                                int64_t micro_batches) {
   const int64_t round = plan.pipeline.stages;
@@ -47,7 +47,7 @@ Passes simulate_or_extrapolate(const PipelinePlan& plan, ScheduleCache& cache,
   return passes;
 }
 
-// A stage's passes, with their traffic, as if it never waited for another.
+// A stage's passes and their communication, without the pipeline bubble.
 Cost work_of(const PipelinePlan& plan, int stage, int64_t micro_batches) {
   Cost one;
   for (int chunk = 0; chunk < plan.pipeline.chunks; ++chunk) {
@@ -80,8 +80,7 @@ int64_t count_matrices(const std::vector<LayerSpec>& layers) {
   return std::ssize(names);
 }
 
-// The sum of the loss, the norm and the votes; and the largest of FP8's three peaks for each
-// matrix.
+// Of the loss, the gradient norm and the control votes; and of FP8's three amaxes per matrix.
 Cost step_all_reduces(CostModel& cost_model, const ResolvedLayout& resolved) {
   CostSimulator sim(cost_model.hardware(), resolved.network);
   const Axis lockstep = resolved.topology.islands > 1 ? Axis::island : Axis::world;
@@ -117,13 +116,13 @@ int64_t persistent_buffers(const CostModel& cost_model, const ResolvedLayout& re
   return bytes;
 }
 
-// The shared weights and their momenta, and what compression has dropped.
+// DiLoCo's shared weights and outer momentum, and compression's error feedback.
 int64_t outer_state_bytes(const IslandsConfig& islands, const StageState& state) {
   if (islands.count == 1) return 0;
   return (islands.compression == Compression::none ? 2 : 3) * state.shard_elements() * kFloatBytes;
 }
 
-// That which the tuned GEMMs share, and LibTorch's own for cuBLAS on each stream that it uses.
+// The autotuned GEMMs' workspace, and LibTorch's cuBLAS workspace for each stream in use.
 int64_t library_workspaces(const Config& config, const cost::Workload& load) {
   if (!load.on_gpu) return 0;
   const bool captures = load.fuses && config.train.cuda_graphs && config.model.experts == 0 &&
@@ -167,7 +166,7 @@ Prediction predict(CostModel& cost_model, const ParallelLayout& layout) {
     const StagePlan& stage = plan.stages[index];
     Cost all = sharded ? sharded->passes : work_of(plan, index, resolved.micro_batches);
     all.then(stage.update).then(all_reduces);
-    if (sharded) all.then(stage.finish);  // or else it is among the waiting for data
+    if (sharded) all.then(stage.finish);  // otherwise it is in waiting_for_data
     prediction.spent.add(all.spent, 1.0 / plan.pipeline.stages);
     accounted += all.seconds / plan.pipeline.stages;
     if (!sharded) all.then(stage.finish);

@@ -5,11 +5,11 @@
 
 namespace braid {
 
-// A step of the Engine, without what the monitor and the checks add now and then. Islands are taken
-// to be apart, and between two meetings.
+// Predicts the time and memory of one Engine step, without the periodic monitoring and health
+// checks. Islands are assumed to take a local step, with no outer sync.
 Prediction predict(CostModel& cost_model, const ParallelLayout& layout);
 
-// Of the config's own layout. Throws as choose_topology does.
+// For the config's own layout. Throws as choose_topology does.
 Prediction predict(const Config& config, const Hardware& hardware, int world);
 
 bool fits(const Prediction& prediction, const Hardware& hardware);

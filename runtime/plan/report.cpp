@@ -59,7 +59,7 @@ Json percent_row(const Json& layout) {
   return row;
 }
 
-// A row for each layout, with its number in front.
+// A numbered row for each layout.
 Json table_of(const Json& layouts, const std::function<Json(const Json&)>& row_of) {
   Json rows = Json::array();
   for (const Json& layout : layouts) {
@@ -75,7 +75,7 @@ Json table_of(const Json& layouts, const std::function<Json(const Json&)>& row_o
 PlanReport::PlanReport(Config config, Hardware hardware, int world, bool as_given, size_t count)
     : config_(std::move(config)), hardware_(std::move(hardware)), world_(world) {
   config_.train.precision = hardware_.resolve(config_.train.precision);
-  // What `braid train` does with "auto" is to take the best.
+  // With "auto", `braid train` takes the best layout.
   if (as_given && !config_.choice.is_automatic) {
     layouts_ = {{ParallelLayout::of(config_), predict(config_, hardware_, world)}};
   } else {

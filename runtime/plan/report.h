@@ -6,10 +6,10 @@
 
 namespace braid {
 
-// What `braid plan` has to say.
+// The output of `braid plan`.
 class PlanReport {
  public:
-  // With `as_given`, of the config's own layout. Throws InputError if no layout can run.
+  // `as_given`: only the config's own layout. Throws InputError if no layout can run.
   PlanReport(Config config, Hardware hardware, int world, bool as_given, size_t count);
 
   Json json() const;

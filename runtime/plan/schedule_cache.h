@@ -7,19 +7,19 @@
 
 namespace braid {
 
-// The fewest micro-batches that fill the pipeline, and that form their groups as these would.
+// The fewest micro-batches that reach the steady state, and form groups as these would.
 int64_t fewest_equivalent_micro_batches(const Pipeline& pipeline, int64_t micro_batches);
 
-// Keeps what is worked out from a pipeline's shape, which many layouts share.
+// Caches pipeline schedules, which many layouts share.
 class ScheduleCache {
  public:
   // Valid until the next call.
   const std::vector<Schedule>& schedules(const Pipeline& pipeline, int64_t micro_batches);
 
-  // By part: the micro-batches that it holds when its stage begins its first backward.
+  // By virtual stage: the micro-batches held when its stage begins its first backward.
   const std::vector<int64_t>& in_flight(const Pipeline& pipeline, int64_t micro_batches);
 
-  // In all the schedules that it has given out: a measure of the replaying that has been done.
+  // In all schedules returned so far: a measure of the search's effort.
   int64_t passes_simulated() const { return passes_simulated_; }
 
  private:

@@ -12,14 +12,13 @@
 namespace braid {
 namespace {
 
-// A few seconds' worth, in passes replayed or layers summed.
+// A few seconds' worth, in passes simulated or layers summed.
 constexpr int64_t kMaxEffort = 20'000'000;
 
 enum class Goal : uint8_t { fastest_that_fits, smallest_that_fits, smallest };
 
-// Best first. A lead is ranked by a bound on what it could come to, and is looked into only when
-// no other could be better. So what comes out is what replaying every candidate would give, unless
-// the effort runs out; then it is the best of those that have been replayed.
+// Best-first branch and bound: the node with the best lower bound is expanded next. The result is
+// that of simulating every candidate or, if the effort runs out, the best of those simulated.
 class Search {
  public:
   Search(CostModel& cost_model, int world, Goal goal)
@@ -127,7 +126,7 @@ bool has_candidates(const Config& config, int world) {
   });
 }
 
-// With the trainer's own words on the pinned keys.
+// Throws the trainer's own error for the pinned keys.
 void refuse_pins(Config config, int world) {
   ParallelLayout pins = ParallelLayout::pinned_in(config);
   if (pins.asks_for_stages() && !config.choice.pinned.contains("parallel.pipeline")) {

@@ -6,15 +6,15 @@
 
 namespace braid {
 
-// What crosses from one part of a pipeline to the next, as the Courier cuts it up.
+// The activation between two virtual stages, as P2PCommunicator scatters and gathers it.
 struct ChunkBoundary {
   int64_t whole;     // bytes, as a layer gets it
   int64_t slice;     // that this rank sends
-  int64_t scratch;   // for slices that are uneven
+  int64_t scratch;   // for uneven slices
   Cost gather = {};  // of the slices, by the receivers
 };
 
-// All that a replay needs to know of one stage.
+// One pipeline stage's costs, for the simulations.
 struct StagePlan {
   struct Chunk {
     Interval range;   // of its layers in the model
@@ -30,7 +30,7 @@ struct StagePlan {
 
 struct PipelinePlan {
   Pipeline pipeline;
-  bool overlap;  // of the data ranks' traffic, which a lone stage has too
+  bool overlap;  // of data-parallel collectives, so also with one stage
   ChunkBoundary boundary;
   const LayerCostTable& layers;
   const Network& network;

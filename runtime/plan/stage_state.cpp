@@ -5,7 +5,7 @@ namespace {
 
 using cost::kFloatBytes;
 
-// The two tables of spans each have a row for this many elements.
+// The optimizer's two span tables each have a row per this many elements.
 constexpr int64_t kElementsInARow = 8192;
 constexpr int64_t kRowBytes = 32;
 
@@ -14,7 +14,7 @@ struct StageParameter {
   std::vector<int> layers;
 };
 
-// In the order of their first use, as a ParameterSet has them.
+// In order of first use, as in a ParameterSet.
 std::vector<StageParameter> declare_all(const std::vector<const LayerSpec*>& layers,
                                         bool sequence_parallel) {
   std::vector<StageParameter> parameters;
@@ -83,7 +83,7 @@ int64_t StageState::index_bytes() const {
 Cost StageState::update(CostSimulator& sim) const {
   sim.memory_kernel(2 * optimizer_bytes() + owned_ * (kFloatBytes + element_),
                     TimeCategory::update);
-  sim.memory_kernel(gradient_bytes(), TimeCategory::update);  // which are set to zero
+  sim.memory_kernel(gradient_bytes(), TimeCategory::update);  // zeroing them
   return sim.take_cost();
 }
 
@@ -93,7 +93,7 @@ Cost StageState::finish(CostSimulator& sim) const {
       sim.communicate({axis, CommOp::Kind::all_reduce, owned_of(bucket) * kFloatBytes});
   }
   sim.communicate({Axis::tensor, CommOp::Kind::broadcast, tensor_copies_ * kFloatBytes});
-  sim.memory_kernel(shard_ * kFloatBytes, TimeCategory::update);  // for their norm
+  sim.memory_kernel(shard_ * kFloatBytes, TimeCategory::update);  // the gradient norm
   return sim.take_cost();
 }
 

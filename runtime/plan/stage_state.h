@@ -8,15 +8,15 @@
 
 namespace braid {
 
-// For a weight of `element` bytes: two moments, and a master unless the weight is its own.
+// Adam's two moments, and an fp32 master unless the weight, of `element` bytes, is fp32.
 inline int64_t optimizer_bytes_per_weight(int64_t element) {
   return cost::kFloatBytes * (element < cost::kFloatBytes ? 3 : 2);
 }
 
-// The flat buffers of a stage's first rank, laid out as the trainer does it.
+// The flat weight, gradient and optimizer buffers of a stage's first rank, and their buckets.
 class StageState {
  public:
-  // `layers` are the stage's own, chunk after chunk, and are numbered so here.
+  // `layers` are the stage's own, chunk after chunk, and are numbered so.
   StageState(const std::vector<const LayerSpec*>& layers, const Network& network,
              const cost::Workload& load, Sharding sharding, double bucket_mib);
 
@@ -25,7 +25,6 @@ class StageState {
     return buckets_by_layer_;
   }
 
-  // Of a bucket: the sum of its gradients, and the sharing of its weights.
   CommOp gradient_reduction(size_t bucket) const;
   std::optional<CommOp> weight_gather(size_t bucket) const;
 
@@ -33,13 +32,13 @@ class StageState {
   int64_t gradient_bytes() const { return held_ * cost::kFloatBytes; }
   int64_t optimizer_bytes() const { return owned_ * optimizer_bytes_per_weight(element_); }
 
-  // The tables by which its kernels find their way in the buffers.
+  // Of its kernels' index tables.
   int64_t index_bytes() const;
 
-  // What an island counts on this rank, and so keeps outer state for.
+  // This rank's share of an island's elements, for which it has outer optimizer state.
   int64_t shard_elements() const { return shard_; }
 
-  // These two are a step's work before the first forward, and after the last reduction.
+  // A step's work before the first forward, and after the last gradient reduction.
   Cost update(CostSimulator& sim) const;
   Cost finish(CostSimulator& sim) const;
 

@@ -8,7 +8,7 @@ namespace {
 
 constexpr double kNotYet = -1;
 
-// One stage's buckets on their way to and from its replicas.
+// Times a stage's weight all-gathers and gradient reductions.
 class DataParallelClock {
  public:
   DataParallelClock(const PipelinePlan& plan, const StagePlan& stage)
@@ -57,13 +57,13 @@ class DataParallelClock {
 
   const PipelinePlan& plan_;
   const StageState& state_;
-  std::vector<double> gathered_;  // these two are moments, by bucket
+  std::vector<double> gathered_;  // these two are times, by bucket
   std::vector<double> completed_;
   double busy_ = 0;
   double stalled_ = 0;
 };
 
-// When each end of a message is ready for it, and when the receiver's whole exchange is over.
+// When each end of a message is ready, and when the receiver's whole exchange ends.
 struct MessageTimes {
   double sender = kNotYet;
   double receiver = kNotYet;
@@ -96,7 +96,7 @@ class Mailbox {
   std::vector<MessageTimes> deliveries_;
 };
 
-// A stage has two queues: its computations, and its exchanges.
+// A stage has two queues: compute, and P2P exchanges.
 class StageClock {
  public:
   StageClock(const PipelinePlan& plan, int stage, const Schedule& schedule, Mailbox& mailbox,
@@ -116,7 +116,7 @@ class StageClock {
         plan.network.seconds_between(stage, (stage + stages - 1) % stages, plan.boundary.slice);
   }
 
-  // As far as the other stages allow. False if that is not at all.
+  // As far as the other stages allow. False if blocked at once.
   bool advance() {
     bool moved = false;
     while (advance_exchange() || advance_schedule()) moved = true;
@@ -233,7 +233,7 @@ class StageClock {
   double now_;
   double link_free_ = 0;
   std::vector<Exchange> exchanges_;
-  const MessageTimes* awaited_ = nullptr;  // by the exchange that has begun, if one has
+  const MessageTimes* awaited_ = nullptr;  // by the exchange in progress
   size_t ended_ = 0;                       // these three count exchanges from the first
   size_t new_sends_ = 0;
   size_t old_sends_ = 0;
@@ -249,7 +249,7 @@ Timeline simulate_time(const PipelinePlan& plan, const std::vector<Schedule>& sc
   for (int stage = 0; stage < plan.pipeline.stages; ++stage)
     clocks.emplace_back(plan, stage, schedules[stage], mailbox, micro_batches);
   for (bool moved = true; std::exchange(moved, false);) {
-    // Up and then down, as activations and gradients go.
+    // In the order that activations and then gradients flow.
     for (StageClock& clock : clocks) moved = clock.advance() || moved;
     for (size_t stage = clocks.size(); stage-- > 0;) moved = clocks[stage].advance() || moved;
   }

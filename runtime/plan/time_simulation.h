@@ -7,12 +7,12 @@ namespace braid {
 
 struct Timeline {
   double seconds = 0;           // from the start of the update to the last stage's finish
-  double waiting_for_data = 0;  // of those, what the data ranks' traffic adds
+  double waiting_for_data = 0;  // of those, exposed data-parallel communication
 };
 
-// Plays all stages' schedules against each other, as the executor runs them over NCCL. A message
-// leaves when both ends have posted it and are through with their earlier exchanges. A layer's
-// first forward waits for its weights, and a bucket is reduced as soon as its last gradient is in.
+// Simulates all pipeline stages' schedules together, as the executor runs them over NCCL. A message
+// leaves once both ends have posted it and ended their earlier exchanges. A layer's first forward
+// waits for its weights, and a bucket is reduced as soon as its last gradient is in.
 Timeline simulate_time(const PipelinePlan& plan, const std::vector<Schedule>& schedules,
                        int64_t micro_batches);
 

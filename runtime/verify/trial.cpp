@@ -17,8 +17,7 @@
 namespace braid {
 namespace {
 
-// Fresh biases are all 0 and fresh norms all 1, which would hide one that is misplaced or is added
-// twice.
+// Fresh biases are all 0 and norms all 1, which would hide one misplaced or added twice.
 void perturb_vectors(Engine& engine) {
   constexpr double kDeviation = 0.1;
   for (const ShardedTensor& tensor : master_shards(engine.parameters(), engine.optimizer())) {
@@ -32,7 +31,7 @@ void perturb_vectors(Engine& engine) {
   engine.optimizer().publish_masters();
 }
 
-// Each element is counted by one rank, so a sum over an island puts the tensor together.
+// One rank of an island writes each element, so a sum over the island assembles the tensor.
 at::Tensor gather_logical(const Placement& logical, const ShardedTensors& held, const Mesh& mesh) {
   const at::Tensor whole = at::zeros(logical.shape, at::device(mesh.device()).dtype(at::kFloat));
   if (const auto own = std::ranges::find(held, logical.name, &ShardedTensor::name);

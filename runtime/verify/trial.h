@@ -7,13 +7,13 @@
 
 namespace braid {
 
-// What one step gave, in terms that no layout changes.
+// The results of one training step, in a form that is independent of the layout.
 struct Trial {
   double loss = 0;
-  double gradient_norm = 0;  // as the optimizer took it
-  // The logical tensors, in the model's order. On rank 0's host, and empty on the other ranks.
+  double gradient_norm = 0;  // as the optimizer computed it
+  // Unsharded, in the model's order. On rank 0's CPU, and empty on the other ranks.
   std::vector<std::pair<std::string, at::Tensor>> gradients;
-  std::vector<HashMismatch> mismatches;  // among the copies, after the update
+  std::vector<HashMismatch> mismatches;  // among replicas, after the update
 };
 
 // One step on the first batch of `order`, from seeded weights. `config` is resolved. All ranks of

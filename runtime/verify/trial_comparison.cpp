@@ -54,7 +54,7 @@ void allow_for_rounding(TrialComparison& comparison, const TrialComparison& sing
     double& allowed = comparison.gradients[i].allowed;
     allowed = std::max(allowed, kRoundingFactor * single_process.gradients.at(i).error);
   }
-  // One number's error can be near zero by chance, and so is no measure.
+  // A scalar's error can be near zero by chance, so it sets no tolerance.
   comparison.loss.allowed = kBFloat16Epsilon;
 }
 

@@ -4,8 +4,7 @@
 
 namespace braid {
 
-// How far one result is from one process's. Both are norms of a difference, over the result's
-// scale.
+// A result's error against one process: the norm of the difference, over the result's scale.
 struct Deviation {
   std::string name;
   double error;
@@ -17,15 +16,14 @@ struct Deviation {
 struct TrialComparison {
   std::vector<Deviation> gradients;  // in the model's order
   Deviation loss;
-  Deviation gradient_norm;  // the optimizer's, from that of the gradients themselves
+  Deviation gradient_norm;  // the optimizer's, against that of the gathered gradients
 };
 
-// Under float's rule: each gradient within 1e-5 of its norm, or of a thousandth of all the
-// gradients' if that is more. That floor is for those that are mathematically zero.
+// With fp32's tolerance: 1e-5 of each gradient's norm, or of a thousandth of all gradients' norm if
+// that is more. That floor is for gradients that are mathematically zero.
 TrialComparison compare_trials(const Trial& trial, const Trial& exact);
 
-// For bfloat16: allows three times the errors of `single_process`, which is one process's in that
-// precision.
+// For bf16: allows three times the errors that `single_process` has in bf16.
 void allow_for_rounding(TrialComparison& comparison, const TrialComparison& single_process);
 
 }  // namespace braid

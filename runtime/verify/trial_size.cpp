@@ -11,7 +11,7 @@ namespace {
 constexpr int64_t kMinMicroBatches = 4;
 constexpr int64_t kMinHalvedSize = 64;
 
-// Of one float process with a micro-batch of one sample, roughly.
+// Roughly, for one fp32 process with a micro-batch of one sample.
 double bytes_needed(const Config& config) {
   constexpr double kFloatsPerParameter = 6;  // four to train it, and two gradients to compare
   constexpr double kSquaresInAttention = 4;  // float attention is not fused on a GPU
@@ -31,7 +31,7 @@ int64_t halved(int64_t size, int64_t multiple) {
   return size / 2 < kMinHalvedSize ? size : std::min(round_up(size / 2, multiple), size);
 }
 
-// The heads stay as they are, since how they are shared out is part of the layout.
+// The heads stay, since how they are split is part of the layout.
 Config narrower(Config config, Topology topology) {
   config.model.ffn = halved(config.architecture().ffn, topology.tensor);
   if (config.model.dense_ffn)

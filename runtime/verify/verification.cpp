@@ -22,7 +22,7 @@ namespace {
 
 constexpr size_t kWorstShown = 5;
 
-// A GPU's is the rank's own by then. On a CPU the data replicas may share the host, with much else.
+// By then the rank has its GPU to itself. On a CPU, the data replicas may share the host.
 int64_t bytes_for_one_process(const Mesh& mesh) {
   if (mesh.device().is_cpu()) return host_memory_bytes() / 2 / mesh.topology().replicas();
   return std::min(gpu_properties(mesh.device().index()).memory_bytes * 9 / 10, host_memory_bytes());
@@ -112,7 +112,7 @@ std::optional<std::string> disagreement(const TrialComparison& comparison, const
 void verify_as_rank(const RankSetup& setup, Job& job) {
   job.connect(setup.device);
   const Mesh& mesh = job.mesh();
-  // Rank 0's, since it is the one process.
+  // Rank 0's memory counts, since it runs the single process.
   HostAllGather memory =
       HostAllGather::of(mesh.world(), mesh.device(), bytes_for_one_process(mesh));
   const Config config =

@@ -7,11 +7,11 @@
 
 namespace braid {
 
-// Where a step's time goes. An axis gets the part of its traffic that no work hides.
+// Where a step's time goes. Each parallel axis is charged its exposed communication.
 enum class TimeCategory : uint8_t {
   gemm,
   attention,
-  memory,  // the kernels that are bound by it
+  memory,  // memory-bound kernels
   tensor,
   context,
   expert,
@@ -22,7 +22,6 @@ enum class TimeCategory : uint8_t {
 inline constexpr std::array kTimeCategoryNames{
     "products", "attention", "memory", "tensor", "context", "expert", "data", "pipeline", "update"};
 
-// A number for each value of an enum.
 template <class Enum, class Number, Enum kLast>
 struct EnumArray {
   std::array<Number, static_cast<size_t>(kLast) + 1> all{};
@@ -38,10 +37,10 @@ struct EnumArray {
 using SecondsByCategory = EnumArray<TimeCategory, double, TimeCategory::update>;
 using BytesByAxis = EnumArray<Axis, int64_t, Axis::expert_data>;
 
-// Of a stretch of one rank's work. Memory is counted from what the rank held as it began.
+// Time, memory and traffic of some of a rank's work. Memory is relative to that at its start.
 struct Cost {
   double seconds = 0;
-  int64_t net_bytes = 0;  // below 0 if it frees more than it keeps
+  int64_t net_bytes = 0;  // allocated less freed
   int64_t peak = 0;
   SecondsByCategory spent;
   BytesByAxis sent;

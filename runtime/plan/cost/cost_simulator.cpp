@@ -24,8 +24,8 @@ TimeCategory category_of(Axis axis) {
 
 }  // namespace
 
-// A job goes at the pace of its slowest rank. The largest of n normal draws lies about
-// sqrt(2 ln n) deviations out.
+// A job runs at its slowest rank's pace. The largest of n normal draws is about sqrt(2 ln n)
+// standard deviations above the mean.
 CostSimulator::CostSimulator(const Hardware& hardware, const Network& network)
     : hardware_(hardware),
       network_(network),

@@ -7,13 +7,13 @@
 
 namespace braid {
 
-// Stands in for one rank's device and links: it does nothing, and writes down what that would cost.
+// Simulates one rank's device and links: adds up the Cost of allocations, kernels and collectives.
 class CostSimulator {
  public:
-  // Its bytes count until the last copy is gone, as a tensor's do. It must not outlive the ledger.
+  // Its bytes count until the last copy is gone. It must not outlive the simulator.
   using Tensor = std::shared_ptr<void>;
 
-  // Traffic on its way. It keeps its tensors until it is waited for, as a transport does.
+  // Keeps its tensors until it is waited for, as a transport does.
   struct PendingComm {
     Axis axis = Axis::world;
     double seconds = 0;
@@ -28,24 +28,22 @@ class CostSimulator {
 
   Tensor allocate(int64_t bytes);
 
-  // A temporary.
   void temporary(int64_t bytes);
 
-  // [rows, inner] x [inner, columns], in one launch `count` times. `bytes` are read and written.
+  // `count` of [rows, inner] x [inner, columns] in one launch, which reads and writes `bytes`.
   void gemm(Precision precision, std::array<int64_t, 3> sides, int64_t bytes, int64_t count = 1);
 
-  // Of the fused kernel, on sequences of `length`. Backward counts twice the FLOPs of forward.
+  // Fused attention on sequences of `length`. Backward counts twice forward's FLOPs.
   void attend(double flops, int64_t length, bool is_backward);
 
-  // A kernel that is bound by memory.
   void memory_kernel(int64_t bytes, TimeCategory category = TimeCategory::memory);
 
-  // One group's traffic goes in order.
+  // A group's operations run in order.
   PendingComm start(const CommOp& comm, std::array<Tensor, 2> held = {});
   void wait(PendingComm& pending);
   void communicate(const CommOp& comm);
 
-  // Work that was costed before.
+  // Appends work that was simulated before.
   void add(const Cost& cost);
 
   // All since the last call.

@@ -9,8 +9,7 @@
 
 namespace braid {
 
-// TFLOP/s at some sizes. Between two it goes by the size's logarithm, and past the ends it is
-// level.
+// TFLOP/s by size: interpolated in log(size), and constant beyond the ends.
 struct RateCurve {
   std::map<int64_t, double> points;
 
@@ -22,7 +21,7 @@ struct LinkSpeed {
   double gb_per_s = 0;    // that each rank can send, while it receives as much
 };
 
-// A hardware profile, in the units of its file. docs/planning.md says what each field means.
+// A hardware profile, in its file's units. docs/planning.md describes the fields.
 struct Hardware {
   std::string name;
   std::optional<std::string> from_data_sheet;
@@ -50,7 +49,7 @@ struct Hardware {
   // What is left for tensors.
   double usable_gib() const { return memory_gib - reserved_gib; }
 
-  // For a device of that much memory, of which as large a share is reserved.
+  // Sets the device's memory, and scales the reserved part with it.
   void resize(double gib) {
     reserved_gib *= gib / memory_gib;
     memory_gib = gib;
@@ -58,21 +57,20 @@ struct Hardware {
 
   const RateCurve& gemm_rates(Precision precision) const;
 
-  // What `asked` comes to here. Throws InputError if that has no rates.
+  // Resolves "auto". Throws InputError if the profile lacks that precision's rates.
   Precision resolve(Precision asked) const;
 };
 
-// The JSON of those in configs/hardware, by name. The build puts them into the program.
+// The JSON of configs/hardware/*, by name, as built into the program.
 std::map<std::string, std::string> shipped_profiles();
 
-// The one that comes nearest to a GPU of that name.
+// The nearest to a GPU of that name.
 std::string shipped_profile_for(const std::string& gpu_name);
 
 // These two throw InputError.
 Hardware load_hardware(const std::string& name_or_file);
 Hardware hardware_from(const Json& profile, const std::string& source);
 
-// With every key.
 Json hardware_json(Hardware hardware);
 
 }  // namespace braid

@@ -141,8 +141,7 @@ class LayerSimulator {
           std::exchange(branch->saved, {}));
       if (!branch->has_norm) continue;
       sim_.memory_kernel(4 * load_.local_bytes());  // in place, with the residual's gradient
-      sim_.memory_kernel(load_.model.hidden *
-                         kFloatBytes);  // the reduction of the weight's gradient
+      sim_.memory_kernel(load_.model.hidden * kFloatBytes);  // reduces the weight's gradient
     }
     drop_saved();
   }

@@ -22,8 +22,8 @@ struct LayerCosts {
 //   after it unless it is row-parallel and ends the branch. Both save their inputs.
 // - In the first branch of the model, the matrices are embedding tables.
 // - FLOPs that these leave unexplained count as one more GEMM, with no memory.
-// Recomputation applies to all layers but the first and the last. Throws unless the
-// output is the loss or has the residual stream's size.
+// Recomputation applies to all layers but the first and the last. Throws unless the output is
+// the loss or has the residual stream's size.
 LayerCosts simulate_layer(const LayerSpec& spec, bool is_first, RankSimulator& sim);
 
 }  // namespace braid::cost

@@ -51,7 +51,7 @@ double Network::seconds(const CommOp& comm) const {
                   seconds_over(hardware_.between_nodes, bytes - staying));
 }
 
-// NCCL lays a ring through the network adapter of each of a node's members, so their rates add up.
+// NCCL runs a ring through the NIC of each of a node's members, so their rates add up.
 double Network::collective_seconds(NodeSpread group, int phases, double bytes) const {
   const LinkSpeed& inside = hardware_.inside_node;
   const LinkSpeed& between = hardware_.between_nodes;

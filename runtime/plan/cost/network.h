@@ -5,7 +5,7 @@
 
 namespace braid {
 
-// One operation of a group.
+// A collective, or a step of a ring.
 struct CommOp {
   enum class Kind : uint8_t {
     all_reduce,
@@ -21,22 +21,22 @@ struct CommOp {
   int64_t bytes;  // of a rank's largest buffer
 };
 
-// Those of a tree, each of which takes a link's latency.
+// The depth of a binary tree. Each round costs a link's latency.
 int tree_rounds(int64_t members);
 
-// A job's ranks on its nodes, which they fill in order. A group goes at the pace of the
-// worst-placed one along its axis, and all of those work at once.
+// An alpha-beta (latency and bandwidth) model of a job's communication. Ranks fill nodes in order.
+// All groups along an axis work at once, at the pace of the worst-placed one.
 class Network {
  public:
   Network(const Hardware& hardware, Topology topology);
 
   int ranks(Axis axis) const { return spread(axis).ranks; }
 
-  // By one rank, as a ring sends them.
+  // By one rank, with ring algorithms.
   int64_t bytes_sent(const CommOp& comm) const;
   double seconds(const CommOp& comm) const;
 
-  // Of a message from each rank of one stage to its like in another.
+  // Of a P2P message from each rank of a stage to its peer in another.
   double seconds_between(int stage, int other_stage, int64_t bytes) const;
 
  private:

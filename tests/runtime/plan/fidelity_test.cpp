@@ -16,7 +16,7 @@
 namespace braid::test {
 namespace {
 
-// What rings would send for it. Written apart from the planner's Network.
+// With ring algorithms. Written independently of the planner's Network.
 int64_t bytes_on_the_wire(const Operation& operation, int64_t ranks) {
   using enum Operation::Kind;
   int64_t sent = 0;
@@ -203,7 +203,7 @@ TEST(PlanFidelity, HasTheLogitsOfOneChunk) {
   for (const int tensor : {1, 2}) check_stages(plain_mix(scenario, {.tensor = tensor}));
 }
 
-// These the planner draws out from shorter ones.
+// The planner extrapolates these from shorter ones.
 TEST(PlanFidelity, HoldsForLongSteps) {
   Scenario scenario;
   scenario.micro_batch = 1;

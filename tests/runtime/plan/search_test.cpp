@@ -29,7 +29,7 @@ Hardware small_cards(double gib) {
   return hardware;
 }
 
-// Replays them all, and checks the bounds on the way.
+// Simulates every candidate, and checks the lower bounds on the way.
 std::vector<double> fastest_of_each_grid(const Config& config, const Hardware& hardware,
                                          int world) {
   CostModel cost_model(config, hardware, world);

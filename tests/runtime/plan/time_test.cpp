@@ -17,7 +17,7 @@ constexpr double kTokens = 2048;
 constexpr double kLayers = 8;
 constexpr double kVocab = 1024;
 
-// Only products, attention and bytes on a link take time.
+// Only GEMMs, attention and bytes on a link take time.
 Hardware ideal_machine() {
   const RateCurve level{{{1, kFlops / 1e12}}};
   return {.memory_gib = 1e6,
@@ -58,7 +58,7 @@ TEST(PlanTime, OfOneRankIsItsFlopsOverTheRate) {
   for (const int64_t samples : {1, 3, 1000})
     expect_seconds(plain_llama({}, samples), ideal_machine(), 1, double(samples) * kSample);
   Config again = plain_llama({}, 1);
-  again.train.recompute = Recompute::full;  // all but the MLP's last product
+  again.train.recompute = Recompute::full;  // all but the MLP's last GEMM
   const double last_product = 2 * kTokens * 4 * kHidden * kHidden / kFlops;
   expect_seconds(again, ideal_machine(), 1, kSample + kLayers * (kForward - last_product));
 }
@@ -92,7 +92,7 @@ TEST(PlanTime, GoesAtThePaceOfTheSlowestOfManyRanks) {
   expect_seconds(plain_llama({}, 1024), hardware, 1024, kSample * (1 + 0.1 * 3.723));
 }
 
-// Each block sums the stream four times, and the embedding and the head once each.
+// Each block has four tensor-parallel all-reduces, and the embedding and the head one each.
 TEST(PlanTime, OfTensorRanksGoesByTheSlowestLinkThatTheyCross) {
   const auto by_hand = [](double ranks, double rate) {
     return kSample / ranks + (4 * kLayers + 2) * 2 * (ranks - 1) / ranks * kStreamBytes / rate;
@@ -102,7 +102,7 @@ TEST(PlanTime, OfTensorRanksGoesByTheSlowestLinkThatTheyCross) {
     return plain_llama({.tensor = ranks, .overlap = false}, 1);
   };
   expect_seconds(tensor(4), hardware, 4, by_hand(4, kInside));
-  expect_seconds(tensor(8), hardware, 8, by_hand(8, 4 * kBetween));  // an adapter for each rank
+  expect_seconds(tensor(8), hardware, 8, by_hand(8, 4 * kBetween));  // a NIC for each rank
   hardware.ranks_per_node = 1;
   expect_seconds(tensor(4), hardware, 4, by_hand(4, kBetween));
 }
@@ -142,7 +142,7 @@ TEST(PlanTime, HidesTheDataRanksTrafficBehindOneMicroBatch) {
 TEST(PlanTime, OfShardedWeightsHasTheirTrafficInEveryMicroBatch) {
   Config config = plain_llama({.overlap = false}, 2 * int64_t{5});
   config.optimizer.shard_weights = true;
-  // Two gathers and a scatter, but the head and the embedding stay whole where the passes turn.
+  // Two all-gathers and a reduce-scatter, but the head and the embedding are gathered only once.
   const double bytes = kWeights * (2 + 2 + 4) - 2 * 2 * kVocab * kHidden;
   expect_seconds(config, ideal_machine(), 2, 5 * (kSample + bytes / 2 / kInside));
 }
