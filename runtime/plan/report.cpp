@@ -132,7 +132,8 @@ std::vector<std::string> PlanReport::notes() const {
   add(!advice_.text.empty(), advice_.text.c_str());
   add(config_.model.experts > 0,
       "Experts are taken to get equal loads; a rank with popular ones needs more time and memory.");
-  add(config_.islands.count > 1, "The islands are taken to be apart, and their meetings left out.");
+  add(config_.islands.count > 1,
+      "Islands are assumed to take local steps; outer syncs are left out.");
   add(config_.train.kernels == KernelChoice::reference,
       "The reference kernels take more time and workspace than this.");
   add(config_.data.isolate_documents.value_or(false),

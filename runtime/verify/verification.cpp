@@ -38,11 +38,11 @@ void show_trial(Console& console, const Config& given, const Config& tried, cons
   if (tried.train.precision == Precision::fp8)
     console.show("notice", "a first step only measures FP8's scales, so this checks bf16");
   if (tried.model.experts > 0)
-    console.show("notice", "tokens draw lots for their experts, so that rounding moves none");
+    console.show("notice", "tokens are routed to experts by a hash, so that rounding moves none");
   if (tried.islands.count > 1)
     console.show(
         "notice",
-        "this checks a step before the islands part, as they then leave one process's path");
+        "this checks a step before the islands' local steps, which differ from one process's");
   std::vector<std::string> cuts;
   for (const Change& change : config_changes(config_json(given), tried)) {
     if (change.key != "train.global_batch") cuts.push_back(change.text());

@@ -36,13 +36,13 @@ class Counted final : public Transport {
   Counted(const Group& group, BytesByAxis& sent) : group_(group), sent_(sent) {}
   std::function<void()> start(const Operation& operation) override {
     sent_[group_.axis] += bytes_on_the_wire(operation, std::ssize(group_.ranks));
-    return absentees_.start(operation);
+    return fake_.start(operation);
   }
 
  private:
   Group group_;
   BytesByAxis& sent_;
-  FakeTransport absentees_;
+  FakeTransport fake_;
 };
 
 struct Measured {
@@ -60,7 +60,7 @@ struct WithoutOneDnn {
 
 // In a second step, since the first makes the scratch memory and learns FP8's scales.
 Measured measure(const Scenario& scenario, Topology topology, int rank) {
-  const WithoutOneDnn plain_products;
+  const WithoutOneDnn plain_gemms;
   LiveBytes bytes;
   BytesByAxis sent;
   const Mesh mesh(topology, rank, at::kCPU,

@@ -59,11 +59,11 @@ std::vector<double> fastest_of_each_grid(const Config& config, const Hardware& h
 }
 
 TEST(PlanSearch, FindsWhatTryingEveryCandidateFinds) {
-  const Words mixture{"model.family=mixtral", "model.experts=4", "model.ffn=1024"};
+  const Words moe{"model.family=mixtral", "model.experts=4", "model.ffn=1024"};
   for (const auto& [overrides, gib, world] : {std::tuple{Words{}, 80.0, 8},
                                               {Words{}, 3.0, 8},
                                               {Words{"train.global_batch=96"}, 6.0, 12},
-                                              {mixture, 4.0, 8}}) {
+                                              {moe, 4.0, 8}}) {
     const Config config = to_plan(overrides);
     std::vector<double> expected = fastest_of_each_grid(config, small_cards(gib), world);
     ASSERT_GE(expected.size(), 4U);

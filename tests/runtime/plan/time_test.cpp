@@ -59,8 +59,8 @@ TEST(PlanTime, OfOneRankIsItsFlopsOverTheRate) {
     expect_seconds(plain_llama({}, samples), ideal_machine(), 1, double(samples) * kSample);
   Config again = plain_llama({}, 1);
   again.train.recompute = Recompute::full;  // all but the MLP's last GEMM
-  const double last_product = 2 * kTokens * 4 * kHidden * kHidden / kFlops;
-  expect_seconds(again, ideal_machine(), 1, kSample + kLayers * (kForward - last_product));
+  const double last_gemm = 2 * kTokens * 4 * kHidden * kHidden / kFlops;
+  expect_seconds(again, ideal_machine(), 1, kSample + kLayers * (kForward - last_gemm));
 }
 
 // No matrix explains this layer's FLOPs. Recomputation adds its forward, which is a third of them.
@@ -107,11 +107,11 @@ TEST(PlanTime, OfTensorRanksGoesByTheSlowestLinkThatTheyCross) {
   expect_seconds(tensor(4), hardware, 4, by_hand(4, kBetween));
 }
 
-TEST(PlanTime, HidesOnlyBackwardsSumsOfTheStream) {
+TEST(PlanTime, HidesOnlyBackwardsAllReduces) {
   const double sum = kStreamBytes / kInside;
-  const double head_product = kHead / 3 / 2;
+  const double head_gemm = kHead / 3 / 2;
   expect_seconds(plain_llama({.tensor = 2}, 1), ideal_machine(), 2,
-                 kSample / 2 + (2 * kLayers + 1) * sum + std::max(sum - head_product, 0.0));
+                 kSample / 2 + (2 * kLayers + 1) * sum + std::max(sum - head_gemm, 0.0));
 }
 
 // Gradients go in float, and weights in bf16.
