@@ -84,6 +84,17 @@ TEST(PlanTime, OfANewLayerHasTheFlopsOfItsSpec) {
   }
 }
 
+TEST(PlanTime, RefusesALayerThatResizesTheResidualStream) {
+  const Hardware hardware = ideal_machine();
+  CostModel cost_model(plain_llama({}, 1), hardware, 1,
+                       [](const Architecture& model, Share, Share) {
+                         std::vector<LayerSpec> layers = layer_specs(model, {});
+                         layers[2].output_shape.back() *= 2;
+                         return layers;
+                       });
+  EXPECT_THROW(predict(cost_model, {}), std::invalid_argument);
+}
+
 TEST(PlanTime, GoesAtThePaceOfTheSlowestOfManyRanks) {
   Hardware hardware = ideal_machine();
   hardware.inside_node.gb_per_s = hardware.between_nodes.gb_per_s = 1e9;
