@@ -12,11 +12,20 @@ const auto& memoized(Map& known, const typename Map::key_type& key, const Make& 
   return (found != known.end() ? found : known.emplace(key, make()).first)->second;
 }
 
+ChunkBoundary chunk_boundary(const cost::Workload& load, CostSimulator& sim) {
+  const int64_t slices = load.sequence_parallel ? 1 : load.topology.tensor;
+  const int64_t whole = load.local_bytes();
+  const int64_t slice = divide_up(load.local_elements(), slices) * load.element();
+  if (slices > 1) sim.communicate({Axis::tensor, CommOp::Kind::all_gather, slices * slice});
+  return {whole, slice, slices * slice > whole ? slices * slice : 0, sim.take_cost()};
+}
+
 }  // namespace
 
-CostModel::CostModel(const Config& config, const Hardware& hardware, int world)
+CostModel::CostModel(const Config& config, const Hardware& hardware, int world, LayerSpecs specs)
     : config_(config),
       model_(config.architecture()),
+      specs_(std::move(specs)),
       hardware_(hardware),
       world_(world),
       precision_(hardware.resolve(config.train.precision)) {}
@@ -28,16 +37,16 @@ ResolvedLayout CostModel::resolve(const ParallelLayout& layout) const {
   const Sharding sharding =
       sharding_among(topology, sharding_of(layout.distributed, layout.shard_weights));
   const bool fuses = config_.train.kernels == KernelChoice::fused;
-  const dry::Workload load{
+  const cost::Workload load{
+      .model = model_,
       .topology = topology,
       .samples = layout.micro_batch,
       .length = model_.sequence_length / topology.context,
-      .hidden = model_.hidden,
       .precision = precision_,
       .recompute = layout.recompute,
-      .splits_stream = parallel.sequence && topology.tensor > 1,
+      .sequence_parallel = parallel.sequence && topology.tensor > 1,
       .overlap = parallel.overlap,
-      .defers = pipeline.defers_wgrad(),
+      .defers_wgrad = pipeline.defers_wgrad(),
       .shards_weights = layout.shard_weights,
       .on_gpu = hardware_.is_gpu,
       .fuses = fuses,
@@ -50,18 +59,19 @@ ResolvedLayout CostModel::resolve(const ParallelLayout& layout) const {
 const ModelShard& CostModel::shard(const ResolvedLayout& resolved) {
   const int tensor = resolved.topology.tensor;
   const int expert = resolved.topology.expert;
-  return shards_.try_emplace({tensor, expert}, model_, tensor, expert).first->second;
+  return memoized(shards_, {tensor, expert},
+                  [&] { return ModelShard(specs_(model_, {0, tensor}, {0, expert})); });
 }
 
 const LayerCostTable& CostModel::costs(const ResolvedLayout& resolved) {
-  const dry::Workload& load = resolved.load;
+  const cost::Workload& load = resolved.load;
   const Topology& grid = resolved.topology;
   return memoized(costs_,
                   {grid.tensor, grid.context, grid.expert, load.samples, load.recompute,
-                   load.splits_stream, load.defers, load.casts() && load.shards_weights},
+                   load.sequence_parallel, load.defers_wgrad, load.is_fp8() && load.shards_weights},
                   [&] {
-                    CostSimulator sim(hardware_, resolved.network);
-                    return shard(resolved).dry_run(load, sim);
+                    cost::RankSimulator sim(hardware_, resolved.network, load);
+                    return shard(resolved).simulate_layers(sim);
                   });
 }
 
@@ -85,8 +95,8 @@ const std::vector<StageState>& CostModel::states(const ResolvedLayout& resolved)
     made.reserve(pipeline.stages);
     for (int stage = 0; stage < pipeline.stages; ++stage) {
       std::vector<const LayerSpec*> own;
-      for (int part = stage; part < pipeline.virtual_stages(); part += pipeline.stages) {
-        for (int64_t place = bounds[part]; place < bounds[part + 1]; ++place)
+      for (int vstage = stage; vstage < pipeline.virtual_stages(); vstage += pipeline.stages) {
+        for (int64_t place = bounds[vstage]; place < bounds[vstage + 1]; ++place)
           own.push_back(&all[place]);
       }
       made.emplace_back(own, resolved.network, resolved.load, resolved.sharding,
@@ -96,23 +106,24 @@ const std::vector<StageState>& CostModel::states(const ResolvedLayout& resolved)
   };
   return memoized(states_,
                   {partition_key(resolved), resolved.topology.tensor, resolved.topology.expert,
-                   resolved.load.splits_stream, resolved.sharding},
+                   resolved.load.sequence_parallel, resolved.sharding},
                   make);
 }
 
 PipelinePlan CostModel::plan(const ResolvedLayout& resolved) {
   CostSimulator sim(hardware_, resolved.network);
   const Pipeline& pipeline = resolved.pipeline;
-  PipelinePlan plan{pipeline,        resolved.load.overlap, ChunkBoundary::of(resolved.load, sim),
+  PipelinePlan plan{pipeline,        resolved.load.overlap, chunk_boundary(resolved.load, sim),
                     costs(resolved), resolved.network,      hardware_};
   const std::vector<int64_t>& bounds = boundaries(resolved);
   for (const StageState& state : states(resolved)) {
     StagePlan stage{.state = &state, .update = state.update(sim), .finish = state.finish(sim)};
     int layers = 0;
-    for (size_t part = plan.stages.size(); part + 1 < bounds.size(); part += pipeline.stages) {
-      const Interval places{bounds[part], bounds[part + 1]};
-      stage.chunks.push_back({places, layers, plan.layers.joined(places)});
-      layers += static_cast<int>(places.size());
+    for (size_t vstage = plan.stages.size(); vstage + 1 < bounds.size();
+         vstage += pipeline.stages) {
+      const Interval range{bounds[vstage], bounds[vstage + 1]};
+      stage.chunks.push_back({range, layers, plan.layers.joined(range)});
+      layers += static_cast<int>(range.size());
     }
     plan.stages.push_back(std::move(stage));
   }

@@ -2,28 +2,33 @@
 
 #include <tuple>
 
+#include "runtime/model/specs.h"
 #include "runtime/plan/parallel_layout.h"
 #include "runtime/plan/schedule_cache.h"
 #include "runtime/plan/stage_plan.h"
 
 namespace braid {
 
-// An arrangement that the trainer accepts, with all that follows from it at once.
+// A layout that the trainer accepts, with what follows from it.
 struct ResolvedLayout {
   ParallelLayout layout;
   Topology topology;
   Pipeline pipeline;
   Sharding sharding;
-  dry::Workload load;
+  cost::Workload load;
   int64_t micro_batches;
   Network network;
 };
 
-// Makes the pieces of predictions for one model on one cluster. Layouts have most of them in
-// common, so it keeps them all. `hardware` must outlive it.
+// Builds and memoizes the inputs of predictions for one model on one cluster, since layouts share
+// most of them. `hardware` must outlive it.
 class CostModel {
  public:
-  CostModel(const Config& config, const Hardware& hardware, int world);
+  using LayerSpecs =
+      std::function<std::vector<LayerSpec>(const Architecture&, Share tensor, Share expert)>;
+
+  CostModel(const Config& config, const Hardware& hardware, int world,
+            LayerSpecs specs = layer_specs);
   CostModel(const CostModel&) = delete;
   CostModel& operator=(const CostModel&) = delete;
 
@@ -36,10 +41,10 @@ class CostModel {
   const ModelShard& shard(const ResolvedLayout& resolved);
   const LayerCostTable& costs(const ResolvedLayout& resolved);
 
-  // Those of the pipeline's parts, among the layers.
+  // The layer at which each virtual stage starts, and then the end.
   const std::vector<int64_t>& boundaries(const ResolvedLayout& resolved);
 
-  // It must not outlive `resolve`.
+  // The result must not outlive `resolved`.
   PipelinePlan plan(const ResolvedLayout& resolved);
 
  private:
@@ -50,6 +55,7 @@ class CostModel {
 
   Config config_;
   Architecture model_;
+  LayerSpecs specs_;
   const Hardware& hardware_;
   int world_;
   Precision precision_;

@@ -9,8 +9,8 @@
 namespace braid {
 namespace {
 
-using dry::kFloatBytes;
-using dry::kIndexBytes;
+using cost::kFloatBytes;
+using cost::kIndexBytes;
 
 constexpr int64_t kGemmWorkspace = 32 << 20;
 
@@ -28,8 +28,8 @@ Passes simulate(const PipelinePlan& plan, ScheduleCache& cache, int64_t micro_ba
   return passes;
 }
 
-// Once a pipeline is full, each further round of micro-batches adds the same. So a long step is
-// drawn out from two short ones.
+// In the steady state each round of micro-batches adds the same, so two short steps give a long
+// one.
 Passes simulate_or_extrapolate(const PipelinePlan& plan, ScheduleCache& cache,
                                int64_t micro_batches) {
   const int64_t round = plan.pipeline.stages;
@@ -47,15 +47,15 @@ Passes simulate_or_extrapolate(const PipelinePlan& plan, ScheduleCache& cache,
   return passes;
 }
 
-// A stage's passes, with their traffic, as if it never waited for another.
+// A stage's passes and their communication, without the pipeline bubble.
 Cost work_of(const PipelinePlan& plan, int stage, int64_t micro_batches) {
   Cost one;
   for (int chunk = 0; chunk < plan.pipeline.chunks; ++chunk) {
-    const dry::LayerCosts& costs = plan.stages[stage].chunks[chunk].costs;
-    const int part = plan.pipeline.virtual_stage(stage, chunk);
+    const cost::LayerCosts& costs = plan.stages[stage].chunks[chunk].costs;
+    const int vstage = plan.pipeline.virtual_stage(stage, chunk);
     const int64_t neighbours =
-        (part > 0 ? 1 : 0) + (part + 1 < plan.pipeline.virtual_stages() ? 1 : 0);
-    one.then(costs.forward).then(costs.backward).then(costs.deferred);
+        (vstage > 0 ? 1 : 0) + (vstage + 1 < plan.pipeline.virtual_stages() ? 1 : 0);
+    one.then(costs.forward).then(costs.backward).then(costs.wgrad);
     one.then(plan.boundary.gather, neighbours);
     one.sent[Axis::pipeline] += neighbours * plan.boundary.slice;
   }
@@ -80,13 +80,12 @@ int64_t count_matrices(const std::vector<LayerSpec>& layers) {
   return std::ssize(names);
 }
 
-// The sum of the loss, the norm and the votes; and the largest of FP8's three peaks for each
-// matrix.
+// Of the loss, the gradient norm and the control votes; and of FP8's three amaxes per matrix.
 Cost step_all_reduces(CostModel& cost_model, const ResolvedLayout& resolved) {
   CostSimulator sim(cost_model.hardware(), resolved.network);
   const Axis lockstep = resolved.topology.islands > 1 ? Axis::island : Axis::world;
   sim.communicate({lockstep, CommOp::Kind::all_reduce, 3 * sizeof(double)});
-  if (resolved.load.casts()) {
+  if (resolved.load.is_fp8()) {
     sim.communicate({lockstep, CommOp::Kind::all_reduce,
                      3 * kFloatBytes * count_matrices(cost_model.shard(resolved).layers())});
   }
@@ -107,9 +106,9 @@ int64_t persistent_buffers(const CostModel& cost_model, const ResolvedLayout& re
   int64_t bytes = batch_bytes(cost_model.config(), resolved) + stage.state->index_bytes();
   if (model.rope) bytes += model.sequence_length * model.head_dim * kFloatBytes;
   if (plan.pipeline.stages > 1) bytes += plan.boundary.scratch;
-  dry::BytesByName scratch;
+  cost::BytesByName scratch;
   for (const StagePlan::Chunk& chunk : stage.chunks) {
-    bytes += chunk.costs.cast_weights;
+    bytes += chunk.costs.fp8_weights;
     for (const auto& [name, size] : chunk.costs.scratch)
       scratch[name] = std::max(scratch[name], size);
   }
@@ -117,14 +116,14 @@ int64_t persistent_buffers(const CostModel& cost_model, const ResolvedLayout& re
   return bytes;
 }
 
-// The shared weights and their momenta, and what compression has dropped.
+// DiLoCo's shared weights and outer momentum, and compression's error feedback.
 int64_t outer_state_bytes(const IslandsConfig& islands, const StageState& state) {
   if (islands.count == 1) return 0;
   return (islands.compression == Compression::none ? 2 : 3) * state.shard_elements() * kFloatBytes;
 }
 
-// That which the tuned GEMMs share, and LibTorch's own for cuBLAS on each stream that it uses.
-int64_t library_workspaces(const Config& config, const dry::Workload& load) {
+// The autotuned GEMMs' workspace, and LibTorch's cuBLAS workspace for each stream in use.
+int64_t library_workspaces(const Config& config, const cost::Workload& load) {
   if (!load.on_gpu) return 0;
   const bool captures = load.fuses && config.train.cuda_graphs && config.model.experts == 0 &&
                         !load.isolates_documents;
@@ -167,7 +166,7 @@ Prediction predict(CostModel& cost_model, const ParallelLayout& layout) {
     const StagePlan& stage = plan.stages[index];
     Cost all = sharded ? sharded->passes : work_of(plan, index, resolved.micro_batches);
     all.then(stage.update).then(all_reduces);
-    if (sharded) all.then(stage.finish);  // or else it is among the waiting for data
+    if (sharded) all.then(stage.finish);  // otherwise it is in waiting_for_data
     prediction.spent.add(all.spent, 1.0 / plan.pipeline.stages);
     accounted += all.seconds / plan.pipeline.stages;
     if (!sharded) all.then(stage.finish);

@@ -59,7 +59,7 @@ Json percent_row(const Json& layout) {
   return row;
 }
 
-// A row for each layout, with its number in front.
+// A numbered row for each layout.
 Json table_of(const Json& layouts, const std::function<Json(const Json&)>& row_of) {
   Json rows = Json::array();
   for (const Json& layout : layouts) {
@@ -75,7 +75,7 @@ Json table_of(const Json& layouts, const std::function<Json(const Json&)>& row_o
 PlanReport::PlanReport(Config config, Hardware hardware, int world, bool as_given, size_t count)
     : config_(std::move(config)), hardware_(std::move(hardware)), world_(world) {
   config_.train.precision = hardware_.resolve(config_.train.precision);
-  // What `braid train` does with "auto" is to take the best.
+  // With "auto", `braid train` takes the best layout.
   if (as_given && !config_.choice.is_automatic) {
     layouts_ = {{ParallelLayout::of(config_), predict(config_, hardware_, world)}};
   } else {
@@ -90,10 +90,10 @@ PlanReport::PlanReport(Config config, Hardware hardware, int world, bool as_give
   }
 }
 
-Json PlanReport::json_of(const PlannedLayout& layout) const {
-  const Prediction& prediction = layout.prediction;
+Json PlanReport::json_of(const PlannedLayout& planned) const {
+  const Prediction& prediction = planned.prediction;
   Config config = config_;
-  layout.layout.apply_to(config);
+  planned.layout.apply_to(config);
   const Json keys = config_json(config);
   const double rate = static_cast<double>(config.train.global_batch * config.data.sequence_length) /
                       prediction.step_seconds;
@@ -121,7 +121,7 @@ Json PlanReport::json_of(const PlannedLayout& layout) const {
           {"time_s", spent},
           {"memory_gib", memory_json(prediction.peak_memory())},
           {"stages", stages},
-          {"overrides", layout.layout.overrides_for(config_)}};
+          {"overrides", planned.layout.overrides_for(config_)}};
 }
 
 std::vector<std::string> PlanReport::notes() const {
@@ -132,7 +132,8 @@ std::vector<std::string> PlanReport::notes() const {
   add(!advice_.text.empty(), advice_.text.c_str());
   add(config_.model.experts > 0,
       "Experts are taken to get equal loads; a rank with popular ones needs more time and memory.");
-  add(config_.islands.count > 1, "The islands are taken to be apart, and their meetings left out.");
+  add(config_.islands.count > 1,
+      "Islands are assumed to take local steps; outer syncs are left out.");
   add(config_.train.kernels == KernelChoice::reference,
       "The reference kernels take more time and workspace than this.");
   add(config_.data.isolate_documents.value_or(false),

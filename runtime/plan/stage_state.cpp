@@ -3,9 +3,9 @@
 namespace braid {
 namespace {
 
-using dry::kFloatBytes;
+using cost::kFloatBytes;
 
-// The two tables of spans each have a row for this many elements.
+// The optimizer's two span tables each have a row per this many elements.
 constexpr int64_t kElementsInARow = 8192;
 constexpr int64_t kRowBytes = 32;
 
@@ -14,15 +14,15 @@ struct StageParameter {
   std::vector<int> layers;
 };
 
-// In the order of their first use, as a ParameterSet has them.
+// In order of first use, as in a ParameterSet.
 std::vector<StageParameter> declare_all(const std::vector<const LayerSpec*>& layers,
-                                        bool splits_stream) {
+                                        bool sequence_parallel) {
   std::vector<StageParameter> parameters;
   std::map<std::string_view, size_t> places;
   for (int layer = 0; layer < std::ssize(layers); ++layer) {
     for (const Placement& placement : layers[layer]->parameters) {
       const auto [place, is_new] = places.emplace(placement.name, parameters.size());
-      if (is_new) parameters.push_back({placement.with_sequence_parallel(splits_stream)});
+      if (is_new) parameters.push_back({placement.with_sequence_parallel(sequence_parallel)});
       parameters[place->second].layers.push_back(layer);
     }
   }
@@ -32,12 +32,12 @@ std::vector<StageParameter> declare_all(const std::vector<const LayerSpec*>& lay
 }  // namespace
 
 StageState::StageState(const std::vector<const LayerSpec*>& layers, const Network& network,
-                       const dry::Workload& load, Sharding sharding, double bucket_mib)
+                       const cost::Workload& load, Sharding sharding, double bucket_mib)
     : network_(network),
       sharding_(sharding),
       element_(load.element()),
       buckets_by_layer_(layers.size()) {
-  const std::vector<StageParameter> parameters = declare_all(layers, load.splits_stream);
+  const std::vector<StageParameter> parameters = declare_all(layers, load.sequence_parallel);
   std::vector<BucketItem> items(parameters.size());
   std::ranges::transform(parameters, items.begin(), [](const StageParameter& parameter) {
     return BucketItem::of(parameter.placement, parameter.layers.front());
@@ -77,13 +77,13 @@ std::optional<CommOp> StageState::weight_gather(size_t bucket) const {
 }
 
 int64_t StageState::index_bytes() const {
-  return tensor_copies_ * dry::kIndexBytes + (owned_ + shard_) / kElementsInARow * kRowBytes;
+  return tensor_copies_ * cost::kIndexBytes + (owned_ + shard_) / kElementsInARow * kRowBytes;
 }
 
 Cost StageState::update(CostSimulator& sim) const {
   sim.memory_kernel(2 * optimizer_bytes() + owned_ * (kFloatBytes + element_),
                     TimeCategory::update);
-  sim.memory_kernel(gradient_bytes(), TimeCategory::update);  // which are set to zero
+  sim.memory_kernel(gradient_bytes(), TimeCategory::update);  // zeroing them
   return sim.take_cost();
 }
 
@@ -93,7 +93,7 @@ Cost StageState::finish(CostSimulator& sim) const {
       sim.communicate({axis, CommOp::Kind::all_reduce, owned_of(bucket) * kFloatBytes});
   }
   sim.communicate({Axis::tensor, CommOp::Kind::broadcast, tensor_copies_ * kFloatBytes});
-  sim.memory_kernel(shard_ * kFloatBytes, TimeCategory::update);  // for their norm
+  sim.memory_kernel(shard_ * kFloatBytes, TimeCategory::update);  // the gradient norm
   return sim.take_cost();
 }
 

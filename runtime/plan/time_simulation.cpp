@@ -8,7 +8,7 @@ namespace {
 
 constexpr double kNotYet = -1;
 
-// One stage's buckets on their way to and from its replicas.
+// Times a stage's weight all-gathers and gradient reductions.
 class DataParallelClock {
  public:
   DataParallelClock(const PipelinePlan& plan, const StagePlan& stage)
@@ -57,13 +57,13 @@ class DataParallelClock {
 
   const PipelinePlan& plan_;
   const StageState& state_;
-  std::vector<double> gathered_;  // these two are moments, by bucket
+  std::vector<double> gathered_;  // these two are times, by bucket
   std::vector<double> completed_;
   double busy_ = 0;
   double stalled_ = 0;
 };
 
-// When each end of a message is ready for it, and when the receiver's whole exchange is over.
+// When each end of a message is ready, and when the receiver's whole exchange ends.
 struct MessageTimes {
   double sender = kNotYet;
   double receiver = kNotYet;
@@ -84,9 +84,10 @@ class Mailbox {
     using enum Action::Kind;
     const bool is_activation = action.kind == forward || action.kind == send_activation ||
                                action.kind == receive_activation;
-    int64_t part = pipeline_.virtual_stage(stage, action.chunk);
-    if (action.is_send()) part += is_activation ? 1 : -1;
-    return deliveries_[2 * (part * micro_batches_ + action.micro_batch) + (is_activation ? 0 : 1)];
+    int64_t vstage = pipeline_.virtual_stage(stage, action.chunk);
+    if (action.is_send()) vstage += is_activation ? 1 : -1;
+    return deliveries_[2 * (vstage * micro_batches_ + action.micro_batch) +
+                       (is_activation ? 0 : 1)];
   }
 
  private:
@@ -95,7 +96,7 @@ class Mailbox {
   std::vector<MessageTimes> deliveries_;
 };
 
-// A stage has two queues: its computations, and its exchanges.
+// A stage has two queues: compute, and P2P exchanges.
 class StageClock {
  public:
   StageClock(const PipelinePlan& plan, int stage, const Schedule& schedule, Mailbox& mailbox,
@@ -115,7 +116,7 @@ class StageClock {
         plan.network.seconds_between(stage, (stage + stages - 1) % stages, plan.boundary.slice);
   }
 
-  // As far as the other stages allow. False if that is not at all.
+  // As far as the other stages allow. False if blocked at once.
   bool advance() {
     bool moved = false;
     while (advance_exchange() || advance_schedule()) moved = true;
@@ -179,10 +180,10 @@ class StageClock {
 
   bool try_to_compute(const Action& action) {
     if (!await(old_sends_)) return false;
-    const int part = plan_.pipeline.virtual_stage(stage_, action.chunk);
+    const int vstage = plan_.pipeline.virtual_stage(stage_, action.chunk);
     const bool is_forward = action.kind == Action::Kind::forward;
     if (action.kind != Action::Kind::wgrad &&
-        part != (is_forward ? 0 : plan_.pipeline.virtual_stages() - 1)) {
+        vstage != (is_forward ? 0 : plan_.pipeline.virtual_stages() - 1)) {
       const double arrival = mailbox_.of(stage_, action).arrival;
       if (arrival == kNotYet) return false;
       now_ = std::max(now_, arrival) + plan_.boundary.gather.seconds;
@@ -199,22 +200,22 @@ class StageClock {
       now_ += chunk.costs.forward.seconds;
       return;
     }
-    for (int i = 0; i < chunk.places.size(); ++i) {
+    for (int i = 0; i < chunk.range.size(); ++i) {
       now_ = data_.await_weights(chunk.first_layer + i, now_) +
-             plan_.layers[chunk.places.begin + i].forward.seconds;
+             plan_.layers[chunk.range.begin + i].forward.seconds;
     }
   }
 
   void run_backward(const Action& action) {
     const StagePlan::Chunk& chunk = own_.chunks[action.chunk];
-    const bool is_deferred = action.kind == Action::Kind::wgrad;
-    const auto pass = is_deferred ? &dry::LayerCosts::deferred : &dry::LayerCosts::backward;
+    const bool is_wgrad = action.kind == Action::Kind::wgrad;
+    const auto pass = is_wgrad ? &cost::LayerCosts::wgrad : &cost::LayerCosts::backward;
     if (action.micro_batch < last_micro_batch_) {
       now_ += (chunk.costs.*pass).seconds;
       return;
     }
-    for (auto i = static_cast<int>(chunk.places.size()); i-- > 0;) {
-      const double seconds = (plan_.layers[chunk.places.begin + i].*pass).seconds;
+    for (auto i = static_cast<int>(chunk.range.size()); i-- > 0;) {
+      const double seconds = (plan_.layers[chunk.range.begin + i].*pass).seconds;
       now_ += seconds;
       if (seconds > 0) data_.complete(chunk.first_layer + i, now_);
     }
@@ -232,7 +233,7 @@ class StageClock {
   double now_;
   double link_free_ = 0;
   std::vector<Exchange> exchanges_;
-  const MessageTimes* awaited_ = nullptr;  // by the exchange that has begun, if one has
+  const MessageTimes* awaited_ = nullptr;  // by the exchange in progress
   size_t ended_ = 0;                       // these three count exchanges from the first
   size_t new_sends_ = 0;
   size_t old_sends_ = 0;
@@ -248,7 +249,7 @@ Timeline simulate_time(const PipelinePlan& plan, const std::vector<Schedule>& sc
   for (int stage = 0; stage < plan.pipeline.stages; ++stage)
     clocks.emplace_back(plan, stage, schedules[stage], mailbox, micro_batches);
   for (bool moved = true; std::exchange(moved, false);) {
-    // Up and then down, as activations and gradients go.
+    // In the order that activations and then gradients flow.
     for (StageClock& clock : clocks) moved = clock.advance() || moved;
     for (size_t stage = clocks.size(); stage-- > 0;) moved = clocks[stage].advance() || moved;
   }

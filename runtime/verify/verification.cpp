@@ -23,7 +23,7 @@ namespace {
 
 constexpr size_t kWorstShown = 5;
 
-// A GPU's is the rank's own by then. On a CPU the data replicas may share the host, with much else.
+// By then the rank has its GPU to itself. On a CPU, the data replicas may share the host.
 int64_t bytes_for_one_process(const Mesh& mesh) {
   if (mesh.device().is_cpu()) return host_memory_bytes() / 2 / mesh.topology().replicas();
   return std::min(gpu_properties(mesh.device().index()).memory_bytes * 9 / 10, host_memory_bytes());
@@ -39,11 +39,11 @@ void show_trial(Console& console, const Config& given, const Config& tried, cons
   if (tried.train.precision == Precision::fp8)
     console.show("notice", "a first step only measures FP8's scales, so this checks bf16");
   if (tried.model.experts > 0)
-    console.show("notice", "tokens draw lots for their experts, so that rounding moves none");
+    console.show("notice", "tokens are routed to experts by a hash, so that rounding moves none");
   if (tried.islands.count > 1)
     console.show(
         "notice",
-        "this checks a step before the islands part, as they then leave one process's path");
+        "this checks a step before the islands' local steps, which differ from one process's");
   std::vector<std::string> cuts;
   for (const Change& change : config_changes(config_json(given), tried)) {
     if (change.key != "train.global_batch") cuts.push_back(change.text());
@@ -113,7 +113,7 @@ std::optional<std::string> disagreement(const TrialComparison& comparison, const
 void verify_as_rank(const RankSetup& setup, Job& job) {
   job.connect(setup.device);
   const Mesh& mesh = job.mesh();
-  // Rank 0's, since it is the one process.
+  // Rank 0's memory counts, since it runs the single process.
   HostAllGather memory =
       HostAllGather::of(mesh.world(), mesh.device(), bytes_for_one_process(mesh));
   const Config config =

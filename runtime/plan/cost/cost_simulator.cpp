@@ -24,8 +24,8 @@ TimeCategory category_of(Axis axis) {
 
 }  // namespace
 
-// A job goes at the pace of its slowest rank. The largest of n normal draws lies about
-// sqrt(2 ln n) deviations out.
+// A job runs at its slowest rank's pace. The largest of n normal draws is about sqrt(2 ln n)
+// standard deviations above the mean.
 CostSimulator::CostSimulator(const Hardware& hardware, const Network& network)
     : hardware_(hardware),
       network_(network),
@@ -42,17 +42,19 @@ void CostSimulator::temporary(int64_t bytes) {
   cost_.grow(-bytes);
 }
 
-void CostSimulator::multiply(Precision precision, std::array<int64_t, 3> sides, int64_t bytes,
-                             int64_t count) {
+void CostSimulator::gemm(Precision precision, std::array<int64_t, 3> sides, int64_t bytes,
+                         int64_t count) {
   double volume = 1;
   for (const int64_t side : sides) volume *= static_cast<double>(side);
   const double rate = hardware_.gemm_rates(precision).flops_per_second(std::cbrt(volume));
-  work(TimeCategory::gemm,
-       std::max(2 * volume * static_cast<double>(count) / rate, seconds_to_move(bytes)));
+  const double flops = 2 * volume * static_cast<double>(count);
+  flops_ += flops;
+  work(TimeCategory::gemm, std::max(flops / rate, seconds_to_move(bytes)));
 }
 
 void CostSimulator::attend(double flops, int64_t length, bool is_backward) {
   const RateCurve& rates = is_backward ? hardware_.attention_backward : hardware_.attention_forward;
+  flops_ += flops;
   work(TimeCategory::attention, flops / rates.flops_per_second(static_cast<double>(length)));
 }
 

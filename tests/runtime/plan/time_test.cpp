@@ -17,7 +17,7 @@ constexpr double kTokens = 2048;
 constexpr double kLayers = 8;
 constexpr double kVocab = 1024;
 
-// Only products, attention and bytes on a link take time.
+// Only GEMMs, attention and bytes on a link take time.
 Hardware ideal_machine() {
   const RateCurve level{{{1, kFlops / 1e12}}};
   return {.memory_gib = 1e6,
@@ -58,9 +58,41 @@ TEST(PlanTime, OfOneRankIsItsFlopsOverTheRate) {
   for (const int64_t samples : {1, 3, 1000})
     expect_seconds(plain_llama({}, samples), ideal_machine(), 1, double(samples) * kSample);
   Config again = plain_llama({}, 1);
-  again.train.recompute = Recompute::full;  // all but the MLP's last product
-  const double last_product = 2 * kTokens * 4 * kHidden * kHidden / kFlops;
-  expect_seconds(again, ideal_machine(), 1, kSample + kLayers * (kForward - last_product));
+  again.train.recompute = Recompute::full;  // all but the MLP's last GEMM
+  const double last_gemm = 2 * kTokens * 4 * kHidden * kHidden / kFlops;
+  expect_seconds(again, ideal_machine(), 1, kSample + kLayers * (kForward - last_gemm));
+}
+
+// No matrix explains this layer's FLOPs. Recomputation adds its forward, which is a third of them.
+TEST(PlanTime, OfANewLayerHasTheFlopsOfItsSpec) {
+  constexpr double kFlopsPerToken = 3e9;
+  const Hardware hardware = ideal_machine();
+  const auto seconds = [&](Recompute recompute, bool has_layer) {
+    Config config = plain_llama({}, 1);
+    config.train.recompute = recompute;
+    CostModel cost_model(config, hardware, 1, [&](const Architecture& model, Share, Share) {
+      std::vector<LayerSpec> layers = layer_specs(model, {});
+      const LayerSpec scan{"scan", layers[0].output_shape, kFlopsPerToken};
+      if (has_layer) layers.insert(layers.begin() + 1, scan);
+      return layers;
+    });
+    return predict(cost_model, ParallelLayout::of(config)).step_seconds;
+  };
+  for (const auto& [recompute, thirds] : {std::pair{Recompute::none, 3}, {Recompute::full, 4}}) {
+    const double added = seconds(recompute, true) - seconds(recompute, false);
+    EXPECT_NEAR(added / (kFlopsPerToken / 3 * thirds * kTokens / kFlops), 1, 1e-3);
+  }
+}
+
+TEST(PlanTime, RefusesALayerThatResizesTheResidualStream) {
+  const Hardware hardware = ideal_machine();
+  CostModel cost_model(plain_llama({}, 1), hardware, 1,
+                       [](const Architecture& model, Share, Share) {
+                         std::vector<LayerSpec> layers = layer_specs(model, {});
+                         layers[2].output_shape.back() *= 2;
+                         return layers;
+                       });
+  EXPECT_THROW(predict(cost_model, {}), std::invalid_argument);
 }
 
 TEST(PlanTime, GoesAtThePaceOfTheSlowestOfManyRanks) {
@@ -71,7 +103,7 @@ TEST(PlanTime, GoesAtThePaceOfTheSlowestOfManyRanks) {
   expect_seconds(plain_llama({}, 1024), hardware, 1024, kSample * (1 + 0.1 * 3.723));
 }
 
-// Each block sums the stream four times, and the embedding and the head once each.
+// Each block has four tensor-parallel all-reduces, and the embedding and the head one each.
 TEST(PlanTime, OfTensorRanksGoesByTheSlowestLinkThatTheyCross) {
   const auto by_hand = [](double ranks, double rate) {
     return kSample / ranks + (4 * kLayers + 2) * 2 * (ranks - 1) / ranks * kStreamBytes / rate;
@@ -81,16 +113,16 @@ TEST(PlanTime, OfTensorRanksGoesByTheSlowestLinkThatTheyCross) {
     return plain_llama({.tensor = ranks, .overlap = false}, 1);
   };
   expect_seconds(tensor(4), hardware, 4, by_hand(4, kInside));
-  expect_seconds(tensor(8), hardware, 8, by_hand(8, 4 * kBetween));  // an adapter for each rank
+  expect_seconds(tensor(8), hardware, 8, by_hand(8, 4 * kBetween));  // a NIC for each rank
   hardware.ranks_per_node = 1;
   expect_seconds(tensor(4), hardware, 4, by_hand(4, kBetween));
 }
 
-TEST(PlanTime, HidesOnlyBackwardsSumsOfTheStream) {
+TEST(PlanTime, HidesOnlyBackwardsAllReduces) {
   const double sum = kStreamBytes / kInside;
-  const double head_product = kHead / 3 / 2;
+  const double head_gemm = kHead / 3 / 2;
   expect_seconds(plain_llama({.tensor = 2}, 1), ideal_machine(), 2,
-                 kSample / 2 + (2 * kLayers + 1) * sum + std::max(sum - head_product, 0.0));
+                 kSample / 2 + (2 * kLayers + 1) * sum + std::max(sum - head_gemm, 0.0));
 }
 
 // Gradients go in float, and weights in bf16.
@@ -121,7 +153,7 @@ TEST(PlanTime, HidesTheDataRanksTrafficBehindOneMicroBatch) {
 TEST(PlanTime, OfShardedWeightsHasTheirTrafficInEveryMicroBatch) {
   Config config = plain_llama({.overlap = false}, 2 * int64_t{5});
   config.optimizer.shard_weights = true;
-  // Two gathers and a scatter, but the head and the embedding stay whole where the passes turn.
+  // Two all-gathers and a reduce-scatter, but the head and the embedding are gathered only once.
   const double bytes = kWeights * (2 + 2 + 4) - 2 * 2 * kVocab * kHidden;
   expect_seconds(config, ideal_machine(), 2, 5 * (kSample + bytes / 2 / kInside));
 }

@@ -1,0 +1,122 @@
+#include "runtime/plan/cost/rank_simulator.h"
+
+#include <utility>
+
+namespace braid::cost {
+
+Linear::Linear(const Placement& weight, const Workload& load)
+    : name(weight.name),
+      is_column_parallel(!weight.slices.empty() && weight.split_dimension == 0),
+      is_row_parallel(!weight.slices.empty() && weight.split_dimension > 0),
+      rows(weight.slices.empty() ? load.local_tokens() : load.tokens()),
+      outputs(weight.local_shape().front()),
+      inputs(product(weight.local_shape()) / outputs) {}
+
+AsyncTensor RankSimulator::begin(const CommOp& comm, const Tensor& result, const Tensor& source) {
+  AsyncTensor async{result, start(comm, {result, source})};
+  if (!load.overlap) wait(async.pending);
+  return async;
+}
+
+Tensor RankSimulator::get(AsyncTensor& async) {
+  wait(async.pending);
+  return async.tensor;
+}
+
+AsyncTensor RankSimulator::gather(int64_t element, std::optional<int64_t> width) {
+  if (!load.sequence_parallel) return {};
+  const int64_t bytes = load.tokens() * width.value_or(load.model.hidden) * element;
+  need_scratch(element == 1 ? "FP8 stream" : "stream", bytes);
+  return begin({Axis::tensor, CommOp::Kind::all_gather, bytes}, {});
+}
+
+AsyncTensor RankSimulator::sum(const Tensor& term, std::optional<int64_t> width) {
+  const int64_t bytes = load.tokens() * width.value_or(load.model.hidden) * load.element();
+  if (!load.sequence_parallel) return begin({Axis::tensor, CommOp::Kind::all_reduce, bytes}, term);
+  return begin({Axis::tensor, CommOp::Kind::reduce_scatter, bytes},
+               allocate(bytes / load.topology.tensor), term);
+}
+
+Tensor RankSimulator::dropout_and_cast(const Tensor& input, bool drops, int64_t element) {
+  if (!drops && element == load.element()) return input;
+  memory_kernel(load.local_bytes() + load.local_elements() * element);
+  return allocate(load.local_elements() * element);
+}
+
+Tensor RankSimulator::forward(const Linear& linear) {
+  if (linear.is_column_parallel) get(gather(load.operand(), linear.inputs));
+  Tensor output = local_gemm(linear, /*is_dgrad=*/false);
+  return linear.is_row_parallel ? get(sum(output, linear.outputs)) : output;
+}
+
+Tensor RankSimulator::backward(const Linear& linear, const Tensor& gradient, const Tensor& input) {
+  const int64_t width = linear.is_row_parallel ? linear.outputs : linear.inputs;  // communicated
+  if (linear.is_column_parallel && !load.defers_wgrad) {
+    AsyncTensor whole_input = gather(load.operand(), width);
+    AsyncTensor dgrad = sum(local_gemm(linear, /*is_dgrad=*/true), width);
+    get(whole_input);
+    accumulate_wgrad(linear);
+    return get(dgrad);
+  }
+  if (linear.is_row_parallel) get(gather(load.operand(), width));
+  run_or_defer([this, &linear, width, gradient, input] {
+    if (load.defers_wgrad && (linear.is_column_parallel || linear.is_row_parallel))
+      get(gather(load.operand(), width));
+    accumulate_wgrad(linear);
+  });
+  Tensor dgrad = local_gemm(linear, /*is_dgrad=*/true);
+  return linear.is_column_parallel ? get(sum(dgrad, width)) : dgrad;
+}
+
+Tensor RankSimulator::local_gemm(const Linear& linear, bool is_dgrad) {
+  const int64_t rows = linear.rows;
+  const int64_t inputs = is_dgrad ? linear.outputs : linear.inputs;
+  const int64_t outputs = is_dgrad ? linear.inputs : linear.outputs;
+  Tensor output = allocate(rows * outputs * load.element());
+  if (load.is_fp8() && load.shards_weights) {
+    const int64_t copies = is_dgrad ? 2 : 1;
+    temporary(copies * inputs * outputs);
+    memory_kernel((1 + 2 * copies) * inputs * outputs);
+  } else if (load.is_fp8()) {
+    fp8_weights[linear.name] = 2 * inputs * outputs;  // with its transpose
+  }
+  gemm(load.precision, {rows, inputs, outputs},
+       (rows + outputs) * inputs * load.operand() + rows * outputs * load.element());
+  return output;
+}
+
+void RankSimulator::plain_gemm(int64_t rows, int64_t inputs, int64_t outputs, int64_t count) {
+  gemm(load.non_fp8_precision(), {rows, inputs, outputs},
+       count * (rows * (inputs + outputs) + inputs * outputs) * load.element(), count);
+}
+
+void RankSimulator::accumulate_wgrad(const Linear& linear) {
+  if (!load.is_fp8()) return accumulate_wgrad(linear.rows, linear.inputs, linear.outputs);
+  const int64_t operands = linear.rows * (linear.outputs + linear.inputs);
+  temporary(operands);  // transposed
+  memory_kernel(2 * operands);
+  gemm(Precision::fp8, {linear.outputs, linear.rows, linear.inputs},
+       operands + 2 * kFloatBytes * linear.outputs * linear.inputs);
+}
+
+// A CPU first converts the operands to fp32, the gradient's dtype.
+void RankSimulator::accumulate_wgrad(int64_t rows, int64_t inputs, int64_t outputs) {
+  const int64_t operands = rows * (inputs + outputs);
+  if (!load.on_gpu && load.element() < kFloatBytes) temporary(operands * kFloatBytes);
+  gemm(load.on_gpu ? load.non_fp8_precision() : Precision::fp32, {outputs, rows, inputs},
+       operands * load.element() + 2 * kFloatBytes * inputs * outputs);
+}
+
+void RankSimulator::run_or_defer(std::function<void()> wgrad) {
+  load.defers_wgrad ? deferred_.push_back(std::move(wgrad)) : wgrad();
+}
+
+void RankSimulator::run_deferred() {
+  for (std::function<void()>& wgrad : std::exchange(deferred_, {})) std::exchange(wgrad, nullptr)();
+}
+
+void RankSimulator::need_scratch(const std::string& name, int64_t bytes) {
+  scratch[name] = std::max(scratch[name], bytes);
+}
+
+}  // namespace braid::cost

@@ -1,0 +1,113 @@
+#pragma once
+
+#include <functional>
+
+#include "parallel/tensor/specs.h"
+#include "runtime/model/architecture.h"
+#include "runtime/plan/cost/cost_simulator.h"
+
+namespace braid::cost {
+
+using Tensor = CostSimulator::Tensor;
+
+inline constexpr int64_t kFloatBytes = 4;
+inline constexpr int64_t kIndexBytes = 8;
+
+// One rank's micro-batch, and the options that change what its layers do.
+struct Workload {
+  const Architecture& model;
+  Topology topology;
+  int64_t samples = 1;
+  int64_t length = 1;  // of a context rank's part of a sample
+  Precision precision = Precision::bf16;
+  Recompute recompute = Recompute::none;
+  bool sequence_parallel = false;
+  bool overlap = true;
+  bool defers_wgrad = false;
+  bool shards_weights = false;
+  bool on_gpu = true;
+  bool fuses = true;
+  bool fuses_attention = true;
+  bool isolates_documents = false;
+
+  int64_t tokens() const { return samples * length; }
+  int64_t local_tokens() const { return tokens() / (sequence_parallel ? topology.tensor : 1); }
+  bool is_fp8() const { return precision == Precision::fp8; }
+  Precision non_fp8_precision() const { return is_fp8() ? Precision::bf16 : precision; }
+
+  // Bytes per element: of an activation, and of a linear layer's GEMM operand.
+  int64_t element() const { return precision == Precision::fp32 ? kFloatBytes : 2; }
+  int64_t operand() const { return is_fp8() ? 1 : element(); }
+
+  // The residual stream: all of it, and this rank's part under sequence parallelism.
+  int64_t stream_bytes() const { return tokens() * model.hidden * element(); }
+  int64_t local_elements() const { return local_tokens() * model.hidden; }
+  int64_t local_bytes() const { return local_elements() * element(); }
+};
+
+// The local GEMM of a weight matrix, [rows, inputs] to [rows, outputs], as its Placement implies.
+struct Linear {
+  Linear(const Placement& weight, const Workload& load);
+
+  std::string name;
+  bool is_column_parallel;
+  bool is_row_parallel;  // if neither, it is replicated, and works on the rank's own tokens
+  int64_t rows;
+  int64_t outputs;
+  int64_t inputs;
+};
+
+using BytesByName = std::map<std::string, int64_t>;
+
+struct AsyncTensor {
+  Tensor tensor;
+  CostSimulator::PendingComm pending;
+};
+
+// Simulates what layers are built from: SequenceParallelRegion, the linear layers and WgradStore.
+// It allocates, frees and communicates in their order, as tests/runtime/plan checks.
+class RankSimulator : public CostSimulator {
+ public:
+  RankSimulator(const Hardware& hardware, const Network& network, const Workload& workload)
+      : CostSimulator(hardware, network), load(workload) {}
+
+  // Starts communication, and waits at once if the layout has no overlap.
+  AsyncTensor begin(const CommOp& comm, const Tensor& result, const Tensor& source = {});
+  Tensor get(AsyncTensor& async);
+  Tensor get(AsyncTensor&& async) { return get(async); }
+
+  // The tensor group's all-gather of tokens, and its all-reduce or reduce-scatter. `width` is the
+  // residual stream's unless given.
+  AsyncTensor gather(int64_t element, std::optional<int64_t> width = {});
+  AsyncTensor sum(const Tensor& term, std::optional<int64_t> width = {});
+  void gather_stream() { get(gather(load.element())); }
+
+  // Dropout on the residual stream if `drops`, and a cast to `element` bytes. May return `input`.
+  Tensor dropout_and_cast(const Tensor& input, bool drops, int64_t element);
+
+  // `linear` must outlive run_deferred().
+  Tensor forward(const Linear& linear);
+  Tensor backward(const Linear& linear, const Tensor& gradient, const Tensor& input);
+
+  // GEMMs that are never in FP8. With `count` weights, each has that many rows.
+  void plain_gemm(int64_t rows, int64_t inputs, int64_t outputs, int64_t count = 1);
+  void accumulate_wgrad(int64_t rows, int64_t inputs, int64_t outputs);
+
+  // Runs `wgrad` now, or for zero-bubble keeps it, with the tensors that it has captured.
+  void run_or_defer(std::function<void()> wgrad);
+  void run_deferred();
+
+  void need_scratch(const std::string& name, int64_t bytes);
+
+  const Workload& load;
+  BytesByName scratch;
+  BytesByName fp8_weights;  // cached through a step
+
+ private:
+  Tensor local_gemm(const Linear& linear, bool is_dgrad);
+  void accumulate_wgrad(const Linear& linear);
+
+  std::vector<std::function<void()>> deferred_;
+};
+
+}  // namespace braid::cost
