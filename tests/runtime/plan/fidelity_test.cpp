@@ -154,7 +154,7 @@ Mix plain_mix(const Scenario& scenario, Topology topology) {
       .data = {.sequence_length = scenario.sequence_length},
       .train = {.global_batch = scenario.global_batch, .micro_batch = scenario.micro_batch},
       .parallel = scenario.options.parallel,
-      .islands = scenario.options.islands};
+      .islands = scenario.islands};
   config.parallel.tensor = topology.tensor;
   config.parallel.pipeline = topology.pipeline;
   config.islands.count = topology.islands;
@@ -180,7 +180,7 @@ TEST(PlanFidelity, CountsFp8sBytes) {
 TEST(PlanFidelity, HasTheIslandsOuterState) {
   Scenario scenario;
   for (const Compression compression : {Compression::none, Compression::uniform8}) {
-    scenario.options.islands.compression = compression;
+    scenario.islands.compression = compression;
     check_stages(plain_mix(scenario, {.data = 2, .islands = 3}));
   }
 }
