@@ -17,7 +17,7 @@ struct Dropout {
   uint64_t key = 0;
   at::Tensor step;        // int64 scalar
   at::Tensor sample_ids;  // int64 [samples]
-  at::Tensor places;      // int64 [samples, sequence]
+  at::Tensor places;      // int64 [samples, sequence]: each token's position in its sample
 };
 
 // Overwrites `branch` with residual + dropout(branch).

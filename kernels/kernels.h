@@ -15,7 +15,7 @@ class KernelVerifier;
 // Selects how this folder's operations run: in their reference form, which is plain LibTorch ops
 // and the tests' oracle, or as fused kernels. A small value, passed to each operation.
 //
-// All operations take contiguous float or bfloat16 tensors, and treat leading dimensions as rows.
+// Row operations take contiguous float or bfloat16 tensors, and treat leading dimensions as rows.
 class Kernels {
  public:
   using Launcher = void (*)(const fused::Launch&);

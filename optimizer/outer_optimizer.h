@@ -19,12 +19,12 @@ class NonFiniteWeight : public std::runtime_error {
   int rank;
 };
 
-// DiLoCo's outer optimizer: SGD with Nesterov momentum on the pseudo-gradient, which is the
-// islands' mean weight change since the last sync. A rank has state only for its counted spans (see
-// FlatLayout), so each logical element crosses between islands once, in any layout.
+// DiLoCo's outer optimizer: Nesterov SGD on the pseudo-gradient, the islands' token-weighted mean
+// of (last synced - current) weights. A rank has state only for its counted spans (see FlatLayout),
+// so each logical element crosses between islands once, in any layout.
 class OuterOptimizer {
  public:
-  // One parameter's state. `carry` is the error feedback, and undefined without compression.
+  // `shared` is the weight as last synced, and `carry` the error feedback, if there is compression.
   struct Part {
     const Parameter& parameter;
     Span counted;

@@ -17,7 +17,7 @@ struct Batch {
   at::Tensor token_count;       // float scalar: the global batch's unmasked labels, at least 1
 
   // int32 [documents + 1], for varlen attention: each document's offset in the flattened tokens,
-  // then the end. Every sample starts a document. Undefined: one document for each sample.
+  // then the end. BatchLoader builds it. Every sample starts a document; if undefined, just one.
   at::Tensor cu_seqlens;
 
   // An optional host copy, which saves context parallelism a device sync. In a context_shard() it

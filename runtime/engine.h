@@ -35,7 +35,7 @@ struct EngineOptions {
 
 // One rank's training step for any list of layers, like DeepSpeed's engine: it owns the pipeline
 // stage, the DistributedDataParallel and the optimizer. All ranks must construct and call it
-// together. After autotuning and graph capture in the first steps, no step waits for the device.
+// together. After autotuning and capture in the first steps, only MoE waits for the device.
 class Engine {
  public:
   Engine(const std::vector<LayerDefinition>& model, const Mesh& mesh, const EngineOptions& options);

@@ -8,8 +8,8 @@
 
 namespace braid {
 
-// CUDA graph capture and replay of a training step. A step is captured if its shapes and addresses
-// equal the previous step's; that one ran eagerly, as the warm-up that sizes scratch and autotunes.
+// CUDA graph capture and replay of a step's forward and backward, unless it is varlen. A step is
+// captured if its shapes and addresses equal the last one's, which ran eagerly as the warm-up.
 class StepReplay {
  public:
   using Step = std::function<at::Tensor()>;

@@ -16,17 +16,17 @@ class TokenDispatcher {
   // The local experts' rows.
   const GroupOffsets& groups() const { return *groups_; }
 
-  // Also the number that this rank would receive under an even load.
+  // tokens * top_k, which is also the number of rows received under an even load.
   int64_t rows_sent() const { return order_.numel(); }
 
-  // From [tokens, width], and from [tokens, top_k].
+  // Permute by expert, and all-to-all: [tokens, width] activations, and [tokens, top_k] weights.
   Arriving dispatch_tokens(const at::Tensor& tokens) const;
   Arriving dispatch_weights(const at::Tensor& per_slot) const;
 
   // Returns rows to their senders, in the order sent. The caller unpermutes them by row_map().
   Arriving combine(const at::Tensor& rows) const;
 
-  // int64 [tokens, top_k].
+  // int64 [tokens, top_k]: the sent row for each token and choice.
   const at::Tensor& row_map() const { return row_map_; }
 
  private:

@@ -9,7 +9,7 @@ namespace braid {
 struct ControlVotes {
   bool save = false;
   bool stop = false;
-  bool out_of_time = false;  // the time limit, or a signal
+  bool out_of_time = false;  // the time limit, a signal or a data error
 
   bool any() const { return save || stop || out_of_time; }
 

@@ -30,7 +30,7 @@ class Block final : public Layer {
   // Forward up to the MLP's last GEMM. Leaves the residual after attention in saved.mlp_norm.
   void forward_to_mlp_up(const at::Tensor& input, const Batch& batch, Saved& saved) const;
 
-  // Activation recomputation (checkpointing): drop after forward, and restore for backward.
+  // Activation checkpointing. Unlike Megatron's, selective recomputes norms and activations only.
   void free_activations(Saved& saved) const;
   void recompute_activations(const Batch& batch, Saved& saved) const;
 

@@ -38,7 +38,7 @@ class StageState {
   // This rank's share of an island's elements, for which it has outer optimizer state.
   int64_t shard_elements() const { return shard_; }
 
-  // A step's work before the first forward, and after the last gradient reduction.
+  // The costs of the optimizer step, and of the last gradient all-reduces and the norm.
   Cost update(CostSimulator& sim) const;
   Cost finish(CostSimulator& sim) const;
 

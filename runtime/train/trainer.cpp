@@ -131,7 +131,7 @@ class Trainer {
     return votes;
   }
 
-  // Load, forward, backward and update. The host waits for the device only in an outer sync.
+  // Load, forward, backward and update. Only MoE and outer syncs wait for the device.
   std::optional<OuterSyncRecord> queue_step() {
     const int64_t step = progress_.step;
     const double rate = learning_rate(config_.optimizer, step, config_.train.steps);
