@@ -16,7 +16,7 @@ class DdpStrategy final : public DataParallelStrategy {
         uses_(buckets_.size()),
         uses_left_(buckets_.size()),
         gathers_(buckets_.size()),
-        is_expected_(buckets_.size()) {
+        must_wait_(buckets_.size()) {
     for (Parameter& parameter : parameters) bind_parameter(parameter);
   }
 
@@ -68,11 +68,11 @@ class DdpStrategy final : public DataParallelStrategy {
                     [this, bucket] { count_use(bucket); }});
   }
 
-  void expect_weights() { is_expected_.assign(buckets_.size(), gathers_lazily_ && is_sharded_); }
+  void expect_weights() { must_wait_.assign(buckets_.size(), gathers_lazily_ && is_sharded_); }
 
   void await_bucket(size_t bucket) {
-    if (!is_expected_[bucket]) return;
-    is_expected_[bucket] = false;
+    if (!must_wait_[bucket]) return;
+    must_wait_[bucket] = false;
     flat_.mesh.graph_segmenter().on_host([this, bucket] { gathers_[bucket].wait(); });
   }
 
@@ -99,7 +99,7 @@ class DdpStrategy final : public DataParallelStrategy {
   std::vector<int64_t> uses_;  // in one micro-batch; all these are by bucket
   std::vector<int64_t> uses_left_;
   std::vector<Pending> gathers_;
-  std::vector<bool> is_expected_;
+  std::vector<bool> must_wait_;
   std::vector<Pending> reductions_;  // those started so far
 };
 

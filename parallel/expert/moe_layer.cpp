@@ -50,27 +50,27 @@ at::Tensor MoELayer::backward(const at::Tensor& gradient, const at::Tensor& inpu
   ActivationPair& values = inner.values;
   const at::Tensor up = by_expert(up_.weight());
   const at::Tensor down = by_expert(down_.weight());
-  const at::Tensor of_outputs = dispatcher.dispatch_tokens(all_tokens(gradient)).get();
-  at::Tensor of_weights;
-  at::Tensor of_rows;
+  const at::Tensor d_outputs = dispatcher.dispatch_tokens(all_tokens(gradient)).get();
+  at::Tensor d_weights;
+  at::Tensor d_rows;
   run_experts(routed, [&] {
     if (!values.post_act.defined())
       values.post_act = weighted_swiglu(kernels, values.pre_act, routed.weights);
-    of_weights =
+    d_weights =
         weighted_swiglu_backward(kernels, values.pre_act, routed.weights,
-                                 grouped_gemm(kernels, of_outputs, down.mT(), dispatcher.groups()));
-    of_rows = grouped_gemm(kernels, values.pre_act, up, dispatcher.groups());
+                                 grouped_gemm(kernels, d_outputs, down.mT(), dispatcher.groups()));
+    d_rows = grouped_gemm(kernels, values.pre_act, up, dispatcher.groups());
   });
 
   // The return all-to-all overlaps the wgrad GEMMs.
-  Arriving rows_back = dispatcher.combine(std::exchange(of_rows, {}));
-  Arriving weights_back = dispatcher.combine(of_weights);
-  add_wgrad(down_, std::exchange(values.post_act, {}), of_outputs, inner.routed);
+  Arriving rows_back = dispatcher.combine(std::exchange(d_rows, {}));
+  Arriving weights_back = dispatcher.combine(d_weights);
+  add_wgrad(down_, std::exchange(values.post_act, {}), d_outputs, inner.routed);
   add_wgrad(up_, std::exchange(values.pre_act, {}), routed.rows, inner.routed);
-  const at::Tensor of_tokens = unpermute_sum(kernels, rows_back.get(), dispatcher.row_map());
+  const at::Tensor d_tokens = unpermute_sum(kernels, rows_back.get(), dispatcher.row_map());
   const at::Tensor per_slot = weights_back.get().take(dispatcher.row_map());
   const at::Tensor partial =
-      router_.backward(per_slot, of_tokens, all_tokens(input), routed.choice, batch);
+      router_.backward(per_slot, d_tokens, all_tokens(input), routed.choice, batch);
   return region_.reduce(partial).get().view_as(input);
 }
 

@@ -40,38 +40,38 @@ at::Tensor Router::hash_scores(const Batch& batch) const {
                      at::arange(routing_.experts, batch.sample_positions.options()));
 }
 
-at::Tensor Router::backward(const at::Tensor& of_weights, const at::Tensor& bypass,
+at::Tensor Router::backward(const at::Tensor& d_weights, const at::Tensor& bypass,
                             const at::Tensor& tokens, const Choice& choice,
                             const Batch& batch) const {
   const auto& [probabilities, expert_ids, weights] = choice;
-  at::Tensor of_picked = of_weights;
+  at::Tensor d_picked = d_weights;
   if (routing_.normalizes) {
-    of_picked = of_weights.sub(of_weights.mul(weights).sum(1, /*keepdim=*/true))
-                    .div_(probabilities.gather(1, expert_ids).sum(1, /*keepdim=*/true));
+    d_picked = d_weights.sub(d_weights.mul(weights).sum(1, /*keepdim=*/true))
+                   .div_(probabilities.gather(1, expert_ids).sum(1, /*keepdim=*/true));
   }
-  const at::Tensor of_probabilities =
-      at::zeros_like(probabilities).scatter_(1, expert_ids, of_picked);
+  const at::Tensor d_probabilities =
+      at::zeros_like(probabilities).scatter_(1, expert_ids, d_picked);
   if (adds_aux_loss_ && !weight_.is_frozen())
-    of_probabilities.add_(aux_loss_gradient(choice, batch), routing_.aux_loss_weight);
-  const at::Tensor of_scores =
-      at::_softmax_backward_data(of_probabilities, probabilities, 1, at::kFloat)
+    d_probabilities.add_(aux_loss_gradient(choice, batch), routing_.aux_loss_weight);
+  const at::Tensor d_scores =
+      at::_softmax_backward_data(d_probabilities, probabilities, 1, at::kFloat)
           .to(tokens.scalar_type());
-  at::Tensor gradient = linear_forward(kernels_, of_scores, weight_.weight().t(), {}, bypass);
-  accumulate_wgrad(kernels_, weight_.gradient(), of_scores, tokens);
+  at::Tensor gradient = linear_forward(kernels_, d_scores, weight_.weight().t(), {}, bypass);
+  accumulate_wgrad(kernels_, weight_.gradient(), d_scores, tokens);
   weight_.mark_grad_ready();
   return gradient;
 }
 
 // The loss is linear in the probabilities, given each whole sample's expert counts.
 at::Tensor Router::aux_loss_gradient(const Choice& choice, const Batch& batch) const {
-  const at::Tensor counts = batch.labels.ge(0).unsqueeze(2);
+  const at::Tensor mask = batch.labels.ge(0).unsqueeze(2);
   const at::Tensor picked = at::zeros_like(choice.probabilities).scatter_(1, choice.expert_ids, 1);
   const at::Tensor by_sample =
-      picked.view({counts.size(0), counts.size(1), -1}).mul(counts).sum(1, /*keepdim=*/true);
+      picked.view({mask.size(0), mask.size(1), -1}).mul(mask).sum(1, /*keepdim=*/true);
   context_ranks_.all_reduce(by_sample).wait();
   const at::Tensor total_count = by_sample.sum(2, /*keepdim=*/true).clamp_min_(1);
   by_sample.mul_(routing_.experts * routing_.top_k).div_(total_count).div_(batch.token_count);
-  at::Tensor gradient = by_sample.mul(counts).flatten(0, 1);
+  at::Tensor gradient = by_sample.mul(mask).flatten(0, 1);
   if (load_ != nullptr) load_->add(layer_, picked.sum(0), gradient.mul(choice.probabilities).sum());
   return gradient;
 }

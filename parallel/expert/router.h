@@ -24,9 +24,9 @@ class Router {
   // `tokens` are [tokens, hidden].
   Choice forward(const at::Tensor& tokens, const Batch& batch) const;
 
-  // Returns the tokens' gradient plus `bypass`. That and `of_weights`, the routing weights'
+  // Returns the tokens' gradient plus `bypass`. That and `d_weights`, the routing weights'
   // gradient, are this tensor rank's partial sums. All context ranks must call.
-  at::Tensor backward(const at::Tensor& of_weights, const at::Tensor& bypass,
+  at::Tensor backward(const at::Tensor& d_weights, const at::Tensor& bypass,
                       const at::Tensor& tokens, const Choice& choice, const Batch& batch) const;
 
  private:

@@ -25,7 +25,7 @@ struct Action {
 
   bool is_transfer() const { return kind >= Kind::send_activation; }
   bool is_send() const { return kind == Kind::send_activation || kind == Kind::send_gradient; }
-  bool is_with_next() const {
+  bool peer_is_next() const {
     return kind == Kind::send_activation || kind == Kind::receive_gradient;
   }
   bool shares_exchange_with(const Action& other) const {

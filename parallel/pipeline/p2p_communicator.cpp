@@ -17,7 +17,7 @@ void P2PCommunicator::queue_send(const Action& send, const at::Tensor& tensor) {
 
 PartitionedTensor P2PCommunicator::receive_buffer(const Action& receive) const {
   const Batch& batch = batches_[receive.micro_batch];
-  return PartitionedTensor::empty(receive.is_with_next() ? stage_.output_shape(receive.chunk, batch)
+  return PartitionedTensor::empty(receive.peer_is_next() ? stage_.output_shape(receive.chunk, batch)
                                                          : stage_.input_shape(receive.chunk, batch),
                                   at::device(mesh_.device()).dtype(stage_.context().dtype),
                                   scatter_group_);
@@ -33,7 +33,7 @@ void P2PCommunicator::post(std::span<const Action> transfers) {
     message.exchange = exchange;
     operations.push_back(
         {action.is_send() ? Transfer::Direction::send : Transfer::Direction::receive,
-         (ring.rank() + (action.is_with_next() ? 1 : ring.size() - 1)) % ring.size(),
+         (ring.rank() + (action.peer_is_next() ? 1 : ring.size() - 1)) % ring.size(),
          message.contents.local_data()});
     if (action.is_send()) new_sends_.push_back(messages_.extract(key_of(action)).mapped());
   }

@@ -38,15 +38,15 @@ VocabParallelCrossEntropy::Result VocabParallelCrossEntropy::run(const at::Tenso
   const auto inputs = region.gather(input).get().flatten(0, -2).split(chunk_rows);
   const auto labels = batch.labels.flatten().split(chunk_rows);
   const at::Tensor loss = at::zeros({}, batch.token_count.options());
-  std::vector<at::Tensor> terms;
+  std::vector<at::Tensor> dgrads;
   std::optional<Arriving> input_gradient;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const at::Tensor logits = linear_forward(kernels, inputs[i], table_.weight());
     loss.addcdiv_(losses_of(logits, labels[i], batch.token_count).sum(), batch.token_count);
     if (!c10::GradMode::is_enabled()) continue;
-    terms.push_back(linear_dgrad(kernels, logits, table_.weight()));
+    dgrads.push_back(linear_dgrad(kernels, logits, table_.weight()));
     // The reduction overlaps the last chunk's wgrad GEMM.
-    if (i + 1 == inputs.size()) input_gradient = region.reduce(joined(std::exchange(terms, {})));
+    if (i + 1 == inputs.size()) input_gradient = region.reduce(joined(std::exchange(dgrads, {})));
     accumulate_wgrad(kernels, table_.gradient(), logits, inputs[i]);
   }
   if (!input_gradient) return {loss};

@@ -21,7 +21,7 @@ void write_positions(const Sample& sample, int64_t* positions) {
 
 }  // namespace
 
-BatchLoader::BatchLoader(SampleOrder order, Interval places, BatchShape shape, Share replica,
+BatchLoader::BatchLoader(SampleOrder order, Interval sample_range, BatchShape shape, Share replica,
                          at::Device device, std::vector<int64_t> skipped)
     : order_(std::move(order)),
       shape_(shape),
@@ -30,8 +30,8 @@ BatchLoader::BatchLoader(SampleOrder order, Interval places, BatchShape shape, S
               shape.sequence_length, order_.isolates_documents()},
       may_mask_(order_.may_mask()),
       skipped_(std::move(skipped)),
-      end_(places.end),
-      unread_(places.begin),
+      end_(sample_range.end),
+      unread_(sample_range.begin),
       counted_labels_(at::ones({}, at::device(device).dtype(at::kLong))),
       token_count_(at::ones({}, device)) {
   const auto [global_batch, size, length, part] = shape;
@@ -162,8 +162,8 @@ std::span<const Batch> BatchLoader::next(int64_t step) {
   return batches_;
 }
 
-void BatchLoader::count_labels(const Communicator& ranks, bool by_itself) {
-  const int64_t replicas = int64_t{replica_.count} * (by_itself ? 1 : shape_.part.count);
+void BatchLoader::count_labels(const Communicator& ranks, bool is_local) {
+  const int64_t replicas = int64_t{replica_.count} * (is_local ? 1 : shape_.part.count);
   if (may_mask_) {
     ranks.all_reduce(counted_labels_, flat_[layout_.label_count()]).wait();
     counted_labels_.floor_divide_(divide(ranks.size(), replicas));

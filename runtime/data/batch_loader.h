@@ -21,9 +21,9 @@ struct BatchShape {
 // replicas samples is split among the part's replicas in order, as in Megatron.
 class BatchLoader {
  public:
-  // Loads the sample ids in `places`, and masks rows past its end. Skips batches whose first id is
-  // in the ascending `skipped`. The order's samples must outlive the loader.
-  BatchLoader(SampleOrder order, Interval places, BatchShape shape, Share replica,
+  // Loads the sample ids in `sample_range`, and masks rows past its end. Skips batches whose first
+  // id is in the ascending `skipped`. The order's samples must outlive the loader.
+  BatchLoader(SampleOrder order, Interval sample_range, BatchShape shape, Share replica,
               at::Device device, std::vector<int64_t> skipped = {});
 
   // The next step's micro-batches, valid until the next call. Throws InputError for bad data.
@@ -43,10 +43,10 @@ class BatchLoader {
   int64_t own_labels() const { return own_labels_; }
 
   // Sets token_count so that the loss is the mean over the global batch, which must be full, or
-  // over its part if that trains `by_itself`. Collective over `ranks`, which must hold
+  // over its part if that trains `is_local`. Collective over `ranks`, which must hold
   // equally many ranks of each replica; no host sync. The data group would do, but there the
   // all-reduce would queue behind the weights' all-gathers.
-  void count_labels(const Communicator& ranks, bool by_itself = false);
+  void count_labels(const Communicator& ranks, bool is_local = false);
 
   // count_labels()'s result, as an int64 scalar on the device.
   const at::Tensor& counted_labels() const { return counted_labels_; }

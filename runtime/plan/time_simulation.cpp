@@ -148,7 +148,7 @@ class StageClock {
           std::max(exchange.posted, link_free_);
       if (!message.is_matched()) awaited_ = &message;
       end = std::max(end, std::max(message.sender, message.receiver) +
-                              (transfer.is_with_next() ? to_next_ : to_previous_));
+                              (transfer.peer_is_next() ? to_next_ : to_previous_));
     }
     if (awaited_ != nullptr) return begins;
     for (const Action& transfer : exchange.transfers) {

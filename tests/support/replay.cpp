@@ -43,7 +43,7 @@ class Player {
     for (size_t i = 0; i < schedule_.size(); ++i) {
       const Action& action = schedule_[i];
       if (action.is_transfer() && action.is_send() == sent &&
-          (own + (action.is_with_next() ? 1 : stages - 1)) % stages == peer) {
+          (own + (action.peer_is_next() ? 1 : stages - 1)) % stages == peer) {
         found.push_back({&action, exchange_of_[i]});
       }
     }
@@ -72,7 +72,7 @@ class Player {
       if (action.is_transfer()) continue;
       const bool uses_it = action.chunk == message.chunk &&
                            action.micro_batch == message.micro_batch &&
-                           (action.kind == Action::Kind::forward) != message.is_with_next();
+                           (action.kind == Action::Kind::forward) != message.peer_is_next();
       if (message.is_send() ? ++computations == 2 : uses_it) break;
     }
     return i;
@@ -121,8 +121,8 @@ void pair_off(const std::vector<Player>& players, int from, int to) {
   for (size_t i = 0; i < sends.size(); ++i) {
     const Action& send = *sends[i].action;
     const Action& receive = *receives[i].action;
-    const int goal = send.chunk * stages + from + (send.is_with_next() ? 1 : -1);
-    if (send.is_with_next() == receive.is_with_next() || send.micro_batch != receive.micro_batch ||
+    const int goal = send.chunk * stages + from + (send.peer_is_next() ? 1 : -1);
+    if (send.peer_is_next() == receive.peer_is_next() || send.micro_batch != receive.micro_batch ||
         goal != receive.chunk * stages + to) {
       throw std::logic_error("two messages crossed");
     }
