@@ -6,8 +6,8 @@
 #include "utils/integers.h"
 
 // Vocab-parallel cross-entropy, in two phases; between them the caller combines the shards'
-// statistics. `logits` is [rows, width]: a column for each of this shard's `tokens`, then padding.
-// `labels` is int64 [rows], and a negative label is masked.
+// statistics. `logits` is [rows, width]: a column for each of the vocabulary ids `tokens`, then
+// padding. `labels` is int64 [rows], and a negative label is masked.
 namespace braid {
 
 // Float [2, rows]: the shard's log-sum-exp, and the label's logit (0 if it is not in the shard).

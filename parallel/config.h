@@ -7,7 +7,7 @@
 namespace braid {
 
 enum class PipelineSchedule : uint8_t { gpipe, one_forward_one_backward, interleaved, zero_bubble };
-enum class Recompute : uint8_t { none, selective, full };
+enum class Recompute : uint8_t { none, selective, full };  // activation checkpointing
 
 // How blocks are assigned to virtual stages: by a rule, or by a count for each.
 enum class StagePartition : uint8_t { balanced, uniform };

@@ -21,7 +21,7 @@ at::Tensor attach_repeatable_backward(const at::Tensor& input, const at::Tensor&
                                       Backward backward);
 
 // Backpropagates from `output`, whose data may have been freed: only its graph is read.
-// Runs on the calling thread, because the engine's one queue per device would let a blocking
+// Runs on the calling thread, because autograd's one queue per device would let a blocking
 // collective of one rank starve the others.
 void run_backward(const at::Tensor& output, const at::Tensor& gradient);
 

@@ -6,6 +6,7 @@
 
 #include "utils/text.h"
 
+// Exit statuses, the exceptions that lead to them, and checks that throw.
 namespace braid {
 
 inline constexpr int kExitFailed = 1;

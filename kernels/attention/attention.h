@@ -13,6 +13,7 @@
 // the total. No document may be empty or span two samples.
 namespace braid {
 
+// The head counts and head_dim of grouped-query attention (GQA).
 struct GqaHeads {
   int64_t queries;
   int64_t keys;  // key/value heads

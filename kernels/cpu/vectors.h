@@ -2,6 +2,7 @@
 
 namespace braid::cpu {
 
+// SIMD vectors of floats, of AVX2's and AVX-512's widths.
 using Vector [[gnu::vector_size(32)]] = float;
 using WideVector [[gnu::vector_size(64)]] = float;
 

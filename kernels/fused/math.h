@@ -6,6 +6,7 @@
 
 #include "utils/host_device.h"
 
+// Elementary functions for the fused kernels, on a CPU and on a GPU.
 namespace braid::fused {
 
 BRAID_HOST_DEVICE float larger(float a, float b) { return a > b ? a : b; }

@@ -6,6 +6,7 @@
 
 #include "parallel/averaging/config.h"
 
+// The arguments of an AveragingRunner.
 namespace braid {
 
 enum class PeerMode : uint8_t {

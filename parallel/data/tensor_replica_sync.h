@@ -8,7 +8,7 @@ namespace braid {
 // Keeps the gradients of replicated parameters, such as norms, bit-identical across tensor ranks.
 //
 // The ranks compute equal gradients, but reduce them over different data groups. With three
-// replicas or more the order of summation matters, and NCCL's may differ between groups.
+// data ranks or more the order of summation matters, and NCCL's may differ between groups.
 class TensorReplicaSync {
  public:
   // `ranges` locate those gradients in the flat buffer. All ranks must call.

@@ -55,6 +55,7 @@ class LocalLinear {
   int64_t matrix_;  // index in fp8_
 };
 
+// What the column-parallel and the row-parallel layer share.
 class ParallelLinear {
  public:
   ParallelLinear(const AffineSpec& spec, const LayerContext& context)

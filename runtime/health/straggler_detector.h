@@ -60,7 +60,7 @@ class StragglerDetector {
   // Intervals do not nest. Waits in the mesh's groups are subtracted.
   Scope compute() { return {*this, false}; }
   Scope loading() { return {*this, true}; }
-  void start(bool bdata = false);
+  void start(bool bdata = false);  // Megatron's name: true times data loading
   void stop();
 
   // Optional. Makes each step a sample; otherwise each report is one.

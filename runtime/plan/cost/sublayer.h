@@ -31,7 +31,7 @@ class Sublayer {
 };
 
 // Exact models of Braid's attention, MoE and loss, matched by name; otherwise null. They allocate,
-// free and communicate as the real layers do. tests/runtime/plan checks that, and why each is kept.
+// free and communicate as the real layers do. tests/runtime/plan checks that.
 std::unique_ptr<Sublayer> exact_sublayer(const std::string& layer,
                                          const std::vector<Linear>& linears, RankSimulator& sim);
 
