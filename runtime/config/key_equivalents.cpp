@@ -30,7 +30,7 @@ constexpr auto kMegatronNames = std::to_array<KeyEquivalent>({
     {"disable_bias_linear", "model.family"},
     {"num_experts", "model.experts"},
     {"moe_router_topk", "model.experts_per_token"},
-    {"moe_aux_loss_coeff", "model.balance_loss (divide by top-k)"},
+    {"moe_aux_loss_coeff", "model.balance_loss, at that value divided by top-k"},
     {"tokenizer_model", "model.tokenizer"},
     {"data_path", "data.train"},
     {"train_data_path", "data.train"},
