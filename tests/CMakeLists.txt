@@ -90,7 +90,7 @@ target_link_libraries(own_model PRIVATE Braid::braid)
 target_compile_options(braid_tests PRIVATE -O0)
 target_compile_definitions(braid_tests PRIVATE BRAID_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(braid_tests PRIVATE braid_bench braid_launcher braid_serve braid_verify
-                      GTest::gmock GTest::gtest)
+                      braid_islands GTest::gmock GTest::gtest)
 add_dependencies(braid_tests braid braidrun dropped_reduction fake_gpu_driver fake_nvml)
 
 set(limit_s 600)

@@ -90,7 +90,9 @@ def test_notices_tell_of_local_steps_too_soon_or_never_or_not_yet_synced(start):
         "With train.steps=11 they sync"
         in start(2, ISLANDS | {"train.steps": 10}, "run").finish().output()
     )
-    assert "the islands take no local step" in start(2, ISLANDS | {"train.steps": 3}).finish().output()
+    assert (
+        "the islands take no local step" in start(2, ISLANDS | {"train.steps": 3}).finish().output()
+    )
 
 
 def test_with_one_island_left_a_run_goes_on_from_the_mean_and_loses_no_step(start):
