@@ -133,6 +133,9 @@ SaveCoordinator Saver::next_coordinator() {
 
 void Saver::write(const Shard& shard, const SaveCoordinator& coordinator, int64_t step,
                   const std::function<Json()>& stats) const {
+  const auto fail = [&](const std::string& reason) {
+    coordinator.post_failed({mesh_.rank(), concat(reason, " (on ", host_name(), ')')});
+  };
   TensorIndex index;
   try {
     const FlightRecorder::Task task(mesh_.flight_recorder(),
@@ -140,9 +143,10 @@ void Saver::write(const Shard& shard, const SaveCoordinator& coordinator, int64_
     run_.check();
     std::filesystem::create_directories(partial_folder(step));
     index = shard.write(partial_folder(step) / shard_name(mesh_.rank()));
+  } catch (const std::system_error& error) {
+    return fail(run_.with_real_paths(error.what()));
   } catch (const std::exception& error) {
-    return coordinator.post_failed(
-        {mesh_.rank(), concat(run_.with_real_paths(error.what()), " (on ", host_name(), ')')});
+    return fail(summary_of(error));  // without LibTorch's stack trace
   }
   Json report = stats();
   report["index"] = index_text(index);

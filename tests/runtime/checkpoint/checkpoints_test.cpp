@@ -188,6 +188,16 @@ TEST(Catalogs, KeepTheNewestAndThePermanentOnes) {
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(run.catalog().folder()), {}), 5 + 3);
 }
 
+TEST(Saver, ReportsATensorThatCannotBeCopiedAsAFailedSave) {
+  SavedRun run;
+  const Mesh mesh({}, 0, at::kCPU, nullptr);
+  const at::Tensor without_data = at::zeros({4}, at::device(at::kMeta));
+  const auto saver = run.saver(mesh, {ShardedTensor::whole("x", without_data, /*writes=*/true)});
+  EXPECT_FALSE(saver->save_now(order_for(1)));
+  EXPECT_THAT(saver->take_outcomes().at(0).failure, says("rank 0", "meta tensor"));
+  EXPECT_TRUE(run.catalog().list().empty());
+}
+
 TEST(Catalogs, SpareAUsersFilesAndAMisnamedFolder) {
   SavedRun run;
   steps_left(run, {.keep = 0}, {1, 5});
