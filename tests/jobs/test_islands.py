@@ -84,7 +84,7 @@ def test_damage_to_one_islands_shard_takes_all_back_to_before_local_steps(start)
 
 def test_notices_tell_of_local_steps_too_soon_or_never_or_not_yet_synced(start):
     job = start(2, ISLANDS | {"islands.start_step": 0, "checkpoint.every": 5}, "run").finish()
-    assert "part from fresh weights" in job.output()
+    assert "local steps from fresh weights" in job.output()
     shutil.rmtree(stored.folder_of(job.folder, 13))
     assert (
         "With train.steps=11 they sync"
@@ -116,7 +116,7 @@ def test_evaluations_are_of_the_weights_that_a_checkpoint_gives(start):
         folder = stored.folder_of(job.folder, record["step"])
         words = [f"checkpoint.from={folder}", f"output={job.folder}-new", "parallel.pipeline=1"]
         printed = braid("eval", job.folder / "config.json", *words).stdout.split()
-        assert ("outer syncs" in printed) == (record is between)
+        assert ("outer syncs" in " ".join(printed)) == (record is between)
         assert float(printed[printed.index("loss") + 1]) == pytest.approx(record["loss"], 1e-5)
     assert "met     step 13, " in braid("status", job.folder).stdout
     events = json.loads((job.folder / "trace.json").read_text())["traceEvents"]
