@@ -22,16 +22,17 @@ struct SavedIslands {
     return tokens.item<int64_t>();
   }
 
-  // Both return the tokens that those weights have trained on since the last outer sync.
-  int64_t load_weights(int64_t island) const {
-    reader.read(with_prefix(prefix_of(island), masters));
-    return count > 1 ? tokens_of(island) : 0;
-  }
+  void load_weights(int64_t island) const { reader.read(with_prefix(prefix_of(island), masters)); }
+
+  // Returns the tokens that all islands have trained on since the last outer sync.
   int64_t load_mean_weights() const {
     std::vector<int64_t> tokens;
     int64_t total = 0;
     for (int64_t i = 0; i < count; ++i) total += tokens.emplace_back(tokens_of(i));
-    if (total == 0) return load_weights(0);  // they have just synced
+    if (total == 0) {  // they have just synced
+      load_weights(0);
+      return 0;
+    }
     for (const ShardedTensor& master : masters) {
       master.values.zero_();
       for (int64_t i = 0; i < count; ++i) {
@@ -100,16 +101,24 @@ void Islands::restore(const TensorIndex& index, TensorReader& reader, int64_t sa
   const SavedIslands saved{index, reader, saved_islands,
                            master_shards(engine_.parameters(), engine_.optimizer())};
   if (now.islands == 1) {
-    merged_islands_ > 0 ? saved.load_mean_weights() : saved.load_weights(0);
+    if (merged_islands_ > 0) {
+      saved.load_mean_weights();
+    } else {
+      saved.load_weights(0);
+    }
     return load_optimizer_state(index, reader, engine_);
   }
   const int island = mesh_.bridge().rank();
   outer_->reset();
   reader.read(shared_shards());
   load_optimizer_state(index, reader, engine_, prefix_of(island % saved_islands));
-  outer_->tokens().fill_(merged_islands_ > 0 ? divide_up(saved.load_mean_weights(), now.islands)
-                                             : saved.load_weights(island));
-  if (merged_islands_ > 0 || !outer_->has_carries()) return saved.fold_carries_into_weights();
+  if (merged_islands_ > 0) {
+    outer_->tokens().fill_(divide_up(saved.load_mean_weights(), now.islands));
+    return saved.fold_carries_into_weights();
+  }
+  saved.load_weights(island);
+  outer_->tokens().fill_(saved.tokens_of(island));
+  if (!outer_->has_carries()) return saved.fold_carries_into_weights();
   const ShardedTensors carries = outer_shards(kCarryPrefix, &OuterOptimizer::Part::carry);
   read_or_zero(index, reader, with_prefix(prefix_of(island), carries));
 }

@@ -28,7 +28,7 @@ std::string stages_text(const Architecture& model, const ParallelConfig& paralle
   return join(stages, " | ");
 }
 
-std::string islands_text(const IslandsConfig& islands, const std::string& compression) {
+std::string outer_sync_schedule_text(const IslandsConfig& islands, const std::string& compression) {
   return concat(
       islands.start_step > 0 ? concat("local steps after step ", islands.start_step, ", ") : "",
       "outer sync every ", counted(islands.sync_every, "step"),
@@ -100,7 +100,7 @@ JobSummary summarize_job(const Config& config, Topology topology, const std::str
   show("layout", concat(counted(topology.world(), "rank"), " = ", grid_text(topology), ", on ",
                         device, " in ", word("train", "precision")));
   if (topology.islands > 1)
-    show("islands", islands_text(config.islands, word("islands", "compression")));
+    show("islands", outer_sync_schedule_text(config.islands, word("islands", "compression")));
   if (topology.pipeline > 1)
     show("stages", stages_text(model, config.parallel) + " (" + word("parallel", "schedule") + ")");
   if (const std::vector<std::string> savers = memory_savers(config, topology); !savers.empty())

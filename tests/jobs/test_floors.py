@@ -5,25 +5,26 @@ import subprocess
 from conftest import ROOT
 
 
-def test_an_include_that_points_upwards_is_named(tmp_path):
-    (tmp_path / "kernels").mkdir()
-    lines = ['"utils/a.h"', '"parallel/mesh.h"', "<runtime/b.h>", '"utils/../tools/c.h"', "<map>"]
-    (tmp_path / "kernels/norm.cu").write_text("".join(f"#include {line}\n" for line in lines))
-    command = [ROOT / "scripts/check_floors.py", tmp_path]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert done.returncode == 1 and re.findall(r"norm.cu:(\d)", done.stdout) == ["2", "3", "4"]
-
-
-def faults_with(tmp_path, files):
+def check(tmp_path, files):
+    """Returns the check's lines about a tree of these files."""
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     command = [ROOT / "scripts/check_floors.py", tmp_path]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == bool(done.stdout) and not done.stderr
-    return {
-        line.removeprefix(f"{tmp_path}/").partition(":")[0] for line in done.stdout.splitlines()
-    }
+    return done.stdout
+
+
+def faults_with(tmp_path, files):
+    lines = check(tmp_path, files).splitlines()
+    return {line.removeprefix(f"{tmp_path}/").partition(":")[0] for line in lines}
+
+
+def test_an_include_that_points_upwards_is_named(tmp_path):
+    lines = ['"utils/a.h"', '"parallel/mesh.h"', "<runtime/b.h>", '"utils/../tools/c.h"', "<map>"]
+    printed = check(tmp_path, {"kernels/norm.cu": "\n".join(f"#include {line}" for line in lines)})
+    assert re.findall(r"norm.cu:(\d)", printed) == ["2", "3", "4"]
 
 
 def test_a_cycle_planted_between_any_two_folders_is_named(tmp_path):

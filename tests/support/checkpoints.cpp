@@ -1,6 +1,6 @@
 #include "tests/support/checkpoints.h"
 
-#include "runtime/checkpoint/tensor_reader.h"
+#include "runtime/checkpoint/training_state.h"
 
 namespace braid::test {
 
@@ -20,13 +20,7 @@ int64_t SavedRun::load(const ShardedTensors& state, int64_t step) const {
   return reader.bytes_read();
 }
 
-ShardedTensors state_of(Training& training) {
-  Engine& engine = training.engine();
-  ShardedTensors state = master_shards(engine.parameters(), engine.optimizer());
-  std::ranges::move(optimizer_state_shards(engine.parameters(), engine.optimizer()),
-                    std::back_inserter(state));
-  return state;
-}
+ShardedTensors state_of(Training& training) { return training_state(training.engine()); }
 
 NamedTensors gather_state(Training& training) {
   NamedTensors all = training.weights();
