@@ -1,5 +1,6 @@
 #include "utils/files.h"
 
+#include <c10/util/ScopeExit.h>
 #include <glob.h>
 
 #include <array>
@@ -7,6 +8,7 @@
 #include <cstdlib>
 #include <fstream>
 #include <memory>
+#include <random>
 
 #include "utils/host.h"
 
@@ -73,7 +75,10 @@ std::string relative_paths_hint() {
 }
 
 void write_atomically(const std::filesystem::path& path, std::string_view text) {
-  const std::filesystem::path partial = concat(path.string(), ".partial");
+  // A name for each writer: with one, a writer could rename a file that another has just emptied.
+  const std::filesystem::path partial =
+      concat(path.string(), '.', std::hex, std::random_device()(), ".partial");
+  const auto clean_up = c10::make_scope_exit([&] { std::remove(partial.c_str()); });
   std::ofstream file(partial, std::ios::binary);
   file << text;
   file.close();
