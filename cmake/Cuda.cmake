@@ -53,9 +53,16 @@ find_library(CUDART_LIBRARY libcudart.so.${CUDAToolkit_VERSION_MAJOR} REQUIRED N
              HINTS ${homes} PATH_SUFFIXES lib lib64)
 find_library(CUBLASLT_LIBRARY libcublasLt.so.${CUDAToolkit_VERSION_MAJOR} REQUIRED NO_CMAKE_PATH
              HINTS ${homes} PATH_SUFFIXES lib lib64)
+find_path(CUPTI_INCLUDE_DIR cupti.h REQUIRED NO_CMAKE_PATH
+          HINTS ${homes} "${wheels}/cuda_cupti" PATH_SUFFIXES include extras/CUPTI/include)
+find_library(CUPTI_LIBRARY libcupti.so.${CUDAToolkit_VERSION_MAJOR} REQUIRED NO_CMAKE_PATH
+             HINTS ${homes} "${wheels}/cuda_cupti" PATH_SUFFIXES lib lib64 extras/CUPTI/lib64)
+# Last, since a wheel's folder may hold another release's copies of the toolkit's headers.
+set(CUPTI_INCLUDE_OPTION "-idirafter${CUPTI_INCLUDE_DIR}")
 target_include_directories(LibTorch::cuda INTERFACE "${NCCL_INCLUDE_DIR}" "${CUDNN_INCLUDE_DIR}")
 target_link_libraries(LibTorch::cuda INTERFACE
-                      CUDA::toolkit "${CUDART_LIBRARY}" "${CUDNN_LIBRARY}" "${CUBLASLT_LIBRARY}")
+                      CUDA::toolkit "${CUDART_LIBRARY}" "${CUDNN_LIBRARY}" "${CUBLASLT_LIBRARY}"
+                      "${CUPTI_LIBRARY}")
 
 # LibTorch and cuDNN compile kernels with NVRTC, which opens its builtins by their bare name. No
 # search path leads to a wheel's, so the programs load both at their start, as Python's torch does.

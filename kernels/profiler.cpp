@@ -21,16 +21,16 @@ std::map<OpKind, KernelStats> KernelProfiler::stop() {
   return stats;
 }
 
-ProfileScope::ProfileScope(Kernels kernels, OpKind kind) {
-  KernelProfiler* const profiler = kernels.profiler();
-  if (profiler == nullptr || !profiler->is_on_) return;
-  device_ = profiler->device_;
-  profiler->calls_.push_back({kind, DeviceEvent(device_)});
-  call_ = &profiler->calls_.back();
+ProfileScope::ProfileScope(Kernels kernels, OpKind kind) : profiler_(kernels.profiler()) {
+  if (profiler_ == nullptr || !profiler_->is_on_) return;
+  profiler_->calls_.push_back({kind, DeviceEvent(profiler_->device_)});
+  call_ = &profiler_->calls_.back();
 }
 
 ProfileScope::~ProfileScope() {
-  if (call_ != nullptr && std::uncaught_exceptions() == 0) call_->end.emplace(device_);
+  if (call_ == nullptr || std::uncaught_exceptions() > 0) return;
+  call_->end.emplace(profiler_->device_);
+  profiler_->total_ += {1, call_->flops, call_->bytes};
 }
 
 void ProfileScope::add_bytes(int64_t bytes) const {

@@ -43,6 +43,11 @@ class KernelProfiler {
   void start() { is_on_ = true; }
   bool is_on() const { return is_on_; }
 
+  bool is_in_scope() const { return !calls_.empty() && !calls_.back().end; }
+
+  // The FLOPs and bytes of all operations so far that were queued while it was on.
+  const KernelStats& total() const { return total_; }
+
   // Waits for the device.
   std::map<OpKind, KernelStats> stop();
 
@@ -60,6 +65,7 @@ class KernelProfiler {
   at::Device device_;
   bool is_on_ = false;
   std::deque<Call> calls_;
+  KernelStats total_;
 };
 
 // Times one operation while it lives; free unless a KernelProfiler is on. Scopes must not nest.
@@ -80,7 +86,7 @@ class [[nodiscard]] ProfileScope {
 
  private:
   KernelProfiler::Call* call_ = nullptr;
-  at::Device device_ = at::kCPU;
+  KernelProfiler* profiler_;
 };
 
 }  // namespace braid

@@ -24,6 +24,8 @@ struct Activity {
   const char* operation = "";
   bool with_lower = false;
   bool with_higher = false;
+  int64_t messages = 0;      // an exchange's sends and receives
+  int64_t operation_id = 0;  // pairs a wait with its Watcher::started()
 
   bool is_pass() const { return kind >= Kind::forward && kind <= Kind::wgrad; }
 };
@@ -39,11 +41,15 @@ class Watchers {
   template <class Work>
   void during(const Activity& activity, const Work& work) const;
 
+  // Tells of an operation's start. Returns its `wait`, with an operation_id.
+  Activity start(Activity wait) const;
+
  private:
   friend class Watcher;
 
   GraphSegmenter& segmenter_;
   std::vector<Watcher*> all_;
+  mutable int64_t operations_ = 0;
 };
 
 // An observer, registered for its lifetime. Older ones enter first and leave last. On a GPU it is
@@ -58,9 +64,18 @@ class Watcher {
   virtual void enter(const Activity& activity) = 0;
   virtual void leave(const Activity& activity) = 0;
 
+  // A collective or an exchange has started, for which the rank will enter this wait.
+  virtual void started(const Activity& /*wait*/) {}
+
  private:
   Watchers& watchers_;
 };
+
+inline Activity Watchers::start(Activity wait) const {
+  wait.operation_id = ++operations_;
+  for (Watcher* watcher : all_) watcher->started(wait);
+  return wait;
+}
 
 template <class Work>
 void Watchers::during(const Activity& activity, const Work& work) const {

@@ -145,8 +145,8 @@ Pending Communicator::start(const Operation& operation) const {
   RecordedOp call = enter(name_of(operation.kind), operation.transfers);
   std::function<void()> finish;
   within(call, [&] { finish = transport_->start(operation); });
-  return Pending([finish = std::move(finish), call = std::move(call), wait = waiting_for(operation),
-                  this] {
+  return Pending([finish = std::move(finish), call = std::move(call),
+                  wait = watchers_.start(waiting_for(operation)), this] {
     require(!segmenter_.is_recording(), "a recording cannot wait for what was started before it");
     watchers_.during(wait, [&] { within(call, finish); });
   });
@@ -188,7 +188,9 @@ void Communicator::within(const RecordedOp& call, const std::function<void()>& w
 }
 
 Activity Communicator::waiting_for(const Operation& operation) const {
-  Activity wait{.axis = group_.axis, .operation = name_of(operation.kind)};
+  Activity wait{.axis = group_.axis,
+                .operation = name_of(operation.kind),
+                .messages = std::ssize(operation.transfers)};
   for (const Transfer& transfer : operation.transfers) {
     const bool closes_ring = size() > 2 && std::abs(transfer.peer - rank()) == size() - 1;
     ((transfer.peer < rank()) != closes_ring ? wait.with_lower : wait.with_higher) = true;

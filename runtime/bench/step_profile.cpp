@@ -6,6 +6,7 @@
 
 #include "kernels/random.h"
 #include "runtime/bench/collectives.h"
+#include "runtime/bench/step_counter.h"
 #include "runtime/config/layout.h"
 #include "runtime/health/statistics.h"
 #include "runtime/job/rank_setup.h"
@@ -82,8 +83,7 @@ class StepProfiler {
     ends.reserve(count + 1);
     ends.emplace_back(mesh_.device());
     for (int i = 0; i < count; ++i) {
-      mesh_.flight_recorder().begin_step(++steps_);
-      engine_.update(config_.optimizer.lr, engine_.compute_gradients(batches_));
+      step();
       ends.emplace_back(mesh_.device());
     }
     std::vector<double> times(count);
@@ -91,11 +91,8 @@ class StepProfiler {
     return low_median(times);
   }
 
-  // Profiling frees the CUDA graphs, so one untimed step first warms the allocator again.
+  // Profiling frees the CUDA graphs, so call counts() first, which warms the allocator again.
   Json categories(const Roofline& roofline) {
-    meter_.start();
-    time_steps(1);
-    meter_.stop();
     const CommWaitTimer waits(mesh_);
     meter_.start();
     const double whole = time_steps(1);
@@ -118,9 +115,29 @@ class StepProfiler {
     return rows;
   }
 
+  // Those of a usual step, with the work of a profiled one, which replays no graphs. The step
+  // before that starts the weights' all-gathers that it waits for.
+  Json counts() {
+    StepCounter counter(mesh_, meter_);
+    const Json usual = counter.count([&] { step(); });
+    meter_.start();
+    step();
+    Json counts = counter.count([&] { step(); });
+    meter_.stop();
+    if (!usual.contains("launches")) return counts;
+    counts["host_launches"] = usual.at("launches");
+    counts["host_waits"] = usual.at("host_waits");
+    return counts;
+  }
+
   bool has_replayed() const { return engine_.replayed_steps() > 0; }
 
  private:
+  void step() {
+    mesh_.flight_recorder().begin_step(++steps_);
+    engine_.update(config_.optimizer.lr, engine_.compute_gradients(batches_));
+  }
+
   EngineOptions metered_options() {
     EngineOptions options = engine_options(config_, mesh_.device());
     options.kernels = options.kernels.with(&meter_);
@@ -154,12 +171,14 @@ void profile_step(const Config& config, const Mesh& mesh, const Roofline& roofli
     step["peak_gib"] = max_over_ranks(mesh, in_gib(gpu_peak_bytes(device.index())));
     step["cuda_graphs"] = profiler.has_replayed();
   }
+  const Json counts = profiler.counts();
   const Json categories = profiler.categories(roofline);
   double least_ms = 0;
   for (const Json& row : categories) least_ms += row.at("roofline_ms").get<double>();
   step["roofline_ms"] = max_over_ranks(mesh, least_ms);
   step["percent_of_roofline"] = step["roofline_ms"].get<double>() / each / 10;
   report.add("step", step);
+  report.add("counts", counts);
   report.add("categories", categories);
 }
 

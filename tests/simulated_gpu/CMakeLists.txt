@@ -9,6 +9,7 @@ add_library(simulated_driver SHARED ${sources})
 set_target_properties(simulated_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 target_link_libraries(simulated_driver PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 braid_optimize_lightly(simulated_driver)
+target_compile_options(simulated_driver PRIVATE "${CUPTI_INCLUDE_OPTION}")
 target_link_options(simulated_driver PRIVATE LINKER:-z,lazy)
 add_custom_command(TARGET simulated_driver POST_BUILD VERBATIM
   COMMAND ${CMAKE_COMMAND} -E create_symlink libcuda.so.1 "${folder}/libnvidia-ml.so.1")

@@ -18,6 +18,7 @@ namespace {
 cudaError_t synchronize(auto* stream_or_event, const char* call) {
   Clock clock;
   const cudaError_t error = streams().clock_of(stream_or_event, call, clock);
+  report_driver_call(call);
   if (error == cudaSuccess) executor().wait_for(clock);
   return error;
 }

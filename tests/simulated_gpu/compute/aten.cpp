@@ -87,6 +87,7 @@ class CudaOperation final : public c10::OperatorKernel {
              const std::shared_ptr<Stack>& computed) const {
     const c10::InferenceMode without_autograd;
     Task task(name_, c10::cuda::getCurrentCUDAStream());
+    task.follows_dry_run = true;
     task.is_norm = name_.starts_with("aten::linalg_vector_norm");
     Stack inputs;
     Stack outputs;

@@ -68,6 +68,7 @@ cudaError_t Streams::enqueue(Task task) {
   const bool is_launch = !task.is_bookkeeping;
   if (is_launch) {
     if (const cudaError_t error = check_launch(task); error != cudaSuccess) return error;
+    if (!task.follows_dry_run) report_driver_call("cuLaunchKernel");
     if (DryRun::active() != nullptr) {
       ++DryRun::active()->launches;
       return cudaSuccess;
@@ -94,6 +95,7 @@ cudaError_t Streams::launch_graph(const Executor::Tasks& graph, cudaStream_t str
   if (launch.is_captured) fail("a graph within a capture is not simulated");
   if (const cudaError_t error = check_launch(launch); error != cudaSuccess) return error;
   trace(launch.name);
+  report_driver_call("cuGraphLaunch");
   submit(launch.stream, graph, /*is_replay=*/true);
   return cudaSuccess;
 }
@@ -158,6 +160,7 @@ cudaError_t Streams::synchronize_device(const char* call) {
       if (stream.device == this_thread().device) everything.merge(stream.clock);
     }
   }
+  report_driver_call("cuCtxSynchronize");
   executor().wait_for(everything);
   return cudaSuccess;
 }

@@ -52,6 +52,9 @@ ThreadState& this_thread();
 // Reports a violation that CUDA answers with `error`, and returns that.
 cudaError_t refuse(cudaError_t error, const std::string& what);
 
+// Tells CUPTI's subscriber, if there is one.
+void report_driver_call(const char* function);
+
 // The order of streams, and stream capture. The rules of the second are from the CUDA Programming
 // Guide's "Prohibited and Unhandled Operations", and from cudaThreadExchangeStreamCaptureMode.
 class Streams {

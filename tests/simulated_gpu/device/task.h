@@ -48,6 +48,9 @@ struct Task {
   // An allocator's note that a block has a new owner. It is no work of the program's.
   bool is_bookkeeping = false;
 
+  // An ATen operation's CPU form. The launches were those of its dry run.
+  bool follows_dry_run = false;
+
   // A norm of made-up numbers is 0, so that Braid's checks of its libraries pass without values.
   bool is_norm = false;
 
