@@ -2,9 +2,9 @@ braid_library(braid_kernels
   activation.cpp adamw.cpp cross_entropy.cpp dropout.cpp embedding.cpp experts.cpp
   fused_epilogue.cpp hash.cpp kernels.cpp norm.cpp profiler.cpp random.cpp spans.cpp
   attention/attention.cpp attention/cpu_attention.cpp attention/cpu_decode_attention.cpp
-  attention/gpu_attention.cpp attention/kv_cache_attention.cpp attention/reference_attention.cpp
-  attention/rotary.cpp attention/varlen_attention.cpp
-  cpu/panel.cpp cpu/tasks.cpp fused/launch_cpu.cpp
+  attention/cpu_softmax.cpp attention/gpu_attention.cpp attention/kv_cache_attention.cpp
+  attention/reference_attention.cpp attention/rotary.cpp attention/varlen_attention.cpp
+  cpu/blocked_gemm.cpp cpu/matrix.cpp cpu/microkernel.cpp cpu/tasks.cpp fused/launch_cpu.cpp
   gemm/cpu_gemm.cpp gemm/cpu_skinny_gemm.cpp gemm/gemm.cpp gemm/gemm_autotuner.cpp
   gemm/grouped_gemm.cpp gemm/linear.cpp
   tuning/kernel_verifier.cpp tuning/timing.cpp tuning/trials.cpp tuning/tuning_cache.cpp
@@ -37,6 +37,7 @@ endif()
 set_source_files_properties(fused/launch_cpu.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
                             COMPILE_OPTIONS "${vector_options};-ffp-contract=off")
 set_source_files_properties(attention/cpu_attention.cpp attention/cpu_decode_attention.cpp
-                            cpu/panel.cpp gemm/cpu_skinny_gemm.cpp
+                            attention/cpu_softmax.cpp cpu/matrix.cpp cpu/microkernel.cpp
+                            gemm/cpu_skinny_gemm.cpp
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
                             COMPILE_OPTIONS "${vector_options};-ffp-contract=fast")

@@ -5,72 +5,48 @@
 #include <array>
 #include <cmath>
 
-#include "kernels/cpu/panel.h"
-#include "kernels/cpu/processor.h"
+#include "kernels/attention/cpu_softmax.h"
+#include "kernels/cpu/matrix.h"
+#include "kernels/cpu/microkernel.h"
 #include "kernels/cpu/tasks.h"
-#include "kernels/fused/math.h"
 
-// A panel's columns are 16 queries. Their scores are then [keys, 16], so the softmax needs no
-// horizontal sum, and its result is a panel for the next GEMM.
+// A panel's columns are consecutive queries, as many as the microkernel is wide. Their scores with
+// a block of keys are [keys, queries], which is a panel for the next GEMM.
 namespace braid::cpu {
 namespace {
 
-using ByQuery = std::array<float, kPanelWidth>;
+constexpr int64_t kBlockKeys = 72;
+constexpr int64_t kDiagonalKeys = 32;
 
-// `first` is the position of the panel's first query among the keys.
-void apply_causal_mask(float* scores, int64_t first, int64_t keys) {
-  for (int64_t key = first + 1; key < keys; ++key) {
-    std::fill_n(scores + key * kPanelWidth, key - first, -INFINITY);
-  }
-}
+using ByQuery = std::array<float, kMaxTileColumns>;
 
-// Leaves exp(scale * (score - max)) in `scores`, and gives each query's sum and log-sum-exp.
-BRAID_AVX2 void exponentiate(float* scores, int64_t keys, float scale, ByQuery& sums,
-                             ByQuery& log_sum_exp) {
-  ByQuery maxes;
-  ByQuery totals{};
-  maxes.fill(-INFINITY);
-  for (const float* line = scores; line < scores + keys * kPanelWidth; line += kPanelWidth) {
-    BRAID_SIMD
-    for (int j = 0; j < kPanelWidth; ++j) maxes[j] = fused::larger(line[j], maxes[j]);
-  }
-  for (float* line = scores; line < scores + keys * kPanelWidth; line += kPanelWidth) {
-    BRAID_SIMD
-    for (int j = 0; j < kPanelWidth; ++j) {
-      line[j] = fused::exponential((line[j] - maxes[j]) * scale);
-      totals[j] += line[j];
-    }
-  }
-  for (int j = 0; j < kPanelWidth; ++j) log_sum_exp[j] = maxes[j] * scale + std::log(totals[j]);
-  sums = totals;
-}
-
-// In place: the scores become probabilities P, and `d_scores` goes from dP to dS.
-BRAID_AVX2 void softmax_backward(float* scores, float* d_scores, int64_t keys, float scale,
-                                 ByQuery log_sum_exp, ByQuery delta) {
-  for (int64_t at = 0; at < keys * kPanelWidth; at += kPanelWidth) {
-    BRAID_SIMD
-    for (int j = 0; j < kPanelWidth; ++j) {
-      const float prob = fused::exponential(scores[at + j] * scale - log_sum_exp[j]);
-      scores[at + j] = prob;
-      d_scores[at + j] = prob * (d_scores[at + j] - delta[j]) * scale;
-    }
-  }
-}
-
-// One head's columns of a contiguous [samples, sequence, heads * size] tensor.
-struct HeadRows {
-  HeadRows(const at::Tensor& tensor, int64_t head, int64_t size)
-      : data(tensor.data_ptr<float>() + head * size), stride(tensor.size(-1)) {}
-
-  float* at(int64_t token) const { return data + token * stride; }
-  Matrix from(int64_t token) const { return {at(token), stride}; }
-
-  float* data;
-  int64_t stride;
+// Some keys of a document, with the queries of a panel that see any of them.
+struct KeyBlock {
+  int64_t first_key;
+  int64_t keys;          // even: a document of odd length ends in a key of zeros
+  int64_t first_column;  // in the panel
+  int64_t columns;       // a multiple of kColumnStep
 };
 
-// One thread's work, on one head of one document at a time.
+// `queries` count from the document's start.
+template <class Visit>
+void for_key_blocks(Interval queries, const Visit& visit) {
+  const int64_t columns = round_up(queries.size(), kColumnStep);
+  for (int64_t key = 0; key < queries.begin; key += kBlockKeys)
+    visit(KeyBlock{key, std::min(kBlockKeys, queries.begin - key), 0, columns});
+  for (int64_t j = 0; j < queries.size(); j += kDiagonalKeys) {
+    const int64_t keys = round_up(std::min(kDiagonalKeys, queries.size() - j), 2);
+    visit(KeyBlock{queries.begin + j, keys, j, columns - j});
+  }
+}
+
+// One head's columns of a contiguous [samples, sequence, heads * size] tensor, from a token on.
+Matrix head_rows(const at::Tensor& tensor, int64_t token, int64_t head, int64_t size) {
+  return Matrix{tensor.data_ptr(), tensor.size(-1), 1, tensor.scalar_type() == at::kBFloat16}.from(
+      token, head * size);
+}
+
+// One thread's work, on one key head of one document at a time.
 class AttentionWorker {
  public:
   AttentionWorker(const at::Tensor& packed, GqaHeads heads, const AttentionOutput& attended)
@@ -79,120 +55,163 @@ class AttentionWorker {
         heads_(heads),
         size_(heads.size),
         length_(packed.size(1)),
-        scale_(1 / std::sqrt(static_cast<float>(size_))),
-        scratch_(
-            at::empty({4 * length_ * size_ + (2 * length_ + 3 * size_) * kPanelWidth}, at::kFloat)),
-        keys_(scratch_.data_ptr<float>()),
-        values_(keys_ + length_ * size_),
-        key_sums_(values_ + length_ * size_),
-        value_sums_(key_sums_ + length_ * size_),
-        scores_(value_sums_ + length_ * size_),
-        d_scores_(scores_ + length_ * kPanelWidth),
-        panel_(d_scores_ + length_ * kPanelWidth),
-        second_panel_(panel_ + size_ * kPanelWidth),
-        rows_(second_panel_ + size_ * kPanelWidth) {}
+        scale_(1 / std::sqrt(static_cast<float>(size_))) {}
 
-  void forward(Interval document, int64_t head) const {
-    take_keys(document, head / (heads_.queries / heads_.keys));
-    for (int64_t first = document.begin; first < document.end; first += kPanelWidth) {
-      const Interval queries{first, std::min(first + kPanelWidth, document.end)};
-      const int64_t keys = score(document, queries, head);
-      ByQuery sums;
-      ByQuery log_sum_exp;
-      exponentiate(scores_, keys, scale_, sums, log_sum_exp);
-      panel_gemm({size_, keys, Matrix{values_, size_}.transposed(), panel(scores_), panel_});
-      for (float* line = panel_; line < panel_ + size_ * kPanelWidth; line += kPanelWidth) {
-        for (int j = 0; j < kPanelWidth; ++j) line[j] /= sums[j];
-      }
-      unpack(panel_, {attended_.output, head, size_}, queries);
-      std::copy_n(log_sum_exp.begin(), queries.size(), log_sum_exp_at(first, head));
-    }
+  void forward(Interval document, int64_t head) {
+    document_ = document;
+    const int64_t key_head = heads_.queries + head / (heads_.queries / heads_.keys);
+    load_by_token(keys_, key_head);
+    load_by_channel(by_channel_, key_head + heads_.keys);
+    for (int64_t first = 0; first < document.size(); first += width_)
+      forward_panel({first, std::min(first + width_, document.size())}, head);
   }
 
   void backward(Interval document, int64_t key_head, const at::Tensor& gradient,
-                const QkvGradients& gradients) const {
-    take_keys(document, key_head);
-    std::fill_n(key_sums_, document.size() * size_, 0.0F);
-    std::fill_n(value_sums_, document.size() * size_, 0.0F);
+                const QkvGradients& gradients) {
+    document_ = document;
+    load_by_token(keys_, heads_.queries + key_head);
+    load_by_token(values_, heads_.queries + heads_.keys + key_head);
+    load_by_channel(by_channel_, heads_.queries + key_head);
+    std::fill_n(d_keys_.data(), (document.size() + 1) * size_, 0.0F);
+    std::fill_n(d_values_.data(), (document.size() + 1) * size_, 0.0F);
     const int64_t group_size = heads_.queries / heads_.keys;
     for (int64_t head = key_head * group_size; head < (key_head + 1) * group_size; ++head) {
-      for (int64_t first = document.begin; first < document.end; first += kPanelWidth) {
-        backward_panel(document, {first, std::min(first + kPanelWidth, document.end)}, head,
-                       gradient, gradients.queries);
+      for (int64_t first = 0; first < document.size(); first += width_) {
+        backward_panel({first, std::min(first + width_, document.size())}, head, gradient,
+                       gradients.queries);
       }
     }
-    for (const auto& [sums, target] :
-         {std::pair{key_sums_, &gradients.keys}, {value_sums_, &gradients.values}}) {
-      const HeadRows rows(*target, key_head, size_);
-      copy_matrix({sums, size_}, document.size(), size_, rows.at(document.begin), rows.stride);
-    }
+    copy_matrix({d_keys_.data(), size_}, document.size(), size_, rows(gradients.keys, 0, key_head));
+    copy_matrix({d_values_.data(), size_}, document.size(), size_,
+                rows(gradients.values, 0, key_head));
   }
 
  private:
-  static Matrix panel(const float* data) { return {data, kPanelWidth}; }
+  Matrix rows(const at::Tensor& tensor, int64_t token, int64_t head) const {
+    return head_rows(tensor, document_.begin + token, head, size_);
+  }
 
-  float* log_sum_exp_at(int64_t token, int64_t head) const {
+  float* log_sum_exp_at(int64_t query, int64_t head) const {
+    const int64_t token = document_.begin + query;
     return attended_.log_sum_exp.data_ptr<float>() +
            (token / length_ * heads_.queries + head) * length_ + token % length_;
   }
 
-  // Copies K and V: in the packed tensor a head's rows are so far apart that they alias in cache.
-  void take_keys(Interval document, int64_t key_head) const {
-    const HeadRows keys(packed_, heads_.queries + key_head, size_);
-    const HeadRows values(packed_, heads_.queries + heads_.keys + key_head, size_);
-    copy_matrix(keys.from(document.begin), document.size(), size_, keys_, size_);
-    copy_matrix(values.from(document.begin), document.size(), size_, values_, size_);
+  // In the packed tensor a head's rows are so far apart that they alias in cache.
+  void load_by_token(const Scratch& target, int64_t head) const {
+    copy_matrix(rows(packed_, 0, head), document_.size(), size_, {target.data(), size_});
+    std::fill_n(target.data() + document_.size() * size_, size_, 0.0F);
   }
 
-  void pack(const HeadRows& rows, Interval queries, float* target) const {
-    if (queries.size() < kPanelWidth) std::fill_n(target, size_ * kPanelWidth, 0.0F);
-    copy_matrix(rows.from(queries.begin).transposed(), size_, queries.size(), target, kPanelWidth);
+  void load_by_channel(const Scratch& target, int64_t head) const {
+    copy_matrix(rows(packed_, 0, head), document_.size(), size_,
+                {target.data(), 1, channel_stride_});
+    for (int64_t i = 0; i < size_; ++i) target.data()[i * channel_stride_ + document_.size()] = 0;
   }
 
-  void unpack(const float* source, const HeadRows& rows, Interval queries) const {
-    copy_matrix(panel(source).transposed(), queries.size(), size_, rows.at(queries.begin),
-                rows.stride);
+  // As [size, queries].
+  void load_panel(const Scratch& panel, Matrix source, Interval queries) const {
+    pack_panels(source.transposed(), size_, queries.size(), {panel.data(), width_});
   }
 
-  // Returns how many keys the last of the queries sees.
-  int64_t score(Interval document, Interval queries, int64_t head) const {
-    const int64_t keys = queries.end - document.begin;
-    pack({packed_, head, size_}, queries, panel_);
-    panel_gemm({keys, size_, {keys_, size_}, panel(panel_), scores_});
-    apply_causal_mask(scores_, queries.begin - document.begin, keys);
-    return keys;
+  void multiply(const Tile& tile) const {
+    Lookahead nothing;
+    microkernel_.run(tile, nothing);
   }
 
-  void backward_panel(Interval document, Interval queries, int64_t head, const at::Tensor& gradient,
-                      const at::Tensor& query_gradients) const {
-    const int64_t keys = score(document, queries, head);
-    const HeadRows dy(gradient, head, size_);
-    pack(dy, queries, second_panel_);
-    panel_gemm({keys, size_, {values_, size_}, panel(second_panel_), d_scores_});
+  // scores = the block's rows of `by_token` x `panel`
+  float* dot(const Scratch& scores, const KeyBlock& block, const Scratch& by_token,
+             const Scratch& panel) const {
+    float* const output = scores.data() + block.first_column;
+    multiply({block.keys, block.columns, size_, by_token.data() + block.first_key * size_, size_,
+              panel.data() + block.first_column, output, width_});
+    return output;
+  }
 
-    ByQuery log_sum_exp{};
+  float* masked_scores(const KeyBlock& block, Interval queries) const {
+    float* const scores = dot(scores_, block, keys_, queries_);
+    for (int64_t key = 1; block.first_key >= queries.begin && key < block.keys; ++key)
+      std::fill_n(scores + key * width_, key, -INFINITY);
+    return scores;
+  }
+
+  // result_ += the block's columns of by_channel_ x `weights`
+  void add_by_query(const KeyBlock& block, const float* weights) const {
+    float* const sums = result_.data() + block.first_column;
+    multiply({size_, block.columns, block.keys, by_channel_.data() + block.first_key,
+              channel_stride_, weights, sums, width_, sums, width_});
+  }
+
+  // The block's rows of `sums` += `weights` x `query_rows`, which is [queries, size] in panels.
+  void add_by_key(const Scratch& sums, const KeyBlock& block, Interval queries,
+                  const float* weights, const Scratch& query_rows) const {
+    for (int64_t j = 0; j < size_; j += width_) {
+      float* const part = sums.data() + block.first_key * size_ + j;
+      multiply({block.keys, std::min(width_, size_ - j), queries.size() - block.first_column,
+                weights, width_, query_rows.data() + (j + block.first_column) * width_, part, size_,
+                part, size_});
+    }
+  }
+
+  void forward_panel(Interval queries, int64_t head) const {
+    load_panel(queries_, rows(packed_, queries.begin, head), queries);
+    std::fill_n(result_.data(), size_ * width_, 0.0F);
+    ByQuery maxes;
+    ByQuery sums{};
+    maxes.fill(-INFINITY);
+    for_key_blocks(queries, [&](const KeyBlock& block) {
+      const int64_t j = block.first_column;
+      float* const scores = masked_scores(block, queries);
+      update_softmax({block.keys, block.columns, width_, scale_}, scores,
+                     {&maxes[j], &sums[j], result_.data() + j, size_});
+      add_by_query(block, scores);
+    });
+    float* const log_sum_exp = log_sum_exp_at(queries.begin, head);
+    for (int64_t j = 0; j < queries.size(); ++j) {
+      log_sum_exp[j] = maxes[j] * scale_ + std::log(sums[j]);
+      sums[j] = 1 / sums[j];
+    }
+    for (float* line = result_.data(); line < result_.data() + size_ * width_; line += width_) {
+      for (int64_t j = 0; j < queries.size(); ++j) line[j] *= sums[j];
+    }
+    copy_matrix({result_.data(), 1, width_}, queries.size(), size_,
+                rows(attended_.output, queries.begin, head));
+  }
+
+  // Each query's output times its gradient, which must be in d_outputs_.
+  ByQuery deltas(Interval queries, int64_t head) const {
+    load_panel(result_, rows(attended_.output, queries.begin, head), queries);
     ByQuery delta{};
-    std::copy_n(log_sum_exp_at(queries.begin, head), queries.size(), log_sum_exp.begin());
-    pack({attended_.output, head, size_}, queries, panel_);
-    for (int64_t at = 0; at < size_ * kPanelWidth; at += kPanelWidth) {
-      for (int j = 0; j < kPanelWidth; ++j) delta[j] += panel_[at + j] * second_panel_[at + j];
+    for (int64_t at = 0; at < size_ * width_; at += width_) {
+      for (int64_t j = 0; j < width_; ++j)
+        delta[j] += result_.data()[at + j] * d_outputs_.data()[at + j];
     }
-    softmax_backward(scores_, d_scores_, keys, scale_, log_sum_exp, delta);
-
-    panel_gemm({size_, keys, Matrix{keys_, size_}.transposed(), panel(d_scores_), panel_});
-    unpack(panel_, {query_gradients, head, size_}, queries);
-    add_by_key(value_sums_, scores_, keys, dy, queries);
-    add_by_key(key_sums_, d_scores_, keys, {packed_, head, size_}, queries);
+    return delta;
   }
 
-  // sums += weights x rows, which are [keys, queries] and [queries, size].
-  void add_by_key(float* sums, const float* weights, int64_t keys, const HeadRows& rows,
-                  Interval queries) const {
-    copy_matrix(rows.from(queries.begin), queries.size(), size_, rows_, size_);
-    for (int64_t j = 0; j < size_; j += kPanelWidth) {
-      const Matrix right{rows_ + j, size_};
-      panel_gemm({keys, queries.size(), panel(weights), right, sums + j, size_, {sums + j, size_}});
-    }
+  void backward_panel(Interval queries, int64_t head, const at::Tensor& gradient,
+                      const at::Tensor& query_gradients) const {
+    const Matrix own = rows(packed_, queries.begin, head);
+    const Matrix dy = rows(gradient, queries.begin, head);
+    pack_panels(own, queries.size(), size_, {query_rows_.data(), width_, width_ * width_});
+    pack_panels(dy, queries.size(), size_, {d_output_rows_.data(), width_, width_ * width_});
+    load_panel(queries_, own, queries);
+    load_panel(d_outputs_, dy, queries);
+    const ByQuery delta = deltas(queries, head);
+    ByQuery log_sum_exp{};
+    std::copy_n(log_sum_exp_at(queries.begin, head), queries.size(), log_sum_exp.begin());
+    std::fill_n(result_.data(), size_ * width_, 0.0F);
+    for_key_blocks(queries, [&](const KeyBlock& block) {
+      float* const scores = masked_scores(block, queries);
+      float* const d_scores = dot(d_scores_, block, values_, d_outputs_);
+      softmax_backward({block.keys, block.columns, width_, scale_}, scores, d_scores,
+                       &log_sum_exp[block.first_column], &delta[block.first_column]);
+      add_by_key(d_values_, block, queries, scores, d_output_rows_);
+      add_by_key(d_keys_, block, queries, d_scores, query_rows_);
+      add_by_query(block, d_scores);
+    });
+    copy_matrix({result_.data(), 1, width_}, queries.size(), size_,
+                rows(query_gradients, queries.begin, head));
   }
 
   const at::Tensor& packed_;
@@ -201,16 +220,23 @@ class AttentionWorker {
   int64_t size_;
   int64_t length_;
   float scale_;
-  at::Tensor scratch_;
-  float* keys_;  // these four are [tokens, size]
-  float* values_;
-  float* key_sums_;
-  float* value_sums_;
-  float* scores_;  // these two are [keys, 16]
-  float* d_scores_;
-  float* panel_;  // these two are [size, 16]
-  float* second_panel_;
-  float* rows_;  // [16, size]
+  Interval document_{};
+  Microkernel microkernel_ = float_microkernel();
+  int64_t width_ = microkernel_.columns;
+  int64_t channel_stride_ = length_ + kColumnStep;
+
+  Scratch keys_{(length_ + 1) * size_};  // these four are [tokens, size]
+  Scratch values_{(length_ + 1) * size_};
+  Scratch d_keys_{(length_ + 1) * size_};
+  Scratch d_values_{(length_ + 1) * size_};
+  Scratch by_channel_{size_ * channel_stride_};  // [size, tokens]: forward's V, or backward's K
+  Scratch scores_{kBlockKeys * width_};
+  Scratch d_scores_{kBlockKeys * width_};
+  Scratch queries_{size_ * width_};  // these three are [size, queries]
+  Scratch d_outputs_{size_ * width_};
+  Scratch result_{size_ * width_};
+  Scratch query_rows_{round_up(size_, width_) * width_};
+  Scratch d_output_rows_{round_up(size_, width_) * width_};
 };
 
 at::Tensor rows_for(const at::Tensor& packed, int64_t width) {
@@ -229,19 +255,15 @@ std::vector<Interval> document_ranges(const at::Tensor& packed, const at::Tensor
 }
 
 bool supports_attention(const at::Tensor& packed, GqaHeads heads) {
-  // Past this, keys and values no longer stay in the cache from one panel to the next.
-  constexpr int64_t kMaxElementsOfAHead = 1 << 17;
-  return packed.scalar_type() == at::kFloat && packed.is_contiguous() &&
-         heads.size % kPanelWidth == 0 && packed.size(1) * heads.size <= kMaxElementsOfAHead;
+  return packed.is_contiguous() && heads.size % kColumnStep == 0;
 }
 
 AttentionOutput attention(const at::Tensor& packed, GqaHeads heads, const at::Tensor& cu_seqlens) {
   const std::vector<Interval> documents = document_ranges(packed, cu_seqlens);
-  AttentionOutput attended{
-      rows_for(packed, heads.queries * heads.size),
-      at::empty({packed.size(0), heads.queries, packed.size(1)}, packed.options())};
+  AttentionOutput attended{rows_for(packed, heads.queries * heads.size),
+                           at::empty({packed.size(0), heads.queries, packed.size(1)}, at::kFloat)};
   parallel_tasks(std::ssize(documents) * heads.queries, [&]() -> Worker {
-    return [&, worker = AttentionWorker(packed, heads, attended)](int64_t task) {
+    return [&, worker = AttentionWorker(packed, heads, attended)](int64_t task) mutable {
       worker.forward(documents[task / heads.queries], task % heads.queries);
     };
   });
@@ -257,7 +279,7 @@ QkvGradients attention_backward(const at::Tensor& gradient, const at::Tensor& pa
                          rows_for(packed, heads.keys * heads.size),
                          rows_for(packed, heads.keys * heads.size)};
   parallel_tasks(std::ssize(documents) * heads.keys, [&]() -> Worker {
-    return [&, worker = AttentionWorker(packed, heads, attended)](int64_t task) {
+    return [&, worker = AttentionWorker(packed, heads, attended)](int64_t task) mutable {
       worker.backward(documents[task / heads.keys], task % heads.keys, gradient, gradients);
     };
   });

@@ -3,8 +3,8 @@
 #include "kernels/attention/attention.h"
 #include "utils/integers.h"
 
-// Braid's own fp32 CPU kernel for attention.h. It skips all masked scores but half a tile, where
-// LibTorch's kernel skips only blocks of 512 keys.
+// Braid's own CPU flash attention for attention.h, which computes in float. It skips masked scores
+// in blocks of 32 keys, where LibTorch's kernel skips only blocks of 512.
 namespace braid::cpu {
 
 // Each document's range among all the samples' tokens.

@@ -7,11 +7,14 @@ namespace braid::cpu {
 #ifdef __x86_64__
 
 #define BRAID_AVX2 [[gnu::flatten, gnu::target("avx2,fma")]]
-#define BRAID_AVX512 [[gnu::flatten, gnu::target("avx512f")]]
+#define BRAID_AVX512 [[gnu::flatten, gnu::target("avx512f,fma")]]
 
 inline bool has_avx2() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
 inline bool has_avx512() { return __builtin_cpu_supports("avx512f"); }
 inline bool is_amd() { return __builtin_cpu_is("amd"); }
+
+// Every processor with AMX has it too.
+inline bool has_avx512_bf16() { return __builtin_cpu_supports("avx512bf16"); }
 
 #else
 
@@ -21,7 +24,15 @@ inline bool is_amd() { return __builtin_cpu_is("amd"); }
 inline bool has_avx2() { return false; }
 inline bool has_avx512() { return false; }
 inline bool is_amd() { return false; }
+inline bool has_avx512_bf16() { return false; }
 
 #endif
+
+inline constexpr int kCacheLine = 64;
+
+// The address need not be valid.
+inline void prefetch_l2(const void* address) {
+  __builtin_prefetch(address, /*rw=*/0, /*locality=*/2);
+}
 
 }  // namespace braid::cpu

@@ -1,6 +1,7 @@
 #include "kernels/cpu/tasks.h"
 
 #include <ATen/Parallel.h>
+#include <c10/core/impl/alloc_cpu.h>
 
 #include <algorithm>
 #include <atomic>
@@ -17,5 +18,10 @@ void parallel_tasks(int64_t count, const std::function<Worker()>& begin) {
     for (int64_t task = next++; task < count; task = next++) work(task);
   });
 }
+
+int thread_count() { return at::get_num_threads(); }
+
+Scratch::Scratch(int64_t floats)
+    : data_(static_cast<float*>(c10::alloc_cpu(floats * sizeof(float))), c10::free_cpu) {}
 
 }  // namespace braid::cpu

@@ -21,18 +21,52 @@ struct LogitRows {
     return column >= 0 && column < tokens ? static_cast<int>(column) : -1;
   }
 
-  // Online softmax: each lane keeps a running maximum, and a sum of exponentials relative to it.
   template <class L>
   BRAID_HOST_DEVICE float log_sum_exp(const L& lane, int64_t row) const {
+    if constexpr (L::kIsAlone) return two_pass_log_sum_exp(lane, row);
+    return online_log_sum_exp(lane, row);
+  }
+
+  template <class L>
+  BRAID_HOST_DEVICE L::Floats load(int64_t row, int column) const {
+    const auto loaded = L::load(data, row * width + column);
+    return L::map([&](int k) { return column + k < tokens ? loaded[k] : -FLT_MAX; });
+  }
+
+  // For a CPU, whose cache holds the row, and on which each pack's own maximum would be slow.
+  template <class L>
+  BRAID_HOST_DEVICE float two_pass_log_sum_exp(const L& lane, int64_t row) const {
+    auto maxes = L::map([](int) { return -FLT_MAX; });
+    lane.for_packs(tokens, [&](int column) {
+      const auto x = load<L>(row, column);
+      maxes = L::map([&](int k) { return larger(x[k], maxes[k]); });
+    });
+    const float row_max = largest(maxes);
+    typename L::Floats sums{};
+    lane.for_packs(tokens, [&](int column) {
+      const auto x = load<L>(row, column);
+      sums = L::map([&](int k) { return sums[k] + exponential(x[k] - row_max); });
+    });
+    return row_max + logf(lane.sum(sums));
+  }
+
+  template <int Width>
+  BRAID_HOST_DEVICE static float largest(const Pack<float, Width>& pack) {
+    float most = pack[0];
+    for (int k = 1; k < Width; ++k) most = larger(most, pack[k]);
+    return most;
+  }
+
+  // Online softmax: each lane keeps a running maximum, and a sum of exponentials relative to it.
+  template <class L>
+  BRAID_HOST_DEVICE float online_log_sum_exp(const L& lane, int64_t row) const {
     float lane_max = -FLT_MAX;
     typename L::Floats sums{};
     lane.for_packs(tokens, [&](int column) {
       const int ahead = column + lane.team.size() * L::kWidth;
       if (ahead < tokens) L::prefetch(data, row * width + ahead);
-      const auto loaded = L::load(data, row * width + column);
-      const auto x = L::map([&](int k) { return column + k < tokens ? loaded[k] : -FLT_MAX; });
-      float pack_max = x[0];
-      for (int k = 1; k < L::kWidth; ++k) pack_max = larger(pack_max, x[k]);
+      const auto x = load<L>(row, column);
+      const float pack_max = largest(x);
       if (pack_max > lane_max) {
         const float shrink = exponential(lane_max - pack_max);
         sums = L::map([&](int k) { return sums[k] * shrink; });

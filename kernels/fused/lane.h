@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #include "utils/host_device.h"
 
@@ -58,6 +59,7 @@ template <class T, int Width, class Team>
 struct Lane {
   using Floats = Pack<float, Width>;
   static constexpr int kWidth = Width;
+  static constexpr bool kIsAlone = std::is_same_v<Team, SingleLaneTeam>;
 
   Team team;
 

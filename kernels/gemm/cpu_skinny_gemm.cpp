@@ -1,6 +1,5 @@
 #include "kernels/gemm/cpu_skinny_gemm.h"
 
-#include "kernels/cpu/panel.h"
 #include "kernels/cpu/processor.h"
 #include "kernels/cpu/tasks.h"
 #include "kernels/cpu/vectors.h"
@@ -20,12 +19,12 @@ struct SkinnyGemm {
   int64_t output_stride;
   int64_t rows;
   int64_t depth;
-  Matrix addend;
+  const float* addend;  // with the output's stride
   const float* bias;
 
   void store(int64_t row, int64_t column, float sum) const {
     if (bias != nullptr) sum += bias[column];
-    if (addend.data != nullptr) sum += *addend.at(row, column);
+    if (addend != nullptr) sum += addend[row * output_stride + column];
     output[row * output_stride + column] = sum;
   }
 };
@@ -118,7 +117,7 @@ void skinny_gemm(const GemmArgs& args) {
                           output.stride(0),
                           output.size(0),
                           args.left.values.size(1),
-                          {data_of(args.addend), output.stride(0)},
+                          data_of(args.addend),
                           data_of(args.bias)};
   parallel_tasks(divide_up(output.size(1), kOutputsOfATask), [&]() -> Worker {
     return [&](int64_t task) {

@@ -4,9 +4,7 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/mm.h>
 
-#include "kernels/cpu/processor.h"
 #include "kernels/gemm/cpu_gemm.h"
-#include "kernels/gemm/cpu_skinny_gemm.h"
 #include "kernels/gemm/gemm_autotuner.h"
 #include "kernels/operands.h"
 #include "kernels/profiler.h"
@@ -14,27 +12,6 @@
 
 namespace braid {
 namespace {
-
-constexpr int64_t kMinTiledSide = 64;
-
-// LibTorch's GEMM is MKL, which is at its best only on Intel CPUs. oneDNN does better on AMD's, but
-// copies both operands of a wgrad to transpose them.
-bool outruns_libtorch(Kernels kernels, const GemmArgs& args) {
-  const at::Tensor& left = args.left.values;
-  return kernels.has_cpu_tiles() && cpu::is_amd() && left.scalar_type() == at::kFloat &&
-         left.size(1) >= kMinTiledSide;
-}
-
-bool suits_tiles(const GemmArgs& args) {
-  constexpr double kMinFlops = 1 << 22;
-  return args.flops() >= kMinFlops && args.output.size(0) >= kMinTiledSide;
-}
-
-bool is_skinny(const GemmArgs& args) {
-  constexpr int64_t kMinWeights = 1 << 16;
-  return args.output.size(0) < kMinTiledSide && args.right.values.numel() >= kMinWeights &&
-         cpu::supports_skinny_gemm(args);
-}
 
 void libtorch_gemm(const GemmArgs& args) {
   at::Tensor output = args.output;
@@ -86,10 +63,7 @@ void gemm(Kernels kernels, GemmArgs args) {
   scope.add_flops(args.flops() / (is_fp8 ? 2 : 1));
   if (kernels.autotuner() != nullptr && kernels.autotuner()->gemm(args)) return;
   if (is_fp8) return emulate_fp8_gemm(args);
-  if (outruns_libtorch(kernels, args)) {
-    if (suits_tiles(args)) return cpu::gemm(args);
-    if (is_skinny(args)) return cpu::skinny_gemm(args);
-  }
+  if (kernels.has_cpu_tiles() && cpu::try_gemm(args)) return;
   libtorch_gemm(args);
 }
 

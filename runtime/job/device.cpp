@@ -47,7 +47,7 @@ void check_fp8(bool on_gpu) {
 
 void prepare_cpu(const RankEnvironment& environment) {
   // Keep freed tensors' pages: every step needs them again, and new ones each cost a fault.
-  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_MMAP_MAX, 0);
   mallopt(M_TRIM_THRESHOLD, std::numeric_limits<int>::max());
   if (ranks_share_cores(environment)) {
     // Gloo's socket thread spins on a lock, so it must not preempt the thread that holds it.
