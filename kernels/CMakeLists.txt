@@ -3,13 +3,14 @@ braid_library(braid_kernels
   fused_epilogue.cpp hash.cpp kernels.cpp norm.cpp profiler.cpp random.cpp spans.cpp
   attention/attention.cpp attention/cpu_attention.cpp attention/cpu_decode_attention.cpp
   attention/cpu_softmax.cpp attention/gpu_attention.cpp attention/kv_cache_attention.cpp
-  attention/reference_attention.cpp attention/rotary.cpp attention/varlen_attention.cpp
+  attention/merge.cpp attention/qk_norm.cpp attention/reference_attention.cpp
+  attention/rotary.cpp attention/varlen_attention.cpp
   cpu/blocked_gemm.cpp cpu/matrix.cpp cpu/microkernel.cpp cpu/tasks.cpp fused/launch_cpu.cpp
   gemm/cpu_gemm.cpp gemm/cpu_skinny_gemm.cpp gemm/gemm.cpp gemm/gemm_autotuner.cpp
-  gemm/grouped_gemm.cpp gemm/linear.cpp
+  gemm/grouped_gemm.cpp gemm/grouped_wgrad.cpp gemm/linear.cpp
   tuning/kernel_verifier.cpp tuning/timing.cpp tuning/trials.cpp tuning/tuning_cache.cpp
   USES braid_utils
-  CUDA fused/launch_gpu.cu stream_counter.cu
+  CUDA fused/launch_gpu.cu gemm/grouped_wgrad.cu stream_counter.cu
        gemm/cublas_gemm.cpp gemm/cudnn_fusions.cpp gemm/gpu_library.cpp
   NO_CUDA fused/launch_gpu_absent.cpp stream_counter_absent.cpp gemm/gpu_library_absent.cpp)
 

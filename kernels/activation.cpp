@@ -65,7 +65,7 @@ at::Tensor activation_forward(Kernels kernels, Activation activation, const at::
           ? fused_activation(kernels, activation, input, epilogue)
           : reference_epilogue(reference_activation(activation, input.to(at::kFloat)),
                                input.scalar_type(), epilogue);
-  scope.add_tensors(input, output);
+  scope.add_tensors(input, output, transposed_copy(epilogue, output));
   return output;
 }
 
@@ -78,7 +78,7 @@ at::Tensor activation_backward(Kernels kernels, Activation activation, const at:
           : reference_epilogue(reference_activation_gradient(activation, input.to(at::kFloat),
                                                              gradient.to(at::kFloat)),
                                input.scalar_type(), epilogue);
-  scope.add_tensors(input, gradient, result);
+  scope.add_tensors(input, gradient, result, transposed_copy(epilogue, result));
   return epilogue.casts() || result.is_same(input) ? result : input.copy_(result);
 }
 

@@ -4,8 +4,13 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/stack.h>
 
+#include <array>
+
+#include "kernels/gemm/gemm_autotuner.h"
 #include "kernels/operands.h"
 #include "kernels/profiler.h"
+#include "kernels/tuning/trials.h"
+#include "utils/gpu.h"
 
 namespace braid {
 namespace {
@@ -26,6 +31,42 @@ fused::LogitRows logit_rows(const at::Tensor& logits, const at::Tensor& labels, 
           .first_token = tokens.begin,
           .tokens = static_cast<int>(tokens.size()),
           .width = width_of(logits)};
+}
+
+at::Tensor fused_cross_entropy(Kernels kernels, const at::Tensor& logits, const at::Tensor& labels,
+                               int64_t vocabulary, const at::Tensor& token_count, int64_t teams) {
+  const int64_t rows = logits.size(0);
+  at::Tensor losses = at::empty({rows}, logits.options().dtype(at::kFloat));
+  const fused::CrossEntropy kernel{logit_rows(logits, labels, {0, vocabulary}),
+                                   pointer<float>(token_count), pointer<float>(losses), rows,
+                                   std::min(teams, rows)};
+  launch(kernels, kernel, {kernel.teams, logits.size(1)}, {logits});
+  return losses;
+}
+
+// On a GPU all rows race one and two for each SM, which leave their logits in L2 for the second
+// read, but hide less latency. All give the same bits.
+int64_t rows_in_flight(Kernels kernels, const at::Tensor& logits) {
+  constexpr Candidate kFewerRows{"cross-entropy on fewer rows at once", "all rows at once"};
+  constexpr int64_t kTasksOnACpu = 256;
+  constexpr int64_t kTrialRowsOfAnSm = 16;
+  if (!logits.is_cuda()) return kTasksOnACpu;
+  const int64_t sms = gpu_multiprocessors(logits.device().index());
+  const std::array<int64_t, 3> choices{INT64_MAX, 2 * sms, sms};
+  if (kernels.autotuner() == nullptr || logits.size(0) <= sms) return choices.front();
+  const auto enter = [&] {
+    const at::Tensor trial =
+        RandomOperands(logits.device()).like(logits.slice(0, 0, kTrialRowsOfAnSm * sms));
+    const at::Tensor labels = trial.new_zeros({trial.size(0)}, at::kLong);
+    const at::Tensor count = trial.new_ones({}, at::kFloat);
+    GemmAutotuner::Entrants entrants;
+    for (const int64_t teams : choices)
+      entrants.emplace_back(
+          [=] { fused_cross_entropy(kernels, trial, labels, trial.size(1), count, teams); });
+    return entrants;
+  };
+  return choices.at(
+      kernels.autotuner()->race(kFewerRows, signature_of({&logits}, {}), choices.size(), enter));
 }
 
 }  // namespace
@@ -69,13 +110,10 @@ at::Tensor cross_entropy(Kernels kernels, const at::Tensor& logits, const at::Te
     loss_gradient(kernels, logits, labels, tokens, statistics[0], token_count);
     return losses_from(statistics, labels);
   }
+  const int64_t teams = rows_in_flight(kernels, logits);
   const ProfileScope scope(kernels, OpKind::loss);
   scope.add_tensors(logits, logits);
-  at::Tensor losses = at::empty({logits.size(0)}, logits.options().dtype(at::kFloat));
-  const fused::CrossEntropy kernel{logit_rows(logits, labels, tokens), pointer<float>(token_count),
-                                   pointer<float>(losses)};
-  launch(kernels, kernel, {logits.size(0), logits.size(1)}, {logits});
-  return losses;
+  return fused_cross_entropy(kernels, logits, labels, vocabulary, token_count, teams);
 }
 
 at::Tensor losses_from(const at::Tensor& statistics, const at::Tensor& labels) {

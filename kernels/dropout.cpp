@@ -65,7 +65,7 @@ at::Tensor apply_dropout(Kernels kernels, const at::Tensor& input, const Dropout
   } else {
     output = reference_epilogue(reference_dropout(input, dropout), input.scalar_type(), epilogue);
   }
-  scope.add_tensors(input, changes ? output : at::Tensor());
+  scope.add_tensors(input, changes ? output : at::Tensor(), transposed_copy(epilogue, output));
   return changes ? output : input;
 }
 

@@ -46,6 +46,24 @@ at::Tensor weighted_swiglu_backward(Kernels kernels, const at::Tensor& input,
   return of_weights;
 }
 
+RowwiseFp8 cast_rows(Kernels kernels, const at::Tensor& rows) {
+  const ProfileScope scope(kernels, OpKind::glue);
+  RowwiseFp8 cast{rows.new_empty(rows.sizes(), at::kFloat8_e4m3fn),
+                  rows.new_empty({rows.size(0)}, at::kFloat)};
+  scope.add_tensors(rows, cast.values);
+  if (!kernels.is_fused()) {
+    const at::Tensor least = rows.abs().amax(1).to(at::kDouble).div_(fused::kE4m3Max);
+    cast.scale_inv.copy_(least.clamp_min_(fused::kLeastScaleInv).log2_().ceil_().exp2_());
+    cast.values.copy_(
+        rows.div(cast.scale_inv.unsqueeze(1)).clamp_(-fused::kE4m3Max, fused::kE4m3Max));
+    return cast;
+  }
+  const fused::CastRows kernel{elements(rows), static_cast<uint8_t*>(cast.values.data_ptr()),
+                               pointer<float>(cast.scale_inv), width_of(rows)};
+  launch(kernels, kernel, {rows.size(0), kernel.width}, {rows});
+  return cast;
+}
+
 at::Tensor unpermute_sum(Kernels kernels, const at::Tensor& rows, const at::Tensor& places) {
   const ProfileScope scope(kernels, OpKind::glue);
   at::Tensor sums = at::empty({places.size(0), rows.size(1)}, rows.options());

@@ -15,6 +15,14 @@ at::Tensor weighted_swiglu(Kernels kernels, const at::Tensor& input, const at::T
 at::Tensor weighted_swiglu_backward(Kernels kernels, const at::Tensor& input,
                                     const at::Tensor& weights, const at::Tensor& gradient);
 
+struct RowwiseFp8 {
+  at::Tensor values;     // E4M3
+  at::Tensor scale_inv;  // float [rows]: powers of two
+};
+
+// Rowwise current scaling: each row's scale just fits its own amax.
+RowwiseFp8 cast_rows(Kernels kernels, const at::Tensor& rows);
+
 // Unpermute and combine: each token's sum, in float, of the rows at int64 [tokens, top_k] `places`.
 at::Tensor unpermute_sum(Kernels kernels, const at::Tensor& rows, const at::Tensor& places);
 

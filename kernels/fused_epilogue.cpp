@@ -10,8 +10,15 @@
 namespace braid {
 namespace {
 
+bool transposes(const Epilogue& epilogue, const FusedEpilogue::Plan& plan) {
+  return epilogue.casts() && epilogue.layouts != nullptr && plan.can_transpose &&
+         rows_of(plan.like) % fused::kTransposedRows == 0 &&
+         plan.width / plan.parts % fused::kWidePack == 0;
+}
+
 // Depends only on the shape, so that the order of summation is the same on every card.
-fused::Strips cut_into_strips(Kernels kernels, const FusedEpilogue::Plan& plan) {
+fused::Strips cut_into_strips(Kernels kernels, const FusedEpilogue::Plan& plan,
+                              int64_t depth_step) {
   constexpr int kCpuDepth = 64;
   constexpr int kGpuSpan = 1024;
   constexpr int64_t kMinDepth = 4;
@@ -21,7 +28,8 @@ fused::Strips cut_into_strips(Kernels kernels, const FusedEpilogue::Plan& plan) 
   if (kernels.launcher() == fused::launch_on_cpu) return {rows, width, kCpuDepth, width};
   // Deeper strips leave fewer partial sums to write and read back.
   const int64_t filling = rows * width / fused::kWidePack / kLanesToFillGpu;
-  const int64_t depth = plan.totals.empty() ? kMinDepth : std::max(filling, kMinDepth);
+  const int64_t depth =
+      round_up(plan.totals.empty() ? kMinDepth : std::max(filling, kMinDepth), depth_step);
   const int64_t even_span = round_up(divide_up(width, divide_up(width, kGpuSpan)), 256);
   return {rows, width, static_cast<int>(std::min<int64_t>(depth, kCpuDepth)),
           plan.needs_whole_rows ? width : std::min(width, static_cast<int>(even_span))};
@@ -31,6 +39,10 @@ FusedEpilogue::Plan with_totals_of(const Epilogue& epilogue, FusedEpilogue::Plan
   plan.totals.push_back(epilogue.column_sums);
   std::erase_if(plan.totals, [](const at::Tensor& total) { return !total.defined(); });
   return plan;
+}
+
+uint8_t* bytes_of(const at::Tensor& fp8) {
+  return fp8.defined() ? static_cast<uint8_t*>(fp8.data_ptr()) : nullptr;
 }
 
 at::Tensor empty_rows(const at::Tensor& like, int64_t width, at::ScalarType dtype) {
@@ -60,9 +72,11 @@ FusedEpilogue::FusedEpilogue(Kernels kernels, const Epilogue& epilogue, Plan pla
     : kernels_(kernels),
       epilogue_(epilogue),
       plan_(with_totals_of(epilogue, std::move(plan))),
-      strips_(cut_into_strips(kernels, plan_)) {
+      strips_(cut_into_strips(kernels, plan_,
+                              transposes(epilogue, plan_) ? fused::kTransposedRows : 1)) {
   require(!epilogue.casts() || epilogue.amax.defined(), "an FP8 epilogue needs an amax");
   if (epilogue.casts()) fp8_ = empty_rows(plan_.like, plan_.width, epilogue.format);
+  if (transposes(epilogue, plan_)) transposed_ = fp8_.new_empty({plan_.width, strips_.rows});
   if (plan_.totals.empty()) return;
   sums_ = at::empty({std::ssize(plan_.totals), strips_.count(), plan_.width},
                     plan_.like.options().dtype(at::kFloat));
@@ -74,7 +88,8 @@ Grid FusedEpilogue::grid() const {
 
 fused::Epilogue FusedEpilogue::epilogue() const {
   return {.values = elements(plan_.values),
-          .fp8 = fp8_.defined() ? static_cast<uint8_t*>(fp8_.data_ptr()) : nullptr,
+          .fp8 = bytes_of(fp8_),
+          .transposed = bytes_of(transposed_),
           .scale_inv = pointer<float>(epilogue_.scale_inv),
           .amax = pointer<float>(epilogue_.amax),
           .strip_sums = sums_for(epilogue_.column_sums),
@@ -107,6 +122,7 @@ at::Tensor FusedEpilogue::finish() const {
             .group = plan_.width},
            {sums_, totals[0], totals[1], totals[2]});
   }
+  if (transposed_.defined()) *epilogue_.layouts = {fp8_, transposed_.t().view(fp8_.sizes())};
   return fp8_.defined() ? fp8_ : plan_.values;
 }
 

@@ -19,6 +19,7 @@ class FusedEpilogue {
     at::Tensor values;  // if defined, gets the uncast result, even with an FP8 output
     int parts = 1;      // output packs per PackCoord, width / parts columns apart
     bool needs_whole_rows = false;
+    bool can_transpose = true;       // the kernel gives its strips to EpilogueWriter::finish
     std::vector<at::Tensor> totals;  // accumulators for the kernel's other column sums
   };
 
@@ -42,6 +43,7 @@ class FusedEpilogue {
   Plan plan_;
   fused::Strips strips_;
   at::Tensor fp8_;
+  at::Tensor transposed_;
   at::Tensor sums_;  // [totals, strips, width]
 };
 

@@ -52,7 +52,10 @@ NormOutput fused_norm(Kernels kernels, const at::Tensor& residual, const at::Ten
                       const Epilogue& epilogue) {
   const int width = width_of(input);
   const FusedEpilogue to(kernels, epilogue,
-                         {input, width, empty_unless_fp8(epilogue, input, width)});
+                         {.like = input,
+                          .width = width,
+                          .values = empty_unless_fp8(epilogue, input, width),
+                          .can_transpose = false});
   const at::Tensor statistics = at::empty({rows_of(input), 2}, input.options().dtype(at::kFloat));
   const fused::NormForward kernel{.sum = residual_sum(residual, input, dropout),
                                   .input = elements(input),
@@ -76,16 +79,21 @@ at::Tensor fused_norm_backward(Kernels kernels, const at::Tensor& input,
                           .width = width_of(input),
                           .values = gradients.output,
                           .needs_whole_rows = true,
+                          .can_transpose = false,
                           .totals = {gradients.weight, gradients.bias}});
-  const fused::NormBackward kernel{.strips = to.strips(),
-                                   .input = elements(input),
-                                   .statistics = pointer<float>(statistics),
-                                   .weight = elements(weight),
-                                   .gradient = elements(gradients.output),
-                                   .residual_grad = elements(gradients.residual_grad),
-                                   .weight_sums = to.sums_for(gradients.weight),
-                                   .bias_sums = to.sums_for(gradients.bias),
-                                   .epilogue = to.epilogue()};
+  const auto make = [&]<bool Centered>() -> fused::Kernel {
+    return fused::NormBackward<Centered>{.strips = to.strips(),
+                                         .input = elements(input),
+                                         .statistics = pointer<float>(statistics),
+                                         .weight = elements(weight),
+                                         .gradient = elements(gradients.output),
+                                         .residual_grad = elements(gradients.residual_grad),
+                                         .weight_sums = to.sums_for(gradients.weight),
+                                         .bias_sums = to.sums_for(gradients.bias),
+                                         .epilogue = to.epilogue()};
+  };
+  const fused::Kernel kernel =
+      gradients.bias.defined() ? make.operator()<true>() : make.operator()<false>();
   launch(kernels, kernel, to.grid(), {input, weight, gradients.residual_grad, gradients.output});
   return to.finish();
 }

@@ -50,6 +50,7 @@ OuterOptimizer::OuterOptimizer(const ParameterSet& parameters, DistributedOptimi
 }
 
 void OuterOptimizer::reset() {
+  inner_.model().await_weights();  // on a rank that has no parts too
   for (const Part& part : parts_) part.shared.copy_(inner_.masters_of(part.counted));
   momenta_.zero_();
   if (has_carries()) carries_.zero_();

@@ -18,11 +18,15 @@ struct Batch {
 
   // int32 [documents + 1], for varlen attention: each document's offset in the flattened tokens,
   // then the end. BatchLoader builds it. Every sample starts a document; if undefined, just one.
+  // On a GPU it may end in empty documents, which keep its size the same from step to step.
   at::Tensor cu_seqlens;
 
   // An optional host copy, which saves context parallelism a device sync. In a context_shard() it
   // still describes the whole samples.
   at::Tensor host_cu_seqlens;
+
+  // No document is longer. It sizes attention's launches on a GPU; 0 is the sequence length.
+  int64_t max_seqlen = 0;
 };
 
 }  // namespace braid

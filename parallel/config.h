@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <variant>
 #include <vector>
 
@@ -8,6 +9,7 @@ namespace braid {
 
 enum class PipelineSchedule : uint8_t { gpipe, one_forward_one_backward, interleaved, zero_bubble };
 enum class Recompute : uint8_t { none, selective, full };  // activation checkpointing
+enum class ReduceDtype : uint8_t { fp32, bf16 };
 
 // How blocks are assigned to virtual stages: by a rule, or by a count for each.
 enum class StagePartition : uint8_t { balanced, uniform };
@@ -26,6 +28,8 @@ struct ParallelConfig {
   bool overlap = true;
   double bucket_mib = 128;
   Partition partition = StagePartition::balanced;
+  std::optional<bool> tensor_overlap;
+  ReduceDtype reduce_dtype = ReduceDtype::fp32;
 };
 
 }  // namespace braid

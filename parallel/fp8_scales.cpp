@@ -38,8 +38,10 @@ at::Tensor power_of_two_above(const at::Tensor& values) {
 }  // namespace
 
 Fp8Scales::Fp8Scales(const std::vector<Placement>& parameters, const Mesh& mesh,
-                     bool caches_weights)
+                     bool caches_weights, bool casts_experts)
     : caches_weights_(caches_weights),
+      casts_experts_(casts_experts),
+      needs_k_major_(fp8_needs_k_major(mesh.device())),
       indices_(number_matrices(parameters)),
       amax_history_(at::zeros({kAmaxHistoryLength, std::ssize(indices_), kRoles}, mesh.device())),
       amax_(amax_history_[0].clone()),
@@ -74,12 +76,13 @@ void Fp8Scales::update_history(const at::Tensor& applied, const Communicator& ra
   amax_history_.copy_(at::where(is_valid, shifted, amax_history_));
 }
 
-Epilogue Fp8Scales::epilogue(int64_t matrix, Role role) const {
+Epilogue Fp8Scales::epilogue(int64_t matrix, Role role, Fp8Layouts* layouts) const {
   if (!in_passes_) return {};
   const auto column = static_cast<int64_t>(role);
   return {.amax = amax_[matrix][column],
           .scale_inv = casts_ ? scale_inv_[matrix][column] : at::Tensor(),
-          .format = format_of(role)};
+          .format = format_of(role),
+          .layouts = needs_k_major_ ? layouts : nullptr};
 }
 
 GemmOperand Fp8Scales::operand(int64_t matrix, Role role, const at::Tensor& cast_values,
@@ -90,13 +93,15 @@ GemmOperand Fp8Scales::operand(int64_t matrix, Role role, const at::Tensor& cast
 }
 
 GemmOperand Fp8Scales::weight(Kernels kernels, int64_t matrix, const at::Tensor& values,
-                              bool for_backward) {
+                              bool is_transposed) {
   if (!in_passes_) return values;
-  CastWeight uncached;
-  CastWeight& cast = caches_weights_ ? weights_[matrix] : uncached;
-  if (!cast.row_major.defined())
-    cast.row_major = apply_epilogue(kernels, values, epilogue(matrix, Role::weight));
-  const bool transposes = for_backward && casts_;
+  const bool transposes = is_transposed && casts_ && needs_k_major_;
+  Fp8Layouts uncached;
+  Fp8Layouts& cast = caches_weights_ ? weights_[matrix] : uncached;
+  if (!cast.row_major.defined()) {
+    Fp8Layouts* const both = transposes || caches_weights_ ? &cast : nullptr;
+    cast.row_major = apply_epilogue(kernels, values, epilogue(matrix, Role::weight, both));
+  }
   if (transposes && !cast.column_major.defined())
     cast.column_major = transpose_fp8(kernels, cast.row_major).t();
   return operand(matrix, Role::weight, transposes ? cast.column_major : cast.row_major,

@@ -18,7 +18,11 @@ class Fp8Scales {
   enum class Role : uint8_t { input, weight, gradient };
 
   // `parameters` are the whole model's. With `caches_weights`, each weight is cast once a step.
-  Fp8Scales(const std::vector<Placement>& parameters, const Mesh& mesh, bool caches_weights);
+  Fp8Scales(const std::vector<Placement>& parameters, const Mesh& mesh, bool caches_weights,
+            bool casts_experts = false);
+
+  // Whether MoE layers take their weights from here. They scale their other operands by the row.
+  bool casts_experts() const { return casts_experts_; }
 
   // Call before each step. Returns whether the step casts; syncs with the device until one does.
   bool prepare();
@@ -34,23 +38,21 @@ class Fp8Scales {
   int64_t index_of(const std::string& weight_name) const { return indices_.at(weight_name); }
 
   // The epilogue that measures and casts a tensor, and the GEMM operand made of its result.
-  Epilogue epilogue(int64_t matrix, Role role) const;
+  // `layouts` is passed on if the device's GEMMs need a transposed copy.
+  Epilogue epilogue(int64_t matrix, Role role, Fp8Layouts* layouts = nullptr) const;
   GemmOperand operand(int64_t matrix, Role role, const at::Tensor& cast_values,
                       at::ScalarType dtype) const;
 
-  // Both at once for a weight, in the layout that the pass's GEMM reads.
-  GemmOperand weight(Kernels kernels, int64_t matrix, const at::Tensor& values, bool for_backward);
+  // Both at once for a weight, with `is_transposed` for a GEMM that sums over its rows.
+  GemmOperand weight(Kernels kernels, int64_t matrix, const at::Tensor& values, bool is_transposed);
 
   // Float [steps, matrices, roles], newest first. It is all that a checkpoint needs.
   const at::Tensor& amax_history() const { return amax_history_; }
 
  private:
-  struct CastWeight {
-    at::Tensor row_major;
-    at::Tensor column_major;
-  };
-
   bool caches_weights_;
+  bool casts_experts_;
+  bool needs_k_major_;
   std::map<std::string, int64_t> indices_;
   at::Tensor amax_history_;
   at::Tensor amax_;        // [matrices, roles], of this step
@@ -58,7 +60,7 @@ class Fp8Scales {
   at::Tensor scale_inv_;   // [matrices, roles], aligned as a GemmOperand needs
   bool casts_ = false;
   bool in_passes_ = false;
-  std::map<int64_t, CastWeight> weights_;
+  std::map<int64_t, Fp8Layouts> weights_;
 };
 
 }  // namespace braid

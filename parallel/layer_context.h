@@ -12,6 +12,7 @@ class ExpertLoad;
 class Fp8Scales;
 class ModuleRng;
 class ModuleState;
+class TensorOverlap;
 
 // The rank's state that layers are built with. All of it outlives them.
 struct LayerContext {
@@ -28,6 +29,7 @@ struct LayerContext {
   const ExpertLoad* expert_load = nullptr;  // null: no routing statistics
   ModuleState* module_state = nullptr;      // null: module buffers are not synced or saved
   ModuleRng* module_rng = nullptr;          // null: modules' RNG is not seeded
+  TensorOverlap* tensor_overlap = nullptr;  // null: no GEMM is pipelined with its collective
 };
 
 }  // namespace braid

@@ -49,8 +49,12 @@ Mesh::Mesh(Topology topology, int rank, at::Device device, const Connect& connec
   connect_peers(pipeline(), neighbours_in(pipeline()), device);
   if (!device.is_cuda()) return;
   connect_peers(context(), neighbours_in(context()), device);
-  connect_peers(expert(), everyone_in(expert()), device);
-  connect_peers(bridge(), everyone_in(bridge()), device);
+  connect_all_pairs(Axis::expert);
+  connect_all_pairs(Axis::bridge);
+}
+
+void Mesh::connect_all_pairs(Axis axis) const {
+  if (device_.is_cuda()) connect_peers(group(axis), everyone_in(group(axis)), device_);
 }
 
 Axis Mesh::canonical_axis(Axis axis) const {

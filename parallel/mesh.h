@@ -37,6 +37,10 @@ class Mesh {
   const Communicator& expert() const { return group(Axis::expert); }
   const Communicator& alone() const { return alone_; }
 
+  // On a GPU, connects each pair of a group's ranks now, before its first all-to-all or exchange.
+  // All of them must call.
+  void connect_all_pairs(Axis axis) const;
+
   Watchers& watchers() const { return watchers_; }
   GraphSegmenter& graph_segmenter() const { return segmenter_; }
   FlightRecorder& flight_recorder() const { return *recorder_; }

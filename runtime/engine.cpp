@@ -9,12 +9,16 @@
 #include "parallel/expert/load.h"
 #include "parallel/fp8_scales.h"
 #include "parallel/pipeline/executor.h"
+#include "parallel/tensor/tensor_overlap.h"
 
 namespace braid {
 namespace {
 
 // A longer step's CUDA graphs would take hundreds of megabytes, and save almost no time.
 constexpr int64_t kMaxRecordedLayerPasses = 2048;
+
+// Each of a layer's tensor collectives cuts its graph, at the start and at the wait.
+constexpr int64_t kGraphsOfATensorPass = 12;
 
 std::unique_ptr<Fp8Scales> fp8_scales_for(const std::vector<LayerDefinition>& model,
                                           const Mesh& mesh, const EngineOptions& options) {
@@ -23,7 +27,7 @@ std::unique_ptr<Fp8Scales> fp8_scales_for(const std::vector<LayerDefinition>& mo
   for (const LayerDefinition& layer : model)
     all.insert(all.end(), layer.spec.parameters.begin(), layer.spec.parameters.end());
   const bool caches_weights = !options.optimizer.shard_weights;
-  return std::make_unique<Fp8Scales>(all, mesh, caches_weights);
+  return std::make_unique<Fp8Scales>(all, mesh, caches_weights, options.fp8_experts);
 }
 
 }  // namespace
@@ -36,6 +40,9 @@ Engine::Engine(const std::vector<LayerDefinition>& model, const Mesh& mesh,
                                      at::globalContext().deterministicAlgorithms())),
       fp8_(fp8_scales_for(model, mesh, options)),
       expert_load_(ExpertLoad::of(model, mesh.device())),
+      tensor_overlap_(TensorOverlap::of(
+          mesh, options.parallel.overlap ? options.parallel.tensor_overlap : false,
+          options.parallel.sequence)),
       scratch_(mesh.device()),
       module_state_(mesh),
       module_rng_(mesh, options.seed),
@@ -45,7 +52,10 @@ Engine::Engine(const std::vector<LayerDefinition>& model, const Mesh& mesh,
             .seed = options.draws_weights ? std::optional(options.seed) : std::nullopt,
             .sharding = sharding_of(options.optimizer.distributed, options.optimizer.shard_weights),
             .overlap = options.parallel.overlap,
-            .bucket_mib = options.parallel.bucket_mib}),
+            .bucket_mib = options.parallel.bucket_mib,
+            .reduce_dtype =
+                options.parallel.reduce_dtype == ReduceDtype::bf16 ? at::kBFloat16 : at::kFloat,
+            .staggers_gathers = options.staggers_gathers}),
       optimizer_(ddp_, options.optimizer, options.kernels),
       replay_(mesh.graph_segmenter(),
               options.recorder && !expert_load_ ? options.recorder() : nullptr, mesh.notifier()) {
@@ -59,6 +69,7 @@ LayerContext Engine::layer_context(const EngineOptions& options) {
   context.kernels = options.kernels.with(verifier_.get()).with(autotuner_.get());
   context.fp8 = fp8_.get();
   context.expert_load = expert_load_.get();
+  context.tensor_overlap = tensor_overlap_.get();
   context.module_state = &module_state_;
   context.module_rng = &module_rng_;
   return context;
@@ -66,20 +77,24 @@ LayerContext Engine::layer_context(const EngineOptions& options) {
 
 at::Tensor Engine::compute_gradients(std::span<const Batch> batches) {
   const bool casts = fp8_ && fp8_->prepare();
-  if (!may_replay(batches.size())) replay_.forget();
+  if (!may_replay(batches)) replay_.forget();
   module_rng_.begin_step();
   module_state_.begin_step();
-  at::Tensor loss = replay_.run(batches, casts ? 1 : 0, [&] { return run_passes(batches); });
+  at::Tensor loss = replay_.run(batches, casts ? 1 : 0,
+                                [&](std::span<const Batch> same) { return run_passes(same); });
   module_state_.broadcast_buffers(ddp_.replicate_group());
   return loss;
 }
 
-// Output hooks, the profiler and a module's RNG seeding run on the host, which a replay would skip.
-bool Engine::may_replay(size_t micro_batches) const {
+// Output hooks, the profiler, a module's RNG seeding and the ring's cutting of documents run on the
+// host, which a replay would skip.
+bool Engine::may_replay(std::span<const Batch> batches) const {
   const KernelProfiler* const profiler = stage_.context().kernels.profiler();
-  return !stage_.has_output_hook() && !module_rng_.has_drawn() &&
+  const bool cuts_documents = mesh_.context().size() > 1 && batches.front().cu_seqlens.defined();
+  const int64_t graphs_of_a_pass = mesh_.tensor().size() > 1 ? kGraphsOfATensorPass : 1;
+  return !stage_.has_output_hook() && !module_rng_.has_drawn() && !cuts_documents &&
          (profiler == nullptr || !profiler->is_on()) &&
-         parameters_.layers() * static_cast<int64_t>(micro_batches) <= kMaxRecordedLayerPasses;
+         parameters_.layers() * std::ssize(batches) * graphs_of_a_pass <= kMaxRecordedLayerPasses;
 }
 
 at::Tensor Engine::run_passes(std::span<const Batch> batches) {

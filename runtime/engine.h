@@ -26,6 +26,9 @@ struct EngineOptions {
   // keep state on the host. MoE models and modules that draw random numbers are never captured.
   std::function<std::unique_ptr<GraphRecorder>()> recorder;
 
+  bool fp8_experts = false;       // with `fp8`: MoE's forward and dgrad too
+  bool staggers_gathers = false;  // see DataParallelOptions
+
   LayerContext context(const Mesh& mesh, ParameterSet& parameters,
                        GlobalMemoryBuffer& scratch) const {
     return {mesh, parameters,        scratch,          kernels,  dtype,
@@ -68,7 +71,7 @@ class Engine {
 
  private:
   LayerContext layer_context(const EngineOptions& options);
-  bool may_replay(size_t micro_batches) const;
+  bool may_replay(std::span<const Batch> batches) const;
   at::Tensor run_passes(std::span<const Batch> batches);
 
   const Mesh& mesh_;
@@ -76,6 +79,7 @@ class Engine {
   std::unique_ptr<GemmAutotuner> autotuner_;
   std::unique_ptr<Fp8Scales> fp8_;
   std::unique_ptr<ExpertLoad> expert_load_;
+  std::unique_ptr<TensorOverlap> tensor_overlap_;
   GlobalMemoryBuffer scratch_;
   ParameterSet parameters_;
   ModuleState module_state_;

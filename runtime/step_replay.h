@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <span>
 
 #include "parallel/batch.h"
@@ -8,11 +9,12 @@
 
 namespace braid {
 
-// CUDA graph capture and replay of a step's forward and backward, unless it is varlen. A step is
-// captured if its shapes and addresses equal the last one's, which ran eagerly as the warm-up.
+// CUDA graph capture and replay of a step's forward and backward. A step is captured if its shapes
+// and addresses equal the last one's, which ran eagerly as the warm-up. Varlen steps have a set of
+// graphs for each count and longest length of documents, the latter rounded up to a power of two.
 class StepReplay {
  public:
-  using Step = std::function<at::Tensor()>;
+  using Step = std::function<at::Tensor(std::span<const Batch>)>;
 
   // Without a recorder, or once a capture has failed, every step runs eagerly.
   StepReplay(GraphSegmenter& segmenter, std::unique_ptr<GraphRecorder> recorder, Notify notify)
@@ -28,14 +30,21 @@ class StepReplay {
   int64_t replays() const { return replays_; }
 
  private:
-  at::Tensor run_without_graphs(const Step& step, const std::string& reason);
+  struct Recording {
+    GraphSegmenter::Actions actions;
+    at::Tensor result;
+  };
+
+  const Recording& recording_for(std::span<const Batch> batches, const Step& step);
+  void free_graphs();
+  at::Tensor run_without_graphs(std::span<const Batch> batches, const Step& step,
+                                const std::string& reason);
 
   GraphSegmenter& segmenter_;
   std::unique_ptr<GraphRecorder> recorder_;
   Notify notify_;
   std::vector<int64_t> last_signature_;
-  GraphSegmenter::Actions actions_;
-  at::Tensor result_;
+  std::map<std::vector<int64_t>, Recording> recordings_;  // by the documents' sizes
   int64_t replays_ = 0;
 };
 

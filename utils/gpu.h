@@ -37,6 +37,7 @@ GpuVersions gpu_versions();
 
 // Cheap enough for each call of a kernel: 90 for sm90, and 91900 for cuDNN 9.19.0.
 int gpu_capability(int index);
+int gpu_multiprocessors(int index);
 int64_t cudnn_version();
 
 // Call after a library's failure, or the next launch reports that error as its own.

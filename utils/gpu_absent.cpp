@@ -17,6 +17,7 @@ void select_gpu(int /*index*/) { no_cuda(); }
 GpuProperties gpu_properties(int /*index*/) { no_cuda(); }
 GpuVersions gpu_versions() { no_cuda(); }
 int gpu_capability(int /*index*/) { no_cuda(); }
+int gpu_multiprocessors(int /*index*/) { no_cuda(); }
 int64_t cudnn_version() { no_cuda(); }
 void clear_gpu_error() {}
 int64_t gpu_peak_bytes(int /*index*/) { no_cuda(); }

@@ -79,6 +79,10 @@ int gpu_capability(int index) {
   return 10 * found->major + found->minor;
 }
 
+int gpu_multiprocessors(int index) {
+  return at::cuda::getDeviceProperties(static_cast<c10::DeviceIndex>(index))->multiProcessorCount;
+}
+
 int64_t cudnn_version() { return static_cast<int64_t>(cudnnGetVersion()); }
 
 void clear_gpu_error() { cudaGetLastError(); }

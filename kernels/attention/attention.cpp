@@ -50,11 +50,11 @@ Qkv headed_gradients(Kernels kernels, const at::Tensor& dy, const Qkv& qkv, GqaH
 }
 
 AttentionOutput attend(Kernels kernels, const at::Tensor& packed, GqaHeads heads,
-                       const at::Tensor& cu_seqlens) {
+                       const at::Tensor& cu_seqlens, int64_t max_seqlen) {
   if (uses_cpu_attention(kernels, packed, heads)) return cpu::attention(packed, heads, cu_seqlens);
   if (fuses_on_cpu(kernels, packed) && cu_seqlens.defined())
     return cpu_varlen_attention(packed, heads, cu_seqlens);
-  return attend_by_head(kernels, split_qkv(packed, heads), heads, {true, cu_seqlens});
+  return attend_by_head(kernels, split_qkv(packed, heads), heads, {true, cu_seqlens, max_seqlen});
 }
 
 QkvGradients gradients_by_token(const Qkv& headed, at::ScalarType dtype) {
@@ -85,9 +85,9 @@ Qkv split_qkv(const at::Tensor& packed, GqaHeads heads) {
 }
 
 AttentionOutput attention_forward(Kernels kernels, const at::Tensor& packed, GqaHeads heads,
-                                  const at::Tensor& cu_seqlens) {
+                                  const at::Tensor& cu_seqlens, int64_t max_seqlen) {
   const ProfileScope scope(kernels, OpKind::attention);
-  AttentionOutput attended = attend(kernels, packed, heads, cu_seqlens);
+  AttentionOutput attended = attend(kernels, packed, heads, cu_seqlens, max_seqlen);
   scope.add_tensors(packed, attended.output);
   scope.add_flops(forward_flops(attended.output));
   return attended;
@@ -95,7 +95,8 @@ AttentionOutput attention_forward(Kernels kernels, const at::Tensor& packed, Gqa
 
 QkvGradients attention_backward(Kernels kernels, const at::Tensor& gradient,
                                 const at::Tensor& packed, GqaHeads heads,
-                                const AttentionOutput& attended, const at::Tensor& cu_seqlens) {
+                                const AttentionOutput& attended, const at::Tensor& cu_seqlens,
+                                int64_t max_seqlen) {
   const ProfileScope scope(kernels, OpKind::attention);
   scope.add_tensors(gradient, attended.output, packed, packed);
   scope.add_flops(2 * forward_flops(attended.output));
@@ -105,7 +106,7 @@ QkvGradients attention_backward(Kernels kernels, const at::Tensor& gradient,
     return cpu_varlen_attention_backward(gradient, packed, heads, attended, cu_seqlens);
   return gradients_by_token(
       headed_gradients(kernels, by_head(gradient, heads), split_qkv(packed, heads), heads, attended,
-                       {true, cu_seqlens}),
+                       {true, cu_seqlens, max_seqlen}),
       packed.scalar_type());
 }
 

@@ -10,7 +10,8 @@
 //
 // `cu_seqlens`, if defined, selects varlen attention: a token sees only its own document. It is
 // int32 [documents + 1] on the device: each document's offset among all the samples' tokens, then
-// the total. No document may be empty or span two samples.
+// the total. No document may span two samples, nor on a CPU be empty. `max_seqlen`, unless it is 0,
+// bounds their lengths.
 namespace braid {
 
 // The head counts and head_dim of grouped-query attention (GQA).
@@ -32,7 +33,7 @@ struct AttentionOutput {
 };
 
 AttentionOutput attention_forward(Kernels kernels, const at::Tensor& packed, GqaHeads heads,
-                                  const at::Tensor& cu_seqlens = {});
+                                  const at::Tensor& cu_seqlens = {}, int64_t max_seqlen = 0);
 
 // Each is contiguous, and [samples, sequence, heads * size]. pack_qkv_gradients() packs them.
 struct QkvGradients {
@@ -44,7 +45,8 @@ struct QkvGradients {
 // If `attended` covers further keys too, as in ring attention, returns only these keys' share.
 QkvGradients attention_backward(Kernels kernels, const at::Tensor& gradient,
                                 const at::Tensor& packed, GqaHeads heads,
-                                const AttentionOutput& attended, const at::Tensor& cu_seqlens = {});
+                                const AttentionOutput& attended, const at::Tensor& cu_seqlens = {},
+                                int64_t max_seqlen = 0);
 
 // Ring attention's off-diagonal block: all queries see all keys. Both may be strided views.
 struct NoncausalQkv {

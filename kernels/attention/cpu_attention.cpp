@@ -7,7 +7,6 @@
 
 #include "kernels/attention/cpu_softmax.h"
 #include "kernels/cpu/matrix.h"
-#include "kernels/cpu/microkernel.h"
 #include "kernels/cpu/tasks.h"
 
 // A panel's columns are consecutive queries, as many as the microkernel is wide. Their scores with
@@ -49,13 +48,15 @@ Matrix head_rows(const at::Tensor& tensor, int64_t token, int64_t head, int64_t 
 // One thread's work, on one key head of one document at a time.
 class AttentionWorker {
  public:
-  AttentionWorker(const at::Tensor& packed, GqaHeads heads, const AttentionOutput& attended)
+  AttentionWorker(const at::Tensor& packed, GqaHeads heads, const AttentionOutput& attended,
+                  const Microkernel& microkernel)
       : packed_(packed),
         attended_(attended),
         heads_(heads),
         size_(heads.size),
         length_(packed.size(1)),
-        scale_(1 / std::sqrt(static_cast<float>(size_))) {}
+        scale_(1 / std::sqrt(static_cast<float>(size_))),
+        microkernel_(microkernel) {}
 
   void forward(Interval document, int64_t head) {
     document_ = document;
@@ -220,8 +221,8 @@ class AttentionWorker {
   int64_t size_;
   int64_t length_;
   float scale_;
+  Microkernel microkernel_;
   Interval document_{};
-  Microkernel microkernel_ = float_microkernel();
   int64_t width_ = microkernel_.columns;
   int64_t channel_stride_ = length_ + kColumnStep;
 
@@ -258,30 +259,33 @@ bool supports_attention(const at::Tensor& packed, GqaHeads heads) {
   return packed.is_contiguous() && heads.size % kColumnStep == 0;
 }
 
-AttentionOutput attention(const at::Tensor& packed, GqaHeads heads, const at::Tensor& cu_seqlens) {
+AttentionOutput attention(const at::Tensor& packed, GqaHeads heads, const at::Tensor& cu_seqlens,
+                          const Microkernel& microkernel) {
   const std::vector<Interval> documents = document_ranges(packed, cu_seqlens);
   AttentionOutput attended{rows_for(packed, heads.queries * heads.size),
                            at::empty({packed.size(0), heads.queries, packed.size(1)}, at::kFloat)};
   parallel_tasks(std::ssize(documents) * heads.queries, [&]() -> Worker {
-    return [&, worker = AttentionWorker(packed, heads, attended)](int64_t task) mutable {
-      worker.forward(documents[task / heads.queries], task % heads.queries);
-    };
+    return
+        [&, worker = AttentionWorker(packed, heads, attended, microkernel)](int64_t task) mutable {
+          worker.forward(documents[task / heads.queries], task % heads.queries);
+        };
   });
   return attended;
 }
 
 QkvGradients attention_backward(const at::Tensor& gradient, const at::Tensor& packed,
                                 GqaHeads heads, const AttentionOutput& attended,
-                                const at::Tensor& cu_seqlens) {
+                                const at::Tensor& cu_seqlens, const Microkernel& microkernel) {
   require(gradient.is_contiguous(), "attention needs a contiguous gradient");
   const std::vector<Interval> documents = document_ranges(packed, cu_seqlens);
   QkvGradients gradients{rows_for(packed, heads.queries * heads.size),
                          rows_for(packed, heads.keys * heads.size),
                          rows_for(packed, heads.keys * heads.size)};
   parallel_tasks(std::ssize(documents) * heads.keys, [&]() -> Worker {
-    return [&, worker = AttentionWorker(packed, heads, attended)](int64_t task) mutable {
-      worker.backward(documents[task / heads.keys], task % heads.keys, gradient, gradients);
-    };
+    return
+        [&, worker = AttentionWorker(packed, heads, attended, microkernel)](int64_t task) mutable {
+          worker.backward(documents[task / heads.keys], task % heads.keys, gradient, gradients);
+        };
   });
   return gradients;
 }

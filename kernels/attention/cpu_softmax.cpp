@@ -80,20 +80,21 @@ BRAID_AVX512 void run_wide(const Work& work) {
 }
 
 template <class Work>
-void run_widest(const Work& work) {
-  has_avx512() ? run_wide(work) : run_narrow(work);
+void run_widest(const ScoreBlock& block, const Work& work) {
+  block.stride > kLanes<WideVector> ? run_wide(work) : run_narrow(work);
 }
 
 }  // namespace
 
 void update_softmax(const ScoreBlock& block, float* scores, const RunningSoftmax& running) {
-  run_widest([&]<class V>() { update_softmax_in<V>(block, scores, running); });
+  run_widest(block, [&]<class V>() { update_softmax_in<V>(block, scores, running); });
 }
 
 void softmax_backward(const ScoreBlock& block, float* scores, float* d_scores,
                       const float* log_sum_exp, const float* delta) {
-  run_widest(
-      [&]<class V>() { softmax_backward_in<V>(block, scores, d_scores, log_sum_exp, delta); });
+  run_widest(block, [&]<class V>() {
+    softmax_backward_in<V>(block, scores, d_scores, log_sum_exp, delta);
+  });
 }
 
 }  // namespace braid::cpu

@@ -9,7 +9,7 @@ namespace braid::cpu {
 struct ScoreBlock {
   int64_t keys;     // even
   int64_t queries;  // a multiple of 16
-  int64_t stride;   // between keys
+  int64_t stride;   // between keys: the microkernel's columns, so over 16 only with AVX-512
   float scale;
 };
 

@@ -19,28 +19,35 @@ constexpr Candidate kCudnnAttention{"cuDNN's attention", "flash attention"};
 // The varlen (THD) layout: [tokens, heads, size].
 at::Tensor as_thd(const at::Tensor& headed) { return headed.transpose(1, 2).flatten(0, 1); }
 
-AttentionOutput flash_varlen_forward(const Qkv& qkv, const at::Tensor& cu_seqlens) {
+// The grid has blocks for this many queries of every document.
+int64_t max_seqlen_of(const at::Tensor& q, const AttentionMask& mask) {
+  return mask.max_seqlen > 0 ? std::min(mask.max_seqlen, q.size(2)) : q.size(2);
+}
+
+AttentionOutput flash_varlen_forward(const Qkv& qkv, const AttentionMask& mask) {
   const auto& [q, k, v] = qkv;
-  const int64_t max_seqlen = q.size(2);  // an upper bound will do
+  const at::Tensor& cu_seqlens = mask.cu_seqlens;
+  const int64_t max_seqlen = max_seqlen_of(q, mask);
   const auto result = at::_flash_attention_forward(
       as_thd(q), as_thd(k), as_thd(v), cu_seqlens, cu_seqlens, max_seqlen, max_seqlen,
       /*dropout_p=*/0, /*is_causal=*/true, /*return_debug_mask=*/false);
-  return {std::get<0>(result).reshape({q.size(0), max_seqlen, -1}),
+  return {std::get<0>(result).reshape({q.size(0), q.size(2), -1}),
           std::get<1>(result).unflatten(1, {q.size(0), -1}).transpose(0, 1)};
 }
 
 // `output` is [samples, heads, sequence, size], like `gradient`.
 Qkv flash_varlen_backward(const at::Tensor& gradient, const Qkv& qkv, const at::Tensor& output,
-                          const at::Tensor& log_sum_exp, const at::Tensor& cu_seqlens,
+                          const at::Tensor& log_sum_exp, const AttentionMask& mask,
                           const at::Tensor& rng_state) {
   const auto& [q, k, v] = qkv;
-  const int64_t max_seqlen = q.size(2);
+  const at::Tensor& cu_seqlens = mask.cu_seqlens;
+  const int64_t max_seqlen = max_seqlen_of(q, mask);
   const auto [dq, dk, dv] = at::_flash_attention_backward(
       as_thd(gradient), as_thd(q), as_thd(k), as_thd(v), as_thd(output),
       log_sum_exp.transpose(0, 1).flatten(1), cu_seqlens, cu_seqlens, max_seqlen, max_seqlen,
       /*dropout_p=*/0, /*is_causal=*/true, rng_state, rng_state);
   const auto headed = [&](const at::Tensor& tokens) {
-    return tokens.unflatten(0, {-1, max_seqlen}).transpose(1, 2);
+    return tokens.unflatten(0, {-1, gradient.size(2)}).transpose(1, 2);
   };
   return {headed(dq), headed(dk), headed(dv)};
 }
@@ -125,7 +132,7 @@ AttentionBackend gpu_attention_backend(Kernels kernels, const Qkv& qkv, GqaHeads
 }
 
 AttentionOutput gpu_attention(AttentionBackend backend, const Qkv& qkv, const AttentionMask& mask) {
-  if (mask.cu_seqlens.defined()) return flash_varlen_forward(qkv, mask.cu_seqlens);
+  if (mask.cu_seqlens.defined()) return flash_varlen_forward(qkv, mask);
   const auto& [q, k, v] = qkv;
   if (backend == AttentionBackend::cudnn) {
     const auto result = at::_scaled_dot_product_cudnn_attention(q, k, v, /*attn_bias=*/std::nullopt,
@@ -147,8 +154,7 @@ Qkv gpu_attention_backward(AttentionBackend backend, const at::Tensor& gradient,
   const bool is_cudnn = backend == AttentionBackend::cudnn;
   const at::Tensor rng_state = q.new_empty({2}, is_cudnn ? at::kLong : at::kUInt64);
   if (mask.cu_seqlens.defined())
-    return flash_varlen_backward(gradient, qkv, output, attended.log_sum_exp, mask.cu_seqlens,
-                                 rng_state);
+    return flash_varlen_backward(gradient, qkv, output, attended.log_sum_exp, mask, rng_state);
   if (is_cudnn) {
     return at::_scaled_dot_product_cudnn_attention_backward(
         gradient, q, k, v, output, attended.log_sum_exp.unsqueeze(-1), rng_state, rng_state,

@@ -3,19 +3,22 @@
 #include <ATen/ops/_flash_attention_forward.h>
 #include <ATen/ops/_foreach_copy.h>
 #include <ATen/ops/arange.h>
-#include <ATen/ops/cat.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
-#include <ATen/ops/tensor.h>
 
 #include <algorithm>
 #include <array>
+#include <map>
 
 #include "kernels/attention/cpu_decode_attention.h"
 #include "kernels/attention/gpu_attention.h"
+#include "utils/integers.h"
+#include "utils/upload.h"
 
 namespace braid {
 namespace {
+
+constexpr Candidate kFlashDecoding{"flash attention over KV caches", kFlashAttention.fallback};
 
 // `new_kv` is [tokens, 2 * keys * size].
 void extend_caches(const at::Tensor& new_kv, const std::vector<CachedSequence>& sequences) {
@@ -69,37 +72,42 @@ at::Tensor attend_one_by_one(Kernels kernels, const at::Tensor& queries, GqaHead
   return output;
 }
 
-// Concatenating the caches copies them, which costs less than a launch for each. FlashAttention's
-// causal mask is aligned to the last key (bottom right), as is needed here.
+// FlashAttention's causal mask is aligned to the last key (bottom right), as is needed here.
+at::Tensor flash_attend_group(const at::Tensor& queries, GqaHeads heads, const at::Tensor& lowest,
+                              const CacheGroup& group) {
+  const at::Tensor both = lowest.as_strided({group.span, lowest.size(1)}, {lowest.size(1), 1})
+                              .view({-1, 2, heads.keys, heads.size});
+  return std::get<0>(at::_flash_attention_forward(
+      queries, both.select(1, 0), both.select(1, 1), group.cu_seqlens_q, group.key_starts,
+      group.max_query_len, group.max_key_len, /*dropout_p=*/0, /*is_causal=*/true,
+      /*return_debug_mask=*/false, /*scale=*/std::nullopt, /*window_size_left=*/std::nullopt,
+      /*window_size_right=*/std::nullopt, /*seqused_k=*/group.key_lengths));
+}
+
 at::Tensor flash_attend_batch(const at::Tensor& queries, GqaHeads heads,
                               const CachedBatch& cached) {
-  std::vector<at::Tensor> caches;
-  int64_t max_query_len = 0;
-  int64_t max_seqlen = 0;
-  for (const CachedSequence& sequence : cached.sequences) {
-    caches.push_back(sequence.cache);
-    max_query_len = std::max(max_query_len, sequence.query_len);
-    max_seqlen = std::max(max_seqlen, sequence.cache.size(0));
-  }
-  const at::Tensor both = at::cat(caches).view({-1, 2, heads.keys, heads.size});
-  return std::get<0>(at::_flash_attention_forward(
-      queries.contiguous(), both.select(1, 0), both.select(1, 1), cached.cu_seqlens[0],
-      cached.cu_seqlens[1], max_query_len, max_seqlen, /*dropout_p=*/0, /*is_causal=*/true,
-      /*return_debug_mask=*/false));
+  const auto attend = [&](const at::Tensor& own, const CacheGroup& group) {
+    return flash_attend_group(own, heads, cached.sequences[group.lowest].cache, group);
+  };
+  if (cached.groups.size() == 1) return attend(queries.contiguous(), cached.groups.front());
+  at::Tensor output = queries.new_empty(queries.sizes());
+  for (const CacheGroup& group : cached.groups)
+    output.index_copy_(0, group.query_rows,
+                       attend(queries.index_select(0, group.query_rows), group));
+  return output;
 }
 
 // FlashAttention has one kernel for pure decode batches and another for the rest.
 bool flash_batch_matches(const at::Tensor& any, GqaHeads heads) {
   RandomOperands random(any.device());
-  const auto cache = [&](int64_t length) {
-    return random.like(any.new_empty({length, 2 * heads.keys * heads.size}));
-  };
+  const at::Tensor buffer = random.like(any.new_empty({400, 2 * heads.keys * heads.size}));
   return std::ranges::all_of(std::array{1, 65}, [&](int64_t query_len) {
-    const std::vector<CachedSequence> sequences{
-        {cache(300), 1}, {cache(70), query_len}, {cache(1), 1}};
+    const std::vector<CachedSequence> sequences{{buffer.narrow(0, 90, 300), 1},
+                                                {buffer.narrow(0, 3, 70), query_len},
+                                                {buffer.narrow(0, 80, 1), 1}};
     const at::Tensor queries =
         random.like(any.new_empty({query_len + 2, heads.queries, heads.size}));
-    return is_close(flash_attend_batch(queries, heads, {sequences, cached_cu_seqlens(sequences)}),
+    return is_close(flash_attend_batch(queries, heads, {sequences, group_caches(sequences)}),
                     attend_one_by_one(Kernels::reference(), queries, heads, sequences),
                     kAttentionTolerance);
   });
@@ -107,20 +115,54 @@ bool flash_batch_matches(const at::Tensor& any, GqaHeads heads) {
 
 bool may_use_flash_batch(Kernels kernels, const at::Tensor& any, GqaHeads heads) {
   return gpu_fuses_attention(kernels, any, heads, INT64_MAX) &&
-         is_verified(kernels, kFlashAttention, {heads.queries, heads.keys, heads.size},
+         is_verified(kernels, kFlashDecoding, {heads.queries, heads.keys, heads.size},
                      [&] { return flash_batch_matches(any, heads); });
+}
+
+// `members` index the sequences, and `first_rows` are where each one's queries begin.
+CacheGroup group_of(const std::vector<CachedSequence>& sequences,
+                    const std::vector<size_t>& members, const std::vector<int64_t>& first_rows) {
+  const auto offset_of = [&](size_t i) { return sequences[i].cache.storage_offset(); };
+  CacheGroup group{.lowest = std::ranges::min(members, {}, offset_of)};
+  const at::Tensor& lowest = sequences[group.lowest].cache;
+  const auto count = std::ssize(members);
+  std::vector<int32_t> table(3 * (count + 1));
+  std::vector<int64_t> rows;
+  for (int64_t n = 0; n < count; ++n) {
+    const auto& [cache, query_len] = sequences[members[n]];
+    const int64_t start = divide(cache.storage_offset() - lowest.storage_offset(), cache.size(1));
+    for (int64_t i = 0; i < query_len; ++i) rows.push_back(first_rows[members[n]] + i);
+    table[n + 1] = static_cast<int32_t>(rows.size());
+    table[count + 1 + n] = static_cast<int32_t>(start);
+    table[2 * (count + 1) + n] = static_cast<int32_t>(cache.size(0));
+    group.span = std::max(group.span, start + cache.size(0));
+    group.max_query_len = std::max(group.max_query_len, query_len);
+    group.max_key_len = std::max(group.max_key_len, cache.size(0));
+  }
+  table[2 * count + 1] = static_cast<int32_t>(group.span);
+  const at::Tensor on_device = upload(table, lowest.device()).view({3, -1});
+  group.cu_seqlens_q = on_device[0];
+  group.key_starts = on_device[1];
+  group.key_lengths = on_device[2].narrow(0, 0, count);
+  if (members.size() < sequences.size()) group.query_rows = upload(rows, lowest.device());
+  return group;
 }
 
 }  // namespace
 
-at::Tensor cached_cu_seqlens(const std::vector<CachedSequence>& sequences) {
-  const size_t width = sequences.size() + 1;
-  std::vector<int64_t> cu_seqlens(2 * width);
+std::vector<CacheGroup> group_caches(const std::vector<CachedSequence>& sequences) {
+  if (!sequences.front().cache.is_cuda()) return {};
+  std::map<const void*, std::vector<size_t>> by_buffer;
+  std::vector<int64_t> first_rows{0};
   for (size_t i = 0; i < sequences.size(); ++i) {
-    cu_seqlens[i + 1] = cu_seqlens[i] + sequences[i].query_len;
-    cu_seqlens[width + i + 1] = cu_seqlens[width + i] + sequences[i].cache.size(0);
+    by_buffer[sequences[i].cache.storage().data()].push_back(i);
+    first_rows.push_back(first_rows.back() + sequences[i].query_len);
   }
-  return at::tensor(cu_seqlens, at::kInt).to(sequences.front().cache.device()).view({2, -1});
+  std::vector<CacheGroup> groups;
+  groups.reserve(by_buffer.size());
+  for (const auto& [buffer, members] : by_buffer)
+    groups.push_back(group_of(sequences, members, first_rows));
+  return groups;
 }
 
 at::Tensor kv_cache_attention(Kernels kernels, const at::Tensor& packed, GqaHeads heads,

@@ -14,17 +14,29 @@ struct CachedSequence {
   int64_t query_len;  // at least 1
 };
 
-struct CachedBatch {
-  std::vector<CachedSequence> sequences;
-  at::Tensor cu_seqlens;  // from cached_cu_seqlens(); the same for every layer
+// The sequences whose caches lie in one buffer, as FlashAttention's varlen kernel takes them.
+struct CacheGroup {
+  size_t lowest;          // the sequence whose cache comes first in the buffer
+  int64_t span;           // in tokens, from there to the end of the last cache
+  at::Tensor query_rows;  // int64: theirs among all the new tokens. Undefined if they are all
+  at::Tensor cu_seqlens_q;
+  at::Tensor key_starts;  // from the lowest's, with one more entry than there are sequences
+  at::Tensor key_lengths;
+  int64_t max_query_len;
+  int64_t max_key_len;
 };
 
-// int32 [2, sequences + 1] on the caches' device: cu_seqlens_q, then cu_seqlens_k.
-at::Tensor cached_cu_seqlens(const std::vector<CachedSequence>& sequences);
+// Empty on a CPU. It holds for any layer whose caches lie as far apart as these.
+std::vector<CacheGroup> group_caches(const std::vector<CachedSequence>& sequences);
+
+struct CachedBatch {
+  std::vector<CachedSequence> sequences;
+  std::vector<CacheGroup> groups;
+};
 
 // Inference attention for a varlen batch: `packed` is one sample that holds all the sequences' new
 // tokens, unpadded. Appends their keys and values to the caches, and attends within each sequence.
-// The fused form on a GPU is one launch of FlashAttention's varlen kernel.
+// The fused form on a GPU is one launch for each group, which reads the caches in place.
 at::Tensor kv_cache_attention(Kernels kernels, const at::Tensor& packed, GqaHeads heads,
                               const CachedBatch& cached);
 

@@ -8,7 +8,8 @@ namespace braid {
 struct AttentionMask {
   bool is_causal = true;
   at::Tensor cu_seqlens;  // see attention.h; may be undefined
-  at::Tensor rows;        // the queries' positions among the keys; undefined means 0, 1, 2...
+  int64_t max_seqlen = 0;
+  at::Tensor rows;  // the queries' positions among the keys; undefined means 0, 1, 2...
 };
 
 // [samples, sequence, heads * size] as [samples, heads, sequence, size], and back.

@@ -7,7 +7,7 @@
 
 #include <numeric>
 
-#include "kernels/fused_epilogue.h"
+#include "kernels/attention/rotary_kernels.h"
 #include "kernels/profiler.h"
 
 namespace braid {
@@ -52,16 +52,7 @@ at::Tensor fused_pack(Kernels kernels, const QkvGradients& gradients, const Rope
   const int width = width_of(queries) + 2 * width_of(keys);
   const FusedEpilogue to(kernels, epilogue,
                          {queries, width, empty_unless_fp8(epilogue, queries, width)});
-  const fused::PackQkvGradients kernel{.strips = to.strips(),
-                                       .queries = elements(queries),
-                                       .keys = elements(keys),
-                                       .values = elements(values),
-                                       .query_width = width_of(queries),
-                                       .key_width = width_of(keys),
-                                       .table = pointer<float>(rope.table),
-                                       .positions = pointer<int64_t>(rope.positions),
-                                       .half = rope.table.defined() ? width_of(rope.table) : 0,
-                                       .epilogue = to.epilogue()};
+  const fused::PackQkvGradients kernel = packing_kernel(gradients, rope, to);
   Grid grid = to.grid();
   grid.group = std::gcd(kernel.half, kernel.key_width);
   launch(kernels, kernel, grid, {queries, keys, values, to.values()});
@@ -77,6 +68,29 @@ at::Tensor rotary_table(int64_t positions, const std::vector<double>& frequencie
   return at::stack({angles.cos(), angles.sin()}, 1).mul_(amplitude).to(device, at::kFloat);
 }
 
+fused::ApplyRope rope_kernel(const at::Tensor& rows, int64_t heads, const RopeArgs& rope) {
+  return {.data = elements(rows),
+          .table = pointer<float>(rope.table),
+          .positions = pointer<int64_t>(rope.positions),
+          .row_width = width_of(rows),
+          .heads = static_cast<int>(heads),
+          .half = width_of(rope.table)};
+}
+
+fused::PackQkvGradients packing_kernel(const QkvGradients& gradients, const RopeArgs& rope,
+                                       const FusedEpilogue& to) {
+  return {.strips = to.strips(),
+          .queries = elements(gradients.queries),
+          .keys = elements(gradients.keys),
+          .values = elements(gradients.values),
+          .query_width = width_of(gradients.queries),
+          .key_width = width_of(gradients.keys),
+          .table = pointer<float>(rope.table),
+          .positions = pointer<int64_t>(rope.positions),
+          .half = rope.table.defined() ? width_of(rope.table) : 0,
+          .epilogue = to.epilogue()};
+}
+
 void apply_rope(Kernels kernels, const at::Tensor& rows, int64_t heads, const RopeArgs& rope) {
   if (!rope.table.defined()) return;
   check_rope(rows, rope);
@@ -84,12 +98,7 @@ void apply_rope(Kernels kernels, const at::Tensor& rows, int64_t heads, const Ro
   const ProfileScope scope(kernels, OpKind::glue);
   scope.add_bytes(2 * rows_of(rows) * heads * 2 * half * rows.element_size());
   if (!kernels.is_fused()) return reference_rope(rows, heads, rope, RopeDirection::forward);
-  const fused::ApplyRope kernel{.data = elements(rows),
-                                .table = pointer<float>(rope.table),
-                                .positions = pointer<int64_t>(rope.positions),
-                                .row_width = width_of(rows),
-                                .heads = static_cast<int>(heads),
-                                .half = half};
+  const fused::ApplyRope kernel = rope_kernel(rows, heads, rope);
   launch(kernels, kernel, {.rows = rows_of(rows), .width = heads * half, .group = half}, {rows});
 }
 
@@ -99,7 +108,8 @@ at::Tensor pack_qkv_gradients(Kernels kernels, const QkvGradients& gradients, co
   const ProfileScope scope(kernels, OpKind::glue);
   at::Tensor joined = kernels.is_fused() ? fused_pack(kernels, gradients, rope, epilogue)
                                          : reference_pack(gradients, rope, epilogue);
-  scope.add_tensors(gradients.queries, gradients.keys, gradients.values, joined);
+  scope.add_tensors(gradients.queries, gradients.keys, gradients.values, joined,
+                    transposed_copy(epilogue, joined));
   return joined;
 }
 

@@ -1,39 +1,39 @@
 #include "kernels/cpu/matrix.h"
 
-#include <c10/util/BFloat16.h>
-
 #include <algorithm>
 #include <array>
 #include <cstring>
 
 #include "kernels/cpu/processor.h"
 #include "kernels/cpu/vectors.h"
+#include "kernels/fused/pack.h"
 
 namespace braid::cpu {
 namespace {
 
 using c10::BFloat16;
-using Halves [[gnu::vector_size(16)]] = uint16_t;
-using Words [[gnu::vector_size(32)]] = uint32_t;
+using Words = fused::PackOfWords;
 
 constexpr int kVector = 8;
 
 void load(const float* place, Vector& v) { std::memcpy(&v, place, sizeof v); }
 void store(float* place, const Vector& v) { std::memcpy(place, &v, sizeof v); }
 
+using Floats = fused::Pack<float, kVector>;
+using Bf16s = fused::Pack<BFloat16, kVector>;
+
 void load(const BFloat16* place, Vector& v) {
-  Halves halves;
-  std::memcpy(&halves, place, sizeof halves);
-  v = reinterpret_cast<Vector>(__builtin_convertvector(halves, Words) << 16);
+  Bf16s stored;
+  std::memcpy(stored.values, place, sizeof stored);
+  load(fused::widen(stored).values, v);
 }
 
-// Rounds to nearest even, as BFloat16 does.
 void store(BFloat16* place, const Vector& v) {
-  const auto bits = reinterpret_cast<Words>(v);
-  const Words rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
-  const Halves halves =
-      __builtin_convertvector((bits & 0x7FFFFFFF) > 0x7F800000 ? 0x7FC0 : rounded, Halves);
-  std::memcpy(static_cast<void*>(place), &halves, sizeof halves);
+  Floats floats;
+  Bf16s stored;
+  store(floats.values, v);
+  fused::narrow(floats, stored);
+  std::memcpy(place, stored.values, sizeof stored);
 }
 
 // Three rounds of shuffles, each of which swaps blocks twice as large as the one before.

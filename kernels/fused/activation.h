@@ -25,7 +25,7 @@ struct GeluForward {
       const auto x = load_at<L>(input, strips.width, coord);
       output.put(coord.row, coord.column, L::map([&](int k) { return x[k] * gelu_gate(x[k]); }));
     });
-    output.finish(lane);
+    output.finish(lane, strips, team);
   }
 };
 
@@ -47,7 +47,7 @@ struct GeluBackward {
                    return dy[k] * gate * (1 + x[k] * (1 - gate) * slope);
                  }));
     });
-    output.finish(lane);
+    output.finish(lane, strips, team);
   }
 };
 
@@ -65,7 +65,7 @@ struct SwigluForward {
       output.put(coord.row, coord.column,
                  L::map([&](int k) { return gate[k] * sigmoid(gate[k]) * value[k]; }));
     });
-    output.finish(lane);
+    output.finish(lane, strips, team);
   }
 };
 
@@ -90,8 +90,8 @@ struct SwigluBackward {
       coord.column += strips.width;
       to_values.put(coord, L::map([&](int k) { return dy[k] * gate[k] * open[k]; }));
     });
-    to_gates.finish(lane);
-    to_values.finish(lane);
+    to_gates.finish(lane, strips, team);
+    to_values.finish(lane, strips, team, strips.width);
   }
 };
 

@@ -15,6 +15,9 @@ struct LogitRows {
   int tokens;
   int width;
 
+  // Enough loads in flight for one block to fill an SM's share of the bandwidth.
+  static constexpr int kPacksAhead = 4;
+
   // The label's column, or -1 if it is not in this shard.
   BRAID_HOST_DEVICE int label_column(int64_t row) const {
     const int64_t column = labels[row] - first_token;
@@ -41,7 +44,7 @@ struct LogitRows {
       const auto x = load<L>(row, column);
       maxes = L::map([&](int k) { return larger(x[k], maxes[k]); });
     });
-    const float row_max = largest(maxes);
+    const float row_max = L::max_of_pack(maxes);
     typename L::Floats sums{};
     lane.for_packs(tokens, [&](int column) {
       const auto x = load<L>(row, column);
@@ -50,23 +53,16 @@ struct LogitRows {
     return row_max + logf(lane.sum(sums));
   }
 
-  template <int Width>
-  BRAID_HOST_DEVICE static float largest(const Pack<float, Width>& pack) {
-    float most = pack[0];
-    for (int k = 1; k < Width; ++k) most = larger(most, pack[k]);
-    return most;
-  }
-
   // Online softmax: each lane keeps a running maximum, and a sum of exponentials relative to it.
   template <class L>
   BRAID_HOST_DEVICE float online_log_sum_exp(const L& lane, int64_t row) const {
     float lane_max = -FLT_MAX;
     typename L::Floats sums{};
     lane.for_packs(tokens, [&](int column) {
-      const int ahead = column + lane.team.size() * L::kWidth;
+      const int ahead = column + kPacksAhead * lane.team.size() * L::kWidth;
       if (ahead < tokens) L::prefetch(data, row * width + ahead);
       const auto x = load<L>(row, column);
-      const float pack_max = largest(x);
+      const float pack_max = L::max_of_pack(x);
       if (pack_max > lane_max) {
         const float shrink = exponential(lane_max - pack_max);
         sums = L::map([&](int k) { return sums[k] * shrink; });
@@ -130,14 +126,22 @@ struct LossGradient {
   }
 };
 
-// Both phases, for a rank that has the whole vocabulary.
+// Both phases, for a rank that has the whole vocabulary. With few enough `teams`, the rows in
+// flight stay in L2 between them.
 struct CrossEntropy {
   LogitRows logits;
   const float* token_count;
   float* losses;
+  int64_t rows;
+  int64_t teams;
 
   template <class L>
-  BRAID_HOST_DEVICE void operator()(const L& lane, int64_t row) const {
+  BRAID_HOST_DEVICE void operator()(const L& lane, int64_t team) const {
+    for (int64_t row = team; row < rows; row += teams) run(lane, row);
+  }
+
+  template <class L>
+  BRAID_HOST_DEVICE void run(const L& lane, int64_t row) const {
     // Broadcast before the other reductions, so that no lane overwrites the logit unread.
     const float label_logit = lane.team.sum(lane.is_leader() ? logits.label_logit<L>(row) : 0.0F);
     const float lse = logits.log_sum_exp(lane, row);

@@ -58,7 +58,7 @@ struct AddDropout {
         output.put(coord, sum.pack<L>(at, key, coord.column));
       });
     });
-    output.finish(lane);
+    output.finish(lane, strips, team);
   }
 };
 

@@ -9,7 +9,8 @@ namespace braid::fused {
 // kernels/epilogue.h as pointers. Each output that is not null is written.
 struct Epilogue {
   Element* values;
-  uint8_t* fp8;  // the values / *scale_inv
+  uint8_t* fp8;         // the values / *scale_inv
+  uint8_t* transposed;  // the same, column-major
   const float* scale_inv;
   float* amax;        // raised to max |value|
   float* strip_sums;  // [strips, width]
@@ -49,6 +50,23 @@ class EpilogueWriter {
     if (epilogue_.amax == nullptr) return;
     const float amax = lane.team.max(amax_);
     if (lane.is_leader()) atomic_max(*epilogue_.amax, amax);
+  }
+
+  // The same, and writes the team's strip again, transposed, from what it has left in the cache.
+  // This writer's columns lie `shift` past the strip's.
+  BRAID_HOST_DEVICE void finish(const L& lane, const Strips& strips, int64_t team,
+                                int shift = 0) const {
+    finish(lane);
+    if (epilogue_.transposed == nullptr) return;
+    lane.team.sync();
+    constexpr int kColumns = 4;
+    const StripRow top = strips.row_of(team, 0);
+    const int down = strips.height_of(team) / kTransposedRows;
+    for (int i = lane.team.index(); i < down * top.columns / kColumns; i += lane.team.size()) {
+      transpose_bytes<kColumns>(epilogue_.fp8, epilogue_.transposed, strips.rows, epilogue_.width,
+                                top.first.row + i % down * kTransposedRows,
+                                top.first.column + shift + i / down * kColumns);
+    }
   }
 
  private:

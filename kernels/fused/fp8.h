@@ -7,6 +7,7 @@
 #include <atomic>
 
 #include "kernels/fused/lane.h"
+#include "kernels/fused/math.h"
 
 #ifdef __CUDACC__
 #include <cuda_fp8.h>
@@ -16,6 +17,9 @@ namespace braid::fused {
 
 inline constexpr float kE4m3Max = 448;
 inline constexpr float kE5m2Max = 57344;
+
+// Keeps the product of two scales a normal float.
+inline constexpr float kLeastScaleInv = 0x1p-60F;
 
 // The FP8 cast: rounds to nearest and saturates. A NaN stays NaN.
 template <int Width>
@@ -51,11 +55,32 @@ BRAID_HOST_DEVICE void atomic_max(float& amax, float value) {
 #endif
 }
 
-// The FP8 transpose: FP8 GEMMs need both operands K-major (TN), which dgrad's and wgrad's are not.
-// A lane transposes a tile in registers. Four lanes' tiles are stacked, so that a warp reads whole
-// cache lines and writes whole sectors.
+inline constexpr int kTransposedRows = 16;
+
+// Transposes the tile at (row, column) of a [rows, columns] matrix of bytes, in registers.
+template <int Columns>
+BRAID_HOST_DEVICE void transpose_bytes(const uint8_t* input, uint8_t* output, int64_t rows,
+                                       int columns, int64_t row, int64_t column) {
+  using Read = Pack<uint32_t, Columns / 4>;
+  using Written = Pack<uint32_t, kTransposedRows / 4>;
+  Pack<Read, kTransposedRows> lines;
+  BRAID_UNROLL
+  for (int i = 0; i < kTransposedRows; ++i)
+    lines[i] = *reinterpret_cast<const Read*>(input + (row + i) * columns + column);
+  BRAID_UNROLL
+  for (int j = 0; j < Columns; ++j) {
+    Written transposed{};
+    BRAID_UNROLL
+    for (int i = 0; i < kTransposedRows; ++i)
+      transposed[i / 4] |= (lines[i][j / 4] >> (j % 4 * 8) & 0xFFU) << (i % 4 * 8);
+    *reinterpret_cast<Written*>(output + (column + j) * rows + row) = transposed;
+  }
+}
+
+// The FP8 transpose, for an operand whose cast did not write both layouts. Four lanes' tiles are
+// stacked, so that a warp reads whole cache lines and writes whole sectors.
 struct TransposeBytes {
-  static constexpr int kTile = 16;  // divides both sides
+  static constexpr int kTile = kTransposedRows;  // divides both sides
   static constexpr int kTilesDown = 4;
   static constexpr int kTilesAcross = 32;  // per team
 
@@ -73,28 +98,43 @@ struct TransposeBytes {
     for (int i = lane.team.index(); i < kTilesDown * kTilesAcross; i += lane.team.size()) {
       const int64_t row = (team / teams_across() * kTilesDown + i % kTilesDown) * kTile;
       const int64_t column = (team % teams_across() * kTilesAcross + i / kTilesDown) * kTile;
-      if (row < rows && column < columns) transpose_tile(row, column);
+      if (row < rows && column < columns)
+        transpose_bytes<kTile>(input, output, rows, columns, row, column);
     }
   }
+};
 
- private:
-  using Line = Pack<uint32_t, kTile / 4>;
+// Casts each row to E4M3 by its own scale: the power of two that just fits its amax.
+struct CastRows {
+  const Element* input;
+  uint8_t* output;
+  float* scale_invs;
+  int width;
 
-  BRAID_HOST_DEVICE void transpose_tile(int64_t row, int64_t column) const {
-    Pack<Line, kTile> lines;
-    BRAID_UNROLL
-    for (int i = 0; i < kTile; ++i) {
-      lines[i] = *reinterpret_cast<const Line*>(input + (row + i) * columns + column);
-    }
-    BRAID_UNROLL
-    for (int j = 0; j < kTile; ++j) {
-      Line transposed{};
-      BRAID_UNROLL
-      for (int i = 0; i < kTile; ++i) {
-        transposed[i / 4] |= (lines[i][j / 4] >> (j % 4 * 8) & 0xFFU) << (i % 4 * 8);
-      }
-      *reinterpret_cast<Line*>(output + (column + j) * rows + row) = transposed;
-    }
+  template <class L>
+  BRAID_HOST_DEVICE void operator()(const L& lane, int64_t row) const {
+    typename L::Floats most{};
+    lane.for_packs(width, [&](int column) {
+      const auto x = L::load(input, row * width + column);
+      most = L::map([&](int k) { return larger(fabsf(x[k]), most[k]); });
+    });
+    const float scale_inv = power_of_two_above(lane.team.max(L::max_of_pack(most)) / kE4m3Max);
+    if (lane.is_leader()) scale_invs[row] = scale_inv;
+    const float scale = 1 / scale_inv;
+    lane.for_packs(width, [&](int column) {
+      const auto x = L::load(input, row * width + column);
+      *reinterpret_cast<Pack<uint8_t, L::kWidth>*>(output + row * width + column) =
+          to_fp8(L::map([&](int k) { return x[k] * scale; }), /*is_e5m2=*/false);
+    });
+  }
+
+  BRAID_HOST_DEVICE static float power_of_two_above(float value) {
+    value = larger(value, kLeastScaleInv);
+    uint32_t bits = 0;
+    memcpy(&bits, &value, sizeof bits);
+    bits = (bits + 0x7FFFFFU) & 0x7F800000U;
+    memcpy(&value, &bits, sizeof bits);
+    return value;
   }
 };
 

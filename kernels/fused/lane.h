@@ -1,50 +1,19 @@
 #pragma once
 
-#include <c10/util/BFloat16.h>
-
 #include <cstdint>
-#include <cstring>
 #include <type_traits>
 
-#include "utils/host_device.h"
+#include "kernels/fused/pack.h"
 
 // The programming model of the fused kernels, whose one source runs on GPUs and CPUs. A kernel is a
 // struct of pointers whose call operator does one lane's share of one row.
 // - lane: a thread.
 // - team: the lanes that share a row and reduce over it. A warp or a block; on a CPU, one lane.
-// - pack: the elements of one vectorized load or store.
+// - pack: see pack.h.
 namespace braid::fused {
 
 // An opaque stand-in for the launch's dtype, float or bfloat16. Arithmetic is always in float.
 struct Element;
-
-// The pack width for aligned rows: 16 bytes of bfloat16.
-inline constexpr int kWidePack = 8;
-inline constexpr int kPackAlignment = 16;
-
-template <class T, int Width>
-struct alignas(sizeof(T) * Width < kPackAlignment ? sizeof(T) * Width : kPackAlignment) Pack {
-  T values[Width];
-
-  BRAID_HOST_DEVICE T& operator[](int k) { return values[k]; }
-  BRAID_HOST_DEVICE const T& operator[](int k) const { return values[k]; }
-};
-
-// Forces vectorized stores: nvcc would otherwise split some packs into elements.
-template <class T, int Width>
-BRAID_HOST_DEVICE void store_whole(T* place, const Pack<T, Width>& pack) {
-#ifdef __CUDA_ARCH__
-  if constexpr (sizeof(pack) % sizeof(uint4) == 0) {
-    constexpr int kStores = sizeof(pack) / sizeof(uint4);
-    Pack<uint4, kStores> words;
-    memcpy(&words, &pack, sizeof(pack));
-    BRAID_UNROLL
-    for (int i = 0; i < kStores; ++i) __stwb(reinterpret_cast<uint4*>(place) + i, words[i]);
-    return;
-  }
-#endif
-  *reinterpret_cast<Pack<T, Width>*>(place) = pack;
-}
 
 // The Team interface, as a CPU implements it. All of a team's lanes must call each reduction.
 struct SingleLaneTeam {
@@ -53,6 +22,9 @@ struct SingleLaneTeam {
   static float sum(float value) { return value; }
   static uint64_t sum(uint64_t value) { return value; }
   static float max(float value) { return value; }
+
+  // A barrier, after which each lane sees what the others have stored.
+  static void sync() {}
 };
 
 template <class T, int Width, class Team>
@@ -87,8 +59,7 @@ struct Lane {
   }
   template <class Stored>
   BRAID_HOST_DEVICE static Floats load(const Stored* data, int64_t offset) {
-    const auto stored = *reinterpret_cast<const Pack<Stored, Width>*>(data + offset);
-    return map([&](int k) { return static_cast<float>(stored[k]); });
+    return widen(*reinterpret_cast<const Pack<Stored, Width>*>(data + offset));
   }
 
   // Prefetches into a GPU's L2, which costs no register.
@@ -107,21 +78,30 @@ struct Lane {
   template <class Stored, class Value>
   BRAID_HOST_DEVICE static Floats store(Stored* data, int64_t offset, Value value) {
     Pack<Stored, Width> stored;
-    BRAID_SIMD
-    for (int k = 0; k < Width; ++k) stored[k] = static_cast<Stored>(value(k));
+    narrow(map(value), stored);
     store_whole(data + offset, stored);
-    return map([&](int k) { return static_cast<float>(stored[k]); });
+    return widen(stored);
   }
 
   BRAID_HOST_DEVICE static float load_one(const Element* data, int64_t offset) {
     return static_cast<float>(reinterpret_cast<const T*>(data)[offset]);
   }
 
+  BRAID_HOST_DEVICE static float sum_of_pack(const Floats& pack) {
+    float total = 0;
+    for (int k = 0; k < Width; ++k) total += pack[k];
+    return total;
+  }
+
+  BRAID_HOST_DEVICE static float max_of_pack(const Floats& pack) {
+    float most = pack[0];
+    for (int k = 1; k < Width; ++k) most = pack[k] > most ? pack[k] : most;
+    return most;
+  }
+
   // Over the pack and over the team.
   BRAID_HOST_DEVICE float sum(const Floats& partial) const {
-    float total = 0;
-    for (int k = 0; k < Width; ++k) total += partial[k];
-    return team.sum(total);
+    return team.sum(sum_of_pack(partial));
   }
 };
 

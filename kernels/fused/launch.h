@@ -9,19 +9,21 @@
 #include "kernels/fused/embedding.h"
 #include "kernels/fused/experts.h"
 #include "kernels/fused/hash.h"
+#include "kernels/fused/merge_attention.h"
 #include "kernels/fused/norm.h"
+#include "kernels/fused/qk_norm.h"
 #include "kernels/fused/rotary.h"
 #include "kernels/fused/spans.h"
 
 namespace braid::fused {
 
 // All fused kernels. Each is compiled for CPU and GPU, in every dtype and pack width.
-using Kernel =
-    std::variant<GeluForward, GeluBackward, SwigluForward, SwigluBackward, AddDropout, NormForward,
-                 NormBackward, ReduceColumnSums, ApplyRope, PackQkvGradients, LossStatistics,
-                 LossGradient, CrossEntropy, EmbeddingRuns, EmbeddingCarries, TransposeBytes,
-                 SquareSums, ChunkHashes, AdamW, WeightedSwiglu, WeightedSwigluBackward,
-                 UnpermuteSum>;
+using Kernel = std::variant<GeluForward, GeluBackward, SwigluForward, SwigluBackward, AddDropout,
+                            NormForward, NormBackward<false>, NormBackward<true>, ReduceColumnSums,
+                            ApplyRope, PackQkvGradients, LossStatistics, LossGradient, CrossEntropy,
+                            EmbeddingRuns, EmbeddingCarries, TransposeBytes, SquareSums,
+                            ChunkHashes, AdamW, WeightedSwiglu, WeightedSwigluBackward,
+                            UnpermuteSum, CastRows, QkNormRope, QkNormRopeBackward, MergeAttention>;
 
 struct Launch {
   Kernel kernel;

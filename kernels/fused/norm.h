@@ -57,7 +57,9 @@ struct NormForward {
   }
 };
 
-// The gradients of the input, the weight and the bias, from one read of the memory.
+// The gradients of the input, the weight and the bias, from one read of the memory. RMSNorm has its
+// own copy, which needs fewer registers.
+template <bool Centered>
 struct NormBackward {
   Strips strips;  // of whole rows
   const Element* input;
@@ -66,7 +68,7 @@ struct NormBackward {
   const Element* gradient;
   const Element* residual_grad;  // added to the input's gradient; null: zeros
   float* weight_sums;            // [strips, width]
-  float* bias_sums;              // null unless centered
+  float* bias_sums;              // null unless Centered
   Epilogue epilogue;             // may write over the gradient
 
   template <class L>
@@ -86,7 +88,7 @@ struct NormBackward {
     Sums<L> sums;
     EpilogueWriter<L> output(epilogue);
     strips.for_rows(team, [&](const StripRow& row) {
-      const float mean = statistics[2 * row.first.row];
+      const float mean = Centered ? statistics[2 * row.first.row] : 0.0F;
       const float scale = statistics[2 * row.first.row + 1];
       const Correction correction = first_pass(lane, row, mean, scale, sums);
       row.for_packs(lane, [&](const PackCoord& coord) {
@@ -109,7 +111,6 @@ struct NormBackward {
   BRAID_HOST_DEVICE Correction first_pass(const L& lane, const StripRow& row, float mean,
                                           float scale, Sums<L>& sums) const {
     const int width = strips.width;
-    const bool centered = bias_sums != nullptr;
     typename L::Floats plain{};
     typename L::Floats projected{};
     row.for_packs(lane, [&](const PackCoord& coord) {
@@ -121,9 +122,9 @@ struct NormBackward {
       plain = L::map([&](int k) { return plain[k] + dy[k] * w[k]; });
       projected = L::map([&](int k) { return projected[k] + dy_xhat[k] * w[k]; });
       sums.weight.add(weight_sums, width, coord, dy_xhat);
-      if (centered) sums.bias.add(bias_sums, width, coord, dy);
+      if constexpr (Centered) sums.bias.add(bias_sums, width, coord, dy);
     });
-    return {centered ? lane.sum(plain) / static_cast<float>(width) : 0.0F,
+    return {Centered ? lane.sum(plain) / static_cast<float>(width) : 0.0F,
             lane.sum(projected) * scale / static_cast<float>(width)};
   }
 };

@@ -15,12 +15,19 @@ struct ApplyRope {
 
   template <class L>
   BRAID_HOST_DEVICE void operator()(const L& lane, int64_t row) const {
+    rotate(lane, row, [](int /*column*/, const L::Floats& x) { return x; });
+  }
+
+  // Each pack first passes through `prepare(column, pack)`.
+  template <class L, class Prepare>
+  BRAID_HOST_DEVICE void rotate(const L& lane, int64_t row, Prepare prepare) const {
     const int64_t angles = positions[row] * 2 * half;
     lane.for_packs(heads * half, [&](int pair) {
       const int channel = pair % half;
-      const int64_t at = row * row_width + (2 * pair - channel);
-      const auto low = L::load(data, at);
-      const auto high = L::load(data, at + half);
+      const int column = 2 * pair - channel;
+      const int64_t at = row * row_width + column;
+      const auto low = prepare(column, L::load(data, at));
+      const auto high = prepare(column + half, L::load(data, at + half));
       const auto cosine = L::load(table, angles + channel);
       const auto sine = L::load(table, angles + half + channel);
       L::store(data, at, [&](int k) { return low[k] * cosine[k] - high[k] * sine[k]; });
@@ -47,7 +54,7 @@ struct PackQkvGradients {
     EpilogueWriter<L> output(epilogue);
     strips.for_coords(lane, team,
                       [&](const PackCoord& coord) { output.put(coord, pack<L>(coord)); });
-    output.finish(lane);
+    output.finish(lane, strips, team);
   }
 
   template <class L>

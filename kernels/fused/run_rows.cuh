@@ -21,6 +21,8 @@ struct GpuTeam {
     return reduce(value, [](float a, float b) { return fmaxf(a, b); });
   }
 
+  __device__ static void sync() { size() == kWarp ? __syncwarp() : __syncthreads(); }
+
   // Every lane combines in an equivalent order, and so gets the same bits.
   template <class Number, class Combine>
   __device__ static Number reduce(Number value, Combine combine) {

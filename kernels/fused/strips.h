@@ -43,16 +43,27 @@ struct Strips {
   BRAID_HOST_DEVICE int64_t count() const { return (rows + depth - 1) / depth; }
   BRAID_HOST_DEVICE int teams_across() const { return (width + span - 1) / span; }
 
+  BRAID_HOST_DEVICE int64_t strip_of(int64_t team) const {
+    return static_cast<uint32_t>(team) / static_cast<uint32_t>(teams_across());
+  }
+
+  BRAID_HOST_DEVICE int height_of(int64_t team) const {
+    const int64_t left = rows - strip_of(team) * depth;
+    return left < depth ? static_cast<int>(left) : depth;
+  }
+
+  // Row `i` of a team's strip.
+  BRAID_HOST_DEVICE StripRow row_of(int64_t team, int i) const {
+    const int64_t strip = strip_of(team);
+    const int begin = static_cast<int>(team - strip * teams_across()) * span;
+    return {{strip, strip * depth + i, begin, i == 0, i + 1 == height_of(team), false},
+            width - begin < span ? width - begin : span};
+  }
+
   template <class Visit>
   BRAID_HOST_DEVICE void for_rows(int64_t team, Visit visit) const {
-    const int64_t strip = static_cast<uint32_t>(team) / static_cast<uint32_t>(teams_across());
-    const int begin = static_cast<int>(team - strip * teams_across()) * span;
-    const int64_t top = strip * depth;
-    const int height = rows - top < depth ? static_cast<int>(rows - top) : depth;
-    for (int i = 0; i < height; ++i) {
-      visit(StripRow{{strip, top + i, begin, i == 0, i + 1 == height, false},
-                     width - begin < span ? width - begin : span});
-    }
+    const int height = height_of(team);
+    for (int i = 0; i < height; ++i) visit(row_of(team, i));
   }
 
   template <class L, class Visit>

@@ -8,6 +8,7 @@
 #include "kernels/gemm/gemm_autotuner.h"
 #include "kernels/operands.h"
 #include "kernels/profiler.h"
+#include "utils/gpu.h"
 #include "utils/integers.h"
 
 namespace braid {
@@ -43,7 +44,6 @@ void emulate_fp8_gemm(const GemmArgs& args) {
   args.output.copy_(result);
 }
 
-// An FP8 GEMM needs both operands K-major.
 GemmOperand by_rows(Kernels kernels, const GemmOperand& fp8) {
   return fp8.values.is_contiguous() ? fp8 : fp8.as(transpose_fp8(kernels, fp8.values.t()));
 }
@@ -53,7 +53,7 @@ GemmOperand by_rows(Kernels kernels, const GemmOperand& fp8) {
 void gemm(Kernels kernels, GemmArgs args) {
   const bool is_fp8 = args.left.is_fp8();
   require(is_fp8 == args.right.is_fp8(), "both operands must be FP8, or neither");
-  if (is_fp8 && kernels.is_fused()) {
+  if (is_fp8 && kernels.is_fused() && fp8_needs_k_major(args.output.device())) {
     args.left = by_rows(kernels, args.left);
     args.right = by_rows(kernels, args.right.transposed()).transposed();
   }
@@ -65,6 +65,10 @@ void gemm(Kernels kernels, GemmArgs args) {
   if (is_fp8) return emulate_fp8_gemm(args);
   if (kernels.has_cpu_tiles() && cpu::try_gemm(args)) return;
   libtorch_gemm(args);
+}
+
+bool fp8_needs_k_major(at::Device device) {
+  return !device.is_cuda() || gpu_capability(device.index()) / 10 != 10;
 }
 
 at::Tensor transpose_fp8(Kernels kernels, const at::Tensor& fp8) {

@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include "kernels/kernels.h"
+#include "utils/integers.h"
 
 namespace braid {
 
@@ -36,12 +37,20 @@ struct GemmArgs {
   double flops() const { return 2 * static_cast<double>(output.numel() * left.values.size(1)); }
 };
 
+inline at::Tensor slice_rows(const at::Tensor& matrix, Interval rows) {
+  return matrix.slice(0, rows.begin, rows.end);
+}
+
 // Runs a GEMM. The fused form picks the implementation: on a CPU by the processor and the shapes,
 // so that runs are reproducible, and on a GPU through the GemmAutotuner.
 void gemm(Kernels kernels, GemmArgs args);
 
 // An FP8 GEMM's M, N and K must be multiples of this.
 inline constexpr int64_t kFp8Alignment = 16;
+
+// Whether the fused form needs both FP8 operands K-major (TN), and transposes any that is not.
+// Only Blackwell's data-centre cards take any layout.
+bool fp8_needs_k_major(at::Device device);
 
 // A contiguous FP8 matrix's transpose, also contiguous.
 at::Tensor transpose_fp8(Kernels kernels, const at::Tensor& fp8);

@@ -126,8 +126,10 @@ GemmAlgo GemmAutotuner::choose_algo(const GemmArgs& args, const Shapes& shapes) 
   const std::vector<GemmAlgo> algos = library_->algos_for(args);
   std::vector<size_t> order(algos.size());
   std::iota(order.begin(), order.end(), 0);
-  if (!deterministic_ && algos.size() > 1) {
-    const auto fastest = order.begin() + static_cast<int64_t>(fastest_algo(algos, args, shapes));
+  if (algos.size() > 1) {
+    const size_t winner =
+        race(kAlgorithm, shapes, algos.size(), [&] { return entrants_for(algos, args); });
+    const auto fastest = order.begin() + static_cast<int64_t>(winner);
     std::rotate(order.begin(), fastest, fastest + 1);
   }
   for (const size_t index : order) {
@@ -140,26 +142,41 @@ GemmAlgo GemmAutotuner::choose_algo(const GemmArgs& args, const Shapes& shapes) 
   return nullptr;
 }
 
-// Returns 0 if they cannot be timed.
-size_t GemmAutotuner::fastest_algo(const std::vector<GemmAlgo>& algos, const GemmArgs& args,
-                                   const Shapes& shapes) {
-  const std::string key = cache_key("fastest GEMM", shapes);
-  const std::optional<std::string> value = verifier_.cache().get(key);
-  for (size_t i = 0; i < algos.size(); ++i) {
-    if (value == std::to_string(i)) return i;
+// A GEMM that is shorter than its launch is timed in a CUDA graph, as a step will replay it.
+GemmAutotuner::Entrants GemmAutotuner::entrants_for(const std::vector<GemmAlgo>& algos,
+                                                    const GemmArgs& args) {
+  constexpr double kShortFlops = 2e10;
+  const GemmArgs trial = random_gemm_args(args);
+  Entrants entrants;
+  entrants.reserve(algos.size());
+  for (const GemmAlgo& algo : algos)
+    launches(algo, trial) ? entrants.emplace_back([&algo, trial] { algo(trial); })
+                          : entrants.emplace_back();
+  if (!args.output.is_cuda() || args.flops() > kShortFlops) return entrants;
+  if (!recorder_) recorder_ = cuda_graph_recorder();
+  return repeated_in_graphs(*recorder_, entrants);
+}
+
+size_t GemmAutotuner::race(const Candidate& subject, const Shapes& shapes, size_t count,
+                           c10::function_ref<Entrants()> enter) {
+  if (deterministic_) return 0;
+  const auto [known, is_new] = winners_.try_emplace({subject.name, shapes}, 0);
+  size_t& winner = known->second;
+  if (!is_new) return winner;
+  const std::string key = cache_key(concat("the race of ", subject.name), shapes);
+  const std::optional<std::string> cached = verifier_.cache().get(key);
+  for (size_t i = 0; i < count; ++i) {
+    if (cached == std::to_string(i)) return winner = i;
   }
-  size_t winner = 0;
-  verifier_.attempt(kAlgorithm, [&] {
-    const GemmArgs trial = random_gemm_args(args);
+  verifier_.attempt(subject, [&] {
+    Entrants entrants = enter();
     std::vector<size_t> indices;
-    std::vector<std::function<void()>> candidates;
-    for (size_t i = 0; i < algos.size(); ++i) {
-      if (!launches(algos[i], trial)) continue;
-      indices.push_back(i);
-      candidates.emplace_back([&, i] { algos[i](trial); });
+    for (size_t i = 0; i < entrants.size(); ++i) {
+      if (entrants[i]) indices.push_back(i);
     }
     if (indices.empty()) return true;
-    winner = indices[winner_of(time_candidates(args.output.device(), candidates))];
+    std::erase(entrants, nullptr);
+    winner = indices[winner_of(time_candidates(verifier_.device(), entrants))];
     verifier_.cache().put(key, std::to_string(winner));
     return true;
   });

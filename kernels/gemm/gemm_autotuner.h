@@ -4,6 +4,7 @@
 
 #include "kernels/gemm/gemm_library.h"
 #include "kernels/tuning/kernel_verifier.h"
+#include "utils/graph_recorder.h"
 
 namespace braid {
 
@@ -24,12 +25,17 @@ class GemmAutotuner {
   // Null unless a fused kernel is correct and faster than the unfused ones.
   const FusedGemm* fuse(const FusedGemmArgs& fusion);
 
- private:
+  // Times the `count` ways to do the same work that `enter` makes, once for each subject and
+  // shapes, and returns the index of the fastest. Null ones are left out. It is 0 if they cannot be
+  // timed.
   using Shapes = KernelVerifier::Shapes;
+  using Entrants = std::vector<std::function<void()>>;
+  size_t race(const Candidate& subject, const Shapes& shapes, size_t count,
+              c10::function_ref<Entrants()> enter);
 
+ private:
   GemmAlgo choose_algo(const GemmArgs& args, const Shapes& shapes);
-  size_t fastest_algo(const std::vector<GemmAlgo>& algos, const GemmArgs& args,
-                      const Shapes& shapes);
+  Entrants entrants_for(const std::vector<GemmAlgo>& algos, const GemmArgs& args);
   FusedGemm choose_fusion(const FusedGemmArgs& fusion, const Shapes& shapes);
   CompiledFusion fastest_fusion(const std::vector<CompiledFusion>& compiled,
                                 const FusedGemmArgs& trial);
@@ -39,6 +45,8 @@ class GemmAutotuner {
   Kernels kernels_;
   GemmAlgo gemm_;
   bool deterministic_;
+  std::unique_ptr<GraphRecorder> recorder_;  // made at its first use
+  std::map<std::pair<std::string_view, Shapes>, size_t> winners_;
   std::map<Shapes, GemmAlgo> algos_;
   std::map<Shapes, FusedGemm> fusions_;
 };

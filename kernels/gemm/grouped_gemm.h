@@ -2,15 +2,14 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <optional>
+#include <memory>
 #include <vector>
 
-#include "kernels/kernels.h"
+#include "kernels/gemm/gemm.h"
 #include "utils/device_event.h"
 #include "utils/integers.h"
 
 // Grouped GEMMs for MoE: each group of consecutive rows, which may be empty, has its own matrix.
-// They are not autotuned, since the groups' sizes change with every step.
 namespace braid {
 
 // The groups' end offsets, on both the device and the host.
@@ -28,16 +27,19 @@ class GroupOffsets {
  private:
   at::Tensor ends_;
   at::Tensor on_host_;
-  std::optional<DeviceEvent> copied_;
+  std::shared_ptr<DeviceEvent> copied_;  // null if the host has them already
 };
 
 // [rows, inputs] x [groups, inputs, outputs], whose matrices may be transposed. For aligned
 // bfloat16 on sm9x and sm10x, the fused form is one launch and needs no host sync.
-at::Tensor grouped_gemm(Kernels kernels, const at::Tensor& rows, const at::Tensor& matrices,
+//
+// With E4M3 matrices, each row is cast to E4M3 by a scale of its own. That is one more launch on
+// sm9x if the matrices are K-major, and is emulated otherwise.
+at::Tensor grouped_gemm(Kernels kernels, const at::Tensor& rows, const GemmOperand& operand,
                         const GroupOffsets& groups);
 
-// Adds each group's left^T x right to float `sums`, [groups, left's width, right's width]. It runs
-// one GEMM per group, since a grouped launch would round the result to bfloat16.
+// Adds each group's left^T x right to float `sums`, [groups, left's width, right's width]. For
+// aligned bfloat16 on a GPU, grouped_wgrad.h's one launch races a GEMM for each group.
 void accumulate_grouped_wgrad(Kernels kernels, const at::Tensor& sums, const at::Tensor& left,
                               const at::Tensor& right, const GroupOffsets& groups);
 

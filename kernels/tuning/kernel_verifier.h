@@ -37,6 +37,7 @@ class KernelVerifier {
   // a trial uses only free memory and is no part of what a step needs.
   bool attempt(const Candidate& candidate, Trial trial);
 
+  c10::Device device() const { return device_; }
   const TuningCache& cache() const { return cache_; }
 
   // The candidates that gave wrong results.

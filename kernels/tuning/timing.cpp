@@ -50,4 +50,22 @@ std::vector<double> time_candidates(c10::Device device,
   return medians;
 }
 
+std::vector<std::function<void()>> repeated_in_graphs(
+    GraphRecorder& recorder, const std::vector<std::function<void()>>& candidates) {
+  constexpr int kRepeats = 8;
+  std::vector<std::function<void()>> graphs(candidates.size());
+  try {
+    for (size_t i = 0; i < candidates.size(); ++i) {
+      if (!candidates[i]) continue;
+      recorder.begin();
+      for (int call = 0; call < kRepeats; ++call) candidates[i]();
+      graphs[i] = [replay = recorder.end(), owner_of_operands = candidates[i]] { replay(); };
+    }
+  } catch (const c10::Error&) {
+    recorder.abandon();
+    return candidates;
+  }
+  return graphs;
+}
+
 }  // namespace braid

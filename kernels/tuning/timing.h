@@ -5,6 +5,8 @@
 #include <functional>
 #include <vector>
 
+#include "utils/graph_recorder.h"
+
 namespace braid {
 
 inline constexpr int kTimingRounds = 5;
@@ -15,5 +17,10 @@ inline constexpr int kTimingRounds = 5;
 std::vector<double> time_candidates(c10::Device device,
                                     const std::vector<std::function<void()>>& candidates,
                                     double round_seconds = 0.004);
+
+// Each candidate as a graph that calls it a few times, so that launches do not count in its time.
+// They must not allocate. Null ones stay null, and if a capture fails all stay as they are.
+std::vector<std::function<void()>> repeated_in_graphs(
+    GraphRecorder& recorder, const std::vector<std::function<void()>>& candidates);
 
 }  // namespace braid

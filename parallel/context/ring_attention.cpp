@@ -1,37 +1,24 @@
 #include "parallel/context/ring_attention.h"
 
 #include <ATen/ops/empty_like.h>
-#include <ATen/ops/logaddexp.h>
 #include <ATen/ops/zeros_like.h>
 
+#include "kernels/attention/merge.h"
 #include "parallel/context/context_shard.h"
 
 namespace braid {
-namespace {
-
-// Online-softmax merge of a partial result into float `output` and its `log_sum_exp`, which is
-// [samples, tokens, heads].
-void merge_attention(const at::Tensor& output, const at::Tensor& log_sum_exp,
-                     const AttentionOutput& further) {
-  const at::Tensor theirs = further.log_sum_exp.transpose(1, 2);
-  const at::Tensor share = theirs.sub(log_sum_exp).sigmoid_().unsqueeze(-1);
-  const at::Tensor by_head = output.unflatten(2, {log_sum_exp.size(2), -1});
-  by_head.lerp_(further.output.to(at::kFloat).reshape(by_head.sizes()), share);
-  log_sum_exp.copy_(at::logaddexp(log_sum_exp, theirs));
-}
-
-}  // namespace
 
 AttentionOutput RingAttention::forward(const at::Tensor& packed, const Batch& batch) const {
   Arriving keys = send_keys(packed);
-  AttentionOutput attended = attention_forward(kernels_, packed, heads_, batch.cu_seqlens);
+  AttentionOutput attended =
+      attention_forward(kernels_, packed, heads_, batch.cu_seqlens, batch.max_seqlen);
   if (ring_.size() == 1) return attended;
   const at::Tensor output = attended.output.to(at::kFloat);
   const at::Tensor log_sum_exp = attended.log_sum_exp.transpose(1, 2);
   run_ring(std::move(keys), [&](int hops, const at::Tensor& remote_kv) {
     for (const KvBlock& block : blocks_after(hops, batch)) {
       merge_attention(
-          block.of_queries(output), block.of_queries(log_sum_exp),
+          kernels_, block.of_queries(output), block.of_queries(log_sum_exp),
           noncausal_attention(kernels_for(batch), operands_of(block, packed, remote_kv), heads_));
     }
   });
@@ -50,7 +37,8 @@ QkvGradients RingAttention::backward(const at::Tensor& gradient, const at::Tenso
                                      const AttentionOutput& attended, const Batch& batch,
                                      Arriving keys) const {
   const auto of_own_keys = [&] {
-    return attention_backward(kernels_, gradient, packed, heads_, attended, batch.cu_seqlens);
+    return attention_backward(kernels_, gradient, packed, heads_, attended, batch.cu_seqlens,
+                              batch.max_seqlen);
   };
   if (ring_.size() == 1) return of_own_keys();
   const at::Tensor of_queries = at::zeros_like(gradient, at::kFloat);

@@ -13,6 +13,8 @@ struct FlatBuffers {
   at::Tensor weights;
   at::Tensor gradients;
   bool overlap;
+  at::ScalarType reduce_dtype;
+  bool staggers_gathers;
 };
 
 // Binds parameters to the flat buffers, and runs the data-parallel collectives. Each member is the

@@ -1,9 +1,17 @@
 #include <algorithm>
 
 #include "parallel/data/data_parallel_strategy.h"
+#include "parallel/data/gradient_reduction.h"
 
 namespace braid {
 namespace {
+
+constexpr size_t kBucketsAhead = 2;
+
+// A pipeline's stages are idle at first, which is the best time for all their all-gathers.
+bool has_layer_traffic(const Topology& topology) {
+  return topology.pipeline == 1 && topology.tensor * topology.context * topology.expert > 1;
+}
 
 class DdpStrategy final : public DataParallelStrategy {
  public:
@@ -13,6 +21,8 @@ class DdpStrategy final : public DataParallelStrategy {
         is_sharded_(flat_.layout.sharding() != Sharding::none),
         // A LibTorch module reads its weights directly, so cannot wait for them.
         gathers_lazily_(flat_.overlap && std::ranges::none_of(parameters, &Parameter::is_adopted)),
+        staggers_(gathers_lazily_ && flat_.staggers_gathers &&
+                  has_layer_traffic(flat_.mesh.topology())),
         uses_(buckets_.size()),
         uses_left_(buckets_.size()),
         gathers_(buckets_.size()),
@@ -34,18 +44,15 @@ class DdpStrategy final : public DataParallelStrategy {
 
   void abandon_recording() override { reductions_.clear(); }
 
-  // In the order that forward needs them.
   void publish_weights() override {
-    for (size_t i = buckets_.size(); is_sharded_ && i-- > 0;) {
-      gathers_[i] = flat_.layout.replicas_of(buckets_[i])
-                        .all_gather(whole(flat_.weights, i),
-                                    flat_.layout.owned_part(flat_.weights, buckets_[i]));
-    }
+    ungathered_ = is_sharded_ ? buckets_.size() : 0;
+    gather_ahead_of(buckets_.size());
     if (!gathers_lazily_) await_weights();
     expect_weights();
   }
 
   void await_weights() override {
+    gather_down_to(0);
     for (Pending& gather : gathers_) gather.wait();
   }
 
@@ -73,7 +80,24 @@ class DdpStrategy final : public DataParallelStrategy {
   void await_bucket(size_t bucket) {
     if (!must_wait_[bucket]) return;
     must_wait_[bucket] = false;
-    flat_.mesh.graph_segmenter().on_host([this, bucket] { gathers_[bucket].wait(); });
+    flat_.mesh.graph_segmenter().on_host([this, bucket] {
+      gather_ahead_of(bucket);
+      gathers_[bucket].wait();
+    });
+  }
+
+  void gather_ahead_of(size_t bucket) {
+    gather_down_to(staggers_ && bucket > kBucketsAhead ? bucket - kBucketsAhead : 0);
+  }
+
+  // Forward needs the buckets last first.
+  void gather_down_to(size_t bucket) {
+    while (ungathered_ > bucket) {
+      const size_t i = --ungathered_;
+      gathers_[i] = flat_.layout.replicas_of(buckets_[i])
+                        .all_gather(whole(flat_.weights, i),
+                                    flat_.layout.owned_part(flat_.weights, buckets_[i]));
+    }
   }
 
   void count_use(size_t bucket) {
@@ -84,11 +108,12 @@ class DdpStrategy final : public DataParallelStrategy {
   // Always in bucket order, so that the ranks' collectives match whichever completes first.
   void start_complete_buckets() {
     for (size_t i = reductions_.size(); i < buckets_.size() && uses_left_[i] == 0; ++i) {
-      const Communicator& replicas = flat_.layout.replicas_of(buckets_[i]);
-      const at::Tensor terms = whole(flat_.gradients, i);
-      const at::Tensor sum = flat_.layout.owned_part(flat_.gradients, buckets_[i]);
-      reductions_.push_back(is_sharded_ ? replicas.reduce_scatter(sum, terms)
-                                        : replicas.all_reduce(terms));
+      // Each one in bfloat16 holds two copies of its bucket until it is waited for.
+      if (flat_.reduce_dtype != at::kFloat && i >= kBucketsAhead)
+        reductions_[i - kBucketsAhead].wait();
+      const auto reduce = is_sharded_ ? reduce_scatter_gradients : all_reduce_gradients;
+      reductions_.push_back(reduce(flat_.layout.replicas_of(buckets_[i]), whole(flat_.gradients, i),
+                                   flat_.reduce_dtype));
     }
   }
 
@@ -96,6 +121,8 @@ class DdpStrategy final : public DataParallelStrategy {
   const std::vector<Bucket>& buckets_;
   bool is_sharded_;
   bool gathers_lazily_;
+  bool staggers_;
+  size_t ungathered_ = 0;      // the buckets before this one
   std::vector<int64_t> uses_;  // in one micro-batch; all these are by bucket
   std::vector<int64_t> uses_left_;
   std::vector<Pending> gathers_;

@@ -46,14 +46,20 @@ DistributedDataParallel::DistributedDataParallel(ParameterSet& parameters, const
                                                  DataParallelOptions options)
     : parameters_(parameters),
       layout_(parameters, mesh, options.sharding, options.bucket_mib),
-      flat_{mesh, layout_,
+      flat_{mesh,
+            layout_,
             at::zeros({layout_.held_elements()}, at::device(mesh.device()).dtype(options.dtype)),
             at::zeros({layout_.held_elements()}, at::device(mesh.device()).dtype(at::kFloat)),
-            options.overlap},
+            options.overlap,
+            options.reduce_dtype,
+            options.staggers_gathers},
       strategy_(layout_.sharding() == Sharding::weights ? fsdp_strategy(parameters, flat_)
                                                         : ddp_strategy(parameters, flat_)),
       replica_sync_(mesh, tensor_copy_ranges(parameters, layout_)) {
   if (mesh.bridge().size() > 1) check_copies_sharded_alike(parameters, layout_, mesh);
+  if (options.reduce_dtype != at::kFloat) {
+    for (const Axis axis : {Axis::data, Axis::expert_data}) mesh.connect_all_pairs(axis);
+  }
   for (const Parameter& parameter : parameters) {
     const Span held = layout_.held_span(parameter);
     parameter.initialise(flat_.weights.narrow(0, held.offset, held.length),

@@ -11,6 +11,11 @@ struct DataParallelOptions {
   Sharding sharding = Sharding::optimizer;
   bool overlap = true;  // of the collectives with compute
   double bucket_mib = 128;
+  at::ScalarType reduce_dtype = at::kFloat;  // in which gradients travel between the data ranks
+
+  // Where a layer's own collectives would compete with them, ZeRO-1's weight all-gathers stay two
+  // buckets ahead of forward. Reading a weight then starts collectives, so all ranks must do it.
+  bool staggers_gathers = false;
 };
 
 // Megatron's DistributedDataParallel: flat weight and gradient buffers, and the gradient reduction

@@ -5,6 +5,7 @@
 
 #include "parallel/data/data_parallel_strategy.h"
 #include "parallel/data/fsdp_prefetch_plan.h"
+#include "parallel/data/gradient_reduction.h"
 
 namespace braid {
 namespace {
@@ -103,7 +104,8 @@ class FsdpStrategy final : public DataParallelStrategy {
       if (kept.contains(i)) continue;
       const Communicator& replicas = flat_.layout.replicas_of(bucket(i));
       const at::Tensor sum = terms.view({replicas.size(), -1})[replicas.rank()];
-      scatters_.emplace_back(i, Arriving(sum, replicas.reduce_scatter(sum, terms)));
+      scatters_.emplace_back(
+          i, Arriving(sum, reduce_scatter_gradients(replicas, terms, flat_.reduce_dtype)));
     }
     std::erase_if(gradients_, [&](const auto& entry) { return !kept.contains(entry.first); });
   }

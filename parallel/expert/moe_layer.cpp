@@ -1,6 +1,7 @@
 #include "parallel/expert/moe_layer.h"
 
 #include "kernels/experts.h"
+#include "parallel/fp8_scales.h"
 
 namespace braid {
 
@@ -17,14 +18,13 @@ MoELayer::Inner MoELayer::forward_up(const at::Tensor& input, const Batch& batch
   const at::Tensor tokens = all_tokens(input);
   const Router::Choice choice = router_.forward(tokens, batch);
   TokenDispatcher dispatcher(choice.expert_ids, choice.probabilities.size(1), context_);
-  Arriving rows = dispatcher.dispatch_tokens(tokens);
-  Arriving weights = dispatcher.dispatch_weights(choice.weights);
-  const at::Tensor up = by_expert(up_.weight());
-  Inner inner{
-      std::make_shared<Routed>(Routed{choice, std::move(dispatcher), rows.get(), weights.get()})};
+  ArrivingRows arriving = dispatcher.dispatch(tokens, choice.weights);
+  const GemmOperand up = operand(up_, /*sums_rows=*/false);
+  const auto [rows, weights] = arriving.get();
+  Inner inner{std::make_shared<Routed>(Routed{choice, std::move(dispatcher), rows, weights})};
   const Routed& routed = *inner.routed;
   run_experts(routed, [&] {
-    inner.values.pre_act = grouped_gemm(kernels, routed.rows, up.mT(), routed.dispatcher.groups());
+    inner.values.pre_act = grouped_gemm(kernels, routed.rows, up, routed.dispatcher.groups());
     inner.values.post_act = weighted_swiglu(kernels, inner.values.pre_act, routed.weights);
   });
   return inner;
@@ -32,12 +32,12 @@ MoELayer::Inner MoELayer::forward_up(const at::Tensor& input, const Batch& batch
 
 at::Tensor MoELayer::forward_down(const Inner& inner, const at::Tensor& input) const {
   const TokenDispatcher& dispatcher = inner.routed->dispatcher;
-  const at::Tensor down = by_expert(down_.weight());
+  const GemmOperand down = operand(down_, /*sums_rows=*/true);
   at::Tensor rows;
   run_experts(*inner.routed, [&] {
     rows = grouped_gemm(context_.kernels, inner.values.post_act, down, dispatcher.groups());
   });
-  rows = dispatcher.combine(rows).get();
+  rows = dispatcher.combine({std::move(rows)}).get().values;
   const at::Tensor partial = unpermute_sum(context_.kernels, rows, dispatcher.row_map());
   return region_.reduce(partial).get().view_as(input);
 }
@@ -48,9 +48,10 @@ at::Tensor MoELayer::backward(const at::Tensor& gradient, const at::Tensor& inpu
   const Routed& routed = *inner.routed;
   const TokenDispatcher& dispatcher = routed.dispatcher;
   ActivationPair& values = inner.values;
-  const at::Tensor up = by_expert(up_.weight());
-  const at::Tensor down = by_expert(down_.weight());
-  const at::Tensor d_outputs = dispatcher.dispatch_tokens(all_tokens(gradient)).get();
+  ArrivingRows arriving = dispatcher.dispatch(all_tokens(gradient));
+  const GemmOperand up = operand(up_, /*sums_rows=*/true);
+  const GemmOperand down = operand(down_, /*sums_rows=*/false);
+  const at::Tensor d_outputs = arriving.get().values;
   at::Tensor d_weights;
   at::Tensor d_rows;
   run_experts(routed, [&] {
@@ -58,20 +59,29 @@ at::Tensor MoELayer::backward(const at::Tensor& gradient, const at::Tensor& inpu
       values.post_act = weighted_swiglu(kernels, values.pre_act, routed.weights);
     d_weights =
         weighted_swiglu_backward(kernels, values.pre_act, routed.weights,
-                                 grouped_gemm(kernels, d_outputs, down.mT(), dispatcher.groups()));
+                                 grouped_gemm(kernels, d_outputs, down, dispatcher.groups()));
     d_rows = grouped_gemm(kernels, values.pre_act, up, dispatcher.groups());
   });
 
   // The return all-to-all overlaps the wgrad GEMMs.
-  Arriving rows_back = dispatcher.combine(std::exchange(d_rows, {}));
-  Arriving weights_back = dispatcher.combine(d_weights);
+  ArrivingRows returning = dispatcher.combine({std::move(d_rows), d_weights});
   add_wgrad(down_, std::exchange(values.post_act, {}), d_outputs, inner.routed);
   add_wgrad(up_, std::exchange(values.pre_act, {}), routed.rows, inner.routed);
-  const at::Tensor d_tokens = unpermute_sum(kernels, rows_back.get(), dispatcher.row_map());
-  const at::Tensor per_slot = weights_back.get().take(dispatcher.row_map());
+  const ExpertRows returned = returning.get();
+  const at::Tensor d_tokens = unpermute_sum(kernels, returned.values, dispatcher.row_map());
+  const at::Tensor per_slot = returned.weights.take(dispatcher.row_map());
   const at::Tensor partial =
       router_.backward(per_slot, d_tokens, all_tokens(input), routed.choice, batch);
   return region_.reduce(partial).get().view_as(input);
+}
+
+GemmOperand MoELayer::operand(const Parameter& stacked, bool sums_rows) const {
+  Fp8Scales* const fp8 = context_.fp8;
+  GemmOperand flat = stacked.weight();
+  if (fp8 != nullptr && fp8->casts_experts())
+    flat = fp8->weight(context_.kernels, fp8->index_of(stacked.placement().name), flat.values,
+                       sums_rows);
+  return flat.as(sums_rows ? by_expert(flat.values) : by_expert(flat.values).mT());
 }
 
 void MoELayer::add_wgrad(const Parameter& stacked, const at::Tensor& inner, const at::Tensor& outer,

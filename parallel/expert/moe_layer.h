@@ -44,6 +44,10 @@ class MoELayer {
     return stacked.unflatten(0, {local_experts_, -1});
   }
 
+  // by_expert() of a weight, in FP8 if the experts are. It is transposed unless the GEMM
+  // `sums_rows`.
+  GemmOperand operand(const Parameter& stacked, bool sums_rows) const;
+
   // Runs `work` as an Activity::Kind::experts, whose time depends on the local experts' load.
   void run_experts(const Routed& routed, const std::function<void()>& work) const;
 

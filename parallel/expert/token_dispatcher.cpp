@@ -4,11 +4,23 @@
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/searchsorted.h>
 
-namespace braid {
+#include "utils/upload.h"
 
-void TokenDispatcher::Side::add(int rank, int64_t count) {
-  if (count > 0) segments.push_back({rank, {rows, rows + count}});
-  rows += count;
+namespace braid {
+namespace {
+
+ExpertRows permuted(ExpertRows rows, const at::Tensor& order) {
+  for (at::Tensor* tensor : {&rows.values, &rows.weights}) {
+    if (tensor->defined() && order.defined()) *tensor = tensor->index_select(0, order);
+  }
+  return rows;
+}
+
+}  // namespace
+
+ExpertRows ArrivingRows::get() {
+  pending_.wait();
+  return permuted(std::move(rows_), order_);
 }
 
 TokenDispatcher::TokenDispatcher(const at::Tensor& expert_ids, int64_t experts,
@@ -34,54 +46,72 @@ void TokenDispatcher::plan(const at::Tensor& ends, const Watchers& watchers) {
   at::Tensor all = ends.new_empty({ranks_.size(), experts});
   ranks_.all_gather(all, ends).wait();
   watchers.during({.axis = Axis::expert, .operation = "sizes"}, [&] { all = all.cpu(); });
-  const auto count = [table = all.accessor<int32_t, 2>()](int rank, int64_t expert) {
-    return table[rank][expert] - (expert > 0 ? table[rank][expert - 1] : 0);
+  // How many of a rank's rows go to the experts before `expert`.
+  const auto before = [table = all.accessor<int32_t, 2>()](int rank, int64_t expert) -> int64_t {
+    return expert > 0 ? table[rank][expert - 1] : 0;
   };
   const int64_t held = divide(experts, ranks_.size());
+  const int64_t first = ranks_.rank() * held;
+  for (int rank = 0; rank < ranks_.size(); ++rank) {
+    sent_.push_back(before(ranks_.rank(), (rank + 1) * held));
+    received_.push_back(received_.back() + before(rank, first + held) - before(rank, first));
+  }
+  const int64_t rows = received_.back();
+  std::vector<int32_t> orders(2 * rows);
   std::vector<int32_t> held_ends;
-  for (int64_t expert = 0; expert < experts; ++expert) {
-    const auto holder = static_cast<int>(expert / held);
-    sent_.add(holder, count(ranks_.rank(), expert));
-    if (holder != ranks_.rank()) continue;
-    for (int rank = 0; rank < ranks_.size(); ++rank) received_.add(rank, count(rank, expert));
-    held_ends.push_back(static_cast<int32_t>(received_.rows));
+  int32_t place = 0;
+  for (int64_t expert = first; expert < first + held; ++expert) {
+    for (int rank = 0; rank < ranks_.size(); ++rank) {
+      const int64_t shift = received_[rank] - before(rank, first);
+      for (int64_t row = before(rank, expert); row < before(rank, expert + 1); ++row) {
+        orders[place] = static_cast<int32_t>(shift + row);
+        orders[rows + shift + row] = place++;
+      }
+    }
+    held_ends.push_back(place);
   }
   groups_ = std::make_unique<GroupOffsets>(held_ends, ends.device());
+  if (held == 1) return;
+  const at::Tensor both = upload(orders, ends.device()).view({2, rows});
+  by_expert_ = both[0];
+  by_sender_ = both[1];
 }
 
-Arriving TokenDispatcher::dispatch_tokens(const at::Tensor& tokens) const {
-  return exchange(tokens.index_select(0, order_.div(row_map_.size(1), "trunc")), sent_, received_);
+ArrivingRows TokenDispatcher::dispatch(const at::Tensor& tokens, const at::Tensor& weights) const {
+  return all_to_all({tokens.index_select(0, order_.div(row_map_.size(1), "trunc")),
+                     weights.defined() ? weights.flatten().index_select(0, order_) : weights},
+                    sent_, received_, by_expert_);
 }
 
-Arriving TokenDispatcher::dispatch_weights(const at::Tensor& per_slot) const {
-  return exchange(per_slot.flatten().index_select(0, order_), sent_, received_);
+ArrivingRows TokenDispatcher::combine(ExpertRows rows) const {
+  return all_to_all(permuted(std::move(rows), by_sender_), received_, sent_, {});
 }
 
-Arriving TokenDispatcher::combine(const at::Tensor& rows) const {
-  return exchange(rows, received_, sent_);
-}
-
-// One transfer for each segment lands it in place, which saves a second permutation.
-Arriving TokenDispatcher::exchange(const at::Tensor& rows, const Side& from, const Side& to) const {
-  if (ranks_.size() == 1) return Arriving(rows);
-  Shape shape = rows.sizes().vec();
-  shape.front() = to.rows;
-  const at::Tensor received = rows.new_empty(shape);
+ArrivingRows TokenDispatcher::all_to_all(const ExpertRows& rows, const Offsets& from,
+                                         const Offsets& to, const at::Tensor& order) const {
+  if (ranks_.size() == 1) return {rows, {}, {}};
   std::vector<Transfer> transfers;
-  const auto post = [&](Transfer::Direction direction, const Side& side, const at::Tensor& whole) {
-    std::vector<at::Tensor> staying;
-    for (const auto& [rank, run] : side.segments) {
-      at::Tensor part = whole.slice(0, run.begin, run.end);
-      rank == ranks_.rank() ? staying.push_back(std::move(part))
-                            : transfers.push_back({direction, rank, std::move(part)});
+  const auto post = [&](const at::Tensor& sent) {
+    if (!sent.defined()) return sent;
+    Shape shape = sent.sizes().vec();
+    shape.front() = to.back();
+    at::Tensor received = sent.new_empty(shape);
+    for (int rank = 0; rank < ranks_.size(); ++rank) {
+      const at::Tensor source = sent.slice(0, from[rank], from[rank + 1]);
+      const at::Tensor target = received.slice(0, to[rank], to[rank + 1]);
+      if (rank == ranks_.rank()) {
+        target.copy_(source);
+        continue;
+      }
+      transfers.push_back({Transfer::Direction::receive, rank, target});
+      transfers.push_back({Transfer::Direction::send, rank, source});
     }
-    return staying;
+    return received;
   };
-  const std::vector<at::Tensor> targets = post(Transfer::Direction::receive, to, received);
-  const std::vector<at::Tensor> sources = post(Transfer::Direction::send, from, rows);
+  const ExpertRows received{post(rows.values), post(rows.weights)};
   Pending pending = ranks_.exchange(std::move(transfers));
-  for (size_t i = 0; i < sources.size(); ++i) targets[i].copy_(sources[i]);
-  return Arriving(received, std::move(pending), overlap_);
+  if (!overlap_) pending.wait();
+  return {received, std::move(pending), order};
 }
 
 }  // namespace braid

@@ -5,9 +5,31 @@
 
 namespace braid {
 
+// A row for each token and choice: [rows, width] values, and perhaps a float weight for each.
+struct ExpertRows {
+  at::Tensor values;
+  at::Tensor weights;
+};
+
+// The result of an all-to-all. get() must be called, once.
+class [[nodiscard]] ArrivingRows {
+ public:
+  // `order`, if defined, permutes the rows once they have arrived.
+  ArrivingRows(ExpertRows rows, Pending pending, at::Tensor order)
+      : rows_(std::move(rows)), pending_(std::move(pending)), order_(std::move(order)) {}
+
+  ExpertRows get();
+
+ private:
+  ExpertRows rows_;
+  Pending pending_;
+  at::Tensor order_;
+};
+
 // One micro-batch's MoE all-to-all, as Megatron's token dispatcher: sends each token to its top-k
-// experts' ranks, and back. Rows arrive sorted by expert, then by sender, without padding. All
-// expert ranks must call. With several, construction syncs with the device.
+// experts' ranks, and back, in one message to each. The local experts get their rows sorted by
+// expert, then by sender, without padding. All expert ranks must call. With several, construction
+// syncs with the device.
 class TokenDispatcher {
  public:
   // `expert_ids` are int64 [tokens, top_k], and global.
@@ -19,38 +41,31 @@ class TokenDispatcher {
   // tokens * top_k, which is also the number of rows received under an even load.
   int64_t rows_sent() const { return order_.numel(); }
 
-  // Permute by expert, and all-to-all: [tokens, width] activations, and [tokens, top_k] weights.
-  Arriving dispatch_tokens(const at::Tensor& tokens) const;
-  Arriving dispatch_weights(const at::Tensor& per_slot) const;
+  // [tokens, width] activations, and [tokens, top_k] weights, which may be undefined.
+  ArrivingRows dispatch(const at::Tensor& tokens, const at::Tensor& weights = {}) const;
 
   // Returns rows to their senders, in the order sent. The caller unpermutes them by row_map().
-  Arriving combine(const at::Tensor& rows) const;
+  ArrivingRows combine(ExpertRows rows) const;
 
   // int64 [tokens, top_k]: the sent row for each token and choice.
   const at::Tensor& row_map() const { return row_map_; }
 
  private:
-  // The rows of one expert and one peer. Sender and receiver list them in the same order.
-  struct Segment {
-    int rank;
-    Interval rows;
-  };
-  struct Side {
-    std::vector<Segment> segments;
-    int64_t rows = 0;
-
-    void add(int rank, int64_t count);
-  };
+  // Where each rank's rows begin, and then the total.
+  using Offsets = std::vector<int64_t>;
 
   void plan(const at::Tensor& ends, const Watchers& watchers);
-  Arriving exchange(const at::Tensor& rows, const Side& from, const Side& to) const;
+  ArrivingRows all_to_all(const ExpertRows& rows, const Offsets& from, const Offsets& to,
+                          const at::Tensor& order) const;
 
   const Communicator& ranks_;
   bool overlap_;
   at::Tensor order_;    // argsort of the flat expert_ids
   at::Tensor row_map_;  // its inverse
-  Side sent_;
-  Side received_;
+  Offsets sent_{0};
+  Offsets received_{0};
+  at::Tensor by_expert_;  // these two permute the received rows, if there is any need
+  at::Tensor by_sender_;
   std::unique_ptr<GroupOffsets> groups_;
 };
 

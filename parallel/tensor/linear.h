@@ -8,7 +8,8 @@
 
 // Megatron's tensor-parallel linear layers. A column-parallel one followed by a row-parallel one
 // costs an all-reduce in each pass or, with sequence parallelism, an all-gather and a
-// reduce-scatter. All tensor ranks must call.
+// reduce-scatter. All tensor ranks must call. Those that no other GEMM can hide are pipelined with
+// their own, where the TensorOverlap says so.
 //
 // backward() returns the dgrad, and may defer the wgrad GEMM to the WgradStore, so its arguments
 // must not be overwritten afterwards.
@@ -36,8 +37,13 @@ class LocalLinear {
  public:
   LocalLinear(const AffineSpec& spec, const LayerContext& context);
 
-  Epilogue input_epilogue() const;
-  Epilogue gradient_epilogue() const;
+  // With `for_wgrad`, an FP8 cast may write wgrad's layout too, for the next two to take.
+  Epilogue input_epilogue(bool for_wgrad) const;
+  Epilogue gradient_epilogue(bool for_wgrad) const;
+
+  // The same numbers, column-major if the last cast has just written them so.
+  at::Tensor input_for_wgrad(const at::Tensor& cast_values) const;
+  at::Tensor gradient_for_wgrad(const at::Tensor& cast_values) const;
 
   GemmOperand input(const at::Tensor& cast_values) const;
   GemmOperand gradient(const at::Tensor& cast_values) const;
@@ -53,6 +59,8 @@ class LocalLinear {
   at::ScalarType dtype_;
   Fp8Scales* fp8_;
   int64_t matrix_;  // index in fp8_
+  mutable Fp8Layouts last_input_;
+  mutable Fp8Layouts last_gradient_;
 };
 
 // What the column-parallel and the row-parallel layer share.
@@ -62,16 +70,28 @@ class ParallelLinear {
       : local_(spec, context),
         region_(context),
         wgrad_store_(context.parameters.wgrad_store()),
-        kernels_(context.kernels) {}
-
-  Epilogue input_epilogue() const { return local_.input_epilogue(); }
-  Epilogue gradient_epilogue() const { return local_.gradient_epilogue(); }
+        kernels_(context.kernels),
+        overlap_(context.tensor_overlap) {}
 
  protected:
+  struct Gathered {
+    at::Tensor whole;
+    at::Tensor output;
+  };
+
+  // gather(local) x weight^T + bias, if the TensorOverlap has the two pipelined.
+  std::optional<Gathered> try_gather_and_gemm(const GemmOperand& local, const GemmOperand& weight,
+                                              const at::Tensor& bias) const;
+
+  // reduce(input x weight^T + bias), pipelined or not.
+  at::Tensor gemm_and_reduce(const GemmOperand& input, const GemmOperand& weight,
+                             const at::Tensor& bias) const;
+
   LocalLinear local_;
   SequenceParallelRegion region_;
   WgradStore& wgrad_store_;
   Kernels kernels_;
+  TensorOverlap* overlap_;
 };
 
 // Splits the outputs: from the SequenceParallelRegion to an output shard for all tokens. Backward
@@ -79,6 +99,9 @@ class ParallelLinear {
 class ColumnParallelLinear : public ParallelLinear {
  public:
   using ParallelLinear::ParallelLinear;
+
+  Epilogue input_epilogue() const { return local_.input_epilogue(/*for_wgrad=*/false); }
+  Epilogue gradient_epilogue() const { return local_.gradient_epilogue(/*for_wgrad=*/true); }
 
   at::Tensor forward(const at::Tensor& input) const;
   ActivationPair forward(const at::Tensor& input, Activation activation,
@@ -90,6 +113,12 @@ class ColumnParallelLinear : public ParallelLinear {
 class RowParallelLinear : public ParallelLinear {
  public:
   using ParallelLinear::ParallelLinear;
+
+  Epilogue input_epilogue() const { return local_.input_epilogue(/*for_wgrad=*/true); }
+  Epilogue gradient_epilogue() const { return local_.gradient_epilogue(!region_.is_split()); }
+
+  // What to keep of forward's input. Only backward() takes it.
+  at::Tensor to_save(const at::Tensor& input) const { return local_.input_for_wgrad(input); }
 
   at::Tensor forward(const at::Tensor& input) const;
 
@@ -104,10 +133,9 @@ class RowParallelLinear : public ParallelLinear {
                       Activation activation, const Epilogue& epilogue) const;
 
  private:
-  at::Tensor local_gemm(const at::Tensor& input, const at::Tensor& residual) const;
-
-  // Returns the gathered gradient.
-  GemmOperand add_parameter_gradients(const at::Tensor& gradient, const at::Tensor& input) const;
+  // Runs or defers the wgrad. The output is the dgrad, if that was pipelined with the gather.
+  Gathered start_backward(const at::Tensor& gradient, const at::Tensor& input,
+                          const GemmOperand& weight) const;
 };
 
 }  // namespace braid

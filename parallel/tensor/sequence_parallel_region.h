@@ -1,5 +1,7 @@
 #pragma once
 
+#include <c10/util/FunctionRef.h>
+
 #include "parallel/layer_context.h"
 
 namespace braid {
@@ -30,7 +32,23 @@ class SequenceParallelRegion {
   // Sums the ranks' partial results: an all-reduce, in place, or if split a reduce-scatter.
   Arriving reduce(const at::Tensor& partial) const;
 
+  // gather() of a split region, as an exchange with each peer, queued in the order of need. It
+  // calls `consume` for each rank's tokens as they arrive, its own first.
+  using ShardVisitor = c10::function_ref<void(const at::Tensor& shard, Interval tokens)>;
+  at::Tensor gather_pipelined(const at::Tensor& local, ShardVisitor consume) const;
+
+  // reduce() of [tokens, width] partial results, which `produce` writes a piece at a time, while
+  // the earlier ones travel. If split, this rank's own piece is the last, and needs no transfer.
+  at::Tensor reduce_pipelined(const at::Tensor& partial, ShardVisitor produce) const;
+
  private:
+  at::Tensor scratch_for(const at::Tensor& local) const;
+  Pending swap(const at::Tensor& sent, int to, const at::Tensor& received, int from) const;
+  at::Tensor all_reduce_pipelined(const at::Tensor& partial, ShardVisitor produce) const;
+
+  // The rank that lies `hops` after this one, which may be negative.
+  int peer(int hops) const { return (group_.rank() + group_.size() + hops) % group_.size(); }
+
   const Communicator& group_;
   GlobalMemoryBuffer& scratch_;
   bool is_split_;

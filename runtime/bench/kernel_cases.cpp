@@ -10,10 +10,12 @@
 #include <numeric>
 
 #include "kernels/adamw.h"
-#include "kernels/attention/rotary.h"
+#include "kernels/attention/merge.h"
+#include "kernels/attention/qk_norm.h"
 #include "kernels/cross_entropy.h"
 #include "kernels/embedding.h"
 #include "kernels/experts.h"
+#include "kernels/gemm/grouped_gemm.h"
 #include "kernels/gemm/linear.h"
 #include "kernels/hash.h"
 #include "kernels/norm.h"
@@ -54,83 +56,113 @@ Cases row_cases(const KernelSizes& sizes, at::Device device, const Epilogue& cas
     };
   };
   const at::Tensor statistics = at::ones({tokens, 2}, device).mul_(0.2);
-  return {{"gelu", {inner}, forward(Activation::gelu)},
-          {"gelu backward", {inner, inner}, backward(Activation::gelu)},
-          {"swiglu", {gated}, forward(Activation::swiglu)},
-          {"swiglu backward", {gated, inner}, backward(Activation::swiglu)},
-          {"rms norm",
-           {stream, {sizes.hidden}},
-           [cast](Kernels k, const Tensors& x) {
-             return Tensors{norm_forward(k, x[0], {x[1], {}, kEps}, cast).output};
-           }},
-          {"add and layer norm",
-           {stream, stream, {sizes.hidden}},
-           [cast](Kernels k, const Tensors& x) {
-             return Tensors{add_norm_forward(k, x[0], x[1], {}, {x[2], x[2], kEps}, cast).output,
-                            x[1]};
-           }},
-          {"layer norm backward",
-           {stream, stream, stream, {sizes.hidden}},
-           [=](Kernels k, const Tensors& x) {
-             const at::Tensor sums = float_zeros({2, x[3].numel()}, x[0]);
-             const Epilogue epilogue = summing(x[0], x[3].numel());
-             return Tensors{
-                 norm_backward(k, x[0], statistics, x[3], {x[1], x[2], sums[0], sums[1]}, epilogue),
-                 sums, epilogue.column_sums};
-           }},
-          {"join heads",
-           {{tokens, sizes.heads.queries * sizes.heads.size}, keys, keys},
-           [=](Kernels k, const Tensors& x) {
-             const Epilogue epilogue = summing(x[0], x[0].size(1) + 2 * x[1].size(1));
-             return Tensors{pack_qkv_gradients(k, {x[0], x[1], x[2]}, {}, epilogue),
-                            epilogue.column_sums};
-           }}};
+  const at::Tensor uncentered = statistics.mul(at::arange(2, statistics.options()));
+  return {
+      {"gelu", {inner}, forward(Activation::gelu)},
+      {"gelu backward", {inner, inner}, backward(Activation::gelu)},
+      {"swiglu", {gated}, forward(Activation::swiglu)},
+      {"swiglu backward", {gated, inner}, backward(Activation::swiglu)},
+      {"rms norm",
+       {stream, {sizes.hidden}},
+       [cast](Kernels k, const Tensors& x) {
+         return Tensors{norm_forward(k, x[0], {x[1], {}, kEps}, cast).output};
+       }},
+      {"add and layer norm",
+       {stream, stream, {sizes.hidden}},
+       [cast](Kernels k, const Tensors& x) {
+         return Tensors{add_norm_forward(k, x[0], x[1], {}, {x[2], x[2], kEps}, cast).output, x[1]};
+       }},
+      {"layer norm backward",
+       {stream, stream, stream, {sizes.hidden}},
+       [=](Kernels k, const Tensors& x) {
+         const at::Tensor sums = float_zeros({2, x[3].numel()}, x[0]);
+         const Epilogue epilogue = summing(x[0], x[3].numel());
+         return Tensors{
+             norm_backward(k, x[0], statistics, x[3], {x[1], x[2], sums[0], sums[1]}, epilogue),
+             sums, epilogue.column_sums};
+       }},
+      {"rms norm backward",
+       {stream, stream, stream, {sizes.hidden}},
+       [=](Kernels k, const Tensors& x) {
+         const at::Tensor sums = float_zeros({x[3].numel()}, x[0]);
+         return Tensors{norm_backward(k, x[0], uncentered, x[3], {x[1], x[2], sums}, cast), sums};
+       }},
+      {"join heads",
+       {{tokens, sizes.heads.queries * sizes.heads.size}, keys, keys},
+       [=](Kernels k, const Tensors& x) {
+         const Epilogue epilogue = summing(x[0], x[0].size(1) + 2 * x[1].size(1));
+         return Tensors{pack_qkv_gradients(k, {x[0], x[1], x[2]}, {}, epilogue),
+                        epilogue.column_sums};
+       }}};
 }
 
 Cases token_cases(const KernelSizes& sizes, at::Device device) {
   const at::TensorOptions longs = at::device(device).dtype(at::kLong);
   const at::Tensor places = at::arange(sizes.sequence_length, longs).repeat({sizes.samples, 1});
   const Dropout dropout{0.1, 1, at::ones({}, longs), at::arange(sizes.samples, longs), places};
-  const GqaHeads heads = sizes.heads;
-  const RopeArgs rotation{
-      rotary_table(sizes.sequence_length, std::vector(heads.size / 2, 0.01), 1, device), places};
   const at::Tensor ids = at::randint(sizes.vocab, {sizes.tokens()}, longs);
   const at::Tensor labels = ids.slice(0, 0, kMaxLogits / sizes.vocab + 1);
   const Extents logits{labels.numel(), round_up(sizes.vocab, kSpanAlignment)};
   const Extents stream{sizes.tokens(), sizes.hidden};
   const at::Tensor count = at::ones({}, device);
   const Interval vocabulary{0, sizes.vocab};
-  Cases cases{{"add and dropout",
-               {stream, stream},
-               [dropout](Kernels k, const Tensors& x) {
-                 add_dropout(k, x[0], x[1], dropout);
-                 return Tensors{x[1]};
-               }},
-              {"cross-entropy",
-               {logits},
-               [=](Kernels k, const Tensors& x) {
-                 return Tensors{cross_entropy(k, x[0], labels, sizes.vocab, count), x[0]};
-               }},
-              {"cross-entropy in shards",
-               {logits},
-               [=](Kernels k, const Tensors& x) {
-                 const at::Tensor statistics = loss_statistics(k, x[0], labels, vocabulary);
-                 loss_gradient(k, x[0], labels, vocabulary, statistics[0], count);
-                 return Tensors{statistics, x[0]};
-               }},
-              {"embedding backward",
-               {stream, {sizes.vocab, sizes.hidden}},
-               [=](Kernels k, const Tensors& x) {
-                 add_embedding_gradient(k, x[1], vocabulary, ids, x[0]);
-                 return Tensors{x[1]};
+  return {{"add and dropout",
+           {stream, stream},
+           [dropout](Kernels k, const Tensors& x) {
+             add_dropout(k, x[0], x[1], dropout);
+             return Tensors{x[1]};
+           }},
+          {"cross-entropy",
+           {logits},
+           [=](Kernels k, const Tensors& x) {
+             return Tensors{cross_entropy(k, x[0], labels, sizes.vocab, count), x[0]};
+           }},
+          {"cross-entropy in shards",
+           {logits},
+           [=](Kernels k, const Tensors& x) {
+             const at::Tensor statistics = loss_statistics(k, x[0], labels, vocabulary);
+             loss_gradient(k, x[0], labels, vocabulary, statistics[0], count);
+             return Tensors{statistics, x[0]};
+           }},
+          {"embedding backward",
+           {stream, {sizes.vocab, sizes.hidden}},
+           [=](Kernels k, const Tensors& x) {
+             add_embedding_gradient(k, x[1], vocabulary, ids, x[0]);
+             return Tensors{x[1]};
+           },
+           {at::kFloat}}};
+}
+
+Cases head_cases(const KernelSizes& sizes, at::Device device) {
+  const GqaHeads heads = sizes.heads;
+  const Extents queries{sizes.samples, sizes.sequence_length, heads.queries * heads.size};
+  const Extents by_head{sizes.samples, heads.queries, sizes.sequence_length};
+  Cases cases{{"merge attention",
+               {queries, queries, by_head, by_head},
+               [](Kernels k, const Tensors& x) {
+                 merge_attention(k, x[1], x[2].transpose(1, 2), {x[0], x[3]});
+                 return Tensors{x[1], x[2]};
                },
-               {at::kFloat}}};
+               std::vector(3, at::kFloat)}};
   if (heads.size % 2 != 0) return cases;
-  cases.push_back({"rotate",
-                   {{sizes.tokens(), (heads.queries + 2 * heads.keys) * heads.size}},
-                   [=](Kernels k, const Tensors& x) {
+  const RopeArgs rotation{
+      rotary_table(sizes.sequence_length, std::vector(heads.size / 2, 0.01), 1, device),
+      at::arange(sizes.sequence_length, at::device(device).dtype(at::kLong)).repeat(sizes.samples)};
+  const Extents keys{sizes.samples, sizes.sequence_length, heads.keys * heads.size};
+  const Extents packed{sizes.tokens(), (heads.queries + 2 * heads.keys) * heads.size};
+  cases.push_back({"rotate", {packed}, [=](Kernels k, const Tensors& x) {
                      apply_rope(k, x[0], heads.queries + heads.keys, rotation);
                      return x;
+                   }});
+  cases.push_back({"qk norm, both passes",
+                   {packed, queries, keys, {heads.size}},
+                   [=](Kernels k, const Tensors& x) {
+                     const QkNormArgs args{heads, x[3], x[3], kEps, rotation};
+                     const QkNormSaved saved = qk_norm_and_rope(k, x[0], args);
+                     const at::Tensor sums = float_zeros({2, heads.size}, x[0]);
+                     const QkNormGradients gradients{{x[1], x[2], x[2]}, sums[0], sums[1]};
+                     return Tensors{x[0], qk_norm_and_rope_backward(k, gradients, saved, args),
+                                    sums};
                    }});
   return cases;
 }
@@ -139,6 +171,8 @@ Cases token_cases(const KernelSizes& sizes, at::Device device) {
 Cases expert_cases(const KernelSizes& sizes, at::Device device) {
   const int64_t rows = 2 * sizes.tokens();
   const Extents gated{rows, 2 * sizes.ffn};
+  constexpr int64_t kExperts = 2;
+  const GroupOffsets groups({static_cast<int32_t>(rows / 3), static_cast<int32_t>(rows)}, device);
   const at::Tensor weights = at::full({rows}, 0.5, device);
   const at::Tensor places =
       at::randint(rows, {sizes.tokens(), 2}, at::device(device).dtype(at::kLong));
@@ -150,6 +184,13 @@ Cases expert_cases(const KernelSizes& sizes, at::Device device) {
            [=](Kernels k, const Tensors& x) {
              return Tensors{weighted_swiglu_backward(k, x[0], weights, x[1]), x[0]};
            }},
+          {"grouped weight gradient",
+           {{rows, sizes.ffn}, {rows, sizes.hidden}, {kExperts, sizes.ffn, sizes.hidden}},
+           [=](Kernels k, const Tensors& x) {
+             accumulate_grouped_wgrad(k, x[2], x[0], x[1], groups);
+             return Tensors{x[2]};
+           },
+           {at::kFloat}},
           {"sum of experts' rows", {{rows, sizes.hidden}}, [=](Kernels k, const Tensors& x) {
              return Tensors{unpermute_sum(k, x[0], places)};
            }}};
@@ -225,8 +266,19 @@ Cases fp8_cases(const KernelSizes& sizes, at::Device device) {
   cases.push_back({"cast to fp8", {stream}, [cast](Kernels k, const Tensors& x) {
                      return Tensors{apply_epilogue(k, x[0], cast)};
                    }});
+  cases.push_back({"cast rows to fp8", {stream}, [](Kernels k, const Tensors& x) {
+                     const auto [values, scale_inv] = cast_rows(k, x[0]);
+                     return Tensors{values, scale_inv};
+                   }});
   if (std::gcd(sizes.tokens(), std::gcd(sizes.hidden, sizes.ffn)) % kFp8Alignment != 0)
     return cases;
+  cases.push_back({"cast to fp8 in both layouts", {stream}, [cast](Kernels k, const Tensors& x) {
+                     Fp8Layouts both;
+                     Epilogue transposing = cast;
+                     transposing.layouts = &both;
+                     const at::Tensor values = apply_epilogue(k, x[0], transposing);
+                     return Tensors{k.is_fused() ? both.column_major : values};
+                   }});
   cases.push_back({"transpose fp8",
                    {stream},
                    [](Kernels k, const Tensors& x) { return Tensors{transpose_fp8(k, x[0])}; },
@@ -258,9 +310,9 @@ Tensors KernelCase::random_operands(const at::TensorOptions& options) const {
 
 std::vector<KernelCase> kernel_cases(const KernelSizes& sizes, at::Device device, bool with_fp8) {
   Cases all = row_cases(sizes, device, {});
-  for (const Cases& more :
-       {token_cases(sizes, device), expert_cases(sizes, device), optimizer_cases(sizes, device),
-        gemm_cases(sizes), with_fp8 ? fp8_cases(sizes, device) : Cases()}) {
+  for (const Cases& more : {token_cases(sizes, device), head_cases(sizes, device),
+                            expert_cases(sizes, device), optimizer_cases(sizes, device),
+                            gemm_cases(sizes), with_fp8 ? fp8_cases(sizes, device) : Cases()}) {
     all.insert(all.end(), more.begin(), more.end());
   }
   return all;

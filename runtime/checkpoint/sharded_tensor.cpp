@@ -49,6 +49,7 @@ std::vector<TensorSlice> ShardedTensor::written_slices() const {
 
 ShardedTensors master_shards(const ParameterSet& parameters,
                              const DistributedOptimizer& optimizer) {
+  optimizer.model().await_weights();  // on a rank that owns nothing too
   return owned_parts(parameters, optimizer.model(), weights_name(""),
                      [&](const Span& span) { return optimizer.masters_of(span); });
 }

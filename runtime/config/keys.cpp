@@ -73,6 +73,8 @@ std::vector<Key> train_keys(TrainConfig& train) {
       choice("train.precision", train.precision, {"auto", "fp32", "bf16", "fp8"},
              "`auto` is bf16 on a GPU and fp32 on a CPU. Master weights, gradients and moments are "
              "always fp32, also in [FP8](speed.md#fp8)."),
+      key("train.fp8_experts", train.fp8_experts, Flag{},
+          "With `fp8`, the [experts' GEMMs](experts.md#speed) are in FP8 too. Needs Hopper."),
       choice("train.recompute", train.recompute, {"none", "selective", "full"},
              "[Activation recomputation](parallelism.md#recomputation), or checkpointing"),
       key("train.deterministic", train.deterministic, Flag{},
@@ -145,6 +147,13 @@ std::vector<Key> parallel_keys(ParallelConfig& parallel) {
       key("parallel.chunks", parallel.chunks, Integer{1, 256},
           "Virtual stages per pipeline rank, up to 256; `1f1b` takes only one"),
       key("parallel.overlap", parallel.overlap, Flag{}, "Overlaps communication with compute"),
+      nullable("parallel.tensor_overlap", parallel.tensor_overlap, Flag{},
+               "[Pipelines](parallelism.md#overlap) tensor-parallel GEMMs with their collectives. "
+               "`null`: on a GPU, where that is faster."),
+      choice(
+          "parallel.reduce_dtype", parallel.reduce_dtype, {"fp32", "bf16"},
+          "How gradients [travel](parallelism.md#gradients-in-bf16) between data ranks. They are "
+          "summed in fp32 either way."),
       key("parallel.bucket_mib", parallel.bucket_mib, kNotNegative,
           "A bucket ends at the first layer boundary after this much gradient"),
       key("parallel.partition", parallel.partition,

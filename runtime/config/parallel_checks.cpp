@@ -76,6 +76,10 @@ void check_parallel_keys(const Config& config) {
   check_context_and_expert(config);
   check_sharding(config);
   check_shares(config.islands);
+  if (parallel.tensor_overlap.value_or(false) && !parallel.overlap) {
+    throw InputError(
+        "parallel.tensor_overlap is true, but parallel.overlap is false; change one of them");
+  }
   if (parallel.pipeline == 1) return;  // so that this one override runs any config
   if (parallel.chunks > 1 && parallel.schedule == PipelineSchedule::one_forward_one_backward) {
     throw InputError("parallel.chunks is ", parallel.chunks,

@@ -37,6 +37,7 @@ struct TrainConfig {
   int64_t eval_every = 0;
   std::optional<int64_t> eval_samples;
   std::optional<int64_t> eval_batches;
+  bool fp8_experts = false;
 
   // At most: a validation set may have fewer.
   int64_t samples_to_evaluate() const {

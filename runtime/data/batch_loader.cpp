@@ -4,6 +4,8 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/ones.h>
 
+#include <bit>
+
 namespace braid {
 namespace {
 
@@ -151,15 +153,29 @@ std::span<const Batch> BatchLoader::next(int64_t step) {
   staged.flat.data_ptr<int64_t>()[layout_.step()] = step;
   staged.flat.data_ptr<int64_t>()[layout_.label_count()] = own_labels_ = staged.labels;
   flat_.copy_(staged.flat, /*non_blocking=*/true);
-  if (layout_.isolates) {
-    cu_seqlens_.copy_(staged.cu_seqlens, /*non_blocking=*/true);
-    for (int64_t i = 0; i < std::ssize(batches_); ++i) {
-      batches_[i].cu_seqlens = cu_seqlens_[i].narrow(0, 0, staged.documents[i] + 1);
-      batches_[i].host_cu_seqlens = staged.cu_seqlens[i].narrow(0, 0, staged.documents[i] + 1);
-    }
-  }
+  if (layout_.isolates) load_documents(staged);
   read_ahead();
   return batches_;
+}
+
+// On a GPU each micro-batch gets the same power of two of documents, so that steps replay as
+// graphs.
+void BatchLoader::load_documents(const StagedBatch& staged) {
+  const int64_t tokens = cu_seqlens_.size(1) - 1;
+  const auto padded =
+      std::min<int64_t>(std::bit_ceil<uint64_t>(std::ranges::max(staged.documents)), tokens);
+  for (int64_t i = 0; i < std::ssize(batches_); ++i) {
+    const int64_t documents = staged.documents[i];
+    auto* const bounds = staged.cu_seqlens[i].data_ptr<int32_t>();
+    std::fill(bounds + documents, bounds + padded + 1, tokens);
+    Batch& batch = batches_[i];
+    batch.cu_seqlens = cu_seqlens_[i].narrow(0, 0, (flat_.is_cuda() ? padded : documents) + 1);
+    batch.host_cu_seqlens = staged.cu_seqlens[i].narrow(0, 0, documents + 1);
+    batch.max_seqlen = 0;
+    for (int64_t n = 0; n < documents; ++n)
+      batch.max_seqlen = std::max<int64_t>(batch.max_seqlen, bounds[n + 1] - bounds[n]);
+  }
+  cu_seqlens_.copy_(staged.cu_seqlens, /*non_blocking=*/true);
 }
 
 void BatchLoader::count_labels(const Communicator& ranks, bool is_local) {

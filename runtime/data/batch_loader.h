@@ -86,6 +86,7 @@ class BatchLoader {
   void collect(size_t count);
   void fill(StagedBatch& staged, int64_t first) const;
   void copy_rows(const Rows& wanted, StagedBatch& staged) const;
+  void load_documents(const StagedBatch& staged);
 
   SampleOrder order_;
   BatchShape shape_;

@@ -33,7 +33,7 @@ Decoder::Decoder(const Architecture& model, at::Device device, at::ScalarType dt
       norm_(head_spec(model, {}).norm, model.norm_eps, context_),
       output_(parameters_.declare(head_spec(model, {}).output)),
       max_model_len_(model.sequence_length),
-      cache_width_(2 * model.kv_heads * model.head_dim) {
+      caches_(model.layers, 2 * model.kv_heads * model.head_dim, at::device(device).dtype(dtype)) {
   const at::Tensor rotary = rotary_table_of(model, device);
   for (int64_t i = 0; i < model.layers; ++i)
     blocks_.emplace_back(model, block_spec(model, i, {}), rotary, context_);
@@ -42,7 +42,7 @@ Decoder::Decoder(const Architecture& model, at::Device device, at::ScalarType dt
 
 at::Tensor Decoder::new_kv_cache(int64_t tokens) const {
   require(tokens <= max_model_len(), "a cache cannot be longer than the context");
-  return output_.weight().new_empty({std::ssize(blocks_), tokens, cache_width_});
+  return caches_.allocate(tokens);
 }
 
 at::Tensor Decoder::grow_kv_cache(const at::Tensor& cache, int64_t tokens, int64_t limit) const {
@@ -71,10 +71,10 @@ at::Tensor Decoder::extend(const std::vector<TokenChunk>& chunks) {
   const c10::NoGradGuard without_dropout;
   const Batch batch{.tokens = ids_on_device(tokens), .positions = ids_on_device(positions)};
   const at::Tensor rows = ids_on_device(wanted)[0];
-  const at::Tensor cu_seqlens = cached_cu_seqlens(caches_of_block(chunks, 0));
+  const std::vector<CacheGroup> groups = group_caches(caches_of_block(chunks, 0));
   at::Tensor hidden = embedding_.forward({}, batch);
   for (int64_t i = 0; i < std::ssize(blocks_); ++i)
-    hidden = blocks_[i].extend(hidden, batch, {caches_of_block(chunks, i), cu_seqlens});
+    hidden = blocks_[i].extend(hidden, batch, {caches_of_block(chunks, i), groups});
   if (wanted.empty()) return hidden.new_empty({0, vocab()}, at::kFloat);
   Norm::Saved unused;
   return logits_of(hidden[0].index_select(0, rows), unused);

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "kernels/tuning/kernel_verifier.h"
+#include "runtime/inference/kv_cache_pool.h"
 #include "runtime/model/block.h"
 #include "runtime/model/embedding.h"
 
@@ -68,7 +69,7 @@ class Decoder {
   Norm norm_;
   const Parameter& output_;
   int64_t max_model_len_;
-  int64_t cache_width_;
+  mutable KvCachePool caches_;
 };
 
 }  // namespace braid

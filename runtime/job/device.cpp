@@ -15,6 +15,7 @@
 namespace braid {
 namespace {
 
+constexpr int kHopper = 9;
 constexpr int kMinComputeCapability = 8;
 
 // Throws unless the CPU is the expected fallback: `auto`, on a machine without a GPU.
@@ -35,8 +36,12 @@ void check_cpu_fallback(DeviceChoice asked) {
                    ". To use the CPU, set train.device=cpu");
 }
 
-void check_fp8(bool on_gpu) {
+void check_fp8(bool on_gpu, bool has_fp8_experts) {
   const GpuProperties gpu = on_gpu ? gpu_properties(0) : GpuProperties{.name = "CPU"};
+  if (gpu.has_fp8() && has_fp8_experts && gpu.major_version != kHopper) {
+    throw InputError("train.fp8_experts is true, which needs a Hopper GPU, and this is an ",
+                     gpu.name, ". Set train.fp8_experts=false");
+  }
   if (gpu.has_fp8()) return;
   throw InputError(
       "train.precision is fp8, which needs an Ada, Hopper or Blackwell GPU, and this is ",
@@ -76,7 +81,7 @@ void resolve_device(TrainConfig& config) {
                      gpu_properties(0).name, ". To use the CPU, set train.device=cpu");
   }
   if (config.precision == Precision::fp8 && config.kernels == KernelChoice::fused)
-    check_fp8(on_gpu);
+    check_fp8(on_gpu, config.fp8_experts);
 }
 
 // NCCL refuses two ranks on one GPU of one host, so each poses as a host of its own.

@@ -39,7 +39,9 @@ EngineOptions engine_options(const Config& config, at::Device device) {
       .seed = static_cast<uint64_t>(train.seed),
       .recompute = train.recompute,
       .fp8 = train.precision == Precision::fp8,
-      .recorder = device.is_cuda() && fuses && train.cuda_graphs ? cuda_graph_recorder : nullptr};
+      .recorder = device.is_cuda() && fuses && train.cuda_graphs ? cuda_graph_recorder : nullptr,
+      .fp8_experts = train.fp8_experts,
+      .staggers_gathers = true};
 }
 
 }  // namespace braid

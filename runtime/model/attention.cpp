@@ -29,8 +29,12 @@ void Attention::project(const at::Tensor& input, const Batch& batch, Saved& save
   saved.input = input;
   saved.qkv = qkv_.forward(input).view({batch.positions.size(0), batch.positions.size(1), -1});
   if (shared_heads_) saved.qkv = shared_heads_->forward(saved.qkv);
-  if (qk_norm_) qk_norm_->forward(saved.qkv, saved.qk_norm);
-  apply_rope(kernels_, saved.qkv, heads_.queries + heads_.keys, {rotary_, batch.positions});
+  const RopeArgs rotation{rotary_, batch.positions};
+  if (qk_norm_) {
+    saved.qk_norm = qk_norm_->forward(saved.qkv, rotation);
+  } else {
+    apply_rope(kernels_, saved.qkv, heads_.queries + heads_.keys, rotation);
+  }
 }
 
 at::Tensor Attention::make_proj_input(const Saved& saved) const {
@@ -40,8 +44,9 @@ at::Tensor Attention::make_proj_input(const Saved& saved) const {
 at::Tensor Attention::forward(const at::Tensor& input, const Batch& batch, Saved& saved) const {
   project(input, batch, saved);
   saved.attended = ring_.forward(saved.qkv, batch);
-  saved.proj_input = make_proj_input(saved);
-  return output_.forward(saved.proj_input);
+  const at::Tensor proj_input = make_proj_input(saved);
+  saved.proj_input = output_.to_save(proj_input);
+  return output_.forward(proj_input);
 }
 
 at::Tensor Attention::extend(const at::Tensor& input, const Batch& batch,
@@ -65,11 +70,11 @@ at::Tensor Attention::backward(const at::Tensor& gradient, const Batch& batch,
 at::Tensor Attention::projection_gradient(const QkvGradients& gradients, const Batch& batch,
                                           const Saved& saved) const {
   const RopeArgs rotation{rotary_, batch.positions};
-  if (!qk_norm_ && !shared_heads_)
-    return pack_qkv_gradients(kernels_, gradients, rotation, qkv_.gradient_epilogue());
-  at::Tensor joined = pack_qkv_gradients(kernels_, gradients, rotation);
-  if (qk_norm_) qk_norm_->backward(joined, saved.qk_norm);
-  if (shared_heads_) joined = shared_heads_->backward(joined);
+  const Epilogue epilogue = shared_heads_ ? Epilogue() : qkv_.gradient_epilogue();
+  at::Tensor joined = qk_norm_ ? qk_norm_->backward(gradients, saved.qk_norm, rotation, epilogue)
+                               : pack_qkv_gradients(kernels_, gradients, rotation, epilogue);
+  if (!shared_heads_) return joined;
+  joined = shared_heads_->backward(joined);
   return apply_epilogue(kernels_, joined, qkv_.gradient_epilogue());
 }
 

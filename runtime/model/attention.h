@@ -18,7 +18,7 @@ class Attention {
  public:
   struct Saved {
     at::Tensor input;
-    QkNorm::Saved qk_norm;
+    QkNormSaved qk_norm;
     at::Tensor qkv;  // normalised and rotated
     AttentionOutput attended;
     at::Tensor proj_input;  // of the output projection; backward recomputes it if freed

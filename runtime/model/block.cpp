@@ -73,8 +73,8 @@ at::Tensor Block::extend(const at::Tensor& input, const Batch& batch,
   const at::Tensor middle =
       attention_.extend(attention_norm_.forward(input, unused.attention_norm), batch, cached)
           .add_(input);
-  return mlp_->forward_down(mlp_->forward_up(mlp_norm_.forward(middle, unused.mlp_norm), batch),
-                            middle, {});
+  unused.mlp = mlp_->forward_up(mlp_norm_.forward(middle, unused.mlp_norm), batch);
+  return mlp_->forward_down(unused.mlp, middle, {});
 }
 
 at::Tensor Block::input_gradient(const at::Tensor& input, const Batch& batch,

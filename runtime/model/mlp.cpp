@@ -21,9 +21,11 @@ class DenseMlp final : public Mlp {
     return {input, up_.forward(input, activation_, down_.input_epilogue())};
   }
 
-  at::Tensor forward_down(const Saved& saved, const at::Tensor& residual,
+  at::Tensor forward_down(Saved& saved, const at::Tensor& residual,
                           const Dropout& dropout) const override {
-    return down_.add_forward(saved.inner.post_act, residual, dropout);
+    const at::Tensor input =
+        std::exchange(saved.inner.post_act, down_.to_save(saved.inner.post_act));
+    return down_.add_forward(input, residual, dropout);
   }
 
   at::Tensor backward(const at::Tensor& gradient, const Batch& /*batch*/,
@@ -45,7 +47,7 @@ class DenseMlp final : public Mlp {
   Kernels kernels_;
 };
 
-// It has no epilogues, and so never runs in FP8.
+// It has no epilogues: in FP8 its GEMMs cast their own operands.
 class MoEMlp final : public Mlp {
  public:
   MoEMlp(const std::string& layer, const MoESpec& spec, const LayerContext& context)
@@ -56,7 +58,7 @@ class MoEMlp final : public Mlp {
     return {input, inner.values, inner.routed};
   }
 
-  at::Tensor forward_down(const Saved& saved, const at::Tensor& residual,
+  at::Tensor forward_down(Saved& saved, const at::Tensor& residual,
                           const Dropout& dropout) const override {
     at::Tensor output = moe_.forward_down({saved.routed, saved.inner}, saved.input);
     add_dropout(kernels_, residual, output, dropout);

@@ -26,8 +26,8 @@ class Mlp {
   // The up projection and the activation: all of forward that backward needs.
   virtual Saved forward_up(const at::Tensor& input, const Batch& batch) const = 0;
 
-  // residual + dropout(the down projection)
-  virtual at::Tensor forward_down(const Saved& saved, const at::Tensor& residual,
+  // residual + dropout(the down projection). It may leave post_act in a layout for backward only.
+  virtual at::Tensor forward_down(Saved& saved, const at::Tensor& residual,
                                   const Dropout& dropout) const = 0;
 
   // May overwrite saved.inner.pre_act.

@@ -1,30 +1,19 @@
 #include "runtime/model/qk_norm.h"
 
 namespace braid {
-namespace {
 
-// contiguous() would not copy a single token's heads, and the norm keeps its input.
-at::Tensor dense_copy(const at::Tensor& part) { return part.clone(at::MemoryFormat::Contiguous); }
-
-}  // namespace
-
-std::vector<at::Tensor> QkNorm::parts_of(const at::Tensor& packed) const {
-  return packed.unflatten(-1, {-1, heads_.size})
-      .split_with_sizes({heads_.queries, heads_.keys, heads_.keys}, -2);
+QkNormSaved QkNorm::forward(const at::Tensor& packed, const RopeArgs& rope) const {
+  return qk_norm_and_rope(kernels_, packed, args(rope));
 }
 
-void QkNorm::forward(const at::Tensor& packed, Saved& saved) const {
-  const std::vector<at::Tensor> parts = parts_of(packed);
-  for (size_t i = 0; i < norms_.size(); ++i) {
-    parts[i].copy_(norms_.at(i).forward(dense_copy(parts[i]), saved.at(i)));
-  }
-}
-
-void QkNorm::backward(const at::Tensor& packed_gradient, const Saved& saved) const {
-  const std::vector<at::Tensor> parts = parts_of(packed_gradient);
-  for (size_t i = 0; i < norms_.size(); ++i) {
-    parts[i].copy_(norms_.at(i).backward(dense_copy(parts[i]), {}, saved.at(i)));
-  }
+at::Tensor QkNorm::backward(const QkvGradients& gradients, const QkNormSaved& saved,
+                            const RopeArgs& rope, const Epilogue& epilogue) const {
+  at::Tensor packed = qk_norm_and_rope_backward(
+      kernels_, {gradients, queries_.weight().gradient(), keys_.weight().gradient()}, saved,
+      args(rope), epilogue);
+  queries_.weight().mark_grad_ready();
+  keys_.weight().mark_grad_ready();
+  return packed;
 }
 
 }  // namespace braid

@@ -1,29 +1,35 @@
 #pragma once
 
-#include <array>
-
-#include "kernels/attention/attention.h"
-#include "runtime/model/norm.h"
+#include "kernels/attention/qk_norm.h"
+#include "parallel/tensor/linear.h"
 #include "runtime/model/specs.h"
 
 namespace braid {
 
-// QK norm, as in Qwen3: an RMSNorm of each query and key head, in place on the packed QKV tensor.
+// QK norm's two weights. Its passes also apply RoPE; see kernels/attention/qk_norm.h.
 class QkNorm {
  public:
-  using Saved = std::array<Norm::Saved, 2>;
-
   QkNorm(const QkNormSpec& specs, GqaHeads heads, double eps, const LayerContext& context)
-      : norms_{Norm(specs.queries, eps, context), Norm(specs.keys, eps, context)}, heads_(heads) {}
+      : queries_(specs.queries, context),
+        keys_(specs.keys, context),
+        heads_(heads),
+        eps_(eps),
+        kernels_(context.kernels) {}
 
-  void forward(const at::Tensor& packed, Saved& saved) const;
-  void backward(const at::Tensor& packed_gradient, const Saved& saved) const;
+  QkNormSaved forward(const at::Tensor& packed, const RopeArgs& rope) const;
+  at::Tensor backward(const QkvGradients& gradients, const QkNormSaved& saved, const RopeArgs& rope,
+                      const Epilogue& epilogue) const;
 
  private:
-  std::vector<at::Tensor> parts_of(const at::Tensor& packed) const;
+  QkNormArgs args(const RopeArgs& rope) const {
+    return {heads_, queries_.weight().weight(), keys_.weight().weight(), eps_, rope};
+  }
 
-  std::array<Norm, 2> norms_;
+  Affine queries_;
+  Affine keys_;
   GqaHeads heads_;
+  double eps_;
+  Kernels kernels_;
 };
 
 }  // namespace braid

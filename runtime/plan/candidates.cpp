@@ -49,7 +49,9 @@ std::vector<ParallelLayout> Candidates::grids() const {
       grid.parallel = {.tensor = tensor,
                        .pipeline = stages,
                        .overlap = given.overlap,
-                       .bucket_mib = given.bucket_mib};
+                       .bucket_mib = given.bucket_mib,
+                       .tensor_overlap = given.tensor_overlap,
+                       .reduce_dtype = given.reduce_dtype};
       if (ranks % (tensor * stages) == 0) add_data_groups(grid, ranks / (tensor * stages), found);
     }
   }

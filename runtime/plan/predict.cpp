@@ -103,7 +103,8 @@ int64_t batch_bytes(const Config& config, const ResolvedLayout& resolved) {
 int64_t persistent_buffers(const CostModel& cost_model, const ResolvedLayout& resolved,
                            const PipelinePlan& plan, const StagePlan& stage) {
   const Architecture& model = cost_model.model();
-  int64_t bytes = batch_bytes(cost_model.config(), resolved) + stage.state->index_bytes();
+  int64_t bytes = batch_bytes(cost_model.config(), resolved) + stage.state->index_bytes() +
+                  stage.state->reduction_bytes();
   if (model.rope) bytes += model.sequence_length * model.head_dim * kFloatBytes;
   if (plan.pipeline.stages > 1) bytes += plan.boundary.scratch;
   cost::BytesByName scratch;

@@ -36,6 +36,7 @@ StageState::StageState(const std::vector<const LayerSpec*>& layers, const Networ
     : network_(network),
       sharding_(sharding),
       element_(load.element()),
+      reduced_element_(load.reduces_in_bf16 ? 2 : kFloatBytes),
       buckets_by_layer_(layers.size()) {
   const std::vector<StageParameter> parameters = declare_all(layers, load.sequence_parallel);
   std::vector<BucketItem> items(parameters.size());
@@ -67,13 +68,25 @@ int64_t StageState::owned_of(const Bucket& bucket) const {
 CommOp StageState::gradient_reduction(size_t bucket) const {
   return {buckets()[bucket].replicated_over,
           sharding_ == Sharding::none ? CommOp::Kind::all_reduce : CommOp::Kind::reduce_scatter,
-          buckets()[bucket].range.size() * kFloatBytes};
+          buckets()[bucket].range.size() * reduced_element_};
 }
 
 std::optional<CommOp> StageState::weight_gather(size_t bucket) const {
   if (sharding_ == Sharding::none) return {};
   return CommOp{buckets()[bucket].replicated_over, CommOp::Kind::all_gather,
                 buckets()[bucket].range.size() * element_};
+}
+
+// Each of two reductions in flight has a copy to send and one to receive.
+int64_t StageState::reduction_bytes() const {
+  int64_t largest = 0;
+  int64_t second = 0;
+  for (const Bucket& bucket : buckets()) {
+    if (reduced_element_ == kFloatBytes || network_.ranks(bucket.replicated_over) == 1) continue;
+    second = std::max(second, std::min(largest, bucket.range.size()));
+    largest = std::max(largest, bucket.range.size());
+  }
+  return 2 * (largest + second) * reduced_element_;
 }
 
 int64_t StageState::index_bytes() const {

@@ -32,6 +32,9 @@ class StageState {
   int64_t gradient_bytes() const { return held_ * cost::kFloatBytes; }
   int64_t optimizer_bytes() const { return owned_ * optimizer_bytes_per_weight(element_); }
 
+  // Of the copies in which gradients travel as bfloat16.
+  int64_t reduction_bytes() const;
+
   // Of its kernels' index tables.
   int64_t index_bytes() const;
 
@@ -48,6 +51,7 @@ class StageState {
   const Network network_;
   Sharding sharding_;
   int64_t element_;
+  int64_t reduced_element_;
   BucketLayout layout_;
   std::vector<FsdpPrefetchPlan::Buckets> buckets_by_layer_;
   int64_t held_ = 0;  // these four count elements

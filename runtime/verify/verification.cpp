@@ -38,6 +38,8 @@ void show_trial(Console& console, const Config& given, const Config& tried, cons
   }
   if (tried.train.precision == Precision::fp8)
     console.show("notice", "a first step only measures FP8's scales, so this checks bf16");
+  if (tried.parallel.reduce_dtype != given.parallel.reduce_dtype)
+    console.show("notice", "gradients travel in fp32, since bf16 would hide an error in fp32");
   if (tried.model.experts > 0)
     console.show("notice", "tokens are routed to experts by a hash, so that rounding moves none");
   if (tried.islands.count > 1)
@@ -46,7 +48,8 @@ void show_trial(Console& console, const Config& given, const Config& tried, cons
         "this checks a step before the islands' local steps, which differ from one process's");
   std::vector<std::string> cuts;
   for (const Change& change : config_changes(config_json(given), tried)) {
-    if (change.key != "train.global_batch") cuts.push_back(change.text());
+    if (change.key != "train.global_batch" && change.key != "parallel.reduce_dtype")
+      cuts.push_back(change.text());
   }
   if (!cuts.empty()) {
     console.show("notice",
@@ -116,8 +119,8 @@ void verify_as_rank(const RankSetup& setup, Job& job) {
   // Rank 0's memory counts, since it runs the single process.
   HostAllGather memory =
       HostAllGather::of(mesh.world(), mesh.device(), bytes_for_one_process(mesh));
-  const Config config =
-      shrink_for_trial(setup.config, mesh.topology(), memory.read<int64_t>().front());
+  Config config = shrink_for_trial(setup.config, mesh.topology(), memory.read<int64_t>().front());
+  if (config.train.precision == Precision::fp32) config.parallel.reduce_dtype = ReduceDtype::fp32;
   std::optional<Datasets> shorter;
   if (config.data.sequence_length != setup.config.data.sequence_length)
     shorter.emplace(config.data, VocabInfo{config.model.vocab, config.model.end_of_text});

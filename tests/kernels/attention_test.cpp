@@ -10,7 +10,9 @@
 
 #include <cmath>
 
+#include "kernels/attention/cpu_attention.h"
 #include "kernels/attention/kv_cache_attention.h"
+#include "kernels/attention/merge.h"
 #include "tests/kernels/kernel_test.h"
 
 namespace braid::test {
@@ -36,7 +38,8 @@ TEST_P(Kernel, Attention) {
   const at::Tensor isolated = at::stack({at::block_diag({causal(1), causal(30), causal(39)}),
                                          at::block_diag({causal(69), causal(1)})})
                                   .unsqueeze(1);
-  const at::Tensor bounds = at::tensor({0, 1, 31, 70, 139, 140}, at::kInt).to(device());
+  const at::Tensor padded = at::tensor({0, 1, 31, 70, 139, 140, 140, 140}, at::kInt).to(device());
+  const at::Tensor bounds = padded.is_cuda() ? padded : padded.slice(0, 0, -2);
   for (const auto& [visible, cu_seqlens] :
        {std::pair{causal(70), at::Tensor()}, {isolated, bounds}}) {
     for (const GqaHeads heads : {GqaHeads{4, 4, 64}, GqaHeads{6, 2, 16}, GqaHeads{3, 1, 6},
@@ -50,14 +53,57 @@ TEST_P(Kernel, Attention) {
 
       for (const bool deterministic : {true, false}) {  // on a GPU, another library for each
         at::globalContext().setDeterministicAlgorithms(deterministic, /*warn_only=*/false);
-        const AttentionOutput attended = attention_forward(kernels(), packed, heads, cu_seqlens);
+        const AttentionOutput attended =
+            attention_forward(kernels(), packed, heads, cu_seqlens, 69);
         EXPECT_TRUE(matches(attended.output, y));
         EXPECT_TRUE(matches(attended.log_sum_exp.to(dtype()), log_sum_exp));
         const auto [dq, dk, dv] =
-            attention_backward(kernels(), gradient, packed, heads, attended, cu_seqlens);
+            attention_backward(kernels(), gradient, packed, heads, attended, cu_seqlens, 69);
         EXPECT_TRUE(matches(at::cat({dq, dk, dv}, 2), x.grad()));
       }
     }
+  }
+}
+
+TEST(CpuAttention, SpansSeveralPanelsAndKeyBlocksOnEachMicrokernel) {
+  if (!cpu::has_avx2()) GTEST_SKIP() << "needs AVX2";
+  constexpr int64_t kLength = 229;
+  for (const GqaHeads heads : {GqaHeads{4, 2, 32}, GqaHeads{1, 1, 80}}) {
+    const at::Tensor packed =
+        noise({2, kLength, (heads.queries + 2 * heads.keys) * heads.size}, 1).mul_(2);
+    const at::Tensor gradient = noise({2, kLength, heads.queries * heads.size}, 2);
+    const at::Tensor x = packed.to(at::kDouble).requires_grad_();
+    const auto [y, log_sum_exp] = textbook_attention(x, heads, at::ones({kLength, kLength}).tril());
+    y.backward(gradient.to(at::kDouble));
+    for (const cpu::Microkernel& microkernel :
+         {cpu::avx2_microkernel(), cpu::float_microkernel()}) {
+      const AttentionOutput attended = cpu::attention(packed, heads, {}, microkernel);
+      const auto [dq, dk, dv] =
+          cpu::attention_backward(gradient, packed, heads, attended, {}, microkernel);
+      EXPECT_TRUE(agree(attended.output, y));
+      EXPECT_TRUE(agree(attended.log_sum_exp, log_sum_exp));
+      EXPECT_TRUE(agree(at::cat({dq, dk, dv}, 2), x.grad()));
+    }
+  }
+}
+
+TEST_P(Kernel, MergesAttentionOverTwoSetsOfKeys) {
+  for (const int64_t size : {3, 16, 256}) {
+    const at::Tensor output = noise({2, 9, 5 * size}, 1).to(device());
+    const at::Tensor log_sum_exp = noise({2, 5, 9}, 2).mul_(30).to(device()).transpose(1, 2);
+    const AttentionOutput further{operand({2, 4, 5 * size}, 3),
+                                  noise({2, 5, 4}, 4).mul_(30).to(device())};
+    const auto middle = [](const at::Tensor& tensor) { return tensor.slice(1, 3, 7); };
+    const at::Tensor expected = exact(output).detach();
+    const at::Tensor expected_sums = exact(log_sum_exp).detach();
+    const at::Tensor both =
+        at::stack({middle(expected_sums), exact(further.log_sum_exp).detach().transpose(1, 2)});
+    const at::Tensor outputs = at::stack({middle(expected), exact(further.output).detach()});
+    middle(expected).copy_(outputs.mul(both.softmax(0).repeat_interleave(size, 3)).sum(0));
+    middle(expected_sums).copy_(both.logsumexp(0));
+    merge_attention(kernels(), middle(output), middle(log_sum_exp), further);
+    EXPECT_TRUE(agree(output, expected)) << size;
+    EXPECT_TRUE(agree(log_sum_exp, expected_sums)) << size;
   }
 }
 
@@ -86,19 +132,24 @@ TEST_P(Kernel, AttentionOverKvCaches) {
       std::vector<at::Tensor> wholes;
       std::vector<at::Tensor> ends;
       std::vector<at::Tensor> expected;
+      // Two buffers, with gaps, each filled from its end.
+      const at::Tensor blank =
+          at::full({400, 2 * heads.keys * heads.size}, NAN).to(device(), dtype());
+      std::array free_space{blank.clone(), blank};
       for (const auto& [length, query_len] : lengths) {
         wholes.push_back(operand({1, length, query_width + 2 * heads.keys * heads.size}, length));
         ends.push_back(wholes.back().slice(1, -query_len));
+        at::Tensor& space = free_space.at(sequences.size() == 2 ? 1 : 0);
         sequences.push_back(
-            {wholes.back()[0].slice(1, query_width).clone(at::MemoryFormat::Contiguous),
-             query_len});
+            {space.slice(0, -length).copy_(wholes.back()[0].slice(1, query_width)), query_len});
+        space = space.slice(0, 0, -length - 3);
         sequences.back().cache.slice(0, -query_len).fill_(NAN);
         const at::Tensor visible = at::ones({length, length}).tril();
         expected.push_back(
             textbook_attention(exact(wholes.back()), heads, visible).first.slice(1, -query_len));
       }
       const at::Tensor output = kv_cache_attention(kernels(), at::cat(ends, 1), heads,
-                                                   {sequences, cached_cu_seqlens(sequences)});
+                                                   {sequences, group_caches(sequences)});
       EXPECT_TRUE(matches(output, at::cat(expected, 1))) << sequences.size() << ", " << heads.size;
       for (size_t i = 0; i < sequences.size(); ++i)
         EXPECT_TRUE(sequences[i].cache.equal(wholes[i][0].slice(1, query_width)));

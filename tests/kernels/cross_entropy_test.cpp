@@ -55,6 +55,19 @@ TEST_P(Kernel, CrossEntropyInShardsAndWhole) {
   }
 }
 
+TEST_P(Kernel, CrossEntropyTakesMoreRowsThanTeams) {
+  const at::Tensor logits = operand({700, 24}, 1, 4);
+  const at::Tensor labels = at::arange(700).remainder_(24);
+  const at::Tensor x = exact(logits);
+  const at::Tensor losses = at::cross_entropy_loss(x, labels, {}, at::Reduction::None);
+  losses.sum().backward();
+  const Tuned tuning(kernels(), device());
+  EXPECT_TRUE(agree(
+      cross_entropy(tuning.kernels(), logits, labels.to(device()), 24, at::ones({}, device())),
+      losses));
+  EXPECT_TRUE(matches(logits, x.grad()));
+}
+
 TEST_P(Kernel, CrossEntropyTakesHugeLogitsAndReportsBadOnes) {
   const at::Tensor logits = operand({4, 64}, 1, 3000);
   logits[1].sub_(1e5);

@@ -83,6 +83,26 @@ TEST_P(Kernel, EpiloguesGiveColumnSumsAmaxAndFp8) {
   }
 }
 
+TEST_P(Kernel, CastsWriteBothLayouts) {
+  if (!kernels().is_fused()) return;
+  for (const auto& [name, produce] : producers()) {
+    for (const int64_t width : {8, 1304}) {
+      Fp8Layouts both;
+      const Epilogue epilogue{
+          .amax = at::zeros({}, device()), .scale_inv = at::ones({}, device()), .layouts = &both};
+      const std::vector operands{operand({80, width}, 1), operand({80, width}, 2),
+                                 operand({80, width}, 3)};
+      const at::Tensor result = produce(kernels(), operands, epilogue);
+      const at::Tensor copy = transposed_copy(epilogue, result);
+      ASSERT_NE(copy.defined(), name.ends_with("norm")) << name;
+      if (!copy.defined()) continue;
+      EXPECT_TRUE(copy.t().is_contiguous());
+      EXPECT_TRUE(copy.t().view(at::kByte).equal(result.view(at::kByte).t()))
+          << name << " of " << width;
+    }
+  }
+}
+
 TEST_P(Kernel, CastsEveryBFloat16AsLibTorchDoes) {
   const at::Tensor all = at::arange(-32768, 32768, at::kShort).view(at::kBFloat16).view({256, 256});
   for (const at::ScalarType format : {at::kFloat8_e4m3fn, at::kFloat8_e5m2}) {

@@ -3,7 +3,7 @@
 #include <array>
 #include <tuple>
 
-#include "kernels/kernels.h"
+#include "kernels/gemm/gemm_autotuner.h"
 #include "tests/kernels/lockstep_launcher.h"
 #include "tests/support/agreement.h"
 #include "utils/gpu.h"
@@ -11,6 +11,23 @@
 namespace braid::test {
 
 enum class Form : uint8_t { reference, cpu, lockstep, gpu_reference, gpu };
+
+// On a GPU, with the algorithms and fusions that a trainer would try. Nothing is kept on the disk,
+// and none may fail its check.
+class Tuned {
+ public:
+  Tuned(Kernels plain, at::Device device)
+      : kernels_(plain.is_fused() && device.is_cuda() ? plain.with(&verifier_) : plain),
+        autotuner_(make_gemm_autotuner(kernels_, device, /*deterministic=*/false)) {}
+
+  Kernels kernels() const { return kernels_.with(autotuner_.get()); }
+
+ private:
+  KernelVerifier verifier_{at::kCPU, TuningCache({}, ""),
+                           [](const std::string& notice) { ADD_FAILURE() << notice; }};
+  Kernels kernels_;
+  std::unique_ptr<GemmAutotuner> autotuner_;
+};
 
 // Every form of an operation, in each dtype, faces the same oracle: its textbook formula in double,
 // differentiated by autograd.

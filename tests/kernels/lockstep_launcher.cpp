@@ -28,6 +28,7 @@ struct LockstepTeam {
 
   int index() const { return lane; }
   static int size() { return kLanes; }
+  void sync() const { state->barrier.arrive_and_wait(); }
   float max(float value) const { return std::ranges::max(share(value)); }
   template <class Number>
   Number sum(Number value) const {

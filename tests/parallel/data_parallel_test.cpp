@@ -1,5 +1,6 @@
 #include <ATen/ATen.h>
 
+#include "parallel/data/gradient_reduction.h"
 #include "tests/support/ranks.h"
 #include "tests/support/scenario.h"
 
@@ -80,6 +81,34 @@ TEST(DataParallel, ARankWhoseShardIsAllPaddingTakesPart) {
     EXPECT_EQ(owns_nothing, mesh.data().rank() > 0 && mesh.pipeline().rank() != 1);
     expect_agreement(train(scenario, mesh), expected);
   });
+}
+
+// 256 + 1 + 1 + 1 is 256 if it is summed in bfloat16, and 1.001 is 1 once it has travelled so.
+TEST(GradientReduction, RoundsEachTermToBf16AndSumsInFloat) {
+  run_threads({.data = 4}, [](const Mesh& mesh) {
+    const auto terms = [&] { return at::full({8}, mesh.rank() == 0 ? 256 : 1.001); };
+    const at::Tensor scattered = terms();
+    reduce_scatter_gradients(mesh.data(), scattered, at::kBFloat16).wait();
+    EXPECT_TRUE(scattered.view({4, 2})[mesh.rank()].eq(259).all().item<bool>());
+    const at::Tensor reduced = terms();
+    all_reduce_gradients(mesh.data(), reduced, at::kBFloat16).wait();
+    EXPECT_TRUE(reduced.eq(260).all().item<bool>());
+  });
+}
+
+// A bfloat16 is within 2^-9 of its float.
+TEST(GradientReduction, InBf16DiffersFromOneProcessOnlyByThatRounding) {
+  for (const Sharding sharding : {Sharding::none, Sharding::optimizer, Sharding::weights}) {
+    Scenario scenario(Family::mixtral);
+    scenario.options.parallel.reduce_dtype = ReduceDtype::bf16;
+    scenario.options.optimizer.distributed = sharding != Sharding::none;
+    scenario.options.optimizer.shard_weights = sharding == Sharding::weights;
+    const NamedTensors actual = train(scenario, {.data = 3}).first_gradients;
+    for (const auto& [name, expected] : train(scenario.reference()).first_gradients) {
+      const double error = distance(actual.at(name), expected) / norm_of(expected);
+      EXPECT_TRUE(error > 1e-4 && error < 0x1p-8) << name << " is off by " << error;
+    }
+  }
 }
 
 }  // namespace

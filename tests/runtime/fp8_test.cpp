@@ -1,6 +1,7 @@
 #include <ATen/ops/scalar_tensor.h>
 
 #include "parallel/fp8_scales.h"
+#include "runtime/model/transformer.h"
 #include "tests/support/ranks.h"
 #include "tests/support/scenario.h"
 
@@ -54,10 +55,34 @@ TEST(Fp8, RoundsGradientsAsMuchAsItsFormatsSay) {
   }
 }
 
+// Routed by a hash, so that rounding moves no token. Attention's FP8 is in both runs.
+TEST(Fp8, ExpertsRoundAsMuchAsE4m3SaysInEveryLayout) {
+  Scenario scenario = fp8_scenario(Family::mixtral);
+  scenario.layers = [&](const Mesh& mesh) {
+    Architecture model(scenario.model, scenario.sequence_length);
+    model.routing.hash_routing = true;
+    return define_transformer(model, mesh);
+  };
+  const NamedTensors without = second_step(scenario).gradients;
+  scenario.options.fp8_experts = true;
+  const NamedTensors lone = second_step(scenario).gradients;
+  const double rounding = relative_distance(lone, without);
+  EXPECT_GT(rounding, 0.02);
+  EXPECT_LT(rounding, 0.2);
+  EXPECT_LT(relative_distance(
+                second_step(scenario, {.tensor = 2, .data = 2, .expert = 2}).gradients, lone),
+            rounding / 4);
+  scenario.options.optimizer.shard_weights = true;
+  scenario.fused = false;
+  EXPECT_LT(relative_distance(second_step(scenario, {.data = 2}).gradients, lone), rounding / 4);
+}
+
 TEST(Fp8, EveryLayoutFindsTheSameScalesAndCastsTheSameTensors) {
   using Change = void (*)(Scenario&);
   const std::vector<std::pair<Topology, Change>> layouts{
       {{}, [](Scenario& s) { s.fused = false; }},
+      {{2, 1, 1},
+       [](Scenario& s) { s.options.parallel = {.sequence = true, .tensor_overlap = true}; }},
       {{2, 1, 1}, [](Scenario& s) { s.options.recompute = Recompute::selective; }},
       {{1, 1, 2}, [](Scenario& s) { s.options.optimizer.shard_weights = true; }},
       {{2, 2, 2}, [](Scenario& s) {

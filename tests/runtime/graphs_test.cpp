@@ -98,6 +98,14 @@ TEST(Replaying, ChangesNothingWithAnyOption) {
   const std::vector<std::tuple<Family, Topology, Change>> cases{
       {Family::llama, {}, [](Scenario& s) { s.options.recompute = Recompute::full; }},
       {Family::qwen2, {1, 1, 2}, [](Scenario& s) { s.options.optimizer.shard_weights = true; }},
+      {Family::llama,
+       {2, 1, 2},
+       [](Scenario& s) {
+         s.options.parallel = {.sequence = true,
+                               .bucket_mib = 0,
+                               .tensor_overlap = true,
+                               .reduce_dtype = ReduceDtype::bf16};
+       }},
       {Family::qwen3, {2, 1, 1}, [](Scenario& s) { s.model.kv_heads = 1; }},
       {Family::llama, {1, 2, 2}, [](Scenario& s) { s.options.parallel.overlap = false; }},
       {Family::gpt2, {1, 2, 1}, [](Scenario& s) {
@@ -119,7 +127,7 @@ TEST(Replaying, WaitsForFp8ToBeginAndFollowsItsScales) {
               [&](const Mesh& mesh) { expect_replay_to_change_nothing(scenario, mesh, 6); });
 }
 
-TEST(Replaying, LeavesIsolatedDocumentsAlone) {
+TEST(Replaying, LeavesIsolatedDocumentsAloneOnACpu) {
   Scenario scenario = small_scenario(Family::llama);
   scenario.isolates_documents = true;
   run_threads({}, [&](const Mesh& mesh) { expect_replay_to_change_nothing(scenario, mesh, 0); });

@@ -57,6 +57,7 @@ std::map<std::string, bool> traits_of(const Mix& mix) {
       {"selective", options.recompute == Recompute::selective},
       {"full with dropout", options.recompute == Recompute::full && mix.scenario.model.dropout > 0},
       {"no overlap", !parallel.overlap && data > 1},
+      {"pipelined tensor collectives", splits && parallel.tensor_overlap == true},
       {"all three axes", tensor > 1 && pipeline > 1 && data > 1},
       {"context ranks with isolated documents", context > 1 && mix.scenario.isolates_documents},
       {"context ranks on a split sequence", context > 1 && splits},

@@ -74,6 +74,32 @@ TEST(Overlap, KeepsWeightsAndGradientsTravellingUnderEveryBlock) {
   }
 }
 
+// Its layers' own collectives would queue behind the all-gathers of a whole model.
+TEST(Overlap, GathersWeightsTwoBucketsAheadOfTensorRanks) {
+  for (const int tensor : {1, 2}) {
+    Scenario scenario;
+    scenario.model.layers = 8;
+    scenario.options.parallel.bucket_mib = 0;
+    Backlog data;
+    Backlog others;
+    const Mesh mesh({.tensor = tensor, .data = 2}, 0, at::kCPU, [&](const Group& group) {
+      return std::make_unique<Backlogged>(group.axis == Axis::data ? data : others);
+    });
+    Training training(scenario, mesh);
+    training.step(1);
+    size_t most = 0;
+    training.engine().stage().set_output_hook([&](int64_t, const std::string&,
+                                                  const at::Tensor& output) {
+      most =
+          std::max<size_t>(most, std::ranges::count(std::span(data.started).subspan(data.finished),
+                                                    Operation::Kind::all_gather));
+      return output;
+    });
+    training.step(2);
+    EXPECT_EQ(most, tensor == 1 ? 9 : 2);
+  }
+}
+
 TEST(Overlap, SendsAnActivationUnderTheNextForward) {
   for (const bool overlap : {true, false}) {
     Scenario scenario;

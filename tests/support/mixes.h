@@ -100,6 +100,7 @@ class MixDrawer {
                 .chunks = one_of({1, 1, 2, 3}),
                 .overlap = one_of({true, true, false}),
                 .bucket_mib = one_of({0.0, 0.02, 128.0})};
+    parallel.tensor_overlap = parallel.overlap && parallel.bucket_mib > 0;
     parallel.partition =
         one_of<Partition>({StagePartition::balanced, StagePartition::uniform,
                            draw_counts(parallel.pipeline * parallel.chunks, model.model.layers)});

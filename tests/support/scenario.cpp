@@ -65,7 +65,8 @@ Scenario::Scenario(Family family)
       options{.parallel = {.bucket_mib = 0.03},
               // A smaller eps would amplify the rounding noise in gradients that are near zero.
               .optimizer = {.lr = 1e-2, .eps = 1e-3, .clip_grad_norm = 0.5},
-              .seed = 7} {
+              .seed = 7,
+              .staggers_gathers = true} {
   if (!is_moe(family)) return;
   model.experts = 4;
   model.balance_loss = 0.3;  // enough to be a good part of the router's gradient

@@ -16,11 +16,9 @@ class ExactAttention final : public Sublayer {
     if (projected_ < qkv_) qkv = exchange_kv_heads(CommOp::Kind::all_gather, qkv_);
     saved.others = {qkv};
     if (model_.qk_norm) {
-      saved.others.push_back(sim_.allocate(bytes(queries_ + keys_) +
-                                           2 * floats((queries_ + keys_) / model_.head_dim)));
-      qk_norm();
+      saved.others.push_back(sim_.allocate(bytes(queries_ + keys_) + head_floats()));
     }
-    if (model_.rope) sim_.memory_kernel(2 * bytes(queries_ + keys_));
+    if (model_.rope) sim_.memory_kernel((model_.qk_norm ? 3 : 2) * bytes(queries_ + keys_));
     ring_forward(saved);
     saved.inputs.push_back(proj_input(saved));
     return needs_output ? sim_.forward(linears_.back()) : nullptr;
@@ -38,13 +36,15 @@ class ExactAttention final : public Sublayer {
   // Of `width` elements for each token.
   int64_t bytes(int64_t width) const { return load_.tokens() * width * load_.element(); }
   int64_t floats(int64_t width) const { return load_.tokens() * width * kFloatBytes; }
+  int64_t head_floats() const { return floats((queries_ + keys_) / model_.head_dim); }
 
   Tensor join_qkv_gradients(const Tensor& /*parts*/) {
-    const bool fuses_cast = projected_ >= qkv_ && !model_.qk_norm;
+    const bool fuses_cast = projected_ >= qkv_;
     const int64_t element = fuses_cast ? load_.operand() : load_.element();
     Tensor joined = sim_.allocate(load_.tokens() * qkv_ * element);
-    sim_.memory_kernel(load_.tokens() * qkv_ * (load_.element() + element));
-    if (model_.qk_norm) qk_norm();
+    if (model_.qk_norm) sim_.temporary(head_floats());
+    sim_.memory_kernel(load_.tokens() * qkv_ * (load_.element() + element) +
+                       (model_.qk_norm ? bytes(queries_ + keys_) : 0));
     if (projected_ < qkv_) joined = exchange_kv_heads(CommOp::Kind::reduce_scatter, projected_);
     return !fuses_cast && load_.is_fp8() ? sim_.allocate(load_.tokens() * projected_) : joined;
   }
@@ -57,12 +57,6 @@ class ExactAttention final : public Sublayer {
     if (kind == CommOp::Kind::all_gather) sim_.temporary(bytes(2 * keys_));
     sim_.memory_kernel(2 * bytes(width));
     return result;
-  }
-
-  // Q and K are each copied out, normalised and copied back.
-  void qk_norm() {
-    sim_.temporary(bytes(queries_));
-    for (const int64_t width : {queries_, keys_}) sim_.memory_kernel(6 * bytes(width));
   }
 
   Tensor proj_input(const Saved& saved) {
@@ -83,8 +77,8 @@ class ExactAttention final : public Sublayer {
     for_each_ring_step(std::move(kv), [&] {
       const Tensor partial = sim_.allocate(bytes(queries_) + floats(heads_));
       attend(/*is_backward=*/false);
-      sim_.temporary(in_fp32 + 2 * floats(heads_));
-      sim_.memory_kernel(bytes(queries_) + 3 * floats(queries_));
+      if (!load_.fuses) sim_.temporary(in_fp32 + 2 * floats(heads_));
+      sim_.memory_kernel(bytes(queries_) + 2 * floats(queries_));
     });
   }
 
@@ -189,24 +183,23 @@ class ExactMoE final : public Sublayer {
 
   Tensor backward(const Tensor& /*gradient*/, Saved saved) override {
     sim_.gather_stream();
-    const Tensor output_gradient = sim_.get(dispatch_tokens());
+    const Tensor output_gradient = sim_.get(dispatch(bytes(model_.hidden)));
     if (!saved.inputs[1]) saved.inputs[1] = activate();
     grouped_gemm(model_.hidden, inner_);
     sim_.memory_kernel(5 * bytes(inner_));
-    AsyncTensor rows_back =
-        all_to_all(grouped_gemm(2 * inner_, model_.hidden), bytes(model_.hidden));
-    AsyncTensor weights_back = all_to_all(sim_.allocate(rows_ * kFloatBytes), rows_ * kFloatBytes);
+    AsyncTensor rows_back = all_to_all(grouped_gemm(2 * inner_, model_.hidden), with_weights());
     expert_wgrads(inner_, {std::exchange(saved.inputs[1], {}), output_gradient, saved.others[0]});
     expert_wgrads(2 * inner_, {std::exchange(saved.others[1], {}), saved.others[0]});
     sim_.get(rows_back);
     const Tensor token_gradient = unpermute_sum();
-    sim_.get(weights_back);
     sim_.gather_stream();
     return sim_.get(sim_.sum(router_backward()));
   }
 
  private:
   int64_t bytes(int64_t width) const { return rows_ * width * load_.element(); }
+  int64_t with_weights() const { return bytes(model_.hidden) + rows_ * kFloatBytes; }
+  bool permutes_twice() const { return load_.topology.expert > 1 && local_experts_ > 1; }
   int64_t scores() const { return load_.tokens() * experts_ * kFloatBytes; }
 
   // Returns the routing, and the rows that this rank's experts got, as one tensor.
@@ -217,11 +210,10 @@ class ExactMoE final : public Sublayer {
     sim_.communicate(
         {Axis::expert, CommOp::Kind::all_gather, load_.topology.expert * experts_ * 4});
     // The probabilities, and for each row its expert, its weight and the permutation both ways.
-    const Tensor routing = sim_.allocate(scores() + rows_ * (3 * kIndexBytes + kFloatBytes));
-    AsyncTensor rows = dispatch_tokens();
-    AsyncTensor weights = all_to_all(sim_.allocate(rows_ * kFloatBytes), rows_ * kFloatBytes);
-    return std::make_shared<std::array<Tensor, 3>>(
-        std::array{routing, sim_.get(rows), sim_.get(weights)});
+    const Tensor routing = sim_.allocate(
+        scores() + rows_ * (3 * kIndexBytes + kFloatBytes + (permutes_twice() ? 8 : 0)));
+    return std::make_shared<std::array<Tensor, 2>>(
+        std::array{routing, sim_.get(dispatch(with_weights()))});
   }
 
   // In each pass, the router is a series of small LibTorch operations on the scores.
@@ -241,18 +233,30 @@ class ExactMoE final : public Sublayer {
     return gradient;
   }
 
-  AsyncTensor dispatch_tokens() {
-    sim_.memory_kernel(2 * bytes(model_.hidden));
-    return all_to_all(sim_.allocate(bytes(model_.hidden)), bytes(model_.hidden));
+  AsyncTensor dispatch(int64_t size) {
+    sim_.memory_kernel(2 * size);
+    return all_to_all(sim_.allocate(size), size);
   }
 
   AsyncTensor all_to_all(const Tensor& rows, int64_t size) {
     if (load_.topology.expert == 1) return {rows};
+    if (permutes_twice()) sim_.memory_kernel(2 * size);
     return sim_.begin({Axis::expert, CommOp::Kind::all_to_all, size}, sim_.allocate(size), rows);
   }
 
   Tensor grouped_gemm(int64_t inputs, int64_t outputs) {
-    sim_.plain_gemm(divide_up(rows_, local_experts_), inputs, outputs, local_experts_);
+    const int64_t rows = divide_up(rows_, local_experts_);
+    if (!load_.fp8_experts) {
+      sim_.plain_gemm(rows, inputs, outputs, local_experts_);
+      return sim_.allocate(bytes(outputs));
+    }
+    const bool is_up = inputs * outputs == 2 * inner_ * model_.hidden;
+    sim_.cast_weight(is_up ? linears_[1] : linears_.back(),
+                     /*is_transposed=*/outputs == model_.hidden);
+    const Tensor cast = sim_.allocate(rows_ * inputs);
+    sim_.memory_kernel(bytes(inputs) + rows_ * inputs);
+    sim_.gemm(Precision::fp8, {rows, inputs, outputs},
+              (rows_ + local_experts_ * outputs) * inputs + bytes(outputs), local_experts_);
     return sim_.allocate(bytes(outputs));
   }
 

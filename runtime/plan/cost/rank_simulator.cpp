@@ -43,10 +43,28 @@ Tensor RankSimulator::dropout_and_cast(const Tensor& input, bool drops, int64_t 
   return allocate(load.local_elements() * element);
 }
 
+Tensor RankSimulator::gather_and_gemm(const Linear& linear, bool is_dgrad, int64_t width) {
+  AsyncTensor whole = gather(load.operand(), width);
+  if (!load.pipelines_tensor) get(whole);
+  Tensor output = local_gemm(linear, is_dgrad);
+  get(whole);
+  return output;
+}
+
+// Pipelined, a reduce-scatter is hidden but needs room for all its terms. An all-reduce is costed
+// as if it were not.
+Tensor RankSimulator::gemm_and_sum(const Linear& linear, bool is_dgrad, int64_t width) {
+  if (!load.pipelines_tensor || !load.sequence_parallel)
+    return get(sum(local_gemm(linear, is_dgrad), width));
+  AsyncTensor result = sum(allocate(load.tokens() * width * load.element()), width);
+  const Tensor partial = local_gemm(linear, is_dgrad);
+  return get(result);
+}
+
 Tensor RankSimulator::forward(const Linear& linear) {
-  if (linear.is_column_parallel) get(gather(load.operand(), linear.inputs));
-  Tensor output = local_gemm(linear, /*is_dgrad=*/false);
-  return linear.is_row_parallel ? get(sum(output, linear.outputs)) : output;
+  if (linear.is_column_parallel) return gather_and_gemm(linear, /*is_dgrad=*/false, linear.inputs);
+  return linear.is_row_parallel ? gemm_and_sum(linear, /*is_dgrad=*/false, linear.outputs)
+                                : local_gemm(linear, /*is_dgrad=*/false);
 }
 
 Tensor RankSimulator::backward(const Linear& linear, const Tensor& gradient, const Tensor& input) {
@@ -58,14 +76,27 @@ Tensor RankSimulator::backward(const Linear& linear, const Tensor& gradient, con
     accumulate_wgrad(linear);
     return get(dgrad);
   }
-  if (linear.is_row_parallel) get(gather(load.operand(), width));
+  const bool pipelines = linear.is_row_parallel && load.pipelines_tensor && load.sequence_parallel;
+  Tensor dgrad = pipelines ? gather_and_gemm(linear, /*is_dgrad=*/true, width) : nullptr;
+  if (linear.is_row_parallel && !pipelines) get(gather(load.operand(), width));
   run_or_defer([this, &linear, width, gradient, input] {
     if (load.defers_wgrad && (linear.is_column_parallel || linear.is_row_parallel))
       get(gather(load.operand(), width));
     accumulate_wgrad(linear);
   });
-  Tensor dgrad = local_gemm(linear, /*is_dgrad=*/true);
-  return linear.is_column_parallel ? get(sum(dgrad, width)) : dgrad;
+  if (linear.is_column_parallel) return gemm_and_sum(linear, /*is_dgrad=*/true, width);
+  return pipelines ? dgrad : local_gemm(linear, /*is_dgrad=*/true);
+}
+
+void RankSimulator::cast_weight(const Linear& linear, bool is_transposed) {
+  const int64_t elements = linear.inputs * linear.outputs;
+  if (!load.shards_weights) {
+    fp8_weights[linear.name] = 2 * elements;  // with its transpose
+    return;
+  }
+  const int64_t copies = is_transposed ? 2 : 1;
+  temporary(copies * elements);
+  memory_kernel((2 + copies) * elements);
 }
 
 Tensor RankSimulator::local_gemm(const Linear& linear, bool is_dgrad) {
@@ -73,13 +104,7 @@ Tensor RankSimulator::local_gemm(const Linear& linear, bool is_dgrad) {
   const int64_t inputs = is_dgrad ? linear.outputs : linear.inputs;
   const int64_t outputs = is_dgrad ? linear.inputs : linear.outputs;
   Tensor output = allocate(rows * outputs * load.element());
-  if (load.is_fp8() && load.shards_weights) {
-    const int64_t copies = is_dgrad ? 2 : 1;
-    temporary(copies * inputs * outputs);
-    memory_kernel((1 + 2 * copies) * inputs * outputs);
-  } else if (load.is_fp8()) {
-    fp8_weights[linear.name] = 2 * inputs * outputs;  // with its transpose
-  }
+  if (load.is_fp8()) cast_weight(linear, is_dgrad);
   gemm(load.precision, {rows, inputs, outputs},
        (rows + outputs) * inputs * load.operand() + rows * outputs * load.element());
   return output;
@@ -94,15 +119,19 @@ void RankSimulator::accumulate_wgrad(const Linear& linear) {
   if (!load.is_fp8()) return accumulate_wgrad(linear.rows, linear.inputs, linear.outputs);
   const int64_t operands = linear.rows * (linear.outputs + linear.inputs);
   temporary(operands);  // transposed
-  memory_kernel(2 * operands);
+  // A cast writes the wide operand's copy. That of the residual stream's width is a pass of its
+  // own.
+  memory_kernel(operands + linear.rows * std::min(linear.outputs, linear.inputs));
   gemm(Precision::fp8, {linear.outputs, linear.rows, linear.inputs},
        operands + 2 * kFloatBytes * linear.outputs * linear.inputs);
 }
 
-// A CPU first converts the operands to fp32, the gradient's dtype.
+// A CPU first converts the operands of a small one to fp32, the gradient's dtype.
 void RankSimulator::accumulate_wgrad(int64_t rows, int64_t inputs, int64_t outputs) {
   const int64_t operands = rows * (inputs + outputs);
-  if (!load.on_gpu && load.element() < kFloatBytes) temporary(operands * kFloatBytes);
+  const bool is_blocked = load.fuses && outputs >= 64 && rows * inputs * outputs >= 1 << 21;
+  if (!load.on_gpu && !is_blocked && load.element() < kFloatBytes)
+    temporary(operands * kFloatBytes);
   gemm(load.on_gpu ? load.non_fp8_precision() : Precision::fp32, {outputs, rows, inputs},
        operands * load.element() + 2 * kFloatBytes * inputs * outputs);
 }

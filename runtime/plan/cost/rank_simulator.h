@@ -29,6 +29,9 @@ struct Workload {
   bool fuses = true;
   bool fuses_attention = true;
   bool isolates_documents = false;
+  bool pipelines_tensor = false;  // parallel.tensor_overlap is true; a race can only gain
+  bool reduces_in_bf16 = false;
+  bool fp8_experts = false;
 
   int64_t tokens() const { return samples * length; }
   int64_t local_tokens() const { return tokens() / (sequence_parallel ? topology.tensor : 1); }
@@ -89,6 +92,9 @@ class RankSimulator : public CostSimulator {
   Tensor forward(const Linear& linear);
   Tensor backward(const Linear& linear, const Tensor& gradient, const Tensor& input);
 
+  // Holds or makes the FP8 copies of a weight.
+  void cast_weight(const Linear& linear, bool is_transposed);
+
   // GEMMs that are never in FP8. With `count` weights, each has that many rows.
   void plain_gemm(int64_t rows, int64_t inputs, int64_t outputs, int64_t count = 1);
   void accumulate_wgrad(int64_t rows, int64_t inputs, int64_t outputs);
@@ -105,6 +111,8 @@ class RankSimulator : public CostSimulator {
 
  private:
   Tensor local_gemm(const Linear& linear, bool is_dgrad);
+  Tensor gather_and_gemm(const Linear& linear, bool is_dgrad, int64_t width);
+  Tensor gemm_and_sum(const Linear& linear, bool is_dgrad, int64_t width);
   void accumulate_wgrad(const Linear& linear);
 
   std::vector<std::function<void()>> deferred_;

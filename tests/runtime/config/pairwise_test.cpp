@@ -144,7 +144,9 @@ class Pairwise : public Train {
     const std::vector<double> losses = losses_of(settings);
     EXPECT_THAT(losses,
                 testing::AllOf(testing::Not(testing::IsEmpty()), testing::Each(testing::Lt(8.0))));
-    if (settings.contains("train.precision") || settings.contains("islands.compression")) return;
+    for (const char* rounds : {"train.precision", "islands.compression", "parallel.reduce_dtype"}) {
+      if (settings.contains(rounds)) return;
+    }
     for (const auto& [key, values] : layout_levels()) {
       if (!key.starts_with("islands.")) settings.erase(key);
     }

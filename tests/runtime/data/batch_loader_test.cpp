@@ -61,6 +61,7 @@ void collect_rows(std::span<const Batch> batches, std::map<int64_t, Documents>& 
   for (const Batch& batch : batches) {
     const int64_t length = batch.tokens.size(1);
     EXPECT_EQ(values_of(batch.cu_seqlens).back(), batch.tokens.numel());
+    EXPECT_EQ(batch.max_seqlen, batch.positions.max().item<int64_t>() + 1);
     for (int64_t i = 0; i < batch.tokens.size(0); ++i) {
       Tokens starts = values_of(batch.cu_seqlens.sub(i * length));
       std::erase_if(starts, [&](int64_t start) { return start < 0 || start >= length; });

@@ -15,6 +15,7 @@
 #include <variant>
 
 #include "tests/simulated_gpu/compute/grid.h"
+#include "tests/simulated_gpu/compute/tensor_cores.h"
 
 // NOLINTBEGIN: CUDA's built-ins. With __CUDA_ARCH__ the kernels take their branches for a GPU.
 template <class Number>
@@ -36,6 +37,7 @@ Number __shfl_xor_sync(unsigned /*lanes*/, Number value, int distance) {
 #define __shared__ static
 #define __launch_bounds__(threads)
 #define __syncthreads simulated_gpu::synchronize_block
+#define __syncwarp() static_cast<void>(simulated_gpu::shuffle_xor(0, 0))
 #define threadIdx simulated_gpu::thread_place.thread
 #define blockIdx simulated_gpu::thread_place.block
 #define blockDim simulated_gpu::thread_place.block_size
@@ -52,11 +54,13 @@ Number __shfl_xor_sync(unsigned /*lanes*/, Number value, int distance) {
 #include "kernels/count_one.cuh"
 #include "kernels/fused/launch.h"
 #include "kernels/fused/run_rows.cuh"
+#include "kernels/gemm/grouped_wgrad.cuh"
 
 namespace simulated_gpu {
 namespace {
 
 namespace fused = braid::fused;
+namespace wgrad = braid::wgrad;
 
 template <auto Kernel, class... Parameters>
 KernelSource source_of(void (* /*kernel*/)(Parameters...), int most_threads) {
@@ -84,10 +88,12 @@ KernelSource source_of_rows() {
 
 template <class... K>
 auto all_sources(const std::variant<K...>* /*kinds*/) {
-  return std::array{
-      source_of<braid::count_one>(braid::count_one, 1024), source_of_rows<K, float, 1>()...,
-      source_of_rows<K, float, fused::kWidePack>()..., source_of_rows<K, c10::BFloat16, 1>()...,
-      source_of_rows<K, c10::BFloat16, fused::kWidePack>()...};
+  return std::array{source_of<braid::count_one>(braid::count_one, 1024),
+                    source_of<wgrad::grouped_wgrad>(wgrad::grouped_wgrad, wgrad::kThreads),
+                    source_of_rows<K, float, 1>()...,
+                    source_of_rows<K, float, fused::kWidePack>()...,
+                    source_of_rows<K, c10::BFloat16, 1>()...,
+                    source_of_rows<K, c10::BFloat16, fused::kWidePack>()...};
 }
 
 }  // namespace

@@ -95,17 +95,21 @@ void cudnn_backward(Stack& given) {
 
 // Varlen: tensors are [tokens, heads, size], with their cu_seqlens and max_seqlen at `bounds` on.
 // `run` is given each sequence's Attention, and a function that cuts out its queries' part.
+// `used_keys`, if set, has the keys' lengths, as in FlashAttention's block_info.h.
 template <class Run>
-Stack for_each_sequence(const Stack& given, size_t q, size_t bounds, const Run& run) {
+Stack for_each_sequence(const Stack& given, size_t q, size_t bounds, const int32_t* used_keys,
+                        const Run& run) {
   std::vector<std::vector<Tensor>> results;
   for (int64_t i = 0; i + 1 < given[bounds].toTensor().numel(); ++i) {
     const auto cut = [&](const Tensor& tokens, size_t side) {
       const int32_t* const ends = given[bounds + side].toTensor().const_data_ptr<int32_t>() + i;
+      const int32_t length = side == 1 && used_keys != nullptr ? used_keys[i] : ends[1] - ends[0];
       // flash_api.cpp sizes the grid by it.
-      if (ends[1] - ends[0] > given[bounds + 2 + side].toInt())
+      if (length > given[bounds + 2 + side].toInt())
         fail("flash attention does not support a sequence longer than its max_seqlen");
-      return tokens.narrow(0, ends[0], ends[1] - ends[0]).transpose(0, 1).unsqueeze(0);
+      return tokens.narrow(0, ends[0], length).transpose(0, 1).unsqueeze(0);
     };
+    if (cut(given[q].toTensor(), 0).numel() == 0) continue;
     const Attention attention(cut(given[q].toTensor(), 0), cut(given[q + 1].toTensor(), 1),
                               cut(given[q + 2].toTensor(), 1), given[bounds + 5].toBool(), true);
     const Stack parts = run(attention, [&](const Tensor& tokens) { return cut(tokens, 0); });
@@ -119,12 +123,14 @@ Stack for_each_sequence(const Stack& given, size_t q, size_t bounds, const Run& 
 }
 
 void varlen_forward(Stack& given) {
-  given = for_each_sequence(given, 0, 3,
+  const int32_t* const seqused_k =
+      given[13].isTensor() ? given[13].toTensor().const_data_ptr<int32_t>() : nullptr;
+  given = for_each_sequence(given, 0, 3, seqused_k,
                             [](const Attention& one, const auto&) { return one.forward(); });
 }
 
 void varlen_backward(Stack& given) {
-  given = for_each_sequence(given, 1, 6, [&](const Attention& one, const auto& cut) {
+  given = for_each_sequence(given, 1, 6, nullptr, [&](const Attention& one, const auto& cut) {
     return one.backward(cut(given[0].toTensor()), cut(given[4].toTensor()),
                         cut(flash_log_sum_exp(given).t()));
   });
@@ -139,6 +145,14 @@ void grouped_mm(Stack& given) {
   const Tensor product =
       at::_grouped_mm(given[0].toTensor(), given[1].toTensor(), given[2].toTensor());
   given = {is_broken("grouped-gemm") ? product.roll(1, 0) : product};
+}
+
+void scaled_grouped_mm(Stack& given) {
+  const auto floats = [&](size_t i) { return given[i].toTensor().to(at::kFloat); };
+  const Tensor rows = floats(0).mul(floats(2).unsqueeze(1));
+  const Tensor matrices = floats(1).mul(floats(3).unsqueeze(1));
+  given = {rows, matrices, given[4]};
+  grouped_mm(given);
 }
 
 }  // namespace
@@ -158,7 +172,8 @@ CpuForm cpu_form_of(const std::string& name) {
       {"aten::_flash_attention_forward", varlen_forward},
       {"aten::_flash_attention_backward", varlen_backward},
       {"aten::addmm.dtype_out", addmm_into_float},
-      {"aten::_grouped_mm", grouped_mm}};
+      {"aten::_grouped_mm", grouped_mm},
+      {"aten::_scaled_grouped_mm", scaled_grouped_mm}};
   return forms.contains(name) ? forms.at(name) : nullptr;
 }
 

@@ -1,5 +1,6 @@
 #include "tests/simulated_gpu/device/streams.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "tests/simulated_gpu/device/report.h"
@@ -91,7 +92,10 @@ cudaError_t Streams::enqueue(Task task) {
 
 cudaError_t Streams::launch_graph(const Executor::Tasks& graph, cudaStream_t stream) {
   const std::scoped_lock lock(mutex_);
-  const Task launch("a graph's replay", stream);
+  // So that a trace tells a step's graphs from those that time one GEMM.
+  const bool repeats = std::ranges::all_of(
+      *graph, [&](const Task& task) { return task.name == graph->front().name; });
+  const Task launch(repeats ? "a graph of one kernel" : "a graph's replay", stream);
   if (launch.is_captured) fail("a graph within a capture is not simulated");
   if (const cudaError_t error = check_launch(launch); error != cudaSuccess) return error;
   trace(launch.name);

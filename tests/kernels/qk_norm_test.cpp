@@ -1,0 +1,57 @@
+#include "kernels/attention/qk_norm.h"
+
+#include <ATen/ATen.h>
+
+#include "runtime/model/rope.h"
+#include "tests/kernels/kernel_test.h"
+
+namespace braid::test {
+namespace {
+
+// `x` is [rows, heads, size], and `angles` [rows, 1, size / 2].
+at::Tensor textbook_norm_and_rope(const at::Tensor& x, const at::Tensor& weight,
+                                  const at::Tensor& angles) {
+  const auto halves = (x * (x.square().mean(2, true) + 1e-3).rsqrt() * weight).chunk(2, 2);
+  return at::cat({halves[0] * angles.cos() - halves[1] * angles.sin(),
+                  halves[1] * angles.cos() + halves[0] * angles.sin()},
+                 2);
+}
+
+TEST_P(Kernel, QkNormAndRope) {
+  constexpr int64_t kRows = 71;
+  const at::Tensor positions = at::arange(kRows).mul_(5).remainder_(64);
+  for (const GqaHeads heads : {GqaHeads{3, 1, 6}, GqaHeads{4, 2, 16}, GqaHeads{33, 3, 64}}) {
+    SCOPED_TRACE(heads.size);
+    const std::vector<double> frequencies = Rope{1e4}.frequencies(heads.size);
+    const at::Tensor angles = positions.outer(at::tensor(frequencies)).unsqueeze(1);
+    const std::vector counts{heads.queries, heads.keys, heads.keys};
+    const at::Tensor packed = operand({kRows, (heads.queries + 2 * heads.keys) * heads.size}, 1, 2);
+    const at::Tensor gradient = operand(packed.sizes(), 2);
+    const QkNormArgs args{heads,
+                          operand({heads.size}, 3),
+                          operand({heads.size}, 4),
+                          1e-3,
+                          {rotary_table(64, frequencies, 1, device()), positions.to(device())}};
+    const std::array leaves{exact(packed), exact(args.query_weight), exact(args.key_weight)};
+    const auto x = leaves[0].view({kRows, -1, heads.size}).split_with_sizes(counts, 1);
+    const at::Tensor y = at::cat({textbook_norm_and_rope(x[0], leaves[1], angles),
+                                  textbook_norm_and_rope(x[1], leaves[2], angles), x[2]},
+                                 1)
+                             .flatten(1);
+    y.backward(exact(gradient));
+
+    const QkNormSaved saved = qk_norm_and_rope(kernels(), packed, args);
+    EXPECT_TRUE(matches(packed, y));
+    const auto dy = gradient.view({kRows, -1, heads.size}).split_with_sizes(counts, 1);
+    const auto rows = [&](size_t i) { return dy[i].flatten(1).contiguous(); };
+    const at::Tensor sums = at::ones({2, heads.size}, device());
+    EXPECT_TRUE(
+        matches(qk_norm_and_rope_backward(
+                    kernels(), {{rows(0), rows(1), rows(2)}, sums[0], sums[1]}, saved, args),
+                leaves[0].grad()));
+    EXPECT_TRUE(agree(sums, at::stack({leaves[1].grad(), leaves[2].grad()}) + 1));
+  }
+}
+
+}  // namespace
+}  // namespace braid::test
