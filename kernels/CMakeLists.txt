@@ -32,7 +32,7 @@ endif()
 set(vector_options -fno-math-errno -fno-trapping-math) # so that loops can become vector instructions
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   # Other tunings copy a pack in two halves, and the whole load that follows stalls: 6 times slower.
-  list(APPEND vector_options -mtune=skylake-avx512)
+  list(APPEND vector_options -mtune=skylake-avx512 -mprefer-vector-width=512)
 endif()
 # Without fused multiply-adds, so that replicas on different processors get the same bits.
 set_source_files_properties(fused/launch_cpu.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON

@@ -48,9 +48,8 @@ at::Tensor fused_cross_entropy(Kernels kernels, const at::Tensor& logits, const 
 // read, but hide less latency. All give the same bits.
 int64_t rows_in_flight(Kernels kernels, const at::Tensor& logits) {
   constexpr Candidate kFewerRows{"cross-entropy on fewer rows at once", "all rows at once"};
-  constexpr int64_t kTasksOnACpu = 256;
   constexpr int64_t kTrialRowsOfAnSm = 16;
-  if (!logits.is_cuda()) return kTasksOnACpu;
+  if (!logits.is_cuda()) return logits.size(0);
   const int64_t sms = gpu_multiprocessors(logits.device().index());
   const std::array<int64_t, 3> choices{INT64_MAX, 2 * sms, sms};
   if (kernels.autotuner() == nullptr || logits.size(0) <= sms) return choices.front();

@@ -12,7 +12,7 @@ namespace braid::cpu {
 namespace {
 
 using c10::BFloat16;
-using Words = fused::PackOfWords;
+using Words = fused::Bf16Vectors<kLanes<Vector>>::Words;
 
 constexpr int kVector = 8;
 

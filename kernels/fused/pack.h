@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #include "utils/host_device.h"
 
@@ -54,27 +55,36 @@ BRAID_HOST_DEVICE void narrow(const Pack<float, Width>& floats, Pack<T, Width>& 
 
 // A CPU's compiler does not vectorize BFloat16's own conversions. These give the same bits.
 #if !defined(__CUDACC__) && !defined(__CUDA_ARCH__)
-using PackOfHalves [[gnu::vector_size(16)]] = uint16_t;
-using PackOfWords [[gnu::vector_size(32)]] = uint32_t;
+template <int Width>
+struct Bf16Vectors {
+  using Halves [[gnu::vector_size(2 * Width)]] = uint16_t;
+  using Words [[gnu::vector_size(4 * Width)]] = uint32_t;
+};
 
-inline Pack<float, kWidePack> widen(const Pack<c10::BFloat16, kWidePack>& stored) {
-  PackOfHalves halves;
+template <int Width>
+  requires(Width >= kWidePack)
+Pack<float, Width> widen(const Pack<c10::BFloat16, Width> stored) {
+  using Words = Bf16Vectors<Width>::Words;
+  typename Bf16Vectors<Width>::Halves halves;
   std::memcpy(&halves, &stored, sizeof halves);
-  const PackOfWords words = PackOfWords{halves[0], halves[1], halves[2], halves[3],
-                                        halves[4], halves[5], halves[6], halves[7]}
-                            << 16;
-  Pack<float, kWidePack> floats;
-  std::memcpy(&floats, &words, sizeof words);
+  Pack<float, Width> floats;
+  [&]<int... K>(std::integer_sequence<int, K...>) {
+    const Words words = Words{halves[K]...} << 16;
+    std::memcpy(&floats, &words, sizeof words);
+  }(std::make_integer_sequence<int, Width>());
   return floats;
 }
 
-inline void narrow(const Pack<float, kWidePack>& floats, Pack<c10::BFloat16, kWidePack>& stored) {
-  PackOfWords bits;
+template <int Width>
+  requires(Width >= kWidePack)
+void narrow(const Pack<float, Width>& floats, Pack<c10::BFloat16, Width>& stored) {
+  using Words = Bf16Vectors<Width>::Words;
+  Words bits;
   std::memcpy(&bits, &floats, sizeof bits);
-  const PackOfWords nearest_even = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
-  const PackOfWords is_number = ((bits & 0x7FFFFFFF) - 0x7F800001) >> 31;
-  const PackOfWords words = 0x7FC0 ^ ((nearest_even ^ 0x7FC0) & -is_number);
-  const PackOfHalves halves = __builtin_convertvector(words, PackOfHalves);
+  const Words nearest_even = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+  const Words is_number = ((bits & 0x7FFFFFFF) - 0x7F800001) >> 31;
+  const Words words = 0x7FC0 ^ ((nearest_even ^ 0x7FC0) & -is_number);
+  const auto halves = __builtin_convertvector(words, typename Bf16Vectors<Width>::Halves);
   std::memcpy(static_cast<void*>(&stored), &halves, sizeof halves);
 }
 #endif

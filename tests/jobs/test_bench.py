@@ -45,6 +45,8 @@ def test_bench_times_each_group_of_the_layout_as_nccl_tests_would():
     found = sheet("bench", "configs/tiny.json", *settings, *QUICK, ranks=4)
     assert "waits" in [row["category"] for row in found["categories"]]
     assert sum(row["percent_of_step"] for row in found["categories"]) == pytest.approx(100)
+    # Two micro-batches, with 4 in each of 2 blocks and 3 at the ends; then ZeRO-1 and the update.
+    assert found["counts"]["collectives"] == 2 * 11 + 3 and "launches" not in found["counts"]
     assert {row["group"] for row in found["collectives"]} == {"tensor", "data"}
     rows = sheet("bench", "--only=collectives", *QUICK, ranks=3)["collectives"]
     factors = {"all-reduce": 4 / 3, "all-gather": 2 / 3, "reduce-scatter": 2 / 3}

@@ -36,7 +36,7 @@ CASES = {
         {"parallel.context": 2},
         ["cudnn_attention_backward", "dot_product_flash_attention_backward", "replay"],
     ),
-    "experts": (2, MIXTURE, {"parallel.expert": 2}, ["aten::_grouped_mm", "ncclSend"]),
+    "experts": (2, MIXTURE, {"parallel.expert": 2}, ["_grouped_mm", "grouped_wgrad", "ncclSend"]),
     "sharded": (2, {}, {"optimizer.shard_weights": True}, DEFAULT_PATH),
     "islands": (2, ISLANDS, {}, DEFAULT_PATH),
 }
@@ -106,7 +106,7 @@ def test_a_job_trains_resumes_exports_and_agrees_with_the_cpu(tmp_path, case):
     [
         ("a100", MIXTURE, ["flash_attention_backward"], ["cudnn_attention", "_grouped_mm"]),
         ("l40s", {"train.precision": "fp8", "model.head_dim": 208}, ["in FP8"], ["_attention"]),
-        ("b200", {**MIXTURE, "train.precision": "fp8"}, ["cudnn_attention", "_grouped_mm"], []),
+        ("b200", {**MIXTURE, "train.precision": "fp8"}, ["_grouped_mm", "in FP8"], ["TransposeBytes"]),
         ("a100", {"train.attention": "cudnn"}, ["cudnn_attention_backward"], ["flash"]),
         ("h100", {"train.attention": "flash"}, ["flash_attention_backward"], ["cudnn_attention"]),
         ("h100", {"train.attention": "reference"}, ["a cuDNN fusion"], ["_attention"]),
@@ -118,6 +118,35 @@ def test_each_card_and_key_takes_its_own_kernels(tmp_path, card, settings, runs,
     assert all(run.did(*runs)) and not any(run.did(*never, "the host waits in")), run.trace
     assert not run.notices
     assert run.losses()[-1] < run.losses()[0]
+
+
+def test_packed_documents_replay_to_the_same_bits(tmp_path):
+    packed = {**chats(tmp_path), "model.layers": 1, "train.steps": 12, "train.global_batch": 2}
+    packed |= {"data.sequence_length": 160, "train.micro_batch": 1}
+    cache = ["env", f"XDG_CACHE_HOME={tmp_path}"]
+    replayed = GpuRun(tmp_path / "replayed", packed, *cache)
+    eager = GpuRun(tmp_path / "eager", {**packed, "train.cuda_graphs": False}, *cache)
+    assert replayed.did("replay") == [True] and eager.did("replay") == [False]
+    assert replayed.losses() == eager.losses() and not replayed.notices
+
+
+def test_the_options_that_trade_rounding_for_speed_agree_with_the_cpu(tmp_path):
+    trained = {**MIXTURE, "model.family": "qwen3_moe", "model.layers": 1, "train.fp8_experts": True}
+    layout = {"tensor": 2, "sequence": True, "tensor_overlap": True, "reduce_dtype": "bf16"}
+    settings = {**trained, "parallel": layout, "train": {"steps": 10, "precision": "fp8"}}
+    run = GpuRun(tmp_path / "gpu", settings, ranks=4)
+    assert all(run.did("_scaled_grouped_mm", "QkNormRopeBackward", "ncclSend")), run.trace
+    assert not run.notices
+    exact = on_cpu(tmp_path / "exact", trained, precision="fp32")
+    rounded = on_cpu(tmp_path / "rounded", trained, precision="fp8", kernels="reference")
+    for ours, theirs, truth in zip(results_of(run.folder), rounded, exact, strict=True):
+        stored.assert_agree_when_rounded(ours, theirs, truth)
+
+
+def test_fp8_experts_need_hopper():
+    words = overrides(TINY, MIXTURE, {"train.precision": "fp8", "train.fp8_experts": True})
+    done = simulate("--card", "b200", "braid", "train", "configs/tiny.json", *words, status=2)
+    assert "train.fp8_experts=false" in done.stderr
 
 
 def test_an_a100_refuses_fp8():

@@ -17,14 +17,15 @@ enum class Form : uint8_t { reference, cpu, lockstep, gpu_reference, gpu };
 class Tuned {
  public:
   Tuned(Kernels plain, at::Device device)
-      : kernels_(plain.is_fused() && device.is_cuda() ? plain.with(&verifier_) : plain),
+      : verifier_(device, TuningCache({}, ""),
+                  [](const std::string& notice) { ADD_FAILURE() << notice; }),
+        kernels_(plain.is_fused() && device.is_cuda() ? plain.with(&verifier_) : plain),
         autotuner_(make_gemm_autotuner(kernels_, device, /*deterministic=*/false)) {}
 
   Kernels kernels() const { return kernels_.with(autotuner_.get()); }
 
  private:
-  KernelVerifier verifier_{at::kCPU, TuningCache({}, ""),
-                           [](const std::string& notice) { ADD_FAILURE() << notice; }};
+  KernelVerifier verifier_;
   Kernels kernels_;
   std::unique_ptr<GemmAutotuner> autotuner_;
 };

@@ -67,8 +67,11 @@ cudaError_t copy_to_host(Task task, void* to, const void* from, size_t size) {
   }
   CUstream_st* const stream = task.stream;
   const cudaError_t error = streams().enqueue(std::move(task));
-  return error != cudaSuccess || place_of(to) == Place::pinned ? error
-                                                               : cudaStreamSynchronize(stream);
+  if (error != cudaSuccess || place_of(to) == Place::pinned) return error;
+  Clock clock;
+  const cudaError_t refusal = streams().clock_of(stream, "a copy to pageable memory", clock);
+  if (refusal == cudaSuccess) executor().wait_for(clock);
+  return refusal;
 }
 
 }  // namespace
