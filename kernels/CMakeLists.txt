@@ -8,7 +8,8 @@ braid_library(braid_kernels
   cpu/blocked_gemm.cpp cpu/matrix.cpp cpu/microkernel.cpp cpu/tasks.cpp fused/launch_cpu.cpp
   gemm/cpu_gemm.cpp gemm/cpu_skinny_gemm.cpp gemm/gemm.cpp gemm/gemm_autotuner.cpp
   gemm/grouped_gemm.cpp gemm/grouped_wgrad.cpp gemm/linear.cpp
-  tuning/kernel_verifier.cpp tuning/timing.cpp tuning/trials.cpp tuning/tuning_cache.cpp
+  tuning/kernel_verifier.cpp tuning/loss_tuning.cpp tuning/timing.cpp tuning/trials.cpp
+  tuning/tuning_cache.cpp
   USES braid_utils
   CUDA fused/launch_gpu.cu gemm/grouped_wgrad.cu stream_counter.cu
        gemm/cublas_gemm.cpp gemm/cudnn_fusions.cpp gemm/gpu_library.cpp
@@ -32,7 +33,7 @@ endif()
 set(vector_options -fno-math-errno -fno-trapping-math) # so that loops can become vector instructions
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   # Other tunings copy a pack in two halves, and the whole load that follows stalls: 6 times slower.
-  list(APPEND vector_options -mtune=skylake-avx512 -mprefer-vector-width=512)
+  list(APPEND vector_options -mtune=skylake-avx512)
 endif()
 # Without fused multiply-adds, so that replicas on different processors get the same bits.
 set_source_files_properties(fused/launch_cpu.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON

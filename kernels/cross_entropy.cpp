@@ -4,13 +4,8 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/stack.h>
 
-#include <array>
-
-#include "kernels/gemm/gemm_autotuner.h"
 #include "kernels/operands.h"
 #include "kernels/profiler.h"
-#include "kernels/tuning/trials.h"
-#include "utils/gpu.h"
 
 namespace braid {
 namespace {
@@ -31,41 +26,6 @@ fused::LogitRows logit_rows(const at::Tensor& logits, const at::Tensor& labels, 
           .first_token = tokens.begin,
           .tokens = static_cast<int>(tokens.size()),
           .width = width_of(logits)};
-}
-
-at::Tensor fused_cross_entropy(Kernels kernels, const at::Tensor& logits, const at::Tensor& labels,
-                               int64_t vocabulary, const at::Tensor& token_count, int64_t teams) {
-  const int64_t rows = logits.size(0);
-  at::Tensor losses = at::empty({rows}, logits.options().dtype(at::kFloat));
-  const fused::CrossEntropy kernel{logit_rows(logits, labels, {0, vocabulary}),
-                                   pointer<float>(token_count), pointer<float>(losses), rows,
-                                   std::min(teams, rows)};
-  launch(kernels, kernel, {kernel.teams, logits.size(1)}, {logits});
-  return losses;
-}
-
-// On a GPU all rows race one and two for each SM, which leave their logits in L2 for the second
-// read, but hide less latency. All give the same bits.
-int64_t rows_in_flight(Kernels kernels, const at::Tensor& logits) {
-  constexpr Candidate kFewerRows{"cross-entropy on fewer rows at once", "all rows at once"};
-  constexpr int64_t kTrialRowsOfAnSm = 16;
-  if (!logits.is_cuda()) return logits.size(0);
-  const int64_t sms = gpu_multiprocessors(logits.device().index());
-  const std::array<int64_t, 3> choices{INT64_MAX, 2 * sms, sms};
-  if (kernels.autotuner() == nullptr || logits.size(0) <= sms) return choices.front();
-  const auto enter = [&] {
-    const at::Tensor trial =
-        RandomOperands(logits.device()).like(logits.slice(0, 0, kTrialRowsOfAnSm * sms));
-    const at::Tensor labels = trial.new_zeros({trial.size(0)}, at::kLong);
-    const at::Tensor count = trial.new_ones({}, at::kFloat);
-    GemmAutotuner::Entrants entrants;
-    for (const int64_t teams : choices)
-      entrants.emplace_back(
-          [=] { fused_cross_entropy(kernels, trial, labels, trial.size(1), count, teams); });
-    return entrants;
-  };
-  return choices.at(
-      kernels.autotuner()->race(kFewerRows, signature_of({&logits}, {}), choices.size(), enter));
 }
 
 }  // namespace
@@ -102,17 +62,20 @@ void loss_gradient(Kernels kernels, const at::Tensor& logits, const at::Tensor& 
 }
 
 at::Tensor cross_entropy(Kernels kernels, const at::Tensor& logits, const at::Tensor& labels,
-                         int64_t vocabulary, const at::Tensor& token_count) {
+                         int64_t vocabulary, const at::Tensor& token_count, int64_t rows_in_flight) {
   const Interval tokens{0, vocabulary};
   if (!kernels.is_fused()) {
     const at::Tensor statistics = loss_statistics(kernels, logits, labels, tokens);
     loss_gradient(kernels, logits, labels, tokens, statistics[0], token_count);
     return losses_from(statistics, labels);
   }
-  const int64_t teams = rows_in_flight(kernels, logits);
   const ProfileScope scope(kernels, OpKind::loss);
   scope.add_tensors(logits, logits);
-  return fused_cross_entropy(kernels, logits, labels, vocabulary, token_count, teams);
+  at::Tensor losses = at::empty({logits.size(0)}, logits.options().dtype(at::kFloat));
+  const fused::CrossEntropy kernel{logit_rows(logits, labels, tokens), pointer<float>(token_count),
+                                   pointer<float>(losses), logits.size(0), std::min(rows_in_flight, logits.size(0))};
+  launch(kernels, kernel, {kernel.teams, logits.size(1)}, {logits});
+  return losses;
 }
 
 at::Tensor losses_from(const at::Tensor& statistics, const at::Tensor& labels) {

@@ -88,6 +88,11 @@ target_link_libraries(own_model PRIVATE Braid::braid)
 
 # The time goes into the libraries, so optimising the tests themselves would only slow the build.
 target_compile_options(braid_tests PRIVATE -O0)
+# The linker keeps the first copy of each template, and that should be an optimised one.
+foreach(library braid_kernels braid_parallel braid_checkpoint braid_utils)
+  target_link_options(braid_tests PRIVATE
+                      "LINKER:--whole-archive,$<TARGET_FILE:${library}>,--no-whole-archive")
+endforeach()
 target_compile_definitions(braid_tests PRIVATE BRAID_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(braid_tests PRIVATE braid_bench braid_launcher braid_serve braid_verify
                       braid_islands GTest::gmock GTest::gtest)

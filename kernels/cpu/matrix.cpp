@@ -1,40 +1,27 @@
 #include "kernels/cpu/matrix.h"
 
+#include <c10/util/BFloat16.h>
+
 #include <algorithm>
 #include <array>
 #include <cstring>
 
+#include "kernels/cpu/bf16.h"
 #include "kernels/cpu/processor.h"
 #include "kernels/cpu/vectors.h"
-#include "kernels/fused/pack.h"
 
 namespace braid::cpu {
 namespace {
 
 using c10::BFloat16;
-using Words = fused::Bf16Vectors<kLanes<Vector>>::Words;
 
 constexpr int kVector = 8;
 
 void load(const float* place, Vector& v) { std::memcpy(&v, place, sizeof v); }
 void store(float* place, const Vector& v) { std::memcpy(place, &v, sizeof v); }
 
-using Floats = fused::Pack<float, kVector>;
-using Bf16s = fused::Pack<BFloat16, kVector>;
-
-void load(const BFloat16* place, Vector& v) {
-  Bf16s stored;
-  std::memcpy(stored.values, place, sizeof stored);
-  load(fused::widen(stored).values, v);
-}
-
-void store(BFloat16* place, const Vector& v) {
-  Floats floats;
-  Bf16s stored;
-  store(floats.values, v);
-  fused::narrow(floats, stored);
-  std::memcpy(place, stored.values, sizeof stored);
-}
+void load(const BFloat16* place, Vector& v) { widen_bf16(place, &v); }
+void store(BFloat16* place, const Vector& v) { narrow_to_bf16(&v, place); }
 
 // Three rounds of shuffles, each of which swaps blocks twice as large as the one before.
 template <class From, class To>
@@ -121,8 +108,8 @@ struct PairWords {
     Vector high{};
     load(reinterpret_cast<const BFloat16*>(place), low);
     if (to_next_row != 0) load(reinterpret_cast<const BFloat16*>(place + to_next_row), high);
-    words = reinterpret_cast<Vector>(reinterpret_cast<Words>(low) >> 16 |
-                                     reinterpret_cast<Words>(high));
+    words = reinterpret_cast<Vector>(reinterpret_cast<FloatBits>(low) >> 16 |
+                                     reinterpret_cast<FloatBits>(high));
   }
 };
 

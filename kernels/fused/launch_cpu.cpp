@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "kernels/cpu/processor.h"
 #include "kernels/cpu/tasks.h"
 #include "kernels/fused/launch.h"
 #include "utils/integers.h"
@@ -17,37 +16,21 @@ template <class K, class L>
   for (int64_t row = begin; row < end; ++row) kernel(lane, row);
 }
 
+#ifdef __x86_64__
 template <class K, class L>
-BRAID_AVX2 void run_rows_avx2(K kernel, L lane, int64_t begin, int64_t end) {
+[[gnu::flatten, gnu::target("avx2")]] void run_rows_avx2(K kernel, L lane, int64_t begin,
+                                                         int64_t end) {
   for (int64_t row = begin; row < end; ++row) kernel(lane, row);
 }
+#endif
 
 template <class K, class L>
-BRAID_AVX512 void run_rows_avx512(K kernel, L lane, int64_t begin, int64_t end) {
-  for (int64_t row = begin; row < end; ++row) kernel(lane, row);
-}
-
-// These are bound by their exponentials, and not by memory. Their rows are Launch::width wide.
-template <class K>
-constexpr bool kTakesDoublePacks =
-    std::disjunction_v<std::is_same<K, GeluForward>, std::is_same<K, GeluBackward>,
-                       std::is_same<K, SwigluForward>, std::is_same<K, SwigluBackward>,
-                       std::is_same<K, CrossEntropy>>;
-
-// The packs' width sets the order of a row's sums, and so does not depend on the processor.
-template <class K, class T, int Width>
-void run_rows_fastest(const Launch& launch, const K& kernel, Lane<T, Width, SingleLaneTeam> lane,
-                      int64_t begin, int64_t end) {
-  if constexpr (Width == kWidePack && kTakesDoublePacks<K>) {
-    if (launch.width % (int64_t{2} * Width) == 0)
-      return run_rows_fastest(launch, kernel, Lane<T, 2 * Width, SingleLaneTeam>(), begin, end);
+void run_rows_fastest(const K& kernel, L lane, int64_t begin, int64_t end) {
+#ifdef __x86_64__
+  if constexpr (L::kWidth == kWidePack) {
+    if (__builtin_cpu_supports("avx2")) return run_rows_avx2(kernel, lane, begin, end);
   }
-  if constexpr (Width > kWidePack) {
-    if (cpu::has_avx512()) return run_rows_avx512(kernel, lane, begin, end);
-  }
-  if constexpr (Width >= kWidePack) {
-    if (cpu::has_avx2()) return run_rows_avx2(kernel, lane, begin, end);
-  }
+#endif
   run_rows(kernel, lane, begin, end);
 }
 
@@ -58,8 +41,7 @@ void launch_on_cpu(const Launch& launch) {
   cpu::parallel_tasks(divide_up(launch.rows, rows), [&]() -> cpu::Worker {
     return [&](int64_t task) {
       dispatch<SingleLaneTeam>(launch, [&](const auto& kernel, auto lane) {
-        run_rows_fastest(launch, kernel, lane, task * rows,
-                         std::min((task + 1) * rows, launch.rows));
+        run_rows_fastest(kernel, lane, task * rows, std::min((task + 1) * rows, launch.rows));
       });
     };
   });

@@ -4,9 +4,12 @@
 
 #include <cstdint>
 #include <cstring>
-#include <utility>
 
 #include "utils/host_device.h"
+
+#ifndef __CUDACC__
+#include "kernels/cpu/bf16.h"
+#endif
 
 // A pack: the elements of one vectorized load or store.
 namespace braid::fused {
@@ -53,39 +56,15 @@ BRAID_HOST_DEVICE void narrow(const Pack<float, Width>& floats, Pack<T, Width>& 
   for (int k = 0; k < Width; ++k) stored[k] = static_cast<T>(floats[k]);
 }
 
-// A CPU's compiler does not vectorize BFloat16's own conversions. These give the same bits.
 #if !defined(__CUDACC__) && !defined(__CUDA_ARCH__)
-template <int Width>
-struct Bf16Vectors {
-  using Halves [[gnu::vector_size(2 * Width)]] = uint16_t;
-  using Words [[gnu::vector_size(4 * Width)]] = uint32_t;
-};
-
-template <int Width>
-  requires(Width >= kWidePack)
-Pack<float, Width> widen(const Pack<c10::BFloat16, Width> stored) {
-  using Words = Bf16Vectors<Width>::Words;
-  typename Bf16Vectors<Width>::Halves halves;
-  std::memcpy(&halves, &stored, sizeof halves);
-  Pack<float, Width> floats;
-  [&]<int... K>(std::integer_sequence<int, K...>) {
-    const Words words = Words{halves[K]...} << 16;
-    std::memcpy(&floats, &words, sizeof words);
-  }(std::make_integer_sequence<int, Width>());
+inline Pack<float, kWidePack> widen(const Pack<c10::BFloat16, kWidePack>& stored) {
+  Pack<float, kWidePack> floats;
+  cpu::widen_bf16(&stored, &floats);
   return floats;
 }
 
-template <int Width>
-  requires(Width >= kWidePack)
-void narrow(const Pack<float, Width>& floats, Pack<c10::BFloat16, Width>& stored) {
-  using Words = Bf16Vectors<Width>::Words;
-  Words bits;
-  std::memcpy(&bits, &floats, sizeof bits);
-  const Words nearest_even = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
-  const Words is_number = ((bits & 0x7FFFFFFF) - 0x7F800001) >> 31;
-  const Words words = 0x7FC0 ^ ((nearest_even ^ 0x7FC0) & -is_number);
-  const auto halves = __builtin_convertvector(words, typename Bf16Vectors<Width>::Halves);
-  std::memcpy(static_cast<void*>(&stored), &halves, sizeof halves);
+inline void narrow(const Pack<float, kWidePack>& floats, Pack<c10::BFloat16, kWidePack>& stored) {
+  cpu::narrow_to_bf16(&floats, &stored);
 }
 #endif
 

@@ -18,17 +18,8 @@ namespace {
 constexpr Candidate kAlgorithm{"a cuBLASLt algorithm", "the next one, or else to LibTorch's GEMM"};
 constexpr Candidate kFusion{"a cuDNN fusion", "the next one, or else to separate kernels"};
 
-// A smaller lead may be noise, so the earlier candidate wins.
-constexpr double kMinLead = 0.01;
-
 // Forward uses fast accumulation, which keeps about 14 bits.
 constexpr double kFp8Tolerance = 0.03;
-
-size_t winner_of(const std::vector<double>& seconds) {
-  const double best = std::ranges::min(seconds);
-  return std::ranges::find_if(seconds, [&](double own) { return own <= best * (1 + kMinLead); }) -
-         seconds.begin();
-}
 
 // Gives the outputs a standard deviation of 1, so that a lost bias or addend shows.
 double deviation_for(const at::Tensor& left) { return std::pow(left.size(1), -0.25); }
@@ -126,9 +117,9 @@ GemmAlgo GemmAutotuner::choose_algo(const GemmArgs& args, const Shapes& shapes) 
   const std::vector<GemmAlgo> algos = library_->algos_for(args);
   std::vector<size_t> order(algos.size());
   std::iota(order.begin(), order.end(), 0);
-  if (algos.size() > 1) {
+  if (!deterministic_ && algos.size() > 1) {
     const size_t winner =
-        race(kAlgorithm, shapes, algos.size(), [&] { return entrants_for(algos, args); });
+        verifier_.race(kAlgorithm, shapes, algos.size(), [&] { return entrants_for(algos, args); });
     const auto fastest = order.begin() + static_cast<int64_t>(winner);
     std::rotate(order.begin(), fastest, fastest + 1);
   }
@@ -143,7 +134,7 @@ GemmAlgo GemmAutotuner::choose_algo(const GemmArgs& args, const Shapes& shapes) 
 }
 
 // A GEMM that is shorter than its launch is timed in a CUDA graph, as a step will replay it.
-GemmAutotuner::Entrants GemmAutotuner::entrants_for(const std::vector<GemmAlgo>& algos,
+Entrants GemmAutotuner::entrants_for(const std::vector<GemmAlgo>& algos,
                                                     const GemmArgs& args) {
   constexpr double kShortFlops = 2e10;
   const GemmArgs trial = random_gemm_args(args);
@@ -155,32 +146,6 @@ GemmAutotuner::Entrants GemmAutotuner::entrants_for(const std::vector<GemmAlgo>&
   if (!args.output.is_cuda() || args.flops() > kShortFlops) return entrants;
   if (!recorder_) recorder_ = cuda_graph_recorder();
   return repeated_in_graphs(*recorder_, entrants);
-}
-
-size_t GemmAutotuner::race(const Candidate& subject, const Shapes& shapes, size_t count,
-                           c10::function_ref<Entrants()> enter) {
-  if (deterministic_) return 0;
-  const auto [known, is_new] = winners_.try_emplace({subject.name, shapes}, 0);
-  size_t& winner = known->second;
-  if (!is_new) return winner;
-  const std::string key = cache_key(concat("the race of ", subject.name), shapes);
-  const std::optional<std::string> cached = verifier_.cache().get(key);
-  for (size_t i = 0; i < count; ++i) {
-    if (cached == std::to_string(i)) return winner = i;
-  }
-  verifier_.attempt(subject, [&] {
-    Entrants entrants = enter();
-    std::vector<size_t> indices;
-    for (size_t i = 0; i < entrants.size(); ++i) {
-      if (entrants[i]) indices.push_back(i);
-    }
-    if (indices.empty()) return true;
-    std::erase(entrants, nullptr);
-    winner = indices[winner_of(time_candidates(verifier_.device(), entrants))];
-    verifier_.cache().put(key, std::to_string(winner));
-    return true;
-  });
-  return winner;
 }
 
 const FusedGemm* GemmAutotuner::fuse(const FusedGemmArgs& fusion) {
@@ -224,12 +189,12 @@ CompiledFusion GemmAutotuner::fastest_fusion(const std::vector<CompiledFusion>& 
   if (trial.sums_columns)
     epilogue.column_sums =
         at::zeros({trial.pre_act.size(1)}, trial.pre_act.options().dtype(at::kFloat));
-  std::vector<std::function<void()>> candidates{[&] { run_unfused(kernels_, trial, epilogue); }};
+  Entrants candidates{[&] { run_unfused(kernels_, trial, epilogue); }};
   candidates.reserve(1 + compiled.size());
   for (const CompiledFusion& one : compiled) {
     candidates.emplace_back([&] { apply_epilogue(kernels_, one.run(trial).pre_act, epilogue); });
   }
-  const size_t winner = winner_of(time_candidates(trial.left.device(), candidates));
+  const size_t winner = fastest_of(trial.left.device(), candidates);
   return winner == 0 ? CompiledFusion() : compiled[winner - 1];
 }
 

@@ -25,15 +25,12 @@ class GemmAutotuner {
   // Null unless a fused kernel is correct and faster than the unfused ones.
   const FusedGemm* fuse(const FusedGemmArgs& fusion);
 
-  // Times the `count` ways to do the same work that `enter` makes, once for each subject and
-  // shapes, and returns the index of the fastest. Null ones are left out. It is 0 if they cannot be
-  // timed.
-  using Shapes = KernelVerifier::Shapes;
-  using Entrants = std::vector<std::function<void()>>;
-  size_t race(const Candidate& subject, const Shapes& shapes, size_t count,
-              c10::function_ref<Entrants()> enter);
+  // Whether no choice that changes the rounding may depend on timing.
+  bool is_deterministic() const { return deterministic_; }
 
  private:
+  using Shapes = KernelVerifier::Shapes;
+
   GemmAlgo choose_algo(const GemmArgs& args, const Shapes& shapes);
   Entrants entrants_for(const std::vector<GemmAlgo>& algos, const GemmArgs& args);
   FusedGemm choose_fusion(const FusedGemmArgs& fusion, const Shapes& shapes);
@@ -46,7 +43,6 @@ class GemmAutotuner {
   GemmAlgo gemm_;
   bool deterministic_;
   std::unique_ptr<GraphRecorder> recorder_;  // made at its first use
-  std::map<std::pair<std::string_view, Shapes>, size_t> winners_;
   std::map<Shapes, GemmAlgo> algos_;
   std::map<Shapes, FusedGemm> fusions_;
 };

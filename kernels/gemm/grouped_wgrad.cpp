@@ -73,6 +73,7 @@ bool grouped_wgrad_matches(const at::Tensor& like) {
 bool grouped_wgrad_wins(Kernels kernels, const WgradOperands& real) {
   constexpr int64_t kTrialElements = 1 << 26;
   if (kernels.autotuner() == nullptr) return true;
+  if (kernels.autotuner()->is_deterministic()) return false;
   const at::Tensor& sums = real.sums;
   const auto rows =
       static_cast<int32_t>(std::bit_ceil<uint64_t>(divide_up(real.left.size(0), sums.size(0))));
@@ -81,10 +82,10 @@ bool grouped_wgrad_wins(Kernels kernels, const WgradOperands& real) {
         std::min(std::max<int64_t>(kTrialElements / sums.stride(0), 2), sums.size(0)));
     for (size_t i = 0; i < ends.size(); ++i) ends[i] = static_cast<int32_t>(i + 1) * rows;
     const WgradOperands trial = random_wgrad(real.left, ends, sums.size(1), sums.size(2));
-    return GemmAutotuner::Entrants{[=] { trial.run_looped(Kernels(kernels.launcher())); },
+    return Entrants{[=] { trial.run_looped(Kernels(kernels.launcher())); },
                                    [=] { trial.run_grouped(); }};
   };
-  return kernels.autotuner()->race(kGroupedWgrad, signature_of({&sums}, {rows}), 2, enter) == 1;
+  return kernels.verifier()->race(kGroupedWgrad, signature_of({&sums}, {rows}), 2, enter) == 1;
 }
 
 }  // namespace

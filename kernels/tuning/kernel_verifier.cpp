@@ -54,6 +54,26 @@ bool KernelVerifier::attempt(const Candidate& candidate, Trial trial) {
   return false;
 }
 
+size_t KernelVerifier::race(const Candidate& subject, const Shapes& shapes, size_t count,
+                            c10::function_ref<Entrants()> enter) {
+  const std::scoped_lock lock(mutex_);
+  const auto [known, is_new] = winners_.try_emplace({subject.name, shapes}, 0);
+  size_t& winner = known->second;
+  if (!is_new) return winner;
+  const std::string key = cache_key(concat("the race of ", subject.name), shapes);
+  const std::optional<std::string> cached = cache_.get(key);
+  for (size_t i = 0; i < count; ++i) {
+    if (cached == std::to_string(i)) return winner = i;
+  }
+  attempt(subject, [&] {
+    const Entrants entrants = enter();
+    winner = fastest_of(device_, entrants);
+    if (entrants[winner]) cache_.put(key, std::to_string(winner));
+    return true;
+  });
+  return winner;
+}
+
 std::set<std::string> KernelVerifier::wrong() const {
   const std::scoped_lock lock(mutex_);
   return wrong_;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "kernels/kernels.h"
+#include "kernels/tuning/timing.h"
 #include "kernels/tuning/tuning_cache.h"
 #include "utils/notice.h"
 
@@ -37,7 +38,11 @@ class KernelVerifier {
   // a trial uses only free memory and is no part of what a step needs.
   bool attempt(const Candidate& candidate, Trial trial);
 
-  c10::Device device() const { return device_; }
+  // fastest_of() the `count` entrants that `enter` makes, timed once for each subject and shapes and
+  // cached like a pass. It is 0 if they cannot be timed.
+  size_t race(const Candidate& subject, const Shapes& shapes, size_t count,
+              c10::function_ref<Entrants()> enter);
+
   const TuningCache& cache() const { return cache_; }
 
   // The candidates that gave wrong results.
@@ -49,6 +54,7 @@ class KernelVerifier {
   Notify notify_;
   mutable std::recursive_mutex mutex_;
   std::map<std::pair<std::string_view, Shapes>, bool> verdicts_;
+  std::map<std::pair<std::string_view, Shapes>, size_t> winners_;
   std::set<std::string> noticed_;
   std::set<std::string> wrong_;
 };

@@ -50,20 +50,33 @@ std::vector<double> time_candidates(c10::Device device,
   return medians;
 }
 
-std::vector<std::function<void()>> repeated_in_graphs(
-    GraphRecorder& recorder, const std::vector<std::function<void()>>& candidates) {
+size_t fastest_of(c10::Device device, Entrants entrants) {
+  constexpr double kMinLead = 0.01;  // a smaller one may be noise
+  std::vector<size_t> indices;
+  for (size_t i = 0; i < entrants.size(); ++i) {
+    if (entrants[i]) indices.push_back(i);
+  }
+  if (indices.empty()) return 0;
+  std::erase(entrants, nullptr);
+  const std::vector<double> seconds = time_candidates(device, entrants);
+  const double enough = std::ranges::min(seconds) * (1 + kMinLead);
+  return indices[std::ranges::find_if(seconds, [&](double own) { return own <= enough; }) - seconds.begin()];
+}
+
+Entrants repeated_in_graphs(
+    GraphRecorder& recorder, const Entrants& entrants) {
   constexpr int kRepeats = 8;
-  std::vector<std::function<void()>> graphs(candidates.size());
+  Entrants graphs(entrants.size());
   try {
-    for (size_t i = 0; i < candidates.size(); ++i) {
-      if (!candidates[i]) continue;
+    for (size_t i = 0; i < entrants.size(); ++i) {
+      if (!entrants[i]) continue;
       recorder.begin();
-      for (int call = 0; call < kRepeats; ++call) candidates[i]();
-      graphs[i] = [replay = recorder.end(), owner_of_operands = candidates[i]] { replay(); };
+      for (int call = 0; call < kRepeats; ++call) entrants[i]();
+      graphs[i] = [replay = recorder.end(), owner_of_operands = entrants[i]] { replay(); };
     }
   } catch (const c10::Error&) {
     recorder.abandon();
-    return candidates;
+    return entrants;
   }
   return graphs;
 }

@@ -18,9 +18,14 @@ std::vector<double> time_candidates(c10::Device device,
                                     const std::vector<std::function<void()>>& candidates,
                                     double round_seconds = 0.004);
 
-// Each candidate as a graph that calls it a few times, so that launches do not count in its time.
-// They must not allocate. Null ones stay null, and if a capture fails all stay as they are.
-std::vector<std::function<void()>> repeated_in_graphs(
-    GraphRecorder& recorder, const std::vector<std::function<void()>>& candidates);
+// Ways to do the same work. A null one has dropped out.
+using Entrants = std::vector<std::function<void()>>;
+
+// The index of the fastest, or of an earlier one that is within 1% of it. 0 if all are null.
+size_t fastest_of(c10::Device device, Entrants entrants);
+
+// Each entrant as a graph that calls it a few times, so that launches do not count in its time. They
+// must not allocate. If a capture fails, all stay as they are.
+Entrants repeated_in_graphs(GraphRecorder& recorder, const Entrants& entrants);
 
 }  // namespace braid

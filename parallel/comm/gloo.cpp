@@ -50,14 +50,11 @@ using c10d::ProcessGroupGloo;
 
 class GlooTransport final : public Transport {
  public:
-  GlooTransport(c10::intrusive_ptr<c10d::Backend> backend, Axis axis)
-      : backend_(std::move(backend)),
-        is_tensor_pair_(axis == Axis::tensor && backend_->getSize() == 2) {}
+  explicit GlooTransport(c10::intrusive_ptr<c10d::Backend> backend)
+      : backend_(std::move(backend)) {}
 
   std::function<void()> start(const Operation& operation) override {
     if (operation.kind == Operation::Kind::reduce_scatter) return reduce_scatter(operation);
-    if (operation.kind == Operation::Kind::all_reduce && is_tensor_pair_)
-      return swap_and_add(operation);
     if (operation.kind == Operation::Kind::reduce && operation.root != backend_->getRank()) {
       // Gloo leaves partial sums in the other ranks' tensors.
       Operation on_copy = operation;
@@ -78,23 +75,7 @@ class GlooTransport final : public Transport {
     };
   }
 
-  // Tensor ranks wait for each of many small all-reduces. Gloo's ring takes several round trips on
-  // a worker thread, each of which wakes threads on busy cores; this takes one trip and no worker.
-  std::function<void()> swap_and_add(const Operation& operation) {
-    const int peer = 1 - backend_->getRank();
-    const at::Tensor theirs = at::empty_like(operation.output);
-    auto arrive = waiter(
-        post(*backend_, {.kind = Operation::Kind::exchange,
-                         .transfers = {{Transfer::Direction::receive, peer, theirs},
-                                       {Transfer::Direction::send, peer, operation.output}}}));
-    return [arrive, theirs, operation] {
-      arrive();
-      operation.is_max ? operation.output.clamp_min_(theirs) : operation.output.add_(theirs);
-    };
-  }
-
   c10::intrusive_ptr<c10d::Backend> backend_;
-  bool is_tensor_pair_;
 };
 
 std::shared_ptr<gloo::transport::Device> gloo_device(const std::string& address) {
@@ -113,10 +94,8 @@ Connect gloo_connector(const c10::intrusive_ptr<c10d::Store>& store, const std::
     auto options = ProcessGroupGloo::Options::create(kOperationTimeout);
     options->devices = {device};
     options->threads = 1;  // so that collectives run in order, as on a stream
-    return std::make_unique<GlooTransport>(
-        c10::make_intrusive<ProcessGroupGloo>(store_for(group, store), group.index,
-                                              static_cast<int>(group.ranks.size()), options),
-        group.axis);
+    return std::make_unique<GlooTransport>(c10::make_intrusive<ProcessGroupGloo>(
+        store_for(group, store), group.index, static_cast<int>(group.ranks.size()), options));
   };
 }
 

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "utils/error.h"
+
 namespace braid {
 
 at::Tensor KvCachePool::Slab::take(int64_t tokens) {
@@ -17,6 +19,7 @@ at::Tensor KvCachePool::Slab::take(int64_t tokens) {
 }
 
 at::Tensor KvCachePool::allocate(int64_t tokens) {
+  require(tokens > 0, "a KV cache needs room for a token");
   for (Slab& slab : slabs_)
     std::erase_if(slab.slots, [](const auto& slot) { return slot.second.use_count() == 1; });
   for (Slab& slab : slabs_) {

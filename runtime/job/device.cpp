@@ -54,8 +54,9 @@ void prepare_cpu(const RankEnvironment& environment) {
   // Keep freed tensors' pages: every step needs them again, and new ones each cost a fault.
   mallopt(M_MMAP_MAX, 0);
   mallopt(M_TRIM_THRESHOLD, std::numeric_limits<int>::max());
-  if (ranks_share_cores(environment)) {
-    // Gloo's socket thread spins on a lock, so it must not preempt the thread that holds it.
+  if (environment.world > 1) {
+    // Gloo's socket thread spins on a lock, so it must not preempt the thread that holds it. It has
+    // no core of its own, since the ranks' threads take them all.
     const sched_param priority{};
     sched_setscheduler(0, SCHED_BATCH, &priority);
   }

@@ -22,8 +22,9 @@ def of_one_block(settings, ranks=1):
 def test_a_replayed_block_costs_the_host_nothing():
     block = of_one_block({})
     assert (block["host_launches"], block["host_waits"]) == (0, 0)
-    # 12 GEMMs, 4 norms and their 2 column sums, and 2 each of attention, RoPE and SwiGLU.
-    assert block["launches"] >= 24
+    # 12 GEMMs, 4 norms and their 2 column sums, 2 each of attention and RoPE, and SwiGLU, whose
+    # backward cuDNN fuses with a GEMM.
+    assert block["launches"] == 23
     # The GEMMs alone read the weights twice in bf16, and read and write their fp32 gradients.
     assert block["gb_moved"] > 12 * 64 * (4 * 64 + 3 * 128) / 1e9
 

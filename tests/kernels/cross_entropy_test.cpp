@@ -2,7 +2,8 @@
 
 #include <ATen/ATen.h>
 
-#include "kernels/operands.h"
+#include "kernels/fused/launch.h"
+#include "kernels/tuning/loss_tuning.h"
 #include "tests/kernels/kernel_test.h"
 
 namespace braid::test {
@@ -61,24 +62,12 @@ TEST_P(Kernel, CrossEntropyTakesMoreRowsThanTeams) {
   const at::Tensor x = exact(logits);
   const at::Tensor losses = at::cross_entropy_loss(x, labels, {}, at::Reduction::None);
   losses.sum().backward();
-  const at::Tensor in_turns = logits.clone();
   const Tuned tuning(kernels(), device());
-  EXPECT_TRUE(agree(
-      cross_entropy(tuning.kernels(), logits, labels.to(device()), 24, at::ones({}, device())),
-      losses));
-  EXPECT_TRUE(matches(logits, x.grad()));
-  if (!kernels().is_fused()) return;
-
-  // Whichever has won the race, three teams give the same bits.
-  const at::Tensor on_device = labels.to(device());
-  const at::Tensor count = at::ones({}, device());
-  const at::Tensor its_losses = at::empty({700}, device());
-  const fused::LogitRows rows{elements(in_turns), pointer<int64_t>(on_device), 0, 24, 24};
-  launch(kernels(),
-         fused::CrossEntropy{rows, pointer<float>(count), pointer<float>(its_losses), 700, 3},
-         {3, 24}, {in_turns});
-  EXPECT_TRUE(agree(its_losses, losses));
-  EXPECT_TRUE(in_turns.equal(logits));
+  for (const int64_t in_flight : {fastest_rows_in_flight(tuning.kernels(), logits), int64_t{3}}) {
+    const at::Tensor own = logits.clone();
+    EXPECT_TRUE(agree(cross_entropy(kernels(), own, labels.to(device()), 24, at::ones({}, device()), in_flight), losses));
+    EXPECT_TRUE(matches(own, x.grad()));
+  }
 }
 
 TEST_P(Kernel, CrossEntropyTakesHugeLogitsAndReportsBadOnes) {

@@ -63,7 +63,7 @@ TEST_F(Verify, ShortensAModelThatOneProcessCouldNotHold) {
 // once there, and then for each MLP and attention in backward.
 TEST_F(Verify, FailsAndNamesTheTensorWhenOneReductionIsDropped) {
   for (const char* precision : {"train.precision=fp32", "train.precision=bf16"}) {
-    const Finished job = with_dropped("32768 8", 4, {"parallel.tensor=4", precision});
+    const Finished job = with_dropped("32768 8", 2, {"parallel.tensor=2", precision});
     EXPECT_EQ(job.status, 1);
     EXPECT_THAT(job.output, says("DISAGREES"));
     EXPECT_THAT(job.errors, says("first that backward reaches: blocks.1.attention.norm.weight"));
