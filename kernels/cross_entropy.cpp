@@ -62,7 +62,8 @@ void loss_gradient(Kernels kernels, const at::Tensor& logits, const at::Tensor& 
 }
 
 at::Tensor cross_entropy(Kernels kernels, const at::Tensor& logits, const at::Tensor& labels,
-                         int64_t vocabulary, const at::Tensor& token_count, int64_t rows_in_flight) {
+                         int64_t vocabulary, const at::Tensor& token_count,
+                         int64_t rows_in_flight) {
   const Interval tokens{0, vocabulary};
   if (!kernels.is_fused()) {
     const at::Tensor statistics = loss_statistics(kernels, logits, labels, tokens);
@@ -73,7 +74,8 @@ at::Tensor cross_entropy(Kernels kernels, const at::Tensor& logits, const at::Te
   scope.add_tensors(logits, logits);
   at::Tensor losses = at::empty({logits.size(0)}, logits.options().dtype(at::kFloat));
   const fused::CrossEntropy kernel{logit_rows(logits, labels, tokens), pointer<float>(token_count),
-                                   pointer<float>(losses), logits.size(0), std::min(rows_in_flight, logits.size(0))};
+                                   pointer<float>(losses), logits.size(0),
+                                   std::min(rows_in_flight, logits.size(0))};
   launch(kernels, kernel, {kernel.teams, logits.size(1)}, {logits});
   return losses;
 }

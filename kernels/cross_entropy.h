@@ -25,7 +25,8 @@ inline constexpr int64_t kAllRows = INT64_MAX;
 // 0 if it is masked.
 // `rows_in_flight` changes only the speed; see tuning/loss_tuning.h.
 at::Tensor cross_entropy(Kernels kernels, const at::Tensor& logits, const at::Tensor& labels,
-                         int64_t vocabulary, const at::Tensor& token_count, int64_t rows_in_flight = kAllRows);
+                         int64_t vocabulary, const at::Tensor& token_count,
+                         int64_t rows_in_flight = kAllRows);
 
 // The same losses, from the statistics of the whole vocabulary.
 at::Tensor losses_from(const at::Tensor& statistics, const at::Tensor& labels);

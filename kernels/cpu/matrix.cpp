@@ -15,7 +15,7 @@ namespace {
 
 using c10::BFloat16;
 
-constexpr int kVector = 8;
+constexpr int64_t kVector = 8;
 
 void load(const float* place, Vector& v) { std::memcpy(&v, place, sizeof v); }
 void store(float* place, const Vector& v) { std::memcpy(place, &v, sizeof v); }

@@ -99,7 +99,7 @@ void multiply_columns(Tile tile, Lookahead& ahead) {
 
 template <class Isa, int Across = Isa::kAcross>
 void multiply(const Tile& tile, Lookahead& ahead) {
-  constexpr int kWidth = Across * kLanes<typename Isa::V>;
+  constexpr int64_t kWidth = Across * kLanes<typename Isa::V>;
   if constexpr (kWidth > kColumnStep) {
     if (tile.columns < kWidth) return multiply<Isa, Across - 1>(tile, ahead);
   }

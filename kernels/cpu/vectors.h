@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+
 #include "kernels/cpu/processor.h"
 
 // For loops over arrays of vectors, which stay in registers only if the loop is gone.
@@ -13,7 +15,7 @@ using Vector [[gnu::vector_size(32)]] = float;
 using WideVector [[gnu::vector_size(64)]] = float;
 
 template <class V>
-inline constexpr int kLanes = sizeof(V) / sizeof(float);
+inline constexpr int64_t kLanes = sizeof(V) / sizeof(float);
 
 // For unaligned SIMD loads and stores.
 template <class V = Vector>

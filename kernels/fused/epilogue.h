@@ -64,7 +64,7 @@ class EpilogueWriter {
     const int down = strips.height_of(team) / kTransposedRows;
     for (int i = lane.team.index(); i < down * top.columns / kColumns; i += lane.team.size()) {
       transpose_bytes<kColumns>(epilogue_.fp8, epilogue_.transposed, strips.rows, epilogue_.width,
-                                top.first.row + i % down * kTransposedRows,
+                                top.first.row + int64_t{i % down} * kTransposedRows,
                                 top.first.column + shift + i / down * kColumns);
     }
   }

@@ -33,7 +33,7 @@ struct QkNormRope {
     for (int head = lane.team.index(); head < weights.heads; head += lane.team.size()) {
       typename L::Floats squares{};
       for (int channel = 0; channel < size; channel += L::kWidth) {
-        const auto x = L::load(rope.data, row * rope.row_width + head * size + channel);
+        const auto x = L::load(rope.data, row * rope.row_width + (head * size + channel));
         squares = L::map([&](int k) { return squares[k] + x[k] * x[k]; });
       }
       scales[head] = 1 / sqrtf(L::sum_of_pack(squares) / static_cast<float>(size) + eps);

@@ -134,8 +134,7 @@ GemmAlgo GemmAutotuner::choose_algo(const GemmArgs& args, const Shapes& shapes) 
 }
 
 // A GEMM that is shorter than its launch is timed in a CUDA graph, as a step will replay it.
-Entrants GemmAutotuner::entrants_for(const std::vector<GemmAlgo>& algos,
-                                                    const GemmArgs& args) {
+Entrants GemmAutotuner::entrants_for(const std::vector<GemmAlgo>& algos, const GemmArgs& args) {
   constexpr double kShortFlops = 2e10;
   const GemmArgs trial = random_gemm_args(args);
   Entrants entrants;

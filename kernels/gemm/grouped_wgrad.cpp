@@ -83,7 +83,7 @@ bool grouped_wgrad_wins(Kernels kernels, const WgradOperands& real) {
     for (size_t i = 0; i < ends.size(); ++i) ends[i] = static_cast<int32_t>(i + 1) * rows;
     const WgradOperands trial = random_wgrad(real.left, ends, sums.size(1), sums.size(2));
     return Entrants{[=] { trial.run_looped(Kernels(kernels.launcher())); },
-                                   [=] { trial.run_grouped(); }};
+                    [=] { trial.run_grouped(); }};
   };
   return kernels.verifier()->race(kGroupedWgrad, signature_of({&sums}, {rows}), 2, enter) == 1;
 }

@@ -6,6 +6,7 @@
 // The device code of grouped_wgrad.h: a multistage cp.async pipeline that feeds WMMA, for sm80 and
 // later. A block adds one group's rows into one tile of its sums. Its includer declares WMMA, the
 // pipeline primitives and dynamic_shared_memory().
+// NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result): 32 bits save registers
 namespace braid::wgrad {
 
 using Bf16 = __nv_bfloat16;
@@ -157,3 +158,4 @@ __global__ void __launch_bounds__(kThreads) grouped_wgrad(const GroupedWgradArgs
 }
 
 }  // namespace braid::wgrad
+// NOLINTEND(bugprone-implicit-widening-of-multiplication-result)

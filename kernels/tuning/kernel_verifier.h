@@ -38,8 +38,8 @@ class KernelVerifier {
   // a trial uses only free memory and is no part of what a step needs.
   bool attempt(const Candidate& candidate, Trial trial);
 
-  // fastest_of() the `count` entrants that `enter` makes, timed once for each subject and shapes and
-  // cached like a pass. It is 0 if they cannot be timed.
+  // fastest_of() the `count` entrants that `enter` makes, timed once for each subject and shapes
+  // and cached like a pass. It is 0 if they cannot be timed.
   size_t race(const Candidate& subject, const Shapes& shapes, size_t count,
               c10::function_ref<Entrants()> enter);
 

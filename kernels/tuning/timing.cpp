@@ -60,11 +60,11 @@ size_t fastest_of(c10::Device device, Entrants entrants) {
   std::erase(entrants, nullptr);
   const std::vector<double> seconds = time_candidates(device, entrants);
   const double enough = std::ranges::min(seconds) * (1 + kMinLead);
-  return indices[std::ranges::find_if(seconds, [&](double own) { return own <= enough; }) - seconds.begin()];
+  return indices[std::ranges::find_if(seconds, [&](double own) { return own <= enough; }) -
+                 seconds.begin()];
 }
 
-Entrants repeated_in_graphs(
-    GraphRecorder& recorder, const Entrants& entrants) {
+Entrants repeated_in_graphs(GraphRecorder& recorder, const Entrants& entrants) {
   constexpr int kRepeats = 8;
   Entrants graphs(entrants.size());
   try {

@@ -24,8 +24,8 @@ using Entrants = std::vector<std::function<void()>>;
 // The index of the fastest, or of an earlier one that is within 1% of it. 0 if all are null.
 size_t fastest_of(c10::Device device, Entrants entrants);
 
-// Each entrant as a graph that calls it a few times, so that launches do not count in its time. They
-// must not allocate. If a capture fails, all stay as they are.
+// Each entrant as a graph that calls it a few times, so that launches do not count in its time.
+// They must not allocate. If a capture fails, all stay as they are.
 Entrants repeated_in_graphs(GraphRecorder& recorder, const Entrants& entrants);
 
 }  // namespace braid

@@ -42,8 +42,8 @@ Arriving SequenceParallelRegion::reduce(const at::Tensor& partial) const {
   return Arriving(local, group_.reduce_scatter(local, partial), overlap_);
 }
 
-Pending SequenceParallelRegion::swap(const at::Tensor& sent, int to, const at::Tensor& received,
-                                     int from) const {
+Pending SequenceParallelRegion::send_receive(const at::Tensor& sent, int to,
+                                             const at::Tensor& received, int from) const {
   return group_.exchange({{Transfer::Direction::send, to, on_the_wire(sent)},
                           {Transfer::Direction::receive, from, on_the_wire(received)}});
 }
@@ -54,7 +54,7 @@ at::Tensor SequenceParallelRegion::gather_pipelined(const at::Tensor& local,
   const std::vector<at::Tensor> shards = whole.chunk(group_.size());
   std::vector<Pending> arrivals(group_.size());
   for (int hops = 1; hops < group_.size(); ++hops)
-    arrivals[hops] = swap(local, peer(-hops), shards[peer(hops)], peer(hops));
+    arrivals[hops] = send_receive(local, peer(-hops), shards[peer(hops)], peer(hops));
   shards[group_.rank()].copy_(local);
   for (int hops = 0; hops < group_.size(); ++hops) {
     arrivals[hops].wait();
@@ -72,7 +72,7 @@ at::Tensor SequenceParallelRegion::reduce_pipelined(const at::Tensor& partial,
   std::vector<Pending> arrivals(group_.size());
   for (int hops = 1; hops < group_.size(); ++hops) {
     produce(pieces[peer(hops)], tokens_of(peer(hops), pieces.size(1)));
-    arrivals[hops] = swap(pieces[peer(hops)], peer(hops), terms[hops], peer(-hops));
+    arrivals[hops] = send_receive(pieces[peer(hops)], peer(hops), terms[hops], peer(-hops));
   }
   produce(terms[0], tokens_of(group_.rank(), pieces.size(1)));
   for (Pending& arrival : arrivals) arrival.wait();

@@ -43,7 +43,7 @@ class SequenceParallelRegion {
 
  private:
   at::Tensor scratch_for(const at::Tensor& local) const;
-  Pending swap(const at::Tensor& sent, int to, const at::Tensor& received, int from) const;
+  Pending send_receive(const at::Tensor& sent, int to, const at::Tensor& received, int from) const;
   at::Tensor all_reduce_pipelined(const at::Tensor& partial, ShardVisitor produce) const;
 
   // The rank that lies `hops` after this one, which may be negative.

@@ -61,7 +61,8 @@ at::Tensor VocabParallelCrossEntropy::losses_of(const at::Tensor& logits, const 
   const Interval tokens = vocab_range(table_);
   const bool trains = c10::GradMode::is_enabled();
   if (trains && context_.mesh.tensor().size() == 1)
-    return cross_entropy(kernels, logits, labels, tokens.size(), token_count, fastest_rows_in_flight(kernels, logits));
+    return cross_entropy(kernels, logits, labels, tokens.size(), token_count,
+                         fastest_rows_in_flight(kernels, logits));
   const at::Tensor statistics = combine_shards(loss_statistics(kernels, logits, labels, tokens));
   if (trains) loss_gradient(kernels, logits, labels, tokens, statistics[0], token_count);
   return losses_from(statistics, labels);

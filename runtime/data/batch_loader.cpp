@@ -162,8 +162,8 @@ std::span<const Batch> BatchLoader::next(int64_t step) {
 // graphs.
 void BatchLoader::load_documents(const StagedBatch& staged) {
   const int64_t tokens = cu_seqlens_.size(1) - 1;
-  const auto padded =
-      std::min<int64_t>(std::bit_ceil<uint64_t>(std::ranges::max(staged.documents)), tokens);
+  const auto padded = std::min(
+      static_cast<int64_t>(std::bit_ceil<uint64_t>(std::ranges::max(staged.documents))), tokens);
   for (int64_t i = 0; i < std::ssize(batches_); ++i) {
     const int64_t documents = staged.documents[i];
     auto* const bounds = staged.cu_seqlens[i].data_ptr<int32_t>();

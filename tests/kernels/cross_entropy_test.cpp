@@ -65,7 +65,9 @@ TEST_P(Kernel, CrossEntropyTakesMoreRowsThanTeams) {
   const Tuned tuning(kernels(), device());
   for (const int64_t in_flight : {fastest_rows_in_flight(tuning.kernels(), logits), int64_t{3}}) {
     const at::Tensor own = logits.clone();
-    EXPECT_TRUE(agree(cross_entropy(kernels(), own, labels.to(device()), 24, at::ones({}, device()), in_flight), losses));
+    EXPECT_TRUE(agree(
+        cross_entropy(kernels(), own, labels.to(device()), 24, at::ones({}, device()), in_flight),
+        losses));
     EXPECT_TRUE(matches(own, x.grad()));
   }
 }
