@@ -34,9 +34,11 @@ void work_as_rank(Config config, const RankEnvironment& environment, Job& job,
   resolve_device(config.train);
   const at::Device device = init_device(config.train, environment);
   job.connect(device);
+  EngineOptions options = engine_options(config, device);
+  options.staggers_gathers = false;  // a program may read a weight on one rank alone
   work({job.mesh(),
         job.store().backend(),
-        engine_options(config, device),
+        options,
         {.amp = 1,
          .port = std::nullopt,
          .enabled = true,

@@ -38,11 +38,11 @@ at::Tensor power_of_two_above(const at::Tensor& values) {
 }  // namespace
 
 Fp8Scales::Fp8Scales(const std::vector<Placement>& parameters, const Mesh& mesh,
-                     bool caches_weights, bool casts_experts)
+                     bool caches_weights, const std::optional<std::string>& expert_weight)
     : caches_weights_(caches_weights),
-      casts_experts_(casts_experts),
       needs_k_major_(fp8_needs_k_major(mesh.device())),
       indices_(number_matrices(parameters)),
+      expert_(expert_weight ? std::optional(index_of(*expert_weight)) : std::nullopt),
       amax_history_(at::zeros({kAmaxHistoryLength, std::ssize(indices_), kRoles}, mesh.device())),
       amax_(amax_history_[0].clone()),
       amax_limit_(at::tensor({fp8_max(format_of(Role::input)), fp8_max(format_of(Role::weight)),
@@ -52,7 +52,9 @@ Fp8Scales::Fp8Scales(const std::vector<Placement>& parameters, const Mesh& mesh,
       scale_inv_(at::ones({std::ssize(indices_), kRoles, 4}, mesh.device()).select(2, 0)) {}
 
 bool Fp8Scales::prepare() {
-  casts_ = casts_ || amax_history_.any().item<bool>();
+  // A run may resume with FP8 for its experts too, which no step has measured yet.
+  const at::Tensor needed = expert_ ? amax_history_.select(1, *expert_) : amax_history_;
+  casts_ = casts_ || needed.any().item<bool>();
   return casts_;
 }
 

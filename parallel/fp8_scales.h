@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 
 #include "kernels/epilogue.h"
 #include "kernels/gemm/gemm.h"
@@ -18,11 +19,12 @@ class Fp8Scales {
   enum class Role : uint8_t { input, weight, gradient };
 
   // `parameters` are the whole model's. With `caches_weights`, each weight is cast once a step.
+  // If the experts' are cast too, `expert_weight` names any one of those.
   Fp8Scales(const std::vector<Placement>& parameters, const Mesh& mesh, bool caches_weights,
-            bool casts_experts = false);
+            const std::optional<std::string>& expert_weight = {});
 
   // Whether MoE layers take their weights from here. They scale their other operands by the row.
-  bool casts_experts() const { return casts_experts_; }
+  bool casts_experts() const { return expert_.has_value(); }
 
   // Call before each step. Returns whether the step casts; syncs with the device until one does.
   bool prepare();
@@ -51,9 +53,9 @@ class Fp8Scales {
 
  private:
   bool caches_weights_;
-  bool casts_experts_;
   bool needs_k_major_;
   std::map<std::string, int64_t> indices_;
+  std::optional<int64_t> expert_;  // the index of `expert_weight`
   at::Tensor amax_history_;
   at::Tensor amax_;        // [matrices, roles], of this step
   at::Tensor amax_limit_;  // [roles]: the largest scaled amax

@@ -24,10 +24,13 @@ std::unique_ptr<Fp8Scales> fp8_scales_for(const std::vector<LayerDefinition>& mo
                                           const Mesh& mesh, const EngineOptions& options) {
   if (!options.fp8) return nullptr;
   std::vector<Placement> all;
-  for (const LayerDefinition& layer : model)
+  std::optional<std::string> expert_weight;
+  for (const LayerDefinition& layer : model) {
     all.insert(all.end(), layer.spec.parameters.begin(), layer.spec.parameters.end());
+    if (options.fp8_experts && layer.spec.experts > 0) expert_weight = all.back().name;
+  }
   const bool caches_weights = !options.optimizer.shard_weights;
-  return std::make_unique<Fp8Scales>(all, mesh, caches_weights, options.fp8_experts);
+  return std::make_unique<Fp8Scales>(all, mesh, caches_weights, expert_weight);
 }
 
 }  // namespace

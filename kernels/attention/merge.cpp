@@ -27,7 +27,9 @@ void merge_attention(Kernels kernels, const at::Tensor& output, const at::Tensor
     log_sum_exp.copy_(at::logaddexp(log_sum_exp, theirs));
     return;
   }
-  require(output.stride(2) == 1, "a merged output's channels must be contiguous");
+  require(output.stride(2) == 1 && output.stride(1) == output.size(2) &&
+              output.storage_offset() % output.size(2) == 0,
+          "a merged output must be whole tokens of a contiguous tensor");
   const at::Tensor dense = further.output.contiguous();
   const fused::MergeAttention kernel{
       token_floats(output),    token_floats(log_sum_exp),        elements(dense),

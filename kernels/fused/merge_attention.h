@@ -43,8 +43,9 @@ struct MergeAttention {
     });
     lane.team.sync();
     for (int head = lane.team.index(); head < heads; head += lane.team.size()) {
-      const float lead = lead_of(head);
-      ours[head * log_sum_exp.stride] += larger(lead, 0) + log1pf(exponential(-fabsf(lead)));
+      float& own = ours[head * log_sum_exp.stride];
+      own = larger(own, theirs[head * further_log_sum_exp.stride]) +
+            log1pf(exponential(-fabsf(lead_of(head))));
     }
   }
 };

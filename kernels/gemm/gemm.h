@@ -45,7 +45,7 @@ inline at::Tensor slice_rows(const at::Tensor& matrix, Interval rows) {
 // so that runs are reproducible, and on a GPU through the GemmAutotuner.
 void gemm(Kernels kernels, GemmArgs args);
 
-// An FP8 GEMM's M, N and K must be multiples of this.
+// An FP8 GEMM's N and K must be multiples of this, and so must an operand that it transposes.
 inline constexpr int64_t kFp8Alignment = 16;
 
 // Whether the fused form needs both FP8 operands K-major (TN), and transposes any that is not.

@@ -13,6 +13,9 @@ namespace {
 
 constexpr Candidate kGroupedWgrad{"the grouped wgrad", "a GEMM for each expert"};
 
+// Raise it with any change to the kernel, so that its cached check and races are run again.
+constexpr int64_t kGroupedWgradRevision = 1;
+
 struct WgradOperands {
   at::Tensor sums;
   at::Tensor left;
@@ -85,7 +88,8 @@ bool grouped_wgrad_wins(Kernels kernels, const WgradOperands& real) {
     return Entrants{[=] { trial.run_looped(Kernels(kernels.launcher())); },
                     [=] { trial.run_grouped(); }};
   };
-  return kernels.verifier()->race(kGroupedWgrad, signature_of({&sums}, {rows}), 2, enter) == 1;
+  return kernels.verifier()->race(
+             kGroupedWgrad, signature_of({&sums}, {rows, kGroupedWgradRevision}), 2, enter) == 1;
 }
 
 }  // namespace
@@ -93,10 +97,10 @@ bool grouped_wgrad_wins(Kernels kernels, const WgradOperands& real) {
 void accumulate_grouped_wgrad(Kernels kernels, const at::Tensor& sums, const at::Tensor& left,
                               const at::Tensor& right, const GroupOffsets& groups) {
   const WgradOperands operands{sums, left, right, groups};
-  const bool is_grouped =
-      kernels.is_fused() && operands.suits_kernel() &&
-      is_verified(kernels, kGroupedWgrad, {}, [&] { return grouped_wgrad_matches(left); }) &&
-      grouped_wgrad_wins(kernels, operands);
+  const bool is_grouped = kernels.is_fused() && operands.suits_kernel() &&
+                          is_verified(kernels, kGroupedWgrad, {kGroupedWgradRevision},
+                                      [&] { return grouped_wgrad_matches(left); }) &&
+                          grouped_wgrad_wins(kernels, operands);
   if (!is_grouped) return operands.run_looped(kernels);
   const ProfileScope scope(kernels, OpKind::gemms);
   scope.add_tensors(left, right, sums, sums);

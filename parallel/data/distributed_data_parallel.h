@@ -57,7 +57,7 @@ class DistributedDataParallel {
   void publish_weights() { strategy_->publish_weights(); }
 
   // Waits for that all-gather. Call before writing weights(), or reading outside the owned spans;
-  // Parameter::weight() waits by itself.
+  // Parameter::weight() waits by itself. With `staggers_gathers`, all ranks must call.
   void await_weights() const { strategy_->await_weights(); }
 
   const Mesh& mesh() const { return flat_.mesh; }

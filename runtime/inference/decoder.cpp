@@ -9,6 +9,9 @@
 namespace braid {
 namespace {
 
+// A CPU attends to each cache apart, and so gains nothing from slabs.
+constexpr int64_t kGpuSlabBytes = 1 << 28;
+
 std::vector<CachedSequence> caches_of_block(const std::vector<Decoder::TokenChunk>& chunks,
                                             int64_t block) {
   std::vector<CachedSequence> sequences;
@@ -33,7 +36,8 @@ Decoder::Decoder(const Architecture& model, at::Device device, at::ScalarType dt
       norm_(head_spec(model, {}).norm, model.norm_eps, context_),
       output_(parameters_.declare(head_spec(model, {}).output)),
       max_model_len_(model.sequence_length),
-      caches_(model.layers, 2 * model.kv_heads * model.head_dim, at::device(device).dtype(dtype)) {
+      caches_(model.layers, 2 * model.kv_heads * model.head_dim, at::device(device).dtype(dtype),
+              device.is_cuda() ? kGpuSlabBytes : 0) {
   const at::Tensor rotary = rotary_table_of(model, device);
   for (int64_t i = 0; i < model.layers; ++i)
     blocks_.emplace_back(model, block_spec(model, i, {}), rotary, context_);

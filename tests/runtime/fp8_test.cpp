@@ -77,6 +77,18 @@ TEST(Fp8, ExpertsRoundAsMuchAsE4m3SaysInEveryLayout) {
   EXPECT_LT(relative_distance(second_step(scenario, {.data = 2}).gradients, lone), rounding / 4);
 }
 
+TEST(Fp8, MeasuresFirstWhenARunResumesWithExpertsInFp8) {
+  Scenario scenario = fp8_scenario(Family::mixtral);
+  const at::Tensor without_experts = second_step(scenario).history;
+  scenario.options.fp8_experts = true;
+  run_threads({}, [&](const Mesh& mesh) {
+    Training fresh(scenario, mesh);
+    Training resumed(scenario, mesh);
+    resumed.engine().fp8()->amax_history().copy_(without_experts);
+    EXPECT_TRUE(resumed.step(1).loss.equal(fresh.step(1).loss));
+  });
+}
+
 TEST(Fp8, EveryLayoutFindsTheSameScalesAndCastsTheSameTensors) {
   using Change = void (*)(Scenario&);
   const std::vector<std::pair<Topology, Change>> layouts{

@@ -8,8 +8,9 @@ namespace braid::test {
 namespace {
 
 TEST(KvCachePool, ReusesASlotOnlyOnceNoCopyOfItIsLeft) {
-  KvCachePool pool(2, 4, at::kFloat);
-  const void* const slab = pool.allocate(100).data_ptr();
+  KvCachePool pool(2, 4, at::kFloat, /*slab_bytes=*/3200);
+  const at::Tensor first = pool.allocate(1);
+  const void* const slab = first.data_ptr();
   std::mt19937 random(1);
   std::map<int, at::Tensor> live;
   int reused = 0;
@@ -21,6 +22,18 @@ TEST(KvCachePool, ReusesASlotOnlyOnceNoCopyOfItIsLeft) {
     for (const auto& [its_mark, other] : live) ASSERT_TRUE(other.eq(its_mark).all().item<bool>());
   }
   EXPECT_GT(reused, 100);
+}
+
+// Or a server that has run out of memory would get none back by failing requests.
+TEST(KvCachePool, FreesASlabWithItsLastSlot) {
+  KvCachePool pool(2, 4, at::kFloat, /*slab_bytes=*/3200);
+  std::vector slots{pool.allocate(60), pool.allocate(40)};
+  ASSERT_TRUE(slots[0].is_alias_of(slots[1]));
+  const auto slab = slots[0].storage().getWeakStorageImpl();
+  slots.erase(slots.begin());
+  EXPECT_FALSE(slab.expired());
+  slots.clear();
+  EXPECT_TRUE(slab.expired());
 }
 
 }  // namespace
