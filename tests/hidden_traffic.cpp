@@ -197,6 +197,11 @@ int main() {
       {"data, sharded weights", {.data = 2}, 4, 1, {}, {.shard_weights = true}},
       {"tensor", {.tensor = 2}, 4, 1},
       {"tensor, split sequence", {.tensor = 2}, 4, 1, {.sequence = true}},
+      {"tensor, split and pipelined",
+       {.tensor = 2},
+       4,
+       1,
+       {.sequence = true, .tensor_overlap = true}},
       {"pipeline, 1f1b", {.pipeline = 2}, 1, 8},
       {"pipeline, interleaved", {.pipeline = 2}, 1, 8, {.schedule = interleaved, .chunks = 2}},
       {"pipeline, zero-bubble", {.pipeline = 2}, 1, 8, {.schedule = zero_bubble}}};
