@@ -111,10 +111,12 @@ std::vector<std::string> startup_notices(const RankSetup& setup, const InitialSt
   add(past_step_notices(config, start.progress));
   add(layout_notices(config, setup.topology));
   add(islands.notices(start.has_weights, config.optimizer.warmup_steps));
-  if (config.model.experts > 0 && config.train.precision == Precision::fp8 &&
-      !config.train.fp8_experts)
+  const bool is_fp8_moe = config.model.experts > 0 && config.train.precision == Precision::fp8;
+  if (is_fp8_moe != config.train.fp8_experts) {
     notices.emplace_back(
-        "the experts' GEMMs are in bf16; on Hopper, train.fp8_experts covers them too");
+        is_fp8_moe ? "the experts' GEMMs are in bf16; on Hopper, train.fp8_experts covers them too"
+                   : "train.fp8_experts does nothing without experts and train.precision=fp8");
+  }
   if (!setup.device.is_cuda()) return notices;
   if (ranks_on_gpu > 1)
     notices.push_back(concat(ranks_on_gpu, " ranks share a GPU, which is right but slow"));
