@@ -106,7 +106,12 @@ def test_a_job_trains_resumes_exports_and_agrees_with_the_cpu(tmp_path, case):
     [
         ("a100", MIXTURE, ["flash_attention_backward"], ["cudnn_attention", "_grouped_mm"]),
         ("l40s", {"train.precision": "fp8", "model.head_dim": 208}, ["in FP8"], ["_attention"]),
-        ("b200", {**MIXTURE, "train.precision": "fp8"}, ["_grouped_mm", "in FP8"], ["TransposeBytes"]),
+        (
+            "b200",
+            {**MIXTURE, "train.precision": "fp8"},
+            ["cudnn_attention", "_grouped_mm", "in FP8"],
+            ["TransposeBytes"],
+        ),
         ("a100", {"train.attention": "cudnn"}, ["cudnn_attention_backward"], ["flash"]),
         ("h100", {"train.attention": "flash"}, ["flash_attention_backward"], ["cudnn_attention"]),
         ("h100", {"train.attention": "reference"}, ["a cuDNN fusion"], ["_attention"]),
