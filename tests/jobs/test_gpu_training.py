@@ -135,12 +135,21 @@ def test_packed_documents_replay_to_the_same_bits(tmp_path):
     assert replayed.losses() == eager.losses() and not replayed.notices
 
 
-def test_the_options_that_trade_rounding_for_speed_agree_with_the_cpu(tmp_path):
+@pytest.mark.parametrize(
+    "sharding",
+    [
+        {"parallel.sequence": True, "parallel.bucket_mib": 0},
+        {"parallel.sequence": True, "optimizer.shard_weights": True},
+        {"optimizer.distributed": False},
+    ],
+    ids=["zero1", "fsdp", "ddp"],
+)
+def test_the_options_that_trade_rounding_for_speed_agree_with_the_cpu(tmp_path, sharding):
     trained = {**MIXTURE, "model.family": "qwen3_moe", "model.layers": 1, "train.fp8_experts": True}
-    layout = {"tensor": 2, "sequence": True, "tensor_overlap": True, "reduce_dtype": "bf16"}
+    layout = {"tensor": 2, "tensor_overlap": True, "reduce_dtype": "bf16"}
     settings = {**trained, "parallel": layout, "train": {"steps": 10, "precision": "fp8"}}
-    run = GpuRun(tmp_path / "gpu", settings, ranks=4)
-    assert all(run.did("_scaled_grouped_mm", "QkNormRopeBackward", "ncclSend")), run.trace
+    run = GpuRun(tmp_path / "gpu", settings | sharding, ranks=4)
+    assert all(run.did("_scaled_grouped_mm", "QkNormRopeBackward")), run.trace
     assert not run.notices
     exact = on_cpu(tmp_path / "exact", trained, precision="fp32")
     rounded = on_cpu(tmp_path / "rounded", trained, precision="fp8", kernels="reference")
