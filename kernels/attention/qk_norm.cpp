@@ -90,7 +90,10 @@ QkNormSaved qk_norm_and_rope(Kernels kernels, const at::Tensor& packed, const Qk
                     packed.new_empty({rows, heads}, at::kFloat)};
   const ProfileScope scope(kernels, OpKind::norms);
   scope.add_tensors(saved.input, saved.input, saved.input);
-  if (!kernels.is_fused()) return reference_qk_norm(packed, args, saved), saved;
+  if (!kernels.is_fused()) {
+    reference_qk_norm(packed, args, saved);
+    return saved;
+  }
   const fused::QkNormRope kernel{rope_kernel(packed, heads, args.rope), fused_weights(args),
                                  elements(saved.input), pointer<float>(saved.rstd),
                                  static_cast<float>(args.eps)};

@@ -153,8 +153,11 @@ class GemmWorker {
         if (addend.data != nullptr) tile.addend = reinterpret_cast<float*>(addend.at(i, j));
         const int64_t width = std::min(microkernel_.columns, columns.end - j);
         tile.columns = round_up(width, kColumnStep);
-        height == tile.rows&& width == tile.columns ? microkernel_.run(tile, ahead)
-                                                    : multiply_edge(tile, height, width, ahead);
+        if (height == tile.rows && width == tile.columns) {
+          microkernel_.run(tile, ahead);
+        } else {
+          multiply_edge(tile, height, width, ahead);
+        }
         tile.right += right_.stride;
       }
     }

@@ -91,7 +91,7 @@ at::Tensor profiled(Kernels kernels, const at::Tensor& rows, const at::Tensor& m
   const ProfileScope scope(kernels, OpKind::gemms);
   at::Tensor output = launch();
   scope.add_tensors(rows, matrices, output);
-  // FP8 runs at twice the rate.
+  // Two FLOPs for each bf16 element, and one for each FP8 element, which runs at twice the rate.
   scope.add_flops(static_cast<double>(rows.nbytes() * matrices.size(2)));
   return output;
 }

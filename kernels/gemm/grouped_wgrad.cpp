@@ -71,7 +71,7 @@ bool grouped_wgrad_matches(const at::Tensor& like) {
   return is_close(actual.sums, expected.sums, kTolerance);
 }
 
-// The kernel wins with many small experts, and cuBLAS with a few large ones. They race on an even
+// Many small experts should favour the kernel, and a few large ones cuBLAS. They race on an even
 // load, once for each power of two of the rows, with at most 256 MiB of sums unless two take more.
 bool grouped_wgrad_wins(Kernels kernels, const WgradOperands& real) {
   constexpr int64_t kTrialElements = 1 << 26;

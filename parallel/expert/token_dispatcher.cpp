@@ -56,9 +56,16 @@ void TokenDispatcher::plan(const at::Tensor& ends, const Watchers& watchers) {
     sent_.push_back(before(ranks_.rank(), (rank + 1) * held));
     received_.push_back(received_.back() + before(rank, first + held) - before(rank, first));
   }
+  std::vector<int32_t> held_ends(held);
+  for (int rank = 0; rank < ranks_.size(); ++rank) {
+    for (int64_t i = 0; i < held; ++i)
+      held_ends[i] += static_cast<int32_t>(before(rank, first + i + 1) - before(rank, first));
+  }
+  groups_ = std::make_unique<GroupOffsets>(held_ends, ends.device());
+  if (held == 1) return;  // the rows arrive in order
+
   const int64_t rows = received_.back();
   std::vector<int32_t> orders(2 * rows);
-  std::vector<int32_t> held_ends;
   int32_t place = 0;
   for (int64_t expert = first; expert < first + held; ++expert) {
     for (int rank = 0; rank < ranks_.size(); ++rank) {
@@ -68,10 +75,7 @@ void TokenDispatcher::plan(const at::Tensor& ends, const Watchers& watchers) {
         orders[rows + shift + row] = place++;
       }
     }
-    held_ends.push_back(place);
   }
-  groups_ = std::make_unique<GroupOffsets>(held_ends, ends.device());
-  if (held == 1) return;
   const at::Tensor both = upload(orders, ends.device()).view({2, rows});
   by_expert_ = both[0];
   by_sender_ = both[1];
