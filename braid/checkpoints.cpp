@@ -38,7 +38,7 @@ int64_t load_newest(const std::filesystem::path& run, const Mesh& mesh, Engine& 
         manifest.config.at(kOwnModelKey) != layer_names(engine))
       throw InputError("'", folder, "' is of a model with other layers; use another folder");
     TensorReader reader(manifest.index);
-    reader.read(master_shards(engine.parameters(), engine.optimizer()));
+    reader.read(model_state(engine));
     load_optimizer_state(manifest.index, reader, engine);
     modules = SavedModuleState::read(manifest, reader, engine);
     step = manifest.step;

@@ -27,6 +27,12 @@ inline fused::Element* elements(const at::Tensor& tensor) {
   return pointer<fused::Element>(tensor);
 }
 
+// For a kernel that is told the stride of the tensor's rows.
+inline fused::Element* strided_elements(const at::Tensor& tensor) {
+  require(tensor.stride(-1) == 1, "a fused kernel needs contiguous rows");
+  return static_cast<fused::Element*>(tensor.data_ptr());
+}
+
 inline int width_of(const at::Tensor& tensor) { return static_cast<int>(tensor.size(-1)); }
 inline int64_t rows_of(const at::Tensor& tensor) { return tensor.numel() / tensor.size(-1); }
 

@@ -18,6 +18,17 @@ void Parameter::initialise(const at::Tensor& values, Interval range,
   }
 }
 
+void Parameter::add_gradient(const at::Tensor& term) const {
+  if (is_frozen()) return;
+  gradient().add_(term);
+  mark_grad_ready();
+}
+
+const Parameter& ParameterSet::declare_buffer(Placement placement) {
+  placement.is_frozen = true;
+  return buffers_.emplace_back(std::move(placement), layers_, at::Tensor());
+}
+
 const Parameter& ParameterSet::declare(Placement placement, const at::Tensor& adopted) {
   placement.is_frozen = placement.is_frozen || use_ == Use::inference;
   std::deque<Parameter>& list = placement.is_frozen ? frozen_ : trained_;

@@ -40,6 +40,9 @@ class Parameter {
     if (!is_frozen()) storage_.mark_grad_ready();
   }
 
+  // Both at once, unless it is frozen.
+  void add_gradient(const at::Tensor& term) const;
+
   bool is_frozen() const { return placement_.is_frozen; }
 
   void bind(Storage storage) { storage_ = std::move(storage); }
@@ -68,12 +71,18 @@ class ParameterSet {
   // Declares one use by the current layer. A known name or tensor gives the same Parameter.
   const Parameter& declare(Placement placement, const at::Tensor& adopted = {});
 
+  // A buffer, in PyTorch's sense: state that has no gradient. See FloatBuffers.
+  const Parameter& declare_buffer(Placement placement);
+
   // Later declarations belong to the next layer.
   void end_layer() { ++layers_; }
   int layers() const { return layers_; }
 
   std::deque<Parameter>& frozen() { return frozen_; }
   const std::deque<Parameter>& frozen() const { return frozen_; }
+
+  std::deque<Parameter>& buffers() { return buffers_; }
+  const std::deque<Parameter>& buffers() const { return buffers_; }
 
   // FSDP's hooks: both are set, or neither.
   struct PassHooks {
@@ -94,6 +103,7 @@ class ParameterSet {
   Use use_;
   std::deque<Parameter> trained_;
   std::deque<Parameter> frozen_;
+  std::deque<Parameter> buffers_;
   int layers_ = 0;
   PassHooks pass_hooks_;
   WgradStore wgrad_store_;

@@ -87,6 +87,8 @@ struct Placement {
     return is_split && sequence_parallel ? summed_over_tensor() : *this;
   }
 
+  bool has_tensor_copies() const { return std::ranges::count(copied_over, Axis::tensor) > 0; }
+
   // Whether each tensor rank has a copy, and computes its whole gradient.
   bool has_unsummed_copies() const;
 

@@ -31,7 +31,7 @@ void draw_weights(const Placement& placement, uint64_t seed, const Box& box,
   }
   const uint64_t key = named_key(seed, placement.name);
   const at::Tensor indices = logical_indices(box, placement.shape, values.device());
-  values.copy_(uniform_bound > 0 ? random_uniform(key, indices).mul_(uniform_bound)
+  values.copy_(uniform_bound > 0 ? random_uniform(key, indices).mul_(uniform_bound).add_(mean)
                                  : random_normal(key, indices).mul_(stddev).add_(mean));
 }
 

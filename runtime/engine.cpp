@@ -29,7 +29,8 @@ std::unique_ptr<Fp8Scales> fp8_scales_for(const std::vector<LayerDefinition>& mo
   for (const LayerDefinition& layer : model) {
     std::ranges::remove_copy_if(layer.spec.parameters, std::back_inserter(all),
                                 &Placement::is_adapter);
-    if (options.fp8_experts && layer.spec.experts > 0) expert_weight = all.back().name;
+    if (options.fp8_experts && layer.spec.experts > 0)
+      expert_weight = std::ranges::find(all, true, &Placement::is_transposed)->name;
   }
   const bool caches_weights = !options.optimizer.shard_weights;
   return std::make_unique<Fp8Scales>(all, mesh, caches_weights, expert_weight);
@@ -154,6 +155,7 @@ at::Tensor Engine::run_passes(std::span<const Batch> batches) {
 StepOutcome Engine::update(double learning_rate, const at::Tensor& loss_share, double vote) {
   StepOutcome outcome = optimizer_.step(learning_rate, loss_share, vote);
   if (fp8_) fp8_->update_history(outcome.applied, ddp_.lockstep());
+  if (expert_load_) expert_load_->move_biases(parameters_, outcome.applied, ddp_.lockstep());
   module_state_.undo_step_unless(outcome.applied);
   return outcome;
 }

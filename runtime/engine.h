@@ -49,7 +49,8 @@ class Engine {
   // Returns this rank's share of the loss: summed over all ranks, it is the global batch's.
   at::Tensor compute_gradients(std::span<const Batch> batches);
 
-  // DistributedOptimizer::step. If that skips the step, modules' buffers are rolled back too.
+  // DistributedOptimizer::step, and the routing biases' move. If the step is skipped, those stay,
+  // and modules' buffers are rolled back.
   StepOutcome update(double learning_rate, const at::Tensor& loss_share, double vote = 0);
 
   // This rank's share of the loss, with no dropout and no gradients.

@@ -17,7 +17,7 @@ kernels/cpu
 kernels/fused
 kernels
 kernels/tuning
-kernels/attention kernels/gemm
+kernels/attention kernels/deltanet kernels/gemm
 parallel/comm
 parallel
 parallel/averaging parallel/context parallel/data parallel/tensor

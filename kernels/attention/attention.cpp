@@ -20,21 +20,25 @@ enum class AttentionForm : uint8_t {
   gpu_or_reference
 };
 
-// LibTorch's CPU kernel has no window or soft cap, and aligns a causal mask to the top left.
+// LibTorch's CPU kernel has one head size, no window and no soft cap, and aligns a causal mask to
+// the top left.
 AttentionForm form_for(Kernels kernels, const SplitQkv& input, const AttentionOp& op,
                        const AttentionMask& mask) {
   using enum AttentionForm;
   if (!kernels.fuses_attention() || !input.queries.is_cpu()) return gpu_or_reference;
   if (mask.is_causal && kernels.has_cpu_tiles() && cpu::supports_attention(op.heads))
     return cpu_tiles;
+  if (op.heads.value_size != op.heads.size) return gpu_or_reference;
   const bool is_square = input.queries.size(1) == input.keys_and_values.size(1);
   if (op.soft_cap > 0 || (mask.is_causal && (op.window > 0 || !is_square))) return gpu_or_reference;
   return mask.cu_seqlens.defined() ? libtorch_cpu_varlen : libtorch_cpu;
 }
 
 Qkv heads_of(const SplitQkv& input, GqaHeads heads) {
-  const auto halves = by_head(input.keys_and_values, heads).chunk(2, 1);
-  return {by_head(input.queries, heads), halves[0], halves[1]};
+  const at::Tensor& both = input.keys_and_values;
+  const int64_t width = heads.keys * heads.size;
+  return {by_head(input.queries, heads), by_head(both.slice(2, 0, width), heads),
+          by_value_head(both.slice(2, width), heads)};
 }
 
 SplitQkv split_queries(const at::Tensor& packed, GqaHeads heads) {
@@ -83,7 +87,7 @@ QkvGradients attend_backward(Kernels kernels, const at::Tensor& gradient, const 
   const AttentionForm form = form_for(kernels, input, op, mask);
   if (form == AttentionForm::cpu_tiles)
     return cpu::attention_backward(gradient, input, op, attended, mask.cu_seqlens);
-  const auto [dq, dk, dv] = headed_gradients(kernels, form, by_head(gradient, op.heads),
+  const auto [dq, dk, dv] = headed_gradients(kernels, form, by_value_head(gradient, op.heads),
                                              heads_of(input, op.heads), op, attended, mask);
   const auto rows = [&](const at::Tensor& part) {
     return by_token(part).to(gradient.scalar_type()).contiguous();
@@ -100,7 +104,10 @@ double forward_flops(const SplitQkv& input, const AttentionOp& op, const Attenti
   const int64_t keys = input.keys_and_values.size(1);
   const double scores = mask.is_causal ? causal_scores(keys) - causal_scores(keys - queries)
                                        : static_cast<double>(queries * keys);
-  return 4 * scores * static_cast<double>(input.queries.size(0) * input.queries.size(2));
+  const GqaHeads heads = op.heads;
+  return 2 * scores *
+         static_cast<double>(input.queries.size(0) * heads.queries *
+                             (heads.size + heads.value_size));
 }
 
 void profile_backward(const ProfileScope& scope, const at::Tensor& gradient, const SplitQkv& input,

@@ -22,7 +22,7 @@ using Qkv = std::tuple<at::Tensor, at::Tensor, at::Tensor>;
 Qkv split_qkv(const at::Tensor& packed, GqaHeads heads);
 
 struct AttentionOutput {
-  at::Tensor output;       // [samples, sequence, queries * size]
+  at::Tensor output;       // [samples, sequence, queries * value_size]
   at::Tensor log_sum_exp;  // float [samples, queries, sequence]
 };
 
@@ -45,7 +45,7 @@ QkvGradients attention_backward(Kernels kernels, const at::Tensor& gradient,
 // Operands of different lengths, for context parallelism. Both may be strided views.
 struct SplitQkv {
   at::Tensor queries;          // [samples, tokens, queries * size]
-  at::Tensor keys_and_values;  // [samples, other tokens, 2 * keys * size]
+  at::Tensor keys_and_values;  // [samples, other tokens, keys * (size + value_size)]
 };
 
 // A causal mask is aligned to the bottom right: the queries are the last of the keys' tokens.

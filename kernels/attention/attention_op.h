@@ -12,6 +12,9 @@ struct GqaHeads {
   int64_t queries;
   int64_t keys;  // key/value heads
   int64_t size;
+  int64_t value_size = size;  // and the output's. Only latent attention's differs
+
+  int64_t widest() const { return size > value_size ? size : value_size; }
 };
 
 // What an attention kernel computes: softmax(soft_cap(scale * Q K^T)) V, within a window.

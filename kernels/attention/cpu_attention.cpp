@@ -52,6 +52,7 @@ class AttentionWorker {
         attended_(attended),
         op_(op),
         size_(op.heads.size),
+        value_size_(op.heads.value_size),
         length_(input.keys_and_values.size(1)),
         scale_(static_cast<float>(op.score_scale())),
         microkernel_(microkernel) {}
@@ -59,25 +60,27 @@ class AttentionWorker {
   void forward(const Document& document, int64_t head) {
     document_ = document;
     const int64_t key_head = head / (op_.heads.queries / op_.heads.keys);
-    load_by_token(keys_, key_head);
-    load_by_channel(by_channel_, op_.heads.keys + key_head);
+    load_by_token(keys_, key_channels(key_head));
+    load_by_channel(by_channel_, stored_values(key_head));
     for_panels([&](Interval queries) { forward_panel(queries, head); });
   }
 
   void backward(const Document& document, int64_t key_head, const at::Tensor& gradient,
                 const QkvGradients& gradients) {
     document_ = document;
-    load_by_token(keys_, key_head);
-    load_by_token(values_, op_.heads.keys + key_head);
-    load_by_channel(by_channel_, key_head);
+    load_by_token(keys_, key_channels(key_head));
+    load_by_token(values_, stored_values(key_head));
+    load_by_channel(by_channel_, key_channels(key_head));
     std::fill_n(d_keys_.data(), (tokens() + 1) * size_, 0.0F);
-    std::fill_n(d_values_.data(), (tokens() + 1) * size_, 0.0F);
+    std::fill_n(d_values_.data(), (tokens() + 1) * value_size_, 0.0F);
     const int64_t group_size = op_.heads.queries / op_.heads.keys;
     for (int64_t head = key_head * group_size; head < (key_head + 1) * group_size; ++head)
       for_panels(
           [&](Interval queries) { backward_panel(queries, head, gradient, gradients.queries); });
-    copy_matrix({d_keys_.data(), size_}, tokens(), size_, rows(gradients.keys, 0, key_head));
-    copy_matrix({d_values_.data(), size_}, tokens(), size_, rows(gradients.values, 0, key_head));
+    copy_matrix({d_keys_.data(), size_}, tokens(), size_,
+                rows(gradients.keys, 0, key_channels(key_head)));
+    copy_matrix({d_values_.data(), value_size_}, tokens(), value_size_,
+                rows(gradients.values, 0, value_channels(key_head)));
   }
 
  private:
@@ -95,10 +98,20 @@ class AttentionWorker {
       visit(Interval{first, std::min(first + width_, tokens())});
   }
 
-  // One head's columns of a [samples, sequence, heads * size] tensor, from a token on.
-  Matrix rows(const at::Tensor& tensor, int64_t token, int64_t head) const {
+  // One head's columns: among queries or keys, among values or outputs, and in keys_and_values.
+  Interval key_channels(int64_t head) const { return {head * size_, (head + 1) * size_}; }
+  Interval value_channels(int64_t head, int64_t first = 0) const {
+    return {first + head * value_size_, first + (head + 1) * value_size_};
+  }
+  Interval stored_values(int64_t head) const {
+    return value_channels(head, op_.heads.keys * size_);
+  }
+
+  // Those columns of a [samples, sequence, width] tensor, from a token on.
+  Matrix rows(const at::Tensor& tensor, int64_t token, Interval channels) const {
     return Matrix{tensor.data_ptr(), tensor.stride(1), 1, tensor.scalar_type() == at::kBFloat16}
-        .from(index_of(token, tensor.size(1)), document_.sample * tensor.stride(0) + head * size_);
+        .from(index_of(token, tensor.size(1)),
+              document_.sample * tensor.stride(0) + channels.begin);
   }
 
   float* log_sum_exp_at(int64_t query, int64_t head) const {
@@ -108,20 +121,23 @@ class AttentionWorker {
   }
 
   // In the packed tensor a head's rows are so far apart that they alias in cache.
-  void load_by_token(const Scratch& target, int64_t head) const {
-    copy_matrix(rows(input_.keys_and_values, 0, head), tokens(), size_, {target.data(), size_});
-    std::fill_n(target.data() + tokens() * size_, size_, 0.0F);
+  void load_by_token(const Scratch& target, Interval channels) const {
+    const int64_t size = channels.size();
+    copy_matrix(rows(input_.keys_and_values, 0, channels), tokens(), size, {target.data(), size});
+    std::fill_n(target.data() + tokens() * size, size, 0.0F);
   }
 
-  void load_by_channel(const Scratch& target, int64_t head) const {
-    copy_matrix(rows(input_.keys_and_values, 0, head), tokens(), size_,
+  void load_by_channel(const Scratch& target, Interval channels) const {
+    copy_matrix(rows(input_.keys_and_values, 0, channels), tokens(), channels.size(),
                 {target.data(), 1, channel_stride_});
-    for (int64_t i = 0; i < size_; ++i) target.data()[i * channel_stride_ + tokens()] = 0;
+    for (int64_t i = 0; i < channels.size(); ++i) target.data()[i * channel_stride_ + tokens()] = 0;
   }
 
   // As [size, queries].
-  void load_panel(const Scratch& panel, Matrix source, Interval queries) const {
-    pack_panels(source.transposed(), size_, queries.size(), {panel.data(), width_});
+  void load_panel(const Scratch& panel, const at::Tensor& source, Interval queries,
+                  Interval channels) const {
+    pack_panels(rows(source, queries.begin, channels).transposed(), channels.size(), queries.size(),
+                {panel.data(), width_});
   }
 
   void multiply(const Tile& tile) const {
@@ -131,16 +147,16 @@ class AttentionWorker {
 
   // scores = the block's rows of `by_token` x `panel`
   float* dot(const Scratch& scores, const KeyBlock& block, const Scratch& by_token,
-             const Scratch& panel) const {
+             const Scratch& panel, int64_t size) const {
     float* const output = scores.data() + block.first_column;
-    multiply({block.keys(), block.columns, size_, by_token.data() + block.first_key * size_, size_,
+    multiply({block.keys(), block.columns, size, by_token.data() + block.first_key * size, size,
               panel.data() + block.first_column, output, width_});
     return output;
   }
 
   // With a soft cap, it leaves that one's derivative in cap_slopes_.
   float* masked_scores(const KeyBlock& block, Interval queries) const {
-    float* const scores = dot(scores_, block, keys_, queries_);
+    float* const scores = dot(scores_, block, keys_, queries_, size_);
     if (op_.soft_cap > 0) {
       cap_scores({block.keys(), block.columns, width_, scale_}, static_cast<float>(op_.soft_cap),
                  scores, cap_slopes_.data());
@@ -161,26 +177,26 @@ class AttentionWorker {
   }
 
   // result_ += the block's columns of by_channel_ x `weights`
-  void add_by_query(const KeyBlock& block, const float* weights) const {
+  void add_by_query(const KeyBlock& block, const float* weights, int64_t size) const {
     float* const sums = result_.data() + block.first_column;
-    multiply({size_, block.columns, block.keys(), by_channel_.data() + block.first_key,
+    multiply({size, block.columns, block.keys(), by_channel_.data() + block.first_key,
               channel_stride_, weights, sums, width_, sums, width_});
   }
 
   // The block's rows of `sums` += `weights` x `query_rows`, which is [queries, size] in panels.
   void add_by_key(const Scratch& sums, const KeyBlock& block, Interval queries,
-                  const float* weights, const Scratch& query_rows) const {
-    for (int64_t j = 0; j < size_; j += width_) {
-      float* const part = sums.data() + block.first_key * size_ + j;
-      multiply({block.keys(), std::min(width_, size_ - j), queries.size() - block.first_column,
-                weights, width_, query_rows.data() + (j + block.first_column) * width_, part, size_,
-                part, size_});
+                  const float* weights, const Scratch& query_rows, int64_t size) const {
+    for (int64_t j = 0; j < size; j += width_) {
+      float* const part = sums.data() + block.first_key * size + j;
+      multiply({block.keys(), std::min(width_, size - j), queries.size() - block.first_column,
+                weights, width_, query_rows.data() + (j + block.first_column) * width_, part, size,
+                part, size});
     }
   }
 
   void forward_panel(Interval queries, int64_t head) const {
-    load_panel(queries_, rows(input_.queries, queries.begin, head), queries);
-    std::fill_n(result_.data(), size_ * width_, 0.0F);
+    load_panel(queries_, input_.queries, queries, key_channels(head));
+    std::fill_n(result_.data(), value_size_ * width_, 0.0F);
     ByQuery maxes;
     ByQuery sums{};
     maxes.fill(kLeastMax);
@@ -188,26 +204,27 @@ class AttentionWorker {
       const int64_t j = block.first_column;
       float* const scores = masked_scores(block, queries);
       update_softmax({block.keys(), block.columns, width_, scale_}, scores,
-                     {&maxes[j], &sums[j], result_.data() + j, size_});
-      add_by_query(block, scores);
+                     {&maxes[j], &sums[j], result_.data() + j, value_size_});
+      add_by_query(block, scores, value_size_);
     });
     float* const log_sum_exp = log_sum_exp_at(queries.begin, head);
     for (int64_t j = 0; j < queries.size(); ++j) {
       log_sum_exp[j] = maxes[j] * scale_ + std::log(sums[j]);
       sums[j] = 1 / sums[j];
     }
-    for (float* line = result_.data(); line < result_.data() + size_ * width_; line += width_) {
+    for (float* line = result_.data(); line < result_.data() + value_size_ * width_;
+         line += width_) {
       for (int64_t j = 0; j < queries.size(); ++j) line[j] *= sums[j];
     }
-    copy_matrix({result_.data(), 1, width_}, queries.size(), size_,
-                rows(attended_.output, queries.begin, head));
+    copy_matrix({result_.data(), 1, width_}, queries.size(), value_size_,
+                rows(attended_.output, queries.begin, value_channels(head)));
   }
 
   // Each query's output times its gradient, which must be in d_outputs_.
   ByQuery deltas(Interval queries, int64_t head) const {
-    load_panel(result_, rows(attended_.output, queries.begin, head), queries);
+    load_panel(result_, attended_.output, queries, value_channels(head));
     ByQuery delta{};
-    for (int64_t at = 0; at < size_ * width_; at += width_) {
+    for (int64_t at = 0; at < value_size_ * width_; at += width_) {
       for (int64_t j = 0; j < width_; ++j)
         delta[j] += result_.data()[at + j] * d_outputs_.data()[at + j];
     }
@@ -216,36 +233,37 @@ class AttentionWorker {
 
   void backward_panel(Interval queries, int64_t head, const at::Tensor& gradient,
                       const at::Tensor& query_gradients) const {
-    const Matrix own = rows(input_.queries, queries.begin, head);
-    const Matrix dy = rows(gradient, queries.begin, head);
+    const Matrix own = rows(input_.queries, queries.begin, key_channels(head));
+    const Matrix dy = rows(gradient, queries.begin, value_channels(head));
     pack_panels(own, queries.size(), size_, {query_rows_.data(), width_, width_ * width_});
-    pack_panels(dy, queries.size(), size_, {d_output_rows_.data(), width_, width_ * width_});
-    load_panel(queries_, own, queries);
-    load_panel(d_outputs_, dy, queries);
+    pack_panels(dy, queries.size(), value_size_, {d_output_rows_.data(), width_, width_ * width_});
+    load_panel(queries_, input_.queries, queries, key_channels(head));
+    load_panel(d_outputs_, gradient, queries, value_channels(head));
     const ByQuery delta = deltas(queries, head);
     ByQuery log_sum_exp{};
     std::copy_n(log_sum_exp_at(queries.begin, head), queries.size(), log_sum_exp.begin());
     std::fill_n(result_.data(), size_ * width_, 0.0F);
     for_key_blocks(queries, op_, [&](const KeyBlock& block) {
       float* const scores = masked_scores(block, queries);
-      float* const d_scores = dot(d_scores_, block, values_, d_outputs_);
+      float* const d_scores = dot(d_scores_, block, values_, d_outputs_, value_size_);
       softmax_backward({block.keys(), block.columns, width_, scale_}, scores, d_scores,
                        &log_sum_exp[block.first_column], &delta[block.first_column]);
       if (op_.soft_cap > 0)
         multiply_scores({block.keys(), block.columns, width_, scale_}, d_scores,
                         cap_slopes_.data());
-      add_by_key(d_values_, block, queries, scores, d_output_rows_);
-      add_by_key(d_keys_, block, queries, d_scores, query_rows_);
-      add_by_query(block, d_scores);
+      add_by_key(d_values_, block, queries, scores, d_output_rows_, value_size_);
+      add_by_key(d_keys_, block, queries, d_scores, query_rows_, size_);
+      add_by_query(block, d_scores, size_);
     });
     copy_matrix({result_.data(), 1, width_}, queries.size(), size_,
-                rows(query_gradients, queries.begin, head));
+                rows(query_gradients, queries.begin, key_channels(head)));
   }
 
   const SplitQkv& input_;
   const AttentionOutput& attended_;
   AttentionOp op_;
   int64_t size_;
+  int64_t value_size_;
   int64_t length_;  // of the keys
   float scale_;
   Microkernel microkernel_;
@@ -254,18 +272,19 @@ class AttentionWorker {
   int64_t channel_stride_ = length_ + kColumnStep;
 
   Scratch keys_{(length_ + 1) * size_};  // these four are [tokens, size]
-  Scratch values_{(length_ + 1) * size_};
+  Scratch values_{(length_ + 1) * value_size_};
   Scratch d_keys_{(length_ + 1) * size_};
-  Scratch d_values_{(length_ + 1) * size_};
-  Scratch by_channel_{size_ * channel_stride_};  // [size, tokens]: forward's V, or backward's K
+  Scratch d_values_{(length_ + 1) * value_size_};
+  Scratch by_channel_{op_.heads.widest() *
+                      channel_stride_};  // [size, tokens]: forward's V, or backward's K
   Scratch scores_{kBlockKeys * width_};
   Scratch d_scores_{kBlockKeys * width_};
   Scratch cap_slopes_{kBlockKeys * width_};
   Scratch queries_{size_ * width_};  // these three are [size, queries]
-  Scratch d_outputs_{size_ * width_};
-  Scratch result_{size_ * width_};
+  Scratch d_outputs_{value_size_ * width_};
+  Scratch result_{op_.heads.widest() * width_};
   Scratch query_rows_{round_up(size_, width_) * width_};
-  Scratch d_output_rows_{round_up(size_, width_) * width_};
+  Scratch d_output_rows_{round_up(value_size_, width_) * width_};
 };
 
 at::Tensor rows_for(const at::Tensor& like, int64_t width) {
@@ -297,7 +316,7 @@ AttentionOutput attention(const SplitQkv& input, const AttentionOp& op,
   const std::vector<Document> documents = documents_of(input, cu_seqlens);
   const at::Tensor& queries = input.queries;
   const int64_t heads = op.heads.queries;
-  AttentionOutput attended{rows_for(queries, queries.size(2)),
+  AttentionOutput attended{rows_for(queries, heads * op.heads.value_size),
                            at::empty({queries.size(0), heads, queries.size(1)}, at::kFloat)};
   parallel_tasks(std::ssize(documents) * heads, [&]() -> Worker {
     return [&, worker = AttentionWorker(input, op, attended, microkernel)](int64_t task) mutable {
@@ -316,7 +335,7 @@ QkvGradients attention_backward(const at::Tensor& gradient, const SplitQkv& inpu
   const int64_t heads = op.heads.keys;
   QkvGradients gradients{rows_for(input.queries, input.queries.size(2)),
                          rows_for(input.keys_and_values, heads * op.heads.size),
-                         rows_for(input.keys_and_values, heads * op.heads.size)};
+                         rows_for(input.keys_and_values, heads * op.heads.value_size)};
   parallel_tasks(std::ssize(documents) * heads, [&]() -> Worker {
     return [&, worker = AttentionWorker(input, op, attended, microkernel)](int64_t task) mutable {
       worker.backward(documents[task / heads], task % heads, gradient, gradients);

@@ -16,7 +16,9 @@ struct Document {
 // Without `cu_seqlens`, each sample is one.
 std::vector<Document> documents_in(int64_t samples, int64_t length, const at::Tensor& cu_seqlens);
 
-inline bool supports_attention(GqaHeads heads) { return heads.size % kColumnStep == 0; }
+inline bool supports_attention(GqaHeads heads) {
+  return heads.size % kColumnStep == 0 && heads.value_size % kColumnStep == 0;
+}
 
 // Causal. `cu_seqlens` are the keys'.
 AttentionOutput attention(const SplitQkv& input, const AttentionOp& op,

@@ -8,6 +8,7 @@
 #include <ATen/ops/_scaled_dot_product_flash_attention.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention_backward.h>
 #include <ATen/ops/arange.h>
+#include <ATen/ops/constant_pad_nd.h>
 
 #include "utils/gpu.h"
 
@@ -102,18 +103,37 @@ bool matches_reference(AttentionBackend backend, const Qkv& like, const Attentio
   const AttentionOutput expected = reference_attention(few, op, sampled);
   const at::Tensor of_few = random.like(expected.output);
   const auto [dq, dk, dv] =
-      reference_attention_backward(by_head(of_few, op.heads), few, op, expected, sampled);
+      reference_attention_backward(by_value_head(of_few, op.heads), few, op, expected, sampled);
 
   const AttentionOutput actual = gpu_attention(backend, qkv, op, mask);
   const at::Tensor of_all = of_few.new_zeros(actual.output.sizes()).index_copy_(1, rows, of_few);
   const auto [its_dq, its_dk, its_dv] =
-      gpu_attention_backward(backend, by_head(of_all, op.heads), qkv, op, actual, mask);
+      gpu_attention_backward(backend, by_value_head(of_all, op.heads), qkv, op, actual, mask);
   const at::Tensor sums = actual.log_sum_exp.index_select(2, rows).sub_(expected.log_sum_exp);
   return is_close(actual.output.index_select(1, rows), expected.output, kAttentionTolerance) &&
          TensorNorms(sums).largest <= kAttentionTolerance &&
          is_close(its_dq.index_select(2, rows), dq, kAttentionTolerance) &&
          is_close(its_dk, dk, kAttentionTolerance) && is_close(its_dv, dv, kAttentionTolerance);
 }
+
+// FlashAttention has one head size, so zeros pad the narrower of the keys and the values.
+struct EqualSizes {
+  explicit EqualSizes(const AttentionOp& given) : op(given) {
+    op.scale = given.score_scale();
+    op.heads.size = op.heads.value_size = given.heads.widest();
+  }
+
+  at::Tensor pad(const at::Tensor& headed) const {
+    const int64_t more = op.heads.size - headed.size(3);
+    return more > 0 ? at::constant_pad_nd(headed.transpose(1, 2), {0, more}).transpose(1, 2)
+                    : headed;
+  }
+  Qkv pad(const Qkv& qkv) const {
+    return std::apply([&](const auto&... each) { return Qkv{pad(each)...}; }, qkv);
+  }
+
+  AttentionOp op;
+};
 
 // cuDNN compiles a kernel for each shape, so each is checked. Its backward is not deterministic.
 bool may_use_cudnn(Kernels kernels, const Qkv& qkv, const AttentionOp& op,
@@ -122,7 +142,7 @@ bool may_use_cudnn(Kernels kernels, const Qkv& qkv, const AttentionOp& op,
   const bool is_wanted =
       kernels.attention() == AttentionBackend::cudnn ||
       (kernels.attention() == AttentionBackend::automatic &&
-       prefers_cudnn(gpu_capability(q.device().index()), cudnn_version(), op.heads.size));
+       prefers_cudnn(gpu_capability(q.device().index()), cudnn_version(), op.heads.widest()));
   if (!is_wanted || FlashCall::is_needed(qkv, op, mask) || kernels.shapes_vary() ||
       at::globalContext().deterministicAlgorithms() || !supports_cudnn(mask.is_causal, k.size(2))) {
     return false;
@@ -136,7 +156,7 @@ bool may_use_cudnn(Kernels kernels, const Qkv& qkv, const AttentionOp& op,
 bool may_use_flash(Kernels kernels, const Qkv& qkv, const AttentionOp& op,
                    const AttentionMask& mask) {
   const auto& [q, k, v] = qkv;
-  if (!supports_flash(gpu_capability(q.device().index()), op.heads.size)) return false;
+  if (!supports_flash(gpu_capability(q.device().index()), op.heads.widest())) return false;
   const auto matches = [&](const Qkv& like) {
     return matches_reference(AttentionBackend::flash, like, op, mask);
   };
@@ -145,10 +165,11 @@ bool may_use_flash(Kernels kernels, const Qkv& qkv, const AttentionOp& op,
   if (!kernels.shapes_vary() || mask.cu_seqlens.defined())
     return is_verified(kernels, kFlashAttention, signature_of({&q, &k, &v}, options),
                        [&] { return matches(qkv); });
-  options.insert(options.end(), {op.heads.queries, op.heads.keys, op.heads.size});
+  const GqaHeads heads = op.heads;
+  options.insert(options.end(), {heads.queries, heads.keys, heads.size, heads.value_size});
   return is_verified(kernels, kFlashAttention, options, [&] {
-    const at::Tensor packed =
-        q.new_empty({1, 256, (op.heads.queries + 2 * op.heads.keys) * op.heads.size});
+    const at::Tensor packed = q.new_empty(
+        {1, 256, (heads.queries + heads.keys) * heads.size + heads.keys * heads.value_size});
     return matches(split_qkv(packed, op.heads)) &&
            matches(split_qkv(packed.narrow(1, 0, 200), op.heads));
   });
@@ -159,7 +180,7 @@ bool may_use_flash(Kernels kernels, const Qkv& qkv, const AttentionOp& op,
 bool gpu_fuses_attention(Kernels kernels, const at::Tensor& any, const AttentionOp& op,
                          int64_t length) {
   return kernels.fuses_attention() && any.is_cuda() && any.scalar_type() == at::kBFloat16 &&
-         op.soft_cap == 0 && supports_gpu_attention(op.heads.size, length);
+         op.soft_cap == 0 && supports_gpu_attention(op.heads.widest(), length);
 }
 
 AttentionBackend gpu_attention_backend(Kernels kernels, const Qkv& qkv, const AttentionOp& op,
@@ -174,6 +195,12 @@ AttentionBackend gpu_attention_backend(Kernels kernels, const Qkv& qkv, const At
 
 AttentionOutput gpu_attention(AttentionBackend backend, const Qkv& qkv, const AttentionOp& op,
                               const AttentionMask& mask) {
+  if (op.heads.value_size != op.heads.size) {
+    const EqualSizes equal(op);
+    const auto [output, log_sum_exp] = gpu_attention(backend, equal.pad(qkv), equal.op, mask);
+    const at::Tensor values = by_head(output, equal.op.heads).narrow(3, 0, op.heads.value_size);
+    return {by_token(values).contiguous(), log_sum_exp};
+  }
   if (FlashCall::is_needed(qkv, op, mask)) return FlashCall(qkv, op, mask).forward();
   const auto& [q, k, v] = qkv;
   if (backend == AttentionBackend::cudnn) {
@@ -191,8 +218,16 @@ AttentionOutput gpu_attention(AttentionBackend backend, const Qkv& qkv, const At
 Qkv gpu_attention_backward(AttentionBackend backend, const at::Tensor& gradient, const Qkv& qkv,
                            const AttentionOp& op, const AttentionOutput& attended,
                            const AttentionMask& mask) {
+  const at::Tensor output = by_value_head(attended.output, op.heads);
+  if (const GqaHeads heads = op.heads; heads.value_size != heads.size) {
+    const EqualSizes equal(op);
+    const auto [dq, dk, dv] =
+        gpu_attention_backward(backend, equal.pad(gradient), equal.pad(qkv), equal.op,
+                               {by_token(equal.pad(output)), attended.log_sum_exp}, mask);
+    return {dq.narrow(3, 0, heads.size), dk.narrow(3, 0, heads.size),
+            dv.narrow(3, 0, heads.value_size)};
+  }
   const auto& [q, k, v] = qkv;
-  const at::Tensor output = by_head(attended.output, op.heads);
   // Both back ends take dropout's seed and offset, but read them only with dropout.
   const bool is_cudnn = backend == AttentionBackend::cudnn;
   const at::Tensor rng_state = q.new_empty({2}, is_cudnn ? at::kLong : at::kUInt64);

@@ -17,17 +17,6 @@ namespace {
 
 constexpr Candidate kFlashDecoding{"flash attention over KV caches", kFlashAttention.fallback};
 
-// `new_kv` is [tokens, 2 * keys * size].
-void extend_caches(const at::Tensor& new_kv, const std::vector<CachedSequence>& sequences) {
-  std::vector<at::Tensor> ends;
-  std::vector<int64_t> counts;
-  for (const CachedSequence& sequence : sequences) {
-    ends.push_back(sequence.cache.slice(0, -sequence.query_len));
-    counts.push_back(sequence.query_len);
-  }
-  at::_foreach_copy_(ends, new_kv.contiguous().split_with_sizes(counts));
-}
-
 // From here on, `queries` are [tokens, heads, size], and results are those of one sample.
 AttentionOutput empty_result(const at::Tensor& queries) {
   return {queries.new_empty({1, queries.size(0), queries.size(1) * queries.size(2)}),
@@ -113,9 +102,9 @@ bool flash_batch_matches(const at::Tensor& any, AttentionOp op) {
 }
 
 bool may_use_flash_batch(Kernels kernels, const at::Tensor& any, const AttentionOp& op) {
-  const auto [queries, keys, size] = op.heads;
+  const GqaHeads heads = op.heads;
   return gpu_fuses_attention(kernels, any, op, INT64_MAX) &&
-         is_verified(kernels, kFlashDecoding, {queries, keys, size, op.window},
+         is_verified(kernels, kFlashDecoding, {heads.queries, heads.keys, heads.size, op.window},
                      [&] { return flash_batch_matches(any, op); });
 }
 
@@ -149,6 +138,16 @@ CacheGroup group_of(const std::vector<CachedSequence>& sequences,
 }
 
 }  // namespace
+
+void extend_caches(const at::Tensor& new_kv, const std::vector<CachedSequence>& sequences) {
+  std::vector<at::Tensor> ends;
+  std::vector<int64_t> counts;
+  for (const CachedSequence& sequence : sequences) {
+    ends.push_back(sequence.cache.slice(0, -sequence.query_len));
+    counts.push_back(sequence.query_len);
+  }
+  at::_foreach_copy_(ends, new_kv.contiguous().split_with_sizes(counts));
+}
 
 std::vector<CacheGroup> group_caches(const std::vector<CachedSequence>& sequences) {
   if (!sequences.front().cache.is_cuda()) return {};

@@ -14,6 +14,9 @@ struct CachedSequence {
   int64_t query_len;  // at least 1
 };
 
+// Copies the new tokens' rows, which are those of each sequence in turn, to the caches' ends.
+void extend_caches(const at::Tensor& new_kv, const std::vector<CachedSequence>& sequences);
+
 // The sequences whose caches lie in one buffer, as FlashAttention's varlen kernel takes them.
 struct CacheGroup {
   size_t lowest;          // the sequence whose cache comes first in the buffer

@@ -76,7 +76,7 @@ at::Tensor fused_qk_norm_backward(Kernels kernels, const QkvGradients& gradients
                                          pointer<float>(slopes),
                                          to.sums_for(by_head)};
   Grid grid = to.grid();
-  grid.group = args.heads.size / 2;
+  grid.group = std::gcd(kernel.packing.half, kernel.packing.size);
   launch(kernels, kernel, grid,
          {queries, keys, values, saved.input, args.query_weight, args.key_weight, to.values()});
   return to.finish();
@@ -99,7 +99,10 @@ QkNormSaved qk_norm_and_rope(Kernels kernels, const at::Tensor& packed, const Qk
                                  elements(saved.input), pointer<float>(saved.rstd),
                                  static_cast<float>(args.eps)};
   const int half = kernel.rope.half;
-  launch(kernels, kernel, {.rows = rows, .width = heads * half, .group = half},
+  launch(kernels, kernel,
+         {.rows = rows,
+          .width = heads * args.heads.size / 2,
+          .group = std::gcd(half, kernel.rope.size)},
          {packed, saved.input, args.query_weight, args.key_weight});
   return saved;
 }

@@ -10,7 +10,7 @@ struct QkNormArgs {
   at::Tensor query_weight;  // these two are [size]
   at::Tensor key_weight;
   double eps;
-  RopeArgs rope;          // must have a table, for whole heads
+  RopeArgs rope;          // must have a table
   float gain_offset = 0;  // as in NormWeights
 };
 

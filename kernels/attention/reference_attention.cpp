@@ -104,12 +104,17 @@ at::Tensor by_head(const at::Tensor& rows, GqaHeads heads) {
   return rows.unflatten(2, {-1, heads.size}).transpose(1, 2);
 }
 
+at::Tensor by_value_head(const at::Tensor& rows, GqaHeads heads) {
+  return rows.unflatten(2, {-1, heads.value_size}).transpose(1, 2);
+}
+
 at::Tensor by_token(const at::Tensor& headed) { return headed.transpose(1, 2).flatten(2); }
 
 AttentionOutput reference_attention(const Qkv& qkv, const AttentionOp& op,
                                     const AttentionMask& mask) {
   const auto& [q, k, v] = qkv;
-  const at::Tensor output = zeros_by_token(q, q.scalar_type());
+  const at::Tensor output =
+      by_value_head(q.new_zeros({q.size(0), q.size(2), q.size(1) * op.heads.value_size}), op.heads);
   const at::Tensor log_sum_exp = q.new_empty(q.sizes().slice(0, 3), at::kFloat);
   for (const ScoreTile& tile : score_tiles(qkv, op, mask)) {
     const TileViews views{tile, op.heads.keys};
@@ -123,7 +128,7 @@ AttentionOutput reference_attention(const Qkv& qkv, const AttentionOp& op,
 Qkv reference_attention_backward(const at::Tensor& gradient, const Qkv& qkv, const AttentionOp& op,
                                  const AttentionOutput& attended, const AttentionMask& mask) {
   const auto& [q, k, v] = qkv;
-  const at::Tensor output = by_head(attended.output, op.heads);
+  const at::Tensor output = by_value_head(attended.output, op.heads);
   const at::Tensor dq = zeros_by_token(q, q.scalar_type());
   const at::Tensor dk = zeros_by_token(k, at::kFloat);
   const at::Tensor dv = zeros_by_token(v, at::kFloat);

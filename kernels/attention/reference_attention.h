@@ -8,6 +8,7 @@ namespace braid {
 
 // [samples, sequence, heads * size] as [samples, heads, sequence, size], and back.
 at::Tensor by_head(const at::Tensor& rows, GqaHeads heads);
+at::Tensor by_value_head(const at::Tensor& rows, GqaHeads heads);  // for values and outputs
 at::Tensor by_token(const at::Tensor& headed);
 
 AttentionOutput reference_attention(const Qkv& qkv, const AttentionOp& op,

@@ -13,29 +13,28 @@
 namespace braid {
 namespace {
 
-enum class RopeDirection : int8_t { forward = 1, backward = -1 };
-
 void check_rope(const at::Tensor& rows, const RopeArgs& rope) {
   require(rope.positions.numel() == rows_of(rows) && rows.size(-1) % rope.head_size() == 0,
           "RoPE needs rows of whole heads, and a position for each");
 }
 
-void reference_rope(const at::Tensor& rows, int64_t heads, const RopeArgs& rope,
-                    RopeDirection direction) {
-  const auto& [table, positions, unrotated] = rope;
-  const int64_t half = table.size(2);
-  const at::Tensor pairs = rows.view({-1, rows.size(-1)})
-                               .unflatten(1, {-1, rope.head_size()})
-                               .narrow(1, 0, heads)
-                               .narrow(2, 0, 2 * half)
-                               .unflatten(2, {2, half});
-  const at::Tensor angles = table.index_select(0, positions.flatten());
+// `pairs` are [tokens, heads, 2, half].
+void rotate_pairs(const at::Tensor& pairs, const RopeArgs& rope, RopeDirection direction) {
+  const at::Tensor angles = rope.table.index_select(0, rope.positions.flatten());
   const at::Tensor cosine = angles.narrow(1, 0, 1);
   const at::Tensor sine = angles.narrow(1, 1, 1).mul(static_cast<int>(direction));
   const at::Tensor low = pairs.select(2, 0);
   const at::Tensor high = pairs.select(2, 1);
   pairs.copy_(
       at::stack({low.mul(cosine).sub_(high.mul(sine)), high.mul(cosine).add_(low.mul(sine))}, 2));
+}
+
+void reference_rope(const at::Tensor& rows, int64_t heads, const RopeArgs& rope,
+                    RopeDirection direction) {
+  const int64_t half = rope.table.size(2);
+  const at::Tensor by_head = rows.view({-1, rows.size(-1)}).unflatten(1, {-1, rope.head_size()});
+  rotate_pairs(by_head.narrow(1, 0, heads).narrow(2, 0, 2 * half).unflatten(2, {2, half}), rope,
+               direction);
 }
 
 at::Tensor reference_pack(const QkvGradients& gradients, const RopeArgs& rope,
@@ -106,6 +105,31 @@ void apply_rope(Kernels kernels, const at::Tensor& rows, int64_t heads, const Ro
   const fused::ApplyRope kernel = rope_kernel(rows, heads, rope);
   launch(kernels, kernel,
          {.rows = rows_of(rows), .width = heads * half, .group = std::gcd(half, kernel.size)},
+         {rows});
+}
+
+void rotate_tails(Kernels kernels, const at::Tensor& rows, const RopeArgs& rope, bool interleaves,
+                  RopeDirection direction) {
+  check_rope(rows, rope);
+  const int half = width_of(rope.table);
+  const at::Tensor tails = rows.unflatten(1, {-1, rope.head_size()}).slice(2, rope.unrotated);
+  const ProfileScope scope(kernels, OpKind::glue);
+  scope.add_tensors(tails, tails);
+  if (!kernels.is_fused()) {
+    return rotate_pairs(
+        interleaves ? tails.unflatten(2, {half, 2}).mT() : tails.unflatten(2, {2, half}), rope,
+        direction);
+  }
+  const fused::RotateTails kernel{.data = strided_elements(rows),
+                                  .table = pointer<float>(rope.table),
+                                  .positions = pointer<int64_t>(rope.positions),
+                                  .row_stride = rows.stride(0),
+                                  .heads = static_cast<int>(tails.size(1)),
+                                  .half = half,
+                                  .size = static_cast<int>(rope.head_size()),
+                                  .interleaves = interleaves,
+                                  .sign = static_cast<float>(direction)};
+  launch(kernels, kernel, {.rows = rows.size(0), .width = tails.size(1) * half, .group = 1},
          {rows});
 }
 

@@ -25,6 +25,14 @@ struct RopeArgs {
 // Rotates the first `heads` heads of each row in place, pairing channels j and j + pairs.
 void apply_rope(Kernels kernels, const at::Tensor& rows, int64_t heads, const RopeArgs& rope);
 
+enum class RopeDirection : int8_t { forward = 1, backward = -1 };
+
+// Latent attention's RoPE, in place, which leaves alone the first `rope.unrotated` channels of each
+// head instead. `rows` are [tokens, heads * size], and may be strided. If it `interleaves`, it
+// pairs channels 2j and 2j + 1.
+void rotate_tails(Kernels kernels, const at::Tensor& rows, const RopeArgs& rope, bool interleaves,
+                  RopeDirection direction = RopeDirection::forward);
+
 // Packs dQ, dK and dV into the gradient of packed QKV, applying RoPE's backward to dQ and dK.
 at::Tensor pack_qkv_gradients(Kernels kernels, const QkvGradients& gradients, const RopeArgs& rope,
                               const Epilogue& epilogue = {});

@@ -31,6 +31,7 @@ template <class T, int Width, class Team>
 struct Lane {
   using Floats = Pack<float, Width>;
   static constexpr int kWidth = Width;
+  static constexpr bool kIsFloat = std::is_same_v<T, float>;
   static constexpr bool kIsAlone = std::is_same_v<Team, SingleLaneTeam>;
 
   Team team;

@@ -4,11 +4,14 @@
 
 #include "kernels/fused/activation.h"
 #include "kernels/fused/adamw.h"
+#include "kernels/fused/causal_conv.h"
 #include "kernels/fused/cross_entropy.h"
+#include "kernels/fused/delta_rule.h"
 #include "kernels/fused/dropout.h"
 #include "kernels/fused/embedding.h"
 #include "kernels/fused/experts.h"
 #include "kernels/fused/full_qk_norm.h"
+#include "kernels/fused/gated_norm.h"
 #include "kernels/fused/hash.h"
 #include "kernels/fused/merge_attention.h"
 #include "kernels/fused/muon.h"
@@ -22,15 +25,15 @@
 namespace braid::fused {
 
 // All fused kernels. Each is compiled for CPU and GPU, in every dtype and pack width.
-using Kernel =
-    std::variant<GeluForward, GeluBackward, SwigluForward, SwigluBackward, AddDropout, NormForward,
-                 NormBackward<false>, NormBackward<true>, ReduceColumnSums, ApplyRope,
-                 PackQkvGradients, LossStatistics, LossGradient, CrossEntropy, EmbeddingRuns,
-                 EmbeddingCarries, TransposeBytes, SquareSums, ChunkHashes, AdamW, WeightedSwiglu,
-                 WeightedSwigluBackward, UnpermuteSum, CastRows, QkNormRope, QkNormRopeBackward,
-                 MergeAttention, DequantizeNf4, DequantizeTransposedNf4, MuonMomentum, MuonDescent,
-                 GegluForward, GegluBackward, AddSinks, SinkGradients, QkPartSums, FullQkNorm,
-                 FullQkNormBackward>;
+using Kernel = std::variant<
+    GeluForward, GeluBackward, SwigluForward, SwigluBackward, AddDropout, NormForward,
+    NormBackward<false>, NormBackward<true>, ReduceColumnSums, ApplyRope, PackQkvGradients,
+    LossStatistics, LossGradient, CrossEntropy, EmbeddingRuns, EmbeddingCarries, TransposeBytes,
+    SquareSums, ChunkHashes, AdamW, WeightedSwiglu, WeightedSwigluBackward, UnpermuteSum, CastRows,
+    QkNormRope, QkNormRopeBackward, MergeAttention, DequantizeNf4, DequantizeTransposedNf4,
+    MuonMomentum, MuonDescent, GegluForward, GegluBackward, AddSinks, SinkGradients, QkPartSums,
+    FullQkNorm, FullQkNormBackward, RotateTails, CausalConv, CausalConvWgrad, CausalConvDgrad,
+    GatedNorm, GatedNormBackward, DeltaPrepare, DeltaScan, DeltaOutput, DeltaGradients>;
 
 struct Launch {
   Kernel kernel;

@@ -39,6 +39,12 @@ BRAID_HOST_DEVICE float sigmoid(float x) { return 1.0F / (1.0F + exponential(-x)
 
 #endif
 
+// The derivative of x * sigmoid(x).
+BRAID_HOST_DEVICE float silu_slope(float x) {
+  const float share = sigmoid(x);
+  return share * (1 + x * (1 - share));
+}
+
 BRAID_HOST_DEVICE float log_add_exp(float a, float b) {
   return larger(a, b) + log1pf(exponential(-fabsf(a - b)));
 }

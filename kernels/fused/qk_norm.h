@@ -41,11 +41,18 @@ struct QkNormRope {
       scales[head] = 1 / sqrtf(L::sum_of_pack(squares) / static_cast<float>(size) + eps);
     }
     lane.team.sync();
-    rope.rotate(lane, row, [&](int column, const L::Floats& x) {
+    const auto normalize = [&](int column, const L::Floats& x) {
       L::store(saved, row * weights.heads * size + column, [&](int k) { return x[k]; });
       const float scale = scales[column / size];
       const auto w = weights.load<L>(column / size, column % size);
       return L::map([&](int k) { return x[k] * scale * w[k]; });
+    };
+    rope.rotate(lane, row, normalize);
+    const int unrotated = size - 2 * rope.half;
+    lane.for_packs(weights.heads * unrotated, [&](int n) {
+      const int column = (n / unrotated + 1) * size - unrotated + n % unrotated;
+      const auto y = normalize(column, L::load(rope.data, row * rope.row_width + column));
+      L::store(rope.data, row * rope.row_width + column, [&](int k) { return y[k]; });
     });
   }
 };

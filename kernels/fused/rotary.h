@@ -37,6 +37,35 @@ struct ApplyRope {
   }
 };
 
+// RoPE on the last 2 * half channels of each head, in place. Its packs are single elements.
+struct RotateTails {
+  Element* data;
+  const float* table;
+  const int64_t* positions;
+  int64_t row_stride;
+  int heads;
+  int half;
+  int size;
+  bool interleaves;
+  float sign;  // -1 turns back
+
+  template <class L>
+  BRAID_HOST_DEVICE void operator()(const L& lane, int64_t row) const {
+    const float* const angles = table + positions[row] * 2 * half;
+    lane.for_packs(heads * half, [&](int n) {
+      const int pair = n % half;
+      const int column = (n / half + 1) * size - 2 * half + (interleaves ? 2 * pair : pair);
+      const int64_t first = row * row_stride + column;
+      const int64_t second = first + (interleaves ? 1 : half);
+      const float low = L::load_one(data, first);
+      const float high = L::load_one(data, second);
+      const float sine = sign * angles[half + pair];
+      L::store(data, first, [&](int /*k*/) { return low * angles[pair] - high * sine; });
+      L::store(data, second, [&](int /*k*/) { return high * angles[pair] + low * sine; });
+    });
+  }
+};
+
 // Concatenates dQ, dK and dV, applying the inverse rotation to dQ and dK.
 struct PackQkvGradients {
   Strips strips;

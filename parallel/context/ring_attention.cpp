@@ -41,7 +41,10 @@ QkvGradients RingAttention::backward(const at::Tensor& gradient, const at::Tenso
                               batch.max_seqlen);
   };
   if (ring_.size() == 1) return of_own_keys();
-  const at::Tensor of_queries = at::zeros_like(gradient, at::kFloat);
+  const GqaHeads heads = op_.heads;
+  const std::array kv_widths{heads.keys * heads.size, heads.keys * heads.value_size};
+  const at::Tensor of_queries = gradient.new_zeros(
+      {gradient.size(0), gradient.size(1), heads.queries * heads.size}, at::kFloat);
   Arriving previous({});
   run_ring(std::move(keys), [&](int hops, const at::Tensor& remote_kv) {
     const at::Tensor kv_gradient = at::zeros_like(remote_kv, at::kFloat);
@@ -53,14 +56,15 @@ QkvGradients RingAttention::backward(const at::Tensor& gradient, const at::Tenso
                                                    operands_of(block, packed, remote_kv), op_,
                                                    whole, {.is_causal = false});
       block.of_queries(of_queries).add_(part.queries);
-      const std::vector<at::Tensor> halves = block.of_keys(kv_gradient).chunk(2, 2);
+      const std::vector<at::Tensor> halves =
+          block.of_keys(kv_gradient).split_with_sizes(kv_widths, 2);
       halves[0].copy_(part.keys);
       halves[1].copy_(part.values);
     }
     previous = ring_shift(hops > 1 ? kv_gradient.add_(previous.get()) : kv_gradient);
   });
   QkvGradients gradients = of_own_keys();
-  const std::vector<at::Tensor> from_others = previous.get().chunk(2, 2);
+  const std::vector<at::Tensor> from_others = previous.get().split_with_sizes(kv_widths, 2);
   gradients.queries.add_(of_queries);
   gradients.keys.add_(from_others[0]);
   gradients.values.add_(from_others[1]);

@@ -29,7 +29,8 @@ FrozenWeights::FrozenWeights(ParameterSet& parameters, const Mesh& mesh, Shardin
       sharding_(sharding == Sharding::weights ? sharding : Sharding::none),
       dtype_(dtype),
       kernels_(kernels),
-      layout_(mesh.topology(), sharding_) {
+      layout_(mesh.topology(), sharding_),
+      buffers_(parameters, mesh.device()) {
   for (const Parameter& parameter : parameters_) {
     slots_[&parameter] = layout_.add(parameter.placement(), parameter.layers().front());
     if (parameter.placement().is_nf4 && !codec_) codec_ = std::make_unique<Nf4Codec>(mesh.device());
@@ -50,6 +51,7 @@ FrozenWeights::FrozenWeights(ParameterSet& parameters, const Mesh& mesh, Shardin
 }
 
 void FrozenWeights::load(const WeightSource& source) const {
+  buffers_.load(source);
   for (const Parameter& parameter : parameters_) {
     const Interval held = held_range(parameter);
     if (held.empty()) continue;

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "kernels/nf4.h"
+#include "parallel/data/float_buffers.h"
 #include "parallel/data/frozen_buckets.h"
 #include "parallel/mesh.h"
 #include "parallel/parameter.h"
@@ -12,7 +13,7 @@ namespace braid {
 
 // Holds a rank's frozen parameters, in the model's dtype or in NF4, and nothing else for them. It
 // binds them, unless FSDP shards them: the strategy then does, by gather() and weight_in(). They
-// are zero until load().
+// are zero until load(), as are the buffers, which it holds too.
 class FrozenWeights {
  public:
   FrozenWeights(ParameterSet& parameters, const Mesh& mesh, Sharding sharding, at::ScalarType dtype,
@@ -21,6 +22,7 @@ class FrozenWeights {
   FrozenWeights& operator=(const FrozenWeights&) = delete;
 
   const std::deque<Parameter>& parameters() const { return parameters_; }
+  const FloatBuffers& buffers() const { return buffers_; }
   const std::vector<FrozenBucket>& buckets() const { return layout_.buckets(); }
   size_t bucket_of(const Parameter& parameter) const { return slots_.at(&parameter).bucket; }
 
@@ -72,6 +74,7 @@ class FrozenWeights {
   at::ScalarType dtype_;
   Kernels kernels_;
   FrozenLayout layout_;
+  FloatBuffers buffers_;
   std::unordered_map<const Parameter*, FrozenLayout::Slot> slots_;
   std::vector<at::Tensor> shards_;
   std::unique_ptr<Nf4Codec> codec_;  // null if nothing is in NF4

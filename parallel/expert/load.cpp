@@ -12,6 +12,9 @@ std::unique_ptr<ExpertLoad> ExpertLoad::of(const std::vector<LayerDefinition>& m
   for (const LayerDefinition& layer : model) {
     if (layer.spec.experts > 0) load->indices_.emplace(layer.spec.name, std::ssize(load->indices_));
     experts = std::max(experts, layer.spec.experts);
+    if (!layer.spec.routing_bias) continue;
+    load->indices_of_biases_[layer.spec.routing_bias->name] = load->indices_.at(layer.spec.name);
+    load->bias_rate_ = layer.spec.routing_bias_rate;
   }
   if (experts == 0) return nullptr;
   load->rows_ =
@@ -30,6 +33,16 @@ at::Tensor ExpertLoad::summed_over(const Communicator& ranks) const {
   at::Tensor sums = at::empty_like(rows_);
   ranks.all_reduce(sums, rows_).wait();
   return sums;
+}
+
+void ExpertLoad::move_biases(const ParameterSet& parameters, const at::Tensor& applied,
+                             const Communicator& ranks) const {
+  if (bias_rate_ == 0) return;
+  const at::Tensor tokens = summed_over(ranks).slice(1, 0, -1);
+  const at::Tensor shortfalls = tokens.sum(1, /*keepdim=*/true).sub(tokens, tokens.size(1));
+  const at::Tensor moves = shortfalls.sign().mul_(applied).mul_(bias_rate_).to(at::kFloat);
+  for (const Parameter& bias : parameters.buffers())
+    bias.weight().add_(moves[indices_of_biases_.at(bias.placement().name)]);
 }
 
 }  // namespace braid

@@ -25,8 +25,15 @@ class ExpertLoad {
   // loss. All `ranks` that train one model must call.
   at::Tensor summed_over(const Communicator& ranks) const;
 
+  // Moves this rank's routing biases against that sum, unless the step was not `applied`. The
+  // counts are exact, so every layout moves them alike. The same ranks must call.
+  void move_biases(const ParameterSet& parameters, const at::Tensor& applied,
+                   const Communicator& ranks) const;
+
  private:
-  std::map<std::string, int64_t> indices_;
+  std::map<std::string, int64_t> indices_;  // these two are by name
+  std::map<std::string, int64_t> indices_of_biases_;
+  double bias_rate_ = 0;
   at::Tensor rows_;
 };
 

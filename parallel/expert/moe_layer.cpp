@@ -36,7 +36,9 @@ MoELayer::MoELayer(const std::string& layer, const MoESpec& spec, const LayerCon
       down_loras_(expert_loras(spec.down_adapters, context)),
       lora_dropout_(expert_lora_dropout(spec), "lora", context),
       local_experts_(divide(spec.routing.experts, context.mesh.expert().size())),
-      swiglu_(spec.swiglu) {}
+      swiglu_(spec.swiglu) {
+  if (spec.shared) shared_.emplace(*spec.shared, context);
+}
 
 MoELayer::Inner MoELayer::forward_up(const at::Tensor& input, const Batch& batch) const {
   const Kernels kernels = context_.kernels;
@@ -45,9 +47,13 @@ MoELayer::Inner MoELayer::forward_up(const at::Tensor& input, const Batch& batch
   TokenDispatcher dispatcher(choice.expert_ids, choice.probabilities.size(1), context_);
   const Dropout mask = dispatch_lora_dropout(dispatcher, choice, batch);
   ArrivingRows arriving = dispatcher.dispatch(tokens, choice.weights);
+  const SharedExpert::Saved shared =
+      shared_ ? shared_->forward_up(tokens, batch) : SharedExpert::Saved();
   const GemmOperand up = operand(up_, /*sums_rows=*/false);
   const auto [rows, weights] = arriving.get();
-  Inner inner{std::make_shared<Routed>(Routed{choice, std::move(dispatcher), rows, weights, mask})};
+  Inner inner{std::make_shared<Routed>(Routed{choice, std::move(dispatcher), rows, weights, mask}),
+              {},
+              shared};
   const Routed& routed = *inner.routed;
   run_experts(routed, [&] {
     inner.values.pre_act = grouped_gemm(kernels, routed.rows, up, routed.dispatcher.groups());
@@ -59,7 +65,8 @@ MoELayer::Inner MoELayer::forward_up(const at::Tensor& input, const Batch& batch
   return inner;
 }
 
-at::Tensor MoELayer::forward_down(const Inner& inner, const at::Tensor& input) const {
+at::Tensor MoELayer::forward_down(const Inner& inner, const at::Tensor& input,
+                                  const Batch& batch) const {
   const TokenDispatcher& dispatcher = inner.routed->dispatcher;
   const GemmOperand down = operand(down_, /*sums_rows=*/true);
   at::Tensor rows;
@@ -68,8 +75,11 @@ at::Tensor MoELayer::forward_down(const Inner& inner, const at::Tensor& input) c
     for (const ExpertLora& lora : down_loras_)
       lora.forward(inner.values.post_act, rows, inner.routed->lora_rows());
   });
-  rows = dispatcher.combine({std::move(rows)}).get().values;
-  const at::Tensor partial = unpermute_sum(context_.kernels, rows, dispatcher.row_map());
+  ArrivingRows returning = dispatcher.combine({std::move(rows)});
+  const at::Tensor shared = shared_ ? shared_->forward_down(inner.shared, batch) : at::Tensor();
+  const at::Tensor partial =
+      unpermute_sum(context_.kernels, returning.get().values, dispatcher.row_map());
+  if (shared_) partial.add_(shared);
   if (down_bias_) down_bias_->forward(partial, inner.routed->choice);
   return region_.reduce(partial).get().view_as(input);
 }
@@ -84,6 +94,7 @@ at::Tensor MoELayer::backward(const at::Tensor& gradient, const at::Tensor& inpu
   ArrivingRows arriving = dispatcher.dispatch(d_all);
   const at::Tensor from_bias =
       down_bias_ ? down_bias_->backward(d_all, routed.choice) : at::Tensor();
+  if (shared_) inner.shared = shared_->backward_down(d_all, inner.shared, batch);
   const GemmOperand up = operand(up_, /*sums_rows=*/true);
   const GemmOperand down = operand(down_, /*sums_rows=*/false);
   const at::Tensor d_outputs = arriving.get().values;
@@ -93,12 +104,15 @@ at::Tensor MoELayer::backward(const at::Tensor& gradient, const at::Tensor& inpu
   if (up_bias_) up_bias_->backward(values.pre_act, dispatcher.groups());
   add_wgrad(down_, std::exchange(values.post_act, {}), d_outputs, inner.routed);
   add_wgrad(up_, std::exchange(values.pre_act, {}), routed.rows, inner.routed);
+  const at::Tensor tokens = all_tokens(input);
+  at::Tensor from_shared;
+  if (shared_) from_shared = shared_->backward_up(std::exchange(inner.shared, {}), tokens, batch);
   const ExpertRows returned = returning.get();
   const at::Tensor d_tokens = unpermute_sum(kernels, returned.values, dispatcher.row_map());
+  if (shared_) d_tokens.add_(std::exchange(from_shared, {}));
   const at::Tensor per_slot = returned.weights.take(dispatcher.row_map());
   if (from_bias.defined()) per_slot.add_(from_bias);
-  const at::Tensor partial =
-      router_.backward(per_slot, d_tokens, all_tokens(input), routed.choice, batch);
+  const at::Tensor partial = router_.backward(per_slot, d_tokens, tokens, routed.choice, batch);
   return region_.reduce(partial).get().view_as(input);
 }
 

@@ -4,6 +4,7 @@
 #include "parallel/expert/expert_biases.h"
 #include "parallel/expert/expert_lora.h"
 #include "parallel/expert/router.h"
+#include "parallel/expert/shared_expert.h"
 #include "parallel/expert/token_dispatcher.h"
 #include "parallel/tensor/sequence_parallel_region.h"
 
@@ -27,15 +28,16 @@ class MoELayer {
   struct Inner {
     std::shared_ptr<const Routed> routed;
     ActivationPair values;  // backward recomputes `post_act` if it was freed
+    SharedExpert::Saved shared;
   };
 
   MoELayer(const std::string& layer, const MoESpec& spec, const LayerContext& context);
 
   // The two halves of forward. Backward needs only the first.
   Inner forward_up(const at::Tensor& input, const Batch& batch) const;
-  at::Tensor forward_down(const Inner& inner, const at::Tensor& input) const;
+  at::Tensor forward_down(const Inner& inner, const at::Tensor& input, const Batch& batch) const;
 
-  // Overwrites inner.values.pre_act. May defer the experts' wgrads to the WgradStore.
+  // Overwrites the pre-activations. May defer the experts' wgrads to the WgradStore.
   at::Tensor backward(const at::Tensor& gradient, const at::Tensor& input, Inner inner,
                       const Batch& batch) const;
 
@@ -76,6 +78,7 @@ class MoELayer {
   const Parameter& down_;
   std::optional<ExpertDownBias> down_bias_;
   std::vector<ExpertLora> down_loras_;
+  std::optional<SharedExpert> shared_;
   DropoutSite lora_dropout_;
   int64_t local_experts_;
   SwigluForm swiglu_;

@@ -3,6 +3,7 @@
 #include <ATen/ops/_softmax_backward_data.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/sigmoid_backward.h>
 #include <ATen/ops/zeros_like.h>
 
 #include "kernels/gemm/linear.h"
@@ -11,12 +12,22 @@
 #include "utils/hash.h"
 
 namespace braid {
+namespace {
+
+// Sigmoids may all be zero.
+at::Tensor row_sums(const at::Tensor& scores) {
+  return scores.sum(1, /*keepdim=*/true).add_(1e-20);
+}
+
+}  // namespace
 
 Router::Router(std::string layer, const MoESpec& spec, const LayerContext& context)
     : layer_(std::move(layer)),
       routing_(spec.routing),
       weight_(context.parameters.declare(spec.router)),
       bias_(spec.biases ? &context.parameters.declare(spec.biases->router) : nullptr),
+      routing_bias_(spec.routing_bias ? &context.parameters.declare_buffer(*spec.routing_bias)
+                                      : nullptr),
       lora_(spec.router_adapters.empty()
                 ? nullptr
                 : std::make_unique<LoraFactors>(spec.router, spec.router_adapters,
@@ -39,11 +50,14 @@ Router::Choice Router::forward(const at::Tensor& tokens, const Batch& batch) con
     choice.lora_hidden = lora_->forward_a(tokens, lora_dropout_.gathered_mask(batch));
     lora_->forward_b(choice.lora_hidden, scores);
   }
-  choice.probabilities = scores.softmax(1);
-  choice.expert_ids =
-      std::get<1>((routing_.hash_routing ? hash_scores(batch) : scores).topk(routing_.top_k, 1));
+  choice.probabilities =
+      routing_.scores == RouterScores::sigmoid ? scores.sigmoid() : scores.softmax(1);
+  const at::Tensor ranked =
+      routing_.hash_routing ? hash_scores(batch) : selection_scores(scores, choice.probabilities);
+  choice.expert_ids = std::get<1>(ranked.topk(routing_.top_k, 1));
   choice.weights = choice.probabilities.gather(1, choice.expert_ids);
-  if (routing_.normalizes) choice.weights.div_(choice.weights.sum(1, /*keepdim=*/true));
+  if (routing_.normalizes) choice.weights.div_(row_sums(choice.weights));
+  if (routing_.scale != 1) choice.weights.mul_(routing_.scale);
   if (adds_aux_loss_ && !has_backward_ && c10::GradMode::is_enabled())
     aux_loss_gradient(choice, batch);
   return choice;
@@ -55,31 +69,49 @@ at::Tensor Router::hash_scores(const Batch& batch) const {
                      at::arange(routing_.experts, batch.sample_positions.options()));
 }
 
+at::Tensor Router::selection_scores(const at::Tensor& logits,
+                                    const at::Tensor& probabilities) const {
+  const bool limits_groups = routing_.top_groups < routing_.groups;
+  if (routing_bias_ == nullptr && !limits_groups) return logits;
+  at::Tensor scores =
+      routing_bias_ != nullptr ? probabilities.add(routing_bias_->weight()) : probabilities.clone();
+  if (!limits_groups) return scores;
+  const at::Tensor by_group = scores.unflatten(1, {routing_.groups, -1});
+  const at::Tensor of_groups = std::get<0>(by_group.topk(2, 2)).sum(2);
+  const at::Tensor is_left_out =
+      of_groups.new_ones(of_groups.sizes(), at::kBool)
+          .scatter_(1, std::get<1>(of_groups.topk(routing_.top_groups, 1)), false);
+  by_group.masked_fill_(is_left_out.unsqueeze(2), -INFINITY);
+  return scores;
+}
+
+at::Tensor Router::logit_gradient(const at::Tensor& d_weights, const Choice& choice,
+                                  const Batch& batch) const {
+  const at::Tensor& probabilities = choice.probabilities;
+  at::Tensor d_picked = routing_.scale != 1 ? d_weights.mul(routing_.scale) : d_weights;
+  if (routing_.normalizes) {
+    d_picked = d_picked.sub(d_weights.mul(choice.weights).sum(1, /*keepdim=*/true))
+                   .div_(row_sums(probabilities.gather(1, choice.expert_ids)));
+  }
+  const at::Tensor d_probabilities =
+      at::zeros_like(probabilities).scatter_(1, choice.expert_ids, d_picked);
+  if (adds_aux_loss_ && batch.labels.defined())
+    d_probabilities.add_(aux_loss_gradient(choice, batch), routing_.aux_loss_weight);
+  return routing_.scores == RouterScores::sigmoid
+             ? at::sigmoid_backward(d_probabilities, probabilities)
+             : at::_softmax_backward_data(d_probabilities, probabilities, 1, at::kFloat);
+}
+
 at::Tensor Router::backward(const at::Tensor& d_weights, const at::Tensor& bypass,
                             const at::Tensor& tokens, const Choice& choice,
                             const Batch& batch) const {
-  const auto& [probabilities, expert_ids, weights, lora_hidden] = choice;
-  at::Tensor d_picked = d_weights;
-  if (routing_.normalizes) {
-    d_picked = d_weights.sub(d_weights.mul(weights).sum(1, /*keepdim=*/true))
-                   .div_(probabilities.gather(1, expert_ids).sum(1, /*keepdim=*/true));
-  }
-  const at::Tensor d_probabilities =
-      at::zeros_like(probabilities).scatter_(1, expert_ids, d_picked);
-  if (adds_aux_loss_ && batch.labels.defined())
-    d_probabilities.add_(aux_loss_gradient(choice, batch), routing_.aux_loss_weight);
-  const at::Tensor d_scores =
-      at::_softmax_backward_data(d_probabilities, probabilities, 1, at::kFloat)
-          .to(tokens.scalar_type());
+  const at::Tensor d_scores = logit_gradient(d_weights, choice, batch).to(tokens.scalar_type());
   at::Tensor gradient = linear_forward(kernels_, d_scores, weight_.weight().t(), {}, bypass);
   if (!weight_.is_frozen()) accumulate_wgrad(kernels_, weight_.gradient(), d_scores, tokens);
   weight_.mark_grad_ready();
-  if (bias_ != nullptr && !bias_->is_frozen()) {
-    bias_->gradient().add_(d_scores.sum(0, /*keepdim=*/false, at::kFloat));
-    bias_->mark_grad_ready();
-  }
+  if (bias_ != nullptr) bias_->add_gradient(d_scores.sum(0, /*keepdim=*/false, at::kFloat));
   if (!lora_) return gradient;
-  lora_->wgrad_b(d_scores, lora_hidden);
+  lora_->wgrad_b(d_scores, choice.lora_hidden);
   return lora_->backward_a(lora_->dgrad_b(d_scores), tokens, lora_dropout_.gathered_mask(batch),
                            gradient);
 }
@@ -94,7 +126,14 @@ at::Tensor Router::aux_loss_gradient(const Choice& choice, const Batch& batch) c
   const at::Tensor total_count = by_sample.sum(2, /*keepdim=*/true).clamp_min_(1);
   by_sample.mul_(routing_.experts * routing_.top_k).div_(total_count).div_(batch.token_count);
   at::Tensor gradient = by_sample.mul(mask).flatten(0, 1);
-  if (load_ != nullptr) load_->add(layer_, picked.sum(0), gradient.mul(choice.probabilities).sum());
+  const bool is_softmax = routing_.scores == RouterScores::softmax;
+  at::Tensor terms = gradient.mul(choice.probabilities);
+  if (!is_softmax) {
+    const at::Tensor sums = row_sums(choice.probabilities);
+    terms = terms.sum(1, /*keepdim=*/true).div_(sums);
+    gradient.sub_(terms).div_(sums);
+  }
+  if (load_ != nullptr) load_->add(layer_, picked.sum(0), terms.sum());
   return gradient;
 }
 

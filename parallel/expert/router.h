@@ -11,11 +11,12 @@ namespace braid {
 //
 // Backward adds the gradient of the auxiliary load-balancing loss. For each sample that loss is
 // experts * sum over experts of (fraction of tokens routed there) * (mean probability), over the
-// unmasked tokens. Samples are weighted by those tokens, as in the cross-entropy.
+// unmasked tokens. Samples are weighted by those tokens, as in the cross-entropy. Sigmoid scores
+// are divided by their sum for it, as in DeepSeek-V3.
 class Router {
  public:
   struct Choice {
-    at::Tensor probabilities;  // float [tokens, experts]
+    at::Tensor probabilities;  // float [tokens, experts]: the softmax, or the sigmoids
     at::Tensor expert_ids;     // int64 [tokens, top_k]
     at::Tensor weights;        // float [tokens, top_k]
     at::Tensor lora_hidden;
@@ -32,7 +33,12 @@ class Router {
                       const at::Tensor& tokens, const Choice& choice, const Batch& batch) const;
 
  private:
+  // These two give what top-k chooses by.
   at::Tensor hash_scores(const Batch& batch) const;
+  at::Tensor selection_scores(const at::Tensor& logits, const at::Tensor& probabilities) const;
+
+  at::Tensor logit_gradient(const at::Tensor& d_weights, const Choice& choice,
+                            const Batch& batch) const;
 
   // With respect to the probabilities. It also counts the experts' load.
   at::Tensor aux_loss_gradient(const Choice& choice, const Batch& batch) const;
@@ -40,7 +46,8 @@ class Router {
   std::string layer_;
   Routing routing_;
   const Parameter& weight_;
-  const Parameter* bias_;  // may be null
+  const Parameter* bias_;  // these two may be null
+  const Parameter* routing_bias_;
   std::unique_ptr<LoraFactors> lora_;
   DropoutSite lora_dropout_;
   const Communicator& context_ranks_;

@@ -29,6 +29,18 @@ struct ExpertStack {
   }
 };
 
+SharedExpertSpec shared_expert_spec(const std::string& name, const MoEShape& shape, Share tensor) {
+  const int64_t inner = shape.shared_inner;
+  SharedExpertSpec spec{
+      column_linear_spec(name + ".up", shape.hidden, {inner, inner}, shape.stddev, false, tensor),
+      row_linear_spec(name + ".down", inner, shape.hidden, shape.down_stddev, false, tensor)};
+  spec.up.weight.has_deferrable_wgrad = spec.down.weight.has_deferrable_wgrad = false;
+  if (!shape.has_shared_gate) return spec;
+  spec.gate = replicated_linear_spec(name + ".output_gate", shape.hidden, {1}, shape.stddev, false);
+  sum_replicas_over_tensor(*spec.gate, tensor);
+  return spec;
+}
+
 int64_t inner_width(const MoESpec& moe) { return moe.down.shape.front() / moe.routing.experts; }
 
 }  // namespace
@@ -50,6 +62,9 @@ MoESpec moe_spec(const std::string& name, const Routing& routing, const MoEShape
                stacked(".experts.up.weight", 2, shape.stddev),
                stacked(".experts.down.weight", 1, shape.down_stddev)};
   spec.down.is_transposed = true;
+  if (routing.has_bias)
+    spec.routing_bias = Placement::replicated(name + ".routing_bias", {routing.experts}, {});
+  if (shape.shared_inner > 0) spec.shared = shared_expert_spec(name + ".shared", shape, tensor);
   if (!shape.has_biases) return spec;
   Placement up{name + ".experts.up.bias", {spec.up.shape.front()}, {}, 0, spec.up.slices};
   up.replicated_over = spec.up.replicated_over;

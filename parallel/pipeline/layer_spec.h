@@ -18,6 +18,8 @@ struct LayerSpec {
 
   // False if neither it nor an earlier layer has a trained parameter.
   bool has_backward = true;
+  std::optional<Placement> routing_bias;  // a buffer; see Routing
+  double routing_bias_rate = 0;
 };
 
 // How many layers, from the first, have no backward.

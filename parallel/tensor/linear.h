@@ -76,6 +76,7 @@ class ParallelLinear {
         overlap_(context.tensor_overlap) {}
 
   bool is_frozen() const { return local_.is_frozen(); }
+  const LocalLinear& local() const { return local_; }
 
  protected:
   struct Gathered {

@@ -130,4 +130,42 @@ at::Tensor LoraRowLinear::backward(const at::Tensor& gradient, const Batch& batc
   return activation_backward(kernels_, activation, pre_act, dgrad, epilogue);
 }
 
+LocalLoraLinear::LocalLoraLinear(const AffineSpec& spec, Tokens tokens, const LayerContext& context)
+    : parameters_(spec, context),
+      lora_(lora_factors_of(spec, context)),
+      dropout_(lora_dropout_of(spec, context)),
+      tokens_(tokens),
+      first_input_(
+          static_cast<int>(spec.weight.split_dimension > 0 ? spec.weight.slices.front().begin : 0)),
+      // Tensor ranks that repeat a GEMM must get the same bits.
+      kernels_(spec.weight.has_tensor_copies() && context.mesh.tensor().size() > 1
+                   ? context.kernels.untuned()
+                   : context.kernels) {}
+
+Dropout LocalLoraLinear::mask(const Batch& batch) const {
+  Dropout mask = tokens_ == Tokens::all ? dropout_.gathered_mask(batch) : dropout_.mask(batch);
+  mask.first_column = first_input_;
+  return mask;
+}
+
+at::Tensor LocalLoraLinear::forward(const at::Tensor& input, const Batch& batch) const {
+  at::Tensor output =
+      linear_forward(kernels_, input, parameters_.weight().weight(), parameters_.bias_values());
+  if (lora_) lora_->forward_b(lora_->forward_a(input, mask(batch)), output);
+  return output;
+}
+
+at::Tensor LocalLoraLinear::backward(const at::Tensor& gradient, const at::Tensor& input,
+                                     const Batch& batch, const at::Tensor& addend) const {
+  const Parameter& weight = parameters_.weight();
+  at::Tensor dgrad = linear_forward(kernels_, gradient, weight.weight().t(), {}, addend);
+  if (!weight.is_frozen()) accumulate_wgrad(kernels_, weight.gradient(), gradient, input);
+  weight.mark_grad_ready();
+  if (const Parameter* const bias = parameters_.bias(); bias != nullptr)
+    bias->add_gradient(gradient.sum(0, /*keepdim=*/false, at::kFloat));
+  if (!lora_) return dgrad;
+  lora_->wgrad_b(gradient, lora_->forward_a(input, mask(batch)));
+  return lora_->backward_a(lora_->dgrad_b(gradient), input, mask(batch), dgrad);
+}
+
 }  // namespace braid

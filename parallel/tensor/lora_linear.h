@@ -26,6 +26,7 @@ class LoraColumnLinear {
   Epilogue input_epilogue() const { return lora_ ? Epilogue() : base_.input_epilogue(); }
   Epilogue gradient_epilogue() const { return lora_ ? Epilogue() : base_.gradient_epilogue(); }
   bool needs_input() const { return lora_ || !base_.is_frozen(); }
+  GemmOperand base_weight() const { return base_.local().weight(Pass::forward); }
 
   at::Tensor forward(const at::Tensor& input, const Batch& batch, LinearSaved& saved) const;
   ActivationPair forward(const at::Tensor& input, const Batch& batch, LinearSaved& saved,
@@ -77,6 +78,32 @@ class LoraRowLinear {
   std::unique_ptr<LoraFactors> lora_;
   DropoutSite dropout_;
   int first_input_;  // of this rank's slice
+  Kernels kernels_;
+};
+
+// A linear layer on [tokens, width] matrices that never communicates: a replicated one, or a shard
+// whose caller gathers and reduces. It is never in FP8, has no epilogues, and defers no wgrad.
+class LocalLoraLinear {
+ public:
+  // Which it sees: those of the SequenceParallelRegion, or all.
+  enum class Tokens : uint8_t { local, all };
+
+  LocalLoraLinear(const AffineSpec& spec, Tokens tokens, const LayerContext& context);
+
+  at::Tensor forward(const at::Tensor& input, const Batch& batch) const;
+
+  // Returns the dgrad plus `addend`, if that is defined.
+  at::Tensor backward(const at::Tensor& gradient, const at::Tensor& input, const Batch& batch,
+                      const at::Tensor& addend = {}) const;
+
+ private:
+  Dropout mask(const Batch& batch) const;
+
+  Affine parameters_;
+  std::unique_ptr<LoraFactors> lora_;
+  DropoutSite dropout_;
+  Tokens tokens_;
+  int first_input_;
   Kernels kernels_;
 };
 

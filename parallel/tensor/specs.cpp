@@ -26,6 +26,40 @@ AffineSpec row_linear_spec(const std::string& name, int64_t inputs, int64_t outp
   return spec;
 }
 
+AffineSpec replicated_linear_spec(const std::string& name, int64_t inputs,
+                                  const std::vector<int64_t>& sections, double stddev,
+                                  bool has_bias) {
+  AffineSpec spec = column_linear_spec(name, inputs, sections, stddev, has_bias, {});
+  for (Placement* part : {&spec.weight, spec.bias ? &*spec.bias : nullptr}) {
+    if (part == nullptr) continue;
+    part->copied_over = {Axis::tensor};
+    part->sequence_parallel = true;
+    part->has_deferrable_wgrad = false;
+  }
+  return spec;
+}
+
+void sum_replicas_over_tensor(AffineSpec& linear, Share tensor) {
+  const auto sum = [&](Placement& part) {
+    if (std::exchange(part.sequence_parallel, false) && tensor.count > 1)
+      part = part.summed_over_tensor();
+  };
+  sum(linear.weight);
+  for (AdapterSpec& adapter : linear.adapters) {
+    sum(adapter.a);
+    sum(adapter.b);
+  }
+}
+
+AdapterSpec replicated_adapter_spec(const LoraOptions& options, const Placement& weight,
+                                    Interval rows) {
+  const int64_t inputs = weight.shape.back();
+  Placement a = Placement::replicated("", {options.rank, inputs}, LoraOptions::init_of_a(inputs));
+  Placement b = Placement::replicated("", {rows.size(), options.rank}, {});
+  a.sequence_parallel = b.sequence_parallel = true;
+  return options.spec(a, b, rows);
+}
+
 AdapterSpec column_adapter_spec(const LoraOptions& options, const Placement& weight,
                                 Interval rows) {
   const int64_t inputs = weight.shape.back();

@@ -23,6 +23,19 @@ AffineSpec column_linear_spec(const std::string& name, int64_t inputs,
 AffineSpec row_linear_spec(const std::string& name, int64_t inputs, int64_t outputs, double stddev,
                            bool has_bias, Share tensor);
 
+// Is not split. Like a norm, it works on the SequenceParallelRegion.
+AffineSpec replicated_linear_spec(const std::string& name, int64_t inputs,
+                                  const std::vector<int64_t>& sections, double stddev,
+                                  bool has_bias);
+
+// For a layer that sees all the tokens and gives a partial sum: what is replicated of it has a
+// partial gradient on each tensor rank, with sequence parallelism or without.
+void sum_replicas_over_tensor(AffineSpec& linear, Share tensor);
+
+// Both factors are replicated.
+AdapterSpec replicated_adapter_spec(const LoraOptions& options, const Placement& weight,
+                                    Interval rows);
+
 // For some whole sections of a column-parallel weight. B is split as they are, and A replicated.
 AdapterSpec column_adapter_spec(const LoraOptions& options, const Placement& weight, Interval rows);
 

@@ -357,7 +357,7 @@ std::vector<KernelCase> kernel_cases(const KernelSizes& sizes, at::Device device
   for (const Cases& more :
        {token_cases(sizes, device), head_cases(sizes, device), expert_cases(sizes, device),
         optimizer_cases(sizes, device), nf4_cases(sizes, device), gemm_cases(sizes),
-        with_fp8 ? fp8_cases(sizes, device) : Cases()}) {
+        deltanet_cases(sizes, device), with_fp8 ? fp8_cases(sizes, device) : Cases()}) {
     all.insert(all.end(), more.begin(), more.end());
   }
   return all;

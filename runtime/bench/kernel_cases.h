@@ -31,6 +31,10 @@ struct KernelCase {
   Tensors random_operands(const at::TensorOptions& options) const;
 };
 
+// A Gated DeltaNet's kernels, with the KV heads as its key heads and the query heads as its value
+// heads; and latent attention's RoPE.
+std::vector<KernelCase> deltanet_cases(const KernelSizes& sizes, at::Device device);
+
 // Every kernel that a step launches. FP8 casts are included only `with_fp8`, and the FP8 GEMM only
 // if the sizes allow it too.
 std::vector<KernelCase> kernel_cases(const KernelSizes& sizes, at::Device device, bool with_fp8);

@@ -13,10 +13,19 @@ ShardedTensors amax_history_shards(const Engine& engine) {
 
 }  // namespace
 
+ShardedTensors model_state(const Engine& engine) {
+  ShardedTensors state = master_shards(engine.parameters(), engine.optimizer());
+  const Mesh& mesh = engine.optimizer().model().mesh();
+  const bool writes = mesh.data().rank() == 0 && mesh.tensor().rank() == 0;
+  for (const Parameter& buffer : engine.parameters().buffers())
+    state.push_back(
+        ShardedTensor::whole(weights_name(buffer.placement().name), buffer.weight(), writes));
+  return state;
+}
+
 ShardedTensors training_state(const Engine& engine) {
   const ShardedTensors moments = optimizer_state_shards(engine.optimizer());
-  return joined(master_shards(engine.parameters(), engine.optimizer()),
-                joined(moments, amax_history_shards(engine)));
+  return joined(model_state(engine), joined(moments, amax_history_shards(engine)));
 }
 
 void load_optimizer_state(const TensorIndex& index, TensorReader& reader, const Engine& engine,

@@ -3,9 +3,12 @@
 #include "runtime/checkpoint/tensor_reader.h"
 #include "runtime/engine.h"
 
-// An Engine's sharded state dict: master weights, the optimizer's state and FP8's amaxes. No
-// collectives.
+// An Engine's sharded state dict: master weights, buffers, the optimizer's state and FP8's amaxes.
+// No collectives.
 namespace braid {
+
+// What an Engine's steps change of the model: its master weights, and its buffers.
+ShardedTensors model_state(const Engine& engine);
 
 ShardedTensors training_state(const Engine& engine);
 

@@ -47,6 +47,11 @@ std::vector<Change> shape_changes(const ModelConfig& before, const ModelConfig& 
   std::set<std::string> fixed{
       "family", "layers",   "hidden",         "heads",          "kv_heads", "head_dim",    "ffn",
       "vocab",  "mlp_bias", "tie_embeddings", "attention_bias", "experts",  "dense_layers"};
+  fixed.insert({"qk_norm", "kv_lora_rank", "q_lora_rank", "rope_head_dim", "value_head_dim",
+                "shared_experts", "shared_ffn", "linear_key_heads", "linear_value_heads",
+                "linear_key_dim", "linear_value_dim", "linear_conv_size"});
+  if (Architecture(before, 1).linear_layers != Architecture(after, 1).linear_layers)
+    fixed.insert("linear_layers");
   if (!before.dense_layers.empty()) fixed.insert("dense_ffn");
   if (before.family->traits.learns_positions) fixed.insert("positions");
   std::vector<Change> changes = config_changes(config_json({.model = before}), {.model = after});
@@ -59,7 +64,8 @@ std::vector<Change> shape_changes(const ModelConfig& before, const ModelConfig& 
 bool changes_function(std::string_view key) {
   return contains_any(key, {"rope_", "partial_rotary", "nope_layers", "model.sliding_", "soft_cap",
                             "query_pre_attn_scalar", "model.swiglu_", "model.norm_eps",
-                            "experts_per_token", "normalize_routing"});
+                            "experts_per_token", "normalize_routing", "mscale_all_dim",
+                            "expert_groups", "groups_per_token", "routing_scale"});
 }
 
 std::string differences_text(const std::vector<Change>& changes) {

@@ -64,13 +64,17 @@ void check_attention(const TrainConfig& train) {
 void check_fp8_sizes(const Config& config) {
   if (config.train.precision != Precision::fp8) return;
   const Architecture model = config.architecture();
-  for (const auto& [what, size] :
-       {std::pair{"model.hidden", model.hidden},
-        {"model.ffn", model.ffn},
-        {"model.dense_ffn", model.dense_ffn},
-        {"model.heads x model.head_dim", model.heads * model.head_dim},
-        {"model.kv_heads x model.head_dim", model.kv_heads * model.head_dim},
-        {"data.sequence_length", model.sequence_length}}) {
+  const LatentShape latent = model.latent.value_or(LatentShape());
+  std::vector widths{std::pair{"model.hidden", model.hidden},
+                     {"model.ffn", model.ffn},
+                     {"model.dense_ffn", model.dense_ffn},
+                     {"model.heads x model.head_dim", model.heads * model.head_dim},
+                     {"model.kv_heads x model.head_dim", model.kv_heads * model.head_dim},
+                     {"model.q_lora_rank", latent.q_rank},
+                     {"model.kv_lora_rank", latent.kv_rank},
+                     {"data.sequence_length", model.sequence_length}};
+  std::ranges::copy(model.split_widths(), std::back_inserter(widths));
+  for (const auto& [what, size] : widths) {
     if (size % kFp8Multiple == 0) continue;
     throw InputError(what, " is ", size, ", but train.precision fp8 needs a multiple of ",
                      kFp8Multiple, "; change it, or set train.precision=bf16");

@@ -50,9 +50,12 @@ std::optional<std::string> tensor_parallel_error(const Config& config, const Lay
   const auto not_a_multiple = [&](const auto&... what) {
     return concat(what..., " is not a multiple of parallel.tensor (", layout.tensor, ")");
   };
+  const int64_t linear_heads = model.linear_layers.empty() ? 0 : model.deltanet.heads.keys;
   for (const auto& [key, size] : {std::pair{"model.heads", model.heads},
                                   {"model.ffn", model.ffn},
-                                  {"model.dense_ffn", model.dense_ffn}}) {
+                                  {"model.dense_ffn", model.dense_ffn},
+                                  {"model.shared_ffn", model.shared_ffn},
+                                  {"model.linear_key_heads", linear_heads}}) {
     if (size % layout.tensor != 0) return not_a_multiple(key, " (", size, ")");
   }
   if (model.kv_heads % layout.tensor != 0 && layout.tensor % model.kv_heads != 0)
@@ -80,11 +83,7 @@ std::optional<std::string> fp8_layout_error(const Config& config, const Layout& 
                   model.sequence_length, ") to ", held);
   }
   const int64_t tensor = layout.tensor;
-  for (const auto& [what, size] :
-       {std::pair{"model.ffn", model.ffn},
-        {"model.dense_ffn", model.dense_ffn},
-        {"the queries' width", model.heads * model.head_dim},
-        {"the keys' and values' width", 2 * model.kv_heads * model.head_dim}}) {
+  for (const auto& [what, size] : model.split_widths()) {
     if (size / tensor % kFp8Multiple == 0) continue;
     return concat("train.precision fp8 needs multiples of ", kFp8Multiple,
                   ", and parallel.tensor (", tensor, ") cuts ", what, " (", size, ") to ",

@@ -65,7 +65,7 @@ std::vector<Key> attention_keys(ModelConfig& model) {
                RopeScalingType{"model.local_rope_scaling"}, "And their scaling"),
       nullable("model.partial_rotary_factor", model.partial_rotary_factor,
                Real{"above 0, and at most 1", 1e-30, 1},
-               "The part of each head that RoPE turns. `null`: all."),
+               "The part of each head that RoPE turns. `null`: the family's."),
       nullable("model.nope_layers", model.nope_layers, kBlockList,
                "Blocks, from 0, that have no RoPE. `null`: the family's."),
       nullable("model.sliding_window", model.sliding_window, Integer{0, INT32_MAX},
@@ -78,7 +78,65 @@ std::vector<Key> attention_keys(ModelConfig& model) {
       nullable("model.attention_soft_cap", model.attention_soft_cap, kSoftCap,
                "c turns a score z into c·tanh(z / c). 0: none; `null`: the family's."),
       nullable("model.attention_bias", model.attention_bias, Flag{},
-               "Biases in all four of attention's projections"),
+               "Biases in those of attention's projections that have them in the family"),
+      nullable("model.qk_norm", model.qk_norm, Flag{},
+               "An RMSNorm of each query and key head, where the family has the choice"),
+  };
+}
+
+std::vector<Key> latent_attention_keys(ModelConfig& model) {
+  return {
+      nullable("model.kv_lora_rank", model.kv_lora_rank, kHiddenWidth,
+               "The width of [latent attention's](configuration.md#latent-attention) KV latent. "
+               "`null`: 4 × `head_dim`."),
+      nullable("model.q_lora_rank", model.q_lora_rank, Integer{0, kMaxRowWidth},
+               "That of the queries' latent. 0 or `null`: they have none."),
+      nullable("model.rope_head_dim", model.rope_head_dim, kHiddenWidth,
+               "The further channels of a query and a key that RoPE turns. `null`: half of "
+               "`head_dim`."),
+      nullable("model.value_head_dim", model.value_head_dim, kWidth,
+               "A value's channels. `null`: `head_dim`."),
+      nullable("model.rope_interleave", model.rope_interleave, Flag{},
+               "Whether RoPE pairs neighbouring channels. `null`: yes."),
+      nullable("model.mscale_all_dim", model.mscale_all_dim, Real{"from 0 to 100", 0, 100},
+               "m multiplies the scores by (1 + 0.1·m·ln `factor`)² under `rope_scaling`"),
+  };
+}
+
+std::vector<Key> deltanet_keys(ModelConfig& model) {
+  constexpr Integer kHeadSize{1, kMaxDeltaHeadSize};
+  return {
+      nullable("model.linear_layers", model.linear_layers, kBlockList,
+               "Blocks, from 0, that have [Gated DeltaNet](configuration.md#gated-deltanet) in "
+               "place of attention. `null`: all but every fourth."),
+      nullable("model.linear_key_heads", model.linear_key_heads, kSmallCount,
+               "Its query and key heads. `null`: `heads`."),
+      nullable("model.linear_value_heads", model.linear_value_heads, kSmallCount,
+               "A multiple of those. `null`: as many."),
+      nullable("model.linear_key_dim", model.linear_key_dim, kHeadSize,
+               "A key head's channels. `null`: `head_dim`."),
+      nullable("model.linear_value_dim", model.linear_value_dim, kHeadSize,
+               "A value head's. `null`: `head_dim`."),
+      nullable("model.linear_conv_size", model.linear_conv_size, Integer{1, 64},
+               "The taps of its convolution. `null`: 4."),
+  };
+}
+
+std::vector<Key> routing_keys(ModelConfig& model) {
+  return {
+      nullable("model.shared_experts", model.shared_experts, kSmallCount,
+               "[Shared experts](experts.md#shared-experts) of width `model.ffn`. `null`: 1."),
+      nullable("model.shared_ffn", model.shared_ffn, kWidth,
+               "The width of a gated shared expert. `null`: `model.ffn`."),
+      nullable("model.expert_groups", model.expert_groups, kSmallCount,
+               "Equal [groups](experts.md#routing) of consecutive experts. `null`: 1."),
+      nullable("model.groups_per_token", model.groups_per_token, kSmallCount,
+               "How many of them a token's experts may lie in. `null`: all."),
+      nullable("model.routing_scale", model.routing_scale, kPositive,
+               "Multiplies the top-k weights. `null`: the family's."),
+      nullable("model.routing_bias_rate", model.routing_bias_rate, Real{"from 0 to 1", 0, 1},
+               "How far a step moves each expert's [routing bias](experts.md#the-routing-bias); 0 "
+               "holds it still. `null`: 0.001, but 0 with `pretrained`, `freeze` or LoRA."),
   };
 }
 
@@ -88,9 +146,10 @@ std::vector<Key> moe_keys(ModelConfig& model) {
           "MoE experts per block. Above 0 for the [MoE families](experts.md), and only for them."),
       key("model.experts_per_token", model.experts_per_token, kSmallCount,
           "Top-k, at most `model.experts`. Dense families ignore it."),
-      key("model.balance_loss", model.balance_loss, kNotNegative,
-          "The [load-balancing loss](experts.md#the-balance-loss) coefficient. Dense families "
-          "ignore it."),
+      nullable(
+          "model.balance_loss", model.balance_loss, kNotNegative,
+          "The [load-balancing loss](experts.md#the-balance-loss) coefficient. `null`: 0.01, but 0 "
+          "in a family with a routing bias. Dense families ignore it."),
       nullable("model.normalize_routing", model.normalize_routing, Flag{},
                "Whether top-k weights sum to 1. `null`: yes, but [not for "
                "top-1](experts.md#one-expert-for-each-token)."),
@@ -190,7 +249,9 @@ std::vector<Key> model_keys(ModelConfig& model) {
                "The token that [ends a document](data.md#files) where there is no index. An "
                "imported model's is its first `eos_token_id`."),
   };
-  for (const auto& more : {attention_keys(model), moe_keys(model), freezing_keys(model.tuning)})
+  for (const auto& more :
+       {attention_keys(model), latent_attention_keys(model), deltanet_keys(model), moe_keys(model),
+        routing_keys(model), freezing_keys(model.tuning)})
     keys.insert(keys.end(), more.begin(), more.end());
   return keys;
 }

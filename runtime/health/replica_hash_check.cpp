@@ -47,6 +47,7 @@ ReplicaHashCheck::ReplicaHashCheck(const ParameterSet& parameters,
     add("master weight", buffers.masters, &Span::state_offset, spans(&FlatLayout::owned_span));
   for (const OptimizerState& state : optimizer.state())
     add(state.spec.label, state.flat, &Span::moment_offset, state.parameters);
+  add(model_.frozen().buffers());
   for (const ReplicatedBuffer& buffer : more) add(buffer);
 
   const at::Tensor factors = at::zeros({std::ssize(kCopyAxes), std::ssize(pieces_)}, at::kLong);
@@ -112,6 +113,25 @@ void ReplicaHashCheck::add(const FrozenWeights& frozen) {
     const at::Tensor words = frozen.shard(i).view(at::kFloat);
     buffers_.push_back({words, Spans({{.length = words.numel()}}, mesh.device())});
   }
+}
+
+void ReplicaHashCheck::add(const FloatBuffers& buffers) {
+  const Mesh& mesh = model_.mesh();
+  const bool is_local = model_.takes_local_steps();
+  std::vector axes{Axis::data, Axis::tensor};
+  if (!is_local) axes.push_back(Axis::bridge);
+  std::erase_if(axes, [&](Axis axis) { return mesh.group(axis).size() == 1; });
+  if (axes.empty() || buffers.parameters().empty()) return;
+  std::vector<Span> spans;
+  for (const Parameter& buffer : buffers.parameters()) {
+    const char* const name = "buffer";
+    const Interval all{0, buffer.weight().numel()};
+    const uint64_t key = piece_key(buffer.placement(), name, all);
+    pieces_.push_back({buffer.placement().name, name,
+                       random_bits(key, is_local ? mesh.bridge().rank() : 0), axes});
+    spans.push_back({buffer.weight().storage_offset(), 0, all.end});
+  }
+  buffers_.push_back({buffers.flat(), Spans(std::move(spans), mesh.device())});
 }
 
 void ReplicaHashCheck::post() {

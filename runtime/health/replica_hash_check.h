@@ -15,9 +15,10 @@ struct ReplicatedBuffer {
 };
 
 // Detects silent data corruption, like Megatron's check_param_hashes_across_dp_replicas, but for
-// weights, master weights and moments, along every axis on which a Placement has replicas. Ranks
-// hash on the device and all-gather a digest per axis; per-tensor hashes follow only on a mismatch.
-// All ranks must call. Make a new one when local steps start, since the replicas then change.
+// weights, master weights, moments and buffers, along every axis on which a Placement has replicas.
+// Ranks hash on the device and all-gather a digest per axis; per-tensor hashes follow only on a
+// mismatch. All ranks must call. Make a new one when local steps start, since the replicas then
+// change.
 class ReplicaHashCheck {
  public:
   // `saved_state` leaves out the frozen weights, and the data replicas' weights, which are derived
@@ -44,6 +45,7 @@ class ReplicaHashCheck {
            std::span<const OwnedParameter> parts, bool is_whole = false);
   void add(const ReplicatedBuffer& buffer);
   void add(const FrozenWeights& frozen);
+  void add(const FloatBuffers& buffers);
   bool digests_agree(std::span<const int64_t> digests) const;
 
   const DistributedDataParallel& model_;

@@ -141,6 +141,17 @@ void import_window(const HubConfig& config, Family family, ImportedConfig& impor
   if (sliding != usual) imported.set("sliding_layers", "layer_types", sliding);
 }
 
+void import_linear_layers(const HubConfig& config, Family family, ImportedConfig& imported) {
+  const Json usual = blocks_where(config, [&](int64_t i) { return family->defaults.is_linear(i); });
+  const Json linear = listed_blocks(config, "layer_types", usual, [&](const Json& type) {
+    if (type != "full_attention" && type != "linear_attention")
+      config.refuse("an item of layer_types", type,
+                    "this family has only full and linear attention");
+    return type == "linear_attention";
+  });
+  if (linear != usual) imported.set("linear_layers", "layer_types", linear);
+}
+
 }  // namespace
 
 void import_rope(const HubConfig& config, Family family, ImportedConfig& imported) {
@@ -151,6 +162,7 @@ void import_rope(const HubConfig& config, Family family, ImportedConfig& importe
 
 void import_layer_types(const HubConfig& config, Family family, ImportedConfig& imported) {
   if (family->has_key("sliding_window")) import_window(config, family, imported);
+  if (family->has_key("linear_layers")) import_linear_layers(config, family, imported);
   if (!family->has_key("nope_layers")) return;
   const Json usual =
       blocks_where(config, [&](int64_t i) { return family->defaults.lacks_rope(i); });

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "runtime/config/keys.h"
+#include "runtime/hugging_face/block_fp8.h"
 #include "runtime/hugging_face/hub.h"
 #include "runtime/hugging_face/import_attention.h"
 #include "utils/files.h"
@@ -117,9 +118,11 @@ class ConfigImporter {
                    concat("Braid computes only with ", json_text(key.values.front()), remedy));
   }
 
-  // The weights' reader decodes MXFP4.
-  void check_quantization() const {
+  // The weights' reader decodes MXFP4 and block-scaled FP8.
+  void check_quantization() {
     const Json given = config_.value("quantization_config");
+    result_.fp8_block = fp8_block_size(given);
+    if (result_.fp8_block) return;
     if (family_->interleaves_experts && given.is_object() &&
         given.value("quant_method", Json()) == "mxfp4")
       return;

@@ -4,7 +4,8 @@
 
 #include "runtime/checkpoint/safetensors.h"
 #include "runtime/checkpoint/untrusted_json.h"
-#include "runtime/hugging_face/stacked_experts.h"
+#include "runtime/hugging_face/block_fp8.h"
+#include "runtime/hugging_face/model_config.h"
 
 namespace braid {
 namespace {
@@ -105,7 +106,8 @@ void check_floats(const TensorInFile& found, const Shape& wanted) {
   const TensorEntry& entry = found.located.entry;
   if (entry.dtype != c10::kFloat && entry.dtype != c10::kHalf && entry.dtype != c10::kBFloat16) {
     throw UnreadableFile(found.file, "has ", entry.name, " in ", dtype_name(entry.dtype),
-                         ", and Braid reads weights in F32, F16 or BF16");
+                         ", and Braid reads weights in F32, F16 or BF16, or matrices in F8_E4M3 "
+                         "with the block scales of a quantization_config");
   }
 }
 
@@ -141,7 +143,8 @@ class WeightsImporter {
   WeightsImporter(const std::filesystem::path& folder, const ModelConfig& model)
       : model_(model),
         index_(list_files(folder)),
-        found_(read_headers(index_, model.family->wrapper)) {}
+        found_(read_headers(index_, model.family->wrapper)),
+        fp8_block_(import_config(folder, "model.pretrained").fp8_block) {}
 
   TensorIndex run() {
     const std::vector<HubForms> wanted = hub_forms(model_);
@@ -150,7 +153,7 @@ class WeightsImporter {
     for (const HubForms& forms : wanted) {
       const auto is_there = [&](const auto& form) { return has(form.front().name); };
       const auto form = std::ranges::find_if(forms, is_there);
-      for (const HubTensor& tensor : form != forms.end() ? *form : forms.front()) add(tensor);
+      add_parameter(form != forms.end() ? *form : forms.front());
     }
     for (const auto& [name, found] : found_) carry(found);
     return index_;
@@ -168,6 +171,35 @@ class WeightsImporter {
 
   TensorInFile in_file(const FoundTensor& found) const {
     return {index_.files[found.file].path, found.located};
+  }
+
+  void add_parameter(const std::vector<HubTensor>& tensors) {
+    const auto has_scales = [&](const HubTensor& tensor) {
+      return tensor.stored_shape().size() == 2 && has(tensor.name + kBlockScalesSuffix);
+    };
+    if (!fp8_block_ || std::ranges::none_of(tensors, has_scales)) {
+      for (const HubTensor& tensor : tensors) add(tensor);
+      return;
+    }
+    std::vector<StoredMatrix> matrices;
+    matrices.reserve(tensors.size());
+    for (const HubTensor& tensor : tensors) matrices.push_back(take_matrix(tensor, *fp8_block_));
+    index_.tensors[weights_name(tensors.front().parameter)] = {
+        .shape = tensors.front().whole,
+        .derive = block_fp8_reader(std::move(matrices), *fp8_block_)};
+  }
+
+  StoredMatrix take_matrix(const HubTensor& tensor, BlockSize block) {
+    StoredMatrix matrix{tensor.box, tensor.transposed, in_file(take(tensor.name))};
+    const Shape shape = tensor.stored_shape();
+    if (matrix.values.located.entry.dtype != c10::kFloat8_e4m3fn) {
+      check_floats(matrix.values, shape);
+      return matrix;
+    }
+    check_shape(matrix.values, shape);
+    matrix.scales = in_file(take(tensor.name + kBlockScalesSuffix));
+    check_floats(*matrix.scales, {divide_up(shape[0], block[0]), divide_up(shape[1], block[1])});
+    return matrix;
   }
 
   void add(const HubTensor& tensor) {
@@ -193,7 +225,7 @@ class WeightsImporter {
   void carry(const FoundTensor& found) {
     const TensorEntry& entry = found.located.entry;
     const std::optional<Wrapper>& wrapper = model_.family->wrapper;
-    if (!wrapper || !is_carried(entry.name, *wrapper)) {
+    if (!(wrapper && is_carried(entry.name, *wrapper)) && !is_of_mtp(entry.name, model_)) {
       throw UnreadableFile(in_file(found).file, "has ", excerpt(entry.name),
                            ", which is no part of the language model that config.json describes");
     }
@@ -205,6 +237,7 @@ class WeightsImporter {
   const ModelConfig& model_;
   TensorIndex index_;
   FoundTensors found_;
+  std::optional<BlockSize> fp8_block_;
 };
 
 }  // namespace
@@ -217,6 +250,18 @@ std::vector<TensorEntry> carried_tensors(const TensorIndex& index) {
       entries.push_back({name.substr(prefix.size()), tensor.dtype, tensor.shape});
   }
   return entries;
+}
+
+std::vector<std::string> carried_modules(const TensorIndex& index) {
+  std::set<std::string> modules;
+  for (const TensorEntry& entry : carried_tensors(index)) {
+    size_t begin = 0;
+    for (const std::string_view outer : {"model.", "layers."}) {
+      if (std::string_view(entry.name).substr(begin).starts_with(outer)) begin += outer.size();
+    }
+    modules.insert(entry.name.substr(0, entry.name.find('.', begin)));
+  }
+  return {modules.begin(), modules.end()};
 }
 
 TensorIndex index_hugging_face_weights(const std::filesystem::path& folder,

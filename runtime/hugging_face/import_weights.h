@@ -6,12 +6,16 @@
 
 namespace braid {
 
-// Carried tensors are those of a multimodal model that Braid does not train, such as its vision
-// tower. They pass from the import through checkpoints to an export, under this name in an index.
+// Carried tensors are those that Braid does not train: a vision tower's, or a multi-token
+// prediction layer's. They pass from the import through checkpoints to an export, under this name
+// in an index.
 inline std::string carried_name(const std::string& tensor) { return "carried/" + tensor; }
 
 // By their names in the Hugging Face folder.
 std::vector<TensorEntry> carried_tensors(const TensorIndex& index);
+
+// The outermost modules that hold only those, such as model.visual.
+std::vector<std::string> carried_modules(const TensorIndex& index);
 
 // Indexes a Hugging Face folder's safetensors under Braid's names. Reads only headers, and a tied
 // embedding that is stored twice. Throws InputError unless they hold exactly `model`'s tensors,

@@ -21,6 +21,7 @@ struct ImportedConfig {
   std::string file;
   std::vector<ImportedKey> keys;  // every model key, with defaults for those absent
   std::vector<std::string> notices;
+  std::optional<std::array<int64_t, 2>> fp8_block;  // if the weights are as block_fp8.h says
 
   // `ours` is a key within `model`. The first adds it, as null, if it is new.
   ImportedKey& key(const std::string& ours);

@@ -8,11 +8,7 @@ namespace braid {
 namespace {
 
 at::Tensor read_expert(const TensorInFile& stacked, int64_t expert) {
-  const TensorEntry& entry = stacked.located.entry;
-  at::Tensor part = at::empty(at::IntArrayRef(entry.shape).slice(1), entry.dtype);
-  const std::span bytes(static_cast<char*>(part.data_ptr()), part.nbytes());
-  InputFile(stacked.file).read(stacked.located.offset + expert * std::ssize(bytes), bytes);
-  return part;
+  return read_rows(stacked, {expert, expert + 1})[0];
 }
 
 // A block is 32 E2M1 values, low nibble first, times an E8M0 scale. bf16 holds each exactly.
@@ -34,6 +30,17 @@ at::Tensor decode_mxfp4(const at::Tensor& blocks, const at::Tensor& scales) {
 }
 
 }  // namespace
+
+at::Tensor read_rows(const TensorInFile& tensor, Interval rows) {
+  const TensorEntry& entry = tensor.located.entry;
+  Shape shape = entry.shape;
+  const int64_t row_bytes = entry.bytes() / std::exchange(shape.front(), rows.size());
+  at::Tensor part = at::empty(shape, entry.dtype);
+  InputFile(tensor.file)
+      .read(tensor.located.offset + rows.begin * row_bytes,
+            {static_cast<char*>(part.data_ptr()), part.nbytes()});
+  return part;
+}
 
 std::function<void(const TensorSlice&)> stacked_experts_reader(HubTensor tensor,
                                                                TensorInFile values,

@@ -10,6 +10,9 @@ struct TensorInFile {
   SafetensorsFile::LocatedTensor located;
 };
 
+// A range of its first dimension.
+at::Tensor read_rows(const TensorInFile& tensor, Interval rows);
+
 inline constexpr int64_t kMxfp4Block = 32;  // values that share a scale
 
 // Reads a parameter from a tensor that stacks its experts, one expert at a time. With `scales`,

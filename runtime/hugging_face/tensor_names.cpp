@@ -16,10 +16,15 @@ std::vector<HubTensor> single_tensors(const ModelConfig& model, const Placement&
   const bool transposed = model.family->has_conv1d ? is_linear : parameter.is_transposed;
   const size_t experts = parts.front().name.find('*') != std::string::npos ? model.experts : 1;
   std::vector<HubTensor> tensors;
+  auto section = parameter.slices.begin();
   for (size_t i = 0; i < experts * parts.size(); ++i) {
+    const HubModule& part = parts[i % parts.size()];
     Box box = Box::whole(parameter.shape);
-    if (experts * parts.size() > 1) box.sides.front() = parameter.slices.at(i);
-    const std::string name = parts[i % parts.size()].tensor_name(suffix);
+    if (experts * parts.size() > 1) {
+      box.sides.front() = {section->begin, section[part.sections - 1].end};
+      section += part.sections;
+    }
+    const std::string name = part.tensor_name(suffix);
     tensors.push_back({replace_all(name, "*", std::to_string(i / parts.size())), parameter.name,
                        parameter.shape, box, transposed});
   }
@@ -81,7 +86,7 @@ std::vector<TensorSlice> HubTensor::slices_of(int64_t expert, const at::Tensor& 
 
 std::vector<HubForms> hub_forms(const ModelConfig& model) {
   std::vector<HubForms> all;
-  for (const Placement& parameter : logical_parameters({model.untuned(), 1}))
+  for (const Placement& parameter : logical_state({model.untuned(), 1}))
     all.push_back(forms_of(model, parameter));
   return all;
 }
@@ -104,6 +109,12 @@ std::string unwrapped_name(const std::string& name, const Wrapper& wrapper) {
   }
   const std::string outer = head_prefix(wrapper.older_prefix);
   return name.starts_with(outer) ? name.substr(outer.size()) : name;
+}
+
+bool is_of_mtp(const std::string& name, const ModelConfig& model) {
+  const std::string& module = model.family->mtp_module;
+  return !module.empty() &&
+         name.starts_with(replace_all(module, "*", std::to_string(model.layers)) + '.');
 }
 
 bool is_carried(const std::string& name, const Wrapper& wrapper) {

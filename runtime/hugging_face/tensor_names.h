@@ -24,6 +24,8 @@ struct HubTensor {
   bool is_interleaved = false;  // in a part, the gates and the values alternate
 
   Shape stored_shape() const;
+  // It is float in every precision.
+  bool is_buffer() const { return parameter.ends_with(".routing_bias"); }
 
   // Views of one expert's part of a stacked tensor, as slices of the parameter.
   std::vector<TensorSlice> slices_of(int64_t expert, const at::Tensor& part) const;
@@ -32,7 +34,8 @@ struct HubTensor {
 // The ways in which a folder may hold one parameter. An export has the first.
 using HubForms = std::vector<std::vector<HubTensor>>;
 
-// In model order, starting with the token embedding. A tied head is not listed, nor are adapters.
+// In model order, starting with the token embedding, and then the buffers. A tied head is not
+// listed, nor are adapters.
 std::vector<HubForms> hub_forms(const ModelConfig& model);
 
 // The tensors of each parameter's first form.
@@ -43,6 +46,9 @@ std::string wrapped_name(const std::string& name, const std::string& prefix);
 
 // The reverse, for either of the wrapper's prefixes. Any other name is returned as it is.
 std::string unwrapped_name(const std::string& name, const Wrapper& wrapper);
+
+// Whether a tensor belongs to the multi-token prediction module.
+bool is_of_mtp(const std::string& name, const ModelConfig& model);
 
 // Whether a tensor or module belongs to one of the wrapper's other parts, such as its vision tower.
 bool is_carried(const std::string& name, const Wrapper& wrapper);

@@ -13,14 +13,32 @@ namespace {
 constexpr int64_t kGpuSlabBytes = 1 << 28;
 
 std::vector<CachedSequence> caches_of_block(const std::vector<Decoder::TokenChunk>& chunks,
-                                            int64_t block) {
+                                            int64_t layer) {
   std::vector<CachedSequence> sequences;
   sequences.reserve(chunks.size());
   for (const Decoder::TokenChunk& chunk : chunks) {
     const int64_t query_len = std::ssize(chunk.tokens);
-    sequences.push_back({chunk.cache[block].narrow(0, 0, chunk.past + query_len), query_len});
+    sequences.push_back({chunk.cache.kv[layer].narrow(0, 0, chunk.past + query_len), query_len});
   }
   return sequences;
+}
+
+std::vector<RecurrentSequence> states_of_block(const std::vector<Decoder::TokenChunk>& chunks,
+                                               int64_t layer) {
+  std::vector<RecurrentSequence> sequences;
+  sequences.reserve(chunks.size());
+  for (const Decoder::TokenChunk& chunk : chunks)
+    sequences.push_back(chunk.cache.recurrent->of_layer(layer, std::ssize(chunk.tokens)));
+  return sequences;
+}
+
+// If all the layers are linear, the caches have a single column, and only record their capacity.
+KvCachePool cache_pool(const Architecture& model, at::TensorOptions options) {
+  const int64_t layers = model.layers - std::ssize(model.linear_layers);
+  if (layers == 0) return {1, 1, options, 0};
+  const int64_t width = model.latent ? model.latent->kv_rank + model.latent->rope_size
+                                     : 2 * model.kv_heads * model.head_dim;
+  return {layers, width, options, options.device().is_cuda() ? kGpuSlabBytes : 0};
 }
 
 }  // namespace
@@ -38,25 +56,31 @@ Decoder::Decoder(const Architecture& model, at::Device device, at::ScalarType dt
       output_(parameters_.declare(head_spec(model, {}).output.table)),
       logit_soft_cap_(model.logit_soft_cap),
       max_model_len_(model.sequence_length),
-      caches_(model.layers, 2 * model.kv_heads * model.head_dim, at::device(device).dtype(dtype),
-              device.is_cuda() ? kGpuSlabBytes : 0) {
+      linear_layers_(model.linear_layers),
+      deltanet_(model.deltanet),
+      caches_(cache_pool(model, at::device(device).dtype(dtype))) {
   for (int64_t i = 0; i < model.layers; ++i)
     blocks_.emplace_back(model, block_spec(model, i, {}), rotary_, context_);
   weights_ =
       std::make_unique<FrozenWeights>(parameters_, mesh_, Sharding::none, dtype, context_.kernels);
 }
 
-at::Tensor Decoder::new_kv_cache(int64_t tokens) const {
-  require(tokens <= max_model_len(), "a cache cannot be longer than the context");
-  return caches_.allocate(tokens);
+SequenceCache Decoder::new_kv_cache(int64_t tokens) const {
+  return grow_kv_cache({}, tokens, tokens);
 }
 
-at::Tensor Decoder::grow_kv_cache(const at::Tensor& cache, int64_t tokens, int64_t limit) const {
+SequenceCache Decoder::grow_kv_cache(const SequenceCache& cache, int64_t tokens,
+                                     int64_t limit) const {
   constexpr int64_t kMinHeadroom = 256;
-  const int64_t had = cache.defined() ? cache.size(1) : 0;
+  const int64_t had = cache.capacity();
   if (had >= tokens) return cache;
-  at::Tensor grown = new_kv_cache(std::min(std::max(2 * had, tokens + kMinHeadroom), limit));
-  if (had > 0) grown.narrow(1, 0, had).copy_(cache);
+  require(limit <= max_model_len(), "a cache cannot be longer than the context");
+  SequenceCache grown{caches_.allocate(std::min(std::max(2 * had, tokens + kMinHeadroom), limit)),
+                      cache.recurrent};
+  if (had > 0) grown.kv.narrow(1, 0, had).copy_(cache.kv);
+  if (had == 0 && !linear_layers_.empty())
+    grown.recurrent =
+        std::make_shared<RecurrentCache>(std::ssize(linear_layers_), deltanet_, grown.kv.options());
   return grown;
 }
 
@@ -66,7 +90,7 @@ at::Tensor Decoder::extend(const std::vector<TokenChunk>& chunks) {
   std::vector<int64_t> wanted;
   for (const TokenChunk& chunk : chunks) {
     const int64_t count = std::ssize(chunk.tokens);
-    require(count > 0 && chunk.rows <= count && chunk.past + count <= chunk.cache.size(1),
+    require(count > 0 && chunk.rows <= count && chunk.past + count <= chunk.cache.capacity(),
             "a chunk must have tokens, and its cache room for them");
     const int64_t first_row = rotary_.first_row_for(std::max(chunk.length, chunk.past + count));
     for (int64_t i = 0; i < count; ++i) {
@@ -78,13 +102,29 @@ at::Tensor Decoder::extend(const std::vector<TokenChunk>& chunks) {
   const c10::NoGradGuard without_dropout;
   const Batch batch{.tokens = ids_on_device(tokens), .positions = ids_on_device(positions)};
   const at::Tensor rows = ids_on_device(wanted)[0];
-  const std::vector<CacheGroup> groups = group_caches(caches_of_block(chunks, 0));
-  at::Tensor hidden = embedding_.forward({}, batch);
-  for (int64_t i = 0; i < std::ssize(blocks_); ++i)
-    hidden = blocks_[i].extend(hidden, batch, {caches_of_block(chunks, i), groups});
+  const at::Tensor hidden = run_blocks(embedding_.forward({}, batch), batch, chunks);
   if (wanted.empty()) return hidden.new_empty({0, vocab()}, at::kFloat);
   Norm::Saved unused;
   return logits_of(hidden[0].index_select(0, rows), unused);
+}
+
+at::Tensor Decoder::run_blocks(at::Tensor hidden, const Batch& batch,
+                               const std::vector<TokenChunk>& chunks) const {
+  const std::vector<CacheGroup> groups = group_caches(caches_of_block(chunks, 0));
+  for (const TokenChunk& chunk : chunks) {
+    if (chunk.cache.recurrent) chunk.cache.recurrent->begin_pass(chunk.past);
+  }
+  int64_t linear = 0;  // so far
+  for (int64_t i = 0; i < std::ssize(blocks_); ++i) {
+    const BlockCache cache = std::ranges::binary_search(linear_layers_, i)
+                                 ? BlockCache{.recurrent = states_of_block(chunks, linear++)}
+                                 : BlockCache{{caches_of_block(chunks, i - linear), groups}};
+    hidden = blocks_[i].extend(hidden, batch, cache);
+  }
+  for (const TokenChunk& chunk : chunks) {
+    if (chunk.cache.recurrent) chunk.cache.recurrent->end_pass(std::ssize(chunk.tokens));
+  }
+  return hidden;
 }
 
 Decoder::Embedded Decoder::embed(std::span<const int64_t> text) {

@@ -6,6 +6,7 @@
 #include "kernels/tuning/kernel_verifier.h"
 #include "parallel/data/frozen_weights.h"
 #include "runtime/inference/kv_cache_pool.h"
+#include "runtime/inference/sequence_cache.h"
 #include "runtime/model/block.h"
 #include "runtime/model/embedding.h"
 
@@ -16,7 +17,7 @@ class Decoder {
  public:
   // The next tokens of one sequence: a prefill chunk, or one token to decode.
   struct TokenChunk {
-    at::Tensor cache;                 // from new_kv_cache(), with room for them
+    SequenceCache cache;              // from new_kv_cache(), with room for them
     int64_t past;                     // how many tokens are already cached
     std::span<const int64_t> tokens;  // at least one
     int64_t rows;                     // return logits for this many of the last tokens
@@ -34,12 +35,11 @@ class Decoder {
   // The model's sequence_length.
   int64_t max_model_len() const { return max_model_len_; }
 
-  // One sequence's KV cache: [layers, tokens, 2 * kv_heads * head_dim].
-  at::Tensor new_kv_cache(int64_t tokens) const;
+  SequenceCache new_kv_cache(int64_t tokens) const;
 
-  // Returns `cache` (which may be undefined) or a larger copy with room for `tokens`. It grows by
+  // Returns `cache` (which may be empty) or a larger copy with room for `tokens`. It grows by
   // doubling, up to `limit`, so a sequence holds little more memory than it needs.
-  at::Tensor grow_kv_cache(const at::Tensor& cache, int64_t tokens, int64_t limit) const;
+  SequenceCache grow_kv_cache(const SequenceCache& cache, int64_t tokens, int64_t limit) const;
 
   // Whether what was cached of a text of one length holds for another. LongRoPE turns all of a
   // text's tokens differently once it is long, and they must then be computed again.
@@ -62,6 +62,8 @@ class Decoder {
   at::Tensor next_logits(const at::Tensor& hidden_states);
 
  private:
+  at::Tensor run_blocks(at::Tensor hidden, const Batch& batch,
+                        const std::vector<TokenChunk>& chunks) const;
   at::Tensor ids_on_device(std::span<const int64_t> ids) const;
   at::Tensor positions_up_to(int64_t count) const;
   at::Tensor logits_of(const at::Tensor& rows, Norm::Saved& saved) const;
@@ -79,6 +81,8 @@ class Decoder {
   const Parameter& output_;
   double logit_soft_cap_;
   int64_t max_model_len_;
+  std::vector<int64_t> linear_layers_;
+  DeltaNetShape deltanet_;
   mutable KvCachePool caches_;
   std::unique_ptr<FrozenWeights> weights_;
 };

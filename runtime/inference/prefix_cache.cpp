@@ -9,6 +9,7 @@ at::Tensor PrefixCache::logits_after(std::span<const int64_t> text) {
   if (!decoder_.keeps_cache(std::ssize(cached_), std::ssize(text))) cached_.clear();
   // The last token is always recomputed, for its logits.
   cached_.erase(std::ranges::mismatch(cached_, text.first(text.size() - 1)).in1, cached_.end());
+  cached_.resize(cache_.reusable(std::ssize(cached_)));
   cache_ = decoder_.grow_kv_cache(cache_, std::ssize(text), decoder_.max_model_len());
   at::Tensor logits;
   while (cached_.size() < text.size()) {

@@ -10,12 +10,13 @@ class PrefixCache {
   explicit PrefixCache(Decoder& decoder) : decoder_(decoder) {}
 
   // Float [vocab] on the CPU. `text` is not empty, and fits the context. Only the tokens after the
-  // prefix shared with the previous call are computed.
+  // prefix shared with the previous call are computed. A model with linear layers computes all
+  // again if more than the last chunk has changed.
   at::Tensor logits_after(std::span<const int64_t> text);
 
  private:
   Decoder& decoder_;
-  at::Tensor cache_;
+  SequenceCache cache_;
   std::vector<int64_t> cached_;
 };
 

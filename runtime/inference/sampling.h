@@ -37,7 +37,7 @@ class TokenGenerator {
   std::vector<int64_t> tokens_;
   SamplingParams sampling_;
   bool keeps_logits_;
-  at::Tensor cache_;
+  SequenceCache cache_;
   int64_t cached_ = 0;
   int64_t uncomputed_;  // trailing tokens that are not in the KV cache
   std::vector<at::Tensor> logits_;

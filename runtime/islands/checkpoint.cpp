@@ -98,8 +98,7 @@ void Islands::restore(const TensorIndex& index, TensorReader& reader, int64_t sa
                       TrainingProgress& now, SavedOptimizer optimizer) {
   now.islands = saved_islands > 1 && config_.is_local_step(now.step + 1) ? config_.count : 1;
   merged_islands_ = saved_islands != now.islands ? saved_islands : 0;
-  const SavedIslands saved{index, reader, saved_islands,
-                           master_shards(engine_.parameters(), engine_.optimizer())};
+  const SavedIslands saved{index, reader, saved_islands, model_state(engine_)};
   if (now.islands == 1) {
     if (merged_islands_ > 0) {
       saved.load_mean_weights();

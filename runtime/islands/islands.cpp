@@ -55,7 +55,10 @@ OuterSyncOutcome Islands::timed_sync(int64_t step) {
   const DeviceEvent start(mesh_.device());
   OuterSyncOutcome outcome;
   try {
-    mesh_.watchers().during({Activity::Kind::outer_sync}, [&] { outcome = outer_->sync(); });
+    mesh_.watchers().during({Activity::Kind::outer_sync}, [&] {
+      outcome = outer_->sync();
+      ddp_.frozen().buffers().average_over(mesh_.bridge());
+    });
   } catch (const NonFiniteWeight& error) {
     throw FailureError(
         {.message = concat("at the outer sync after step ", step, ", ", error.what(),

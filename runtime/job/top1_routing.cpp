@@ -31,7 +31,7 @@ void check_router_can_learn(const ModelConfig& model) {
       "would get no gradient from the cross-entropy; raise it, or set ",
       model.family->has_key("normalize_routing")
           ? "model.normalize_routing=false"
-          : concat("model.family=", family_names("normalize_routing").front(), ", since ",
+          : concat("model.family=", family_names("normalize_routing").back(), ", since ",
                    model.family.name(), " always normalizes"));
 }
 

@@ -7,7 +7,8 @@ namespace {
 Interval rows_of_target(const Trainability::Target& target, const Placement& weight,
                         int64_t experts) {
   if (!target.matrix) return {0, weight.shape.front() / experts};
-  return weight.matrix_of(weight.matrix_ends.at(*target.matrix) - 1);
+  const auto [first, end] = target.sections;
+  return {first > 0 ? weight.matrix_ends.at(first - 1) : 0, weight.matrix_ends.at(end - 1)};
 }
 
 // Returns the adapters that `make` gives for the weight's targets, if it is frozen.
@@ -26,9 +27,10 @@ void adapt_linear(const Architecture& model, AffineSpec& linear) {
   Placement& weight = linear.weight;
   if (linear.bias) apply_trainability(model, *linear.bias);
   linear.adapters = adapt(model, weight, [&](const Trainability::Target& target) {
-    return weight.split_dimension == 0
-               ? column_adapter_spec(target.options, weight, rows_of_target(target, weight, 1))
-               : row_adapter_spec(target.options, weight);
+    if (weight.split_dimension > 0) return row_adapter_spec(target.options, weight);
+    const Interval rows = rows_of_target(target, weight, 1);
+    return weight.has_tensor_copies() ? replicated_adapter_spec(target.options, weight, rows)
+                                      : column_adapter_spec(target.options, weight, rows);
   });
   // NF4's blocks run on through what transformers holds as one matrix, as GPT-2's QKV.
   if (weight.is_nf4 && model.trainability.spellings_of(weight.name).size() == 1)
@@ -52,6 +54,13 @@ void adapt_moe(const Architecture& model, MoESpec& moe, Share tensor, Share expe
   moe.down_adapters = adapt(model, moe.down, [&](const Target& target) {
     return expert_down_adapter_spec(target.options, moe, tensor, expert);
   });
+  if (!moe.shared) return;
+  auto& [up, down, gate] = *moe.shared;
+  for (AffineSpec* linear : {&up, &down, gate ? &*gate : nullptr}) {
+    if (linear == nullptr) continue;
+    adapt_linear(model, *linear);
+    sum_replicas_over_tensor(*linear, tensor);
+  }
 }
 
 }  // namespace
@@ -77,15 +86,11 @@ void apply_trainability(const Architecture& model, TokenTableSpec& table, Share 
 void apply_trainability(const Architecture& model, BlockSpec& block, Share tensor, Share expert) {
   for (std::optional<AffineSpec>* vectors :
        {&block.attention_norms.pre, &block.attention_norms.post, &block.mlp_norms.pre,
-        &block.mlp_norms.post, &block.sinks}) {
+        &block.mlp_norms.post}) {
     if (*vectors) apply_trainability(model, **vectors);
   }
-  if (block.qk_norm) {
-    apply_trainability(model, block.qk_norm->queries);
-    apply_trainability(model, block.qk_norm->keys);
-  }
-  adapt_linear(model, block.qkv);
-  adapt_linear(model, block.attention_output);
+  for (AffineSpec* part : parts_of(block.attention))
+    part->weight.shape.size() == 2 ? adapt_linear(model, *part) : apply_trainability(model, *part);
   if (auto* const moe = std::get_if<MoESpec>(&block.mlp))
     return adapt_moe(model, *moe, tensor, expert);
   auto& [up, down] = std::get<DenseMlpSpec>(block.mlp);

@@ -13,6 +13,7 @@ struct AttentionSpec {
   bool has_sinks = false;
   QkNormKind qk_norm = QkNormKind::none;
   std::optional<Rope> rope;  // absent: positions are learned, or it has none (NoPE)
+  bool gates_output = false;
 
   // With one tensor rank's heads. Ranks may share a KV head.
   AttentionOp local_op(int tensor_ranks) const {

@@ -20,7 +20,7 @@ struct Block::Saved {
 Block::Block(const Architecture& model, const BlockSpec& spec, const RotaryTables& rotary,
              const LayerContext& context)
     : attention_norm_(spec.attention_norms.pre, model, context),
-      attention_(model, spec, rotary, context),
+      attention_(Attention::of(model, spec.attention, rotary, context)),
       attention_post_norm_(spec.attention_norms.post, model, context),
       attention_dropout_(model.dropout, spec.name + ".attention", context),
       mlp_norm_(spec.mlp_norms.pre, model, context),
@@ -43,8 +43,8 @@ at::Tensor Block::forward(const at::Tensor& input, const Batch& batch) {
 }
 
 void Block::forward_to_mlp_up(const at::Tensor& input, const Batch& batch, Saved& saved) const {
-  at::Tensor attended = attention_.forward(
-      attention_norm_.forward(input, saved.attention_norm, attention_.input_epilogue()), batch,
+  at::Tensor attended = attention_->forward(
+      attention_norm_.forward(input, saved.attention_norm, attention_->input_epilogue()), batch,
       saved.attention);
   if (!attention_post_norm_.is_identity())
     attended = attention_post_norm_.forward(attended, saved.attention_post_norm);
@@ -67,7 +67,7 @@ void Block::free_activations(Saved& saved) const {
   if (recompute_ == Recompute::full) {
     saved = {saved.attention_dropout, saved.mlp_dropout, {saved.attention_norm.input}};
   } else if (recompute_ == Recompute::selective) {
-    saved.attention.qkv_linear.input = saved.attention.output_linear.input = at::Tensor();
+    saved.attention.input = saved.attention.output_linear.input = at::Tensor();
     saved.mlp.up.input = saved.mlp.down.input = at::Tensor();
   }
 }
@@ -83,19 +83,19 @@ void Block::recompute_activations(const Batch& batch, Saved& saved) const {
     const at::Tensor input = saved.attention_norm.input;
     forward_for_backward(input, batch, saved);
   } else if (recompute_ == Recompute::selective) {
-    if (attention_.needs_input())
-      saved.attention.qkv_linear.input =
-          attention_norm_.recompute(saved.attention_norm, attention_.input_epilogue());
+    if (attention_->needs_input())
+      saved.attention.input =
+          attention_norm_.recompute(saved.attention_norm, attention_->input_epilogue());
     if (mlp_->needs_input())
       saved.mlp.up.input = mlp_norm_.recompute(saved.mlp_norm, mlp_->input_epilogue());
   }
 }
 
 at::Tensor Block::extend(const at::Tensor& input, const Batch& batch,
-                         const CachedBatch& cached) const {
+                         const BlockCache& cache) const {
   Saved unused;
   const at::Tensor attended =
-      attention_.extend(attention_norm_.forward(input, unused.attention_norm), batch, cached);
+      attention_->extend(attention_norm_.forward(input, unused.attention_norm), batch, cache);
   const at::Tensor middle =
       attention_post_norm_.forward(attended, unused.attention_post_norm).add_(input);
   unused.mlp = mlp_->forward_up(mlp_norm_.forward(middle, unused.mlp_norm), batch);
@@ -116,7 +116,7 @@ at::Tensor Block::backward(const at::Tensor& gradient, const Batch& batch, Saved
       branch_gradient(gradient, saved.mlp_dropout, mlp_post_norm_,
                       std::exchange(saved.mlp_post_norm, {}), mlp_->gradient_epilogue()),
       batch, std::exchange(saved.mlp, {}));
-  const at::Tensor from_attention = attention_.backward(
+  const at::Tensor from_attention = attention_->backward(
       backward_between_branches(middle, gradient, saved), batch, saved.attention);
   return attention_norm_.backward(from_attention, middle, saved.attention_norm);
 }
@@ -130,7 +130,7 @@ at::Tensor Block::branch_gradient(const at::Tensor& gradient, const Dropout& dro
 
 at::Tensor Block::backward_between_branches(const at::Tensor& gradient, const at::Tensor& bypass,
                                             const Saved& saved) const {
-  const Epilogue epilogue = attention_.gradient_epilogue();
+  const Epilogue epilogue = attention_->gradient_epilogue();
   if (saved.attention_dropout.rate == 0 && attention_post_norm_.is_identity())
     return mlp_norm_.backward(gradient, bypass, saved.mlp_norm, epilogue);
   return branch_gradient(mlp_norm_.backward(gradient, bypass, saved.mlp_norm),

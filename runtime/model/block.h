@@ -18,8 +18,8 @@ class Block final : public Layer {
 
   at::Tensor forward(const at::Tensor& input, const Batch& batch) override;
 
-  // Inference forward, which appends to the KV caches.
-  at::Tensor extend(const at::Tensor& input, const Batch& batch, const CachedBatch& cached) const;
+  // Inference forward, which extends the caches.
+  at::Tensor extend(const at::Tensor& input, const Batch& batch, const BlockCache& cache) const;
 
   // Backward without dropout. It runs forward again, so it can be called any number of times.
   at::Tensor input_gradient(const at::Tensor& input, const Batch& batch,
@@ -54,7 +54,7 @@ class Block final : public Layer {
                                        const Saved& saved) const;
 
   Norm attention_norm_;
-  Attention attention_;
+  std::unique_ptr<Attention> attention_;
   Norm attention_post_norm_;
   DropoutSite attention_dropout_;
   Norm mlp_norm_;

@@ -55,20 +55,22 @@ class MoEMlp final : public Mlp {
 
   Saved forward_up(const at::Tensor& input, const Batch& batch) const override {
     const MoELayer::Inner inner = moe_.forward_up(input, batch);
-    return {{input}, inner.values.pre_act, {inner.values.post_act}, inner.routed};
+    return {{input}, inner.values.pre_act, {inner.values.post_act}, inner.routed, inner.shared};
   }
 
-  at::Tensor forward_down(Saved& saved, const Batch& /*batch*/, const at::Tensor& residual,
+  at::Tensor forward_down(Saved& saved, const Batch& batch, const at::Tensor& residual,
                           const Dropout& dropout) const override {
-    at::Tensor output =
-        moe_.forward_down({saved.routed, {saved.pre_act, saved.down.input}}, saved.up.input);
+    at::Tensor output = moe_.forward_down(
+        {saved.routed, {saved.pre_act, saved.down.input}, saved.shared}, saved.up.input, batch);
     if (residual.defined()) add_dropout(kernels_, residual, output, dropout);
     return output;
   }
 
   at::Tensor backward(const at::Tensor& gradient, const Batch& batch, Saved saved) const override {
     return moe_.backward(gradient, saved.up.input,
-                         {saved.routed, {std::move(saved.pre_act), std::move(saved.down.input)}},
+                         {saved.routed,
+                          {std::move(saved.pre_act), std::move(saved.down.input)},
+                          std::move(saved.shared)},
                          batch);
   }
 

@@ -15,6 +15,7 @@ class Mlp {
     at::Tensor pre_act;
     LinearSaved down;  // its input is the activation's output, which backward recomputes if freed
     std::shared_ptr<const MoELayer::Routed> routed;  // null if dense
+    SharedExpert::Saved shared;
   };
 
   static std::unique_ptr<Mlp> of(const Architecture& model, const BlockSpec& spec,

@@ -2,11 +2,11 @@
 
 namespace braid {
 
-Norm::Norm(const std::optional<AffineSpec>& spec, const Architecture& model,
+Norm::Norm(const std::optional<AffineSpec>& spec, double eps, float gain_offset,
            const LayerContext& context)
     : parameters_(spec ? std::optional(Affine(*spec, context)) : std::nullopt),
-      eps_(model.norm_eps),
-      gain_offset_(model.traits.gain_offset()),
+      eps_(eps),
+      gain_offset_(gain_offset),
       kernels_(context.kernels) {}
 
 at::Tensor Norm::forward(const at::Tensor& input, Saved& saved, const Epilogue& epilogue) const {

@@ -16,6 +16,9 @@ class Norm {
 
   // Without a spec it is the identity, and only runs the epilogues and the residual additions.
   Norm(const std::optional<AffineSpec>& spec, const Architecture& model,
+       const LayerContext& context)
+      : Norm(spec, model.norm_eps, model.traits.gain_offset(), context) {}
+  Norm(const std::optional<AffineSpec>& spec, double eps, float gain_offset,
        const LayerContext& context);
 
   bool is_identity() const { return !parameters_; }

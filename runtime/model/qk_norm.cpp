@@ -30,8 +30,7 @@ void FullQkNorm::backward(const at::Tensor& gradient, const QkNormSaved& saved) 
   int64_t first = 0;
   for (const Parameter* weight : {&queries_.weight(), &keys_.weight()}) {
     const int64_t width = weight->placement().held_elements();
-    if (!weight->is_frozen()) weight->gradient().add_(of_weights.narrow(0, first, width));
-    weight->mark_grad_ready();
+    weight->add_gradient(of_weights.narrow(0, first, width));
     first += width;
   }
 }

@@ -10,7 +10,8 @@ std::vector<Rope> distinct_ropes(const Architecture& model) {
   std::vector<Rope> ropes;
   for (int64_t block = 0; block < model.layers; ++block) {
     const std::optional<Rope> rope = model.attention(block).rope;
-    if (rope && std::ranges::count(ropes, *rope) == 0) ropes.push_back(*rope);
+    if (rope && !model.is_linear(block) && std::ranges::count(ropes, *rope) == 0)
+      ropes.push_back(*rope);
   }
   return ropes;
 }
@@ -28,7 +29,8 @@ RotaryTables::RotaryTables(const Architecture& model, int64_t short_rows, at::De
     : short_rows_(short_rows) {
   for (const Rope& rope : distinct_ropes(model)) {
     const auto table = [&](int64_t length) {
-      return rotary_table(length, rope.frequencies(model.head_dim, length), rope.mscale(), device);
+      return rotary_table(length, rope.frequencies(model.rotary_size(), length), rope.mscale(),
+                          device);
     };
     const at::Tensor whole = table(model.sequence_length);
     tables_.emplace_back(rope, short_rows > 0 ? at::cat({table(short_rows), whole}) : whole);

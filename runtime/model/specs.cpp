@@ -14,8 +14,6 @@ double gemm_flops(double weights, bool has_backward, bool is_frozen) {
   return 2 * passes * weights;
 }
 
-WeightInit unit_gain(const Architecture& model) { return {.mean = 1 - model.traits.gain_offset()}; }
-
 AffineSpec norm_spec(const Architecture& model, const std::string& name) {
   const auto norm_placement = [&](const char* part, WeightInit initial) {
     Placement placement = Placement::replicated(name + part, {model.hidden}, initial);
@@ -31,17 +29,6 @@ BranchNormSpecs branch_norm_specs(const Architecture& model, const std::string& 
   if (model.traits.pre_norms) specs.pre = norm_spec(model, branch + ".norm");
   if (model.traits.post_norms) specs.post = norm_spec(model, branch + ".post_norm");
   return specs;
-}
-
-// One for all heads is split as they are. One for each head is replicated over tensor ranks, each
-// of which gets the gradient from its own heads.
-AffineSpec qk_norm_spec(const Architecture& model, const std::string& name, int64_t heads,
-                        Share tensor) {
-  if (const int64_t width = heads * model.head_dim; model.traits.qk_norm == QkNormKind::all_heads)
-    return {Placement::split(name + ".weight", {width}, unit_gain(model), 0, {width}, tensor)};
-  const Placement weight =
-      Placement::replicated(name + ".weight", {model.head_dim}, unit_gain(model));
-  return {tensor.count > 1 ? weight.summed_over_tensor() : weight};
 }
 
 TokenTableSpec token_table(const Architecture& model, const std::string& name, Share tensor) {
@@ -63,19 +50,15 @@ std::vector<Placement> placements_of(const std::vector<AffineSpec>& specs) {
   return placements;
 }
 
-// For the projections into the residual stream: GPT-2's scaled initialisation.
-double output_stddev(const Architecture& model) {
-  return model.init_std / std::sqrt(2 * static_cast<double>(model.layers));
-}
-
 decltype(BlockSpec::mlp) mlp_spec(const Architecture& model, int64_t index, Share tensor,
                                   Share expert) {
   const std::string name = concat("blocks.", index, ".mlp");
   if (model.has_experts(index)) {
-    MoESpec moe = moe_spec(
-        name, model.routing,
-        {model.hidden, model.ffn, model.init_std, output_stddev(model), model.traits.expert_biases},
-        tensor, expert);
+    MoESpec moe =
+        moe_spec(name, model.routing,
+                 {model.hidden, model.ffn, model.init_std, output_stddev(model),
+                  model.traits.expert_biases, model.shared_ffn, model.traits.gates_shared_expert},
+                 tensor, expert);
     moe.swiglu = model.expert_swiglu;
     return moe;
   }
@@ -86,12 +69,10 @@ decltype(BlockSpec::mlp) mlp_spec(const Architecture& model, int64_t index, Shar
                                       output_stddev(model), model.mlp_bias, tensor)};
 }
 
-// Attention counts only the scores that its mask leaves, and a router not at all.
-double block_flops(const Architecture& model, const LayerSpec& block,
-                   const AttentionOp& attention) {
-  const double scores = 2 * attention.mean_keys(model.sequence_length) *
-                        static_cast<double>(model.heads * model.head_dim);
-  double flops = gemm_flops(scores, block.has_backward, /*is_frozen=*/!block.has_backward);
+// A router does not count.
+double block_flops(const Architecture& model, const LayerSpec& block, int64_t index) {
+  double flops = gemm_flops(mixing_multiply_adds(model, index), block.has_backward,
+                            /*is_frozen=*/!block.has_backward);
   for (const Placement& parameter : block.parameters) {
     if (parameter.shape.size() < 2 || contains_any(parameter.name, {".router."})) continue;
     int64_t weights = product(parameter.shape);
@@ -123,27 +104,9 @@ EmbeddingSpec embedding_spec(const Architecture& model, Share tensor) {
 
 BlockSpec block_spec(const Architecture& model, int64_t index, Share tensor, Share expert) {
   const std::string name = concat("blocks.", index);
-  const int64_t queries = model.heads * model.head_dim;
-  const int64_t keys = model.kv_heads * model.head_dim;
-  BlockSpec spec{
-      .name = name,
-      .attention = model.attention(index),
-      .attention_norms = branch_norm_specs(model, name + ".attention"),
-      .qkv = column_linear_spec(name + ".attention.qkv", model.hidden, {queries, keys, keys},
-                                model.init_std, model.qkv_bias, tensor),
-      .attention_output =
-          row_linear_spec(name + ".attention.output", queries, model.hidden, output_stddev(model),
-                          model.attention_output_bias, tensor),
-      .mlp_norms = branch_norm_specs(model, name + ".mlp"),
-      .mlp = mlp_spec(model, index, tensor, expert)};
-  if (spec.attention.has_sinks) {
-    spec.sinks = {Placement::split(name + ".attention.sinks", {model.heads}, {0, model.init_std}, 0,
-                                   {model.heads}, tensor)};
-  }
-  if (spec.attention.qk_norm != QkNormKind::none) {
-    spec.qk_norm = {qk_norm_spec(model, name + ".attention.query_norm", model.heads, tensor),
-                    qk_norm_spec(model, name + ".attention.key_norm", model.kv_heads, tensor)};
-  }
+  BlockSpec spec{name, branch_norm_specs(model, name + ".attention"),
+                 attention_parameters(model, index, name + ".attention", tensor),
+                 branch_norm_specs(model, name + ".mlp"), mlp_spec(model, index, tensor, expert)};
   apply_trainability(model, spec, tensor, expert);
   return spec;
 }
@@ -162,9 +125,10 @@ std::vector<AffineSpec> parts_of(const BlockSpec& block) {
       if (part) parts.push_back(*part);
     }
   };
-  add({block.attention_norms.pre, block.qkv});
-  if (block.qk_norm) add({block.qk_norm->queries, block.qk_norm->keys});
-  add({block.sinks, block.attention_output, block.attention_norms.post, block.mlp_norms.pre});
+  add({block.attention_norms.pre});
+  AttentionParameters attention = block.attention;
+  for (AffineSpec* part : parts_of(attention)) parts.push_back(std::move(*part));
+  add({block.attention_norms.post, block.mlp_norms.pre});
   if (const auto* const dense = std::get_if<DenseMlpSpec>(&block.mlp))
     add({dense->up, dense->down});
   if (const auto* const moe = std::get_if<MoESpec>(&block.mlp)) {
@@ -174,6 +138,7 @@ std::vector<AffineSpec> parts_of(const BlockSpec& block) {
     add({AffineSpec{moe->router, bias(&MoEBiases::router), moe->router_adapters},
          AffineSpec{moe->up, bias(&MoEBiases::up), moe->up_adapters},
          AffineSpec{moe->down, bias(&MoEBiases::down), moe->down_adapters}});
+    if (moe->shared) add({moe->shared->up, moe->shared->down, moe->shared->gate});
   }
   add({block.mlp_norms.post});
   return parts;
@@ -196,8 +161,12 @@ std::vector<LayerSpec> layer_specs(const Architecture& model, Share tensor, Shar
   for (int64_t i = 0; i < model.layers; ++i) {
     const BlockSpec block = block_spec(model, i, tensor, expert);
     LayerSpec& layer = add(block.name, stream, parts_of(block));
-    layer.flops_per_token = block_flops(model, layer, block.attention.op);
-    layer.experts = model.has_experts(i) ? model.routing.experts : 0;
+    layer.flops_per_token = block_flops(model, layer, i);
+    if (const auto* const moe = std::get_if<MoESpec>(&block.mlp)) {
+      layer.experts = moe->routing.experts;
+      layer.routing_bias = moe->routing_bias;
+      layer.routing_bias_rate = moe->routing.bias_rate;
+    }
   }
   const auto [norm, output] = head_spec(model, tensor);
   add("head", {}, {norm, {output.table, output.rows}}).flops_per_token =
@@ -215,6 +184,14 @@ std::vector<Placement> logical_parameters(const Architecture& model) {
     }
   }
   return parameters;
+}
+
+std::vector<Placement> logical_state(const Architecture& model) {
+  std::vector<Placement> state = logical_parameters(model);
+  for (const LayerSpec& layer : layer_specs(model, {})) {
+    if (layer.routing_bias) state.push_back(*layer.routing_bias);
+  }
+  return state;
 }
 
 int64_t parameter_count(const Architecture& model) {

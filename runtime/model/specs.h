@@ -5,7 +5,7 @@
 #include "parallel/expert/specs.h"
 #include "parallel/pipeline/layer_spec.h"
 #include "parallel/tensor/specs.h"
-#include "runtime/model/architecture.h"
+#include "runtime/model/attention_parameters.h"
 
 // The transformer's parameter shapes, sharding and FLOPs for one tensor rank and expert rank,
 // without tensors. The layers are built from these, and the planner reads them.
@@ -14,11 +14,6 @@ namespace braid {
 struct EmbeddingSpec {
   TokenTableSpec tokens;
   std::optional<Placement> positions;
-};
-
-struct QkNormSpec {
-  AffineSpec queries;
-  AffineSpec keys;
 };
 
 struct DenseMlpSpec {
@@ -34,12 +29,8 @@ struct BranchNormSpecs {
 
 struct BlockSpec {
   std::string name;
-  AttentionSpec attention;
   BranchNormSpecs attention_norms;
-  AffineSpec qkv;  // all the queries' rows, then the keys', then the values'
-  std::optional<QkNormSpec> qk_norm;
-  std::optional<AffineSpec> sinks;
-  AffineSpec attention_output;
+  AttentionParameters attention;
   BranchNormSpecs mlp_norms;
   std::variant<DenseMlpSpec, MoESpec> mlp;
 };
@@ -62,7 +53,10 @@ std::vector<LayerSpec> layer_specs(const Architecture& model, Share tensor, Shar
 // Unsharded, each once.
 std::vector<Placement> logical_parameters(const Architecture& model);
 
-// Of the logical model: a tied embedding counts once, and padding and adapters not at all.
+// Those, and the buffers: all that a saved model has.
+std::vector<Placement> logical_state(const Architecture& model);
+
+// Of the logical model: a tied embedding counts once, and padding, adapters and buffers not at all.
 int64_t parameter_count(const Architecture& model);
 
 // With the adapters.

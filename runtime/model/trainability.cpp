@@ -8,7 +8,7 @@
 namespace braid {
 
 bool Trainability::joins_gate_up() const {
-  if (!family_->is_moe() || family_->interleaves_experts) return family_->is_moe();
+  if (!family_->is_moe() || !family_->peft_converts_experts) return family_->is_moe();
   return std::ranges::any_of(config_.lora.targets, [](const std::string& pattern) {
     return pattern.ends_with("gate_up_proj");
   });
@@ -75,8 +75,11 @@ std::vector<Trainability::Target> Trainability::targets_in(const std::string& we
   const LoraConfig& lora = config_.lora;
   if (!lora.is_on()) return {};
   const std::string module = split_parameter_name(weight).first;
-  // PEFT takes an MoE's parts for linear layers only where they once were.
-  const bool is_linear = !family_->interleaves_experts || fused_moe_name(family_, module).empty();
+  // PEFT takes an MoE's parts for linear layers only where they once were. Elsewhere down_proj
+  // alone is the shared expert's, if there is one.
+  const bool is_linear = family_->peft_converts_experts || fused_moe_name(family_, module).empty();
+  std::vector<std::string> patterns = lora.targets;
+  if (!is_linear && family_->has_key("shared_ffn")) std::erase(patterns, "down_proj");
   const bool takes_all = is_linear && std::ranges::count(lora.targets, kAllLinear) > 0;
   const bool joins = is_joint(weight);
   const int64_t factor = joins ? lora.gate_up_factor : 1;
@@ -85,13 +88,16 @@ std::vector<Trainability::Target> Trainability::targets_in(const std::string& we
   const std::vector<HubModule> parts = hub_modules(family_, module);
   const std::vector<Spellings> spellings = target_spellings_of(weight);
   std::vector<Target> targets;
+  Interval sections;
   for (int64_t i = 0; i < std::ssize(spellings); ++i) {
+    sections = {sections.end, sections.end + parts[i].sections};
     if (spellings[i].match_any(config_.freeze)) continue;
-    if (!takes_all && !spellings[i].match_any(lora.targets)) continue;
+    if (!takes_all && !spellings[i].match_any(patterns)) continue;
     const std::string name = joins ? replace_all(module, ".up", ".gate_up") : parts[i].own_name;
     targets.push_back(
         {{name, lora.rank * factor, alpha / (lora.rslora ? std::sqrt(rank) : rank), lora.dropout},
-         spellings.size() > 1 ? std::optional(i) : std::nullopt});
+         spellings.size() > 1 ? std::optional(i) : std::nullopt,
+         sections});
   }
   return targets;
 }

@@ -39,7 +39,8 @@ class Trainability {
  public:
   struct Target {
     LoraOptions options;
-    std::optional<int64_t> matrix;  // of a fused weight's; absent: all of them
+    std::optional<int64_t> matrix;  // among a fused weight's modules; absent: all of them
+    Interval sections;              // that module's, among the weight's matrices
   };
 
   // All the names of one of the matrices that a parameter fuses.

@@ -105,7 +105,8 @@ int64_t count_matrices(const std::vector<LayerSpec>& layers) {
   return std::ssize(names);
 }
 
-// Of the loss, the gradient norm and the control votes; and of FP8's three amaxes per matrix.
+// Of the loss, the gradient norm and the control votes; of FP8's three amaxes per matrix; and of
+// the experts' load, if that moves their biases.
 Cost step_all_reduces(CostModel& cost_model, const ResolvedLayout& resolved) {
   CostSimulator sim(cost_model.hardware(), resolved.network);
   const Axis lockstep = resolved.topology.islands > 1 ? Axis::island : Axis::world;
@@ -113,6 +114,11 @@ Cost step_all_reduces(CostModel& cost_model, const ResolvedLayout& resolved) {
   if (resolved.load.is_fp8()) {
     sim.communicate({lockstep, CommOp::Kind::all_reduce,
                      3 * kFloatBytes * count_matrices(cost_model.shard(resolved).layers())});
+  }
+  if (const Architecture& model = cost_model.model(); model.routing.bias_rate > 0) {
+    const int64_t counts =
+        (model.layers - std::ssize(model.dense_layers)) * (model.routing.experts + 1);
+    sim.communicate({lockstep, CommOp::Kind::all_reduce, counts * int64_t{sizeof(double)}});
   }
   return sim.take_cost();
 }
@@ -131,7 +137,7 @@ int64_t persistent_buffers(const CostModel& cost_model, const ResolvedLayout& re
   int64_t bytes = batch_bytes(cost_model.config(), resolved) + stage.state->index_bytes() +
                   stage.state->reduction_bytes();
   for (const Rope& rope : distinct_ropes(model))
-    bytes += model.sequence_length * rope.rotated(model.head_dim) * kFloatBytes;
+    bytes += model.sequence_length * rope.rotated(model.rotary_size()) * kFloatBytes;
   if (plan.pipeline.stages > 1) bytes += plan.boundary.scratch;
   cost::BytesByName scratch;
   for (const StagePlan::Chunk& chunk : stage.chunks) {

@@ -70,7 +70,7 @@ class Generation {
   Completion delta_;
   Detokenizer raw_detokenizer_;  // ignores stops, whose tokens need offsets too
   TextStream text_;
-  at::Tensor cache_;  // allocated lazily, so queued sequences hold none
+  SequenceCache cache_;  // allocated lazily, so queued sequences hold none
   int64_t cached_ = 0;
   bool has_sampled_ = false;
 };

@@ -42,7 +42,7 @@ CheckpointAverage::CheckpointAverage(const ModelSource& run, int64_t count,
     readers.emplace_back(mean_.manifest.index);
   }
   const auto shared = std::make_shared<const std::vector<WeightsReader>>(std::move(readers));
-  for (const Placement& parameter : logical_parameters({mean_.model, 1})) {
+  for (const Placement& parameter : logical_state({mean_.model, 1})) {
     derive_weights(mean_, parameter.name, parameter.shape,
                    [shared, name = parameter.name](const TensorSlice& target) {
                      read_mean(*shared, name, target);

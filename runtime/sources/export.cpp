@@ -30,21 +30,30 @@ void read_hub_tensor(TensorReader& reader, const HubTensor& tensor, const at::Te
   }
 }
 
+// The name of any tensor of a multimodal model's other parts; absent if the model is only text.
+std::optional<std::string> other_modality(const SavedModel& saved) {
+  const std::optional<Wrapper>& wrapper = saved.model.family->wrapper;
+  for (const TensorEntry& entry : carried_tensors(saved.manifest.index)) {
+    if (wrapper && is_carried(entry.name, *wrapper)) return entry.name;
+  }
+  return {};
+}
+
 // The language model's names follow those of the carried tensors, which keep their dtypes too.
 std::vector<ExportedTensor> tensors_to_export(const SavedModel& saved, TensorReader& reader,
                                               c10::ScalarType dtype) {
-  const std::vector<TensorEntry> carried = carried_tensors(saved.manifest.index);
   const std::optional<Wrapper>& wrapper = saved.model.family->wrapper;
   std::string prefix = "model.";
-  if (wrapper && !carried.empty())
-    prefix = carried.front().name.starts_with(prefix) ? wrapper->prefix : wrapper->older_prefix;
+  if (const std::optional<std::string> other = other_modality(saved); other && wrapper)
+    prefix = other->starts_with(prefix) ? wrapper->prefix : wrapper->older_prefix;
   std::vector<ExportedTensor> tensors;
   for (const HubTensor& tensor : hub_tensors(saved.model)) {
     tensors.push_back(
-        {{wrapped_name(tensor.name, prefix), dtype, tensor.stored_shape()},
+        {{wrapped_name(tensor.name, prefix), tensor.is_buffer() ? c10::kFloat : dtype,
+          tensor.stored_shape()},
          [&reader, tensor](const at::Tensor& values) { read_hub_tensor(reader, tensor, values); }});
   }
-  for (const TensorEntry& entry : carried) {
+  for (const TensorEntry& entry : carried_tensors(saved.manifest.index)) {
     tensors.push_back({entry, [&reader, entry](const at::Tensor& values) {
                          reader.read(carried_name(entry.name), entry.shape,
                                      {Box::whole(entry.shape), values});
@@ -65,9 +74,8 @@ std::vector<WeightFile> plan_files(const std::vector<ExportedTensor>& tensors, i
 
 Json config_to_export(const SavedModel& saved, const Tokenizer& tokenizer, c10::ScalarType dtype) {
   const SortedJson origin = tokenizer.object_in(kModelConfigName);
-  return carried_tensors(saved.manifest.index).empty()
-             ? export_config(saved.model, torch_name(dtype), origin)
-             : export_wrapper_config(saved.model, torch_name(dtype), origin);
+  return other_modality(saved) ? export_wrapper_config(saved.model, torch_name(dtype), origin)
+                               : export_config(saved.model, torch_name(dtype), origin);
 }
 
 std::string weight_file_name(size_t index, size_t count) {

@@ -141,12 +141,13 @@ void add_whole_modules(AdapterContents& contents, const SavedModel& saved, bool 
     return !model.trainability.is_frozen(tensor.parameter) || untied.contains(tensor.parameter) ||
            (saved.base && !saved.in_base.contains(tensor.parameter));
   };
-  const std::vector<HubTensor> all = hub_tensors(saved.model);
+  std::vector<HubTensor> all = hub_tensors(saved.model);
+  std::erase_if(all, std::mem_fn(&HubTensor::is_buffer));
   std::set<std::string> whole;
   for (const HubTensor& tensor : all) {
     const auto [module, suffix] = split_parameter_name(tensor.name);
     if (!differs(tensor)) continue;
-    if (is_of_moe(tensor.parameter) || tensor.parameter.ends_with(".sinks") ||
+    if (is_of_moe(tensor.parameter) || module == tensor.name ||
         (adapted.contains(module) && suffix != ".bias")) {
       throw InputError("the run has changed ", tensor.name,
                        ", which a PEFT adapter cannot hold. "
@@ -182,6 +183,21 @@ void add_token_rows(AdapterContents& contents, const ModelConfig& model) {
     contents.tensors.push_back(PeftTensor::of(
         {module + kPeftTokensSuffix, spec.rows->name, shape, Box::whole(shape), false}));
     contents.config["trainable_token_indices"][last_part(module)] = spec.tokens;
+  }
+}
+
+// PEFT would route by the base's biases. Averaging them over islands may round them.
+void check_same_buffers(const SavedModel& saved, const std::vector<HubTensor>& buffers) {
+  if (buffers.empty() || !saved.base) return;
+  const WeightsReader own(saved.manifest.index);
+  const WeightsReader base(SavedModel::open_hugging_face(saved.base->folder).manifest.index);
+  for (const HubTensor& buffer : buffers) {
+    if (own.floats(buffer.parameter, buffer.box)
+            .allclose(base.floats(buffer.parameter, buffer.box), /*rtol=*/1e-6, /*atol=*/0))
+      continue;
+    throw InputError(
+        "model.routing_bias_rate has moved ", buffer.name,
+        ", which a PEFT adapter cannot hold. Export the merged model, without --adapter");
   }
 }
 
@@ -231,12 +247,16 @@ ExportSummary export_adapter(const SavedModel& saved, const std::filesystem::pat
   add_factors(contents, saved.model);
   add_whole_modules(contents, saved, Architecture(base_config, 1).tied);
   add_token_rows(contents, saved.model);
-  const bool needs_base = std::ranges::any_of(contents.tensors, [&](const PeftTensor& tensor) {
-    return saved.in_base.contains(tensor.parameter);
-  });
+  std::vector<HubTensor> buffers = hub_tensors(saved.model);
+  std::erase_if(buffers, std::not_fn(&HubTensor::is_buffer));
+  const bool needs_base =
+      !buffers.empty() || std::ranges::any_of(contents.tensors, [&](const PeftTensor& tensor) {
+        return saved.in_base.contains(tensor.parameter);
+      });
   // A commit on the Hub cannot change, so it is not downloaded only to be checked.
   const bool checks_base = base.folder || (saved.base && !is_pinned(saved.base->name));
   const SavedModel source = needs_base || checks_base ? with_verified_base(saved, base) : saved;
+  check_same_buffers(source, buffers);
   if (source.base) name_base(contents.config, *source.base);
   TensorReader reader(source.manifest.index);
   reader.open_all_files();

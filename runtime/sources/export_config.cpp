@@ -50,6 +50,8 @@ Json layer_keys(const ModelConfig& model) {
   for (int64_t block = 0; block < shape.layers; ++block) {
     if (family->has_key("sliding_layers"))
       keys["layer_types"].push_back(shape.slides(block) ? "sliding_attention" : "full_attention");
+    if (family->has_key("linear_layers"))
+      keys["layer_types"].push_back(shape.is_linear(block) ? "linear_attention" : "full_attention");
     if (family->has_key("nope_layers"))
       keys["no_rope_layers"].push_back(shape.attention(block).rope ? 1 : 0);
   }

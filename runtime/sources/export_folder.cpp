@@ -11,6 +11,8 @@ namespace {
 constexpr const char* kUnfinishedName = ".unfinished-export";
 
 void check_finite(const at::Tensor& values, const std::string& name) {
+  // Only carried tensors are empty or have narrower elements, and those go as they came.
+  if (values.numel() == 0 || values.element_size() == 1) return;
   const auto [least, most] = at::aminmax(values);
   if (std::isfinite(least.item<double>()) && std::isfinite(most.item<double>())) return;
   throw InputError(

@@ -45,7 +45,7 @@ SavedModel SavedModel::of_manifest(Manifest manifest, const std::filesystem::pat
   }
   saved.model = load_saved_model(saved.manifest.config, saved.manifest.index.source);
   saved.base = base_in(saved.manifest);
-  for (const Placement& parameter : logical_parameters({saved.model, 1})) {
+  for (const Placement& parameter : logical_state({saved.model, 1})) {
     const std::string name = weights_name(parameter.name);
     if (saved.base && parameter.is_frozen && !saved.manifest.index.tensors.contains(name)) {
       saved.in_base.insert(parameter.name);

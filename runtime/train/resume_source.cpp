@@ -4,6 +4,7 @@
 #include "runtime/checkpoint/catalog.h"
 #include "runtime/config/checks.h"
 #include "runtime/hugging_face/data_tokenizer.h"
+#include "runtime/hugging_face/import_weights.h"
 #include "runtime/model/specs.h"
 #include "runtime/snapshot/snapshot_client.h"
 #include "runtime/snapshot/snapshot_reader.h"
@@ -294,6 +295,7 @@ void ResumeSource::import_pretrained(const Mesh& mesh, Engine& engine, InitialSt
     reader.read(master_shards(engine.parameters(), engine.optimizer()));
     load_frozen(saved, reader, config, engine, start);
     start.tokenizer = choose_tokenizer(&saved);
+    start.imported_untrained = carried_modules(saved.manifest.index);
   };
   load_newest_intact(pretrained(), mesh, import, warn);
 }
@@ -351,15 +353,15 @@ void ResumeSource::restore(const SavedModel& saved, Engine& engine, Islands& isl
   std::vector<Change> changes = changes_since(saved.manifest, saved_progress, setup_);
   const bool is_new_optimizer = std::ranges::count(changes, "optimizer.name", &Change::key) > 0;
   TensorReader reader(saved.manifest.index);
+  if (restores(StatePart::weights)) {  // first, since an island then loads its own buffers
+    load_frozen(saved, reader, setup_.config, engine, start);
+    start.tokenizer = choose_tokenizer(&saved);
+  }
   if (restores(StatePart::optimizer)) {
     islands.restore(saved.manifest.index, reader, saved_progress.islands, start.progress,
                     is_new_optimizer ? SavedOptimizer::other : SavedOptimizer::same);
   } else if (restores(StatePart::weights)) {
     reader.read(master_shards(engine.parameters(), engine.optimizer()));
-  }
-  if (restores(StatePart::weights)) {
-    load_frozen(saved, reader, setup_.config, engine, start);
-    start.tokenizer = choose_tokenizer(&saved);
   }
   if (is_own()) {
     start.provenance = Provenance::of(saved.manifest);

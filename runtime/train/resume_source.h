@@ -25,7 +25,8 @@ struct InitialState {
   // Checkpoints name the base, if there is one, and hold the frozen weights that are not its.
   std::optional<BaseModel> base;
   std::set<std::string> in_base;
-  ShardedTensors carried;  // this rank's, unless they are left to the base
+  ShardedTensors carried;                       // this rank's, unless they are left to the base
+  std::vector<std::string> imported_untrained;  // their modules, in the job that imports them
 };
 
 // Finds and loads what a job resumes from: the run's own snapshots or checkpoints; or else the

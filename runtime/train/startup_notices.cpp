@@ -74,13 +74,15 @@ std::optional<std::string> attention_notice(const RankSetup& setup) {
   const TrainConfig& train = setup.config.train;
   const Architecture model = setup.config.architecture();
   if (!setup.engine_options().kernels.fuses_attention()) return {};
+  if (std::ssize(model.linear_layers) == model.layers) return {};
+  const int64_t head_size = model.attention_heads().widest();
   if (train.precision == Precision::fp32 ||
-      !supports_gpu_attention(model.head_dim, model.sequence_length)) {
+      !supports_gpu_attention(head_size, model.sequence_length)) {
     return "attention is not fused: that needs bf16, and a model.head_dim of 8, 16, ... or 256";
   }
   if (model.attention_soft_cap > 0)
     return "attention is not fused: neither cuDNN nor flash attention has model.attention_soft_cap";
-  if (!supports_flash(gpu_capability(setup.device.index()), model.head_dim))
+  if (!supports_flash(gpu_capability(setup.device.index()), head_size))
     return "this GPU has no flash attention for a model.head_dim of 200 to 224";
   if (train.attention == AttentionBackend::cudnn && setup.config.data.isolate_documents == true)
     return "train.attention is cudnn, but isolated documents take flash attention";
@@ -108,6 +110,10 @@ std::vector<std::string> startup_notices(const RankSetup& setup, const InitialSt
     notices.push_back(concat(start.has_weights ? "the weights" : "the data",
                              " came without a tokenizer, so an export will have none; "
                              "model.tokenizer can give one"));
+  }
+  if (!start.imported_untrained.empty()) {
+    notices.push_back(concat("Braid does not train ", join(start.imported_untrained, " or "),
+                             "; an export carries those tensors unchanged"));
   }
   add(tokenizer_warnings(setup.data, start.tokenizer, config.model.vocab));
   if (const std::optional<std::string> obstacle = export_error(config.model))

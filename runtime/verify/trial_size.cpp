@@ -16,10 +16,14 @@ double bytes_needed(const Config& config) {
   constexpr double kFloatsPerParameter = 6;  // four to train it, and two gradients to compare
   constexpr double kSquaresInAttention = 4;  // float attention is not fused on a GPU
   const Architecture model = config.architecture();
-  const int64_t attention = model.head_dim * 2 * (model.heads + model.kv_heads);
+  const GqaHeads heads = model.attention_heads();
+  const int64_t attention =
+      std::max((heads.size + heads.value_size) * (heads.queries + heads.keys),
+               model.linear_layers.empty() ? 0 : 2 * model.deltanet.heads.qkv_width());
   const int64_t saved =
-      model.layers * (4 * model.hidden + attention +
-                      3 * std::max(model.dense_ffn, model.routing.top_k * model.ffn));
+      model.layers *
+      (4 * model.hidden + attention +
+       3 * std::max(model.dense_ffn, model.routing.top_k * model.ffn + model.shared_ffn));
   const double per_token =
       static_cast<double>(saved + model.vocab) +
       kSquaresInAttention *
@@ -60,10 +64,15 @@ Config shrink_for_trial(Config config, Topology topology, int64_t bytes) {
   Architecture shallow = config.architecture();
   shallow.layers = std::min<int64_t>(layers, shallow.layers);
   if (!fits() && layers < config.model.layers && trained_parameter_count(shallow) > 0) {
+    // The last block that is left has experts and full attention, if the model has.
+    if (!shallow.linear_layers.empty() && std::ssize(shallow.linear_layers) < config.model.layers) {
+      std::erase_if(shallow.linear_layers, [&](int64_t block) { return block >= layers - 1; });
+      config.model.linear_layers = shallow.linear_layers;
+    }
     config.model.layers = layers;
-    // The last block that is left keeps its experts.
     std::erase_if(config.model.dense_layers, [&](int64_t block) { return block >= layers - 1; });
-    for (auto* const list : {&config.model.sliding_layers, &config.model.nope_layers}) {
+    for (auto* const list :
+         {&config.model.sliding_layers, &config.model.nope_layers, &config.model.linear_layers}) {
       if (*list) std::erase_if(**list, [&](int64_t block) { return block >= layers; });
     }
     if (topology.pipeline > 1) config.parallel.partition = StagePartition::uniform;

@@ -28,6 +28,16 @@ WINDOW = {"sliding_window": 3, "layer_types": ["sliding_attention", "full_attent
 BIASED = ROTARY | {"head_dim": 16, "attention_bias": True, "pad_token_id": SPACE}
 GEMMA = BIASED | WINDOW | {"query_pre_attn_scalar": 7, "final_logit_softcapping": 2.0}
 
+DEEPSEEK_MOE = {"num_hidden_layers": 3, "first_k_dense_replace": 1, "moe_intermediate_size": 16}
+DEEPSEEK_MOE |= {"n_routed_experts": 8, "num_experts_per_tok": 3, "n_group": 4, "topk_group": 2}
+DEEPSEEK_MOE |= {"n_shared_experts": 2, "routed_scaling_factor": 1.7}
+LATENT = {"num_key_value_heads": 4, "q_lora_rank": 20, "kv_lora_rank": 12, "v_head_dim": 10}
+LATENT |= {"qk_nope_head_dim": 8, "qk_rope_head_dim": 6, "attention_bias": True}
+LATENT |= {"rope_parameters": YARN | {"rope_theta": 500.0, "mscale": 0.7, "mscale_all_dim": 1.3}}
+HYBRID = BIASED | {"num_hidden_layers": 3, "linear_num_key_heads": 2, "linear_num_value_heads": 4}
+HYBRID |= {"layer_types": ["linear_attention", "full_attention", "linear_attention"]}
+HYBRID |= {"linear_key_head_dim": 8, "linear_value_head_dim": 12}
+
 
 def two_ropes(full):
     return {"full_attention": {**full, "rope_theta": 500.0}, "sliding_attention": PLAIN_ROPE}
@@ -67,6 +77,12 @@ FAMILIES = {
     | {"num_local_experts": 4, "num_experts_per_tok": 2, "intermediate_size": 64}
     | {"swiglu_limit": 0.8, "rope_parameters": {**YARN, "rope_theta": 500.0, "truncate": False}},
     "smollm3": BIASED | WINDOW | {"use_sliding_window": True, "no_rope_layers": [0, 1]},
+    "deepseek_v3": ROTARY | DEEPSEEK_MOE | LATENT | {"pad_token_id": SPACE},
+    "glm4_moe": BIASED | DEEPSEEK_MOE | {"use_qk_norm": True},
+    "qwen3_5_text": HYBRID | {"tie_word_embeddings": True},
+    "qwen3_5_moe_text": HYBRID
+    | {"num_experts": 6, "num_experts_per_tok": 3, "moe_intermediate_size": 24}
+    | {"shared_expert_intermediate_size": 20},
 }
 MIXTURES = [name for name, keys in FAMILIES.items() if "num_experts_per_tok" in keys]
 WINDOWED = [name for name, keys in FAMILIES.items() if "sliding_window" in keys]
@@ -92,4 +108,7 @@ def perturbed(model):
     with torch.no_grad():
         for parameter in model.parameters():
             parameter.add_(0.1 * torch.randn_like(parameter))
+        for name, buffer in model.named_buffers():
+            if name.endswith("e_score_correction_bias"):
+                buffer.add_(0.1 * torch.randn_like(buffer))
     return model.eval()

@@ -17,6 +17,7 @@ DEFAULT_PATH = ["cuBLASLt algorithm", "a cuDNN fusion", "cudnn_attention_backwar
 ISLANDS = {"islands": {"count": 2, "start_step": 0, "sync_every": 5}}
 MIXTURE = {"model.family": "mixtral", "model.experts": 4, "model.experts_per_token": 4}
 WINDOW = {"model.sliding_window": 20, "model.sliding_layers": [0], "model.layers": 2}
+HYBRID = {"model.linear_layers": [0], "model.linear_key_heads": 2}
 WINDOWS = ["aten::_flash_attention_backward", "replay"]
 
 # The ranks; what is trained; how it is laid out; and what must be seen to run.
@@ -60,6 +61,30 @@ CASES = {
         {**MIXTURE, **WINDOW, "model.family": "gpt_oss"},
         {"parallel.expert": 2},
         ["AddSinks", "_grouped_mm", "aten::_flash_attention_backward"],
+    ),
+    "deepseek_v3": (
+        2,
+        {**MIXTURE, "model.family": "deepseek_v3", "model.layers": 1, "model.q_lora_rank": 32},
+        {"parallel": {"context": 2, "expert": 2}},
+        ["RotateTails", "_grouped_mm", "dot_product_flash_attention_backward"],
+    ),
+    "glm4_moe": (
+        1,
+        {**MIXTURE, "model.family": "glm4_moe", "model.layers": 1, "model.qk_norm": True},
+        {},
+        ["QkNormRope", "_grouped_mm"],
+    ),
+    "qwen3_5_text": (
+        2,
+        {**HYBRID, "model.family": "qwen3_5_text"},
+        {"parallel.context": 2},
+        ["DeltaScan", "CausalConvWgrad", "GatedNormBackward", "replay"],
+    ),
+    "qwen3_5_moe_text": (
+        2,
+        {**MIXTURE, **HYBRID, "model.family": "qwen3_5_moe_text", "model.layers": 1},
+        {"parallel": {"tensor": 2, "sequence": True}},
+        ["DeltaGradients", "_grouped_mm"],
     ),
     "sharded": (2, {}, {"optimizer.shard_weights": True}, DEFAULT_PATH),
     "hybrid": (

@@ -17,6 +17,10 @@ LAYOUTS = {
     "mixtral": {"tensor": 2, "pipeline": 2, "expert": 2},
     "qwen3_moe": {"tensor": 2, "context": 2, "expert": 2},
     "gpt_oss": {"tensor": 2, "context": 2, "expert": 2, "sequence": True},
+    "deepseek_v3": {"tensor": 2, "context": 2, "expert": 4, "sequence": True},
+    "glm4_moe": {"tensor": 4, "pipeline": 2},
+    "qwen3_5_text": {"tensor": 2, "context": 4},
+    "qwen3_5_moe_text": {"tensor": 2, "context": 2, "pipeline": 2, "expert": 2, "sequence": True},
     "olmo2": {"tensor": 4, "pipeline": 2, "sequence": True},  # ranks share a KV head
 }
 
@@ -141,12 +145,14 @@ def test_a_byte_level_export_has_a_tokenizer_and_continues_text_alike(start, tmp
         settings["model.experts"] = 4
     if family in random_models.WINDOWED:
         settings["model.sliding_window"] = 5
+    if family.startswith("qwen3_5"):
+        settings["model.linear_layers"] = [0]
     job = start(1, settings).finish()
     braid("export", job.folder, tmp_path / "out")
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
     text = "".join(map(chr, range(0x180))) + " é 語 . 🧵\r\n <|endoftext|> e\u0301"
-    # transformers composes accents for every qwen2 model, whatever its tokenizer's files say.
-    seen = unicodedata.normalize("NFC", text) if family == "qwen2" else text
+    # transformers composes accents for these families, whatever its tokenizer's files say.
+    seen = unicodedata.normalize("NFC", text) if family in ("qwen2", "qwen3_5_moe_text") else text
     assert tokenizer(text).input_ids == list(seen.encode())
     assert tokenizer.decode(list(text.encode())) == text
 

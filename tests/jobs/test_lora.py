@@ -46,6 +46,10 @@ CASES = {
         family: (family, {}, (2, {"parallel.tensor": 2}))
         for family in ("mistral", "gemma3_text", "olmo2", "olmo3", "phi3", "smollm3")
     },
+    "deepseek_v3": ("deepseek_v3", {}, EXPERTS),
+    "glm4_moe": ("glm4_moe", {"target_modules": ["o_proj", "shared_experts.up_proj"]}, SPLIT),
+    "qwen3_5_text": ("qwen3_5_text", {"modules_to_save": ["linear_attn.norm"]}, SPLIT),
+    "qwen3_5_moe_text": ("qwen3_5_moe_text", {}, EXPERTS),
     "gpt_oss": (
         "gpt_oss",
         {"target_parameters": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"]},
@@ -124,6 +128,10 @@ def test_nf4_has_the_codes_of_bitsandbytes(start, model):
     [
         ("mixtral", {"lora.targets": "all-linear"}),
         ("gpt_oss", {"lora.targets": "all-linear,router,gate_up_proj"}),
+        ("deepseek_v3", {"lora.targets": "all-linear"}),
+        ("glm4_moe", {"lora.targets": "gate_up_proj,down_proj"}),
+        ("qwen3_5_moe_text", {"lora.targets": "in_proj_z,in_proj_a,up_proj,down_proj"}),
+        ("qwen3_5_moe_text", {"lora.targets": "all-linear,experts"}),
         ("qwen3_moe", {"lora.targets": "up_proj,o_proj", "model.freeze": "layers.0"}),
         ("qwen2", {"lora.modules_to_save": "embed_tokens,norm"}),
         ("gpt2", {"lora.targets": "attn.c_proj", "lora.modules_to_save": "ln_f.weight"}),

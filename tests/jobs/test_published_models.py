@@ -10,7 +10,10 @@ SIZE_KEYS += ("num_attention_heads", "num_key_value_heads")
 PHI_MINI = {"tie_word_embeddings": True, "partial_rotary_factor": 0.75, "sliding_window": 262144}
 MXFP4 = {"quantization_config": {"quant_method": "mxfp4"}}
 
-# The type, the values of SIZE_KEYS, the other keys, and the count. Gemma's is the language model's.
+GLM = {"head_dim": 128, "attention_bias": True}
+DEEPSEEK = {"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}}
+WRAPPERS = ("gemma3", "qwen3_5", "qwen3_5_moe")
+# The type, the values of SIZE_KEYS, the other keys, and the count, which is the language model's.
 MODELS = {
     "Mistral-7B-v0.1": ("mistral", (32000, 4096, 14336, 32, 32, 8), {}, 7_241_732_096),
     "Mistral-Nemo-Base-2407": (
@@ -44,18 +47,44 @@ MODELS = {
         20_914_757_184,
     ),
     "gpt-oss-120b": ("gpt_oss", (201088, 2880, 2880, 36, 64, 8), MXFP4, 116_829_156_672),
+    "GLM-4.5-Air": ("glm4_moe", (151552, 4096, 10944, 46, 96, 8), GLM, 106_852_245_504),
+    "Qwen3.5-9B": ("qwen3_5", (248320, 4096, 12288, 32, 16, 4), {}, 8_953_803_264),
+    "Qwen3.5-27B": (
+        "qwen3_5",
+        (248320, 5120, 17408, 64, 24, 4),
+        {"linear_num_value_heads": 48},
+        26_895_998_464,
+    ),
+    "Qwen3.5-35B-A3B": ("qwen3_5_moe", (248320, 2048, None, 40, 16, 2), {}, 34_660_610_688),
+}
+LARGE_MODELS = {
+    "DeepSeek-V3": ("deepseek_v3", (129280, 7168, 18432, 61, 128, 128), DEEPSEEK, 671_026_404_352),
+    "GLM-4.5": (
+        "glm4_moe",
+        (151552, 5120, 12288, 92, 96, 8),
+        GLM
+        | {"n_routed_experts": 160, "moe_intermediate_size": 1536}
+        | {"first_k_dense_replace": 3, "use_qk_norm": True},
+        352_797_814_784,
+    ),
+    "Qwen3.5-397B-A17B": (
+        "qwen3_5_moe",
+        (248320, 4096, None, 60, 32, 2),
+        {"num_experts": 512, "num_experts_per_tok": 10, "linear_num_value_heads": 64}
+        | {"moe_intermediate_size": 1024, "shared_expert_intermediate_size": 1024},
+        396_346_350_336,
+    ),
 }
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", MODELS | LARGE_MODELS)
 def test_a_published_config_has_its_count_and_a_plan(tmp_path, name):
-    model_type, sizes, others, count = MODELS[name]
+    model_type, sizes, others, count = (MODELS | LARGE_MODELS)[name]
     keys = dict(zip(SIZE_KEYS, sizes, strict=True)) | others
-    config = {"model_type": model_type} | (
-        {"text_config": keys} if model_type == "gemma3" else keys
-    )
+    config = {"model_type": model_type} | ({"text_config": keys} if model_type in WRAPPERS else keys)
     (tmp_path / "config.json").write_text(json.dumps(config))
-    words = [f"model.config={tmp_path}", "parallel=auto", "--gpus=64", "--hardware=h100", "--json"]
+    size = ["--gpus=2048", "train.global_batch=4096"] if name in LARGE_MODELS else ["--gpus=64"]
+    words = [f"model.config={tmp_path}", "parallel=auto", *size, "--hardware=h100", "--json"]
     found = json.loads(braid("plan", "configs/llama3-8b.json", *words).stdout)
     assert found["parameters"] == count
     assert found["layouts"][0]["fits"]

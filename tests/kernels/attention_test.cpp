@@ -19,13 +19,20 @@
 namespace braid::test {
 namespace {
 
+int64_t packed_width(GqaHeads heads) {
+  return (heads.queries + heads.keys) * heads.size + heads.keys * heads.value_size;
+}
+
 // The output and the log-sum-exp. `visible` is 1 where a query sees a key.
 std::pair<at::Tensor, at::Tensor> textbook_attention(const at::Tensor& x, const AttentionOp& op,
                                                      const at::Tensor& visible) {
   const GqaHeads heads = op.heads;
-  const auto parts = x.unflatten(2, {-1, heads.size})
-                         .transpose(1, 2)
-                         .split_with_sizes({heads.queries, heads.keys, heads.keys}, 1);
+  const int64_t width = (heads.queries + heads.keys) * heads.size;
+  auto parts = x.slice(2, 0, width)
+                   .unflatten(2, {-1, heads.size})
+                   .transpose(1, 2)
+                   .split_with_sizes({heads.queries, heads.keys}, 1);
+  parts.push_back(x.slice(2, width).unflatten(2, {heads.keys, -1}).transpose(1, 2));
   const auto for_each_query = [&](const at::Tensor& t) {
     return t.repeat_interleave(heads.queries / heads.keys, 1);
   };
@@ -54,11 +61,13 @@ TEST_P(Kernel, Attention) {
                                   {{4, 2, 16}, 9, 0.4},
                                   {{2, 1, 256}, 33},
                                   {{3, 1, 6}, 2},
-                                  {{2, 2, 32}, 0, {}, 1.5}}) {
+                                  {{2, 2, 32}, 0, {}, 1.5},
+                                  {{2, 2, 192, 128}},
+                                  {{2, 2, 8, 24}}}) {
       const GqaHeads heads = op.heads;
       SCOPED_TRACE(testing::Message() << heads.size << (cu_seqlens.defined() ? ", isolated" : ""));
-      const at::Tensor packed = operand({2, 70, (heads.queries + 2 * heads.keys) * heads.size}, 1);
-      const at::Tensor gradient = operand({2, 70, heads.queries * heads.size}, 2);
+      const at::Tensor packed = operand({2, 70, packed_width(heads)}, 1);
+      const at::Tensor gradient = operand({2, 70, heads.queries * heads.value_size}, 2);
       const at::Tensor x = exact(packed);
       const auto [y, log_sum_exp] = textbook_attention(x, op, visible);
       y.backward(exact(gradient));
@@ -81,13 +90,14 @@ TEST(CpuAttention, SpansSeveralPanelsAndKeyBlocksOnEachMicrokernel) {
   constexpr int64_t kLength = 229;
   for (const AttentionOp& op : {AttentionOp{{4, 2, 32}},
                                 {{1, 1, 80}},
+                                {{2, 2, 48, 32}},
+                                {{2, 1, 16, 80}},
                                 {{4, 2, 32}, 1},
                                 {{2, 1, 16}, 17},
                                 {{2, 1, 16}, 150, 0.1, 2}}) {
     const GqaHeads heads = op.heads;
-    const at::Tensor packed =
-        noise({2, kLength, (heads.queries + 2 * heads.keys) * heads.size}, 1).mul_(2);
-    const at::Tensor gradient = noise({2, kLength, heads.queries * heads.size}, 2);
+    const at::Tensor packed = noise({2, kLength, packed_width(heads)}, 1).mul_(2);
+    const at::Tensor gradient = noise({2, kLength, heads.queries * heads.value_size}, 2);
     const at::Tensor x = packed.to(at::kDouble).requires_grad_();
     const auto [y, log_sum_exp] = textbook_attention(x, op, at::ones({kLength, kLength}).tril());
     y.backward(gradient.to(at::kDouble));

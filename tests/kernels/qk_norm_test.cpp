@@ -9,21 +9,27 @@
 namespace braid::test {
 namespace {
 
-// `x` is [rows, heads, size], and `angles` [rows, 1, size / 2].
+// `x` is [rows, heads, size], and `angles` [rows, 1, the pairs that turn].
 at::Tensor textbook_norm_and_rope(const at::Tensor& x, const at::Tensor& weight,
                                   const at::Tensor& angles) {
-  const auto halves = (x * (x.square().mean(2, true) + 1e-3).rsqrt() * weight).chunk(2, 2);
-  return at::cat({halves[0] * angles.cos() - halves[1] * angles.sin(),
-                  halves[1] * angles.cos() + halves[0] * angles.sin()},
-                 2);
+  const at::Tensor normed = x * (x.square().mean(2, true) + 1e-3).rsqrt() * weight;
+  const auto halves = normed.slice(2, 0, 2 * angles.size(2)).chunk(2, 2);
+  return at::cat(
+      {halves[0] * angles.cos() - halves[1] * angles.sin(),
+       halves[1] * angles.cos() + halves[0] * angles.sin(), normed.slice(2, 2 * angles.size(2))},
+      2);
 }
 
 TEST_P(Kernel, QkNormAndRope) {
   constexpr int64_t kRows = 71;
   const at::Tensor positions = at::arange(kRows).mul_(5).remainder_(64);
-  for (const GqaHeads heads : {GqaHeads{3, 1, 6}, GqaHeads{4, 2, 16}, GqaHeads{33, 3, 64}}) {
+  for (const auto& [heads, fraction] : {std::pair{GqaHeads{3, 1, 6}, 1.0},
+                                        {{4, 2, 16}, 1},
+                                        {{33, 3, 64}, 1},
+                                        {{4, 2, 16}, 0.25},
+                                        {{2, 1, 64}, 0.5}}) {
     SCOPED_TRACE(heads.size);
-    const std::vector<double> frequencies = Rope{1e4}.frequencies(heads.size);
+    const std::vector<double> frequencies = Rope{1e4, {}, fraction}.frequencies(heads.size);
     const at::Tensor angles = positions.outer(at::tensor(frequencies)).unsqueeze(1);
     const std::vector counts{heads.queries, heads.keys, heads.keys};
     const at::Tensor packed = operand({kRows, (heads.queries + 2 * heads.keys) * heads.size}, 1, 2);
@@ -32,7 +38,8 @@ TEST_P(Kernel, QkNormAndRope) {
                           operand({heads.size}, 3),
                           operand({heads.size}, 4),
                           1e-3,
-                          {rotary_table(64, frequencies, 1, device()), positions.to(device())}};
+                          {rotary_table(64, frequencies, 1, device()), positions.to(device()),
+                           heads.size - 2 * angles.size(2)}};
     const std::array leaves{exact(packed), exact(args.query_weight), exact(args.key_weight)};
     const auto x = leaves[0].view({kRows, -1, heads.size}).split_with_sizes(counts, 1);
     const at::Tensor y = at::cat({textbook_norm_and_rope(x[0], leaves[1], angles),

@@ -18,6 +18,7 @@ struct Leg {
   NamedTensors frozen;
   NamedTensors weights;
   std::array<NamedTensors, 2> moments;
+  NamedTensors buffers;
 };
 
 // Resumes from the step before. The evaluation reads weights that may still be on their way.
@@ -38,6 +39,7 @@ Leg run_leg(SavedRun& run, const Scenario& scenario, Topology topology, int64_t 
       leg.numbers["z-loss"] = z_loss;
     leg.gradients = training.gradients();
     leg.weights = training.weights();
+    leg.buffers = training.buffers();
     if (scenario.options.optimizer.moments == MomentDtype::bf16)
       leg.moments = {training.moments(0), training.moments(1)};
     if (saves) run.save(mesh, state_of(training), step);
@@ -116,6 +118,14 @@ std::map<std::string, bool> traits_of(const Mix& mix) {
         {{"a window within a context rank's share", context > 1 && window > 0 && window < share},
          {"a window beyond it", context > 1 && window > share}});
   }
+  if (mix.scenario.model.kv_lora_rank) {
+    traits.erase("shared heads");
+    traits.erase("more context ranks than key heads");
+  }
+  if (const std::optional<int64_t> taps = mix.scenario.model.linear_conv_size) {
+    traits["a convolution past the chunk before"] =
+        context > 1 && *taps - 1 > mix.scenario.sequence_length / context / 2;
+  }
   if (mix.scenario.model.experts == 0) return traits;
   traits.insert({{"experts over context ranks", expert > 1 && context > 1},
                  {"experts with replicas", expert > 1 && expert < context * data},
@@ -147,6 +157,9 @@ void check_mixes_of_a_model(MixDrawer& drawer, int mixes, std::map<std::string, 
     EXPECT_TRUE(identical(actual.loaded, step == 1 ? expected.loaded : saved));
     EXPECT_TRUE(agree(actual.gradients, expected.gradients));
     EXPECT_TRUE(agree(actual.numbers, expected.numbers));
+    if (!expected.buffers.empty()) {
+      EXPECT_TRUE(identical(actual.buffers, expected.buffers));
+    }
     const bool rounds_moments = model.options.optimizer.moments == MomentDtype::bf16;
     if (model.options.optimizer.name == OptimizerName::muon || rounds_moments) {
       const Leg alone_after = updated_alone(run, mix.scenario, step, actual.gradients);
@@ -194,8 +207,9 @@ INSTANTIATE_TEST_SUITE_P(Each, Mixes, all_families(), family_name);
 TEST(MuonMixes, AgreeWithOneProcessAndEachResumesInTheNext) {
   std::map<std::string, int> counts;
   std::vector<MixDrawer> drawers;
-  for (const Family family : {Family("gpt2"), Family("llama"), Family("mixtral"),
-                              Family("qwen3_moe"), Family("gpt_oss"), Family("olmo3")})
+  for (const Family family :
+       {Family("gpt2"), Family("llama"), Family("mixtral"), Family("qwen3_moe"), Family("gpt_oss"),
+        Family("olmo3"), Family("deepseek_v3"), Family("qwen3_5_moe_text")})
     drawers.push_back(MixDrawer(family).with_muon());
   drawers.push_back(MixDrawer(Family("qwen3_moe"), Tuning::lora).with_muon());
   for (int i = 0; i < models_of_a_family(); ++i) {

@@ -34,7 +34,8 @@ class PlainModel {
       }
       const at::Tensor odds = linear(normed, block + ".mlp.router").softmax(2);
       x = x + mixture(normed, odds, block + ".mlp.experts");
-      balance = balance + imbalance(odds, batch.labels) * config_.balance_loss / config_.layers;
+      balance = balance +
+                imbalance(odds, batch.labels) * config_.balance_loss.value_or(0) / config_.layers;
     }
     const bool tied = config_.tie_embeddings.value_or(gpt2_);
     const at::Tensor logits =

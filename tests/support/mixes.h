@@ -125,11 +125,40 @@ class MixDrawer {
     if (family_->has_key("nope_layers") && coin()) model.nope_layers = {0};
     if (family_->has_key("partial_rotary_factor"))
       model.partial_rotary_factor = model.head_dim == 4 ? 0.5 : 0.7;
+    if (family_->has_key("qk_norm")) model.qk_norm = coin();
+    if (family_->has_key("kv_lora_rank")) draw_latent_attention(model);
+    if (family_->has_key("linear_layers")) draw_deltanet(model);
+  }
+
+  void draw_latent_attention(ModelConfig& model) {
+    model.kv_heads = model.heads;
+    model.kv_lora_rank = one_of({8, 11});
+    model.q_lora_rank = one_of({0, 10});
+    model.rope_head_dim = one_of({2, 4});
+    model.value_head_dim = one_of({3, 8, 12});
+    model.rope_interleave = coin();
+  }
+
+  // The convolution may reach over several context ranks' chunks.
+  void draw_deltanet(ModelConfig& model) {
+    model.linear_layers = {0};
+    for (int64_t block = 2; block < model.layers; block += 2) model.linear_layers->push_back(block);
+    model.linear_key_heads = one_of({4, 6});
+    model.linear_value_heads = *model.linear_key_heads * one_of({1, 2});
+    model.linear_key_dim = one_of({5, 8});
+    model.linear_value_dim = one_of({6, 8});
+    model.linear_conv_size = one_of({2, 4, 4});
   }
 
   void draw_experts(ModelConfig& model) {
     model.experts = one_of<int64_t>({4, 6, 12});
     model.experts_per_token = one_of<int64_t>({1, 2, 3});
+    if (family_->has_key("shared_ffn")) model.shared_ffn = 12;
+    if (family_->has_key("shared_experts")) model.shared_experts = one_of({1, 2});
+    if (family_->has_key("expert_groups") && model.experts > 4) {
+      model.expert_groups = 3;
+      model.groups_per_token = 2;
+    }
     if (!family_->has_key("dense_layers")) return;
     model.normalize_routing = coin();
     if (model.layers == 1 || coin()) return;

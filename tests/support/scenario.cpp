@@ -71,6 +71,12 @@ Scenario::Scenario(Family family)
   if (family->has_key("attention_soft_cap")) model.attention_soft_cap = 0.5;
   if (family->has_key("logit_soft_cap")) model.logit_soft_cap = 2;
   if (family->has_key("swiglu_limit")) model.swiglu_limit = 1;
+  if (family->has_key("kv_lora_rank")) model.kv_heads = model.heads;
+  if (family->has_key("linear_layers")) {
+    model.partial_rotary_factor = 0.5;
+    model.linear_layers = {0, 2};
+  }
+  if (family->has_key("routing_bias_rate")) model.routing_bias_rate = 0.03;
   if (!family->is_moe()) return;
   model.experts = 4;
   model.balance_loss = 0.3;  // enough to be a good part of the router's gradient
@@ -166,7 +172,14 @@ NamedTensors Training::frozen_weights() {
     if (!held.empty())
       parts.push_back({parameter.placement(), held.begin, frozen.values_of(parameter, held)});
   }
-  return gather(parts, /*are_frozen=*/true);
+  return gather(parts, Kind::frozen);
+}
+
+NamedTensors Training::buffers() {
+  std::vector<HeldPart> parts;
+  for (const Parameter& buffer : engine_.parameters().buffers())
+    parts.push_back({buffer.placement(), 0, buffer.weight()});
+  return gather(parts, Kind::buffer);
 }
 
 NamedTensors Training::gradients() {
@@ -191,7 +204,7 @@ NamedTensors Training::moments(int index) {
                      layout.local_range(parameter, layout.owned_span(parameter)).begin,
                      index < std::ssize(all) ? all[index] : all.back()});
   }
-  return gather(parts, /*are_frozen=*/false);
+  return gather(parts, Kind::trained);
 }
 
 NamedTensors Training::gather(const at::Tensor& buffer, SpanOf span_of, int64_t Span::* offset) {
@@ -202,15 +215,18 @@ NamedTensors Training::gather(const at::Tensor& buffer, SpanOf span_of, int64_t 
     parts.push_back({parameter.placement(), layout.local_range(parameter, span).begin,
                      buffer.narrow(0, span.*offset, span.length)});
   }
-  return gather(parts, /*are_frozen=*/false);
+  return gather(parts, Kind::trained);
 }
 
-NamedTensors Training::gather(const std::vector<HeldPart>& parts, bool are_frozen) {
+NamedTensors Training::gather(const std::vector<HeldPart>& parts, Kind kind) {
   NamedTensors tensors;
   int64_t elements = 0;
   for (const LayerDefinition& layer : layers_) {
+    if (const std::optional<Placement>& bias = layer.spec.routing_bias;
+        bias && kind == Kind::buffer)
+      elements += (tensors[bias->name] = at::empty(bias->shape)).numel();
     for (const Placement& placement : layer.spec.parameters) {
-      if (placement.is_frozen != are_frozen) continue;
+      if (kind != (placement.is_frozen ? Kind::frozen : Kind::trained)) continue;
       if (!tensors.emplace(placement.name, at::empty(placement.shape)).second) continue;
       elements += product(placement.shape);
     }

@@ -49,6 +49,7 @@ class Training {
 
   NamedTensors weights();  // the trained ones
   NamedTensors frozen_weights();
+  NamedTensors buffers();
   NamedTensors gradients();
 
   // Of a buffer that is laid out as the master weights are.
@@ -66,7 +67,8 @@ class Training {
     int64_t first;  // in the flat local tensor
     at::Tensor values;
   };
-  NamedTensors gather(const std::vector<HeldPart>& parts, bool are_frozen);
+  enum class Kind : uint8_t { trained, frozen, buffer };
+  NamedTensors gather(const std::vector<HeldPart>& parts, Kind kind);
 
   Scenario scenario_;
   const Mesh& mesh_;

@@ -74,6 +74,8 @@ bool FamilySpec::has_key(std::string_view ours) const {
   if (ours.starts_with("local_rope_")) return defaults.local_rope_theta.has_value();
   if (ours == "sliding_window") return sliding_layers != SlidingLayers::none;
   if (ours == "sliding_layers") return sliding_layers == SlidingLayers::chosen;
+  if (ours == "linear_layers") return has_key("linear_key_heads");
+  if (ours == "routing_bias_rate") return modules.contains("mlp.routing_bias");
   if (ours == "nope_layers") return defaults.nope_period > 0;
   return std::ranges::count(keys, ours, &KeyMapping::ours) > 0;
 }
@@ -83,6 +85,10 @@ void FamilySpec::map_keys(const std::vector<KeyMapping>& more) {
     const auto known = std::ranges::find(keys, key.theirs, &KeyMapping::theirs);
     (known != keys.end() ? *known : keys.emplace_back()) = key;
   }
+}
+
+void FamilySpec::unmap_key(std::string_view theirs) {
+  std::erase_if(keys, [&](const KeyMapping& key) { return key.theirs == theirs; });
 }
 
 FamilySpec decoder_family(std::string name, std::string class_name) {

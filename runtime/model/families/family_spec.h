@@ -39,6 +39,7 @@ struct HubModule {
 
   // It is a tensor and no module: there is no .weight, and its bias is NAME_bias.
   bool is_tensor = false;
+  int64_t sections = 1;  // of Braid's weight, unless it is that one's only module
 
   // `suffix` is ".weight" or ".bias".
   std::string tensor_name(const std::string& suffix) const {
@@ -127,6 +128,11 @@ struct FamilySpec {
 
   // The experts are one tensor, [experts, inputs, outputs], with gates and values alternating.
   bool interleaves_experts = false;
+  // PEFT targets its router and its experts by the names that they had as linear layers.
+  bool peft_converts_experts = true;
+  // Its multi-token prediction (MTP) module, if any, which an export takes along unchanged. A *
+  // stands for the number of layers.
+  std::string mtp_module;
 
   // If transformers forces a pre-tokenizer on it: a part of that one's regex, and what to say.
   std::string forced_split;
@@ -138,6 +144,7 @@ struct FamilySpec {
 
   // Adds mappings, in place of any for the same keys of transformers'.
   void map_keys(const std::vector<KeyMapping>& more);
+  void unmap_key(std::string_view theirs);
 };
 
 // What the RoPE families start from: the keys and the tensors' names of a Llama without biases.

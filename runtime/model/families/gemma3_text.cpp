@@ -17,9 +17,7 @@ FamilySpec gemma3_text_family() {
   family.map_keys({{"vocab_size", "vocab", 262208},
                    {"max_position_embeddings", "positions", 131072},
                    {"final_logit_softcapping", "logit_soft_cap", nullptr}});
-  // transformers reads it, and then does not apply it.
-  std::erase_if(family.keys,
-                [](const KeyMapping& key) { return key.ours == "attention_soft_cap"; });
+  family.unmap_key("attn_logit_softcapping");  // transformers reads it, and does not apply it
   family.normalize = [](HubConfig& config) {
     config.default_layer_types([&](int64_t layer) {
       return (layer + 1) % config.positive_integer("sliding_window_pattern", 6) != 0;

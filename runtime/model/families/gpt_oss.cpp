@@ -44,6 +44,7 @@ FamilySpec gpt_oss_family() {
   family.modules["mlp.experts.up"] = {{"", "mlp.experts.gate_up_proj", /*is_tensor=*/true}};
   family.modules["mlp.experts.down"] = {{"", "mlp.experts.down_proj", /*is_tensor=*/true}};
   family.interleaves_experts = true;
+  family.peft_converts_experts = false;
   return family;
 }
 

@@ -27,9 +27,14 @@ struct FamilyTraits {
   QkNormKind qk_norm = QkNormKind::none;
 
   bool attention_sinks = false;
-  bool qkv_bias = false;       // even without attention_bias
-  bool expert_biases = false;  // and the router's
-  float swiglu_shift = 0;      // see SwigluForm
+  bool gates_attention = false;  // a sigmoid gate for each channel of its output
+  bool qkv_bias = false;         // even without attention_bias
+  bool output_bias = true;       // with attention_bias
+  bool expert_biases = false;    // and the router's
+  float swiglu_shift = 0;        // see SwigluForm
+
+  bool sigmoid_routing = false;  // or else softmax
+  bool gates_shared_expert = false;
 
   float gain_offset() const { return zero_centered_gains ? 1 : 0; }
 };
@@ -47,12 +52,17 @@ struct FamilyDefaults {
   double logit_soft_cap = 0;
   double swiglu_alpha = 1;
   double swiglu_limit = 0;
+  double partial_rotary_factor = 1;
+  double balance_loss = 0.01;
+  double routing_scale = 1;
 
-  // The last of every so many blocks is not one of sliding_layers; or is one of nope_layers.
+  // The last of every so many blocks is not one of sliding_layers or linear_layers; or is one of
+  // nope_layers.
   int64_t full_attention_period = 0;
   int64_t nope_period = 0;
 
   bool slides(int64_t block) const { return !ends_period(block, full_attention_period); }
+  bool is_linear(int64_t block) const { return slides(block); }
   bool lacks_rope(int64_t block) const { return ends_period(block, nope_period); }
 
   static bool ends_period(int64_t block, int64_t period) {

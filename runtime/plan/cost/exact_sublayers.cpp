@@ -14,17 +14,20 @@ class ExactMoE final : public Sublayer {
   bool needs_input() const override { return true; }
 
   Tensor forward(Saved& saved, bool needs_output) override {
-    saved.others.push_back(route_and_dispatch());
+    Tensor shared;
+    saved.others.push_back(route_and_dispatch(shared));
     {
       const Tensor weights = sim_.dequantize(up_);
       saved.others.push_back(run_experts(up_, Pass::forward));
       add_biases(rows_, local_experts_, 2 * inner_);
       saved.inputs.push_back(activate());
     }
+    saved.others.push_back(shared);
     if (!needs_output) return {};
     const Tensor weights = sim_.dequantize(down_);
-    const Tensor rows =
-        sim_.get(all_to_all(run_experts(down_, Pass::forward), bytes(model_.hidden)));
+    AsyncTensor returning = all_to_all(run_experts(down_, Pass::forward), bytes(model_.hidden));
+    const Tensor shared_output = shared_down(Pass::forward);
+    const Tensor rows = sim_.get(returning);
     add_biases(load_.tokens(), experts_, model_.hidden);
     Tensor output = sim_.get(sim_.sum(unpermute_sum()));
     sim_.memory_kernel(3 * load_.local_bytes());
@@ -35,7 +38,9 @@ class ExactMoE final : public Sublayer {
 
   Tensor backward(const Tensor& /*gradient*/, Saved saved) override {
     sim_.gather_stream();
-    const Tensor output_gradient = sim_.get(dispatch(bytes(model_.hidden)));
+    AsyncTensor arriving = dispatch(bytes(model_.hidden));
+    shared_down(Pass::backward);
+    const Tensor output_gradient = sim_.get(arriving);
     const std::array weights{sim_.dequantize(up_), sim_.dequantize(down_)};
     if (!saved.inputs[1]) saved.inputs[1] = activate();
     run_experts(down_, Pass::backward);
@@ -46,9 +51,12 @@ class ExactMoE final : public Sublayer {
       sim_.accumulate_wgrad(rows_, local_experts_, 2 * inner_);
     expert_wgrads(down_, {std::exchange(saved.inputs[1], {}), output_gradient, saved.others[0]});
     expert_wgrads(up_, {std::exchange(saved.others[1], {}), saved.others[0]});
+    sim_.gather_stream();
+    Tensor from_shared = shared_up(Pass::backward);
+    saved.others[2] = nullptr;
     sim_.get(rows_back);
     const Tensor token_gradient = unpermute_sum();
-    sim_.gather_stream();
+    from_shared = nullptr;
     return sim_.get(sim_.sum(router_backward()));
   }
 
@@ -58,8 +66,9 @@ class ExactMoE final : public Sublayer {
   bool permutes_twice() const { return load_.topology.expert > 1 && local_experts_ > 1; }
   int64_t scores() const { return load_.tokens() * experts_ * kFloatBytes; }
 
-  // Returns the routing, and the rows that this rank's experts got, as one tensor.
-  Tensor route_and_dispatch() {
+  // Returns the routing, and the rows that this rank's experts got, as one tensor. `shared` gets
+  // the shared expert's pre-activations.
+  Tensor route_and_dispatch(Tensor& shared) {
     sim_.gather_stream();
     sim_.plain_gemm(load_.tokens(), model_.hidden, experts_);
     expert_lora_pass(sim_, linears_.front().adapters, load_.tokens(), {model_.hidden, experts_}, 1,
@@ -75,15 +84,33 @@ class ExactMoE final : public Sublayer {
     const Tensor routing = sim_.allocate(
         scores() + load_.tokens() * linears_.front().lora_rank() * load_.element() +
         rows_ * ((sends_places ? 5 : 3) * kIndexBytes + kFloatBytes + (permutes_twice() ? 8 : 0)));
-    return std::make_shared<std::array<Tensor, 2>>(
-        std::array{routing, sim_.get(dispatch(with_weights()))});
+    AsyncTensor arriving = dispatch(with_weights());
+    shared = shared_up(Pass::forward);
+    return std::make_shared<std::array<Tensor, 2>>(std::array{routing, sim_.get(arriving)});
+  }
+
+  // These two are SharedExpert's halves, and give null without one.
+  Tensor shared_up(Pass pass) {
+    if (model_.shared_ffn == 0) return nullptr;
+    Tensor result = local_linear(sim_, linears_[3], load_.tokens(), pass);
+    if (pass == Pass::backward) sim_.memory_kernel(3 * load_.stream_bytes());  // added to the rest
+    if (model_.traits.gates_shared_expert) local_linear(sim_, linears_[5], load_.tokens(), pass);
+    return result;
+  }
+  Tensor shared_down(Pass pass) {
+    if (model_.shared_ffn == 0) return nullptr;
+    const int64_t inner = load_.tokens() * linears_[4].inputs * load_.element();
+    const Tensor activated = sim_.allocate(inner);
+    sim_.memory_kernel(pass == Pass::forward ? 3 * inner + 3 * load_.stream_bytes() : 8 * inner);
+    return local_linear(sim_, linears_[4], load_.tokens(), pass);
   }
 
   // In each pass, the router is a series of small LibTorch operations on the scores.
   void router_kernels() {
-    constexpr int kOperations = 14;
+    const Routing& routing = model_.routing;
+    const int operations = routing.top_groups < routing.groups ? 18 : 14;
     sim_.temporary(3 * scores());
-    for (int i = 0; i < kOperations; ++i) sim_.memory_kernel(2 * scores());
+    for (int i = 0; i < operations; ++i) sim_.memory_kernel(2 * scores());
   }
 
   Tensor router_backward() {
@@ -223,6 +250,10 @@ std::unique_ptr<Sublayer> exact_sublayer(const std::string& layer,
   if (linears.empty()) return nullptr;
   if (linears.front().name == layer + ".attention.qkv.weight")
     return exact_attention(layer, linears, sim);
+  if (linears.front().name.starts_with(layer + ".attention.deltanet."))
+    return exact_deltanet(linears, sim);
+  if (linears.front().name.starts_with(layer + ".attention.q") && sim.load.model.latent)
+    return exact_latent_attention(linears, sim);
   if (linears.front().name == layer + ".mlp.router.weight")
     return std::make_unique<ExactMoE>(linears, sim);
   return layer == "head" ? std::make_unique<ExactLoss>(linears, sim) : nullptr;

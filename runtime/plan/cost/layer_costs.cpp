@@ -113,8 +113,9 @@ class LayerSimulator {
         continue;
       }
       const bool is_matrix = parameter.shape.size() > 1;
-      const bool is_norm =
-          !is_matrix && parameter.sequence_parallel && !parameter.name.ends_with(".bias");
+      const bool is_norm = !is_matrix && parameter.sequence_parallel &&
+                           !parameter.name.ends_with(".bias") &&
+                           !parameter.name.ends_with("_latent_norm.weight");
       if (is_norm && !branches_.empty() && parameter.name.ends_with(".post_norm.weight")) {
         branches_.back().has_post_norm = true;
       } else if (is_norm || branches_.empty() || (is_matrix && branches_.back().has_post_norm)) {

@@ -24,7 +24,7 @@ struct LayerCosts {
 
 // Reads the parameters in order, as residual branches:
 // - A vector marked sequence_parallel, unless named *.bias, is a norm and starts a branch.
-//   One named *.post_norm.weight ends its branch instead.
+//   One named *.post_norm.weight ends its branch instead, and a *_latent_norm lies within one.
 // - A matrix is a column-parallel, row-parallel or replicated linear layer, with an activation
 //   after it unless it is row-parallel and ends the branch. Both save their inputs.
 // - In the first branch of the model, the matrices are embedding tables.

@@ -22,12 +22,6 @@ Tensor narrow_tensor(RankSimulator& sim, const Linear& linear, int64_t rows) {
   return sim.allocate(bytes);
 }
 
-AsyncTensor gather_narrow(RankSimulator& sim, const Linear& linear, const Tensor& local) {
-  if (!sim.load.sequence_parallel) return {local};
-  const int64_t bytes = sim.load.tokens() * linear.lora_rank() * sim.load.element();
-  return sim.begin({Axis::tensor, CommOp::Kind::all_gather, bytes}, sim.allocate(bytes), local);
-}
-
 // With dropout each adapter has a masked copy of the input, and a GEMM of its own.
 Tensor forward_a(RankSimulator& sim, const Linear& linear) {
   const int64_t rows = rows_of_a(sim, linear);
@@ -65,10 +59,16 @@ Tensor cast_for_base(RankSimulator& sim, int64_t elements) {
 
 }  // namespace
 
+AsyncTensor gather_narrow(RankSimulator& sim, int64_t width, const Tensor& local) {
+  if (!sim.load.sequence_parallel) return {local};
+  const int64_t bytes = sim.load.tokens() * width * sim.load.element();
+  return sim.begin({Axis::tensor, CommOp::Kind::all_gather, bytes}, sim.allocate(bytes), local);
+}
+
 Tensor lora_forward(RankSimulator& sim, const Linear& linear, std::vector<Tensor>& hidden) {
   if (linear.adapters.empty()) return sim.forward(linear);
   AsyncTensor arriving = linear.is_column_parallel
-                             ? gather_narrow(sim, linear, forward_a(sim, linear))
+                             ? gather_narrow(sim, linear.lora_rank(), forward_a(sim, linear))
                              : sim.sum(forward_a(sim, linear), linear.lora_rank());
   const Tensor cast = cast_for_base(sim, rows_of_a(sim, linear) * linear.inputs);
   Tensor output = sim.forward(linear);
@@ -89,13 +89,31 @@ Tensor lora_backward(RankSimulator& sim, const Linear& linear, const Tensor& gra
     sim.plain_gemm(rows, outputs, rank);
     sim.accumulate_wgrad(rows, rank, outputs);
   }
-  AsyncTensor arriving = linear.is_column_parallel
-                             ? sim.sum(narrow_tensor(sim, linear, rows), linear.lora_rank())
-                             : gather_narrow(sim, linear, narrow_tensor(sim, linear, rows));
+  AsyncTensor arriving =
+      linear.is_column_parallel
+          ? sim.sum(narrow_tensor(sim, linear, rows), linear.lora_rank())
+          : gather_narrow(sim, linear.lora_rank(), narrow_tensor(sim, linear, rows));
   Tensor dgrad = sim.backward(linear, cast_for_base(sim, rows * linear.outputs), nullptr);
   sim.get(arriving);
   backward_a(sim, linear);
   return dgrad;
+}
+
+Tensor local_linear(RankSimulator& sim, const Linear& linear, int64_t rows, Pass pass) {
+  const bool is_forward = pass == Pass::forward;
+  const int64_t inputs = is_forward ? linear.inputs : linear.outputs;
+  const int64_t outputs = is_forward ? linear.outputs : linear.inputs;
+  const Tensor weight = sim.dequantize(linear);
+  Tensor result = sim.allocate(rows * outputs * sim.load.element());
+  sim.plain_gemm(rows, inputs, outputs);
+  if (!is_forward && !linear.is_frozen) sim.accumulate_wgrad(rows, linear.inputs, linear.outputs);
+  for (const auto& [rank, its_outputs] : linear.adapters) {
+    const int64_t dropped = lora_drops(sim) ? linear.inputs : 0;
+    sim.temporary(rows * (linear.lora_rank() + dropped) * sim.load.element());
+    sim.plain_gemm(rows, linear.inputs, rank, is_forward ? 1 : 3);
+    sim.plain_gemm(rows, rank, its_outputs, is_forward ? 1 : 2);
+  }
+  return result;
 }
 
 void expert_lora_pass(RankSimulator& sim, const std::vector<Linear::Adapter>& adapters,

@@ -4,8 +4,11 @@
 #include "runtime/plan/cost/rank_simulator.h"
 
 // Simulates linear layers with the LoRA adapters that they have, if any: LoraColumnLinear,
-// LoraRowLinear and ExpertLora.
+// LoraRowLinear, LocalLoraLinear and ExpertLora.
 namespace braid::cost {
+
+// SequenceParallelRegion::gather_to_keep.
+AsyncTensor gather_narrow(RankSimulator& sim, int64_t width, const Tensor& local);
 
 // Appends the adapters' hidden values, which backward needs, to `hidden`.
 Tensor lora_forward(RankSimulator& sim, const Linear& linear, std::vector<Tensor>& hidden);
@@ -13,6 +16,9 @@ Tensor lora_forward(RankSimulator& sim, const Linear& linear, std::vector<Tensor
 // Without `has_hidden`, it recomputes those.
 Tensor lora_backward(RankSimulator& sim, const Linear& linear, const Tensor& gradient,
                      const Tensor& input, bool has_hidden = true);
+
+// LocalLoraLinear on `rows` tokens. Returns the output, or the dgrad.
+Tensor local_linear(RankSimulator& sim, const Linear& linear, int64_t rows, Pass pass);
 
 // The adapters alone, for the local experts' `rows` of one matrix, whose `widths` are
 // those of its inputs and its outputs.

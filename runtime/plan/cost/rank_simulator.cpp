@@ -8,9 +8,10 @@ namespace braid::cost {
 
 Linear::Linear(const Placement& weight, const Workload& load)
     : name(weight.name),
-      is_column_parallel(!weight.slices.empty() && weight.split_dimension == 0),
+      is_column_parallel(!weight.slices.empty() && !weight.has_tensor_copies() &&
+                         weight.split_dimension == 0),
       is_row_parallel(!weight.slices.empty() && weight.split_dimension > 0),
-      rows(weight.slices.empty() ? load.local_tokens() : load.tokens()),
+      rows(is_column_parallel || is_row_parallel ? load.tokens() : load.local_tokens()),
       outputs(weight.local_shape().front()),
       inputs(product(weight.local_shape()) / outputs),
       is_frozen(weight.is_frozen),

@@ -33,6 +33,10 @@ class Sublayer {
   virtual void end_without_backward() {}
 
  protected:
+  // Of `width` elements for each token.
+  int64_t token_bytes(int64_t width) const { return load_.tokens() * width * load_.element(); }
+  int64_t token_floats(int64_t width) const { return load_.tokens() * width * kFloatBytes; }
+
   std::vector<Linear> linears_;
   RankSimulator& sim_;
   const Workload& load_ = sim_.load;
@@ -44,8 +48,11 @@ class Sublayer {
 std::unique_ptr<Sublayer> exact_sublayer(const std::string& layer,
                                          const std::vector<Linear>& linears, RankSimulator& sim);
 
-// The first of those. `layer` is a block's name, which gives its AttentionSpec.
+// The kinds of attention. `layer` is a block's name, which gives its AttentionSpec.
 std::unique_ptr<Sublayer> exact_attention(const std::string& layer,
                                           const std::vector<Linear>& linears, RankSimulator& sim);
+std::unique_ptr<Sublayer> exact_latent_attention(const std::vector<Linear>& linears,
+                                                 RankSimulator& sim);
+std::unique_ptr<Sublayer> exact_deltanet(const std::vector<Linear>& linears, RankSimulator& sim);
 
 }  // namespace braid::cost

@@ -12,6 +12,8 @@ inline OptionLevels model_levels() {
   const std::string moe = " model.family=qwen3_moe model.experts=4";
   const std::string gemma = " model.family=gemma3_text model.sliding_window=5";
   const std::string oss = " model.family=gpt_oss model.experts=4 model.sliding_window=5";
+  const std::string latent = " model.family=deepseek_v3 model.experts=4";
+  const std::string hybrid = " model.family=qwen3_5_text";
   const std::string stretch = R"(","factor":2,"original_max_position_embeddings":8})";
   return {
       {"model.pretrained", {"@/model"}},
@@ -47,6 +49,25 @@ inline OptionLevels model_levels() {
       {"model.swiglu_limit", {"0.5" + oss}},
       {"model.positions", {"64"}},
       {"model.attention_bias", {"true"}},
+      {"model.qk_norm", {"true model.family=glm4_moe model.experts=4"}},
+      {"model.kv_lora_rank", {"32" + latent}},
+      {"model.q_lora_rank", {"16" + latent}},
+      {"model.rope_head_dim", {"16" + latent}},
+      {"model.value_head_dim", {"32" + latent}},
+      {"model.rope_interleave", {"false" + latent}},
+      {"model.mscale_all_dim", {"1" + latent}},
+      {"model.linear_layers", {"[0]" + hybrid}},
+      {"model.linear_key_heads", {"2" + hybrid}},
+      {"model.linear_value_heads", {"8" + hybrid}},
+      {"model.linear_key_dim", {"8" + hybrid}},
+      {"model.linear_value_dim", {"32" + hybrid}},
+      {"model.linear_conv_size", {"2" + hybrid}},
+      {"model.shared_experts", {"2" + latent}},
+      {"model.shared_ffn", {"32 model.family=qwen3_5_moe_text model.experts=4"}},
+      {"model.expert_groups", {"2" + latent}},
+      {"model.groups_per_token", {"1 model.expert_groups=2" + latent}},
+      {"model.routing_scale", {"1.5" + latent}},
+      {"model.routing_bias_rate", {"0.01" + latent}},
       {"model.mlp_bias", {"true"}},
       {"model.pad_token", {"46"}},
       {"model.end_of_text", {"32"}},

@@ -2,6 +2,7 @@
 
 #include <ATen/ops/cat.h>
 
+#include "runtime/inference/prefix_cache.h"
 #include "runtime/model/families/family_spec.h"
 #include "tests/kernels/kernel_test.h"
 
@@ -12,7 +13,17 @@ using Text = std::vector<int64_t>;
 
 std::unique_ptr<Decoder> random_decoder(Family family, at::Device device, at::ScalarType dtype) {
   ModelConfig model{.family = family, .layers = 2, .hidden = 256, .heads = 4, .vocab = 301};
-  if (family != Family("gpt2")) model.kv_heads = 2;
+  if (family->has_key("kv_heads")) model.kv_heads = 2;
+  if (family->has_key("linear_layers")) {
+    model.linear_layers = {0};
+    model.linear_key_heads = 1;
+    model.linear_value_heads = 2;
+    model.linear_key_dim = model.linear_value_dim = 16;
+  }
+  if (family->is_moe()) {
+    model.experts = model.experts_per_token = 2;  // so that rounding reroutes nothing
+    model.ffn = 32;
+  }
   if (family->defaults.sliding_window > 0) model.sliding_window = 20;
   auto decoder = std::make_unique<Decoder>(Architecture(model, 96), device, dtype);
   uint64_t seed = 0;
@@ -71,7 +82,8 @@ NamedTensors read_together(Decoder& decoder, const std::vector<Text>& texts) {
 TEST_P(Kernel, BatchedChunkedDecodingMatchesEachSequenceAlone) {
   if (form() != Form::cpu && form() != Form::gpu) return;  // a decoder takes the fused kernels
   const std::vector<Text> texts = texts_of_unequal_length();
-  for (const Family family : {Family("gpt2"), Family("qwen3"), Family("gemma2"), Family("olmo3")}) {
+  for (const Family family : {Family("gpt2"), Family("qwen3"), Family("gemma2"), Family("olmo3"),
+                              Family("deepseek_v3"), Family("qwen3_5_text")}) {
     const NamedTensors exact_logits =
         read_alone(*random_decoder(family, at::kCPU, at::kFloat), texts);
     const NamedTensors found = read_together(*random_decoder(family, device(), dtype()), texts);
@@ -80,6 +92,34 @@ TEST_P(Kernel, BatchedChunkedDecodingMatchesEachSequenceAlone) {
                     : agree_in_bf16(found,
                                     read_alone(*random_decoder(family, at::kCPU, dtype()), texts),
                                     exact_logits));
+  }
+}
+
+TEST(Decoder, CachesOnlyTheLatentOrAStateOfFixedSize) {
+  EXPECT_EQ(random_decoder(Family("deepseek_v3"), at::kCPU, at::kFloat)->new_kv_cache(9).kv.sizes(),
+            (Shape{2, 9, 4 * 64 + 32}));
+  EXPECT_EQ(
+      random_decoder(Family("qwen3_5_text"), at::kCPU, at::kFloat)->new_kv_cache(9).kv.sizes(),
+      (Shape{1, 9, 2 * 2 * 64}));
+}
+
+// As the server repeats a batch that has failed, and as a chat's history may change.
+TEST(Decoder, ARecurrentPassCanBeRepeatedAndAChangedPrefixIsComputedAgain) {
+  const auto decoder = random_decoder(Family("qwen3_5_text"), at::kCPU, at::kFloat);
+  Text text = texts_of_unequal_length().back();
+  const auto afresh = [&] { return decoder->extend({{decoder->new_kv_cache(96), 0, text, 1}})[0]; };
+  const SequenceCache cache = decoder->new_kv_cache(96);
+  decoder->extend({{cache, 0, std::span(text).first(20), 0}});
+  decoder->extend({{cache, 20, std::span(text).subspan(20, 4), 0}});
+  EXPECT_TRUE(agree(decoder->extend({{cache, 20, std::span(text).subspan(20), 1}})[0], afresh()));
+
+  PrefixCache prefixes(*decoder);
+  for (const size_t changed : {30, 30, 3, 29}) {
+    text.push_back(7);
+    ++text[changed];
+    EXPECT_TRUE(agree(prefixes.logits_after(text), afresh()));
+    text.push_back(9);
+    EXPECT_TRUE(agree(prefixes.logits_after(text), afresh()));
   }
 }
 

@@ -250,6 +250,23 @@ TEST(PlanFidelity, HasTheScoresOfAttentionThatIsNotFused) {
   check_stages(mix);
 }
 
+TEST(PlanFidelity, HasLatentAttentionAndDeltaNetOnLongSamples) {
+  for (const char* family : {"deepseek_v3", "qwen3_5_moe_text"}) {
+    Scenario scenario{Family(family)};
+    scenario.model.head_dim = 32;
+    scenario.sequence_length = 512;
+    scenario.global_batch = scenario.micro_batch = 1;
+    for (const Recompute recompute : {Recompute::none, Recompute::full}) {
+      scenario.options.recompute = recompute;
+      for (const int context : {1, 4}) {
+        Mix mix = plain_mix(scenario, {.context = context});
+        mix.config.train.recompute = recompute;
+        check_stages(mix);
+      }
+    }
+  }
+}
+
 TEST(PlanFidelity, HasWindowsShorterAndLongerThanAContextRanksShare) {
   for (const char* family : {"gemma3_text", "olmo3", "gpt_oss"}) {
     Scenario scenario{Family(family)};

@@ -23,16 +23,22 @@ struct accumulator;
 struct row_major;
 struct col_major;
 enum layout_t { mem_row_major };
+namespace precision {
+struct tf32;
+}
 
 // A lane has half a row of the result, and the row of A and the columns of B that make it.
 template <class Use, int M, int N, int K, class Element, class Layout = void>
 struct fragment {
-  static_assert(M == 16 && N == 16 && K == 16);
+  static_assert(M == 16 && N == 16);
+  static_assert(K == (std::is_same_v<Element, precision::tf32> ? 8 : 16) ||
+                std::is_same_v<Use, accumulator>);
   static constexpr int num_elements =
-      std::is_same_v<Use, accumulator> ? 8 : (std::is_same_v<Use, matrix_a> ? 16 : 128);
+      std::is_same_v<Use, accumulator> ? 8 : (std::is_same_v<Use, matrix_a> ? K : 8 * K);
   float x[num_elements];
 };
-using Sum = fragment<accumulator, 16, 16, 16, float>;
+template <int K>
+using Sum = fragment<accumulator, 16, 16, K, float>;
 using Left = fragment<matrix_a, 16, 16, 16, __nv_bfloat16, col_major>;
 using Right = fragment<matrix_b, 16, 16, 16, __nv_bfloat16, row_major>;
 
@@ -46,7 +52,8 @@ UNCHECKED inline void check_matrix(const void* data, size_t stride_bytes) {
     simulated_gpu::fail("WMMA needs a 32-byte aligned matrix, and a 16-byte aligned stride");
 }
 
-inline void fill_fragment(Sum& sum, float value) {
+template <int K>
+void fill_fragment(Sum<K>& sum, float value) {
   for (float& element : sum.x) element = value;
 }
 
@@ -63,20 +70,51 @@ UNCHECKED inline void load_matrix_sync(Right& b, const __nv_bfloat16* data, unsi
   }
 }
 
-UNCHECKED inline void mma_sync(Sum& d, const Left& a, const Right& b, const Sum& c) {
-  Sum sum = c;
-  for (unsigned k = 0; k < 16; ++k) {
+UNCHECKED inline void gather_floats(float* target, const float* source, unsigned k_stride,
+                                    unsigned j_stride, unsigned across) {
+  for (unsigned k = 0; k < 8; ++k) {
+    for (unsigned j = 0; j < across; ++j) *target++ = source[k * k_stride + j * j_stride];
+  }
+}
+
+// These come from global memory, so the ends of what a lane loads are checked.
+template <class Use, class Layout>
+void load_matrix_sync(fragment<Use, 16, 16, 8, precision::tf32, Layout>& part, const float* data,
+                      unsigned stride) {
+  check_matrix(data, stride * sizeof *data);
+  constexpr bool kIsLeft = std::is_same_v<Use, matrix_a>;
+  constexpr unsigned kAcross = kIsLeft ? 1 : 8;
+  const bool is_k_major = kIsLeft == std::is_same_v<Layout, row_major>;
+  const unsigned k_stride = is_k_major ? 1 : stride;
+  const unsigned j_stride = is_k_major ? stride : 1;
+  const float* const own = data + (kIsLeft ? LANE_ROW : LANE_COLUMN) * j_stride;
+  gather_floats(part.x, own, k_stride, j_stride, kAcross);
+  part.x[0] = own[0];
+  part.x[8 * kAcross - 1] = own[7 * k_stride + (kAcross - 1) * j_stride];
+}
+
+// To the nearest with ten bits of mantissa.
+inline float __float_to_tf32(float value) {
+  return __builtin_bit_cast(float, (__builtin_bit_cast(uint32_t, value) + 0x1000) & ~0x1FFFU);
+}
+
+template <int K, class A, class B>
+UNCHECKED void mma_sync(Sum<K>& d, const A& a, const B& b, const Sum<K>& c) {
+  Sum<K> sum = c;
+  for (unsigned k = 0; k < K; ++k) {
     for (unsigned j = 0; j < 8; ++j) sum.x[j] += a.x[k] * b.x[k * 8 + j];
   }
   d = sum;
 }
 
-inline void load_matrix_sync(Sum& sum, const float* data, unsigned stride, layout_t) {
+template <int K>
+void load_matrix_sync(Sum<K>& sum, const float* data, unsigned stride, layout_t) {
   check_matrix(data, stride * sizeof *data);
   for (unsigned j = 0; j < 8; ++j) sum.x[j] = data[LANE_ROW * stride + LANE_COLUMN + j];
 }
 
-inline void store_matrix_sync(float* data, const Sum& sum, unsigned stride, layout_t) {
+template <int K>
+void store_matrix_sync(float* data, const Sum<K>& sum, unsigned stride, layout_t) {
   check_matrix(data, stride * sizeof *data);
   for (unsigned j = 0; j < 8; ++j) data[LANE_ROW * stride + LANE_COLUMN + j] = sum.x[j];
 }

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Measures how one sample's step time and peak memory grow with its length, under a window.
+"""Measures how one sample's step time and peak memory grow with its length.
 
-scripts/benchmark_window.py --window 128 train.attention=reference
+scripts/benchmark_length.py window train.attention=reference
 """
 
 import argparse
@@ -13,13 +13,18 @@ from benchmark import measure
 from launched_job import BIN, ROOT, Record
 
 LENGTHS = (2048, 4096, 8192, 16384)
-MODEL = {"family": "mistral", "layers": 2, "hidden": 256, "heads": 4, "kv_heads": 2, "ffn": 768}
+SHAPE = {"layers": 2, "hidden": 256, "heads": 4, "kv_heads": 2, "ffn": 768}
+ATTENTION: dict[str, Record] = {
+    "full": {"family": "mistral", "sliding_window": 0},
+    "window": {"family": "mistral", "sliding_window": 128},
+    "deltanet": {"family": "qwen3_5_text", "linear_key_heads": 2, "linear_value_heads": 4},
+}
 
 
-def measure_length(length: int, window: int, overrides: list[str]) -> Record:
+def measure_length(length: int, attention: str, overrides: list[str]) -> Record:
     """Needs a process of its own, since the peak RSS is the largest of any of its children."""
     settings = {
-        "model": MODEL | {"sliding_window": window},
+        "model": SHAPE | ATTENTION[attention],
         "data.sequence_length": length,
         "train": {"global_batch": 1, "micro_batch": 1, "steps": 8, "eval_every": 0},
     }
@@ -37,12 +42,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
+    parser.add_argument("attention", choices=ATTENTION)
     parser.add_argument("overrides", nargs="*", metavar="key=value")
-    parser.add_argument("--window", type=int, default=128, help="0: none")
     arguments = parser.parse_args()
     for length in LENGTHS:
         with multiprocessing.Pool(1) as process:
-            row = process.apply(measure_length, (length, arguments.window, arguments.overrides))
+            row = process.apply(measure_length, (length, arguments.attention, arguments.overrides))
         print(json.dumps(row), flush=True)
 
 

@@ -1,11 +1,13 @@
 #!/usr/bin/env python3
-"""Times LoRA on the CPU in Braid and in transformers with PEFT, and prints a JSON line for each.
+"""Times training on the CPU in Braid and in transformers, and prints a JSON line for each.
 
-scripts/benchmark_lora.py HuggingFaceTB/SmolLM2-135M-Instruct --precision=bf16 --compile
+scripts/benchmark_transformers.py HuggingFaceTB/SmolLM2-135M-Instruct --rank=16 --compile
+scripts/benchmark_transformers.py hybrid --sequence=2048
 """
 
 import argparse
 import json
+import multiprocessing
 import os
 import random
 import statistics
@@ -18,36 +20,48 @@ from pathlib import Path
 
 from launched_job import BIN, Record, read_events
 
-RANK, SEQUENCE, MICRO_BATCH, GLOBAL_BATCH = 16, 512, 2, 4
+MICRO_BATCH, GLOBAL_BATCH = 2, 4
 STEPS, WARM_UP_STEPS = 6, 2
+# One period of Qwen3.5-0.8B's blocks, with a vocabulary of bytes.
+HYBRID = {"vocab_size": 256, "hidden_size": 1024, "intermediate_size": 3584, "num_hidden_layers": 4}
+HYBRID |= {"num_attention_heads": 8, "num_key_value_heads": 2, "linear_num_value_heads": 16}
 
 
-def train_with_peft(options: argparse.Namespace) -> list[float]:
+def save_hybrid(folder: Path) -> None:
+    import transformers
+
+    config = transformers.AutoConfig.for_model("qwen3_5_text", **HYBRID)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+
+
+def train_with_transformers(options: argparse.Namespace) -> list[float]:
     """Each step's tokens per second."""
     import peft
     import torch
     import transformers
 
     is_bf16 = options.precision == "bf16"
-    dtype = torch.bfloat16 if is_bf16 else torch.float32
-    base = transformers.AutoModelForCausalLM.from_pretrained(options.model, dtype=dtype)
-    model = peft.get_peft_model(
-        base, peft.LoraConfig(r=RANK, lora_alpha=RANK, target_modules="all-linear")
+    dtype = torch.bfloat16 if is_bf16 and options.rank else torch.float32
+    model: torch.nn.Module = transformers.AutoModelForCausalLM.from_pretrained(
+        options.model, dtype=dtype
     )
+    if rank := options.rank:
+        lora = peft.LoraConfig(r=rank, lora_alpha=rank, target_modules="all-linear")
+        model = peft.get_peft_model(model, lora)
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(trained, lr=1e-4, fused=True)
     forward = torch.compile(model) if options.compile else model
     rates = []
     for _ in range(STEPS):
         began = time.perf_counter()
-        for tokens in torch.randint(256, (GLOBAL_BATCH, SEQUENCE)).split(MICRO_BATCH):
+        for tokens in torch.randint(256, (GLOBAL_BATCH, options.sequence)).split(MICRO_BATCH):
             with torch.autocast("cpu", enabled=is_bf16):
                 loss = forward(input_ids=tokens, labels=tokens, use_cache=False).loss
             (loss * MICRO_BATCH / GLOBAL_BATCH).backward()
         torch.nn.utils.clip_grad_norm_(trained, 1.0)
         optimizer.step()
         optimizer.zero_grad()
-        rates.append(GLOBAL_BATCH * SEQUENCE / (time.perf_counter() - began))
+        rates.append(GLOBAL_BATCH * options.sequence / (time.perf_counter() - began))
     return rates
 
 
@@ -72,11 +86,11 @@ def measure_braid(options: argparse.Namespace, folder: Path) -> Record:
     config = {
         "output": str(folder / "run"),
         "model": {"pretrained": options.model},
-        "lora": {"rank": RANK},
+        "lora": {"rank": options.rank},
         "data": {
             "train": {"path": str(folder / "text"), "format": "bytes"},
             "split": "100,0",
-            "sequence_length": SEQUENCE,
+            "sequence_length": options.sequence,
         },
         "train": {
             "steps": STEPS,
@@ -96,30 +110,38 @@ def measure_braid(options: argparse.Namespace, folder: Path) -> Record:
     )
 
 
-def measure_peft(folder: Path) -> Record:
-    peak = run_for_peak_gib([sys.executable, *sys.argv, f"--peft-rates={folder / 'rates'}"])
-    return result("peft", json.loads((folder / "rates").read_text()), peak)
+def measure_transformers(options: argparse.Namespace, folder: Path) -> Record:
+    words = [options.model, *sys.argv[2:], f"--peer-rates={folder / 'rates'}"]
+    peak = run_for_peak_gib([sys.executable, __file__, *words])
+    return result("transformers", json.loads((folder / "rates").read_text()), peak)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("model", help="a folder, or a name on the Hub")
+    parser.add_argument("model", help="first: a folder, a name on the Hub, or hybrid")
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="for Braid")
+    parser.add_argument("--rank", type=int, help="train LoRA adapters, there with PEFT")
+    parser.add_argument("--sequence", type=int, default=512)
     parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
-    parser.add_argument("--compile", action="store_true", help="give PEFT torch.compile")
-    parser.add_argument("--only", choices=["braid", "peft"])
-    parser.add_argument("--peft-rates", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--compile", action="store_true", help="give transformers torch.compile")
+    parser.add_argument("--only", choices=["braid", "transformers"])
+    parser.add_argument("--peer-rates", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.peft_rates:
-        options.peft_rates.write_text(json.dumps(train_with_peft(options)))
+    if options.peer_rates:
+        options.peer_rates.write_text(json.dumps(train_with_transformers(options)))
         return
     with tempfile.TemporaryDirectory() as folder:
-        if options.only != "peft":
+        if options.model == "hybrid":
+            options.model = str(Path(folder, "hybrid"))
+            # Apart, since a child's peak RSS begins at its parent's.
+            with multiprocessing.Pool(1) as process:
+                process.apply(save_hybrid, (Path(options.model),))
+        if options.only != "transformers":
             print(json.dumps(measure_braid(options, Path(folder))), flush=True)
         if options.only != "braid":
-            print(json.dumps(measure_peft(Path(folder))))
+            print(json.dumps(measure_transformers(options, Path(folder))))
 
 
 if __name__ == "__main__":
