@@ -44,6 +44,13 @@ void emulate_fp8_gemm(const GemmArgs& args) {
   args.output.copy_(result);
 }
 
+// A single row's stride can be anything, and LibTorch hands it to cuBLASLt as the leading
+// dimension.
+void restride_single_row(at::Tensor& matrix) {
+  if (matrix.size(0) == 1 && matrix.is_contiguous())
+    matrix = matrix.as_strided(matrix.sizes(), {matrix.size(1), 1});
+}
+
 GemmOperand by_rows(Kernels kernels, const GemmOperand& fp8) {
   return fp8.values.is_contiguous() ? fp8 : fp8.as(transpose_fp8(kernels, fp8.values.t()));
 }
@@ -57,6 +64,8 @@ void gemm(Kernels kernels, GemmArgs args) {
     args.left = by_rows(kernels, args.left);
     args.right = by_rows(kernels, args.right.transposed()).transposed();
   }
+  restride_single_row(args.left.values);
+  restride_single_row(args.right.values);
   const ProfileScope scope(kernels, OpKind::gemms);
   scope.add_tensors(args.left.values, args.right.values, args.addend, args.output);
   // FP8 runs at twice the rate, so its FLOPs count half against the bfloat16 roofline.

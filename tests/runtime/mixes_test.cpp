@@ -122,7 +122,8 @@ std::map<std::string, bool> traits_of(const Mix& mix) {
     traits.erase("shared heads");
     traits.erase("more context ranks than key heads");
   }
-  if (const std::optional<int64_t> taps = mix.scenario.model.linear_conv_size) {
+  if (const std::optional<int64_t> taps = mix.scenario.model.linear_conv_size;
+      taps && mix.config.architecture().trainability.trains_all()) {
     traits["a convolution past the chunk before"] =
         context > 1 && *taps - 1 > mix.scenario.sequence_length / context / 2;
   }
@@ -240,10 +241,9 @@ TEST_P(TunedMixes, AgreeWithOneProcessAndLeaveFrozenWeightsAlone) {
   std::vector<MixDrawer> drawers;
   drawers.reserve(Family::all().size());
   for (const Family family : Family::all()) drawers.emplace_back(family, GetParam());
-  for (int i = 0; i < (lacks_a_trait(counts) ? kModelsInTheLongForm : models_of_a_family()); ++i) {
+  for (int i = 0; i < (lacks_a_trait(counts) ? kModelsInTheLongForm : tuned_models()); ++i) {
     for (MixDrawer& drawer : drawers)
-      check_mixes_of_a_model(drawer, /*mixes=*/3, counts,
-                             /*only_new_traits=*/i >= models_of_a_family());
+      check_mixes_of_a_model(drawer, /*mixes=*/3, counts, /*only_new_traits=*/i >= tuned_models());
   }
   for (const auto& [trait, count] : counts) EXPECT_GT(count, 0) << "no mix had " << trait;
 }

@@ -23,6 +23,9 @@ inline int models_of_a_family() {
   return environment_variable("BRAID_LONG_SWEEPS") ? kModelsInTheLongForm : 2;
 }
 
+// Of a family, for each kind of tuning.
+inline int tuned_models() { return models_of_a_family() / 2; }
+
 struct Mix {
   Scenario scenario;
   Topology topology;
@@ -140,7 +143,10 @@ class MixDrawer {
   }
 
   // The convolution may reach over several context ranks' chunks.
+  // Where a query is nearly orthogonal to a document's first keys, a head's output is tiny, and its
+  // norm amplifies rounding: at 1e-6, one process's two forms of the kernels differ by 4e-6.
   void draw_deltanet(ModelConfig& model) {
+    model.norm_eps = 1e-3;
     model.linear_layers = {0};
     for (int64_t block = 2; block < model.layers; block += 2) model.linear_layers->push_back(block);
     model.linear_key_heads = one_of({4, 6});

@@ -193,7 +193,7 @@ class ExactAttentionCore final : public AttentionCore {
     }
     // The reference kernel takes a block of one sample's queries at a time.
     const int64_t rows = std::min(kReferenceQueryBlock, halo_ ? length / 2 : length);
-    const int64_t all_keys = halo_ ? halo_->chunk_keys : length;
+    const int64_t all_keys = halo_ ? halo_->chunk_keys : length / (is_causal ? 1 : 2);
     const int64_t keys = window > 0 ? std::min(rows + window - 1, all_keys) : all_keys;
     sim_.temporary(reference_workspace(rows, keys, all_keys, is_backward));
     const int64_t blocks = load_.samples * divide_up(length, rows);

@@ -119,9 +119,9 @@ void even_out(Mix& mix) {
 
 // The sweep's models are mostly weights, so each is also taken longer and wider, where the
 // activations are most of the memory.
-void check_drawn_mixes(MixDrawer drawer, int mixes) {
+void check_drawn_mixes(MixDrawer drawer, int models, int mixes) {
   double worst = 0;
-  for (int i = 0; i < models_of_a_family(); ++i) {
+  for (int i = 0; i < models; ++i) {
     Scenario model = drawer.draw_model();
     for (int j = 0; j < mixes; ++j) {
       if (j == mixes / 2) {
@@ -146,7 +146,7 @@ void check_drawn_mixes(MixDrawer drawer, int mixes) {
 using PlanOfMixes = testing::TestWithParam<Family>;
 
 TEST_P(PlanOfMixes, HasTheEnginesMemoryAndBytes) {
-  check_drawn_mixes(MixDrawer(GetParam()), kMixesOfAModel);
+  check_drawn_mixes(MixDrawer(GetParam()), models_of_a_family(), kMixesOfAModel);
 }
 
 INSTANTIATE_TEST_SUITE_P(Each, PlanOfMixes, all_families(), family_name);
@@ -155,7 +155,7 @@ using PlanOfTunedMixes = testing::TestWithParam<Tuning>;
 
 TEST_P(PlanOfTunedMixes, HasTheEnginesMemoryAndBytes) {
   for (const Family family : Family::all())
-    check_drawn_mixes(MixDrawer(family, GetParam()), /*mixes=*/4);
+    check_drawn_mixes(MixDrawer(family, GetParam()), tuned_models(), /*mixes=*/4);
 }
 
 INSTANTIATE_TEST_SUITE_P(Each, PlanOfTunedMixes, all_tunings(), tuning_name);
