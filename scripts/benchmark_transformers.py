@@ -2,10 +2,11 @@
 """Times training on the CPU in Braid and in transformers, and prints a JSON line for each.
 
 scripts/benchmark_transformers.py HuggingFaceTB/SmolLM2-135M-Instruct --rank=16 --compile
-scripts/benchmark_transformers.py hybrid --sequence=2048
+scripts/benchmark_transformers.py hybrid --sequence=1024
 """
 
 import argparse
+import importlib
 import json
 import multiprocessing
 import os
@@ -15,8 +16,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from launched_job import BIN, Record, read_events
 
@@ -32,6 +34,16 @@ def save_hybrid(folder: Path) -> None:
 
     config = transformers.AutoConfig.for_model("qwen3_5_text", **HYBRID)
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+
+
+def compiled(model: Callable[..., Any]) -> Callable[..., Any]:
+    """All but the delta rule, for whose unrolled loops Inductor writes C++ that does not build."""
+    import torch
+
+    qwen = importlib.import_module("transformers.models.qwen3_5.modeling_qwen3_5")
+    rule = "torch_chunk_gated_delta_rule"
+    setattr(qwen, rule, torch.compiler.disable(getattr(qwen, rule)))
+    return torch.compile(model)
 
 
 def train_with_transformers(options: argparse.Namespace) -> list[float]:
@@ -50,7 +62,7 @@ def train_with_transformers(options: argparse.Namespace) -> list[float]:
         model = peft.get_peft_model(model, lora)
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(trained, lr=1e-4, fused=True)
-    forward = torch.compile(model) if options.compile else model
+    forward = compiled(model) if options.compile else model
     rates = []
     for _ in range(STEPS):
         began = time.perf_counter()

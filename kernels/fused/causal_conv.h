@@ -59,7 +59,9 @@ struct CausalConv {
     const ConvOperands::Window window = in.window_of(row);
     lane.for_packs(in.width, [&](int column) {
       const auto sum = in.convolve<L>(window, column);
-      L::store(output, row * in.width + column, [&](int k) { return sum[k] * sigmoid(sum[k]); });
+      // Apart from the product, or GCC branches on the sigmoid's bounds and does not vectorise.
+      const auto share = L::map([&](int k) { return sigmoid(sum[k]); });
+      L::store(output, row * in.width + column, [&](int k) { return sum[k] * share[k]; });
     });
   }
 };
