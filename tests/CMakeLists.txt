@@ -119,10 +119,11 @@ endif()
 # Loading LibTorch takes longer than most tests, so they share processes. Those of the programs are
 # listed one by one, and so are those that need a GPU, so that each skip shows.
 set(singly "Train.*:Verify.*:Braidrun.*:*/nccl:*/gpu")
+set(optimizer_mixes "MuonMixes.*:Bf16MomentMixes.*")
 foreach(entry "Sweep=Each/Sweep.*" "Gloo=*/gloo"
               "Mixes=Each/*Mixes.*/llama" "MoreMixes=Each/*Mixes.*-*/llama"
-              "Pairwise=Pairwise.*"
-              "InProcess=-${singly}:Pairwise.*:Each/Sweep.*:Each/*Mixes.*:*/gloo:Each/Kernel.*")
+              "OptimizerMixes=${optimizer_mixes}" "Pairwise=Pairwise.*"
+              "InProcess=-${singly}:Pairwise.*:Each/Sweep.*:Each/*Mixes.*:${optimizer_mixes}:*/gloo:Each/Kernel.*")
   string(REGEX MATCH "(.*)=(.*)" entry "${entry}")
   add_test(NAME ${CMAKE_MATCH_1} COMMAND braid_tests --gtest_filter=${CMAKE_MATCH_2})
   set_tests_properties(${CMAKE_MATCH_1} PROPERTIES TIMEOUT ${shared_limit_s} COST 100
@@ -130,7 +131,8 @@ foreach(entry "Sweep=Each/Sweep.*" "Gloo=*/gloo"
 endforeach()
 
 # What is not labelled slow must pass within five minutes, on two cores.
-set_tests_properties(Sweep Gloo Mixes MoreMixes Pairwise PROPERTIES LABELS slow TIMEOUT ${long_limit_s})
+set_tests_properties(Sweep Gloo Mixes MoreMixes OptimizerMixes Pairwise
+                     PROPERTIES LABELS slow TIMEOUT ${long_limit_s})
 
 include(GoogleTest)
 set(long "Train.FiftyShortJobs*:Train.SixteenJobs*:Train.*OwnShare:Train.GoesFromOneLarge*")

@@ -50,7 +50,12 @@ def assert_samples_like(folder, model):
     assert tokens == PROMPT + expected[len(PROMPT) - 1 :].argmax(-1).tolist()
 
 
-def train_with_torch(model, steps):
+def loss_of_batch(model, batch):
+    logits = model(batch[:, :-1]).logits
+    return torch.nn.functional.cross_entropy(logits.flatten(0, 1), batch[:, 1:].flatten())
+
+
+def train_with_torch(model, steps, loss_of=loss_of_batch):
     groups = [[], []]
     for name, parameter in model.named_parameters():
         groups[parameter.dim() == 1 or name.endswith("_bias")].append(parameter)
@@ -62,8 +67,7 @@ def train_with_torch(model, steps):
     )
     windows = torch.tensor(list(TEXT)).unfold(0, 17, 16)
     for batch in windows.split(8)[:steps]:
-        logits = model(batch[:, :-1]).logits
-        loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), batch[:, 1:].flatten())
+        loss = loss_of(model, batch)
         optimizer.zero_grad()
         loss.backward()
         norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)

@@ -48,9 +48,17 @@ def test_sample_gives_the_cpus_logits(run, tmp_path, fault):
     assert np.linalg.norm(ours - exact) <= 0.01 * np.linalg.norm(exact)
 
 
-@pytest.mark.parametrize("family", ["gemma3_text", "olmo3"])
-def test_sample_goes_past_a_window(tmp_path, family):
-    model = {"model": {"family": family, "sliding_window": 4, "sliding_layers": [0], "layers": 2}}
+@pytest.mark.parametrize(
+    ("family", "keys"),
+    [
+        ("gemma3_text", {"sliding_window": 4, "sliding_layers": [0]}),
+        ("olmo3", {"sliding_window": 4, "sliding_layers": [0]}),
+        ("deepseek_v3", {"experts": 2, "dense_layers": [0]}),
+        ("qwen3_5_text", {"linear_layers": [0]}),
+    ],
+)
+def test_sample_decodes_from_a_window_a_latent_or_a_state(tmp_path, family, keys):
+    model = {"model": {"family": family, "layers": 2} | keys}
     settings = {"output": str(tmp_path / "run"), "train.device": "cpu", "train.steps": 30}
     braid("train", "configs/tiny.json", *overrides(TINY, settings, model))
     words = ["sample", tmp_path / "run", f"--prompt={PROMPT}", "--max-tokens=4", "--temperature=0"]

@@ -13,7 +13,7 @@ torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 safetensors = pytest.importorskip("safetensors.torch")
 
-from test_families import STILL, assert_trains_like, edit_config, export, saved  # noqa: E402
+from test_families import STILL, assert_trains_like, edit_config, export, saved
 
 BIAS = "model.layers.1.mlp.gate.e_score_correction_bias"
 
@@ -50,6 +50,25 @@ def test_the_other_values_of_each_quirk(start, tmp_path, family, changes):
     oracle.assert_same_logits(oracle.reopen(export(job)), model)
 
 
+@pytest.mark.parametrize("family", ["deepseek_v3", "qwen3_5_text"])
+def test_packed_documents_train_as_each_would_alone(start, tmp_path, family):
+    end = ord("i")
+
+    def loss_by_document(model, batch):
+        cut = [row.tensor_split((row == end).nonzero().flatten() + 1) for row in batch]
+        documents = [document for row in cut for document in row if len(document) > 1]
+        assert len(documents) > len(batch)
+        logits = torch.cat([model(document[None, :-1]).logits[0] for document in documents])
+        labels = torch.cat([document[1:] for document in documents])
+        return torch.nn.functional.cross_entropy(logits, labels)
+
+    model = saved(tmp_path / "in", family)
+    given = {"model.pretrained": str(tmp_path / "in"), "model.end_of_text": end, "train.steps": 3}
+    given |= {"data.isolate_documents": True, "parallel.context": 2}
+    job = start(2, oracle.SETTINGS | given).finish()
+    assert oracle.losses_and_norms(job) == list(oracle.train_with_torch(model, 3, loss_by_document))
+
+
 def test_deepseeks_own_spelling_of_yarn(start, tmp_path):
     model = saved(folder := tmp_path / "in", "deepseek_v3")
     yarn = dict(model.config.rope_parameters)
@@ -84,7 +103,9 @@ def test_block_scaled_fp8_weights_and_an_mtp_layer(start, tmp_path, block):
     safetensors.save_file(plain, exact / "model.safetensors")
     assert "F8_E4M3" in braid("sample", folder, "--prompt=[1]", "--device=cpu", status=2).stderr
 
-    edit_config(folder, {"quantization_config": {"quant_method": "fp8", "weight_block_size": block}})
+    edit_config(
+        folder, {"quantization_config": {"quant_method": "fp8", "weight_block_size": block}}
+    )
     oracle.assert_samples_like(folder, model := oracle.reopen(exact))
     layout = {"parallel": {"tensor": 2, "expert": 2}, "optimizer.shard_weights": True}
     job = assert_trains_like(start, folder, model, 4, layout)
@@ -101,7 +122,10 @@ def multimodal_qwen(folder, family, **options):
     text = json.loads(json.dumps(random_models.FAMILIES[family]))
     tied = text.get("tie_word_embeddings", False)
     config = transformers.AutoConfig.for_model(
-        family.removesuffix("_text"), text_config=text, vision_config=vision, tie_word_embeddings=tied
+        family.removesuffix("_text"),
+        text_config=text,
+        vision_config=vision,
+        tie_word_embeddings=tied,
     )
     torch.manual_seed(0)
     model = random_models.perturbed(transformers.AutoModelForImageTextToText.from_config(config))
@@ -126,7 +150,9 @@ def test_a_multimodal_qwen_keeps_its_vision_tower_and_its_mtp(start, tmp_path, f
     oracle.assert_same_logits(exported, model)
 
 
-def test_the_bias_evens_out_a_skewed_load_alike_in_every_layout_and_across_a_resume(start, tmp_path):
+def test_the_bias_evens_out_a_skewed_load_alike_in_every_layout_and_across_a_resume(
+    start, tmp_path
+):
     model = random_models.random_model("deepseek_v3", num_hidden_layers=2, n_group=1, topk_group=1)
     model.model.layers[1].mlp.gate.e_score_correction_bias[:2] += 0.3
     model.save_pretrained(tmp_path / "in")
@@ -141,7 +167,9 @@ def test_the_bias_evens_out_a_skewed_load_alike_in_every_layout_and_across_a_res
     loads = [step["expert_load"] for step in alone.events("step")]
     assert loads[0] > 2 and max(loads[-10:]) < 1.3
     assert [step["expert_load"] for step in resumed.events("step")] == loads
-    ours, theirs = (tensors_in(export(job, job.folder.name + "-out"))[BIAS] for job in (alone, resumed))
+    ours, theirs = (
+        tensors_in(export(job, job.folder.name + "-out"))[BIAS] for job in (alone, resumed)
+    )
     assert ours.equal(theirs) and not ours.equal(tensors_in(tmp_path / "in")[BIAS])
     assert tensors_in(export(alone, "halved", "--dtype=bf16"))[BIAS].equal(ours)
 

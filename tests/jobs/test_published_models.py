@@ -81,7 +81,9 @@ LARGE_MODELS = {
 def test_a_published_config_has_its_count_and_a_plan(tmp_path, name):
     model_type, sizes, others, count = (MODELS | LARGE_MODELS)[name]
     keys = dict(zip(SIZE_KEYS, sizes, strict=True)) | others
-    config = {"model_type": model_type} | ({"text_config": keys} if model_type in WRAPPERS else keys)
+    config = {"model_type": model_type} | (
+        {"text_config": keys} if model_type in WRAPPERS else keys
+    )
     (tmp_path / "config.json").write_text(json.dumps(config))
     size = ["--gpus=2048", "train.global_batch=4096"] if name in LARGE_MODELS else ["--gpus=64"]
     words = [f"model.config={tmp_path}", "parallel=auto", *size, "--hardware=h100", "--json"]

@@ -9,7 +9,7 @@ namespace {
 
 TEST(Layout, ExpertsAndContextRanksThatCannotWorkAreRefusedByKey) {
   const auto refusal = [](const Words& overrides) { return [=] { load_with(overrides); }; };
-  EXPECT_THAT(refusal({"model.experts=4"}), fails_saying("llama has none", "mixtral, qwen3_moe"));
+  EXPECT_THAT(refusal({"model.experts=4"}), fails_saying("llama has none", "gpt_oss, mixtral"));
   EXPECT_THAT(refusal({"model.family=mixtral"}), fails_saying("set model.experts"));
   EXPECT_THAT(refusal({"parallel.expert=2"}), fails_saying("the model has no experts"));
   EXPECT_THAT(refusal({"parallel.context=3"}), fails_saying("6 pieces", "data.sequence_length"));
