@@ -4,11 +4,12 @@ braid_library(braid_kernels
   spans.cpp
   attention/attention.cpp attention/cpu_attention.cpp attention/cpu_decode_attention.cpp
   attention/cpu_softmax.cpp attention/gpu_attention.cpp attention/kv_cache_attention.cpp
-  attention/full_qk_norm.cpp attention/latent_cache_attention.cpp attention/sinks.cpp
+  attention/full_qk_norm.cpp attention/sinks.cpp
   attention/merge.cpp attention/qk_norm.cpp attention/reference_attention.cpp
   attention/rotary.cpp attention/varlen_attention.cpp
   deltanet/causal_conv.cpp deltanet/delta_rule.cpp deltanet/fused_delta_rule.cpp
   deltanet/gated_norm.cpp deltanet/reference_delta_rule.cpp
+  mla/latent_cache_attention.cpp
   cpu/blocked_gemm.cpp cpu/matrix.cpp cpu/microkernel.cpp cpu/small_gemm.cpp cpu/tasks.cpp
   fused/launch_cpu.cpp
   gemm/cpu_gemm.cpp gemm/cpu_skinny_gemm.cpp gemm/gemm.cpp gemm/gemm_autotuner.cpp

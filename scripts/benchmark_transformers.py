@@ -32,8 +32,8 @@ HYBRID |= {"num_attention_heads": 8, "num_key_value_heads": 2, "linear_num_value
 def save_hybrid(folder: Path) -> None:
     import transformers
 
-    config = transformers.AutoConfig.for_model("qwen3_5_text", **HYBRID)
-    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    build: Callable[..., transformers.PreTrainedModel] = transformers.Qwen3_5ForCausalLM
+    build(transformers.AutoConfig.for_model("qwen3_5_text", **HYBRID)).save_pretrained(folder)
 
 
 def compiled(model: Callable[..., Any]) -> Callable[..., Any]:
@@ -43,7 +43,8 @@ def compiled(model: Callable[..., Any]) -> Callable[..., Any]:
     qwen = importlib.import_module("transformers.models.qwen3_5.modeling_qwen3_5")
     rule = "torch_chunk_gated_delta_rule"
     setattr(qwen, rule, torch.compiler.disable(getattr(qwen, rule)))
-    return torch.compile(model)
+    forward: Callable[..., Any] = torch.compile(model)
+    return forward
 
 
 def train_with_transformers(options: argparse.Namespace) -> list[float]:

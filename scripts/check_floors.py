@@ -18,6 +18,7 @@ kernels/fused
 kernels
 kernels/tuning
 kernels/attention kernels/deltanet kernels/gemm
+kernels/mla
 parallel/comm
 parallel
 parallel/averaging parallel/context parallel/data parallel/tensor

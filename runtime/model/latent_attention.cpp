@@ -1,7 +1,7 @@
 #include <ATen/ops/cat.h>
 
-#include "kernels/attention/latent_cache_attention.h"
 #include "kernels/attention/rotary.h"
+#include "kernels/mla/latent_cache_attention.h"
 #include "parallel/context/context_attention.h"
 #include "runtime/model/attention.h"
 #include "runtime/model/norm.h"

@@ -1,4 +1,4 @@
-#include "kernels/attention/latent_cache_attention.h"
+#include "kernels/mla/latent_cache_attention.h"
 
 #include <ATen/ops/_foreach_copy.h>
 #include <ATen/ops/cat.h>
