@@ -59,7 +59,7 @@ struct DeltaPrepare {
 
 // A team carries `slab` columns of one head's state through the chunks.
 struct DeltaScan {
-  DeltaRecurrence all;  // null updates are zero; null states neither add nor record
+  DeltaRecurrence all;  // null updates are zero; null states add nothing
   float* carried;       // [heads, key_width, width]: the initial state, and then the final one
   float* scratch;       // [heads, chunk, width]
   int chunk;
@@ -68,34 +68,40 @@ struct DeltaScan {
   int width;
   int slab;
   bool is_reversed;
-  bool records;
+  bool records;  // into all.updates and all.states, which it then has
 
   template <class L>
   BRAID_HOST_DEVICE void operator()(const L& lane, int64_t team) const {
     const int64_t head = team / (width / slab);
     const int64_t column = team % (width / slab) * slab;
     const auto slab_of = [&](float* tensor, int64_t slot, int rows) {
-      return Tile{tensor != nullptr ? tensor + slot * rows * width + column : nullptr, width};
+      return Tile{tensor + slot * rows * width + column, width};
     };
+    const bool has_updates = records || all.updates != nullptr;
+    const bool has_states = records || all.states != nullptr;
     const Tile state = slab_of(carried, head, key_width);
     for (int n = 0; n < chunks; ++n) {
       const int64_t slot = head * chunks + (is_reversed ? chunks - 1 - n : n);
-      const Tile given = slab_of(all.updates, slot, chunk);
-      const Tile updates = records ? given : slab_of(scratch, head, chunk);
-      if (!records && given.data != nullptr)
+      const Tile updates =
+          records ? slab_of(all.updates, slot, chunk) : slab_of(scratch, head, chunk);
+      if (!records && has_updates) {
+        const Tile given = slab_of(all.updates, slot, chunk);
         for_cells(lane, chunk, slab, [&](int i, int j) { updates(i, j) = given(i, j); });
+      }
       const Tile read{all.read + slot * chunk * key_width, key_width};
-      multiply(lane, {updates, read, state, chunk, slab, key_width, given.data != nullptr});
-      decay(lane, state, slab_of(all.states, slot, key_width), all.decay[slot]);
+      multiply(lane, {updates, read, state, chunk, slab, key_width, has_updates});
+      decay(lane, state, has_states ? slab_of(all.states, slot, key_width) : state, has_states,
+            all.decay[slot]);
       const Tile write{all.write + slot * chunk * key_width, key_width};
       multiply(lane, {state, write.transposed(), updates, key_width, slab, chunk, true});
     }
   }
 
   template <class L>
-  BRAID_HOST_DEVICE void decay(const L& lane, Tile state, Tile stored, float factor) const {
+  BRAID_HOST_DEVICE void decay(const L& lane, Tile state, Tile stored, bool has_states,
+                               float factor) const {
     using Wide = Lane<float, kWidePack, SingleLaneTeam>;
-    const bool adds = is_reversed && stored.data != nullptr;
+    const bool adds = is_reversed && has_states;
     for_cells<kWidePack>(lane, key_width, slab, [&](int i, int j) {
       const Wide::Floats before = Wide::load(state.row(i), j);
       const Wide::Floats addend = adds ? Wide::load(stored.row(i), j) : Wide::Floats{};
@@ -262,8 +268,8 @@ struct DeltaGradients {
 
   // Backward through load_normalized(), from `dy`.
   template <class L>
-  BRAID_HOST_DEVICE void through_norm(const Chunk<L>& c, typename DeltaChunk<L>::Head columns,
-                                      Tile y, Tile dy, const float* scales, float length) const {
+  BRAID_HOST_DEVICE void through_norm(const Chunk<L>& c, DeltaChunk<L>::Head columns, Tile y,
+                                      Tile dy, const float* scales, float length) const {
     float* const slopes = c.alpha;
     for_each_index(c.lane, c.size, [&](int i) {
       slopes[i] = dot(y.row(i), dy.row(i), columns.width) / (length * length);

@@ -177,16 +177,16 @@ class WeightsImporter {
     const auto has_scales = [&](const HubTensor& tensor) {
       return tensor.stored_shape().size() == 2 && has(tensor.name + kBlockScalesSuffix);
     };
-    if (!fp8_block_ || std::ranges::none_of(tensors, has_scales)) {
+    if (std::ranges::none_of(tensors, has_scales) || !fp8_block_) {
       for (const HubTensor& tensor : tensors) add(tensor);
       return;
     }
+    const BlockSize block = *fp8_block_;
     std::vector<StoredMatrix> matrices;
     matrices.reserve(tensors.size());
-    for (const HubTensor& tensor : tensors) matrices.push_back(take_matrix(tensor, *fp8_block_));
+    for (const HubTensor& tensor : tensors) matrices.push_back(take_matrix(tensor, block));
     index_.tensors[weights_name(tensors.front().parameter)] = {
-        .shape = tensors.front().whole,
-        .derive = block_fp8_reader(std::move(matrices), *fp8_block_)};
+        .shape = tensors.front().whole, .derive = block_fp8_reader(std::move(matrices), block)};
   }
 
   StoredMatrix take_matrix(const HubTensor& tensor, BlockSize block) {

@@ -100,7 +100,7 @@ TEST(Decoder, CachesOnlyTheLatentOrAStateOfFixedSize) {
             (Shape{2, 9, 4 * 64 + 32}));
   EXPECT_EQ(
       random_decoder(Family("qwen3_5_text"), at::kCPU, at::kFloat)->new_kv_cache(9).kv.sizes(),
-      (Shape{1, 9, 2 * 2 * 64}));
+      (Shape{1, 9, int64_t{2} * 2 * 64}));
 }
 
 // As the server repeats a batch that has failed, and as a chat's history may change.
