@@ -160,7 +160,7 @@ BRAID_OUT_OF_LINE void gemm_on_tensor_cores(Team team, TileGemm gemm) {
 
 // At most one operand is transposed. On a GPU, a bfloat16 launch uses the tensor cores.
 template <class L>
-BRAID_HOST_DEVICE void multiply(const L& lane, const TileGemm& gemm) {
+BRAID_HOST_DEVICE void multiply(const L& lane, [[maybe_unused]] const TileGemm& gemm) {
 #ifdef __CUDA_ARCH__
   using ByRows = nvcuda::wmma::row_major;
   using ByColumns = nvcuda::wmma::col_major;
