@@ -9,7 +9,7 @@ endforeach()
 
 # The modules become one, each after those that it imports.
 set(script "")
-foreach(module dom format api chart ranks experts events controls main)
+foreach(module dom format api chart metrics ranks experts events controls main)
   file(READ "${FOLDER}/${module}.js" text)
   string(REGEX REPLACE "import {[^}]*} from \"[^\"]*\";\n" "" text "${text}")
   string(APPEND script "${text}")

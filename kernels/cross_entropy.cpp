@@ -19,7 +19,8 @@ at::Tensor unpadded(const at::Tensor& logits, Interval tokens) {
 }
 
 fused::LogitRows logit_rows(const at::Tensor& logits, const at::Tensor& labels, Interval tokens,
-                            double soft_cap, const ZLoss& z_loss = {}) {
+                            double soft_cap, const ZLoss& z_loss = {},
+                            const at::Tensor& weights = {}) {
   require(labels.numel() == rows_of(logits) && tokens.size() <= logits.size(1),
           "the loss needs a label for each row and a column for each token");
   return {.data = elements(logits),
@@ -27,6 +28,7 @@ fused::LogitRows logit_rows(const at::Tensor& logits, const at::Tensor& labels, 
           .first_token = tokens.begin,
           .tokens = static_cast<int>(tokens.size()),
           .width = width_of(logits),
+          .weights = pointer<float>(weights),
           .z_coefficient = static_cast<float>(z_loss.coefficient),
           .z_squares = pointer<float>(z_loss.squares),
           .soft_cap = static_cast<float>(soft_cap)};
@@ -53,21 +55,24 @@ at::Tensor loss_statistics(Kernels kernels, const at::Tensor& logits, const at::
 
 void loss_gradient(Kernels kernels, const at::Tensor& logits, const at::Tensor& labels,
                    Interval tokens, const at::Tensor& log_sum_exp, const at::Tensor& token_count,
-                   const ZLoss& z_loss, double soft_cap) {
+                   const ZLoss& z_loss, double soft_cap, const at::Tensor& weights) {
   const ProfileScope scope(kernels, OpKind::loss);
   scope.add_tensors(logits, logits);
   if (!kernels.is_fused()) {
     const at::Tensor capped = soft_capped(unpadded(logits, tokens), soft_cap);
     const at::Tensor softmax = capped.sub(log_sum_exp.unsqueeze(1)).exp_();
-    softmax.mul_(log_sum_exp.mul(2 * z_loss.coefficient).add_(1).unsqueeze(1));
+    const at::Tensor of_labels =
+        weights.defined() ? weights.mul(token_count) : log_sum_exp.new_ones({1});
+    softmax.mul_(log_sum_exp.mul(2 * z_loss.coefficient).add_(of_labels).unsqueeze(1));
     if (z_loss.squares.defined())
       z_loss.squares.copy_(log_sum_exp.square().masked_fill_(labels.lt(0), 0));
-    const at::Tensor error = softmax.sub_(one_hot_in_shard(labels, tokens).to(at::kFloat));
+    const at::Tensor error =
+        softmax.sub_(one_hot_in_shard(labels, tokens).mul(of_labels.unsqueeze(1)));
     if (soft_cap > 0) error.mul_(soft_cap_slope(capped, soft_cap));
     unpadded(logits.zero_(), tokens).copy_(error.mul_(labels.ge(0).div(token_count).unsqueeze(1)));
     return;
   }
-  const fused::LossGradient kernel{logit_rows(logits, labels, tokens, soft_cap, z_loss),
+  const fused::LossGradient kernel{logit_rows(logits, labels, tokens, soft_cap, z_loss, weights),
                                    pointer<float>(log_sum_exp), pointer<float>(token_count)};
   launch(kernels, kernel, {logits.size(0), logits.size(1)}, {logits});
 }

@@ -22,10 +22,11 @@ at::Tensor loss_statistics(Kernels kernels, const at::Tensor& logits, const at::
                            Interval tokens, double soft_cap = 0);
 
 // Overwrites `logits` with the gradient of (summed loss / `token_count`), a float scalar.
-// `log_sum_exp` is float [rows], over the whole vocabulary.
+// `log_sum_exp` is float [rows], over the whole vocabulary. `weights`, float [rows] if defined,
+// multiply the rows' losses in place of 1 / `token_count`, which the z-loss keeps.
 void loss_gradient(Kernels kernels, const at::Tensor& logits, const at::Tensor& labels,
                    Interval tokens, const at::Tensor& log_sum_exp, const at::Tensor& token_count,
-                   const ZLoss& z_loss = {}, double soft_cap = 0);
+                   const ZLoss& z_loss = {}, double soft_cap = 0, const at::Tensor& weights = {});
 
 inline constexpr int64_t kAllRows = INT64_MAX;
 

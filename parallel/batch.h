@@ -2,7 +2,27 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <optional>
+
 namespace braid {
+
+// What a micro-batch of preference pairs has besides. Its sequences are packed as documents, with
+// no padding between them, so its length differs from one micro-batch to the next. The tensors of
+// shape [pairs, 2] have the chosen answer first.
+struct PackedPairs {
+  // int64, of the labels' shape: 2 * the pair's index, plus 1 if rejected. Padding has sequences().
+  at::Tensor sequence_ids;
+  at::Tensor
+      reference;  // double [pairs, 2]: the answers' log-probabilities under the reference model
+  at::Tensor pair_count;    // float scalar: the global batch's pairs, at least 1
+  at::Tensor chosen_count;  // float scalar: its chosen answers' tokens, at least 1
+
+  // The results of forward, which are zero but on the last stage's first tensor and context rank.
+  at::Tensor log_probs;       // double [pairs, 2]
+  at::Tensor answer_lengths;  // double [pairs, 2]; zeros for the pairs that fill a last batch
+
+  int64_t sequences() const { return reference.numel(); }
+};
 
 // One micro-batch, on the device, so that a step needs no host sync. All stages, tensor ranks and
 // context ranks of a data replica get the same one; under context parallelism, layers see only
@@ -27,6 +47,11 @@ struct Batch {
 
   // No document is longer. It sizes attention's launches on a GPU; 0 is the sequence length.
   int64_t max_seqlen = 0;
+
+  // No more labels are unmasked, so a Loss needs logits for no more tokens. 0: all may be.
+  int64_t max_labels = 0;
+
+  std::optional<PackedPairs> pairs;
 };
 
 }  // namespace braid

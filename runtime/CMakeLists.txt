@@ -31,7 +31,8 @@ endfunction()
 # Lowest first, as in scripts/check_floors.py.
 braid_library(braid_engine engine.cpp step_replay.cpp USES braid_optimizer)
 braid_runtime_folder(model/families "${CMAKE_CURRENT_BINARY_DIR}/family_list.cpp" USES braid_utils)
-braid_runtime_folder(model USES braid_model_families braid_optimizer)
+braid_runtime_folder(model/losses USES braid_parallel)
+braid_runtime_folder(model USES braid_model_families braid_model_losses braid_optimizer)
 braid_runtime_folder(config USES braid_model)
 braid_runtime_folder(data USES braid_config)
 braid_runtime_folder(plan/cost shipped_profiles.cpp USES braid_config)
@@ -56,6 +57,6 @@ braid_runtime_folder(verify USES braid_job)
 
 target_include_directories(braid_http SYSTEM PRIVATE "${BOOST_INCLUDE_DIR}")
 target_compile_definitions(braid_bench PRIVATE BRAID_VERSION="${PROJECT_VERSION}")
-braid_optimize_lightly(braid_model_families braid_config braid_checkpoint braid_rpc braid_bootstrap braid_snapshot
+braid_optimize_lightly(braid_model_families braid_model_losses braid_config braid_checkpoint braid_rpc braid_bootstrap braid_snapshot
   braid_hugging_face braid_http braid_sources braid_serve braid_launcher braid_job
   braid_islands braid_train braid_bench braid_verify)

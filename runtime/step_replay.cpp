@@ -13,13 +13,14 @@ constexpr size_t kMaxRecordings = 8;
 // FlashAttention's blocks have this many queries, so a lower bound would save nothing.
 constexpr uint64_t kMinRoundedLength = 128;
 
-// Empty for varlen batches on a CPU, whose attention reads cu_seqlens on the host.
+// Empty for varlen batches on a CPU, whose attention reads cu_seqlens on the host, and for packed
+// pairs, whose shapes hardly ever repeat.
 std::vector<int64_t> step_signature(std::span<const Batch> batches, int variant) {
   std::vector<int64_t> signature{variant};
   for (const Batch& batch : batches) {
     const auto& [tokens, labels, positions, sample_positions, sample_ids, step, token_count,
-                 cu_seqlens, host_cu_seqlens, max_seqlen] = batch;
-    if (cu_seqlens.defined() && !cu_seqlens.is_cuda()) return {};
+                 cu_seqlens, host_cu_seqlens, max_seqlen, max_labels, pairs] = batch;
+    if (pairs || (cu_seqlens.defined() && !cu_seqlens.is_cuda())) return {};
     if (cu_seqlens.defined())
       signature.push_back(reinterpret_cast<int64_t>(cu_seqlens.const_data_ptr()));
     for (const at::Tensor* field :

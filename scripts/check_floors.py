@@ -24,7 +24,7 @@ parallel
 parallel/averaging parallel/context parallel/data parallel/tensor
 parallel/pipeline
 parallel/expert
-optimizer runtime/model/families
+optimizer runtime/model/families runtime/model/losses
 runtime runtime/model
 runtime/config
 runtime/data runtime/plan/cost

@@ -3,6 +3,7 @@
 
 A text file is one document. A record has "text", or is a conversation as OpenAI, ShareGPT or Alpaca
 spell one, or has "prompt" and "completion". Of all but texts, only the answers are trained on.
+With --pairs, each record is a preference pair for DPO: "prompt", "chosen" and "rejected".
 docs/preparing-data.md has the details.
 
 Examples:
@@ -41,7 +42,9 @@ def parse_arguments() -> argparse.Namespace:
     add("--tokenizer", required=True, metavar="NAME", help="a Hugging Face folder or model name")
     add("--output", required=True, metavar="PREFIX", help="a pair of that name is replaced")
     add("--max-length", type=positive, metavar="N", help="drop records of more tokens than this")
-    add("--text-field", metavar="KEY", help='take this field as the text, in place of "text"')
+    kind = parser.add_mutually_exclusive_group().add_argument
+    kind("--pairs", action="store_true", help="the records are preference pairs")
+    kind("--text-field", metavar="KEY", help='take this field as the text, in place of "text"')
     add("--chat-template", metavar="FILE", help="or chatml, or plain; in place of the tokenizer's")
     add("--special-tokens", nargs="+", default=[], metavar="TOKEN", help="add these tokens")
     add("--end-of-text", metavar="TOKEN", help="in place of the tokenizer's eos_token")
@@ -80,6 +83,7 @@ def run(arguments: argparse.Namespace) -> str:
         end_of_text=arguments.end_of_text,
         text_field=arguments.text_field,
         max_length=arguments.max_length,
+        pairs=arguments.pairs,
         skips_bad_records=arguments.skip_bad_records,
     )
     tqdm.monitor_interval = 0  # no thread, since the workers are forked

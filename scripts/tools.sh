@@ -67,7 +67,7 @@ need_requirements() {
 need_test_tools() {
   need_system_tools
   need_requirements tests/jobs/requirements.txt "pytest, transformers, Playwright and others (260 MB)"
-  need_requirements tests/jobs/requirements-peft.txt "PEFT and bitsandbytes (50 MB)" --no-deps
+  need_requirements tests/jobs/requirements-peft.txt "PEFT, TRL and bitsandbytes (50 MB)" --no-deps
   need_requirements tests/jobs/requirements-transformers4.txt "transformers 4 (15 MB)" \
     --no-deps --upgrade --target "$venv/transformers4"
   if ((EUID == 0)) && have apt-get && ! have chromium && ! have google-chrome; then

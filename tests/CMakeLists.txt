@@ -122,8 +122,8 @@ set(singly "Train.*:Verify.*:Braidrun.*:*/nccl:*/gpu")
 set(optimizer_mixes "MuonMixes.*:Bf16MomentMixes.*")
 foreach(entry "Sweep=Each/Sweep.*" "Gloo=*/gloo"
               "Mixes=Each/*Mixes.*/llama" "MoreMixes=Each/*Mixes.*-*/llama"
-              "OptimizerMixes=${optimizer_mixes}" "Pairwise=Pairwise.*"
-              "InProcess=-${singly}:Pairwise.*:Each/Sweep.*:Each/*Mixes.*:${optimizer_mixes}:*/gloo:Each/Kernel.*")
+              "OptimizerMixes=${optimizer_mixes}" "DpoMixes=DpoMixes.*" "Pairwise=Pairwise.*"
+              "InProcess=-${singly}:Pairwise.*:Each/Sweep.*:Each/*Mixes.*:${optimizer_mixes}:DpoMixes.*:*/gloo:Each/Kernel.*")
   string(REGEX MATCH "(.*)=(.*)" entry "${entry}")
   add_test(NAME ${CMAKE_MATCH_1} COMMAND braid_tests --gtest_filter=${CMAKE_MATCH_2})
   set_tests_properties(${CMAKE_MATCH_1} PROPERTIES TIMEOUT ${shared_limit_s} COST 100
@@ -131,7 +131,7 @@ foreach(entry "Sweep=Each/Sweep.*" "Gloo=*/gloo"
 endforeach()
 
 # What is not labelled slow must pass within five minutes, on two cores.
-set_tests_properties(Sweep Gloo Mixes MoreMixes OptimizerMixes Pairwise
+set_tests_properties(Sweep Gloo Mixes MoreMixes OptimizerMixes DpoMixes Pairwise
                      PROPERTIES LABELS slow TIMEOUT ${long_limit_s})
 
 include(GoogleTest)

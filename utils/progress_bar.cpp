@@ -1,7 +1,6 @@
 #include "utils/progress_bar.h"
 
 #include <algorithm>
-#include <iostream>
 
 #include "utils/host.h"
 #include "utils/printable.h"
@@ -15,7 +14,12 @@ constexpr double kMaxSecondsBetweenLines = 30;
 
 }  // namespace
 
-ProgressBar::ProgressBar(std::string label) : label_(std::move(label)), began_(steady_seconds()) {}
+ProgressBar::ProgressBar(std::string label, std::string unit, std::ostream& stream)
+    : label_(std::move(label)), unit_(std::move(unit)), stream_(stream), began_(steady_seconds()) {}
+
+std::string ProgressBar::amount_text(int64_t amount) const {
+  return unit_.empty() ? bytes_text(amount) : counted(amount, unit_);
+}
 
 void ProgressBar::advance(int64_t done, int64_t total) {
   const double seconds = steady_seconds() - began_;
@@ -25,12 +29,12 @@ void ProgressBar::advance(int64_t done, int64_t total) {
 }
 
 void ProgressBar::show(int64_t done, int64_t total) const {
-  std::string state = bytes_text(done);
+  std::string state = amount_text(done);
   if (total > 0) {
     done = std::clamp<int64_t>(done, 0, total);
     std::string bar(done * kBarWidth / total, '#');
     bar.resize(kBarWidth, '.');
-    state = concat('[', bar, "] ", done * 100 / total, "% of ", bytes_text(total));
+    state = concat('[', bar, "] ", done * 100 / total, "% of ", amount_text(total));
   }
   const double seconds = steady_seconds() - began_;
   if (done == total) {
@@ -39,7 +43,7 @@ void ProgressBar::show(int64_t done, int64_t total) const {
     const double left = seconds * static_cast<double>(total - done) / static_cast<double>(done);
     state += concat(", ", duration_text(left), " left");
   }
-  std::cerr << concat(printable(label_), ' ', state, '\n');
+  stream_ << concat(printable(label_), ' ', state, '\n') << std::flush;
 }
 
 }  // namespace braid

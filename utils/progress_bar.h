@@ -1,15 +1,17 @@
 #pragma once
 
 #include <cstdint>
+#include <iostream>
 #include <string>
 
 namespace braid {
 
-// A progress bar for bytes, on stderr. Each update is a new line, so that it reads well in a log;
+// A progress bar. Each update is a new line, so that it reads well in a log;
 // updates grow rarer with time, and there is none in the first second.
 class ProgressBar {
  public:
-  explicit ProgressBar(std::string label);
+  // It counts bytes, unless a `unit` is named, in the singular.
+  explicit ProgressBar(std::string label, std::string unit = "", std::ostream& stream = std::cerr);
 
   // `total` is 0 if it is not known.
   void advance(int64_t done, int64_t total);
@@ -19,8 +21,11 @@ class ProgressBar {
 
  private:
   void show(int64_t done, int64_t total) const;
+  std::string amount_text(int64_t amount) const;
 
   std::string label_;
+  std::string unit_;
+  std::ostream& stream_;
   double began_;
   double next_line_ = 1;  // seconds after began_
 };

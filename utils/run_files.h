@@ -6,6 +6,7 @@ namespace braid {
 inline constexpr const char* kRunConfigName = "config.json";
 inline constexpr const char* kMetricsName = "metrics.jsonl";
 inline constexpr const char* kDataRecordName = "data-fingerprints.json";
+inline constexpr const char* kReferenceName = "reference.safetensors";
 inline constexpr const char* kUrlName = "monitor.url";
 inline constexpr const char* kLockName = "lock";
 inline constexpr const char* kTensorBoardName = "tensorboard";

@@ -14,6 +14,7 @@ struct LogitRows {
   int64_t first_token;
   int tokens;
   int width;
+  const float* weights;  // of the rows' losses; null: 1 / token_count
   float z_coefficient;
   float* z_squares;  // may be null
   float soft_cap;    // 0: none
@@ -116,7 +117,8 @@ struct LogitRows {
                                            float token_count) const {
     const int label = label_column(row);
     const float weight = labels[row] < 0 ? 0.0F : 1 / token_count;
-    const float with_z_loss = 1 + 2 * z_coefficient * lse;
+    const float of_label = weights != nullptr ? weights[row] * token_count : 1.0F;
+    const float of_softmax = of_label + 2 * z_coefficient * lse;
     if (z_squares != nullptr && lane.is_leader())
       z_squares[row] = labels[row] < 0 ? 0.0F : lse * lse;
     lane.for_packs(width, [&](int from_end) {
@@ -125,7 +127,8 @@ struct LogitRows {
       if (ahead >= 0) L::prefetch(data, row * width + ahead);
       const auto x = load_capped<kIsCapped, L>(row, column);
       L::store(data, row * width + column, [&](int k) {
-        float error = exponential(x[k] - lse) * with_z_loss - (column + k == label ? 1.0F : 0.0F);
+        float error =
+            exponential(x[k] - lse) * of_softmax - (column + k == label ? of_label : 0.0F);
         if constexpr (kIsCapped) error *= 1 - x[k] * x[k] * (1 / (soft_cap * soft_cap));
         return column + k < tokens ? error * weight : 0.0F;
       });

@@ -11,7 +11,9 @@ Batch context_shard(const Batch& whole, Share context) {
   if (context.count == 1) return whole;
   const Zigzag zigzag{whole.tokens.size(1), context};
   Batch held = whole;
-  for (at::Tensor* field : {&held.tokens, &held.labels, &held.positions, &held.sample_positions}) {
+  std::vector fields{&held.tokens, &held.labels, &held.positions, &held.sample_positions};
+  if (held.pairs) fields.push_back(&held.pairs->sequence_ids);
+  for (at::Tensor* field : fields) {
     *field = at::cat({field->narrow(1, zigzag.front().begin, zigzag.chunk_length()),
                       field->narrow(1, zigzag.back().begin, zigzag.chunk_length())},
                      1);

@@ -19,6 +19,35 @@ at::Tensor row_sums(const at::Tensor& scores) {
   return scores.sum(1, /*keepdim=*/true).add_(1e-20);
 }
 
+// Sums over each sequence of a micro-batch: its rows, or the sequences of its packed pairs.
+class Sequences {
+ public:
+  explicit Sequences(const Batch& batch) : batch_(batch) {}
+
+  // [tokens, width] to [sequences, 1, width]. Counts are exact in any order, so atomics do no harm.
+  at::Tensor sum_counts(const at::Tensor& counts) const {
+    if (!batch_.pairs) return counts.unflatten(0, batch_.labels.sizes()).sum(1, /*keepdim=*/true);
+    return counts.new_zeros({batch_.pairs->sequences() + 1, counts.size(1)})
+        .index_add_(0, batch_.pairs->sequence_ids.flatten(), counts)
+        .unsqueeze(1);
+  }
+
+  // The reverse: each token gets its sequence's values, in a shape that broadcasts with the labels.
+  at::Tensor spread(const at::Tensor& values) const {
+    if (!batch_.pairs) return values;
+    return values.index_select(0, batch_.pairs->sequence_ids.flatten())
+        .view({batch_.labels.size(0), -1, values.size(2)});
+  }
+
+  // [width]. It leaves out the padding after packed pairs, whose length depends on the layout.
+  at::Tensor total(const at::Tensor& counts) const {
+    return batch_.pairs ? sum_counts(counts).slice(0, 0, -1).flatten(0, 1).sum(0) : counts.sum(0);
+  }
+
+ private:
+  const Batch& batch_;
+};
+
 }  // namespace
 
 Router::Router(std::string layer, const MoESpec& spec, const LayerContext& context)
@@ -120,12 +149,12 @@ at::Tensor Router::backward(const at::Tensor& d_weights, const at::Tensor& bypas
 at::Tensor Router::aux_loss_gradient(const Choice& choice, const Batch& batch) const {
   const at::Tensor mask = batch.labels.ge(0).unsqueeze(2);
   const at::Tensor picked = at::zeros_like(choice.probabilities).scatter_(1, choice.expert_ids, 1);
-  const at::Tensor by_sample =
-      picked.view({mask.size(0), mask.size(1), -1}).mul(mask).sum(1, /*keepdim=*/true);
+  const Sequences sequences(batch);
+  const at::Tensor by_sample = sequences.sum_counts(picked.mul(mask.flatten(0, 1)));
   context_ranks_.all_reduce(by_sample).wait();
   const at::Tensor total_count = by_sample.sum(2, /*keepdim=*/true).clamp_min_(1);
   by_sample.mul_(routing_.experts * routing_.top_k).div_(total_count).div_(batch.token_count);
-  at::Tensor gradient = by_sample.mul(mask).flatten(0, 1);
+  at::Tensor gradient = sequences.spread(by_sample).mul(mask).flatten(0, 1);
   const bool is_softmax = routing_.scores == RouterScores::softmax;
   at::Tensor terms = gradient.mul(choice.probabilities);
   if (!is_softmax) {
@@ -133,7 +162,7 @@ at::Tensor Router::aux_loss_gradient(const Choice& choice, const Batch& batch) c
     terms = terms.sum(1, /*keepdim=*/true).div_(sums);
     gradient.sub_(terms).div_(sums);
   }
-  if (load_ != nullptr) load_->add(layer_, picked.sum(0), terms.sum());
+  if (load_ != nullptr) load_->add(layer_, sequences.total(picked), terms.sum());
   return gradient;
 }
 

@@ -12,7 +12,7 @@ namespace braid {
 // Backward adds the gradient of the auxiliary load-balancing loss. For each sample that loss is
 // experts * sum over experts of (fraction of tokens routed there) * (mean probability), over the
 // unmasked tokens. Samples are weighted by those tokens, as in the cross-entropy. Sigmoid scores
-// are divided by their sum for it, as in DeepSeek-V3.
+// are divided by their sum for it, as in DeepSeek-V3. A preference pair is two samples here.
 class Router {
  public:
   struct Choice {

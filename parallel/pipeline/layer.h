@@ -15,8 +15,9 @@ class Layer {
   virtual ~Layer() = default;
 
   // Grad mode says whether this is training. The first layer's `input` is undefined. The last
-  // returns a float scalar: this micro-batch's summed loss / batch.token_count. Inputs and outputs
-  // are laid out as SequenceParallelRegion says.
+  // returns a float scalar: this micro-batch's share of the global batch's loss, which for a mean
+  // over tokens is its sum / batch.token_count. Inputs and outputs are laid out as
+  // SequenceParallelRegion says.
   virtual at::Tensor forward(const at::Tensor& input, const Batch& batch) = 0;
 };
 

@@ -73,8 +73,11 @@ std::vector<ChunkPass> Stage::passes_of(const Schedule& schedule) const {
 
 std::vector<int64_t> Stage::shape_after(int64_t position, const Batch& batch) const {
   std::vector<int64_t> shape = specs_[position].output_shape;
-  if (const int ranks = context_.mesh.context().size(); ranks > 1)
+  if (batch.pairs) {
+    shape.front() = batch.tokens.size(1);
+  } else if (const int ranks = context_.mesh.context().size(); ranks > 1) {
     shape.front() = divide(shape.front(), ranks);
+  }
   shape.insert(shape.begin(), batch.sample_ids.size(0));
   return SequenceParallelRegion(context_).local_shape(shape);
 }

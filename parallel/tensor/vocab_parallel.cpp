@@ -19,6 +19,21 @@ at::Tensor joined(const std::vector<at::Tensor>& chunks) {
   return chunks.size() == 1 ? chunks.front() : at::cat(chunks);
 }
 
+// What the first pass of a Loss keeps for the second.
+struct LossChunk {
+  at::Tensor rows;  // its indices among the flattened tokens
+  at::Tensor input;
+  at::Tensor labels;
+  at::Tensor statistics;
+};
+
+// The flat indices of the unmasked labels, and then of masked ones up to the batch's max_labels, so
+// that the host need not count them.
+at::Tensor unmasked_first(const Batch& batch) {
+  const at::Tensor order = batch.labels.flatten().lt(0).to(at::kByte).argsort(/*stable=*/true, 0);
+  return batch.max_labels > 0 ? order.slice(0, 0, batch.max_labels) : order;
+}
+
 }  // namespace
 
 at::Tensor VocabParallelEmbedding::forward(const at::Tensor& tokens) const {
@@ -35,7 +50,6 @@ void VocabParallelEmbedding::backward(const at::Tensor& gradient, const at::Tens
 
 VocabParallelCrossEntropy::Result VocabParallelCrossEntropy::run(const at::Tensor& input,
                                                                  const Batch& batch) const {
-  const Kernels kernels = context_.kernels;
   const SequenceParallelRegion region(context_);
   const int64_t chunk_rows = loss_chunk_rows(context_.mesh.device().is_cuda());
   const auto inputs = region.gather(input).get().flatten(0, -2).split(chunk_rows);
@@ -44,27 +58,94 @@ VocabParallelCrossEntropy::Result VocabParallelCrossEntropy::run(const at::Tenso
   std::vector<at::Tensor> dgrads;
   std::optional<Arriving> input_gradient;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const at::Tensor logits = linear_forward(kernels, inputs[i], table_.weight());
-    if (rows_) rows_->replace_logits(logits, inputs[i]);
-    const bool trains = c10::GradMode::is_enabled();
-    const ZLoss z_loss{context_.z_loss, trains && context_.z_loss > 0
-                                            ? loss.new_empty({logits.size(0)})
-                                            : at::Tensor()};
+    const at::Tensor logits = logits_of(inputs[i]);
+    const ZLoss z_loss = z_loss_for(logits);
     loss.addcdiv_(losses_of(logits, labels[i], batch.token_count, z_loss).sum(), batch.token_count);
-    if (!trains) continue;
-    if (z_loss.squares.defined())
-      context_.z_loss_sum.addcdiv_(z_loss.squares.sum(), batch.token_count);
-    const at::Tensor of_rows = rows_ ? rows_->backward_logits(logits, inputs[i]) : at::Tensor();
-    if (of_rows.defined()) gemm(kernels, {logits, table_.weight(), of_rows, {}, of_rows});
-    dgrads.push_back(of_rows.defined() ? of_rows : linear_dgrad(kernels, logits, table_.weight()));
+    if (!c10::GradMode::is_enabled()) continue;
+    add_z_loss(z_loss, batch);
+    dgrads.push_back(dgrad(logits, inputs[i]));
     // The reduction overlaps the last chunk's wgrad GEMM.
     if (i + 1 == inputs.size()) input_gradient = region.reduce(joined(std::exchange(dgrads, {})));
-    if (!table_.is_frozen()) accumulate_wgrad(kernels, table_.gradient(), logits, inputs[i]);
+    wgrad(logits, inputs[i]);
   }
   if (!input_gradient) return {loss};
+  finish_gradients();
+  return {loss, input_gradient->get().view(input.sizes())};
+}
+
+VocabParallelCrossEntropy::Result VocabParallelCrossEntropy::run(const at::Tensor& input,
+                                                                 const Batch& batch,
+                                                                 const Loss& loss) const {
+  const SequenceParallelRegion region(context_);
+  const int64_t chunk_rows = loss_chunk_rows(context_.mesh.device().is_cuda());
+  const Interval tokens = vocab_range(table_);
+  const int64_t all_rows = batch.labels.numel();
+  const auto rows = unmasked_first(batch).split(chunk_rows);
+  std::vector<LossChunk> chunks;
+  chunks.reserve(rows.size());
+  const at::Tensor gathered = region.gather(input).get().flatten(0, -2);
+  const at::Tensor log_probs = at::zeros({all_rows}, batch.token_count.options());
+  at::Tensor logits;
+  for (const at::Tensor& own : rows) {
+    LossChunk chunk{own, gathered.index_select(0, own),
+                    batch.labels.flatten().index_select(0, own)};
+    logits.reset();
+    logits = logits_of(chunk.input);
+    chunk.statistics =
+        combine_shards(loss_statistics(context_.kernels, logits, chunk.labels, tokens, soft_cap_));
+    log_probs.index_copy_(0, own, losses_from(chunk.statistics, chunk.labels).neg_());
+    chunks.push_back(std::move(chunk));
+  }
+  const Loss::Result result = loss.compute(log_probs, batch, context_.mesh);
+  if (!c10::GradMode::is_enabled()) return {result.value};
+
+  const at::Tensor gradient = input.new_zeros({all_rows, input.size(-1)});
+  for (; !chunks.empty(); chunks.pop_back(), logits.reset()) {
+    const LossChunk& chunk = chunks.back();
+    if (!logits.defined()) logits = logits_of(chunk.input);
+    const ZLoss z_loss = z_loss_for(logits);
+    loss_gradient(context_.kernels, logits, chunk.labels, tokens, chunk.statistics[0],
+                  batch.token_count, z_loss, soft_cap_, result.weights.index_select(0, chunk.rows));
+    add_z_loss(z_loss, batch);
+    gradient.index_copy_(0, chunk.rows, dgrad(logits, chunk.input));
+    wgrad(logits, chunk.input);
+  }
+  Arriving input_gradient = region.reduce(gradient);
+  finish_gradients();
+  return {result.value, input_gradient.get().view(input.sizes())};
+}
+
+at::Tensor VocabParallelCrossEntropy::logits_of(const at::Tensor& input) const {
+  at::Tensor logits = linear_forward(context_.kernels, input, table_.weight());
+  if (rows_) rows_->replace_logits(logits, input);
+  return logits;
+}
+
+at::Tensor VocabParallelCrossEntropy::dgrad(const at::Tensor& gradient,
+                                            const at::Tensor& input) const {
+  at::Tensor of_rows = rows_ ? rows_->backward_logits(gradient, input) : at::Tensor();
+  if (!of_rows.defined()) return linear_dgrad(context_.kernels, gradient, table_.weight());
+  gemm(context_.kernels, {gradient, table_.weight(), of_rows, {}, of_rows});
+  return of_rows;
+}
+
+void VocabParallelCrossEntropy::wgrad(const at::Tensor& gradient, const at::Tensor& input) const {
+  if (!table_.is_frozen()) accumulate_wgrad(context_.kernels, table_.gradient(), gradient, input);
+}
+
+void VocabParallelCrossEntropy::finish_gradients() const {
   table_.mark_grad_ready();
   if (rows_) rows_->finish_gradient();
-  return {loss, input_gradient->get().view(input.sizes())};
+}
+
+ZLoss VocabParallelCrossEntropy::z_loss_for(const at::Tensor& logits) const {
+  const bool is_on = c10::GradMode::is_enabled() && context_.z_loss > 0;
+  return {context_.z_loss, is_on ? logits.new_empty({logits.size(0)}, at::kFloat) : at::Tensor()};
+}
+
+void VocabParallelCrossEntropy::add_z_loss(const ZLoss& z_loss, const Batch& batch) const {
+  if (z_loss.squares.defined())
+    context_.z_loss_sum.addcdiv_(z_loss.squares.sum(), batch.token_count);
 }
 
 at::Tensor VocabParallelCrossEntropy::losses_of(const at::Tensor& logits, const at::Tensor& labels,

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/cross_entropy.h"
-#include "parallel/batch.h"
+#include "parallel/loss.h"
 #include "parallel/tensor/sequence_parallel_region.h"
 #include "parallel/tensor/trainable_tokens.h"
 
@@ -34,7 +34,7 @@ class VocabParallelEmbedding {
 class VocabParallelCrossEntropy {
  public:
   struct Result {
-    at::Tensor loss;            // float scalar: the summed loss / batch.token_count
+    at::Tensor loss;            // float scalar: the micro-batch's share of the global batch's
     at::Tensor input_gradient;  // undefined with gradients off
   };
 
@@ -46,10 +46,25 @@ class VocabParallelCrossEntropy {
         context_(context),
         soft_cap_(soft_cap) {}
 
-  // With gradients on, this also adds to the table's gradient, or to its trainable rows'.
+  // The next-token loss, in one pass. With gradients on, this also adds to the table's gradient,
+  // or to its trainable rows'.
   Result run(const at::Tensor& input, const Batch& batch) const;
 
+  // The same for any other loss, in two passes over the unmasked tokens alone. The second computes
+  // the logits again, but for the last chunk's.
+  Result run(const at::Tensor& input, const Batch& batch, const Loss& loss) const;
+
  private:
+  at::Tensor logits_of(const at::Tensor& input) const;
+
+  // `gradient` is the logits'. The dgrad comes first, and is this tensor rank's partial sum.
+  at::Tensor dgrad(const at::Tensor& gradient, const at::Tensor& input) const;
+  void wgrad(const at::Tensor& gradient, const at::Tensor& input) const;
+  void finish_gradients() const;
+
+  ZLoss z_loss_for(const at::Tensor& logits) const;
+  void add_z_loss(const ZLoss& z_loss, const Batch& batch) const;
+
   // Per-row losses. With gradients on, `logits` are overwritten by their gradient.
   at::Tensor losses_of(const at::Tensor& logits, const at::Tensor& labels,
                        const at::Tensor& token_count, const ZLoss& z_loss) const;

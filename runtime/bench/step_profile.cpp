@@ -23,16 +23,33 @@ constexpr int kWarmUpSteps = 3;
 constexpr double kMinTimedSteps = 3;
 constexpr double kMaxTimedSteps = 1000;
 
+// The longest that pairs can be: each of the batch's rows is a sequence, and all of it an answer.
+PackedPairs pairs_of_rows(const Batch& batch, int64_t global_batch) {
+  const int64_t rows = batch.tokens.size(0);
+  const at::Tensor zeros = batch.tokens.new_zeros({rows / 2, 2}, at::kDouble);
+  return {.sequence_ids = at::arange(rows, batch.tokens.options())
+                              .unsqueeze(1)
+                              .expand_as(batch.tokens)
+                              .contiguous(),
+          .reference = zeros,
+          .pair_count = batch.token_count.new_full({}, global_batch),
+          .chosen_count = batch.token_count.div(2),
+          .log_probs = zeros.clone(),
+          .answer_lengths = zeros.clone()};
+}
+
 std::vector<Batch> random_batches(const Config& config, const Mesh& mesh) {
-  const int64_t size = config.train.micro_batch;
+  const int64_t size = config.train.micro_batch * config.train.loss.sequences_per_sample();
   const int64_t length = config.data.sequence_length;
   const at::TensorOptions longs = at::device(mesh.device()).dtype(at::kLong);
   const at::Tensor places = at::arange(length, longs).repeat({size, 1});
-  const at::Tensor count = at::full({}, config.largest_batch() * length, longs.dtype(at::kFloat));
+  const at::Tensor count =
+      at::full({}, config.largest_batch() * config.tokens_per_sample(), longs.dtype(at::kFloat));
   at::Tensor cu_seqlens;
   if (config.data.isolate_documents.value_or(false))
     cu_seqlens = at::arange(size + 1, longs.dtype(at::kInt)).mul_(length);
-  std::vector<Batch> batches(config.largest_batch() / size / mesh.topology().replicas());
+  std::vector<Batch> batches(config.largest_batch() / config.train.micro_batch /
+                             mesh.topology().replicas());
   for (int64_t i = 0; i < std::ssize(batches); ++i) {
     const at::Tensor ids =
         at::arange(size, longs).add_((i * mesh.replica().count + mesh.replica().index) * size);
@@ -40,6 +57,8 @@ std::vector<Batch> random_batches(const Config& config, const Mesh& mesh) {
         random_bits(random_bits(0, ids).unsqueeze(1), places).remainder(config.model.vocab);
     batches[i] = {tokens, tokens.roll(-1, 1),  places, places,
                   ids,    at::ones({}, longs), count,  cu_seqlens};
+    if (config.train.loss.takes_pairs())
+      batches[i].pairs = pairs_of_rows(batches[i], config.largest_batch());
   }
   return batches;
 }
@@ -71,7 +90,8 @@ class StepProfiler {
       : config_(config),
         mesh_(mesh),
         meter_(mesh.device()),
-        engine_(define_transformer(config.architecture(), mesh), mesh, metered_options()),
+        engine_(define_transformer(config.architecture(), mesh, config.train.loss), mesh,
+                metered_options()),
         batches_(random_batches(config, mesh)) {
     engine_.start_local_steps();  // with islands, local steps are the usual ones
   }
@@ -163,7 +183,7 @@ void profile_step(const Config& config, const Mesh& mesh, const Roofline& roofli
   const double count = std::clamp(seconds / first, kMinTimedSteps, kMaxTimedSteps);
   const double each = max_over_ranks(mesh, profiler.time_steps(static_cast<int>(count)));
   const auto samples = static_cast<double>(config.largest_batch());
-  const double tokens = samples * static_cast<double>(config.data.sequence_length);
+  const double tokens = samples * static_cast<double>(config.tokens_per_sample());
   Json step{{"tokens_per_s", tokens / each}, {"step_ms", each * 1e3}};
   if (device.is_cuda()) {
     if (const std::optional<double> peak = peak_flops(gpu_properties(device.index()).name))

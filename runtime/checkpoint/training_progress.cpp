@@ -93,7 +93,6 @@ Interval TrainingProgress::advance(const BatchSchedule& batches,
   for (; std::ranges::binary_search(skip_steps, batch_number()); ++skipped_batches)
     data.samples += batches.at(batch_number());
   const int64_t batch = batches.at(batch_number());
-  tokens_seen += batch * data.sequence_length;
   data.samples += batch;
   return {data.samples - batch, data.samples};
 }

@@ -30,7 +30,7 @@ struct TrainingProgress {
   bool islands_differ() const { return islands > 1 && last_outer_sync != step; }
 
   // Takes a step, and returns its sample ids. `batches` go by number, so a batch has the same
-  // samples whichever others are skipped.
+  // samples whichever others are skipped. The caller adds to tokens_seen.
   Interval advance(const BatchSchedule& batches, const std::vector<int64_t>& skip_steps);
 };
 

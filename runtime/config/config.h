@@ -52,6 +52,18 @@ struct Config {
     return step_batches().at(train.steps > 0 ? train.steps : kMaxSteps);
   }
 
+  // A preference pair has at most so many.
+  int64_t tokens_per_sample() const {
+    return data.sequence_length * train.loss.sequences_per_sample();
+  }
+
+  // As "8 samples of 1,024 tokens".
+  std::string batch_text(int64_t samples) const {
+    const std::string length = counted(data.sequence_length, "token");
+    return train.loss.takes_pairs() ? concat(counted(samples, "pair"), " of up to 2 x ", length)
+                                    : concat(counted(samples, "sample"), " of ", length);
+  }
+
   Architecture architecture() const { return {model, data.sequence_length}; }
 };
 

@@ -67,6 +67,8 @@ struct DataConfig {
   bool skip_bad_records = false;
   std::optional<std::string> cache;
 
+  bool takes_pairs = false;  // by train.loss; not a config key
+
   bool has_validation() const { return !validation.empty() || split.has_validation(); }
 };
 

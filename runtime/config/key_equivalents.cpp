@@ -146,6 +146,16 @@ constexpr auto kPeftNames = std::to_array<KeyEquivalent>({
     {"load_in_4bit", "lora.base=nf4"},
 });
 
+constexpr auto kTrlNames = std::to_array<KeyEquivalent>({
+    {"beta", "train.dpo_beta"},
+    {"loss_type", "train.dpo_loss_type"},
+    {"label_smoothing", "train.dpo_label_smoothing"},
+    {"loss_weights", "train.dpo_sft_weight"},
+    {"rpo_alpha", "train.dpo_sft_weight"},
+    {"max_length", "data.sequence_length"},
+    {"ref_model", "the model that the run starts from"},
+});
+
 }  // namespace
 
 std::span<const KeyEquivalent> megatron_names() { return kMegatronNames; }
@@ -162,9 +172,13 @@ std::optional<std::string> suggest_equivalent_key(const std::string& name) {
                       ". docs/from-megatron.md lists them all");
     }
   }
-  for (const auto& [theirs, ours] : kPeftNames) {
-    if (words.ends_with(concat('.', theirs, '.')))
-      return concat("For PEFT's ", theirs, ", Braid has ", ours);
+  using Names = std::span<const KeyEquivalent>;
+  for (const auto& [library, names] :
+       {std::pair{"PEFT", Names(kPeftNames)}, {"TRL", Names(kTrlNames)}}) {
+    for (const auto& [theirs, ours] : names) {
+      if (words.ends_with(concat('.', theirs, '.')))
+        return concat("For ", library, "'s ", theirs, ", Braid has ", ours);
+    }
   }
   return {};
 }

@@ -13,6 +13,7 @@ namespace {
 using namespace value_types;  // NOLINT(google-build-using-namespace): the table's vocabulary
 
 constexpr Integer kSeed{0, std::numeric_limits<int64_t>::max()};
+constexpr Real kBelowHalf{"from 0 to less than 0.5", 0, 0.5, [](double x) { return x < 0.5; }};
 
 std::vector<Key> data_keys(DataConfig& data) {
   return {
@@ -78,6 +79,16 @@ std::vector<Key> train_keys(TrainConfig& train) {
           "Time limit: the job [saves and exits](checkpoints.md#stopping) by then, with status 75"),
       key("train.micro_batch", train.micro_batch, kWidth,
           "Samples per forward pass. It changes speed and memory, and not the result."),
+      choice("train.loss", train.loss.kind, {"next_token", "dpo"},
+             "`dpo`: [preference tuning](preference-tuning.md), in which a sample is a pair"),
+      key("train.dpo_beta", train.loss.dpo.beta, kPositive,
+          "DPO's β. A higher one keeps the model nearer to its reference."),
+      choice("train.dpo_loss_type", train.loss.dpo.loss_type, {"sigmoid", "ipo", "robust"},
+             "The [loss of a pair](preference-tuning.md#the-loss), as TRL's `loss_type`"),
+      key("train.dpo_label_smoothing", train.loss.dpo.label_smoothing, kBelowHalf,
+          "The share of pairs whose labels are taken to be flipped"),
+      key("train.dpo_sft_weight", train.loss.dpo.sft_weight, kNotNegative,
+          "Adds the next-token loss of the chosen answers, with this weight"),
       key("train.z_loss", train.z_loss, kNotNegative,
           "The coefficient of the [z-loss](optimizers.md#the-z-loss), such as 1e-4"),
       key("train.seed", train.seed, kSeed, "Seeds initialization, dropout and shuffling"),

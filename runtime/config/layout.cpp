@@ -122,7 +122,7 @@ std::optional<std::string> batch_size_error(const Config& config, const Layout& 
   }
   const int64_t samples = batch / layout.data();
   for (const auto& [count, most, unit] :
-       {std::tuple{samples * config.data.sequence_length, kMaxTokens, " tokens"},
+       {std::tuple{samples * config.tokens_per_sample(), kMaxTokens, " tokens"},
         {samples / layout.micro_batch, kMaxMicroBatches, " micro-batches"}}) {
     if (count <= most) continue;
     return concat(key, " (", batch, ") counts samples, and not tokens. On ", ranks, " it makes ",
@@ -309,7 +309,7 @@ bool shards_weights(const Config& config, Topology topology) {
 
 double flops_per_sample(const Config& config) {
   return flops_per_token(layer_specs(config.architecture(), {})) *
-         static_cast<double>(config.data.sequence_length);
+         static_cast<double>(config.tokens_per_sample());
 }
 
 }  // namespace braid

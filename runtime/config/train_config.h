@@ -6,6 +6,7 @@
 #include "kernels/attention_backend.h"
 #include "parallel/config.h"
 #include "runtime/config/batch_schedule.h"
+#include "runtime/model/losses/config.h"
 
 namespace braid {
 
@@ -41,6 +42,7 @@ struct TrainConfig {
   bool fp8_experts = false;
   double z_loss = 0;
   std::vector<BatchIncrease> batch_schedule;
+  LossConfig loss;
 
   // By the batches' numbers, which are the steps' unless data.skip_steps leaves some out.
   BatchSchedule batches() const { return {global_batch, batch_schedule}; }

@@ -15,6 +15,7 @@ int64_t sequences_in(const TokenFile& file) {
 
 std::string_view format_name(const TokenFile& file) {
   const DataFormat format = file.data().format;
+  if (file.data().has_preference_pairs()) return "preference pairs";
   if (format == DataFormat::text) return "text";
   if (format == DataFormat::bare_ids) return "bare ids";
   if (format == DataFormat::megatron) return "a Megatron pair";
@@ -32,7 +33,7 @@ Corpus::Corpus(const DataEntry& entry, std::string_view key, VocabInfo vocab_inf
     const TokenFile& file = files_.emplace_back(path, key, vocab_info, entry.format);
     ends_.push_back((ends_.empty() ? 0 : size()) + file.size());
     const TokenFile& first = files_.front();
-    if (file.data().format == first.data().format) continue;
+    if (format_name(file) == format_name(first)) continue;
     throw InputError(subject_, " matches ", format_name(first), " ('", first.data().path, "') and ",
                      format_name(file), " ('", file.data().path,
                      "'). Narrow the glob to files of one kind");
@@ -55,7 +56,7 @@ int64_t Corpus::split_point(double share) const {
     return std::min<int64_t>(std::llrint(share * static_cast<double>(count)), count);
   };
   if (sequences() <= 1) return share_of(size());
-  int64_t sequence = share_of(sequences());
+  int64_t sequence = has_preference_pairs() ? 2 * share_of(sequences() / 2) : share_of(sequences());
   for (size_t i = 0; i < files_.size(); sequence -= sequences_in(files_[i++])) {
     const std::optional<MegatronIndex>& index = files_[i].data().index;
     if (index && sequence < index->sequences())

@@ -28,13 +28,14 @@ class Corpus {
   int64_t size() const { return ends_.back(); }
   DataFormat format() const { return files_.front().data().format; }
   bool has_mask() const;
+  bool has_preference_pairs() const { return files_.front().data().has_preference_pairs(); }
   bool marks_documents() const { return files_.size() > 1 || files_.front().marks_documents(); }
 
   // The total in its .idx files; 0 if it has none.
   int64_t sequences() const;
 
   // The token offset that ends the first `share` of the sequences, as in Megatron; or of the
-  // tokens, if there is no index or only one sequence.
+  // tokens, if there is no index or only one sequence. It parts no preference pair.
   int64_t split_point(double share) const;
 
   // As in TokenFile.

@@ -122,7 +122,9 @@ bool DataPosition::has_had(const Corpus& corpus) const {
 
 DataPosition DataPosition::migrated_to(const Datasets& data) const {
   const SampleOrder& training = data.training();
-  const int64_t length = training.sources.front().samples->options().sequence_length;
+  const int64_t length = training.has_preference_pairs()
+                             ? 1  // a pair is one sample at any data.sequence_length
+                             : training.sources.front().samples->options().sequence_length;
   // The first sample of the new length that begins at or after the same token.
   const auto rescaled = [&](int64_t count) { return divide_up(count * sequence_length, length); };
   DataPosition next{.samples = rescaled(samples),

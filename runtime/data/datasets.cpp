@@ -23,6 +23,17 @@ SampleOptions sample_options_of(const Corpus& corpus, const DataConfig& config) 
                    "ends them, or tokenize the data with prepare_data.py");
 }
 
+void check_fits_loss(const Corpus& corpus, const DataConfig& config) {
+  if (corpus.has_preference_pairs() == config.takes_pairs) return;
+  if (!config.takes_pairs)
+    throw InputError(corpus.subject(),
+                     " has preference pairs, and train.loss is next_token. Set train.loss=dpo");
+  throw InputError(
+      corpus.subject(),
+      " has no preference pairs, and train.loss is dpo. Give records with "
+      R"("prompt", "chosen" and "rejected", as they are or from prepare_data.py --pairs, or set train.loss=next_token)");
+}
+
 using FirstUses = std::map<std::string, const Corpus*>;  // by a file's fingerprint or real path
 
 std::optional<std::string> overlap_of(const Corpus& corpus, FirstUses& uses) {
@@ -82,6 +93,13 @@ std::pair<int64_t, int64_t> split_ends(const Corpus& corpus, const DataConfig& c
 std::string too_short_text(const Samples& samples, const DataConfig& config,
                            std::string_view purpose) {
   const Corpus& corpus = samples.corpus();
+  if (corpus.has_preference_pairs()) {
+    return samples.dropped().value_or(
+               concat(corpus.subject(), " has ", counted(corpus.sequences() / 2, "pair"),
+                      ", of which data.split (", config.split.text(), ") leaves none")) +
+           (purpose.empty() ? ""
+                            : concat(samples.dropped() ? ". None is left" : "", " for ", purpose));
+  }
   const std::string size =
       counted(corpus.size(), "token") +
       (corpus.sequences() > 0 ? " in " + counted(corpus.sequences(), "document") : "");
@@ -94,6 +112,16 @@ std::string too_short_text(const Samples& samples, const DataConfig& config,
                     ? ""
                     : ", and one sample takes data.sequence_length + 1 = " +
                           with_commas(config.sequence_length + 1));
+}
+
+std::string_view too_short_advice(const Samples& samples) {
+  const Corpus& corpus = samples.corpus();
+  if (corpus.has_preference_pairs())
+    return samples.dropped() ? ". Raise data.sequence_length, or give more pairs"
+                             : ". Give more pairs";
+  const bool has_no_document = samples.token_count() == 0 && corpus.sequences() > 1;
+  return has_no_document ? ". The split falls between documents, so give more of them"
+                         : ". Give more data or a shorter data.sequence_length";
 }
 
 // Without weights, a source's share is its sample count. An empty source gets none.
@@ -133,11 +161,10 @@ Datasets::Datasets(const DataConfig& config, VocabInfo vocab_info) {
   split_training_entries(config, vocab_info);
   for (const DataEntry& entry : config.validation) {
     const Corpus& corpus = corpora_.emplace_back(entry, "data.validation", vocab_info);
+    check_fits_loss(corpus, config);
     const Samples& samples = cut(corpus, {0, corpus.size()}, config);
-    if (samples.count() == 0) {
-      throw InputError(too_short_text(samples, config, ""),
-                       ". Give more data or a shorter data.sequence_length");
-    }
+    if (samples.count() == 0)
+      throw InputError(too_short_text(samples, config, ""), too_short_advice(samples));
     validation_.push_back({entry.label(), {{{&samples}}, {{samples.count()}}}});
   }
   check_raw_data_keys(config);
@@ -153,6 +180,7 @@ void Datasets::split_training_entries(const DataConfig& config, VocabInfo vocab_
   SampleOrder held_out;
   for (const DataEntry& entry : config.train) {
     const Corpus& corpus = corpora_.emplace_back(entry, "data.train", vocab_info);
+    check_fits_loss(corpus, config);
     const auto [training_end, validation_end] = split_ends(corpus, config);
     training_.sources.push_back({&cut(corpus, {0, training_end}, config)});
     held_out.sources.push_back({&cut(corpus, {training_end, validation_end}, config)});
@@ -185,11 +213,7 @@ void Datasets::check_lengths(const SampleOrder& order, const DataConfig& config,
   const char* purpose = validates ? "validation" : config.validation.empty() ? "training" : "";
   const std::string text = too_short_text(*short_ones.front(), config, purpose);
   if (!has_others || (!validates && config.train.front().weight)) {
-    const Samples& first = *short_ones.front();
-    const bool has_no_document = first.token_count() == 0 && first.corpus().sequences() > 1;
-    throw InputError(text,
-                     has_no_document ? ". The split falls between documents, so give more of them"
-                                     : ". Give more data or a shorter data.sequence_length",
+    throw InputError(text, too_short_advice(*short_ones.front()),
                      validates ? ", or a larger share, or none with data.split=100,0" : "");
   }
   const int64_t more = std::ssize(short_ones) - 1;

@@ -186,6 +186,8 @@ void check_companions(const MappedData& data, const MegatronIndex& index, const 
                   " in ", counted(metadata.sequences, "document"), ", and there are ",
                   with_commas(index.tokens()), " in ", with_commas(index.sequences())));
   }
+  if (metadata.has_preference_pairs && (!metadata.has_mask || metadata.sequences % 2 != 0))
+    refuse(metadata.path, "tells of preference pairs, which need a mask and two documents each");
   if (metadata.has_mask && !data.mask)
     refuse(prefix + kMaskSuffix, "is missing, with the loss mask");
 }

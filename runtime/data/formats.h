@@ -24,6 +24,7 @@ struct MappedData {
   std::optional<MappedFile> mask;  // a byte per token: 0 leaves it out of the loss
   std::optional<DataMetadata> metadata;
 
+  bool has_preference_pairs() const { return metadata && metadata->has_preference_pairs; }
   int64_t tokens() const { return (std::ssize(file.bytes()) - header_bytes) / bytes_in(type); }
 };
 

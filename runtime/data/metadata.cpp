@@ -9,7 +9,10 @@ namespace braid {
 namespace {
 
 constexpr const char* kMetadataFormat = "braid-data";
-constexpr int64_t kMetadataVersion = 1;
+
+// Version 2 is for preference pairs alone, which a reader of version 1 would take for
+// conversations.
+constexpr int64_t kMetadataVersion = 2;
 
 }  // namespace
 
@@ -21,9 +24,10 @@ std::optional<DataMetadata> DataMetadata::beside(const std::string& prefix, std:
   if (!json.contains("format") || json.at("format") != kMetadataFormat)
     return {};  // another tool's
   try {
-    if (json.at("version") != kMetadataVersion) {
+    if (json.at("version") != 1 && json.at("version") != kMetadataVersion) {
       throw InputError(subject, " is of version ", json_text(json.at("version")),
-                       ", and this Braid reads version ", kMetadataVersion, ". Upgrade Braid");
+                       ", and this Braid reads up to version ", kMetadataVersion,
+                       ". Upgrade Braid");
     }
     const Json& tokenizer = json.at("tokenizer");
     return DataMetadata{
@@ -31,6 +35,7 @@ std::optional<DataMetadata> DataMetadata::beside(const std::string& prefix, std:
         .tokens = json.at("tokens"),
         .sequences = json.at("documents"),
         .has_mask = json.at("mask"),
+        .has_preference_pairs = json.value("pairs", false),
         .tokenizer_name = tokenizer.at("name"),
         .tokenizer_folder = prefix + kTokenizerSuffix,
         .vocabulary_digest = tokenizer.at("digest"),

@@ -16,6 +16,7 @@ struct DataMetadata {
   int64_t tokens = 0;
   int64_t sequences = 0;
   bool has_mask = false;
+  bool has_preference_pairs = false;  // its sequences are chosen and rejected in turn
 
   std::string tokenizer_name;
   std::string tokenizer_folder;

@@ -32,6 +32,9 @@ struct SampleOrder {
   int64_t token_count() const;
   bool may_mask() const;
   bool isolates_documents() const;
+  bool has_preference_pairs() const {
+    return sources.front().samples->corpus().has_preference_pairs();
+  }
 
   std::vector<Source> sources;
   Blend blend;

@@ -21,16 +21,33 @@ void join_lone_tokens(std::vector<int64_t>& starts, int64_t length) {
 
 Samples::Samples(const Corpus& corpus, Interval tokens, SampleOptions options)
     : corpus_(&corpus), tokens_(tokens), options_(options) {
-  if (options.packing == Packing::whole)
+  if (corpus.has_preference_pairs()) {
+    pairs_.emplace(corpus, tokens, options.sequence_length + 1);
+  } else if (options.packing == Packing::whole) {
     packer_.emplace(corpus, tokens, options.sequence_length + 1);
+  }
+}
+
+int64_t Samples::token_count() const {
+  if (pairs_) return pairs_->token_count();
+  return tokens_.size() - (packer_ ? packer_->dropped().tokens : 0);
 }
 
 int64_t Samples::count() const {
+  if (pairs_) return pairs_->count();
   if (packer_) return packer_->count();
   return std::max<int64_t>(tokens_.size() - 1, 0) / options_.sequence_length;
 }
 
 std::optional<std::string> Samples::dropped() const {
+  if (pairs_ && pairs_->too_long() > 0) {
+    return concat(corpus_->subject(), " has ", counted(pairs_->too_long(), "pair"), " of ",
+                  with_commas(pairs_->too_long() + pairs_->count()),
+                  " whose prompt and an answer have more than data.sequence_length (",
+                  options_.sequence_length,
+                  ") + 1 tokens, and a pair is left out and never cut. The longest has ",
+                  with_commas(pairs_->longest_document()));
+  }
   if (!packer_ || packer_->dropped().documents == 0) return {};
   const SequencePacker::Dropped& lost = packer_->dropped();
   return concat(corpus_->subject(), " has ", counted(lost.documents, "record"),
@@ -41,6 +58,7 @@ std::optional<std::string> Samples::dropped() const {
 }
 
 std::vector<Interval> Samples::pieces_of(int64_t index) const {
+  if (pairs_) return pairs_->documents_of(index);
   if (packer_) return packer_->documents_of(index);
   const int64_t begin = tokens_.begin + index * options_.sequence_length;
   return {{begin, begin + options_.sequence_length + 1}};

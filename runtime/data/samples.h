@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/config/data_config.h"
+#include "runtime/data/pair_index.h"
 #include "runtime/data/sequence_packer.h"
 
 namespace braid {
@@ -20,7 +21,8 @@ struct Sample {
 
 // A dataset like Megatron's GPTDataset: a corpus range cut into samples of sequence_length + 1
 // tokens, with labels shifted by one. `stream` samples are windows that overlap by a token, and
-// `whole` ones are padded packs. Reads are thread-safe.
+// `whole` ones are padded packs. In a corpus of preference pairs a sample is a pair, whose two
+// pieces a PairCollator reads. Reads are thread-safe.
 class Samples {
  public:
   // Throws InputError if a document that must stay whole is too long.
@@ -28,7 +30,7 @@ class Samples {
 
   const Corpus& corpus() const { return *corpus_; }
   const SampleOptions& options() const { return options_; }
-  int64_t token_count() const { return tokens_.size() - (packer_ ? packer_->dropped().tokens : 0); }
+  int64_t token_count() const;
   int64_t count() const;
 
   // A notice for the user, if some records were too long.
@@ -49,6 +51,7 @@ class Samples {
   Interval tokens_;
   SampleOptions options_;
   std::optional<SequencePacker> packer_;
+  std::optional<PairIndex> pairs_;
 };
 
 }  // namespace braid

@@ -83,8 +83,8 @@ void StragglerDetector::stop() {
   if (timer_) timer_->stop();
 }
 
-void StragglerDetector::end_step() {
-  if (timer_) timer_->end_step();
+void StragglerDetector::end_step(double load) {
+  if (timer_) timer_->end_step(load);
 }
 
 Elapsed StragglerDetector::elapsed() { return take_times(/*drain=*/true, 1).elapsed; }

@@ -64,8 +64,9 @@ class StragglerDetector {
   void start(bool bdata = false);  // Megatron's name: true times data loading
   void stop();
 
-  // Optional. Makes each step a sample; otherwise each report is one.
-  void end_step();
+  // Optional. Makes each step a sample; otherwise each report is one. If replicas get unequal work,
+  // `load` is this one's over an even share, and its compute is compared as if that were 1.
+  void end_step(double load = 1);
 
   // Call on all ranks after an outer sync, which is in no interval.
   void add_outer_sync(OuterSyncTime time) { outer_sync_ = time; }

@@ -63,8 +63,8 @@ void WorkTimer::mark(State state, const Activity& activity) {
   event_pool_.pop_back();
 }
 
-void WorkTimer::end_step() {
-  close_step(1);
+void WorkTimer::end_step(double load) {
+  close_step(1, load);
   while (unread_.size() > (device_.is_cuda() ? 1 : 0)) read_oldest_step();
 }
 
@@ -84,14 +84,14 @@ void WorkTimer::spread_threads_queued() {
   for (Timing& step : times_.steps) step.threads_queued = share * step.wall;
 }
 
-void WorkTimer::close_step(int64_t count) {
+void WorkTimer::close_step(int64_t count, double load) {
   require(interval_ == State::outside, "one of the StragglerDetector's intervals is open");
   if (marks_.empty()) return;
   // A GPU's host spends most of its time between steps, waiting, and may be paused there.
   const double before = paused_at_start_ - std::exchange(paused_at_last_end_, paused_.seconds());
   const bool starved = is_starved();
-  unread_.push_back(
-      {std::exchange(marks_, {}), before, paused_at_last_end_ - paused_at_start_, count, starved});
+  unread_.push_back({std::exchange(marks_, {}), before, paused_at_last_end_ - paused_at_start_,
+                     count, starved, load});
 }
 
 // Host-bound: the GPU has already reached the last of several compute intervals. A GPU that is the
@@ -142,6 +142,8 @@ Timing WorkTimer::timing_of(const Step& step) const {
     if (activity.axis == Axis::pipeline && activity.with_lower) previous.add(seconds);
     if (activity.axis == Axis::pipeline && activity.with_higher) next.add(seconds);
   }
+  for (double* const seconds : {&timing.compute, &timing.host, &timing.experts})
+    *seconds /= step.load;
   timing.previous_stage = previous.last * previous.count;
   timing.next_stage = next.last * next.count;
   return timing;

@@ -25,7 +25,8 @@ class WorkTimer final : private Watcher {
   void start(bool loading);
   void stop();
 
-  void end_step();
+  // Its compute is divided by `load`: the rank's tokens over an even share.
+  void end_step(double load = 1);
 
   // Returns and clears the times read so far. `drain` first waits for the device and reads the
   // rest, counting intervals since the last end_step() as `open_steps` steps.
@@ -47,12 +48,13 @@ class WorkTimer final : private Watcher {
     double paused_within;
     int64_t count;
     bool starved;
+    double load;
   };
 
   void enter(const Activity& activity) override;
   void leave(const Activity& activity) override;
   void mark(State state, const Activity& activity = {});
-  void close_step(int64_t count);
+  void close_step(int64_t count, double load = 1);
   bool is_starved() const;
   void read_oldest_step();
   void spread_threads_queued();

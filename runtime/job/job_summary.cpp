@@ -142,6 +142,8 @@ JobSummary summarize_job(const Config& config, Topology topology, const std::str
   if (!model.trainability.trains_all()) show("trained", trained_text(model));
   if (config.optimizer.name != OptimizerName::adamw || !config.optimizer.groups.empty())
     show("update", word("optimizer", "name") + groups_text(model, config.optimizer.groups));
+  if (train.loss.kind == LossKind::dpo)
+    show("loss", concat("dpo (", word("train", "dpo_loss_type"), "), beta ", train.loss.dpo.beta));
   show("layout", concat(counted(topology.world(), "rank"), " = ", grid_text(topology), ", on ",
                         device, " in ", word("train", "precision")));
   if (topology.islands > 1)
@@ -150,8 +152,7 @@ JobSummary summarize_job(const Config& config, Topology topology, const std::str
     show("stages", stages_text(model, config.parallel) + " (" + word("parallel", "schedule") + ")");
   if (const std::vector<std::string> savers = memory_savers(config, topology); !savers.empty())
     show("memory", join(savers, ", "));
-  show("batch", concat(counted(train.global_batch, "sample"), " of ",
-                       counted(config.data.sequence_length, "token"), ", in micro-batches of ",
+  show("batch", concat(config.batch_text(train.global_batch), ", in micro-batches of ",
                        train.micro_batch, ramp_text(config)));
   return job;
 }

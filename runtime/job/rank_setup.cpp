@@ -24,9 +24,14 @@ RankSetup::RankSetup(Config given, const RankEnvironment& rank_environment, Topo
   device = init_device(config.train, environment);
 }
 
-BatchShape batch_shape(const Config& config, const Mesh& mesh) {
-  return {config.largest_batch(), config.train.micro_batch, config.data.sequence_length,
-          mesh.bridge().share()};
+// Any rank's part of a row of packed pairs then suits FP8 and the context ranks' zigzag.
+BatchShape batch_shape(const Config& config, const Mesh& mesh, const ReferenceLogProbs* reference) {
+  const int64_t length_multiple = kFp8Multiple * mesh.tensor().size() * mesh.context().size();
+  return {config.largest_batch(),
+          config.train.micro_batch,
+          config.data.sequence_length,
+          mesh.bridge().share(),
+          {length_multiple, reference}};
 }
 
 EngineOptions engine_options(const Config& config, at::Device device) {

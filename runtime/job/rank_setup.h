@@ -10,7 +10,8 @@ namespace braid {
 
 // These two translate a resolved config.
 EngineOptions engine_options(const Config& config, at::Device device);
-BatchShape batch_shape(const Config& config, const Mesh& mesh);
+BatchShape batch_shape(const Config& config, const Mesh& mesh,
+                       const ReferenceLogProbs* reference = nullptr);
 
 // What a rank resolves alone, before it connects or allocates a weight. Throws only InputError.
 struct RankSetup {

@@ -3,6 +3,7 @@
 #include "parallel/tensor/vocab_parallel.h"
 #include "runtime/model/block.h"
 #include "runtime/model/embedding.h"
+#include "runtime/model/losses/losses.h"
 #include "utils/autograd.h"
 
 namespace braid {
@@ -12,13 +13,17 @@ namespace {
 // gradients, for a root gradient of 1.
 class HeadLayer final : public Layer {
  public:
-  HeadLayer(const Architecture& model, const HeadSpec& spec, const LayerContext& context)
-      : norm_(spec.norm, model, context), loss_(spec.output, context, model.logit_soft_cap) {}
+  HeadLayer(const Architecture& model, const HeadSpec& spec, const LossConfig& loss,
+            const LayerContext& context)
+      : norm_(spec.norm, model, context),
+        cross_entropy_(spec.output, context, model.logit_soft_cap),
+        loss_(make_loss(loss)) {}
 
   at::Tensor forward(const at::Tensor& input, const Batch& batch) override {
     Norm::Saved saved;
+    const at::Tensor normed = norm_.forward(input.variable_data(), saved);
     const VocabParallelCrossEntropy::Result result =
-        loss_.run(norm_.forward(input.variable_data(), saved), batch);
+        loss_ ? cross_entropy_.run(normed, batch, *loss_) : cross_entropy_.run(normed, batch);
     return attach_backward(input, result.loss, [this, result, saved](const at::Tensor& /*one*/) {
       return norm_.backward(result.input_gradient, {}, saved);
     });
@@ -26,12 +31,14 @@ class HeadLayer final : public Layer {
 
  private:
   Norm norm_;
-  VocabParallelCrossEntropy loss_;
+  VocabParallelCrossEntropy cross_entropy_;
+  std::shared_ptr<const Loss> loss_;  // null: next-token
 };
 
 }  // namespace
 
-std::vector<LayerDefinition> define_transformer(const Architecture& model, const Mesh& mesh) {
+std::vector<LayerDefinition> define_transformer(const Architecture& model, const Mesh& mesh,
+                                                const LossConfig& loss) {
   const Share tensor = mesh.tensor().share();
   const Share expert = mesh.expert().share();
   const std::vector<LayerSpec> specs = layer_specs(model, tensor, expert);
@@ -49,7 +56,7 @@ std::vector<LayerDefinition> define_transformer(const Architecture& model, const
     });
   }
   add([=](const LayerContext& context) {
-    return std::make_unique<HeadLayer>(model, head_spec(model, tensor), context);
+    return std::make_unique<HeadLayer>(model, head_spec(model, tensor), loss, context);
   });
   return layers;
 }

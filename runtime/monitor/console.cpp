@@ -25,6 +25,8 @@ std::string epochs_text(int64_t samples, int64_t per_epoch) {
 
 // How the samples differ from plain windows over the token stream, each after a semicolon.
 std::string packing_text(const Samples& samples) {
+  if (samples.corpus().has_preference_pairs())
+    return "; " + counted(samples.count(), "pair") + " to train on";
   const auto [length, packing, isolates] = samples.options();
   const std::string fill = percent_text(samples.token_count(), samples.count() * (length + 1));
   return concat(samples.corpus().has_mask() ? "; masked" : "",
@@ -99,6 +101,7 @@ void Console::show_step(const StepRecord& record, bool logged) {
                       record.mfu ? concat("  MFU ", fixed(*record.mfu * 100, 1), '%') : "",
                       record.peak_gib ? concat("  ", fixed(*record.peak_gib, 1), " GiB") : "", "  ",
                       duration_text(pace * static_cast<double>(record.samples_left)), " left"));
+  show_metrics(record.metrics);
   tokens_shown_ = record.tokens_seen;
   seconds_since_shown_ = 0;
   samples_since_shown_ = 0;
@@ -108,10 +111,19 @@ void Console::show_eval(const EvalRecord& record, int decimals) {
   const std::string set = record.set.empty() ? "" : " of " + record.set;
   if (record.tokens == 0)
     return show("eval", concat("step ", record.step, "  every token", set, " is masked"));
-  show("eval",
-       concat("step ", record.step, "  loss ", fixed(record.loss, decimals), "  perplexity ",
-              fixed(std::exp(record.loss), 2), "  on ", counted(record.tokens, "token"), set,
-              record.island_losses.empty() ? "" : ", with island 0's weights"));
+  const std::string size = record.pairs ? "  on " + counted(*record.pairs, "pair")
+                                        : concat("  perplexity ", fixed(std::exp(record.loss), 2),
+                                                 "  on ", counted(record.tokens, "token"));
+  show("eval", concat("step ", record.step, "  loss ", fixed(record.loss, decimals), size, set,
+                      record.island_losses.empty() ? "" : ", with island 0's weights"));
+  show_metrics(record.metrics);
+}
+
+void Console::show_metrics(const std::vector<LossMetric>& metrics) {
+  std::vector<std::string> parts;
+  parts.reserve(metrics.size());
+  for (const auto& [name, value] : metrics) parts.push_back(concat(name, ' ', fixed(value, 3)));
+  if (!parts.empty()) show("", join(parts, "  "));
 }
 
 void Console::show_outer_sync(const OuterSyncRecord& record) {

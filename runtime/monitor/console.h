@@ -37,6 +37,7 @@ class Console {
   void show_end(const std::string& folder);
 
  private:
+  void show_metrics(const std::vector<LossMetric>& metrics);
   void show_preparing(const DataEntry& entry);
 
   std::ostream& stream_;

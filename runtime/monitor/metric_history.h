@@ -21,6 +21,8 @@ class MetricHistory {
   MetricHistory(std::vector<std::string> names, Range range)
       : names_(std::move(names)), range_(range) {}
 
+  const std::vector<std::string>& names() const { return names_; }
+
   // One value per name. Non-finite values are skipped.
   void add(int64_t step, std::span<const double> values);
 

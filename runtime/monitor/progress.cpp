@@ -1,7 +1,6 @@
 #include "runtime/monitor/progress.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "utils/host.h"
@@ -14,11 +13,25 @@ constexpr size_t kMaxEvents = 200;
 // The steps over which step time is averaged, for the ETA.
 constexpr int64_t kPaceSteps = 50;
 
-std::vector<std::string> charted() { return {"loss", "grad_norm", "tokens_per_s", "lr"}; }
+std::vector<std::string> joined(std::vector<std::string> names,
+                                const std::vector<std::string>& more) {
+  names.insert(names.end(), more.begin(), more.end());
+  return names;
+}
+
+std::vector<std::string> charted(const std::vector<std::string>& metrics) {
+  return joined({"loss", "grad_norm", "tokens_per_s", "lr"}, metrics);
+}
+
+std::vector<double> values_for(const MetricHistory& history, const Json& record) {
+  std::vector<double> values;
+  for (const std::string& name : history.names()) values.push_back(number_in(record, name.c_str()));
+  return values;
+}
 
 struct PastPoint {
   double step;
-  std::array<double, 4> values;
+  std::vector<double> values;
 };
 
 // A job that resumed from an earlier step supersedes the records from there on.
@@ -28,24 +41,25 @@ void drop_from(std::vector<PastPoint>& points, double step) {
 
 }  // namespace
 
-Progress::Progress(Json info, int64_t steps, std::string charted_set)
+Progress::Progress(Json info, int64_t steps, std::string charted_set,
+                   std::vector<std::string> metrics)
     : info_(std::move(info)),
       steps_(steps),
       charted_set_(std::move(charted_set)),
+      metrics_(std::move(metrics)),
       start_time_(unix_time()),
-      whole_run_(charted(), MetricHistory::Range::whole_run),
-      latest_steps_(charted(), MetricHistory::Range::latest),
-      evaluations_({"loss"}, MetricHistory::Range::whole_run) {}
+      whole_run_(charted(metrics_), MetricHistory::Range::whole_run),
+      latest_steps_(charted(metrics_), MetricHistory::Range::latest),
+      evaluations_(joined({"loss"}, metrics_), MetricHistory::Range::whole_run) {}
 
 std::vector<StepLoss> Progress::replay_metrics(std::istream& metrics, int64_t step, int64_t curve) {
   std::vector<PastPoint> steps;
   std::vector<PastPoint> evaluations;
   for (std::string line; next_line(metrics, line);) {
     const Json record = parse_record(line);
-    const PastPoint point{number_in(record, "step"),
-                          {number_in(record, "loss"), number_in(record, "grad_norm"),
-                           number_in(record, "tokens_per_s"), number_in(record, "lr")}};
     const std::string kind = text_in(record, "event");
+    const PastPoint point{number_in(record, "step"),
+                          values_for(kind == "eval" ? evaluations_ : whole_run_, record)};
     const bool caused_restart = kind == "crash" || kind == "hang" || kind == "hash_mismatch";
     const bool stands = point.step <= static_cast<double>(step) || caused_restart;
     if (kind.empty() || kind == "meeting" || kind == "snapshot" || !stands) continue;
@@ -70,13 +84,13 @@ std::vector<StepLoss> Progress::replay_metrics(std::istream& metrics, int64_t st
     whole_run_.add(static_cast<int64_t>(at), values);
     latest_steps_.add(static_cast<int64_t>(at), values);
   }
-  for (const auto& [at, values] : evaluations)
-    evaluations_.add(static_cast<int64_t>(at), {values.data(), 1});
+  for (const auto& [at, values] : evaluations) evaluations_.add(static_cast<int64_t>(at), values);
   return losses;
 }
 
 void Progress::add_step(const StepRecord& record) {
-  const std::array values{record.loss, record.grad_norm, record.tokens_per_s, record.lr};
+  std::vector values{record.loss, record.grad_norm, record.tokens_per_s, record.lr};
+  for (const LossMetric& metric : record.metrics) values.push_back(metric.value);
   const std::scoped_lock lock(mutex_);
   whole_run_.add(record.step, values);
   latest_steps_.add(record.step, values);
@@ -94,7 +108,8 @@ void Progress::add_step(const StepRecord& record) {
 
 void Progress::add_eval(const EvalRecord& record) {
   const std::scoped_lock lock(mutex_);
-  if (record.set == charted_set_) evaluations_.add(record.step, {&record.loss, 1});
+  if (record.set == charted_set_)
+    evaluations_.add(record.step, values_for(evaluations_, fields_of(record)));
   latest_.evals.insert_or_assign(record.set, record);
 }
 
@@ -159,6 +174,9 @@ Json Progress::status() const {
   }
   for (const auto& [set, eval] : latest.evals) {
     if (set == charted_set_) status.update({{"eval_loss", eval.loss}, {"eval_step", eval.step}});
+    for (const auto& [name, value] : eval.metrics) {
+      if (set == charted_set_) status["eval_" + name] = value;
+    }
     if (!set.empty()) status["eval_losses"][set] = eval.loss;
   }
   if (latest.outer_sync) {
@@ -174,6 +192,7 @@ Json Progress::status() const {
 Json Progress::history(MetricHistory::Range range) const {
   Json history = copy_of(range == MetricHistory::Range::latest ? latest_steps_ : whole_run_).json();
   history["eval"] = copy_of(evaluations_).json();
+  if (!metrics_.empty()) history["metrics"] = metrics_;
   return history;
 }
 

@@ -13,8 +13,10 @@ namespace braid {
 // readers only copy under the lock, so they cannot stall a step.
 class Progress {
  public:
-  // `info` is the constant part of the status. One validation set is charted.
-  Progress(Json info, int64_t steps, std::string charted_set = "");
+  // `info` is the constant part of the status. One validation set is charted. `metrics` are
+  // the loss's own, which steps and evaluations both have.
+  Progress(Json info, int64_t steps, std::string charted_set = "",
+           std::vector<std::string> metrics = {});
 
   // On resume, refills the charts and events from earlier jobs' metrics up to `step`. Returns their
   // losses, NaN for a skipped step. Charts only the evaluations of `curve`.
@@ -59,6 +61,7 @@ class Progress {
   const Json info_;
   const int64_t steps_;
   const std::string charted_set_;
+  const std::vector<std::string> metrics_;
   const double start_time_;
   mutable std::mutex mutex_;
   Latest latest_;

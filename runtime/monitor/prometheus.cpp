@@ -15,11 +15,14 @@ struct Metric {
   double scale = 1;
 };
 
-constexpr std::array<Metric, 24> kJobMetrics{{
+constexpr std::array<Metric, 27> kJobMetrics{{
     {"step", "step", "The last step done."},
     {"steps", "steps", "The steps of the whole run."},
     {"loss", "loss", "The last step's loss."},
     {"eval_loss", "eval_loss", "The last validation loss."},
+    {"rewards/margins", "reward_margin", "DPO: the last step's mean margin."},
+    {"rewards/accuracies", "reward_accuracy_ratio", "DPO: its pairs whose margin is positive."},
+    {"eval_rewards/accuracies", "eval_reward_accuracy_ratio", "DPO: the same, in validation."},
     {"checkpoint_step", "checkpoint_step", "The step of the last checkpoint."},
     {"unsaved_steps", "unsaved_steps", "The steps that no checkpoint on disk has."},
     {"grad_norm", "grad_norm", "The last step's gradient norm, before clipping."},

@@ -6,6 +6,7 @@
 #include <iostream>
 
 #include "runtime/config/checkpoint_config.h"
+#include "runtime/model/losses/losses.h"
 #include "runtime/monitor/records.h"
 #include "runtime/monitor/run_summary.h"
 #include "utils/run_files.h"
@@ -15,6 +16,11 @@ namespace {
 
 std::string charted_set(const DataConfig& data) {
   return data.validation.empty() ? "" : data.validation.front().label();
+}
+
+std::vector<std::string> metric_names(const LossConfig& config) {
+  const std::shared_ptr<const Loss> loss = make_loss(config);
+  return loss ? loss->metric_names() : std::vector<std::string>();
 }
 
 }  // namespace
@@ -28,7 +34,7 @@ Rank0Reporter::Rank0Reporter(JobSummary job, std::string attempt, const MonitorC
       data_(data),
       asked_port_(monitor.port.value_or(0)),
       stragglers_(std::make_shared<StragglerBoard>(detects_stragglers)),
-      progress_(job_.info, train.steps, charted_set(data)),
+      progress_(job_.info, train.steps, charted_set(data), metric_names(train.loss)),
       monitor_(monitor.port ? start_monitor(monitor.host, static_cast<int>(asked_port_), progress_,
                                             *stragglers_, requests_)
                             : nullptr),
@@ -156,6 +162,14 @@ void Rank0Reporter::snapshot(const SaveOutcome& outcome) {
       "snapshot", outcome.step,
       {{"bytes", outcome.bytes}, {"cost_s", outcome.stall_seconds}, {"save_s", outcome.seconds}});
   for (const std::string& text : outcome.warnings) warn(text);
+}
+
+void Rank0Reporter::reference(int64_t step, int64_t pairs, double seconds) {
+  event("reference", step,
+        {{"pairs", pairs},
+         {"seconds", seconds},
+         {"message", concat("log-probabilities of ", counted(pairs, "pair"), " in ",
+                            duration_text(seconds))}});
 }
 
 void Rank0Reporter::step(const StepRecord& record, bool logged) {

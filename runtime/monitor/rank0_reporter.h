@@ -23,6 +23,7 @@ class Rank0Reporter final : public Reporter {
   void already_finished(int64_t step, const std::vector<Change>& unused) override;
   void begin(const TrainingProgress& start, const Datasets& data,
              const std::optional<ResumeInfo>& resume) override;
+  void reference(int64_t step, int64_t pairs, double seconds) override;
   void step(const StepRecord& record, bool logged) override;
   void outer_sync(const OuterSyncRecord& record, bool logged) override;
   void eval(const EvalRecord& record) override;

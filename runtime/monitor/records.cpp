@@ -35,6 +35,7 @@ Json fields_of(const StepRecord& record) {
               {"tokens_seen", record.tokens_seen},
               {"tokens_per_s", record.tokens_per_s},
               {"step_s", record.seconds}};
+  for (const auto& [name, value] : record.metrics) fields[name] = value;
   if (record.param_norm) fields["param_norm"] = *record.param_norm;
   if (record.z_loss) fields["z_loss"] = *record.z_loss;
   if (record.mfu) fields["mfu"] = *record.mfu;
@@ -45,8 +46,11 @@ Json fields_of(const StepRecord& record) {
 }
 
 Json fields_of(const EvalRecord& record) {
-  Json fields{
-      {"loss", record.loss}, {"perplexity", std::exp(record.loss)}, {"tokens", record.tokens}};
+  Json fields{{"loss", record.loss}};
+  if (record.pairs) fields["pairs"] = *record.pairs;
+  if (!record.pairs) fields["perplexity"] = std::exp(record.loss);
+  fields["tokens"] = record.tokens;
+  for (const auto& [name, value] : record.metrics) fields[name] = value;
   if (!record.set.empty()) fields["set"] = record.set;
   if (!record.island_losses.empty()) fields["island_losses"] = record.island_losses;
   return fields;

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "parallel/loss.h"
 #include "utils/json_text.h"
 
 namespace braid {
@@ -18,6 +19,7 @@ struct ExpertRecord {
 struct StepRecord {
   int64_t step = 0;
   double lr = 0;
+  int64_t tokens = 0;  // in this step
   int64_t tokens_seen = 0;
   int64_t global_batch = 1;
   int64_t samples_left = 0;  // for the later steps
@@ -32,6 +34,7 @@ struct StepRecord {
   std::optional<double> mfu;         // on a GPU whose peak rate is known
   std::optional<double> peak_gib;    // on a GPU
 
+  std::vector<LossMetric> metrics;      // of any loss but the next-token one
   std::optional<ExpertRecord> experts;  // on logged steps, if the model has any
 
   // During local steps: each island's loss, and the islands that skipped.
@@ -50,6 +53,8 @@ struct EvalRecord {
   int64_t tokens;                     // unmasked
   std::string set;                    // empty for data.split's
   std::vector<double> island_losses;  // between outer syncs
+  std::optional<int64_t> pairs;  // if the loss is a mean over those, and so no log of a perplexity
+  std::vector<LossMetric> metrics;
 };
 
 struct OuterSyncRecord {

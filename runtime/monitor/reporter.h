@@ -25,6 +25,9 @@ class Reporter {
   virtual void already_finished(int64_t /*step*/, const std::vector<Change>& /*unused*/) {}
   virtual void begin(const TrainingProgress&, const Datasets&, const std::optional<ResumeInfo>&) {}
 
+  // DPO's reference has been run on so many more pairs, in a job that starts after `step`.
+  virtual void reference(int64_t /*step*/, int64_t /*pairs*/, double /*seconds*/) {}
+
   virtual void step(const StepRecord&, bool /*logged*/) {}
   virtual void outer_sync(const OuterSyncRecord&, bool /*logged*/) {}
   virtual void eval(const EvalRecord&) {}

@@ -134,9 +134,10 @@ void show_run_status(const std::filesystem::path& folder, std::ostream& stream) 
                            !saved.empty() && static_cast<double>(saved.front().step) >= goal));
   show("step", progress_text(summary, goal, holder.has_value()));
   for (const auto& [set, eval] : summary.evals) {
+    const char* const score = eval.contains("pairs") ? "rewards/accuracies" : "perplexity";
     show("eval", concat("step ", integer_in(eval, "step"), "  loss ",
-                        fixed(number_in(eval, "loss"), 4), "  perplexity ",
-                        fixed(number_in(eval, "perplexity"), 2), set.empty() ? "" : "  on " + set));
+                        fixed(number_in(eval, "loss"), 4), "  ", score, ' ',
+                        fixed(number_in(eval, score), 2), set.empty() ? "" : "  on " + set));
   }
   if (!summary.outer_sync.is_null()) show("met", outer_sync_text(summary.outer_sync));
   show("saved", about_saves);

@@ -52,7 +52,8 @@ ExpertRecord read_experts(int64_t step, const at::Tensor& loads, const at::Tenso
 
 }  // namespace
 
-StepMeter::StepMeter(at::Device device, SampleWork work) : device_(device), work_(work) {
+StepMeter::StepMeter(at::Device device, SampleWork work, const Loss* loss)
+    : device_(device), work_(work), loss_(loss) {
   if (device.is_cuda()) peak_flops_ = peak_flops(gpu_properties(device.index()).name);
   restart_clock();
 }
@@ -70,11 +71,14 @@ void StepMeter::add(const StepRecord& known, const StepTensors& numbers,
   if (numbers.z_loss.defined()) scalars.push_back(numbers.z_loss);
   const at::Tensor& load = numbers.expert_load;
   at::Tensor row = at::stack(scalars);
+  const at::Tensor& statistics = numbers.statistics;
+  if (statistics.defined()) row = at::cat({row, statistics});
   if (load.defined()) row = at::cat({row, load.flatten()});
   const at::Tensor rows = row.repeat({islands.size(), 1});
   queued_.push_back({.known = known,
                      .rows = rows,
                      .scalars = std::ssize(scalars),
+                     .statistics = statistics.defined() ? statistics.numel() : 0,
                      .expert_layers = load.defined() ? load.size(0) : 0,
                      .arrival = islands.all_gather(rows, rows[islands.rank()]),
                      .start = last_end_});
@@ -103,14 +107,20 @@ std::optional<StepRecord> StepMeter::take(bool drain) {
   const double seconds = oldest.end->seconds_since(*oldest.start);
   StepRecord record = oldest.known;
   read_rows(oldest.rows.narrow(1, 0, oldest.scalars), record);
+  if (oldest.statistics > 0) {
+    const at::Tensor sums = oldest.rows.narrow(1, oldest.scalars, oldest.statistics).sum(0);
+    record.metrics =
+        loss_->summarize({sums.const_data_ptr<double>(), static_cast<size_t>(sums.numel())})
+            .metrics;
+  }
   if (oldest.expert_layers > 0) {
-    const at::Tensor loads =
-        oldest.rows.slice(1, oldest.scalars).unflatten(1, {oldest.expert_layers, -1});
+    const at::Tensor loads = oldest.rows.slice(1, oldest.scalars + oldest.statistics)
+                                 .unflatten(1, {oldest.expert_layers, -1});
     record.experts = read_experts(record.step, loads, oldest.rows.select(1, kLabels));
   }
   record.seconds = seconds;
-  const double samples_per_s = static_cast<double>(record.global_batch) / seconds;
-  record.tokens_per_s = static_cast<double>(work_.tokens) * samples_per_s;
+  record.tokens_per_s = static_cast<double>(record.tokens) / seconds;
+  const double samples_per_s = record.tokens_per_s / static_cast<double>(work_.tokens);
   if (peak_flops_) record.mfu = work_.flops_per_gpu * samples_per_s / *peak_flops_;
   if (device_.is_cuda()) record.peak_gib = in_gib(gpu_peak_bytes(device_.index()));
   return record;

@@ -12,17 +12,19 @@
 
 namespace braid {
 
+// Of a sample at its longest.
 struct SampleWork {
   int64_t tokens;
   double flops_per_gpu;
 };
 
-// On the device. All but the last are scalars.
+// On the device.
 struct StepTensors {
   StepOutcome outcome;
-  at::Tensor labels;       // the number of tokens in the loss
-  at::Tensor param_norm;   // may be undefined
-  at::Tensor z_loss;       // only with a param_norm, and may be undefined
+  at::Tensor labels;       // a scalar: how many tokens or pairs the loss is a mean over
+  at::Tensor statistics;   // the Loss's, if there is one
+  at::Tensor param_norm;   // a scalar; may be undefined
+  at::Tensor z_loss;       // a scalar, only with a param_norm, and may be undefined
   at::Tensor expert_load;  // as the Engine gives it; may be undefined
 };
 
@@ -33,7 +35,8 @@ struct StepTensors {
 // the link between them, and records come one step later still.
 class StepMeter {
  public:
-  StepMeter(at::Device device, SampleWork work);
+  // `loss` is null for the next-token loss, and must outlive it.
+  StepMeter(at::Device device, SampleWork work, const Loss* loss = nullptr);
 
   // Excludes the time since the last step ended.
   void restart_clock();
@@ -48,8 +51,9 @@ class StepMeter {
  private:
   struct Queued {
     StepRecord known;
-    at::Tensor rows;  // by island: the scalars, and then any expert load
+    at::Tensor rows;  // by island: the scalars, any statistics, and any expert load
     int64_t scalars;
+    int64_t statistics;
     int64_t expert_layers;
     Pending arrival;
     std::optional<DeviceEvent> on_host;
@@ -61,6 +65,7 @@ class StepMeter {
 
   at::Device device_;
   SampleWork work_;
+  const Loss* loss_;
   std::optional<double> peak_flops_;
   std::shared_ptr<const DeviceEvent> last_end_;
   std::deque<Queued> queued_;

@@ -41,7 +41,7 @@ ResolvedLayout CostModel::resolve(const ParallelLayout& layout) const {
   const cost::Workload load{
       .model = model_,
       .topology = topology,
-      .samples = layout.micro_batch,
+      .samples = layout.micro_batch * config_.train.loss.sequences_per_sample(),
       .length = model_.sequence_length / topology.context,
       .precision = precision_,
       .recompute = layout.recompute,
@@ -58,8 +58,9 @@ ResolvedLayout CostModel::resolve(const ParallelLayout& layout) const {
       .fp8_experts = config_.train.fp8_experts && precision_ == Precision::fp8,
       .optimizer = config_.optimizer.name,
       .has_bf16_moments = config_.optimizer.moments == MomentDtype::bf16,
-      .offloads = config_.optimizer.offload};
-  const int64_t micro_batches = config_.largest_batch() / topology.replicas() / load.samples;
+      .offloads = config_.optimizer.offload,
+      .has_pairs = config_.train.loss.takes_pairs()};
+  const int64_t micro_batches = config_.largest_batch() / topology.replicas() / layout.micro_batch;
   return {layout, topology, pipeline, sharding, load, micro_batches, {hardware_, topology}};
 }
 

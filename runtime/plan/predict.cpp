@@ -126,7 +126,7 @@ Cost step_all_reduces(CostModel& cost_model, const ResolvedLayout& resolved) {
 // The replica's tokens and labels, and the four fields that a context rank cuts from the batch.
 int64_t batch_bytes(const Config& config, const ResolvedLayout& resolved) {
   const int64_t whole = resolved.load.samples * config.data.sequence_length;
-  const int64_t planes = resolved.load.isolates_documents ? 3 : 2;
+  const int64_t planes = resolved.load.has_pairs ? 5 : resolved.load.isolates_documents ? 3 : 2;
   const int64_t cut = resolved.topology.context > 1 ? 4 * resolved.load.tokens() : 0;
   return (resolved.micro_batches * (planes * whole + cut) + whole) * kIndexBytes;
 }

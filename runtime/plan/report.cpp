@@ -109,7 +109,7 @@ Json PlanReport::json_of(const PlannedLayout& planned) const {
   planned.layout.apply_to(config);
   const Json keys = config_json(config);
   const double pace = prediction.step_seconds / static_cast<double>(config.largest_batch());
-  const double rate = static_cast<double>(config.data.sequence_length) / pace;
+  const double rate = static_cast<double>(config.tokens_per_sample()) / pace;
   const double flops = flops_per_sample(config) / pace / world_;
   const double days =
       static_cast<double>(config.step_batches().samples_between(0, config.train.steps)) * pace /
@@ -191,8 +191,7 @@ void PlanReport::show(std::ostream& stream) const {
          << " parameters in " << all.at("precision").get<std::string>() << ", on "
          << with_commas(world_) << " x " << hardware_.name << " with "
          << fixed(hardware_.usable_gib(), 1) << " GiB each for tensors.\nA step has "
-         << counted(config_.largest_batch(), "sample") << " of "
-         << with_commas(config_.data.sequence_length) << " tokens.\n\n";
+         << config_.batch_text(config_.largest_batch()) << ".\n\n";
   ReportWriter report(&stream, /*as_json=*/false);
   report.add("layouts", table_of(layouts, summary_row));
   report.add("percent of a step", table_of(layouts, percent_row));

@@ -33,6 +33,11 @@ std::string locate_base(const BaseModel& base, const BasePlace& place) {
 
 }  // namespace
 
+BasePlace base_place_of(const Config& config) {
+  const std::optional<std::string>& name = config.model.pretrained;
+  return {name ? std::optional(config.folder_of(*name)) : std::nullopt, "model.pretrained"};
+}
+
 SavedModel with_base(SavedModel saved, const BasePlace& place) {
   if (!saved.base || !saved.is_checkpoint()) return saved;
   BaseModel& base = *saved.base;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "parallel/mesh.h"
+#include "runtime/config/config.h"
 #include "runtime/sources/saved_model.h"
 
 // A checkpoint leaves out the frozen weights that came from a Hugging Face model, its base. These
@@ -13,6 +14,9 @@ struct BasePlace {
   std::optional<std::string> folder;
   const char* option = "--base";  // that gives it, for messages
 };
+
+// By model.pretrained.
+BasePlace base_place_of(const Config& config);
 
 // `saved`, whose index then has all of its weights. Call verify_base() on the result's base.
 SavedModel with_base(SavedModel saved, const BasePlace& place);

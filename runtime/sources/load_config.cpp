@@ -3,6 +3,7 @@
 #include "runtime/config/changes.h"
 #include "runtime/config/checks.h"
 #include "runtime/config/key_equivalents.h"
+#include "runtime/config/loss_checks.h"
 #include "runtime/config/parallel_checks.h"
 #include "runtime/config/parser.h"
 #include "runtime/hugging_face/hub.h"
@@ -373,6 +374,7 @@ Config load_config(const std::filesystem::path& file, const std::vector<std::str
     model.vocab = std::max(model.vocab, tokenizer_at(config, *model.tokenizer).size());
   notice_stray_run_config(config, file);
   check_required(config, parser.missing(), use, file);
+  resolve_loss(config, chosen);
   resolve_and_check(config, adapter);
   if (use != ConfigUse::planning && !config.choice.is_automatic) check_parallel_keys(config);
   return config;

@@ -116,6 +116,7 @@ RawDataCache::RawDataCache(const DataConfig& config, const Tokenizer& tokenizer,
                 {"skips_bad_records", config.skip_bad_records}},
       recorder_(recorder) {
   if (config.end_of_text) settings_["end_of_text"] = *config.end_of_text;
+  if (config.takes_pairs) settings_["pairs"] = true;
   settings_key_ = concat(kPreparingVersion, json_text(settings_));
   for (const auto& [name, text] : tokenizer_files_) settings_key_ += name + checksum_of(text);
   if (const std::optional<std::string>& name = config.chat_template) {

@@ -89,6 +89,14 @@ std::string adapter_checksum(const std::filesystem::path& folder) {
   return checksum_of(all);
 }
 
+std::string checksum_of_checkpoint_in(const std::filesystem::path& folder) {
+  try {
+    return checkpoint_checksum(read_manifest(folder));
+  } catch (const UnreadableFile&) {
+    return "";
+  }
+}
+
 std::string checkpoint_checksum(const Manifest& manifest) {
   std::string all;
   for (const auto& [name, tensor] : manifest.index.tensors) {

@@ -18,4 +18,7 @@ std::string adapter_checksum(const std::filesystem::path& folder);
 // A checksum of a checkpoint's weights, from its manifest alone. Copies have the same.
 std::string checkpoint_checksum(const Manifest& manifest);
 
+// The same, by its folder. Empty if that has no readable checkpoint.
+std::string checksum_of_checkpoint_in(const std::filesystem::path& folder);
+
 }  // namespace braid

@@ -66,11 +66,21 @@ CheckpointManager::CheckpointManager(const CheckpointConfig& config, Options opt
   }
 }
 
-void CheckpointManager::refresh_state() {
+void CheckpointManager::replace_state() {
   finish();
   saver_.replace_state(state());
   if (snapshots_) snapshots_->replace_state(state());
+}
+
+void CheckpointManager::refresh_state() {
+  replace_state();
   timer_.grow_saves(islands_.checkpoint_growth());
+}
+
+void CheckpointManager::keep(const Reference& reference) {
+  origin_.update(reference.state());
+  constants_ = joined(std::move(constants_), reference.tensors(/*writes=*/mesh_.rank() == 0));
+  replace_state();
 }
 
 void CheckpointManager::expect_batches(const BatchSchedule& batches, int64_t step) {

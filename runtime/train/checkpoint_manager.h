@@ -29,6 +29,9 @@ class CheckpointManager {
   // Call when the islands' state_to_save() has changed.
   void refresh_state();
 
+  // Call once its log-probabilities are complete, before the first save.
+  void keep(const Reference& reference);
+
   // Call in each step, so that the time limit allows for longer ones to come.
   void expect_batches(const BatchSchedule& batches, int64_t step);
 
@@ -67,6 +70,7 @@ class CheckpointManager {
   const std::string& last_failure() const { return last_failure_; }
 
  private:
+  void replace_state();
   void report_outcomes();
   bool wants_snapshot();
   ShardedTensors state() const { return joined(islands_.state_to_save(), constants_); }
@@ -79,7 +83,8 @@ class CheckpointManager {
   Reporter& reporter_;
   Json origin_;                                       // for a manifest's state
   std::optional<CheckpointLease> parent_checkpoint_;  // a restart needs it until the first save
-  ShardedTensors constants_;  // the tokenizer, and the untrained tensors that no base has
+  ShardedTensors
+      constants_;  // the tokenizer, DPO's reference, and untrained tensors that no base has
   Saver saver_;
   SaveTimer timer_;
   std::optional<Snapshotter> snapshots_;

@@ -13,6 +13,7 @@
 #include "runtime/monitor/console.h"
 #include "runtime/monitor/data_fingerprints.h"
 #include "runtime/sources/load_config.h"
+#include "runtime/train/reference_completion.h"
 #include "runtime/train/resume_source.h"
 #include "runtime/train/validation.h"
 #include "utils/files.h"
@@ -27,8 +28,9 @@ constexpr std::array kStartingKeys{"model.pretrained", "model.config", "model.to
 
 // Shows the weights' source, and config changes that could make the loss differ from the run's own.
 void show_weights(Console& console, const ResumeSource::LoadedWeights& found) {
-  console.show("weights", found.folder);
-  if (found.caveat) console.show("notice", *found.caveat);
+  console.show("weights", found.saved.folder);
+  if (const std::optional<std::string> caveat = found.saved.caveat())
+    console.show("notice", *caveat);
   for (const Change& change : found.changes) {
     const bool matters = change.key.starts_with("model.") || change.key.starts_with("lora.") ||
                          change.key.starts_with("data.");
@@ -96,6 +98,27 @@ void fit_to_ranks(Config& config, int world) {
     config.parallel = {};
 }
 
+void show_losses(Console& console, const RankSetup& setup, const Stage& stage,
+                 const FrozenWeights& weights, ResumeSource::LoadedWeights& found) {
+  const Config& config = setup.config;
+  const Mesh& mesh = stage.context().mesh;
+  std::optional<Reference>& reference = found.reference;
+  if (reference) {
+    ReferencePass pass(evaluation_shape(config, mesh), mesh, reference->log_probs);
+    pass.add(setup.data.validation(), config.train.samples_to_evaluate());
+    complete_reference(pass, *reference, config, stage, weights, found.saved);
+  }
+  const auto evaluate = [&](BatchLoader& loader) {
+    return run_evaluation(stage, loader.next(/*step=*/0));
+  };
+  for (const ValidationSet& set : setup.data.validation()) {
+    const std::optional<EvalRecord> record =
+        validate(set, config, reference ? &reference->log_probs : nullptr,
+                 found.saved.manifest.step, mesh, evaluate);
+    if (mesh.rank() == 0 && record) console.show_eval(*record, /*decimals=*/6);
+  }
+}
+
 void evaluate_as_rank(const RankSetup& setup, Job& job) {
   if (setup.data.validation().empty()) {
     throw InputError("data.split (", setup.config.data.split.text(),
@@ -115,8 +138,8 @@ void evaluate_as_rank(const RankSetup& setup, Job& job) {
   options.kernels = options.kernels.with(verifier.get());
   GlobalMemoryBuffer scratch(mesh.device());
   ParameterSet parameters(ParameterSet::Use::inference);
-  const Stage stage(define_transformer(setup.config.architecture(), mesh), options.parallel,
-                    options.context(mesh, parameters, scratch));
+  const Stage stage(define_transformer(setup.config.architecture(), mesh, setup.config.train.loss),
+                    options.parallel, options.context(mesh, parameters, scratch));
   const bool is_sharded = shards_weights(setup.config, mesh.topology());
   const DistributedDataParallel weights(
       parameters, mesh,
@@ -129,21 +152,14 @@ void evaluate_as_rank(const RankSetup& setup, Job& job) {
   const auto warn = [&](const SkippedCheckpoint& skipped) {
     if (mesh.rank() == 0) console.show("warning", skipped.text());
   };
-  const ResumeSource::LoadedWeights found = resume.load_weights(mesh, weights.frozen(), warn);
+  ResumeSource::LoadedWeights found = resume.load_weights(mesh, weights.frozen(), warn);
   if (mesh.rank() == 0) {
     show_weights(console, found);
     show_other_samples(console, setup);
   }
 
   job.end_start_up();
-  const auto evaluate = [&](BatchLoader& loader) {
-    return run_evaluation(stage, loader.next(/*step=*/0));
-  };
-  for (const ValidationSet& set : setup.data.validation()) {
-    const std::optional<EvalRecord> record = validate(
-        set, setup.config.train, setup.config.data.sequence_length, found.step, mesh, evaluate);
-    if (mesh.rank() == 0 && record) console.show_eval(*record, /*decimals=*/6);
-  }
+  show_losses(console, setup, stage, weights.frozen(), found);
   job.finish(0);
 }
 

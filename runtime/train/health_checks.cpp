@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <thread>
+#include <utility>
 
 #include "runtime/bootstrap/failure.h"
 #include "runtime/monitor/trace_files.h"
@@ -92,9 +93,11 @@ void HealthChecks::update(const std::function<void()>& work) {
   compute([&] { mesh_.watchers().during({Activity::Kind::update}, work); });
 }
 
-std::vector<HashMismatch> HealthChecks::end_step() {
+std::vector<HashMismatch> HealthChecks::end_step(int64_t tokens, double load) {
+  ++unreported_steps_;
+  unreported_tokens_ += tokens;
   if (islands_.syncs_after(step_)) detector_.add_outer_sync(islands_.last_sync_time());
-  detector_.end_step();
+  detector_.end_step(load);
   faults_.end_step();
   engine_.stage().set_output_hook({});
   if (search_) {
@@ -128,8 +131,9 @@ void HealthChecks::report(bool drain) {
   finish_report();
   const bool can_be_on = health_.straggler_enabled || monitor_.port;
   if (!can_be_on || !is_due(monitor_.log_every)) return;
-  const auto samples = static_cast<double>(options_.batches.at(step_));
-  detector_.post_report(options_.flops_per_sample * samples, step_, drain);
+  const double tokens = static_cast<double>(std::exchange(unreported_tokens_, 0)) /
+                        static_cast<double>(std::exchange(unreported_steps_, 0));
+  detector_.post_report(options_.flops_per_token * tokens, step_, drain);
   if (drain) finish_report();
 }
 

@@ -17,8 +17,7 @@ class HealthChecks {
  public:
   struct Options {
     Interval steps;  // that this job is to take
-    double flops_per_sample;
-    BatchSchedule batches;
+    double flops_per_token;
     StragglerOptions stragglers;
   };
 
@@ -38,8 +37,9 @@ class HealthChecks {
   // Hashes first, since the update's all-gather overwrites most replicas with their owner's.
   void update(const std::function<void()>& work);
 
-  // Returns the replicas that differ. If there are any, call stop_for().
-  std::vector<HashMismatch> end_step();
+  // Returns the replicas that differ. If there are any, call stop_for(). `tokens` are the global
+  // batch's, and `load` is this replica's over an even share of them.
+  std::vector<HashMismatch> end_step(int64_t tokens, double load);
   [[noreturn]] void stop_for(const std::vector<HashMismatch>& mismatches);
 
   // On rank 0: the first NaN or infinity traced since the last finite step.
@@ -72,6 +72,8 @@ class HealthChecks {
   std::optional<NonFiniteSearch> search_;
   std::optional<NonFiniteSearch::Finding> non_finite_;
   int64_t step_ = 0;
+  int64_t unreported_steps_ = 0;
+  int64_t unreported_tokens_ = 0;
 };
 
 }  // namespace braid

@@ -9,7 +9,6 @@
 
 namespace braid {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Provenance::Weights, path, checksum)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Provenance, pretrained, pretrained_files, branch,
                                                 branch_step, restore, init_std, adapter)
 
@@ -43,11 +42,8 @@ bool is_same_place(const std::string& one, const std::string& other) {
 std::string checksum_at(const std::filesystem::path& path, int64_t step) {
   const std::filesystem::path in_run = Catalog(path).folder_of(step);
   for (const std::filesystem::path& folder : {path, in_run, path / in_run.filename()}) {
-    try {
-      return checkpoint_checksum(read_manifest(folder));
-    } catch (const UnreadableFile&) {
-      continue;
-    }
+    if (std::string checksum = checksum_of_checkpoint_in(folder); !checksum.empty())
+      return checksum;
   }
   return "";
 }

@@ -13,6 +13,8 @@ struct Provenance {
   struct Weights {
     std::string path;
     std::string checksum;
+
+    NLOHMANN_DEFINE_TYPE_INTRUSIVE(Weights, path, checksum)
   };
 
   // For a new run. The checksums are left empty.

@@ -111,6 +111,17 @@ void check_no_new_data(const RankSetup& setup, const Manifest& manifest,
   }
 }
 
+// A run has one curve of losses, and under DPO one reference.
+void check_same_loss(const Manifest& manifest, const Config& config) {
+  const Json::json_pointer key("/train/loss");
+  const Json saved = manifest.config.value(key, config_json({}).at(key));
+  if (saved == config_json(config).at(key)) return;
+  throw InputError("train.loss: the run in '", config.output, "' has trained with ",
+                   json_text(saved),
+                   ". To go on from its weights with another loss, set another output, "
+                   "checkpoint.from to this run, and checkpoint.restore=weights");
+}
+
 // The optimizer has state only for what was trained.
 void check_same_trained(const SavedModel& saved, const Config& config, bool is_own) {
   if (trains_same_parameters(saved.model, config.model)) return;
@@ -201,9 +212,20 @@ SavedModel ResumeSource::resized(const SavedModel& saved) const {
   return is_own() ? saved : resized_for(saved, setup_.config.model);
 }
 
-BasePlace ResumeSource::base_place() const {
-  const std::optional<std::string>& name = setup_.config.model.pretrained;
-  return {name ? std::optional(setup_.config.folder_of(*name)) : std::nullopt, "model.pretrained"};
+// A branch that goes on with its parent's optimizer and step goes on with its reference too.
+std::optional<Reference> ResumeSource::inherited_reference(const SavedModel& saved,
+                                                           TensorReader& reader) const {
+  const bool goes_on = restores(StatePart::optimizer) && restores(StatePart::step);
+  if (!goes_on || !setup_.config.train.loss.takes_pairs()) return {};
+  return Reference::read(saved.manifest, reader);
+}
+
+Reference ResumeSource::new_reference(const InitialState& start) const {
+  if (setup_.environment.rank != 0) return {.is_loaded = true};
+  std::optional<std::filesystem::path> parent;
+  if (has_saved_weights() && start.resume_info) parent = start.resume_info->folder;
+  return {.model = ReferenceModel::of_new_run(setup_.config, start.provenance, parent),
+          .is_loaded = true};
 }
 
 // With all of the job's parameters, if its weights are to be loaded.
@@ -243,6 +265,7 @@ std::optional<InitialState> ResumeSource::load(const Mesh& mesh, Engine& engine,
   if (start.base && has_saved_weights()) verify_base(*start.base, base_place(), mesh);
   if (is_own()) start.provenance.confirm(config, mesh);
   if (!is_own() && mesh.rank() == 0) start.provenance.identify_adapter(config);
+  if (config.train.loss.takes_pairs() && !start.reference) start.reference = new_reference(start);
   if (start.resume_info) start.resume_info->skipped = skipped_;
   if (has_weights()) engine.optimizer().publish_masters();
   islands.resume(start.progress);
@@ -349,6 +372,7 @@ void ResumeSource::restore(const SavedModel& saved, Engine& engine, Islands& isl
                            InitialState& start) const {
   const double began = unix_time();
   const TrainingProgress saved_progress = TrainingProgress::of(saved.manifest);
+  if (is_own()) check_same_loss(saved.manifest, setup_.config);
   restore_progress(saved, saved_progress, start.progress);
   std::vector<Change> changes = changes_since(saved.manifest, saved_progress, setup_);
   const bool is_new_optimizer = std::ranges::count(changes, "optimizer.name", &Change::key) > 0;
@@ -363,6 +387,7 @@ void ResumeSource::restore(const SavedModel& saved, Engine& engine, Islands& isl
   } else if (restores(StatePart::weights)) {
     reader.read(master_shards(engine.parameters(), engine.optimizer()));
   }
+  start.reference = inherited_reference(saved, reader);
   if (is_own()) {
     start.provenance = Provenance::of(saved.manifest);
   } else if (setup_.environment.rank == 0) {
@@ -413,16 +438,19 @@ ResumeSource::LoadedWeights ResumeSource::load_weights(const Mesh& mesh,
   std::optional<BaseModel> base;
   const auto read = [&](const SavedModel& stored) {
     const SavedModel saved = fitted(stored);
-    TensorReader(saved.manifest.index).read(weights);
+    TensorReader reader(saved.manifest.index);
+    reader.read(weights);
     base = saved.base;
     if (is_own()) provenance = Provenance::of(saved.manifest);
-    found = {saved.folder, saved.manifest.step,
-             config_changes(saved.manifest.config, setup_.config), saved.caveat()};
+    found = {saved, config_changes(saved.manifest.config, setup_.config),
+             inherited_reference(saved, reader)};
   };
   load_newest_intact(has_saved_weights() ? checkpoints() : pretrained(), mesh, read, warn);
   release_leases();
   if (base) verify_base(*base, base_place(), mesh);
   if (is_own()) provenance.confirm(setup_.config, mesh);
+  if (setup_.config.train.loss.takes_pairs() && !found.reference)
+    found.reference = Reference{.is_loaded = true};
   return found;
 }
 

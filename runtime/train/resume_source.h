@@ -7,7 +7,7 @@
 #include "runtime/snapshot/protocol.h"
 #include "runtime/sources/base_model.h"
 #include "runtime/sources/model_source.h"
-#include "runtime/train/provenance.h"
+#include "runtime/train/reference.h"
 
 namespace braid {
 
@@ -20,6 +20,7 @@ struct InitialState {
   Provenance provenance;
   std::vector<double> losses;  // of the checkpoint's last steps, if the curve continues
   std::optional<CheckpointLease> parent_checkpoint;  // on rank 0, in a new branch
+  std::optional<Reference> reference;                // under DPO
   SnapshotId snapshot;                               // that it is from, if any
 
   // Checkpoints name the base, if there is one, and hold the frozen weights that are not its.
@@ -52,10 +53,9 @@ class ResumeSource {
                                    const WarnOfSkip& warn);
 
   struct LoadedWeights {
-    std::string folder;
-    int64_t step;
-    std::vector<Change> changes;  // of a checkpoint's config
-    std::optional<std::string> caveat;
+    SavedModel saved;                    // with all of the job's parameters
+    std::vector<Change> changes;         // of a checkpoint's config
+    std::optional<Reference> reference;  // under DPO
   };
 
   // Loads only the weights, for evaluation. Requires has_weights().
@@ -68,7 +68,9 @@ class ResumeSource {
   bool restores(StatePart part) const;
   bool has_saved_weights() const { return restores(StatePart::weights); }
   ModelSource pretrained() const;
-  BasePlace base_place() const;
+  BasePlace base_place() const { return base_place_of(setup_.config); }
+  std::optional<Reference> inherited_reference(const SavedModel& saved, TensorReader& reader) const;
+  Reference new_reference(const InitialState& start) const;
   SavedModel resized(const SavedModel& saved) const;
   SavedModel fitted(const SavedModel& saved) const;
   void import_pretrained(const Mesh& mesh, Engine& engine, InitialState& start,

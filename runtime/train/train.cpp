@@ -32,7 +32,7 @@ bool lacks_final_eval(const Mesh& mesh, int64_t step, const Reporter& reporter) 
 // What a rank trains, and where it starts.
 struct LoadedModel {
   LoadedModel(const RankSetup& setup, const Mesh& mesh, ResumeSource& resume, Reporter& reporter)
-      : engine(define_transformer(setup.config.architecture(), mesh), mesh,
+      : engine(define_transformer(setup.config.architecture(), mesh, setup.config.train.loss), mesh,
                options_for(setup, resume)),
         islands(setup.config.islands, setup.config.train.steps, engine),
         start(resume.load(mesh, engine, islands, [&](const SkippedCheckpoint& skipped) {

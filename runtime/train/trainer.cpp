@@ -6,12 +6,16 @@
 #include "runtime/config/keys.h"
 #include "runtime/config/layout.h"
 #include "runtime/job/rank_workload.h"
+#include "runtime/model/losses/losses.h"
 #include "runtime/monitor/step_meter.h"
 #include "runtime/train/checkpoint_manager.h"
 #include "runtime/train/health_checks.h"
 #include "runtime/train/loss_monitor.h"
 #include "runtime/train/non_finite_failure.h"
+#include "runtime/train/reference_completion.h"
+#include "runtime/train/reference_file.h"
 #include "runtime/train/validation.h"
+#include "utils/host.h"
 
 namespace braid {
 namespace {
@@ -21,7 +25,7 @@ constexpr int64_t kMaxSkipsInARow = 20;
 constexpr int64_t kMaxSkipsAtTheEnd = 5;
 
 SampleWork sample_work(const RankSetup& setup, const Job& job) {
-  return {setup.config.data.sequence_length,
+  return {setup.config.tokens_per_sample(),
           flops_per_sample(setup.config) / setup.environment.world * job.ranks_on_gpu()};
 }
 
@@ -31,25 +35,28 @@ SampleOrder training_order(const RankSetup& setup, const TrainingProgress& progr
       setup.data, config.data.shuffle ? std::optional<uint64_t>(config.train.seed) : std::nullopt);
 }
 
-BatchLoader training_loader(const RankSetup& setup, const Mesh& mesh,
-                            const TrainingProgress& progress) {
-  const Config& config = setup.config;
-  const auto sampler = [&config, ahead = progress]() mutable -> std::optional<GlobalBatch> {
+// The batches of the steps that are left.
+BatchLoader::Sampler training_sampler(const Config& config, const TrainingProgress& progress) {
+  return [&config, ahead = progress]() mutable -> std::optional<GlobalBatch> {
     if (ahead.step >= config.train.steps) return {};
     const Interval samples = ahead.advance(config.train.batches(), config.data.skip_steps);
     return GlobalBatch{samples, ahead.batch_number()};
   };
+}
+
+BatchLoader training_loader(const RankSetup& setup, const Mesh& mesh,
+                            const TrainingProgress& progress, const ReferenceLogProbs* reference) {
+  const Config& config = setup.config;
   // Earlier jobs may have skipped batches that this config does not list.
-  BatchShape shape = batch_shape(config, mesh);
+  BatchShape shape = batch_shape(config, mesh, reference);
   shape.global_batch = config.step_batches().at(config.train.steps + progress.skipped_batches);
-  return BatchLoader(training_order(setup, progress), sampler, shape, mesh.replica(),
-                     mesh.device());
+  return BatchLoader(training_order(setup, progress), training_sampler(config, progress), shape,
+                     mesh.replica(), mesh.device());
 }
 
 HealthChecks::Options health_options(const RankSetup& setup, const Job& job, int64_t first_step) {
   return {{first_step, setup.config.train.steps + 1},
-          flops_per_sample(setup.config),
-          setup.config.step_batches(),
+          flops_per_sample(setup.config) / static_cast<double>(setup.config.tokens_per_sample()),
           {.amp = 1,
            .port = std::nullopt,
            .local_rank = setup.environment.local_rank,
@@ -68,7 +75,8 @@ class Trainer {
  public:
   Trainer(const RankSetup& setup, const Job& job, Engine& engine, Islands& islands,
           InitialState& start, const RunHandle& run, Reporter& reporter)
-      : config_(setup.config),
+      : setup_(setup),
+        config_(setup.config),
         batches_(setup.config.step_batches()),
         validation_(setup.data.validation()),
         mesh_(job.mesh()),
@@ -79,12 +87,14 @@ class Trainer {
         first_step_(start.progress.step + 1),
         starts_from_weights_(start.progress.step == 0 && start.has_weights),
         progress_(start.progress),
-        loader_(training_loader(setup, mesh_, progress_)),
+        loss_(make_loss(config_.train.loss)),
+        reference_(std::move(start.reference)),
+        loader_(training_loader(setup, mesh_, progress_, reference_log_probs())),
         health_(config_.health, config_.monitor, health_options(setup, job, first_step_), engine,
                 islands, run, reporter),
         checkpoints_(config_.checkpoint, checkpoint_options(setup), job,
                      engine.optimizer().model().frozen(), islands, start, run, reporter),
-        meter_(mesh_.device(), sample_work(setup, job)) {
+        meter_(mesh_.device(), sample_work(setup, job), loss_.get()) {
     if (mesh_.rank() != 0) return;
     loss_monitor_.emplace(LossMonitor::Options{config_.data.skip_steps, config_.checkpoint.restore},
                           training_order(setup, progress_), start, islands, run, reporter);
@@ -92,6 +102,7 @@ class Trainer {
 
   // Returns the exit status.
   int run() {
+    if (reference_ && !prepare_reference(*reference_)) return kExitRunAgain;
     if (progress_.step == config_.train.steps) return evaluate_and_end();
     if (starts_from_weights_ && !evaluate_baseline()) return kExitRunAgain;
     while (true) {
@@ -113,6 +124,34 @@ class Trainer {
   }
 
  private:
+  const ReferenceLogProbs* reference_log_probs() const {
+    return reference_ ? &reference_->log_probs : nullptr;
+  }
+
+  // False if the time limit or a signal stops the job first. The next one goes on from there.
+  bool prepare_reference(Reference& reference) {
+    mesh_.flight_recorder().begin_step(first_step_);  // for the watchdog's longer warm-up timeout
+    read_reference_file(run_, mesh_, reference);
+    ReferencePass pass(evaluation_shape(config_, mesh_), mesh_, reference.log_probs);
+    pass.add(validation_, config_.train.samples_to_evaluate());
+    pass.add(training_order(setup_, progress_), training_sampler(config_, progress_));
+    const double began = steady_seconds();
+    const auto must_stop = [&] { return checkpoints_.must_stop(/*has_error=*/false); };
+    if (!complete_reference(pass, reference, engine_, {config_, run_, reporter_, must_stop})) {
+      reporter_.stop(progress_.step, /*on_request=*/false, stop_signals().read<int>());
+      return false;
+    }
+    if (pass.pairs() > 0)
+      reporter_.reference(progress_.step, pass.pairs(), steady_seconds() - began);
+    checkpoints_.keep(reference);
+    meter_.restart_clock();
+    return true;
+  }
+
+  HostAllGather stop_signals() const {
+    return HostAllGather::of(mesh_.world(), mesh_.device(), pending_stop_signal());
+  }
+
   // Returns all ranks' votes. If a save or an evaluation follows, all steps so far are logged.
   ControlVotes train_step() {
     const Interval samples = progress_.advance(config_.train.batches(), config_.data.skip_steps);
@@ -125,7 +164,7 @@ class Trainer {
     if (loss_monitor_)
       loss_monitor_->begin_step(progress_.step, {samples, progress_.batch_number()});
     const std::optional<OuterSyncRecord> outer_sync = queue_step(samples.size());
-    const std::vector<HashMismatch> mismatches = health_.end_step();
+    const std::vector<HashMismatch> mismatches = health_.end_step(loader_.global_tokens(), loader_.own_load());
 
     const bool planned = evaluates_now() || config_.checkpoint.saves_at(progress_.step) ||
                          outer_sync || !mismatches.empty();
@@ -154,6 +193,7 @@ class Trainer {
         data_error_ = text_of(*error);
       batches = loader_.next(step);
     });
+    progress_.tokens_seen += loader_.global_tokens();
     health_.compute([&] {
       loader_.count_labels(engine_.optimizer().model().lockstep(), islands_.is_local());
       loss = engine_.compute_gradients(batches);
@@ -165,6 +205,7 @@ class Trainer {
         islands_.end_step(progress_, labels, outcome.applied);
     meter_.add({.step = step,
                 .lr = rate,
+                .tokens = loader_.global_tokens(),
                 .tokens_seen = progress_.tokens_seen,
                 .global_batch = global_batch,
                 .samples_left = batches_.samples_between(step, config_.train.steps)},
@@ -201,9 +242,17 @@ class Trainer {
 
   // The parameter norm and the expert load each cost a collective, so only logged steps have them.
   StepTensors step_tensors(const StepOutcome& outcome, const at::Tensor& labels) const {
-    if (!is_logged(progress_.step)) return {outcome, labels, {}, {}, {}};
-    return {outcome, labels, calc_params_l2_norm(engine_.optimizer()), engine_.z_loss(),
-            engine_.expert_load()};
+    if (!is_logged(progress_.step)) return {outcome, labels, loss_statistics(), {}, {}, {}};
+    return {outcome,           labels,
+            loss_statistics(), calc_params_l2_norm(engine_.optimizer()),
+            engine_.z_loss(),  engine_.expert_load()};
+  }
+
+  at::Tensor loss_statistics() const {
+    if (!loss_) return {};
+    at::Tensor sums = loss_->statistics(loader_.batches());
+    engine_.optimizer().model().lockstep().all_reduce(sums).wait();
+    return sums;
   }
 
   bool is_logged(int64_t step) const {
@@ -265,7 +314,7 @@ class Trainer {
   // If the save for a POST /stop fails, training goes on, so that no step is lost.
   bool save_and_stop(ControlVotes votes) {
     save_and_throw_on_error();
-    HostAllGather signals = HostAllGather::of(mesh_.world(), mesh_.device(), pending_stop_signal());
+    HostAllGather signals = stop_signals();
     signals.wait();
     const bool saved = votes.out_of_time ? save_or_fail() : checkpoints_.save_now(prepare_save());
     meter_.restart_clock();
@@ -296,8 +345,7 @@ class Trainer {
     mesh_.flight_recorder().begin_step(first_step_);  // for the watchdog's longer warm-up timeout
     if (evaluate()) return true;
     save_and_throw_on_error();
-    HostAllGather gathered =
-        HostAllGather::of(mesh_.world(), mesh_.device(), pending_stop_signal());
+    HostAllGather gathered = stop_signals();
     const std::span<const int> signals = gathered.read<int>();
     if (std::ranges::max(signals) == 0) return true;
     reporter_.stop(/*step=*/0, /*on_request=*/false, signals);
@@ -325,7 +373,7 @@ class Trainer {
       return engine_.evaluate(loader.next(/*step=*/0));
     };
     const std::optional<EvalRecord> record =
-        validate(set, config_.train, config_.data.sequence_length, progress_.step, mesh_, loss_of,
+        validate(set, config_, reference_log_probs(), progress_.step, mesh_, loss_of,
                  progress_.islands_differ());
     meter_.restart_clock();
     if (record) reporter_.eval(*record);
@@ -333,6 +381,7 @@ class Trainer {
     return record.has_value();
   }
 
+  const RankSetup& setup_;
   const Config& config_;
   BatchSchedule batches_;
   const std::vector<ValidationSet>& validation_;
@@ -344,6 +393,8 @@ class Trainer {
   int64_t first_step_;
   bool starts_from_weights_;
   TrainingProgress progress_;
+  std::shared_ptr<const Loss> loss_;  // null: next-token
+  std::optional<Reference> reference_;
   BatchLoader loader_;
   HealthChecks health_;
   CheckpointManager checkpoints_;

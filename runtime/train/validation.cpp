@@ -1,59 +1,87 @@
 #include "runtime/train/validation.h"
 
+#include <ATen/ops/cat.h>
 #include <ATen/ops/full.h>
-#include <ATen/ops/stack.h>
-#include <ATen/ops/zeros.h>
 
 #include "parallel/comm/gather.h"
+#include "runtime/job/rank_setup.h"
+#include "runtime/model/losses/losses.h"
 
 namespace braid {
 namespace {
 
-// Summed over one island.
-struct LossSums {
-  double loss;
-  double labels;
-};
+// The places in a vector of sums. A Loss's statistics follow.
+enum Sum : uint8_t { kLoss, kLabels, kStatistics };
 
-EvalRecord record_of(const ValidationSet& set, int64_t step, std::span<const LossSums> islands,
-                     bool islands_differ) {
-  LossSums all{};
+at::Tensor sums_of_batch(const at::Tensor& loss_share, const BatchLoader& loader, const Loss* loss,
+                         const Mesh& mesh) {
+  const bool counts_labels =
+      mesh.tensor().rank() == 0 && mesh.context().rank() == 0 && mesh.pipeline().rank() == 0;
+  std::vector<at::Tensor> parts{
+      loss_share.view(1),
+      at::full({1}, counts_labels ? loader.own_labels() : 0, loss_share.options())};
+  if (loss != nullptr) parts.push_back(loss->statistics(loader.batches()));
+  return at::cat(parts);
+}
+
+EvalRecord record_of(const ValidationSet& set, int64_t step, std::span<const double> sums,
+                     const Loss* loss) {
+  EvalRecord record{step, sums[kLoss] / sums[kLabels], static_cast<int64_t>(sums[kLabels]),
+                    set.name};
+  if (loss == nullptr) return record;
+  Loss::Summary summary = loss->summarize(sums.subspan(kStatistics));
+  record.loss = summary.loss;
+  record.pairs = summary.samples;
+  record.metrics = std::move(summary.metrics);
+  return record;
+}
+
+// `islands` has each one's sums in turn.
+EvalRecord record_of_islands(const ValidationSet& set, int64_t step,
+                             std::span<const double> islands, size_t width, const Loss* loss,
+                             bool islands_differ) {
+  std::vector<double> all(width);
   std::vector<double> losses;
-  for (const auto [loss, labels] : islands) {
-    all = {all.loss + loss, all.labels + labels};
-    if (islands_differ) losses.push_back(loss / labels);
+  for (std::span rest = islands; !rest.empty(); rest = rest.subspan(width)) {
+    std::ranges::transform(all, rest, all.begin(), std::plus());
+    if (islands_differ) losses.push_back(record_of(set, step, rest.first(width), loss).loss);
   }
-  if (islands_differ) all = islands.front();
-  return {step, all.loss / all.labels, static_cast<int64_t>(all.labels), set.name, losses};
+  EvalRecord record = record_of(set, step, islands_differ ? islands.first(width) : all, loss);
+  record.island_losses = std::move(losses);
+  return record;
 }
 
 }  // namespace
 
-std::optional<EvalRecord> validate(const ValidationSet& set, const TrainConfig& train,
-                                   int64_t sequence_length, int64_t step, const Mesh& mesh,
-                                   const EvaluateBatch& evaluate, bool islands_differ) {
-  const int64_t total = std::min(set.order.per_epoch(), train.samples_to_evaluate());
-  // A larger batch than the set would be mostly padding.
-  const int64_t batch =
-      std::min(train.global_batch, round_up(total, train.micro_batch * mesh.topology().replicas()));
-  const BatchShape shape{batch, train.micro_batch, sequence_length,
-                         islands_differ ? Share() : mesh.bridge().share()};
+BatchShape evaluation_shape(const Config& config, const Mesh& mesh,
+                            const ReferenceLogProbs* reference) {
+  BatchShape shape = batch_shape(config, mesh, reference);
+  shape.global_batch = config.train.global_batch;
+  return shape;
+}
+
+std::optional<EvalRecord> validate(const ValidationSet& set, const Config& config,
+                                   const ReferenceLogProbs* reference, int64_t step,
+                                   const Mesh& mesh, const EvaluateBatch& evaluate,
+                                   bool islands_differ) {
+  const int64_t total = std::min(set.order.per_epoch(), config.train.samples_to_evaluate());
+  BatchShape shape =
+      evaluation_shape(config, mesh, reference).for_samples(total, mesh.topology().replicas());
+  if (islands_differ) shape.part = {};
   BatchLoader loader(set.order, {0, total}, shape, mesh.replica(), mesh.device());
-  const at::Tensor loss = at::zeros({}, at::device(mesh.device()).dtype(at::kDouble));
-  int64_t own_labels = 0;
-  for (int64_t done = 0; done < total; done += batch) {
+  const std::shared_ptr<const Loss> loss = make_loss(config.train.loss);
+  at::Tensor sums;
+  for (int64_t done = 0; done < total; done += shape.global_batch) {
     mesh.flight_recorder().begin("loading validation data");
     const std::optional<at::Tensor> share = evaluate(loader);
     if (!share) return {};
-    loss.add_(*share);
-    own_labels += loader.own_labels();
+    const at::Tensor of_batch = sums_of_batch(*share, loader, loss.get(), mesh);
+    sums = sums.defined() ? sums.add_(of_batch) : of_batch;
   }
-  const at::Tensor labels =
-      at::full({}, mesh.context().rank() == 0 ? own_labels : 0, loss.options());
-  mesh.data().all_reduce(labels).wait();
-  mesh.island().all_reduce(loss).wait();
-  HostAllGather islands(mesh.bridge(), mesh.device(), at::stack({loss, labels}));
-  return record_of(set, step, islands.read<LossSums>(), islands_differ);
+  mesh.island().all_reduce(sums).wait();
+  HostAllGather islands(mesh.bridge(), mesh.device(), sums);
+  return record_of_islands(set, step, islands.read<double>(), sums.numel(), loss.get(),
+                           islands_differ);
 }
 
 }  // namespace braid

@@ -7,6 +7,7 @@
 #include "runtime/checkpoint/sharded_tensor.h"
 #include "runtime/health/replica_hash_check.h"
 #include "runtime/job/rank_setup.h"
+#include "runtime/job/reference_pass.h"
 #include "runtime/model/specs.h"
 #include "runtime/model/transformer.h"
 
@@ -24,6 +25,18 @@ void perturb_constants(Engine& engine) {
     random_weights(/*seed=*/0)(placement, tensor.held, tensor.values);
   }
   engine.optimizer().publish_masters();
+}
+
+// Empty unless the samples are pairs. Call before the weights are perturbed, so that the margins
+// are not zero.
+ReferenceLogProbs reference_of(Engine& engine, const Config& config, const SampleOrder& order,
+                               const Mesh& mesh) {
+  ReferenceLogProbs reference;
+  if (!config.train.loss.takes_pairs()) return reference;
+  ReferencePass pass(batch_shape(config, mesh), mesh, reference);
+  pass.add(order, Interval{0, config.train.global_batch});
+  pass.run([&](std::span<const Batch> batches) { engine.evaluate(batches); });
+  return reference;
 }
 
 // One rank of an island writes each element, so a sum over the island assembles the tensor.
@@ -46,9 +59,11 @@ Trial run_trial(const Config& config, const SampleOrder& order, const Mesh& mesh
   // Larger weights would amplify rounding until it looked like a fault, and zeros would hide one.
   model.init_std = std::min(0.02, 0.5 / std::sqrt(model.hidden));
   model.routing.hash_routing = true;  // or rounding would send a token in a near tie elsewhere
-  Engine engine(define_transformer(model, mesh), mesh, engine_options(config, mesh.device()));
+  Engine engine(define_transformer(model, mesh, config.train.loss), mesh,
+                engine_options(config, mesh.device()));
+  const ReferenceLogProbs reference = reference_of(engine, config, order, mesh);
   perturb_constants(engine);
-  BatchLoader loader(order, {0, config.train.global_batch}, batch_shape(config, mesh),
+  BatchLoader loader(order, {0, config.train.global_batch}, batch_shape(config, mesh, &reference),
                      mesh.replica(), mesh.device());
   const std::span<const Batch> batches = loader.next(/*step=*/1);
   loader.count_labels(mesh.world());

@@ -29,7 +29,7 @@ double bytes_needed(const Config& config) {
       kSquaresInAttention *
           static_cast<double>(model.heads * std::min(model.sequence_length, kReferenceQueryBlock));
   return sizeof(float) * (kFloatsPerParameter * static_cast<double>(parameter_count(model)) +
-                          per_token * static_cast<double>(model.sequence_length));
+                          per_token * static_cast<double>(config.tokens_per_sample()));
 }
 
 int64_t halved(int64_t size, int64_t multiple) {
@@ -46,6 +46,7 @@ Config narrower(Config config, Topology topology) {
 }
 
 Config with_shorter_samples(Config config, Topology topology) {
+  if (config.train.loss.takes_pairs()) return config;  // none may be left
   const int64_t pieces = topology.context > 1 ? 2 * topology.context : 1;
   config.data.sequence_length = halved(config.data.sequence_length, pieces * topology.tensor);
   config.data.packing = Packing::stream;  // whole documents may no longer fit

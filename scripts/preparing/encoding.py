@@ -244,13 +244,3 @@ def check_unicode(text: str) -> None:
         text.encode()
     except UnicodeEncodeError:
         raise BadRecord("it is not UTF-8, or has half of a \\u surrogate pair") from None
-
-
-@functools.cache
-def encoder_for(settings: Settings) -> Encoder:
-    """Called before the workers are forked, so that they inherit the tokenizer."""
-    return Encoder(settings)
-
-
-def encode(settings: Settings, chunk: Chunk) -> Encoded:
-    return encoder_for(settings).encode(chunk)

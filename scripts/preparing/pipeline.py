@@ -1,5 +1,6 @@
 """The main loop: reads chunks, tokenizes them in a process pool, and writes them in order."""
 
+import functools
 import gc
 import hashlib
 import json
@@ -14,10 +15,11 @@ from contextlib import closing
 from pathlib import Path
 
 from .chunks import Chunk
-from .encoding import Encoded, Encoder, encode, encoder_for
+from .encoding import Encoded, Encoder
 from .errors import BadInput
 from .inputs import read_chunks
 from .output import staged
+from .pair_encoding import PairEncoder
 from .paths import distinct_files
 from .protocol import die_with_parent
 from .saved_tokenizer import save_tokenizer
@@ -28,6 +30,16 @@ from .tokenizer_options import adopt_chatml
 from .writer import PairWriter
 
 CHUNKS_PER_WORKER = 3
+
+
+@functools.cache
+def encoder_for(settings: Settings) -> Encoder:
+    """Called before the workers are forked, so that they inherit the tokenizer."""
+    return PairEncoder(settings) if settings.pairs else Encoder(settings)
+
+
+def encode(settings: Settings, chunk: Chunk) -> Encoded:
+    return encoder_for(settings).encode(chunk)
 
 
 def init_worker() -> None:
@@ -87,6 +99,8 @@ def write_sidecars(stem: Path, writer: PairWriter, encoder: Encoder, stats: Stat
         "stop_tokens": [token for token, _ in stats.stop_tokens.most_common()],
         "tokenizer": {"name": settings.tokenizer_name, "size": encoder.size, "digest": digest},
     }
+    if settings.pairs:  # which a reader of version 1 would take for conversations
+        note |= {"version": 2, "pairs": True}
     stem.with_suffix(".meta.json").write_text(json.dumps(note, indent=2) + "\n")
 
 

@@ -24,7 +24,8 @@ CONTENT_FIELDS = CONTEXT_FIELDS.union(
     ("text", "prompt", "completion", "chosen", "rejected", "reasoning_content", "function_call"),
     ("instruction", "input", "context", "output", "response", "history"),
 )
-KNOWN_FIELDS = CONTENT_FIELDS.union(LABEL_FIELDS, [VARIABLES_FIELD])
+PROMPT_ALIASES = ("question", "query", "instruction", "input")  # in preference pairs
+KNOWN_FIELDS = CONTENT_FIELDS.union(LABEL_FIELDS, PROMPT_ALIASES, [VARIABLES_FIELD])
 
 
 @dataclass(slots=True)
@@ -44,11 +45,12 @@ def read_record(record: Fields, settings: Settings) -> tuple[str | Conversation,
     if not settings.text_field:
         if fields.get("chosen") or fields.get("rejected"):
             raise BadRecord(
-                'it is a preference pair, and "chosen" and "rejected" are not read. To train on '
-                'the chosen answer, name it "completion" and remove the other'
+                f"it is a preference pair, which needs {settings.option('pairs')}. To train only "
+                'on the "chosen" answer, name it "completion" and remove the other'
             )
         if conversation := take_conversation(fields):
             if fields:
+                conversation.is_negative = not take_label(fields, "completion" in record)
                 take_context(conversation, fields, record)
             return conversation, fields
     key = settings.text_field or "text"
@@ -138,7 +140,6 @@ def read_history(value: object) -> list[Message]:
 
 def take_context(conversation: Conversation, fields: Fields, record: Fields) -> None:
     """Reads and removes what any format may have beside its turns."""
-    conversation.is_negative = not take_label(fields, "completion" in record)
     if VARIABLES_FIELD in fields:
         conversation.variables = take_variables(fields)
     if CONTEXT_FIELDS.isdisjoint(fields):

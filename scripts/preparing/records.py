@@ -79,6 +79,21 @@ class Renderer:
                 raise
             raise BadInput(f"with one question and one answer, {error}") from None
 
+    def template_of(self, conversation: Conversation) -> ChatTemplate:
+        if not self.tokenizer.templates:
+            adopt_chatml(self.tokenizer, self.settings)
+        variables = conversation.variables
+        return self.chat_template(
+            self.tokenizer.template_for(conversation.tools),
+            json.dumps(variables, default=str) if variables else "{}",
+        )
+
+    def render_prompt(self, conversation: Conversation) -> str:
+        """With the generation prompt."""
+        messages = conversation.messages[: conversation.prompt_length]
+        template = self.template_of(conversation)
+        return template.render(messages, conversation.tools, conversation.documents, prompts=True)
+
     def render_chat(self, conversation: Conversation, stats: Stats) -> Rendered:
         messages, variables = conversation.messages, conversation.variables
         counts = [
@@ -88,18 +103,13 @@ class Renderer:
         ]
         if not any(counts):
             raise BadRecord('it has no answer to train on: a message whose "role" is "assistant"')
-        if not self.tokenizer.templates:
-            adopt_chatml(self.tokenizer, self.settings)
-        source = self.tokenizer.template_for(conversation.tools)
-        template = self.chat_template(
-            source, json.dumps(variables, default=str) if variables else "{}"
-        )
+        template = self.template_of(conversation)
         found = template.find_answers(messages, conversation.tools, conversation.documents)
         warnings = self.template_warnings(template) + content_warnings(template, messages)
         if not found.is_verbatim:
             warnings += self.check_shown(template, conversation, found.text, found.spans)
         if variables or max(map(len, messages)) > 2:
-            stats.note_unread(unread_keys(conversation, source))
+            stats.note_unread(unread_keys(conversation, template.template))
         answers = [span for span, count in zip(found.spans, counts, strict=True) if count]
         return Rendered(found.text, answers, True, template.ends_answers, warnings)
 

@@ -11,6 +11,7 @@ OPTIONS = {
     "end_of_text": ("--end-of-text", "data.end_of_text"),
     "text_field": ("--text-field", 'an entry\'s "text_field"'),
     "max_length": ("--max-length", "data.sequence_length"),
+    "pairs": ("--pairs", "train.loss=dpo"),
     "skips_bad_records": ("--skip-bad-records", "data.skip_bad_records=true"),
 }
 
@@ -24,6 +25,7 @@ class Settings:
     end_of_text: str | None = None
     text_field: str | None = None
     max_length: int | None = None
+    pairs: bool = False  # all records are preference pairs
     skips_bad_records: bool = False
     in_config: bool = False  # they come from a config, and the output is a cache's
 

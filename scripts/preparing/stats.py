@@ -16,6 +16,7 @@ class Stats:
     joined: int = 0  # of the texts, those that were a prompt and its completion
     empty: int = 0
     negative: int = 0
+    equal: int = 0  # preference pairs whose answers are
     too_long: int = 0
     too_long_tokens: int = 0
     bad: int = 0

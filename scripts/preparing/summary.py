@@ -27,7 +27,10 @@ def summary(
     settings = encoder.settings
     trained = f"{writer.tokens - writer.masked:,}" if writer.mask else "all"
     done = "prepared" if settings.in_config else f"wrote {prefix}.bin and .idx:"
-    amounts = f"{counted(writer.documents, 'document')}, {counted(writer.tokens, 'token')}"
+    count, noun = (
+        (writer.documents // 2, "pair") if settings.pairs else (writer.documents, "document")
+    )
+    amounts = f"{counted(count, noun)}, {counted(writer.tokens, 'token')}"
     lines = [
         f"{done} {amounts}, of which {trained} are trained on; the longest has {writer.longest:,}",
         *dropped(stats, settings),
@@ -43,6 +46,7 @@ def dropped(stats: Stats, settings: Settings) -> list[str]:
     reasons = [
         (stats.too_long, f"longer than {settings.option('max_length')} {settings.max_length}"),
         (stats.empty, "with no text"),
+        (stats.equal, "whose answers are equal"),
         (stats.negative, 'whose "label" is false'),
         (stats.bad, f"that could not be read, the first being {stats.first_bad}"),
     ]
@@ -70,6 +74,8 @@ def additions(encoder: Encoder, stats: Stats) -> Iterator[str]:
             f"joined {counted(stats.joined, 'prompt')} to the completion with nothing between, "
             f"since there is no chat template; {settings.option('chat_template')} gives one"
         )
+    if stats.texts and settings.pairs and encoder.renderer.has_template:
+        yield f"used no chat template for {counted(stats.texts, 'pair')} of plain text"
     if stats.texts:
         begins = f"begins with {decoded(encoder, encoder.before_text)} and " * bool(
             encoder.before_text

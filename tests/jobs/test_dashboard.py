@@ -211,3 +211,21 @@ def test_stays_readable_with_1024_ranks_and_100000_steps(large_job_url, page):
     page.emulate_media(color_scheme="light")
     page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")
     keep_picture(page, "narrow.png")
+
+
+def test_charts_the_metrics_of_dpo(start, page, tmp_path):
+    preferences = pytest.importorskip("preferences")
+    model = preferences.save_model(tmp_path / "model")
+    settings = preferences.settings_for(model, preferences.text_pairs(200), tmp_path)
+    settings |= {"train.steps": 1_000_000, "train.eval_every": 50, "data.split": "90,10"}
+    job = start(1, settings)
+    job.wait_for(lambda: len(job.events("eval")) > 2)
+    page.goto(job.url)
+    expect(page.locator("#metrics h2")).to_have_text(preferences.METRICS)
+    expect(page.locator("#events")).to_contain_text("accuracy")
+    for card in page.locator("#metrics .card").all():
+        expect(card.locator(".mean")).to_have_count(1)
+        expect(card.locator(".validation").first).to_be_attached()
+        expect(card).to_contain_text("validation")
+    expect(page.locator('[id="logps/chosen"]')).to_contain_text(re.compile(r"-\d"))
+    keep_picture(page, "dpo.png")

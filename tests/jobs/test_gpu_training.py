@@ -32,6 +32,12 @@ CASES = {
         [*DEFAULT_PATH, "AddDropout"],
     ),
     "chats": (2, {}, {"parallel.context": 2}, ["aten::_flash_attention_backward"]),
+    "dpo": (
+        4,
+        {"model.layers": 1, "train.loss": "dpo", "train.dpo_sft_weight": 0.1, "train.z_loss": 1e-3},
+        {"parallel": {"context": 2, "pipeline": 2}},
+        ["aten::_flash_attention_backward", "LossGradient"],
+    ),
     # Rank 0's off-diagonal block has 128 keys, and rank 1's the 64 for which cuDNN may give NaN.
     "context": (
         2,
@@ -130,13 +136,15 @@ CASES = {
 }
 
 
-def chats(folder):
+def chats(folder, as_pairs):
     prepared = pytest.importorskip("prepared")
     prepared.save_tokenizer(folder / "tokenizer")
     lines = [line for line in prepared.TEXT.splitlines() if len(line) > 40]
     records = [prepared.chat(line[:9], line[9 : 10 + i % 30]) for i, line in enumerate(lines)]
-    given = prepared.write_records(folder / "chats.jsonl", records)
-    prepared.prepare(given, "--tokenizer", folder / "tokenizer", "--output", folder / "chats")
+    if as_pairs:
+        records = pytest.importorskip("preferences").chat_pairs(48)
+    given = [prepared.write_records(folder / "chats.jsonl", records), *["--pairs"] * as_pairs]
+    prepared.prepare(*given, "--tokenizer", folder / "tokenizer", "--output", folder / "chats")
     return {"data.train": str(folder / "chats"), "data.sequence_length": 96, "model.vocab": 400}
 
 
@@ -159,7 +167,8 @@ def on_cpu(run, trained, **train):
 @pytest.mark.parametrize("case", CASES)
 def test_a_job_trains_resumes_exports_and_agrees_with_the_cpu(tmp_path, case):
     ranks, trained, layout, expected = CASES[case]
-    trained = chats(tmp_path) if case == "chats" else trained
+    if case in ("chats", "dpo"):
+        trained = trained | chats(tmp_path, as_pairs=case == "dpo")
     for steps in (5, 10):
         run = GpuRun(tmp_path / "gpu", {**trained, **layout, "train.steps": steps}, ranks=ranks)
         assert not run.notices

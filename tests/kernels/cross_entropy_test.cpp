@@ -71,6 +71,19 @@ TEST_P(Kernel, TheZLossAddsItsGradientAndIsGivenApart) {
   EXPECT_TRUE(matches(logits, x.grad()));
 }
 
+TEST_P(Kernel, EachRowsLossHasItsOwnWeightAndTheZLossNone) {
+  const at::Tensor logits = operand({4, 40}, 1, 4);
+  const at::Tensor labels = at::tensor(std::vector<int64_t>{7, -1, 39, 0});
+  const at::Tensor weights = at::tensor({0.3F, 9.0F, -0.2F, 0.0F});
+  const at::Tensor x = exact(logits);
+  const at::Tensor losses = at::cross_entropy_loss(x, labels, {}, at::Reduction::None, -1);
+  (losses * weights + 0.1 * x.logsumexp(1).square() * labels.ge(0) / 7).sum().backward();
+  const at::Tensor statistics = loss_statistics(kernels(), logits, labels.to(device()), {0, 40});
+  loss_gradient(kernels(), logits, labels.to(device()), {0, 40}, statistics[0],
+                at::full({}, 7.0, device()), {0.1}, /*soft_cap=*/0, weights.to(device()));
+  EXPECT_TRUE(matches(logits, x.grad()));
+}
+
 TEST_P(Kernel, CrossEntropyOfSoftCappedLogits) {
   for (const double cap : {2.0, 30.0}) {
     const at::Tensor logits = operand({3, 40}, 1, 4);

@@ -234,6 +234,24 @@ TEST(Bf16MomentMixes, RoundAsOneProcessDoesAndEachResumesInTheNext) {
     EXPECT_GT(counts.at(trait), 0) << "no mix had " << trait;
 }
 
+TEST(DpoMixes, AgreeWithOneProcessAndEachResumesInTheNext) {
+  std::map<std::string, int> counts;
+  std::vector<MixDrawer> drawers{MixDrawer(Family("llama"), Tuning::lora).with_dpo(),
+                                 MixDrawer(Family("qwen3_moe"), Tuning::qlora).with_dpo()};
+  for (const char* family : {"gpt2", "gemma2", "gpt_oss", "deepseek_v3", "qwen3_5_moe_text"})
+    drawers.push_back(MixDrawer(Family(family)).with_dpo());
+  const auto lacks_one = [&] {
+    std::erase_if(
+        counts, [](const auto& entry) { return entry.first.find("dropout") != std::string::npos; });
+    return lacks_a_trait(counts);
+  };
+  for (int i = 0; i < (lacks_one() ? kModelsInTheLongForm : tuned_models()); ++i) {
+    for (MixDrawer& drawer : drawers)
+      check_mixes_of_a_model(drawer, /*mixes=*/5, counts, /*only_new_traits=*/i >= tuned_models());
+  }
+  for (const auto& [trait, count] : counts) EXPECT_GT(count, 0) << "no mix had " << trait;
+}
+
 using TunedMixes = testing::TestWithParam<Tuning>;
 
 TEST_P(TunedMixes, AgreeWithOneProcessAndLeaveFrozenWeightsAlone) {

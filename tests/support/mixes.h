@@ -6,6 +6,7 @@
 #include "runtime/config/layout.h"
 #include "runtime/config/parallel_checks.h"
 #include "runtime/config/tuning_checks.h"
+#include "tests/support/preference_pairs.h"
 #include "tests/support/scenario.h"
 #include "utils/hash.h"
 #include "utils/host.h"
@@ -55,6 +56,12 @@ class MixDrawer {
     return drawer;
   }
 
+  MixDrawer with_dpo() const {
+    MixDrawer drawer = *this;
+    drawer.has_dpo_ = true;
+    return drawer;
+  }
+
   Scenario draw_model() {
     Scenario scenario(family_);
     // At the usual rate, eleven steps of so narrow a model can make even one process's reference
@@ -88,6 +95,7 @@ class MixDrawer {
     if (family_->is_moe()) draw_experts(model);
     while (tuning_ && !draw_tuning(model, *tuning_)) {
     }
+    if (has_dpo_) draw_dpo(scenario);
     return scenario;
   }
 
@@ -170,6 +178,19 @@ class MixDrawer {
     if (model.layers == 1 || coin()) return;
     model.dense_layers = {static_cast<int64_t>(random_() % model.layers)};
     model.dense_ffn = 36;
+  }
+
+  void draw_dpo(Scenario& scenario) {
+    using enum DpoLossType;
+    scenario.model.dropout = scenario.model.tuning.lora.dropout = 0;
+    scenario.loss = {LossKind::dpo,
+                     {.beta = 0.5,
+                      .loss_type = one_of({sigmoid, ipo, robust}),
+                      .sft_weight = one_of({0.0, 0.3})}};
+    if (scenario.loss.dpo.loss_type != ipo) scenario.loss.dpo.label_smoothing = one_of({0.0, 0.1});
+    scenario.options.z_loss = one_of({0.0, 0.01});
+    scenario.pairs = std::make_shared<PreferencePairs>(/*count=*/61, scenario.model.vocab,
+                                                       scenario.sequence_length);
   }
 
   // Returns whether the config's checks accept it.
@@ -259,7 +280,7 @@ class MixDrawer {
     scenario.options.optimizer.shard_group = config.optimizer.shard_group;
     scenario.options.optimizer.offload = config.optimizer.offload;
     scenario.fused = one_of({true, true, false});
-    scenario.isolates_documents = coin();
+    scenario.isolates_documents = coin() || has_dpo_;
     if (coin()) return scenario;
     scenario.live_labels = {scenario.sequence_length};
     while (std::ssize(scenario.live_labels) < scenario.global_batch)
@@ -271,6 +292,7 @@ class MixDrawer {
   std::optional<Tuning> tuning_;
   bool has_muon_ = false;
   bool has_bf16_moments_ = false;
+  bool has_dpo_ = false;
   int drawn_ = 0;
   std::mt19937 random_;
 };

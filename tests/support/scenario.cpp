@@ -11,9 +11,11 @@
 
 #include <cmath>
 
+#include "runtime/data/pair_collator.h"
 #include "runtime/model/transformer.h"
 #include "tests/support/cpu_recorder.h"
 #include "tests/support/islands.h"
+#include "tests/support/preference_pairs.h"
 #include "tests/support/ranks.h"
 
 namespace braid::test {
@@ -111,13 +113,30 @@ Batch Scenario::batch(int64_t step) const {
 Training::Training(const Scenario& scenario, const Mesh& mesh)
     : scenario_(scenario),
       mesh_(mesh),
-      layers_(scenario.layers
-                  ? scenario.layers(mesh)
-                  : define_transformer({scenario.model, scenario.sequence_length}, mesh)),
+      layers_(scenario.layers ? scenario.layers(mesh)
+                              : define_transformer({scenario.model, scenario.sequence_length}, mesh,
+                                                   scenario.loss)),
       engine_(layers_, mesh, options_on(scenario, mesh.device())),
       islands_(scenario.islands, kLastIslandStep, engine_) {}
 
+// With as little padding as the layout allows.
+std::vector<Batch> Training::packed_pairs(int64_t step) const {
+  const PreferencePairs& pairs = *scenario_.pairs;
+  const int64_t batch = scenario_.global_batch;
+  const int64_t multiple = int64_t{2} * mesh_.context().size() * mesh_.tensor().size();
+  PairCollator collator(
+      [&](int64_t id) { return pairs.order().at(id); },
+      {batch, scenario_.micro_batch, scenario_.sequence_length, {}, {multiple, &pairs.reference()}},
+      mesh_.replica(), mesh_.device());
+  const std::shared_ptr<StagedBatch> staged = collator.stage({(step - 1) * batch, step * batch});
+  staged->read();
+  const std::span<const Batch> batches = staged->upload(step);
+  collator.count_labels(mesh_.world(), mesh_.replica().count);
+  return {batches.begin(), batches.end()};
+}
+
 std::vector<Batch> Training::micro_batches(int64_t step) const {
+  if (scenario_.pairs) return packed_pairs(step);
   const Batch whole = scenario_.batch(step);
   const int64_t size = scenario_.micro_batch;
   const int64_t count = divide(scenario_.global_batch, size * mesh_.topology().replicas());
@@ -141,7 +160,7 @@ std::vector<Batch> Training::micro_batches(int64_t step) const {
 
 StepOutcome Training::step(int64_t step) {
   const std::vector<Batch> batches = micro_batches(step);
-  if (loaded_.empty()) loaded_ = batches;
+  if (loaded_.empty() || scenario_.pairs) loaded_ = batches;
   for (size_t i = 0; i < batches.size(); ++i) {
     for (const auto field : {&Batch::tokens, &Batch::labels, &Batch::positions, &Batch::sample_ids,
                              &Batch::step, &Batch::token_count}) {

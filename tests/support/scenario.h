@@ -3,9 +3,12 @@
 #include "runtime/islands/islands.h"
 #include "runtime/model/architecture.h"
 #include "runtime/model/families/family_spec.h"
+#include "runtime/model/losses/config.h"
 #include "tests/support/agreement.h"
 
 namespace braid::test {
+
+class PreferencePairs;
 
 // A few steps of training, described apart from the layout that runs them.
 struct Scenario {
@@ -24,6 +27,8 @@ struct Scenario {
   IslandsConfig islands;
   std::vector<int64_t> live_labels;  // by sample: how many labels count. Empty: all
   std::function<std::vector<LayerDefinition>(const Mesh&)> layers;  // null: the transformer
+  LossConfig loss;
+  std::shared_ptr<const PreferencePairs> pairs;  // if it takes those: in place of batch()
 
   // The oracle: the whole batch at once, in float, on the reference kernels. Run it on one rank.
   Scenario reference() const;
@@ -59,6 +64,8 @@ class Training {
   NamedTensors moments(int index);
 
  private:
+  std::vector<Batch> packed_pairs(int64_t step) const;
+
   using SpanOf = Span (FlatLayout::*)(const Parameter&) const;
   NamedTensors gather(const at::Tensor& buffer, SpanOf span_of, int64_t Span::* offset);
 

@@ -77,12 +77,15 @@
  * @property {string} [reason]
  * @property {number | null} [loss]
  * @property {number | null} [perplexity]
+ * @property {number} [pairs]
  * @property {string} [set]
  */
 
 /** @typedef {Record<"mean" | "min" | "max", (number | null)[]>} Series */
 /** @typedef {Record<"loss" | "grad_norm" | "tokens_per_s" | "lr", Series>} Charted */
-/** @typedef {Charted & {step: number[], eval: {step: number[], loss: Series}}} JobHistory */
+/** @typedef {`${string}/${string}`} MetricName as rewards/margins */
+/** @typedef {Record<MetricName, Series> & {step: number[], loss: Series}} Curves */
+/** @typedef {Charted & Curves & {metrics?: MetricName[], eval: Curves}} JobHistory */
 
 export class HttpError extends Error {
   /**

@@ -40,7 +40,7 @@ function valueRange({ series, fromZero }) {
   const usual = highs[Math.floor((highs.length - 1) * (highs.length > 100 ? 0.95 : 1))];
   const most = Math.min(highs[highs.length - 1], least + (usual - least) * 1.6);
   const room = Math.max((most - least) * 0.06, Math.abs(most) * 1e-4) || 1;
-  return [Math.max(least - room, 0), most + room];
+  return [least < 0 ? least - room : Math.max(least - room, 0), most + room];
 }
 
 /**
@@ -148,7 +148,7 @@ function curves({ steps, series }, frame) {
  * @param {Frame} frame
  */
 function marks({ steps, series, alarms, dots }, frame) {
-  const isBeyond = (/** @type {number} */ i) => (series.max[i] ?? 0) > frame.high;
+  const isBeyond = (/** @type {number} */ i) => (series.max[i] ?? -Infinity) > frame.high;
   const beyond = steps.filter((_, i) => isBeyond(i) && !isBeyond(i - 1)).map((step) =>
     svg("path", { class: "beyond", d: `M${frame.x(step)},0l4,6h-8z` })
   );

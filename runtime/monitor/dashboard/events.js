@@ -8,6 +8,7 @@ const MAX_ALERTS = 3;
 
 /** @type {Record<string, [title: string, tone: string]>} */
 const EVENT_STYLES = {
+  reference: ["Reference", ""],
   eval: ["Validation", ""],
   detector: ["Detector", ""],
   straggler: ["Straggler", "bad"],
@@ -31,12 +32,18 @@ export function isAlarm(event) {
   return ["bad", "warn"].includes(EVENT_STYLES[event.event]?.[1]);
 }
 
+/** @param {JobEvent & {"rewards/accuracies"?: number | null}} event */
+function scoreText(event) {
+  return event.pairs == null
+    ? `perplexity ${precise(event.perplexity)}`
+    : `accuracy ${precise(event["rewards/accuracies"], 3)}`;
+}
+
 /** @param {JobEvent} event */
 export function eventItem(event) {
   const [title, tone] = EVENT_STYLES[event.event] ?? [event.event, ""];
   const text = event.event === "eval"
-    ? `loss ${precise(event.loss)}, perplexity ${precise(event.perplexity)}` +
-      (event.set ? ` on ${event.set}` : "")
+    ? `loss ${precise(event.loss)}, ${scoreText(event)}` + (event.set ? ` on ${event.set}` : "")
     : event.message ?? event.reason ?? "";
   return element(
     "li",

@@ -5,6 +5,7 @@ import { byId, element, enable, showChildren, showText } from "./dom.js";
 import { alertItems, eventItem, isAlarm } from "./events.js";
 import { ExpertMap } from "./experts.js";
 import { clockTime, compact, duration, integer, precise } from "./format.js";
+import { MetricCharts } from "./metrics.js";
 import { RankGrid } from "./ranks.js";
 
 /** @typedef {import("./api.js").Status} Status */
@@ -132,6 +133,7 @@ class Dashboard {
     schedule: new Chart(byId("lr")),
     rate: new Chart(byId("tokens_per_s")),
   };
+  #metrics = new MetricCharts();
   #grid = new RankGrid(byId("grid"), byId("rank"));
   #experts = new ExpertMap();
   #controls = new Controls(() => this.refresh());
@@ -219,6 +221,7 @@ class Dashboard {
     this.#charts.norm.show({ ...common, series: history.grad_norm });
     this.#charts.schedule.show({ ...common, series: history.lr, fromZero: true });
     this.#charts.rate.show({ ...common, series: history.tokens_per_s, fromZero: true });
+    this.#metrics.show(history, common.alarms);
     this.#experts.show(status);
     this.#showRanks(stragglers);
   }

@@ -125,8 +125,8 @@ class ExactMoE final : public Sublayer {
   }
 
   void count_load() {
-    sim_.communicate(
-        {Axis::context, CommOp::Kind::all_reduce, load_.samples * experts_ * kFloatBytes});
+    const int64_t sequences = load_.samples + (load_.has_pairs ? 1 : 0);  // and their padding
+    sim_.communicate({Axis::context, CommOp::Kind::all_reduce, sequences * experts_ * kFloatBytes});
   }
 
   // One of the two matrices' GEMMs, with its adapters.
@@ -211,36 +211,85 @@ class ExactLoss final : public Sublayer {
   bool needs_input() const override { return true; }
 
   Tensor forward(Saved& saved, bool /*needs_output*/) override {
-    const int ranks = load_.topology.tensor;
-    const int64_t vocabulary = linears_.front().outputs;
-    const int64_t chunk_rows = loss_chunk_rows(load_.on_gpu);
     sim_.gather_stream();
-    std::vector<Tensor> terms;
-    AsyncTensor dgrad;
-    for (int64_t done = 0; done < load_.tokens(); done += chunk_rows) {
-      const int64_t rows = std::min(chunk_rows, load_.tokens() - done);
-      const int64_t logit_bytes = rows * vocabulary * load_.element();
-      const Tensor logits = sim_.allocate(logit_bytes);
-      sim_.plain_gemm(rows, model_.hidden, vocabulary);
-      sim_.memory_kernel((ranks > 1 ? 3 : 2) * logit_bytes);
-      const int64_t statistics = rows * ranks * 2 * kFloatBytes;
-      if (ranks > 1) sim_.need_scratch("loss statistics", statistics);
-      sim_.communicate({Axis::tensor, CommOp::Kind::all_gather, statistics});
-      if (const int64_t tokens = linears_.front().trainable_rows; tokens > 0)
-        sim_.accumulate_wgrad(rows, model_.hidden, tokens);
-      terms.push_back(sim_.allocate(rows * model_.hidden * load_.element()));
-      sim_.plain_gemm(rows, vocabulary, model_.hidden);
-      if (done + rows == load_.tokens()) {
-        dgrad = sim_.sum(done == 0 ? terms.front() : sim_.allocate(load_.stream_bytes()));
-        terms.clear();
-      }
-      if (!linears_.front().is_frozen) sim_.accumulate_wgrad(rows, model_.hidden, vocabulary);
-    }
-    saved = {.others = {sim_.get(dgrad)}};
+    saved = {.others = {load_.has_pairs ? two_passes() : one_pass()}};
     return {};
   }
 
   Tensor backward(const Tensor& /*gradient*/, Saved saved) override { return saved.others[0]; }
+
+ private:
+  // These two return the input's gradient.
+  Tensor one_pass() {
+    std::vector<Tensor> terms;
+    AsyncTensor reduced;
+    for (int64_t done = 0; done < load_.tokens(); done += chunk_rows_) {
+      const int64_t rows = rows_from(done);
+      const Tensor logits = logits_of(rows);
+      sim_.memory_kernel((ranks_ > 1 ? 3 : 2) * logit_bytes(rows));
+      combine_shards(rows);
+      terms.push_back(dgrad(rows));
+      if (done + rows == load_.tokens()) {
+        reduced = sim_.sum(done == 0 ? terms.front() : sim_.allocate(load_.stream_bytes()));
+        terms.clear();
+      }
+      wgrad(rows);
+    }
+    return sim_.get(reduced);
+  }
+
+  Tensor two_passes() {
+    const Tensor unmasked_inputs = sim_.allocate(load_.stream_bytes());
+    sim_.memory_kernel(2 * load_.stream_bytes());
+    for (int64_t done = 0; done < load_.tokens(); done += chunk_rows_) {
+      const Tensor logits = logits_of(rows_from(done));
+      sim_.memory_kernel(logit_bytes(rows_from(done)));
+      combine_shards(rows_from(done));
+    }
+    sim_.communicate(
+        {Axis::context, CommOp::Kind::all_reduce, 2 * load_.samples * int64_t{sizeof(double)}});
+    const Tensor gradient = sim_.allocate(load_.stream_bytes());
+    sim_.memory_kernel(3 * load_.stream_bytes());
+    for (int64_t done = 0; done < load_.tokens(); done += chunk_rows_) {
+      const int64_t rows = rows_from(done);
+      const Tensor logits =
+          done + rows == load_.tokens() ? sim_.allocate(logit_bytes(rows)) : logits_of(rows);
+      sim_.memory_kernel(2 * logit_bytes(rows));
+      dgrad(rows);
+      wgrad(rows);
+    }
+    return sim_.get(sim_.sum(gradient));
+  }
+
+  int64_t rows_from(int64_t done) const { return std::min(chunk_rows_, load_.tokens() - done); }
+  int64_t logit_bytes(int64_t rows) const { return rows * head_.outputs * load_.element(); }
+
+  Tensor logits_of(int64_t rows) {
+    Tensor logits = sim_.allocate(logit_bytes(rows));
+    sim_.plain_gemm(rows, model_.hidden, head_.outputs);
+    return logits;
+  }
+
+  void combine_shards(int64_t rows) {
+    const int64_t statistics = rows * ranks_ * 2 * kFloatBytes;
+    if (ranks_ > 1) sim_.need_scratch("loss statistics", statistics);
+    sim_.communicate({Axis::tensor, CommOp::Kind::all_gather, statistics});
+  }
+
+  Tensor dgrad(int64_t rows) {
+    if (head_.trainable_rows > 0) sim_.accumulate_wgrad(rows, model_.hidden, head_.trainable_rows);
+    Tensor term = sim_.allocate(rows * model_.hidden * load_.element());
+    sim_.plain_gemm(rows, head_.outputs, model_.hidden);
+    return term;
+  }
+
+  void wgrad(int64_t rows) {
+    if (!head_.is_frozen) sim_.accumulate_wgrad(rows, model_.hidden, head_.outputs);
+  }
+
+  const Linear& head_ = linears_.front();
+  int ranks_ = load_.topology.tensor;
+  int64_t chunk_rows_ = loss_chunk_rows(load_.on_gpu);
 };
 
 }  // namespace

@@ -36,6 +36,7 @@ struct Workload {
   OptimizerName optimizer = OptimizerName::adamw;
   bool has_bf16_moments = false;
   bool offloads = false;
+  bool has_pairs = false;  // each is two of `samples`, at their longest, and all of them answers
 
   int64_t tokens() const { return samples * length; }
   int64_t local_tokens() const { return tokens() / (sequence_parallel ? topology.tensor : 1); }

@@ -95,6 +95,16 @@ inline OptionLevels tuning_levels() {
           {"lora.from", {"@/adapter"}}};
 }
 
+inline OptionLevels loss_levels() {
+  const std::string pairs = " data.train=@/pairs.jsonl model.tokenizer=@/model data.end_of_text=.";
+  const std::string dpo = " train.loss=dpo" + pairs;
+  return {{"train.loss", {"dpo" + pairs}},
+          {"train.dpo_beta", {"0.5" + dpo}},
+          {"train.dpo_loss_type", {"ipo" + dpo, "robust" + dpo}},
+          {"train.dpo_label_smoothing", {"0.1" + dpo}},
+          {"train.dpo_sft_weight", {"0.5" + dpo}}};
+}
+
 inline OptionLevels run_levels() {
   return {{"output", {"@/é"}},
           {"data.train",

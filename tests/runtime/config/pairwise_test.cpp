@@ -25,7 +25,7 @@ constexpr int kMaxPairwiseRanks = 4;
 
 OptionLevels all_levels() {
   OptionLevels all = model_levels();
-  for (const OptionLevels& more : {tuning_levels(), run_levels(), layout_levels()})
+  for (const OptionLevels& more : {tuning_levels(), loss_levels(), run_levels(), layout_levels()})
     all.insert(all.end(), more.begin(), more.end());
   return all;
 }
@@ -50,6 +50,14 @@ class Pairwise : public Train {
     std::string mask;
     while (mask.size() < text.size()) mask += std::string("\0\0\0\1\1\1\1\1\1\1", 10);
     write_atomically(path("masked.mask"), mask);
+    std::string pairs;
+    for (size_t i = 0; i < 200; ++i) {
+      pairs += json_text({{"prompt", text.substr(9 * i, 2 + i % 3)},
+                          {"chosen", text.substr(9 * i + 4, 3 + i % 7)},
+                          {"rejected", text.substr(11 * i, 1 + i % 2)}}) +
+               '\n';
+    }
+    write_atomically(path("pairs.jsonl"), pairs);
     write_atomically(path("base.json"), replace_all(R"({
       "output": "@/run", "model": {"layers": 2, "hidden": 32, "heads": 2, "ffn": 64},
       "data": {"train": "@/corpus.txt", "sequence_length": 16, "split": "90,10",
@@ -129,6 +137,7 @@ class Pairwise : public Train {
     const bool counts_epochs = settings.contains("train.epochs");  // at one batch size throughout
     std::erase_if(settings, [&](const auto& setting) {
       if (setting.first == "train.global_batch") return !counts_epochs;
+      if (setting.first == "train.loss") return false;
       return !setting.first.starts_with("model.") && !setting.first.starts_with("lora.") &&
              (!setting.first.starts_with("data.") || setting.first == "data.skip_steps");
     });
@@ -147,8 +156,10 @@ class Pairwise : public Train {
     SCOPED_TRACE(concat(ranks_for(settings), " ranks: ", join(overrides_of(settings), " ")));
     if (settings.contains("checkpoint.from")) grow_trunk(settings);
     const std::vector<double> losses = losses_of(settings);
-    EXPECT_THAT(losses,
-                testing::AllOf(testing::Not(testing::IsEmpty()), testing::Each(testing::Lt(8.0))));
+    const auto type = settings.find("train.dpo_loss_type");
+    const double first_of_ipo = type != settings.end() && type->second == "ipo" ? 25 : 0;
+    EXPECT_THAT(losses, testing::AllOf(testing::Not(testing::IsEmpty()),
+                                       testing::Each(testing::Lt(first_of_ipo + 8))));
     for (const char* rounds : {"train.precision", "islands.compression", "parallel.reduce_dtype"}) {
       if (settings.contains(rounds)) return;
     }

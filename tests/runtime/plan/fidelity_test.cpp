@@ -203,6 +203,22 @@ TEST(PlanFidelity, HasMuonsStateAndItsIteration) {
   }
 }
 
+TEST(PlanFidelity, HasPairsAtTheirLongest) {
+  Scenario scenario;
+  scenario.model = {.layers = 2, .hidden = 64, .heads = 4, .vocab = 2048, .ffn = 176};
+  scenario.sequence_length = 320;  // so that there are two chunks of logits
+  scenario.global_batch = 4;
+  scenario.isolates_documents = true;
+  scenario.loss.kind = LossKind::dpo;
+  scenario.pairs = std::make_shared<PreferencePairs>(4, 2048, 320, /*shortest=*/321);
+  for (const Topology topology : {Topology{}, Topology{2, 2, 1}, Topology{.context = 2}}) {
+    Mix mix = plain_mix(scenario, topology);
+    mix.config.train.loss = scenario.loss;
+    mix.config.data.isolate_documents = true;
+    check_stages(mix);
+  }
+}
+
 TEST(PlanFidelity, HasBf16Moments) {
   Scenario scenario;
   scenario.model = {.layers = 4, .hidden = 64, .heads = 4, .vocab = 256, .ffn = 176};
