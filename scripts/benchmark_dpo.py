@@ -5,7 +5,7 @@ The pairs are cut from TEXT. The chosen answer goes on from its prompt, and the 
 another passage, in which a few neighbouring words are swapped. The time is that of the reference's
 passes and of the steps; loading, tokenizing, evaluating and saving are left out.
 
-scripts/benchmark_dpo.py HuggingFaceTB/SmolLM2-135M shakespeare.txt --micro-batch=2 --precompute
+scripts/benchmark_dpo.py HuggingFaceTB/SmolLM2-135M shakespeare.txt --precompute
 """
 
 import argparse
@@ -123,6 +123,7 @@ def trl_arguments(options: argparse.Namespace, folder: Path) -> dict[str, Any]:
         "lr_scheduler_type": "constant",
         "adam_beta2": 0.95,
         "optim": "adamw_torch_fused",
+        "pad_to_multiple_of": None,  # its default pads to 128, which a CPU only loses by
         "gradient_checkpointing": options.checkpointing,
         "precompute_ref_log_probs": options.precompute,
         "torch_compile": options.compile,
@@ -171,8 +172,8 @@ def main() -> None:
     )
     parser.add_argument("model", help="a folder, or a name on the Hub")
     parser.add_argument("text", type=Path, help="some hundred kilobytes of prose")
-    parser.add_argument("--steps", type=int, default=8)
-    parser.add_argument("--held-out", type=int, default=64, help="pairs")
+    parser.add_argument("--steps", type=int, default=4)
+    parser.add_argument("--held-out", type=int, default=32, help="pairs")
     parser.add_argument("--micro-batch", type=int, default=1, help="pairs")
     parser.add_argument("--rank", type=int, help="train LoRA adapters")
     parser.add_argument("--precompute", action="store_true", help="TRL runs its reference first")

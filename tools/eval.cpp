@@ -1,4 +1,5 @@
 #include "runtime/checkpoint/catalog.h"
+#include "runtime/checkpoint/manifest.h"
 #include "runtime/train/evaluation.h"
 #include "tools/arguments.h"
 #include "utils/files.h"
@@ -26,9 +27,18 @@ bool is_run_or_its_checkpoint(const std::filesystem::path& path) {
          (is_present(run / kMetricsName) || !Catalog(run).list().empty());
 }
 
+void refuse_lone_checkpoint(const std::filesystem::path& path) {
+  if (is_run_or_its_checkpoint(path) || !is_present(path / kManifestName)) return;
+  throw InputError("'", path.string(),
+                   "' is a checkpoint without its run, which has the config. Give a config, with ",
+                   shell_quote("checkpoint.from=" + path.string()),
+                   " and an output that has no run");
+}
+
 }  // namespace
 
 int eval_command(const Arguments& arguments) {
+  if (!arguments.empty()) refuse_lone_checkpoint(arguments.front());
   const RankEnvironment environment = RankEnvironment::read();
   const std::optional<Config> config =
       !arguments.empty() && is_run_or_its_checkpoint(arguments.front())

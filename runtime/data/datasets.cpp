@@ -213,8 +213,9 @@ void Datasets::check_lengths(const SampleOrder& order, const DataConfig& config,
   const char* purpose = validates ? "validation" : config.validation.empty() ? "training" : "";
   const std::string text = too_short_text(*short_ones.front(), config, purpose);
   if (!has_others || (!validates && config.train.front().weight)) {
-    throw InputError(text, too_short_advice(*short_ones.front()),
-                     validates ? ", or a larger share, or none with data.split=100,0" : "");
+    throw InputError(
+        text, too_short_advice(*short_ones.front()),
+        validates ? ", or a larger share, or none with data.split=100,0 train.eval_every=0" : "");
   }
   const int64_t more = std::ssize(short_ones) - 1;
   notices_.push_back(concat(text, ". It is left out of ", validates ? "validation" : "training",

@@ -92,6 +92,10 @@ std::vector<std::string> find_data_files(const std::string& entry, std::string_v
   if (std::error_code ignored; std::filesystem::is_directory(entry, ignored)) {
     if (is_present(std::filesystem::path(entry) / "state.json"))
       return shards_of_dataset(entry, key);
+    if (is_present(std::filesystem::path(entry) / "dataset_dict.json")) {
+      throw InputError(key, ": '", entry, "' has several splits. Name one, as in '",
+                       (std::filesystem::path(entry) / "train").string(), "'");
+    }
     throw InputError(key, ": '", entry, "' is a folder. Name its files with a glob, as in '",
                      (std::filesystem::path(entry) / "*").string(), "'");
   }

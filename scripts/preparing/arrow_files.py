@@ -74,9 +74,14 @@ def read_table(
 
 
 def wanted_columns(names: list[str], text_field: str | None) -> list[str]:
-    """If no column is known, all are read, so that the error can list them."""
+    """If no column is known, all are read, so that the error can list them.
+
+    So they are for preference pairs without a "prompt", which any of them may be.
+    """
     if text_field:
         return [text_field] if text_field in names else names
+    if {"chosen", "prompt"}.intersection(name.strip().lower() for name in names) == {"chosen"}:
+        return names
     return [name for name in names if name.strip().lower() in KNOWN_FIELDS] or names
 
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from .chunks import Item, Passage, Records
 from .encoding import Encoded, Encoder, add_document, check_unicode
 from .errors import BadInput, BadRecord
-from .omissions import ignored_field
-from .pair_formats import ChatPair, TextPair, read_pair
+from .pair_formats import ChatPair, TextPair, check_unread, read_pair
 from .records import parse
 from .stats import Stats
 
@@ -55,8 +54,7 @@ class PairEncoder(Encoder):
             self.render_text(read) if isinstance(read, TextPair) else self.render_chat(read, stats)
         )
         check_unicode("".join(pair.sequences))
-        if key := ignored_field(unread, "", "\n".join(pair.sequences)):
-            raise BadRecord(f'its "{key}" would be ignored: move it into the prompt, or remove it')
+        check_unread(unread, read, "\n".join(pair.sequences))
         stats.note_unread(unread)
         return pair
 

@@ -4,7 +4,8 @@ import os
 from dataclasses import dataclass, replace
 
 from .errors import BadRecord
-from .messages import Message, parsed
+from .messages import MEDIA_FIELDS, Message, parsed
+from .omissions import ignored_field
 from .record_formats import (
     KNOWN_FIELDS,
     PROMPT_ALIASES,
@@ -13,6 +14,7 @@ from .record_formats import (
     Fields,
     is_json_of_messages,
     take_context,
+    texts_in,
     turns_or_text,
 )
 from .settings import Settings
@@ -29,6 +31,7 @@ class TextPair:
     prompt: str
     chosen: str
     rejected: str
+    is_implicit: bool = False  # the prompt is only what the two begin with
 
 
 @dataclass(slots=True)
@@ -42,11 +45,14 @@ class ChatPair:
 def read_pair(record: Fields, settings: Settings) -> tuple[TextPair | ChatPair, Fields]:
     """Also returns the fields that were not read."""
     fields = present_fields(record, KNOWN_FIELDS)
-    if missing := [key for key in ANSWER_FIELDS if key not in fields]:
+    missing = [key for key in ANSWER_FIELDS if key not in fields]
+    if len(missing) == 1:
+        raise BadRecord(f'its "{missing[0]}" is missing or null')
+    if missing:
         other = "train.loss=next_token" if settings.in_config else "no --pairs"
         raise BadRecord(
-            f'it has no "{missing[0]}", and {settings.option("pairs")} takes only preference pairs'
-            + f" (other records need {other})" * (len(missing) > 1)
+            f'it has no "chosen" and "rejected", and {settings.option("pairs")} takes only '
+            f"preference pairs (other records need {other})"
         )
     chosen, rejected = (read_part(fields.pop(key), key) for key in ANSWER_FIELDS)
     if has_own_prompt(chosen) or has_own_prompt(rejected):
@@ -77,8 +83,32 @@ def take_prompt(fields: Fields) -> Part | None:
             return read_part(fields.pop(key), key)
     for key in PROMPT_ALIASES:
         if fields.get(key):
-            raise BadRecord(f'it has no "prompt", and its "{key}" would be ignored: rename it')
+            raise BadRecord(why_ignored(key))
     return None
+
+
+def check_unread(unread: Fields, pair: TextPair | ChatPair, text: str) -> None:
+    """Raises BadRecord for a field that may belong to the prompt, and that `text` lacks.
+
+    Beside an implicit prompt that is any field of several words, for the two answers may begin
+    alike by chance.
+    """
+    if key := ignored_field(unread, "", text):
+        raise BadRecord(why_ignored(key))
+    is_implicit = isinstance(pair, TextPair) and pair.is_implicit
+    for key, value in unread.items():
+        for piece in texts_in(value):
+            if (key in PROMPT_ALIASES or (is_implicit and " " in piece)) and piece not in text:
+                raise BadRecord(why_ignored(key))
+
+
+def why_ignored(key: str) -> str:
+    if key in MEDIA_FIELDS:
+        return f'it has "{key}", and the model reads only text'
+    return (
+        f'its "{key}" would be ignored: remove it, or put it in the "prompt", which takes the chat '
+        "template only if it is a list of messages"
+    )
 
 
 def split_texts(chosen: str, rejected: str) -> TextPair:
@@ -90,7 +120,7 @@ def split_texts(chosen: str, rejected: str) -> TextPair:
         length = len(shared.removesuffix(" "))
     if length <= 0 and chosen != rejected:
         raise BadRecord('it has no "prompt", and its answers do not begin with the same text')
-    return TextPair(chosen[:length], chosen[length:], rejected[length:])
+    return TextPair(chosen[:length], chosen[length:], rejected[length:], is_implicit=True)
 
 
 def split_conversations(chosen: Part, rejected: Part) -> tuple[Part, Part, Part]:

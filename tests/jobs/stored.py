@@ -8,6 +8,7 @@ import xxhash
 from safetensors import deserialize, safe_open
 
 DTYPES = {"F32": np.float32, "BF16": np.float32, "U8": np.uint8, "I64": np.int64, "BOOL": np.bool_}
+DTYPES["F64"] = np.float64
 
 
 def names_in(run):

@@ -51,7 +51,7 @@ def sequences_of(pairs):
         (TEXTS, TEXTS),
         ({key.title(): value for key, value in TEXTS.items()}, TEXTS),
         (TEXTS | {"chosen": " first.<eot>"}, TEXTS),
-        ({"chosen": "The rank is first.", "rejected": "The rank is lost."}, TEXTS),
+        ({"chosen": "The rank is first.", "rejected": "The rank is lost.", "id": "a1"}, TEXTS),
     ],
 )
 def test_every_spelling_gives_transformers_tokens(tmp_path, tokenizer, prepare, record, meant):
@@ -74,8 +74,11 @@ def test_text_begins_as_the_tokenizer_begins_it(tmp_path, prepare):
     ("record", "cause"),
     [
         ({"text": "a"}, "takes only preference pairs"),
-        ({"prompt": "a", "chosen": "b"}, 'no "rejected"'),
+        ({"prompt": "a", "chosen": "b", "rejected": None}, '"rejected" is missing or null'),
         ({"question": "Which?", "chosen": "The one", "rejected": "The other"}, '"question"'),
+        ({"problem": "Which one?", "chosen": "The one", "rejected": "The other"}, '"problem"'),
+        (TEXTS | {"question": "Which?"}, '"question" would be ignored'),
+        (TEXTS | {"images": ["a.png"]}, "only text"),
         ({"chosen": "One", "rejected": "Another"}, 'no "prompt"'),
         ({"chosen": CHOSEN, "rejected": REJECTED}, 'no "prompt"'),
         (WHOLE | {"rejected": PROMPT[1:] + REJECTED}, "the same message"),
@@ -87,6 +90,9 @@ def test_text_begins_as_the_tokenizer_begins_it(tmp_path, prepare):
 def test_a_record_that_would_lose_its_meaning_is_refused(tmp_path, prepare, record, cause):
     with pytest.raises(BadInput, match=f"line 2.*{cause}"):
         prepare("--pairs", prepared.write_records(tmp_path / "a.jsonl", [TEXTS, record]))
+    parquet.write_table(pyarrow.Table.from_pylist([record]), tmp_path / "a.parquet")
+    with pytest.raises(BadInput, match=f"row 1.*{cause}"):
+        prepare("--pairs", tmp_path / "a.parquet")
 
 
 def test_pairs_that_are_too_long_or_equal_are_counted_and_left_out_whole(start, tmp_path):

@@ -111,6 +111,13 @@ def test_eval_computes_it_for_another_set(start, settings, model, tmp_path):
     expected = preferences.evaluation(*models, tokenized(model, HELD_OUT))
     assert float(re.search(r"loss (\S+)  on 5 pairs", printed)[1]) == expected["loss"]
 
+    alone = shutil.copytree(run / "checkpoints/step-00000006", tmp_path / "alone")
+    assert "Give a config, with" in braid("eval", alone, status=2).stderr
+    words = [run / "config.json", f"checkpoint.from={alone}", f"output={tmp_path}/none", *words]
+    assert (
+        printed.splitlines()[-2] in braid("eval", *words, "train.eval_batches=null", ranks=2).stdout
+    )
+
 
 def test_a_pass_that_is_cut_short_goes_on_where_it_was(start, settings):
     whole = start(1, settings).finish()

@@ -31,14 +31,19 @@ function ticks(low, high, count) {
 
 /**
  * The y range. In a long series it leaves out the highest few points, which are marked at the top
- * edge: a run's start, or one spike, would flatten the rest.
+ * edge: a run's start, or one spike, would flatten the rest. The latest dot is always within it.
  * @param {Plot} plot
  */
-function valueRange({ series, fromZero }) {
+function valueRange({ steps, series, dots, fromZero }) {
+  const marked = (dots?.values ?? []).filter((_, i) => (dots?.steps[i] ?? 0) >= steps[0])
+    .filter((value) => value != null);
   const highs = series.max.filter((value) => value != null).sort((a, b) => a - b);
-  const least = fromZero ? 0 : Math.min(...series.min.filter((value) => value != null));
+  const least = fromZero ? 0 : Math.min(...series.min.filter((value) => value != null), ...marked);
   const usual = highs[Math.floor((highs.length - 1) * (highs.length > 100 ? 0.95 : 1))];
-  const most = Math.min(highs[highs.length - 1], least + (usual - least) * 1.6);
+  const most = Math.max(
+    Math.min(highs[highs.length - 1], least + (usual - least) * 1.6),
+    marked.at(-1) ?? -Infinity,
+  );
   const room = Math.max((most - least) * 0.06, Math.abs(most) * 1e-4) || 1;
   return [least < 0 ? least - room : Math.max(least - room, 0), most + room];
 }

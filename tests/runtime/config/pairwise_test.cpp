@@ -38,6 +38,14 @@ int ranks_for(const Settings& settings) {
   return ranks;
 }
 
+// Records of the wrong kind take a Python process to refuse, which is too slow for the search.
+bool has_data_of_another_loss(const Settings& settings) {
+  const bool has_pairs =
+      settings.contains("data.train") && settings.at("data.train") == "@/pairs.jsonl";
+  return settings.contains("train.loss") ? !has_pairs || settings.contains("data.validation")
+                                         : has_pairs;
+}
+
 class Pairwise : public Train {
  protected:
   Pairwise() {
@@ -197,7 +205,8 @@ TEST_F(Pairwise, EveryTwoOptionsTrainOrAreRefusedWithAReason) {
                          [](const auto& option) { return option.second.size() + 1; });
   const auto accepts = [&](const Levels& row) {
     const Settings settings = settings_of(row);
-    return ranks_for(settings) <= kMaxPairwiseRanks && !refusal_of(settings);
+    return ranks_for(settings) <= kMaxPairwiseRanks && !has_data_of_another_loss(settings) &&
+           !refusal_of(settings);
   };
   const PairwiseDesign design = cover_pairs(counts, accepts, /*seed=*/1);
 

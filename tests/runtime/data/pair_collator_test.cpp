@@ -22,7 +22,7 @@ int64_t expect_whole_pair(const Batch& batch, int64_t place, const PreferencePai
     const Tokens& sequence = pairs.sequences()[2 * pair + side];
     const at::Tensor is_its = packed.sequence_ids.eq(2 * place + side);
     EXPECT_EQ(values_where(batch.tokens, is_its), Tokens(sequence.begin(), sequence.end() - 1));
-    EXPECT_EQ(values_where(batch.labels, is_its & batch.labels.ge(0)),
+    EXPECT_EQ(values_where(batch.labels, is_its.logical_and(batch.labels.ge(0))),
               Tokens(sequence.begin() + pairs.prompt_length(pair), sequence.end()));
     EXPECT_EQ(values_where(batch.positions, is_its),
               counting_documents({std::ssize(sequence) - 1}, 0)[0]);
@@ -43,7 +43,7 @@ TEST(PairCollator, DealsOutEachPairOnceAndWholeAndEvensOutTheReplicas) {
       EXPECT_EQ(batch.max_labels, batch.labels.ge(0).sum().item<int64_t>());
       for (const int64_t place : {0, 1}) dealt.insert(expect_whole_pair(batch, place, pairs));
     }
-    EXPECT_NEAR(loader.own_load(), 1, 0.03);
+    EXPECT_LT(loader.own_load(), 1.03);  // a step waits for the heaviest
   }
   EXPECT_THAT(dealt, testing::ElementsAreArray(counting_documents({32}, 0)[0]));
 }
