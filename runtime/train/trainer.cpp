@@ -164,7 +164,8 @@ class Trainer {
     if (loss_monitor_)
       loss_monitor_->begin_step(progress_.step, {samples, progress_.batch_number()});
     const std::optional<OuterSyncRecord> outer_sync = queue_step(samples.size());
-    const std::vector<HashMismatch> mismatches = health_.end_step(loader_.global_tokens(), loader_.own_load());
+    const std::vector<HashMismatch> mismatches =
+        health_.end_step(loader_.global_tokens(), loader_.own_load());
 
     const bool planned = evaluates_now() || config_.checkpoint.saves_at(progress_.step) ||
                          outer_sync || !mismatches.empty();
