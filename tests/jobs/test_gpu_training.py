@@ -136,7 +136,7 @@ CASES = {
 }
 
 
-def chats(folder, as_pairs):
+def chats(folder, as_pairs=False):
     prepared = pytest.importorskip("prepared")
     prepared.save_tokenizer(folder / "tokenizer")
     lines = [line for line in prepared.TEXT.splitlines() if len(line) > 40]
