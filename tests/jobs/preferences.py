@@ -103,8 +103,8 @@ def answer_sums(model, pairs):
 def dpo(model, reference, pairs, beta=0.1, loss_type="sigmoid", label_smoothing=0, sft_weight=0):
     """The loss, its metrics, and the z-loss without its coefficient."""
     log_probs, lengths, squares = answer_sums(model, pairs)
-    # Under no_grad transformers may round otherwise, and the first margins would not be zero.
-    ratios = log_probs - answer_sums(reference, pairs)[0].detach()
+    baseline = log_probs if reference is model else answer_sums(reference, pairs)[0]
+    ratios = log_probs - baseline.detach()
     margins = beta * (ratios[:, 0] - ratios[:, 1])
     kept, flipped = -(1 - label_smoothing) * logsigmoid(margins), -logsigmoid(-margins)
     means = ratios / lengths
@@ -134,7 +134,8 @@ def train_with_torch(model, pairs, steps=STEPS, z_loss=0, **options):
     optimizer = torch.optim.AdamW(trained, lr=1e-3, betas=(0.9, 0.95), eps=1e-3, weight_decay=0)
     for first in range(0, steps * BATCH, BATCH):
         batch = [pairs[i % len(pairs)] for i in range(first, first + BATCH)]
-        loss, metrics, squares = dpo(model, reference, batch, **options)
+        # Two passes over equal weights may round apart, which would decide the first accuracy.
+        loss, metrics, squares = dpo(model, reference if first else model, batch, **options)
         optimizer.zero_grad()
         (loss + z_loss * squares).backward()
         norm = torch.nn.utils.clip_grad_norm_(trained, 1.0)
