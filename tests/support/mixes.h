@@ -87,9 +87,9 @@ class MixDrawer {
     model.dropout = one_of({0.0, 0.2, 0.2});
     if (family_->has_key("attention_bias")) model.attention_bias = coin();
     if (family_->has_key("mlp_bias")) model.mlp_bias = model.attention_bias;
-    // Norms of small outputs amplify rounding: at 1e-5, seven such blocks make even one process's
-    // two forms of the kernels differ by most of the tolerance.
-    if (!family_->traits.pre_norms) model.norm_eps = 1e-2;
+    // Norms of small outputs amplify rounding: even at 1e-2, an ulp in the weights of seven such
+    // blocks moves one process's gradients by up to three times the tolerance.
+    if (family_->traits.post_norms) model.norm_eps = 0.1;
     draw_attention(model);
     scenario.sequence_length = one_of<int64_t>({5, 6, 12, 24});
     if (family_->is_moe()) draw_experts(model);
