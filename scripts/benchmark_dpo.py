@@ -81,6 +81,7 @@ def measure_braid(options: argparse.Namespace, folder: Path) -> Record:
             "global_batch": GLOBAL_BATCH,
             "micro_batch": options.micro_batch,
             "device": "cpu",
+            "precision": options.precision,
         },
         "optimizer": {
             "lr": LEARNING_RATE,
@@ -109,7 +110,7 @@ def trl_arguments(options: argparse.Namespace, folder: Path) -> dict[str, Any]:
     return {
         "output_dir": str(folder / "trl"),
         "use_cpu": True,
-        "bf16": False,
+        "bf16": options.precision == "bf16",
         "report_to": [],
         "save_strategy": "no",
         "logging_steps": 1,
@@ -175,6 +176,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=4)
     parser.add_argument("--held-out", type=int, default=32, help="pairs")
     parser.add_argument("--micro-batch", type=int, default=1, help="pairs")
+    parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
     parser.add_argument("--rank", type=int, help="train LoRA adapters")
     parser.add_argument("--precompute", action="store_true", help="TRL runs its reference first")
     parser.add_argument("--checkpointing", action="store_true", help="TRL recomputes activations")
