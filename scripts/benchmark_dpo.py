@@ -2,8 +2,9 @@
 """Times DPO on the CPU in Braid and in TRL, on the same pairs, and prints a JSON line for each.
 
 The pairs are cut from TEXT. The chosen answer goes on from its prompt, and the rejected one is
-another passage, in which a few neighbouring words are swapped. The time is that of the reference's
-passes and of the steps; loading, tokenizing, evaluating and saving are left out.
+another passage, in which a few neighbouring words are swapped. The time is that of a step and its
+share of the reference's pass. The first step, in which TRL may compile, is left out, as are loading,
+tokenizing, evaluating and saving.
 
 scripts/benchmark_dpo.py HuggingFaceTB/SmolLM2-135M shakespeare.txt --precompute
 """
@@ -14,6 +15,7 @@ import json
 import math
 import random
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -55,9 +57,10 @@ def write_pairs(options: argparse.Namespace, folder: Path) -> None:
         (folder / f"{name}.jsonl").write_text("".join(lines))
 
 
-def result(seconds: float, steps: list[Record], evaluation: Record) -> Record:
+def result(reference_s: float, steps: list[Record], evaluation: Record) -> Record:
+    seconds = reference_s / len(steps) + statistics.mean(step["step_s"] for step in steps[1:])
     return {
-        "pairs_per_s": round(len(steps) * GLOBAL_BATCH / seconds, 3),
+        "pairs_per_s": round(GLOBAL_BATCH / seconds, 3),
         "last_loss": round(steps[-1]["loss"], 5),
         "held_out": {key: round(evaluation[key], 5) for key in ("loss", "rewards/accuracies")},
     }
@@ -94,8 +97,7 @@ def measure_braid(options: argparse.Namespace, folder: Path) -> Record:
     command = [str(BIN / "braid"), "train", str(folder / "config.json")]
     peak = run_for_peak_gib(command)
     steps = read_events(folder / "run", "step")
-    seconds = sum(e["seconds"] for e in read_events(folder / "run", "reference"))
-    seconds += sum(step["step_s"] for step in steps)
+    reference_s = sum(e["seconds"] for e in read_events(folder / "run", "reference"))
     # One more job, which takes no step, so that the held-out pairs are not in the time.
     held_out = f"data.validation={folder / 'held-out.jsonl'}"
     printed = subprocess.check_output(
@@ -103,7 +105,7 @@ def measure_braid(options: argparse.Namespace, folder: Path) -> Record:
     )
     numbers = dict(re.findall(r"(loss|rewards/accuracies) (\S+)", printed))
     evaluation = {key: float(value) for key, value in numbers.items()}
-    return {"trainer": "braid", "peak_gib": peak, **result(seconds, steps, evaluation)}
+    return {"trainer": "braid", "peak_gib": peak, **result(reference_s, steps, evaluation)}
 
 
 def trl_arguments(options: argparse.Namespace, folder: Path) -> dict[str, Any]:
@@ -131,6 +133,14 @@ def trl_arguments(options: argparse.Namespace, folder: Path) -> dict[str, Any]:
     }
 
 
+def step_timer(seconds: list[float]) -> object:
+    """A trainer's callback that appends each step's time to `seconds`."""
+    timer = importlib.import_module("transformers").TrainerCallback()
+    timer.on_step_begin = lambda *_, **__: seconds.append(-time.perf_counter())
+    timer.on_step_end = lambda *_, **__: seconds.append(seconds.pop() + time.perf_counter())
+    return timer
+
+
 def train_with_trl(options: argparse.Namespace, folder: Path) -> Record:
     datasets, peft, trl = map(importlib.import_module, ("datasets", "peft", "trl"))
     train, held_out = (
@@ -156,10 +166,13 @@ def train_with_trl(options: argparse.Namespace, folder: Path) -> Record:
         eval_dataset=held_out,
         peft_config=lora if options.rank else None,
     )
-    seconds = trainer.train().metrics["train_runtime"] + reference_seconds.get("train", 0)
-    steps = trainer.state.log_history[:-1]
+    step_seconds: list[float] = []
+    trainer.add_callback(step_timer(step_seconds))
+    trainer.train()
+    logs = trainer.state.log_history[:-1]
+    steps = [{**log, "step_s": s} for log, s in zip(logs, step_seconds, strict=True)]
     evaluation = {key.removeprefix("eval_"): value for key, value in trainer.evaluate().items()}
-    return result(seconds, steps, evaluation)
+    return result(reference_seconds.get("train", 0), steps, evaluation)
 
 
 def measure_trl(folder: Path) -> Record:
@@ -173,7 +186,7 @@ def main() -> None:
     )
     parser.add_argument("model", help="a folder, or a name on the Hub")
     parser.add_argument("text", type=Path, help="some hundred kilobytes of prose")
-    parser.add_argument("--steps", type=int, default=4)
+    parser.add_argument("--steps", type=int, default=4, help="2 or more")
     parser.add_argument("--held-out", type=int, default=32, help="pairs")
     parser.add_argument("--micro-batch", type=int, default=1, help="pairs")
     parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
